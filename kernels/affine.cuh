@@ -1,0 +1,287 @@
+// Convolution and linear layers as matrix products, C[m][n] = sum over k of A[m][k] * B[k][n].
+//
+//   pass              m          n                      k
+//   Forward           filter     (tile, position, row)  tap
+//   InputGradient     channel    (tile, pixel, row)     (filter, ky, kx)
+//   WeightGradient    filter     tap, then the bias     (tile, position, row)
+//
+// A tap is (channel, ky, kx). Weights are [model][filter][tap]; activations are as in common.cuh,
+// with features in (channel, y, x) order. Nothing is unfolded in memory: a pass computes
+// addresses as it loads. A linear layer is the case of one pixel and a 1x1 window, which
+// CONV = false folds into the code.
+//
+// Models that read the same input (a group's first layer) are one wide product: m runs over the
+// filters of all of them, and the input is loaded once.
+#pragma once
+#include "common.cuh"
+
+// Division by a constant as a multiply and a shift, exact below 2^31.
+struct Divisor {
+  u32 value, magic, shift;
+  DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
+};
+
+struct AffineArgs {
+  const float *x, *weights, *bias, *dy;
+  float *out, *bias_out;  // y, dx, or dw and db
+  u32 models, sharing;    // `sharing` consecutive models read one x
+  u32 tiles, channels, out_height, taps;
+  u32 slices, slice_length;  // how the weight gradient cuts up k
+  Divisor filters, window, window_area, width, pixels, out_width, positions;
+  u32 unused;
+};
+
+// The addressing that the three passes share.
+template <bool CONV>
+struct Layer {
+  const AffineArgs& a;
+  u32 input;  // which x this product reads
+
+  struct Split {
+    u32 high, low;
+  };
+  DEVICE static Split split(const Divisor& by, u32 n) {
+    const u32 high = CONV ? by.quotient(n) : n;
+    return {high, CONV ? n - high * by.value : 0};
+  }
+  DEVICE u32 pixels() const { return CONV ? a.pixels.value : 1; }
+  DEVICE u32 positions() const { return CONV ? a.positions.value : 1; }
+
+  // x at a tap of the window at (tile, position, row) is x()[x_window(n) + x_tap(tap)].
+  DEVICE const float* x() const {
+    return a.x + u64(input) * a.tiles * a.channels * pixels() * TILE;
+  }
+  DEVICE u32 x_tap(u32 tap) const {
+    const Split c = split(a.window_area, tap), k = split(a.window, c.low);
+    return (c.high * pixels() + k.high * a.width.value + k.low) * TILE;
+  }
+  DEVICE u32 x_window(u32 n) const {
+    const Split t = split(a.positions, n / TILE), p = split(a.out_width, t.low);
+    return (t.high * a.channels * pixels() + p.high * a.width.value + p.low) * TILE + n % TILE;
+  }
+  // y of wide filter m at (tile, position, row) is y[y_filter(m) + y_column(n)].
+  DEVICE u64 y_filter(u32 m) const {
+    const u32 sharer = a.filters.quotient(m), filter = m - sharer * a.filters.value;
+    const u64 model = u64(input) * a.sharing + sharer;
+    return (model * a.tiles * a.filters.value + filter) * positions() * TILE;
+  }
+  DEVICE u32 y_column(u32 n) const {
+    const Split t = split(a.positions, n / TILE);
+    return (t.high * a.filters.value * positions() + t.low) * TILE + n % TILE;
+  }
+  DEVICE u32 wide_filters() const { return a.sharing * a.filters.value; }
+  DEVICE u64 filter_index(u32 m) const { return u64(input) * wide_filters() + m; }
+  DEVICE u32 output_columns() const { return a.tiles * positions() * TILE; }
+};
+
+// A pass gives the product's sizes, the addresses of A and B, and how to store C.
+// ROWS_IN_K says where the batch's rows run: along k in both operands, or else along n in B and C.
+// Four elements in that direction, from a multiple of four, are one aligned float4.
+
+// y = bias + w * x
+template <bool CONV>
+struct Forward : Layer<CONV> {
+  static constexpr bool ROWS_IN_K = false;
+  DEVICE u32 size_m() const { return this->wide_filters(); }
+  DEVICE u32 size_n() const { return this->output_columns(); }
+  DEVICE u32 size_k() const { return this->a.taps; }
+  DEVICE const float* at_a(u32 m, u32 k) const {
+    return this->a.weights + this->filter_index(m) * this->a.taps + k;
+  }
+  DEVICE const float* at_b(u32 k, u32 n) const {
+    return this->x() + this->x_window(n) + this->x_tap(k);
+  }
+  DEVICE float offset(u32 m) const { return this->a.bias[this->filter_index(m)]; }
+  DEVICE float* at_c(u32 m, u32 n, u32) const {
+    return this->a.out + this->y_filter(m) + this->y_column(n);
+  }
+};
+
+// dx[c][y][x] = sum of w[f][c][ky][kx] * dy[f][y - ky][x - kx]. Off dy's edge, B is null: zero.
+template <bool CONV>
+struct InputGradient : Layer<CONV> {
+  static constexpr bool ROWS_IN_K = false;
+  DEVICE u32 area() const { return CONV ? this->a.window_area.value : 1; }
+  DEVICE u32 size_m() const { return this->a.channels; }
+  DEVICE u32 size_n() const { return this->a.tiles * this->pixels() * TILE; }
+  DEVICE u32 size_k() const { return this->a.filters.value * area(); }
+  DEVICE const float* at_a(u32 m, u32 k) const {
+    const auto f = this->split(this->a.window_area, k);
+    return this->a.weights + this->filter_index(f.high) * this->a.taps + m * area() + f.low;
+  }
+  DEVICE const float* at_b(u32 k, u32 n) const {
+    const AffineArgs& a = this->a;
+    const auto f = this->split(a.window_area, k), tap = this->split(a.window, f.low);
+    const auto t = this->split(a.pixels, n / TILE), pixel = this->split(a.width, t.low);
+    const u32 y = pixel.high - tap.high, x = pixel.low - tap.low;  // these wrap when negative
+    if (CONV && (y >= a.out_height || x >= a.out_width.value)) return nullptr;
+    const u32 plane = (t.high * a.filters.value + f.high) * this->positions();
+    return a.dy + this->y_filter(0) + (plane + y * a.out_width.value + x) * TILE + n % TILE;
+  }
+  DEVICE float offset(u32) const { return 0.0f; }
+  DEVICE float* at_c(u32 m, u32 n, u32) const {
+    const auto t = this->split(this->a.pixels, n / TILE);
+    const u64 plane = (u64(this->input) * this->a.tiles + t.high) * this->a.channels + m;
+    return this->a.out + (plane * this->pixels() + t.low) * TILE + n % TILE;
+  }
+};
+
+// dw[f][tap] = sum of dy[f] * x[tap], and db[f] = sum of dy[f]: one more column, where B is
+// null, which here stands for one. Slice s of k writes the s-th copy of dw and of db.
+template <bool CONV>
+struct WeightGradient : Layer<CONV> {
+  static constexpr bool ROWS_IN_K = true;
+  DEVICE u32 size_m() const { return this->wide_filters(); }
+  DEVICE u32 size_n() const { return this->a.taps + 1; }
+  DEVICE u32 size_k() const { return this->output_columns(); }
+  DEVICE const float* at_a(u32 m, u32 k) const {
+    return this->a.dy + this->y_filter(m) + this->y_column(k);
+  }
+  DEVICE const float* at_b(u32 k, u32 n) const {
+    return n < this->a.taps ? this->x() + this->x_window(k) + this->x_tap(n) : nullptr;
+  }
+  DEVICE float offset(u32) const { return 0.0f; }
+  DEVICE float* at_c(u32 m, u32 n, u32 slice) const {
+    const AffineArgs& a = this->a;
+    const u64 filter = u64(slice) * a.models * a.filters.value + this->filter_index(m);
+    return n < a.taps ? a.out + filter * a.taps + n : a.bias_out + filter;
+  }
+};
+
+// What a null address in B stands for.
+template <class Pass>
+constexpr float MISSING_B = Pass::ROWS_IN_K ? 1.0f : 0.0f;
+
+// The plain variant: one thread for each element of C, straight from global memory.
+template <class Pass>
+DEVICE void plain_product(const AffineArgs& a) {
+  Pass pass{{a, 0}};
+  const u64 index = thread_in_grid(), line = index / pass.size_n();
+  if (line >= u64(a.models / a.sharing) * pass.size_m()) return;
+  pass.input = line / pass.size_m();
+  const u32 m = line % pass.size_m(), n = index % pass.size_n();
+  float sum = 0.0f;
+  for (u32 k = 0; k < pass.size_k(); ++k) {
+    const float* b = pass.at_b(k, n);
+    sum = fmaf(*pass.at_a(m, k), b ? *b : MISSING_B<Pass>, sum);
+  }
+  *pass.at_c(m, n, 0) = sum + pass.offset(m);
+}
+
+// The tiled variant. A block of 64 threads computes BM x BN of C, and each thread 4 x 4 of that in
+// registers: two 128-bit shared loads feed 16 FMAs. The tile is small because the layers are:
+// LeNet's have 2 to 120 filters. The next BK of k is fetched into registers during the FMAs, and
+// shared memory is double-buffered, so a round has one barrier.
+constexpr u32 BM = 16, BN = 64, BK = 16, TILED_THREADS = BM / 4 * BN / 4;
+
+struct alignas(16) Tiles {
+  // The padding spreads a transposing store over the banks, and keeps rows aligned.
+  float a[2][BK][BM + 4], b[2][BK][BN + 4];
+};
+
+// A thread's share of one round's operands, on its way from global to shared memory.
+// It holds A[t / 4][4 * (t % 4)..], and four float4 of B, each along the batch's rows.
+template <class Pass>
+struct Fetched {
+  float4 a, b[4];
+
+  DEVICE static u32 b_k(u32 i) {
+    return Pass::ROWS_IN_K ? threadIdx.x % 4 * 4 : threadIdx.x / 16 + 4 * i;
+  }
+  DEVICE static u32 b_n(u32 i) {
+    return Pass::ROWS_IN_K ? threadIdx.x / 4 + 16 * i : threadIdx.x % 16 * 4;
+  }
+
+  DEVICE void load(const Pass& pass, u32 m0, u32 n0, u32 k0, u32 k_end) {
+    const u32 m = m0 + threadIdx.x / 4, k = k0 + threadIdx.x % 4 * 4;
+    a = make_float4(0, 0, 0, 0);
+    if (m < pass.size_m()) {
+      if constexpr (Pass::ROWS_IN_K) {
+        a = load4(pass.at_a(m, k));  // here k_end is a multiple of BK
+      } else {
+        if (k < k_end) a.x = *pass.at_a(m, k);
+        if (k + 1 < k_end) a.y = *pass.at_a(m, k + 1);
+        if (k + 2 < k_end) a.z = *pass.at_a(m, k + 2);
+        if (k + 3 < k_end) a.w = *pass.at_a(m, k + 3);
+      }
+    }
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) {
+      b[i] = make_float4(0, 0, 0, 0);
+      if (k0 + b_k(i) < k_end && n0 + b_n(i) < pass.size_n()) {
+        const float* at = pass.at_b(k0 + b_k(i), n0 + b_n(i));
+        constexpr float fill = MISSING_B<Pass>;
+        b[i] = at ? load4(at) : make_float4(fill, fill, fill, fill);
+      }
+    }
+  }
+
+  template <u32 WIDTH>
+  DEVICE static void store_down(float (&tile)[BK][WIDTH], u32 k, u32 column, float4 value) {
+    tile[k][column] = value.x;
+    tile[k + 1][column] = value.y;
+    tile[k + 2][column] = value.z;
+    tile[k + 3][column] = value.w;
+  }
+
+  DEVICE void store(Tiles& tiles, u32 side) const {
+    store_down(tiles.a[side], threadIdx.x % 4 * 4, threadIdx.x / 4, a);
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) {
+      if constexpr (Pass::ROWS_IN_K) {
+        store_down(tiles.b[side], b_k(i), b_n(i), b[i]);
+      } else {
+        store4(&tiles.b[side][b_k(i)][b_n(i)], b[i]);
+      }
+    }
+  }
+};
+
+// Blocks are numbered (input, slice of k, tile of m, tile of n), the last fastest.
+template <class Pass>
+DEVICE void tiled_product(const AffineArgs& a) {
+  Pass pass{{a, 0}};
+  const u32 across = (pass.size_n() + BN - 1) / BN, down = (pass.size_m() + BM - 1) / BM;
+  const u32 n0 = blockIdx.x % across * BN, m0 = blockIdx.x / across % down * BM;
+  const u32 slice = blockIdx.x / across / down % a.slices;
+  pass.input = blockIdx.x / across / down / a.slices;
+  const u32 k_begin = slice * a.slice_length;
+  const u32 k_end = min(k_begin + a.slice_length, pass.size_k());
+  const u32 my_m = threadIdx.x / 16 * 4, my_n = threadIdx.x % 16 * 4;
+
+  Tiles& tiles = block_shared<Tiles>();
+  Fetched<Pass> next;
+  next.load(pass, m0, n0, k_begin, k_end);
+  float sum[4][4] = {};
+  for (u32 k0 = k_begin, side = 0; k0 < k_end; k0 += BK, side ^= 1) {
+    next.store(tiles, side);
+    __syncthreads();
+    if (k0 + BK < k_end) next.load(pass, m0, n0, k0 + BK, k_end);
+#pragma unroll
+    for (u32 k = 0; k < BK; ++k) {
+      const float4 a4 = load4(&tiles.a[side][k][my_m]), b4 = load4(&tiles.b[side][k][my_n]);
+      const float left[4] = {a4.x, a4.y, a4.z, a4.w}, right[4] = {b4.x, b4.y, b4.z, b4.w};
+#pragma unroll
+      for (u32 i = 0; i < 4; ++i) {
+#pragma unroll
+        for (u32 j = 0; j < 4; ++j) sum[i][j] = fmaf(left[i], right[j], sum[i][j]);
+      }
+    }
+  }
+
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    const u32 m = m0 + my_m + i, n = n0 + my_n;
+    if (m >= pass.size_m() || n >= pass.size_n()) continue;
+    if constexpr (Pass::ROWS_IN_K) {
+#pragma unroll
+      for (u32 j = 0; j < 4; ++j) {
+        if (n + j < pass.size_n()) *pass.at_c(m, n + j, slice) = sum[i][j];
+      }
+    } else {
+      const float o = pass.offset(m);
+      store4(pass.at_c(m, n, slice),
+             make_float4(sum[i][0] + o, sum[i][1] + o, sum[i][2] + o, sum[i][3] + o));
+    }
+  }
+}

@@ -1,0 +1,103 @@
+// What every kernel file shares: the tensor layout, batches, and sums in a fixed order.
+//
+// An activation tensor is [model][tile][feature][TILE]. A tile is TILE consecutive rows of the
+// batch, so the row is the fastest axis. Rows past the end of the batch are padding: their inputs
+// and their gradients are zero, and ops treat them like any other row.
+//
+// Each kernel takes one struct by value. Its twin in Rust is #[repr(C)], and the launch code
+// checks the two sizes against each other.
+#pragma once
+
+using u8 = unsigned char;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+constexpr u32 TILE = 16;
+constexpr u32 WARP = 32;
+constexpr u32 ALL_LANES = 0xffffffffu;
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+// Shared memory is reached through these two, so that the stand-in driver can poison it and
+// guard its ends. A block has one T for each type T.
+#ifdef __CUDACC__
+template <class T>
+DEVICE T& block_shared() {
+  __shared__ T value;
+  return value;
+}
+DEVICE u8* dynamic_shared() {
+  extern __shared__ __align__(16) u8 dynamic_bytes[];
+  return dynamic_bytes;
+}
+#endif
+
+// One row of a group's training set.
+struct Draw {
+  u32 row;       // in the uploaded inputs
+  u32 position;  // in the group's own list, where side data is kept
+  u32 answer;    // the class to learn
+};
+
+// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to whole words.
+struct Inputs {
+  const u32* words;
+  u32 width, pitch;  // pitch: words from one row to the next
+  u32 floats, unused;
+
+  DEVICE float at(u32 row, u32 column) const {
+    const u32* start = words + u64(row) * pitch;
+    if (floats) return __uint_as_float(start[column]);
+    return float(reinterpret_cast<const u8*>(start)[column]);
+  }
+};
+
+// The batch of the current step. A graph freezes its arguments, so the step is read from memory.
+struct Batch {
+  const Draw* draws;  // [group][total]
+  const u32* step;
+  u32 groups, total;
+  u32 size, rows;  // the rows of a full batch, and of this one
+
+  DEVICE u32 tiles() const { return (rows + TILE - 1) / TILE; }
+  DEVICE u32 start() const { return *step * size; }
+  DEVICE const Draw* of_group(u32 group) const { return draws + u64(group) * total + start(); }
+  DEVICE const Draw* of_model(u32 model, u32 models) const {
+    return of_group(model / (models / groups));
+  }
+  // Where feature 0 of a model's row lies, in a tensor of `features` features.
+  DEVICE u64 locate(u32 model, u32 row, u32 features) const {
+    return (u64(model) * tiles() + row / TILE) * features * TILE + row % TILE;
+  }
+};
+
+DEVICE u64 thread_in_grid() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+DEVICE float4 load4(const float* at) { return *reinterpret_cast<const float4*>(at); }
+DEVICE void store4(float* at, float4 value) { *reinterpret_cast<float4*>(at) = value; }
+
+// Every lane gets the same bits: a butterfly adds the same pairs in each lane.
+DEVICE float warp_sum(float value) {
+#pragma unroll
+  for (u32 distance = WARP / 2; distance > 0; distance /= 2) {
+    value += __shfl_xor_sync(ALL_LANES, value, distance);
+  }
+  return value;
+}
+
+struct WarpSums {
+  float of[WARP];
+};
+
+// The sum over a block of whole warps, in every thread. It may be called again at once.
+DEVICE float block_sum(float value) {
+  WarpSums& sums = block_shared<WarpSums>();
+  const u32 lane = threadIdx.x % WARP;
+  value = warp_sum(value);
+  if (lane == 0) sums.of[threadIdx.x / WARP] = value;
+  __syncthreads();
+  value = lane < blockDim.x / WARP ? sums.of[lane] : 0.0f;
+  __syncthreads();
+  return warp_sum(value);
+}

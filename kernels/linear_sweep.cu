@@ -1,0 +1,338 @@
+// The fused linear sweep: many steps of forward, loss, backward and update in one launch.
+// For each batch, and each of a model's one to three heads h:
+//
+//   z[r][h] = scale * sum over c of w[h][c] * x[r][c] + b[h]
+//   dz      = the derivative of the batch's mean loss (loss.cuh)
+//   w[h][c] = update(w[h][c], scale * sum over r of dz[r][h] * x[r][c]), and b likewise
+//
+// One block trains one model, and blocks never meet, so models of different methods share a
+// launch. The steps depend on each other: what counts is one step's latency, not its FLOPs.
+#include "loss.cuh"
+#include "update.cuh"
+
+struct Model {
+  Optimiser optimiser;
+  float* parameters;  // the flat buffer of this model's sweep
+  u64 weights, bias;  // where w[head][width] and b[head] start in it
+  const float* side;  // [position], or null
+  float* total;       // the summed loss is added here
+  Knob knob;
+  u32 kind, group;
+};
+
+struct SweepArgs {
+  Inputs inputs;
+  const Model* models;  // [block]
+  const Draw* draws;    // [group][total]
+  const Rate* rates;    // [step of the epoch]
+  float4* scratch;      // [block][2][batch], for the plain variant
+  u32 total, batch, first_step, end_step;
+  float scale;
+  u32 unused;
+};
+
+constexpr u32 THREADS = 512, WARPS = THREADS / WARP;
+
+DEVICE float head_of(float4 v, u32 head) { return head == 0 ? v.x : head == 1 ? v.y : v.z; }
+
+DEVICE void add_loss(const Model& model, float total) {
+  total = block_sum(total);
+  if (threadIdx.x == 0) *model.total += total;
+}
+
+// The plain variant, for any width and batch: everything stays in global memory.
+// Forward, a warp takes a row. Backward, a thread takes a column, the bias being the last.
+KERNEL(THREADS) linear_sweep_plain(SweepArgs a) {
+  const Model model = a.models[blockIdx.x];
+  const u32 heads = heads_of(model.kind), width = a.inputs.width, lane = threadIdx.x % WARP;
+  float4* logits = a.scratch + u64(blockIdx.x) * 2 * a.batch;
+  float4* slopes = logits + a.batch;
+  float total = 0.0f;
+  for (u32 step = a.first_step; step < a.end_step; ++step) {
+    const Draw* draws = a.draws + u64(model.group) * a.total + step * a.batch;
+    const u32 rows = min(a.batch, a.total - step * a.batch);
+
+    for (u32 r = threadIdx.x / WARP; r < rows; r += WARPS) {
+      const auto logit = [&](u32 head) {
+        if (head >= heads) return 0.0f;
+        const float* w = model.parameters + model.weights + u64(head) * width;
+        float sum = 0.0f;
+        for (u32 c = lane; c < width; c += WARP)
+          sum = fmaf(w[c], a.inputs.at(draws[r].row, c), sum);
+        return fmaf(warp_sum(sum), a.scale, model.parameters[model.bias + head]);
+      };
+      const float z0 = logit(0), z1 = logit(1), z2 = logit(2);
+      if (lane == 0) logits[r] = make_float4(z0, z1, z2, 0.0f);
+    }
+    __syncthreads();
+
+    const auto load = [&](u32 r) {
+      const float4 z = logits[r];
+      const float side = model.side ? model.side[draws[r].position] : 0.0f;
+      return Example{{z.x, z.y, z.z}, float(draws[r].answer), side};
+    };
+    total +=
+        batch_loss(model.kind, model.knob, rows, load, [&](u32 r, float4 s) { slopes[r] = s; });
+    __syncthreads();
+
+    for (u32 c = threadIdx.x; c <= width; c += THREADS) {
+      for (u32 head = 0; head < heads; ++head) {
+        float sum = 0.0f;
+        for (u32 r = 0; r < rows; ++r) {
+          const float x = c < width ? a.inputs.at(draws[r].row, c) * a.scale : 1.0f;
+          sum = fmaf(head_of(slopes[r], head), x, sum);
+        }
+        const u64 at = c < width ? model.weights + u64(head) * width + c : model.bias + head;
+        model.parameters[at] = model.optimiser.apply(a.rates[step], at, model.parameters[at], sum);
+      }
+    }
+    __syncthreads();
+  }
+  add_loss(model, total);
+}
+
+// The staged variant, for rows of up to MAX_WORDS words whose batch fits in shared memory.
+// The weights stay in shared memory for the whole launch, and a step has three barriers.
+//
+// Forward takes the batch in chunks of 64 rows: four to a warp, with lane l holding words l,
+// l + 32, ... of each in registers. Those were fetched a chunk ahead, and their row numbers two
+// ahead, so no load from global memory waits on another. The words are then parked in shared
+// memory. Backward, a warp takes 16 words of every row: even rows in its low lanes, odd rows in its
+// high lanes. The last warp takes the bias.
+constexpr u32 WARP_ROWS = 4, CHUNK = WARPS * WARP_ROWS, LANE_WORDS = 7;
+constexpr u32 MAX_WORDS = LANE_WORDS * WARP;
+static_assert(MAX_WORDS <= (WARPS - 1) * 16, "backward needs a lane pair for each word");
+
+// The N inputs in one word, or their weights.
+template <u32 N>
+struct alignas(4 * N) Pack {
+  float v[N];
+};
+
+template <u32 N>
+DEVICE Pack<N> unpack(u32 word) {
+  Pack<N> x;
+  if constexpr (N == 1) {
+    x.v[0] = __uint_as_float(word);
+  } else {
+    // A byte placed in the mantissa of 2^23 needs no I2F, which runs at a quarter of the FMA rate
+    // or less.
+#pragma unroll
+    for (u32 i = 0; i < N; ++i) {
+      x.v[i] = __uint_as_float(__byte_perm(word, 0x4b000000u, 0x7440 + i)) - 8388608.0f;
+    }
+  }
+  return x;
+}
+
+// The pipeline from the epoch's draws to a warp's registers.
+struct Prefetcher {
+  const SweepArgs& a;
+  const Draw* draws;
+  const float* side_data;
+  u32 at, step_end;  // the chunk whose draws are read next, and the end of its batch
+
+  u32 next_rows[WARP_ROWS];
+  Draw next_draw;  // of the row whose logits this lane will hold
+  u32 words[WARP_ROWS][LANE_WORDS];
+  float answer, side;
+
+  // Reads past the epoch's end repeat its last row, and are never used.
+  DEVICE void read_draws() {
+    const u32 first = at + threadIdx.x / WARP * WARP_ROWS, last = a.total - 1;
+#pragma unroll
+    for (u32 i = 0; i < WARP_ROWS; ++i) next_rows[i] = draws[min(first + i, last)].row;
+    next_draw = draws[min(first + threadIdx.x % WARP / 8, last)];
+    at = min(at + CHUNK, step_end);
+    if (at == step_end) step_end += a.batch;
+  }
+
+  DEVICE void advance() {
+#pragma unroll
+    for (u32 i = 0; i < WARP_ROWS; ++i) {
+      const u32* row = a.inputs.words + u64(next_rows[i]) * a.inputs.pitch;
+#pragma unroll
+      for (u32 j = 0; j < LANE_WORDS; ++j) {
+        const u32 word = threadIdx.x % WARP + j * WARP;
+        words[i][j] = word < a.inputs.pitch ? row[word] : 0;
+      }
+    }
+    answer = float(next_draw.answer);
+    side = side_data ? side_data[next_draw.position] : 0.0f;
+    read_draws();
+  }
+};
+
+// Sums four values over a warp in six shuffles, not twenty. Lane l gets the sum of value l / 8.
+DEVICE float warp_sum_of_four(const float (&v)[WARP_ROWS]) {
+  const bool high = threadIdx.x & 16, odd = threadIdx.x & 8;
+  const float p = (high ? v[2] : v[0]) + __shfl_xor_sync(ALL_LANES, high ? v[0] : v[2], 16);
+  const float q = (high ? v[3] : v[1]) + __shfl_xor_sync(ALL_LANES, high ? v[1] : v[3], 16);
+  float sum = (odd ? q : p) + __shfl_xor_sync(ALL_LANES, odd ? p : q, 8);
+#pragma unroll
+  for (u32 distance = 4; distance > 0; distance /= 2) {
+    sum += __shfl_xor_sync(ALL_LANES, sum, distance);
+  }
+  return sum;
+}
+
+// One model with H heads, on inputs of N to a word.
+template <u32 N, u32 H>
+struct Staged {
+  struct Weights {
+    Pack<N> w[H][MAX_WORDS];  // zero past the width
+    float b[4];
+  };
+
+  const SweepArgs& a;
+  const Model& model;
+  // Dynamic shared memory, in this order. `staged_bytes` in cuda.rs has the same sum.
+  Weights* weights;
+  float4 *logits, *slopes;  // [batch]; a row's answer rides in logits.w
+  float* sides;             // [batch]
+  u32* x;                   // [batch][pitch]
+  u32 pitch;                // 16 modulo 32: an even and an odd row then use different banks
+
+  DEVICE Staged(const SweepArgs& a, const Model& model) : a(a), model(model) {
+    weights = reinterpret_cast<Weights*>(dynamic_shared());
+    logits = reinterpret_cast<float4*>(weights + 1);
+    slopes = logits + a.batch;
+    sides = reinterpret_cast<float*>(slopes + a.batch);
+    x = reinterpret_cast<u32*>(sides + a.batch);
+    pitch = (a.inputs.pitch + 15) / 32 * 32 + 16;
+  }
+
+  DEVICE u64 weight_index(u32 head, u32 column) const {
+    return model.weights + head * a.inputs.width + column;
+  }
+
+  template <bool IN>
+  DEVICE void copy_weights() {
+    for (u32 i = threadIdx.x; i < H * MAX_WORDS * N; i += THREADS) {
+      const u32 head = i / (MAX_WORDS * N), c = i % (MAX_WORDS * N);
+      float& near = weights->w[head][c / N].v[c % N];
+      if (IN) near = c < a.inputs.width ? model.parameters[weight_index(head, c)] : 0.0f;
+      if (!IN && c < a.inputs.width) model.parameters[weight_index(head, c)] = near;
+    }
+    if (threadIdx.x < H) {
+      if (IN) weights->b[threadIdx.x] = model.parameters[model.bias + threadIdx.x];
+      if (!IN) model.parameters[model.bias + threadIdx.x] = weights->b[threadIdx.x];
+    }
+  }
+
+  // `first` is the first of this warp's four rows in the batch.
+  DEVICE void forward(const Prefetcher& chunk, u32 first, u32 rows) {
+    const u32 lane = threadIdx.x % WARP;
+    float sum[H][WARP_ROWS] = {};
+#pragma unroll
+    for (u32 j = 0; j < LANE_WORDS; ++j) {
+      const u32 word = lane + j * WARP;
+      if (word >= a.inputs.pitch) continue;
+      Pack<N> w[H];
+#pragma unroll
+      for (u32 h = 0; h < H; ++h) w[h] = weights->w[h][word];
+#pragma unroll
+      for (u32 i = 0; i < WARP_ROWS; ++i) {
+        if (first + i < rows) x[(first + i) * pitch + word] = chunk.words[i][j];
+        const Pack<N> in = unpack<N>(chunk.words[i][j]);
+#pragma unroll
+        for (u32 k = 0; k < H * N; ++k) {
+          sum[k / N][i] = fmaf(w[k / N].v[k % N], in.v[k % N], sum[k / N][i]);
+        }
+      }
+    }
+    float z[3] = {};
+#pragma unroll
+    for (u32 h = 0; h < H; ++h) z[h] = fmaf(warp_sum_of_four(sum[h]), a.scale, weights->b[h]);
+    const u32 r = first + lane / 8;
+    if (lane % 8 == 0 && r < rows) {
+      logits[r] = make_float4(z[0], z[1], z[2], chunk.answer);
+      sides[r] = chunk.side;
+    }
+  }
+
+  DEVICE void update_weights(Rate rate, u32 rows) {
+    const u32 word = threadIdx.x / WARP * 16 + threadIdx.x % 16, odd = threadIdx.x / 16 % 2;
+    float sum[H][N] = {};
+    if (word < a.inputs.pitch) {
+#pragma unroll 4
+      for (u32 r = odd; r < rows; r += 2) {
+        const Pack<N> in = unpack<N>(x[r * pitch + word]);
+        const float4 slope = slopes[r];
+#pragma unroll
+        for (u32 k = 0; k < H * N; ++k) {
+          sum[k / N][k % N] = fmaf(head_of(slope, k / N), in.v[k % N], sum[k / N][k % N]);
+        }
+      }
+    }
+#pragma unroll
+    for (u32 k = 0; k < H * N; ++k) {
+      const u32 h = k / N, i = k % N, column = word * N + i;
+      const float gradient = (sum[h][i] + __shfl_xor_sync(ALL_LANES, sum[h][i], 16)) * a.scale;
+      if (k % 2 == odd && column < a.inputs.width) {
+        float& w = weights->w[h][word].v[i];
+        w = model.optimiser.apply(rate, weight_index(h, column), w, gradient);
+      }
+    }
+  }
+
+  DEVICE void update_bias(Rate rate, u32 rows) {
+    const u32 lane = threadIdx.x % WARP;
+#pragma unroll
+    for (u32 h = 0; h < H; ++h) {
+      float sum = 0.0f;
+      for (u32 r = lane; r < rows; r += WARP) sum += head_of(slopes[r], h);
+      sum = warp_sum(sum);
+      if (lane == h)
+        weights->b[h] = model.optimiser.apply(rate, model.bias + h, weights->b[h], sum);
+    }
+  }
+
+  DEVICE float train() {
+    const u32 start = a.first_step * a.batch, warp = threadIdx.x / WARP;
+    Prefetcher chunk{a, a.draws + u64(model.group) * a.total, model.side, start, start + a.batch};
+    chunk.read_draws();
+    chunk.advance();
+    copy_weights<true>();
+    __syncthreads();
+
+    const auto load = [&](u32 r) {
+      const float4 z = logits[r];
+      return Example{{z.x, z.y, z.z}, z.w, sides[r]};
+    };
+    const auto store = [&](u32 r, float4 slope) { slopes[r] = slope; };
+    const u32 kind = H == 1 ? u32(ONE_SIDED) : H == 3 ? u32(SELECTIVE) : model.kind;
+    float total = 0.0f;
+    for (u32 step = a.first_step; step < a.end_step; ++step) {
+      const u32 rows = min(a.batch, a.total - step * a.batch);
+      const Rate rate = a.rates[step];
+      for (u32 done = 0; done < rows; done += CHUNK) {
+        forward(chunk, done + warp * WARP_ROWS, rows);
+        chunk.advance();
+      }
+      __syncthreads();
+      total += batch_loss(kind, model.knob, rows, load, store);
+      __syncthreads();
+      if (warp == WARPS - 1) {
+        update_bias(rate, rows);
+      } else if (warp * 16 < a.inputs.pitch) {
+        update_weights(rate, rows);
+      }
+      __syncthreads();
+    }
+    copy_weights<false>();
+    return total;
+  }
+};
+
+template <u32 N>
+DEVICE void staged_sweep(const SweepArgs& a) {
+  const Model model = a.models[blockIdx.x];
+  const u32 heads = heads_of(model.kind);
+  add_loss(model, heads == 1   ? Staged<N, 1>(a, model).train()
+                  : heads == 2 ? Staged<N, 2>(a, model).train()
+                               : Staged<N, 3>(a, model).train());
+}
+
+KERNEL(THREADS) linear_sweep_staged_bytes(SweepArgs a) { staged_sweep<4>(a); }
+KERNEL(THREADS) linear_sweep_staged_floats(SweepArgs a) { staged_sweep<1>(a); }

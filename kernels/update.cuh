@@ -1,0 +1,29 @@
+// One optimiser step on one parameter, for the autograd and for the fused sweep.
+// With g = gradient + decay * w (an L2 term, not AdamW):
+//
+//   SGD    w -= step * g
+//   Adam   m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
+#pragma once
+#include "common.cuh"
+
+// One step's rate. The host folds Adam's bias corrections into both numbers.
+struct Rate {
+  float step, spread;
+};
+
+struct Optimiser {
+  float *first, *second;  // Adam's moments, laid out like the parameters; null for SGD
+  float decay;
+  u32 unused;
+
+  // The new value of the parameter at `index`.
+  DEVICE float apply(Rate rate, u64 index, float w, float gradient) const {
+    const float g = fmaf(decay, w, gradient);
+    if (!first) return fmaf(-rate.step, g, w);
+    const float m = fmaf(0.1f, g - first[index], first[index]);
+    const float v = fmaf(0.001f, g * g - second[index], second[index]);
+    first[index] = m;
+    second[index] = v;
+    return w - rate.step * m / fmaf(rate.spread, sqrtf(v), 1e-8f);
+  }
+};

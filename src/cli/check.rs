@@ -1,0 +1,85 @@
+//! `engine check`
+
+use serde::Serialize;
+
+use super::Common;
+use crate::error::{Error, Result};
+use crate::lab::check::{self, Check};
+use crate::progress::Stages;
+use crate::report::{FORMAT, VERSION, plain_table};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only the checks whose names hold this text, such as conv-forward or gradient/
+    filter: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    format: u32,
+    version: &'static str,
+    device: String,
+    hardware: String,
+    threads: usize,
+    filter: Option<String>,
+    checks: Vec<Outcome>,
+}
+
+#[derive(Serialize)]
+struct Outcome {
+    name: String,
+    /// `passed`, `failed` or `skipped`.
+    status: &'static str,
+    detail: String,
+}
+
+fn outcome(check: &Check<'_>) -> Outcome {
+    let (status, detail) = match (check.run)() {
+        Ok(Some(Ok(0.0))) => ("passed", "exact".into()),
+        Ok(Some(Ok(error))) => ("passed", format!("largest error {error:.1e}")),
+        Ok(Some(Err(wrong))) => ("failed", wrong),
+        Ok(None) => ("skipped", "the variant does not take these shapes on this card".into()),
+        Err(error) => ("failed", error.to_string()),
+    };
+    Outcome { name: check.name.clone(), status, detail }
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let (context, filter) = (common.open()?, args.filter.as_deref().unwrap_or_default());
+    let mut checks = check::all(&context);
+    checks.retain(|check| check.name.contains(filter));
+    if checks.is_empty() {
+        return Err(Error::Usage(format!(
+            "no check's name holds {filter:?}. Leave it out to see them all."
+        )));
+    }
+    let outcomes = Stages::default().run("check", "Checking", checks.len(), |bar| {
+        Ok(checks.iter().map(outcome).inspect(|_| bar.advance()).collect())
+    })?;
+    let summary = Summary {
+        format: FORMAT,
+        version: VERSION,
+        device: context.device.label(),
+        hardware: context.device.description(),
+        threads: common.threads(),
+        filter: args.filter.clone(),
+        checks: outcomes,
+    };
+    let [passed, failed, skipped] = ["passed", "failed", "skipped"]
+        .map(|status| summary.checks.iter().filter(|c| c.status == status).count());
+    common.print(&summary, || {
+        let line =
+            |check: &Outcome| vec![check.status.into(), check.name.clone(), check.detail.clone()];
+        let table = plain_table(summary.checks.iter().map(line), usize::MAX);
+        format!(
+            "{table}\n\n{}: {passed} passed, {failed} failed, {skipped} skipped\n",
+            summary.device
+        )
+    })?;
+    match failed {
+        0 => Ok(()),
+        _ => Err(Error::Failed(format!(
+            "{failed} checks failed. --variant pins another variant of an op."
+        ))),
+    }
+}

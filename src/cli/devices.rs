@@ -1,0 +1,68 @@
+//! `engine devices`
+
+use serde::Serialize;
+
+use super::Common;
+use crate::device::simd::Isa;
+use crate::device::{Card, describe_cpu, ptx};
+use crate::error::Result;
+use crate::report::{FORMAT, VERSION, plain_table};
+
+#[derive(Serialize)]
+struct Listing {
+    format: u32,
+    version: &'static str,
+    /// The one that `--device auto` takes.
+    device: String,
+    threads: usize,
+    instruction_sets: Vec<&'static str>,
+    /// `None` in a build without nvcc.
+    kernels: Option<String>,
+    devices: Vec<Entry>,
+}
+
+#[derive(Serialize)]
+struct Entry {
+    name: String,
+    usable: bool,
+    /// The hardware, or else the cause and the fix.
+    detail: String,
+}
+
+fn entry(name: String, detail: Result<String>) -> Entry {
+    Entry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(|why| why.to_string()) }
+}
+
+pub(super) fn run(common: &Common) -> Result<()> {
+    let mut devices = vec![entry("cpu".into(), Ok(describe_cpu(common.threads())))];
+    match Card::all() {
+        Ok(cards) => devices.extend(
+            cards.iter().map(|card| entry(card.label(), card.check().map(|()| card.to_string()))),
+        ),
+        Err(why) => devices.push(entry("cuda".into(), Err(why))),
+    }
+    let describe = |build: &ptx::Build| {
+        format!("CUDA {}, for sm_{} and later", ptx::version_text(build.cuda), build.arch)
+    };
+    let listing = Listing {
+        format: FORMAT,
+        version: VERSION,
+        device: devices[usize::from(devices[1].usable)].name.clone(),
+        threads: common.threads(),
+        instruction_sets: Isa::available().into_iter().map(Isa::name).collect(),
+        kernels: ptx::build().map(describe),
+        devices,
+    };
+    common.print(&listing, || {
+        let line = |entry: &Entry| {
+            let state = if entry.usable { "ready" } else { "unavailable" };
+            vec![entry.name.clone(), state.into(), entry.detail.clone()]
+        };
+        format!(
+            "{}\n\nKernels: {}\n--device auto takes {}\n",
+            plain_table(listing.devices.iter().map(line), usize::MAX),
+            listing.kernels.as_deref().unwrap_or("none for CUDA"),
+            listing.device,
+        )
+    })
+}

@@ -1,0 +1,105 @@
+//! The command line. Each command parses, calls the library, and prints.
+
+mod check;
+mod devices;
+mod out_dir;
+mod run;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Parser, Subcommand};
+use serde::Serialize;
+
+use crate::device::Choice;
+use crate::error::{Error, Result};
+use crate::ops::{Context, Pin};
+use crate::progress::note;
+
+/// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
+#[derive(Parser)]
+#[command(name = "engine", version, after_help = "Start with: engine run mnist-odd-even")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a paper's experiment, and print our table beside the published one
+    Run(run::Args),
+    /// Hold every kernel variant to its f64 reference, on the chosen device
+    Check(check::Args),
+    /// Show what can run here and, for what cannot, why and how to fix it
+    Devices,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Options of every command")]
+struct Common {
+    /// auto, cpu, cuda or cuda:N. `auto` says what it chose; `cuda` fails rather than fall back
+    #[arg(long, global = true, default_value = "auto")]
+    device: Choice,
+    /// CPU threads; results do not depend on it [default: all]
+    #[arg(long, global = true, value_name = "N", value_parser = up_to(1024))]
+    threads: Option<usize>,
+    /// Pin an op's variant, as in conv-forward=plain or all=avx2; `engine check` lists them
+    #[arg(long, global = true, value_name = "OP=NAME", value_parser = parse_pin)]
+    variant: Vec<Pin>,
+    /// Print the result as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Common {
+    fn threads(&self) -> usize {
+        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
+    fn open(&self) -> Result<Context> {
+        Context::new(self.device.open(self.threads())?, &self.variant)
+    }
+
+    /// The result on standard output, as JSON or as text.
+    fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        let output = if self.json { to_json(result)? } else { text() };
+        match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
+            // A reader such as `head` has seen all that it wants.
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+                Err(Error::Failed(format!("cannot write to standard output: {error}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    let text =
+        serde_json::to_string_pretty(value).map_err(|error| Error::Failed(error.to_string()))?;
+    Ok(text + "\n")
+}
+
+fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+fn parse_pin(text: &str) -> std::result::Result<Pin, &'static str> {
+    let (op, variant) = text.split_once('=').ok_or("write it like conv-forward=plain")?;
+    Ok(Pin { op: op.into(), variant: variant.into() })
+}
+
+/// Runs the command line. The exit status is 0 when done, 1 on failure, and 2 on wrong usage.
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    let outcome = match command {
+        Command::Run(args) => run::run(&args, &common),
+        Command::Check(args) => check::run(&args, &common),
+        Command::Devices => devices::run(&common),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    note(format_args!("error: {error}"));
+    ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}

@@ -1,0 +1,168 @@
+//! MNIST, built in; or any other IDX set of 28x28 images, from a folder.
+
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use super::idx;
+use crate::error::{Error, Result};
+use crate::store::sha256;
+
+pub const SIDE: usize = 28;
+pub const PIXELS: usize = SIDE * SIDE;
+const IMAGE: [u32; 2] = [SIDE as u32; 2];
+
+/// [`Dataset::fingerprint`] of the canonical MNIST.
+const MNIST_FINGERPRINT: &str = "eb2109aee0932b86fc5b546213a59e9c22de3489445db3edcacb9d959c9f4e31";
+
+macro_rules! built_in {
+    ($name:literal) => {
+        (Path::new($name), &include_bytes!(concat!("../../data/mnist/", $name))[..])
+    };
+}
+
+/// Labelled images.
+pub struct Images {
+    /// `[image][PIXELS]`
+    pub pixels: Vec<u8>,
+    pub labels: Vec<u8>,
+}
+
+pub struct Dataset {
+    pub train: Images,
+    pub test: Images,
+    /// A SHA-256 of the contents, whatever their files' names and compression.
+    pub fingerprint: String,
+}
+
+impl Dataset {
+    /// The fewest training images that leave one for validation.
+    const FEWEST: usize = 10;
+
+    pub fn built_in() -> Result<Self> {
+        let part = |(image_path, images), (label_path, labels)| -> Result<Images> {
+            Ok(Images {
+                pixels: idx::read(image_path, images, &IMAGE)?,
+                labels: idx::read(label_path, labels, &[])?,
+            })
+        };
+        Ok(Self::new(
+            part(built_in!("train-images-idx3-ubyte.gz"), built_in!("train-labels-idx1-ubyte.gz"))?,
+            part(built_in!("t10k-images-idx3-ubyte.gz"), built_in!("t10k-labels-idx1-ubyte.gz"))?,
+        ))
+    }
+
+    pub fn from_folder(folder: &Path) -> Result<Self> {
+        let unlisted = |error| {
+            Error::file(
+                folder,
+                format!("cannot be listed: {error}"),
+                "Give --data-dir the folder that holds the four IDX files.",
+            )
+        };
+        let entries = fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut files: Vec<PathBuf> = entries.map_err(unlisted)?;
+        files.retain(|path| path.is_file());
+        files.sort();
+        let part = |prefixes: &[&str], fewest: usize| {
+            let images = find(folder, &files, prefixes, "images-idx3")?;
+            let labels = find(folder, &files, prefixes, "labels-idx1")?;
+            read_part(images, labels, fewest)
+        };
+        Ok(Self::new(part(&["train"], Self::FEWEST)?, part(&["t10k", "test"], 1)?))
+    }
+
+    fn new(train: Images, test: Images) -> Self {
+        let count = (train.labels.len() as u64).to_le_bytes();
+        let fingerprint =
+            sha256(&[&count, &train.pixels, &train.labels, &test.pixels, &test.labels]);
+        Self { train, test, fingerprint }
+    }
+
+    pub fn is_mnist(&self) -> bool {
+        self.fingerprint == MNIST_FINGERPRINT
+    }
+}
+
+/// The file whose name has, say, `train-images-idx3`, with dashes, dots or underscores.
+fn find<'a>(
+    folder: &Path,
+    files: &'a [PathBuf],
+    prefixes: &[&str],
+    kind: &str,
+) -> Result<&'a Path> {
+    let stem = |path: &Path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let dashed = name.replace(['.', '_'], "-");
+        let named = prefixes.iter().any(|prefix| dashed.contains(&format!("{prefix}-{kind}")));
+        (named && !name.starts_with('.')).then(|| dashed.trim_end_matches("-gz").to_owned())
+    };
+    let mut matches = files.iter().filter_map(|path| Some((path, stem(path)?)));
+    let usual = format!("{}-{kind}-ubyte", prefixes[0]);
+    let Some((first, first_stem)) = matches.next() else {
+        let fix = "Put that file in it, gzipped or not, or leave out --data-dir to use the built-in MNIST.";
+        return Err(Error::file(folder, format!("has no file named like {usual}"), fix));
+    };
+    // A file beside its own gzipped copy is common, and no doubt arises.
+    match matches.find(|(_, stem)| *stem != first_stem) {
+        None => Ok(first),
+        Some((second, _)) => {
+            let problem =
+                format!("both {} and {} could be {usual}", first.display(), second.display());
+            Err(Error::file(folder, problem, "Keep one data set to a folder."))
+        }
+    }
+}
+
+fn read_part(images: &Path, labels: &Path, fewest: usize) -> Result<Images> {
+    let read = |path: &Path, item: &[u32]| {
+        let refused = |error| {
+            Error::file(path, format!("cannot be opened: {error}"), "Check its permissions.")
+        };
+        idx::read(path, BufReader::new(File::open(path).map_err(refused)?), item)
+    };
+    let part = Images { pixels: read(images, &IMAGE)?, labels: read(labels, &[])? };
+    let (count, label_count) = (part.pixels.len() / PIXELS, part.labels.len());
+    if count != label_count {
+        let problem =
+            format!("holds {label_count} labels, but {} holds {count} images", images.display());
+        return Err(Error::file(labels, problem, "Use the two files of one data set."));
+    }
+    if count < fewest {
+        return Err(Error::file(
+            images,
+            format!("holds {count} images"),
+            format!("Give it at least {fewest}."),
+        ));
+    }
+    Ok(part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_built_in_files_are_the_canonical_mnist() {
+        let data = Dataset::built_in().unwrap();
+        let unpacked = |header: &[u32], body: &[u8]| {
+            sha256(&[&header.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>(), body])
+        };
+        assert_eq!(
+            [
+                unpacked(&[0x803, 60_000, 28, 28], &data.train.pixels),
+                unpacked(&[0x801, 60_000], &data.train.labels),
+                unpacked(&[0x803, 10_000, 28, 28], &data.test.pixels),
+                unpacked(&[0x801, 10_000], &data.test.labels),
+            ],
+            [
+                "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
+                "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",
+                "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
+                "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
+            ]
+        );
+        assert!(data.is_mnist());
+    }
+}

@@ -1,0 +1,136 @@
+//! Typed, shared views of host or GPU memory.
+
+use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::CudaSlice;
+
+use crate::error::{Error, Result};
+
+/// One zeroed allocation.
+pub(super) enum Storage {
+    Host { start: NonNull<u8>, layout: Layout },
+    Cuda { address: u64, _owner: CudaSlice<u8> },
+}
+
+// SAFETY: the memory is owned, and reached only through `Device`, which stays on one thread, or
+// through the unsafe accessors of `Buffer`, whose callers rule out races.
+unsafe impl Send for Storage {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Storage {}
+
+impl Storage {
+    /// Aligned to a cache line, so that no vector load straddles two.
+    pub(super) fn host(bytes: usize) -> Result<Self> {
+        let allocate = || {
+            let layout = Layout::from_size_align(bytes.max(1), 64).ok()?;
+            // SAFETY: the layout's size is not zero.
+            Some(Self::Host { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
+        };
+        allocate().ok_or_else(|| {
+            let megabytes = bytes.div_ceil(1 << 20);
+            Error::Failed(format!("cannot allocate {megabytes} MB. Lower --grid or --batch."))
+        })
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        if let Self::Host { start, layout } = self {
+            // SAFETY: `host` allocated this pointer with this layout.
+            unsafe { dealloc(start.as_ptr(), *layout) }
+        }
+    }
+}
+
+/// A run of `T` on a device. Clones and views share the memory, and keep it alive.
+#[derive(Clone)]
+pub struct Buffer<T> {
+    storage: Arc<Storage>,
+    offset_bytes: usize,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    pub(super) fn new(storage: Storage, len: usize) -> Self {
+        Self { storage: Arc::new(storage), offset_bytes: 0, len, element: PhantomData }
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The `len` elements from `start`.
+    pub fn view(&self, start: usize, len: usize) -> Self {
+        assert!(start + len <= self.len, "a view must lie within its buffer");
+        Self { offset_bytes: self.offset_bytes + start * size_of::<T>(), len, ..self.clone() }
+    }
+
+    /// The same memory as 32-bit words.
+    pub fn words(&self) -> Buffer<u32> {
+        const { assert!(align_of::<T>() >= 4) };
+        let (storage, len) = (self.storage.clone(), self.len * size_of::<T>() / 4);
+        Buffer { storage, offset_bytes: self.offset_bytes, len, element: PhantomData }
+    }
+
+    /// The GPU address, for a kernel's arguments.
+    pub fn address(&self) -> u64 {
+        match *self.storage {
+            Storage::Cuda { address, .. } => address + self.offset_bytes as u64,
+            Storage::Host { .. } => unreachable!("a host buffer was given to a CUDA kernel"),
+        }
+    }
+
+    /// The host address, for a CPU kernel.
+    #[inline(always)]
+    pub fn pointer(&self) -> *mut T {
+        match *self.storage {
+            Storage::Host { start, .. } => start.as_ptr().wrapping_add(self.offset_bytes).cast(),
+            Storage::Cuda { .. } => unreachable!("a GPU buffer was given to a CPU kernel"),
+        }
+    }
+
+    /// The `len` elements from `start`, on the host.
+    ///
+    /// # Safety
+    /// Nothing writes to them while the slice lives.
+    #[inline(always)]
+    pub unsafe fn part(&self, start: usize, len: usize) -> &[T] {
+        assert!(start + len <= self.len);
+        // SAFETY: the range is in bounds and initialised; the caller rules out writers.
+        unsafe { std::slice::from_raw_parts(self.pointer().add(start), len) }
+    }
+
+    /// The `len` elements from `start`, on the host, to write.
+    ///
+    /// # Safety
+    /// Nothing else reads or writes them while the slice lives.
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "threads write disjoint parts of one buffer")]
+    pub unsafe fn part_mut(&self, start: usize, len: usize) -> &mut [T] {
+        assert!(start + len <= self.len);
+        // SAFETY: the range is in bounds and initialised; the caller rules out other access.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer().add(start), len) }
+    }
+
+    /// # Safety
+    /// As for [`Self::part`].
+    #[inline(always)]
+    pub unsafe fn all(&self) -> &[T] {
+        // SAFETY: passed on to the caller.
+        unsafe { self.part(0, self.len) }
+    }
+
+    /// # Safety
+    /// As for [`Self::part_mut`].
+    #[inline(always)]
+    #[expect(clippy::mut_from_ref, reason = "see `part_mut`")]
+    pub unsafe fn all_mut(&self) -> &mut [T] {
+        // SAFETY: passed on to the caller.
+        unsafe { self.part_mut(0, self.len) }
+    }
+}

@@ -1,0 +1,334 @@
+//! Vector code, written once and compiled for each instruction set. The choice is made at run time.
+//!
+//! Whatever a [`Kernel`] calls with vectors must be `#[inline(always)]`, and so no closure: code
+//! that is not inlined is compiled without the instruction set, and runs many times slower.
+
+use std::ops::{Add, Div, Mul, Neg, Range, Sub};
+
+pub use pulp::Simd;
+
+use super::Pool;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy)]
+pub enum Isa {
+    #[cfg(target_arch = "x86_64")]
+    Avx512(pulp::x86::V4),
+    #[cfg(target_arch = "x86_64")]
+    Avx2(pulp::x86::V3),
+    #[cfg(target_arch = "aarch64")]
+    Neon(pulp::aarch64::Neon),
+    Scalar,
+    /// The shapes of AVX-512 and NEON in plain Rust, so that any machine tests their indexing.
+    #[cfg(test)]
+    Lanes16,
+    #[cfg(test)]
+    Lanes4,
+}
+
+impl Isa {
+    /// The fastest first.
+    pub fn available() -> Vec<Self> {
+        let mut all = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        {
+            all.extend(pulp::x86::V4::try_new().map(Self::Avx512));
+            all.extend(pulp::x86::V3::try_new().map(Self::Avx2));
+        }
+        #[cfg(target_arch = "aarch64")]
+        all.extend(pulp::aarch64::Neon::try_new().map(Self::Neon));
+        all.push(Self::Scalar);
+        #[cfg(test)]
+        all.extend([Self::Lanes16, Self::Lanes4]);
+        all
+    }
+
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    pub fn lanes(self) -> usize {
+        self.facts().1
+    }
+
+    fn facts(self) -> (&'static str, usize) {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(_) => ("avx512", 16),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(_) => ("avx2", 8),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(_) => ("neon", 4),
+            Self::Scalar => ("scalar", 1),
+            #[cfg(test)]
+            Self::Lanes16 => ("lanes16", 16),
+            #[cfg(test)]
+            Self::Lanes4 => ("lanes4", 4),
+        }
+    }
+}
+
+/// Whether the set has 32 vector registers and not 16. Of ours, those of 4 and 16 lanes do.
+pub const fn has_32_registers<S: Simd>() -> bool {
+    S::F32_LANES == 4 || S::F32_LANES == 16
+}
+
+/// Work that is cut into independent tasks.
+pub trait Kernel: Sync {
+    /// # Safety
+    /// While this runs, nothing touches the kernel's buffers but calls for other tasks.
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>);
+}
+
+/// The threads and the instruction set for one op.
+#[derive(Clone, Copy)]
+pub struct Cpu<'a> {
+    pub pool: &'a Pool,
+    pub isa: Isa,
+}
+
+impl Cpu<'_> {
+    /// Runs tasks `0..tasks`, each of about `task_work` multiply-adds.
+    pub fn launch<K: Kernel>(self, kernel: &K, tasks: usize, task_work: usize) {
+        struct Call<'a, K>(&'a K, Range<usize>);
+        impl<K: Kernel> pulp::WithSimd for Call<'_, K> {
+            type Output = ();
+            #[inline(always)]
+            fn with_simd<S: Simd>(self, simd: S) {
+                // SAFETY: the pool hands out disjoint ranges. Its owner, the only thread that can
+                // start other work, is inside `split` until all have returned.
+                unsafe { self.0.run(simd, self.1) }
+            }
+        }
+        let isa = self.isa;
+        self.pool.split(tasks, task_work, |range| {
+            let call = Call(kernel, range);
+            match isa {
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx512(simd) => Simd::vectorize(simd, call),
+                #[cfg(target_arch = "x86_64")]
+                Isa::Avx2(simd) => Simd::vectorize(simd, call),
+                #[cfg(target_arch = "aarch64")]
+                Isa::Neon(simd) => Simd::vectorize(simd, call),
+                Isa::Scalar => Simd::vectorize(pulp::Scalar, call),
+                #[cfg(test)]
+                Isa::Lanes16 => Simd::vectorize(pulp::Scalar512b, call),
+                #[cfg(test)]
+                Isa::Lanes4 => Simd::vectorize(pulp::Scalar128b, call),
+            }
+        });
+    }
+}
+
+/// Asks for the cache line at an address, which need not be valid.
+#[inline(always)]
+pub fn prefetch<T>(at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch cannot fault, and SSE is part of x86-64.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(at.cast());
+    }
+    let _ = at;
+}
+
+/// A vector of `f32`, with operators.
+#[derive(Clone, Copy)]
+pub struct Floats<S: Simd>(S, pub S::f32s);
+
+/// The outcome of a comparison in each lane. NaN compares false.
+#[derive(Clone, Copy)]
+pub struct Mask<S: Simd>(S, S::m32s);
+
+impl<S: Simd> Mask<S> {
+    #[inline(always)]
+    pub fn select(self, yes: Floats<S>, no: Floats<S>) -> Floats<S> {
+        Floats(self.0, self.0.select_f32s(self.1, yes.1, no.1))
+    }
+}
+
+macro_rules! operators {
+    ($($Trait:ident $method:ident $pulp:ident),*) => {$(
+        impl<S: Simd> $Trait for Floats<S> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(self.0, self.0.$pulp(self.1, other.1))
+            }
+        }
+        impl<S: Simd> $Trait<f32> for Floats<S> {
+            type Output = Self;
+            #[inline(always)]
+            fn $method(self, other: f32) -> Self {
+                self.$method(self.like(other))
+            }
+        }
+    )*};
+}
+operators!(Add add add_f32s, Sub sub sub_f32s, Mul mul mul_f32s, Div div div_f32s);
+
+impl<S: Simd> Neg for Floats<S> {
+    type Output = Self;
+    #[inline(always)]
+    fn neg(self) -> Self {
+        Self(self.0, self.0.neg_f32s(self.1))
+    }
+}
+
+impl<S: Simd> Floats<S> {
+    #[inline(always)]
+    pub fn new(simd: S, lanes: S::f32s) -> Self {
+        Self(simd, lanes)
+    }
+
+    #[inline(always)]
+    pub fn splat(simd: S, value: f32) -> Self {
+        Self(simd, simd.splat_f32s(value))
+    }
+
+    /// `value` in every lane of a vector like this one.
+    #[inline(always)]
+    pub fn like(self, value: f32) -> Self {
+        Self::splat(self.0, value)
+    }
+
+    /// The vector at `values[at..]`.
+    #[inline(always)]
+    pub fn load(simd: S, values: &[f32], at: usize) -> Self {
+        // SAFETY: the slice is one vector long.
+        unsafe { Self::read(simd, values[at..at + S::F32_LANES].as_ptr()) }
+    }
+
+    #[inline(always)]
+    pub fn store(self, values: &mut [f32], at: usize) {
+        // SAFETY: the slice is one vector long.
+        unsafe { self.write(values[at..at + S::F32_LANES].as_mut_ptr()) }
+    }
+
+    /// Stores as many lanes as `values` has room for.
+    #[inline(always)]
+    pub fn store_up_to(self, values: &mut [f32]) {
+        if values.len() >= S::F32_LANES {
+            self.store(values, 0);
+        } else {
+            self.0.partial_store_f32s(values, self.1);
+        }
+    }
+
+    /// # Safety
+    /// One vector's worth of floats can be read at `at`.
+    #[inline(always)]
+    pub unsafe fn read(simd: S, at: *const f32) -> Self {
+        // SAFETY: passed on to the caller.
+        Self(simd, unsafe { at.cast::<S::f32s>().read_unaligned() })
+    }
+
+    /// # Safety
+    /// One vector's worth of floats can be written at `at`.
+    #[inline(always)]
+    pub unsafe fn write(self, at: *mut f32) {
+        // SAFETY: passed on to the caller.
+        unsafe { at.cast::<S::f32s>().write_unaligned(self.1) }
+    }
+
+    /// `self * factor + addend`, fused where the processor can.
+    #[inline(always)]
+    pub fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(self.0, self.0.mul_add_e_f32s(self.1, factor.1, addend.1))
+    }
+
+    #[inline(always)]
+    pub fn above(self, other: Self) -> Mask<S> {
+        Mask(self.0, self.0.greater_than_f32s(self.1, other.1))
+    }
+
+    #[inline(always)]
+    pub fn equals(self, other: Self) -> Mask<S> {
+        Mask(self.0, self.0.equal_f32s(self.1, other.1))
+    }
+
+    /// `max(self, floor)`, but NaN stays NaN.
+    #[inline(always)]
+    pub fn at_least(self, floor: f32) -> Self {
+        self.like(floor).above(self).select(self.like(floor), self)
+    }
+
+    #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self(self.0, self.0.abs_f32s(self.1))
+    }
+
+    #[inline(always)]
+    pub fn sqrt(self) -> Self {
+        Self(self.0, self.0.sqrt_f32s(self.1))
+    }
+
+    /// The sum of the lanes.
+    #[inline(always)]
+    pub fn sum(self) -> f32 {
+        self.0.reduce_sum_f32s(self.1)
+    }
+
+    /// `exp(-|self|)`. It stops falling at `exp(-60)`, so that products stay clear of subnormals.
+    #[inline(always)]
+    fn decay(self) -> Self {
+        // Adding 1.5 * 2^23 rounds to an integer n, left in the low bits; 127 biases the exponent.
+        const ROUND: f32 = 12_582_912.0 + 127.0;
+        let (simd, x) = (self.0, (-self.abs()).at_least(-60.0));
+        let rounded = x.mul_add(self.like(std::f32::consts::LOG2_E), self.like(ROUND));
+        let n = rounded - ROUND;
+        // ln 2 in two parts, of which the first times n is exact.
+        let r = n.mul_add(self.like(2.121_944_4e-4), n.mul_add(self.like(-355.0 / 512.0), x));
+        let mut series = self.like(1.0 / 5040.0);
+        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = series.mul_add(r, self.like(1.0 / factorial));
+        }
+        let bits = simd.transmute_u32s_f32s(rounded.1);
+        let power = simd.wrapping_dyn_shl_u32s(bits, simd.splat_u32s(23));
+        series * Self(simd, simd.transmute_f32s_u32s(power))
+    }
+
+    /// `1 / (1 + exp(-self))`.
+    #[inline(always)]
+    pub fn sigmoid(self) -> Self {
+        let e = self.decay();
+        self.above(self.like(0.0)).select(self.like(1.0), e) / (e + 1.0)
+    }
+
+    /// `ln(1 + exp(self))`, finite for any finite input.
+    #[inline(always)]
+    pub fn softplus(self) -> Self {
+        // ln(1 + e) = 2 atanh(s), with s = e / (2 + e) at most a third.
+        let e = self.decay();
+        let s = e / (e + 2.0);
+        let floored = s.at_least(1e-9);
+        let (square, mut series) = (floored * floored, self.like(1.0 / 15.0));
+        for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
+            series = series.mul_add(square, self.like(1.0 / odd));
+        }
+        (s + s).mul_add(series, self.at_least(0.0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    #[test]
+    fn sigmoid_and_softplus_are_accurate_finite_and_keep_nan() {
+        let vector = |z| Floats::splat(pulp::Scalar, z);
+        for z in (-10_000..=10_000).map(|i| i as f32 * 0.01) {
+            let e = f64::from(z).exp();
+            let (sigmoid, softplus) = (vector(z).sigmoid().1, vector(z).softplus().1);
+            assert_relative_eq!(
+                sigmoid,
+                (e / (1.0 + e)) as f32,
+                epsilon = 1e-25,
+                max_relative = 5e-7
+            );
+            assert_relative_eq!(softplus, e.ln_1p() as f32, epsilon = 1e-25, max_relative = 5e-7);
+        }
+        assert!(vector(f32::NAN).sigmoid().1.is_nan() && vector(f32::NAN).softplus().1.is_nan());
+    }
+}

@@ -1,0 +1,6 @@
+//! The papers' experiments.
+
+pub mod cloud;
+mod compare;
+pub mod mnist_odd_even;
+mod published;

@@ -1,0 +1,145 @@
+//! Checks of whole training steps: the autograd against finite differences, and the fused sweep
+//! against the autograd.
+
+use super::check::{Check, worst};
+use crate::autograd::Tape;
+use crate::error::{Result, narrow};
+use crate::nn::{Architecture, Net};
+use crate::ops::batch::Scaling;
+use crate::ops::case::{Fixture, Verdict, compare, differences};
+use crate::ops::loss::reference::Reference;
+use crate::ops::loss::{Loss, Objective};
+use crate::ops::update::Rule;
+use crate::ops::{Context, Shape};
+use crate::train::{Recipe, Rows, Sweep, Trainer};
+
+pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
+    let mut checks = Vec::new();
+    let mut gradient = |name: &str, architecture: Architecture, loss: Loss, sizes: [usize; 3]| {
+        let run = move || gradient(context, &architecture, loss, sizes).map(Some);
+        checks.push(Check { name: format!("gradient/{name}"), run: Box::new(run) });
+    };
+    gradient("lenet", Architecture::lenet(2), Loss::CrossEntropy(2), [1, 1, 2]);
+    for loss in Loss::OF_METHODS.into_iter().chain([Loss::CrossEntropy(3)]) {
+        let features =
+            Architecture::on(Shape::image(2, 9, 8)).conv(3, 3).relu_pool().conv(2, 2).relu();
+        let architecture = features.linear(5).relu().linear(loss.heads());
+        gradient(&format!("small-conv-{loss}"), architecture, loss, [2, 4, 19]);
+    }
+    for (name, rule, floats, width, batch) in [
+        ("sgd-bytes", Rule::Sgd, false, 101, 64),
+        ("sgd-floats", Rule::Sgd, true, 7, 13),
+        ("adam-floats", Rule::Adam, true, 29, 37),
+    ] {
+        let recipe = Recipe { rule, rate: 0.02, halve_every: 1, epochs: 2, batch, decay: 0.01 };
+        let run = move || fused(context, recipe, floats, width).map(Some);
+        checks.push(Check { name: format!("fused/{name}"), run: Box::new(run) });
+    }
+    checks
+}
+
+fn sample_sweep(
+    f: &mut Fixture<'_>,
+    architecture: &Architecture,
+    loss: Loss,
+    models: usize,
+    rows: usize,
+) -> Result<Sweep> {
+    let starts: Vec<_> = (0..models).map(|_| architecture.initial(&mut f.random)).collect();
+    Ok(Sweep {
+        net: Net::new(f.device, architecture, &starts)?,
+        objective: Objective::sample(f, loss, models, rows)?,
+    })
+}
+
+fn wide(values: &[f32]) -> Vec<f64> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+/// Differences need two f64 forward passes for each parameter, so of a large tensor they take a
+/// spread of this many.
+const PROBES: usize = 60;
+
+fn gradient(
+    context: &Context,
+    architecture: &Architecture,
+    loss: Loss,
+    [groups, models, count]: [usize; 3],
+) -> Result<Verdict> {
+    let (device, f) = (&context.device, &mut Fixture::new(&context.device));
+    let batch = f.batch(groups, count, count, narrow(loss.classes())?)?;
+    let inputs = f.inputs(batch.draws.total, architecture.input.features(), true)?;
+    let rows =
+        Rows { inputs, scaling: Scaling { scale: 2.0, shift: 0.1 }, listed: batch.draws.clone() };
+    let Sweep { net, objective } = sample_sweep(f, architecture, loss, models, batch.draws.total)?;
+    let gradients = device.upload(&vec![f32::NAN; net.parameters.len()])?;
+
+    let mut tape = Tape::new(device);
+    let logits = rows.logits(&mut tape, &batch, &net, Some(&gradients))?;
+    tape.minimise(logits, &objective, &batch)?;
+    context.compile(tape.ops)?.run()?;
+
+    let (found, parameters) = (net.by_model(&device.read(&gradients)?), net.read(device)?);
+    let (reference, x) =
+        (Reference::read(device, &objective)?, rows.inputs.widen(device, rows.scaling)?);
+    let mut verdicts = Vec::new();
+    for (model, draws) in batch.read(device, models)?.iter().enumerate() {
+        let mut start = 0;
+        for (tensor, len) in architecture.tensor_lengths().enumerate() {
+            let probes: Vec<_> = (start..start + len).step_by(len.div_ceil(PROBES)).collect();
+            let at_probes =
+                |values: &[f32]| Vec::from_iter(probes.iter().map(|&at| f64::from(values[at])));
+            let expected = differences(&at_probes(&parameters[model]), |moved| {
+                let mut all = wide(&parameters[model]);
+                probes.iter().zip(moved).for_each(|(&at, &value)| all[at] = value);
+                let logits = draws
+                    .iter()
+                    .flat_map(|draw| architecture.reference(&all, &x[draw.row as usize]));
+                reference.mean(model, draws, &logits.collect::<Vec<_>>())
+            });
+            let name = format!("model {model}, tensor {tensor}: probe");
+            verdicts.push(compare(&name, &at_probes(&found[model]), &expected, 2e-4));
+            start += len;
+        }
+    }
+    Ok(worst(verdicts))
+}
+
+/// All four losses in one launch, for two groups, with a last batch that is not full.
+fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Result<Verdict> {
+    let device = &context.device;
+    let train = |fuse: bool| -> Result<Vec<Vec<f64>>> {
+        let (f, total) = (&mut Fixture::new(device), 3 * recipe.batch + 5);
+        let scaling = Scaling { scale: if floats { 1.0 } else { 1.0 / 255.0 }, shift: 0.0 };
+        let rows = Rows {
+            inputs: f.inputs(total, width, floats)?,
+            scaling,
+            listed: f.draws(2, total, 2)?,
+        };
+        let mut sweeps = Vec::new();
+        for loss in Loss::OF_METHODS {
+            sweeps.push(sample_sweep(
+                f,
+                &Architecture::on(Shape::flat(width)).linear(loss.heads()),
+                loss,
+                4,
+                total,
+            )?);
+        }
+        let mut trainer = Trainer::new(context, &rows, &[1, 2], recipe, &sweeps, fuse)?;
+        assert_eq!(trainer.is_fused(), fuse, "the check must compare the two paths");
+        let mut outcome = Vec::new();
+        for _ in 0..recipe.epochs {
+            outcome.extend(trainer.epoch()?.iter().map(|losses| wide(losses)));
+        }
+        for sweep in &sweeps {
+            outcome.push(wide(&sweep.net.read(device)?.concat()));
+        }
+        Ok(outcome)
+    };
+    let (fused, autograd) = (train(true)?, train(false)?);
+    let pairs = fused.iter().zip(&autograd).zip(Loss::OF_METHODS.iter().cycle());
+    Ok(worst(
+        pairs.map(|((fused, autograd), loss)| compare(&loss.to_string(), fused, autograd, 1e-4)),
+    ))
+}

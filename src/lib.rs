@@ -1,0 +1,43 @@
+//! Budget learning on hand-written CUDA kernels: sweeps of tiny local models that answer when they
+//! can, and defer to a large cloud model when they cannot.
+//!
+//! The product is the `engine` command; see the README. This library has no stable items yet.
+
+// Each module uses only those below it.
+mod cli;
+
+mod lab;
+
+mod experiments;
+
+mod report;
+
+mod methods;
+
+mod select;
+
+mod policy;
+
+mod train;
+
+mod nn;
+
+mod autograd;
+
+mod data;
+
+mod ops;
+
+mod device;
+
+mod error;
+mod progress;
+mod store;
+
+/// For this package's own binary and benchmarks. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cli::main;
+    pub use crate::error::{Error, Result};
+    pub use crate::lab::workloads::{Workload, for_each_workload};
+}

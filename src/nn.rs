@@ -1,0 +1,199 @@
+//! Nets: an architecture, and the parameters of a sweep of models that have it.
+
+use std::ops::Range;
+
+use rand::{Rng, RngExt};
+
+use crate::autograd::{Tape, Value};
+use crate::device::{Buffer, Device};
+use crate::error::Result;
+use crate::ops::affine::{self, Geometry, Parameters};
+use crate::ops::{Shape, TILE, rectify};
+
+#[derive(Clone, Copy, Debug)]
+enum Layer {
+    Affine(Geometry),
+    Rectify { input: Shape, pool: bool },
+}
+
+/// A chain of layers. On the host, one model's parameters are each layer's weights and then its
+/// biases, one layer after another.
+#[derive(Clone, Debug)]
+pub struct Architecture {
+    pub input: Shape,
+    pub output: Shape,
+    layers: Vec<Layer>,
+}
+
+impl Architecture {
+    pub fn on(input: Shape) -> Self {
+        Self { input, output: input, layers: Vec::new() }
+    }
+
+    /// The cloud model of the MNIST experiments.
+    pub fn lenet(classes: usize) -> Self {
+        let features =
+            Self::on(Shape::image(1, 28, 28)).conv(6, 5).relu_pool().conv(16, 5).relu_pool();
+        features.linear(120).relu().linear(84).relu().linear(classes)
+    }
+
+    pub fn conv(self, filters: usize, window: usize) -> Self {
+        let geometry = Geometry { input: self.output, filters, window };
+        self.then(Layer::Affine(geometry), geometry.output())
+    }
+
+    pub fn linear(self, outputs: usize) -> Self {
+        let geometry = Geometry::linear(self.output.features(), outputs);
+        self.then(Layer::Affine(geometry), geometry.output())
+    }
+
+    pub fn relu(self) -> Self {
+        self.rectify(false)
+    }
+
+    pub fn relu_pool(self) -> Self {
+        self.rectify(true)
+    }
+
+    fn rectify(self, pool: bool) -> Self {
+        let input = self.output;
+        self.then(Layer::Rectify { input, pool }, rectify::output_shape(input, pool))
+    }
+
+    fn then(mut self, layer: Layer, output: Shape) -> Self {
+        self.layers.push(layer);
+        Self { output, ..self }
+    }
+
+    fn geometries(&self) -> impl Iterator<Item = Geometry> {
+        self.layers.iter().filter_map(|layer| match *layer {
+            Layer::Affine(geometry) => Some(geometry),
+            Layer::Rectify { .. } => None,
+        })
+    }
+
+    /// The length of each of one model's parameter tensors.
+    pub fn tensor_lengths(&self) -> impl Iterator<Item = usize> {
+        self.geometries().flat_map(|layer| [layer.filters * layer.taps(), layer.filters])
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.tensor_lengths().sum()
+    }
+
+    /// One model, uniform within 1 / sqrt(fan-in) of zero, as PyTorch starts it.
+    pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
+        let bounds = self.geometries().flat_map(|layer| {
+            std::iter::repeat_n(
+                (layer.taps() as f32).sqrt().recip(),
+                layer.filters * (layer.taps() + 1),
+            )
+        });
+        bounds.map(|bound| random.random_range(-bound..bound)).collect()
+    }
+
+    /// One model's logits on one row, in f64.
+    pub fn reference(&self, mut parameters: &[f64], row: &[f64]) -> Vec<f64> {
+        self.layers.iter().fold(row.to_vec(), |x, layer| match *layer {
+            Layer::Rectify { input, pool } => rectify::reference(input, pool, &x),
+            Layer::Affine(geometry) => {
+                let (weights, rest) = parameters.split_at(geometry.filters * geometry.taps());
+                parameters = &rest[geometry.filters..];
+                affine::reference::forward(geometry, weights, rest, &x)
+            }
+        })
+    }
+}
+
+/// Models of one architecture. Their parameters are one buffer, so that one launch updates them
+/// all; in it, each parameter tensor is `[model][...]` and starts on a cache line.
+#[derive(Clone)]
+pub struct Net {
+    pub architecture: Architecture,
+    pub models: usize,
+    pub parameters: Buffer<f32>,
+    tensors: Vec<Range<usize>>,
+}
+
+impl Net {
+    pub fn new(device: &Device, architecture: &Architecture, models: &[Vec<f32>]) -> Result<Self> {
+        let mut end = 0;
+        let place = |len: usize| {
+            let start = end;
+            end = (start + len * models.len()).next_multiple_of(TILE);
+            start..start + len * models.len()
+        };
+        let tensors = architecture.tensor_lengths().map(place).collect();
+        let (architecture, parameters) = (architecture.clone(), device.zeros(end)?);
+        let net = Self { architecture, models: models.len(), parameters, tensors };
+        net.write(device, models)?;
+        Ok(net)
+    }
+
+    /// Where each of a model's parameters lies in the buffer.
+    fn places(&self, model: usize) -> impl Iterator<Item = usize> {
+        self.tensors.iter().flat_map(move |tensor| {
+            let len = tensor.len() / self.models;
+            tensor.start + model * len..tensor.start + (model + 1) * len
+        })
+    }
+
+    pub fn write(&self, device: &Device, models: &[Vec<f32>]) -> Result<()> {
+        let count = self.architecture.parameter_count();
+        assert!(models.len() == self.models && models.iter().all(|model| model.len() == count));
+        let mut all = vec![0.0; self.parameters.len()];
+        for (model, values) in models.iter().enumerate() {
+            self.places(model).zip(values).for_each(|(at, &value)| all[at] = value);
+        }
+        device.write(&self.parameters, &all)
+    }
+
+    pub fn read(&self, device: &Device) -> Result<Vec<Vec<f32>>> {
+        Ok(self.by_model(&device.read(&self.parameters)?))
+    }
+
+    /// Each model's part of something laid out like the parameters.
+    pub fn by_model(&self, all: &[f32]) -> Vec<Vec<f32>> {
+        (0..self.models).map(|model| self.places(model).map(|at| all[at]).collect()).collect()
+    }
+
+    /// Where the biases start, if the net is a single linear layer.
+    pub fn linear_bias_start(&self) -> Option<usize> {
+        let linear =
+            matches!(self.architecture.layers[..], [Layer::Affine(layer)] if layer.is_linear());
+        linear.then(|| self.tensors[1].start)
+    }
+
+    /// Records the forward pass. `gradients`, if wanted, is laid out like the parameters.
+    pub fn forward(
+        &self,
+        tape: &mut Tape<'_>,
+        mut x: Value,
+        gradients: Option<&Buffer<f32>>,
+    ) -> Result<Value> {
+        let mut tensors = &self.tensors[..];
+        for &layer in &self.architecture.layers {
+            x = match layer {
+                Layer::Rectify { pool, .. } => tape.rectify(x, pool)?,
+                Layer::Affine(geometry) => {
+                    let own;
+                    (own, tensors) = tensors.split_at(2);
+                    let within = |all: &Buffer<f32>| {
+                        let [weights, bias] = [0, 1].map(|i| all.view(own[i].start, own[i].len()));
+                        Parameters { weights, bias }
+                    };
+                    tape.affine(x, geometry, within(&self.parameters), gradients.map(within))?
+                }
+            };
+        }
+        Ok(x)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn lenet_has_the_papers_size() {
+        assert_eq!(super::Architecture::lenet(2).parameter_count(), 43_746);
+    }
+}

@@ -1,0 +1,153 @@
+//! Launches `kernels/affine.cu`.
+
+use super::{Affine, Pass};
+use crate::device::{Gpu, Grid};
+use crate::error::{Result, narrow};
+use crate::ops::{Op, TILE, kernel_struct};
+
+/// The tiled kernel's block of the product, and its threads.
+const BM: usize = 16;
+const BN: usize = 64;
+const TILED_THREADS: u32 = 64;
+
+kernel_struct! {
+    /// Division by `value`, as `(umulhi(n, magic) + n) >> shift`.
+    struct Divisor { value: u32, magic: u32, shift: u32 }
+}
+
+fn divisor(value: usize) -> Result<Divisor> {
+    let value = narrow(value)?;
+    let shift = value.next_power_of_two().ilog2();
+    let magic = (((1_u64 << shift) - u64::from(value)) << 32) / u64::from(value) + 1;
+    Ok(Divisor { value, magic: u32::try_from(magic).expect("2^shift < 2 * value"), shift })
+}
+
+kernel_struct! {
+    struct Args {
+        x: u64, weights: u64, bias: u64, dy: u64, out: u64, bias_out: u64,
+        models: u32, sharing: u32, tiles: u32, channels: u32, out_height: u32, taps: u32,
+        slices: u32, slice_length: u32,
+        filters: Divisor, window: Divisor, window_area: Divisor, width: Divisor, pixels: Divisor,
+        out_width: Divisor, positions: Divisor,
+        unused: u32,
+    }
+}
+
+kernel_struct! {
+    struct SumSlicesArgs {
+        weight_slices: u64, bias_slices: u64, dw: u64, db: u64,
+        weights: u64, biases: u64, slices: u64,
+    }
+}
+
+/// The sizes m, n and k of the product for one copy of `x`.
+fn product(op: &Affine) -> [usize; 3] {
+    let (geometry, rows) = (op.geometry, op.y.tiles * TILE);
+    let columns = rows * op.y.shape.pixels();
+    match op.pass {
+        Pass::Forward => [op.wide_filters(), columns, geometry.taps()],
+        Pass::InputGradient => {
+            let k = geometry.filters * geometry.window * geometry.window;
+            [geometry.input.channels, rows * geometry.input.pixels(), k]
+        }
+        Pass::WeightGradient => [op.wide_filters(), geometry.taps() + 1, columns],
+    }
+}
+
+/// How much of k one block of the tiled kernel takes. A weight gradient is a small matrix with a
+/// long sum, so it is cut into up to 128 slices to fill the card. The cuts depend on one model's
+/// shapes alone, so that a model's bits do not depend on what shares its launch.
+fn slice_length(op: &Affine) -> usize {
+    let k = product(op)[2];
+    match op.pass {
+        Pass::WeightGradient => k.div_ceil(128).next_multiple_of(TILE).max(8 * TILE),
+        _ => k,
+    }
+}
+
+pub(super) fn scratch_len(op: &Affine) -> usize {
+    match product(op)[2].div_ceil(slice_length(op)) {
+        1 => 0,
+        slices => slices * (op.parameters.weights.len() + op.parameters.bias.len()),
+    }
+}
+
+pub(super) fn run(op: &Affine, gpu: &Gpu, variant: &str) -> Result<()> {
+    let ([m, n, k], geometry) = (product(op), op.geometry);
+    let (weights, bias) = (&op.parameters.weights, &op.parameters.bias);
+    let (slices, grid) = if variant == "tiled" {
+        let slices = k.div_ceil(slice_length(op));
+        let blocks = op.x.models * slices * m.div_ceil(BM) * n.div_ceil(BN);
+        (slices, Grid::blocks(blocks, TILED_THREADS))
+    } else {
+        (1, Grid::covering(op.x.models * m * n))
+    };
+    let (out, bias_out) = match op.pass {
+        Pass::Forward => (op.y.data.address(), 0),
+        Pass::InputGradient => (op.x.data.address(), 0),
+        Pass::WeightGradient if slices == 1 => (weights.address(), bias.address()),
+        Pass::WeightGradient => {
+            let biases = op.scratch.view(slices * weights.len(), slices * bias.len());
+            (op.scratch.address(), biases.address())
+        }
+    };
+    narrow(m)?;
+    let args = Args {
+        x: op.x.data.address(),
+        weights: weights.address(),
+        bias: bias.address(),
+        dy: op.y.data.address(),
+        out,
+        bias_out,
+        models: narrow(op.y.models)?,
+        sharing: narrow(op.y.models / op.x.models)?,
+        tiles: narrow(op.y.tiles)?,
+        channels: narrow(geometry.input.channels)?,
+        out_height: narrow(op.y.shape.height)?,
+        taps: narrow(geometry.taps())?,
+        slices: narrow(slices)?,
+        slice_length: narrow(slice_length(op))?,
+        filters: divisor(geometry.filters)?,
+        window: divisor(geometry.window)?,
+        window_area: divisor(geometry.window * geometry.window)?,
+        width: divisor(geometry.input.width)?,
+        pixels: divisor(geometry.input.pixels())?,
+        out_width: divisor(op.y.shape.width)?,
+        positions: divisor(op.y.shape.pixels())?,
+        unused: 0,
+    };
+    let entry = format!("{}_{variant}", op.info().name.replace('-', "_"));
+    // SAFETY: `Affine::new` held the three operands to the geometry, and sized the scratch for
+    // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
+    unsafe { gpu.launch(&entry, grid, args) }?;
+    if slices == 1 {
+        return Ok(());
+    }
+    let args = SumSlicesArgs {
+        weight_slices: out,
+        bias_slices: bias_out,
+        dw: weights.address(),
+        db: bias.address(),
+        weights: weights.len() as u64,
+        biases: bias.len() as u64,
+        slices: slices as u64,
+    };
+    // SAFETY: the scratch holds `slices` copies of both gradients.
+    unsafe { gpu.launch("sum_slices", Grid::covering(weights.len() + bias.len()), args) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn magic_division_is_exact(bits in 0..31, value in 1_u32..1 << 31, n in 0_u32..1 << 31) {
+            let by = super::divisor((value >> bits).max(1) as usize).unwrap();
+            for n in [n, n / by.value * by.value, (n / by.value * by.value).saturating_sub(1)] {
+                let high = ((u64::from(n) * u64::from(by.magic)) >> 32) as u32;
+                prop_assert_eq!((high + n) >> by.shift, n / by.value);
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Convolution and linear layers in plain f64.
+
+use super::{Affine, Geometry, Pass};
+use crate::device::Device;
+use crate::error::Result;
+use crate::ops::TILE;
+use crate::ops::case::{Expected, widen};
+
+/// Calls `term(output, weight, input)` with the indices of every product in one row's formula.
+fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
+    let (input, output, window) = (geometry.input, geometry.output(), geometry.window);
+    for out in 0..output.features() {
+        let (f, i, j) =
+            (out / output.pixels(), out / output.width % output.height, out % output.width);
+        for c in 0..input.channels {
+            for u in 0..window {
+                for v in 0..window {
+                    let weight = ((f * input.channels + c) * window + u) * window + v;
+                    term(out, weight, (c * input.height + i + u) * input.width + j + v);
+                }
+            }
+        }
+    }
+}
+
+/// One model on one row.
+pub fn forward(geometry: Geometry, weights: &[f64], bias: &[f64], x: &[f64]) -> Vec<f64> {
+    let output = geometry.output();
+    let mut y: Vec<_> = (0..output.features()).map(|out| bias[out / output.pixels()]).collect();
+    for_each_term(geometry, |out, weight, input| y[out] += weights[weight] * x[input]);
+    y
+}
+
+pub(super) fn expected(op: &Affine, device: &Device) -> Result<Vec<Expected>> {
+    const TOLERANCE: f64 = 3e-5;
+    let (geometry, parameters) = (op.geometry, &op.parameters);
+    let (x, y) = (widen(device, &op.x.data)?, widen(device, &op.y.data)?);
+    let (w, b) = (widen(device, &parameters.weights)?, widen(device, &parameters.bias)?);
+    let [mut new_x, mut new_y, mut new_w, mut new_b] = [&x, &y, &w, &b].map(|v| vec![0.0; v.len()]);
+
+    for model in 0..op.y.models {
+        let w_at = model * geometry.filters * geometry.taps();
+        let b_at = model * geometry.filters;
+        for row in 0..op.y.tiles * TILE {
+            let x_at: Vec<_> = op.x.row(model / (op.y.models / op.x.models), row).collect();
+            let y_at: Vec<_> = op.y.row(model, row).collect();
+            match op.pass {
+                Pass::Forward => {
+                    let x: Vec<_> = x_at.iter().map(|&at| x[at]).collect();
+                    let y = forward(geometry, &w[w_at..], &b[b_at..], &x);
+                    y_at.iter().zip(y).for_each(|(&at, value)| new_y[at] = value);
+                }
+                Pass::InputGradient => for_each_term(geometry, |out, weight, input| {
+                    new_x[x_at[input]] += w[w_at + weight] * y[y_at[out]];
+                }),
+                Pass::WeightGradient => {
+                    for_each_term(geometry, |out, weight, input| {
+                        new_w[w_at + weight] += x[x_at[input]] * y[y_at[out]];
+                    });
+                    for (out, &at) in y_at.iter().enumerate() {
+                        new_b[b_at + out / op.y.shape.pixels()] += y[at];
+                    }
+                }
+            }
+        }
+    }
+    Ok(match op.pass {
+        Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, TOLERANCE)],
+        Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, TOLERANCE)],
+        Pass::WeightGradient => vec![
+            Expected::new("dw", &parameters.weights, new_w, TOLERANCE),
+            Expected::new("db", &parameters.bias, new_b, TOLERANCE),
+        ],
+    })
+}

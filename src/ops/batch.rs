@@ -1,0 +1,243 @@
+//! Rows on the device: the inputs, each group's list of them, and the batch of the current step.
+
+use super::case::{Case, Element, Expected, widen};
+use super::{Op, OpInfo, TILE, kernel_struct};
+use crate::device::simd::Cpu;
+use crate::device::{Buffer, Device, Gpu, Grid};
+use crate::error::{Result, narrow};
+
+kernel_struct! {
+    /// One row of a group's list.
+    pub struct Draw {
+        /// In the uploaded inputs.
+        pub row: u32,
+        /// In the group's own list, where side data is kept.
+        pub position: u32,
+        /// The class to learn.
+        pub answer: u32,
+    }
+}
+
+/// `[group][total]`: each group's rows, in some order.
+#[derive(Clone)]
+pub struct Draws {
+    pub(super) buffer: Buffer<Draw>,
+    pub groups: usize,
+    pub total: usize,
+    /// Every draw's row and answer are below these.
+    pub(super) row_bound: usize,
+    pub(super) class_bound: usize,
+}
+
+impl Draws {
+    /// One list for each group, all of one length, which is not zero.
+    pub fn upload(device: &Device, lists: &[Vec<Draw>]) -> Result<Self> {
+        let (all, total) = (lists.concat(), lists[0].len());
+        assert!(total > 0 && lists.iter().all(|list| list.len() == total));
+        assert!(all.iter().all(|draw| (draw.position as usize) < total));
+        let bound = |of: fn(&Draw) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
+        let (row_bound, class_bound) = (bound(|draw| draw.row), bound(|draw| draw.answer));
+        Ok(Self {
+            buffer: device.upload(&all)?,
+            groups: lists.len(),
+            total,
+            row_bound,
+            class_bound,
+        })
+    }
+
+    /// One group, of these rows with these answers, in this order.
+    pub fn listed(device: &Device, rows: &[u32], answers: &[u8]) -> Result<Self> {
+        let draw = |((&row, &answer), position)| Draw { row, position, answer: u32::from(answer) };
+        Self::upload(device, &[rows.iter().zip(answers).zip(0..).map(draw).collect()])
+    }
+
+    pub fn read(&self, device: &Device) -> Result<Vec<Draw>> {
+        device.read(&self.buffer)
+    }
+
+    /// Where the list of a model's group starts.
+    pub fn start_for(&self, model: usize, models: usize) -> usize {
+        model / (models / self.groups) * self.total
+    }
+}
+
+/// Rows of bytes or of `f32`, each padded with zeros to whole words.
+#[derive(Clone)]
+pub struct Inputs {
+    pub(super) words: Buffer<u32>,
+    pub rows: usize,
+    pub width: usize,
+    pub(super) pitch: usize,
+    pub(super) floats: bool,
+}
+
+/// A type that inputs can have.
+pub trait Input: Element {}
+impl Input for u8 {}
+impl Input for f32 {}
+
+/// One row of [`Inputs`].
+pub(super) enum Row<'a> {
+    Bytes(&'a [u8]),
+    Floats(&'a [f32]),
+}
+
+kernel_struct! {
+    pub(super) struct InputsArgs { words: u64, width: u32, pitch: u32, floats: u32, unused: u32 }
+}
+
+impl Inputs {
+    pub fn upload<T: Input>(device: &Device, values: &[T], width: usize) -> Result<Self> {
+        let (rows, pitch) = (values.len() / width, (width * size_of::<T>()).div_ceil(4));
+        let mut words = vec![0_u32; rows * pitch];
+        for (padded, row) in words.chunks_mut(pitch).zip(values.chunks(width)) {
+            bytemuck::cast_slice_mut(padded)[..width].copy_from_slice(row);
+        }
+        Ok(Self { words: device.upload(&words)?, rows, width, pitch, floats: size_of::<T>() == 4 })
+    }
+
+    /// A row, given the contents of `self.words`.
+    #[inline(always)]
+    pub(super) fn row<'a>(&self, words: &'a [u32], row: usize) -> Row<'a> {
+        let words = &words[row * self.pitch..][..self.pitch];
+        match self.floats {
+            true => Row::Floats(bytemuck::cast_slice(words)),
+            false => Row::Bytes(&bytemuck::cast_slice(words)[..self.width]),
+        }
+    }
+
+    /// Every row, scaled, for a reference.
+    pub fn widen(&self, device: &Device, scaling: Scaling) -> Result<Vec<Vec<f64>>> {
+        let words = device.read(&self.words)?;
+        let scaled = |raw: f64| raw * f64::from(scaling.scale) + f64::from(scaling.shift);
+        let widen = |row| match self.row(&words, row) {
+            Row::Bytes(row) => row.iter().map(|&raw| scaled(raw.into())).collect(),
+            Row::Floats(row) => row.iter().map(|&raw| scaled(raw.into())).collect(),
+        };
+        Ok((0..self.rows).map(widen).collect())
+    }
+
+    pub(super) fn args(&self) -> Result<InputsArgs> {
+        let (width, pitch) = (narrow(self.width)?, narrow(self.pitch)?);
+        let (words, floats) = (self.words.address(), self.floats.into());
+        Ok(InputsArgs { words, width, pitch, floats, unused: 0 })
+    }
+}
+
+/// A model sees `input * scale + shift`.
+#[derive(Clone, Copy, Debug)]
+pub struct Scaling {
+    pub scale: f32,
+    pub shift: f32,
+}
+
+/// The batch of the current step. A graph freezes its arguments, so the step is in device memory.
+/// Whoever runs the ops keeps `step * size + rows` within `draws.total`.
+#[derive(Clone)]
+pub struct Batch {
+    pub draws: Draws,
+    pub step: Buffer<u32>,
+    /// The rows of a full batch.
+    pub size: usize,
+    /// The rows of this one.
+    pub rows: usize,
+}
+
+kernel_struct! {
+    pub(super) struct BatchArgs { draws: u64, step: u64, groups: u32, total: u32, size: u32, rows: u32 }
+}
+
+impl Batch {
+    pub fn tiles(&self) -> usize {
+        self.rows.div_ceil(TILE)
+    }
+
+    /// # Safety
+    /// Nothing writes to the step.
+    pub(super) unsafe fn start(&self) -> usize {
+        // SAFETY: passed on to the caller.
+        let step = unsafe { self.step.all() }[0];
+        step as usize * self.size
+    }
+
+    /// One model's draws, on the host.
+    ///
+    /// # Safety
+    /// Nothing writes to the step or the draws while the slice lives.
+    pub(super) unsafe fn of_model(&self, model: usize, models: usize) -> &[Draw] {
+        let list = self.draws.start_for(model, models);
+        // SAFETY: passed on to the caller.
+        unsafe { self.draws.buffer.part(list + self.start(), self.rows) }
+    }
+
+    /// Each model's draws, for a reference.
+    pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Draw>>> {
+        let (all, start) =
+            (self.draws.read(device)?, device.read(&self.step)?[0] as usize * self.size);
+        let of = |model| all[self.draws.start_for(model, models) + start..][..self.rows].to_vec();
+        Ok((0..models).map(of).collect())
+    }
+
+    pub(super) fn args(&self) -> Result<BatchArgs> {
+        Ok(BatchArgs {
+            draws: self.draws.buffer.address(),
+            step: self.step.address(),
+            groups: narrow(self.draws.groups)?,
+            total: narrow(self.draws.total)?,
+            size: narrow(self.size)?,
+            rows: narrow(self.rows)?,
+        })
+    }
+}
+
+/// `[model][head][rows]`: the logits of every row of a list.
+#[derive(Clone)]
+pub struct Scores {
+    pub data: Buffer<f32>,
+    pub models: usize,
+    pub heads: usize,
+    pub rows: usize,
+}
+
+impl Scores {
+    pub fn zeros(device: &Device, models: usize, heads: usize, rows: usize) -> Result<Self> {
+        Ok(Self { data: device.zeros(models * heads * rows)?, models, heads, rows })
+    }
+
+    /// One model's `[head][rows]`.
+    pub fn of_model(&self, model: usize) -> Buffer<f32> {
+        self.data.view(model * self.heads * self.rows, self.heads * self.rows)
+    }
+}
+
+pub static ADVANCE: OpInfo = OpInfo {
+    name: "advance",
+    cuda: &["plain"],
+    cases: || vec![Case::new("1", |f| Ok(Advance(f.batch(1, 1, 1, 1)?)))],
+};
+
+/// Moves on to the next batch: the last op of a step.
+pub struct Advance(pub Batch);
+
+impl Op for Advance {
+    fn info(&self) -> &'static OpInfo {
+        &ADVANCE
+    }
+
+    fn cpu(&self, _: Cpu<'_>) {
+        // SAFETY: no other op is running.
+        let step = unsafe { self.0.step.all_mut() };
+        step[0] += 1;
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        // SAFETY: the kernel's struct is the step's address alone.
+        unsafe { gpu.launch("advance", Grid::blocks(1, 1), self.0.step.address()) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let next = vec![widen(device, &self.0.step)?[0] + 1.0];
+        Ok(vec![Expected::new("step", &self.0.step, next, 0.0).in_place()])
+    }
+}

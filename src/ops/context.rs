@@ -1,0 +1,144 @@
+//! A device with a choice of variants, and the programs that run on it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Op, OpInfo};
+use crate::device::simd::{Cpu, Isa};
+use crate::device::{Backend, Device, Graph};
+use crate::error::{Error, Result};
+
+/// `OP=NAME` from the command line. The op `all` stands for every op that has the variant.
+#[derive(Clone, Debug)]
+pub struct Pin {
+    pub op: String,
+    pub variant: String,
+}
+
+/// What everything above the ops works with. Only this type asks which back end it has.
+pub struct Context {
+    pub device: Device,
+    isas: Vec<Isa>,
+    pinned: BTreeMap<&'static str, &'static str>,
+    used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
+}
+
+impl Context {
+    pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
+        let (pinned, used) = Default::default();
+        let mut context = Self { device, isas: Isa::available(), pinned, used };
+        for pin in pins {
+            context.pin(pin)?;
+        }
+        Ok(context)
+    }
+
+    fn pin(&mut self, Pin { op, variant }: &Pin) -> Result<()> {
+        let mut offered = BTreeSet::new();
+        for info in super::all().filter(|info| op == "all" || op == info.name) {
+            for name in self.variants(info) {
+                offered.insert(name);
+                if name == variant {
+                    self.pinned.insert(info.name, name);
+                }
+            }
+        }
+        let problem = if offered.is_empty() {
+            let ops: Vec<_> = super::all().map(|info| info.name).collect();
+            format!("there is no op {op:?}. Choose from: all, {}", ops.join(", "))
+        } else if !offered.contains(variant.as_str()) {
+            let (device, offered) = (self.device.label(), Vec::from_iter(offered).join(", "));
+            format!("there is no variant {variant:?} on {device}. Choose from: {offered}")
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(format!("--variant {op}={variant}: {problem}")))
+    }
+
+    /// The variants that an op has on this device, the preferred first.
+    fn variants(&self, info: &OpInfo) -> Vec<&'static str> {
+        match self.device.backend() {
+            Backend::Cpu(_) => self.isas.iter().map(|isa| isa.name()).collect(),
+            Backend::Cuda(_) => info.cuda.to_vec(),
+        }
+    }
+
+    /// The pinned variant alone, or else all of them, the preferred first.
+    pub fn allowed(&self, info: &OpInfo) -> Vec<&'static str> {
+        self.pinned.get(info.name).map_or_else(|| self.variants(info), |&name| vec![name])
+    }
+
+    /// Whether a variant can take an op's shapes.
+    pub fn fits(&self, op: &dyn Op, variant: &str) -> bool {
+        match self.device.backend() {
+            Backend::Cpu(_) => true,
+            Backend::Cuda(gpu) => op.fits(gpu, variant),
+        }
+    }
+
+    /// The variants that have been chosen so far, by op.
+    pub fn variants_used(&self) -> BTreeMap<String, Vec<String>> {
+        let owned = |names: &BTreeSet<&str>| names.iter().map(|&name| name.into()).collect();
+        self.used.borrow().iter().map(|(&op, names)| (op.into(), owned(names))).collect()
+    }
+
+    fn choose(&self, op: &dyn Op) -> Result<&'static str> {
+        let name = op.info().name;
+        let variant = self.allowed(op.info()).into_iter().find(|variant| self.fits(op, variant));
+        let variant = variant.ok_or_else(|| {
+            Error::Failed(format!(
+                "the pinned variant of {name} cannot take these shapes on this card. Leave it out \
+                 of --variant, or lower --batch."
+            ))
+        })?;
+        self.used.borrow_mut().entry(name).or_default().insert(variant);
+        Ok(variant)
+    }
+
+    /// Runs an op, or on a GPU queues it.
+    pub fn run(&self, op: &dyn Op) -> Result<()> {
+        self.run_variant(op, self.choose(op)?)
+    }
+
+    /// Runs one of the op's allowed variants, which must fit.
+    pub fn run_variant(&self, op: &dyn Op, variant: &str) -> Result<()> {
+        match self.device.backend() {
+            Backend::Cpu(pool) => {
+                let isa = self.isas.iter().find(|isa| isa.name() == variant);
+                op.cpu(Cpu { pool, isa: *isa.expect("the variant came from `allowed`") });
+                Ok(())
+            }
+            Backend::Cuda(gpu) => op.cuda(gpu, variant),
+        }
+    }
+
+    /// Fixes a sequence of ops, to be run many times. On a GPU it becomes a CUDA graph.
+    pub fn compile(&self, ops: Vec<Box<dyn Op>>) -> Result<Program<'_>> {
+        let steps = ops.into_iter().map(|op| Ok((self.choose(&*op)?, op)));
+        let mut program =
+            Program { context: self, graph: None, ops: steps.collect::<Result<_>>()? };
+        if let Backend::Cuda(gpu) = self.device.backend() {
+            program.graph = Some(gpu.capture(|| program.run())?);
+        }
+        Ok(program)
+    }
+}
+
+/// A fixed sequence of ops.
+pub struct Program<'a> {
+    context: &'a Context,
+    graph: Option<Graph>,
+    ops: Vec<(&'static str, Box<dyn Op>)>,
+}
+
+impl Program<'_> {
+    pub fn run(&self) -> Result<()> {
+        match &self.graph {
+            // SAFETY: `ops` holds every buffer that the graph refers to.
+            Some(graph) => unsafe { graph.launch() },
+            None => {
+                self.ops.iter().try_for_each(|(name, op)| self.context.run_variant(&**op, name))
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A batch's rows, as the first layer's input.
+
+use std::ops::Range;
+
+use super::batch::{Batch, BatchArgs, Inputs, InputsArgs, Row, Scaling};
+use super::case::{Case, Expected};
+use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use crate::device::simd::{Cpu, Kernel, Simd};
+use crate::device::{Device, Gpu, Grid};
+use crate::error::Result;
+
+pub static INFO: OpInfo = OpInfo { name: "gather", cuda: &["plain"], cases };
+
+/// `x[group][r][c] = inputs[row of draw r][c] * scale + shift`, and 0 in padding rows.
+pub struct Gather {
+    inputs: Inputs,
+    batch: Batch,
+    scaling: Scaling,
+    pub x: Tensor,
+}
+
+impl Gather {
+    pub fn new(
+        device: &Device,
+        inputs: &Inputs,
+        batch: &Batch,
+        scaling: Scaling,
+        shape: Shape,
+    ) -> Result<Self> {
+        assert!(shape.features() == inputs.width && batch.draws.row_bound <= inputs.rows);
+        let x = Tensor::zeros(device, batch.draws.groups, batch.tiles(), shape)?;
+        Ok(Self { inputs: inputs.clone(), batch: batch.clone(), scaling, x })
+    }
+}
+
+impl Kernel for Gather {
+    /// A task is one tile of one group.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (Scaling { scale, shift }, size) = (self.scaling, self.inputs.width * TILE);
+        for task in tasks {
+            // SAFETY: only this task writes this tile, and no task writes anything else.
+            let (tile, draws, words) = unsafe {
+                let draws = self.batch.of_model(task / self.x.tiles, self.x.models);
+                (self.x.data.part_mut(task * size, size), draws, self.inputs.words.all())
+            };
+            let draws = &draws[task % self.x.tiles * TILE..];
+            let tile = tile.as_chunks_mut::<TILE>().0;
+            for lane in 0..TILE {
+                let column = tile.iter_mut().map(|feature| &mut feature[lane]);
+                match draws.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
+                    Some(Row::Bytes(row)) => {
+                        column.zip(row).for_each(|(x, &raw)| *x = f32::from(raw) * scale + shift);
+                    }
+                    Some(Row::Floats(row)) => {
+                        column.zip(row).for_each(|(x, &raw)| *x = raw * scale + shift);
+                    }
+                    None => column.for_each(|x| *x = 0.0),
+                }
+            }
+        }
+    }
+}
+
+impl Op for Gather {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu.launch(self, self.x.models * self.x.tiles, self.inputs.width * TILE * 16);
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args { inputs: InputsArgs, batch: BatchArgs, x: u64, scale: f32, shift: f32 }
+        }
+        let (Scaling { scale, shift }, x) = (self.scaling, self.x.data.address());
+        let args = Args { inputs: self.inputs.args()?, batch: self.batch.args()?, x, scale, shift };
+        // SAFETY: `new` sized `x` for the batch, and held the draws' rows to the inputs.
+        unsafe { gpu.launch("gather", Grid::covering(self.x.data.len()), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let rows = self.inputs.widen(device, self.scaling)?;
+        let mut x = vec![0.0; self.x.data.len()];
+        for (group, draws) in self.batch.read(device, self.x.models)?.iter().enumerate() {
+            for (r, draw) in draws.iter().enumerate() {
+                self.x.row(group, r).zip(&rows[draw.row as usize]).for_each(|(at, &v)| x[at] = v);
+            }
+        }
+        Ok(vec![Expected::new("x", &self.x.data, x, 1e-6)])
+    }
+}
+
+fn cases() -> Vec<Case> {
+    let shapes = [
+        (1, 1, 1, 1, false),
+        (3, 37, 17, 13, false),
+        (2, 19, 19, 7, true),
+        (1, 64, 64, 784, false),
+    ];
+    let case = |(groups, size, rows, width, floats)| {
+        let kind = if floats { "floats" } else { "bytes" };
+        Case::new(format!("{groups}x{rows}x{width}-{kind}"), move |f| {
+            let inputs = f.inputs(size + rows, width, floats)?;
+            let scaling = Scaling { scale: 0.013, shift: -0.4 };
+            Gather::new(
+                f.device,
+                &inputs,
+                &f.batch(groups, size, rows, 2)?,
+                scaling,
+                Shape::flat(width),
+            )
+        })
+        .timed(width == 784)
+    };
+    shapes.map(case).into()
+}

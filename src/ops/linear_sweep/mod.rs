@@ -1,0 +1,239 @@
+//! The fused linear sweep: a whole epoch of forward, loss, backward and update, for the models of
+//! several methods at once. For each batch, and each head `h` of each model:
+//!
+//! ```text
+//! z[r][h] = b[h] + sum over c of w[h][c] * scale * x[r][c]
+//! w, b    = update(w, b, the gradient of the batch's mean loss)
+//! ```
+
+mod cpu;
+mod cuda;
+
+use std::sync::OnceLock;
+
+use super::batch::{Draws, Inputs, Scaling};
+use super::case::{Case, Expected, Fixture, widen};
+use super::loss::{self, Loss, Objective};
+use super::update::{self, Optimiser, Rate, Rule};
+use super::{Op, OpInfo, TILE};
+use crate::device::simd::Cpu;
+use crate::device::{Backend, Buffer, Device, Gpu};
+use crate::error::Result;
+
+pub static INFO: OpInfo = OpInfo { name: "linear-sweep", cuda: &["staged", "plain"], cases };
+
+/// One method's models.
+#[derive(Clone)]
+pub struct Job {
+    pub objective: Objective,
+    /// Its parameters start with the weights, `[model][head][width]`.
+    pub optimiser: Optimiser,
+    /// Where the biases, `[model][head]`, start among the parameters.
+    pub bias_start: usize,
+}
+
+/// Where one model is found.
+#[derive(Clone, Copy)]
+struct Model {
+    job: usize,
+    index: usize,
+    group: usize,
+    heads: usize,
+    weights: usize,
+    bias: usize,
+}
+
+pub struct LinearSweep {
+    inputs: Inputs,
+    scale: f32,
+    /// In the epoch's order. Between runs they may be shuffled, but not replaced.
+    draws: Draws,
+    batch: usize,
+    /// One for each step of the epoch.
+    rates: Buffer<Rate>,
+    jobs: Vec<Job>,
+    models: Vec<Model>,
+    sparse: OnceLock<cpu::SparseRows>,
+    on_gpu: Option<cuda::Tables>,
+}
+
+impl LinearSweep {
+    /// The jobs share an update rule and a decay, and no buffers.
+    pub fn new(
+        device: &Device,
+        (inputs, scale): (&Inputs, f32),
+        draws: &Draws,
+        batch: usize,
+        rates: &Buffer<Rate>,
+        jobs: Vec<Job>,
+    ) -> Result<Self> {
+        assert!(draws.row_bound <= inputs.rows && rates.len() == draws.total.div_ceil(batch));
+        let rule = |job: &Job| (job.optimiser.moments.is_some(), job.optimiser.decay);
+        let mut models = Vec::new();
+        for (number, job) in jobs.iter().enumerate() {
+            let (count, heads) = (job.objective.models(), job.objective.loss.heads());
+            assert!(job.objective.loss.code().is_some() && job.objective.suits(draws));
+            assert!(count * heads * inputs.width <= job.bias_start && rule(job) == rule(&jobs[0]));
+            assert!(job.bias_start + count * heads <= job.optimiser.parameters.len());
+            models.extend((0..count).map(|index| Model {
+                job: number,
+                index,
+                group: index / (count / draws.groups),
+                heads,
+                weights: index * heads * inputs.width,
+                bias: job.bias_start + index * heads,
+            }));
+        }
+        models.sort_by_key(|model| model.group);
+        let (inputs, draws, rates) = (inputs.clone(), draws.clone(), rates.clone());
+        let (batch, sparse) = (batch.min(draws.total), OnceLock::new());
+        let mut op =
+            Self { inputs, scale, draws, batch, rates, jobs, models, sparse, on_gpu: None };
+        if let Backend::Cuda(_) = device.backend() {
+            op.on_gpu = Some(cuda::Tables::new(device, &op)?);
+        }
+        Ok(op)
+    }
+}
+
+impl Model {
+    /// Where a head's weight for a column lies among its job's parameters. The bias is the column
+    /// after the last.
+    #[inline(always)]
+    fn parameter(&self, head: usize, column: usize, width: usize) -> usize {
+        if column < width { self.weights + head * width + column } else { self.bias + head }
+    }
+}
+
+impl Op for LinearSweep {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu::run(self, cpu);
+    }
+
+    fn cuda(&self, gpu: &Gpu, variant: &str) -> Result<()> {
+        cuda::run(self, gpu, variant)
+    }
+
+    fn fits(&self, gpu: &Gpu, variant: &str) -> bool {
+        variant != "staged"
+            || cuda::staged_bytes(self).is_some_and(|b| b <= gpu.card().shared_limit)
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let mut rows = self.inputs.widen(device, Scaling { scale: self.scale, shift: 0.0 })?;
+        rows.iter_mut().for_each(|row| row.push(1.0));
+        let (order, rates, width) =
+            (self.draws.read(device)?, device.read(&self.rates)?, self.inputs.width);
+        let mut expected = Vec::new();
+        for (number, job) in self.jobs.iter().enumerate() {
+            let objective = loss::reference::Reference::read(device, &job.objective)?;
+            let mut state = update::Reference::read(device, &job.optimiser)?;
+            let mut totals = widen(device, &job.objective.totals)?;
+            for model in self.models.iter().filter(|model| model.job == number) {
+                let order = &order[model.group * self.draws.total..][..self.draws.total];
+                for (draws, &rate) in order.chunks(self.batch).zip(&rates) {
+                    let x = |r: usize, column: usize| rows[draws[r].row as usize][column];
+                    let logit = |(r, head)| -> f64 {
+                        (0..=width)
+                            .map(|c| state.parameters[model.parameter(head, c, width)] * x(r, c))
+                            .sum()
+                    };
+                    let places =
+                        (0..draws.len() * model.heads).map(|i| (i / model.heads, i % model.heads));
+                    let logits: Vec<_> = places.map(logit).collect();
+                    totals[model.index] +=
+                        objective.mean(model.index, draws, &logits) * draws.len() as f64;
+                    let slopes = objective.slopes(model.index, draws, &logits);
+                    for head in 0..model.heads {
+                        for c in 0..=width {
+                            let terms =
+                                (0..draws.len()).map(|r| slopes[r * model.heads + head] * x(r, c));
+                            state.apply(model.parameter(head, c, width), terms.sum(), rate);
+                        }
+                    }
+                }
+            }
+            expected.extend(state.expected(&job.optimiser, 1e-4));
+            expected.push(Expected::new("totals", &job.objective.totals, totals, 1e-4).in_place());
+        }
+        Ok(expected)
+    }
+
+    fn flops(&self) -> Option<u64> {
+        let heads: usize = self.models.iter().map(|model| model.heads).sum();
+        Some(4 * (heads * self.inputs.width * self.draws.total) as u64)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct CaseShape {
+    groups: usize,
+    /// Of each loss, in each group.
+    models: usize,
+    width: usize,
+    floats: bool,
+    batch: usize,
+    total: usize,
+    rule: Rule,
+    losses: &'static [Loss],
+}
+
+fn cases() -> Vec<Case> {
+    let (losses, rule) = (&Loss::OF_METHODS[..], Rule::Sgd);
+    let base = CaseShape {
+        groups: 1,
+        models: 1,
+        width: 784,
+        floats: false,
+        batch: 64,
+        total: 150,
+        rule,
+        losses,
+    };
+    let shapes = [
+        ("one", CaseShape { width: 1, batch: 1, total: 1, ..base }),
+        ("batch-1", CaseShape { width: 5, batch: 1, total: 7, floats: true, ..base }),
+        ("primes", CaseShape { groups: 2, models: 3, width: 67, batch: 13, total: 43, ..base }),
+        (
+            "floats-adam",
+            CaseShape { width: 37, floats: true, batch: 31, total: 83, rule: Rule::Adam, ..base },
+        ),
+        (
+            "bytes-adam",
+            CaseShape { models: 2, width: 131, batch: 17, total: 41, rule: Rule::Adam, ..base },
+        ),
+        ("batch-of-three-chunks", CaseShape { width: 19, batch: 149, total: 367, ..base }),
+        ("batch-over-the-rows", CaseShape { width: 3, batch: 100, total: 11, ..base }),
+        ("widest-staged", CaseShape { width: 896, batch: 5, total: 11, ..base }),
+        ("wide-floats", CaseShape { width: 601, floats: true, batch: 7, total: 17, ..base }),
+        ("large-shared", CaseShape { batch: 128, total: 129, losses: &[Loss::OneSided], ..base }),
+        ("many-models", CaseShape { models: 23, width: 11, batch: 16, total: 37, ..base }),
+        ("mnist", base),
+    ];
+    shapes.map(|(name, shape)| Case::new(name, move |f| build_case(f, shape))).into()
+}
+
+fn build_case(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> {
+    let CaseShape { groups, width, floats, batch, total, rule, .. } = shape;
+    let (inputs, draws) = (f.inputs(total, width, floats)?, f.draws(groups, total, 2)?);
+    let mut jobs = Vec::new();
+    for &loss in shape.losses {
+        let heads = groups * shape.models * loss.heads();
+        let parameters = f.uniform((heads * (width + 1)).next_multiple_of(TILE), -0.2, 0.2)?;
+        let optimiser = Optimiser::new(f.device, &parameters, rule, 0.1)?;
+        if let Some([_, second]) = &optimiser.moments {
+            // From zero, Adam turns the rounding of a tiny gradient into a whole step.
+            f.device.write(second, &f.values(second.len(), 1e-4, 1e-3))?;
+        }
+        let objective = Objective::sample(f, loss, groups * shape.models, total)?;
+        jobs.push(Job { objective, optimiser, bias_start: heads * width });
+    }
+    let rates = (0..).map(|step| rule.rate(0.05 / (1.0 + step as f64), step));
+    let rates = f.device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
+    let scale = if floats { 0.5 } else { 1.0 / 255.0 };
+    LinearSweep::new(f.device, (&inputs, scale), &draws, batch, &rates, jobs)
+}

@@ -1,0 +1,217 @@
+//! The losses. The op adds a batch's summed loss to each model's total, and writes the derivative
+//! of the mean loss by the logits. `reference.rs` has the formulas.
+
+pub(super) mod cpu;
+pub mod reference;
+
+use super::batch::{Batch, BatchArgs};
+use super::case::{Case, Expected, Fixture};
+use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use crate::device::simd::Cpu;
+use crate::device::{Buffer, Device, Gpu, Grid};
+use crate::error::{Result, narrow};
+
+pub static CROSS_ENTROPY: OpInfo = OpInfo {
+    name: "cross-entropy",
+    cuda: &["plain"],
+    cases: || cases(&[Loss::CrossEntropy(1), Loss::CrossEntropy(2), Loss::CrossEntropy(11)]),
+};
+
+pub static METHOD_LOSS: OpInfo =
+    OpInfo { name: "method-loss", cuda: &["plain"], cases: || cases(&Loss::OF_METHODS) };
+
+/// What a model learns. All but cross entropy are for two classes, and head 0 is the prediction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// Softmax over this many classes.
+    CrossEntropy(usize),
+    /// The log-loss with a weight for each class: the knob is (weight of 1, weight of 0).
+    OneSided,
+    /// Alternating minimisation's predictor and gate, given each row's assignment as side data.
+    Gated,
+    /// A predictor and a rejector. The knob is the cost of deferring, below one half.
+    SumRelaxation,
+    /// SelectiveNet's prediction, selection and auxiliary heads. The knob is the coverage to reach.
+    Selective,
+}
+
+impl Loss {
+    /// The losses that the fused sweep has, in the order of `LossKind` in `loss.cuh`.
+    pub const OF_METHODS: [Self; 4] =
+        [Self::OneSided, Self::Gated, Self::SumRelaxation, Self::Selective];
+
+    pub fn heads(self) -> usize {
+        match self {
+            Self::CrossEntropy(classes) => classes,
+            Self::OneSided => 1,
+            Self::Gated | Self::SumRelaxation => 2,
+            Self::Selective => 3,
+        }
+    }
+
+    pub fn classes(self) -> usize {
+        if let Self::CrossEntropy(classes) = self { classes } else { 2 }
+    }
+
+    /// The kernels' number for a method's loss.
+    pub fn code(self) -> Option<u32> {
+        (0..).zip(Self::OF_METHODS).find(|&(_, loss)| loss == self).map(|(code, _)| code)
+    }
+}
+
+impl std::fmt::Display for Loss {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::CrossEntropy(classes) => write!(out, "softmax-{classes}"),
+            Self::OneSided => out.write_str("one-sided"),
+            Self::Gated => out.write_str("gated"),
+            Self::SumRelaxation => out.write_str("sum-relaxation"),
+            Self::Selective => out.write_str("selective"),
+        }
+    }
+}
+
+/// The numbers that set one model's loss apart from the rest of its sweep.
+pub type Knob = [f32; 2];
+
+/// A sweep's loss, and where it adds up.
+#[derive(Clone)]
+pub struct Objective {
+    pub loss: Loss,
+    /// `[model]`
+    pub knobs: Buffer<Knob>,
+    /// `[model][position]`, for [`Loss::Gated`].
+    pub side: Option<Buffer<f32>>,
+    /// `[model]`: the sum over rows, since it was last cleared.
+    pub totals: Buffer<f32>,
+}
+
+impl Objective {
+    /// For training lists of `rows` rows. The side data starts at zero.
+    pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
+        let side = (loss == Loss::Gated).then(|| device.zeros(knobs.len() * rows)).transpose()?;
+        Ok(Self { loss, knobs: device.upload(knobs)?, side, totals: device.zeros(knobs.len())? })
+    }
+
+    /// With knobs across their whole range, and random side data.
+    pub fn sample(f: &mut Fixture<'_>, loss: Loss, models: usize, rows: usize) -> Result<Self> {
+        let knobs: &[Knob] = match loss {
+            Loss::OneSided => &[[1.0, 2.4], [1.0, 0.0], [24.0, 1.0], [0.0, 1.0], [1.0, 1.0]],
+            Loss::SumRelaxation => &[[0.3, 0.0], [0.0, 0.0], [0.495, 0.0], [0.1, 0.0]],
+            Loss::Selective => &[[0.8, 0.0], [0.0, 0.0], [1.0, 0.0], [0.3, 0.0]],
+            Loss::Gated | Loss::CrossEntropy(_) => &[[0.0; 2]],
+        };
+        let knobs: Vec<_> = knobs.iter().copied().cycle().take(models).collect();
+        let objective = Self::new(f.device, loss, &knobs, rows)?;
+        if let Some(side) = &objective.side {
+            f.device.write(side, &f.values(side.len(), 0.0, 1.0))?;
+        }
+        Ok(objective)
+    }
+
+    pub fn models(&self) -> usize {
+        self.knobs.len()
+    }
+
+    /// Whether kernels can index this objective with these draws.
+    pub(super) fn suits(&self, draws: &super::batch::Draws) -> bool {
+        self.models().is_multiple_of(draws.groups)
+            && draws.class_bound <= self.loss.classes()
+            && self.side.as_ref().is_none_or(|side| side.len() == self.models() * draws.total)
+    }
+}
+
+pub struct LossOp {
+    objective: Objective,
+    batch: Batch,
+    logits: Tensor,
+    pub slopes: Tensor,
+    /// `[model][answers, side data][row]`, on the CPU.
+    scratch: Buffer<f32>,
+}
+
+impl LossOp {
+    pub fn new(
+        device: &Device,
+        objective: &Objective,
+        batch: &Batch,
+        logits: &Tensor,
+    ) -> Result<Self> {
+        let (models, heads) = (objective.models(), objective.loss.heads());
+        assert_eq!(logits.dimensions(), (models, batch.tiles(), Shape::flat(heads)));
+        assert!(objective.suits(&batch.draws));
+        let (slopes, scratch) =
+            (logits.zeros_like(device)?, device.zeros(models * 2 * batch.tiles() * TILE)?);
+        Ok(Self {
+            objective: objective.clone(),
+            batch: batch.clone(),
+            logits: logits.clone(),
+            slopes,
+            scratch,
+        })
+    }
+}
+
+impl Op for LossOp {
+    fn info(&self) -> &'static OpInfo {
+        if self.objective.loss.code().is_some() { &METHOD_LOSS } else { &CROSS_ENTROPY }
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu.launch(self, self.logits.models, self.batch.rows * self.objective.loss.heads() * 100);
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args {
+                batch: BatchArgs,
+                logits: u64, knobs: u64, side: u64, dlogits: u64, totals: u64,
+                models: u32, heads: u32, kind: u32, unused: u32,
+            }
+        }
+        let Objective { loss, knobs, side, totals } = &self.objective;
+        let args = Args {
+            batch: self.batch.args()?,
+            logits: self.logits.data.address(),
+            knobs: knobs.address(),
+            side: side.as_ref().map_or(0, Buffer::address),
+            dlogits: self.slopes.data.address(),
+            totals: totals.address(),
+            models: narrow(knobs.len())?,
+            heads: narrow(loss.heads())?,
+            kind: loss.code().unwrap_or(0),
+            unused: 0,
+        };
+        let entry = self.info().name.replace('-', "_");
+        // SAFETY: `new` held the logits, the side data and the answers to the loss and the batch.
+        unsafe { gpu.launch(&entry, Grid::blocks(knobs.len(), 128), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        reference::expected(self, device)
+    }
+}
+
+fn cases(losses: &[Loss]) -> Vec<Case> {
+    let shapes = [
+        ("one", 1, 1, 1, 1),
+        ("primes", 2, 10, 41, 37),
+        ("long", 1, 3, 163, 163),
+        ("extreme", 1, 5, 19, 19),
+    ];
+    let case = |loss: Loss, (name, groups, models, size, rows)| {
+        Case::new(format!("{loss}-{name}"), move |f| {
+            let batch = f.batch(groups, size, rows, narrow(loss.classes())?)?;
+            let objective = Objective::sample(f, loss, models, size + rows)?;
+            f.device.write(&objective.totals, &f.values(models, 0.0, 1.0))?;
+            let logits = f.tensor(models, batch.tiles(), Shape::flat(loss.heads()))?;
+            let values = match name {
+                "extreme" => f.picks(logits.data.len(), &[-100.0, 100.0, 0.25]),
+                _ => f.values(logits.data.len(), -4.0, 4.0),
+            };
+            f.device.write(&logits.data, &values)?;
+            LossOp::new(f.device, &objective, &batch, &logits)
+        })
+    };
+    losses.iter().flat_map(|&loss| shapes.map(|shape| case(loss, shape))).collect()
+}

@@ -1,0 +1,157 @@
+//! An epoch's order: `shuffled[group][i] = listed[group][p(i)]`.
+//!
+//! `p` is a six-round Feistel network, keyed by the group's seed and the epoch, and applied again
+//! until it lands in range. It has no state, so both back ends draw the same order.
+
+use super::batch::{Draw, Draws};
+use super::case::{Case, Expected};
+use super::{Op, OpInfo, kernel_struct};
+use crate::device::simd::Cpu;
+use crate::device::{Buffer, Device, Gpu, Grid};
+use crate::error::{Result, narrow};
+
+pub static INFO: OpInfo = OpInfo { name: "shuffle", cuda: &["plain"], cases };
+
+pub struct Shuffle {
+    listed: Draws,
+    seeds: Buffer<u64>,
+    pub shuffled: Draws,
+    pub epoch: u32,
+}
+
+impl Shuffle {
+    /// One seed for each group.
+    pub fn new(device: &Device, listed: &Draws, seeds: &[u64]) -> Result<Self> {
+        assert_eq!(seeds.len(), listed.groups);
+        narrow(listed.total)?;
+        let shuffled = Draws { buffer: device.zeros(listed.buffer.len())?, ..listed.clone() };
+        Ok(Self { listed: listed.clone(), seeds: device.upload(seeds)?, shuffled, epoch: 0 })
+    }
+
+    fn apply(&self, listed: &[Draw], seeds: &[u64], shuffled: &mut [Draw]) {
+        let total = self.listed.total;
+        for ((listed, shuffled), &seed) in
+            listed.chunks(total).zip(shuffled.chunks_mut(total)).zip(seeds)
+        {
+            let order = permutation(total, seed, self.epoch);
+            shuffled.iter_mut().zip(order).for_each(|(draw, from)| *draw = listed[from]);
+        }
+    }
+}
+
+fn mix(mut x: u32) -> u32 {
+    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    x ^ (x >> 16)
+}
+
+/// The width of each half of an index. Very narrow halves would mix badly.
+fn half_bits(total: usize) -> u32 {
+    total.next_power_of_two().ilog2().div_ceil(2).max(3)
+}
+
+fn permutation(total: usize, seed: u64, epoch: u32) -> impl Iterator<Item = usize> {
+    let (bits, mask) = (half_bits(total), (1 << half_bits(total)) - 1);
+    let key = mix(mix(mix(seed as u32) ^ (seed >> 32) as u32).wrapping_add(epoch));
+    let keys =
+        [1, 2, 3, 4, 5, 6_u32].map(|round| mix(key.wrapping_add(round.wrapping_mul(0x9e37_79b9))));
+    (0..).take(total).map(move |mut index: u32| {
+        loop {
+            let round =
+                |(left, right): (u32, u32), key: &u32| (right, left ^ (mix(right ^ key) & mask));
+            let (left, right) = keys.iter().fold((index >> bits, index & mask), round);
+            index = left << bits | right;
+            if (index as usize) < total {
+                return index as usize;
+            }
+        }
+    })
+}
+
+impl Op for Shuffle {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, _: Cpu<'_>) {
+        // SAFETY: no other op is running, and `new` allocated the output.
+        unsafe {
+            self.apply(self.listed.buffer.all(), self.seeds.all(), self.shuffled.buffer.all_mut())
+        }
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args {
+                listed: u64, seeds: u64, shuffled: u64,
+                groups: u32, total: u32, half_bits: u32, epoch: u32,
+            }
+        }
+        let args = Args {
+            listed: self.listed.buffer.address(),
+            seeds: self.seeds.address(),
+            shuffled: self.shuffled.buffer.address(),
+            groups: narrow(self.listed.groups)?,
+            total: narrow(self.listed.total)?,
+            half_bits: half_bits(self.listed.total),
+            epoch: self.epoch,
+        };
+        // SAFETY: `new` gave the output the input's size, and checked the seeds' count.
+        unsafe { gpu.launch("shuffle", Grid::covering(self.listed.buffer.len()), args) }
+    }
+
+    /// The CPU's order is the definition. The tests below hold that to what a shuffle must be.
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let listed = self.listed.read(device)?;
+        let mut shuffled = listed.clone();
+        self.apply(&listed, &device.read(&self.seeds)?, &mut shuffled);
+        let words = bytemuck::cast_slice::<_, u32>(&shuffled).iter().map(|&word| word.into());
+        Ok(vec![Expected::new("shuffled", &self.shuffled.buffer.words(), words.collect(), 0.0)])
+    }
+}
+
+fn cases() -> Vec<Case> {
+    let case = |(groups, total): (usize, usize)| {
+        Case::new(format!("{groups}x{total}"), move |f| {
+            let seeds = [7, u64::MAX, 1 << 40];
+            Ok(Shuffle {
+                epoch: 5,
+                ..Shuffle::new(f.device, &f.draws(groups, total, 2)?, &seeds[..groups])?
+            })
+        })
+    };
+    [(1, 1), (3, 257), (1, 4096)].map(case).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn every_row_is_drawn_once(total in 1_usize..3000, seed: u64, epoch: u32) {
+            let mut order: Vec<_> = permutation(total, seed, epoch).collect();
+            order.sort_unstable();
+            prop_assert!(order.into_iter().eq(0..total));
+        }
+    }
+
+    #[test]
+    fn over_the_epochs_every_row_is_equally_likely_in_every_place() {
+        let (total, epochs) = (20, 20_000);
+        let mut counts = vec![0.0_f64; total * total];
+        for epoch in 0..epochs {
+            permutation(total, 1, epoch)
+                .enumerate()
+                .for_each(|(at, row)| counts[at * total + row] += 1.0);
+        }
+        let expected = f64::from(epochs) / total as f64;
+        let chi_square: f64 =
+            counts.iter().map(|count| (count - expected).powi(2) / expected).sum();
+        // Its mean is 380, and its standard deviation 28.
+        assert!(chi_square < 500.0, "{chi_square}");
+        assert!(permutation(100, 1, 0).ne(permutation(100, 2, 0)));
+    }
+}

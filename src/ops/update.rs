@@ -1,0 +1,264 @@
+//! SGD and Adam. With `g = gradient + decay * w`, which is an L2 term and not AdamW:
+//!
+//! ```text
+//! SGD    w -= step * g
+//! Adam   m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
+//! ```
+
+use std::ops::Range;
+
+use super::case::{Case, Expected, widen};
+use super::{Op, OpInfo, TILE, kernel_struct};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd};
+use crate::device::{Buffer, Device, Gpu, Grid};
+use crate::error::Result;
+
+pub static SGD: OpInfo = OpInfo { name: "sgd", cuda: &["plain"], cases: || cases(Rule::Sgd) };
+pub static ADAM: OpInfo = OpInfo { name: "adam", cuda: &["plain"], cases: || cases(Rule::Adam) };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Sgd,
+    Adam,
+}
+
+kernel_struct! {
+    /// One step's rate, with Adam's bias corrections folded in.
+    pub struct Rate { pub step: f32, pub spread: f32 }
+}
+
+impl Rule {
+    /// The rate of the step that has `done` steps before it.
+    pub fn rate(self, rate: f64, done: u64) -> Rate {
+        let unbias = |beta: f64| 1.0 - beta.powf(done as f64 + 1.0);
+        let (step, spread) = match self {
+            Self::Sgd => (rate, 1.0),
+            Self::Adam => (rate / unbias(0.9), unbias(0.999).sqrt().recip()),
+        };
+        Rate { step: step as f32, spread: spread as f32 }
+    }
+}
+
+/// All parameters of a sweep's models in one buffer, with the optimiser's state for them.
+#[derive(Clone)]
+pub struct Optimiser {
+    pub parameters: Buffer<f32>,
+    /// Adam's first and second moments. SGD has none.
+    pub(super) moments: Option<[Buffer<f32>; 2]>,
+    pub(super) decay: f32,
+}
+
+kernel_struct! {
+    pub(super) struct OptimiserArgs { first: u64, second: u64, decay: f32, unused: u32 }
+}
+
+impl Optimiser {
+    /// The parameters fill a whole number of `TILE`s.
+    pub fn new(device: &Device, parameters: &Buffer<f32>, rule: Rule, decay: f32) -> Result<Self> {
+        assert!(parameters.len().is_multiple_of(TILE));
+        let moments = match rule {
+            Rule::Sgd => None,
+            Rule::Adam => Some([device.zeros(parameters.len())?, device.zeros(parameters.len())?]),
+        };
+        Ok(Self { parameters: parameters.clone(), moments, decay })
+    }
+
+    pub(super) fn args(&self) -> OptimiserArgs {
+        let [first, second] =
+            self.moments.as_ref().map_or([0; 2], |m| m.each_ref().map(Buffer::address));
+        OptimiserArgs { first, second, decay: self.decay, unused: 0 }
+    }
+}
+
+/// Adam on one vector. Returns the new `[w, m, v]`.
+#[inline(always)]
+pub(super) fn adam<S: Simd>(
+    [w, m, v]: [Floats<S>; 3],
+    gradient: Floats<S>,
+    decay: f32,
+    rate: Rate,
+) -> [Floats<S>; 3] {
+    // The L2 term drives a dead unit's state toward subnormal numbers, which cost some processors
+    // a hundred cycles each. So what is too small to matter becomes zero.
+    #[inline(always)]
+    fn flush<S: Simd>(value: Floats<S>, under: f32) -> Floats<S> {
+        value.like(under).above(value.abs()).select(value.like(0.0), value)
+    }
+    let g = flush(w.mul_add(w.like(decay), gradient), 1e-17);
+    let m = flush((g - m).mul_add(w.like(0.1), m), 1e-25);
+    let v = flush((g * g - v).mul_add(w.like(0.001), v), 1e-34);
+    [flush(w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8)), 1e-12), m, v]
+}
+
+/// An [`Optimiser`] in f64.
+pub(super) struct Reference {
+    pub parameters: Vec<f64>,
+    moments: Option<[Vec<f64>; 2]>,
+    decay: f64,
+}
+
+impl Reference {
+    pub fn read(device: &Device, of: &Optimiser) -> Result<Self> {
+        let moments = match &of.moments {
+            Some([first, second]) => Some([widen(device, first)?, widen(device, second)?]),
+            None => None,
+        };
+        Ok(Self { parameters: widen(device, &of.parameters)?, moments, decay: of.decay.into() })
+    }
+
+    pub fn apply(&mut self, index: usize, gradient: f64, rate: Rate) {
+        let g = gradient + self.decay * self.parameters[index];
+        let direction = self.moments.as_mut().map_or(g, |[m, v]| {
+            m[index] = 0.9 * m[index] + 0.1 * g;
+            v[index] = 0.999 * v[index] + 0.001 * g * g;
+            m[index] / (f64::from(rate.spread) * v[index].sqrt() + 1e-8)
+        });
+        self.parameters[index] -= f64::from(rate.step) * direction;
+    }
+
+    pub fn expected(self, of: &Optimiser, tolerance: f64) -> impl Iterator<Item = Expected> {
+        let buffers = std::iter::once(&of.parameters).chain(of.moments.iter().flatten());
+        let values = std::iter::once(self.parameters).chain(self.moments.into_iter().flatten());
+        (["parameters", "first moments", "second moments"].into_iter().zip(buffers).zip(values))
+            .map(move |((name, buffer), values)| {
+                Expected::new(name, buffer, values, tolerance).in_place()
+            })
+    }
+}
+
+/// One step for every parameter, at the rate `rates[*step]`.
+pub struct Update {
+    optimiser: Optimiser,
+    gradients: Buffer<f32>,
+    rates: Buffer<Rate>,
+    step: Buffer<u32>,
+}
+
+impl Update {
+    /// Whoever runs it keeps `step` below the number of rates.
+    pub fn new(
+        optimiser: &Optimiser,
+        gradients: &Buffer<f32>,
+        rates: &Buffer<Rate>,
+        step: &Buffer<u32>,
+    ) -> Self {
+        assert_eq!(optimiser.parameters.len(), gradients.len());
+        let (gradients, rates, step) = (gradients.clone(), rates.clone(), step.clone());
+        Self { optimiser: optimiser.clone(), gradients, rates, step }
+    }
+}
+
+impl Kernel for Update {
+    /// A task is `TILE` parameters.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let (start, len, decay) = (tasks.start * TILE, tasks.len() * TILE, self.optimiser.decay);
+        // SAFETY: these parameters and moments belong to these tasks, and no task writes the rest.
+        let (w, gradients, mut moments, rate) = unsafe {
+            (
+                self.optimiser.parameters.part_mut(start, len),
+                self.gradients.part(start, len),
+                self.optimiser
+                    .moments
+                    .as_ref()
+                    .map(|m| m.each_ref().map(|m| m.part_mut(start, len))),
+                self.rates.all()[self.step.all()[0] as usize],
+            )
+        };
+        for at in (0..len).step_by(S::F32_LANES) {
+            let (old, gradient) = (Floats::load(simd, w, at), Floats::load(simd, gradients, at));
+            if let Some([m, v]) = &mut moments {
+                let state = [old, Floats::load(simd, m, at), Floats::load(simd, v, at)];
+                let state = adam(state, gradient, decay, rate);
+                state[0].store(w, at);
+                state[1].store(m, at);
+                state[2].store(v, at);
+            } else {
+                old.mul_add(old.like(decay), gradient)
+                    .mul_add(old.like(-rate.step), old)
+                    .store(w, at);
+            }
+        }
+    }
+}
+
+impl Op for Update {
+    fn info(&self) -> &'static OpInfo {
+        if self.optimiser.moments.is_some() { &ADAM } else { &SGD }
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu.launch(self, self.gradients.len() / TILE, TILE * 16);
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args {
+                optimiser: OptimiserArgs,
+                parameters: u64, gradients: u64, rates: u64, step: u64, count: u64,
+            }
+        }
+        let args = Args {
+            optimiser: self.optimiser.args(),
+            parameters: self.optimiser.parameters.address(),
+            gradients: self.gradients.address(),
+            rates: self.rates.address(),
+            step: self.step.address(),
+            count: self.gradients.len() as u64,
+        };
+        // SAFETY: the constructors gave the parameters, moments and gradients one length.
+        unsafe { gpu.launch("update", Grid::covering(self.gradients.len()), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let rate = device.read(&self.rates)?[device.read(&self.step)?[0] as usize];
+        let mut state = Reference::read(device, &self.optimiser)?;
+        for (index, gradient) in widen(device, &self.gradients)?.into_iter().enumerate() {
+            state.apply(index, gradient, rate);
+        }
+        Ok(state.expected(&self.optimiser, 1e-6).collect())
+    }
+}
+
+fn cases(rule: Rule) -> Vec<Case> {
+    let case = |len: usize| {
+        Case::new(len.to_string(), move |f| {
+            let optimiser = Optimiser::new(f.device, &f.uniform(len, -1.0, 1.0)?, rule, 0.03)?;
+            if let Some([first, second]) = &optimiser.moments {
+                f.device.write(first, &f.values(len, -1.0, 1.0))?;
+                f.device.write(second, &f.values(len, 0.0, 0.1))?;
+            }
+            let rates = f.device.upload(&[rule.rate(0.5, 0), rule.rate(0.1, 1)])?;
+            Ok(Update::new(
+                &optimiser,
+                &f.uniform(len, -1.0, 1.0)?,
+                &rates,
+                &f.device.upload(&[1])?,
+            ))
+        })
+        .timed(len > 40_000)
+    };
+    [TILE, 37 * TILE, 43_792].map(case).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+
+    use super::*;
+
+    /// With the bias corrections, a constant gradient moves a weight by the rate at every step.
+    #[test]
+    fn adam_is_unbiased_from_its_first_step() {
+        let moments = Some([vec![0.0], vec![0.0]]);
+        let mut state = Reference { parameters: vec![0.0], moments, decay: 0.0 };
+        for done in 0..50 {
+            state.apply(0, 3.0, Rule::Adam.rate(0.01, done));
+            assert_relative_eq!(
+                state.parameters[0],
+                -0.01 * (done + 1) as f64,
+                max_relative = 1e-6
+            );
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A run's results: the stored form, and the table that a person reads.
+
+mod table;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+pub use table::{plain_table, render};
+
+/// The version of every JSON object that the engine writes. A new field keeps it; anything else
+/// needs a new version, a migration, and a sample in `tests/fixtures`.
+pub const FORMAT: u32 = 1;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// `results.json`. docs/usage.md describes each field.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub format: u32,
+    pub version: String,
+    pub experiment: String,
+    pub device: String,
+    pub hardware: String,
+    pub threads: usize,
+    pub seed: u64,
+    pub settings: Settings,
+    pub variants: BTreeMap<String, Vec<String>>,
+    pub cloud: Cloud,
+    pub seconds: BTreeMap<String, f64>,
+    pub results: Vec<Row>,
+    pub diverged: Vec<Diverged>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub quick: bool,
+    pub methods: Vec<String>,
+    pub targets: Vec<f64>,
+    pub select: String,
+    pub fused: bool,
+    pub epochs: usize,
+    pub batch: usize,
+    pub rate: f64,
+    pub xi_values: usize,
+    pub knob_values: usize,
+    pub cloud_epochs: usize,
+    pub cloud_rows: usize,
+    pub train_rows: usize,
+    pub validation_rows: usize,
+    pub test_rows: usize,
+    pub data_dir: Option<String>,
+    pub data_sha256: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cloud {
+    pub accuracy: f64,
+    pub parameters: usize,
+    pub cached: bool,
+}
+
+/// One method at one target. The figures are on test data.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub method: String,
+    pub target: f64,
+    pub usage: f64,
+    pub agreement: f64,
+    pub accuracy: f64,
+    /// `None` if nothing is deferred.
+    pub rol: Option<f64>,
+    /// Only bracketing has the field. It is null without a rival, or if nothing is deferred.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub gain: Option<Option<f64>>,
+    pub validation: Figures,
+    pub candidates: usize,
+    /// Empty if the policy always defers.
+    pub models: Vec<Chosen>,
+    pub published: Option<Published>,
+}
+
+fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Figures {
+    pub usage: f64,
+    pub agreement: f64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Published {
+    pub usage: f64,
+    pub agreement: f64,
+    pub gain: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chosen {
+    pub knob: String,
+    /// `None` if the model always fires.
+    pub threshold: Option<f64>,
+}
+
+/// A model that was left out of selection.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Diverged {
+    pub method: String,
+    pub knob: String,
+    pub epoch: usize,
+}
+
+/// `numerator / denominator`, if that is a number.
+pub fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
+    Some(numerator / denominator).filter(|ratio| ratio.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let text = include_str!("../../tests/fixtures/results-format-1.json");
+        let report: Report = serde_json::from_str(text).unwrap();
+        let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+        assert_eq!(serde_json::to_value(&report).unwrap(), stored);
+        assert!(render(&report).contains("selective-net"));
+    }
+}

@@ -1,0 +1,215 @@
+//! The paper's selection. Thresholds come from training scores; of the candidates that meet a
+//! target on validation data, the one of least usage wins. If none does, the policy always defers.
+
+use crate::error::{Result, narrow};
+use crate::ops::Context;
+use crate::ops::batch::{Draws, Scores};
+use crate::ops::select::{
+    FirstFire, Limit, Offers, Pair, Reading, Readout, ThresholdSweep, TopScores,
+};
+use crate::policy::{Policy, Tally, Voice};
+
+/// How a sweep's models become candidates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Each model alone, with each training value of its confidence as the least that fires.
+    Gates,
+    /// Each model from below with each from above. For each `i` up to the target's share of the
+    /// training rows, both thresholds are set so that each side leaks `i` of them.
+    Brackets,
+}
+
+/// A sweep's scores on a list of rows.
+pub type Scored<'a> = (&'a Scores, &'a Draws);
+
+pub struct Choice {
+    pub policy: Policy,
+    pub validation: Tally,
+    /// How many it was chosen from.
+    pub candidates: usize,
+}
+
+/// The most rows that may disagree. The slack keeps 1 - 0.9, which is under 0.1, from losing one.
+fn allowance(target: f64, rows: usize) -> usize {
+    ((1.0 - target) * rows as f64 + 1e-7) as usize
+}
+
+/// One choice for each target, among the models that are `usable`.
+pub fn paper(
+    context: &Context,
+    family: Family,
+    (readings, usable): (&[Reading], &[bool]),
+    [train, validation]: [Scored<'_>; 2],
+    targets: &[f64],
+) -> Result<Vec<Choice>> {
+    let (device, rows) = (&context.device, validation.1.total);
+    let pairs = pairs(family, readings, usable)?;
+    let indices = |&target: &f64| match family {
+        Family::Gates => train.1.total,
+        Family::Brackets => allowance(target, train.1.total) + 1,
+    };
+    let defer = |target| Choice {
+        policy: Policy::default(),
+        validation: Tally { rows, local: 0, wrong: 0 },
+        candidates: pairs.len() * indices(target),
+    };
+    let mut choices: Vec<_> = targets.iter().map(defer).collect();
+    let Some(count) = targets.iter().map(indices).max().filter(|_| !pairs.is_empty()) else {
+        return Ok(choices);
+    };
+
+    let offers = |(scores, listed): Scored<'_>| -> Result<Offers> {
+        let readout = Readout::new(device, scores, listed, readings)?;
+        context.run(&readout)?;
+        Ok(readout.offers)
+    };
+    let top = TopScores::new(device, &offers(train)?, count, family == Family::Brackets)?;
+    context.run(&top)?;
+    let inclusive = family == Family::Gates;
+    let fired = FirstFire::new(device, &offers(validation)?, &top.thresholds, inclusive)?;
+    context.run(&fired)?;
+    let limit = |target| {
+        Ok(Limit { indices: narrow(indices(target))?, wrong: narrow(allowance(*target, rows))? })
+    };
+    let limits = targets.iter().map(limit).collect::<Result<Vec<_>>>()?;
+    let sweep = ThresholdSweep::new(device, fired, &pairs, &limits)?;
+    context.run(&sweep)?;
+
+    for (choice, best) in choices.iter_mut().zip(device.read(&sweep.bests)?) {
+        choice.validation = Tally { rows, local: best.local as usize, wrong: best.wrong as usize };
+        for model in pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models()) {
+            let threshold = device
+                .read(&top.thresholds.values.view(model * count + best.index as usize, 1))?[0];
+            choice.policy.voices.push(Voice {
+                model,
+                reading: readings[model],
+                threshold,
+                inclusive,
+            });
+        }
+    }
+    Ok(choices)
+}
+
+fn pairs(family: Family, readings: &[Reading], usable: &[bool]) -> Result<Vec<Pair>> {
+    let models = || (0..readings.len()).filter(|&model| usable[model]);
+    let side = |reading| models().filter(move |&model| readings[model] == reading);
+    match family {
+        Family::Gates => models().map(|model| Pair::new(model, None)).collect(),
+        Family::Brackets => side(Reading::FromBelow)
+            .flat_map(|below| {
+                side(Reading::FromAbove).map(move |above| Pair::new(below, Some(above)))
+            })
+            .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::device::Device;
+
+    const ROWS: usize = 40;
+    const BRACKETS: [Reading; 4] =
+        [Reading::FromBelow, Reading::FromBelow, Reading::FromAbove, Reading::FromAbove];
+
+    /// The cloud's answers, and four models' logits that lean toward them, with many ties.
+    type Sample = (Vec<u8>, Vec<f32>);
+
+    fn sample() -> impl Strategy<Value = Sample> {
+        let noise = prop::collection::vec(-6..=6_i8, 4 * ROWS);
+        (prop::collection::vec(0..2_u8, ROWS), noise).prop_map(|(cloud, noise)| {
+            let logit =
+                |(i, &n): (usize, &i8)| f32::from(n) + 6.0 * f32::from(cloud[i % ROWS]) - 3.0;
+            let logits = noise.iter().enumerate().map(logit).collect();
+            (cloud, logits)
+        })
+    }
+
+    fn choose(
+        family: Family,
+        readings: &[Reading],
+        usable: &[bool],
+        sets: [&Sample; 2],
+        target: f64,
+    ) -> (Choice, [Tally; 2]) {
+        let context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        let device = &context.device;
+        let scored = sets.map(|(cloud, logits)| {
+            let scores =
+                Scores { data: device.upload(logits).unwrap(), models: 4, heads: 1, rows: ROWS };
+            (scores, Draws::listed(device, &[0; ROWS], cloud).unwrap())
+        });
+        let both = scored.each_ref().map(|(scores, listed)| (scores, listed));
+        let choice =
+            paper(&context, family, (readings, usable), both, &[target]).unwrap().remove(0);
+        let tally =
+            |i: usize| Tally::of(&choice.policy.decide(device, &scored[i].0).unwrap(), &sets[i].0);
+        let tallies = [tally(0), tally(1)];
+        (choice, tallies)
+    }
+
+    /// The most local answers among decisions with at most `allowed` wrong ones.
+    fn most_local(
+        candidates: impl Iterator<Item = Vec<Option<u8>>>,
+        cloud: &[u8],
+        allowed: usize,
+    ) -> usize {
+        let tallies = candidates.map(|decisions| Tally::of(&decisions, cloud));
+        tallies.filter(|tally| tally.wrong <= allowed).map(|tally| tally.local).max().unwrap_or(0)
+    }
+
+    proptest! {
+        /// The rule in the paper's own terms, h- and h+, with none of the ops' machinery.
+        #[test]
+        fn brackets_are_chosen_as_the_paper_says(train in sample(), validation in sample(), allowed in 0..8_usize) {
+            let target = 1.0 - allowed as f64 / ROWS as f64;
+            let (choice, [on_train, on_validation]) =
+                choose(Family::Brackets, &BRACKETS, &[true; 4], [&train, &validation], target);
+            let ranked = |model: usize, class: u8, sign: f32, i: usize| {
+                let of_class = (0..ROWS).filter(|&row| train.0[row] == class);
+                let mut logits: Vec<_> = of_class.map(|row| sign * train.1[model * ROWS + row]).collect();
+                logits.sort_by(|a, b| b.total_cmp(a));
+                sign * logits.get(i).unwrap_or(&f32::NEG_INFINITY)
+            };
+            let bracket = |below: usize, above: usize, i| {
+                let decide = |row| {
+                    let lower = validation.1[below * ROWS + row] > ranked(below, 0, 1.0, i);
+                    let upper = validation.1[above * ROWS + row] >= ranked(above, 1, -1.0, i);
+                    (lower == upper).then_some(u8::from(lower))
+                };
+                (0..ROWS).map(decide).collect()
+            };
+            let all = (0..4 * (allowed + 1)).map(|n| bracket(n % 2, 2 + n / 2 % 2, n / 4));
+            prop_assert_eq!(choice.candidates, all.len());
+            prop_assert_eq!(choice.validation.local, most_local(all, &validation.0, allowed));
+            prop_assert_eq!(choice.validation, on_validation);
+            // Disagreement is at most the sum of the two sides' leakage.
+            prop_assert!(on_train.wrong <= 2 * allowed);
+        }
+
+        #[test]
+        fn gates_are_chosen_among_usable_models_only(train in sample(), validation in sample(), usable: [bool; 4]) {
+            let (choice, [_, on_validation]) =
+                choose(Family::Gates, &[Reading::Margin; 4], &usable, [&train, &validation], 0.9);
+            let gate = |at: usize| {
+                let logits = validation.1[at / ROWS * ROWS..][..ROWS].iter();
+                logits.map(|z| (z.abs() >= train.1[at].abs()).then_some(u8::from(*z > 0.0))).collect()
+            };
+            let all = (0..4 * ROWS).filter(|at| usable[at / ROWS]).map(gate);
+            prop_assert_eq!(choice.validation.local, most_local(all, &validation.0, 4));
+            prop_assert_eq!(choice.validation, on_validation);
+            prop_assert!(choice.policy.voices.iter().all(|voice| usable[voice.model]));
+        }
+    }
+
+    #[test]
+    fn allowances_are_exact_at_round_targets() {
+        assert_eq!(
+            [0.995, 0.99, 0.98, 0.9, 1.0].map(|target| allowance(target, 3000)),
+            [15, 30, 60, 300, 0]
+        );
+    }
+}

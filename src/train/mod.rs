@@ -1,0 +1,127 @@
+//! Training sweeps, an epoch at a time, through the fused kernel or the autograd; and scoring them.
+
+mod pass;
+mod recipe;
+
+pub use pass::{Rows, Scorer};
+pub use recipe::Recipe;
+
+use crate::autograd::Tape;
+use crate::device::Buffer;
+use crate::error::{Result, narrow};
+use crate::nn::Net;
+use crate::ops::Context;
+use crate::ops::linear_sweep::{Job, LinearSweep};
+use crate::ops::loss::Objective;
+use crate::ops::shuffle::Shuffle;
+use crate::ops::update::{Optimiser, Rate, Update};
+use pass::Pass;
+
+/// Models that differ only in their start and their loss's knob.
+#[derive(Clone)]
+pub struct Sweep {
+    pub net: Net,
+    pub objective: Objective,
+}
+
+enum Path<'a> {
+    /// All sweeps in one launch.
+    Fused(Box<LinearSweep>),
+    /// One pass for each sweep.
+    Autograd(Vec<Pass<'a>>),
+}
+
+/// Trains several sweeps on the same batches.
+pub struct Trainer<'a> {
+    context: &'a Context,
+    recipe: Recipe,
+    sweeps: Vec<Sweep>,
+    shuffle: Shuffle,
+    rates: Buffer<Rate>,
+    path: Path<'a>,
+    epochs_done: usize,
+}
+
+impl<'a> Trainer<'a> {
+    /// `seeds` draw each group's order. With `fuse`, the fused kernel is used if it can be.
+    pub fn new(
+        context: &'a Context,
+        rows: &Rows,
+        seeds: &[u64],
+        recipe: Recipe,
+        sweeps: &[Sweep],
+        fuse: bool,
+    ) -> Result<Self> {
+        let device = &context.device;
+        let shuffle = Shuffle::new(device, &rows.listed, seeds)?;
+        let (order, steps) = (&shuffle.shuffled, rows.listed.total.div_ceil(recipe.batch));
+        let rates = device.zeros(steps)?;
+        let optimiser = |sweep: &Sweep| {
+            Optimiser::new(device, &sweep.net.parameters, recipe.rule, recipe.decay)
+        };
+
+        // The fused kernel skips zeros, which a shift would turn into something else.
+        let fusable = |sweep: &Sweep| {
+            let wanted = fuse && rows.scaling.shift == 0.0 && sweep.objective.loss.code().is_some();
+            sweep.net.linear_bias_start().filter(|_| wanted)
+        };
+        let path = if let Some(bias_starts) = sweeps.iter().map(fusable).collect::<Option<Vec<_>>>()
+        {
+            let job = |(sweep, bias_start): (&Sweep, usize)| {
+                Ok(Job {
+                    objective: sweep.objective.clone(),
+                    optimiser: optimiser(sweep)?,
+                    bias_start,
+                })
+            };
+            let jobs = sweeps.iter().zip(bias_starts).map(job).collect::<Result<_>>()?;
+            let inputs = (&rows.inputs, rows.scaling.scale);
+            Path::Fused(Box::new(LinearSweep::new(
+                device,
+                inputs,
+                order,
+                recipe.batch,
+                &rates,
+                jobs,
+            )?))
+        } else {
+            let pass = |sweep: &Sweep| {
+                let (optimiser, gradients) =
+                    (optimiser(sweep)?, device.zeros(sweep.net.parameters.len())?);
+                Pass::new(context, order, recipe.batch, |tape: &mut Tape<'_>, batch| {
+                    let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
+                    tape.minimise(logits, &sweep.objective, batch)?;
+                    tape.push(Update::new(&optimiser, &gradients, &rates, &batch.step));
+                    Ok(())
+                })
+            };
+            Path::Autograd(sweeps.iter().map(pass).collect::<Result<_>>()?)
+        };
+        Ok(Self { context, recipe, sweeps: sweeps.to_vec(), shuffle, rates, path, epochs_done: 0 })
+    }
+
+    pub fn is_fused(&self) -> bool {
+        matches!(self.path, Path::Fused(_))
+    }
+
+    /// Runs the next epoch. Returns each sweep's mean loss for each model.
+    pub fn epoch(&mut self) -> Result<Vec<Vec<f32>>> {
+        let device = &self.context.device;
+        self.shuffle.epoch = narrow(self.epochs_done)?;
+        self.context.run(&self.shuffle)?;
+        device.write(&self.rates, &self.recipe.rates(self.epochs_done, self.rates.len()))?;
+        for sweep in &self.sweeps {
+            device.write(&sweep.objective.totals, &vec![0.0; sweep.net.models])?;
+        }
+        match &self.path {
+            Path::Fused(op) => self.context.run(&**op)?,
+            Path::Autograd(passes) => passes.iter().try_for_each(Pass::run)?,
+        }
+        self.epochs_done += 1;
+        let rows = self.shuffle.shuffled.total as f32;
+        let means = |sweep: &Sweep| {
+            Ok(device.read(&sweep.objective.totals)?.iter().map(|total| total / rows).collect())
+        };
+        self.sweeps.iter().map(means).collect()
+    }
+}

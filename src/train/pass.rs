@@ -1,0 +1,100 @@
+//! One pass over a list of rows, batch by batch.
+
+use crate::autograd::{Tape, Value};
+use crate::device::Buffer;
+use crate::error::Result;
+use crate::nn::Net;
+use crate::ops::batch::{Advance, Batch, Draws, Inputs, Scaling, Scores};
+use crate::ops::collect::Collect;
+use crate::ops::{Context, Program};
+
+/// Rows on the device, as a net sees them.
+#[derive(Clone)]
+pub struct Rows {
+    pub inputs: Inputs,
+    pub scaling: Scaling,
+    pub listed: Draws,
+}
+
+impl Rows {
+    /// Records a net's forward pass on a batch of these rows.
+    pub fn logits(
+        &self,
+        tape: &mut Tape<'_>,
+        batch: &Batch,
+        net: &Net,
+        gradients: Option<&Buffer<f32>>,
+    ) -> Result<Value> {
+        let x = tape.input(&self.inputs, batch, self.scaling, net.architecture.input)?;
+        net.forward(tape, x, gradients)
+    }
+}
+
+pub(super) struct Pass<'a> {
+    context: &'a Context,
+    step: Buffer<u32>,
+    /// With how often each runs: one for the full batches, and one for a short last batch.
+    programs: Vec<(Program<'a>, usize)>,
+}
+
+impl<'a> Pass<'a> {
+    /// `record` puts one step on the tape.
+    pub(super) fn new(
+        context: &'a Context,
+        draws: &Draws,
+        size: usize,
+        record: impl Fn(&mut Tape<'_>, &Batch) -> Result<()>,
+    ) -> Result<Self> {
+        let (step, mut programs) = (context.device.zeros(1)?, Vec::new());
+        for (rows, repeats) in [(size, draws.total / size), (draws.total % size, 1)] {
+            if rows * repeats > 0 {
+                let batch = Batch { draws: draws.clone(), step: step.clone(), size, rows };
+                let mut tape = Tape::new(&context.device);
+                record(&mut tape, &batch)?;
+                tape.push(Advance(batch));
+                programs.push((context.compile(tape.ops)?, repeats));
+            }
+        }
+        Ok(Self { context, step, programs })
+    }
+
+    pub(super) fn run(&self) -> Result<()> {
+        self.context.device.write(&self.step, &[0])?;
+        for (program, repeats) in &self.programs {
+            (0..*repeats).try_for_each(|_| program.run())?;
+        }
+        Ok(())
+    }
+}
+
+/// Works out a net's logits on every row of a list, as often as wanted.
+pub struct Scorer<'a> {
+    pass: Pass<'a>,
+    pub scores: Scores,
+}
+
+impl<'a> Scorer<'a> {
+    const BATCH: usize = 256;
+
+    pub fn new(context: &'a Context, rows: &Rows, net: &Net) -> Result<Self> {
+        let heads = net.architecture.output.features();
+        let scores = Scores::zeros(&context.device, net.models, heads, rows.listed.total)?;
+        let pass = Pass::new(context, &rows.listed, Self::BATCH, |tape, batch| {
+            let logits = rows.logits(tape, batch, net, None)?;
+            tape.push(Collect::new(batch, &logits.tensor, &scores));
+            Ok(())
+        })?;
+        Ok(Self { pass, scores })
+    }
+
+    /// Brings the scores up to date with the net.
+    pub fn run(&self) -> Result<()> {
+        self.pass.run()
+    }
+
+    pub fn once(context: &Context, rows: &Rows, net: &Net) -> Result<Scores> {
+        let scorer = Scorer::new(context, rows, net)?;
+        scorer.run()?;
+        Ok(scorer.scores)
+    }
+}

@@ -1,0 +1,57 @@
+//! An optimiser and its schedule.
+
+use crate::ops::update::{Rate, Rule};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Recipe {
+    pub rule: Rule,
+    /// The first epoch's.
+    pub rate: f64,
+    /// In epochs.
+    pub halve_every: usize,
+    pub epochs: usize,
+    pub batch: usize,
+    /// The L2 term's weight in the gradient.
+    pub decay: f32,
+}
+
+impl Recipe {
+    /// The same schedule, stretched or squeezed to this many epochs.
+    pub fn over(self, epochs: usize) -> Self {
+        Self { epochs, halve_every: (self.halve_every * epochs).div_ceil(self.epochs), ..self }
+    }
+
+    /// The recipe under which one logit moves as `z1 - z0` of a net with two outputs does. The two
+    /// get opposite gradients, so their difference moves twice as far; the decay per step stays.
+    pub fn for_difference_of_outputs(self) -> Self {
+        Self { rate: 2.0 * self.rate, decay: self.decay / 2.0, ..self }
+    }
+
+    /// The rate of each of an epoch's steps.
+    pub(super) fn rates(&self, epoch: usize, steps: usize) -> Vec<Rate> {
+        let rate = self.rate * 0.5_f64.powf((epoch / self.halve_every) as f64);
+        (0..steps).map(|step| self.rule.rate(rate, (epoch * steps + step) as u64)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_halves_on_schedule_and_the_schedule_scales() {
+        let recipe = Recipe {
+            rule: Rule::Sgd,
+            rate: 1.0,
+            halve_every: 25,
+            epochs: 120,
+            batch: 64,
+            decay: 0.0,
+        };
+        let rate = |recipe: Recipe, epoch| recipe.rates(epoch, 1)[0].step;
+        assert_eq!([0, 24, 25, 119].map(|epoch| rate(recipe, epoch)), [1.0, 1.0, 0.5, 0.0625]);
+        assert_eq!([4, 5, 23].map(|epoch| rate(recipe.over(24), epoch)), [1.0, 0.5, 0.0625]);
+        assert_eq!(recipe.over(120), recipe);
+        assert_eq!(rate(recipe.over(1), 0), 1.0);
+    }
+}
