@@ -23,6 +23,7 @@ fn build() -> Result<(), String> {
     // rebuild the crate on every `cargo run`.
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=kernels");
+    println!("cargo::rustc-check-cfg=cfg(cuda_kernels)");
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let ptx_dir = out.join("ptx");
     // Absent on a first build; otherwise it may hold the PTX of a kernel file that is gone.
@@ -39,6 +40,7 @@ fn build() -> Result<(), String> {
         }
         Some(nvcc) => {
             println!("cargo::rerun-if-changed={}", nvcc.display());
+            println!("cargo::rustc-cfg=cuda_kernels");
             let (version, arch) = (cuda_version(&nvcc)?, architecture()?);
             fs::create_dir_all(&ptx_dir).map_err(|e| format!("{}: {e}", ptx_dir.display()))?;
             let _ = write!(code, "Some(Build {{ cuda: {version}, arch: {arch}, modules: &[");

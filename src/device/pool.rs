@@ -156,7 +156,7 @@ mod tests {
         for tasks in (0..40).cycle().take(2_000) {
             let counts: Vec<_> = (0..tasks).map(|_| AtomicUsize::new(0)).collect();
             pool.split(tasks, usize::MAX, |range| {
-                range.for_each(|task| drop(counts[task].fetch_add(1, Relaxed)));
+                range.for_each(|task| _ = counts[task].fetch_add(1, Relaxed));
             });
             assert!(counts.iter().all(|count| count.load(Relaxed) == 1));
         }
@@ -170,7 +170,7 @@ mod tests {
             assert!(catch_unwind(AssertUnwindSafe(split)).is_err());
         }
         let total = AtomicUsize::new(0);
-        pool.split(9, usize::MAX, |range| drop(total.fetch_add(range.len(), Relaxed)));
+        pool.split(9, usize::MAX, |range| _ = total.fetch_add(range.len(), Relaxed));
         assert_eq!(total.into_inner(), 9);
     }
 }

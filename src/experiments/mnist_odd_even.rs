@@ -36,7 +36,6 @@ pub struct Schedule {
     cloud_rows: usize,
     train_rows: usize,
     validation_rows: usize,
-    test_rows: usize,
 }
 
 impl Schedule {
@@ -61,18 +60,18 @@ impl Schedule {
         cloud_rows: usize::MAX,
         train_rows: 27_000,
         validation_rows: 3_000,
-        test_rows: usize::MAX,
     };
 
-    /// Small enough for the stand-in driver.
+    /// Small enough for the stand-in driver, and steady enough to compare back ends on. Rounding
+    /// alone sends two cloud models apart, through one flipped ReLU. The falling rate keeps them
+    /// close, and the many validation rows keep a few changed answers from swaying the selection.
     pub const QUICK: Self = Self {
-        cloud: Recipe { epochs: 2, ..Self::PAPER.cloud },
+        cloud: Recipe { epochs: 3, halve_every: 1, batch: 128, ..Self::PAPER.cloud },
         local: Recipe { epochs: 10, halve_every: 5, ..Self::PAPER.local },
         grids: Grids { xi: (5, 24.0), others: 5 },
-        cloud_rows: 6_000,
+        cloud_rows: 8_000,
         train_rows: 4_000,
-        validation_rows: 2_000,
-        test_rows: 2_000,
+        validation_rows: 20_000,
     };
 }
 
@@ -129,12 +128,12 @@ pub fn standardising(pixels: &[u8]) -> Scaling {
     Scaling { scale: spread.recip() as f32, shift: (-centre / spread) as f32 }
 }
 
-/// The seed's training and validation images, with the schedule's ratio if there are too few.
+/// The seed's training and validation images, of which at least a tenth are for validation.
 fn draw_split(mut images: Vec<u32>, schedule: &Schedule, seed: u64) -> [Vec<u32>; 2] {
     let wanted = schedule.train_rows + schedule.validation_rows;
     images.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
     images.truncate(wanted);
-    let validation = images.split_off(images.len() * schedule.train_rows / wanted);
+    let validation = images.split_off(schedule.train_rows.min(images.len() * 9 / 10));
     [images, validation]
 }
 
@@ -165,7 +164,7 @@ pub fn run(context: &Context, options: &Options) -> Result<Report> {
         };
         let [for_training, for_validation] =
             draw_split(train.first(usize::MAX)?, schedule, options.seed);
-        let for_test = test.first(schedule.test_rows)?;
+        let for_test = test.first(usize::MAX)?;
         let (test_labels, (test, test_answers)) = (test.labels(&for_test), ask(&test, &for_test)?);
         let (train, validation) = (ask(&train, &for_training)?.0, ask(&train, &for_validation)?.0);
         Ok(Split { train, validation, test, test_answers, test_labels })

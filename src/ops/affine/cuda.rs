@@ -142,7 +142,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn magic_division_is_exact(bits in 0..31, value in 1_u32..1 << 31, n in 0_u32..1 << 31) {
+        fn magic_division_is_exact(bits in 0_u32..31, value in 1_u32..1 << 31, n in 0_u32..1 << 31) {
             let by = super::divisor((value >> bits).max(1) as usize).unwrap();
             for n in [n, n / by.value * by.value, (n / by.value * by.value).saturating_sub(1)] {
                 let high = ((u64::from(n) * u64::from(by.magic)) >> 32) as u32;

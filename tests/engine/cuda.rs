@@ -1,0 +1,104 @@
+//! The CUDA back end, through the real cudarc code, on the stand-in driver.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::run::{DIVERGING, assert_diverged_models_are_left_out};
+use crate::sandbox::{
+    Outcomes, SANITISED_DRIVER, SMALL, Sandbox, assert_close, environment, figure,
+};
+
+fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
+    let checks = summary["checks"].as_array().unwrap().iter();
+    checks
+        .filter(|check| check["status"] == status)
+        .map(|check| check["name"].as_str().unwrap())
+        .collect()
+}
+
+const TOO_LARGE: [&str; 2] =
+    ["op/linear-sweep/wide-floats/staged", "op/threshold-sweep/beyond-shared/shared"];
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
+    let mut entries = BTreeSet::from(["(graph)".to_owned()]);
+    for file in fs::read_dir(concat!(env!("OUT_DIR"), "/ptx")).unwrap() {
+        let ptx = fs::read_to_string(file.unwrap().path()).unwrap();
+        entries.extend(
+            ptx.split(".entry ").skip(1).map(|entry| entry.split('(').next().unwrap().into()),
+        );
+    }
+    let summaries = ["forward", "backward", "shuffled"].map(|order| {
+        let sandbox = Sandbox::new();
+        let mut check = sandbox.emulated("check --device cuda");
+        let summary =
+            check.env("EMULATOR_ORDER", order).env("EMULATOR_LOG", sandbox.path("log")).json();
+        assert_eq!(summary["device"], "emulator");
+        assert_eq!(with_status(&summary, "skipped"), TOO_LARGE);
+        let ran = fs::read_to_string(sandbox.path("log")).unwrap();
+        assert_eq!(ran.lines().map(String::from).collect::<BTreeSet<_>>(), entries);
+        summary
+    });
+    assert!(summaries.iter().all(|summary| *summary == summaries[0]), "errors depend on the order");
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn every_kernel_is_clean_under_the_sanitisers() {
+    let summary =
+        Sandbox::new().engine("check --device cuda").envs(environment(&SANITISED_DRIVER)).json();
+    assert_eq!(with_status(&summary, "skipped"), TOO_LARGE);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_quick_run_agrees_with_the_cpu() {
+    let (sandbox, quick) = (Sandbox::new(), "run mnist-odd-even --quick");
+    let emulated = sandbox.emulated(quick).args(["--device", "cuda"]).json();
+    let cpu = sandbox.cpu(quick).json();
+    assert_eq!([&emulated["device"], &cpu["device"]], ["emulator", "cpu"]);
+    assert_eq!([&emulated["cloud"]["cached"], &cpu["cloud"]["cached"]], [false, false]);
+    assert_close(&emulated, &cpu, 0.02);
+    assert!(figure(&emulated, "bracketing", 0.98, "usage") < 0.9);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_run_gives_the_same_bits_in_any_thread_order() {
+    let [forward, shuffled] = ["forward", "shuffled"].map(|order| {
+        let sandbox = Sandbox::with_small_data();
+        ["", "--no-fuse"].map(|path| {
+            let report =
+                sandbox.emulated(&format!("{SMALL} {path}")).env("EMULATOR_ORDER", order).json();
+            assert_eq!(report["device"], "emulator", "auto takes a GPU where there is one");
+            report["results"].clone()
+        })
+    });
+    assert_eq!(forward, shuffled);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() {
+    let sandbox = Sandbox::with_small_data();
+    let on = |card, flags: &str| {
+        let mut command = sandbox.emulated(&format!("{SMALL} --device cuda {flags}"));
+        command.env("EMULATOR_CARD", card);
+        command
+    };
+    for (card, flags, variant) in [
+        ("sm_86", "", "staged"),
+        ("sm_86", "--batch 200", "plain"),
+        ("sm_90", "--batch 200", "staged"),
+    ] {
+        assert_eq!(on(card, flags).json()["variants"]["linear-sweep"][0], variant);
+    }
+    on("sm_86", "--batch 200 --variant linear-sweep=staged")
+        .says(1, &["cannot take these shapes", "--batch"]);
+    for path in ["", "--no-fuse"] {
+        assert_diverged_models_are_left_out(&on("sm_90", &format!("{DIVERGING} {path}")).json());
+    }
+}

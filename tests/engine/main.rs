@@ -1,0 +1,8 @@
+//! Whole commands, as a user runs them.
+
+mod cuda;
+mod data_dir;
+mod no_gpu;
+mod run;
+mod sandbox;
+mod stand_in;

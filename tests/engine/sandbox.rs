@@ -1,0 +1,151 @@
+//! A folder to run `engine` in, with a cache of its own; small data sets; the stand-in driver.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use assert_cmd::Command;
+use serde_json::Value;
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const IDX_NAMES: [&str; 4] = [
+    "train-images-idx3-ubyte",
+    "train-labels-idx1-ubyte",
+    "t10k-images-idx3-ubyte",
+    "t10k-labels-idx1-ubyte",
+];
+/// A run on [`Sandbox::with_small_data`].
+pub const SMALL: &str = "run mnist-odd-even --data-dir data --cloud-epochs 6 --epochs 4 --grid 3";
+
+/// The first 331 training and 101 test images of MNIST, as the files of [`IDX_NAMES`].
+pub static SMALL_FILES: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| {
+    IDX_NAMES.map(|name| {
+        let count: u32 = if name.starts_with("train") { 331 } else { 101 };
+        let len = if name.contains("images") { 16 + count * 784 } else { 8 + count };
+        let file = fs::File::open(format!("{ROOT}/data/mnist/{name}.gz")).unwrap();
+        let mut bytes = Vec::new();
+        flate2::read::GzDecoder::new(file).take(len.into()).read_to_end(&mut bytes).unwrap();
+        bytes[4..8].copy_from_slice(&count.to_be_bytes());
+        bytes
+    })
+});
+
+pub struct Sandbox(tempfile::TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn with_small_data() -> Self {
+        let sandbox = Self::new();
+        for (name, bytes) in IDX_NAMES.iter().zip(&*SMALL_FILES) {
+            sandbox.write(&format!("data/{name}"), bytes);
+        }
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn engine(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+        command.current_dir(self.0.path()).env("ENGINE_CACHE_DIR", self.path("cache"));
+        command.args(words.split_whitespace());
+        command
+    }
+
+    pub fn cpu(&self, words: &str) -> Command {
+        self.engine(&format!("{words} --device cpu"))
+    }
+
+    /// With the stand-in driver in reach. The words choose the device.
+    pub fn emulated(&self, words: &str) -> Command {
+        let mut command = self.engine(words);
+        command.envs(environment(&FAST_DRIVER));
+        command
+    }
+}
+
+pub static FAST_DRIVER: LazyLock<PathBuf> = LazyLock::new(|| build_driver(&[]));
+pub static SANITISED_DRIVER: LazyLock<PathBuf> = LazyLock::new(|| build_driver(&["--sanitise"]));
+
+fn build_driver(flags: &[&str]) -> PathBuf {
+    let mut build = Command::new("python3");
+    build.arg(format!("{ROOT}/tests/emulator/build.py")).args(flags);
+    build.args([env!("OUT_DIR"), concat!(env!("CARGO_TARGET_TMPDIR"), "/emulator")]);
+    build.outputs(0).0.trim().into()
+}
+
+/// The variables that make a process use a driver.
+pub fn environment(driver: &Path) -> Vec<(String, String)> {
+    let text = fs::read_to_string(driver.join("environment")).unwrap();
+    text.lines()
+        .map(|line| line.split_once('=').unwrap())
+        .map(|(k, v)| (k.into(), v.into()))
+        .collect()
+}
+
+pub trait Outcomes {
+    /// Standard output and standard error, given that the exit status is `status`.
+    fn outputs(&mut self, status: i32) -> (String, String);
+
+    fn json(&mut self) -> Value;
+
+    /// Exits with `status`, and says each of `parts` on standard error.
+    #[track_caller]
+    fn says(&mut self, status: i32, parts: &[&str]) {
+        assert_has(&self.outputs(status).1, parts);
+    }
+}
+
+impl Outcomes for Command {
+    #[track_caller]
+    fn outputs(&mut self, status: i32) -> (String, String) {
+        let output = self.output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(output.status.code(), Some(status), "{out}\n{err}");
+        (out, err)
+    }
+
+    #[track_caller]
+    fn json(&mut self) -> Value {
+        serde_json::from_str(&self.arg("--json").outputs(0).0).unwrap()
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+pub fn rows(report: &Value) -> &[Value] {
+    report["results"].as_array().unwrap()
+}
+
+pub fn figure(report: &Value, method: &str, target: f64, field: &str) -> f64 {
+    let row = rows(report).iter().find(|row| row["method"] == method && row["target"] == target);
+    row.unwrap()[field].as_f64().unwrap()
+}
+
+/// Two runs of all five methods have each usage and agreement within `tolerance`.
+#[track_caller]
+pub fn assert_close(one: &Value, other: &Value, tolerance: f64) {
+    assert_eq!((rows(one).len(), rows(other).len()), (15, 15));
+    for (a, b) in rows(one).iter().zip(rows(other)) {
+        for field in ["usage", "agreement"] {
+            let gap = (a[field].as_f64().unwrap() - b[field].as_f64().unwrap()).abs();
+            assert!(gap <= tolerance, "{field} differs by {gap}:\n{a}\n{b}");
+        }
+    }
+}
