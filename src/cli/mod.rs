@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use crate::device::Choice;
 use crate::error::{Error, Result};
-use crate::ops::{Context, Pin};
+use crate::ops::{Context, Pin, Precision};
 use crate::progress::note;
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
@@ -49,6 +49,9 @@ struct Common {
     /// Pin an op's variant, as in conv-forward=plain or all=avx2; `engine check` lists them
     #[arg(long, global = true, value_name = "OP=NAME", value_parser = parse_pin)]
     variant: Vec<Pin>,
+    /// The operands of matrix products; all but f32 need a GPU's tensor cores
+    #[arg(long, global = true, default_value = "f32")]
+    precision: Precision,
     /// Print the result as one JSON object
     #[arg(long, global = true)]
     json: bool,
@@ -60,7 +63,7 @@ impl Common {
     }
 
     fn open(&self) -> Result<Context> {
-        Context::new(self.device.open(self.threads())?, &self.variant)
+        Context::new(self.device.open(self.threads())?, &self.variant)?.at_precision(self.precision)
     }
 
     /// The result on standard output, as JSON or as text.

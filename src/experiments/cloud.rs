@@ -50,7 +50,7 @@ impl Cloud {
     ) -> Result<Self> {
         // The key has all that decides the weights' bits, so a hit is what training would give.
         let device = &context.device;
-        let variants: Vec<_> = AUTOGRAD_OPS.iter().map(|info| context.allowed(info)[0]).collect();
+        let variants: Vec<_> = AUTOGRAD_OPS.iter().map(|info| context.candidates(info)).collect();
         let key =
             (VERSION, TRAINING_REVISION, device.arithmetic(), variants, data, architecture, recipe);
         let key = sha256(&[format!("{key:?} {} {:?}", rows.listed.total, rows.scaling).as_bytes()]);

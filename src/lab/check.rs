@@ -3,7 +3,7 @@
 use super::training_checks;
 use crate::error::Result;
 use crate::ops::case::{Case, Verdict};
-use crate::ops::{self, Context};
+use crate::ops::{self, Context, Precision};
 
 type Run<'a> = dyn Fn() -> Result<Option<Verdict>> + 'a;
 
@@ -36,7 +36,7 @@ fn check_op(context: &Context, case: &Case, variant: &str) -> Result<Option<Verd
     if !context.fits(&*op, variant) {
         return Ok(None);
     }
-    let expected = op.reference(device)?;
+    let expected = op.reference_at(device, Precision::of_variant(variant))?;
     expected.iter().try_for_each(|output| output.poison(device))?;
     context.run_variant(&*op, variant)?;
     let verdicts = expected.iter().map(|output| output.verdict(device));

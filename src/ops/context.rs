@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Op, OpInfo};
+use super::{Op, OpInfo, Precision};
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Graph};
 use crate::error::{Error, Result};
@@ -18,6 +18,7 @@ pub struct Pin {
 /// What everything above the ops works with. Only this type asks which back end it has.
 pub struct Context {
     pub device: Device,
+    pub precision: Precision,
     isas: Vec<Isa>,
     pinned: BTreeMap<&'static str, &'static str>,
     used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
@@ -26,11 +27,23 @@ pub struct Context {
 impl Context {
     pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
         let (pinned, used) = Default::default();
-        let mut context = Self { device, isas: Isa::available(), pinned, used };
+        let mut context =
+            Self { device, precision: Precision::F32, isas: Isa::available(), pinned, used };
         for pin in pins {
             context.pin(pin)?;
         }
         Ok(context)
+    }
+
+    /// Ops that have variants of this precision then prefer them. The rest stay in f32.
+    pub fn at_precision(self, precision: Precision) -> Result<Self> {
+        if precision != Precision::F32 && matches!(self.device.backend(), Backend::Cpu(_)) {
+            return Err(Error::Failed(format!(
+                "the CPU back end has no {}: that needs a GPU's tensor cores. Use --precision f32.",
+                precision.name()
+            )));
+        }
+        Ok(Self { precision, ..self })
     }
 
     fn pin(&mut self, Pin { op, variant }: &Pin) -> Result<()> {
@@ -68,6 +81,18 @@ impl Context {
         self.pinned.get(info.name).map_or_else(|| self.variants(info), |&name| vec![name])
     }
 
+    /// The variants that a run may take, the preferred first.
+    pub fn candidates(&self, info: &OpInfo) -> Vec<&'static str> {
+        let mut names = self.allowed(info);
+        if !self.pinned.contains_key(info.name) {
+            names.retain(|name| {
+                [self.precision, Precision::F32].contains(&Precision::of_variant(name))
+            });
+            names.sort_by_key(|name| Precision::of_variant(name) != self.precision);
+        }
+        names
+    }
+
     /// Whether a variant can take an op's shapes.
     pub fn fits(&self, op: &dyn Op, variant: &str) -> bool {
         match self.device.backend() {
@@ -84,7 +109,7 @@ impl Context {
 
     fn choose(&self, op: &dyn Op) -> Result<&'static str> {
         let name = op.info().name;
-        let variant = self.allowed(op.info()).into_iter().find(|variant| self.fits(op, variant));
+        let variant = self.candidates(op.info()).into_iter().find(|variant| self.fits(op, variant));
         let variant = variant.ok_or_else(|| {
             Error::Failed(format!(
                 "the pinned variant of {name} cannot take these shapes on this card. Leave it out \

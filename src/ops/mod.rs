@@ -13,6 +13,7 @@ mod context;
 pub mod gather;
 pub mod linear_sweep;
 pub mod loss;
+mod precision;
 pub mod rectify;
 pub mod select;
 pub mod shuffle;
@@ -20,6 +21,7 @@ mod tensor;
 pub mod update;
 
 pub use context::{Context, Pin, Program};
+pub use precision::Precision;
 pub use tensor::{Shape, TILE, Tensor};
 
 use crate::device::simd::Cpu;
@@ -45,6 +47,11 @@ pub trait Op {
     /// What the outputs should be after a run, worked out in f64 from the buffers as they are now.
     fn reference(&self, device: &Device) -> Result<Vec<Expected>>;
 
+    /// The same for a variant of reduced precision, which rounds its products' operands.
+    fn reference_at(&self, device: &Device, _precision: Precision) -> Result<Vec<Expected>> {
+        self.reference(device)
+    }
+
     /// The floating-point operations of the plain dense algorithm, where they dominate.
     fn flops(&self) -> Option<u64> {
         None
@@ -54,7 +61,7 @@ pub trait Op {
 /// What is known of an op apart from any shape.
 pub struct OpInfo {
     pub name: &'static str,
-    /// The CUDA variants, the preferred first. The last takes any shape.
+    /// The CUDA variants, the preferred first. The last is f32, and takes any shape.
     pub cuda: &'static [&'static str],
     /// Serves the tests, `engine check` and the benchmarks.
     pub cases: fn() -> Vec<Case>,
