@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::Value;
 
-use crate::run::{DIVERGING, assert_diverged_models_are_left_out};
+use crate::run::assert_diverged_models_are_left_out;
 use crate::sandbox::{
     Outcomes, SANITISED_DRIVER, SMALL, Sandbox, assert_close, environment, figure,
 };
@@ -99,6 +99,6 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
     on("sm_86", "--batch 200 --variant linear-sweep=staged")
         .says(1, &["cannot take these shapes", "--batch"]);
     for path in ["", "--no-fuse"] {
-        assert_diverged_models_are_left_out(&on("sm_90", &format!("{DIVERGING} {path}")).json());
+        assert_diverged_models_are_left_out(|flags| on("sm_90", &format!("{flags} {path}")).json());
     }
 }

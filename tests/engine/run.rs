@@ -155,13 +155,14 @@ fn earlier_results_are_replaced_only_by_force() {
     assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 1);
 }
 
-/// At this rate the L2 term multiplies the weights at every step. The steepest losses overflow in the
-/// last epoch, and the others just do not.
-pub const DIVERGING: &str = "--rate 1.2e7 --methods bracketing --targets 0.01";
-
-pub fn assert_diverged_models_are_left_out(report: &Value) {
+/// At these rates the L2 term multiplies the weights at every step, and the steepest losses overflow
+/// first. Where that starts depends on the back end. `run` takes flags, and gives the report.
+pub fn assert_diverged_models_are_left_out(run: impl Fn(&str) -> Value) {
+    let count = |report: &Value| report["diverged"].as_array().unwrap().len();
+    let at = |rate| run(&format!("--rate {rate}e6 --methods bracketing --targets 0.01"));
+    let report = &(6..14).map(at).find(|report| count(report) > 0).unwrap();
     let diverged = report["diverged"].as_array().unwrap();
-    assert!((1..6).contains(&diverged.len()), "some of the six models, not all: {diverged:?}");
+    assert!(diverged.len() < 6, "some of the six models, not all: {diverged:?}");
     assert!(rows(report)[0]["usage"] != 1.0, "the other models still make a policy");
     for model in diverged {
         assert_eq!(model["method"], "bracketing");
@@ -178,9 +179,9 @@ pub fn assert_diverged_models_are_left_out(report: &Value) {
 fn a_loss_that_stops_being_finite_is_reported_and_its_model_left_out() {
     let sandbox = Sandbox::with_small_data();
     for path in ["", "--no-fuse"] {
-        assert_diverged_models_are_left_out(
-            &sandbox.cpu(&format!("{SMALL} {DIVERGING} {path}")).json(),
-        );
+        assert_diverged_models_are_left_out(|flags| {
+            sandbox.cpu(&format!("{SMALL} {flags} {path}")).json()
+        });
         let hopeless = sandbox.cpu(&format!("{SMALL} --rate 1e300 {path}")).json();
         assert_eq!(hopeless["diverged"].as_array().unwrap().len(), 6 + 1 + 3 * 3);
         assert!(rows(&hopeless).iter().all(|row| row["usage"] == 1.0 && row["agreement"] == 1.0));
