@@ -1,7 +1,9 @@
 //! Compiles `kernels/*.cu` to PTX, which `src/device/ptx.rs` embeds. With no nvcc it builds the
 //! CPU back end alone. It never asks a GPU anything.
 
+use std::collections::BTreeMap;
 use std::fmt::Write as _;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::{env, fs};
@@ -24,42 +26,87 @@ fn build() -> Result<(), String> {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rustc-check-cfg=cfg(cuda_kernels)");
+    println!("cargo::rustc-env=ENGINE_COMMIT={}", commit().unwrap_or_else(|| "unknown".into()));
+    let rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg("-V").output();
+    let rustc = rustc.map(|output| output.stdout).unwrap_or_default();
+    println!("cargo::rustc-env=ENGINE_RUSTC={}", String::from_utf8_lossy(&rustc).trim());
+
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let ptx_dir = out.join("ptx");
-    // Absent on a first build; otherwise it may hold the PTX of a kernel file that is gone.
-    let _ = fs::remove_dir_all(&ptx_dir);
-
-    let mut code = String::from("const BUILD: Option<Build> = ");
-    match find_nvcc() {
+    let build = match find_nvcc() {
+        Some(nvcc) => format!("Some({})", compile(&nvcc, &ptx_dir)?),
         None => {
             println!(
                 "cargo::warning=building the CPU back end alone, without nvcc. For the GPU, run \
                  scripts/install-nvcc or set NVCC, and build again."
             );
-            code.push_str("None;\n");
+            // Absent, unless an earlier build had a compiler.
+            let _ = fs::remove_dir_all(&ptx_dir);
+            "None".into()
         }
-        Some(nvcc) => {
-            println!("cargo::rerun-if-changed={}", nvcc.display());
-            println!("cargo::rustc-cfg=cuda_kernels");
-            let (version, arch) = (cuda_version(&nvcc)?, architecture()?);
-            fs::create_dir_all(&ptx_dir).map_err(|e| format!("{}: {e}", ptx_dir.display()))?;
-            let _ = write!(code, "Some(Build {{ cuda: {version}, arch: {arch}, modules: &[");
-            for name in kernel_files()? {
-                let ptx = ptx_dir.join(format!("{name}.ptx"));
-                run(Command::new(&nvcc)
-                    .args(["--ptx", "-std=c++17", "-O3", "-lineinfo"])
-                    .arg(format!("-arch=compute_{arch}"))
-                    .arg(format!("kernels/{name}.cu"))
-                    .arg("-o")
-                    .arg(&ptx))?;
-                let _ = write!(code, "include_str!({ptx:?}), ");
-            }
-            code.push_str("] });\n");
-            // The stand-in driver's build takes `ptxas` from beside this compiler.
-            write(&ptx_dir.join("nvcc-path"), &nvcc.to_string_lossy())?;
-        }
+    };
+    write(&out.join("ptx.rs"), &format!("const BUILD: Option<Build> = {build};\n"))
+}
+
+/// The commit of a git checkout, for benchmark files, with `-dirty` if the sources differ from it.
+fn commit() -> Option<String> {
+    let git = |words: &str| {
+        Some(run(Command::new("git").args(words.split(' '))).ok()?.0.trim().to_owned())
+    };
+    if !Path::new(".git").exists() {
+        let packaged = fs::read_to_string(".cargo_vcs_info.json").ok()?;
+        return Some(packaged.split_once("\"sha1\": \"")?.1.get(..12)?.into());
     }
-    write(&out.join("ptx.rs"), &code)
+    let log = git("rev-parse --git-path logs/HEAD")?;
+    for watched in ["src", "benches", &log].into_iter().filter(|path| Path::new(path).exists()) {
+        println!("cargo::rerun-if-changed={watched}");
+    }
+    let dirty = !git("status --porcelain build.rs src kernels benches/libtorch")?.is_empty();
+    Some(git("rev-parse --short=12 HEAD")? + if dirty { "-dirty" } else { "" })
+}
+
+/// Fills `ptx_dir` unless it is up to date, and returns the Rust expression for what it holds.
+fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
+    println!("cargo::rerun-if-changed={}", nvcc.display());
+    println!("cargo::rustc-cfg=cuda_kernels");
+    let (version, arch, files) = (cuda_version(nvcc)?, architecture()?, kernel_files()?);
+    let mut hasher = DefaultHasher::new();
+    (nvcc, version, arch, &files, include_str!("build.rs")).hash(&mut hasher);
+    let (stamp, stamp_file) = (hasher.finish().to_string(), ptx_dir.join("stamp"));
+    let stale = fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp);
+    if stale {
+        // Absent on a first build; otherwise it may hold the PTX of a kernel file that is gone.
+        let _ = fs::remove_dir_all(ptx_dir);
+        fs::create_dir_all(ptx_dir).map_err(|e| format!("{}: {e}", ptx_dir.display()))?;
+    }
+
+    let mut modules = String::new();
+    for name in files.iter().filter_map(|(file, _)| file.strip_suffix(".cu")) {
+        let [ptx, cubin, report] =
+            ["ptx", "cubin", "txt"].map(|kind| ptx_dir.join(format!("{name}.{kind}")));
+        if stale {
+            let flags =
+                ["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{arch}")];
+            run(Command::new(nvcc)
+                .args(flags)
+                .arg(format!("kernels/{name}.cu"))
+                .arg("-o")
+                .arg(&ptx))?;
+            // Assembled only for the registers and spills that `engine kernels` shows.
+            let flags = ["--cubin", "-Xptxas=-v", &format!("-arch=sm_{arch}")];
+            let (out, err) = run(Command::new(nvcc).args(flags).arg(&ptx).arg("-o").arg(&cubin))?;
+            write(&report, &(out + &err).replace('\r', ""))?;
+            let _ = fs::remove_file(cubin);
+        }
+        let _ = write!(
+            modules,
+            "Module {{ name: {name:?}, ptx: include_str!({ptx:?}), report: include_str!({report:?}) }},"
+        );
+    }
+    // The stand-in driver's build takes `ptxas` from beside this compiler.
+    write(&ptx_dir.join("nvcc-path"), &nvcc.to_string_lossy())?;
+    write(&stamp_file, &stamp)?;
+    Ok(format!("Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}] }}"))
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -85,7 +132,7 @@ fn find_nvcc() -> Option<PathBuf> {
 
 /// The compiler's release in the driver's notation: 13.0 is 13000.
 fn cuda_version(nvcc: &Path) -> Result<u32, String> {
-    let text = run(Command::new(nvcc).arg("--version"))?;
+    let text = run(Command::new(nvcc).arg("--version"))?.0;
     let parse = || {
         let (major, minor) = text.split_once("release ")?.1.split_once(',')?.0.split_once('.')?;
         Some(major.parse::<u32>().ok()? * 1000 + minor.parse::<u32>().ok()? * 10)
@@ -106,24 +153,28 @@ fn architecture() -> Result<u32, String> {
         .ok_or(format!("ENGINE_CUDA_ARCH is {arch:?}; write it like sm_80"))
 }
 
-fn kernel_files() -> Result<Vec<String>, String> {
-    let mut names: Vec<String> = fs::read_dir("kernels")
-        .map_err(|e| format!("kernels/: {e}"))?
-        .filter_map(|entry| Some(entry.ok()?.file_name().to_str()?.strip_suffix(".cu")?.into()))
-        .collect();
-    names.sort();
-    Ok(names)
+/// The name and contents of each file in `kernels/`.
+fn kernel_files() -> Result<BTreeMap<String, Vec<u8>>, String> {
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        let entry = entry?;
+        Ok((entry.file_name().to_string_lossy().into_owned(), fs::read(entry.path())?))
+    };
+    fs::read_dir("kernels")
+        .and_then(|all| all.map(read).collect())
+        .map_err(|e| format!("kernels/: {e}"))
 }
 
-fn run(command: &mut Command) -> Result<String, String> {
+/// Standard output and standard error.
+fn run(command: &mut Command) -> Result<(String, String), String> {
     let output = command
         .output()
         .map_err(|e| format!("cannot start {command:?}: {e}. Correct NVCC, or {CPU_ONLY}."))?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        return Err(format!("{command:?} failed:\n{said}\nMend that, or {CPU_ONLY}."));
+    let [out, err] =
+        [output.stdout, output.stderr].map(|text| String::from_utf8_lossy(&text).into_owned());
+    match output.status.success() {
+        true => Ok((out, err)),
+        false => Err(format!("{command:?} failed:\n{err}\nMend that, or {CPU_ONLY}.")),
     }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 fn write(path: &Path, text: &str) -> Result<(), String> {

@@ -39,5 +39,5 @@ mod store;
 pub mod internal {
     pub use crate::cli::main;
     pub use crate::error::{Error, Result};
-    pub use crate::lab::workloads::{Workload, for_each_workload};
+    pub use crate::lab::bench::{Workload, for_each_workload};
 }

@@ -81,6 +81,15 @@ impl Architecture {
         self.tensor_lengths().sum()
     }
 
+    /// Of one row's forward and backward passes. The first layer needs no input gradient.
+    pub fn training_flops(&self) -> usize {
+        let passes = std::iter::once(2).chain(std::iter::repeat(3));
+        self.geometries()
+            .zip(passes)
+            .map(|(layer, passes)| passes * 2 * layer.output().features() * layer.taps())
+            .sum()
+    }
+
     /// One model, uniform within 1 / sqrt(fan-in) of zero, as PyTorch starts it.
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
         let bounds = self.geometries().flat_map(|layer| {
@@ -195,5 +204,6 @@ mod tests {
     #[test]
     fn lenet_has_the_papers_size() {
         assert_eq!(super::Architecture::lenet(2).parameter_count(), 43_746);
+        assert_eq!(64 * super::Architecture::lenet(2).training_flops(), 96_829_440);
     }
 }

@@ -1,12 +1,11 @@
 //! The paper's selection. Thresholds come from training scores; of the candidates that meet a
 //! target on validation data, the one of least usage wins. If none does, the policy always defers.
 
+use crate::device::Device;
 use crate::error::{Result, narrow};
-use crate::ops::Context;
 use crate::ops::batch::{Draws, Scores};
-use crate::ops::select::{
-    FirstFire, Limit, Offers, Pair, Reading, Readout, ThresholdSweep, TopScores,
-};
+use crate::ops::select::{FirstFire, Limit, Pair, Reading, Readout, ThresholdSweep, TopScores};
+use crate::ops::{Context, Op};
 use crate::policy::{Policy, Tally, Voice};
 
 /// How a sweep's models become candidates.
@@ -42,56 +41,113 @@ pub fn paper(
     [train, validation]: [Scored<'_>; 2],
     targets: &[f64],
 ) -> Result<Vec<Choice>> {
-    let (device, rows) = (&context.device, validation.1.total);
     let pairs = pairs(family, readings, usable)?;
-    let indices = |&target: &f64| match family {
-        Family::Gates => train.1.total,
-        Family::Brackets => allowance(target, train.1.total) + 1,
-    };
-    let defer = |target| Choice {
-        policy: Policy::default(),
-        validation: Tally { rows, local: 0, wrong: 0 },
-        candidates: pairs.len() * indices(target),
-    };
-    let mut choices: Vec<_> = targets.iter().map(defer).collect();
-    let Some(count) = targets.iter().map(indices).max().filter(|_| !pairs.is_empty()) else {
-        return Ok(choices);
-    };
-
-    let offers = |(scores, listed): Scored<'_>| -> Result<Offers> {
-        let readout = Readout::new(device, scores, listed, readings)?;
-        context.run(&readout)?;
-        Ok(readout.offers)
-    };
-    let top = TopScores::new(device, &offers(train)?, count, family == Family::Brackets)?;
-    context.run(&top)?;
-    let inclusive = family == Family::Gates;
-    let fired = FirstFire::new(device, &offers(validation)?, &top.thresholds, inclusive)?;
-    context.run(&fired)?;
-    let limit = |target| {
-        Ok(Limit { indices: narrow(indices(target))?, wrong: narrow(allowance(*target, rows))? })
-    };
-    let limits = targets.iter().map(limit).collect::<Result<Vec<_>>>()?;
-    let sweep = ThresholdSweep::new(device, fired, &pairs, &limits)?;
-    context.run(&sweep)?;
-
-    for (choice, best) in choices.iter_mut().zip(device.read(&sweep.bests)?) {
-        choice.validation = Tally { rows, local: best.local as usize, wrong: best.wrong as usize };
-        for model in pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models()) {
-            let threshold = device
-                .read(&top.thresholds.values.view(model * count + best.index as usize, 1))?[0];
-            choice.policy.voices.push(Voice {
-                model,
-                reading: readings[model],
-                threshold,
-                inclusive,
-            });
-        }
+    if pairs.is_empty() {
+        let validation = Tally { rows: validation.1.total, local: 0, wrong: 0 };
+        return Ok(Vec::from_iter(targets.iter().map(|_| Choice {
+            policy: Policy::default(),
+            validation,
+            candidates: 0,
+        })));
     }
-    Ok(choices)
+    let selector =
+        Selector::new(&context.device, family, (readings, pairs), [train, validation], targets)?;
+    selector.run(context)?;
+    selector.choices(&context.device)
 }
 
-fn pairs(family: Family, readings: &[Reading], usable: &[bool]) -> Result<Vec<Pair>> {
+/// The ops that lead from scores to the best candidate for each target.
+pub struct Selector {
+    readings: Vec<Reading>,
+    pairs: Vec<Pair>,
+    pub limits: Vec<Limit>,
+    rows: usize,
+    inclusive: bool,
+    readouts: [Readout; 2],
+    top: TopScores,
+    fired: FirstFire,
+    sweep: ThresholdSweep,
+}
+
+impl Selector {
+    /// There is at least one pair and one target.
+    pub fn new(
+        device: &Device,
+        family: Family,
+        (readings, pairs): (&[Reading], Vec<Pair>),
+        [train, validation]: [Scored<'_>; 2],
+        targets: &[f64],
+    ) -> Result<Self> {
+        let (rows, inclusive) = (validation.1.total, family == Family::Gates);
+        let limit = |&target: &f64| {
+            let indices = match family {
+                Family::Gates => train.1.total,
+                Family::Brackets => allowance(target, train.1.total) + 1,
+            };
+            Ok(Limit { indices: narrow(indices)?, wrong: narrow(allowance(target, rows))? })
+        };
+        let limits = targets.iter().map(limit).collect::<Result<Vec<_>>>()?;
+        let count = limits.iter().fold(1, |most, limit| most.max(limit.indices as usize));
+        let read = |(scores, listed): Scored<'_>| Readout::new(device, scores, listed, readings);
+        let readouts = [read(train)?, read(validation)?];
+        let top = TopScores::new(device, &readouts[0].offers, count, family == Family::Brackets)?;
+        let fired = FirstFire::new(device, &readouts[1].offers, &top.thresholds, inclusive)?;
+        let sweep = ThresholdSweep::new(device, fired.clone(), &pairs, &limits)?;
+        Ok(Self {
+            readings: readings.to_vec(),
+            pairs,
+            limits,
+            rows,
+            inclusive,
+            readouts,
+            top,
+            fired,
+            sweep,
+        })
+    }
+
+    /// In the order in which they must run.
+    pub fn ops(&self) -> [&dyn Op; 5] {
+        [&self.readouts[0], &self.top, &self.readouts[1], &self.fired, &self.sweep]
+    }
+
+    pub fn run(&self, context: &Context) -> Result<()> {
+        self.ops().into_iter().try_for_each(|op| context.run(op))
+    }
+
+    /// Once the ops have run.
+    pub fn choices(&self, device: &Device) -> Result<Vec<Choice>> {
+        let (thresholds, inclusive, mut choices) =
+            (&self.top.thresholds, self.inclusive, Vec::new());
+        for (limit, best) in self.limits.iter().zip(device.read(&self.sweep.bests)?) {
+            let voice = |model: usize| {
+                let threshold =
+                    thresholds.values.view(model * thresholds.count + best.index as usize, 1);
+                Ok(Voice {
+                    model,
+                    reading: self.readings[model],
+                    threshold: device.read(&threshold)?[0],
+                    inclusive,
+                })
+            };
+            let models =
+                self.pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models());
+            choices.push(Choice {
+                policy: Policy { voices: models.map(voice).collect::<Result<_>>()? },
+                validation: Tally {
+                    rows: self.rows,
+                    local: best.local as usize,
+                    wrong: best.wrong as usize,
+                },
+                candidates: self.pairs.len() * limit.indices as usize,
+            });
+        }
+        Ok(choices)
+    }
+}
+
+/// A family's candidates, apart from their thresholds.
+pub fn pairs(family: Family, readings: &[Reading], usable: &[bool]) -> Result<Vec<Pair>> {
     let models = || (0..readings.len()).filter(|&model| usable[model]);
     let side = |reading| models().filter(move |&model| readings[model] == reading);
     match family {
@@ -109,7 +165,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::device::Device;
 
     const ROWS: usize = 40;
     const BRACKETS: [Reading; 4] =

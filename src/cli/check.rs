@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::Common;
+use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::lab::check::{self, Check};
 use crate::progress::Stages;
@@ -12,6 +13,12 @@ use crate::report::{FORMAT, VERSION, plain_table};
 pub(super) struct Args {
     /// Only the checks whose names hold this text, such as conv-forward or gradient/
     filter: Option<String>,
+    /// A PTX file whose kernels stand in for ours of the same names, as more variants
+    #[arg(long, value_name = "FILE")]
+    ptx: Option<std::path::PathBuf>,
+    /// Leave out the guard zones around buffers, so that a sanitiser sees their exact ends
+    #[arg(long)]
+    no_guards: bool,
 }
 
 #[derive(Serialize)]
@@ -33,8 +40,8 @@ struct Outcome {
     detail: String,
 }
 
-fn outcome(check: &Check<'_>) -> Outcome {
-    let (status, detail) = match (check.run)() {
+fn outcome(check: &Check<'_>, guards: Option<&Device>) -> Outcome {
+    let (status, detail) = match guards.map_or_else(&check.run, |device| check.guarded(device)) {
         Ok(Some(Ok(0.0))) => ("passed", "exact".into()),
         Ok(Some(Ok(error))) => ("passed", format!("largest error {error:.1e}")),
         Ok(Some(Err(wrong))) => ("failed", wrong),
@@ -45,7 +52,8 @@ fn outcome(check: &Check<'_>) -> Outcome {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let (context, filter) = (common.open()?, args.filter.as_deref().unwrap_or_default());
+    let (context, filter) =
+        (common.open_with(args.ptx.as_deref())?, args.filter.as_deref().unwrap_or_default());
     let mut checks = check::all(&context);
     checks.retain(|check| check.name.contains(filter));
     if checks.is_empty() {
@@ -54,7 +62,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         )));
     }
     let outcomes = Stages::default().run("check", "Checking", checks.len(), |bar| {
-        Ok(checks.iter().map(outcome).inspect(|_| bar.advance()).collect())
+        let guards = (!args.no_guards).then_some(&context.device);
+        Ok(checks.iter().map(|check| outcome(check, guards)).inspect(|_| bar.advance()).collect())
     })?;
     let summary = Summary {
         format: FORMAT,

@@ -41,16 +41,13 @@ pub(super) fn run(common: &Common) -> Result<()> {
         ),
         Err(why) => devices.push(entry("cuda".into(), Err(why))),
     }
-    let describe = |build: &ptx::Build| {
-        format!("CUDA {}, for sm_{} and later", ptx::version_text(build.cuda), build.arch)
-    };
     let listing = Listing {
         format: FORMAT,
         version: VERSION,
         device: devices[usize::from(devices[1].usable)].name.clone(),
         threads: common.threads(),
         instruction_sets: Isa::available().into_iter().map(Isa::name).collect(),
-        kernels: ptx::build().map(describe),
+        kernels: ptx::build().map(ToString::to_string),
         devices,
     };
     common.print(&listing, || {

@@ -1,11 +1,16 @@
 //! The command line. Each command parses, calls the library, and prints.
 
+mod bench;
 mod check;
+mod compare;
 mod devices;
+mod kernels;
 mod out_dir;
 mod run;
+mod tune;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
@@ -16,6 +21,7 @@ use crate::device::Choice;
 use crate::error::{Error, Result};
 use crate::ops::{Context, Pin, Precision};
 use crate::progress::note;
+use crate::report::to_json;
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
 #[derive(Parser)]
@@ -33,6 +39,14 @@ enum Command {
     Run(run::Args),
     /// Hold every kernel variant to its f64 reference, on the chosen device
     Check(check::Args),
+    /// Time kernels and whole training steps, beside libtorch if asked
+    Bench(bench::Args),
+    /// Judge two benchmark files, case by case; exit with 1 on a slowdown
+    Compare(compare::Args),
+    /// Pick and remember the fastest correct variant of each kernel for this machine
+    Tune,
+    /// List each kernel and variant, with registers, shared memory and spills
+    Kernels(kernels::Args),
     /// Show what can run here and, for what cannot, why and how to fix it
     Devices,
 }
@@ -46,12 +60,15 @@ struct Common {
     /// CPU threads; results do not depend on it [default: all]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(1024))]
     threads: Option<usize>,
-    /// Pin an op's variant, as in conv-forward=plain or all=avx2; `engine check` lists them
+    /// Pin an op's variant, as in conv-forward=plain or all=avx2; `engine kernels` lists them
     #[arg(long, global = true, value_name = "OP=NAME", value_parser = parse_pin)]
     variant: Vec<Pin>,
     /// The operands of matrix products; all but f32 need a GPU's tensor cores
     #[arg(long, global = true, default_value = "f32")]
     precision: Precision,
+    /// Use the default variants, not those that tuning picks
+    #[arg(long, global = true)]
+    no_tune: bool,
     /// Print the result as one JSON object
     #[arg(long, global = true)]
     json: bool,
@@ -66,6 +83,20 @@ impl Common {
         Context::new(self.device.open(self.threads())?, &self.variant)?.at_precision(self.precision)
     }
 
+    /// With a user's own kernels, if there is a file of them.
+    fn open_with(&self, ptx: Option<&Path>) -> Result<Context> {
+        let mut context = self.open()?;
+        ptx.map_or(Ok(()), |path| context.add_custom(path))?;
+        Ok(context)
+    }
+
+    fn tuned(&self, mut context: Context) -> Context {
+        if !self.no_tune {
+            crate::lab::tune::apply(&mut context);
+        }
+        context
+    }
+
     /// The result on standard output, as JSON or as text.
     fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = if self.json { to_json(result)? } else { text() };
@@ -77,12 +108,6 @@ impl Common {
             _ => Ok(()),
         }
     }
-}
-
-fn to_json(value: &impl Serialize) -> Result<String> {
-    let text =
-        serde_json::to_string_pretty(value).map_err(|error| Error::Failed(error.to_string()))?;
-    Ok(text + "\n")
 }
 
 fn up_to(most: u64) -> RangedU64ValueParser<usize> {
@@ -100,6 +125,10 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => run::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
+        Command::Bench(args) => bench::run(&args, &common),
+        Command::Compare(args) => compare::run(&args, &common),
+        Command::Tune => tune::run(&common),
+        Command::Kernels(args) => kernels::run(&args, &common),
         Command::Devices => devices::run(&common),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

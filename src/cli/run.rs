@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use super::out_dir::OutDir;
-use super::{Common, to_json, up_to};
+use super::{Common, up_to};
 use crate::device::Choice;
 use crate::error::{Error, Result};
 use crate::experiments::mnist_odd_even::{self, Options, Schedule};
 use crate::methods::Method;
 use crate::ops::Context;
 use crate::progress::note;
-use crate::report::render;
+use crate::report::{render, to_json};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Experiment {
@@ -51,6 +51,9 @@ pub(super) struct Args {
     /// Train the local models through the autograd, not the fused kernel
     #[arg(long)]
     no_fuse: bool,
+    /// Also show the time and calls of each kernel. A GPU then waits for each, and runs slower
+    #[arg(long)]
+    profile: bool,
     /// A folder with the four IDX files of a set of 28x28 images, in place of MNIST
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
@@ -131,18 +134,26 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         Experiment::MnistOddEven => (mnist_odd_even::NAME, mnist_odd_even::run),
     };
     let options = args.options(common);
-    let out = OutDir::new(args.out.as_deref(), args.folder_name(name), args.force)?;
-    let first_try = experiment(&common.open()?, &options);
+    let out = OutDir::new(args.out.as_deref(), args.folder_name(name), "results.json", args.force)?;
+    let attempt = |context: Context| {
+        let mut context = common.tuned(context);
+        context.profile = args.profile.then(Default::default);
+        experiment(&context, &options)
+    };
+    let first_try = attempt(common.open()?);
     let report = match first_try {
         Err(why @ Error::GpuMemory(_)) if common.device == Choice::Auto => {
             note(format_args!("Starting again on the CPU, because {why}"));
             // Any pinned variants were the GPU's.
-            experiment(&Context::new(Choice::Cpu.open(options.threads)?, &[])?, &options)
+            attempt(
+                Context::new(Choice::Cpu.open(options.threads)?, &[])?
+                    .at_precision(common.precision)?,
+            )
         }
         outcome => outcome,
     }?;
     // If one of the two cannot be written, the other still is.
-    let saved = out.write_results(&to_json(&report)?);
+    let saved = out.write(&to_json(&report)?, &[]);
     if common.json {
         report.notes.iter().for_each(|text| note(format_args!("Note: {text}")));
     }

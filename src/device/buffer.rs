@@ -70,11 +70,16 @@ impl<T: Pod> Buffer<T> {
         Self { offset_bytes: self.offset_bytes + start * size_of::<T>(), len, ..self.clone() }
     }
 
+    /// The same memory as elements of another type, for which it must be aligned.
+    pub fn cast<U: Pod>(&self) -> Buffer<U> {
+        assert!(self.offset_bytes.is_multiple_of(align_of::<U>()));
+        let (storage, len) = (self.storage.clone(), self.len * size_of::<T>() / size_of::<U>());
+        Buffer { storage, offset_bytes: self.offset_bytes, len, element: PhantomData }
+    }
+
     /// The same memory as 32-bit words.
     pub fn words(&self) -> Buffer<u32> {
-        const { assert!(align_of::<T>() >= 4) };
-        let (storage, len) = (self.storage.clone(), self.len * size_of::<T>() / 4);
-        Buffer { storage, offset_bytes: self.offset_bytes, len, element: PhantomData }
+        self.cast()
     }
 
     /// The GPU address, for a kernel's arguments.

@@ -1,11 +1,12 @@
-//! One CUDA device: finding it, memory, launches and graphs, all on one stream.
+//! One CUDA device: memory, launches and graphs, all on one stream.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{
     CudaContext, CudaFunction, CudaGraph, CudaStream, DevicePtr, DeviceRepr, DriverError,
     LaunchConfig, PushKernelArg, result,
@@ -13,15 +14,16 @@ use cudarc::driver::{
 use cudarc::nvrtc::Ptx;
 
 use super::buffer::{Buffer, Storage};
-use super::ptx::{self, Build, version_text};
+use super::card::{Card, built_kernels};
+use super::ptx;
 use crate::error::{Error, Result, narrow};
 
 /// More than any kernel's static shared memory that also takes dynamic shared memory.
-const STATIC_SHARED_RESERVE: usize = 1 << 10;
+pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 const SHARED_WITHOUT_OPT_IN: usize = 48 << 10;
 
 /// Names the step at which a driver call failed.
-fn failed(doing: impl fmt::Display) -> impl FnOnce(DriverError) -> Error {
+pub(super) fn failed(doing: impl fmt::Display) -> impl FnOnce(DriverError) -> Error {
     move |error| match error.0 {
         CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::GpuMemory(format!("while {doing}")),
         code => Error::Failed(format!(
@@ -29,133 +31,6 @@ fn failed(doing: impl fmt::Display) -> impl FnOnce(DriverError) -> Error {
              each kernel, and --device cpu avoids the GPU."
         )),
     }
-}
-
-/// A card's facts, which need no context.
-pub struct Card {
-    pub ordinal: usize,
-    pub name: String,
-    /// 90 for sm_90.
-    pub arch: u32,
-    pub memory: usize,
-    pub multiprocessors: usize,
-    /// The most dynamic shared memory that a block can have.
-    pub shared_limit: usize,
-}
-
-impl Card {
-    /// Every card that the driver shows, or why there is none to use.
-    pub fn all() -> Result<Vec<Self>> {
-        check_driver(built_kernels()?)?;
-        let none = |cause: String| {
-            let fix = "Check that nvidia-smi lists a card and that CUDA_VISIBLE_DEVICES does not \
-                       hide it, or use --device cpu.";
-            Error::no_gpu(cause, fix)
-        };
-        match CudaContext::device_count() {
-            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
-                Err(none("the NVIDIA driver finds no card".into()))
-            }
-            Err(error) => Err(none(format!("the NVIDIA driver does not start ({:?})", error.0))),
-            Ok(count) => (0..count)
-                .map(|ordinal| Self::query(ordinal).map_err(failed("listing the cards")))
-                .collect(),
-        }
-    }
-
-    fn query(ordinal: i32) -> std::result::Result<Self, DriverError> {
-        let device = result::device::get(ordinal)?;
-        // SAFETY: `device` has just come from the driver.
-        let get = |which| unsafe { result::device::get_attribute(device, which) };
-        let size = |which| get(which).map(|value| value.unsigned_abs() as usize);
-        let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
-        Ok(Self {
-            ordinal: ordinal.unsigned_abs() as usize,
-            name: result::device::get_name(device)?,
-            arch: (major * 10 + minor).unsigned_abs(),
-            // SAFETY: as above.
-            memory: unsafe { result::device::total_mem(device) }?,
-            multiprocessors: size(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
-            shared_limit: size(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
-                .saturating_sub(STATIC_SHARED_RESERVE),
-        })
-    }
-
-    fn is_emulator(&self) -> bool {
-        self.name == "emulator"
-    }
-
-    /// `cuda:N`, or `emulator`.
-    pub fn label(&self) -> String {
-        if self.is_emulator() { self.name.clone() } else { format!("cuda:{}", self.ordinal) }
-    }
-
-    /// Whether this build's kernels run on the card.
-    pub fn check(&self) -> Result<()> {
-        let (has, needs) = (self.arch, built_kernels()?.arch);
-        if has >= needs {
-            return Ok(());
-        }
-        Err(Error::no_gpu(
-            format!(
-                "{} is sm_{has}, and the kernels were built for sm_{needs} or later",
-                self.name
-            ),
-            format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu."),
-        ))
-    }
-}
-
-impl fmt::Display for Card {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_emulator() {
-            return write!(out, "the stand-in driver, posing as sm_{}; not a GPU", self.arch);
-        }
-        let Self { name, arch, multiprocessors, memory, .. } = self;
-        write!(out, "{name}, sm_{arch}, {multiprocessors} multiprocessors, {} MB", memory >> 20)
-    }
-}
-
-fn built_kernels() -> Result<&'static Build> {
-    ptx::build().ok_or_else(|| {
-        Error::no_gpu(
-            "this engine was built without nvcc, so it has no CUDA kernels",
-            "Run scripts/install-nvcc in a clone, or set NVCC to a CUDA 12 or 13 compiler; then \
-             build again.",
-        )
-    })
-}
-
-/// cudarc panics on a missing library or symbol, so both are ruled out before any other call.
-fn check_driver(build: &Build) -> Result<()> {
-    let needs = version_text(build.cuda);
-    // SAFETY: this loads the system's libcuda, whose initialisers are safe to run.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::no_gpu(
-            "no NVIDIA driver was found (libcuda does not load)",
-            format!("Install a driver for CUDA {needs} or later, or use --device cpu."),
-        ));
-    }
-    let mut version = 0;
-    // SAFETY: every driver has this function, it may precede cuInit, and the pointer is valid.
-    let answered = unsafe { sys::cuDriverGetVersion(&raw mut version) }.result();
-    answered.map_err(|error| {
-        let cause = format!("the NVIDIA driver does not answer ({:?})", error.0);
-        Error::no_gpu(cause, "If libcuda is the toolkit's stub, take it off LD_LIBRARY_PATH.")
-    })?;
-    if version.unsigned_abs() >= build.cuda {
-        return Ok(());
-    }
-    let has = version_text(version.unsigned_abs());
-    let or_rebuild = match version {
-        12000.. => format!(", or build again with NVCC set to a compiler from 12.0 to {has}"),
-        _ => String::new(),
-    };
-    Err(Error::no_gpu(
-        format!("the NVIDIA driver is too old: it serves CUDA {has}, and the kernels need {needs}"),
-        format!("Update the driver{or_rebuild}."),
-    ))
 }
 
 /// A one-dimensional launch.
@@ -177,12 +52,26 @@ impl Grid {
     }
 }
 
+/// Entry points by name, each with the size of its argument.
+type Kernels = HashMap<String, (CudaFunction, Option<usize>)>;
+
 /// An open card, with the kernels loaded.
 pub struct Gpu {
     card: Card,
     stream: Arc<CudaStream>,
-    /// Each entry point, with the size of its argument.
-    kernels: HashMap<&'static str, (CudaFunction, usize)>,
+    kernels: Kernels,
+    /// A user's own, which take the place of those of the same name while `use_custom` is set.
+    custom: RefCell<Kernels>,
+    use_custom: Cell<bool>,
+    /// During a dry run, the names that would have been launched.
+    dry_run: RefCell<Option<Vec<String>>>,
+}
+
+fn load(context: &Arc<CudaContext>, text: &str) -> std::result::Result<Kernels, DriverError> {
+    let module = context.load_module(Ptx::from_src(text))?;
+    ptx::entries(text)
+        .map(|(name, bytes)| Ok((name.into(), (module.load_function(name)?, bytes))))
+        .collect()
 }
 
 impl Gpu {
@@ -199,16 +88,42 @@ impl Gpu {
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().map_err(failed("making a stream"))?;
         let mut kernels = HashMap::new();
-        for &text in built_kernels()?.modules {
-            let module = context.load_module(Ptx::from_src(text));
-            let module = module.map_err(failed("loading the kernels"))?;
-            for (name, bytes) in ptx::entries(text) {
-                let function = module.load_function(name);
-                let function = function.map_err(failed(format_args!("loading {name}")))?;
-                kernels.insert(name, (function, bytes));
-            }
+        for module in built_kernels()?.modules {
+            let doing = format!("loading the kernels of {}.cu", module.name);
+            kernels.extend(load(&context, module.ptx).map_err(failed(doing))?);
         }
-        Ok(Self { card, stream, kernels })
+        let (custom, use_custom, dry_run) = Default::default();
+        Ok(Self { card, stream, kernels, custom, use_custom, dry_run })
+    }
+
+    /// Loads a user's PTX, which has no NUL byte. The error is the driver's.
+    pub fn load_custom(&self, text: &str) -> std::result::Result<(), CUresult> {
+        self.custom.replace(load(self.stream.context(), text).map_err(|error| error.0)?);
+        Ok(())
+    }
+
+    /// The launches that `queue` makes take the user's kernels, where there are some.
+    pub fn with_custom(&self, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.use_custom.set(true);
+        let outcome = queue();
+        self.use_custom.set(false);
+        outcome
+    }
+
+    /// The entry points that `queue` would launch. None of them runs.
+    pub fn entries_of(&self, queue: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
+        self.dry_run.replace(Some(Vec::new()));
+        let (outcome, names) = (queue(), self.dry_run.take());
+        outcome.map(|()| names.unwrap_or_default())
+    }
+
+    pub(super) fn time(&self, queue: impl FnOnce() -> Result<()>) -> Result<f64> {
+        // With no flags, cudarc makes an event that cannot time.
+        let mark = || self.stream.record_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT));
+        let start = mark().map_err(failed("starting a timer"))?;
+        queue()?;
+        let milliseconds = mark().and_then(|end| start.elapsed_ms(&end));
+        Ok(f64::from(milliseconds.map_err(failed("timing kernels"))?) / 1e3)
     }
 
     pub fn card(&self) -> &Card {
@@ -256,8 +171,13 @@ impl Gpu {
         // SAFETY: a `Pod` is plain bytes with no padding.
         unsafe impl<A: Pod> DeviceRepr for ByValue<A> {}
 
-        let size = size_of::<A>();
-        let Some((function, _)) = self.kernels.get(name).filter(|kernel| kernel.1 == size) else {
+        if let Some(names) = self.dry_run.borrow_mut().as_mut() {
+            names.push(name.into());
+            return Ok(());
+        }
+        let (size, custom) = (size_of::<A>(), self.custom.borrow());
+        let kernel = custom.get(name).filter(|_| self.use_custom.get()).or(self.kernels.get(name));
+        let Some((function, _)) = kernel.filter(|kernel| kernel.1 == Some(size)) else {
             return Err(Error::Failed(format!(
                 "the PTX has no kernel {name} that takes {size} bytes"
             )));

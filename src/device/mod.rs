@@ -1,23 +1,30 @@
 //! Where the work runs: buffers, CPU threads and vector dispatch, and the CUDA context.
 
 mod buffer;
+mod card;
 mod choice;
 mod gpu;
 mod pool;
 pub mod ptx;
 pub mod simd;
 
+use std::cell::RefCell;
 use std::marker::PhantomData;
+use std::time::Instant;
 
 use bytemuck::Pod;
 
 pub use buffer::Buffer;
+pub use card::{Card, built_kernels};
 pub use choice::Choice;
-pub use gpu::{Card, Gpu, Graph, Grid};
+pub use gpu::{Gpu, Graph, Grid};
 pub use pool::Pool;
 
 use crate::error::Result;
 use buffer::Storage;
+
+/// As long as the alignment of an allocation, which it therefore keeps.
+const GUARD: [u8; 256] = [0xff; 256];
 
 /// The CPU or one GPU.
 pub enum Backend {
@@ -31,16 +38,34 @@ pub enum Backend {
 /// here can race with a kernel's threads.
 pub struct Device {
     backend: Backend,
+    /// While [`Self::guarded`] runs, the zones on both sides of each new buffer.
+    guards: RefCell<Option<Vec<Buffer<u8>>>>,
     one_thread: PhantomData<*const ()>,
 }
 
 impl Device {
     pub fn cpu(threads: usize) -> Result<Self> {
-        Ok(Self { backend: Backend::Cpu(Pool::new(threads)?), one_thread: PhantomData })
+        Ok(Self::on(Backend::Cpu(Pool::new(threads)?)))
     }
 
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Ok(Self { backend: Backend::Cuda(Gpu::open(ordinal)?), one_thread: PhantomData })
+        Ok(Self::on(Backend::Cuda(Gpu::open(ordinal)?)))
+    }
+
+    fn on(backend: Backend) -> Self {
+        Self { backend, guards: RefCell::new(None), one_thread: PhantomData }
+    }
+
+    pub fn gpu(&self) -> Option<&Gpu> {
+        match &self.backend {
+            Backend::Cpu(_) => None,
+            Backend::Cuda(gpu) => Some(gpu),
+        }
+    }
+
+    /// Whether this is the stand-in driver, on which timings mean nothing.
+    pub fn is_emulator(&self) -> bool {
+        self.gpu().is_some_and(|gpu| gpu.card().is_emulator())
     }
 
     pub fn backend(&self) -> &Backend {
@@ -76,12 +101,22 @@ impl Device {
 
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         // A length that overflows is refused as too large, like any other.
-        let bytes = len.saturating_mul(size_of::<T>()).max(1);
+        let bytes = len.saturating_mul(size_of::<T>());
+        let mut guards = self.guards.borrow_mut();
+        let margin = if guards.is_some() { GUARD.len() } else { 0 };
+        let total = bytes.saturating_add(2 * margin).max(1);
         let storage = match &self.backend {
-            Backend::Cpu(_) => Storage::host(bytes)?,
-            Backend::Cuda(gpu) => gpu.allocate(bytes)?,
+            Backend::Cpu(_) => Storage::host(total)?,
+            Backend::Cuda(gpu) => gpu.allocate(total)?,
         };
-        Ok(Buffer::new(storage, len))
+        let all = Buffer::<u8>::new(storage, total);
+        if let Some(guards) = guards.as_mut() {
+            for zone in [all.view(0, margin), all.view(margin + bytes, margin)] {
+                self.write(&zone, &GUARD)?;
+                guards.push(zone);
+            }
+        }
+        Ok(all.view(margin, bytes).cast())
     }
 
     pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
@@ -110,6 +145,35 @@ impl Device {
         }
     }
 
+    /// Puts a zone of NaN on both sides of each buffer that `work` makes, so that a stray read spoils
+    /// a result. Also returns whether the zones are still intact, which a stray write would change.
+    pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
+        self.guards.replace(Some(Vec::new()));
+        let (outcome, zones) = (work(), self.guards.take());
+        let (value, mut intact) = (outcome?, true);
+        for zone in zones.iter().flatten() {
+            intact &= self.read(zone)? == GUARD;
+        }
+        Ok((value, intact))
+    }
+
+    /// The seconds that the device takes over what `work` queues: by its events, on a GPU.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+        match &self.backend {
+            Backend::Cpu(_) => self.wall_time(work),
+            Backend::Cuda(gpu) => gpu.time(work),
+        }
+    }
+
+    /// The seconds of `work` by the wall clock, from an idle device to an idle device.
+    pub fn wall_time(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
+        self.finish()?;
+        let started = Instant::now();
+        work()?;
+        self.finish()?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+
     /// Waits for the queued work.
     pub fn finish(&self) -> Result<()> {
         match &self.backend {
@@ -121,6 +185,14 @@ impl Device {
 
 /// The CPU back end on this machine, in words.
 pub fn describe_cpu(threads: usize) -> String {
+    let model = std::fs::read_to_string("/proc/cpuinfo").ok().and_then(|text| {
+        let line = text.lines().find(|line| line.starts_with("model name"))?;
+        Some(format!("{}, ", line.split_once(':')?.1.trim()))
+    });
     let plural = if threads == 1 { "" } else { "s" };
-    format!("{}, {threads} thread{plural}", simd::Isa::available()[0].name())
+    format!(
+        "{}{}, {threads} thread{plural}",
+        model.unwrap_or_default(),
+        simd::Isa::available()[0].name()
+    )
 }

@@ -1,4 +1,4 @@
-//! The PTX that build.rs made, and what can be read off it.
+//! The PTX that build.rs made, and what can be read off any PTX.
 
 /// What nvcc produced.
 pub struct Build {
@@ -6,8 +6,15 @@ pub struct Build {
     pub cuda: u32,
     /// The lowest compute capability served: 80 for sm_80.
     pub arch: u32,
-    /// One text for each file in `kernels/`.
-    pub modules: &'static [&'static str],
+    pub modules: &'static [Module],
+}
+
+/// One file of `kernels/`.
+pub struct Module {
+    pub name: &'static str,
+    pub ptx: &'static str,
+    /// What `ptxas -v` said of it, for the build's architecture.
+    report: &'static str,
 }
 
 include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
@@ -22,10 +29,26 @@ pub fn version_text(version: u32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-/// Each entry point's name, and the size of the one struct that it takes.
-pub fn entries(ptx: &str) -> impl Iterator<Item = (&str, usize)> {
+impl std::fmt::Display for Build {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "CUDA {}, for sm_{} and later", version_text(self.cuda), self.arch)
+    }
+}
+
+impl Module {
+    /// The number that stands before `unit`, such as "registers", in an entry point's report.
+    pub fn usage(&self, entry: &str, unit: &str) -> Option<usize> {
+        let report = self.report.split_once(&format!("Function properties for {entry}\n"))?.1;
+        let own = report.split("Compiling entry").next()?;
+        own.split_once(unit)?.0.split_whitespace().next_back()?.parse().ok()
+    }
+}
+
+/// Each entry point's name and, if it takes one struct and nothing else, that struct's size.
+pub fn entries(ptx: &str) -> impl Iterator<Item = (&str, Option<usize>)> {
     ptx.split(".entry ").skip(1).filter_map(|entry| {
         let (name, parameters) = entry.split_once(')')?.0.split_once('(')?;
-        Some((name, parameters.split_once('[')?.1.split_once(']')?.0.parse().ok()?))
+        let size = || parameters.split_once('[')?.1.split_once(']')?.0.parse().ok();
+        Some((name.trim(), size().filter(|_| !parameters.contains(','))))
     })
 }

@@ -203,7 +203,7 @@ pub fn run(context: &Context, options: &Options) -> Result<Report> {
         hardware: device.description(),
         threads: options.threads,
         seed,
-        settings: settings(options, cloud_rows.listed.total, &split, data.fingerprint),
+        settings: settings(context, options, cloud_rows.listed.total, &split, data.fingerprint),
         variants: context.variants_used(),
         cloud: report::Cloud {
             accuracy: accuracy(&always_defer, &split.test_answers, &split.test_labels),
@@ -214,10 +214,12 @@ pub fn run(context: &Context, options: &Options) -> Result<Report> {
         results,
         diverged,
         notes,
+        profile: report::profile_of(context),
     })
 }
 
 fn settings(
+    context: &Context,
     options: &Options,
     cloud_rows: usize,
     split: &Split,
@@ -230,6 +232,7 @@ fn settings(
         targets: options.targets.clone(),
         select: "paper".into(),
         fused: options.fuse,
+        precision: Some(context.precision.name().into()),
         epochs: local.epochs,
         batch: local.batch,
         rate: local.rate,

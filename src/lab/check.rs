@@ -1,9 +1,10 @@
 //! Holds every variant of every op to its f64 reference, and training to its definition.
 
 use super::training_checks;
+use crate::device::Device;
 use crate::error::Result;
 use crate::ops::case::{Case, Verdict};
-use crate::ops::{self, Context, Precision};
+use crate::ops::{self, Context, Op, OpInfo, Precision};
 
 type Run<'a> = dyn Fn() -> Result<Option<Verdict>> + 'a;
 
@@ -20,25 +21,56 @@ pub fn all(context: &Context) -> Vec<Check<'_>> {
     let mut checks = Vec::new();
     for info in ops::all() {
         for variant in context.allowed(info) {
-            checks.extend((info.cases)().into_iter().map(|case| Check {
-                name: format!("op/{}/{}/{variant}", info.name, case.name),
-                run: Box::new(move || check_op(context, &case, variant)),
-            }));
+            checks.extend(of_variant(context, info, variant));
         }
     }
     checks.extend(training_checks::all(context));
     checks
 }
 
-fn check_op(context: &Context, case: &Case, variant: &str) -> Result<Option<Verdict>> {
+fn of_variant<'a>(context: &'a Context, info: &OpInfo, variant: &'static str) -> Vec<Check<'a>> {
+    let check = |case: Case| Check {
+        name: format!("op/{}/{}/{variant}", info.name, case.name),
+        run: Box::new(move || check_op(context, &*case.build(&context.device)?, variant)),
+    };
+    (info.cases)().into_iter().map(check).collect()
+}
+
+impl Check<'_> {
+    /// Runs with a guard zone on both sides of every buffer.
+    pub fn guarded(&self, device: &Device) -> Result<Option<Verdict>> {
+        let (verdict, intact) = device.guarded(&self.run)?;
+        Ok(if intact { verdict } else { Some(Err("it wrote outside a buffer".into())) })
+    }
+}
+
+/// Why a variant must not be used or timed, if any of its op's cases says so.
+pub(super) fn fault(
+    context: &Context,
+    info: &OpInfo,
+    variant: &'static str,
+) -> Result<Option<String>> {
+    for check in of_variant(context, info, variant) {
+        if let Some(Err(wrong)) = check.guarded(&context.device)? {
+            return Ok(Some(format!("{}: {wrong}", check.name)));
+        }
+    }
+    Ok(None)
+}
+
+/// Runs an op once, with its outputs poisoned. Gives `None` if the variant does not fit it.
+pub(super) fn check_op(
+    context: &Context,
+    op: &dyn Op,
+    variant: &'static str,
+) -> Result<Option<Verdict>> {
     let device = &context.device;
-    let op = case.build(device)?;
-    if !context.fits(&*op, variant) {
+    if !context.fits(op, variant) {
         return Ok(None);
     }
     let expected = op.reference_at(device, Precision::of_variant(variant))?;
     expected.iter().try_for_each(|output| output.poison(device))?;
-    context.run_variant(&*op, variant)?;
+    context.run_variant(op, variant)?;
     let verdicts = expected.iter().map(|output| output.verdict(device));
     Ok(Some(worst(verdicts.collect::<Result<Vec<_>>>()?)))
 }
@@ -51,7 +83,6 @@ pub(super) fn worst(verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::device::Device;
     use crate::device::simd::Isa;
     use crate::ops::Pin;
 
@@ -63,8 +94,10 @@ mod tests {
     #[test]
     fn every_check_passes_on_the_cpu_with_every_instruction_set() {
         for isa in Isa::available() {
-            for check in all(&on_cpu(isa, 3)) {
-                let verdict = (check.run)().unwrap().expect("the CPU takes every shape");
+            let context = on_cpu(isa, 3);
+            for check in all(&context) {
+                let verdict =
+                    check.guarded(&context.device).unwrap().expect("the CPU takes every shape");
                 assert!(verdict.is_ok(), "{} with {}: {verdict:?}", check.name, isa.name());
             }
         }
@@ -86,6 +119,21 @@ mod tests {
                 });
                 assert!(one == two && one == five, "{} with {}", case.name, isa.name());
             }
+        }
+    }
+
+    #[test]
+    fn a_write_just_outside_a_buffer_fails_its_check() {
+        let device = &Device::cpu(1).unwrap();
+        for (offset, inside) in [(-1, false), (0, true), (4, true), (5, false)] {
+            let run = Box::new(move || {
+                let buffer = device.zeros::<f32>(5)?;
+                // SAFETY: the guard zones are part of the buffer's allocation.
+                unsafe { buffer.pointer().offset(offset).write(0.0) };
+                Ok(Some(Ok(0.0)))
+            });
+            let verdict = Check { name: String::new(), run }.guarded(device).unwrap().unwrap();
+            assert_eq!(verdict.is_ok(), inside);
         }
     }
 

@@ -1,5 +1,9 @@
 //! What researchers run on the kernels themselves.
 
+pub mod bench;
 pub mod check;
+pub mod compare;
+mod libtorch;
+mod timing;
 mod training_checks;
-pub mod workloads;
+pub mod tune;

@@ -97,6 +97,10 @@ impl Inputs {
         Ok(Self { words: device.upload(&words)?, rows, width, pitch, floats: size_of::<T>() == 4 })
     }
 
+    pub fn row_bytes(&self) -> usize {
+        4 * self.pitch
+    }
+
     /// A row, given the contents of `self.words`.
     #[inline(always)]
     pub(super) fn row<'a>(&self, words: &'a [u32], row: usize) -> Row<'a> {

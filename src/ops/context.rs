@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Op, OpInfo, Precision};
+use super::{Op, OpInfo, Precision, custom};
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Graph};
 use crate::error::{Error, Result};
@@ -15,20 +15,40 @@ pub struct Pin {
     pub variant: String,
 }
 
+/// For each op, the variants that passed their checks, the fastest first.
+pub type Ranking = BTreeMap<String, Vec<String>>;
+
+/// For each op and variant, its calls and their seconds.
+type Profile = BTreeMap<(&'static str, &'static str), (u64, f64)>;
+
 /// What everything above the ops works with. Only this type asks which back end it has.
 pub struct Context {
     pub device: Device,
     pub precision: Precision,
     isas: Vec<Isa>,
     pinned: BTreeMap<&'static str, &'static str>,
+    /// An op that is in it takes only these variants, in this order.
+    pub ranking: Ranking,
+    /// The variants that run a user's own kernel, by op.
+    pub(super) custom: BTreeMap<&'static str, Vec<&'static str>>,
     used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
+    /// If set, each op is timed as it runs, and so no graph is used.
+    pub profile: Option<RefCell<Profile>>,
 }
 
 impl Context {
     pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
-        let (pinned, used) = Default::default();
-        let mut context =
-            Self { device, precision: Precision::F32, isas: Isa::available(), pinned, used };
+        let (precision, pinned, ranking, custom, used, profile) = Default::default();
+        let mut context = Self {
+            device,
+            precision,
+            isas: Isa::available(),
+            pinned,
+            ranking,
+            custom,
+            used,
+            profile,
+        };
         for pin in pins {
             context.pin(pin)?;
         }
@@ -76,9 +96,12 @@ impl Context {
         }
     }
 
-    /// The pinned variant alone, or else all of them, the preferred first.
+    /// What can be checked and timed: the pinned variant, or else all of them; and a user's own.
     pub fn allowed(&self, info: &OpInfo) -> Vec<&'static str> {
-        self.pinned.get(info.name).map_or_else(|| self.variants(info), |&name| vec![name])
+        let mut names =
+            self.pinned.get(info.name).map_or_else(|| self.variants(info), |&name| vec![name]);
+        names.extend(self.custom.get(info.name).into_iter().flatten());
+        names
     }
 
     /// The variants that a run may take, the preferred first.
@@ -88,8 +111,14 @@ impl Context {
             names.retain(|name| {
                 [self.precision, Precision::F32].contains(&Precision::of_variant(name))
             });
+            if let Some(ranked) = self.ranking.get(info.name) {
+                let place = |name: &&str| ranked.iter().position(|other| other == name);
+                names.retain(|name| place(name).is_some());
+                names.sort_by_key(place);
+            }
             names.sort_by_key(|name| Precision::of_variant(name) != self.precision);
         }
+        names.retain(|name| !name.starts_with(custom::PREFIX));
         names
     }
 
@@ -97,7 +126,7 @@ impl Context {
     pub fn fits(&self, op: &dyn Op, variant: &str) -> bool {
         match self.device.backend() {
             Backend::Cpu(_) => true,
-            Backend::Cuda(gpu) => op.fits(gpu, variant),
+            Backend::Cuda(gpu) => op.fits(gpu, variant.trim_start_matches(custom::PREFIX)),
         }
     }
 
@@ -107,13 +136,14 @@ impl Context {
         self.used.borrow().iter().map(|(&op, names)| (op.into(), owned(names))).collect()
     }
 
-    fn choose(&self, op: &dyn Op) -> Result<&'static str> {
+    /// The variant that [`Self::run`] takes.
+    pub fn choose(&self, op: &dyn Op) -> Result<&'static str> {
         let name = op.info().name;
         let variant = self.candidates(op.info()).into_iter().find(|variant| self.fits(op, variant));
         let variant = variant.ok_or_else(|| {
             Error::Failed(format!(
-                "the pinned variant of {name} cannot take these shapes on this card. Leave it out \
-                 of --variant, or lower --batch."
+                "the pinned or tuned variants of {name} cannot take these shapes on this card. Leave \
+                 out --variant, add --no-tune, or lower --batch."
             ))
         })?;
         self.used.borrow_mut().entry(name).or_default().insert(variant);
@@ -126,14 +156,26 @@ impl Context {
     }
 
     /// Runs one of the op's allowed variants, which must fit.
-    pub fn run_variant(&self, op: &dyn Op, variant: &str) -> Result<()> {
+    pub fn run_variant(&self, op: &dyn Op, variant: &'static str) -> Result<()> {
+        let Some(profile) = &self.profile else { return self.dispatch(op, variant) };
+        let seconds = self.device.time(|| self.dispatch(op, variant))?;
+        let mut profile = profile.borrow_mut();
+        let entry = profile.entry((op.info().name, variant)).or_default();
+        *entry = (entry.0 + 1, entry.1 + seconds);
+        Ok(())
+    }
+
+    fn dispatch(&self, op: &dyn Op, variant: &str) -> Result<()> {
         match self.device.backend() {
             Backend::Cpu(pool) => {
                 let isa = self.isas.iter().find(|isa| isa.name() == variant);
                 op.cpu(Cpu { pool, isa: *isa.expect("the variant came from `allowed`") });
                 Ok(())
             }
-            Backend::Cuda(gpu) => op.cuda(gpu, variant),
+            Backend::Cuda(gpu) => match variant.strip_prefix(custom::PREFIX) {
+                Some(built_in) => gpu.with_custom(|| op.cuda(gpu, built_in)),
+                None => op.cuda(gpu, variant),
+            },
         }
     }
 
@@ -142,7 +184,7 @@ impl Context {
         let steps = ops.into_iter().map(|op| Ok((self.choose(&*op)?, op)));
         let mut program =
             Program { context: self, graph: None, ops: steps.collect::<Result<_>>()? };
-        if let Backend::Cuda(gpu) = self.device.backend() {
+        if let (Some(gpu), None) = (self.device.gpu(), &self.profile) {
             program.graph = Some(gpu.capture(|| program.run())?);
         }
         Ok(program)

@@ -10,9 +10,11 @@ pub mod batch;
 pub mod case;
 pub mod collect;
 mod context;
+mod custom;
 pub mod gather;
 pub mod linear_sweep;
 pub mod loss;
+pub mod peak;
 mod precision;
 pub mod rectify;
 pub mod select;
@@ -20,7 +22,7 @@ pub mod shuffle;
 mod tensor;
 pub mod update;
 
-pub use context::{Context, Pin, Program};
+pub use context::{Context, Pin, Program, Ranking};
 pub use precision::Precision;
 pub use tensor::{Shape, TILE, Tensor};
 
@@ -98,6 +100,8 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &select::TOP_SCORES,
         &select::FIRST_FIRE,
         &select::THRESHOLD_SWEEP,
+        &peak::ARITHMETIC,
+        &peak::BANDWIDTH,
     ];
     AUTOGRAD_OPS.iter().copied().chain(others)
 }

@@ -1,12 +1,16 @@
 //! A run's results: the stored form, and the table that a person reads.
 
+pub mod html;
 mod table;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use table::{plain_table, render};
+pub use table::{duration, plain_table, render};
+
+use crate::error::Error;
+use crate::ops::Context;
 
 /// The version of every JSON object that the engine writes. A new field keeps it; anything else
 /// needs a new version, a migration, and a sample in `tests/fixtures`.
@@ -30,6 +34,28 @@ pub struct Report {
     pub results: Vec<Row>,
     pub diverged: Vec<Diverged>,
     pub notes: Vec<String>,
+    /// Under `--profile`, the costliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profile: Vec<KernelTime>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct KernelTime {
+    pub op: String,
+    pub variant: String,
+    pub calls: u64,
+    pub seconds: f64,
+}
+
+/// What a context has timed, if it was asked to.
+pub fn profile_of(context: &Context) -> Vec<KernelTime> {
+    let times =
+        context.profile.as_ref().map(|profile| profile.borrow().clone()).unwrap_or_default();
+    let mut all = Vec::from_iter(times.into_iter().map(|((op, variant), (calls, seconds))| {
+        KernelTime { op: op.into(), variant: variant.into(), calls, seconds }
+    }));
+    all.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    all
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +65,9 @@ pub struct Settings {
     pub targets: Vec<f64>,
     pub select: String,
     pub fused: bool,
+    /// Absent means f32.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
     pub epochs: usize,
     pub batch: usize,
     pub rate: f64,
@@ -110,6 +139,12 @@ pub struct Diverged {
     pub method: String,
     pub knob: String,
     pub epoch: usize,
+}
+
+pub fn to_json(value: &impl Serialize) -> crate::error::Result<String> {
+    let text =
+        serde_json::to_string_pretty(value).map_err(|error| Error::Failed(error.to_string()))?;
+    Ok(text + "\n")
 }
 
 /// `numerator / denominator`, if that is a number.

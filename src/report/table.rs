@@ -2,7 +2,7 @@
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{Report, Row, ratio};
+use super::{KernelTime, Report, Row, ratio};
 
 /// Columns with no rules. Those from `first_number` on are aligned to the right.
 pub fn plain_table(rows: impl IntoIterator<Item = Vec<String>>, first_number: usize) -> String {
@@ -75,5 +75,28 @@ pub fn render(report: &Report) -> String {
     let timed = stages
         .iter()
         .filter_map(|&stage| Some(format!("{stage} {:.1}", report.seconds.get(stage)?)));
-    text + &format!("\nSeconds: {}\n", timed.collect::<Vec<_>>().join(", "))
+    text += &format!("\nSeconds: {}\n", timed.collect::<Vec<_>>().join(", "));
+    if !report.profile.is_empty() {
+        text += &format!("\n{}\n", profile(&report.profile));
+    }
+    text
+}
+
+fn profile(kernels: &[KernelTime]) -> String {
+    let total: f64 = kernels.iter().map(|kernel| kernel.seconds).sum();
+    let line = |KernelTime { op, variant, calls, seconds }: &KernelTime| {
+        let (each, share) =
+            (duration(seconds / *calls as f64), format!("{:.1}%", 100.0 * seconds / total));
+        vec![op.clone(), variant.clone(), calls.to_string(), duration(*seconds), each, share]
+    };
+    let header = ["kernel", "variant", "calls", "time", "each", "share"].map(String::from).to_vec();
+    plain_table(std::iter::once(header).chain(kernels.iter().map(line)), 2)
+}
+
+/// To three figures, in the unit that suits.
+pub fn duration(seconds: f64) -> String {
+    let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1e-9, "ns"));
+    let value = seconds / size;
+    format!("{value:.*} {unit}", usize::from(value < 100.0) + usize::from(value < 10.0))
 }

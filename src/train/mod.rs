@@ -11,6 +11,7 @@ use crate::device::Buffer;
 use crate::error::{Result, narrow};
 use crate::nn::Net;
 use crate::ops::Context;
+use crate::ops::batch::Draws;
 use crate::ops::linear_sweep::{Job, LinearSweep};
 use crate::ops::loss::Objective;
 use crate::ops::shuffle::Shuffle;
@@ -98,6 +99,11 @@ impl<'a> Trainer<'a> {
             Path::Autograd(sweeps.iter().map(pass).collect::<Result<_>>()?)
         };
         Ok(Self { context, recipe, sweeps: sweeps.to_vec(), shuffle, rates, path, epochs_done: 0 })
+    }
+
+    /// Each group's rows, in the order of the last epoch.
+    pub fn order(&self) -> &Draws {
+        &self.shuffle.shuffled
     }
 
     pub fn is_fused(&self) -> bool {

@@ -2,6 +2,7 @@
 // Work is queued, and runs only at a synchronisation, so that a missing one shows.
 #include "driver.h"
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
@@ -202,6 +203,36 @@ Status cuStreamSynchronize(Handle stream) {
   queue.clear();
   return sticky;
 }
+
+struct EventState {
+  bool can_time;
+  std::optional<std::chrono::steady_clock::time_point> reached;
+};
+using Event = std::shared_ptr<EventState>;
+
+Status cuEventCreate(Handle* event, unsigned flags) {
+  constexpr unsigned DISABLE_TIMING = 2;
+  *event = new Event(new EventState{!(flags & DISABLE_TIMING), std::nullopt});
+  return usable(&the_stream);
+}
+
+Status cuEventRecord(Handle event, Handle stream) {
+  TRY(outside_capture(stream, "recording an event"));
+  return submit(
+      [state = *static_cast<Event*>(event)] { state->reached = std::chrono::steady_clock::now(); });
+}
+
+Status cuEventSynchronize(Handle) { return cuStreamSynchronize(&the_stream); }
+
+Status cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
+  const EventState &from = **static_cast<Event*>(start), &to = **static_cast<Event*>(end);
+  if (!from.can_time || !to.can_time) return refuse(INVALID_HANDLE, "the event cannot time");
+  if (!from.reached || !to.reached) return NOT_READY;
+  *milliseconds = std::chrono::duration<float, std::milli>(*to.reached - *from.reached).count();
+  return SUCCESS;
+}
+
+Status cuEventDestroy_v2(Handle event) { return delete static_cast<Event*>(event), SUCCESS; }
 
 Status cuMemAllocAsync(Address* address, size_t bytes, Handle stream) {
   TRY(outside_capture(stream, "an allocation"));

@@ -14,8 +14,10 @@ enum Status : int {
   NO_BINARY_FOR_GPU = 209,
   INVALID_PTX = 218,
   UNSUPPORTED_PTX_VERSION = 222,
+  INVALID_HANDLE = 400,
   ILLEGAL_STATE = 401,
   NOT_FOUND = 500,
+  NOT_READY = 600,
   LAUNCH_OUT_OF_RESOURCES = 701,
   LAUNCH_FAILED = 719,
   STREAM_CAPTURE_UNSUPPORTED = 900,
@@ -47,6 +49,12 @@ Status cuCtxSetCurrent(Handle context);
 Status cuStreamCreate(Handle* stream, unsigned flags);
 Status cuStreamDestroy_v2(Handle stream);
 Status cuStreamSynchronize(Handle stream);
+
+Status cuEventCreate(Handle* event, unsigned flags);
+Status cuEventRecord(Handle event, Handle stream);
+Status cuEventSynchronize(Handle event);
+Status cuEventElapsedTime(float* milliseconds, Handle start, Handle end);
+Status cuEventDestroy_v2(Handle event);
 
 Status cuMemAllocAsync(Address* address, size_t bytes, Handle stream);
 Status cuMemFreeAsync(Address address, Handle stream);

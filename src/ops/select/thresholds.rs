@@ -122,6 +122,7 @@ fn top_cases() -> Vec<Case> {
 pub static FIRST_FIRE: OpInfo = OpInfo { name: "first-fire", cuda: &["plain"], cases: first_cases };
 
 /// For each model and row, the first index at which it fires, or the count if it never does.
+#[derive(Clone)]
 pub struct FirstFire {
     pub(super) offers: Offers,
     pub(super) thresholds: Thresholds,

@@ -1,0 +1,36 @@
+// The two limits of a card, for the benchmarks to measure against.
+#include "common.cuh"
+
+struct PeakArgs {
+  float* values;
+  u64 count;  // a multiple of 16
+  u32 rounds;
+  float factor, addend;
+  u32 unused;
+};
+
+// value = value * factor + addend, `rounds` times. A thread keeps 16 values in registers, so its
+// FMAs never wait for each other.
+KERNEL(256) peak_arithmetic(PeakArgs a) {
+  const u64 thread = thread_in_grid(), threads = a.count / 16;
+  if (thread >= threads) return;
+  float v[16];
+#pragma unroll
+  for (u32 i = 0; i < 16; ++i) v[i] = a.values[i * threads + thread];
+#pragma unroll 16
+  for (u32 round = 0; round < a.rounds; ++round) {
+#pragma unroll
+    for (u32 i = 0; i < 16; ++i) v[i] = fmaf(v[i], a.factor, a.addend);
+  }
+#pragma unroll
+  for (u32 i = 0; i < 16; ++i) a.values[i * threads + thread] = v[i];
+}
+
+// The same once, with one float4 for each thread: all of its time goes to memory.
+KERNEL(256) peak_bandwidth(PeakArgs a) {
+  const u64 at = thread_in_grid() * 4;
+  if (at >= a.count) return;
+  const float4 v = load4(a.values + at);
+  store4(a.values + at, make_float4(fmaf(v.x, a.factor, a.addend), fmaf(v.y, a.factor, a.addend),
+                                    fmaf(v.z, a.factor, a.addend), fmaf(v.w, a.factor, a.addend)));
+}

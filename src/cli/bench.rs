@@ -1,0 +1,151 @@
+//! `engine bench`
+
+use std::path::PathBuf;
+
+use super::out_dir::OutDir;
+use super::{Common, up_to};
+use crate::error::{Error, Result};
+use crate::lab::bench::{self, Options, Shapes};
+use crate::progress::note;
+use crate::report::{FORMAT, VERSION, to_json};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Baseline {
+    /// From LIBTORCH, or else the PyTorch that python3 imports
+    Libtorch,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only the cases whose names hold this text, such as step/ or op/conv
+    filter: Option<String>,
+    /// Take turns with a baseline, which is built on first use
+    #[arg(long)]
+    against: Option<Baseline>,
+    /// Race torch.compile on the CPU too; on a GPU it always runs
+    #[arg(long, requires = "against")]
+    compiled: bool,
+    /// A PTX file whose kernels stand in for ours of the same names, as more variants
+    #[arg(long, value_name = "FILE")]
+    ptx: Option<PathBuf>,
+    /// Launch each variant once, unchecked and untimed, for Nsight Compute
+    #[arg(long, conflicts_with_all = ["against", "cold", "samples", "out"])]
+    once: bool,
+    /// Empty the caches before each sample
+    #[arg(long)]
+    cold: bool,
+    /// Tiny shapes and three samples: a rehearsal, not a measurement
+    #[arg(long)]
+    quick: bool,
+    /// Samples of each contender; a slow one gives fewer [default: 21]
+    #[arg(long, value_name = "N", value_parser = up_to(10_000))]
+    samples: Option<usize>,
+    /// Where bench.json and bench.html go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace earlier results in that folder
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    shapes: ShapeArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shapes")]
+struct ShapeArgs {
+    /// Rows in a batch [default: 64]
+    #[arg(long, value_name = "N", value_parser = up_to(8192))]
+    batch: Option<usize>,
+    /// Models in a linear sweep, and in selection [default: 42]
+    #[arg(long, value_name = "N", value_parser = up_to(8192))]
+    models: Option<usize>,
+    /// Inputs of the dense linear sweep [default: 784]
+    #[arg(long, value_name = "N", value_parser = up_to(16_384))]
+    width: Option<usize>,
+    /// Training steps in one run [default: 100]
+    #[arg(long, value_name = "N", value_parser = up_to(1000))]
+    steps: Option<usize>,
+    /// Sides of the square products [default: 1024,4096]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = up_to(16_384))]
+    sizes: Vec<usize>,
+    /// One more convolution: channels, height, width, filters and window, as in 3x32x32x16x5
+    #[arg(long, value_name = "CxHxWxFxK", value_parser = parse_conv)]
+    conv: Vec<[usize; 5]>,
+    /// One more linear layer: inputs and outputs, as in 512x256
+    #[arg(long, value_name = "IxO", value_parser = parse_sizes::<2>)]
+    linear: Vec<[usize; 2]>,
+}
+
+fn parse_sizes<const N: usize>(text: &str) -> std::result::Result<[usize; N], String> {
+    let size = |word: &str| word.parse().ok().filter(|size| (1..=16_384).contains(size));
+    let sizes = text
+        .split('x')
+        .map(size)
+        .collect::<Option<Vec<_>>>()
+        .and_then(|sizes| sizes.try_into().ok());
+    sizes.ok_or(format!("it takes {N} sizes from 1 to 16384, with an x between them"))
+}
+
+fn parse_conv(text: &str) -> std::result::Result<[usize; 5], String> {
+    let sizes @ [channels, height, width, filters, window] = parse_sizes(text)?;
+    if window > height.min(width) {
+        return Err("the window must fit in the image".into());
+    }
+    let fits = (channels * filters * window * window).max(channels.max(filters) * height * width)
+        < 1 << 27;
+    fits.then_some(sizes)
+        .ok_or("the weights, and one row's activations, must each be under 2^27".into())
+}
+
+impl ShapeArgs {
+    fn over(&self, base: Shapes) -> Shapes {
+        Shapes {
+            batch: self.batch.unwrap_or(base.batch),
+            models: self.models.unwrap_or(base.models),
+            width: self.width.unwrap_or(base.width),
+            steps: self.steps.unwrap_or(base.steps),
+            sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },
+            convs: self.conv.clone(),
+            linears: self.linear.clone(),
+            ..base
+        }
+    }
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let (filter, shapes) =
+        (args.filter.clone().unwrap_or_default(), args.shapes.over(Shapes::new(args.quick)));
+    if args.once {
+        let context = common.open_with(args.ptx.as_deref())?;
+        let ran = bench::run_once(&context, &shapes, &filter)?;
+        let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
+        return common.print(&result, || ran.join("\n") + "\n");
+    }
+
+    let out = OutDir::new(args.out.as_deref(), "bench".into(), "bench.json", args.force)?;
+    let context = common.tuned(common.open_with(args.ptx.as_deref())?);
+    let options = Options {
+        filter,
+        shapes,
+        threads: common.threads(),
+        samples: args.samples,
+        quick: args.quick,
+        cold: args.cold,
+        libtorch: args.against.is_some(),
+        compiled: args.compiled || context.device.gpu().is_some(),
+    };
+    let results = bench::measure(&context, &options)?;
+    let saved = out.write(&to_json(&results)?, &[("bench.html", &results.page())]);
+    common.print(&results, || results.text())?;
+    note(format_args!("Results are in {}, and a page beside it", saved?.display()));
+    match results.refused.first() {
+        None => Ok(()),
+        Some(first) => Err(Error::Failed(format!(
+            "{} contenders were refused, and not timed. The first is {} {}: {}",
+            results.refused.len(),
+            first.name,
+            first.variant,
+            first.reason
+        ))),
+    }
+}

@@ -1,0 +1,56 @@
+//! `engine compare`
+
+use std::path::PathBuf;
+
+use super::Common;
+use crate::error::{Error, Result};
+use crate::lab::bench::Results;
+use crate::lab::compare::{Judged, Verdict, compare};
+use crate::progress::note;
+use crate::report::{FORMAT, VERSION, duration, plain_table};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The bench.json to judge against
+    before: PathBuf,
+    /// The bench.json to judge
+    after: PathBuf,
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let (before, after) = (Results::open(&args.before)?, Results::open(&args.after)?);
+    let cases = compare(&before, &after)?;
+    let [one, other] =
+        [&before, &after].map(|run| format!("{} in {}", run.hardware, run.settings.precision));
+    if one != other {
+        note(format_args!("warning: the first file is from {one}, and the second from {other}"));
+    }
+    let line = |case: &Judged| {
+        let [before, after] =
+            [case.before, case.after].map(|seconds| seconds.map(duration).unwrap_or_default());
+        let change = case
+            .before
+            .zip(case.after)
+            .map(|(before, after)| format!("{:+.1}%", 100.0 * (after / before - 1.0)));
+        let verdict =
+            format!("{} {}", case.verdict.name(), case.reason).trim().replacen(' ', ": ", 1);
+        vec![
+            case.name.clone(),
+            case.variant.clone(),
+            verdict,
+            before,
+            after,
+            change.unwrap_or_default(),
+        ]
+    };
+    let header =
+        ["case", "variant", "verdict", "before", "after", "change"].map(String::from).to_vec();
+    let result = serde_json::json!({"format": FORMAT, "version": VERSION, "before": before.commit, "after": after.commit, "cases": cases});
+    common.print(&result, || {
+        plain_table(std::iter::once(header).chain(cases.iter().map(line)), 3) + "\n"
+    })?;
+    match cases.iter().filter(|case| case.verdict == Verdict::Slower).count() {
+        0 => Ok(()),
+        slower => Err(Error::Failed(format!("{slower} of {} cases are slower", cases.len()))),
+    }
+}

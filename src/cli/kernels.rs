@@ -1,0 +1,134 @@
+//! `engine kernels`
+
+use serde::Serialize;
+
+use super::Common;
+use crate::device::simd::Isa;
+use crate::device::{built_kernels, ptx};
+use crate::error::{Error, Result};
+use crate::ops;
+use crate::report::{FORMAT, VERSION, plain_table};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Only the ops and kernels whose names hold this text
+    filter: Option<String>,
+    /// Print the PTX of the one file of kernels that the filter names
+    #[arg(long, requires = "filter", conflicts_with = "json")]
+    show_ptx: bool,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    format: u32,
+    version: &'static str,
+    /// `None` in a build without nvcc.
+    build: Option<String>,
+    cpu_variants: Vec<&'static str>,
+    ops: Vec<Variants>,
+    kernels: Vec<Kernel>,
+}
+
+#[derive(Serialize)]
+struct Variants {
+    op: &'static str,
+    cuda_variants: &'static [&'static str],
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    name: &'static str,
+    file: String,
+    registers: usize,
+    /// Static; a launch may add dynamic shared memory.
+    shared_bytes: usize,
+    spill_bytes: usize,
+    local_bytes: usize,
+}
+
+fn show_ptx(common: &Common, filter: &str, named: impl Fn(&str) -> bool) -> Result<()> {
+    let modules = built_kernels()?.modules;
+    let mut found: Vec<_> = modules.iter().filter(|module| module.name == filter).collect();
+    if found.is_empty() {
+        found.extend(
+            modules.iter().filter(|module| ptx::entries(module.ptx).any(|(name, _)| named(name))),
+        );
+    }
+    let [module] = found[..] else {
+        let names = Vec::from_iter(modules.iter().map(|module| module.name)).join(", ");
+        return Err(Error::Usage(format!(
+            "{filter:?} is in {} files of kernels. Name one of: {names}",
+            found.len()
+        )));
+    };
+    common.print(&(), || module.ptx.into())
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let filter = args.filter.as_deref().unwrap_or_default();
+    let named = |name: &str| name.replace('_', "-").contains(&filter.replace('_', "-"));
+    if args.show_ptx {
+        return show_ptx(common, filter, named);
+    }
+    let mut kernels = Vec::new();
+    for module in ptx::build().into_iter().flat_map(|build| build.modules) {
+        for (name, _) in
+            ptx::entries(module.ptx).filter(|(name, _)| named(name) || named(module.name))
+        {
+            let [registers, shared_bytes, spill_bytes, local_bytes] =
+                ["registers", "bytes smem", "bytes spill stores", "bytes stack frame"]
+                    .map(|unit| module.usage(name, unit).unwrap_or(0));
+            kernels.push(Kernel {
+                name,
+                file: format!("{}.cu", module.name),
+                registers,
+                shared_bytes,
+                spill_bytes,
+                local_bytes,
+            });
+        }
+    }
+    let ops = Vec::from_iter(
+        ops::all()
+            .filter(|info| named(info.name))
+            .map(|info| Variants { op: info.name, cuda_variants: info.cuda }),
+    );
+    if ops.is_empty() && kernels.is_empty() {
+        return Err(Error::Usage(format!(
+            "no op's or kernel's name holds {filter:?}. Leave it out to see them all."
+        )));
+    }
+    let (build, cpu_variants) = (
+        ptx::build().map(ToString::to_string),
+        Isa::available().into_iter().map(Isa::name).collect(),
+    );
+    let listing = Listing { format: FORMAT, version: VERSION, build, cpu_variants, ops, kernels };
+    common.print(&listing, || text(&listing))
+}
+
+fn text(listing: &Listing) -> String {
+    let header =
+        |words: &[&str]| std::iter::once(Vec::from_iter(words.iter().map(|&word| word.to_owned())));
+    let ops = listing.ops.iter().map(|op| vec![op.op.into(), op.cuda_variants.join(", ")]);
+    let ops =
+        plain_table(header(&["op", "CUDA variants, the default first"]).chain(ops), usize::MAX);
+    let kernels = listing.kernels.iter().map(|k| {
+        let numbers = [k.registers, k.shared_bytes, k.spill_bytes, k.local_bytes]
+            .map(|number| number.to_string());
+        [k.name.into(), k.file.clone()].into_iter().chain(numbers).collect()
+    });
+    let kernels = match &listing.build {
+        None => "This engine was built without nvcc, so it has no CUDA kernels.".into(),
+        Some(build) => {
+            let table = plain_table(
+                header(&["kernel", "file", "registers", "static shared", "spilled", "local"])
+                    .chain(kernels),
+                2,
+            );
+            format!(
+                "{table}\n\nBuilt with {build}. Sizes are in bytes, as ptxas gives them for that architecture."
+            )
+        }
+    };
+    format!("{ops}\n\nOn this CPU every op has: {}\n\n{kernels}\n", listing.cpu_variants.join(", "))
+}

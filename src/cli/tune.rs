@@ -1,0 +1,45 @@
+//! `engine tune`
+
+use super::Common;
+use crate::error::{Error, Result};
+use crate::lab::tune::Tuning;
+use crate::progress::note;
+use crate::report::{duration, plain_table};
+
+fn text(tuning: &Tuning) -> String {
+    let mut rows = vec![["op", "variants, the best first", "time", ""].map(String::from).to_vec()];
+    for tuned in &tuning.ops {
+        for (place, trial) in tuned.variants.iter().enumerate() {
+            let op = if place == 0 { tuned.op.clone() } else { String::new() };
+            let fault = trial.fault.as_ref().map(|fault| format!("REFUSED: {fault}"));
+            rows.push(vec![
+                op,
+                trial.variant.clone(),
+                trial.seconds.map(duration).unwrap_or_default(),
+                fault.unwrap_or_default(),
+            ]);
+        }
+    }
+    plain_table(rows, usize::MAX) + "\n"
+}
+
+pub(super) fn run(common: &Common) -> Result<()> {
+    let context = common.open()?;
+    let tuning = Tuning::measure(&context)?;
+    common.print(&tuning, || text(&tuning))?;
+    match tuning.remember(&context)? {
+        Some(path) => note(format_args!("Remembered in {}", path.display())),
+        None if tuning.meaningful => {
+            note("warning: the tuning is not cached. Set ENGINE_CACHE_DIR to a folder.")
+        }
+        None => note(
+            "These timings are meaningless, being of the stand-in driver, and are not remembered.",
+        ),
+    }
+    match tuning.faults().count() {
+        0 => Ok(()),
+        faults => Err(Error::Failed(format!(
+            "{faults} variants failed their checks, and will not be used"
+        ))),
+    }
+}

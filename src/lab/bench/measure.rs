@@ -1,0 +1,263 @@
+//! Times the cases, beside libtorch if asked.
+
+use std::collections::BTreeMap;
+
+use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
+use super::{Bench, Case, Shapes, Subject};
+use crate::device::ptx::{self, version_text};
+use crate::error::Result;
+use crate::lab::libtorch::{Libtorch, Rung};
+use crate::lab::timing::{Effort, Timer, Timing};
+use crate::ops::batch::Advance;
+use crate::ops::case::Fixture;
+use crate::ops::peak::Peak;
+use crate::ops::{Context, Op, Precision};
+use crate::progress::Stages;
+use crate::report::{FORMAT, VERSION};
+
+pub struct Options {
+    pub filter: String,
+    pub shapes: Shapes,
+    pub threads: usize,
+    pub samples: Option<usize>,
+    pub quick: bool,
+    /// Empty the caches before every run.
+    pub cold: bool,
+    pub libtorch: bool,
+    /// Also race `torch.compile`.
+    pub compiled: bool,
+}
+
+/// A rung whose result is further than this from ours has done other work, and is not timed.
+/// Rounding alone stays far inside it.
+const MOST_GAP: f64 = 0.02;
+
+struct Race<'a> {
+    context: &'a Context,
+    options: &'a Options,
+    effort: Effort,
+    /// Larger than any cache.
+    stream: Peak,
+    libtorch: Option<Libtorch>,
+}
+
+pub fn measure(context: &Context, options: &Options) -> Result<Results> {
+    let (device, bench) = (&context.device, Bench::new(context, &options.shapes, true));
+    let cases = bench.cases(&options.filter)?;
+    let mut effort =
+        if options.quick || device.is_emulator() { Effort::LEAST } else { Effort::FULL };
+    effort.samples = options.samples.unwrap_or(effort.samples);
+    let libtorch = options
+        .libtorch
+        .then(|| Libtorch::start(context, options.threads, options.compiled))
+        .transpose()?;
+    let stream = Peak::new(device, if device.is_emulator() { 1 << 10 } else { 64 << 20 }, 1)?;
+    let race = Race { context, options, effort, stream, libtorch };
+
+    let Options { cold, quick, threads, .. } = *options;
+    let (filter, shapes) = (options.filter.clone(), options.shapes.clone());
+    let mut results = Results {
+        format: FORMAT,
+        version: VERSION.into(),
+        commit: env!("ENGINE_COMMIT").into(),
+        device: device.label(),
+        hardware: device.description(),
+        threads,
+        seed: 0,
+        meaningful: !device.is_emulator(),
+        software: Software {
+            rustc: env!("ENGINE_RUSTC").into(),
+            nvcc: ptx::build().map(|build| version_text(build.cuda)),
+            driver: device.gpu().map(|gpu| version_text(gpu.card().driver)),
+            libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),
+        },
+        settings: Settings {
+            filter,
+            precision: context.precision.name().into(),
+            cold,
+            quick,
+            samples: effort.samples,
+            shapes,
+        },
+        peak: race.peaks()?,
+        cases: Vec::new(),
+        refused: Vec::new(),
+    };
+    Stages::default().run("bench", "Timing", cases.len(), |bar| {
+        for Case(name, build) in &cases {
+            race.run(name, build(&bench)?, &mut results)?;
+            bar.advance();
+        }
+        Ok(())
+    })?;
+    Ok(results)
+}
+
+/// The largest relative difference. It is NaN if the two cannot be compared.
+fn gap(theirs: &[f64], ours: &[f64]) -> f64 {
+    let gaps = theirs.iter().zip(ours).map(|(a, b)| if a == b { 0.0 } else { ((a - b) / b).abs() });
+    let start = if theirs.len() == ours.len() { 0.0 } else { f64::NAN };
+    gaps.fold(start, |most, gap| if gap > most || gap.is_nan() { gap } else { most })
+}
+
+impl Race<'_> {
+    fn peaks(&self) -> Result<Peaks> {
+        let (context, device) = (self.context, &self.context.device);
+        let (values, rounds) = match device.gpu() {
+            _ if device.is_emulator() => (1, 2),
+            Some(gpu) => (gpu.card().multiprocessors * 2048 * 16 * 4, 2048),
+            None => (self.options.threads * 192 * 64, 2048),
+        };
+        let (arithmetic, empty) =
+            (Peak::new(device, values, rounds)?, Advance(Fixture::new(device).batch(1, 1, 1, 1)?));
+        let ops: [&dyn Op; 3] = [&arithmetic, &self.stream, &empty];
+        let mut timers = Vec::<Timer<'_>>::new();
+        for op in ops {
+            let variant = context.choose(op)?;
+            timers.push(Box::new(move |times| {
+                device.time(|| (0..times).try_for_each(|_| context.run_variant(op, variant)))
+            }));
+        }
+        let timings = self.effort.race(&mut timers)?;
+        Ok(Peaks {
+            gflops: arithmetic.flops().unwrap_or(0) as f64 / timings[0].seconds / 1e9,
+            gbs: self.stream.bytes() as f64 / timings[1].seconds / 1e9,
+            launch_seconds: timings[2].seconds,
+        })
+    }
+
+    /// Holds a rung to our result, and finds its best number of threads.
+    fn admit(
+        &self,
+        rung: &Rung<'_>,
+        ours: &[f64],
+    ) -> Result<std::result::Result<RungDetail, String>> {
+        let gap = gap(&rung.result()?, ours);
+        if gap.is_nan() || gap > MOST_GAP {
+            return Ok(Err(format!("its result differs from ours by {gap:.1e}")));
+        }
+        let most = if self.context.device.gpu().is_some() { 1 } else { self.options.threads };
+        let mut counts: Vec<_> =
+            (0..).map(|power| 1 << power).take_while(|&count| count < most).chain([most]).collect();
+        if most > 1 {
+            let timer = |&count: &usize| -> Timer<'_> {
+                Box::new(move |times| rung.time(times, count, false))
+            };
+            let brief = Effort { samples: 3, ..self.effort };
+            let timings = brief.race(&mut counts.iter().map(timer).collect::<Vec<_>>())?;
+            let best = (0..counts.len())
+                .min_by(|&a, &b| timings[a].seconds.total_cmp(&timings[b].seconds));
+            counts.swap(0, best.unwrap_or(0));
+        }
+        Ok(Ok(RungDetail {
+            spread: 0.0,
+            samples: 0,
+            threads: counts[0],
+            gap: (!ours.is_empty()).then_some(gap),
+        }))
+    }
+
+    /// The rungs that can be timed. The others go to `refuse`.
+    fn rungs(
+        &self,
+        subject: &Subject<'_>,
+        mut refuse: impl FnMut(String, String),
+    ) -> Vec<(Rung<'_>, RungDetail)> {
+        let work = subject.baseline.as_ref().filter(|_| !subject.contenders.is_empty());
+        let set_up = self
+            .libtorch
+            .as_ref()
+            .zip(work)
+            .map_or(Ok(Vec::new()), |(torch, work)| torch.set_up(work));
+        let mut admitted = Vec::new();
+        for rung in set_up
+            .inspect_err(|error| refuse("libtorch".into(), error.to_string()))
+            .unwrap_or_default()
+        {
+            match self.admit(&rung, &subject.result).unwrap_or_else(|error| Err(error.to_string()))
+            {
+                Ok(detail) => admitted.push((rung, detail)),
+                Err(reason) => refuse(format!("libtorch {}", rung.name), reason),
+            }
+        }
+        admitted
+    }
+
+    fn run(&self, name: &str, mut subject: Subject<'_>, results: &mut Results) -> Result<()> {
+        let (context, cold, whole) = (self.context, self.options.cold, subject.whole);
+        let mut refuse =
+            |variant, reason| results.refused.push(Refused { name: name.into(), variant, reason });
+        subject.refused.drain(..).for_each(|(variant, reason)| refuse(variant, reason));
+        let rungs = self.rungs(&subject, refuse);
+
+        let mut timers = Vec::<Timer<'_>>::new();
+        for contender in &mut subject.contenders {
+            timers.push(Box::new(move |times| {
+                if cold {
+                    context.run(&self.stream)?;
+                }
+                let work = || (0..times).try_for_each(|_| (contender.run)());
+                if whole { context.device.wall_time(work) } else { context.device.time(work) }
+            }));
+        }
+        for (rung, detail) in &rungs {
+            timers.push(Box::new(move |times| rung.time(times, detail.threads, cold)));
+        }
+        // A cold sample is a single run, since a second would find the caches warm.
+        let effort = if cold {
+            Effort { warm_up_seconds: 0.0, sample_seconds: 0.0, ..self.effort }
+        } else {
+            self.effort
+        };
+        let per_step = |timing: Timing| Timing {
+            seconds: timing.seconds / subject.steps.max(1) as f64,
+            ..timing
+        };
+        let mut timings: Vec<_> = effort.race(&mut timers)?.into_iter().map(per_step).collect();
+        drop(timers);
+
+        let (mut libtorch, mut details) = (BTreeMap::new(), BTreeMap::new());
+        for ((rung, detail), Timing { seconds, spread, samples }) in
+            rungs.into_iter().zip(timings.split_off(subject.contenders.len()))
+        {
+            libtorch.insert(rung.name.clone(), seconds);
+            details.insert(rung.name, RungDetail { spread, samples, ..detail });
+        }
+        let fastest = libtorch.values().copied().reduce(f64::min);
+        for (contender, timing) in subject.contenders.into_iter().zip(timings) {
+            let [gflops, gbs] =
+                [subject.flops, subject.bytes].map(|count| count as f64 / timing.seconds / 1e9);
+            let fair = [Precision::F32, context.precision]
+                .contains(&Precision::of_variant(&contender.variant));
+            results.cases.push(Measured {
+                name: name.into(),
+                variant: contender.variant,
+                shape: subject.shape.clone(),
+                clock: if whole || context.device.gpu().is_none() { "wall" } else { "events" }
+                    .into(),
+                timing,
+                flops: subject.flops,
+                bytes: subject.bytes,
+                gflops,
+                gbs,
+                peak_share: gflops / results.peak.gflops,
+                bandwidth_share: gbs / results.peak.gbs,
+                libtorch: libtorch.clone(),
+                rungs: details.clone(),
+                ratio: fastest.filter(|_| fair).map(|seconds| seconds / timing.seconds),
+            });
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::gap;
+
+    #[test]
+    fn a_gap_is_the_worst_and_nan_or_a_missing_number_spoils_it() {
+        assert_eq!(gap(&[1.0, 3.0, 0.0], &[1.0, 2.0, 0.0]), 0.5);
+        assert!(gap(&[f64::NAN, 3.0], &[1.0, 2.0]).is_nan() && gap(&[], &[1.0]).is_nan());
+    }
+}

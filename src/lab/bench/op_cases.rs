@@ -1,0 +1,333 @@
+//! Each op on its own, at the experiment's shapes.
+
+use std::rc::Rc;
+
+use super::{Bench, Case, Contender, Shapes, Subject, step_cases};
+use crate::data::mnist::PIXELS;
+use crate::error::Result;
+use crate::lab::check::check_op;
+use crate::lab::libtorch::Work;
+use crate::ops::affine::{Affine, Geometry, Parameters};
+use crate::ops::assign::Assign;
+use crate::ops::batch::{Scaling, Scores};
+use crate::ops::case::Fixture;
+use crate::ops::collect::Collect;
+use crate::ops::gather::Gather;
+use crate::ops::linear_sweep::{Job, LinearSweep};
+use crate::ops::loss::{Loss, LossOp, Objective};
+use crate::ops::rectify::{Rectify, output_shape};
+use crate::ops::shuffle::Shuffle;
+use crate::ops::update::{Optimiser, Rule, Update};
+use crate::ops::{Op, Shape, TILE};
+
+/// Above this many FLOPs the f64 reference is too slow, and only the op's own cases are checked.
+const MOST_CHECKED_FLOPS: u64 = 300_000_000;
+
+/// What is known of an op at one shape.
+struct Facts {
+    /// The sizes, in the order that `benches/libtorch/ops.h` takes them.
+    numbers: Vec<usize>,
+    flops: usize,
+    bytes: usize,
+    in_libtorch: bool,
+}
+
+impl Facts {
+    /// For an op that libtorch has too, whose inputs and outputs are this many floats.
+    fn shared(numbers: &[usize], flops: usize, floats: usize) -> Self {
+        Self { numbers: numbers.to_vec(), flops, bytes: 4 * floats, in_libtorch: true }
+    }
+
+    fn ours_alone(numbers: &[usize], flops: usize, bytes: usize) -> Self {
+        Self { numbers: numbers.to_vec(), flops, bytes, in_libtorch: false }
+    }
+}
+
+impl<'a> Bench<'a> {
+    /// Every variant that fits, and passes both the op's own cases and this one.
+    fn race_variants(&'a self, op: impl Op + 'a, facts: Facts) -> Result<Subject<'a>> {
+        self.race_part(Rc::new(op), |op| op, facts)
+    }
+
+    /// The same for an op that something else holds.
+    fn race_part<T: 'a>(
+        &'a self,
+        holder: Rc<T>,
+        part: impl (Fn(&T) -> &dyn Op) + Copy + 'a,
+        facts: Facts,
+    ) -> Result<Subject<'a>> {
+        let (context, op) = (self.context, part(&holder));
+        let numbers = facts.numbers.iter().map(|&number| number as f64).collect();
+        let mut subject = Subject {
+            shape: Vec::from_iter(facts.numbers.iter().map(usize::to_string)).join("x"),
+            flops: facts.flops as u64,
+            bytes: facts.bytes as u64,
+            baseline: facts.in_libtorch.then(|| Work {
+                kind: op.info().name,
+                numbers,
+                files: Vec::new(),
+            }),
+            ..Subject::default()
+        };
+        let mut variants = context.allowed(op.info());
+        if variants.len() > 1 {
+            // The fallback for old processors would take minutes. Pinning it times it.
+            variants.retain(|&variant| variant != "scalar");
+        }
+        for variant in variants.into_iter().filter(|variant| context.fits(op, variant)) {
+            let mut fault = self.fault(op.info(), variant)?;
+            if self.checking && fault.is_none() && subject.flops <= MOST_CHECKED_FLOPS {
+                fault = check_op(context, op, variant)?.and_then(|verdict| verdict.err());
+            }
+            let holder = holder.clone();
+            let run = Box::new(move || context.run_variant(part(&holder), variant));
+            match fault {
+                Some(reason) => subject.refused.push((variant.into(), reason)),
+                None => subject.contenders.push(Contender { variant: variant.into(), run }),
+            }
+        }
+        Ok(subject)
+    }
+
+    fn fixture(&self) -> Fixture<'a> {
+        Fixture::new(&self.context.device)
+    }
+
+    fn tiles(&self) -> usize {
+        self.shapes.batch.div_ceil(TILE)
+    }
+}
+
+const PASSES: [&str; 3] = ["forward", "input-gradient", "weight-gradient"];
+
+/// `models` share one input.
+fn affine<'a>(
+    bench: &'a Bench<'a>,
+    pass: &str,
+    geometry: Geometry,
+    models: usize,
+    rows: usize,
+) -> Result<Subject<'a>> {
+    let (f, tiles, filters) =
+        (&mut bench.fixture(), rows.div_ceil(TILE), models * geometry.filters);
+    let weights = f.uniform(filters * geometry.taps(), -1.0, 1.0)?;
+    let parameters = Parameters { weights, bias: f.uniform(filters, -1.0, 1.0)? };
+    let (x, dy) =
+        (f.tensor(1, tiles, geometry.input)?, f.tensor(models, tiles, geometry.output())?);
+    let op = match pass {
+        "forward" => Affine::forward(f.device, geometry, &x, &parameters),
+        "input-gradient" => Affine::input_gradient(f.device, geometry, &parameters, &dy),
+        _ => Affine::weight_gradient(f.device, geometry, &x, &dy, &parameters),
+    }?;
+    let Shape { channels, height, width } = geometry.input;
+    let numbers = match geometry.is_linear() {
+        true => vec![rows, channels, filters],
+        false => vec![rows, channels, height, width, filters, geometry.window],
+    };
+    let outputs = rows * models * geometry.output().features();
+    let floats = rows * geometry.input.features() + outputs + filters * (geometry.taps() + 1);
+    bench.race_variants(op, Facts::shared(&numbers, 2 * outputs * geometry.taps(), floats))
+}
+
+fn affine_cases(shapes: &Shapes, cases: &mut Vec<Case>) {
+    let conv = |[channels, height, width, filters, window]: [usize; 5]| Geometry {
+        input: Shape::image(channels, height, width),
+        filters,
+        window,
+    };
+    let linear = |[inputs, outputs]: [usize; 2]| Geometry::linear(inputs, outputs);
+    let joined = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(usize::to_string)).join("x");
+    // A name, the layer, its models, and whether it is a first layer, which has no input gradient.
+    let mut layers = vec![
+        ("lenet-1".to_owned(), conv([1, 28, 28, 6, 5]), 1, true),
+        ("lenet-2".into(), conv([6, 12, 12, 16, 5]), 1, false),
+        ("lenet-3".into(), linear([256, 120]), 1, false),
+        ("lenet-4".into(), linear([120, 84]), 1, false),
+        ("lenet-5".into(), linear([84, 2]), 1, false),
+        ("sweep".into(), linear([PIXELS, 1]), shapes.models, true),
+    ];
+    layers.extend(shapes.convs.iter().map(|numbers| (joined(numbers), conv(*numbers), 1, false)));
+    layers
+        .extend(shapes.linears.iter().map(|numbers| (joined(numbers), linear(*numbers), 1, false)));
+    for (name, geometry, models, first) in layers {
+        let kind = if geometry.is_linear() { "linear" } else { "conv" };
+        for pass in PASSES.into_iter().filter(|&pass| !first || pass != "input-gradient") {
+            cases.push(Case::new(format!("op/{kind}-{pass}/{name}"), move |b| {
+                affine(b, pass, geometry, models, b.shapes.batch)
+            }));
+        }
+    }
+    for &size in &shapes.sizes {
+        cases.push(Case::new(format!("op/matmul/{size}"), move |b| {
+            affine(b, "forward", linear([size; 2]), 1, size)
+        }));
+    }
+}
+
+fn rectify<'a>(bench: &'a Bench<'a>, shape: Shape, forward: bool) -> Result<Subject<'a>> {
+    let (f, rows, pool) = (&mut bench.fixture(), bench.shapes.batch, shape.pixels() > 1);
+    let (x, dy) = (
+        f.tensor(1, bench.tiles(), shape)?,
+        f.tensor(1, bench.tiles(), output_shape(shape, pool))?,
+    );
+    let op = if forward {
+        Rectify::forward(f.device, &x, pool)
+    } else {
+        Rectify::backward(f.device, &x, pool, &dy)
+    }?;
+    let floats = rows * (shape.features() * if forward { 1 } else { 2 } + dy.shape.features());
+    bench.race_variants(
+        op,
+        Facts::shared(&[rows, shape.channels, shape.height, shape.width], 0, floats),
+    )
+}
+
+fn loss<'a>(bench: &'a Bench<'a>, loss: Loss, models: usize) -> Result<Subject<'a>> {
+    let (f, rows, logits) = (&mut bench.fixture(), bench.shapes.batch, models * loss.heads());
+    let (batch, objective) =
+        (f.batch(1, rows, rows, 2)?, Objective::sample(f, loss, models, 2 * rows)?);
+    let op = LossOp::new(
+        f.device,
+        &objective,
+        &batch,
+        &f.tensor(models, batch.tiles(), Shape::flat(loss.heads()))?,
+    )?;
+    bench.race_variants(op, Facts::shared(&[rows, logits], 0, rows * (2 * logits + 1)))
+}
+
+fn update<'a>(bench: &'a Bench<'a>, rule: Rule, count: usize) -> Result<Subject<'a>> {
+    let (f, count) = (&mut bench.fixture(), count.next_multiple_of(TILE));
+    let optimiser = Optimiser::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
+    let (rates, step) = (f.device.upload(&[rule.rate(1e-3, 0)])?, f.device.zeros(1)?);
+    let (flops, floats) = if rule == Rule::Sgd { (4, 3) } else { (14, 7) };
+    let op = Update::new(&optimiser, &f.uniform(count, -1.0, 1.0)?, &rates, &step);
+    bench.race_variants(op, Facts::shared(&[count], flops * count, floats * count))
+}
+
+fn gather<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let (f, rows) = (&mut bench.fixture(), bench.shapes.batch);
+    let (inputs, scaling) =
+        (f.inputs(2 * rows, PIXELS, false)?, Scaling { scale: 0.01, shift: -0.4 });
+    let op =
+        Gather::new(f.device, &inputs, &f.batch(1, rows, rows, 2)?, scaling, Shape::flat(PIXELS))?;
+    bench.race_variants(
+        op,
+        Facts { bytes: 5 * rows * PIXELS, ..Facts::shared(&[rows, PIXELS], 0, 0) },
+    )
+}
+
+/// The fused kernel alone, for ten steps. `step/linear-sweep` is the one to hold against libtorch.
+fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let (f, &Shapes { batch, models, .. }) = (&mut bench.fixture(), bench.shapes);
+    let (steps, count) = (bench.shapes.steps.min(10), models * (PIXELS + 1));
+    let (inputs, draws) = (f.inputs(steps * batch, PIXELS, false)?, f.draws(1, steps * batch, 2)?);
+    let optimiser = Optimiser::new(
+        f.device,
+        &f.uniform(count.next_multiple_of(TILE), -0.05, 0.05)?,
+        Rule::Sgd,
+        1e-5,
+    )?;
+    let job = Job {
+        objective: Objective::sample(f, Loss::OneSided, models, draws.total)?,
+        optimiser,
+        bias_start: models * PIXELS,
+    };
+    let rates = f.device.upload(&vec![Rule::Sgd.rate(1e-3, 0); steps])?;
+    let op = LinearSweep::new(f.device, (&inputs, 1.0 / 255.0), &draws, batch, &rates, vec![job])?;
+    let inputs = draws.total * PIXELS;
+    bench.race_variants(
+        op,
+        Facts::ours_alone(&[steps, batch, PIXELS, models], 4 * inputs * models, inputs + 8 * count),
+    )
+}
+
+/// The ops around training and selection, which libtorch has no single op for.
+fn other_cases(cases: &mut Vec<Case>) {
+    cases.push(Case::new("op/shuffle/epoch", |b| {
+        let (f, rows) = (&mut b.fixture(), b.shapes.rows);
+        b.race_variants(
+            Shuffle::new(f.device, &f.draws(1, rows, 2)?, &[0])?,
+            Facts::ours_alone(&[rows], 0, 24 * rows),
+        )
+    }));
+    cases.push(Case::new("op/collect/sweep", |b| {
+        let (f, &Shapes { batch: rows, models, .. }) = (&mut b.fixture(), b.shapes);
+        let (batch, scores) =
+            (f.batch(1, rows, rows, 2)?, Scores::zeros(f.device, models, 1, 2 * rows)?);
+        let op = Collect::new(&batch, &f.tensor(models, b.tiles(), Shape::flat(1))?, &scores);
+        b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 8 * rows * models))
+    }));
+    cases.push(Case::new("op/assign/round", |b| {
+        let (f, rows, budgets) = (&mut b.fixture(), b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);
+        let scores = Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
+        let op = Assign::new(
+            f.device,
+            &scores,
+            &f.draws(1, rows, 2)?,
+            &budgets,
+            &f.uniform(4 * rows, 0.0, 1.0)?,
+        )?;
+        b.race_variants(op, Facts::ours_alone(&[rows, 4], 0, 4 * 16 * rows))
+    }));
+    // Each with its place among the selector's ops, and its bytes for each model and training row.
+    for (name, place, bytes) in [
+        ("readout", 0, 9.0),
+        ("top-scores", 1, 5.0),
+        ("first-fire", 3, 8.0 / 9.0),
+        ("threshold-sweep", 4, 5.0 / 9.0),
+    ] {
+        cases.push(Case::new(format!("op/{name}/bracket"), move |b| {
+            let (selector, [models, rows]) =
+                (step_cases::selection(b)?.0, [b.shapes.models, b.shapes.rows]);
+            selector.ops()[..place].iter().try_for_each(|op| b.context.run(*op))?;
+            let facts =
+                Facts::ours_alone(&[rows, models], 0, (bytes * (models * rows) as f64) as usize);
+            b.race_part(Rc::new(selector), move |selector| selector.ops()[place], facts)
+        }));
+    }
+}
+
+pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
+    let mut cases = Vec::new();
+    affine_cases(shapes, &mut cases);
+    for (op, name, shape) in [
+        ("relu-pool", "lenet-1", Shape::image(6, 24, 24)),
+        ("relu-pool", "lenet-2", Shape::image(16, 8, 8)),
+        ("relu", "lenet-3", Shape::flat(120)),
+    ] {
+        for pass in ["forward", "backward"] {
+            cases.push(Case::new(format!("op/{op}-{pass}/{name}"), move |b| {
+                rectify(b, shape, pass == "forward")
+            }));
+        }
+    }
+    cases.extend([
+        Case::new("op/cross-entropy/lenet", |b| loss(b, Loss::CrossEntropy(2), 1)),
+        Case::new("op/method-loss/one-sided", |b| loss(b, Loss::OneSided, b.shapes.models)),
+        Case::new("op/sgd/sweep", |b| update(b, Rule::Sgd, b.shapes.models * (PIXELS + 1))),
+        Case::new("op/adam/lenet", |b| update(b, Rule::Adam, 43_746)),
+        Case::new("op/gather/mnist", gather),
+        Case::new("op/linear-sweep/ten-steps", linear_sweep),
+    ]);
+    other_cases(&mut cases);
+    cases
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_op_has_a_case_or_is_one_of_the_peaks() {
+        let cases = all(&Shapes::new(false));
+        for info in crate::ops::all()
+            .filter(|info| info.name != "advance" && !info.name.starts_with("peak-"))
+        {
+            assert!(
+                cases.iter().any(|case| case.0.starts_with(&format!("op/{}/", info.name))),
+                "{}",
+                info.name
+            );
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! A benchmark file. docs/benchmarks.md describes each field.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Shapes;
+use crate::error::{Error, Result};
+use crate::lab::timing::Timing;
+use crate::report::FORMAT;
+
+#[derive(Serialize, Deserialize)]
+pub struct Results {
+    pub format: u32,
+    pub version: String,
+    pub commit: String,
+    pub device: String,
+    pub hardware: String,
+    pub threads: usize,
+    pub seed: u64,
+    /// False on the stand-in driver.
+    pub meaningful: bool,
+    pub software: Software,
+    pub settings: Settings,
+    pub peak: Peaks,
+    pub cases: Vec<Measured>,
+    /// What was not timed, and why.
+    pub refused: Vec<Refused>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Software {
+    pub rustc: String,
+    pub nvcc: Option<String>,
+    /// The CUDA version that the driver serves.
+    pub driver: Option<String>,
+    pub libtorch: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Settings {
+    pub filter: String,
+    pub precision: String,
+    pub cold: bool,
+    pub quick: bool,
+    pub samples: usize,
+    pub shapes: Shapes,
+}
+
+/// Measured in the same run.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Peaks {
+    /// In f32, without tensor cores.
+    pub gflops: f64,
+    /// From main memory.
+    pub gbs: f64,
+    /// The time of a kernel that does next to nothing.
+    pub launch_seconds: f64,
+}
+
+/// One variant of one case. The figures are for one call of an op, or one training step.
+#[derive(Serialize, Deserialize)]
+pub struct Measured {
+    pub name: String,
+    pub variant: String,
+    pub shape: String,
+    /// `events` or `wall`.
+    pub clock: String,
+    #[serde(flatten)]
+    pub timing: Timing,
+    /// Of the plain dense algorithm.
+    pub flops: u64,
+    /// Each input and output, once.
+    pub bytes: u64,
+    pub gflops: f64,
+    pub gbs: f64,
+    pub peak_share: f64,
+    pub bandwidth_share: f64,
+    /// Each rung's median.
+    pub libtorch: BTreeMap<String, f64>,
+    pub rungs: BTreeMap<String, RungDetail>,
+    /// libtorch's fastest rung over ours. `None` without libtorch, or at another precision than its.
+    pub ratio: Option<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RungDetail {
+    pub spread: f64,
+    pub samples: usize,
+    /// Its best count, up to ours.
+    pub threads: usize,
+    /// The largest relative difference between its result and ours, for cases that have one.
+    pub gap: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Refused {
+    pub name: String,
+    /// Ours, or `libtorch` and a rung.
+    pub variant: String,
+    pub reason: String,
+}
+
+impl Results {
+    pub fn open(path: &Path) -> Result<Self> {
+        let fix = "Give it the bench.json that `engine bench` writes.";
+        let bytes = std::fs::read(path)
+            .map_err(|e| Error::file(path, format!("cannot be read: {e}"), fix))?;
+        let foreign = |error| Error::file(path, format!("is not a benchmark file: {error}"), fix);
+        let mut value: serde_json::Value = serde_json::from_slice(&bytes).map_err(foreign)?;
+        if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT.into()) {
+            return Err(Error::file(
+                path,
+                format!("has format {format}, and this engine reads up to {FORMAT}"),
+                "Update the engine.",
+            ));
+        }
+        // The file of `scripts/gpu-check` holds one.
+        let inner = value.pointer_mut("/parts/bench/result").map(serde_json::Value::take);
+        serde_json::from_value(inner.unwrap_or(value)).map_err(foreign)
+    }
+
+    /// The geometric mean, over the `op/` cases that libtorch has, of the best variant's ratio.
+    pub fn op_ratio(&self) -> Option<f64> {
+        let best =
+            |variants: &[Measured]| variants.iter().filter_map(|case| case.ratio).reduce(f64::max);
+        let by_case = self
+            .cases
+            .chunk_by(|a, b| a.name == b.name)
+            .filter(|cases| cases[0].name.starts_with("op/"));
+        let logs: Vec<_> = by_case.filter_map(best).map(f64::ln).collect();
+        (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let path =
+            Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bench-format-1.json"));
+        let stored: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        assert_eq!(serde_json::to_value(Results::open(path).unwrap()).unwrap(), stored);
+    }
+}

@@ -1,0 +1,162 @@
+//! Finds a libtorch, and builds the baseline against it. The sources are in the binary, so this
+//! works from an installed engine too.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use super::write_file;
+use crate::error::{Error, Result};
+use crate::progress::{Stages, note};
+use crate::store::{cache_dir, sha256};
+
+macro_rules! sources {
+    ($($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../../benches/libtorch/", $name)))),*]
+    };
+}
+
+const SOURCES: [(&str, &str); 6] =
+    sources!("main.cpp", "baseline.h", "ops.h", "select.h", "steps.h", "compiled.py");
+
+const HOW_TO_GET_ONE: &str = "Run `pip install torch`, so that python3 imports it; or set LIBTORCH to a \
+    folder with libtorch's include/ and lib/, such as the one that `micromamba create -p DIR -c \
+    conda-forge pytorch-cpu` makes.";
+
+/// A header that every libtorch has, and which changes with its version.
+const MARKER: &str = "include/torch/csrc/api/include/torch/version.h";
+
+fn find() -> Result<PathBuf> {
+    let whole = |root: &PathBuf| root.join(MARKER).is_file() && root.join("lib").is_dir();
+    if let Some(named) = env::var_os("LIBTORCH").filter(|name| !name.is_empty()).map(PathBuf::from)
+    {
+        let root = named.canonicalize().ok().filter(whole);
+        return root.ok_or_else(|| {
+            Error::file(&named, format!("is LIBTORCH, but has no {MARKER}"), HOW_TO_GET_ONE)
+        });
+    }
+    // A wheel keeps the headers inside the package, and conda keeps them under the prefix.
+    let script = "import sys, importlib.util as u; print(u.find_spec('torch').submodule_search_locations[0]); print(sys.prefix)";
+    let said = Command::new("python3").args(["-c", script]).output().map(|output| output.stdout);
+    let root =
+        String::from_utf8_lossy(&said.unwrap_or_default()).lines().map(PathBuf::from).find(whole);
+    root.ok_or_else(|| Error::Failed(format!("no libtorch was found. {HOW_TO_GET_ONE}")))
+}
+
+/// Where the CUDA runtime's headers and library may be: a toolkit, or the wheels beside PyTorch's.
+fn cuda_folders(root: &Path) -> Vec<PathBuf> {
+    let mut homes = Vec::from_iter(env::var_os("CUDA_HOME").map(PathBuf::from));
+    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .find(|dir| dir.join("nvcc").is_file());
+    homes.extend(on_path.map(|bin| bin.join("..")));
+    homes.push("/usr/local/cuda".into());
+    homes.extend(
+        fs::read_dir(root.join("../nvidia"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path()),
+    );
+    homes.retain(|home| home.join("include").is_dir());
+    homes
+}
+
+fn arguments(root: &Path, cuda: bool, graphs: bool) -> Vec<String> {
+    let at = |folder: &str| root.join(folder).display().to_string();
+    let mut words = Vec::from(
+        ["-std=c++20", "-O2", "main.cpp", "-o", "baseline", "-rdynamic"].map(String::from),
+    );
+    words.extend([
+        format!("-I{}", at("include")),
+        format!("-I{}", at("include/torch/csrc/api/include")),
+    ]);
+    // The path is for the libraries that libtorch loads too, which a RUNPATH would not be.
+    words.extend([
+        format!("-L{}", at("lib")),
+        format!("-Wl,--disable-new-dtags,-rpath,{}", at("lib")),
+    ]);
+    words.extend(
+        ["-Wl,--no-as-needed,--allow-shlib-undefined", "-ltorch", "-ltorch_cpu", "-lc10"]
+            .map(String::from),
+    );
+    let config = fs::read_to_string(at("share/cmake/Torch/TorchConfig.cmake")).unwrap_or_default();
+    if config.contains("_GLIBCXX_USE_CXX11_ABI=0") {
+        words.push("-D_GLIBCXX_USE_CXX11_ABI=0".into());
+    }
+    if cuda {
+        words.extend(["-ltorch_cuda", "-lc10_cuda"].map(String::from));
+    }
+    if graphs {
+        words.push("-DWITH_CUDA_GRAPHS".into());
+        words.extend(cuda_folders(root).iter().map(|home| format!("-I{}/include", home.display())));
+    }
+    words
+}
+
+/// Puts the sources in `scratch`, and returns the program: from the cache, or else built there.
+pub(super) fn program(scratch: &Path, cuda: bool) -> Result<PathBuf> {
+    let root = find()?;
+    if cuda && !root.join("lib/libtorch_cuda.so").is_file() {
+        return Err(Error::file(
+            &root,
+            "is a libtorch without CUDA",
+            "Use one with CUDA, or --device cpu.",
+        ));
+    }
+    for (name, text) in SOURCES {
+        write_file(&scratch.join(name), text.as_bytes())?;
+    }
+    compile(scratch, &root, &arguments(&root, cuda, cuda)).or_else(|error| {
+        if !cuda {
+            return Err(error);
+        }
+        note(format_args!("warning: there are no `graph` rungs, which need CUDA's headers (set CUDA_HOME): {error}"));
+        compile(scratch, &root, &arguments(&root, cuda, false))
+    })
+}
+
+fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf> {
+    let compiler = env::var("CXX").unwrap_or_else(|_| "c++".into());
+    let (version, line) =
+        (fs::read(root.join(MARKER)).unwrap_or_default(), format!("{compiler} {arguments:?}"));
+    let inputs =
+        SOURCES.iter().map(|(_, text)| text.as_bytes()).chain([&version[..], line.as_bytes()]);
+    let name = format!("baseline-{}", &sha256(&inputs.collect::<Vec<_>>())[..32]);
+    // The program is started in another folder.
+    let cached =
+        cache_dir().and_then(|dir| std::path::absolute(dir.join("libtorch").join(name)).ok());
+    // With no arguments a sound program answers with its usage. A damaged one is built again.
+    let sound = |path: &&PathBuf| {
+        Command::new(path).output().is_ok_and(|said| said.stdout.starts_with(b"error usage"))
+    };
+    if let Some(path) = cached.as_ref().filter(sound) {
+        return Ok(path.clone());
+    }
+
+    Stages::default().run("baseline", "Building the libtorch baseline, once", 1, |_| {
+        let output = Command::new(&compiler).args(arguments).current_dir(scratch).output();
+        let output = output.map_err(|e| {
+            Error::Failed(format!("cannot start {compiler}: {e}. Install g++, or set CXX."))
+        })?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        let errors: Vec<_> = said
+            .lines()
+            .filter(|line| line.contains("error") || line.contains("undefined"))
+            .take(5)
+            .collect();
+        let problem =
+            format!("the baseline does not build against this libtorch:\n{}\n", errors.join("\n"));
+        let fix = "It needs libtorch 2.4 or later, and a compiler with C++20.";
+        if output.status.success() { Ok(()) } else { Err(Error::file(root, problem, fix)) }
+    })?;
+    let built = scratch.join("baseline");
+    let keep = |path: &Path| {
+        fs::create_dir_all(path.parent().unwrap_or(path))?;
+        let partial = path.with_extension(std::process::id().to_string());
+        fs::copy(&built, &partial).and_then(|_| fs::rename(partial, path))
+    };
+    if let Some(Err(error)) = cached.as_deref().map(keep) {
+        note(format_args!("warning: the baseline is not cached: {error}. Set ENGINE_CACHE_DIR."));
+    }
+    Ok(built)
+}

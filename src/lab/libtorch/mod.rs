@@ -1,0 +1,158 @@
+//! The libtorch baselines of `benches/libtorch/`, as processes that take turns with the engine.
+
+mod build;
+
+use std::cell::RefCell;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::ops::Context;
+use crate::progress::note;
+
+/// How long libtorch's idle threads spin before they sleep. Its default of 200 ms would take a core
+/// from the engine's turn; this still covers the gaps between its own ops.
+const SPIN: Duration = Duration::from_millis(10);
+
+/// The same work as one of our cases. `benches/libtorch/` says what each kind's numbers are.
+pub struct Work {
+    pub kind: &'static str,
+    pub numbers: Vec<f64>,
+    pub files: Vec<(&'static str, Vec<f32>)>,
+}
+
+struct Process {
+    child: Child,
+    pipes: RefCell<(ChildStdin, BufReader<ChildStdout>)>,
+}
+
+impl Process {
+    /// Also returns its libtorch's version.
+    fn start(command: &mut Command) -> Result<(Self, String)> {
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = started
+            .map_err(|e| Error::Failed(format!("cannot start {:?}: {e}", command.get_program())))?;
+        let pipes = child.stdin.take().zip(child.stdout.take().map(BufReader::new));
+        let process = Self { pipes: RefCell::new(pipes.expect("both were piped")), child };
+        let version = process.reply()?;
+        Ok((process, version))
+    }
+
+    fn reply(&self) -> Result<String> {
+        // Libraries may print lines of their own.
+        for line in self.pipes.borrow_mut().1.by_ref().lines().map_while(std::io::Result::ok) {
+            match line.split_once(' ').unwrap_or((&line, "")) {
+                ("ok", rest) => return Ok(rest.into()),
+                ("error", rest) => return Err(Error::Failed(format!("libtorch says: {rest}"))),
+                _ => {}
+            }
+        }
+        Err(Error::Failed(
+            "the libtorch baseline has stopped; any message of its own is above".into(),
+        ))
+    }
+
+    fn ask(&self, command: &str) -> Result<String> {
+        // If the write fails, the process has gone, and the missing reply says so.
+        let _ = writeln!(self.pipes.borrow_mut().0, "{command}");
+        self.reply()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // It holds nothing worth saving, and may have ended already.
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub struct Libtorch {
+    pub version: String,
+    /// The C++ program, and perhaps the script for `torch.compile`.
+    processes: Vec<Process>,
+    folder: tempfile::TempDir,
+}
+
+impl Libtorch {
+    /// Builds the program if need be. `compiled` adds the rung of `torch.compile`.
+    pub fn start(context: &Context, threads: usize, compiled: bool) -> Result<Self> {
+        let no_folder =
+            |error| Error::Failed(format!("cannot make a temporary folder: {error}. Set TMPDIR."));
+        let (folder, gpu) = (tempfile::tempdir().map_err(no_folder)?, context.device.gpu());
+        let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.card().ordinal));
+        let start = |command: &mut Command| {
+            command.args([&device, &threads.to_string(), context.precision.name()]);
+            command
+                .env("OMP_NUM_THREADS", threads.to_string())
+                .env("KMP_BLOCKTIME", SPIN.as_millis().to_string());
+            Process::start(command.current_dir(folder.path()))
+        };
+        let program = build::program(folder.path(), gpu.is_some())?;
+        let (process, version) = start(&mut Command::new(program))?;
+        let mut processes = vec![process];
+        if compiled {
+            match start(Command::new("python3").arg(folder.path().join("compiled.py"))) {
+                Ok((process, _)) => processes.push(process),
+                Err(error) => note(format_args!(
+                    "warning: there is no `compiled` rung, which needs PyTorch in python3: {error}"
+                )),
+            }
+        }
+        Ok(Self { version, processes, folder })
+    }
+
+    /// Replaces the case that was set up before.
+    pub fn set_up(&self, work: &Work) -> Result<Vec<Rung<'_>>> {
+        for (name, values) in &work.files {
+            write_file(&self.folder.path().join(name), bytemuck::cast_slice(values))?;
+        }
+        let numbers: Vec<_> = work.numbers.iter().map(f64::to_string).collect();
+        let mut rungs = Vec::new();
+        for process in &self.processes {
+            let names = process.ask(&format!("case {} {}", work.kind, numbers.join(" ")))?;
+            rungs.extend(names.split_whitespace().map(|name| Rung { name: name.into(), process }));
+        }
+        Ok(rungs)
+    }
+}
+
+fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::write(path, bytes).map_err(|e| {
+        Error::file(path, format!("cannot be written: {e}"), "Set TMPDIR to a folder with room.")
+    })
+}
+
+/// One of libtorch's ways to do the work.
+pub struct Rung<'a> {
+    pub name: String,
+    process: &'a Process,
+}
+
+impl Rung<'_> {
+    fn numbers(&self, command: &str) -> Result<Vec<f64>> {
+        // What is not a number becomes NaN, which passes no comparison.
+        Ok(self
+            .process
+            .ask(command)?
+            .split_whitespace()
+            .map(|word| word.parse().unwrap_or(f64::NAN))
+            .collect())
+    }
+
+    /// What one run from the start ends with. Ask before timing.
+    pub fn result(&self) -> Result<Vec<f64>> {
+        self.numbers(&format!("result {}", self.name))
+    }
+
+    pub fn time(&self, times: u64, threads: usize, cold: bool) -> Result<f64> {
+        let reply =
+            self.numbers(&format!("time {} {times} {threads} {}", self.name, u8::from(cold)))?;
+        if threads > 1 {
+            std::thread::sleep(SPIN);
+        }
+        let seconds = reply.first().copied().filter(|seconds| seconds.is_finite());
+        seconds.ok_or_else(|| Error::Failed(format!("libtorch gave no time for {}", self.name)))
+    }
+}

@@ -1,0 +1,220 @@
+//! Picks the fastest correct variant of each op, and remembers it for this machine and build.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::check::fault;
+use super::timing::{Effort, Timer};
+use crate::device::ptx;
+use crate::error::Result;
+use crate::ops::{self, Context, OpInfo, Ranking};
+use crate::progress::{Stages, note};
+use crate::report::{FORMAT, VERSION};
+use crate::store::{cache_dir, sha256, write_atomically};
+
+/// An earlier variant keeps its place unless another beats it by this factor. Noise alone would
+/// otherwise choose between equals, and the choice decides a run's bits.
+const MARGIN: f64 = 1.03;
+
+#[derive(Serialize, Deserialize)]
+pub struct Tuning {
+    pub format: u32,
+    pub version: String,
+    pub device: String,
+    pub hardware: String,
+    /// False on the stand-in driver.
+    pub meaningful: bool,
+    pub ops: Vec<Tuned>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Tuned {
+    pub op: String,
+    /// The best first.
+    pub variants: Vec<Trial>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Trial {
+    pub variant: String,
+    /// Over the op's timed cases. `None` if it has none, or the variant cannot take them all.
+    pub seconds: Option<f64>,
+    /// Why it is never used.
+    pub fault: Option<String>,
+}
+
+impl Tuning {
+    /// Checks and times every variant of each op that has a choice.
+    pub fn measure(context: &Context) -> Result<Self> {
+        let device = &context.device;
+        let infos: Vec<_> = ops::all().filter(|info| context.allowed(info).len() > 1).collect();
+        let ops = Stages::default().run("tune", "Tuning the kernels", infos.len(), |bar| {
+            infos.iter().map(|info| tune(context, info)).inspect(|_| bar.advance()).collect()
+        })?;
+        let (hardware, meaningful) = (device.description(), !device.is_emulator());
+        Ok(Self {
+            format: FORMAT,
+            version: VERSION.into(),
+            device: device.label(),
+            hardware,
+            meaningful,
+            ops,
+        })
+    }
+
+    pub fn faults(&self) -> impl Iterator<Item = &str> {
+        self.ops.iter().flat_map(|op| &op.variants).filter_map(|trial| trial.fault.as_deref())
+    }
+
+    fn ranking(&self) -> Ranking {
+        let sound = |op: &Tuned| {
+            let trials = op.variants.iter().filter(|trial| trial.fault.is_none());
+            (op.op.clone(), trials.map(|trial| trial.variant.clone()).collect())
+        };
+        self.ops.iter().map(sound).collect()
+    }
+
+    /// Returns where it went. Timings from the stand-in driver are never kept.
+    pub fn remember(&self, context: &Context) -> Result<Option<PathBuf>> {
+        let Some(path) = cache_file(context).filter(|_| self.meaningful) else { return Ok(None) };
+        let json = crate::report::to_json(self)?;
+        write_atomically(
+            &path,
+            json.as_bytes(),
+            "Set ENGINE_CACHE_DIR to a folder that can be written.",
+        )?;
+        Ok(Some(path))
+    }
+}
+
+fn tune(context: &Context, info: &OpInfo) -> Result<Tuned> {
+    let device = &context.device;
+    let timed = (info.cases)().into_iter().filter(|case| case.timed).map(|case| case.build(device));
+    let (timed, mut trials) = (&timed.collect::<Result<Vec<_>>>()?, Vec::new());
+    let (mut timers, mut racing): (Vec<Timer<'_>>, _) = (Vec::new(), Vec::new());
+    for variant in context.allowed(info) {
+        let fault = fault(context, info, variant)?;
+        if fault.is_none()
+            && !timed.is_empty()
+            && timed.iter().all(|op| context.fits(&**op, variant))
+        {
+            racing.push(trials.len());
+            let once = move |_| timed.iter().try_for_each(|op| context.run_variant(&**op, variant));
+            timers.push(Box::new(move |times| device.time(|| (0..times).try_for_each(once))));
+        }
+        trials.push(Trial { variant: variant.into(), seconds: None, fault });
+    }
+    let brief =
+        Effort { samples: 7, warm_up_seconds: 0.02, sample_seconds: 0.005, most_seconds: 0.2 };
+    let effort = if device.is_emulator() { Effort { samples: 1, ..Effort::LEAST } } else { brief };
+    for (index, timing) in racing.into_iter().zip(effort.race(&mut timers)?) {
+        trials[index].seconds = Some(timing.seconds);
+    }
+    Ok(Tuned { op: info.name.into(), variants: ranked(trials) })
+}
+
+fn ranked(mut trials: Vec<Trial>) -> Vec<Trial> {
+    let seconds = |trial: &Trial| trial.seconds.unwrap_or(f64::INFINITY);
+    let mut order = Vec::new();
+    while let Some(least) = trials.iter().map(seconds).reduce(f64::min) {
+        let first = trials.iter().position(|trial| seconds(trial) <= least * MARGIN).unwrap_or(0);
+        order.push(trials.remove(first));
+    }
+    order.sort_by_key(|trial| trial.fault.is_some());
+    order
+}
+
+fn cache_file(context: &Context) -> Option<PathBuf> {
+    let device = &context.device;
+    let driver = device.gpu().map(|gpu| gpu.card().driver);
+    let machine = format!("{VERSION} {} {driver:?}", device.description());
+    let kernels =
+        ptx::build().into_iter().flat_map(|build| build.modules).map(|m| m.ptx.as_bytes());
+    let key = sha256(&Vec::from_iter(kernels.chain([machine.as_bytes()])));
+    Some(cache_dir()?.join("tuning").join(format!("{}.json", &key[..32])))
+}
+
+/// `None` if the entry is absent, damaged, or names variants that are not this build's.
+fn remembered(context: &Context) -> Option<Tuning> {
+    let tuning: Tuning = serde_json::from_slice(&std::fs::read(cache_file(context)?).ok()?).ok()?;
+    let whole = |tuned: &Tuned| {
+        let has = |name: &&str| tuned.variants.iter().any(|trial| trial.variant == *name);
+        ops::all().any(|info| info.name == tuned.op && context.allowed(info).iter().all(has))
+    };
+    (tuning.format == FORMAT && tuning.ops.iter().all(whole)).then_some(tuning)
+}
+
+/// Gives a context its remembered tuning. On a real GPU that has none, tunes first.
+pub fn apply(context: &mut Context) {
+    let first_use = context.device.gpu().is_some() && !context.device.is_emulator();
+    context.ranking = match remembered(context) {
+        Some(tuning) => tuning.ranking(),
+        None if first_use => tune_now(context, Tuning::measure),
+        None => Ranking::new(),
+    };
+}
+
+fn tune_now(context: &Context, measure: fn(&Context) -> Result<Tuning>) -> Ranking {
+    match measure(context) {
+        Ok(tuning) => {
+            tuning.faults().for_each(|fault| note(format_args!("warning: not using {fault}")));
+            if let Err(error) = tuning.remember(context) {
+                note(format_args!("warning: the tuning is not cached. {error}"));
+            }
+            tuning.ranking()
+        }
+        Err(error) => {
+            note(format_args!("warning: tuning failed, so the plain variants run: {error}"));
+            let plainest = |info: &OpInfo| {
+                Vec::from_iter(context.allowed(info).last().map(|&name| name.into()))
+            };
+            ops::all().map(|info| (info.name.into(), plainest(info))).collect()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::Device;
+    use crate::error::Error;
+    use crate::ops::update::SGD;
+
+    fn trial(variant: &str, seconds: Option<f64>, fault: bool) -> Trial {
+        Trial { variant: variant.into(), seconds, fault: fault.then(|| "wrong".into()) }
+    }
+
+    #[test]
+    fn the_faster_goes_first_but_not_by_a_hair() {
+        let trials = [("wrong", None, true), ("untimed", None, false), ("a", Some(1.02), false)];
+        let more = [("b", Some(1.0), false), ("c", Some(0.5), false)];
+        let order =
+            ranked(trials.into_iter().chain(more).map(|(v, s, f)| trial(v, s, f)).collect());
+        assert_eq!(
+            Vec::from_iter(order.iter().map(|t| &*t.variant)),
+            ["c", "a", "b", "untimed", "wrong"]
+        );
+    }
+
+    #[test]
+    fn first_use_drops_a_faulty_variant_and_falls_back_to_the_plainest_if_tuning_fails() {
+        let mut context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        context.ranking = tune_now(&context, |_| {
+            let variants = vec![
+                trial("lanes16", Some(1.0), false),
+                trial("scalar", Some(2.0), false),
+                trial("lanes4", None, true),
+            ];
+            let (ops, (version, device, hardware)) =
+                (vec![Tuned { op: "sgd".into(), variants }], Default::default());
+            Ok(Tuning { format: FORMAT, version, device, hardware, meaningful: false, ops })
+        });
+        assert_eq!(context.candidates(&SGD), ["lanes16", "scalar"]);
+        context.ranking = tune_now(&context, |_| Err(Error::Failed("planted".into())));
+        assert_eq!(
+            context.candidates(&SGD),
+            context.allowed(&SGD).last().map(std::slice::from_ref).unwrap()
+        );
+    }
+}

@@ -1,0 +1,104 @@
+//! `value = value * factor + addend`, some number of rounds. One round on a large buffer measures a
+//! device's bandwidth, and many rounds in registers its arithmetic.
+
+use std::ops::Range;
+
+use super::case::{Case, Expected, widen};
+use super::{Op, OpInfo, TILE, kernel_struct};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd};
+use crate::device::{Buffer, Device, Gpu, Grid};
+use crate::error::Result;
+
+pub static ARITHMETIC: OpInfo =
+    OpInfo { name: "peak-arithmetic", cuda: &["plain"], cases: || cases(19) };
+pub static BANDWIDTH: OpInfo =
+    OpInfo { name: "peak-bandwidth", cuda: &["plain"], cases: || cases(1) };
+
+/// Independent sums: enough to cover the latency of two FMA units, and few enough for 16 registers.
+const CHAINS: usize = 12;
+const BLOCK: usize = CHAINS * TILE;
+/// The values drift toward 1, and so never become subnormal.
+const FACTOR: f32 = 0.99;
+const ADDEND: f32 = 0.01;
+
+pub struct Peak {
+    values: Buffer<f32>,
+    rounds: u32,
+}
+
+impl Peak {
+    /// On at least `count` values.
+    pub fn new(device: &Device, count: usize, rounds: u32) -> Result<Self> {
+        Ok(Self { values: device.zeros(count.next_multiple_of(BLOCK))?, rounds })
+    }
+
+    /// Read and written.
+    pub fn bytes(&self) -> u64 {
+        8 * self.values.len() as u64
+    }
+}
+
+impl Kernel for Peak {
+    /// A task is one `BLOCK` of values.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        // SAFETY: these values belong to these tasks.
+        let values = unsafe { self.values.part_mut(tasks.start * BLOCK, tasks.len() * BLOCK) };
+        let (factor, addend) = (Floats::splat(simd, FACTOR), Floats::splat(simd, ADDEND));
+        for values in values.chunks_exact_mut(CHAINS * S::F32_LANES) {
+            let mut chains = [factor; CHAINS];
+            for (i, chain) in chains.iter_mut().enumerate() {
+                *chain = Floats::load(simd, values, i * S::F32_LANES);
+            }
+            for _ in 0..self.rounds {
+                for chain in &mut chains {
+                    *chain = chain.mul_add(factor, addend);
+                }
+            }
+            for (i, chain) in chains.into_iter().enumerate() {
+                chain.store(values, i * S::F32_LANES);
+            }
+        }
+    }
+}
+
+impl Op for Peak {
+    fn info(&self) -> &'static OpInfo {
+        if self.rounds == 1 { &BANDWIDTH } else { &ARITHMETIC }
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu.launch(self, self.values.len() / BLOCK, BLOCK * self.rounds as usize);
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args { values: u64, count: u64, rounds: u32, factor: f32, addend: f32, unused: u32 }
+        }
+        let (values, count, rounds) = (self.values.address(), self.values.len(), self.rounds);
+        let args =
+            Args { values, count: count as u64, rounds, factor: FACTOR, addend: ADDEND, unused: 0 };
+        let (entry, each) =
+            if rounds == 1 { ("peak_bandwidth", 4) } else { ("peak_arithmetic", 16) };
+        // SAFETY: `new` made the count a multiple of 16.
+        unsafe { gpu.launch(entry, Grid::covering(count / each), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let rounds =
+            |value| (0..self.rounds).fold(value, |v, _| v * f64::from(FACTOR) + f64::from(ADDEND));
+        let values = widen(device, &self.values)?.into_iter().map(rounds).collect();
+        Ok(vec![Expected::new("values", &self.values, values, 1e-5).in_place()])
+    }
+
+    fn flops(&self) -> Option<u64> {
+        Some(2 * self.values.len() as u64 * u64::from(self.rounds))
+    }
+}
+
+fn cases(rounds: u32) -> Vec<Case> {
+    let count = 23 * BLOCK;
+    vec![Case::new(count.to_string(), move |f| {
+        Ok(Peak { values: f.uniform(count, -1.0, 1.0)?, rounds })
+    })]
+}

@@ -1,0 +1,131 @@
+//! Self-contained HTML: no script, and no request to the network.
+
+use std::fmt::Write;
+
+const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555"];
+
+/// Text stays text, in an element or an attribute.
+pub fn escape(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+/// `body` is HTML.
+pub fn page(title: &str, body: &str) -> String {
+    let title = escape(title);
+    format!(
+        "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\n\
+         <link rel=\"icon\" href=\"data:,\">\n<style>\
+         body{{font:15px/1.4 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 1em}}\
+         table{{border-collapse:collapse}}td,th{{padding:.15em .7em;text-align:right;white-space:nowrap}}\
+         td:nth-child(-n+2),th:nth-child(-n+2){{text-align:left}}tr:nth-child(even){{background:#f3f3f3}}\
+         svg{{max-width:100%;font-size:13px}}</style>\n<h1>{title}</h1>\n{body}</html>\n"
+    )
+}
+
+/// The first row is the header.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let row = |(index, cells): (usize, &Vec<String>)| {
+        let tag = if index == 0 { "th" } else { "td" };
+        let cells: Vec<_> =
+            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
+        format!("<tr>{}</tr>\n", cells.concat())
+    };
+    format!("<table>\n{}</table>\n", rows.iter().enumerate().map(row).collect::<String>())
+}
+
+pub struct Series {
+    pub name: String,
+    /// Each with the text that shows on hovering over it. One without text gets no mark.
+    pub points: Vec<(f64, f64, String)>,
+    pub joined: bool,
+}
+
+/// A plot with two logarithmic axes. Points that are not positive and finite are left out.
+pub fn log_plot([x_title, y_title]: [&str; 2], series: &[Series]) -> String {
+    let (left, right, top, bottom) = (70.0, 640.0, 15.0, 375.0);
+    let drawn = |series: &'_ Series| {
+        let logs = series.points.iter().map(|(x, y, text)| (x.log10(), y.log10(), escape(text)));
+        Vec::from_iter(logs.filter(|(x, y, _)| x.is_finite() && y.is_finite()))
+    };
+    let all: Vec<_> = series.iter().flat_map(drawn).collect();
+    let decades = |values: Vec<f64>| {
+        let low = values.iter().copied().reduce(f64::min).unwrap_or(0.0).floor();
+        (low, values.into_iter().fold(low + 1.0, f64::max).ceil())
+    };
+    let (x_low, x_high) = decades(all.iter().map(|point| point.0).collect());
+    let (y_low, y_high) = decades(all.iter().map(|point| point.1).collect());
+    let across = |x: f64| left + (right - left) * (x - x_low) / (x_high - x_low);
+    let down = |y: f64| bottom - (bottom - top) * (y - y_low) / (y_high - y_low);
+
+    // Writing to a string cannot fail.
+    let mut svg = String::from("<svg role=\"img\" width=\"880\" viewBox=\"0 0 880 425\">\n");
+    let tick =
+        |power: i32| format!("{:.*}", power.min(0).unsigned_abs() as usize, 10_f64.powi(power));
+    for power in x_low as i32..=x_high as i32 {
+        let (x, text) = (across(power.into()), tick(power));
+        let _ = writeln!(
+            svg,
+            "<path d=\"M{x:.1} {top}V{bottom}\" stroke=\"#ddd\"/><text x=\"{x:.1}\" y=\"393\" text-anchor=\"middle\">{text}</text>"
+        );
+    }
+    for power in y_low as i32..=y_high as i32 {
+        let (y, text) = (down(power.into()), tick(power));
+        let _ = writeln!(
+            svg,
+            "<path d=\"M{left} {y:.1}H{right}\" stroke=\"#ddd\"/><text x=\"64\" y=\"{y:.1}\" dy=\"4\" text-anchor=\"end\">{text}</text>"
+        );
+    }
+    let _ = writeln!(
+        svg,
+        "<text x=\"355\" y=\"417\" text-anchor=\"middle\">{}</text>",
+        escape(x_title)
+    );
+    let _ = writeln!(
+        svg,
+        "<text transform=\"translate(14 195) rotate(-90)\" text-anchor=\"middle\">{}</text>",
+        escape(y_title)
+    );
+    for (index, (series, colour)) in series.iter().zip(COLOURS.iter().cycle()).enumerate() {
+        let points = Vec::from_iter(
+            drawn(series).into_iter().map(|(x, y, text)| (across(x), down(y), text)),
+        );
+        if series.joined {
+            let path: Vec<_> = points.iter().map(|(x, y, _)| format!("{x:.1},{y:.1}")).collect();
+            let _ = writeln!(
+                svg,
+                "<polyline points=\"{}\" fill=\"none\" stroke=\"{colour}\" stroke-width=\"2\"/>",
+                path.join(" ")
+            );
+        }
+        for (x, y, text) in points.iter().filter(|point| !point.2.is_empty()) {
+            let _ = writeln!(
+                svg,
+                "<circle cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"4\" fill=\"{colour}\"><title>{text}</title></circle>"
+            );
+        }
+        let _ = writeln!(
+            svg,
+            "<text x=\"660\" y=\"{}\" fill=\"{colour}\">&#9632; {}</text>",
+            30 + 20 * index,
+            escape(&series.name)
+        );
+    }
+    svg + "</svg>\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text_and_bad_points_are_left_out() {
+        let name = "<script>\"&";
+        let points =
+            vec![(1.0, 5.0, name.into()), (0.0, 1.0, "zero".into()), (f64::NAN, 1.0, "nan".into())];
+        let plot = log_plot([name; 2], &[Series { name: name.into(), points, joined: true }]);
+        let html = page(name, &(table(&[vec![name.into()]]) + &plot));
+        assert!(!html.contains("<script") && html.contains("&lt;script&gt;&quot;&amp;"));
+        assert_eq!(html.matches("<circle").count(), 1);
+        assert!(!html.contains("NaN") && !log_plot(["x", "y"], &[]).contains("NaN"));
+    }
+}
