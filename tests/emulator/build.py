@@ -68,7 +68,8 @@ def registration(ptx_file: Path, ptxas: Path) -> str:
             number(r"(\d+) bytes smem", usage, 0),
         ]
         kernels.append(f'emulator::kernel<{name}>({{"{name}", {", ".join(map(str, facts))}}})')
-    return f"""#include "cuda_shim.h"
+    return f"""#define __CUDA_ARCH__ {10 * architecture}
+#include "cuda_shim.h"
 namespace {ptx_file.stem}_module {{
 #include "{ptx_file.stem}.cu"
 const bool added = emulator::add_module(

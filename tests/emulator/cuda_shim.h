@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "registry.h"
+#include "wmma.h"
 
 #define __global__
 #define __device__
@@ -18,6 +19,7 @@
 
 #define EMULATOR_SITE (::emulator::Site{__FILE__, __LINE__})
 #define __syncthreads() ::emulator::barrier(EMULATOR_SITE)
+#define __syncwarp() ::emulator::exchange(0xffffffffu, 0, 0, EMULATOR_SITE)
 #define __shfl_xor_sync(mask, value, distance) \
   ::emulator::shuffle(mask, value, (threadIdx.x % 32) ^ (distance), EMULATOR_SITE)
 #define __shfl_up_sync(mask, value, distance) \
@@ -38,7 +40,7 @@ T shuffle(unsigned mask, T value, unsigned source, Site site) {
 template <class T>
 T& block_shared() {
   static char key;
-  return *static_cast<T*>(emulator::static_shared(&key, sizeof(T)));
+  return *static_cast<T*>(emulator::static_shared(&key, sizeof(T), alignof(T)));
 }
 inline unsigned char* dynamic_shared() {
   return static_cast<unsigned char*>(emulator::dynamic_shared());

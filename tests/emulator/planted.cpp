@@ -21,6 +21,10 @@ enum Mistake : u32 {
   DIVERGENT_SHUFFLE,
   DIVERGENT_BARRIER,
   UNWRITTEN_SHARED,
+  WMMA_POINTER,
+  WMMA_PITCH,
+  WMMA_LANES_DISAGREE,
+  WMMA_DIVERGENT,
 };
 
 constexpr u32 COUNT = 64;
@@ -35,12 +39,28 @@ struct Staging {
   float of[COUNT];
 };
 
+struct alignas(32) Matrix {
+  __half of[17][24];
+};
+
+// Loads a fragment, and throws it away.
+DEVICE void load_fragment(u64 mistake) {
+  namespace wmma = nvcuda::wmma;
+  wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::row_major> fragment;
+  const __half* start = block_shared<Matrix>().of[0];
+  if (mistake == WMMA_POINTER) start += 8;
+  if (mistake == WMMA_LANES_DISAGREE) start += threadIdx.x % 2 * 16;
+  if (mistake == WMMA_DIVERGENT && threadIdx.x % 2) return;
+  wmma::load_matrix_sync(fragment, start, mistake == WMMA_PITCH ? 20 : 24);
+}
+
 // out = in, reversed through shared memory. A stray read's value is thrown away, so only a
 // sanitiser can see it.
 KERNEL(COUNT) reverse(ReverseArgs a) {
   float* staged = block_shared<Staging>().of;
   const u32 t = threadIdx.x;
   [[maybe_unused]] volatile float stray = 0;
+  load_fragment(a.mistake);
   if (a.mistake != UNWRITTEN_SHARED || t != 5) staged[t] = a.in[t];
   if (a.mistake == GLOBAL_OVERRUN) stray = a.in[t + 1];
   if (a.mistake == SHARED_OVERRUN) stray = staged[t + 1];
@@ -124,6 +144,10 @@ int main(int count, char** words) {
       {"divergent-shuffle", [](Plan& p) { p.mistake = DIVERGENT_SHUFFLE; }},
       {"divergent-barrier", [](Plan& p) { p.mistake = DIVERGENT_BARRIER; }},
       {"unwritten-shared", [](Plan& p) { p.mistake = UNWRITTEN_SHARED; }},
+      {"wmma-pointer", [](Plan& p) { p.mistake = WMMA_POINTER; }},
+      {"wmma-pitch", [](Plan& p) { p.mistake = WMMA_PITCH; }},
+      {"wmma-lanes-disagree", [](Plan& p) { p.mistake = WMMA_LANES_DISAGREE; }},
+      {"wmma-divergent", [](Plan& p) { p.mistake = WMMA_DIVERGENT; }},
       {"foreign-ptx", [](Plan& p) { p.ptx = "other"; }},
       {"parameter-size", [](Plan& p) { p.entry = "misfit"; }},
       {"registers", [](Plan& p) { p.entry = "greedy", p.threads = 512; }},

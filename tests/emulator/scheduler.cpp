@@ -113,7 +113,7 @@ void run_warp(Thread* warp, unsigned size, const std::vector<unsigned>& lanes) {
 }
 
 void run_block(unsigned size, size_t dynamic_bytes) {
-  dynamic = poisoned(dynamic_bytes, 16);
+  dynamic = poisoned(dynamic_bytes, 32);
   for (unsigned t = 0; t < size; ++t) {
     threads[t].fiber.start(thread_main, t);
     threads[t].shuffles = 0;
@@ -163,13 +163,17 @@ uint64_t exchange(unsigned mask, uint64_t value, unsigned source_lane, Site site
   return threads[(self - threads) / WARP * WARP + source_lane].offered[side];
 }
 
-void* static_shared(const void* key, size_t bytes) {
+void* static_shared(const void* key, size_t bytes, size_t alignment) {
   for (const auto& entry : statics) {
     if (entry.first == key) return entry.second;
   }
-  return statics.emplace_back(key, poisoned(bytes, 16)).second;
+  return statics.emplace_back(key, poisoned(bytes, std::max<size_t>(alignment, 16))).second;
 }
 
 void* dynamic_shared() { return dynamic; }
+
+void report(const char* mistake, Site site) {
+  if (fault.empty()) fault = mistake + (" at " + describe(site));
+}
 
 }  // namespace emulator

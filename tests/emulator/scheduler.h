@@ -25,8 +25,10 @@ std::string run_grid(Body body, const void* arguments, Dim grid, Dim block, size
 extern Dim thread_index, block_index, block_size, grid_size;
 void barrier(Site site);
 uint64_t exchange(unsigned mask, uint64_t value, unsigned source_lane, Site site);
-void* static_shared(const void* key, size_t bytes);
+void* static_shared(const void* key, size_t bytes, size_t alignment);
 void* dynamic_shared();
+// Fails the launch, once the warp next waits.
+void report(const char* mistake, Site site);
 
 // Memory of exactly this size, so that AddressSanitizer guards both ends. Every byte is 0xff:
 // NaN as a float, and far out of range as an index.
