@@ -1,16 +1,20 @@
-// The entry points of convolution and linear layers. affine.cuh has the formulas and the tiling.
+// The f32 entry points of convolution and linear layers. affine.cuh has the formulas and the
+// tiling. `block_of` in cuda.rs has the same tile sizes.
 #include "affine.cuh"
 
-#define VARIANTS(name, Pass)                                         \
-  KERNEL(256) name##_plain(AffineArgs a) { plain_product<Pass>(a); } \
-  KERNEL(TILED_THREADS) name##_tiled(AffineArgs a) { tiled_product<Pass>(a); }
+// Small, because the experiments' layers are: LeNet's have 2 to 120 filters.
+using SmallTiles = Tiled<16, 64, 16, 4>;
+// For products with hundreds of rows and columns. A longer round would not fit in the 128
+// registers that leave room for two blocks.
+using LargeTiles = Tiled<128, 128, 8, 8>;
 
-VARIANTS(conv_forward, Forward<true>)
-VARIANTS(conv_input_gradient, InputGradient<true>)
-VARIANTS(conv_weight_gradient, WeightGradient<true>)
-VARIANTS(linear_forward, Forward<false>)
-VARIANTS(linear_input_gradient, InputGradient<false>)
-VARIANTS(linear_weight_gradient, WeightGradient<false>)
+#define VARIANTS(name, Pass)                                                               \
+  KERNEL(256) name##_plain(AffineArgs a) { plain_product<Pass>(a); }                       \
+  KERNEL(SIDE* SIDE) name##_shared(AffineArgs a) { shared_product<Pass>(a); }              \
+  KERNEL(SmallTiles::THREADS) name##_tiled(AffineArgs a) { SmallTiles::product<Pass>(a); } \
+  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(AffineArgs a) { LargeTiles::product<Pass>(a); }
+
+FOR_EACH_PASS(VARIANTS)
 
 struct SumSlicesArgs {
   const float *weight_slices, *bias_slices;  // [slice][weights], [slice][biases]

@@ -77,11 +77,12 @@ struct Layer {
 // A pass gives the product's sizes, the addresses of A and B, and how to store C.
 // ROWS_IN_K says where the batch's rows run: along k in both operands, or else along n in B and C.
 // Four elements in that direction, from a multiple of four, are one aligned float4.
+// DY_IN_A and DY_IN_B say which operand, if any, is a gradient.
 
 // y = bias + w * x
 template <bool CONV>
 struct Forward : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = false;
+  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = false;
   DEVICE u32 size_m() const { return this->wide_filters(); }
   DEVICE u32 size_n() const { return this->output_columns(); }
   DEVICE u32 size_k() const { return this->a.taps; }
@@ -100,7 +101,7 @@ struct Forward : Layer<CONV> {
 // dx[c][y][x] = sum of w[f][c][ky][kx] * dy[f][y - ky][x - kx]. Off dy's edge, B is null: zero.
 template <bool CONV>
 struct InputGradient : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = false;
+  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = true;
   DEVICE u32 area() const { return CONV ? this->a.window_area.value : 1; }
   DEVICE u32 size_m() const { return this->a.channels; }
   DEVICE u32 size_n() const { return this->a.tiles * this->pixels() * TILE; }
@@ -130,7 +131,7 @@ struct InputGradient : Layer<CONV> {
 // null, which here stands for one. Slice s of k writes the s-th copy of dw and of db.
 template <bool CONV>
 struct WeightGradient : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = true;
+  static constexpr bool ROWS_IN_K = true, DY_IN_A = true, DY_IN_B = false;
   DEVICE u32 size_m() const { return this->wide_filters(); }
   DEVICE u32 size_n() const { return this->a.taps + 1; }
   DEVICE u32 size_k() const { return this->output_columns(); }
@@ -147,6 +148,15 @@ struct WeightGradient : Layer<CONV> {
     return n < a.taps ? a.out + filter * a.taps + n : a.bias_out + filter;
   }
 };
+
+// Calls EACH(name of the op, its pass).
+#define FOR_EACH_PASS(EACH)                         \
+  EACH(conv_forward, Forward<true>)                 \
+  EACH(conv_input_gradient, InputGradient<true>)    \
+  EACH(conv_weight_gradient, WeightGradient<true>)  \
+  EACH(linear_forward, Forward<false>)              \
+  EACH(linear_input_gradient, InputGradient<false>) \
+  EACH(linear_weight_gradient, WeightGradient<false>)
 
 // What a null address in B stands for.
 template <class Pass>
@@ -168,53 +178,133 @@ DEVICE void plain_product(const AffineArgs& a) {
   *pass.at_c(m, n, 0) = sum + pass.offset(m);
 }
 
-// The tiled variant. A block of 64 threads computes BM x BN of C, and each thread 4 x 4 of that in
-// registers: two 128-bit shared loads feed 16 FMAs. The tile is small because the layers are:
-// LeNet's have 2 to 120 filters. The next BK of k is fetched into registers during the FMAs, and
-// shared memory is double-buffered, so a round has one barrier.
-constexpr u32 BM = 16, BN = 64, BK = 16, TILED_THREADS = BM / 4 * BN / 4;
+// One block's part of a product: BM x BN of C, over one slice of k. Blocks are numbered
+// (input, slice of k, tile of m, tile of n), the last fastest.
+template <class Pass, u32 BM, u32 BN>
+struct Part {
+  Pass pass;
+  u32 m0, n0, slice, k_begin, k_end;
 
-struct alignas(16) Tiles {
-  // The padding spreads a transposing store over the banks, and keeps rows aligned.
-  float a[2][BK][BM + 4], b[2][BK][BN + 4];
+  DEVICE explicit Part(const AffineArgs& a) : pass{{a, 0}} {
+    const u32 across = (pass.size_n() + BN - 1) / BN, down = (pass.size_m() + BM - 1) / BM;
+    n0 = blockIdx.x % across * BN;
+    m0 = blockIdx.x / across % down * BM;
+    slice = blockIdx.x / across / down % a.slices;
+    pass.input = blockIdx.x / across / down / a.slices;
+    k_begin = slice * a.slice_length;
+    k_end = min(k_begin + a.slice_length, pass.size_k());
+  }
+
+  // Writes four sums along n, from (m, n) of the part, as far as they lie within C.
+  DEVICE void write(u32 m, u32 n, float4 sum) const {
+    m += m0;
+    n += n0;
+    if (m >= pass.size_m() || n >= pass.size_n()) return;
+    if constexpr (Pass::ROWS_IN_K) {
+      *pass.at_c(m, n, slice) = sum.x;
+      if (n + 1 < pass.size_n()) *pass.at_c(m, n + 1, slice) = sum.y;
+      if (n + 2 < pass.size_n()) *pass.at_c(m, n + 2, slice) = sum.z;
+      if (n + 3 < pass.size_n()) *pass.at_c(m, n + 3, slice) = sum.w;
+    } else {
+      const float o = pass.offset(m);
+      store4(pass.at_c(m, n, slice), make_float4(sum.x + o, sum.y + o, sum.z + o, sum.w + o));
+    }
+  }
 };
 
-// A thread's share of one round's operands, on its way from global to shared memory.
-// It holds A[t / 4][4 * (t % 4)..], and four float4 of B, each along the batch's rows.
+// The shared variant. A block computes SIDE x SIDE of C, with a thread for each element. In a round
+// each thread brings one element of A and one of B into shared memory. That cuts global loads by
+// SIDE, but an FMA still takes two shared loads.
+constexpr u32 SIDE = 16;
+
+struct Squares {
+  float a[SIDE][SIDE], b[SIDE][SIDE];
+};
+
 template <class Pass>
+DEVICE void shared_product(const AffineArgs& a) {
+  const Part<Pass, SIDE, SIDE> part(a);
+  const Pass& pass = part.pass;
+  const u32 i = threadIdx.x / SIDE, j = threadIdx.x % SIDE, m = part.m0 + i, n = part.n0 + j;
+  Squares& squares = block_shared<Squares>();
+  float sum = 0.0f;
+  for (u32 k0 = part.k_begin; k0 < part.k_end; k0 += SIDE) {
+    squares.a[i][j] = m < pass.size_m() && k0 + j < part.k_end ? *pass.at_a(m, k0 + j) : 0.0f;
+    float right = 0.0f;
+    if (n < pass.size_n() && k0 + i < part.k_end) {
+      const float* b = pass.at_b(k0 + i, n);
+      right = b ? *b : MISSING_B<Pass>;
+    }
+    squares.b[i][j] = right;
+    __syncthreads();
+#pragma unroll
+    for (u32 k = 0; k < SIDE; ++k) sum = fmaf(squares.a[i][k], squares.b[k][j], sum);
+    __syncthreads();
+  }
+  if (m < pass.size_m() && n < pass.size_n()) *pass.at_c(m, n, part.slice) = sum + pass.offset(m);
+}
+
+// A thread's share of one round's operands, BM x BK of A and BK x BN of B, on its way from global
+// to shared memory. It comes in fours: along k in A, and along the batch's rows in B. Consecutive
+// threads take consecutive fours, and what lies outside the product is zero.
+template <class Pass, u32 BM, u32 BN, u32 BK, u32 THREADS>
 struct Fetched {
-  float4 a, b[4];
+  static constexpr u32 A_FOURS = BM * BK / 4 / THREADS, B_FOURS = BN * BK / 4 / THREADS;
+  static_assert(A_FOURS * THREADS * 4 == BM * BK && B_FOURS * THREADS * 4 == BN * BK);
+  float4 a[A_FOURS], b[B_FOURS];
 
-  DEVICE static u32 b_k(u32 i) {
-    return Pass::ROWS_IN_K ? threadIdx.x % 4 * 4 : threadIdx.x / 16 + 4 * i;
+  // Where the thread's i-th four starts, in an operand whose lines have this length.
+  DEVICE static u32 line(u32 i, u32 length) {
+    return threadIdx.x / (length / 4) + i * (THREADS / (length / 4));
   }
-  DEVICE static u32 b_n(u32 i) {
-    return Pass::ROWS_IN_K ? threadIdx.x / 4 + 16 * i : threadIdx.x % 16 * 4;
-  }
+  DEVICE static u32 along(u32 length) { return threadIdx.x % (length / 4) * 4; }
+  DEVICE static u32 a_m(u32 i) { return line(i, BK); }
+  DEVICE static u32 a_k() { return along(BK); }
+  DEVICE static u32 b_k(u32 i) { return Pass::ROWS_IN_K ? along(BK) : line(i, BN); }
+  DEVICE static u32 b_n(u32 i) { return Pass::ROWS_IN_K ? line(i, BK) : along(BN); }
 
-  DEVICE void load(const Pass& pass, u32 m0, u32 n0, u32 k0, u32 k_end) {
-    const u32 m = m0 + threadIdx.x / 4, k = k0 + threadIdx.x % 4 * 4;
-    a = make_float4(0, 0, 0, 0);
-    if (m < pass.size_m()) {
+  DEVICE void load(const Part<Pass, BM, BN>& part, u32 k0) {
+    const Pass& pass = part.pass;
+#pragma unroll
+    for (u32 i = 0; i < A_FOURS; ++i) {
+      const u32 m = part.m0 + a_m(i), k = k0 + a_k();
+      a[i] = make_float4(0, 0, 0, 0);
+      if (m >= pass.size_m() || k >= part.k_end) continue;
       if constexpr (Pass::ROWS_IN_K) {
-        a = load4(pass.at_a(m, k));  // here k_end is a multiple of BK
+        a[i] = load4(pass.at_a(m, k));  // here k_end is a multiple of TILE
       } else {
-        if (k < k_end) a.x = *pass.at_a(m, k);
-        if (k + 1 < k_end) a.y = *pass.at_a(m, k + 1);
-        if (k + 2 < k_end) a.z = *pass.at_a(m, k + 2);
-        if (k + 3 < k_end) a.w = *pass.at_a(m, k + 3);
+        // A filter's weights start at any address.
+        a[i].x = *pass.at_a(m, k);
+        if (k + 1 < part.k_end) a[i].y = *pass.at_a(m, k + 1);
+        if (k + 2 < part.k_end) a[i].z = *pass.at_a(m, k + 2);
+        if (k + 3 < part.k_end) a[i].w = *pass.at_a(m, k + 3);
       }
     }
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
+    for (u32 i = 0; i < B_FOURS; ++i) {
+      const u32 k = k0 + b_k(i), n = part.n0 + b_n(i);
       b[i] = make_float4(0, 0, 0, 0);
-      if (k0 + b_k(i) < k_end && n0 + b_n(i) < pass.size_n()) {
-        const float* at = pass.at_b(k0 + b_k(i), n0 + b_n(i));
+      if (k < part.k_end && n < pass.size_n()) {
+        const float* at = pass.at_b(k, n);
         constexpr float fill = MISSING_B<Pass>;
         b[i] = at ? load4(at) : make_float4(fill, fill, fill, fill);
       }
     }
   }
+};
+
+// The tiled variants. A block computes BM x BN of C, and each thread T x T of that in registers:
+// T / 2 shared loads of 128 bits feed T * T FMAs. A thread's fours lie BM / (T / 4) and
+// BN / (T / 4) apart, so that neighbours read neighbouring banks. The next BK of k is fetched into
+// registers during the FMAs, and shared memory is double-buffered, so a round has one barrier.
+template <u32 BM, u32 BN, u32 BK, u32 T>
+struct Tiled {
+  static constexpr u32 THREADS = BM / T * BN / T, FOURS = T / 4;
+
+  struct alignas(16) Tiles {
+    // The padding spreads a transposing store over the banks, and keeps rows aligned.
+    float a[2][BK][BM + 4], b[2][BK][BN + 4];
+  };
 
   template <u32 WIDTH>
   DEVICE static void store_down(float (&tile)[BK][WIDTH], u32 k, u32 column, float4 value) {
@@ -224,64 +314,64 @@ struct Fetched {
     tile[k + 3][column] = value.w;
   }
 
-  DEVICE void store(Tiles& tiles, u32 side) const {
-    store_down(tiles.a[side], threadIdx.x % 4 * 4, threadIdx.x / 4, a);
+  template <class Pass>
+  DEVICE static void stage(const Fetched<Pass, BM, BN, BK, THREADS>& next, Tiles& tiles, u32 side) {
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
+    for (u32 i = 0; i < next.A_FOURS; ++i) {
+      store_down(tiles.a[side], next.a_k(), next.a_m(i), next.a[i]);
+    }
+#pragma unroll
+    for (u32 i = 0; i < next.B_FOURS; ++i) {
       if constexpr (Pass::ROWS_IN_K) {
-        store_down(tiles.b[side], b_k(i), b_n(i), b[i]);
+        store_down(tiles.b[side], next.b_k(i), next.b_n(i), next.b[i]);
       } else {
-        store4(&tiles.b[side][b_k(i)][b_n(i)], b[i]);
+        store4(&tiles.b[side][next.b_k(i)][next.b_n(i)], next.b[i]);
+      }
+    }
+  }
+
+  DEVICE static void read_fours(float (&to)[T], const float* from, u32 apart) {
+#pragma unroll
+    for (u32 i = 0; i < FOURS; ++i) {
+      const float4 four = load4(from + i * apart);
+      to[4 * i] = four.x;
+      to[4 * i + 1] = four.y;
+      to[4 * i + 2] = four.z;
+      to[4 * i + 3] = four.w;
+    }
+  }
+
+  template <class Pass>
+  DEVICE static void product(const AffineArgs& a) {
+    const Part<Pass, BM, BN> part(a);
+    const u32 my_m = threadIdx.x / (BN / T) * 4, my_n = threadIdx.x % (BN / T) * 4;
+    Tiles& tiles = block_shared<Tiles>();
+    Fetched<Pass, BM, BN, BK, THREADS> next;
+    next.load(part, part.k_begin);
+    float sum[T][T] = {};
+    for (u32 k0 = part.k_begin, side = 0; k0 < part.k_end; k0 += BK, side ^= 1) {
+      stage(next, tiles, side);
+      __syncthreads();
+      if (k0 + BK < part.k_end) next.load(part, k0 + BK);
+#pragma unroll
+      for (u32 k = 0; k < BK; ++k) {
+        float left[T], right[T];
+        read_fours(left, &tiles.a[side][k][my_m], BM / FOURS);
+        read_fours(right, &tiles.b[side][k][my_n], BN / FOURS);
+#pragma unroll
+        for (u32 i = 0; i < T; ++i) {
+#pragma unroll
+          for (u32 j = 0; j < T; ++j) sum[i][j] = fmaf(left[i], right[j], sum[i][j]);
+        }
+      }
+    }
+#pragma unroll
+    for (u32 i = 0; i < T; ++i) {
+#pragma unroll
+      for (u32 j = 0; j < T; j += 4) {
+        part.write(my_m + i / 4 * (BM / FOURS) + i % 4, my_n + j / 4 * (BN / FOURS),
+                   make_float4(sum[i][j], sum[i][j + 1], sum[i][j + 2], sum[i][j + 3]));
       }
     }
   }
 };
-
-// Blocks are numbered (input, slice of k, tile of m, tile of n), the last fastest.
-template <class Pass>
-DEVICE void tiled_product(const AffineArgs& a) {
-  Pass pass{{a, 0}};
-  const u32 across = (pass.size_n() + BN - 1) / BN, down = (pass.size_m() + BM - 1) / BM;
-  const u32 n0 = blockIdx.x % across * BN, m0 = blockIdx.x / across % down * BM;
-  const u32 slice = blockIdx.x / across / down % a.slices;
-  pass.input = blockIdx.x / across / down / a.slices;
-  const u32 k_begin = slice * a.slice_length;
-  const u32 k_end = min(k_begin + a.slice_length, pass.size_k());
-  const u32 my_m = threadIdx.x / 16 * 4, my_n = threadIdx.x % 16 * 4;
-
-  Tiles& tiles = block_shared<Tiles>();
-  Fetched<Pass> next;
-  next.load(pass, m0, n0, k_begin, k_end);
-  float sum[4][4] = {};
-  for (u32 k0 = k_begin, side = 0; k0 < k_end; k0 += BK, side ^= 1) {
-    next.store(tiles, side);
-    __syncthreads();
-    if (k0 + BK < k_end) next.load(pass, m0, n0, k0 + BK, k_end);
-#pragma unroll
-    for (u32 k = 0; k < BK; ++k) {
-      const float4 a4 = load4(&tiles.a[side][k][my_m]), b4 = load4(&tiles.b[side][k][my_n]);
-      const float left[4] = {a4.x, a4.y, a4.z, a4.w}, right[4] = {b4.x, b4.y, b4.z, b4.w};
-#pragma unroll
-      for (u32 i = 0; i < 4; ++i) {
-#pragma unroll
-        for (u32 j = 0; j < 4; ++j) sum[i][j] = fmaf(left[i], right[j], sum[i][j]);
-      }
-    }
-  }
-
-#pragma unroll
-  for (u32 i = 0; i < 4; ++i) {
-    const u32 m = m0 + my_m + i, n = n0 + my_n;
-    if (m >= pass.size_m() || n >= pass.size_n()) continue;
-    if constexpr (Pass::ROWS_IN_K) {
-#pragma unroll
-      for (u32 j = 0; j < 4; ++j) {
-        if (n + j < pass.size_n()) *pass.at_c(m, n + j, slice) = sum[i][j];
-      }
-    } else {
-      const float o = pass.offset(m);
-      store4(pass.at_c(m, n, slice),
-             make_float4(sum[i][0] + o, sum[i][1] + o, sum[i][2] + o, sum[i][3] + o));
-    }
-  }
-}

@@ -17,7 +17,8 @@ constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+// Takes the threads of a block, and perhaps how many blocks a multiprocessor must have room for.
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
 // Shared memory is reached through these two, so that the stand-in driver can poison it and
 // guard its ends. A block has one T for each type T.
@@ -28,7 +29,7 @@ DEVICE T& block_shared() {
   return value;
 }
 DEVICE u8* dynamic_shared() {
-  extern __shared__ __align__(16) u8 dynamic_bytes[];
+  extern __shared__ __align__(32) u8 dynamic_bytes[];
   return dynamic_bytes;
 }
 #endif
@@ -76,6 +77,9 @@ DEVICE u64 thread_in_grid() { return u64(blockIdx.x) * blockDim.x + threadIdx.x;
 
 DEVICE float4 load4(const float* at) { return *reinterpret_cast<const float4*>(at); }
 DEVICE void store4(float* at, float4 value) { *reinterpret_cast<float4*>(at) = value; }
+DEVICE float4 scaled(float4 v, float by) {
+  return make_float4(v.x * by, v.y * by, v.z * by, v.w * by);
+}
 
 // Every lane gets the same bits: a butterfly adds the same pairs in each lane.
 DEVICE float warp_sum(float value) {

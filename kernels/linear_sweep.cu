@@ -1,39 +1,5 @@
-// The fused linear sweep: many steps of forward, loss, backward and update in one launch.
-// For each batch, and each of a model's one to three heads h:
-//
-//   z[r][h] = scale * sum over c of w[h][c] * x[r][c] + b[h]
-//   dz      = the derivative of the batch's mean loss (loss.cuh)
-//   w[h][c] = update(w[h][c], scale * sum over r of dz[r][h] * x[r][c]), and b likewise
-//
-// One block trains one model, and blocks never meet, so models of different methods share a
-// launch. The steps depend on each other: what counts is one step's latency, not its FLOPs.
-#include "loss.cuh"
-#include "update.cuh"
-
-struct Model {
-  Optimiser optimiser;
-  float* parameters;  // the flat buffer of this model's sweep
-  u64 weights, bias;  // where w[head][width] and b[head] start in it
-  const float* side;  // [position], or null
-  float* total;       // the summed loss is added here
-  Knob knob;
-  u32 kind, group;
-};
-
-struct SweepArgs {
-  Inputs inputs;
-  const Model* models;  // [block]
-  const Draw* draws;    // [group][total]
-  const Rate* rates;    // [step of the epoch]
-  float4* scratch;      // [block][2][batch], for the plain variant
-  u32 total, batch, first_step, end_step;
-  float scale;
-  u32 unused;
-};
-
-constexpr u32 THREADS = 512, WARPS = THREADS / WARP;
-
-DEVICE float head_of(float4 v, u32 head) { return head == 0 ? v.x : head == 1 ? v.y : v.z; }
+// The f32 variants of the fused linear sweep (linear_sweep.cuh). One block trains one model.
+#include "linear_sweep.cuh"
 
 DEVICE void add_loss(const Model& model, float total) {
   total = block_sum(total);
@@ -102,28 +68,6 @@ KERNEL(THREADS) linear_sweep_plain(SweepArgs a) {
 constexpr u32 WARP_ROWS = 4, CHUNK = WARPS * WARP_ROWS, LANE_WORDS = 7;
 constexpr u32 MAX_WORDS = LANE_WORDS * WARP;
 static_assert(MAX_WORDS <= (WARPS - 1) * 16, "backward needs a lane pair for each word");
-
-// The N inputs in one word, or their weights.
-template <u32 N>
-struct alignas(4 * N) Pack {
-  float v[N];
-};
-
-template <u32 N>
-DEVICE Pack<N> unpack(u32 word) {
-  Pack<N> x;
-  if constexpr (N == 1) {
-    x.v[0] = __uint_as_float(word);
-  } else {
-    // A byte placed in the mantissa of 2^23 needs no I2F, which runs at a quarter of the FMA rate
-    // or less.
-#pragma unroll
-    for (u32 i = 0; i < N; ++i) {
-      x.v[i] = __uint_as_float(__byte_perm(word, 0x4b000000u, 0x7440 + i)) - 8388608.0f;
-    }
-  }
-  return x;
-}
 
 // The pipeline from the epoch's draws to a warp's registers.
 struct Prefetcher {
@@ -305,11 +249,11 @@ struct Staged {
     float total = 0.0f;
     for (u32 step = a.first_step; step < a.end_step; ++step) {
       const u32 rows = min(a.batch, a.total - step * a.batch);
-      const Rate rate = a.rates[step];
       for (u32 done = 0; done < rows; done += CHUNK) {
         forward(chunk, done + warp * WARP_ROWS, rows);
         chunk.advance();
       }
+      const Rate rate = a.rates[step];
       __syncthreads();
       total += batch_loss(kind, model.knob, rows, load, store);
       __syncthreads();

@@ -1,6 +1,6 @@
-// The autograd's losses. One block takes one model's batch, and one thread one row at a time.
-// Each kernel adds the batch's summed loss to totals[model], and writes the derivative of the mean
-// loss to dlogits, with zeros in padding rows.
+// The autograd's losses. In the plain kernels one block takes one model's batch, and one thread
+// one row at a time. Each kernel adds the batch's summed loss to totals[model], and writes the
+// derivative of the mean loss to dlogits, with zeros in padding rows.
 #include "loss.cuh"
 
 struct LossArgs {
@@ -22,8 +22,9 @@ DEVICE void finish(const LossArgs& a, float total) {
   if (threadIdx.x == 0) a.totals[blockIdx.x] += total;
 }
 
-// log(sum of exp z) - z[answer], over any number of classes.
-KERNEL(128) cross_entropy(LossArgs a) {
+// log(sum of exp z) - z[answer], over any number of classes. Left to itself, ptxas spills here to
+// make room for more blocks than a sweep has.
+KERNEL(128, 1) cross_entropy(LossArgs a) {
   const Draw* draws = a.batch.of_model(blockIdx.x, a.models);
   float total = 0.0f;
   for (u32 r = threadIdx.x; r < a.batch.rows; r += blockDim.x) {
@@ -42,17 +43,22 @@ KERNEL(128) cross_entropy(LossArgs a) {
   finish(a, total);
 }
 
+// Row r of a model's batch, given its logits.
+DEVICE Example example(const LossArgs& a, u32 model, u32 r, float z0, float z1, float z2) {
+  const Draw& draw = a.batch.of_model(model, a.models)[r];
+  const float side = a.side ? a.side[u64(model) * a.batch.total + draw.position] : 0.0f;
+  return {{z0, z1, z2}, float(draw.answer), side};
+}
+
+DEVICE Example example(const LossArgs& a, u32 model, u32 r) {
+  const float* z = a.logits + a.batch.locate(model, r, a.heads);
+  return example(a, model, r, z[0], a.heads > 1 ? z[TILE] : 0.0f, a.heads > 2 ? z[2 * TILE] : 0.0f);
+}
+
 // Any loss of loss.cuh.
-KERNEL(128) method_loss(LossArgs a) {
+KERNEL(128) method_loss_plain(LossArgs a) {
   const u32 model = blockIdx.x;
-  const Draw* draws = a.batch.of_model(model, a.models);
-  const auto load = [&](u32 r) {
-    const float* z = a.logits + a.batch.locate(model, r, a.heads);
-    const float side = a.side ? a.side[u64(model) * a.batch.total + draws[r].position] : 0.0f;
-    return Example{{z[0], a.heads > 1 ? z[TILE] : 0.0f, a.heads > 2 ? z[2 * TILE] : 0.0f},
-                   float(draws[r].answer),
-                   side};
-  };
+  const auto load = [&](u32 r) { return example(a, model, r); };
   const auto store = [&](u32 r, float4 slope) {
     float* dz = a.dlogits + a.batch.locate(model, r, a.heads);
     dz[0] = slope.x;
@@ -60,4 +66,37 @@ KERNEL(128) method_loss(LossArgs a) {
     if (a.heads > 2) dz[2 * TILE] = slope.z;
   };
   finish(a, batch_loss(a.kind, a.knobs[model], a.batch.rows, load, store));
+}
+
+// The same, with no barrier and no shared memory. A warp takes a model, and a lane four rows at a
+// time, whose logits and slopes are one float4 for each head.
+KERNEL(128) method_loss_vector(LossArgs a) {
+  const u32 model = thread_in_grid() / WARP, lane = threadIdx.x % WARP, rows = a.batch.rows;
+  if (model >= a.models) return;
+  const Coverage batch = batch_means(a.kind, rows, [&](u32 r) { return example(a, model, r); });
+  const Knob knob = a.knobs[model];
+  const float per_row = 1.0f / rows;
+  float total = 0.0f;
+  for (u32 first = 4 * lane; first < a.batch.tiles() * TILE; first += 4 * WARP) {
+    const u64 at = a.batch.locate(model, first, a.heads);
+    float z[3][4], slopes[4][3] = {};
+#pragma unroll
+    for (u32 h = 0; h < 3; ++h) {
+      const float4 four = h < a.heads ? load4(a.logits + at + h * TILE) : make_float4(0, 0, 0, 0);
+      z[h][0] = four.x, z[h][1] = four.y, z[h][2] = four.z, z[h][3] = four.w;
+    }
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) {
+      if (first + i >= rows) continue;
+      const Example e = example(a, model, first + i, z[0][i], z[1][i], z[2][i]);
+      total += row_loss(a.kind, knob, e, batch, slopes[i]);
+    }
+#pragma unroll
+    for (u32 h = 0; h < 3; ++h) {
+      const float4 four = make_float4(slopes[0][h], slopes[1][h], slopes[2][h], slopes[3][h]);
+      if (h < a.heads) store4(a.dlogits + at + h * TILE, scaled(four, per_row));
+    }
+  }
+  total = warp_sum(total);
+  if (lane == 0) a.totals[model] += total;
 }

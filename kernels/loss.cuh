@@ -70,30 +70,35 @@ DEVICE float row_loss(u32 kind, Knob knob, const Example& e, Coverage batch, flo
   return 0.5f * (share * entropy + 32.0f * shortfall * shortfall + softplus(-y * e.z[2]));
 }
 
-// One model's batch, by one block. load(r) gives row r's Example, and store(r, slope) takes the
-// derivatives of the mean loss. Returns this thread's part of the summed loss.
+// The batch means that a loss needs, by one warp. load(r) gives row r's Example.
+template <class Load>
+DEVICE Coverage batch_means(u32 kind, u32 rows, Load load) {
+  if (kind != SELECTIVE) return {1.0f, 0.0f};
+  float covered = 0.0f, risk = 0.0f;
+  for (u32 r = threadIdx.x % WARP; r < rows; r += WARP) {
+    const Example e = load(r);
+    const float s = sigmoid(e.z[1]);
+    covered += s;
+    risk += s * softplus((1.0f - 2.0f * e.answer) * e.z[0]);
+  }
+  const float phi = fmaxf(warp_sum(covered) / rows, 1e-30f);
+  return {phi, warp_sum(risk) / rows / phi};
+}
+
+// One model's batch, by a team of whole warps: the block, unless told otherwise. store(r, slope)
+// takes the derivatives of the mean loss. Returns this thread's part of the summed loss.
 //
-// Thread t takes rows t, t + blockDim.x, ... Each warp that has rows works out the batch means for
+// Member t takes rows t, t + team, ... Each warp that has rows works out the batch means for
 // itself, in the same order. That is cheaper than a barrier, but store must not overwrite what
 // load reads.
 template <class Load, class Store>
-DEVICE float batch_loss(u32 kind, Knob knob, u32 rows, Load load, Store store) {
-  if (threadIdx.x / WARP * WARP >= rows) return 0.0f;
-  Coverage batch = {1.0f, 0.0f};
-  if (kind == SELECTIVE) {
-    float covered = 0.0f, risk = 0.0f;
-    for (u32 r = threadIdx.x % WARP; r < rows; r += WARP) {
-      const Example e = load(r);
-      const float s = sigmoid(e.z[1]);
-      covered += s;
-      risk += s * softplus((1.0f - 2.0f * e.answer) * e.z[0]);
-    }
-    batch.phi = fmaxf(warp_sum(covered) / rows, 1e-30f);
-    batch.risk = warp_sum(risk) / rows / batch.phi;
-  }
+DEVICE float batch_loss(u32 kind, Knob knob, u32 rows, Load load, Store store,
+                        u32 member = threadIdx.x, u32 team = blockDim.x) {
+  if (member / WARP * WARP >= rows) return 0.0f;
+  const Coverage batch = batch_means(kind, rows, load);
   const float per_row = 1.0f / rows;
   float total = 0.0f;
-  for (u32 r = threadIdx.x; r < rows; r += blockDim.x) {
+  for (u32 r = member; r < rows; r += team) {
     float slope[3];
     total += row_loss(kind, knob, load(r), batch, slope);
     store(r, make_float4(slope[0] * per_row, slope[1] * per_row, slope[2] * per_row, 0.0f));

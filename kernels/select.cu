@@ -172,11 +172,62 @@ struct SweepArgs {
   const u8* wrong;      // [model][rows]
   const Pair* pairs;    // [pair_count]
   const Limit* limits;  // [target]
-  u64* scratch;         // [block][count], for the global variant
+  u64* scratch;         // [block][count], for the plain and global variants
   Best* pair_bests;     // [target][pair_count]
   Best* bests;          // [target]
   u32 rows, count, pair_count, targets;
 };
+
+struct Run {
+  u32 begin, end;
+};
+
+// The indices that this thread scores.
+DEVICE Run own_run(const SweepArgs& a) {
+  const u32 length = (a.count + SWEEP_THREADS - 1) / SWEEP_THREADS;
+  const u32 begin = min(threadIdx.x * length, a.count);
+  return {begin, min(begin + length, a.count)};
+}
+
+// Writes pair p's best index for each target. The counts at index i of a thread's run are `before`
+// plus the run's steps up to i: local answers in the low half, and wrong ones in the high half.
+DEVICE void pick_bests(const SweepArgs& a, u32 p, const u64* steps, Run run, u64 before) {
+  for (u32 target = 0; target < a.targets; ++target) {
+    const Limit limit = a.limits[target];
+    Best best = no_candidate();
+    u64 counts = before;
+    for (u32 i = run.begin; i < min(run.end, limit.indices); ++i) {
+      counts += steps[i];
+      const Best here = {u32(counts), u32(counts >> 32), p, i};
+      if (here.local > 0 && here.wrong <= limit.wrong) best = better(best, here);
+    }
+    best = block_best(best);
+    if (threadIdx.x == 0) a.pair_bests[u64(target) * a.pair_count + p] = best;
+  }
+}
+
+// The plain variant counts each index's rows afresh, so its work is rows times indices.
+// A block takes one pair at a time, and a thread a run of indices.
+KERNEL(SWEEP_THREADS) threshold_sweep_plain(SweepArgs a) {
+  u64* steps = a.scratch + u64(blockIdx.x) * a.count;
+  const Run run = own_run(a);
+  for (u32 p = blockIdx.x; p < a.pair_count; p += gridDim.x) {
+    const Pair pair = a.pairs[p];
+    u64 previous = 0;
+    for (u32 i = run.begin; i < run.end; ++i) {
+      u64 counts = 0;
+      for (u32 r = 0; r < a.rows; ++r) {
+        const u64 one = u64(pair.one) * a.rows + r, other = u64(pair.other) * a.rows + r;
+        const bool one_fires = a.first[one] <= i;
+        const bool other_fires = pair.other != NONE && a.first[other] <= i;
+        if (one_fires != other_fires) counts += 1 + (u64(a.wrong[one_fires ? one : other]) << 32);
+      }
+      steps[i] = counts - previous;
+      previous = counts;
+    }
+    pick_bests(a, p, steps, run, 0);
+  }
+}
 
 // Scores every index of a pair in one pass over the rows. A row on which the two models first fire
 // at indices i and j is local on [min(i, j), max(i, j)), with the earlier model's offer. So mark
@@ -186,8 +237,7 @@ struct SweepArgs {
 //
 // A block takes one pair at a time: threads share out the rows, then runs of indices.
 DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
-  const u32 run = (a.count + SWEEP_THREADS - 1) / SWEEP_THREADS;
-  const u32 begin = min(threadIdx.x * run, a.count), end = min(begin + run, a.count);
+  const auto [begin, end] = own_run(a);
   for (u32 p = blockIdx.x; p < a.pair_count; p += gridDim.x) {
     for (u32 i = begin; i < end; ++i) steps[i] = 0;
     __syncthreads();
@@ -204,18 +254,7 @@ DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
     u64 in_run = 0;
     for (u32 i = begin; i < end; ++i) in_run += steps[i];
     const u64 before = sum_before(in_run);
-    for (u32 target = 0; target < a.targets; ++target) {
-      const Limit limit = a.limits[target];
-      Best best = no_candidate();
-      u64 counts = before;
-      for (u32 i = begin; i < min(end, limit.indices); ++i) {
-        counts += steps[i];
-        const Best here = {u32(counts), u32(counts >> 32), p, i};
-        if (here.local > 0 && here.wrong <= limit.wrong) best = better(best, here);
-      }
-      best = block_best(best);
-      if (threadIdx.x == 0) a.pair_bests[u64(target) * a.pair_count + p] = best;
-    }
+    pick_bests(a, p, steps, {begin, end}, before);
   }
 }
 

@@ -1,16 +1,17 @@
-//! Checks of whole training steps: the autograd against finite differences, and the fused sweep
-//! against the autograd.
+//! Checks of whole training steps: the autograd against finite differences, the fused sweep
+//! against the autograd, and each reduced precision against f32.
 
 use super::check::{Check, worst};
 use crate::autograd::Tape;
+use crate::device::Backend;
 use crate::error::{Result, narrow};
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::Scaling;
+use crate::ops::batch::{Draw, Draws, Inputs, Scaling};
 use crate::ops::case::{Fixture, Verdict, compare, differences};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::update::Rule;
-use crate::ops::{Context, Shape};
+use crate::ops::{Context, Precision, Shape, affine, linear_sweep};
 use crate::train::{Recipe, Rows, Sweep, Trainer};
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
@@ -34,6 +35,14 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         let recipe = Recipe { rule, rate: 0.02, halve_every: 1, epochs: 2, batch, decay: 0.01 };
         let run = move || fused(context, recipe, floats, width).map(Some);
         checks.push(Check { name: format!("fused/{name}"), run: Box::new(run) });
+    }
+    if let Backend::Cuda(_) = context.device.backend() {
+        for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
+            for (path, fuse) in [("fused", true), ("autograd", false)] {
+                let run = Box::new(move || reduced(context, precision, fuse));
+                checks.push(Check { name: format!("precision/{path}/{}", precision.name()), run });
+            }
+        }
     }
     checks
 }
@@ -142,4 +151,57 @@ fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Resul
     Ok(worst(
         pairs.map(|((fused, autograd), loss)| compare(&loss.to_string(), fused, autograd, 1e-4)),
     ))
+}
+
+/// A short sweep of all four losses ends with each model's loss within 2% of what f32 gives.
+/// `None` if this build, this card or a pin leaves either precision without its kernels.
+fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option<Verdict>> {
+    const WIDTH: usize = 196;
+    const ROWS: u32 = 300;
+    let device = &context.device;
+    let op = if fuse { &linear_sweep::INFO } else { &affine::LINEAR[0] };
+    let takes = |precision| {
+        let first = context.with_precision(precision, || context.candidates(op)[0]);
+        affine::is_built(precision) && Precision::of_variant(first) == precision
+    };
+    if !takes(precision) || !takes(Precision::F32) {
+        return Ok(None);
+    }
+    let recipe =
+        Recipe { rule: Rule::Sgd, rate: 0.02, halve_every: 2, epochs: 6, batch: 64, decay: 1e-4 };
+    let train = || -> Result<Vec<f64>> {
+        let (f, total) = (&mut Fixture::new(device), ROWS as usize);
+        // There is something to learn: the answer says which half of the row is the brighter.
+        let pixels = f.picks(total * WIDTH, &[0_u8, 0, 0, 0, 0, 37, 141, 255]);
+        let sum = |half: &[u8]| half.iter().map(|&pixel| u32::from(pixel)).sum::<u32>();
+        let draws = (0..ROWS).zip(pixels.chunks(WIDTH)).map(|(row, pixels)| {
+            let (left, right) = pixels.split_at(WIDTH / 2);
+            Draw { row, position: row, answer: u32::from(sum(left) > sum(right)) }
+        });
+        let rows = Rows {
+            inputs: Inputs::upload(device, &pixels, WIDTH)?,
+            scaling: Scaling { scale: 1.0 / 255.0, shift: 0.0 },
+            listed: Draws::upload(device, &[draws.collect()])?,
+        };
+        let sweep = |loss: Loss| {
+            let architecture = Architecture::on(Shape::flat(WIDTH)).linear(loss.heads());
+            sample_sweep(f, &architecture, loss, 4, total)
+        };
+        let sweeps = Loss::OF_METHODS.into_iter().map(sweep).collect::<Result<Vec<_>>>()?;
+        let mut trainer = Trainer::new(context, &rows, &[1], recipe, &sweeps, fuse)?;
+        assert_eq!(trainer.is_fused(), fuse, "the check must take the path that it names");
+        (1..recipe.epochs).try_for_each(|_| trainer.epoch().map(drop))?;
+        Ok(wide(&trainer.epoch()?.concat()))
+    };
+    let found = context.with_precision(precision, train)?;
+    let full = context.with_precision(Precision::F32, train)?;
+    if found == full {
+        return Ok(Some(Err("the losses have f32's bits, so nothing was rounded".into())));
+    }
+    // Each alone, so that a small loss is not measured against the large ones. For one element,
+    // `compare` divides by twice its size.
+    let verdicts = found.iter().zip(&full).enumerate().map(|(model, (&found, &full))| {
+        compare(&format!("model {model}: loss"), &[found], &[full], 0.01).map(|error| 2.0 * error)
+    });
+    Ok(Some(worst(verdicts)))
 }

@@ -1,6 +1,6 @@
 //! A device with a choice of variants, and the programs that run on it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Op, OpInfo, Precision};
@@ -19,6 +19,8 @@ pub struct Pin {
 pub struct Context {
     pub device: Device,
     pub precision: Precision,
+    /// Stands in for `precision` during [`Self::with_precision`].
+    scoped: Cell<Option<Precision>>,
     isas: Vec<Isa>,
     pinned: BTreeMap<&'static str, &'static str>,
     used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
@@ -26,9 +28,15 @@ pub struct Context {
 
 impl Context {
     pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
-        let (pinned, used) = Default::default();
-        let mut context =
-            Self { device, precision: Precision::F32, isas: Isa::available(), pinned, used };
+        let (scoped, pinned, used) = Default::default();
+        let mut context = Self {
+            device,
+            precision: Precision::F32,
+            scoped,
+            isas: Isa::available(),
+            pinned,
+            used,
+        };
         for pin in pins {
             context.pin(pin)?;
         }
@@ -44,6 +52,14 @@ impl Context {
             )));
         }
         Ok(Self { precision, ..self })
+    }
+
+    /// Chooses variants at another precision while `work` runs.
+    pub fn with_precision<T>(&self, precision: Precision, work: impl FnOnce() -> T) -> T {
+        let outer = self.scoped.replace(Some(precision));
+        let result = work();
+        self.scoped.set(outer);
+        result
     }
 
     fn pin(&mut self, Pin { op, variant }: &Pin) -> Result<()> {
@@ -85,10 +101,9 @@ impl Context {
     pub fn candidates(&self, info: &OpInfo) -> Vec<&'static str> {
         let mut names = self.allowed(info);
         if !self.pinned.contains_key(info.name) {
-            names.retain(|name| {
-                [self.precision, Precision::F32].contains(&Precision::of_variant(name))
-            });
-            names.sort_by_key(|name| Precision::of_variant(name) != self.precision);
+            let precision = self.scoped.get().unwrap_or(self.precision);
+            names.retain(|name| [precision, Precision::F32].contains(&Precision::of_variant(name)));
+            names.sort_by_key(|name| Precision::of_variant(name) != precision);
         }
         names
     }

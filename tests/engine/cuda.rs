@@ -18,8 +18,14 @@ fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
         .collect()
 }
 
-const TOO_LARGE: [&str; 2] =
-    ["op/linear-sweep/wide-floats/staged", "op/threshold-sweep/beyond-shared/shared"];
+const TOO_LARGE: [&str; 6] = [
+    "op/linear-sweep/too-wide/staged",
+    "op/linear-sweep/wide-floats/staged",
+    "op/linear-sweep/too-wide/tensor-tf32",
+    "op/linear-sweep/too-wide/tensor-bf16",
+    "op/linear-sweep/too-wide/tensor-f16",
+    "op/threshold-sweep/beyond-shared/shared",
+];
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
@@ -101,4 +107,20 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
     for path in ["", "--no-fuse"] {
         assert_diverged_models_are_left_out(&on("sm_90", &format!("{DIVERGING} {path}")).json());
     }
+}
+
+/// The smaller card stages half a batch at a time.
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_smaller_card() {
+    let [large, small] = ["sm_90", "sm_86"].map(|card| {
+        let sandbox = Sandbox::with_small_data();
+        let mut run = sandbox.emulated(&format!("{SMALL} --device cuda --precision bf16"));
+        let report = run.env("EMULATOR_CARD", card).json();
+        for op in ["linear-sweep", "linear-forward", "conv-forward", "conv-weight-gradient"] {
+            assert_eq!(report["variants"][op], serde_json::json!(["tensor-bf16"]), "{op}");
+        }
+        report["results"].clone()
+    });
+    assert_eq!(large, small);
 }

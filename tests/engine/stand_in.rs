@@ -24,6 +24,10 @@ fn it_is_as_strict_as_a_card() {
         ("unwritten-shared", "nan"),
         ("divergent-shuffle", "divergent shuffle at common.cuh"),
         ("divergent-barrier", "divergent barrier at planted.cpp"),
+        ("wmma-pointer", "does not start on 32 bytes at planted.cpp"),
+        ("wmma-pitch", "leading dimension"),
+        ("wmma-lanes-disagree", "different arguments"),
+        ("wmma-divergent", "divergent shuffle at planted.cpp"),
         ("foreign-ptx", "not the PTX"),
         ("parameter-size", "parameters of another size"),
         ("registers", "too many registers"),
@@ -61,9 +65,11 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
             (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"))
         {
             let filters: &[&str] = match name.as_str() {
-                "affine.cuh" => &["op/linear-forward"],
+                "affine.cuh" | "affine_tensor.cu" => &["op/linear-forward"],
                 "common.cuh" => &["op/assign"],
-                "linear_sweep.cu" => &["op/linear-sweep"],
+                "linear_sweep.cu" | "linear_sweep_tensor.cu" => {
+                    &["op/linear-sweep/mnist", "op/linear-sweep"]
+                }
                 "select.cu" => &["op/top-scores", "op/threshold-sweep"],
                 _ => panic!("say which checks run the barriers of {name}"),
             };
@@ -82,5 +88,5 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
             barriers += 1;
         }
     }
-    assert!(barriers > 10);
+    assert!(barriers > 20);
 }

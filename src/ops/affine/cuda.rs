@@ -1,14 +1,33 @@
-//! Launches `kernels/affine.cu`.
+//! Launches `kernels/affine.cu` and `kernels/affine_tensor.cu`.
 
 use super::{Affine, Pass};
-use crate::device::{Gpu, Grid};
+use crate::device::{Gpu, Grid, ptx};
 use crate::error::{Result, narrow};
-use crate::ops::{Op, TILE, kernel_struct};
+use crate::ops::{Op, Precision, TILE, kernel_struct};
 
-/// The tiled kernel's block of the product, and its threads.
-const BM: usize = 16;
-const BN: usize = 64;
-const TILED_THREADS: u32 = 64;
+pub(super) const VARIANTS: &[&str] =
+    &["tiled", "tiled-8x8", "tensor-tf32", "tensor-bf16", "tensor-f16", "shared", "plain"];
+
+/// Whether this build has the kernels of a precision. `kernels/tensor.cuh` has the same limits.
+pub fn is_built(precision: Precision) -> bool {
+    let needs = match precision {
+        Precision::F32 => 0,
+        Precision::F16 => 70,
+        Precision::Tf32 | Precision::Bf16 => 80,
+    };
+    ptx::build().is_some_and(|build| build.arch >= needs)
+}
+
+/// The rows and columns of the product that one block takes, and its threads.
+fn block_of(variant: &str) -> Option<(usize, usize, u32)> {
+    match variant {
+        "shared" => Some((16, 16, 256)),
+        "tiled" => Some((16, 64, 64)),
+        "tiled-8x8" => Some((128, 128, 256)),
+        "tensor-tf32" | "tensor-bf16" | "tensor-f16" => Some((64, 128, 256)),
+        _ => None,
+    }
+}
 
 kernel_struct! {
     /// Division by `value`, as `(umulhi(n, magic) + n) >> shift`.
@@ -54,7 +73,7 @@ fn product(op: &Affine) -> [usize; 3] {
     }
 }
 
-/// How much of k one block of the tiled kernel takes. A weight gradient is a small matrix with a
+/// How much of k one block takes. A weight gradient is a small matrix with a
 /// long sum, so it is cut into up to 128 slices to fill the card. The cuts depend on one model's
 /// shapes alone, so that a model's bits do not depend on what shares its launch.
 fn slice_length(op: &Affine) -> usize {
@@ -75,10 +94,10 @@ pub(super) fn scratch_len(op: &Affine) -> usize {
 pub(super) fn run(op: &Affine, gpu: &Gpu, variant: &str) -> Result<()> {
     let ([m, n, k], geometry) = (product(op), op.geometry);
     let (weights, bias) = (&op.parameters.weights, &op.parameters.bias);
-    let (slices, grid) = if variant == "tiled" {
+    let (slices, grid) = if let Some((rows, columns, threads)) = block_of(variant) {
         let slices = k.div_ceil(slice_length(op));
-        let blocks = op.x.models * slices * m.div_ceil(BM) * n.div_ceil(BN);
-        (slices, Grid::blocks(blocks, TILED_THREADS))
+        let blocks = op.x.models * slices * m.div_ceil(rows) * n.div_ceil(columns);
+        (slices, Grid::blocks(blocks, threads))
     } else {
         (1, Grid::covering(op.x.models * m * n))
     };
@@ -116,7 +135,7 @@ pub(super) fn run(op: &Affine, gpu: &Gpu, variant: &str) -> Result<()> {
         positions: divisor(op.y.shape.pixels())?,
         unused: 0,
     };
-    let entry = format!("{}_{variant}", op.info().name.replace('-', "_"));
+    let entry = format!("{}_{variant}", op.info().name).replace('-', "_");
     // SAFETY: `Affine::new` held the three operands to the geometry, and sized the scratch for
     // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
     unsafe { gpu.launch(&entry, grid, args) }?;

@@ -12,14 +12,16 @@ mod cuda;
 pub mod reference;
 
 use super::case::{Case, Expected, Fixture};
-use super::{Op, OpInfo, Shape, TILE, Tensor};
+use super::{Op, OpInfo, Precision, Shape, TILE, Tensor};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu};
 use crate::error::Result;
 
+pub use cuda::is_built;
+
 macro_rules! info {
     ($name:literal, $shapes:ident, $pass:ident) => {
-        OpInfo { name: $name, cuda: &["tiled", "plain"], cases: || cases($shapes, Pass::$pass) }
+        OpInfo { name: $name, cuda: cuda::VARIANTS, cases: || cases($shapes, Pass::$pass) }
     };
 }
 
@@ -171,8 +173,16 @@ impl Op for Affine {
         cuda::run(self, gpu, variant)
     }
 
+    fn fits(&self, _: &Gpu, variant: &str) -> bool {
+        is_built(Precision::of_variant(variant))
+    }
+
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
-        reference::expected(self, device)
+        self.reference_at(device, Precision::F32)
+    }
+
+    fn reference_at(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
+        reference::expected(self, device, precision)
     }
 
     fn flops(&self) -> Option<u64> {
@@ -199,6 +209,7 @@ const CONV_CASES: &[CaseShape] = &[
     ("primes", 3, 1, 3, conv(3, 7, 11, 7, 3)),
     ("shared-input", 2, 7, 2, conv(2, 6, 9, 3, 5)),
     ("many-channels", 1, 1, 1, conv(19, 5, 4, 17, 2)),
+    ("past-one-block", 1, 1, 1, conv(33, 3, 4, 131, 2)),
     ("lenet-1", 1, 1, 4, conv(1, 28, 28, 6, 5)),
     ("lenet-2", 1, 1, 4, conv(6, 12, 12, 16, 5)),
 ];
@@ -208,6 +219,8 @@ const LINEAR_CASES: &[CaseShape] = &[
     ("primes", 3, 1, 5, Geometry::linear(67, 23)),
     ("shared-input", 2, 13, 3, Geometry::linear(131, 3)),
     ("long-batch", 1, 2, 37, Geometry::linear(64, 5)),
+    ("past-one-block", 1, 1, 9, Geometry::linear(133, 139)),
+    ("small-gradients", 1, 1, 2, Geometry::linear(19, 21)),
     ("lenet-3", 1, 1, 64 / TILE, Geometry::linear(256, 120)),
 ];
 
@@ -219,6 +232,10 @@ fn cases(shapes: &'static [CaseShape], pass: Pass) -> Vec<Case> {
             let parameters = Parameters { weights, bias: f.uniform(filters, -1.0, 1.0)? };
             let x = f.tensor(groups, tiles, geometry.input)?;
             let dy = f.tensor(groups * sharing, tiles, geometry.output())?;
+            if name == "small-gradients" {
+                // Unscaled, f16 would keep four bits of these at most.
+                f.device.write(&dy.data, &f.values(dy.data.len(), -1e-6, 1e-6))?;
+            }
             match pass {
                 Pass::Forward => Affine::forward(f.device, geometry, &x, &parameters),
                 Pass::InputGradient => Affine::input_gradient(f.device, geometry, &parameters, &dy),

@@ -1,10 +1,10 @@
 //! Convolution and linear layers in plain f64.
 
 use super::{Affine, Geometry, Pass};
-use crate::device::Device;
+use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::ops::TILE;
 use crate::ops::case::{Expected, widen};
+use crate::ops::{Precision, TILE};
 
 /// Calls `term(output, weight, input)` with the indices of every product in one row's formula.
 fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
@@ -31,11 +31,26 @@ pub fn forward(geometry: Geometry, weights: &[f64], bias: &[f64], x: &[f64]) -> 
     y
 }
 
-pub(super) fn expected(op: &Affine, device: &Device) -> Result<Vec<Expected>> {
-    const TOLERANCE: f64 = 3e-5;
+/// A gradient as the tensor cores see it. For f16 it is scaled first, as in `kernels/tensor.cuh`.
+pub fn round_gradient(precision: Precision, value: f32) -> f32 {
+    let scale = if precision == Precision::F16 { 256.0 } else { 1.0 };
+    precision.round(value * scale) / scale
+}
+
+pub(super) fn expected(
+    op: &Affine,
+    device: &Device,
+    precision: Precision,
+) -> Result<Vec<Expected>> {
+    // The operands are rounded here too, so only the sums differ. Tensor cores may truncate theirs.
+    let tolerance = if precision == Precision::F32 { 3e-5 } else { 6e-5 };
+    let operands = |buffer: &Buffer<f32>, round: fn(Precision, f32) -> f32| -> Result<Vec<f64>> {
+        Ok(device.read(buffer)?.into_iter().map(|value| round(precision, value).into()).collect())
+    };
     let (geometry, parameters) = (op.geometry, &op.parameters);
-    let (x, y) = (widen(device, &op.x.data)?, widen(device, &op.y.data)?);
-    let (w, b) = (widen(device, &parameters.weights)?, widen(device, &parameters.bias)?);
+    let (x, y) = (operands(&op.x.data, Precision::round)?, operands(&op.y.data, round_gradient)?);
+    let (w, b) =
+        (operands(&parameters.weights, Precision::round)?, widen(device, &parameters.bias)?);
     let [mut new_x, mut new_y, mut new_w, mut new_b] = [&x, &y, &w, &b].map(|v| vec![0.0; v.len()]);
 
     for model in 0..op.y.models {
@@ -65,11 +80,11 @@ pub(super) fn expected(op: &Affine, device: &Device) -> Result<Vec<Expected>> {
         }
     }
     Ok(match op.pass {
-        Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, TOLERANCE)],
-        Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, TOLERANCE)],
+        Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, tolerance)],
+        Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, tolerance)],
         Pass::WeightGradient => vec![
-            Expected::new("dw", &parameters.weights, new_w, TOLERANCE),
-            Expected::new("db", &parameters.bias, new_b, TOLERANCE),
+            Expected::new("dw", &parameters.weights, new_w, tolerance),
+            Expected::new("db", &parameters.bias, new_b, tolerance),
         ],
     })
 }

@@ -5,22 +5,29 @@
 //! z[r][h] = b[h] + sum over c of w[h][c] * scale * x[r][c]
 //! w, b    = update(w, b, the gradient of the batch's mean loss)
 //! ```
+//!
+//! The tensor variants round `x`, `w` and the logits' gradients as they enter the two products.
 
 mod cpu;
 mod cuda;
 
 use std::sync::OnceLock;
 
+use super::affine::reference::round_gradient;
 use super::batch::{Draws, Inputs, Scaling};
 use super::case::{Case, Expected, Fixture, widen};
 use super::loss::{self, Loss, Objective};
 use super::update::{self, Optimiser, Rate, Rule};
-use super::{Op, OpInfo, TILE};
+use super::{Op, OpInfo, Precision, TILE};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu};
 use crate::error::Result;
 
-pub static INFO: OpInfo = OpInfo { name: "linear-sweep", cuda: &["staged", "plain"], cases };
+pub static INFO: OpInfo = OpInfo {
+    name: "linear-sweep",
+    cuda: &["staged", "tensor-tf32", "tensor-bf16", "tensor-f16", "plain"],
+    cases,
+};
 
 /// One method's models.
 #[derive(Clone)]
@@ -119,13 +126,32 @@ impl Op for LinearSweep {
     }
 
     fn fits(&self, gpu: &Gpu, variant: &str) -> bool {
-        variant != "staged"
-            || cuda::staged_bytes(self).is_some_and(|b| b <= gpu.card().shared_limit)
+        cuda::plan(self, gpu, variant).is_some()
     }
 
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
-        let mut rows = self.inputs.widen(device, Scaling { scale: self.scale, shift: 0.0 })?;
-        rows.iter_mut().for_each(|row| row.push(1.0));
+        self.reference_at(device, Precision::F32)
+    }
+
+    fn reference_at(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
+        // From one step to the next, an f32 weight or gradient and its f64 twin may round to
+        // different sides. So the tolerance cannot be finer than the operands are.
+        let tolerance = match precision {
+            Precision::F32 => 1e-4,
+            Precision::Tf32 | Precision::F16 => 5e-4,
+            Precision::Bf16 => 4e-3,
+        };
+        // The bias, whose column is the last, takes no part in the products.
+        let operand = |round: fn(Precision, f32) -> f32, column: usize, value: f64| {
+            let exact = precision == Precision::F32 || column == self.inputs.width;
+            if exact { value } else { round(precision, value as f32).into() }
+        };
+        let mut rows = self.inputs.widen(device, Scaling { scale: 1.0, shift: 0.0 })?;
+        for row in &mut rows {
+            row.iter_mut()
+                .for_each(|x| *x = operand(Precision::round, 0, *x) * f64::from(self.scale));
+            row.push(1.0);
+        }
         let (order, rates, width) =
             (self.draws.read(device)?, device.read(&self.rates)?, self.inputs.width);
         let mut expected = Vec::new();
@@ -137,10 +163,17 @@ impl Op for LinearSweep {
                 let order = &order[model.group * self.draws.total..][..self.draws.total];
                 for (draws, &rate) in order.chunks(self.batch).zip(&rates) {
                     let x = |r: usize, column: usize| rows[draws[r].row as usize][column];
-                    let logit = |(r, head)| -> f64 {
-                        (0..=width)
-                            .map(|c| state.parameters[model.parameter(head, c, width)] * x(r, c))
-                            .sum()
+                    let weight = |head, c| {
+                        operand(
+                            Precision::round,
+                            c,
+                            state.parameters[model.parameter(head, c, width)],
+                        )
+                    };
+                    let of_head = |head| Vec::from_iter((0..=width).map(|c| weight(head, c)));
+                    let weights = Vec::from_iter((0..model.heads).map(of_head));
+                    let logit = |(r, head): (usize, usize)| -> f64 {
+                        (0..=width).map(|c| weights[head][c] * x(r, c)).sum()
                     };
                     let places =
                         (0..draws.len() * model.heads).map(|i| (i / model.heads, i % model.heads));
@@ -148,8 +181,11 @@ impl Op for LinearSweep {
                     totals[model.index] +=
                         objective.mean(model.index, draws, &logits) * draws.len() as f64;
                     let slopes = objective.slopes(model.index, draws, &logits);
+                    let rounded =
+                        Vec::from_iter(slopes.iter().map(|&s| operand(round_gradient, 0, s)));
                     for head in 0..model.heads {
                         for c in 0..=width {
+                            let slopes = if c < width { &rounded } else { &slopes };
                             let terms =
                                 (0..draws.len()).map(|r| slopes[r * model.heads + head] * x(r, c));
                             state.apply(model.parameter(head, c, width), terms.sum(), rate);
@@ -157,8 +193,9 @@ impl Op for LinearSweep {
                     }
                 }
             }
-            expected.extend(state.expected(&job.optimiser, 1e-4));
-            expected.push(Expected::new("totals", &job.objective.totals, totals, 1e-4).in_place());
+            expected.extend(state.expected(&job.optimiser, tolerance));
+            expected
+                .push(Expected::new("totals", &job.objective.totals, totals, tolerance).in_place());
         }
         Ok(expected)
     }
@@ -209,12 +246,18 @@ fn cases() -> Vec<Case> {
         ("batch-of-three-chunks", CaseShape { width: 19, batch: 149, total: 367, ..base }),
         ("batch-over-the-rows", CaseShape { width: 3, batch: 100, total: 11, ..base }),
         ("widest-staged", CaseShape { width: 896, batch: 5, total: 11, ..base }),
+        ("too-wide", CaseShape { width: 897, batch: 3, total: 5, ..base }),
         ("wide-floats", CaseShape { width: 601, floats: true, batch: 7, total: 17, ..base }),
         ("large-shared", CaseShape { batch: 128, total: 129, losses: &[Loss::OneSided], ..base }),
         ("many-models", CaseShape { models: 23, width: 11, batch: 16, total: 37, ..base }),
         ("mnist", base),
+        ("bracketing", CaseShape { models: 42, total: 256, losses: &[Loss::OneSided], ..base }),
     ];
-    shapes.map(|(name, shape)| Case::new(name, move |f| build_case(f, shape))).into()
+    shapes
+        .map(|(name, shape)| {
+            Case::new(name, move |f| build_case(f, shape)).timed(name == "bracketing")
+        })
+        .into()
 }
 
 fn build_case(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> {

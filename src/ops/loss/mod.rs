@@ -18,7 +18,7 @@ pub static CROSS_ENTROPY: OpInfo = OpInfo {
 };
 
 pub static METHOD_LOSS: OpInfo =
-    OpInfo { name: "method-loss", cuda: &["plain"], cases: || cases(&Loss::OF_METHODS) };
+    OpInfo { name: "method-loss", cuda: &["vector", "plain"], cases: || cases(&Loss::OF_METHODS) };
 
 /// What a model learns. All but cross entropy are for two classes, and head 0 is the prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -161,7 +161,7 @@ impl Op for LossOp {
         cpu.launch(self, self.logits.models, self.batch.rows * self.objective.loss.heads() * 100);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+    fn cuda(&self, gpu: &Gpu, variant: &str) -> Result<()> {
         kernel_struct! {
             struct Args {
                 batch: BatchArgs,
@@ -182,9 +182,14 @@ impl Op for LossOp {
             kind: loss.code().unwrap_or(0),
             unused: 0,
         };
-        let entry = self.info().name.replace('-', "_");
+        let (entry, blocks) = match (loss, variant) {
+            (Loss::CrossEntropy(_), _) => ("cross_entropy", knobs.len()),
+            // A warp for each model.
+            (_, "vector") => ("method_loss_vector", knobs.len().div_ceil(4)),
+            _ => ("method_loss_plain", knobs.len()),
+        };
         // SAFETY: `new` held the logits, the side data and the answers to the loss and the batch.
-        unsafe { gpu.launch(&entry, Grid::blocks(knobs.len(), 128), args) }
+        unsafe { gpu.launch(entry, Grid::blocks(blocks, 128), args) }
     }
 
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
@@ -198,6 +203,7 @@ fn cases(losses: &[Loss]) -> Vec<Case> {
         ("primes", 2, 10, 41, 37),
         ("long", 1, 3, 163, 163),
         ("extreme", 1, 5, 19, 19),
+        ("sweep", 1, 42, 64, 64),
     ];
     let case = |loss: Loss, (name, groups, models, size, rows)| {
         Case::new(format!("{loss}-{name}"), move |f| {
@@ -212,6 +218,7 @@ fn cases(losses: &[Loss]) -> Vec<Case> {
             f.device.write(&logits.data, &values)?;
             LossOp::new(f.device, &objective, &batch, &logits)
         })
+        .timed(name == "sweep" && loss == Loss::OneSided)
     };
     losses.iter().flat_map(|&loss| shapes.map(|shape| case(loss, shape))).collect()
 }

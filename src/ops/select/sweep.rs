@@ -15,7 +15,7 @@ use crate::ops::case::{Case, Expected, Fixture};
 use crate::ops::{Op, OpInfo, kernel_struct};
 
 pub static THRESHOLD_SWEEP: OpInfo =
-    OpInfo { name: "threshold-sweep", cuda: &["shared", "global"], cases };
+    OpInfo { name: "threshold-sweep", cuda: &["shared", "global", "plain"], cases };
 
 const NONE: u32 = u32::MAX;
 /// Each block of the kernel goes through its share of the pairs, with a difference array of its own.
@@ -71,7 +71,7 @@ pub struct ThresholdSweep {
     fired: FirstFire,
     pairs: Buffer<Pair>,
     limits: Buffer<Limit>,
-    /// The difference arrays of the `global` variant.
+    /// The difference arrays of the `global` and `plain` variants.
     scratch: Buffer<u64>,
     /// `[target][pair]`
     pair_bests: Buffer<Best>,
@@ -266,7 +266,7 @@ impl Op for ThresholdSweep {
 type CaseShape = (&'static str, [usize; 2], usize, usize, f32);
 
 fn cases() -> Vec<Case> {
-    let shapes: [CaseShape; 7] = [
+    let shapes: [CaseShape; 8] = [
         ("one", [1, 0], 1, 1, 4.0),
         ("pairs-with-ties", [3, 5], 307, 41, 8.0),
         ("pairs", [2, 2], 1009, 541, 1e6),
@@ -274,8 +274,14 @@ fn cases() -> Vec<Case> {
         ("more-pairs-than-blocks", [23, 23], 13, 5, 4.0),
         ("large-shared", [2, 0], 97, 13_001, 1e6),
         ("beyond-shared", [1, 1], 53, 30_011, 1e6),
+        // Few pairs, but enough rows and thresholds that the one-pass variants show their gain.
+        ("bracketing", [3, 3], 2000, 1000, 1e6),
     ];
-    shapes.map(|shape| Case::new(shape.0, move |f| build_case(f, shape))).into()
+    shapes
+        .map(|shape| {
+            Case::new(shape.0, move |f| build_case(f, shape)).timed(shape.0 == "bracketing")
+        })
+        .into()
 }
 
 fn build_case(

@@ -1,0 +1,78 @@
+// What the tensor-core kernels share. A precision says how an operand is rounded and kept in shared
+// memory; sums are always f32. A product is of 16 x K by K x 16, through the wmma API, whose
+// matrices start on 32 bytes and have lines a multiple of 16 bytes apart.
+#pragma once
+#include "common.cuh"
+
+#ifdef __CUDACC__
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <mma.h>
+#endif
+
+// FOR_EACH_PRECISION(EACH, ...) calls EACH(name, precision, ...) for those that the target has.
+#if __CUDA_ARCH__ >= 800
+#define FOR_EACH_PRECISION(EACH, ...) \
+  EACH(f16, F16, __VA_ARGS__) EACH(bf16, Bf16, __VA_ARGS__) EACH(tf32, Tf32, __VA_ARGS__)
+#elif __CUDA_ARCH__ >= 700
+#define FOR_EACH_PRECISION(EACH, ...) EACH(f16, F16, __VA_ARGS__)
+#else
+#define FOR_EACH_PRECISION(EACH, ...)
+#endif
+
+#if __CUDA_ARCH__ >= 700
+namespace wmma = nvcuda::wmma;
+
+constexpr u32 FRAGMENT = 16;
+
+// Gradients are multiplied by GRADIENT_SCALE before they are rounded, and the sums divided by it.
+// f16 needs that: it loses bits under 6e-5. The price is that a gradient of 256 overflows.
+// `round_gradient` in src/ops/affine/reference.rs has the same number.
+struct F16 {
+  using Stored = __half;
+  using Element = __half;
+  static constexpr u32 K = 16;
+  static constexpr float GRADIENT_SCALE = 256.0f;
+  DEVICE static Stored round(float value) { return __float2half_rn(value); }
+};
+
+#if __CUDA_ARCH__ >= 800
+struct Bf16 {
+  using Stored = __nv_bfloat16;
+  using Element = __nv_bfloat16;
+  static constexpr u32 K = 16;
+  static constexpr float GRADIENT_SCALE = 1.0f;
+  DEVICE static Stored round(float value) { return __float2bfloat16_rn(value); }
+};
+
+struct Tf32 {
+  using Stored = float;
+  using Element = wmma::precision::tf32;
+  static constexpr u32 K = 8;
+  static constexpr float GRADIENT_SCALE = 1.0f;
+  DEVICE static Stored round(float value) { return wmma::__float_to_tf32(value); }
+};
+#endif
+
+template <class P, class Layout>
+using FragmentA =
+    wmma::fragment<wmma::matrix_a, FRAGMENT, FRAGMENT, P::K, typename P::Element, Layout>;
+template <class P, class Layout>
+using FragmentB =
+    wmma::fragment<wmma::matrix_b, FRAGMENT, FRAGMENT, P::K, typename P::Element, Layout>;
+template <class P>
+using FragmentC = wmma::fragment<wmma::accumulator, FRAGMENT, FRAGMENT, P::K, float>;
+
+// The 16 bytes added to a line in shared memory, which spread a fragment's lines over the banks.
+template <class P>
+constexpr u32 SKEW = 16 / sizeof(typename P::Stored);
+
+// Rounds four operands, and writes them with one store.
+template <class P>
+DEVICE void store_rounded(typename P::Stored* at, float4 v) {
+  struct alignas(4 * sizeof(typename P::Stored)) Four {
+    typename P::Stored of[4];
+  };
+  *reinterpret_cast<Four*>(at) = {{P::round(v.x), P::round(v.y), P::round(v.z), P::round(v.w)}};
+}
+#endif
