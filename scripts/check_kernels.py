@@ -1,0 +1,188 @@
+"""Assembles every kernel for sm_80 and sm_90, prints its resources, and checks its machine code.
+
+It fails if any kernel spills or uses local memory; if a `tiled-8x8` kernel's inner loop lacks
+128-bit loads or is under 70% FFMA; if a `vector` kernel has no 128-bit global load; or if a
+`tensor` kernel has no HMMA in a loop. Nothing is run, so it needs no GPU.
+"""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+KERNELS = Path(__file__).resolve().parent.parent / "kernels"
+# The shared memory of one multiprocessor, by architecture.
+SHARED_BYTES = {80: 164 << 10, 90: 228 << 10}
+REGISTERS, WARPS, BLOCKS, RESERVED_SHARED_BYTES = 65536, 64, 32, 1024
+LEAST_FFMA = 0.7
+
+TOP_F32, VECTOR, TENSOR = "_tiled_8x8", "_vector", "_tensor_"
+LAYERS = [
+    f"{layer}_{name}"
+    for layer in ("conv", "linear")
+    for name in ("forward", "input_gradient", "weight_gradient")
+]
+# The rules go by name, so a renamed kernel must not slip out from under them.
+REQUIRED = {
+    f"method_loss{VECTOR}",
+    *(layer + TOP_F32 for layer in LAYERS),
+    *(op + TENSOR + p for op in [*LAYERS, "linear_sweep"] for p in ("tf32", "bf16", "f16")),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    architecture: int
+    threads: int
+    registers: int
+    shared_bytes: int
+    local_bytes: int
+    opcodes: list[str]
+    loops: list[list[str]]
+
+    def inner_loop(self) -> list[str]:
+        """Of the loops with no loop inside them, the one with the most multiply-adds."""
+        return max(self.loops, key=lambda loop: count(loop, "FFMA|HMMA"), default=[])
+
+    def ffma_share(self) -> float:
+        loop = self.inner_loop()
+        return count(loop, "FFMA") / max(len(loop), 1)
+
+    def occupancy(self) -> float:
+        """The share of a multiprocessor's warps that can be resident, by static resources."""
+        warps = -(-self.threads // 32)
+        # Each of the four schedulers has a quarter of the registers, given out 256 at a time.
+        by_registers = REGISTERS // 4 // (-(-self.registers // 8) * 256) * 4 // warps
+        by_shared = SHARED_BYTES[self.architecture] // (self.shared_bytes + RESERVED_SHARED_BYTES)
+        return min(by_registers, by_shared, WARPS // warps, BLOCKS) * warps / WARPS
+
+    def faults(self) -> list[str]:
+        found = []
+        loop = self.inner_loop()
+        if self.local_bytes or count(self.opcodes, "LDL|STL"):
+            found.append(f"spills or uses local memory ({self.local_bytes} bytes)")
+        if self.name.endswith(TOP_F32):
+            for load in ("LDG", "LDS"):
+                if not count(loop, rf"{load}\S*\.128"):
+                    found.append(f"has no 128-bit {load} in its inner loop")
+            if self.ffma_share() < LEAST_FFMA:
+                found.append(f"has {self.ffma_share():.1%} FFMA, under {LEAST_FFMA:.0%}")
+        if self.name.endswith(VECTOR) and not count(self.opcodes, r"LDG\S*\.128"):
+            found.append("has no 128-bit LDG")
+        if TENSOR in self.name and not any(count(each, "HMMA") for each in self.loops):
+            found.append("has no HMMA in a loop")
+        return [f"{self.name} on sm_{self.architecture} {fault}" for fault in found]
+
+
+def count(opcodes: list[str], pattern: str) -> int:
+    return sum(1 for opcode in opcodes if re.match(rf"(?:{pattern})\b", opcode))
+
+
+def run(*command: str | Path) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+    except FileNotFoundError:
+        sys.exit(f"error: there is no {command[0]}; run scripts/install-nvcc")
+    if done.returncode != 0:
+        sys.exit(f"error: {' '.join(map(str, command))} failed:\n{done.stderr}")
+    return done.stdout + done.stderr
+
+
+def number(pattern: str, text: str) -> int:
+    found = re.search(pattern, text)
+    if not found:
+        sys.exit(f"error: cannot find {pattern!r} in:\n{text}")
+    return int(found[1])
+
+
+def parse_code(text: str) -> tuple[list[str], list[list[str]]]:
+    """A function's opcodes, and those of each innermost loop: a branch back to a label."""
+    opcodes: list[str] = []
+    labels: dict[str, int] = {}
+    spans = []
+    for line in text.splitlines():
+        if label := re.match(r"(\.L\w+):", line):
+            labels[label[1]] = len(opcodes)
+        elif instruction := re.match(r"\s+/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([\w.]+)", line):
+            opcodes.append(instruction[1])
+            target = re.search(r"\bBRA\b.*`\((\.L\w+)\)", line)
+            if target and target[1] in labels:
+                spans.append((labels[target[1]], len(opcodes)))
+    innermost = [
+        (start, end)
+        for start, end in spans
+        if not any(start <= s and e <= end and (s, e) != (start, end) for s, e in spans)
+    ]
+    return opcodes, [opcodes[start:end] for start, end in innermost]
+
+
+def inspect(source: Path, tools: Path, scratch: Path) -> list[Kernel]:
+    """Compiles one file as build.rs does, and assembles it as a card's driver would."""
+    ptx = scratch / f"{source.stem}.ptx"
+    flags = ["--ptx", "-std=c++17", "-O3", "-lineinfo", "-arch=compute_80"]
+    run(tools / "nvcc", *flags, source, "-o", ptx)
+    entries = re.findall(r"\.entry (\w+)\((.*?)\{", ptx.read_text(), re.DOTALL)
+    kernels = []
+    for architecture in SHARED_BYTES:
+        cubin = ptx.with_suffix(f".{architecture}.cubin")
+        report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}", ptx, "-o", cubin)
+        code = run(tools / "nvdisasm", "--print-code", cubin)
+        for name, header in entries:
+            usage = report.split(f"Function properties for {name}\n")[1].split("Compiling entry")[0]
+            opcodes, loops = parse_code(code.split(f"\n.text.{name}:\n")[1].split(".section")[0])
+            kernel = Kernel(
+                name,
+                architecture,
+                threads=number(r"\.maxntid (\d+)", header),
+                registers=number(r"Used (\d+) registers", usage),
+                shared_bytes=number(r"(\d+) bytes smem", usage) if "smem" in usage else 0,
+                local_bytes=max(
+                    number(r"(\d+) bytes stack frame", usage),
+                    number(r"(\d+) bytes spill stores", usage),
+                ),
+                opcodes=opcodes,
+                loops=loops,
+            )
+            kernels.append(kernel)
+    return kernels
+
+
+def print_table(kernels: list[Kernel]) -> None:
+    width = max(len(kernel.name) for kernel in kernels)
+    print(f"{'kernel':{width}}  target  threads  registers  shared  local  occupancy  FFMA  HMMA")
+    for k in sorted(kernels, key=lambda k: (k.name, k.architecture)):
+        print(
+            f"{k.name:{width}}  sm_{k.architecture}   {k.threads:7}  {k.registers:9}"
+            f"  {k.shared_bytes:6}  {k.local_bytes:5}  {k.occupancy():9.0%}"
+            f"  {k.ffma_share():4.0%}  {count(k.opcodes, 'HMMA'):4}"
+        )
+    print("\nShared memory is static, in bytes; occupancy leaves dynamic shared memory out.")
+    print("FFMA is a share of the inner loop's instructions; HMMA is a count over the kernel.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tools", type=Path, help="the folder of nvcc, ptxas and nvdisasm")
+    parser.add_argument("files", type=Path, nargs="*", help="only these .cu files")
+    args = parser.parse_args()
+
+    sources = args.files or sorted(KERNELS.glob("*.cu"))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        files = pool.map(lambda source: inspect(source, args.tools, Path(scratch)), sources)
+        kernels = [kernel for file in files for kernel in file]
+    print_table(kernels)
+    faults = [fault for kernel in kernels for fault in kernel.faults()]
+    if not args.files:
+        faults += [f"{name} is missing" for name in sorted(REQUIRED - {k.name for k in kernels})]
+    if faults:
+        sys.exit("\n".join(f"error: {fault}" for fault in faults))
+
+
+if __name__ == "__main__":
+    main()
