@@ -1,6 +1,6 @@
 //! A device with a choice of variants, and the programs that run on it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Op, OpInfo, Precision, custom};
@@ -25,6 +25,8 @@ type Profile = BTreeMap<(&'static str, &'static str), (u64, f64)>;
 pub struct Context {
     pub device: Device,
     pub precision: Precision,
+    /// Stands in for `precision` during [`Self::with_precision`].
+    scoped: Cell<Option<Precision>>,
     isas: Vec<Isa>,
     pinned: BTreeMap<&'static str, &'static str>,
     /// An op that is in it takes only these variants, in this order.
@@ -38,10 +40,11 @@ pub struct Context {
 
 impl Context {
     pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
-        let (precision, pinned, ranking, custom, used, profile) = Default::default();
+        let (precision, scoped, pinned, ranking, custom, used, profile) = Default::default();
         let mut context = Self {
             device,
             precision,
+            scoped,
             isas: Isa::available(),
             pinned,
             ranking,
@@ -64,6 +67,14 @@ impl Context {
             )));
         }
         Ok(Self { precision, ..self })
+    }
+
+    /// Chooses variants at another precision while `work` runs.
+    pub fn with_precision<T>(&self, precision: Precision, work: impl FnOnce() -> T) -> T {
+        let outer = self.scoped.replace(Some(precision));
+        let result = work();
+        self.scoped.set(outer);
+        result
     }
 
     fn pin(&mut self, Pin { op, variant }: &Pin) -> Result<()> {
@@ -108,15 +119,14 @@ impl Context {
     pub fn candidates(&self, info: &OpInfo) -> Vec<&'static str> {
         let mut names = self.allowed(info);
         if !self.pinned.contains_key(info.name) {
-            names.retain(|name| {
-                [self.precision, Precision::F32].contains(&Precision::of_variant(name))
-            });
+            let precision = self.scoped.get().unwrap_or(self.precision);
+            names.retain(|name| [precision, Precision::F32].contains(&Precision::of_variant(name)));
             if let Some(ranked) = self.ranking.get(info.name) {
                 let place = |name: &&str| ranked.iter().position(|other| other == name);
                 names.retain(|name| place(name).is_some());
                 names.sort_by_key(place);
             }
-            names.sort_by_key(|name| Precision::of_variant(name) != self.precision);
+            names.sort_by_key(|name| Precision::of_variant(name) != precision);
         }
         names.retain(|name| !name.starts_with(custom::PREFIX));
         names
