@@ -131,6 +131,41 @@ pub fn prefetch<T>(at: *const T) {
     let _ = at;
 }
 
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([f32; 16]);
+
+/// Vectors that start on a cache line. A `Vec` of them is aligned only as a float is, and a store
+/// that straddles two lines costs several times as much.
+#[derive(Clone)]
+pub struct Aligned<S: Simd> {
+    lines: Vec<CacheLine>,
+    len: usize,
+    vectors: std::marker::PhantomData<S>,
+}
+
+impl<S: Simd> Aligned<S> {
+    pub fn zeros(len: usize) -> Self {
+        let lines = vec![CacheLine([0.0; 16]); (len * S::F32_LANES).div_ceil(16)];
+        Self { lines, len, vectors: std::marker::PhantomData }
+    }
+}
+
+impl<S: Simd> std::ops::Deref for Aligned<S> {
+    type Target = [S::f32s];
+    #[inline(always)]
+    fn deref(&self) -> &[S::f32s] {
+        &bytemuck::cast_slice(&self.lines)[..self.len]
+    }
+}
+
+impl<S: Simd> std::ops::DerefMut for Aligned<S> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [S::f32s] {
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
+}
+
 /// A vector of `f32`, with operators.
 #[derive(Clone, Copy)]
 pub struct Floats<S: Simd>(S, pub S::f32s);

@@ -92,7 +92,7 @@ pub struct Affine {
     parameters: Parameters,
     pub y: Tensor,
     offsets: cpu::Offsets,
-    /// For the weight gradient.
+    /// For the backward passes.
     scratch: Buffer<f32>,
 }
 
@@ -145,12 +145,10 @@ impl Affine {
         assert_eq!(parameters.weights.len(), parameters.bias.len() * geometry.taps());
         let (parameters, offsets) = (parameters.clone(), cpu::Offsets::new(geometry, &y));
         let mut op = Self { pass, geometry, x, parameters, y, offsets, scratch: device.zeros(0)? };
-        if pass == Pass::WeightGradient {
-            op.scratch = device.zeros(match device.backend() {
-                Backend::Cpu(_) => cpu::weight_gradient::scratch_len(&op),
-                Backend::Cuda(_) => cuda::scratch_len(&op),
-            })?;
-        }
+        op.scratch = device.zeros(match device.backend() {
+            Backend::Cpu(_) => cpu::scratch_len(&op),
+            Backend::Cuda(_) => cuda::scratch_len(&op),
+        })?;
         Ok(op)
     }
 
@@ -218,6 +216,7 @@ const LINEAR_CASES: &[CaseShape] = &[
     ("one", 1, 1, 1, Geometry::linear(1, 1)),
     ("primes", 3, 1, 5, Geometry::linear(67, 23)),
     ("shared-input", 2, 13, 3, Geometry::linear(131, 3)),
+    ("two-panels", 1, 1, 1, Geometry::linear(1031, 521)),
     ("long-batch", 1, 2, 37, Geometry::linear(64, 5)),
     ("past-one-block", 1, 1, 9, Geometry::linear(133, 139)),
     ("small-gradients", 1, 1, 2, Geometry::linear(19, 21)),

@@ -2,14 +2,15 @@
 //!
 //! The heads of several models, a pack, lie side by side in the vector lanes, and only the inputs
 //! that are not zero are visited: a fifth of MNIST. A thread takes a pack through a whole epoch,
-//! and waits for no other. Lanes never mix, so a model's bits do not depend on its pack.
+//! and waits for no other. A step goes through the columns in blocks whose weights fit in L1.
+//! Lanes never mix, so a model's bits do not depend on its pack.
 
 use std::ops::Range;
 
 use bytemuck::Zeroable;
 
 use super::{LinearSweep, Model};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd, prefetch};
+use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, prefetch};
 use crate::ops::TILE;
 use crate::ops::batch::{Draw, Row};
 use crate::ops::update::{Rate, adam};
@@ -19,6 +20,11 @@ const MAX_VECTORS: usize = 8;
 /// The most heads in a pack. For MNIST its weights then take 200 KB, which any L2 cache holds.
 const MAX_HEADS: usize = 64;
 
+/// Rows are cut every so many columns, and a block is as many of these spans as fit in `L1_BYTES`.
+const SPAN: usize = 32;
+/// Half of the smallest L1 cache in use. The batch's logits and inputs need the rest.
+const L1_BYTES: usize = 20 << 10;
+
 #[derive(Clone, Copy)]
 struct Entry {
     column: u32,
@@ -27,6 +33,8 @@ struct Entry {
 
 /// The scaled inputs that are not zero, for the rows in use. Each row ends with a 1 for the bias.
 pub(super) struct SparseRows {
+    spans: usize,
+    /// `[row][span]`, and one more for the end.
     starts: Vec<usize>,
     entries: Vec<Entry>,
 }
@@ -37,30 +45,46 @@ impl SparseRows {
         let (draws, words) = unsafe { (op.draws.buffer.all(), op.inputs.words.all()) };
         let mut used = vec![false; op.inputs.rows];
         draws.iter().for_each(|draw| used[draw.row as usize] = true);
-        let (mut starts, mut entries) = (vec![0], Vec::new());
+        let (spans, mut starts, mut entries) =
+            ((op.inputs.width + 1).div_ceil(SPAN), Vec::new(), Vec::new());
+        let mut values = Vec::new();
         for (row, used) in used.into_iter().enumerate() {
+            values.clear();
             if used {
-                let mut column = 0;
-                let mut push = |value: f32| {
-                    if value != 0.0 {
-                        entries.push(Entry { column, value });
-                    }
-                    column += 1;
-                };
                 match op.inputs.row(words, row) {
-                    Row::Bytes(row) => row.iter().for_each(|&x| push(f32::from(x) * op.scale)),
-                    Row::Floats(row) => row.iter().for_each(|&x| push(x * op.scale)),
+                    Row::Bytes(row) => values.extend(row.iter().map(|&x| f32::from(x) * op.scale)),
+                    Row::Floats(row) => values.extend(row.iter().map(|&x| x * op.scale)),
                 }
-                push(1.0);
+                values.push(1.0);
             }
-            starts.push(entries.len());
+            let mut all = (0..).zip(&values).map(|(column, &value)| Entry { column, value });
+            for _ in 0..spans {
+                starts.push(entries.len());
+                entries.extend(all.by_ref().take(SPAN).filter(|entry| entry.value != 0.0));
+            }
         }
-        Self { starts, entries }
+        starts.push(entries.len());
+        Self { spans, starts, entries }
+    }
+
+    /// The spans that go together, for weights of this many bytes to a column.
+    #[inline(always)]
+    fn blocks(&self, column_bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (spans, together) = (self.spans, (L1_BYTES / (SPAN * column_bytes)).max(1));
+        (0..spans).step_by(together).map(move |first| first..spans.min(first + together))
     }
 
     #[inline(always)]
-    fn of(&self, draw: &Draw) -> &[Entry] {
-        &self.entries[self.starts[draw.row as usize]..self.starts[draw.row as usize + 1]]
+    fn prefetch_starts(&self, draw: &Draw) {
+        for line in self.starts[draw.row as usize * self.spans..][..=self.spans].chunks(8) {
+            prefetch(line.as_ptr());
+        }
+    }
+
+    #[inline(always)]
+    fn of(&self, draw: &Draw, spans: &Range<usize>) -> &[Entry] {
+        let row = draw.row as usize * self.spans;
+        &self.entries[self.starts[row + spans.start]..self.starts[row + spans.end]]
     }
 }
 
@@ -131,14 +155,14 @@ struct Pack<'a, S: Simd> {
     models: &'a [Model],
     vectors: usize,
     /// The weights and then, for Adam, both moments. Each is `[column][vector]`.
-    state: Vec<Vec<S::f32s>>,
+    state: Vec<Aligned<S>>,
     /// For Adam.
-    gradients: Vec<S::f32s>,
+    gradients: Aligned<S>,
     /// SGD's decay, kept aside so that a step need not touch every weight: the true weights are
     /// the stored ones times this.
     shrink: f64,
     /// `[row][vector]`: the logits, then the slopes.
-    outputs: Vec<S::f32s>,
+    outputs: Aligned<S>,
     /// One model's logits and slopes as the loss wants them, and the loss's scratch.
     for_loss: [Vec<f32>; 3],
 }
@@ -148,7 +172,7 @@ impl<'a, S: Simd> Pack<'a, S> {
     fn new(simd: S, op: &'a LinearSweep, rows: &'a SparseRows, models: &'a [Model]) -> Self {
         let vectors = models.iter().map(|model| model.heads).sum::<usize>().div_ceil(S::F32_LANES);
         assert!(vectors <= MAX_VECTORS);
-        let zeros = |lines: usize| vec![S::f32s::zeroed(); lines * vectors];
+        let zeros = |lines: usize| Aligned::zeros(lines * vectors);
         let (adam, columns) = (op.jobs[0].optimiser.moments.is_some(), op.inputs.width + 1);
         Self {
             simd,
@@ -200,10 +224,15 @@ impl<'a, S: Simd> Pack<'a, S> {
         unsafe {
             let order = op.draws.buffer.part(self.models[0].group * total, total);
             self.exchange(true);
-            for (draws, &rate) in order.chunks(op.batch).zip(op.rates.all()) {
+            for (step, &rate) in op.rates.all().iter().enumerate() {
+                let rest = &order[step * op.batch..];
+                let (draws, next) = rest.split_at(op.batch.min(rest.len()));
+                for draw in next.iter().take(op.batch) {
+                    self.rows.prefetch_starts(draw);
+                }
                 with_vectors!(self.vectors, N => self.forward::<N>(draws));
                 self.loss(draws);
-                self.update(draws, rate);
+                self.update([draws, next], rate);
             }
             self.settle();
             self.exchange(false);
@@ -214,23 +243,24 @@ impl<'a, S: Simd> Pack<'a, S> {
     fn forward<const N: usize>(&mut self, draws: &[Draw]) {
         let (simd, weights) = (self.simd, self.state[0].as_chunks::<N>().0);
         assert_eq!(weights.len(), self.op.inputs.width + 1);
-        for (r, (draw, logits)) in draws.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate()
-        {
-            // Rows come in random order, from far more memory than the caches hold.
-            for line in draws.get(r + 1).map_or(&[][..], |next| self.rows.of(next)).chunks(8) {
-                prefetch(line.as_ptr());
-            }
-            let mut sum = [Floats::splat(simd, 0.0); N];
-            for entry in self.rows.of(draw) {
-                // SAFETY: a column is at most the width.
-                let weights = unsafe { weights.get_unchecked(entry.column as usize) };
-                for (sum, &w) in sum.iter_mut().zip(weights) {
-                    *sum = Floats::splat(simd, entry.value).mul_add(Floats::new(simd, w), *sum);
+        self.outputs.fill(S::f32s::zeroed());
+        for block in self.rows.blocks(N * size_of::<S::f32s>()) {
+            for (draw, logits) in draws.iter().zip(self.outputs.as_chunks_mut::<N>().0) {
+                let mut sum = *logits;
+                for &Entry { column, value } in self.rows.of(draw, &block) {
+                    // SAFETY: a column is at most the width.
+                    let weights = unsafe { weights.get_unchecked(column as usize) };
+                    for (sum, &w) in sum.iter_mut().zip(weights) {
+                        *sum = Floats::splat(simd, value)
+                            .mul_add(Floats::new(simd, w), Floats::new(simd, *sum))
+                            .1;
+                    }
                 }
+                *logits = sum;
             }
-            for (logit, sum) in logits.iter_mut().zip(sum) {
-                *logit = (sum * self.shrink as f32).1;
-            }
+        }
+        for logit in self.outputs.iter_mut() {
+            *logit = (Floats::new(simd, *logit) * self.shrink as f32).1;
         }
     }
 
@@ -269,20 +299,30 @@ impl<'a, S: Simd> Pack<'a, S> {
 
     /// Adds `factor` times the gradient to Adam's gradients, or for SGD straight to the weights.
     #[inline(always)]
-    fn backward<const N: usize>(&mut self, draws: &[Draw], factor: f32) {
+    fn backward<const N: usize>(&mut self, [draws, next]: [&[Draw]; 2], factor: f32) {
         let into = if self.gradients.is_empty() { &mut self.state[0] } else { &mut self.gradients };
         let (simd, into) = (self.simd, into.as_chunks_mut::<N>().0);
         assert_eq!(into.len(), self.op.inputs.width + 1);
-        for (draw, row) in draws.iter().zip(self.outputs.as_chunks::<N>().0) {
-            let mut slopes = [Floats::splat(simd, 0.0); N];
-            for (slope, &dz) in slopes.iter_mut().zip(row) {
-                *slope = Floats::new(simd, dz) * factor;
-            }
-            for &Entry { column, value } in self.rows.of(draw) {
-                // SAFETY: a column is at most the width.
-                let sums = unsafe { into.get_unchecked_mut(column as usize) };
-                for (sum, slope) in sums.iter_mut().zip(slopes) {
-                    *sum = slope.mul_add(Floats::splat(simd, value), Floats::new(simd, *sum)).1;
+        for slope in self.outputs.iter_mut() {
+            *slope = (Floats::new(simd, *slope) * factor).1;
+        }
+        for block in self.rows.blocks(N * size_of::<S::f32s>()) {
+            for (r, (draw, &slopes)) in
+                draws.iter().zip(self.outputs.as_chunks::<N>().0).enumerate()
+            {
+                // Rows come in random order, from far more memory than the caches hold.
+                for line in next.get(r).map_or(&[][..], |next| self.rows.of(next, &block)).chunks(8)
+                {
+                    prefetch(line.as_ptr());
+                }
+                for &Entry { column, value } in self.rows.of(draw, &block) {
+                    // SAFETY: a column is at most the width.
+                    let sums = unsafe { into.get_unchecked_mut(column as usize) };
+                    for (sum, slope) in sums.iter_mut().zip(slopes) {
+                        *sum = Floats::new(simd, slope)
+                            .mul_add(Floats::splat(simd, value), Floats::new(simd, *sum))
+                            .1;
+                    }
                 }
             }
         }
@@ -291,14 +331,14 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// Folds `shrink` into the weights.
     #[inline(always)]
     fn settle(&mut self) {
-        for w in &mut self.state[0] {
+        for w in self.state[0].iter_mut() {
             *w = (Floats::new(self.simd, *w) * self.shrink as f32).1;
         }
         self.shrink = 1.0;
     }
 
     #[inline(always)]
-    fn update(&mut self, draws: &[Draw], rate: Rate) {
+    fn update(&mut self, batches: [&[Draw]; 2], rate: Rate) {
         let (simd, decay, mut factor) = (self.simd, self.op.jobs[0].optimiser.decay, 1.0);
         if self.gradients.is_empty() {
             self.shrink *= 1.0 - f64::from(rate.step) * f64::from(decay);
@@ -307,9 +347,11 @@ impl<'a, S: Simd> Pack<'a, S> {
             }
             factor = (-f64::from(rate.step) / self.shrink) as f32;
         }
-        with_vectors!(self.vectors, N => self.backward::<N>(draws, factor));
+        with_vectors!(self.vectors, N => self.backward::<N>(batches, factor));
         if let [w, m, v] = &mut self.state[..] {
-            for (((w, m), v), gradient) in w.iter_mut().zip(m).zip(v).zip(&mut self.gradients) {
+            for (((w, m), v), gradient) in
+                w.iter_mut().zip(&mut **m).zip(&mut **v).zip(&mut *self.gradients)
+            {
                 let old = [Floats::new(simd, *w), Floats::new(simd, *m), Floats::new(simd, *v)];
                 let new = adam(old, Floats::new(simd, *gradient), decay, rate);
                 (*w, *m, *v, *gradient) = (new[0].1, new[1].1, new[2].1, S::f32s::zeroed());

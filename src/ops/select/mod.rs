@@ -4,6 +4,7 @@
 //! threshold. A candidate is one model or a pair, and an index into each one's falling list of
 //! thresholds. It answers locally where exactly one of its models fires.
 
+mod cpu;
 mod readout;
 mod sweep;
 mod thresholds;

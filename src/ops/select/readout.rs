@@ -41,10 +41,10 @@ impl Reading {
 }
 
 pub struct Readout {
-    scores: Scores,
-    listed: Draws,
-    readings: Vec<Reading>,
-    codes: Buffer<u32>,
+    pub(super) scores: Scores,
+    pub(super) listed: Draws,
+    pub(super) readings: Vec<Reading>,
+    pub(super) codes: Buffer<u32>,
     pub offers: Offers,
 }
 
@@ -82,26 +82,7 @@ impl Op for Readout {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        let Scores { models, heads, rows, .. } = self.scores;
-        cpu.pool.split(models, rows * 16, |tasks| {
-            for model in tasks {
-                // SAFETY: this model's offers belong to this task, and no task writes the rest.
-                let (logits, draws, confidence, wrong) = unsafe {
-                    (
-                        self.scores.data.part(model * heads * rows, heads * rows),
-                        self.listed.buffer.part(self.listed.start_for(model, models), rows),
-                        self.offers.confidence.part_mut(model * rows, rows),
-                        self.offers.wrong.part_mut(model * rows, rows),
-                    )
-                };
-                for (row, draw) in draws.iter().enumerate() {
-                    let (sure, answer) =
-                        self.readings[model].offer(|head| logits[head * rows + row]);
-                    (confidence[row], wrong[row]) =
-                        (sure, u8::from(u32::from(answer) != draw.answer));
-                }
-            }
-        });
+        cpu.launch(self, self.scores.models, self.scores.rows * 8);
     }
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {

@@ -7,7 +7,7 @@
 
 use std::cmp::Reverse;
 
-use super::{FirstFire, Offers, Thresholds, fires};
+use super::{FirstFire, Offers, Thresholds, cpu, fires};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu, Grid};
 use crate::error::{Result, narrow};
@@ -55,10 +55,10 @@ kernel_struct! {
 }
 
 impl Best {
-    const NONE: Self = Self { local: 0, wrong: 0, pair: NONE, index: NONE };
+    pub(super) const NONE: Self = Self { local: 0, wrong: 0, pair: NONE, index: NONE };
 
     /// More local answers, then fewer wrong ones, then the earlier pair and index.
-    fn better(self, other: Self) -> Self {
+    pub(super) fn better(self, other: Self) -> Self {
         std::cmp::min_by_key(self, other, |b| (Reverse(b.local), b.wrong, b.pair, b.index))
     }
 
@@ -68,13 +68,13 @@ impl Best {
 }
 
 pub struct ThresholdSweep {
-    fired: FirstFire,
-    pairs: Buffer<Pair>,
-    limits: Buffer<Limit>,
-    /// The difference arrays of the `global` and `plain` variants.
-    scratch: Buffer<u64>,
+    pub(super) fired: FirstFire,
+    pub(super) pairs: Buffer<Pair>,
+    pub(super) limits: Buffer<Limit>,
+    /// The difference arrays of the `global` and `plain` variants; on the CPU, see `cpu.rs`.
+    pub(super) scratch: Buffer<u64>,
     /// `[target][pair]`
-    pair_bests: Buffer<Best>,
+    pub(super) pair_bests: Buffer<Best>,
     /// `[target]`
     pub bests: Buffer<Best>,
 }
@@ -92,14 +92,14 @@ impl ThresholdSweep {
         );
         assert!(!pairs.is_empty() && !limits.is_empty());
         narrow(pairs.len())?;
-        let arrays = match device.backend() {
-            Backend::Cpu(_) => 0,
-            Backend::Cuda(_) => pairs.len().min(MOST_BLOCKS),
+        let scratch = match device.backend() {
+            Backend::Cpu(_) => fired.offers.models * cpu::scratch_for_a_model(&fired),
+            Backend::Cuda(_) => pairs.len().min(MOST_BLOCKS) * fired.thresholds.count,
         };
         Ok(Self {
             pairs: device.upload(pairs)?,
             limits: device.upload(limits)?,
-            scratch: device.zeros(arrays * fired.thresholds.count)?,
+            scratch: device.zeros(scratch)?,
             pair_bests: device.zeros(limits.len() * pairs.len())?,
             bests: device.zeros(limits.len())?,
             fired,
@@ -109,52 +109,6 @@ impl ThresholdSweep {
     fn shared_bytes(&self) -> usize {
         self.fired.thresholds.count * size_of::<u64>()
     }
-
-    /// # Safety
-    /// No other thread works on this pair, or writes any buffer but other pairs' bests.
-    unsafe fn sweep_pair(&self, number: usize, steps: &mut [u64]) {
-        let (rows, count) = (self.fired.offers.rows, self.fired.thresholds.count);
-        // SAFETY: passed on to the caller.
-        let (pair, limits, first, wrong) = unsafe {
-            (
-                self.pairs.all()[number],
-                self.limits.all(),
-                self.fired.first.all(),
-                self.fired.offers.wrong.all(),
-            )
-        };
-        let of = |model: u32| {
-            let rows = model as usize * rows..(model as usize + 1) * rows;
-            first[rows.clone()].iter().map(|&index| index as usize).zip(&wrong[rows])
-        };
-        steps.fill(0);
-        let mut mark = |(i, &one): (usize, &u8), (j, &other): (usize, &u8)| {
-            let mark = 1 + (u64::from(if i < j { one } else { other }) << 32);
-            steps[i.min(j)] = steps[i.min(j)].wrapping_add(mark);
-            steps[i.max(j)] = steps[i.max(j)].wrapping_sub(mark);
-        };
-        match pair.other {
-            NONE => of(pair.one).for_each(|one| mark(one, (count, &0))),
-            other => of(pair.one).zip(of(other)).for_each(|(one, other)| mark(one, other)),
-        }
-        for (target, &limit) in limits.iter().enumerate() {
-            let (mut best, mut counts) = (Best::NONE, 0_u64);
-            for (index, &step) in (0..limit.indices).zip(&steps[..count]) {
-                counts = counts.wrapping_add(step);
-                let here = Best {
-                    local: counts as u32,
-                    wrong: (counts >> 32) as u32,
-                    pair: number as u32,
-                    index,
-                };
-                if here.local >= best.local && here.within(limit) {
-                    best = best.better(here);
-                }
-            }
-            // SAFETY: passed on to the caller.
-            unsafe { self.pair_bests.part_mut(target * self.pairs.len() + number, 1)[0] = best };
-        }
-    }
 }
 
 impl Op for ThresholdSweep {
@@ -163,17 +117,7 @@ impl Op for ThresholdSweep {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        let count = self.fired.thresholds.count;
-        cpu.pool.split(self.pairs.len(), (self.fired.offers.rows + count) * 32, |tasks| {
-            let mut steps = vec![0; count + 1];
-            // SAFETY: a task is one pair.
-            tasks.for_each(|pair| unsafe { self.sweep_pair(pair, &mut steps) });
-        });
-        // SAFETY: the threads are done.
-        let (bests, pair_bests) = unsafe { (self.bests.all_mut(), self.pair_bests.all()) };
-        for (best, of_pairs) in bests.iter_mut().zip(pair_bests.chunks(self.pairs.len())) {
-            *best = of_pairs.iter().copied().fold(Best::NONE, Best::better);
-        }
+        cpu::sweep(self, cpu);
     }
 
     fn fits(&self, gpu: &Gpu, variant: &str) -> bool {

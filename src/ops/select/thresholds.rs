@@ -11,10 +11,10 @@ pub static TOP_SCORES: OpInfo = OpInfo { name: "top-scores", cuda: &["bitonic"],
 
 /// Each model's largest confidences, falling; minus infinity where they run out. NaN is left out.
 pub struct TopScores {
-    offers: Offers,
-    only_wrong: bool,
+    pub(super) offers: Offers,
+    pub(super) only_wrong: bool,
     /// `[model][rows, up to a power of two]`
-    scratch: Buffer<f32>,
+    pub(super) scratch: Buffer<f32>,
     pub thresholds: Thresholds,
 }
 
@@ -33,33 +33,7 @@ impl Op for TopScores {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        let (rows, count) = (self.offers.rows, self.thresholds.count);
-        cpu.pool.split(self.offers.models, rows * 100, |tasks| {
-            for model in tasks {
-                // SAFETY: this model's scratch and thresholds belong to this task, and no task
-                // writes the offers.
-                let (confidence, wrong, keys, out) = unsafe {
-                    (
-                        self.offers.confidence.part(model * rows, rows),
-                        self.offers.wrong.part(model * rows, rows),
-                        self.scratch.part_mut(model * rows, rows),
-                        self.thresholds.values.part_mut(model * count, count),
-                    )
-                };
-                let mut len = 0;
-                for (&sure, &wrong) in confidence.iter().zip(wrong) {
-                    keys[len] = sure;
-                    len += usize::from((wrong != 0 || !self.only_wrong) && !sure.is_nan());
-                }
-                let (falling, kept) = (|a: &f32, b: &f32| b.total_cmp(a), len.min(count));
-                if kept < len {
-                    keys[..len].select_nth_unstable_by(kept, falling);
-                }
-                keys[..kept].sort_unstable_by(falling);
-                out[..kept].copy_from_slice(&keys[..kept]);
-                out[kept..].fill(f32::NEG_INFINITY);
-            }
-        });
+        cpu.launch(self, self.offers.models, self.offers.rows * 16);
     }
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
@@ -105,6 +79,8 @@ fn top_cases() -> Vec<Case> {
         ("one", 1, 1, 1, false, 4.0),
         ("all-rows", 2, 2311, 2311, false, 1e6),
         ("ties-and-nan", 3, 257, 31, true, 8.0),
+        ("sampled-cut", 9, 4099, 67, true, 1e6),
+        ("misleading-sample", 2, 2311, 101, false, 1e6),
         ("too-few-wrong", 2, 16, 23, true, 1e6),
     ];
     let case = |(name, models, rows, count, only_wrong, levels): (&'static str, _, _, _, _, _)| {
@@ -112,6 +88,12 @@ fn top_cases() -> Vec<Case> {
             let offers = Offers::sample(f, models, rows, levels)?;
             if name.ends_with("nan") {
                 f.device.write(&offers.confidence.view(0, 40), &[f32::NAN; 40])?;
+            }
+            if name == "misleading-sample" {
+                // The CPU's sample sees only the largest values, so too few pass its cut.
+                let mut values = f.device.read(&offers.confidence)?;
+                values.iter_mut().step_by(32).for_each(|value| *value += 2.0);
+                f.device.write(&offers.confidence, &values)?;
             }
             TopScores::new(f.device, &offers, count, only_wrong)
         })
@@ -168,23 +150,7 @@ impl Op for FirstFire {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        let (rows, count) = (self.offers.rows, self.thresholds.count);
-        cpu.pool.split(self.offers.models, rows * 100, |tasks| {
-            for model in tasks {
-                // SAFETY: this model's indices belong to this task, and no task writes the rest.
-                let (confidence, list, first) = unsafe {
-                    (
-                        self.offers.confidence.part(model * rows, rows),
-                        self.thresholds.values.part(model * count, count),
-                        self.first.part_mut(model * rows, rows),
-                    )
-                };
-                for (first, &sure) in first.iter_mut().zip(confidence) {
-                    // `new` checked that the count fits.
-                    *first = list.partition_point(|&t| !fires(sure, t, self.inclusive)) as u32;
-                }
-            }
-        });
+        cpu.launch(self, self.offers.models, self.offers.rows * 100);
     }
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {

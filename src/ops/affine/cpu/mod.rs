@@ -3,7 +3,7 @@
 //! A column is the `TILE` rows at one position of one tile. Threads take runs of columns or tiles,
 //! so a tile's activations stay in one core's cache from layer to layer.
 
-pub(super) mod weight_gradient;
+mod weight_gradient;
 
 use std::ops::Range;
 
@@ -40,6 +40,18 @@ impl Offsets {
 
 /// The most rows of a register tile. With two vectors across, it fills 12 of 16 registers.
 const ROWS: usize = 6;
+/// A layer with more weights than this is taken in several panels of rows.
+const PANEL_WEIGHTS: usize = 1 << 19;
+/// The most floats in a strip.
+const STRIP: usize = 4 * TILE;
+
+pub(super) fn scratch_len(op: &Affine) -> usize {
+    match op.pass {
+        Pass::Forward => 0,
+        Pass::InputGradient => op.x.models * op.x.tiles * op.geometry.filters * STRIP,
+        Pass::WeightGradient => weight_gradient::scratch_len(op),
+    }
+}
 
 pub(super) fn run(op: &Affine, cpu: Cpu<'_>) {
     let (tiles, positions) = (op.x.models * op.x.tiles, op.y.shape.pixels());
@@ -96,6 +108,8 @@ unsafe fn product<S: Simd, const M: usize, const N: usize>(
 /// Up to N vectors of consecutive columns: where each lies in one copy of `x` and in a plane of `y`.
 struct Strip<const N: usize> {
     input: usize,
+    /// Of the first vector.
+    tile: usize,
     x: [usize; N],
     y: [usize; N],
     /// The vectors past this many repeat the first, and are not stored.
@@ -106,6 +120,13 @@ struct Strip<const N: usize> {
 trait OverColumns {
     fn op(&self) -> &Affine;
     fn product_rows(&self) -> usize;
+
+    /// Called before a strip's blocks.
+    ///
+    /// # Safety
+    /// As for [`Self::block`].
+    #[inline(always)]
+    unsafe fn prepare<S: Simd, const N: usize>(&self, _simd: S, _strip: &Strip<N>) {}
 
     /// Rows `first..first + M` of the product.
     ///
@@ -122,11 +143,17 @@ trait OverColumns {
     /// The columns are those of one copy of `x`, and this thread alone writes their outputs.
     #[inline(always)]
     unsafe fn columns<S: Simd>(&self, simd: S, input: usize, columns: Range<usize>) {
-        // SAFETY: passed on to the caller.
-        unsafe {
-            match has_32_registers::<S>() {
-                true => self.strips::<S, 4>(simd, input, columns),
-                false => self.strips::<S, 2>(simd, input, columns),
+        // Every strip reads all the weights of a panel, so a panel should stay in cache.
+        let (rows, weights) =
+            (self.product_rows(), self.op().wide_filters() * self.op().offsets.taps.len());
+        let panel = rows.div_ceil(weights.div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
+        for rows in (0..rows).step_by(panel).map(|first| first..rows.min(first + panel)) {
+            // SAFETY: passed on to the caller.
+            unsafe {
+                match has_32_registers::<S>() {
+                    true => self.strips::<S, 4>(simd, input, columns.clone(), rows),
+                    false => self.strips::<S, 2>(simd, input, columns.clone(), rows),
+                }
             }
         }
     }
@@ -134,14 +161,20 @@ trait OverColumns {
     /// # Safety
     /// As for [`Self::columns`].
     #[inline(always)]
-    unsafe fn strips<S: Simd, const N: usize>(&self, simd: S, input: usize, columns: Range<usize>) {
-        let (op, rows) = (self.op(), self.product_rows());
+    unsafe fn strips<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        input: usize,
+        columns: Range<usize>,
+        rows: Range<usize>,
+    ) {
+        let op = self.op();
         let (corners, x_tile, y_tile) = (&op.offsets.corners[..], op.x_tile(), op.y_tile());
         let (mut tile, mut position) =
             (columns.start / corners.len(), columns.start % corners.len());
         let (mut lane, mut left) = (0, columns.len() * TILE / S::F32_LANES);
         while left > 0 {
-            let mut strip = Strip { input, x: [0; N], y: [0; N], len: left.min(N) };
+            let mut strip = Strip { input, tile, x: [0; N], y: [0; N], len: left.min(N) };
             for n in 0..N {
                 if n >= left {
                     (strip.x[n], strip.y[n]) = (strip.x[0], strip.y[0]);
@@ -156,11 +189,13 @@ trait OverColumns {
                 }
             }
             left -= strip.len;
-            let mut first = 0;
-            while first < rows {
+            // SAFETY: passed on to the caller.
+            unsafe { self.prepare(simd, &strip) };
+            let mut first = rows.start;
+            while first < rows.end {
                 // SAFETY: each arm takes no more rows than are left; the rest is the caller's.
                 first += unsafe {
-                    match rows - first {
+                    match rows.end - first {
                         ROWS.. => (self.block::<S, ROWS, N>(simd, &strip, first), ROWS).1,
                         4.. => (self.block::<S, 4, N>(simd, &strip, first), 4).1,
                         2.. => (self.block::<S, 2, N>(simd, &strip, first), 2).1,
@@ -258,6 +293,13 @@ impl Kernel for InputGradient<'_> {
     }
 }
 
+impl InputGradient<'_> {
+    #[inline(always)]
+    fn packed_at<const N: usize>(&self, strip: &Strip<N>) -> usize {
+        (strip.input * self.0.x.tiles + strip.tile) * self.0.geometry.filters * STRIP
+    }
+}
+
 impl OverColumns for InputGradient<'_> {
     fn op(&self) -> &Affine {
         self.0
@@ -265,6 +307,25 @@ impl OverColumns for InputGradient<'_> {
 
     fn product_rows(&self) -> usize {
         self.0.offsets.taps.len()
+    }
+
+    /// Copies the strip of each filter's `dy` side by side. The planes are often a multiple of 4 KB
+    /// apart, and would all fall in one set of the L1 cache.
+    #[inline(always)]
+    unsafe fn prepare<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
+        let (op, filters) = (self.0, self.0.geometry.filters);
+        // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes `dy`.
+        let (packed, dy) = unsafe {
+            (op.scratch.part_mut(self.packed_at(strip), filters * STRIP), op.y.data.all())
+        };
+        for (filter, plane) in
+            op.offsets.planes[strip.input * filters..][..filters].iter().enumerate()
+        {
+            for (n, column) in strip.y.iter().enumerate() {
+                Floats::load(simd, dy, plane + column)
+                    .store(packed, (filter * N + n) * S::F32_LANES);
+            }
+        }
     }
 
     #[inline(always)]
@@ -280,11 +341,12 @@ impl OverColumns for InputGradient<'_> {
         unsafe {
             let weights =
                 op.parameters.weights.pointer().add(strip.input * filters * taps.len() + first);
-            let (dx, dy) = (op.x.data.pointer(), op.y.data.pointer().cast_const());
-            let planes = op.offsets.planes[strip.input * filters..][..filters].iter().copied();
-            let (zero, columns) =
-                ([[Floats::splat(simd, 0.0); N]; M], strip.y.map(|at| dy.add(at)));
-            let sum = product(simd, zero, (weights, 1, taps.len()), columns, planes);
+            let (dx, packed) =
+                (op.x.data.pointer(), op.scratch.pointer().add(self.packed_at(strip)));
+            let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
+            let (zero, lines) =
+                ([[Floats::splat(simd, 0.0); N]; M], (0..filters).map(|f| f * N * S::F32_LANES));
+            let sum = product(simd, zero, (weights, 1, taps.len()), columns, lines);
             for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {
                 for (n, sum) in sum.into_iter().enumerate() {
                     if n < strip.len {
