@@ -132,7 +132,7 @@ def inspect(source: Path, tools: Path, scratch: Path) -> list[Kernel]:
     for architecture in SHARED_BYTES:
         cubin = ptx.with_suffix(f".{architecture}.cubin")
         report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}", ptx, "-o", cubin)
-        code = run(tools / "nvdisasm", "--print-code", cubin)
+        code = run(tools / "nvdisasm", "--print-code", "--no-dataflow", cubin)
         for name, header in entries:
             usage = report.split(f"Function properties for {name}\n")[1].split("Compiling entry")[0]
             opcodes, loops = parse_code(code.split(f"\n.text.{name}:\n")[1].split(".section")[0])
