@@ -120,6 +120,27 @@ impl Cpu<'_> {
     }
 }
 
+/// Bit `i` is flag `i`, which is 0 or 1.
+#[inline(always)]
+pub fn pack_flags(flags: &[u8; 64]) -> u64 {
+    let mut bits = 0;
+    for (byte, &eight) in flags.as_chunks::<8>().0.iter().enumerate() {
+        // The product gathers the low bit of each byte in its top byte.
+        bits |= (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * byte);
+    }
+    bits
+}
+
+/// The places of the bits that are set, rising.
+#[inline(always)]
+pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize);
+        bits &= bits.wrapping_sub(1);
+        lowest
+    })
+}
+
 /// Asks for the cache line at an address, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(at: *const T) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::batch::{Batch, BatchArgs, Inputs, InputsArgs, Row, Scaling};
-use super::case::{Case, Element, Expected};
+use super::case::{Case, Expected};
 use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Device, Gpu, Grid};
@@ -37,7 +37,7 @@ impl Kernel for Gather {
     /// A task is one tile of one group.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let size = self.inputs.width * TILE;
+        let (Scaling { scale, shift }, size) = (self.scaling, self.inputs.width * TILE);
         for task in tasks {
             // SAFETY: only this task writes this tile, and no task writes anything else.
             let (tile, draws, words) = unsafe {
@@ -46,62 +46,17 @@ impl Kernel for Gather {
             };
             let draws = &draws[task % self.x.tiles * TILE..];
             let tile = tile.as_chunks_mut::<TILE>().0;
-            // Padding rows read the first row, and are then zeroed.
-            let row = |lane: usize| {
-                self.inputs.row(words, draws.get(lane).unwrap_or(&draws[0]).row as usize)
-            };
-            if self.inputs.floats {
-                transpose(
-                    tile,
-                    |lane| if let Row::Floats(row) = row(lane) { row } else { &[] },
-                    self.scaling,
-                    draws.len(),
-                );
-            } else {
-                transpose(
-                    tile,
-                    |lane| if let Row::Bytes(row) = row(lane) { row } else { &[] },
-                    self.scaling,
-                    draws.len(),
-                );
-            }
-        }
-    }
-}
-
-/// Fills a tile from its rows, a square at a time, so that the conversions are vector code.
-#[inline(always)]
-fn transpose<'a, T: Element>(
-    tile: &mut [[f32; TILE]],
-    row: impl Fn(usize) -> &'a [T],
-    Scaling { scale, shift }: Scaling,
-    live: usize,
-) where
-    f32: From<T>,
-{
-    let rows: [&[T]; TILE] = std::array::from_fn(row);
-    for (square, lines) in tile.chunks_mut(TILE).enumerate() {
-        let mut raw = [[T::zeroed(); TILE]; TILE];
-        for (raw, row) in raw.iter_mut().zip(rows) {
-            match row[square * TILE..].first_chunk() {
-                Some(whole) => *raw = *whole,
-                None => raw[..lines.len()].copy_from_slice(&row[square * TILE..]),
-            }
-        }
-        let mut turned = [[T::zeroed(); TILE]; TILE];
-        // Four perfect shuffles transpose a square of sixteen.
-        for _ in 0..4 {
-            for i in 0..TILE / 2 {
-                let pair = turned[2 * i..2 * i + 2].as_flattened_mut();
-                for j in 0..TILE {
-                    (pair[2 * j], pair[2 * j + 1]) = (raw[i][j], raw[i + TILE / 2][j]);
-                }
-            }
-            raw = turned;
-        }
-        for (line, raw) in lines.iter_mut().zip(raw) {
             for lane in 0..TILE {
-                line[lane] = if lane < live { f32::from(raw[lane]) * scale + shift } else { 0.0 };
+                let column = tile.iter_mut().map(|feature| &mut feature[lane]);
+                match draws.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
+                    Some(Row::Bytes(row)) => {
+                        column.zip(row).for_each(|(x, &raw)| *x = f32::from(raw) * scale + shift);
+                    }
+                    Some(Row::Floats(row)) => {
+                        column.zip(row).for_each(|(x, &raw)| *x = raw * scale + shift);
+                    }
+                    None => column.for_each(|x| *x = 0.0),
+                }
             }
         }
     }

@@ -3,10 +3,12 @@
 //! `p` is a six-round Feistel network, keyed by the group's seed and the epoch, and applied again
 //! until it lands in range. It has no state, so both back ends draw the same order.
 
+use std::ops::Range;
+
 use super::batch::{Draw, Draws};
 use super::case::{Case, Expected};
 use super::{Op, OpInfo, kernel_struct};
-use crate::device::simd::Cpu;
+use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Buffer, Device, Gpu, Grid};
 use crate::error::{Result, narrow};
 
@@ -28,17 +30,19 @@ impl Shuffle {
         Ok(Self { listed: listed.clone(), seeds: device.upload(seeds)?, shuffled, epoch: 0 })
     }
 
+    #[inline(always)]
     fn apply(&self, listed: &[Draw], seeds: &[u64], shuffled: &mut [Draw]) {
         let total = self.listed.total;
         for ((listed, shuffled), &seed) in
             listed.chunks(total).zip(shuffled.chunks_mut(total)).zip(seeds)
         {
             let order = permutation(total, seed, self.epoch);
-            shuffled.iter_mut().zip(order).for_each(|(draw, from)| *draw = listed[from]);
+            shuffled.iter_mut().zip(order).for_each(|(draw, from)| *draw = listed[from as usize]);
         }
     }
 }
 
+#[inline(always)]
 fn mix(mut x: u32) -> u32 {
     x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
     x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
@@ -50,22 +54,44 @@ fn half_bits(total: usize) -> u32 {
     total.next_power_of_two().ilog2().div_ceil(2).max(3)
 }
 
-fn permutation(total: usize, seed: u64, epoch: u32) -> impl Iterator<Item = usize> {
+#[inline(always)]
+fn permutation(total: usize, seed: u64, epoch: u32) -> Vec<u32> {
     let (bits, mask) = (half_bits(total), (1 << half_bits(total)) - 1);
     let key = mix(mix(mix(seed as u32) ^ (seed >> 32) as u32).wrapping_add(epoch));
     let keys =
         [1, 2, 3, 4, 5, 6_u32].map(|round| mix(key.wrapping_add(round.wrapping_mul(0x9e37_79b9))));
-    (0..).take(total).map(move |mut index: u32| {
-        loop {
-            let round =
-                |(left, right): (u32, u32), key: &u32| (right, left ^ (mix(right ^ key) & mask));
-            let (left, right) = keys.iter().fold((index >> bits, index & mask), round);
-            index = left << bits | right;
-            if (index as usize) < total {
-                return index as usize;
+    // All indices that are still out of range go through the network together, as vector code.
+    let mut order: Vec<u32> = (0..).take(total).collect();
+    let (mut places, mut pending) = (order.clone(), order.clone());
+    while !pending.is_empty() {
+        for index in &mut pending {
+            let (mut left, mut right) = (*index >> bits, *index & mask);
+            for key in keys {
+                (left, right) = (right, left ^ (mix(right ^ key) & mask));
             }
+            *index = left << bits | right;
         }
-    })
+        let mut kept = 0;
+        for at in 0..pending.len() {
+            let (place, index) = (places[at], pending[at]);
+            order[place as usize] = index;
+            (places[kept], pending[kept]) = (place, index);
+            kept += usize::from(index as usize >= total);
+        }
+        pending.truncate(kept);
+    }
+    order
+}
+
+impl Kernel for Shuffle {
+    /// There is one task.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, _: Range<usize>) {
+        // SAFETY: nothing else is running, and `new` allocated the output.
+        unsafe {
+            self.apply(self.listed.buffer.all(), self.seeds.all(), self.shuffled.buffer.all_mut())
+        }
+    }
 }
 
 impl Op for Shuffle {
@@ -73,11 +99,8 @@ impl Op for Shuffle {
         &INFO
     }
 
-    fn cpu(&self, _: Cpu<'_>) {
-        // SAFETY: no other op is running, and `new` allocated the output.
-        unsafe {
-            self.apply(self.listed.buffer.all(), self.seeds.all(), self.shuffled.buffer.all_mut())
-        }
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu.launch(self, 1, 0);
     }
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
@@ -132,9 +155,9 @@ mod tests {
     proptest! {
         #[test]
         fn every_row_is_drawn_once(total in 1_usize..3000, seed: u64, epoch: u32) {
-            let mut order: Vec<_> = permutation(total, seed, epoch).collect();
+            let mut order = permutation(total, seed, epoch);
             order.sort_unstable();
-            prop_assert!(order.into_iter().eq(0..total));
+            prop_assert!(order.into_iter().eq((0..).take(total)));
         }
     }
 
@@ -144,14 +167,15 @@ mod tests {
         let mut counts = vec![0.0_f64; total * total];
         for epoch in 0..epochs {
             permutation(total, 1, epoch)
+                .into_iter()
                 .enumerate()
-                .for_each(|(at, row)| counts[at * total + row] += 1.0);
+                .for_each(|(at, row)| counts[at * total + row as usize] += 1.0);
         }
         let expected = f64::from(epochs) / total as f64;
         let chi_square: f64 =
             counts.iter().map(|count| (count - expected).powi(2) / expected).sum();
         // Its mean is 380, and its standard deviation 28.
         assert!(chi_square < 500.0, "{chi_square}");
-        assert!(permutation(100, 1, 0).ne(permutation(100, 2, 0)));
+        assert_ne!(permutation(100, 1, 0), permutation(100, 2, 0));
     }
 }

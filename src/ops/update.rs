@@ -70,6 +70,11 @@ impl Optimiser {
     }
 }
 
+#[inline(always)]
+pub(super) fn sgd<S: Simd>(w: Floats<S>, gradient: Floats<S>, decay: f32, rate: Rate) -> Floats<S> {
+    w.mul_add(w.like(decay), gradient).mul_add(w.like(-rate.step), w)
+}
+
 /// Adam on one vector. Returns the new `[w, m, v]`.
 #[inline(always)]
 pub(super) fn adam<S: Simd>(
@@ -174,9 +179,7 @@ impl Kernel for Update {
                 state[1].store(m, at);
                 state[2].store(v, at);
             } else {
-                old.mul_add(old.like(decay), gradient)
-                    .mul_add(old.like(-rate.step), old)
-                    .store(w, at);
+                sgd(old, gradient, decay, rate).store(w, at);
             }
         }
     }

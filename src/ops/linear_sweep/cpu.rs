@@ -1,97 +1,103 @@
 //! The fused linear sweep on the CPU.
 //!
 //! The heads of several models, a pack, lie side by side in the vector lanes, and only the inputs
-//! that are not zero are visited: a fifth of MNIST. A thread takes a pack through a whole epoch,
-//! and waits for no other. A step goes through the columns in blocks whose weights fit in L1.
-//! Lanes never mix, so a model's bits do not depend on its pack.
+//! that are not zero are visited: a fifth of MNIST. Bit masks say which those are. The forward pass
+//! goes along each row's mask and the backward pass down each column's, so that in both the sums
+//! stay in registers. A thread takes a pack through a whole epoch, and waits for no other. Lanes
+//! never mix, so a model's bits do not depend on its pack.
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
+use bytemuck::Pod;
 
 use super::{LinearSweep, Model};
-use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, prefetch};
+use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, ones, pack_flags, prefetch};
 use crate::ops::TILE;
 use crate::ops::batch::{Draw, Row};
-use crate::ops::update::{Rate, adam};
+use crate::ops::update::{Rate, adam, sgd};
 
 /// The widest pack: a row's sums then take half of AVX2's registers.
 const MAX_VECTORS: usize = 8;
 /// The most heads in a pack. For MNIST its weights then take 200 KB, which any L2 cache holds.
 const MAX_HEADS: usize = 64;
 
-/// Rows are cut every so many columns, and a block is as many of these spans as fit in `L1_BYTES`.
-const SPAN: usize = 32;
-/// Half of the smallest L1 cache in use. The batch's logits and inputs need the rest.
-const L1_BYTES: usize = 20 << 10;
+/// The bits of a mask.
+const WORD: usize = 64;
 
-#[derive(Clone, Copy)]
-struct Entry {
-    column: u32,
-    value: f32,
+/// An input, as it is stored.
+trait Raw: Pod {
+    fn value(self) -> f32;
 }
 
-/// The scaled inputs that are not zero, for the rows in use. Each row ends with a 1 for the bias.
-pub(super) struct SparseRows {
-    spans: usize,
-    /// `[row][span]`, and one more for the end.
-    starts: Vec<usize>,
-    entries: Vec<Entry>,
+impl Raw for f32 {
+    #[inline(always)]
+    fn value(self) -> f32 {
+        self
+    }
 }
 
-impl SparseRows {
-    fn new(op: &LinearSweep) -> Self {
-        // SAFETY: no other op is running.
-        let (draws, words) = unsafe { (op.draws.buffer.all(), op.inputs.words.all()) };
-        let mut used = vec![false; op.inputs.rows];
-        draws.iter().for_each(|draw| used[draw.row as usize] = true);
-        let (spans, mut starts, mut entries) =
-            ((op.inputs.width + 1).div_ceil(SPAN), Vec::new(), Vec::new());
-        let mut values = Vec::new();
-        for (row, used) in used.into_iter().enumerate() {
-            values.clear();
-            if used {
-                match op.inputs.row(words, row) {
-                    Row::Bytes(row) => values.extend(row.iter().map(|&x| f32::from(x) * op.scale)),
-                    Row::Floats(row) => values.extend(row.iter().map(|&x| x * op.scale)),
-                }
-                values.push(1.0);
-            }
-            let mut all = (0..).zip(&values).map(|(column, &value)| Entry { column, value });
-            for _ in 0..spans {
-                starts.push(entries.len());
-                entries.extend(all.by_ref().take(SPAN).filter(|entry| entry.value != 0.0));
-            }
-        }
-        starts.push(entries.len());
-        Self { spans, starts, entries }
-    }
-
-    /// The spans that go together, for weights of this many bytes to a column.
+impl Raw for u8 {
+    /// A vector can be filled straight from a table, which is quicker than a conversion.
     #[inline(always)]
-    fn blocks(&self, column_bytes: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (spans, together) = (self.spans, (L1_BYTES / (SPAN * column_bytes)).max(1));
-        (0..spans).step_by(together).map(move |first| first..spans.min(first + together))
+    fn value(self) -> f32 {
+        static VALUES: [f32; 256] = {
+            let (mut values, mut byte) = ([0.0; 256], 0);
+            while byte < 256 {
+                values[byte] = byte as f32;
+                byte += 1;
+            }
+            values
+        };
+        VALUES[usize::from(self)]
     }
+}
 
-    #[inline(always)]
-    fn prefetch_starts(&self, draw: &Draw) {
-        for line in self.starts[draw.row as usize * self.spans..][..=self.spans].chunks(8) {
-            prefetch(line.as_ptr());
+/// `[row][word]`: a bit for each input that is not zero. No bit is set past the width.
+fn row_masks(op: &LinearSweep) -> Vec<u64> {
+    fn of<T: Raw>(row: &[T]) -> impl Iterator<Item = u64> {
+        row.chunks(WORD).map(|values| {
+            let mut flags = [0; WORD];
+            flags.iter_mut().zip(values).for_each(|(flag, x)| *flag = u8::from(x.value() != 0.0));
+            pack_flags(&flags)
+        })
+    }
+    // SAFETY: no other op is running.
+    let (words, mut masks) = (unsafe { op.inputs.words.all() }, Vec::new());
+    for row in 0..op.inputs.rows {
+        match op.inputs.row(words, row) {
+            Row::Bytes(row) => masks.extend(of(row)),
+            Row::Floats(row) => masks.extend(of(row)),
         }
     }
+    masks
+}
 
+/// Swaps the rows and columns of a square of bits, by swapping ever smaller off-diagonal blocks.
+#[inline(always)]
+fn transpose(square: &mut [u64; WORD]) {
     #[inline(always)]
-    fn of(&self, draw: &Draw, spans: &Range<usize>) -> &[Entry] {
-        let row = draw.row as usize * self.spans;
-        &self.entries[self.starts[row + spans.start]..self.starts[row + spans.end]]
+    fn swap<const SIZE: usize>(square: &mut [u64; WORD]) {
+        let low_halves = u64::MAX / ((1 << SIZE) + 1);
+        for block in square.chunks_exact_mut(2 * SIZE) {
+            for i in 0..SIZE {
+                let differ = ((block[i] >> SIZE) ^ block[i + SIZE]) & low_halves;
+                block[i] ^= differ << SIZE;
+                block[i + SIZE] ^= differ;
+            }
+        }
     }
+    swap::<32>(square);
+    swap::<16>(square);
+    swap::<8>(square);
+    swap::<4>(square);
+    swap::<2>(square);
+    swap::<1>(square);
 }
 
 pub(super) fn run(op: &LinearSweep, cpu: Cpu<'_>) {
-    let rows = op.sparse.get_or_init(|| SparseRows::new(op));
+    let masks = op.masks.get_or_init(|| row_masks(op));
     let packs = cut_packs(&op.models, cpu.isa.lanes(), cpu.pool.threads());
-    cpu.launch(&Epoch { op, rows, packs: &packs }, packs.len(), usize::MAX);
+    cpu.launch(&Epoch { op, masks, packs: &packs }, packs.len(), usize::MAX);
 }
 
 /// Cuts each group's models into packs of about equal width, and enough of them for the threads.
@@ -119,7 +125,7 @@ fn cut_packs(models: &[Model], lanes: usize, threads: usize) -> Vec<&[Model]> {
 
 struct Epoch<'a> {
     op: &'a LinearSweep,
-    rows: &'a SparseRows,
+    masks: &'a [u64],
     packs: &'a [&'a [Model]],
 }
 
@@ -128,9 +134,9 @@ impl Kernel for Epoch<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         for &models in &self.packs[tasks] {
-            let mut pack = Pack::new(simd, self.op, self.rows, models);
+            let mut pack = Pack::new(simd, self.op, self.masks, models);
             // SAFETY: these models' parameters, moments and totals belong to this task.
-            unsafe { pack.train() };
+            unsafe { if self.op.inputs.floats { pack.train::<f32>() } else { pack.train::<u8>() } }
         }
     }
 }
@@ -151,39 +157,34 @@ macro_rules! with_vectors {
 struct Pack<'a, S: Simd> {
     simd: S,
     op: &'a LinearSweep,
-    rows: &'a SparseRows,
+    masks: &'a [u64],
     models: &'a [Model],
     vectors: usize,
-    /// The weights and then, for Adam, both moments. Each is `[column][vector]`.
+    /// The weights and then, for Adam, both moments. Each is `[column][vector]`, the bias last.
     state: Vec<Aligned<S>>,
-    /// For Adam.
-    gradients: Aligned<S>,
-    /// SGD's decay, kept aside so that a step need not touch every weight: the true weights are
-    /// the stored ones times this.
-    shrink: f64,
     /// `[row][vector]`: the logits, then the slopes.
     outputs: Aligned<S>,
+    /// `[word][square of rows]`: the batch's masks, first by row and then by column.
+    squares: Vec<[u64; WORD]>,
     /// One model's logits and slopes as the loss wants them, and the loss's scratch.
     for_loss: [Vec<f32>; 3],
 }
 
 impl<'a, S: Simd> Pack<'a, S> {
     #[inline(always)]
-    fn new(simd: S, op: &'a LinearSweep, rows: &'a SparseRows, models: &'a [Model]) -> Self {
+    fn new(simd: S, op: &'a LinearSweep, masks: &'a [u64], models: &'a [Model]) -> Self {
         let vectors = models.iter().map(|model| model.heads).sum::<usize>().div_ceil(S::F32_LANES);
         assert!(vectors <= MAX_VECTORS);
-        let zeros = |lines: usize| Aligned::zeros(lines * vectors);
-        let (adam, columns) = (op.jobs[0].optimiser.moments.is_some(), op.inputs.width + 1);
+        let (adam, width) = (op.jobs[0].optimiser.moments.is_some(), op.inputs.width);
         Self {
             simd,
             op,
-            rows,
+            masks,
             models,
             vectors,
-            state: vec![zeros(columns); if adam { 3 } else { 1 }],
-            gradients: zeros(if adam { columns } else { 0 }),
-            shrink: 1.0,
-            outputs: zeros(op.batch),
+            state: vec![Aligned::zeros((width + 1) * vectors); if adam { 3 } else { 1 }],
+            outputs: Aligned::zeros(op.batch * vectors),
+            squares: vec![[0; WORD]; width.div_ceil(WORD) * op.batch.div_ceil(WORD)],
             for_loss: [3, 3, 2].map(|lines| vec![0.0; lines * op.batch.next_multiple_of(TILE)]),
         }
     }
@@ -218,49 +219,80 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// No other thread touches these models' parameters, moments and totals, or writes any other
     /// buffer of the op.
     #[inline(always)]
-    unsafe fn train(&mut self) {
-        let (op, total) = (self.op, self.op.draws.total);
+    unsafe fn train<T: Raw>(&mut self) {
+        let (op, total, words) =
+            (self.op, self.op.draws.total, self.op.inputs.width.div_ceil(WORD));
         // SAFETY: passed on to the caller.
-        unsafe {
-            let order = op.draws.buffer.part(self.models[0].group * total, total);
+        let (order, inputs, rates) = unsafe {
             self.exchange(true);
-            for (step, &rate) in op.rates.all().iter().enumerate() {
-                let rest = &order[step * op.batch..];
-                let (draws, next) = rest.split_at(op.batch.min(rest.len()));
-                for draw in next.iter().take(op.batch) {
-                    self.rows.prefetch_starts(draw);
+            (
+                op.draws.buffer.part(self.models[0].group * total, total),
+                op.inputs.words.all(),
+                op.rates.all(),
+            )
+        };
+        let row = |draw: &Draw| {
+            &bytemuck::cast_slice::<u32, T>(&inputs[draw.row as usize * op.inputs.pitch..])
+                [..op.inputs.width]
+        };
+        let (mut rows, mut next) = (Vec::new(), Vec::from_iter(order[..op.batch].iter().map(row)));
+        for (step, (draws, &rate)) in order.chunks(op.batch).zip(rates).enumerate() {
+            std::mem::swap(&mut rows, &mut next);
+            next.clear();
+            for draw in order.iter().skip((step + 1) * op.batch).take(op.batch) {
+                next.push(row(draw));
+                for line in self.masks[draw.row as usize * words..][..words].iter().step_by(6) {
+                    prefetch(line);
                 }
-                with_vectors!(self.vectors, N => self.forward::<N>(draws));
-                self.loss(draws);
-                self.update([draws, next], rate);
             }
-            self.settle();
-            self.exchange(false);
+            self.gather_masks(draws);
+            with_vectors!(self.vectors, N => self.forward::<T, N>(&rows));
+            // SAFETY: passed on to the caller.
+            unsafe { self.loss(draws) };
+            for square in &mut self.squares {
+                transpose(square);
+            }
+            with_vectors!(self.vectors, N => self.backward::<T, N>([&rows, &next], rate));
+        }
+        // SAFETY: passed on to the caller.
+        unsafe { self.exchange(false) };
+    }
+
+    #[inline(always)]
+    fn gather_masks(&mut self, draws: &[Draw]) {
+        let (words, down) = (self.op.inputs.width.div_ceil(WORD), self.op.batch.div_ceil(WORD));
+        self.squares.fill([0; WORD]);
+        for (r, draw) in draws.iter().enumerate() {
+            for (word, &mask) in self.masks[draw.row as usize * words..][..words].iter().enumerate()
+            {
+                self.squares[word * down + r / WORD][r % WORD] = mask;
+            }
         }
     }
 
     #[inline(always)]
-    fn forward<const N: usize>(&mut self, draws: &[Draw]) {
-        let (simd, weights) = (self.simd, self.state[0].as_chunks::<N>().0);
-        assert_eq!(weights.len(), self.op.inputs.width + 1);
-        self.outputs.fill(S::f32s::zeroed());
-        for block in self.rows.blocks(N * size_of::<S::f32s>()) {
-            for (draw, logits) in draws.iter().zip(self.outputs.as_chunks_mut::<N>().0) {
-                let mut sum = *logits;
-                for &Entry { column, value } in self.rows.of(draw, &block) {
-                    // SAFETY: a column is at most the width.
-                    let weights = unsafe { weights.get_unchecked(column as usize) };
+    fn forward<T: Raw, const N: usize>(&mut self, rows: &[&[T]]) {
+        let (simd, down) = (self.simd, self.op.batch.div_ceil(WORD));
+        let (weights, bias) = self.state[0].as_chunks::<N>().0.split_at(self.op.inputs.width);
+        for (r, (row, logits)) in rows.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate() {
+            let mut sum = [Floats::splat(simd, 0.0); N];
+            for (word, squares) in self.squares.chunks_exact(down).enumerate() {
+                for bit in ones(squares[r / WORD][r % WORD]) {
+                    // SAFETY: no bit is set past the width.
+                    let (x, weights) = unsafe {
+                        (
+                            row.get_unchecked(word * WORD + bit),
+                            weights.get_unchecked(word * WORD + bit),
+                        )
+                    };
                     for (sum, &w) in sum.iter_mut().zip(weights) {
-                        *sum = Floats::splat(simd, value)
-                            .mul_add(Floats::new(simd, w), Floats::new(simd, *sum))
-                            .1;
+                        *sum = Floats::splat(simd, x.value()).mul_add(Floats::new(simd, w), *sum);
                     }
                 }
-                *logits = sum;
             }
-        }
-        for logit in self.outputs.iter_mut() {
-            *logit = (Floats::new(simd, *logit) * self.shrink as f32).1;
+            for ((logit, sum), bias) in logits.iter_mut().zip(sum).zip(bias[0]) {
+                *logit = sum.mul_add(sum.like(self.op.scale), Floats::new(simd, bias)).1;
+            }
         }
     }
 
@@ -297,64 +329,62 @@ impl<'a, S: Simd> Pack<'a, S> {
         }
     }
 
-    /// Adds `factor` times the gradient to Adam's gradients, or for SGD straight to the weights.
+    /// Sums each column's gradient over the batch, and updates its weights at once.
     #[inline(always)]
-    fn backward<const N: usize>(&mut self, [draws, next]: [&[Draw]; 2], factor: f32) {
-        let into = if self.gradients.is_empty() { &mut self.state[0] } else { &mut self.gradients };
-        let (simd, into) = (self.simd, into.as_chunks_mut::<N>().0);
-        assert_eq!(into.len(), self.op.inputs.width + 1);
-        for slope in self.outputs.iter_mut() {
-            *slope = (Floats::new(simd, *slope) * factor).1;
-        }
-        for block in self.rows.blocks(N * size_of::<S::f32s>()) {
-            for (r, (draw, &slopes)) in
-                draws.iter().zip(self.outputs.as_chunks::<N>().0).enumerate()
-            {
-                // Rows come in random order, from far more memory than the caches hold.
-                for line in next.get(r).map_or(&[][..], |next| self.rows.of(next, &block)).chunks(8)
-                {
-                    prefetch(line.as_ptr());
+    fn backward<T: Raw, const N: usize>(&mut self, [rows, next]: [&[&[T]]; 2], rate: Rate) {
+        let (simd, width, down) = (self.simd, self.op.inputs.width, self.op.batch.div_ceil(WORD));
+        let (slopes, decay) =
+            (&self.outputs.as_chunks::<N>().0[..rows.len()], self.op.jobs[0].optimiser.decay);
+        let (weights, moments) = self.state.split_at_mut(1);
+        for (column, weights) in weights[0].as_chunks_mut::<N>().0.iter_mut().enumerate() {
+            let (mut sum, mut scale) = ([Floats::splat(simd, 0.0); N], self.op.scale);
+            if column == width {
+                scale = 1.0;
+                for slopes in slopes {
+                    for (sum, &slope) in sum.iter_mut().zip(slopes) {
+                        *sum = *sum + Floats::new(simd, slope);
+                    }
                 }
-                for &Entry { column, value } in self.rows.of(draw, &block) {
-                    // SAFETY: a column is at most the width.
-                    let sums = unsafe { into.get_unchecked_mut(column as usize) };
-                    for (sum, slope) in sums.iter_mut().zip(slopes) {
-                        *sum = Floats::new(simd, slope)
-                            .mul_add(Floats::splat(simd, value), Floats::new(simd, *sum))
-                            .1;
+            } else {
+                for (square, masks) in
+                    self.squares[column / WORD * down..][..down].iter().enumerate()
+                {
+                    // Rows come in random order, from more memory than the nearer caches hold. Over
+                    // the columns, this asks for each line of the next batch's bytes once.
+                    if let Some(row) = next.get(square * WORD + column % WORD) {
+                        for line in 0..size_of::<T>() {
+                            prefetch(row.as_ptr().wrapping_add(
+                                column / WORD * WORD + (line + 1) * WORD / size_of::<T>() - 1,
+                            ));
+                        }
+                    }
+                    for bit in ones(masks[column % WORD]) {
+                        // SAFETY: only the batch's rows have bits, and the column is within the width.
+                        let (x, slopes) = unsafe {
+                            let r = square * WORD + bit;
+                            (rows.get_unchecked(r).get_unchecked(column), slopes.get_unchecked(r))
+                        };
+                        for (sum, &slope) in sum.iter_mut().zip(slopes) {
+                            *sum = Floats::splat(simd, x.value())
+                                .mul_add(Floats::new(simd, slope), *sum);
+                        }
                     }
                 }
             }
-        }
-    }
-
-    /// Folds `shrink` into the weights.
-    #[inline(always)]
-    fn settle(&mut self) {
-        for w in self.state[0].iter_mut() {
-            *w = (Floats::new(self.simd, *w) * self.shrink as f32).1;
-        }
-        self.shrink = 1.0;
-    }
-
-    #[inline(always)]
-    fn update(&mut self, batches: [&[Draw]; 2], rate: Rate) {
-        let (simd, decay, mut factor) = (self.simd, self.op.jobs[0].optimiser.decay, 1.0);
-        if self.gradients.is_empty() {
-            self.shrink *= 1.0 - f64::from(rate.step) * f64::from(decay);
-            if self.shrink < 0.99 {
-                self.settle();
-            }
-            factor = (-f64::from(rate.step) / self.shrink) as f32;
-        }
-        with_vectors!(self.vectors, N => self.backward::<N>(batches, factor));
-        if let [w, m, v] = &mut self.state[..] {
-            for (((w, m), v), gradient) in
-                w.iter_mut().zip(&mut **m).zip(&mut **v).zip(&mut *self.gradients)
-            {
-                let old = [Floats::new(simd, *w), Floats::new(simd, *m), Floats::new(simd, *v)];
-                let new = adam(old, Floats::new(simd, *gradient), decay, rate);
-                (*w, *m, *v, *gradient) = (new[0].1, new[1].1, new[2].1, S::f32s::zeroed());
+            if let [first, second] = moments {
+                for (at, (w, sum)) in (column * N..).zip(weights.iter_mut().zip(sum)) {
+                    let old = [
+                        Floats::new(simd, *w),
+                        Floats::new(simd, first[at]),
+                        Floats::new(simd, second[at]),
+                    ];
+                    let new = adam(old, sum * scale, decay, rate);
+                    (*w, first[at], second[at]) = (new[0].1, new[1].1, new[2].1);
+                }
+            } else {
+                for (w, sum) in weights.iter_mut().zip(sum) {
+                    *w = sgd(Floats::new(simd, *w), sum * scale, decay, rate).1;
+                }
             }
         }
     }

@@ -60,7 +60,8 @@ pub struct LinearSweep {
     rates: Buffer<Rate>,
     jobs: Vec<Job>,
     models: Vec<Model>,
-    sparse: OnceLock<cpu::SparseRows>,
+    /// On the CPU, which inputs are not zero.
+    masks: OnceLock<Vec<u64>>,
     on_gpu: Option<cuda::Tables>,
 }
 
@@ -93,9 +94,8 @@ impl LinearSweep {
         }
         models.sort_by_key(|model| model.group);
         let (inputs, draws, rates) = (inputs.clone(), draws.clone(), rates.clone());
-        let (batch, sparse) = (batch.min(draws.total), OnceLock::new());
-        let mut op =
-            Self { inputs, scale, draws, batch, rates, jobs, models, sparse, on_gpu: None };
+        let (batch, masks) = (batch.min(draws.total), OnceLock::new());
+        let mut op = Self { inputs, scale, draws, batch, rates, jobs, models, masks, on_gpu: None };
         if let Backend::Cuda(_) = device.backend() {
             op.on_gpu = Some(cuda::Tables::new(device, &op)?);
         }

@@ -5,27 +5,7 @@ use std::ops::Range;
 
 use super::sweep::Best;
 use super::{FirstFire, Reading, Readout, ThresholdSweep, TopScores, fires};
-use crate::device::simd::{Cpu, Kernel, Simd};
-
-/// Bit `i` is flag `i`, which is 0 or 1.
-#[inline(always)]
-fn pack(flags: &[u8; 64]) -> u64 {
-    let mut bits = 0;
-    for (byte, &eight) in flags.as_chunks::<8>().0.iter().enumerate() {
-        // The product gathers the low bit of each byte in its top byte.
-        bits |= (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * byte);
-    }
-    bits
-}
-
-#[inline(always)]
-fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lowest = (bits != 0).then_some(bits.trailing_zeros() as usize);
-        bits &= bits.wrapping_sub(1);
-        lowest
-    })
-}
+use crate::device::simd::{Cpu, Kernel, Simd, ones, pack_flags};
 
 impl Kernel for Readout {
     #[inline(always)]
@@ -114,7 +94,7 @@ impl Kernel for TopScores {
                     for ((flag, &sure), &wrong) in flags.iter_mut().zip(confidence).zip(wrong) {
                         *flag = u8::from(sure >= cut) & (wrong | any);
                     }
-                    for row in ones(pack(&flags)) {
+                    for row in ones(pack_flags(&flags)) {
                         keys[len] = falling(confidence[row].to_bits());
                         len += 1;
                     }
@@ -226,7 +206,7 @@ impl Kernel for CountModels<'_> {
                     .iter_mut()
                     .zip(first)
                     .for_each(|(flag, &index)| *flag = u8::from((index as usize) < count));
-                *ever = pack(&flags);
+                *ever = pack_flags(&flags);
                 ones(*ever).for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
             }
             let mut sum = 0;
