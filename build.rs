@@ -81,7 +81,7 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     }
 
     let mut modules = String::new();
-    for name in files.iter().filter_map(|(file, _)| file.strip_suffix(".cu")) {
+    for name in files.keys().filter_map(|file| file.strip_suffix(".cu")) {
         let [ptx, cubin, report] =
             ["ptx", "cubin", "txt"].map(|kind| ptx_dir.join(format!("{name}.{kind}")));
         if stale {

@@ -54,8 +54,10 @@ fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn every_kernel_is_clean_under_the_sanitisers() {
-    let summary =
-        Sandbox::new().engine("check --device cuda").envs(environment(&SANITISED_DRIVER)).json();
+    let summary = Sandbox::new()
+        .engine("check --no-guards --device cuda")
+        .envs(environment(&SANITISED_DRIVER))
+        .json();
     assert_eq!(with_status(&summary, "skipped"), TOO_LARGE);
 }
 

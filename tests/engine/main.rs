@@ -2,6 +2,8 @@
 
 mod cuda;
 mod data_dir;
+mod lab;
+mod lab_cuda;
 mod no_gpu;
 mod run;
 mod sandbox;

@@ -201,14 +201,19 @@ impl<'a, S: Simd> Pack<'a, S> {
                 std::iter::once(&optimiser.parameters).chain(optimiser.moments.iter().flatten());
             for (buffer, packed) in buffers.zip(&mut self.state) {
                 let packed: &mut [f32] = bytemuck::cast_slice_mut(packed);
-                for (head, column) in
-                    (0..model.heads).flat_map(|h| (0..=width).map(move |c| (h, c)))
-                {
+                for head in 0..model.heads {
                     // SAFETY: passed on to the caller.
-                    let far =
-                        unsafe { &mut buffer.part_mut(model.parameter(head, column, width), 1)[0] };
-                    let near = &mut packed[column * stride + lane + head];
-                    if inward { *near = *far } else { *far = *near }
+                    let (weights, bias) = unsafe {
+                        (
+                            buffer.part_mut(model.parameter(head, 0, width), width),
+                            buffer.part_mut(model.parameter(head, width, width), 1),
+                        )
+                    };
+                    for (far, line) in
+                        weights.iter_mut().chain(bias).zip(packed.chunks_exact_mut(stride))
+                    {
+                        if inward { line[lane + head] = *far } else { *far = line[lane + head] }
+                    }
                 }
             }
             lane += model.heads;

@@ -133,26 +133,38 @@ impl Kernel for FirstFire {
     }
 }
 
-/// Several bisections go in step and without branches, so that their loads overlap.
+/// Most rows fire at the first threshold or never, which vector code settles. The rest are bisected
+/// several at a time and without branches, so that their loads overlap.
 #[inline(always)]
 fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) {
     const TOGETHER: usize = 8;
-    for (confidence, first) in confidence.chunks(TOGETHER).zip(first.chunks_mut(TOGETHER)) {
+    let (Some(&highest), Some(&lowest)) = (list.first(), list.last()) else { return first.fill(0) };
+    let mut between = Vec::with_capacity(confidence.len());
+    for (word, (confidence, first)) in confidence.chunks(64).zip(first.chunks_mut(64)).enumerate() {
+        let mut flags = [0; 64];
+        for ((flag, first), &sure) in flags.iter_mut().zip(first).zip(confidence) {
+            let [always, ever] = [fires(sure, highest, inclusive), fires(sure, lowest, inclusive)];
+            // `FirstFire::new` checked that the count fits.
+            (*flag, *first) =
+                (u8::from(ever & !always), if always { 0 } else { list.len() as u32 });
+        }
+        ones(pack_flags(&flags)).for_each(|bit| between.push(word * 64 + bit));
+    }
+    for rows in between.chunks(TOGETHER) {
         let sure: [f32; TOGETHER] =
-            std::array::from_fn(|i| confidence[i.min(confidence.len() - 1)]);
+            std::array::from_fn(|i| confidence[rows[i.min(rows.len() - 1)]]);
         // The answer is among the `left` indices from `low`.
-        let (mut low, mut left) = ([0; TOGETHER], list.len() + 1);
+        let (mut low, mut left) = ([0; TOGETHER], list.len());
         while left > 1 {
             let half = left / 2;
             for (low, sure) in low.iter_mut().zip(sure) {
-                // SAFETY: `low + left` is at most the length plus one, and `1 <= half < left`.
+                // SAFETY: `low + left` is at most the length, and `1 <= half < left`.
                 let threshold = unsafe { *list.get_unchecked(*low + half - 1) };
                 *low = select_unpredictable(fires(sure, threshold, inclusive), *low, *low + half);
             }
             left -= half;
         }
-        // `FirstFire::new` checked that the count fits.
-        first.iter_mut().zip(low).for_each(|(first, low)| *first = low as u32);
+        rows.iter().zip(low).for_each(|(&row, low)| first[row] = low as u32);
     }
 }
 

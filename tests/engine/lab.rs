@@ -1,0 +1,234 @@
+//! `bench`, `compare`, `tune`, `--profile` and `scripts/gpu-check` on the CPU. No test here depends
+//! on how long anything takes.
+
+use std::fs;
+use std::io::Write;
+
+use approx::assert_relative_eq;
+use assert_cmd::Command;
+use serde_json::{Value, json};
+
+use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has};
+
+pub fn cases(results: &Value) -> &[Value] {
+    results["cases"].as_array().unwrap()
+}
+
+#[test]
+fn bench_times_every_kind_of_case_and_writes_its_file_and_page() {
+    let sandbox = Sandbox::new();
+    let results = sandbox.cpu("bench --quick --batch 19 --conv 3x9x7x5x3 --linear 33x7").json();
+    assert_eq!(
+        [&results["format"], &results["meaningful"], &results["refused"]],
+        [&json!(1), &json!(true), &json!([])]
+    );
+    let case = |name: &str| cases(&results).iter().find(|case| case["name"] == name).expect(name);
+    for name in [
+        "step/lenet",
+        "step/linear-sweep-dense",
+        "select/bracket",
+        "scaling/linear-sweep/4",
+        "op/matmul/64",
+    ] {
+        assert!(
+            case(name)["seconds"].as_f64().unwrap() > 0.0 && case(name)["samples"] == 3,
+            "{name}"
+        );
+    }
+    assert_eq!(case("step/linear-sweep")["variant"], "fused");
+    assert_eq!(case("op/linear-forward/33x7")["flops"], 2 * 19 * 33 * 7);
+    let conv = case("op/conv-input-gradient/3x9x7x5x3");
+    let [flops, seconds, share] =
+        ["flops", "seconds", "peak_share"].map(|field| conv[field].as_f64().unwrap());
+    assert_eq!(flops, f64::from(2 * 19 * (5 * 7 * 5) * 27));
+    assert_relative_eq!(share, flops / seconds / 1e9 / results["peak"]["gflops"].as_f64().unwrap());
+
+    let stored: Value =
+        serde_json::from_slice(&fs::read(sandbox.path("runs/bench/bench.json")).unwrap()).unwrap();
+    assert_eq!(stored, results);
+    let page = fs::read_to_string(sandbox.path("runs/bench/bench.html")).unwrap();
+    assert_has(&page, &["Roofline", "against the number of models", "op/matmul/64"]);
+    assert!(page.matches("<svg").count() == 2 && !page.contains("http") && !page.contains("NaN"));
+
+    assert_eq!(sandbox.cpu("bench op/sgd --quick --cold").json()["settings"]["cold"], true);
+    assert_has(&sandbox.cpu("bench step/ --quick --once").outputs(0).0, &["step/lenet autograd"]);
+    for (words, hint) in
+        [("nothing", "step/"), ("--conv 1x4x4x1x5", "must fit"), ("--linear 3", "2 sizes")]
+    {
+        sandbox.cpu(&format!("bench {words}")).says(2, &[hint]);
+    }
+}
+
+#[test]
+fn with_no_libtorch_the_message_says_how_to_get_one() {
+    let (sandbox, words) = (Sandbox::new(), "bench --quick --against libtorch");
+    sandbox
+        .cpu(words)
+        .env("LIBTORCH", "nowhere")
+        .says(1, &["nowhere", "pip install torch", "LIBTORCH"]);
+    sandbox
+        .cpu(words)
+        .env_remove("LIBTORCH")
+        .env("PATH", "")
+        .says(1, &["no libtorch", "pip install torch"]);
+}
+
+#[test]
+fn every_rung_of_libtorch_runs_and_ends_where_the_engine_does() {
+    if std::env::var_os("LIBTORCH").is_none() {
+        // Not `eprintln!`, which the test harness would hide.
+        return writeln!(std::io::stderr(), "NOT RUN: the libtorch baseline's test; set LIBTORCH")
+            .unwrap();
+    }
+    let results =
+        Sandbox::new().cpu("bench --quick --steps 10 --threads 2 --against libtorch").json();
+    for (name, rungs) in [
+        ("step/linear-sweep", &["batched", "by-hand", "by-hand-transposed", "looped"][..]),
+        ("step/lenet", &["batched", "batched-channels-last", "looped"]),
+        ("select/bracket", &["bmm", "scatter"]),
+    ] {
+        let case = cases(&results).iter().find(|case| case["name"] == name).unwrap();
+        let times = case["libtorch"].as_object().unwrap();
+        assert_eq!(Vec::from_iter(times.keys()), rungs);
+        assert!(
+            rungs.iter().all(|rung| case["rungs"][rung]["gap"].as_f64().unwrap() < 1e-3),
+            "{case}"
+        );
+        let fastest =
+            times.values().map(|time| time.as_f64().unwrap()).fold(f64::INFINITY, f64::min);
+        assert_relative_eq!(
+            case["ratio"].as_f64().unwrap(),
+            fastest / case["seconds"].as_f64().unwrap()
+        );
+    }
+    assert!(cases(&results).iter().filter(|case| case["ratio"].is_f64()).count() > 30);
+}
+
+#[test]
+fn compare_judges_each_case_and_fails_on_a_slowdown() {
+    let sandbox = Sandbox::new();
+    let sample: Value =
+        serde_json::from_str(include_str!("../fixtures/bench-format-1.json")).unwrap();
+    let save = |name: &str, seconds: f64, spread: f64, change: &dyn Fn(&mut Value)| {
+        let mut file = sample.clone();
+        file["cases"] = json!([sample["cases"][0]]);
+        (file["cases"][0]["seconds"], file["cases"][0]["spread"]) = (seconds.into(), spread.into());
+        change(&mut file);
+        sandbox.write(name, file.to_string().as_bytes());
+    };
+    save("a.json", 1.0, 0.01, &|_| {});
+    for (seconds, spread, status, verdict) in [
+        (0.8, 0.01, 0, "faster"),
+        (1.02, 0.01, 0, "same"),
+        (1.2, 0.01, 1, "slower"),
+        (1.2, 0.4, 0, "unclear"),
+        (1.0, 0.4, 0, "unclear"),
+    ] {
+        save("b.json", seconds, spread, &|_| {});
+        let judged: Value =
+            serde_json::from_str(&sandbox.engine("compare a.json b.json --json").outputs(status).0)
+                .unwrap();
+        assert_eq!(judged["cases"][0]["verdict"], verdict);
+    }
+    let after = |change: &dyn Fn(&mut Value)| {
+        save("b.json", 9.0, 0.01, change);
+        sandbox.engine("compare a.json b.json")
+    };
+    assert_has(
+        &after(&|file| file["cases"][0]["shape"] = "other".into()).outputs(0).0,
+        &["unclear: the shapes differ"],
+    );
+    assert_has(
+        &after(&|file| file["cases"][0]["name"] = "other".into()).outputs(0).0,
+        &["in one file only"],
+    );
+    after(&|file| *file = json!({"format": 1, "parts": {"bench": {"result": file}}}))
+        .says(1, &["1 of 1 cases are slower"]);
+    after(&|file| file["settings"]["cold"] = true.into()).says(1, &["cold", "hot"]);
+    after(&|file| file["meaningful"] = false.into()).says(1, &["stand-in"]);
+    after(&|file| file["format"] = 2.into()).says(1, &["b.json", "format 2", "Update"]);
+    after(&|file| *file = json!([1])).says(1, &["b.json", "not a benchmark file"]);
+    sandbox.engine("compare a.json missing.json").says(1, &["missing.json", "cannot be read"]);
+}
+
+#[test]
+fn a_run_takes_the_remembered_tuning_unless_told_not_to_or_it_is_damaged() {
+    let sandbox = Sandbox::with_small_data();
+    let adam = |flags: &str| {
+        // Without this, a cached cloud model would not run Adam at all.
+        let _ = fs::remove_dir_all(sandbox.path("cache/clouds"));
+        sandbox.cpu(&format!("{SMALL} {flags}")).json()["variants"]["adam"][0].clone()
+    };
+    let (default, mut tuning) = (adam(""), sandbox.cpu("tune").json());
+    let file = fs::read_dir(sandbox.path("cache/tuning")).unwrap().next().unwrap().unwrap().path();
+    assert_eq!(serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap(), tuning);
+    let tuned =
+        tuning["ops"].as_array_mut().unwrap().iter_mut().find(|op| op["op"] == "adam").unwrap();
+    assert!(tuned["variants"][0]["seconds"].is_f64());
+    tuned["variants"].as_array_mut().unwrap().sort_by_key(|trial| trial["variant"] != "scalar");
+    fs::write(&file, tuning.to_string()).unwrap();
+    assert_eq!([adam(""), adam("--no-tune")], ["scalar".into(), default.clone()]);
+    fs::write(&file, "{").unwrap();
+    assert_eq!(adam(""), default);
+}
+
+#[test]
+fn a_profile_counts_every_call_and_changes_no_result() {
+    let sandbox = Sandbox::with_small_data();
+    let profiled = sandbox.cpu(SMALL).arg("--profile").json();
+    let adam = profiled["profile"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|kernel| kernel["op"] == "adam")
+        .unwrap();
+    assert_eq!(adam["calls"], 6 * 331_u32.div_ceil(64));
+    assert_eq!(profiled["results"], Sandbox::with_small_data().cpu(SMALL).json()["results"]);
+    assert_has(
+        &sandbox.cpu(SMALL).arg("--profile").outputs(0).0,
+        &["linear-sweep", "calls", "share"],
+    );
+    sandbox
+        .cpu(SMALL)
+        .args(["--precision", "bf16"])
+        .says(1, &["CPU back end has no bf16", "--precision f32"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn gpu_check_goes_on_past_parts_that_fail() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let sandbox = Sandbox::new();
+    let sanitizer =
+        "#!/bin/sh\ntool=$2; shift 4; echo \"========= $tool\"; \"$@\" && [ $tool = memcheck ]\n";
+    sandbox.write("bin/compute-sanitizer", sanitizer.as_bytes());
+    fs::set_permissions(sandbox.path("bin/compute-sanitizer"), fs::Permissions::from_mode(0o755))
+        .unwrap();
+    let mut script = Command::new(format!("{ROOT}/scripts/gpu-check"));
+    script.env(
+        "PATH",
+        format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()),
+    );
+    script
+        .args(["--engine", env!("CARGO_BIN_EXE_engine"), "--device", "cpu", "--quick"])
+        .env("LIBTORCH", "nowhere");
+    script.current_dir(sandbox.path("")).says(1, &["racecheck: failed"]);
+
+    let text = fs::read_to_string(sandbox.path("gpu-check.json")).unwrap();
+    let parts = &serde_json::from_str::<Value>(&text).unwrap()["parts"];
+    for name in
+        ["devices", "check", "memcheck", "racecheck", "baseline", "tune", "run", "steps", "bench"]
+    {
+        let fails = ["racecheck", "baseline"].contains(&name);
+        assert_eq!(
+            parts[name]["status"],
+            if fails { "failed" } else { "passed" },
+            "{name}: {}",
+            parts[name]["log"]
+        );
+    }
+    assert_has(parts["racecheck"]["log"].as_str().unwrap(), &["========= racecheck"]);
+    assert_eq!(parts["run"]["result"]["results"].as_array().unwrap().len(), 15);
+    assert!(!text.contains(ROOT) && !text.contains("/.tmp") && !text.contains("/tmp/"));
+}

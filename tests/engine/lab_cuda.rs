@@ -1,0 +1,153 @@
+//! `bench`, `tune`, `kernels` and `--ptx` on the stand-in driver.
+
+use std::fs;
+
+use assert_cmd::Command;
+use serde_json::Value;
+
+use crate::lab::cases;
+use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has};
+
+/// Plants a fault: without this barrier, the register-tiled variants are wrong.
+fn with_a_wrong_variant(mut command: Command) -> Command {
+    let source = fs::read_to_string(format!("{ROOT}/kernels/affine.cuh")).unwrap();
+    let barriers = (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"));
+    command.env("EMULATOR_DROP_BARRIER", format!("affine.cuh:{}", barriers.last().unwrap().0));
+    command
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn bench_runs_there_and_marks_its_timings_as_meaningless() {
+    let sandbox = Sandbox::with_small_data();
+    let (text, _) = sandbox.emulated("bench --quick --samples 1 --device cuda").outputs(0);
+    assert_has(&text, &["MEANINGLESS", "step/lenet", "select/bracket", "tensor-bf16", "staged"]);
+    assert_has(
+        &fs::read_to_string(sandbox.path("runs/bench/bench.html")).unwrap(),
+        &["MEANINGLESS"],
+    );
+    let results: Value =
+        serde_json::from_slice(&fs::read(sandbox.path("runs/bench/bench.json")).unwrap()).unwrap();
+    for case in cases(&results) {
+        let is_op = case["name"].as_str().unwrap().starts_with("op/");
+        assert_eq!(case["clock"], if is_op { "events" } else { "wall" });
+    }
+    sandbox.engine("compare runs/bench/bench.json runs/bench/bench.json").says(1, &["stand-in"]);
+
+    let mut once = sandbox.emulated("bench op/sgd --quick --once --device cuda");
+    once.env("EMULATOR_LOG", sandbox.path("log")).outputs(0);
+    assert_eq!(fs::read_to_string(sandbox.path("log")).unwrap(), "update\n");
+    let profile = &sandbox.emulated(&format!("{SMALL} --profile --device cuda")).json()["profile"];
+    assert!(
+        profile
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|kernel| kernel["variant"] == "staged" && kernel["calls"] == 8)
+    );
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_wrong_variant_is_refused_before_it_is_timed() {
+    let sandbox = Sandbox::new();
+    let failing = |words: &str| -> Value {
+        let mut command =
+            with_a_wrong_variant(sandbox.emulated(&format!("{words} --device cuda --json")));
+        serde_json::from_str(&command.outputs(1).0).unwrap()
+    };
+    let results = failing("bench op/linear-forward/lenet-5 --quick");
+    let variants = |list: &Value| {
+        Vec::from_iter(list.as_array().unwrap().iter().map(|one| one["variant"].clone()))
+    };
+    assert_eq!(variants(&results["refused"]), ["tiled", "tiled-8x8"]);
+    assert!(
+        variants(&results["cases"]).contains(&"plain".into())
+            && !variants(&results["cases"]).contains(&"tiled".into())
+    );
+    assert_eq!(cases(&failing("bench step/lenet --quick")).len(), 0);
+
+    let tuning = failing("tune");
+    assert!(tuning["meaningful"] == false && !sandbox.path("cache").exists());
+    for op in tuning["ops"].as_array().unwrap() {
+        for trial in op["variants"].as_array().unwrap() {
+            let wrong = trial["variant"].as_str().unwrap().starts_with("tiled");
+            assert_eq!(
+                [trial["fault"].is_string(), trial["seconds"].is_null()],
+                [wrong; 2],
+                "{op}"
+            );
+        }
+        assert!(op["variants"][0]["fault"].is_null());
+    }
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
+    let sandbox = Sandbox::new();
+    let listing = sandbox.engine("kernels linear-forward").json();
+    let tiled = listing["kernels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|k| k["name"] == "linear_forward_tiled")
+        .unwrap();
+    assert!(
+        tiled["registers"].as_u64().unwrap() > 32 && tiled["shared_bytes"].as_u64().unwrap() > 8192
+    );
+    assert_eq!(listing["ops"][0]["cuda_variants"][0], "tiled");
+    sandbox.engine("kernels forward --show-ptx").says(2, &["Name one of"]);
+
+    // The stand-in runs only this build's own PTX.
+    sandbox.write("mine.ptx", sandbox.engine("kernels update --show-ptx").outputs(0).0.as_bytes());
+    let checks = sandbox.emulated("check custom --ptx mine.ptx --device cuda").json();
+    let names: Vec<_> =
+        checks["checks"].as_array().unwrap().iter().map(|check| &check["name"]).collect();
+    assert_eq!((names.len(), names[0].as_str()), (6, Some("op/sgd/16/custom-plain")));
+    let results = sandbox.emulated("bench op/adam --quick --ptx mine.ptx --device cuda").json();
+    assert_eq!(
+        Vec::from_iter(cases(&results).iter().map(|case| &case["variant"])),
+        ["plain", "custom-plain"]
+    );
+    sandbox.cpu("check --ptx mine.ptx").says(1, &["--ptx needs a GPU"]);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_ptx_file_that_will_not_do_gets_a_clear_error() {
+    let sandbox = Sandbox::new();
+    let mut nvcc =
+        Command::new(fs::read_to_string(concat!(env!("OUT_DIR"), "/ptx/nvcc-path")).unwrap());
+    nvcc.current_dir(ROOT)
+        .args("--ptx -std=c++17 -arch=compute_80 -Ikernels examples/my_kernel.cu -o".split(' '));
+    nvcc.arg(sandbox.path("example.ptx")).outputs(0);
+    let example = fs::read_to_string(sandbox.path("example.ptx")).unwrap();
+    let faults: [(String, &[&str]); 6] = [
+        (
+            fs::read_to_string(format!("{ROOT}/examples/my_kernel.cu")).unwrap(),
+            &["is not PTX", "nvcc --ptx"],
+        ),
+        (example.clone() + "\0", &["is not PTX"]),
+        (
+            example.replace("linear_forward_plain", "mine"),
+            &["no entry point", "[mine]", "engine kernels"],
+        ),
+        (
+            example.replacen("param_0[", "param_0[1", 1),
+            &["linear_forward_plain takes a struct of 1", "by value"],
+        ),
+        (example.replacen("]\n)", "],\n.param .u32 more\n)", 1), &["takes other parameters"]),
+        // The example gets past our own checks, to a driver that knows only our PTX.
+        (example, &["refused by the CUDA driver", "INVALID_PTX"]),
+    ];
+    for (text, says) in faults {
+        sandbox.write("mine.ptx", text.as_bytes());
+        sandbox
+            .emulated("check --ptx mine.ptx --device cuda")
+            .says(1, &[&["mine.ptx"], says].concat());
+    }
+    sandbox
+        .emulated("bench --ptx absent.ptx --device cuda")
+        .says(1, &["absent.ptx", "cannot be read"]);
+}
