@@ -120,6 +120,13 @@ impl Cpu<'_> {
     }
 }
 
+/// Runs `work`, which must be `#[inline(always)]`, as a function of its own with the instruction
+/// set. Inlining many copies of a loop into one kernel takes the compiler minutes.
+#[inline(never)]
+pub fn apart<S: Simd>(simd: S, work: impl FnOnce()) {
+    simd.vectorize(work);
+}
+
 /// Bit `i` is flag `i`, which is 0 or 1.
 #[inline(always)]
 pub fn pack_flags(flags: &[u8; 64]) -> u64 {

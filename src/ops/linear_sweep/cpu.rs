@@ -11,7 +11,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::{LinearSweep, Model};
-use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, ones, pack_flags, prefetch};
+use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart, ones, pack_flags, prefetch};
 use crate::ops::TILE;
 use crate::ops::batch::{Draw, Row};
 use crate::ops::update::{Rate, adam, sgd};
@@ -143,13 +143,13 @@ impl Kernel for Epoch<'_> {
 
 /// Runs `$body` with the constant `$N` set to `$vectors`, so that a row's sums stay in registers.
 macro_rules! with_vectors {
-    ($vectors:expr, $N:ident => $body:expr) => {
-        with_vectors!($vectors, $N, $body, 1 2 3 4 5 6 7)
+    ($pack:ident, $N:ident => $body:expr) => {
+        with_vectors!($pack, $N, $body, 1 2 3 4 5 6 7 MAX_VECTORS)
     };
-    ($vectors:expr, $N:ident, $body:expr, $($n:literal)*) => {
-        match $vectors {
-            $($n => { const $N: usize = $n; $body })*
-            _ => { const $N: usize = MAX_VECTORS; $body }
+    ($pack:ident, $N:ident, $body:expr, $($n:tt)*) => {
+        match $pack.vectors {
+            $($n => { const $N: usize = $n; apart($pack.simd, #[inline(always)] || $body) })*
+            _ => unreachable!("`Pack::new` checked the width"),
         }
     };
 }
@@ -251,13 +251,13 @@ impl<'a, S: Simd> Pack<'a, S> {
                 }
             }
             self.gather_masks(draws);
-            with_vectors!(self.vectors, N => self.forward::<T, N>(&rows));
+            with_vectors!(self, N => self.forward::<T, N>(&rows));
             // SAFETY: passed on to the caller.
             unsafe { self.loss(draws) };
             for square in &mut self.squares {
                 transpose(square);
             }
-            with_vectors!(self.vectors, N => self.backward::<T, N>([&rows, &next], rate));
+            with_vectors!(self, N => self.backward::<T, N>([&rows, &next], rate));
         }
         // SAFETY: passed on to the caller.
         unsafe { self.exchange(false) };
