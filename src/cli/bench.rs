@@ -116,14 +116,14 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let (filter, shapes) =
         (args.filter.clone().unwrap_or_default(), args.shapes.over(Shapes::new(args.quick)));
     if args.once {
-        let context = common.open_with(args.ptx.as_deref())?;
+        let context = common.open()?.with_custom(args.ptx.as_deref())?;
         let ran = bench::run_once(&context, &shapes, &filter)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
         return common.print(&result, || ran.join("\n") + "\n");
     }
 
     let out = OutDir::new(args.out.as_deref(), "bench".into(), "bench.json", args.force)?;
-    let context = common.tuned(common.open_with(args.ptx.as_deref())?);
+    let context = common.tuned(common.open()?).with_custom(args.ptx.as_deref())?;
     let options = Options {
         filter,
         shapes,

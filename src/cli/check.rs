@@ -52,8 +52,10 @@ fn outcome(check: &Check<'_>, guards: Option<&Device>) -> Outcome {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let (context, filter) =
-        (common.open_with(args.ptx.as_deref())?, args.filter.as_deref().unwrap_or_default());
+    let (context, filter) = (
+        common.open()?.with_custom(args.ptx.as_deref())?,
+        args.filter.as_deref().unwrap_or_default(),
+    );
     let mut checks = check::all(&context);
     checks.retain(|check| check.name.contains(filter));
     if checks.is_empty() {

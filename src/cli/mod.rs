@@ -10,7 +10,6 @@ mod run;
 mod tune;
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
@@ -81,13 +80,6 @@ impl Common {
 
     fn open(&self) -> Result<Context> {
         Context::new(self.device.open(self.threads())?, &self.variant)?.at_precision(self.precision)
-    }
-
-    /// With a user's own kernels, if there is a file of them.
-    fn open_with(&self, ptx: Option<&Path>) -> Result<Context> {
-        let mut context = self.open()?;
-        ptx.map_or(Ok(()), |path| context.add_custom(path))?;
-        Ok(context)
     }
 
     fn tuned(&self, mut context: Context) -> Context {

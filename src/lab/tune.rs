@@ -48,7 +48,7 @@ impl Tuning {
     /// Checks and times every variant of each op that has a choice.
     pub fn measure(context: &Context) -> Result<Self> {
         let device = &context.device;
-        let infos: Vec<_> = ops::all().filter(|info| context.allowed(info).len() > 1).collect();
+        let infos: Vec<_> = with_a_choice(context).collect();
         let ops = Stages::default().run("tune", "Tuning the kernels", infos.len(), |bar| {
             infos.iter().map(|info| tune(context, info)).inspect(|_| bar.advance()).collect()
         })?;
@@ -135,14 +135,25 @@ fn cache_file(context: &Context) -> Option<PathBuf> {
     Some(cache_dir()?.join("tuning").join(format!("{}.json", &key[..32])))
 }
 
-/// `None` if the entry is absent, damaged, or names variants that are not this build's.
+/// The ops that have more than one variant to choose from.
+fn with_a_choice(context: &Context) -> impl Iterator<Item = &'static OpInfo> {
+    ops::all().filter(|info| context.allowed(info).len() > 1)
+}
+
+/// `None` if the entry is absent or damaged, or lacks a variant, as one made under `--variant` does.
 fn remembered(context: &Context) -> Option<Tuning> {
     let tuning: Tuning = serde_json::from_slice(&std::fs::read(cache_file(context)?).ok()?).ok()?;
-    let whole = |tuned: &Tuned| {
-        let has = |name: &&str| tuned.variants.iter().any(|trial| trial.variant == *name);
-        ops::all().any(|info| info.name == tuned.op && context.allowed(info).iter().all(has))
+    let tried = |info: &OpInfo| {
+        let trials = || {
+            tuning
+                .ops
+                .iter()
+                .filter(|tuned| tuned.op == info.name)
+                .flat_map(|tuned| &tuned.variants)
+        };
+        context.allowed(info).iter().all(|name| trials().any(|trial| trial.variant == *name))
     };
-    (tuning.format == FORMAT && tuning.ops.iter().all(whole)).then_some(tuning)
+    (tuning.format == FORMAT && with_a_choice(context).all(tried)).then_some(tuning)
 }
 
 /// Gives a context its remembered tuning. On a real GPU that has none, tunes first.

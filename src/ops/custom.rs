@@ -55,8 +55,13 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
 }
 
 impl Context {
-    /// Enters the kernels of a PTX file as more variants, for checking and timing.
-    pub fn add_custom(&mut self, path: &Path) -> Result<()> {
+    /// Enters the kernels of a PTX file, if there is one, as more variants to check and time.
+    pub fn with_custom(mut self, path: Option<&Path>) -> Result<Self> {
+        path.map_or(Ok(()), |path| self.add_custom(path))?;
+        Ok(self)
+    }
+
+    fn add_custom(&mut self, path: &Path) -> Result<()> {
         let unreadable =
             |error| Error::file(path, format!("cannot be read: {error}"), "Give --ptx a PTX file.");
         let bytes = std::fs::read(path).map_err(unreadable)?;

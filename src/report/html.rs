@@ -15,7 +15,7 @@ pub fn page(title: &str, body: &str) -> String {
     format!(
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\n\
          <link rel=\"icon\" href=\"data:,\">\n<style>\
-         body{{font:15px/1.4 system-ui,sans-serif;max-width:72em;margin:2em auto;padding:0 1em}}\
+         body{{font:14px/1.4 system-ui,sans-serif;max-width:80em;margin:2em auto;padding:0 1em}}\
          table{{border-collapse:collapse}}td,th{{padding:.15em .7em;text-align:right;white-space:nowrap}}\
          td:nth-child(-n+2),th:nth-child(-n+2){{text-align:left}}tr:nth-child(even){{background:#f3f3f3}}\
          svg{{max-width:100%;font-size:13px}}</style>\n<h1>{title}</h1>\n{body}</html>\n"

@@ -166,6 +166,9 @@ struct Pack<'a, S: Simd> {
     outputs: Aligned<S>,
     /// `[word][square of rows]`: the batch's masks, first by row and then by column.
     squares: Vec<[u64; WORD]>,
+    /// `[word][row][WORD]`: the batch's inputs. The rows themselves lie on as many pages, and the
+    /// backward pass would go from one to the next for every input.
+    staged: Vec<f32>,
     /// One model's logits and slopes as the loss wants them, and the loss's scratch.
     for_loss: [Vec<f32>; 3],
 }
@@ -185,6 +188,12 @@ impl<'a, S: Simd> Pack<'a, S> {
             state: vec![Aligned::zeros((width + 1) * vectors); if adam { 3 } else { 1 }],
             outputs: Aligned::zeros(op.batch * vectors),
             squares: vec![[0; WORD]; width.div_ceil(WORD) * op.batch.div_ceil(WORD)],
+            staged: vec![
+                0.0;
+                width.div_ceil(WORD)
+                    * op.batch
+                    * if op.inputs.floats { WORD } else { WORD / 4 }
+            ],
             for_loss: [3, 3, 2].map(|lines| vec![0.0; lines * op.batch.next_multiple_of(TILE)]),
         }
     }
@@ -251,13 +260,13 @@ impl<'a, S: Simd> Pack<'a, S> {
                 }
             }
             self.gather_masks(draws);
-            with_vectors!(self, N => self.forward::<T, N>(&rows));
+            with_vectors!(self, N => self.forward::<T, N>([&rows, &next]));
             // SAFETY: passed on to the caller.
             unsafe { self.loss(draws) };
             for square in &mut self.squares {
                 transpose(square);
             }
-            with_vectors!(self, N => self.backward::<T, N>([&rows, &next], rate));
+            with_vectors!(self, N => self.backward::<T, N>(draws.len(), rate));
         }
         // SAFETY: passed on to the caller.
         unsafe { self.exchange(false) };
@@ -276,12 +285,28 @@ impl<'a, S: Simd> Pack<'a, S> {
     }
 
     #[inline(always)]
-    fn forward<T: Raw, const N: usize>(&mut self, rows: &[&[T]]) {
+    fn forward<T: Raw, const N: usize>(&mut self, [rows, next]: [&[&[T]]; 2]) {
+        let (batch, staged) = (
+            self.op.batch,
+            bytemuck::cast_slice_mut::<f32, T>(&mut self.staged).as_chunks_mut::<WORD>().0,
+        );
         let (simd, down) = (self.simd, self.op.batch.div_ceil(WORD));
         let (weights, bias) = self.state[0].as_chunks::<N>().0.split_at(self.op.inputs.width);
         for (r, (row, logits)) in rows.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate() {
             let mut sum = [Floats::splat(simd, 0.0); N];
-            for (word, squares) in self.squares.chunks_exact(down).enumerate() {
+            let ahead = next.get(r).unwrap_or(row);
+            for (word, (squares, values)) in
+                self.squares.chunks_exact(down).zip(row.chunks(WORD)).enumerate()
+            {
+                // Rows come in random order, from more memory than the nearer caches hold.
+                for line in (0..WORD).step_by(64 / size_of::<T>()) {
+                    prefetch(ahead.as_ptr().wrapping_add(word * WORD + line));
+                }
+                let staged = &mut staged[word * batch + r];
+                match values.as_array() {
+                    Some(whole) => *staged = *whole,
+                    None => staged[..values.len()].copy_from_slice(values),
+                }
                 for bit in ones(squares[r / WORD][r % WORD]) {
                     // SAFETY: no bit is set past the width.
                     let (x, weights) = unsafe {
@@ -336,10 +361,12 @@ impl<'a, S: Simd> Pack<'a, S> {
 
     /// Sums each column's gradient over the batch, and updates its weights at once.
     #[inline(always)]
-    fn backward<T: Raw, const N: usize>(&mut self, [rows, next]: [&[&[T]]; 2], rate: Rate) {
+    fn backward<T: Raw, const N: usize>(&mut self, rows: usize, rate: Rate) {
+        let (batch, staged) =
+            (self.op.batch, bytemuck::cast_slice::<f32, T>(&self.staged).as_chunks::<WORD>().0);
         let (simd, width, down) = (self.simd, self.op.inputs.width, self.op.batch.div_ceil(WORD));
         let (slopes, decay) =
-            (&self.outputs.as_chunks::<N>().0[..rows.len()], self.op.jobs[0].optimiser.decay);
+            (&self.outputs.as_chunks::<N>().0[..rows], self.op.jobs[0].optimiser.decay);
         let (weights, moments) = self.state.split_at_mut(1);
         for (column, weights) in weights[0].as_chunks_mut::<N>().0.iter_mut().enumerate() {
             let (mut sum, mut scale) = ([Floats::splat(simd, 0.0); N], self.op.scale);
@@ -354,21 +381,13 @@ impl<'a, S: Simd> Pack<'a, S> {
                 for (square, masks) in
                     self.squares[column / WORD * down..][..down].iter().enumerate()
                 {
-                    // Rows come in random order, from more memory than the nearer caches hold. Over
-                    // the columns, this asks for each line of the next batch's bytes once.
-                    if let Some(row) = next.get(square * WORD + column % WORD) {
-                        for line in 0..size_of::<T>() {
-                            prefetch(row.as_ptr().wrapping_add(
-                                column / WORD * WORD + (line + 1) * WORD / size_of::<T>() - 1,
-                            ));
-                        }
-                    }
+                    let inputs =
+                        staged.as_ptr().wrapping_add(column / WORD * batch + square * WORD);
+                    let slopes = slopes.as_ptr().wrapping_add(square * WORD);
                     for bit in ones(masks[column % WORD]) {
-                        // SAFETY: only the batch's rows have bits, and the column is within the width.
-                        let (x, slopes) = unsafe {
-                            let r = square * WORD + bit;
-                            (rows.get_unchecked(r).get_unchecked(column), slopes.get_unchecked(r))
-                        };
+                        // SAFETY: only the batch's rows have bits.
+                        let (x, slopes) =
+                            unsafe { ((*inputs.add(bit))[column % WORD], &*slopes.add(bit)) };
                         for (sum, &slope) in sum.iter_mut().zip(slopes) {
                             *sum = Floats::splat(simd, x.value())
                                 .mul_add(Floats::new(simd, slope), *sum);

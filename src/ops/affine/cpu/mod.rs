@@ -3,6 +3,7 @@
 //! A column is the `TILE` rows at one position of one tile. Threads take runs of columns or tiles,
 //! so a tile's activations stay in one core's cache from layer to layer.
 
+mod pixel_gradient;
 mod weight_gradient;
 
 use std::ops::Range;
@@ -48,7 +49,9 @@ const STRIP: usize = 4 * TILE;
 pub(super) fn scratch_len(op: &Affine) -> usize {
     match op.pass {
         Pass::Forward => 0,
-        Pass::InputGradient => op.x.models * op.x.tiles * op.geometry.filters * STRIP,
+        Pass::InputGradient => {
+            op.x.models * op.x.tiles * (op.geometry.filters * STRIP).max(op.y_tile())
+        }
         Pass::WeightGradient => weight_gradient::scratch_len(op),
     }
 }
@@ -58,6 +61,9 @@ pub(super) fn run(op: &Affine, cpu: Cpu<'_>) {
     let column_work = op.wide_filters() * op.geometry.taps() * TILE;
     match op.pass {
         Pass::Forward => cpu.launch(&Forward(op), tiles * positions, column_work),
+        Pass::InputGradient if positions > 1 && cpu.isa.lanes() < TILE => {
+            cpu.launch(&pixel_gradient::PixelGradient(op), tiles, positions * column_work);
+        }
         Pass::InputGradient => cpu.launch(&InputGradient(op), tiles, positions * column_work),
         Pass::WeightGradient => weight_gradient::run(op, cpu),
     }
