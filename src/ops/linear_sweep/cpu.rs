@@ -10,10 +10,12 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::{LinearSweep, Model};
+use super::{Job, LinearSweep, Model};
 use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart, ones, pack_flags, prefetch};
 use crate::ops::TILE;
 use crate::ops::batch::{Draw, Row};
+use crate::ops::loss::Loss;
+use crate::ops::loss::cpu::log_loss;
 use crate::ops::update::{Rate, adam, sgd};
 
 /// The widest pack: a row's sums then take half of AVX2's registers.
@@ -169,6 +171,9 @@ struct Pack<'a, S: Simd> {
     /// `[word][row][WORD]`: the batch's inputs. The rows themselves lie on as many pages, and the
     /// backward pass would go from one to the next for every input.
     staged: Vec<f32>,
+    /// For the one-sided models, each `[vector]`: 1 in their lanes, the weights of the answers 0
+    /// and 1, and the summed loss.
+    one_sided: [Aligned<S>; 4],
     /// One model's logits and slopes as the loss wants them, and the loss's scratch.
     for_loss: [Vec<f32>; 3],
 }
@@ -194,6 +199,7 @@ impl<'a, S: Simd> Pack<'a, S> {
                     * op.batch
                     * if op.inputs.floats { WORD } else { WORD / 4 }
             ],
+            one_sided: std::array::from_fn(|_| Aligned::zeros(vectors)),
             for_loss: [3, 3, 2].map(|lines| vec![0.0; lines * op.batch.next_multiple_of(TILE)]),
         }
     }
@@ -201,11 +207,23 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// Copies the state between the jobs' buffers and the lanes.
     ///
     /// # Safety
-    /// No other thread touches these models' parameters and moments.
+    /// No other thread touches these models' parameters, moments and totals.
     unsafe fn exchange(&mut self, inward: bool) {
         let (width, stride, mut lane) = (self.op.inputs.width, self.vectors * S::F32_LANES, 0);
         for model in self.models {
-            let optimiser = &self.op.jobs[model.job].optimiser;
+            let Job { optimiser, objective, .. } = &self.op.jobs[model.job];
+            if objective.loss == Loss::OneSided {
+                let [flag, of_zero, of_one, sum] = self
+                    .one_sided
+                    .each_mut()
+                    .map(|line| &mut bytemuck::cast_slice_mut::<_, f32>(line)[lane]);
+                // SAFETY: passed on to the caller.
+                let (knob, total) = unsafe {
+                    (objective.knobs.all()[model.index], objective.totals.part_mut(model.index, 1))
+                };
+                (*flag, [*of_one, *of_zero]) = (1.0, knob);
+                total[0] += std::mem::take(sum);
+            }
             let buffers =
                 std::iter::once(&optimiser.parameters).chain(optimiser.moments.iter().flatten());
             for (buffer, packed) in buffers.zip(&mut self.state) {
@@ -263,6 +281,7 @@ impl<'a, S: Simd> Pack<'a, S> {
             with_vectors!(self, N => self.forward::<T, N>([&rows, &next]));
             // SAFETY: passed on to the caller.
             unsafe { self.loss(draws) };
+            self.one_sided_loss(draws);
             for square in &mut self.squares {
                 transpose(square);
             }
@@ -326,7 +345,8 @@ impl<'a, S: Simd> Pack<'a, S> {
         }
     }
 
-    /// Replaces the logits by the slopes.
+    /// Replaces the logits by the slopes, for models whose loss couples heads or rows. It takes
+    /// the rows in the lanes, so each model's logits are turned around for it.
     ///
     /// # Safety
     /// As for [`Self::train`].
@@ -336,6 +356,11 @@ impl<'a, S: Simd> Pack<'a, S> {
         let (stride, [logits, slopes, scratch]) = (self.vectors * S::F32_LANES, &mut self.for_loss);
         let (outputs, mut lane) = (&mut outputs[..draws.len() * stride], 0);
         for model in self.models {
+            let objective = &self.op.jobs[model.job].objective;
+            if objective.loss == Loss::OneSided {
+                lane += 1;
+                continue;
+            }
             for (tile, rows) in outputs.chunks(TILE * stride).enumerate() {
                 for head in 0..model.heads {
                     let line = &mut logits[(tile * model.heads + head) * TILE..][..TILE];
@@ -344,7 +369,6 @@ impl<'a, S: Simd> Pack<'a, S> {
                         .for_each(|(z, row)| *z = row[lane + head]);
                 }
             }
-            let objective = &self.op.jobs[model.job].objective;
             // SAFETY: passed on to the caller.
             unsafe { objective.add_batch(self.simd, model.index, draws, logits, slopes, scratch) };
             for (tile, rows) in outputs.chunks_mut(TILE * stride).enumerate() {
@@ -356,6 +380,28 @@ impl<'a, S: Simd> Pack<'a, S> {
                 }
             }
             lane += model.heads;
+        }
+    }
+
+    /// The same for the one-sided models, whose logits can stay where they are.
+    #[inline(always)]
+    fn one_sided_loss(&mut self, draws: &[Draw]) {
+        let (simd, per_row, [flags, of_zero, of_one, sums]) =
+            (self.simd, 1.0 / draws.len() as f32, &mut self.one_sided);
+        for vector in 0..self.vectors {
+            let (flag, mut sum) = (Floats::new(simd, flags[vector]), Floats::splat(simd, 0.0));
+            if flag.sum() == 0.0 {
+                continue;
+            }
+            let (ours, weights) = (flag.above(sum), [of_zero[vector], of_one[vector]]);
+            for (draw, row) in draws.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
+                let (z, answer) = (Floats::new(simd, row[vector]), usize::from(draw.answer != 0));
+                let (loss, slope) = log_loss(z.like([-1.0, 1.0][answer]), z);
+                let weight = Floats::new(simd, weights[answer]);
+                sum = weight.mul_add(loss, sum);
+                row[vector] = ours.select(weight * slope * per_row, z).1;
+            }
+            sums[vector] = (Floats::new(simd, sums[vector]) + sum).1;
         }
     }
 

@@ -92,6 +92,12 @@ fn cross_entropy(classes: usize, draws: &[Draw], logits: &[f32], slopes: &mut [f
     total
 }
 
+/// The log-loss of a logit `z` for an answer `y` of -1 or 1, and its derivative.
+#[inline(always)]
+pub(in crate::ops) fn log_loss<S: Simd>(y: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
+    ((-y * z).softplus(), -y * (-y * z).sigmoid())
+}
+
 struct MethodBatch<'a, S> {
     simd: S,
     loss: Loss,
@@ -152,7 +158,7 @@ impl<S: Simd> MethodBatch<'_, S> {
                 [rejects.select(zero, -y * half), rejects.select(y.like(-steepness), half), zero];
             return (rejects.select(reject, predict), slopes);
         }
-        let (entropy, entropy_slope) = ((-y * z).softplus(), -y * (-y * z).sigmoid());
+        let (entropy, entropy_slope) = log_loss(y, z);
         if self.loss == Loss::OneSided {
             let weight = y.above(zero).select(y.like(a), y.like(b));
             return (weight * entropy, [weight * entropy_slope, zero, zero]);
