@@ -204,6 +204,7 @@ mod tests {
     #[test]
     fn lenet_has_the_papers_size() {
         assert_eq!(super::Architecture::lenet(2).parameter_count(), 43_746);
-        assert_eq!(64 * super::Architecture::lenet(2).training_flops(), 96_829_440);
+        let (first, rest) = (6 * 576 * 25, 16 * 64 * 150 + 256 * 120 + 120 * 84 + 84 * 2);
+        assert_eq!(super::Architecture::lenet(2).training_flops(), 4 * first + 6 * rest);
     }
 }
