@@ -12,6 +12,7 @@ struct ShuffleArgs {
   const u64* seeds;    // [group]
   Draw* shuffled;      // [group][total]
   u32 groups, total, half_bits, epoch;
+  u32 views, unused;  // if there are views, each draw gets a random one
 };
 
 // shuffled[g][i] = listed[g][p(i)], with one thread for each (g, i).
@@ -33,7 +34,9 @@ KERNEL(256) shuffle(ShuffleArgs a) {
     }
     index = left << a.half_bits | right;
   } while (index >= a.total);
-  a.shuffled[slot] = a.listed[u64(group) * a.total + index];
+  Draw draw = a.listed[u64(group) * a.total + index];
+  if (a.views) draw.view = mix(mix(slot % a.total) ^ key) % a.views;
+  a.shuffled[slot] = draw;
 }
 
 struct GatherArgs {
@@ -41,9 +44,10 @@ struct GatherArgs {
   Batch batch;
   float* x;  // [group][tile][width][TILE]
   float scale, shift;
+  u32 height, width;  // of an image
 };
 
-// x[g][r][c] = inputs[row of draw r][c] * scale + shift, and 0 in padding rows.
+// x[g][r][c] = inputs[row of draw r][c] * scale + shift, in the draw's view; 0 in padding rows.
 // One thread for each element of x, so stores coalesce; a row's loads meet in L1.
 KERNEL(256) gather(GatherArgs a) {
   const u64 index = thread_in_grid();
@@ -53,7 +57,9 @@ KERNEL(256) gather(GatherArgs a) {
   const u32 row = tile % a.batch.tiles() * TILE + index % TILE;
   float value = 0.0f;
   if (row < a.batch.rows) {
-    const float raw = a.inputs.at(a.batch.of_group(group)[row].row, index / TILE % a.inputs.width);
+    const u32 feature = index / TILE % a.inputs.width, line = feature / a.width;
+    const float raw = a.inputs.pixel(a.batch.of_group(group)[row], line / a.height, line % a.height,
+                                     feature % a.width, a.height, a.width);
     value = fmaf(raw, a.scale, a.shift);
   }
   a.x[index] = value;

@@ -39,6 +39,7 @@ struct Draw {
   u32 row;       // in the uploaded inputs
   u32 position;  // in the group's own list, where side data is kept
   u32 answer;    // the class to learn
+  u32 view;      // how an image is mirrored and moved; at 0 it is as stored
 };
 
 // The uploaded inputs: rows of `width` bytes or floats, padded with zeros to whole words.
@@ -51,6 +52,13 @@ struct Inputs {
     const u32* start = words + u64(row) * pitch;
     if (floats) return __uint_as_float(start[column]);
     return float(reinterpret_cast<const u8*>(start)[column]);
+  }
+
+  // A pixel of a draw's image, which is padded by 4 zeros, cropped, and perhaps mirrored.
+  DEVICE float pixel(const Draw& draw, u32 channel, u32 y, u32 x, u32 down, u32 across) const {
+    y += (draw.view / 18 + 4) % 9 - 4;
+    x = (draw.view % 2 ? across - 1 - x : x) + (draw.view / 2 + 4) % 9 - 4;
+    return y < down && x < across ? at(draw.row, (channel * down + y) * across + x) : 0.0f;
   }
 };
 

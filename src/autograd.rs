@@ -7,6 +7,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::ops::affine::{Affine, Geometry, Parameters};
 use crate::ops::batch::{Batch, Inputs, Scaling};
+use crate::ops::contrast::Contrast;
 use crate::ops::gather::Gather;
 use crate::ops::loss::{LossOp, Objective};
 use crate::ops::rectify::Rectify;
@@ -22,6 +23,7 @@ pub struct Value {
 enum Node {
     Affine { x: Value, geometry: Geometry, parameters: Parameters, gradients: Option<Parameters> },
     Rectify { x: Value, pool: bool },
+    Contrast { x: Value },
 }
 
 pub struct Tape<'a> {
@@ -83,6 +85,13 @@ impl<'a> Tape<'a> {
         Ok(Value { tensor: self.record(forward, |op| &op.out), origin })
     }
 
+    /// Each pair of outputs as one logit, and each run of `nets` nets as one model.
+    pub fn contrast(&mut self, x: Value, nets: usize) -> Result<Value> {
+        let forward = Contrast::forward(self.device, &x.tensor, nets)?;
+        let origin = x.origin.is_some().then(|| Box::new(Node::Contrast { x }));
+        Ok(Value { tensor: self.record(forward, |op| &op.logits), origin })
+    }
+
     /// Records the loss, and the whole backward pass from it.
     pub fn minimise(&mut self, logits: Value, objective: &Objective, batch: &Batch) -> Result<()> {
         let device = self.device;
@@ -93,6 +102,10 @@ impl<'a> Tape<'a> {
                 Node::Rectify { x, pool } => {
                     dy =
                         self.record(Rectify::backward(device, &x.tensor, pool, &dy)?, |op| &op.out);
+                    x.origin
+                }
+                Node::Contrast { x } => {
+                    dy = self.record(Contrast::backward(device, &x.tensor, &dy)?, |op| &op.outputs);
                     x.origin
                 }
                 Node::Affine { x, geometry, parameters, gradients } => {

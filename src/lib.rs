@@ -30,6 +30,7 @@ mod ops;
 
 mod device;
 
+mod cache;
 mod error;
 mod progress;
 mod store;

@@ -8,26 +8,30 @@ use crate::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::affine::{self, Geometry, Parameters};
-use crate::ops::{Shape, TILE, rectify};
+use crate::ops::batch::Scores;
+use crate::ops::{Shape, TILE, contrast, rectify};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Layer {
     Affine(Geometry),
     Rectify { input: Shape, pool: bool },
+    Contrast,
 }
 
 /// A chain of layers. On the host, one model's parameters are each layer's weights and then its
 /// biases, one layer after another.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Architecture {
     pub input: Shape,
     pub output: Shape,
+    /// How many nets in a row make one model of a sweep, whose heads are all of their outputs.
+    pub nets: usize,
     layers: Vec<Layer>,
 }
 
 impl Architecture {
     pub fn on(input: Shape) -> Self {
-        Self { input, output: input, layers: Vec::new() }
+        Self { input, output: input, nets: 1, layers: Vec::new() }
     }
 
     /// The cloud model of the MNIST experiments.
@@ -35,6 +39,19 @@ impl Architecture {
         let features =
             Self::on(Shape::image(1, 28, 28)).conv(6, 5).relu_pool().conv(16, 5).relu_pool();
         features.linear(120).relu().linear(84).relu().linear(classes)
+    }
+
+    /// The local model of the CIFAR-10 experiment. Each head is the difference of two outputs.
+    pub fn narrow_lenet(nets: usize, heads: usize) -> Self {
+        let features =
+            Self::on(Shape::image(3, 32, 32)).conv(3, 5).relu_pool().conv(3, 5).relu_pool();
+        features.linear(15).relu().linear(2 * heads / nets).contrast(nets)
+    }
+
+    /// The last layer of a model that has `nets` nets: two outputs give one logit.
+    pub fn contrast(self, nets: usize) -> Self {
+        let output = Shape::flat(self.output.features() / 2);
+        Self { nets, ..self.then(Layer::Contrast, output) }
     }
 
     pub fn conv(self, filters: usize, window: usize) -> Self {
@@ -68,7 +85,7 @@ impl Architecture {
     fn geometries(&self) -> impl Iterator<Item = Geometry> {
         self.layers.iter().filter_map(|layer| match *layer {
             Layer::Affine(geometry) => Some(geometry),
-            Layer::Rectify { .. } => None,
+            _ => None,
         })
     }
 
@@ -105,6 +122,7 @@ impl Architecture {
     pub fn reference(&self, mut parameters: &[f64], row: &[f64]) -> Vec<f64> {
         self.layers.iter().fold(row.to_vec(), |x, layer| match *layer {
             Layer::Rectify { input, pool } => rectify::reference(input, pool, &x),
+            Layer::Contrast => contrast::reference(&x),
             Layer::Affine(geometry) => {
                 let (weights, rest) = parameters.split_at(geometry.filters * geometry.taps());
                 parameters = &rest[geometry.filters..];
@@ -173,6 +191,20 @@ impl Net {
         linear.then(|| self.tensors[1].start)
     }
 
+    /// Where each parameter tensor starts, if the nets are narrow LeNets.
+    pub fn narrow_starts(&self) -> Option<[usize; 8]> {
+        let Architecture { nets, output, .. } = self.architecture;
+        let narrow =
+            self.architecture == Architecture::narrow_lenet(nets, nets * output.features());
+        narrow.then(|| std::array::from_fn(|tensor| self.tensors[tensor].start))
+    }
+
+    /// Room for the logits of this many rows.
+    pub fn blank_scores(&self, device: &Device, rows: usize) -> Result<Scores> {
+        let Architecture { nets, output, .. } = self.architecture;
+        Scores::zeros(device, self.models / nets, nets * output.features(), rows)
+    }
+
     /// Records the forward pass. `gradients`, if wanted, is laid out like the parameters.
     pub fn forward(
         &self,
@@ -184,6 +216,7 @@ impl Net {
         for &layer in &self.architecture.layers {
             x = match layer {
                 Layer::Rectify { pool, .. } => tape.rectify(x, pool)?,
+                Layer::Contrast => tape.contrast(x, self.architecture.nets)?,
                 Layer::Affine(geometry) => {
                     let own;
                     (own, tensors) = tensors.split_at(2);
@@ -204,6 +237,7 @@ mod tests {
     #[test]
     fn lenet_has_the_papers_size() {
         assert_eq!(super::Architecture::lenet(2).parameter_count(), 43_746);
+        assert_eq!(super::Architecture::narrow_lenet(1, 1).parameter_count(), 1_628);
         let (first, rest) = (6 * 576 * 25, 16 * 64 * 150 + 256 * 120 + 120 * 84 + 84 * 2);
         assert_eq!(super::Architecture::lenet(2).training_flops(), 4 * first + 6 * rest);
     }

@@ -47,6 +47,7 @@ impl Schedule {
             epochs: 60,
             batch: 64,
             decay: 1e-5,
+            augment: false,
         },
         local: Recipe {
             rule: Rule::Sgd,
@@ -55,6 +56,7 @@ impl Schedule {
             epochs: 120,
             batch: 64,
             decay: 1e-5,
+            augment: false,
         },
         grids: Grids { xi: (21, 24.0), others: 25 },
         cloud_rows: usize::MAX,

@@ -32,7 +32,15 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         ("sgd-floats", Rule::Sgd, true, 7, 13),
         ("adam-floats", Rule::Adam, true, 29, 37),
     ] {
-        let recipe = Recipe { rule, rate: 0.02, halve_every: 1, epochs: 2, batch, decay: 0.01 };
+        let recipe = Recipe {
+            rule,
+            rate: 0.02,
+            halve_every: 1,
+            epochs: 2,
+            batch,
+            decay: 0.01,
+            augment: false,
+        };
         let run = move || fused(context, recipe, floats, width).map(Some);
         checks.push(Check { name: format!("fused/{name}"), run: Box::new(run) });
     }
@@ -167,8 +175,15 @@ fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option
     if !takes(precision) || !takes(Precision::F32) {
         return Ok(None);
     }
-    let recipe =
-        Recipe { rule: Rule::Sgd, rate: 0.02, halve_every: 2, epochs: 6, batch: 64, decay: 1e-4 };
+    let recipe = Recipe {
+        rule: Rule::Sgd,
+        rate: 0.02,
+        halve_every: 2,
+        epochs: 6,
+        batch: 64,
+        decay: 1e-4,
+        augment: false,
+    };
     let train = || -> Result<Vec<f64>> {
         let (f, total) = (&mut Fixture::new(device), ROWS as usize);
         // There is something to learn: the answer says which half of the row is the brighter.
@@ -176,7 +191,7 @@ fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option
         let sum = |half: &[u8]| half.iter().map(|&pixel| u32::from(pixel)).sum::<u32>();
         let draws = (0..ROWS).zip(pixels.chunks(WIDTH)).map(|(row, pixels)| {
             let (left, right) = pixels.split_at(WIDTH / 2);
-            Draw { row, position: row, answer: u32::from(sum(left) > sum(right)) }
+            Draw { row, position: row, answer: u32::from(sum(left) > sum(right)), view: 0 }
         });
         let rows = Rows {
             inputs: Inputs::upload(device, &pixels, WIDTH)?,

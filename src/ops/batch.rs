@@ -1,7 +1,7 @@
 //! Rows on the device: the inputs, each group's list of them, and the batch of the current step.
 
 use super::case::{Case, Element, Expected, widen};
-use super::{Op, OpInfo, TILE, kernel_struct};
+use super::{Op, OpInfo, Shape, TILE, kernel_struct};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu, Grid};
 use crate::error::{Result, narrow};
@@ -15,6 +15,51 @@ kernel_struct! {
         pub position: u32,
         /// The class to learn.
         pub answer: u32,
+        /// How an image is mirrored and moved: see [`View`]. At 0 it is as stored.
+        pub view: u32,
+    }
+}
+
+/// An image, perhaps mirrored, and cropped to its own size after padding with zeros.
+#[derive(Clone, Copy)]
+pub struct View {
+    mirrored: bool,
+    down: isize,
+    across: isize,
+}
+
+impl View {
+    const PADDING: u32 = 4;
+    const CROPS: u32 = 2 * Self::PADDING + 1;
+    /// They are numbered from 0.
+    pub const COUNT: u32 = 2 * Self::CROPS * Self::CROPS;
+
+    pub fn new(number: u32) -> Self {
+        let shift = |n| ((n + Self::PADDING) % Self::CROPS) as isize - Self::PADDING as isize;
+        let crop = number / 2;
+        Self { mirrored: number % 2 == 1, down: shift(crop / Self::CROPS), across: shift(crop) }
+    }
+
+    /// The line of the stored image that is seen at line `y`, unless that is padding.
+    #[inline(always)]
+    pub fn line(self, y: usize, height: usize) -> Option<usize> {
+        y.checked_add_signed(self.down).filter(|&y| y < height)
+    }
+
+    /// The same for column `x`.
+    #[inline(always)]
+    pub fn column(self, x: usize, width: usize) -> Option<usize> {
+        let x = if self.mirrored { width - 1 - x } else { x };
+        x.checked_add_signed(self.across).filter(|&x| x < width)
+    }
+
+    /// For each feature, the one of the stored row that is seen there.
+    pub fn sources(self, shape: Shape) -> impl Iterator<Item = Option<usize>> {
+        let Shape { channels, height, width } = shape;
+        (0..channels * height).flat_map(move |at| {
+            let line = self.line(at % height, height).map(|y| (at - at % height + y) * width);
+            (0..width).map(move |x| Some(line? + self.column(x, width)?))
+        })
     }
 }
 
@@ -46,10 +91,20 @@ impl Draws {
         })
     }
 
-    /// One group, of these rows with these answers, in this order.
+    /// These rows with these answers, in this order.
+    pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Draw> {
+        let draw = |((&row, &answer), position)| Draw {
+            row,
+            position,
+            answer: u32::from(answer),
+            view: 0,
+        };
+        rows.iter().zip(answers).zip(0..).map(draw).collect()
+    }
+
+    /// One group: see [`Self::list`].
     pub fn listed(device: &Device, rows: &[u32], answers: &[u8]) -> Result<Self> {
-        let draw = |((&row, &answer), position)| Draw { row, position, answer: u32::from(answer) };
-        Self::upload(device, &[rows.iter().zip(answers).zip(0..).map(draw).collect()])
+        Self::upload(device, &[Self::list(rows, answers)])
     }
 
     pub fn read(&self, device: &Device) -> Result<Vec<Draw>> {
@@ -83,6 +138,16 @@ pub(super) enum Row<'a> {
     Floats(&'a [f32]),
 }
 
+impl Row<'_> {
+    #[inline(always)]
+    pub(super) fn at(&self, column: usize) -> f32 {
+        match self {
+            Self::Bytes(row) => row[column].into(),
+            Self::Floats(row) => row[column],
+        }
+    }
+}
+
 kernel_struct! {
     pub(super) struct InputsArgs { words: u64, width: u32, pitch: u32, floats: u32, unused: u32 }
 }
@@ -109,6 +174,21 @@ impl Inputs {
             true => Row::Floats(bytemuck::cast_slice(words)),
             false => Row::Bytes(&bytemuck::cast_slice(words)[..self.width]),
         }
+    }
+
+    /// For a reference: gives the image of a draw as a net sees it, mirrored, cropped and scaled.
+    pub fn viewer(
+        &self,
+        device: &Device,
+        scaling: Scaling,
+        shape: Shape,
+    ) -> Result<impl Fn(&Draw) -> Vec<f64> + use<>> {
+        let rows = self.widen(device, scaling)?;
+        Ok(move |draw: &Draw| {
+            let seen = |at: Option<usize>| at.map(|at| rows[draw.row as usize][at]);
+            let sources = View::new(draw.view).sources(shape);
+            sources.map(|at| seen(at).unwrap_or(scaling.shift.into())).collect()
+        })
     }
 
     /// Every row, scaled, for a reference.
@@ -243,5 +323,27 @@ impl Op for Advance {
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
         let next = vec![widen(device, &self.0.step)?[0] + 1.0];
         Ok(vec![Expected::new("step", &self.0.step, next, 0.0).in_place()])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn the_views_are_every_crop_and_its_mirror_image() {
+        let seen = |number, shape| Vec::from_iter(View::new(number).sources(shape));
+        let small = Shape::image(2, 2, 3);
+        assert_eq!(seen(0, small), Vec::from_iter((0..12).map(Some)));
+        assert_eq!(seen(1, small)[..6], [2, 1, 0, 5, 4, 3].map(Some));
+        assert_eq!(seen(2, small)[..3], [Some(1), Some(2), None]);
+        assert_eq!(seen(18, small)[3..9], [None, None, None, Some(9), Some(10), Some(11)]);
+        // Two pixels tell the views apart, and the middle one reaches all 81 places.
+        let all =
+            Vec::from_iter((0..View::COUNT).map(|number| seen(number, Shape::image(1, 9, 9))));
+        assert_eq!(all.iter().collect::<HashSet<_>>().len(), 162);
+        assert_eq!(all.iter().filter_map(|view| view[40]).collect::<HashSet<_>>().len(), 81);
     }
 }

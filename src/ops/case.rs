@@ -5,7 +5,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::batch::{Batch, Draw, Draws, Inputs};
+use super::batch::{Batch, Draw, Draws, Inputs, View};
 use super::{Op, Shape, Tensor};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
@@ -87,11 +87,19 @@ impl<'a> Fixture<'a> {
                 row: self.random.random_range(0..total),
                 position,
                 answer: self.random.random_range(0..classes),
+                view: 0,
             }));
             list.shuffle(&mut self.random);
             lists.push(list);
         }
         Draws::upload(self.device, &lists)
+    }
+
+    /// The same draws, each with a random view.
+    pub fn viewed(&mut self, draws: &Draws) -> Result<Draws> {
+        let mut all = draws.read(self.device)?;
+        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..View::COUNT));
+        Draws::upload(self.device, &Vec::from_iter(all.chunks(draws.total).map(Vec::from)))
     }
 
     /// The last batch of an epoch: `rows` rows, after one batch of `size`.

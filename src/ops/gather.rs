@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, BatchArgs, Inputs, InputsArgs, Row, Scaling};
+use super::batch::{Batch, BatchArgs, Inputs, InputsArgs, Row, Scaling, View};
 use super::case::{Case, Expected};
 use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Device, Gpu, Grid};
-use crate::error::Result;
+use crate::error::{Result, narrow};
 
 pub static INFO: OpInfo = OpInfo { name: "gather", cuda: &["plain"], cases };
 
-/// `x[group][r][c] = inputs[row of draw r][c] * scale + shift`, and 0 in padding rows.
+/// `x[group][r][c] = inputs[row of draw r][c] * scale + shift`, and 0 in padding rows. An
+/// image is taken in its draw's view.
 pub struct Gather {
     inputs: Inputs,
     batch: Batch,
@@ -48,7 +49,13 @@ impl Kernel for Gather {
             let tile = tile.as_chunks_mut::<TILE>().0;
             for lane in 0..TILE {
                 let column = tile.iter_mut().map(|feature| &mut feature[lane]);
+                let view = draws.get(lane).map_or(0, |draw| draw.view);
                 match draws.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
+                    Some(row) if view != 0 => {
+                        for (x, at) in column.zip(View::new(view).sources(self.x.shape)) {
+                            *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
+                        }
+                    }
                     Some(Row::Bytes(row)) => {
                         column.zip(row).for_each(|(x, &raw)| *x = f32::from(raw) * scale + shift);
                     }
@@ -73,20 +80,32 @@ impl Op for Gather {
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
         kernel_struct! {
-            struct Args { inputs: InputsArgs, batch: BatchArgs, x: u64, scale: f32, shift: f32 }
+            struct Args {
+                inputs: InputsArgs, batch: BatchArgs, x: u64,
+                scale: f32, shift: f32, height: u32, width: u32,
+            }
         }
         let (Scaling { scale, shift }, x) = (self.scaling, self.x.data.address());
-        let args = Args { inputs: self.inputs.args()?, batch: self.batch.args()?, x, scale, shift };
+        let (height, width) = (narrow(self.x.shape.height)?, narrow(self.x.shape.width)?);
+        let args = Args {
+            inputs: self.inputs.args()?,
+            batch: self.batch.args()?,
+            x,
+            scale,
+            shift,
+            height,
+            width,
+        };
         // SAFETY: `new` sized `x` for the batch, and held the draws' rows to the inputs.
         unsafe { gpu.launch("gather", Grid::covering(self.x.data.len()), args) }
     }
 
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
-        let rows = self.inputs.widen(device, self.scaling)?;
+        let seen = self.inputs.viewer(device, self.scaling, self.x.shape)?;
         let mut x = vec![0.0; self.x.data.len()];
         for (group, draws) in self.batch.read(device, self.x.models)?.iter().enumerate() {
             for (r, draw) in draws.iter().enumerate() {
-                self.x.row(group, r).zip(&rows[draw.row as usize]).for_each(|(at, &v)| x[at] = v);
+                self.x.row(group, r).zip(seen(draw)).for_each(|(at, v)| x[at] = v);
             }
         }
         Ok(vec![Expected::new("x", &self.x.data, x, 1e-6)])
@@ -115,5 +134,11 @@ fn cases() -> Vec<Case> {
         })
         .timed(width == 784)
     };
-    shapes.map(case).into()
+    let viewed = Case::new("views", |f| {
+        let (shape, batch) = (Shape::image(2, 7, 11), f.batch(2, 19, 19, 2)?);
+        let (inputs, draws) = (f.inputs(38, shape.features(), true)?, f.viewed(&batch.draws)?);
+        let scaling = Scaling { scale: 1.3, shift: -0.4 };
+        Gather::new(f.device, &inputs, &Batch { draws, ..batch }, scaling, shape)
+    });
+    shapes.map(case).into_iter().chain([viewed]).collect()
 }

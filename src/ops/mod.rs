@@ -10,6 +10,7 @@ pub mod batch;
 pub mod case;
 pub mod collect;
 mod context;
+pub mod contrast;
 mod custom;
 pub mod gather;
 pub mod linear_sweep;
@@ -83,6 +84,7 @@ pub static AUTOGRAD_OPS: &[&OpInfo] = &[
     &rectify::RELU[1],
     &rectify::RELU_POOL[0],
     &rectify::RELU_POOL[1],
+    &contrast::INFO,
     &loss::CROSS_ENTROPY,
     &loss::METHOD_LOSS,
     &update::SGD,

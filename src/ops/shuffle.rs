@@ -2,10 +2,11 @@
 //!
 //! `p` is a six-round Feistel network, keyed by the group's seed and the epoch, and applied again
 //! until it lands in range. It has no state, so both back ends draw the same order.
+//! To augment, each draw also gets a view, from a hash of the same key and `i`.
 
 use std::ops::Range;
 
-use super::batch::{Draw, Draws};
+use super::batch::{Draw, Draws, View};
 use super::case::{Case, Expected};
 use super::{Op, OpInfo, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
@@ -19,6 +20,7 @@ pub struct Shuffle {
     seeds: Buffer<u64>,
     pub shuffled: Draws,
     pub epoch: u32,
+    pub augment: bool,
 }
 
 impl Shuffle {
@@ -27,7 +29,13 @@ impl Shuffle {
         assert_eq!(seeds.len(), listed.groups);
         narrow(listed.total)?;
         let shuffled = Draws { buffer: device.zeros(listed.buffer.len())?, ..listed.clone() };
-        Ok(Self { listed: listed.clone(), seeds: device.upload(seeds)?, shuffled, epoch: 0 })
+        Ok(Self {
+            listed: listed.clone(),
+            seeds: device.upload(seeds)?,
+            shuffled,
+            epoch: 0,
+            augment: false,
+        })
     }
 
     #[inline(always)]
@@ -38,6 +46,10 @@ impl Shuffle {
         {
             let order = permutation(total, seed, self.epoch);
             shuffled.iter_mut().zip(order).for_each(|(draw, from)| *draw = listed[from as usize]);
+            if self.augment {
+                let key = key(seed, self.epoch);
+                shuffled.iter_mut().zip(0..).for_each(|(draw, at)| draw.view = view(key, at));
+            }
         }
     }
 }
@@ -49,6 +61,16 @@ fn mix(mut x: u32) -> u32 {
     x ^ (x >> 16)
 }
 
+#[inline(always)]
+fn key(seed: u64, epoch: u32) -> u32 {
+    mix(mix(mix(seed as u32) ^ (seed >> 32) as u32).wrapping_add(epoch))
+}
+
+#[inline(always)]
+fn view(key: u32, place: u32) -> u32 {
+    mix(mix(place) ^ key) % View::COUNT
+}
+
 /// The width of each half of an index. Very narrow halves would mix badly.
 fn half_bits(total: usize) -> u32 {
     total.next_power_of_two().ilog2().div_ceil(2).max(3)
@@ -57,7 +79,7 @@ fn half_bits(total: usize) -> u32 {
 #[inline(always)]
 fn permutation(total: usize, seed: u64, epoch: u32) -> Vec<u32> {
     let (bits, mask) = (half_bits(total), (1 << half_bits(total)) - 1);
-    let key = mix(mix(mix(seed as u32) ^ (seed >> 32) as u32).wrapping_add(epoch));
+    let key = key(seed, epoch);
     let keys =
         [1, 2, 3, 4, 5, 6_u32].map(|round| mix(key.wrapping_add(round.wrapping_mul(0x9e37_79b9))));
     // All indices that are still out of range go through the network together, as vector code.
@@ -107,7 +129,7 @@ impl Op for Shuffle {
         kernel_struct! {
             struct Args {
                 listed: u64, seeds: u64, shuffled: u64,
-                groups: u32, total: u32, half_bits: u32, epoch: u32,
+                groups: u32, total: u32, half_bits: u32, epoch: u32, views: u32, unused: u32,
             }
         }
         let args = Args {
@@ -118,6 +140,8 @@ impl Op for Shuffle {
             total: narrow(self.listed.total)?,
             half_bits: half_bits(self.listed.total),
             epoch: self.epoch,
+            views: if self.augment { View::COUNT } else { 0 },
+            unused: 0,
         };
         // SAFETY: `new` gave the output the input's size, and checked the seeds' count.
         unsafe { gpu.launch("shuffle", Grid::covering(self.listed.buffer.len()), args) }
@@ -139,6 +163,7 @@ fn cases() -> Vec<Case> {
             let seeds = [7, u64::MAX, 1 << 40];
             Ok(Shuffle {
                 epoch: 5,
+                augment: groups > 1,
                 ..Shuffle::new(f.device, &f.draws(groups, total, 2)?, &seeds[..groups])?
             })
         })
@@ -158,6 +183,20 @@ mod tests {
             let mut order = permutation(total, seed, epoch);
             order.sort_unstable();
             prop_assert!(order.into_iter().eq((0..).take(total)));
+        }
+    }
+
+    #[test]
+    fn a_place_sees_every_view_equally_often_whatever_its_neighbour_sees() {
+        let mut counts = [[0.0_f64; View::COUNT as usize]; 2];
+        for key in (0..16_200).map(|epoch| key(1, epoch)) {
+            counts[0][view(key, 7) as usize] += 1.0;
+            counts[1][((view(key, 7) + View::COUNT - view(key, 8)) % View::COUNT) as usize] += 1.0;
+        }
+        for counts in counts {
+            // Its mean is 161, and its standard deviation 18.
+            let chi_square: f64 = counts.iter().map(|count| (count - 100.0).powi(2) / 100.0).sum();
+            assert!(chi_square < 240.0, "{chi_square}");
         }
     }
 

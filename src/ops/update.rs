@@ -63,6 +63,11 @@ impl Optimiser {
         Ok(Self { parameters: parameters.clone(), moments, decay })
     }
 
+    /// The parameters, and then any moments.
+    pub fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
+        std::iter::once(&self.parameters).chain(self.moments.iter().flatten())
+    }
+
     pub(super) fn args(&self) -> OptimiserArgs {
         let [first, second] =
             self.moments.as_ref().map_or([0; 2], |m| m.each_ref().map(Buffer::address));
@@ -122,9 +127,8 @@ impl Reference {
     }
 
     pub fn expected(self, of: &Optimiser, tolerance: f64) -> impl Iterator<Item = Expected> {
-        let buffers = std::iter::once(&of.parameters).chain(of.moments.iter().flatten());
         let values = std::iter::once(self.parameters).chain(self.moments.into_iter().flatten());
-        (["parameters", "first moments", "second moments"].into_iter().zip(buffers).zip(values))
+        (["parameters", "first moments", "second moments"].into_iter().zip(of.state()).zip(values))
             .map(move |((name, buffer), values)| {
                 Expected::new(name, buffer, values, tolerance).in_place()
             })

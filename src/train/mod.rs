@@ -2,9 +2,11 @@
 
 mod pass;
 mod recipe;
+mod resume;
 
 pub use pass::{Rows, Scorer};
 pub use recipe::Recipe;
+pub use resume::Resume;
 
 use crate::autograd::Tape;
 use crate::device::Buffer;
@@ -37,6 +39,7 @@ pub struct Trainer<'a> {
     context: &'a Context,
     recipe: Recipe,
     sweeps: Vec<Sweep>,
+    optimisers: Vec<Optimiser>,
     shuffle: Shuffle,
     rates: Buffer<Rate>,
     path: Path<'a>,
@@ -54,28 +57,31 @@ impl<'a> Trainer<'a> {
         fuse: bool,
     ) -> Result<Self> {
         let device = &context.device;
-        let shuffle = Shuffle::new(device, &rows.listed, seeds)?;
+        let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
+        shuffle.augment = recipe.augment;
         let (order, steps) = (&shuffle.shuffled, rows.listed.total.div_ceil(recipe.batch));
         let rates = device.zeros(steps)?;
         let optimiser = |sweep: &Sweep| {
             Optimiser::new(device, &sweep.net.parameters, recipe.rule, recipe.decay)
         };
+        let optimisers = sweeps.iter().map(optimiser).collect::<Result<Vec<_>>>()?;
 
         // The fused kernel skips zeros, which a shift would turn into something else.
         let fusable = |sweep: &Sweep| {
-            let wanted = fuse && rows.scaling.shift == 0.0 && sweep.objective.loss.code().is_some();
+            let wanted = fuse
+                && !recipe.augment
+                && rows.scaling.shift == 0.0
+                && sweep.objective.loss.code().is_some();
             sweep.net.linear_bias_start().filter(|_| wanted)
         };
         let path = if let Some(bias_starts) = sweeps.iter().map(fusable).collect::<Option<Vec<_>>>()
         {
-            let job = |(sweep, bias_start): (&Sweep, usize)| {
-                Ok(Job {
-                    objective: sweep.objective.clone(),
-                    optimiser: optimiser(sweep)?,
-                    bias_start,
-                })
+            let job = |((sweep, optimiser), bias_start): ((&Sweep, &Optimiser), usize)| Job {
+                objective: sweep.objective.clone(),
+                optimiser: optimiser.clone(),
+                bias_start,
             };
-            let jobs = sweeps.iter().zip(bias_starts).map(job).collect::<Result<_>>()?;
+            let jobs = sweeps.iter().zip(&optimisers).zip(bias_starts).map(job).collect();
             let inputs = (&rows.inputs, rows.scaling.scale);
             Path::Fused(Box::new(LinearSweep::new(
                 device,
@@ -86,19 +92,27 @@ impl<'a> Trainer<'a> {
                 jobs,
             )?))
         } else {
-            let pass = |sweep: &Sweep| {
-                let (optimiser, gradients) =
-                    (optimiser(sweep)?, device.zeros(sweep.net.parameters.len())?);
+            let pass = |(sweep, optimiser): (&Sweep, &Optimiser)| {
+                let gradients = device.zeros(sweep.net.parameters.len())?;
                 Pass::new(context, order, recipe.batch, |tape: &mut Tape<'_>, batch| {
                     let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
                     tape.minimise(logits, &sweep.objective, batch)?;
-                    tape.push(Update::new(&optimiser, &gradients, &rates, &batch.step));
+                    tape.push(Update::new(optimiser, &gradients, &rates, &batch.step));
                     Ok(())
                 })
             };
-            Path::Autograd(sweeps.iter().map(pass).collect::<Result<_>>()?)
+            Path::Autograd(sweeps.iter().zip(&optimisers).map(pass).collect::<Result<_>>()?)
         };
-        Ok(Self { context, recipe, sweeps: sweeps.to_vec(), shuffle, rates, path, epochs_done: 0 })
+        Ok(Self {
+            context,
+            recipe,
+            sweeps: sweeps.to_vec(),
+            optimisers,
+            shuffle,
+            rates,
+            path,
+            epochs_done: 0,
+        })
     }
 
     /// Each group's rows, in the order of the last epoch.
@@ -110,6 +124,28 @@ impl<'a> Trainer<'a> {
         matches!(self.path, Path::Fused(_))
     }
 
+    pub fn epochs_done(&self) -> usize {
+        self.epochs_done
+    }
+
+    /// All that one epoch hands on to the next.
+    fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
+        let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
+        self.optimisers.iter().flat_map(Optimiser::state).chain(sides)
+    }
+
+    /// The number of epochs done, which an `f32` holds exactly, and then the state.
+    fn snapshot(&self) -> Result<Vec<Vec<f32>>> {
+        let state = self.state().map(|buffer| self.context.device.read(buffer));
+        std::iter::once(Ok(vec![self.epochs_done as f32])).chain(state).collect()
+    }
+
+    fn restore(&mut self, snapshot: &[Vec<f32>]) -> Result<()> {
+        self.epochs_done = snapshot[0][0] as usize;
+        let mut parts = self.state().zip(&snapshot[1..]);
+        parts.try_for_each(|(buffer, values)| self.context.device.write(buffer, values))
+    }
+
     /// Runs the next epoch. Returns each sweep's mean loss for each model.
     pub fn epoch(&mut self) -> Result<Vec<Vec<f32>>> {
         let device = &self.context.device;
@@ -117,7 +153,7 @@ impl<'a> Trainer<'a> {
         self.context.run(&self.shuffle)?;
         device.write(&self.rates, &self.recipe.rates(self.epochs_done, self.rates.len()))?;
         for sweep in &self.sweeps {
-            device.write(&sweep.objective.totals, &vec![0.0; sweep.net.models])?;
+            device.write(&sweep.objective.totals, &vec![0.0; sweep.objective.models()])?;
         }
         match &self.path {
             Path::Fused(op) => self.context.run(&**op)?,

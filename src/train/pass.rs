@@ -77,8 +77,7 @@ impl<'a> Scorer<'a> {
     const BATCH: usize = 256;
 
     pub fn new(context: &'a Context, rows: &Rows, net: &Net) -> Result<Self> {
-        let heads = net.architecture.output.features();
-        let scores = Scores::zeros(&context.device, net.models, heads, rows.listed.total)?;
+        let scores = net.blank_scores(&context.device, rows.listed.total)?;
         let pass = Pass::new(context, &rows.listed, Self::BATCH, |tape, batch| {
             let logits = rows.logits(tape, batch, net, None)?;
             tape.push(Collect::new(batch, &logits.tensor, &scores));

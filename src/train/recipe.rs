@@ -13,6 +13,8 @@ pub struct Recipe {
     pub batch: usize,
     /// The L2 term's weight in the gradient.
     pub decay: f32,
+    /// Whether images are mirrored and cropped at random.
+    pub augment: bool,
 }
 
 impl Recipe {
@@ -47,6 +49,7 @@ mod tests {
             epochs: 120,
             batch: 64,
             decay: 0.0,
+            augment: false,
         };
         let rate = |recipe: Recipe, epoch| recipe.rates(epoch, 1)[0].step;
         assert_eq!([0, 24, 25, 119].map(|epoch| rate(recipe, epoch)), [1.0, 1.0, 0.5, 0.0625]);

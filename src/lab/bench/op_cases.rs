@@ -12,6 +12,7 @@ use crate::ops::assign::Assign;
 use crate::ops::batch::{Scaling, Scores};
 use crate::ops::case::Fixture;
 use crate::ops::collect::Collect;
+use crate::ops::contrast::Contrast;
 use crate::ops::gather::Gather;
 use crate::ops::linear_sweep::{Job, LinearSweep};
 use crate::ops::loss::{Loss, LossOp, Objective};
@@ -247,7 +248,7 @@ fn other_cases(cases: &mut Vec<Case>) {
         let (f, rows) = (&mut b.fixture(), b.shapes.rows);
         b.race_variants(
             Shuffle::new(f.device, &f.draws(1, rows, 2)?, &[0])?,
-            Facts::ours_alone(&[rows], 0, 24 * rows),
+            Facts::ours_alone(&[rows], 0, 32 * rows),
         )
     }));
     cases.push(Case::new("op/collect/sweep", |b| {
@@ -256,6 +257,11 @@ fn other_cases(cases: &mut Vec<Case>) {
             (f.batch(1, rows, rows, 2)?, Scores::zeros(f.device, models, 1, 2 * rows)?);
         let op = Collect::new(&batch, &f.tensor(models, b.tiles(), Shape::flat(1))?, &scores);
         b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 8 * rows * models))
+    }));
+    cases.push(Case::new("op/contrast/pairs", |b| {
+        let (f, &Shapes { batch: rows, models, .. }) = (&mut b.fixture(), b.shapes);
+        let op = Contrast::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2)?;
+        b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 24 * rows * models))
     }));
     cases.push(Case::new("op/assign/round", |b| {
         let (f, rows, budgets) = (&mut b.fixture(), b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);

@@ -47,7 +47,7 @@ enum Pass {
 }
 
 /// The sizes of one layer.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Geometry {
     pub input: Shape,
     pub filters: usize,

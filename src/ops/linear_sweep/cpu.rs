@@ -224,9 +224,7 @@ impl<'a, S: Simd> Pack<'a, S> {
                 (*flag, [*of_one, *of_zero]) = (1.0, knob);
                 total[0] += std::mem::take(sum);
             }
-            let buffers =
-                std::iter::once(&optimiser.parameters).chain(optimiser.moments.iter().flatten());
-            for (buffer, packed) in buffers.zip(&mut self.state) {
+            for (buffer, packed) in optimiser.state().zip(&mut self.state) {
                 let packed: &mut [f32] = bytemuck::cast_slice_mut(packed);
                 for head in 0..model.heads {
                     // SAFETY: passed on to the caller.
