@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+use indicatif::{DecimalBytes, HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::error::Result;
 
@@ -57,6 +57,33 @@ impl Bar {
             let (title, done, all) = (bar.prefix(), bar.position(), bar.length().unwrap_or(0));
             note(format_args!("{title}: {done}/{all}, {} left", HumanDuration(bar.eta())));
             self.logged = Instant::now();
+        }
+    }
+}
+
+/// A [`Bar`] of bytes. It is cleared when dropped.
+pub struct ByteBar(Bar);
+
+impl ByteBar {
+    pub fn new(title: &str, done: u64, all: u64) -> Self {
+        let template = "{prefix} {wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left";
+        let style = ProgressStyle::with_template(template);
+        let bar = ProgressBar::new(all)
+            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            .with_prefix(title.to_owned())
+            .with_position(done)
+            .with_finish(ProgressFinish::AndClear);
+        bar.reset_eta();
+        Self(Bar { bar, logged: Instant::now() })
+    }
+
+    pub fn advance(&mut self, bytes: u64) {
+        let Bar { bar, logged } = &mut self.0;
+        bar.inc(bytes);
+        if logged.elapsed() >= LOG_INTERVAL && !io::stderr().is_terminal() {
+            let [done, all] = [bar.position(), bar.length().unwrap_or(0)].map(DecimalBytes);
+            note(format_args!("{}: {done}/{all}, {} left", bar.prefix(), HumanDuration(bar.eta())));
+            *logged = Instant::now();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The cache folder, checksums, and writes that are whole or absent.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -18,6 +18,22 @@ pub fn cache_dir() -> Option<PathBuf> {
 pub fn sha256(parts: &[&[u8]]) -> String {
     let mut hasher = Sha256::new();
     parts.iter().for_each(|part| hasher.update(part));
+    hexadecimal(hasher)
+}
+
+/// The same of a file, which is never held whole.
+pub fn sha256_of_file(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher, mut chunk) =
+        (fs::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    loop {
+        match file.read(&mut chunk)? {
+            0 => return Ok(hexadecimal(hasher)),
+            count => hasher.update(&chunk[..count]),
+        }
+    }
+}
+
+fn hexadecimal(hasher: Sha256) -> String {
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -40,9 +56,18 @@ pub fn check_writable(path: &Path, fix: &str) -> Result<()> {
 
 /// Replaces `path` in one step, so that a crash or a full disk leaves the old file or the new.
 pub fn write_atomically(path: &Path, bytes: &[u8], fix: &str) -> Result<()> {
+    stream_atomically(path, fix, |file| file.write_all(bytes))
+}
+
+/// [`write_atomically`], of whatever `fill` writes.
+pub fn stream_atomically(
+    path: &Path,
+    fix: &str,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
     let write = || {
         let mut file = temporary(path)?;
-        file.write_all(bytes)?;
+        fill(file.as_file_mut())?;
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(io::Error::from)
     };

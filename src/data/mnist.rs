@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
+pub use super::Images;
 use super::idx;
 use crate::error::{Error, Result};
 use crate::store::sha256;
@@ -19,13 +20,6 @@ macro_rules! built_in {
     ($name:literal) => {
         (Path::new($name), &include_bytes!(concat!("../../data/mnist/", $name))[..])
     };
-}
-
-/// Labelled images.
-pub struct Images {
-    /// `[image][PIXELS]`
-    pub pixels: Vec<u8>,
-    pub labels: Vec<u8>,
 }
 
 pub struct Dataset {

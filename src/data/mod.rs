@@ -1,4 +1,17 @@
-//! Data sets, and the files that they come in.
+//! Data sets and checkpoints, and the files that they come in.
 
+pub mod checkpoint;
+pub mod cifar;
+mod download;
 mod idx;
 pub mod mnist;
+#[cfg(test)]
+mod testing;
+
+/// Labelled images.
+#[derive(Default, PartialEq)]
+pub struct Images {
+    /// `[image][PIXELS]`, with its data set's `PIXELS`.
+    pub pixels: Vec<u8>,
+    pub labels: Vec<u8>,
+}

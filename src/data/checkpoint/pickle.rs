@@ -1,0 +1,283 @@
+//! Python's pickle, read as data. A call is recorded and never made, and only a few names may
+//! appear. Values refer to each other by index, so no depth or cycle causes recursion.
+
+use std::collections::HashMap;
+
+use super::element::Element;
+use super::{Parsed, Refusal, quoted};
+
+/// Bounds a pickle's instructions, and so its memory. A ResNet-32 takes 4,510.
+pub const MOST_STEPS: usize = 1 << 19;
+
+/// An index into [`Pickle::values`].
+pub type Id = usize;
+
+/// Everything that a pickle may name.
+#[derive(Clone, Copy)]
+pub enum Global {
+    OrderedDict,
+    RebuildTensor,
+    RebuildParameter,
+    Storage(Element),
+}
+
+impl Global {
+    fn named(module: &[u8], name: &[u8]) -> Option<Self> {
+        Some(match (module, name) {
+            (b"collections", b"OrderedDict") => Self::OrderedDict,
+            (b"torch._utils", b"_rebuild_tensor" | b"_rebuild_tensor_v2") => Self::RebuildTensor,
+            (b"torch._utils", b"_rebuild_parameter") => Self::RebuildParameter,
+            (b"torch" | b"torch.cuda", _) => Self::Storage(Element::of_storage(name)?),
+            _ => return None,
+        })
+    }
+}
+
+pub enum Value<'a> {
+    None,
+    Int(i64),
+    /// An integer of over 64 bits, in little-endian.
+    Long(&'a [u8]),
+    /// A float or a Boolean, which no tensor depends on.
+    Other,
+    Text(&'a [u8]),
+    /// A list or a tuple.
+    List(Vec<Id>),
+    /// Keys and values by turns.
+    Dict(Vec<Id>),
+    Global(Global),
+    /// The arguments that would rebuild a tensor.
+    Tensor(Id),
+    /// A reference to data outside the pickle.
+    Persistent(Id),
+}
+
+#[derive(Default)]
+pub struct Pickle<'a> {
+    pub values: Vec<Value<'a>>,
+    pub root: Id,
+}
+
+impl<'a> Pickle<'a> {
+    pub fn list(&self, id: Id) -> Option<&[Id]> {
+        if let Value::List(items) = &self.values[id] { Some(items) } else { None }
+    }
+
+    pub fn dict(&self, id: Id) -> Option<&[[Id; 2]]> {
+        if let Value::Dict(items) = &self.values[id] { Some(items.as_chunks().0) } else { None }
+    }
+
+    pub fn text(&self, id: Id) -> Option<&'a [u8]> {
+        if let Value::Text(text) = self.values[id] { Some(text) } else { None }
+    }
+
+    pub fn size(&self, id: Id) -> Option<usize> {
+        if let Value::Int(int) = self.values[id] { int.try_into().ok() } else { None }
+    }
+}
+
+/// A place in a file.
+pub struct Cursor<'a> {
+    pub file: &'a [u8],
+    pub at: usize,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn take(&mut self, count: usize) -> Parsed<&'a [u8]> {
+        let taken = self.file[self.at..].get(..count).ok_or_else(|| self.truncated())?;
+        self.at += count;
+        Ok(taken)
+    }
+
+    /// An unsigned little-endian number of `width` bytes.
+    pub fn number(&mut self, width: usize) -> Parsed<usize> {
+        Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
+    }
+
+    fn counted(&mut self, width: usize) -> Parsed<&'a [u8]> {
+        self.number(width).and_then(|count| self.take(count))
+    }
+
+    fn line(&mut self) -> Parsed<&'a [u8]> {
+        let end = self.file[self.at..].iter().position(|&byte| byte == b'\n');
+        let end = end.ok_or_else(|| self.truncated())?;
+        Ok(&self.take(end + 1)?[..end])
+    }
+
+    fn truncated(&self) -> Refusal {
+        Refusal::truncated(self.file, format_args!("what starts at byte {}", self.at))
+    }
+
+    /// Reads one pickle, and stops after it.
+    pub fn pickle(&mut self) -> Parsed<Pickle<'a>> {
+        let mut machine = Machine::default();
+        while machine.steps < MOST_STEPS {
+            (machine.at, machine.steps) = (self.at, machine.steps + 1);
+            match self.take(1)?[0] {
+                b'.' => return Ok(Pickle { root: machine.pop()?, ..machine.pickle }),
+                code => machine.step(code, self)?,
+            }
+        }
+        Err(Refusal::unsupported(format!("has a pickle of over {MOST_STEPS} steps")))
+    }
+}
+
+#[derive(Default)]
+struct Machine<'a> {
+    pickle: Pickle<'a>,
+    stack: Vec<Id>,
+    marks: Vec<usize>,
+    memo: HashMap<usize, Id>,
+    steps: usize,
+    /// Where this instruction starts.
+    at: usize,
+}
+
+impl<'a> Machine<'a> {
+    /// Each instruction is noted by its name in Python's `pickletools`.
+    fn step(&mut self, code: u8, input: &mut Cursor<'a>) -> Parsed<()> {
+        let value = match code {
+            0x80 => return input.take(1).map(drop), // PROTO
+            0x95 => return input.take(8).map(drop), // FRAME
+            b'(' => return self.mark(),
+            b'q' => return self.remember(input.number(1)?), // BINPUT
+            b'r' => return self.remember(input.number(4)?), // LONG_BINPUT
+            0x94 => return self.remember(self.memo.len()),  // MEMOIZE
+            b'h' => return self.recall(input.number(1)?),   // BINGET
+            b'j' => return self.recall(input.number(4)?),   // LONG_BINGET
+            b'a' => return self.pop_last(1).and_then(|items| self.extend(items)), // APPEND
+            b's' => return self.pop_last(2).and_then(|items| self.extend(items)), // SETITEM
+            b'e' | b'u' => return self.pop_marked().and_then(|all| self.extend(all)), // and plurals
+            b'b' => return self.pop().map(drop),            // BUILD: a state dict's `_metadata`
+            b'R' => return self.reduce(),
+
+            b'N' => Value::None,
+            0x88 | 0x89 => Value::Other, // NEWTRUE, NEWFALSE
+            b'G' => input.take(8).map(|_| Value::Other)?, // BINFLOAT
+            b'K' => Value::Int(input.number(1)? as i64), // BININT1
+            b'M' => Value::Int(input.number(2)? as i64), // BININT2
+            b'J' => signed(input.take(4)?), // BININT
+            0x8a => signed(input.counted(1)?), // LONG1
+            b'U' | b'C' | 0x8c => Value::Text(input.counted(1)?), // SHORT_BIN{STRING,BYTES,UNICODE}
+            b'T' | b'B' | b'X' => Value::Text(input.counted(4)?), // BIN{STRING,BYTES,UNICODE}
+            b')' | b']' => Value::List(Vec::new()), // EMPTY_TUPLE, EMPTY_LIST
+            b't' => Value::List(self.pop_marked()?), // TUPLE
+            0x85..=0x87 => Value::List(self.pop_last(usize::from(code - 0x84))?), // TUPLE1 to 3
+            b'}' => Value::Dict(Vec::new()), // EMPTY_DICT
+            b'Q' => Value::Persistent(self.pop()?), // BINPERSID
+            b'c' => self.global(input.line()?, input.line()?)?, // GLOBAL
+            // STACK_GLOBAL
+            0x93 => match [self.pop()?, self.pop()?].map(|id| self.pickle.text(id)) {
+                [Some(name), Some(module)] => self.global(module, name)?,
+                _ => return Err(self.malformed()),
+            },
+            _ => {
+                // INST also names a function.
+                if code == b'i' {
+                    self.global(input.line()?, input.line()?)?;
+                }
+                let at = self.at;
+                return Err(Refusal::damaged(format!(
+                    "has the pickle instruction {code:#04x} at byte {at}, which no state dict uses"
+                )));
+            }
+        };
+        self.push(value)
+    }
+
+    fn global(&self, module: &[u8], name: &[u8]) -> Parsed<Value<'a>> {
+        Global::named(module, name).map(Value::Global).ok_or_else(|| {
+            Refusal::unsupported(format!(
+                "names the function {}.{} at byte {}, which is no part of a tensor. Nothing was run",
+                quoted(module),
+                quoted(name),
+                self.at
+            ))
+        })
+    }
+
+    /// REDUCE: what a call would return.
+    fn reduce(&mut self) -> Parsed<()> {
+        let (tuple, function) = (self.pop()?, self.pop()?);
+        let value = match (&self.pickle.values[function], self.pickle.list(tuple)) {
+            (Value::Global(Global::OrderedDict), Some([])) => Value::Dict(Vec::new()),
+            // Python 2 passes a list of pairs.
+            (Value::Global(Global::OrderedDict), Some(&[pairs])) => {
+                let pairs = self.pickle.list(pairs).ok_or_else(|| self.malformed())?;
+                self.steps += pairs.len();
+                let pair = |&id| <[Id; 2]>::try_from(self.pickle.list(id)?).ok();
+                let pairs: Option<Vec<_>> = pairs.iter().map(pair).collect();
+                Value::Dict(pairs.ok_or_else(|| self.malformed())?.into_flattened())
+            }
+            (Value::Global(Global::RebuildTensor), Some(_)) => Value::Tensor(tuple),
+            (Value::Global(Global::RebuildParameter), Some(&[tensor, ..])) => {
+                self.stack.push(tensor);
+                return Ok(());
+            }
+            _ => return Err(self.malformed()),
+        };
+        self.push(value)
+    }
+
+    fn push(&mut self, value: Value<'a>) -> Parsed<()> {
+        self.stack.push(self.pickle.values.len());
+        self.pickle.values.push(value);
+        Ok(())
+    }
+
+    fn top(&self) -> Parsed<Id> {
+        self.stack.last().copied().ok_or_else(|| self.malformed())
+    }
+
+    fn pop(&mut self) -> Parsed<Id> {
+        self.stack.pop().ok_or_else(|| self.malformed())
+    }
+
+    fn pop_last(&mut self, count: usize) -> Parsed<Vec<Id>> {
+        let start = self.stack.len().checked_sub(count).ok_or_else(|| self.malformed())?;
+        Ok(self.stack.drain(start..).collect())
+    }
+
+    fn mark(&mut self) -> Parsed<()> {
+        self.marks.push(self.stack.len());
+        Ok(())
+    }
+
+    fn pop_marked(&mut self) -> Parsed<Vec<Id>> {
+        let count = self.marks.pop().and_then(|mark| self.stack.len().checked_sub(mark));
+        self.pop_last(count.ok_or_else(|| self.malformed())?)
+    }
+
+    fn extend(&mut self, more: Vec<Id>) -> Parsed<()> {
+        let top = self.top()?;
+        match &mut self.pickle.values[top] {
+            Value::List(items) => items.extend(more),
+            Value::Dict(items) if more.len().is_multiple_of(2) => items.extend(more),
+            _ => return Err(self.malformed()),
+        }
+        Ok(())
+    }
+
+    fn remember(&mut self, key: usize) -> Parsed<()> {
+        self.memo.insert(key, self.top()?);
+        Ok(())
+    }
+
+    fn recall(&mut self, key: usize) -> Parsed<()> {
+        self.stack.push(*self.memo.get(&key).ok_or_else(|| self.malformed())?);
+        Ok(())
+    }
+
+    fn malformed(&self) -> Refusal {
+        Refusal::damaged(format!("has a malformed pickle at byte {}", self.at))
+    }
+}
+
+/// A little-endian integer in two's complement.
+fn signed(bytes: &[u8]) -> Value<'_> {
+    if bytes.len() > 8 {
+        return Value::Long(bytes);
+    }
+    let sign = if bytes.last().is_some_and(|&byte| byte >= 0x80) { -1 } else { 0 };
+    Value::Int(bytes.iter().rfold(sign, |int, &byte| int << 8 | i64::from(byte)))
+}
