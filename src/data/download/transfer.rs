@@ -108,6 +108,7 @@ impl Cache {
         }
     }
 
+    #[expect(deprecated, reason = "ring is not post-quantum, but the files are public and pinned")]
     fn agent(&self) -> ureq::Agent {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
