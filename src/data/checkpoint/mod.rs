@@ -17,20 +17,10 @@ use safetensors::tensor::{Metadata, TensorView};
 
 use self::element::Element;
 use self::pickle::Cursor;
-use super::download::{Cache, Pinned, Remote};
+use super::download::Cache;
+use super::download::sources::RESNET;
 use crate::error::{Error, Result};
 use crate::store::write_atomically;
-
-/// Yerlan Idelbayev's ResNet-32 for CIFAR-10.
-const PUBLISHED: Remote = Remote {
-    base: "https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/\
-           d5489e8995e81e91ce6b1d69dcc98ad579b0b153/pretrained_models",
-    file: Pinned {
-        name: "resnet32-d509ac18.th",
-        size: 1_890_043,
-        sha256: "d509ac1820d7f25398913559d7e81a13229b1e7adc5648e3bfa5e22dc137f850",
-    },
-};
 
 const LARGEST_FILE: usize = 128 << 20;
 const LARGEST_HEADER: usize = 4 << 20;
@@ -50,7 +40,7 @@ pub type Tensors = BTreeMap<String, Stored>;
 
 /// The published ResNet-32's file in the cache, into which it is downloaded if need be.
 pub fn published() -> Result<PathBuf> {
-    Cache::from_env()?.obtain(&PUBLISHED)
+    Cache::from_env()?.obtain(&RESNET)
 }
 
 /// A file's floating-point tensors, without any `module.` before their names.

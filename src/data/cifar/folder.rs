@@ -6,8 +6,9 @@ use std::io::{self, BufReader};
 use std::path::Path;
 
 use super::batch::{self, COPY_AGAIN, RECORD};
-use super::official::{Edition, FOLDER};
+use super::official::Edition;
 use crate::data::Images;
+use crate::data::download::sources::CIFAR_FOLDER;
 use crate::error::{Error, Result};
 
 /// The test batch's index, after the training batches'.
@@ -30,13 +31,13 @@ pub fn read(folder: &Path, edition: &Edition) -> Result<[Images; 2]> {
     let archive = edition.archive.file.name;
     if present.contains(&true) {
         read_batches(folder, present, edition)
-    } else if names.contains(FOLDER) {
-        read(&folder.join(FOLDER), edition)
+    } else if names.contains(CIFAR_FOLDER) {
+        read(&folder.join(CIFAR_FOLDER), edition)
     } else if names.contains(archive) {
         read_archive(&folder.join(archive), edition)
     } else {
         let other = names.iter().find_map(|name| other_edition(name));
-        let problem = other.unwrap_or(format!("no data_batch_1.bin, {FOLDER} or {archive}"));
+        let problem = other.unwrap_or(format!("no data_batch_1.bin, {CIFAR_FOLDER} or {archive}"));
         Err(Error::file(folder, format!("holds {problem}"), edition.download_it()))
     }
 }

@@ -6,12 +6,10 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 
+use crate::data::download::sources::{CIFAR, CIFAR_FOLDER};
 use crate::data::download::{Cache, MAKE_ROOM, Pinned, Remote};
 use crate::error::{Error, Result};
 use crate::store::{sha256, write_atomically};
-
-/// What the archive unpacks to.
-pub const FOLDER: &str = "cifar-10-batches-bin";
 
 /// An archive, and in it five training batches and the test batch.
 pub struct Edition {
@@ -25,14 +23,7 @@ const fn batch(name: &'static str, sha256: &'static str) -> Pinned {
 
 #[rustfmt::skip]
 pub const OFFICIAL: Edition = Edition {
-    archive: Remote {
-        base: "https://www.cs.toronto.edu/~kriz",
-        file: Pinned {
-            name: "cifar-10-binary.tar.gz",
-            size: 170_052_171,
-            sha256: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
-        },
-    },
+    archive: CIFAR,
     batches: [
         batch("data_batch_1.bin", "cee916563c9f80d84e3cc88e17fdc0941787f1244f00a67874d45b261883ada5"),
         batch("data_batch_2.bin", "a591ca11fa1708a91ee40f54b3da4784ccd871ecf2137de63f51ada8b3fa57ed"),
@@ -60,7 +51,7 @@ pub const CLASS_HASHES: [&str; 10] = [
 impl Edition {
     /// The cache's folder of the six batches, each of them verified.
     pub fn cached(&self, cache: &Cache) -> Result<PathBuf> {
-        let folder = cache.folder.join(FOLDER);
+        let folder = cache.folder.join(CIFAR_FOLDER);
         // Without the lock first, so that a full cache may be read-only.
         if self.batches.iter().all(|batch| batch.is_in(&folder).unwrap_or(false)) {
             return Ok(folder);

@@ -4,8 +4,9 @@ use flate2::{Compression, write::GzEncoder};
 use tempfile::{TempDir, tempdir};
 
 use super::batch::RECORD;
-use super::official::{Edition, FOLDER};
+use super::official::Edition;
 use super::*;
+use crate::data::download::sources::CIFAR_FOLDER;
 use crate::data::testing::{Server, names, pin, says};
 
 type Files = Vec<(String, Vec<u8>)>;
@@ -68,7 +69,7 @@ fn every_layout_gives_the_records_in_order() {
     assert!(firsts.copied().eq(0..120));
     assert!(!data.is_canonical());
 
-    let (nested, parts) = (within(FOLDER, batches()), [data.train, data.test]);
+    let (nested, parts) = (within(CIFAR_FOLDER, batches()), [data.train, data.test]);
     let archive = archive_of(&nested);
     let (_, edition) = publish(&archive);
     let name = edition.archive.file.name;
@@ -178,7 +179,7 @@ fn beside_an_official_batch_none_may_be_short_or_absent() {
 
 #[test]
 fn the_cache_takes_only_the_six_batches_and_mends_them() {
-    let mut files = within(FOLDER, batches());
+    let mut files = within(CIFAR_FOLDER, batches());
     files.extend(["../escape", "cifar-10-batches-bin/readme.html"].map(|it| (it.into(), vec![1])));
     let (archive, root) = (archive_of(&files), tempdir().unwrap());
     let ((server, edition), cache) =
@@ -192,7 +193,7 @@ fn the_cache_takes_only_the_six_batches_and_mends_them() {
     };
     check(1);
     let folder = check(1);
-    assert_eq!([names(root.path()), names(&cache.folder)], [["data"], [FOLDER]]);
+    assert_eq!([names(root.path()), names(&cache.folder)], [["data"], [CIFAR_FOLDER]]);
 
     fs::write(folder.join("data_batch_3.bin"), &batches()[0].1).unwrap();
     check(2);
@@ -216,7 +217,7 @@ fn a_bad_archive_leaves_no_bad_batch() {
     ] {
         let ((_, edition), root) = (publish(&archive), tempdir().unwrap());
         says(edition.cached(&Cache::for_test(root.path())), &[fault]);
-        let folder = root.path().join(FOLDER);
+        let folder = root.path().join(CIFAR_FOLDER);
         let sound = edition.batches.iter().filter(|batch| batch.is_in(&folder).unwrap_or(false));
         assert_eq!([sound.count(), names(&folder).len()], [kept; 2]);
     }

@@ -1,5 +1,6 @@
 //! The cache of published files. A file gets its name there only once its SHA-256 is right.
 
+pub mod sources;
 #[cfg(test)]
 mod tests;
 mod transfer;
@@ -135,7 +136,7 @@ impl Cache {
 
     /// Downloads by way of `NAME.part`, which outlives a failure only if it is worth resuming.
     pub fn download(&self, remote: &Remote, _: &Lock) -> Result<()> {
-        let Pinned { name, size, sha256 } = remote.file;
+        let Pinned { name, size, .. } = remote.file;
         let (path, part) = (self.folder.join(name), self.folder.join(format!("{name}.part")));
         let base = self.mirror.as_deref().unwrap_or(remote.base);
         let url = format!("{}/{name}", base.trim_end_matches('/'));
@@ -157,13 +158,31 @@ impl Cache {
                 format!("cannot be downloaded from {shown}: {why}")
             }
         };
-        let fix = format!(
-            "Try again, set ENGINE_MIRROR to a URL that has {name} under it, or fetch it by hand:\n  \
-             from     {}\n  to       {}\n  size     {size} bytes\n  SHA-256  {sha256}",
-            remote.url(),
-            path.display()
+        Err(Error::file(&path, problem, self.by_hand(remote)))
+    }
+
+    /// What to put where: this file, and any other that an offline machine would miss next.
+    fn by_hand(&self, failed: &Remote) -> String {
+        let directions = |remote: &Remote| {
+            let Pinned { name, size, sha256 } = remote.file;
+            let (url, path) = (remote.url(), self.folder.join(name));
+            let path = path.display();
+            format!(
+                "\n  from     {url}\n  to       {path}\n  size     {size} bytes\n  SHA-256  {sha256}"
+            )
+        };
+        let name = failed.file.name;
+        let mut text = format!(
+            "Try again, set ENGINE_MIRROR to a URL that has {name} under it, or fetch it by hand:{}",
+            directions(failed)
         );
-        Err(Error::file(&path, problem, fix))
+        for (other, result) in sources::ALL.iter().filter(|(other, _)| other.file.name != name) {
+            if ![other.file.name, result].iter().any(|name| self.folder.join(name).exists()) {
+                text += "\nThe cache also lacks this file, which a run may need:";
+                text += &directions(other);
+            }
+        }
+        text
     }
 
     fn retry(&self, url: &str, file: &Pinned, part: &Path) -> std::result::Result<(), Fault> {

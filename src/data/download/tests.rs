@@ -126,6 +126,19 @@ fn a_failure_says_what_to_put_where_and_that_file_is_used() {
 }
 
 #[test]
+fn the_directions_cover_each_file_that_is_still_missing() {
+    use sources::{CIFAR, CIFAR_FOLDER, RESNET};
+    let folder = tempdir().unwrap();
+    let cache = Cache::for_test(folder.path());
+    let listed = |failed| {
+        [CIFAR, RESNET].map(|remote| cache.by_hand(failed).matches(remote.file.sha256).count())
+    };
+    assert_eq!([listed(&CIFAR), listed(&RESNET)], [[1, 1], [1, 1]]);
+    fs::create_dir(folder.path().join(CIFAR_FOLDER)).unwrap();
+    assert_eq!([listed(&CIFAR), listed(&RESNET)], [[1, 1], [0, 1]]);
+}
+
+#[test]
 fn wrong_bytes_are_never_kept() {
     for (reply, fault) in [
         (Other(vec![1; SIZE], true), "failed its checksum"),
