@@ -34,6 +34,7 @@ struct F16 {
   static constexpr u32 K = 16;
   static constexpr float GRADIENT_SCALE = 256.0f;
   DEVICE static Stored round(float value) { return __float2half_rn(value); }
+  DEVICE static float widen(Stored value) { return __half2float(value); }
 };
 
 #if __CUDA_ARCH__ >= 800
@@ -43,6 +44,7 @@ struct Bf16 {
   static constexpr u32 K = 16;
   static constexpr float GRADIENT_SCALE = 1.0f;
   DEVICE static Stored round(float value) { return __float2bfloat16_rn(value); }
+  DEVICE static float widen(Stored value) { return __bfloat162float(value); }
 };
 
 struct Tf32 {
@@ -51,6 +53,7 @@ struct Tf32 {
   static constexpr u32 K = 8;
   static constexpr float GRADIENT_SCALE = 1.0f;
   DEVICE static Stored round(float value) { return wmma::__float_to_tf32(value); }
+  DEVICE static float widen(Stored value) { return value; }
 };
 #endif
 

@@ -9,7 +9,7 @@ use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::affine::{self, Geometry, Parameters};
 use crate::ops::batch::Scores;
-use crate::ops::{Shape, TILE, contrast, rectify};
+use crate::ops::{Shape, TILE, contrast, narrow_sweep, rectify};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Layer {
@@ -96,6 +96,11 @@ impl Architecture {
 
     pub fn parameter_count(&self) -> usize {
         self.tensor_lengths().sum()
+    }
+
+    /// Of one row.
+    pub fn forward_flops(&self) -> usize {
+        self.geometries().map(|layer| 2 * layer.output().features() * layer.taps()).sum()
     }
 
     /// Of one row's forward and backward passes. The first layer needs no input gradient.
@@ -191,12 +196,18 @@ impl Net {
         linear.then(|| self.tensors[1].start)
     }
 
-    /// Where each parameter tensor starts, if the nets are narrow LeNets.
-    pub fn narrow_starts(&self) -> Option<[usize; 8]> {
+    /// What the fused kernels need, if the nets are narrow LeNets.
+    pub fn as_narrow(&self) -> Option<narrow_sweep::Nets> {
         let Architecture { nets, output, .. } = self.architecture;
         let narrow =
             self.architecture == Architecture::narrow_lenet(nets, nets * output.features());
-        narrow.then(|| std::array::from_fn(|tensor| self.tensors[tensor].start))
+        narrow.then(|| narrow_sweep::Nets {
+            parameters: self.parameters.clone(),
+            starts: std::array::from_fn(|tensor| self.tensors[tensor].start),
+            models: self.models / nets,
+            nets,
+            heads: output.features(),
+        })
     }
 
     /// Room for the logits of this many rows.

@@ -30,4 +30,5 @@ Tensor load(const std::string& name, at::IntArrayRef sizes);
 Rungs op_rungs(const std::string& op, const Numbers& numbers);
 Rungs linear_sweep_rungs(const Numbers& numbers);
 Rungs lenet_rungs(const Numbers& numbers);
+Rungs narrow_sweep_rungs(const Numbers& numbers);
 Rungs select_rungs(const Numbers& numbers);

@@ -72,18 +72,15 @@ def lenet_loss(p: list[Tensor], x: Tensor, answers: Tensor) -> Tensor:
         return functional.cross_entropy(functional.linear(x, p[8], p[9]), answers)
 
 
-def lenet(numbers: list[float]) -> Rung:
-    steps, batch = map(int, numbers[:2])
-    rate, decay = numbers[2:]
-    x, answers = load("x", steps * batch, 1, 28, 28), load("answers", steps * batch).long()
-    lengths = [torch.Size(shape).numel() for shape in LENET_SHAPES]
-    parts = load("parameters", sum(lengths)).split(lengths)
-    p = [part.view(shape).clone() for part, shape in zip(parts, LENET_SHAPES, strict=True)]
+def with_adam(
+    p: list[Tensor], loss: Callable[..., Tensor], rate: float, decay: float
+) -> Callable[..., None]:
+    """One compiled step on `loss(p, *batch)`."""
     first, second = [torch.zeros_like(w) for w in p], [torch.zeros_like(w) for w in p]
     done = torch.zeros((), device=DEVICE)
 
-    def step(x: Tensor, answers: Tensor) -> None:
-        gradients = torch.func.grad(lenet_loss)(p, x, answers)
+    def step(*batch: Tensor) -> None:
+        gradients = torch.func.grad(loss)(p, *batch)
         done.add_(1)
         for w, gradient, m, v in zip(p, gradients, first, second, strict=True):
             g = gradient + decay * w
@@ -91,10 +88,43 @@ def lenet(numbers: list[float]) -> Rung:
             v.lerp_(g * g, 0.001)
             w.sub_(rate * m / (1 - 0.9**done) / ((v / (1 - 0.999**done)).sqrt() + 1e-8))
 
+    return compiled(step, [*p, *first, *second, done])
+
+
+def lenet(numbers: list[float]) -> Rung:
+    steps, batch = map(int, numbers[:2])
+    x, answers = load("x", steps * batch, 1, 28, 28), load("answers", steps * batch).long()
+    lengths = [torch.Size(shape).numel() for shape in LENET_SHAPES]
+    parts = load("parameters", sum(lengths)).split(lengths)
+    p = [part.view(shape).clone() for part, shape in zip(parts, LENET_SHAPES, strict=True)]
     batches: list[tuple[Tensor, ...]] = list(zip(x.split(batch), answers.split(batch), strict=True))
-    return Rung(
-        compiled(step, [*p, *first, *second, done]), batches, lambda: lenet_loss(p, x, answers)
-    )
+    return Rung(with_adam(p, lenet_loss, *numbers[2:]), batches, lambda: lenet_loss(p, x, answers))
+
+
+def narrow_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
+    """Each model's mean, as narrow.h computes it."""
+    models = len(p[4])
+    with torch.autocast(DEVICE.type, LOW, enabled=LOW is not None):
+        for i, groups in ((0, 1), (2, models)):
+            x = functional.max_pool2d(functional.conv2d(x, p[i], p[i + 1], groups=groups), 2).relu()
+        x = torch.baddbmm(p[5], p[4], x.reshape(-1, models, 75).permute(1, 2, 0)).relu()
+        x = torch.baddbmm(p[7], p[6], x).float()
+    losses: Tensor = functional.softplus((1 - 2 * g) * (x[:, 1] - x[:, 0]).T) * weight
+    return losses.mean(0)
+
+
+def narrow_sweep(numbers: list[float]) -> Rung:
+    steps, batch, m = map(int, numbers[:3])
+    x, g = load("x", steps * batch, 3, 32, 32), load("answers", steps * batch, 1)
+    knobs = load("knobs", m, 2)
+    weight = g * knobs[:, 0] + (1 - g) * knobs[:, 1]
+    shapes = [(3 * m, 3, 5, 5), (3 * m,)] * 2 + [(m, 15, 75), (m, 15, 1), (m, 2, 15), (m, 2, 1)]
+    lengths = [torch.Size(shape).numel() // m for shape in shapes]
+    parts = load("parameters", m, sum(lengths)).split(lengths, 1)
+    p = [part.reshape(shape).clone() for part, shape in zip(parts, shapes, strict=True)]
+    step = with_adam(p, lambda *all: narrow_losses(*all).sum(), *numbers[3:])
+    batches = list(zip(x.split(batch), g.split(batch), weight.split(batch), strict=True))
+    return Rung(step, batches, lambda: narrow_losses(p, x, g, weight))
 
 
 def synchronise() -> None:
@@ -119,7 +149,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = sys.argv[3] != "f32"
     print("ok", torch.__version__, flush=True)
-    cases = {"step/linear-sweep": linear_sweep, "step/lenet": lenet}
+    cases = {"step/linear-sweep": linear_sweep, "step/lenet": lenet, "step/narrow-sweep": narrow_sweep}
     rungs: dict[str, Rung] = {}
     for command, name, *words in map(str.split, sys.stdin):
         try:

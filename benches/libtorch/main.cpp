@@ -20,6 +20,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "narrow.h"
 #include "ops.h"
 #include "select.h"
 #include "steps.h"
@@ -104,10 +105,11 @@ void answer(std::istream& words, Rungs& rungs, std::ostream& reply) {
   const Numbers numbers{std::istream_iterator<double>(words), {}};
   if (command == "case") {
     rungs.clear();
-    rungs = name == "step/linear-sweep" ? linear_sweep_rungs(numbers)
-            : name == "step/lenet"      ? lenet_rungs(numbers)
-            : name == "select/bracket"  ? select_rungs(numbers)
-                                        : op_rungs(name, numbers);
+    rungs = name == "step/linear-sweep"   ? linear_sweep_rungs(numbers)
+            : name == "step/lenet"        ? lenet_rungs(numbers)
+            : name == "step/narrow-sweep" ? narrow_sweep_rungs(numbers)
+            : name == "select/bracket"    ? select_rungs(numbers)
+                                          : op_rungs(name, numbers);
     add_graphs(rungs);
     for (const Rung& rung : rungs) reply << ' ' << rung.name;
     return;

@@ -16,7 +16,12 @@ struct FusedAdam {
     steps.assign(trained.size(), torch::zeros({}, device));
   }
 
-  void step(const std::vector<Tensor>& gradients, double rate, double decay) const {
+  void step(std::vector<Tensor> gradients, double rate, double decay) const {
+    // The fused step walks memory, so a gradient must be laid out like its parameter.
+    for (size_t i = 0; i < parameters.size(); ++i) {
+      if (gradients[i].strides() == parameters[i].strides()) continue;
+      gradients[i] = torch::empty_like(parameters[i]).copy_(gradients[i]);
+    }
     steps[0].add_(1);
     at::_fused_adam_(parameters, gradients, first, second, {}, steps, rate, 0.9, 0.999, decay, 1e-8,
                      false, false);
@@ -37,6 +42,10 @@ inline void fused_sgd(const std::vector<Tensor>& parameters, const std::vector<T
 }
 
 inline Tensor trainable(const Tensor& start) { return start.clone().requires_grad_(); }
+
+inline Tensor laid_out(const Tensor& t, bool channels_last) {
+  return channels_last && t.dim() == 4 ? t.to(at::MemoryFormat::ChannelsLast) : t;
+}
 
 // Numbers: steps, batch, width, models, rate, decay. Every rung keeps one logit for each model.
 inline Rungs linear_sweep_rungs(const Numbers& n) {
@@ -130,17 +139,14 @@ inline Rungs lenet_rungs(const Numbers& n) {
   Rungs rungs;
   for (const std::string name : {"looped", "batched", "batched-channels-last"}) {
     const bool last = name == "batched-channels-last";
-    const auto laid_out = [=](const Tensor& t) {
-      return last && t.dim() == 4 ? t.to(at::MemoryFormat::ChannelsLast) : t;
-    };
     std::vector<Tensor> p;
     int64_t at = 0;
     for (const auto& shape : shapes) {
-      p.push_back(
-          trainable(laid_out(start.narrow(0, at, c10::multiply_integers(shape)).view(shape))));
+      p.push_back(trainable(
+          laid_out(start.narrow(0, at, c10::multiply_integers(shape)).view(shape), last)));
       at += p.back().numel();
     }
-    const auto xs = laid_out(images).split(batch);
+    const auto xs = laid_out(images, last).split(batch);
     const auto loss = [=](int64_t s) { return at::cross_entropy_loss(lenet(p, xs[s]), ys[s]); };
     const auto result = [=] { return at::cross_entropy_loss(lenet(p, images), answers); };
     if (name == "looped") {
@@ -158,13 +164,7 @@ inline Rungs lenet_rungs(const Numbers& n) {
     const FusedAdam adam(p);
     const auto run = [=] {
       for (int64_t s = 0; s < steps; ++s) {
-        std::vector<Tensor> gradients = torch::autograd::grad({loss(s)}, p);
-        // The fused step walks memory, so a gradient must be laid out like its parameter.
-        for (size_t i = 0; i < p.size(); ++i) {
-          if (gradients[i].strides() == p[i].strides()) continue;
-          gradients[i] = torch::empty_like(adam.parameters[i]).copy_(gradients[i]);
-        }
-        adam.step(gradients, rate, decay);
+        adam.step(torch::autograd::grad({loss(s)}, p), rate, decay);
       }
     };
     rungs.push_back({name, run, result, adam.state()});

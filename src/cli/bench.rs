@@ -56,13 +56,13 @@ struct ShapeArgs {
     /// Rows in a batch [default: 64]
     #[arg(long, value_name = "N", value_parser = up_to(8192))]
     batch: Option<usize>,
-    /// Models in a linear sweep, and in selection [default: 42]
+    /// Models in a sweep, and in selection [default: 42, and 72 narrow LeNets]
     #[arg(long, value_name = "N", value_parser = up_to(8192))]
     models: Option<usize>,
     /// Inputs of the dense linear sweep [default: 784]
     #[arg(long, value_name = "N", value_parser = up_to(16_384))]
     width: Option<usize>,
-    /// Training steps in one run [default: 100]
+    /// Training steps in one run; narrow LeNets take a tenth as many [default: 100]
     #[arg(long, value_name = "N", value_parser = up_to(1000))]
     steps: Option<usize>,
     /// Sides of the square products [default: 1024,4096]
@@ -102,6 +102,7 @@ impl ShapeArgs {
         Shapes {
             batch: self.batch.unwrap_or(base.batch),
             models: self.models.unwrap_or(base.models),
+            narrow_models: self.models.or(base.narrow_models),
             width: self.width.unwrap_or(base.width),
             steps: self.steps.unwrap_or(base.steps),
             sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },

@@ -1,6 +1,6 @@
 //! Holds every variant of every op to its f64 reference, and training to its definition.
 
-use super::training_checks;
+use super::{narrow_checks, training_checks};
 use crate::device::Device;
 use crate::error::Result;
 use crate::ops::case::{Case, Verdict};
@@ -25,6 +25,7 @@ pub fn all(context: &Context) -> Vec<Check<'_>> {
         }
     }
     checks.extend(training_checks::all(context));
+    checks.extend(narrow_checks::all(context));
     checks
 }
 
@@ -33,7 +34,7 @@ fn of_variant<'a>(context: &'a Context, info: &OpInfo, variant: &'static str) ->
         name: format!("op/{}/{}/{variant}", info.name, case.name),
         run: Box::new(move || check_op(context, &*case.build(&context.device)?, variant)),
     };
-    (info.cases)().into_iter().map(check).collect()
+    (info.cases)().into_iter().filter(|case| case.checked).map(check).collect()
 }
 
 impl Check<'_> {
@@ -105,7 +106,8 @@ mod tests {
 
     #[test]
     fn every_op_gives_the_same_bits_for_any_number_of_threads() {
-        let cases: Vec<_> = ops::all().flat_map(|info| (info.cases)()).collect();
+        let cases: Vec<_> =
+            ops::all().flat_map(|info| (info.cases)()).filter(|case| case.checked).collect();
         for isa in Isa::available().into_iter().filter(|isa| isa.lanes() > 1) {
             let contexts = [1, 2, 5].map(|threads| on_cpu(isa, threads));
             for case in &cases {

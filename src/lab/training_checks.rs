@@ -55,21 +55,22 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     checks
 }
 
-fn sample_sweep(
+pub(super) fn sample_sweep(
     f: &mut Fixture<'_>,
     architecture: &Architecture,
     loss: Loss,
     models: usize,
     rows: usize,
 ) -> Result<Sweep> {
-    let starts: Vec<_> = (0..models).map(|_| architecture.initial(&mut f.random)).collect();
+    let starts: Vec<_> =
+        (0..models * architecture.nets).map(|_| architecture.initial(&mut f.random)).collect();
     Ok(Sweep {
         net: Net::new(f.device, architecture, &starts)?,
         objective: Objective::sample(f, loss, models, rows)?,
     })
 }
 
-fn wide(values: &[f32]) -> Vec<f64> {
+pub(super) fn wide(values: &[f32]) -> Vec<f64> {
     values.iter().map(|&value| value.into()).collect()
 }
 

@@ -34,7 +34,7 @@ pub(super) fn fit(
     let (sweep, epochs) = (fitted.sweep.clone(), setup.recipe.epochs);
 
     let mut trainer = setup.trainer(context, std::slice::from_ref(&sweep))?;
-    let scorer = Scorer::new(context, &setup.train, &sweep.net)?;
+    let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
     let budgets: Vec<_> = fitted.plan.members.iter().map(|member| member.knob[0]).collect();
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
     let assign = Assign::new(device, &scorer.scores, &setup.train.listed, &budgets, q)?;

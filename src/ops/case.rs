@@ -17,6 +17,8 @@ pub struct Case {
     pub name: String,
     /// Whether it has an experiment's shapes, and so is worth timing.
     pub timed: bool,
+    /// False if it is too large for the reference.
+    pub checked: bool,
     build: Box<Build>,
 }
 
@@ -25,11 +27,20 @@ impl Case {
         name: impl Into<String>,
         build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
     ) -> Self {
-        Self { name: name.into(), timed: false, build: Box::new(move |f| Ok(Box::new(build(f)?))) }
+        Self {
+            name: name.into(),
+            timed: false,
+            checked: true,
+            build: Box::new(move |f| Ok(Box::new(build(f)?))),
+        }
     }
 
     pub fn timed(self, timed: bool) -> Self {
         Self { timed, ..self }
+    }
+
+    pub fn only_timed(self) -> Self {
+        Self { timed: true, checked: false, ..self }
     }
 
     /// The op, on the same inputs every time.

@@ -15,6 +15,7 @@ mod custom;
 pub mod gather;
 pub mod linear_sweep;
 pub mod loss;
+pub mod narrow_sweep;
 pub mod peak;
 mod precision;
 pub mod rectify;
@@ -96,6 +97,8 @@ pub static AUTOGRAD_OPS: &[&OpInfo] = &[
 pub fn all() -> impl Iterator<Item = &'static OpInfo> {
     let others = [
         &linear_sweep::INFO,
+        &narrow_sweep::TRAIN,
+        &narrow_sweep::SCORE,
         &collect::INFO,
         &assign::INFO,
         &select::READOUT,

@@ -1,4 +1,4 @@
-//! Training sweeps, an epoch at a time, through the fused kernel or the autograd; and scoring them.
+//! Training sweeps, an epoch at a time, through a fused kernel or the autograd; and scoring them.
 
 mod pass;
 mod recipe;
@@ -12,12 +12,13 @@ use crate::autograd::Tape;
 use crate::device::Buffer;
 use crate::error::{Result, narrow};
 use crate::nn::Net;
-use crate::ops::Context;
 use crate::ops::batch::Draws;
-use crate::ops::linear_sweep::{Job, LinearSweep};
+use crate::ops::linear_sweep::{self, LinearSweep};
 use crate::ops::loss::Objective;
+use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::shuffle::Shuffle;
 use crate::ops::update::{Optimiser, Rate, Update};
+use crate::ops::{Context, Op};
 use pass::Pass;
 
 /// Models that differ only in their start and their loss's knob.
@@ -29,7 +30,7 @@ pub struct Sweep {
 
 enum Path<'a> {
     /// All sweeps in one launch.
-    Fused(Box<LinearSweep>),
+    Fused(Box<dyn Op>),
     /// One pass for each sweep.
     Autograd(Vec<Pass<'a>>),
 }
@@ -47,7 +48,7 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    /// `seeds` draw each group's order. With `fuse`, the fused kernel is used if it can be.
+    /// `seeds` draw each group's order. With `fuse`, a fused kernel is used if one can be.
     pub fn new(
         context: &'a Context,
         rows: &Rows,
@@ -66,22 +67,24 @@ impl<'a> Trainer<'a> {
         };
         let optimisers = sweeps.iter().map(optimiser).collect::<Result<Vec<_>>>()?;
 
-        // The fused kernel skips zeros, which a shift would turn into something else.
-        let fusable = |sweep: &Sweep| {
-            let wanted = fuse
-                && !recipe.augment
-                && rows.scaling.shift == 0.0
-                && sweep.objective.loss.code().is_some();
-            sweep.net.linear_bias_start().filter(|_| wanted)
+        let fusable = fuse && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
+        let parts = || {
+            sweeps.iter().zip(&optimisers).map(|(s, o)| (&s.net, s.objective.clone(), o.clone()))
         };
-        let path = if let Some(bias_starts) = sweeps.iter().map(fusable).collect::<Option<Vec<_>>>()
-        {
-            let job = |((sweep, optimiser), bias_start): ((&Sweep, &Optimiser), usize)| Job {
-                objective: sweep.objective.clone(),
-                optimiser: optimiser.clone(),
-                bias_start,
-            };
-            let jobs = sweeps.iter().zip(&optimisers).zip(bias_starts).map(job).collect();
+        let narrow = parts().map(|(net, objective, optimiser)| {
+            Some(narrow_sweep::Job {
+                nets: net.as_narrow().filter(|_| fusable)?,
+                objective,
+                optimiser,
+            })
+        });
+        // The linear sweep skips zeros, which a shift would turn into something else.
+        let as_stored = fusable && !recipe.augment && rows.scaling.shift == 0.0;
+        let linear = parts().map(|(net, objective, optimiser)| {
+            let bias_start = net.linear_bias_start().filter(|_| as_stored)?;
+            Some(linear_sweep::Job { objective, optimiser, bias_start })
+        });
+        let path = if let Some(jobs) = linear.collect() {
             let inputs = (&rows.inputs, rows.scaling.scale);
             Path::Fused(Box::new(LinearSweep::new(
                 device,
@@ -91,6 +94,9 @@ impl<'a> Trainer<'a> {
                 &rates,
                 jobs,
             )?))
+        } else if let Some(jobs) = narrow.collect() {
+            let images = (&rows.inputs, rows.scaling, order);
+            Path::Fused(Box::new(NarrowSweep::train(device, images, recipe.batch, &rates, jobs)?))
         } else {
             let pass = |(sweep, optimiser): (&Sweep, &Optimiser)| {
                 let gradients = device.zeros(sweep.net.parameters.len())?;

@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::nn::Net;
 use crate::ops::batch::{Advance, Batch, Draws, Inputs, Scaling, Scores};
 use crate::ops::collect::Collect;
+use crate::ops::narrow_sweep::NarrowSweep;
 use crate::ops::{Context, Program};
 
 /// Rows on the device, as a net sees them.
@@ -69,31 +70,40 @@ impl<'a> Pass<'a> {
 
 /// Works out a net's logits on every row of a list, as often as wanted.
 pub struct Scorer<'a> {
-    pass: Pass<'a>,
+    run: Box<dyn Fn() -> Result<()> + 'a>,
     pub scores: Scores,
 }
 
 impl<'a> Scorer<'a> {
     const BATCH: usize = 256;
 
-    pub fn new(context: &'a Context, rows: &Rows, net: &Net) -> Result<Self> {
+    /// With `fuse`, a fused kernel is used if one can be.
+    pub fn new(context: &'a Context, rows: &Rows, net: &Net, fuse: bool) -> Result<Self> {
         let scores = net.blank_scores(&context.device, rows.listed.total)?;
+        if let Some(nets) = net.as_narrow().filter(|_| fuse) {
+            let images = (&rows.inputs, rows.scaling, &rows.listed);
+            let op = NarrowSweep::score(&context.device, images, nets, &scores)?;
+            return Ok(Self { run: Box::new(move || context.run(&op)), scores });
+        }
         let pass = Pass::new(context, &rows.listed, Self::BATCH, |tape, batch| {
             let logits = rows.logits(tape, batch, net, None)?;
             tape.push(Collect::new(batch, &logits.tensor, &scores));
             Ok(())
         })?;
-        Ok(Self { pass, scores })
+        Ok(Self { run: Box::new(move || pass.run()), scores })
     }
 
     /// Brings the scores up to date with the net.
     pub fn run(&self) -> Result<()> {
-        self.pass.run()
+        (self.run)()
     }
 
     pub fn once(context: &Context, rows: &Rows, net: &Net) -> Result<Scores> {
-        let scorer = Scorer::new(context, rows, net)?;
-        scorer.run()?;
-        Ok(scorer.scores)
+        Scorer::new(context, rows, net, true)?.into_scores()
+    }
+
+    pub fn into_scores(self) -> Result<Scores> {
+        self.run()?;
+        Ok(self.scores)
     }
 }

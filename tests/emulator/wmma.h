@@ -67,6 +67,9 @@ bool gather_at(const T* matrix, unsigned pitch, Site site) {
 
 }  // namespace emulator
 
+inline float __half2float(__half value) { return emulator::operand(value); }
+inline float __bfloat162float(__nv_bfloat16 value) { return emulator::operand(value); }
+
 inline __half __float2half_rn(float value) {
   const uint32_t bits = emulator::bits_of(value), size = bits & 0x7fffffff;
   const float magnitude = std::fabs(value);

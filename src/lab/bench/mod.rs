@@ -29,6 +29,9 @@ pub struct Shapes {
     pub batch: usize,
     /// In a linear sweep.
     pub models: usize,
+    /// In a sweep of narrow LeNets. Files from before that case have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub narrow_models: Option<usize>,
     /// Of the dense linear sweep's inputs.
     pub width: usize,
     /// In one run of a step case.
@@ -51,6 +54,7 @@ impl Shapes {
         let full = Self {
             batch: 64,
             models: 42,
+            narrow_models: Some(72),
             width: 784,
             steps: 100,
             sizes,
@@ -63,6 +67,7 @@ impl Shapes {
             true => Self {
                 batch: 16,
                 models: 4,
+                narrow_models: Some(2),
                 width: 40,
                 steps: 2,
                 sizes: vec![64],
@@ -72,6 +77,10 @@ impl Shapes {
             },
             false => full,
         }
+    }
+
+    fn narrow_models(&self) -> usize {
+        self.narrow_models.unwrap_or(self.models)
     }
 }
 

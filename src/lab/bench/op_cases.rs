@@ -7,6 +7,7 @@ use crate::data::mnist::PIXELS;
 use crate::error::Result;
 use crate::lab::check::check_op;
 use crate::lab::libtorch::Work;
+use crate::nn::Architecture;
 use crate::ops::affine::{Affine, Geometry, Parameters};
 use crate::ops::assign::Assign;
 use crate::ops::batch::{Scaling, Scores};
@@ -16,6 +17,7 @@ use crate::ops::contrast::Contrast;
 use crate::ops::gather::Gather;
 use crate::ops::linear_sweep::{Job, LinearSweep};
 use crate::ops::loss::{Loss, LossOp, Objective};
+use crate::ops::narrow_sweep::cases::Sample;
 use crate::ops::rectify::{Rectify, output_shape};
 use crate::ops::shuffle::Shuffle;
 use crate::ops::update::{Optimiser, Rule, Update};
@@ -90,7 +92,7 @@ impl<'a> Bench<'a> {
         Ok(subject)
     }
 
-    fn fixture(&self) -> Fixture<'a> {
+    pub(super) fn fixture(&self) -> Fixture<'a> {
         Fixture::new(&self.context.device)
     }
 
@@ -242,6 +244,26 @@ fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     )
 }
 
+/// The fused kernel alone, for one step or one batch's scores.
+fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>> {
+    let (f, batch, models) =
+        (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
+    let (sample, net) = (
+        Sample { models, batch, total: batch, ..Sample::BRACKETING },
+        Architecture::narrow_lenet(1, 1),
+    );
+    let flops = batch * models * if training { net.training_flops() } else { net.forward_flops() };
+    let op = match training {
+        true => sample.training(f, flops as u64 <= MOST_CHECKED_FLOPS),
+        false => sample.scoring(f),
+    }?;
+    let state = models * net.parameter_count() * if training { 24 } else { 4 };
+    bench.race_variants(
+        op,
+        Facts::ours_alone(&[batch, models], flops, batch * net.input.features() + state),
+    )
+}
+
 /// The ops around training and selection, which libtorch has no single op for.
 fn other_cases(cases: &mut Vec<Case>) {
     cases.push(Case::new("op/shuffle/epoch", |b| {
@@ -314,6 +336,8 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("op/adam/lenet", |b| update(b, Rule::Adam, 43_746)),
         Case::new("op/gather/mnist", gather),
         Case::new("op/linear-sweep/ten-steps", linear_sweep),
+        Case::new("op/narrow-sweep/one-step", |b| narrow_sweep(b, true)),
+        Case::new("op/narrow-score/one-batch", |b| narrow_sweep(b, false)),
     ]);
     other_cases(&mut cases);
     cases

@@ -1,10 +1,12 @@
 //! Whole training steps, and selection from scores to the chosen candidate.
 
+use rand::RngExt;
+
 use super::{Bench, Case, Contender, SCALING, Shapes, Subject};
 use crate::data::mnist::PIXELS;
 use crate::error::{Result, narrow};
-use crate::experiments::cloud;
 use crate::experiments::mnist_odd_even::{LOCAL_SCALING, Schedule, standardising};
+use crate::experiments::{cifar_pair, cloud};
 use crate::lab::libtorch::Work;
 use crate::nn::{Architecture, Net};
 use crate::ops::batch::{Draws, Inputs, Scaling, Scores};
@@ -12,7 +14,7 @@ use crate::ops::case::{Fixture, widen};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::select::Reading;
-use crate::ops::{AUTOGRAD_OPS, OpInfo, Shape, linear_sweep};
+use crate::ops::{AUTOGRAD_OPS, OpInfo, Shape, linear_sweep, narrow_sweep};
 use crate::select::{Family, Selector, pairs};
 use crate::train::{Recipe, Rows, Scorer, Sweep, Trainer};
 
@@ -21,6 +23,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("step/linear-sweep", |b| linear(b, b.mnist_rows(false)?, b.shapes.models, true)),
         Case::new("step/linear-sweep-dense", |b| linear(b, b.dense_rows()?, b.shapes.models, true)),
         Case::new("step/lenet", lenet),
+        Case::new("step/narrow-sweep", narrow_lenets),
         Case::new("select/bracket", select),
     ];
     for models in (0..).map(|power| 1 << power).take_while(|&models| models <= shapes.most_models) {
@@ -96,18 +99,22 @@ fn training<'a>(
     mut baseline: Option<Work>,
 ) -> Result<Subject<'a>> {
     let (context, device) = (bench.context, &bench.context.device);
-    let mut subject = Subject { steps: bench.shapes.steps, whole: true, ..Subject::default() };
+    let steps = rows.listed.total / bench.shapes.batch;
+    let mut subject = Subject { steps, whole: true, ..Subject::default() };
     // However many runs the timing takes, the rate stays the first.
     let recipe = Recipe { halve_every: usize::MAX, batch: bench.shapes.batch, ..recipe };
     for &fuse in fused {
         let variant = if fuse { "fused" } else { "autograd" }.to_owned();
-        if let Some(fault) =
-            bench.first_fault(if fuse { const { &[&linear_sweep::INFO] } } else { AUTOGRAD_OPS })?
-        {
+        let sweep = sweep()?;
+        let kernel = [if sweep.net.as_narrow().is_some() {
+            &narrow_sweep::TRAIN
+        } else {
+            &linear_sweep::INFO
+        }];
+        if let Some(fault) = bench.first_fault(if fuse { &kernel } else { AUTOGRAD_OPS })? {
             subject.refused.push((variant, fault));
             continue;
         }
-        let sweep = sweep()?;
         let mut trainer =
             Trainer::new(context, rows, &[0], recipe, std::slice::from_ref(&sweep), fuse)?;
         if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
@@ -137,26 +144,58 @@ fn training<'a>(
     Ok(subject)
 }
 
-/// Bracketing's sweep. Without `in_full`, the fused path alone.
+/// Models from below and from above in turn, with xi in steps of 1.2.
+fn brackets(
+    bench: &Bench<'_>,
+    architecture: &Architecture,
+    models: usize,
+    rows: &Rows,
+) -> Result<Sweep> {
+    let (device, f) = (&bench.context.device, &mut bench.fixture());
+    let starts: Vec<_> = (0..models).map(|_| architecture.initial(&mut f.random)).collect();
+    let xi = |model: usize| 1.2 * (model / 2 % 21) as f32;
+    let knobs: Vec<_> =
+        (0..models).map(|m| if m % 2 == 0 { [1.0, xi(m)] } else { [xi(m), 1.0] }).collect();
+    let objective = Objective::new(device, Loss::OneSided, &knobs, rows.listed.total)?;
+    Ok(Sweep { net: Net::new(device, architecture, &starts)?, objective })
+}
+
+/// Bracketing's sweep on images of noise, so that no download is needed. Nothing that is timed on
+/// the CPU depends on the pixels. A GPU skips the squares that ReLU cuts, which are few here.
+fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let (f, batch, models) =
+        (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
+    let (steps, net) = (bench.shapes.steps.div_ceil(10), Architecture::narrow_lenet(1, 1));
+    let mut pixels = vec![0_u8; steps * batch * net.input.features()];
+    f.random.fill(&mut pixels[..]);
+    let rows = Rows {
+        inputs: Inputs::upload(f.device, &pixels, net.input.features())?,
+        scaling: cifar_pair::LOCAL_SCALING,
+        listed: f.draws(1, steps * batch, 2)?,
+    };
+    let recipe = Recipe { augment: false, ..cifar_pair::PAPER.local };
+    let numbers = vec![steps as f64, batch as f64, models as f64, recipe.rate, recipe.decay.into()];
+    let work = Work { kind: "step/narrow-sweep", numbers, files: Vec::new() };
+    let sweep = || brackets(bench, &net, models, &rows);
+    Ok(Subject {
+        shape: format!("{batch}x{models}"),
+        flops: (batch * models * net.training_flops()) as u64,
+        bytes: (batch * net.input.features() + 24 * models * net.parameter_count()) as u64,
+        ..training(bench, (&rows, recipe), sweep, &[true, false], Some(work))?
+    })
+}
+
+/// Bracketing's linear sweep. Without `in_full`, the fused path alone.
 fn linear<'a>(
     bench: &'a Bench<'a>,
     rows: Rows,
     models: usize,
     in_full: bool,
 ) -> Result<Subject<'a>> {
-    let (device, &Shapes { steps, batch, .. }, width) =
-        (&bench.context.device, bench.shapes, rows.inputs.width);
+    let (&Shapes { steps, batch, .. }, width) = (bench.shapes, rows.inputs.width);
     let recipe = Schedule::PAPER.local.for_difference_of_outputs();
-    let sweep = || {
-        let (f, architecture) =
-            (&mut Fixture::new(device), Architecture::on(Shape::flat(width)).linear(1));
-        let starts: Vec<_> = (0..models).map(|_| architecture.initial(&mut f.random)).collect();
-        let xi = |model: usize| 1.2 * (model / 2 % 21) as f32;
-        let knobs: Vec<_> =
-            (0..models).map(|m| if m % 2 == 0 { [1.0, xi(m)] } else { [xi(m), 1.0] }).collect();
-        let objective = Objective::new(device, Loss::OneSided, &knobs, rows.listed.total)?;
-        Ok(Sweep { net: Net::new(device, &architecture, &starts)?, objective })
-    };
+    let architecture = Architecture::on(Shape::flat(width)).linear(1);
+    let sweep = || brackets(bench, &architecture, models, &rows);
     let numbers = [steps, batch, width, models]
         .map(|n| n as f64)
         .into_iter()

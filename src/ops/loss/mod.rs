@@ -49,6 +49,11 @@ impl Loss {
         }
     }
 
+    /// How many nets share the heads, unless they are linear and so share nothing anyway.
+    pub fn nets(self) -> usize {
+        if matches!(self, Self::Gated | Self::SumRelaxation) { 2 } else { 1 }
+    }
+
     pub fn classes(self) -> usize {
         if let Self::CrossEntropy(classes) = self { classes } else { 2 }
     }

@@ -1,0 +1,364 @@
+//! Forward and backward for one vector of nets, on a chunk of rows.
+
+use super::super::{HIDDEN, MOST_HEADS, PARAMETERS, TAPS};
+use super::first_layer::{FirstLayer, Images, OUTPUTS, POOLED};
+use super::tile::{Terms, four, largest, product, terms, through_relu};
+use crate::device::simd::{Aligned, Floats, Simd, apart, prefetch};
+
+/// The most rows whose activations are kept.
+pub(super) const CHUNK: usize = 64;
+
+/// A unit's parameters are its weights and then its bias.
+const UNIT: usize = TAPS + 1;
+const SECOND: usize = 3 * UNIT;
+const THIRD: Linear = Linear { start: 6 * UNIT, units: HIDDEN, inputs: UNIT };
+const FOURTH: Linear =
+    Linear { start: THIRD.start + HIDDEN * UNIT, units: 2 * MOST_HEADS, inputs: HIDDEN + 1 };
+
+const PLANE: usize = POOLED * POOLED;
+/// The side of the second convolution's output, with a border of zeros.
+const FRAMED: usize = 12;
+const SQUARE: [usize; 4] = [0, 1, POOLED, POOLED + 1];
+const FRAMED_SQUARE: [usize; 4] = [0, 1, FRAMED, FRAMED + 1];
+const LABELS: [f32; 4] = [0.0, 1.0, 2.0, 3.0];
+
+/// A row of its input ends in a 1, for the bias. So does a row of its output.
+#[derive(Clone, Copy)]
+struct Linear {
+    start: usize,
+    units: usize,
+    inputs: usize,
+}
+
+/// A linear layer's terms, for each of its three products.
+struct LinearTerms([Terms; 3]);
+
+impl Linear {
+    fn terms(self) -> LinearTerms {
+        LinearTerms([
+            terms((0..self.inputs).map(|i| [i, i])),
+            terms((0..self.units).map(|unit| [unit * self.inputs, unit])),
+            terms((0..CHUNK).map(|row| [row * (self.units + 1), row * self.inputs])),
+        ])
+    }
+
+    /// `x` and `y` have whole fours of rows.
+    #[inline(always)]
+    fn forward<S: Simd>(
+        self,
+        simd: S,
+        terms: &LinearTerms,
+        [parameters, x]: [&[S::f32s]; 2],
+        y: &mut [S::f32s],
+        floor: f32,
+    ) {
+        let Self { start, units, inputs } = self;
+        for (x, y) in x.chunks_exact(4 * inputs).zip(y.chunks_exact_mut(4 * (units + 1))) {
+            for unit in (0..units).step_by(3) {
+                let weights = parameters[start + unit * inputs..][..3 * inputs].as_ptr();
+                let rows = four(x.as_ptr(), [0, inputs, 2 * inputs, 3 * inputs]);
+                // SAFETY: the terms go along three units' weights and four rows.
+                let sums = unsafe { product(simd, (weights, inputs), rows, &terms.0[0]) };
+                for (i, sums) in sums.into_iter().enumerate() {
+                    for (row, sum) in sums.into_iter().enumerate() {
+                        y[row * (units + 1) + unit + i] = sum.at_least(floor).1;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds to the gradient, and then replaces `x`, which came from a ReLU, by its slopes.
+    #[inline(always)]
+    fn backward<S: Simd>(
+        self,
+        simd: S,
+        (terms, rows): (&LinearTerms, usize),
+        [parameters, dy]: [&[S::f32s]; 2],
+        [x, gradient]: [&mut [S::f32s]; 2],
+    ) {
+        let (Self { start, units, inputs }, pitch) = (self, self.units + 1);
+        assert!(x.len() >= rows * inputs && dy.len() >= rows * pitch);
+        for unit in (0..units).step_by(3) {
+            for input in (0..inputs).step_by(4) {
+                let columns = four(x.as_ptr(), [input, input + 1, input + 2, input + 3]);
+                // SAFETY: the terms go down the rows.
+                let sums = unsafe {
+                    product(simd, (dy[unit..].as_ptr(), 1), columns, &terms.0[2][..rows])
+                };
+                for (i, sums) in sums.into_iter().enumerate() {
+                    for (sum, slope) in
+                        sums.into_iter().zip(&mut gradient[start + (unit + i) * inputs + input..])
+                    {
+                        *slope = (Floats::new(simd, *slope) + sum).1;
+                    }
+                }
+            }
+        }
+        let weights = &parameters[start..][..units * inputs];
+        for (x, dy) in x.chunks_exact_mut(4 * inputs).zip(dy.chunks_exact(4 * pitch)) {
+            for input in (0..inputs - 1).step_by(3) {
+                let rows = four(dy.as_ptr(), [0, pitch, 2 * pitch, 3 * pitch]);
+                // SAFETY: the terms go down the weights, and along four rows.
+                let sums =
+                    unsafe { product(simd, (weights[input..].as_ptr(), 1), rows, &terms.0[1]) };
+                for (i, sums) in sums.into_iter().enumerate() {
+                    for (row, sum) in sums.into_iter().enumerate() {
+                        let x = &mut x[row * inputs + input + i];
+                        *x = through_relu(sum, *x, simd).1;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The second convolution's terms.
+struct ConvolutionTerms {
+    forward: Terms,
+    weight_gradient: Terms,
+    /// For each square of the input, those that some pixel of it has.
+    input_gradient: Vec<Terms>,
+}
+
+impl ConvolutionTerms {
+    /// Of the input of a tap, from the window's corner.
+    const fn offset(tap: usize) -> usize {
+        tap / 25 * PLANE + tap / 5 % 5 * POOLED + tap % 5
+    }
+
+    fn new() -> Self {
+        let reaches = |square: usize, k: usize| (k..=k + 10).contains(&(2 * square + 1));
+        let of_square = |square: usize| {
+            let all = (0..TAPS).map(|at| (at / 25, at / 5 % 5, at % 5));
+            let some = all.filter(|&(_, u, v)| reaches(square / 7, u) && reaches(square % 7, v));
+            terms(some.map(|(f, u, v)| {
+                let (y, x) = (2 * (square / 7) + 1 - u, 2 * (square % 7) + 1 - v);
+                [f * UNIT + 5 * u + v, (f * FRAMED + y) * FRAMED + x]
+            }))
+        };
+        let position =
+            |at: usize| [(at / 10 + 1) * FRAMED + at % 10 + 1, at / 10 * POOLED + at % 10];
+        Self {
+            forward: terms((0..TAPS).map(|tap| [tap, Self::offset(tap)])),
+            weight_gradient: terms((0..100).map(position)),
+            input_gradient: (0..49).map(of_square).collect(),
+        }
+    }
+}
+
+pub(super) struct Workspace<S: Simd> {
+    simd: S,
+    first_layer: FirstLayer<S>,
+    convolution: ConvolutionTerms,
+    linear: [LinearTerms; 2],
+    /// Each layer's outputs, `[row][feature]`. The backward pass replaces them by their slopes.
+    outputs: [Aligned<S>; 4],
+    /// For both convolutions, which pixel of its square each output is.
+    winners: [Aligned<S>; 2],
+    /// `[filter][FRAMED][FRAMED]`: one row's slopes before the second pooling.
+    unpooled: Aligned<S>,
+    pub(super) gradient: Aligned<S>,
+}
+
+impl<S: Simd> Workspace<S> {
+    pub(super) fn new(simd: S, rows: usize) -> Self {
+        let of = |features: usize| Aligned::zeros(rows.next_multiple_of(4) * features);
+        let mut outputs = [OUTPUTS, THIRD.inputs, FOURTH.inputs, FOURTH.units + 1].map(of);
+        for (x, layer) in outputs[1..].iter_mut().zip([THIRD, FOURTH]) {
+            x.chunks_mut(layer.inputs).for_each(|row| row[layer.inputs - 1] = simd.splat_f32s(1.0));
+        }
+        Self {
+            simd,
+            first_layer: FirstLayer::new(simd),
+            convolution: ConvolutionTerms::new(),
+            linear: [THIRD.terms(), FOURTH.terms()],
+            outputs,
+            winners: [OUTPUTS, TAPS].map(of),
+            unpooled: Aligned::zeros(3 * FRAMED * FRAMED),
+            gradient: Aligned::zeros(PARAMETERS),
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn forward(&mut self, parameters: &[S::f32s], images: &Images<'_>) {
+        let (simd, [first, second, third, fourth]) = (self.simd, &mut self.outputs);
+        let [first_winners, second_winners] = &mut self.winners;
+        apart(
+            simd,
+            #[inline(always)]
+            || self.first_layer.forward(parameters, images, [first, first_winners]),
+        );
+        let filters = &parameters[SECOND..][..3 * UNIT];
+        apart(
+            simd,
+            #[inline(always)]
+            || {
+                let rows = second.chunks_exact_mut(UNIT).zip(second_winners.chunks_exact_mut(TAPS));
+                for (x, (y, winners)) in
+                    first.chunks_exact(OUTPUTS).zip(rows).take(images.draws.len())
+                {
+                    for cell in 0..25 {
+                        ahead(x, cell, 25);
+                        let corner = x[2 * (cell / 5 * POOLED + cell % 5)..].as_ptr();
+                        // SAFETY: the square's four windows lie within the row's planes.
+                        let sums = unsafe {
+                            product(
+                                simd,
+                                (filters.as_ptr(), UNIT),
+                                four(corner, SQUARE),
+                                &self.convolution.forward,
+                            )
+                        };
+                        for (f, square) in sums.into_iter().enumerate() {
+                            let [value, winner] = largest(square, LABELS);
+                            let value = value + Floats::new(simd, filters[f * UNIT + TAPS]);
+                            (y[25 * f + cell], winners[25 * f + cell]) =
+                                (value.at_least(0.0).1, winner.1);
+                        }
+                    }
+                }
+                THIRD.forward(simd, &self.linear[0], [parameters, second], third, 0.0);
+                FOURTH.forward(
+                    simd,
+                    &self.linear[1],
+                    [parameters, third],
+                    fourth,
+                    f32::NEG_INFINITY,
+                );
+            },
+        );
+    }
+
+    /// `[row][head]`, once the rows have gone forward.
+    #[inline(always)]
+    pub(super) fn logits(&self, logits: &mut [S::f32s]) {
+        for (logits, row) in
+            logits.chunks_mut(MOST_HEADS).zip(self.outputs[3].chunks(FOURTH.units + 1))
+        {
+            for (logit, &[zero, one]) in logits.iter_mut().zip(row.as_chunks().0) {
+                *logit = self.simd.sub_f32s(one, zero);
+            }
+        }
+    }
+
+    /// Adds to the gradient, given the logits' slopes for the rows that last went forward.
+    #[inline(never)]
+    pub(super) fn backward(
+        &mut self,
+        parameters: &[S::f32s],
+        images: &Images<'_>,
+        slopes: &[S::f32s],
+    ) {
+        let (simd, rows) = (self.simd, images.draws.len());
+        apart(
+            simd,
+            #[inline(always)]
+            || {
+                let [_, second, third, fourth] = &mut self.outputs;
+                for (slopes, row) in
+                    slopes.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1))
+                {
+                    for (&slope, pair) in slopes.iter().zip(row.as_chunks_mut().0) {
+                        *pair = [simd.neg_f32s(slope), slope];
+                    }
+                }
+                FOURTH.backward(
+                    simd,
+                    (&self.linear[1], rows),
+                    [parameters, fourth],
+                    [third, &mut self.gradient],
+                );
+                THIRD.backward(
+                    simd,
+                    (&self.linear[0], rows),
+                    [parameters, third],
+                    [second, &mut self.gradient],
+                );
+            },
+        );
+        for row in 0..rows {
+            apart(
+                simd,
+                #[inline(always)]
+                || self.second_backward(parameters, row),
+            );
+            let of_row =
+                [&self.outputs[0], &self.winners[0]].map(|all| &all[row * OUTPUTS..][..OUTPUTS]);
+            apart(
+                simd,
+                #[inline(always)]
+                || self.first_layer.backward(images, row, of_row),
+            );
+        }
+        self.first_layer.hand_over(&mut self.gradient);
+    }
+
+    /// The second convolution's gradients for one row, and the first's for its biases.
+    #[inline(always)]
+    fn second_backward(&mut self, parameters: &[S::f32s], row: usize) {
+        let (simd, [first, second, ..]) = (self.simd, &mut self.outputs);
+        let (x, gradient) =
+            (&mut first[row * OUTPUTS..][..OUTPUTS], &mut self.gradient[..6 * UNIT]);
+        let (unpooled, filters) =
+            (&mut self.unpooled[..3 * FRAMED * FRAMED], &parameters[SECOND..][..3 * UNIT]);
+        let pooled = second[row * UNIT..].iter().zip(&self.winners[1][row * TAPS..][..TAPS]);
+        for (at, (&slope, &winner)) in pooled.enumerate() {
+            let (f, slope, winner) = (at / 25, Floats::new(simd, slope), Floats::new(simd, winner));
+            let corner = (f * FRAMED + 2 * (at / 5 % 5) + 1) * FRAMED + 2 * (at % 5) + 1;
+            for (pixel, label) in FRAMED_SQUARE.into_iter().zip(LABELS) {
+                unpooled[corner + pixel] =
+                    winner.equals(slope.like(label)).select(slope, slope.like(0.0)).1;
+            }
+            let bias = &mut gradient[SECOND + f * UNIT + TAPS];
+            *bias = simd.add_f32s(*bias, slope.1);
+        }
+        for tap in (0..TAPS).step_by(4) {
+            ahead(x, tap / 4, TAPS.div_ceil(4));
+            let taps =
+                [tap, tap + 1, tap + 2, (tap + 3).min(TAPS - 1)].map(ConvolutionTerms::offset);
+            // SAFETY: the terms cover each filter's positions, whose windows lie within the row.
+            let sums = unsafe {
+                product(
+                    simd,
+                    (unpooled.as_ptr(), FRAMED * FRAMED),
+                    four(x.as_ptr(), taps),
+                    &self.convolution.weight_gradient,
+                )
+            };
+            for (f, sums) in sums.into_iter().enumerate() {
+                for (j, sum) in sums.into_iter().enumerate() {
+                    if tap + j < TAPS {
+                        let slope = &mut gradient[SECOND + f * UNIT + tap + j];
+                        *slope = simd.add_f32s(*slope, sum.1);
+                    }
+                }
+            }
+        }
+        for (square, terms) in self.convolution.input_gradient.iter().enumerate() {
+            ahead(&self.winners[0][row * OUTPUTS..][..OUTPUTS], square, 49);
+            // SAFETY: each term is a tap of channel 0, and a square within the frame.
+            let sums = unsafe {
+                product(simd, (filters.as_ptr(), 25), four(unpooled.as_ptr(), FRAMED_SQUARE), terms)
+            };
+            for (c, sums) in sums.into_iter().enumerate() {
+                let (corner, bias) = (
+                    c * PLANE + 2 * (square / 7 * POOLED + square % 7),
+                    &mut gradient[c * UNIT + TAPS],
+                );
+                for (pixel, sum) in SQUARE.into_iter().zip(sums) {
+                    x[corner + pixel] = through_relu(sum, x[corner + pixel], simd).1;
+                    *bias = simd.add_f32s(*bias, x[corner + pixel]);
+                }
+            }
+        }
+    }
+}
+
+/// Asks for one of `parts` parts of the row after this one: a batch's rows outgrow the near caches.
+#[inline(always)]
+fn ahead<V>(row: &[V], part: usize, parts: usize) {
+    let (next, lines) =
+        (row.as_ptr_range().end.cast::<u8>(), size_of_val(row).div_ceil(64 * parts));
+    (part * lines..(part + 1) * lines).for_each(|line| prefetch(next.wrapping_add(64 * line)));
+}
