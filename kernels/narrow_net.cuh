@@ -112,7 +112,7 @@ struct FilterGradient {
     const u32 tap = min(thread % WARP, 24u), u = tap / 5, v = tap % 5;
 #pragma unroll 1
     for (u32 y = 0; y < CELLS; ++y) {
-#pragma unroll
+#pragma unroll 7
       for (u32 x = 0; x < CELLS; ++x) {
         const float slope = slopes[y * CELLS + x];
         if (slope == 0.0f) continue;

@@ -1,5 +1,6 @@
 //! Notes, progress bars and the time of each stage. All of it goes to standard error.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
@@ -23,6 +24,15 @@ pub struct Stages {
 }
 
 impl Stages {
+    /// A stage that ran several times has their sum.
+    pub fn totals(&self) -> BTreeMap<String, f64> {
+        let mut totals = BTreeMap::new();
+        for &(stage, seconds) in &self.seconds {
+            *totals.entry(stage.into()).or_default() += seconds;
+        }
+        totals
+    }
+
     /// Times `work`, which counts its `steps` on the bar that it is given.
     pub fn run<T>(
         &mut self,
@@ -50,6 +60,12 @@ pub struct Bar {
 }
 
 impl Bar {
+    /// For steps that an earlier run has done, and which say nothing of the time left.
+    pub fn skip(&mut self, steps: usize) {
+        self.bar.inc(steps as u64);
+        self.bar.reset_eta();
+    }
+
     pub fn advance(&mut self) {
         let bar = &self.bar;
         bar.inc(1);

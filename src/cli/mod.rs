@@ -6,7 +6,9 @@ mod compare;
 mod devices;
 mod kernels;
 mod out_dir;
+mod report;
 mod run;
+mod run_cifar;
 mod tune;
 
 use std::io::{self, Write};
@@ -35,7 +37,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a paper's experiment, and print our table beside the published one
-    Run(run::Args),
+    Run(Box<run::Args>),
+    /// Merge runs of other pairs, seeds or methods into one table and one page
+    Report(report::Args),
     /// Hold every kernel variant to its f64 reference, on the chosen device
     Check(check::Args),
     /// Time kernels and whole training steps, beside libtorch if asked
@@ -116,6 +120,7 @@ pub fn main() -> ExitCode {
     let Cli { command, common } = Cli::parse();
     let outcome = match command {
         Command::Run(args) => run::run(&args, &common),
+        Command::Report(args) => report::run(&args, &common),
         Command::Check(args) => check::run(&args, &common),
         Command::Bench(args) => bench::run(&args, &common),
         Command::Compare(args) => compare::run(&args, &common),

@@ -1,21 +1,27 @@
 //! `engine run`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::out_dir::OutDir;
+use super::run_cifar::CifarArgs;
 use super::{Common, up_to};
+use crate::data::checkpoint;
 use crate::device::Choice;
 use crate::error::{Error, Result};
-use crate::experiments::mnist_odd_even::{self, Options, Schedule};
+use crate::experiments::options::{Options, Schedule};
+use crate::experiments::{cifar_pair, mnist_odd_even};
 use crate::methods::Method;
 use crate::ops::Context;
 use crate::progress::note;
-use crate::report::{render, to_json};
+use crate::report::{Report, render, to_json};
+use crate::train::Checkpoints;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Experiment {
     /// Linear models that defer to a LeNet, on odd against even digits
     MnistOddEven,
+    /// Narrow LeNets that defer to a ResNet-32, on two classes of CIFAR-10
+    CifarPair,
 }
 
 #[derive(clap::Args)]
@@ -33,19 +39,19 @@ pub(super) struct Args {
     /// The agreement with the cloud to reach
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_target, default_value = "0.995,0.99,0.98")]
     targets: Vec<f64>,
-    /// The local models' epochs; the rate's halvings move in proportion [default: 120]
+    /// The local models' epochs; the rate's halvings move in proportion [default: 120; CIFAR-10: 300]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     epochs: Option<usize>,
     /// The local models' batch size [default: 64]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     batch: Option<usize>,
-    /// The local models' first learning rate [default: 0.01]
+    /// The local models' first learning rate [default: 0.01; CIFAR-10: 0.001]
     #[arg(long, value_parser = parse_rate)]
     rate: Option<f64>,
-    /// The number of values of each method's knob [default: 21 for bracketing, else 25]
+    /// The number of values of each method's knob [default: 21 for bracketing, else 25; CIFAR-10: 36 and 40]
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
     grid: Option<usize>,
-    /// The cloud model's epochs [default: 60]
+    /// The cloud model's epochs [default: 60; CIFAR-10: the head's 100, or ResNet-32's 200]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     cloud_epochs: Option<usize>,
     /// Train the local models through the autograd, not the fused kernel
@@ -54,7 +60,7 @@ pub(super) struct Args {
     /// Also show the time and calls of each kernel. A GPU then waits for each, and runs slower
     #[arg(long)]
     profile: bool,
-    /// A folder with the four IDX files of a set of 28x28 images, in place of MNIST
+    /// A folder with the four IDX files of 28x28 images, or CIFAR-10's binary batches
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Where results.json goes [default: a new folder under runs/]
@@ -63,6 +69,8 @@ pub(super) struct Args {
     /// Replace earlier results in that folder
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    cifar: CifarArgs,
 }
 
 fn parse_target(text: &str) -> std::result::Result<f64, &'static str> {
@@ -75,15 +83,16 @@ fn parse_rate(text: &str) -> std::result::Result<f64, &'static str> {
     rate.ok_or("a rate is a number above 0, such as 0.01")
 }
 
-fn without_repeats<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
+pub(super) fn without_repeats<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
     (0..values.len()).filter(|&i| !values[..i].contains(&values[i])).map(|i| values[i]).collect()
 }
 
 impl Args {
-    fn options(&self, common: &Common) -> Options {
-        let mut schedule = if self.quick { Schedule::QUICK } else { Schedule::PAPER };
+    fn options(&self, common: &Common, [paper, quick]: [Schedule; 2]) -> Options {
+        let mut schedule = if self.quick { quick } else { paper };
         let Schedule { cloud, local, grids, .. } = &mut schedule;
-        *cloud = cloud.over(self.cloud_epochs.unwrap_or(cloud.epochs));
+        *cloud = cloud
+            .over(self.cloud_epochs.filter(|_| !self.cifar.train_cloud).unwrap_or(cloud.epochs));
         *local = local.over(self.epochs.unwrap_or(local.epochs));
         local.batch = self.batch.unwrap_or(local.batch);
         local.rate = self.rate.unwrap_or(local.rate);
@@ -127,37 +136,91 @@ impl Args {
             .flatten()
             .fold(experiment.into(), |name: String, part| name + "-" + &part)
     }
+
+    fn out_dir(&self, name: &str) -> Result<OutDir<'_>> {
+        OutDir::new(self.out.as_deref(), self.folder_name(name), "results.json", self.force)
+    }
+
+    /// Does the work on the chosen device. Under `auto`, a GPU that runs out of memory is given up.
+    pub(super) fn on_device<T>(
+        &self,
+        common: &Common,
+        work: impl Fn(&mut Context) -> Result<T>,
+    ) -> Result<T> {
+        let attempt = |context: Context| {
+            let mut context = common.tuned(context);
+            context.profile = self.profile.then(Default::default);
+            work(&mut context)
+        };
+        let first_try = attempt(common.open()?);
+        match first_try {
+            Err(why @ Error::GpuMemory(_)) if common.device == Choice::Auto => {
+                note(format_args!("Starting again on the CPU, because {why}"));
+                // Any pinned variants were the GPU's.
+                attempt(
+                    Context::new(Choice::Cpu.open(common.threads())?, &[])?
+                        .at_precision(common.precision)?,
+                )
+            }
+            outcome => outcome,
+        }
+    }
 }
 
-pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let (name, experiment) = match args.experiment {
-        Experiment::MnistOddEven => (mnist_odd_even::NAME, mnist_odd_even::run),
-    };
-    let options = args.options(common);
-    let out = OutDir::new(args.out.as_deref(), args.folder_name(name), "results.json", args.force)?;
-    let attempt = |context: Context| {
-        let mut context = common.tuned(context);
-        context.profile = args.profile.then(Default::default);
-        experiment(&context, &options)
-    };
-    let first_try = attempt(common.open()?);
-    let report = match first_try {
-        Err(why @ Error::GpuMemory(_)) if common.device == Choice::Auto => {
-            note(format_args!("Starting again on the CPU, because {why}"));
-            // Any pinned variants were the GPU's.
-            attempt(
-                Context::new(Choice::Cpu.open(options.threads)?, &[])?
-                    .at_precision(common.precision)?,
-            )
-        }
-        outcome => outcome,
-    }?;
-    // If one of the two cannot be written, the other still is.
-    let saved = out.write(&to_json(&report)?, &[]);
+/// Writes and prints the results: if one of the two fails, the other is still done. Then gives the
+/// results' path to `saved`.
+fn deliver(
+    report: &Report,
+    out: &OutDir<'_>,
+    common: &Common,
+    saved: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    let path = out.write(&to_json(report)?, &[]);
     if common.json {
         report.notes.iter().for_each(|text| note(format_args!("Note: {text}")));
     }
-    let printed = common.print(&report, || render(&report));
-    note(format_args!("Results are in {}", saved?.display()));
-    printed
+    let (printed, path) = (common.print(report, || render(report)), path?);
+    note(format_args!("Results are in {}", path.display()));
+    saved(&path).and(printed)
+}
+
+fn run_mnist(args: &Args, common: &Common) -> Result<()> {
+    let options = args.options(common, [mnist_odd_even::PAPER, mnist_odd_even::QUICK]);
+    let out = args.out_dir(mnist_odd_even::NAME)?;
+    let report = args.on_device(common, |context| mnist_odd_even::run(context, &options))?;
+    deliver(&report, &out, common, |_| Ok(()))
+}
+
+fn run_cifar(args: &Args, common: &Common) -> Result<()> {
+    if let Some(folder) = &args.cifar.extract {
+        return args.cifar.write_subset(args.data_dir.as_deref(), folder);
+    }
+    let options = args.options(common, [cifar_pair::PAPER, cifar_pair::QUICK]);
+    let (choice, out) = (
+        args.cifar.choice(args.cloud_epochs, args.quick),
+        args.out_dir(&args.cifar.folder_name())?,
+    );
+    let (checkpoints, (report, resnet)) = args.on_device(common, |context| {
+        let checkpoints =
+            Checkpoints::open(context, &format!("{} {:?}", options.identity(), choice.pairs));
+        cifar_pair::run(context, &options, &choice, &checkpoints)
+            .map(|outcome| (checkpoints, outcome))
+    })?;
+    deliver(&report, &out, common, |results| {
+        if args.cifar.train_cloud {
+            let path = results.with_file_name("resnet32.safetensors");
+            checkpoint::write(&path, &resnet.to_tensors())?;
+            note(format_args!("The cloud's weights are in {}", path.display()));
+        }
+        checkpoints.discard();
+        Ok(())
+    })
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    match (args.experiment, args.cifar.flag()) {
+        (Experiment::CifarPair, _) => run_cifar(args, common),
+        (_, Some(flag)) => Err(Error::Usage(format!("{flag} is only for cifar-pair."))),
+        (Experiment::MnistOddEven, None) => run_mnist(args, common),
+    }
 }

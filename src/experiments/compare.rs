@@ -1,55 +1,108 @@
-//! From trained sweeps to the rows of the table: select on validation data, report on test data.
+//! From rows with the cloud's answers to the rows of the table: train, select on validation data,
+//! and report on test data.
 
-use super::published::{self, Table};
+use super::options::Options;
 use crate::error::Result;
-use crate::methods::{Fitted, Method};
+use crate::methods::{self, Fitted, Local, Setup};
 use crate::ops::Context;
 use crate::policy::{Tally, accuracy};
-use crate::progress::Bar;
-use crate::report::{Chosen, Diverged, Figures, Row, ratio};
+use crate::progress::Stages;
+use crate::report::{Chosen, Diverged, Figures, Part, Row, ratio};
 use crate::select;
-use crate::train::{Rows, Scorer};
+use crate::train::{Checkpoints, Rows, Scorer};
 
-/// Three lists of rows, each with the cloud's answers.
-pub struct Split {
-    pub train: Rows,
-    pub validation: Rows,
-    pub test: Rows,
+/// A class pair or a seed, whose models share launches with the others'.
+#[derive(Clone)]
+pub struct Group {
+    pub pair: Option<String>,
+    pub seed: u64,
+    pub data_sha256: String,
+    /// Whether the images are the paper's.
+    pub canonical: bool,
     pub test_answers: Vec<u8>,
     pub test_labels: Vec<u8>,
 }
 
-/// By target, and within a target in the order of `all`.
-pub fn rows(
+/// For each group three lists of rows, with the cloud's answers.
+pub struct Split {
+    pub train: Rows,
+    pub validation: Rows,
+    pub test: Rows,
+    pub groups: Vec<Group>,
+}
+
+/// One for each group. Its rows are by method, and lack the gain and the published figures.
+pub fn parts(
     context: &Context,
-    all: &[Fitted],
+    options: &Options,
     split: &Split,
-    targets: &[f64],
-    paper: Option<&Table>,
-    bar: &mut Bar,
-) -> Result<Vec<Row>> {
-    let mut by_target: Vec<Vec<Row>> = targets.iter().map(|_| Vec::new()).collect();
-    for Fitted { method, plan, sweep, diverged } in all {
-        let score = |rows| Scorer::once(context, rows, &sweep.net);
-        let (train, validation, test) =
-            (score(&split.train)?, score(&split.validation)?, score(&split.test)?);
-        let readings: Vec<_> = plan.members.iter().map(|member| member.reading).collect();
-        let usable: Vec<_> = diverged.iter().map(Option::is_none).collect();
-        let scored = [(&train, &split.train.listed), (&validation, &split.validation.listed)];
-        let choices = select::paper(context, plan.family, (&readings, &usable), scored, targets)?;
-        for ((rows, &target), choice) in by_target.iter_mut().zip(targets).zip(choices) {
+    (local, checkpoints): (Local, Option<(&Checkpoints, String)>),
+    stages: &mut Stages,
+) -> Result<Vec<Part>> {
+    let setup = Setup {
+        train: split.train.clone(),
+        seeds: split.groups.iter().map(|group| group.seed).collect(),
+        local,
+        recipe: options.schedule.local,
+        grids: options.schedule.grids,
+        fuse: options.fuse,
+        checkpoints,
+    };
+    let all = methods::fit(context, &setup, &options.methods, stages)?;
+    let mut parts = Vec::from_iter(split.groups.iter().map(|group| Part {
+        pair: group.pair.clone(),
+        seed: group.seed,
+        data_sha256: group.data_sha256.clone(),
+        canonical: group.canonical,
+        cloud_accuracy: accuracy(
+            &vec![None; group.test_labels.len()],
+            &group.test_answers,
+            &group.test_labels,
+        ),
+        results: Vec::new(),
+        diverged: Vec::new(),
+    }));
+    stages.run("selection", "Selecting", all.len(), |bar| {
+        all.iter().try_for_each(|fitted| {
+            add(context, options, split, fitted, &mut parts).map(|()| bar.advance())
+        })
+    })?;
+    Ok(parts)
+}
+
+/// Adds one method to each part.
+fn add(
+    context: &Context,
+    options: &Options,
+    split: &Split,
+    fitted: &Fitted,
+    parts: &mut [Part],
+) -> Result<()> {
+    let Fitted { method, plan, sweep, .. } = fitted;
+    let score = |rows| Scorer::new(context, rows, &sweep.net, options.fuse)?.into_scores();
+    let scores = [score(&split.train)?, score(&split.validation)?, score(&split.test)?];
+    let readings: Vec<_> = plan.members.iter().map(|member| member.reading).collect();
+    for (number, (group, part)) in split.groups.iter().zip(parts).enumerate() {
+        let [train, validation, test] =
+            scores.each_ref().map(|all| all.of_group(number, split.groups.len()));
+        let lists = [&split.train, &split.validation].map(|rows| rows.listed.of_group(number));
+        let usable: Vec<_> = fitted.diverged(number).map(|epoch| epoch.is_none()).collect();
+        let scored = [(&train, &lists[0]), (&validation, &lists[1])];
+        let choices =
+            select::paper(context, plan.family, (&readings, &usable), scored, &options.targets)?;
+        for (&target, choice) in options.targets.iter().zip(choices) {
             let decisions = choice.policy.decide(&context.device, &test)?;
-            let tally = Tally::of(&decisions, &split.test_answers);
+            let tally = Tally::of(&decisions, &group.test_answers);
             let models = choice.policy.voices.iter().map(|voice| Chosen {
                 knob: plan.members[voice.model].label.clone(),
                 threshold: voice.threshold.is_finite().then_some(voice.threshold.into()),
             });
-            rows.push(Row {
+            part.results.push(Row {
                 method: method.name().into(),
                 target,
                 usage: tally.usage(),
                 agreement: tally.agreement(),
-                accuracy: accuracy(&decisions, &split.test_answers, &split.test_labels),
+                accuracy: accuracy(&decisions, &group.test_answers, &group.test_labels),
                 rol: ratio(1.0, tally.usage()),
                 gain: None,
                 validation: Figures {
@@ -58,50 +111,19 @@ pub fn rows(
                 },
                 candidates: choice.candidates,
                 models: models.collect(),
-                published: paper.and_then(|table| published::look_up(table, *method, target)),
+                published: None,
+                spread: None,
             });
         }
-        bar.advance();
-    }
-    if let Some(ours) = all.iter().position(|fitted| fitted.method == Method::Bracketing) {
-        for rows in &mut by_target {
-            let rivals = rows.iter().enumerate().filter(|&(index, _)| index != ours);
-            let best = rivals.map(|(_, row)| row.usage).reduce(f64::min);
-            rows[ours].gain = Some(best.and_then(|best| ratio(best, rows[ours].usage)));
-        }
-    }
-    Ok(by_target.into_iter().flatten().collect())
-}
-
-pub fn diverged(all: &[Fitted]) -> Vec<Diverged> {
-    let of_method = |fitted: &Fitted| {
-        let models = fitted.plan.members.iter().zip(&fitted.diverged);
-        let method = fitted.method.name();
-        Vec::from_iter(models.filter_map(|(member, &epoch)| {
-            Some(Diverged { method: method.into(), knob: member.label.clone(), epoch: epoch? })
-        }))
-    };
-    all.iter().flat_map(of_method).collect()
-}
-
-/// What a reader of the table must know about models left out, and policies that always defer.
-pub fn notes(rows: &[Row], diverged: &[Diverged]) -> Vec<String> {
-    let mut notes = Vec::new();
-    for models in diverged.chunk_by(|a, b| a.method == b.method) {
-        let list: Vec<_> =
-            models.iter().map(|model| format!("{} (epoch {})", model.knob, model.epoch)).collect();
-        notes.push(format!(
-            "{}: the loss stopped being finite, so these models were left out of selection: {}. Lower --rate.",
-            models[0].method,
-            list.join("; "),
+        part.diverged.extend(plan.members.iter().zip(fitted.diverged(number)).filter_map(
+            |(member, epoch)| {
+                Some(Diverged {
+                    method: method.name().into(),
+                    knob: member.label.clone(),
+                    epoch: epoch?,
+                })
+            },
         ));
     }
-    for row in rows.iter().filter(|row| row.models.is_empty() && row.candidates > 0) {
-        notes.push(format!(
-            "{} always defers at {}: no candidate met that on validation data. Thresholds come from \
-             training scores, which mislead if a model memorises its rows.",
-            row.method, row.target,
-        ));
-    }
-    notes
+    Ok(())
 }

@@ -3,5 +3,7 @@
 pub mod cifar_pair;
 pub mod cloud;
 mod compare;
+pub mod merge;
 pub mod mnist_odd_even;
+pub mod options;
 mod published;

@@ -3,7 +3,7 @@
 //! average, and then fits both models to that assignment.
 
 use super::fit::{Fitted, Setup};
-use super::{Grids, Method, Plan};
+use super::{Grids, Plan};
 use crate::error::Result;
 use crate::ops::Context;
 use crate::ops::assign::Assign;
@@ -20,50 +20,61 @@ pub(super) fn plan(grids: Grids) -> Plan {
     Plan::of_gates(Loss::Gated, Reading::GateLow, "lambda", grids.others, 1.0)
 }
 
-/// Starts each predictor from the `plain` model, and each gate at zero.
+/// Trains a sweep that has its warm start.
 pub(super) fn fit(
     context: &Context,
-    setup: &Setup,
-    plain: &[f32],
+    setup: &Setup<'_>,
+    fitted: &mut Fitted,
     bar: &mut Bar,
-) -> Result<Fitted> {
-    let device = &context.device;
-    let (weights, bias) = plain.split_at(plain.len() - 1);
-    let start = [weights, &vec![0.0; weights.len()], bias, &[0.0]].concat();
-    let mut fitted = Fitted::new(device, setup, Method::AdaptLin, |_| start.clone())?;
-    let (sweep, epochs) = (fitted.sweep.clone(), setup.recipe.epochs);
-
+) -> Result<()> {
+    let (device, sweep, epochs) = (&context.device, fitted.sweep.clone(), setup.recipe.epochs);
     let mut trainer = setup.trainer(context, std::slice::from_ref(&sweep))?;
     let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
-    let budgets: Vec<_> = fitted.plan.members.iter().map(|member| member.knob[0]).collect();
+    let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
     let assign = Assign::new(device, &scorer.scores, &setup.train.listed, &budgets, q)?;
 
     // A settled model rides along in the sweep, and gets back the weights that it settled with.
-    let mut settled: Vec<Option<Vec<f32>>> = vec![None; budgets.len()];
+    // These are: which have settled; with what; and which have diverged.
+    let weights = || Ok(sweep.net.read(device)?.concat());
+    let mut state = [vec![0.0; budgets.len()], weights()?, fitted.diverged.clone()];
+    let keep_the_unsettled = |settled: &[f32], kept: &mut [f32]| -> Result<()> {
+        let (now, each) = (weights()?, kept.len() / settled.len());
+        let models = kept.chunks_mut(each).zip(now.chunks(each)).zip(settled);
+        models
+            .filter(|(_, settled)| **settled == 0.0)
+            .for_each(|((kept, now), _)| kept.copy_from_slice(now));
+        Ok(())
+    };
+    let mut resume = setup.resume(fitted.method.name());
+    resume.load(&mut trainer, &mut state)?;
+    fitted.diverged.clone_from(&state[2]);
+    bar.skip(trainer.epochs_done());
+
     let rounds = ROUNDS.min(epochs);
-    for round in 0..rounds {
-        scorer.run()?;
-        context.run(&assign)?;
-        let (changes, models) = (device.read(&assign.change)?, sweep.net.read(device)?);
-        for ((kept, model), change) in settled.iter_mut().zip(models).zip(changes) {
-            if round > 0 && change < SETTLED {
-                kept.get_or_insert(model);
+    for epoch in trainer.epochs_done()..epochs {
+        let [settled, kept, diverged] = &mut state;
+        if (0..rounds).any(|round| epoch == epochs * round / rounds) {
+            scorer.run()?;
+            context.run(&assign)?;
+            keep_the_unsettled(settled, kept)?;
+            for (settled, change) in settled.iter_mut().zip(device.read(&assign.change)?) {
+                if epoch > 0 && change < SETTLED {
+                    *settled = 1.0;
+                }
+            }
+            if !settled.contains(&0.0) {
+                break;
             }
         }
-        if settled.iter().all(Option::is_some) {
-            break;
-        }
-        for epoch in epochs * round / rounds..epochs * (round + 1) / rounds {
-            let losses = trainer.epoch()?.remove(0).into_iter().enumerate();
-            fitted.watch(epoch, losses.filter(|&(model, _)| settled[model].is_none()));
-            bar.advance();
-        }
+        let losses = trainer.epoch()?.remove(0).into_iter().enumerate();
+        fitted.watch(epoch, losses.filter(|&(model, _)| settled[model] == 0.0));
+        diverged.clone_from(&fitted.diverged);
+        resume.keep(&trainer, &state)?;
+        bar.advance();
     }
-    let last = sweep.net.read(device)?.into_iter();
-    sweep.net.write(
-        device,
-        &Vec::from_iter(last.zip(settled).map(|(last, kept)| kept.unwrap_or(last))),
-    )?;
-    Ok(fitted)
+    let [settled, kept, _] = &mut state;
+    keep_the_unsettled(settled, kept)?;
+    let nets = kept.chunks(sweep.net.architecture.parameter_count());
+    sweep.net.write(device, &Vec::from_iter(nets.map(Vec::from)))
 }

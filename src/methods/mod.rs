@@ -8,7 +8,7 @@ mod local_threshold;
 mod selective_net;
 mod sum_relaxation;
 
-pub use fit::{Fitted, Setup, fit};
+pub use fit::{Fitted, Local, Setup, fit};
 
 use crate::ops::loss::{Knob, Loss};
 use crate::ops::select::Reading;

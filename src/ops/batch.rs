@@ -111,6 +111,11 @@ impl Draws {
         device.read(&self.buffer)
     }
 
+    /// One group's list, alone.
+    pub fn of_group(&self, group: usize) -> Self {
+        Self { buffer: self.buffer.view(group * self.total, self.total), groups: 1, ..*self }
+    }
+
     /// Where the list of a model's group starts.
     pub fn start_for(&self, model: usize, models: usize) -> usize {
         model / (models / self.groups) * self.total
@@ -287,6 +292,12 @@ pub struct Scores {
 impl Scores {
     pub fn zeros(device: &Device, models: usize, heads: usize, rows: usize) -> Result<Self> {
         Ok(Self { data: device.zeros(models * heads * rows)?, models, heads, rows })
+    }
+
+    /// Those of one of this many groups.
+    pub fn of_group(&self, group: usize, groups: usize) -> Self {
+        let len = self.data.len() / groups;
+        Self { data: self.data.view(group * len, len), models: self.models / groups, ..*self }
     }
 
     /// One model's `[head][rows]`.

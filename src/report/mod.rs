@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use table::{duration, plain_table, render};
+pub use table::{duration, page, plain_table, render};
 
 use crate::error::Error;
 use crate::ops::Context;
@@ -33,10 +33,34 @@ pub struct Report {
     pub seconds: BTreeMap<String, f64>,
     pub results: Vec<Row>,
     pub diverged: Vec<Diverged>,
+    /// The class pairs and seeds that `results` are the means of. One run of MNIST lists none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
     pub notes: Vec<String>,
     /// Under `--profile`, the costliest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
+}
+
+/// One class pair, or one data set, at one seed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// As in `0-3`.
+    pub pair: Option<String>,
+    pub seed: u64,
+    pub data_sha256: String,
+    /// Whether the images are the paper's.
+    pub canonical: bool,
+    pub cloud_accuracy: f64,
+    pub results: Vec<Row>,
+    pub diverged: Vec<Diverged>,
+}
+
+impl Part {
+    pub fn name(&self) -> String {
+        let pair = self.pair.as_ref().map_or(String::new(), |pair| format!("pair {pair}, "));
+        format!("{pair}seed {}", self.seed)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -80,6 +104,11 @@ pub struct Settings {
     pub test_rows: usize,
     pub data_dir: Option<String>,
     pub data_sha256: String,
+    /// For ResNet-32: `published`, `file` or `trained`; and a SHA-256 of its weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_weights: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cloud_sha256: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -90,7 +119,7 @@ pub struct Cloud {
 }
 
 /// One method at one target. The figures are on test data.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Row {
     pub method: String,
     pub target: f64,
@@ -107,26 +136,41 @@ pub struct Row {
     /// Empty if the policy always defers.
     pub models: Vec<Chosen>,
     pub published: Option<Published>,
+    /// Present if the row is a mean over parts. It then lists no models.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+}
+
+/// The sample standard deviations over the parts that have a row. They are 0 for one part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spread {
+    pub parts: usize,
+    pub usage: f64,
+    pub agreement: f64,
 }
 
 fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {
     Option::deserialize(field).map(Some)
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Figures {
     pub usage: f64,
     pub agreement: f64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Published {
     pub usage: f64,
-    pub agreement: f64,
+    /// The paper gives none for a single class pair.
+    pub agreement: Option<f64>,
     pub gain: Option<f64>,
+    /// Present if the usage is a mean, whose inverse is not the mean ROL.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub rol: Option<Option<f64>>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chosen {
     pub knob: String,
     /// `None` if the model always fires.
@@ -134,7 +178,7 @@ pub struct Chosen {
 }
 
 /// A model that was left out of selection.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diverged {
     pub method: String,
     pub knob: String,

@@ -6,7 +6,7 @@ mod resume;
 
 pub use pass::{Rows, Scorer};
 pub use recipe::Recipe;
-pub use resume::Resume;
+pub use resume::{Checkpoints, Resume};
 
 use crate::autograd::Tape;
 use crate::device::Buffer;

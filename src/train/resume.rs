@@ -1,13 +1,61 @@
 //! Checkpoints, from which a long stage of training goes on after a kill, to the same bits.
 
+use std::fs;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use super::Trainer;
 use crate::cache::Entry;
 use crate::error::Result;
+use crate::ops::{self, Context};
 use crate::progress::note;
+use crate::store::{cache_dir, sha256, write_atomically};
 
+const FOLDER: &str = "checkpoints";
 const INTERVAL: Duration = Duration::from_secs(15);
+
+/// The checkpoints of one command, which have a folder in the cache until its results are written.
+pub struct Checkpoints {
+    folder: String,
+}
+
+impl Checkpoints {
+    /// `command` says all that the user and the device decide. If it ran before and was stopped,
+    /// the context gets back the variants that it had then, whatever tuning has said since.
+    pub fn open(context: &mut Context, command: &str) -> Self {
+        let choices = Vec::from_iter(ops::all().map(|info| context.allowed(info)));
+        let (arithmetic, version) = (context.device.arithmetic(), env!("ENGINE_COMMIT"));
+        let key =
+            (env!("CARGO_PKG_VERSION"), version, arithmetic, context.precision, choices, command);
+        let key = sha256(&[format!("{key:?}").as_bytes()]);
+        let checkpoints = Self { folder: format!("{FOLDER}/{}", &key[..32]) };
+        if let Some(path) = checkpoints.path().map(|folder| folder.join("variants.json")) {
+            match fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
+                Some(ranking) => context.ranking = ranking,
+                // If this fails so will the first checkpoint, which warns of it.
+                None => drop(
+                    serde_json::to_vec(&context.ranking)
+                        .map(|json| write_atomically(&path, &json, "")),
+                ),
+            }
+        }
+        checkpoints
+    }
+
+    fn path(&self) -> Option<PathBuf> {
+        Some(cache_dir()?.join(&self.folder))
+    }
+
+    /// `identity` names the stage and its data.
+    pub fn stage(&self, identity: &str) -> Resume {
+        Resume::with(Some(Entry::new(&self.folder, identity)))
+    }
+
+    pub fn discard(self) {
+        // What cannot be removed only takes up room.
+        let _ = self.path().map(fs::remove_dir_all);
+    }
+}
 
 /// One stage's checkpoint. It has the trainer's state, and arrays of the caller's `own`.
 pub struct Resume {
@@ -20,9 +68,13 @@ pub struct Resume {
 impl Resume {
     /// `identity` says all that decides the bits that the stage ends with.
     pub fn new(identity: Option<&str>) -> Self {
+        Self::with(identity.map(|identity| Entry::new(FOLDER, identity)))
+    }
+
+    fn with(entry: Option<Entry>) -> Self {
         let seconds = std::env::var("ENGINE_CHECKPOINT_SECONDS").ok().and_then(|s| s.parse().ok());
         Self {
-            entry: identity.map(|identity| Entry::new("checkpoints", identity)),
+            entry,
             interval: seconds.map_or(INTERVAL, Duration::from_secs),
             saved: Instant::now(),
         }

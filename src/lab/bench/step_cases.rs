@@ -5,7 +5,7 @@ use rand::RngExt;
 use super::{Bench, Case, Contender, SCALING, Shapes, Subject};
 use crate::data::mnist::PIXELS;
 use crate::error::{Result, narrow};
-use crate::experiments::mnist_odd_even::{LOCAL_SCALING, Schedule, standardising};
+use crate::experiments::mnist_odd_even::{LOCAL_SCALING, PAPER, standardising};
 use crate::experiments::{cifar_pair, cloud};
 use crate::lab::libtorch::Work;
 use crate::nn::{Architecture, Net};
@@ -193,7 +193,7 @@ fn linear<'a>(
     in_full: bool,
 ) -> Result<Subject<'a>> {
     let (&Shapes { steps, batch, .. }, width) = (bench.shapes, rows.inputs.width);
-    let recipe = Schedule::PAPER.local.for_difference_of_outputs();
+    let recipe = PAPER.local.for_difference_of_outputs();
     let architecture = Architecture::on(Shape::flat(width)).linear(1);
     let sweep = || brackets(bench, &architecture, models, &rows);
     let numbers = [steps, batch, width, models]
@@ -220,8 +220,7 @@ fn linear<'a>(
 }
 
 fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (rows, recipe, lenet) =
-        (bench.mnist_rows(true)?, Schedule::PAPER.cloud, Architecture::lenet(2));
+    let (rows, recipe, lenet) = (bench.mnist_rows(true)?, PAPER.cloud, Architecture::lenet(2));
     let &Shapes { steps, batch, .. } = bench.shapes;
     let numbers = vec![steps as f64, batch as f64, recipe.rate, recipe.decay.into()];
     let work = Work { kind: "step/lenet", numbers, files: Vec::new() };

@@ -1,0 +1,48 @@
+//! `engine report`
+
+use std::path::{Path, PathBuf};
+
+use super::Common;
+use super::out_dir::OutDir;
+use crate::error::{Error, Result};
+use crate::experiments::merge::merge;
+use crate::progress::note;
+use crate::report::{FORMAT, Report, page, render, to_json};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Folders that `engine run` wrote, or their results.json
+    #[arg(value_name = "RUN_DIR", required = true)]
+    runs: Vec<PathBuf>,
+    /// Where results.json and report.html go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace earlier results in that folder
+    #[arg(long)]
+    force: bool,
+}
+
+fn read(run: &Path) -> Result<(PathBuf, Report)> {
+    const FIX: &str = "Give the folder of a finished `engine run` of a bracketing experiment.";
+    let path = if run.is_dir() { run.join("results.json") } else { run.into() };
+    let bytes = std::fs::read(&path)
+        .map_err(|error| Error::file(&path, format!("cannot be read: {error}"), FIX))?;
+    let unfit = |error| Error::file(&path, format!("does not hold a run's results: {error}"), FIX);
+    let format =
+        serde_json::from_slice::<serde_json::Value>(&bytes).map_err(unfit)?["format"].as_u64();
+    if let Some(newer) = format.filter(|&format| format > FORMAT.into()) {
+        let problem = format!("has format {newer}, and this engine reads up to {FORMAT}");
+        return Err(Error::file(&path, problem, "Install a newer engine."));
+    }
+    let report = serde_json::from_slice(&bytes).map_err(unfit)?;
+    Ok((path, report))
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
+    let out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
+    let saved = out.write(&to_json(&report)?, &[("report.html", &page(&report))]);
+    let printed = common.print(&report, || render(&report));
+    note(format_args!("Results are in {}, and a page beside it", saved?.display()));
+    printed
+}
