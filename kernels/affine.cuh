@@ -72,6 +72,14 @@ struct Layer {
   DEVICE u32 wide_filters() const { return a.sharing * a.filters.value; }
   DEVICE u64 filter_index(u32 m) const { return u64(input) * wide_filters() + m; }
   DEVICE u32 output_columns() const { return a.tiles * positions() * TILE; }
+
+  // Unless a pass says otherwise: what a null address in column n of B stands for, and what is
+  // stored for one or four sums of C.
+  DEVICE float missing_b(u32) const { return 0.0f; }
+  template <class Value>
+  DEVICE Value finish(u32, u32, Value sum) const {
+    return sum;
+  }
 };
 
 // A pass gives the product's sizes, the addresses of A and B, and how to store C.
@@ -141,6 +149,7 @@ struct WeightGradient : Layer<CONV> {
   DEVICE const float* at_b(u32 k, u32 n) const {
     return n < this->a.taps ? this->x() + this->x_window(k) + this->x_tap(n) : nullptr;
   }
+  DEVICE float missing_b(u32) const { return 1.0f; }
   DEVICE float offset(u32) const { return 0.0f; }
   DEVICE float* at_c(u32 m, u32 n, u32 slice) const {
     const AffineArgs& a = this->a;
@@ -158,14 +167,10 @@ struct WeightGradient : Layer<CONV> {
   EACH(linear_input_gradient, InputGradient<false>) \
   EACH(linear_weight_gradient, WeightGradient<false>)
 
-// What a null address in B stands for.
-template <class Pass>
-constexpr float MISSING_B = Pass::ROWS_IN_K ? 1.0f : 0.0f;
-
 // The plain variant: one thread for each element of C, straight from global memory.
 template <class Pass>
 DEVICE void plain_product(const AffineArgs& a) {
-  Pass pass{{a, 0}};
+  Pass pass{a, 0};
   const u64 index = thread_in_grid(), line = index / pass.size_n();
   if (line >= u64(a.models / a.sharing) * pass.size_m()) return;
   pass.input = line / pass.size_m();
@@ -173,9 +178,9 @@ DEVICE void plain_product(const AffineArgs& a) {
   float sum = 0.0f;
   for (u32 k = 0; k < pass.size_k(); ++k) {
     const float* b = pass.at_b(k, n);
-    sum = fmaf(*pass.at_a(m, k), b ? *b : MISSING_B<Pass>, sum);
+    sum = fmaf(*pass.at_a(m, k), b ? *b : pass.missing_b(n), sum);
   }
-  *pass.at_c(m, n, 0) = sum + pass.offset(m);
+  *pass.at_c(m, n, 0) = pass.finish(m, n, sum + pass.offset(m));
 }
 
 // One block's part of a product: BM x BN of C, over one slice of k. Blocks are numbered
@@ -185,7 +190,7 @@ struct Part {
   Pass pass;
   u32 m0, n0, slice, k_begin, k_end;
 
-  DEVICE explicit Part(const AffineArgs& a) : pass{{a, 0}} {
+  DEVICE explicit Part(const AffineArgs& a) : pass{a, 0} {
     const u32 across = (pass.size_n() + BN - 1) / BN, down = (pass.size_m() + BM - 1) / BM;
     n0 = blockIdx.x % across * BN;
     m0 = blockIdx.x / across % down * BM;
@@ -207,7 +212,8 @@ struct Part {
       if (n + 3 < pass.size_n()) *pass.at_c(m, n + 3, slice) = sum.w;
     } else {
       const float o = pass.offset(m);
-      store4(pass.at_c(m, n, slice), make_float4(sum.x + o, sum.y + o, sum.z + o, sum.w + o));
+      sum = make_float4(sum.x + o, sum.y + o, sum.z + o, sum.w + o);
+      store4(pass.at_c(m, n, slice), pass.finish(m, n, sum));
     }
   }
 };
@@ -233,7 +239,7 @@ DEVICE void shared_product(const AffineArgs& a) {
     float right = 0.0f;
     if (n < pass.size_n() && k0 + i < part.k_end) {
       const float* b = pass.at_b(k0 + i, n);
-      right = b ? *b : MISSING_B<Pass>;
+      right = b ? *b : pass.missing_b(n);
     }
     squares.b[i][j] = right;
     __syncthreads();
@@ -241,7 +247,8 @@ DEVICE void shared_product(const AffineArgs& a) {
     for (u32 k = 0; k < SIDE; ++k) sum = fmaf(squares.a[i][k], squares.b[k][j], sum);
     __syncthreads();
   }
-  if (m < pass.size_m() && n < pass.size_n()) *pass.at_c(m, n, part.slice) = sum + pass.offset(m);
+  if (m >= pass.size_m() || n >= pass.size_n()) return;
+  *pass.at_c(m, n, part.slice) = pass.finish(m, n, sum + pass.offset(m));
 }
 
 // A thread's share of one round's operands, BM x BK of A and BK x BN of B, on its way from global
@@ -286,7 +293,7 @@ struct Fetched {
       b[i] = make_float4(0, 0, 0, 0);
       if (k < part.k_end && n < pass.size_n()) {
         const float* at = pass.at_b(k, n);
-        constexpr float fill = MISSING_B<Pass>;
+        const float fill = pass.missing_b(n);
         b[i] = at ? load4(at) : make_float4(fill, fill, fill, fill);
       }
     }

@@ -5,7 +5,7 @@
 // was fetched: A as [m][k], and B with the batch's rows along its lines. As in the tiled variants,
 // the next round is fetched during this one's products, and a round has one barrier. A fragment's
 // layout is opaque, so finished sums pass through a square of shared memory that the warp owns.
-#include "affine.cuh"
+#include "padded.cuh"
 #include "tensor.cuh"
 
 #if __CUDA_ARCH__ >= 700
@@ -105,8 +105,10 @@ struct TensorProduct {
 };
 #endif
 
-#define VARIANT(precision, P, name, Pass) \
-  KERNEL(WARPS* WARP) name##_tensor_##precision(AffineArgs a) { TensorProduct<P, Pass>::run(a); }
-#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass)
+#define VARIANT(precision, P, name, Pass, Args) \
+  KERNEL(WARPS* WARP) name##_tensor_##precision(Args a) { TensorProduct<P, Pass>::run(a); }
+#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, AffineArgs)
+#define PADDED_VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, PaddedArgs)
 
 FOR_EACH_PASS(VARIANTS)
+FOR_EACH_PADDED_PASS(PADDED_VARIANTS)

@@ -55,7 +55,7 @@ impl Architecture {
     }
 
     pub fn conv(self, filters: usize, window: usize) -> Self {
-        let geometry = Geometry { input: self.output, filters, window };
+        let geometry = Geometry::conv(self.output, filters, window);
         self.then(Layer::Affine(geometry), geometry.output())
     }
 

@@ -21,6 +21,7 @@
 #include <sstream>
 
 #include "ops.h"
+#include "resnet.h"
 #include "select.h"
 #include "steps.h"
 
@@ -107,6 +108,8 @@ void answer(std::istream& words, Rungs& rungs, std::ostream& reply) {
     rungs = name == "step/linear-sweep" ? linear_sweep_rungs(numbers)
             : name == "step/lenet"      ? lenet_rungs(numbers)
             : name == "select/bracket"  ? select_rungs(numbers)
+            : name == "infer/resnet32"  ? resnet_rungs(numbers)
+            : is_residual_op(name)      ? residual_op_rungs(name, numbers)
                                         : op_rungs(name, numbers);
     add_graphs(rungs);
     for (const Rung& rung : rungs) reply << ' ' << rung.name;

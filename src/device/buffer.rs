@@ -77,6 +77,11 @@ impl<T: Pod> Buffer<T> {
         Buffer { storage, offset_bytes: self.offset_bytes, len, element: PhantomData }
     }
 
+    /// Whether the two are views of one allocation.
+    pub fn is_akin_to(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage)
+    }
+
     /// The same memory as 32-bit words.
     pub fn words(&self) -> Buffer<u32> {
         self.cast()

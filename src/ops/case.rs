@@ -25,7 +25,14 @@ impl Case {
         name: impl Into<String>,
         build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
     ) -> Self {
-        Self { name: name.into(), timed: false, build: Box::new(move |f| Ok(Box::new(build(f)?))) }
+        Self::boxed(name, move |f| Ok(Box::new(build(f)?)))
+    }
+
+    pub fn boxed(
+        name: impl Into<String>,
+        build: impl Fn(&mut Fixture<'_>) -> Result<Box<dyn Op>> + 'static,
+    ) -> Self {
+        Self { name: name.into(), timed: false, build: Box::new(build) }
     }
 
     pub fn timed(self, timed: bool) -> Self {

@@ -1,7 +1,7 @@
 //! The ops. Each has a formula, an f64 reference, a CPU form, a CUDA form and its cases.
 //!
 //! An op is a struct that holds its buffers, so running it again allocates nothing. Constructors
-//! assert that the shapes fit and allocate the outputs, which therefore never overlap the inputs.
+//! assert that the shapes fit, and allocate the outputs or assert that they overlap no input.
 //! The unsafe code in the kernels and launches rests on those two facts.
 
 pub mod affine;
@@ -15,10 +15,13 @@ mod custom;
 pub mod gather;
 pub mod linear_sweep;
 pub mod loss;
+pub mod mean_pool;
+pub mod norm;
 pub mod peak;
 mod precision;
 pub mod rectify;
 pub mod select;
+pub mod shortcut;
 pub mod shuffle;
 mod tensor;
 pub mod update;
@@ -92,6 +95,20 @@ pub static AUTOGRAD_OPS: &[&OpInfo] = &[
     &batch::ADVANCE,
 ];
 
+/// The further ops that a residual net needs.
+pub static RESIDUAL_OPS: &[&OpInfo] = &[
+    &affine::PADDED_CONV[0],
+    &affine::PADDED_CONV[1],
+    &affine::PADDED_CONV[2],
+    &norm::FORWARD,
+    &norm::INFERENCE,
+    &norm::BACKWARD,
+    &shortcut::BACKWARD,
+    &mean_pool::MEAN_POOL[0],
+    &mean_pool::MEAN_POOL[1],
+    &update::MOMENTUM,
+];
+
 /// Every op.
 pub fn all() -> impl Iterator<Item = &'static OpInfo> {
     let others = [
@@ -105,7 +122,7 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &peak::ARITHMETIC,
         &peak::BANDWIDTH,
     ];
-    AUTOGRAD_OPS.iter().copied().chain(others)
+    AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).copied().chain(others)
 }
 
 /// Declares the Rust twin of a kernel's struct. Deriving `Pod` refuses any hidden padding.

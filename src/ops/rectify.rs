@@ -76,10 +76,6 @@ impl Rectify {
         Ok(Self { window: window(pool), x: x.clone(), dy: Some(dy.clone()), out })
     }
 
-    fn planes(&self) -> usize {
-        self.x.models * self.x.tiles * self.x.shape.channels
-    }
-
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(always)]
@@ -148,7 +144,7 @@ impl Op for Rectify {
 
     fn cpu(&self, cpu: Cpu<'_>) {
         // Counted high, so that even a small tensor is split, and its tiles stay on their cores.
-        cpu.launch(self, self.planes(), self.x.shape.pixels() * TILE * 16);
+        cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);
     }
 
     fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
@@ -163,7 +159,7 @@ impl Op for Rectify {
             x: self.x.data.address(),
             dy: self.dy.as_ref().map_or(0, |dy| dy.data.address()),
             out: self.out.data.address(),
-            planes: self.planes() as u64,
+            planes: self.x.planes() as u64,
             height: narrow(height)?,
             width: narrow(width)?,
             window: narrow(self.window)?,
@@ -172,7 +168,7 @@ impl Op for Rectify {
         let squares = height.div_ceil(self.window) * width.div_ceil(self.window);
         let (entry, threads) = match self.dy {
             None => ("rectify_forward", self.out.data.len()),
-            Some(_) => ("rectify_backward", self.planes() * squares * TILE),
+            Some(_) => ("rectify_backward", self.x.planes() * squares * TILE),
         };
         // SAFETY: the constructors sized `out`, and held `dy` to the output's size.
         unsafe { gpu.launch(entry, Grid::covering(threads), args) }

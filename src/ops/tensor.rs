@@ -65,6 +65,15 @@ impl Tensor {
         (self.models, self.tiles, self.shape)
     }
 
+    /// How many runs of `[pixel][TILE]` it has: one for each model, tile and channel.
+    pub fn planes(&self) -> usize {
+        self.models * self.tiles * self.shape.channels
+    }
+
+    pub fn is_apart_from(&self, other: &Self) -> bool {
+        !self.data.is_akin_to(&other.data)
+    }
+
     /// Where one element lies in `data`.
     pub fn index(&self, model: usize, row: usize, feature: usize) -> usize {
         ((model * self.tiles + row / TILE) * self.shape.features() + feature) * TILE + row % TILE

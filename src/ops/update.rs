@@ -1,8 +1,9 @@
-//! SGD and Adam. With `g = gradient + decay * w`, which is an L2 term and not AdamW:
+//! The optimisers. With `g = gradient + decay * w`, which is an L2 term and not AdamW:
 //!
 //! ```text
-//! SGD    w -= step * g
-//! Adam   m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
+//! SGD       w -= step * g
+//! momentum  u = 0.9 u + g;  w -= step * u
+//! Adam      m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
 //! ```
 
 use std::ops::Range;
@@ -14,11 +15,15 @@ use crate::device::{Buffer, Device, Gpu, Grid};
 use crate::error::Result;
 
 pub static SGD: OpInfo = OpInfo { name: "sgd", cuda: &["plain"], cases: || cases(Rule::Sgd) };
+pub static MOMENTUM: OpInfo =
+    OpInfo { name: "momentum", cuda: &["plain"], cases: || cases(Rule::Momentum) };
 pub static ADAM: OpInfo = OpInfo { name: "adam", cuda: &["plain"], cases: || cases(Rule::Adam) };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
     Sgd,
+    /// Only the autograd has it.
+    Momentum,
     Adam,
 }
 
@@ -32,7 +37,7 @@ impl Rule {
     pub fn rate(self, rate: f64, done: u64) -> Rate {
         let unbias = |beta: f64| 1.0 - beta.powf(done as f64 + 1.0);
         let (step, spread) = match self {
-            Self::Sgd => (rate, 1.0),
+            Self::Sgd | Self::Momentum => (rate, 1.0),
             Self::Adam => (rate / unbias(0.9), unbias(0.999).sqrt().recip()),
         };
         Rate { step: step as f32, spread: spread as f32 }
@@ -45,6 +50,8 @@ pub struct Optimiser {
     pub parameters: Buffer<f32>,
     /// Adam's first and second moments. SGD has none.
     pub(super) moments: Option<[Buffer<f32>; 2]>,
+    /// Momentum's `u`.
+    pub(super) velocity: Option<Buffer<f32>>,
     pub(super) decay: f32,
 }
 
@@ -57,20 +64,22 @@ impl Optimiser {
     pub fn new(device: &Device, parameters: &Buffer<f32>, rule: Rule, decay: f32) -> Result<Self> {
         assert!(parameters.len().is_multiple_of(TILE));
         let moments = match rule {
-            Rule::Sgd => None,
+            Rule::Sgd | Rule::Momentum => None,
             Rule::Adam => Some([device.zeros(parameters.len())?, device.zeros(parameters.len())?]),
         };
-        Ok(Self { parameters: parameters.clone(), moments, decay })
+        let velocity = (rule == Rule::Momentum).then(|| device.zeros(parameters.len()));
+        Ok(Self { parameters: parameters.clone(), moments, velocity: velocity.transpose()?, decay })
     }
 
-    /// The parameters, and then any moments.
+    /// The parameters, and then any moments or velocity.
     pub fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
-        std::iter::once(&self.parameters).chain(self.moments.iter().flatten())
+        std::iter::once(&self.parameters).chain(self.moments.iter().flatten()).chain(&self.velocity)
     }
 
     pub(super) fn args(&self) -> OptimiserArgs {
         let [first, second] =
             self.moments.as_ref().map_or([0; 2], |m| m.each_ref().map(Buffer::address));
+        let first = self.velocity.as_ref().map_or(first, Buffer::address);
         OptimiserArgs { first, second, decay: self.decay, unused: 0 }
     }
 }
@@ -104,6 +113,7 @@ pub(super) fn adam<S: Simd>(
 pub(super) struct Reference {
     pub parameters: Vec<f64>,
     moments: Option<[Vec<f64>; 2]>,
+    velocity: Option<Vec<f64>>,
     decay: f64,
 }
 
@@ -113,11 +123,21 @@ impl Reference {
             Some([first, second]) => Some([widen(device, first)?, widen(device, second)?]),
             None => None,
         };
-        Ok(Self { parameters: widen(device, &of.parameters)?, moments, decay: of.decay.into() })
+        let velocity = of.velocity.as_ref().map(|velocity| widen(device, velocity)).transpose()?;
+        Ok(Self {
+            parameters: widen(device, &of.parameters)?,
+            moments,
+            velocity,
+            decay: of.decay.into(),
+        })
     }
 
     pub fn apply(&mut self, index: usize, gradient: f64, rate: Rate) {
         let g = gradient + self.decay * self.parameters[index];
+        let g = self.velocity.as_mut().map_or(g, |u| {
+            u[index] = 0.9 * u[index] + g;
+            u[index]
+        });
         let direction = self.moments.as_mut().map_or(g, |[m, v]| {
             m[index] = 0.9 * m[index] + 0.1 * g;
             v[index] = 0.999 * v[index] + 0.001 * g * g;
@@ -128,6 +148,7 @@ impl Reference {
 
     pub fn expected(self, of: &Optimiser, tolerance: f64) -> impl Iterator<Item = Expected> {
         let values = std::iter::once(self.parameters).chain(self.moments.into_iter().flatten());
+        let values = values.chain(self.velocity);
         (["parameters", "first moments", "second moments"].into_iter().zip(of.state()).zip(values))
             .map(move |((name, buffer), values)| {
                 Expected::new(name, buffer, values, tolerance).in_place()
@@ -174,6 +195,18 @@ impl Kernel for Update {
                 self.rates.all()[self.step.all()[0] as usize],
             )
         };
+        if let Some(velocity) = &self.optimiser.velocity {
+            // SAFETY: like the moments.
+            let velocity = unsafe { velocity.part_mut(start, len) };
+            for at in (0..len).step_by(S::F32_LANES) {
+                let old = Floats::load(simd, w, at);
+                let g = old.mul_add(old.like(decay), Floats::load(simd, gradients, at));
+                let u = Floats::load(simd, velocity, at).mul_add(old.like(0.9), g);
+                u.store(velocity, at);
+                u.mul_add(old.like(-rate.step), old).store(w, at);
+            }
+            return;
+        }
         for at in (0..len).step_by(S::F32_LANES) {
             let (old, gradient) = (Floats::load(simd, w, at), Floats::load(simd, gradients, at));
             if let Some([m, v]) = &mut moments {
@@ -191,7 +224,11 @@ impl Kernel for Update {
 
 impl Op for Update {
     fn info(&self) -> &'static OpInfo {
-        if self.optimiser.moments.is_some() { &ADAM } else { &SGD }
+        match self.optimiser {
+            Optimiser { moments: Some(_), .. } => &ADAM,
+            Optimiser { velocity: Some(_), .. } => &MOMENTUM,
+            _ => &SGD,
+        }
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
@@ -213,8 +250,9 @@ impl Op for Update {
             step: self.step.address(),
             count: self.gradients.len() as u64,
         };
+        let entry = if self.optimiser.velocity.is_some() { "momentum" } else { "update" };
         // SAFETY: the constructors gave the parameters, moments and gradients one length.
-        unsafe { gpu.launch("update", Grid::covering(self.gradients.len()), args) }
+        unsafe { gpu.launch(entry, Grid::covering(self.gradients.len()), args) }
     }
 
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
@@ -234,6 +272,9 @@ fn cases(rule: Rule) -> Vec<Case> {
             if let Some([first, second]) = &optimiser.moments {
                 f.device.write(first, &f.values(len, -1.0, 1.0))?;
                 f.device.write(second, &f.values(len, 0.0, 0.1))?;
+            }
+            if let Some(velocity) = &optimiser.velocity {
+                f.device.write(velocity, &f.values(len, -1.0, 1.0))?;
             }
             let rates = f.device.upload(&[rule.rate(0.5, 0), rule.rate(0.1, 1)])?;
             Ok(Update::new(
@@ -258,7 +299,7 @@ mod tests {
     #[test]
     fn adam_is_unbiased_from_its_first_step() {
         let moments = Some([vec![0.0], vec![0.0]]);
-        let mut state = Reference { parameters: vec![0.0], moments, decay: 0.0 };
+        let mut state = Reference { parameters: vec![0.0], moments, velocity: None, decay: 0.0 };
         for done in 0..50 {
             state.apply(0, 3.0, Rule::Adam.rate(0.01, done));
             assert_relative_eq!(

@@ -3,6 +3,7 @@
 mod measure;
 mod op_cases;
 mod render;
+mod resnet_cases;
 mod results;
 mod step_cases;
 
@@ -43,6 +44,9 @@ pub struct Shapes {
     pub rows: usize,
     /// Where the scaling cases stop.
     pub most_models: usize,
+    /// Of ResNet inference: the rows, the images' side, and the blocks in each stage.
+    #[serde(default)]
+    pub resnet: [usize; 3],
 }
 
 impl Shapes {
@@ -58,6 +62,7 @@ impl Shapes {
             linears,
             rows: 27_000,
             most_models: 1024,
+            resnet: [256, 32, 5],
         };
         match quick {
             true => Self {
@@ -68,6 +73,7 @@ impl Shapes {
                 sizes: vec![64],
                 rows: 900,
                 most_models: 4,
+                resnet: [16, 4, 1],
                 ..full
             },
             false => full,
@@ -136,8 +142,7 @@ impl<'a> Bench<'a> {
         cases.extend(op_cases::all(self.shapes));
         cases.retain(|case| case.0.contains(filter));
         if cases.is_empty() {
-            let kinds =
-                "They start with step/, select/, scaling/ or op/ and an op of `engine kernels`.";
+            let kinds = "They start with step/, infer/, select/, scaling/ or op/ and an op of `engine kernels`.";
             return Err(Error::Usage(format!("no case's name holds {filter:?}. {kinds}")));
         }
         Ok(cases)

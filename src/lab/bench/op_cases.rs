@@ -25,7 +25,7 @@ use crate::ops::{Op, Shape, TILE};
 const MOST_CHECKED_FLOPS: u64 = 300_000_000;
 
 /// What is known of an op at one shape.
-struct Facts {
+pub(super) struct Facts {
     /// The sizes, in the order that `benches/libtorch/ops.h` takes them.
     numbers: Vec<usize>,
     flops: usize,
@@ -35,7 +35,7 @@ struct Facts {
 
 impl Facts {
     /// For an op that libtorch has too, whose inputs and outputs are this many floats.
-    fn shared(numbers: &[usize], flops: usize, floats: usize) -> Self {
+    pub(super) fn shared(numbers: &[usize], flops: usize, floats: usize) -> Self {
         Self { numbers: numbers.to_vec(), flops, bytes: 4 * floats, in_libtorch: true }
     }
 
@@ -46,7 +46,7 @@ impl Facts {
 
 impl<'a> Bench<'a> {
     /// Every variant that fits, and passes both the op's own cases and this one.
-    fn race_variants(&'a self, op: impl Op + 'a, facts: Facts) -> Result<Subject<'a>> {
+    pub(super) fn race_variants(&'a self, op: impl Op + 'a, facts: Facts) -> Result<Subject<'a>> {
         self.race_part(Rc::new(op), |op| op, facts)
     }
 
@@ -90,11 +90,11 @@ impl<'a> Bench<'a> {
         Ok(subject)
     }
 
-    fn fixture(&self) -> Fixture<'a> {
+    pub(super) fn fixture(&self) -> Fixture<'a> {
         Fixture::new(&self.context.device)
     }
 
-    fn tiles(&self) -> usize {
+    pub(super) fn tiles(&self) -> usize {
         self.shapes.batch.div_ceil(TILE)
     }
 }
@@ -131,10 +131,8 @@ fn affine<'a>(
 }
 
 fn affine_cases(shapes: &Shapes, cases: &mut Vec<Case>) {
-    let conv = |[channels, height, width, filters, window]: [usize; 5]| Geometry {
-        input: Shape::image(channels, height, width),
-        filters,
-        window,
+    let conv = |[channels, height, width, filters, window]: [usize; 5]| {
+        Geometry::conv(Shape::image(channels, height, width), filters, window)
     };
     let linear = |[inputs, outputs]: [usize; 2]| Geometry::linear(inputs, outputs);
     let joined = |numbers: &[usize]| Vec::from_iter(numbers.iter().map(usize::to_string)).join("x");
@@ -200,7 +198,11 @@ fn update<'a>(bench: &'a Bench<'a>, rule: Rule, count: usize) -> Result<Subject<
     let (f, count) = (&mut bench.fixture(), count.next_multiple_of(TILE));
     let optimiser = Optimiser::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
     let (rates, step) = (f.device.upload(&[rule.rate(1e-3, 0)])?, f.device.zeros(1)?);
-    let (flops, floats) = if rule == Rule::Sgd { (4, 3) } else { (14, 7) };
+    let (flops, floats) = match rule {
+        Rule::Sgd => (4, 3),
+        Rule::Momentum => (6, 5),
+        Rule::Adam => (14, 7),
+    };
     let op = Update::new(&optimiser, &f.uniform(count, -1.0, 1.0)?, &rates, &step);
     bench.race_variants(op, Facts::shared(&[count], flops * count, floats * count))
 }
@@ -311,11 +313,13 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("op/cross-entropy/lenet", |b| loss(b, Loss::CrossEntropy(2), 1)),
         Case::new("op/method-loss/one-sided", |b| loss(b, Loss::OneSided, b.shapes.models)),
         Case::new("op/sgd/sweep", |b| update(b, Rule::Sgd, b.shapes.models * (PIXELS + 1))),
+        Case::new("op/momentum/resnet", |b| update(b, Rule::Momentum, 464_154)),
         Case::new("op/adam/lenet", |b| update(b, Rule::Adam, 43_746)),
         Case::new("op/gather/mnist", gather),
         Case::new("op/linear-sweep/ten-steps", linear_sweep),
     ]);
     other_cases(&mut cases);
+    cases.extend(super::resnet_cases::ops());
     cases
 }
 

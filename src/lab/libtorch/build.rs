@@ -16,8 +16,8 @@ macro_rules! sources {
     };
 }
 
-const SOURCES: [(&str, &str); 6] =
-    sources!("main.cpp", "baseline.h", "ops.h", "select.h", "steps.h", "compiled.py");
+const SOURCES: [(&str, &str); 7] =
+    sources!("main.cpp", "baseline.h", "ops.h", "resnet.h", "select.h", "steps.h", "compiled.py");
 
 const HOW_TO_GET_ONE: &str = "Run `pip install torch`, so that python3 imports it; or set LIBTORCH to a \
     folder with libtorch's include/ and lib/, such as the one that `micromamba create -p DIR -c \

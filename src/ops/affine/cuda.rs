@@ -1,12 +1,15 @@
-//! Launches `kernels/affine.cu` and `kernels/affine_tensor.cu`.
+//! Launches `kernels/affine.cu`, `kernels/padded.cu` and `kernels/affine_tensor.cu`.
 
 use super::{Affine, Pass};
 use crate::device::{Gpu, Grid, ptx};
 use crate::error::{Result, narrow};
+use crate::ops::shortcut::FinishArgs;
 use crate::ops::{Op, Precision, TILE, kernel_struct};
 
 pub(super) const VARIANTS: &[&str] =
     &["tiled", "tiled-8x8", "tensor-tf32", "tensor-bf16", "tensor-f16", "shared", "plain"];
+pub(super) const PADDED_VARIANTS: &[&str] =
+    &["tiled", "tiled-wide", "tensor-tf32", "tensor-bf16", "tensor-f16", "plain"];
 
 /// Whether this build has the kernels of a precision. `kernels/tensor.cuh` has the same limits.
 pub fn is_built(precision: Precision) -> bool {
@@ -23,6 +26,7 @@ fn block_of(variant: &str) -> Option<(usize, usize, u32)> {
     match variant {
         "shared" => Some((16, 16, 256)),
         "tiled" => Some((16, 64, 64)),
+        "tiled-wide" => Some((32, 128, 64)),
         "tiled-8x8" => Some((128, 128, 256)),
         "tensor-tf32" | "tensor-bf16" | "tensor-f16" => Some((64, 128, 256)),
         _ => None,
@@ -53,6 +57,12 @@ kernel_struct! {
 }
 
 kernel_struct! {
+    struct PaddedArgs {
+        unpadded: Args, finish: FinishArgs, stride: Divisor, height: u32, padding: u32, biased: u32,
+    }
+}
+
+kernel_struct! {
     struct SumSlicesArgs {
         weight_slices: u64, bias_slices: u64, dw: u64, db: u64,
         weights: u64, biases: u64, slices: u64,
@@ -69,7 +79,9 @@ fn product(op: &Affine) -> [usize; 3] {
             let k = geometry.filters * geometry.window * geometry.window;
             [geometry.input.channels, rows * geometry.input.pixels(), k]
         }
-        Pass::WeightGradient => [op.wide_filters(), geometry.taps() + 1, columns],
+        Pass::WeightGradient => {
+            [op.wide_filters(), geometry.taps() + usize::from(geometry.bias), columns]
+        }
     }
 }
 
@@ -136,9 +148,24 @@ pub(super) fn run(op: &Affine, gpu: &Gpu, variant: &str) -> Result<()> {
         unused: 0,
     };
     let entry = format!("{}_{variant}", op.info().name).replace('-', "_");
+    let padded = || -> Result<_> {
+        Ok(PaddedArgs {
+            unpadded: args,
+            finish: op.finish.args(op.y.shape)?,
+            stride: divisor(geometry.stride)?,
+            height: narrow(geometry.input.height)?,
+            padding: narrow(geometry.padding)?,
+            biased: geometry.bias.into(),
+        })
+    };
     // SAFETY: `Affine::new` held the three operands to the geometry, and sized the scratch for
     // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
-    unsafe { gpu.launch(&entry, grid, args) }?;
+    unsafe {
+        match geometry.is_padded() {
+            true => gpu.launch(&entry, grid, padded()?),
+            false => gpu.launch(&entry, grid, args),
+        }
+    }?;
     if slices == 1 {
         return Ok(());
     }

@@ -4,15 +4,20 @@
 //! y[f][i][j] = b[f] + sum over (c, u, v) of w[f][c][u][v] * x[c][i + u][j + v]
 //! ```
 //!
+//! A padded convolution is an op of its own. It reads `x[c][stride * i + u - padding][..]`, which is
+//! zero off the edge; it need not have a bias; and it can end in a [`Finish`].
+//!
 //! A linear layer is the case of one pixel and a 1x1 window. Where `x` has fewer copies than there
 //! are models, consecutive models share one, and are computed as a single wide layer.
 
+mod cases;
 mod cpu;
 mod cuda;
 pub mod reference;
 
-use super::case::{Case, Expected, Fixture};
-use super::{Op, OpInfo, Precision, Shape, TILE, Tensor};
+use super::case::Expected;
+use super::shortcut::Finish;
+use super::{Op, OpInfo, Precision, Shape, Tensor};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu};
 use crate::error::Result;
@@ -21,26 +26,40 @@ pub use cuda::is_built;
 
 macro_rules! info {
     ($name:literal, $shapes:ident, $pass:ident) => {
-        OpInfo { name: $name, cuda: cuda::VARIANTS, cases: || cases($shapes, Pass::$pass) }
+        OpInfo {
+            name: $name,
+            cuda: cuda::VARIANTS,
+            cases: || cases::of(cases::$shapes, Pass::$pass),
+        }
+    };
+    ($name:literal, $pass:ident) => {
+        OpInfo { name: $name, cuda: cuda::PADDED_VARIANTS, cases: || cases::padded(Pass::$pass) }
     };
 }
 
 /// In the order of [`Pass`].
 pub static CONV: [OpInfo; 3] = [
-    info!("conv-forward", CONV_CASES, Forward),
-    info!("conv-input-gradient", CONV_CASES, InputGradient),
-    info!("conv-weight-gradient", CONV_CASES, WeightGradient),
+    info!("conv-forward", CONV, Forward),
+    info!("conv-input-gradient", CONV, InputGradient),
+    info!("conv-weight-gradient", CONV, WeightGradient),
 ];
 
 /// In the order of [`Pass`].
 pub static LINEAR: [OpInfo; 3] = [
-    info!("linear-forward", LINEAR_CASES, Forward),
-    info!("linear-input-gradient", LINEAR_CASES, InputGradient),
-    info!("linear-weight-gradient", LINEAR_CASES, WeightGradient),
+    info!("linear-forward", LINEAR, Forward),
+    info!("linear-input-gradient", LINEAR, InputGradient),
+    info!("linear-weight-gradient", LINEAR, WeightGradient),
+];
+
+/// In the order of [`Pass`].
+pub static PADDED_CONV: [OpInfo; 3] = [
+    info!("padded-conv-forward", Forward),
+    info!("padded-conv-input-gradient", InputGradient),
+    info!("padded-conv-weight-gradient", WeightGradient),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Pass {
+pub enum Pass {
     Forward,
     InputGradient,
     WeightGradient,
@@ -52,20 +71,43 @@ pub struct Geometry {
     pub input: Shape,
     pub filters: usize,
     pub window: usize,
+    /// On each side. It is less than the window.
+    pub padding: usize,
+    pub stride: usize,
+    pub bias: bool,
 }
 
 impl Geometry {
     pub const fn linear(inputs: usize, outputs: usize) -> Self {
-        Self { input: Shape::flat(inputs), filters: outputs, window: 1 }
+        Self::conv(Shape::flat(inputs), outputs, 1)
+    }
+
+    pub const fn conv(input: Shape, filters: usize, window: usize) -> Self {
+        Self { input, filters, window, padding: 0, stride: 1, bias: true }
+    }
+
+    /// Whether it needs the ops of [`PADDED_CONV`].
+    pub fn is_padded(self) -> bool {
+        self.padding > 0 || self.stride > 1 || !self.bias
     }
 
     pub fn is_linear(self) -> bool {
-        self.input.pixels() == 1
+        self.input.pixels() == 1 && !self.is_padded()
+    }
+
+    /// The input with its padding.
+    fn framed(self) -> Shape {
+        let Shape { channels, height, width } = self.input;
+        Shape::image(channels, height + 2 * self.padding, width + 2 * self.padding)
     }
 
     pub fn output(self) -> Shape {
-        let Shape { height, width, .. } = self.input;
-        Shape::image(self.filters, height + 1 - self.window, width + 1 - self.window)
+        let positions = |side: usize| (side - self.window) / self.stride + 1;
+        Shape::image(self.filters, positions(self.framed().height), positions(self.framed().width))
+    }
+
+    pub fn biases(self) -> usize {
+        if self.bias { self.filters } else { 0 }
     }
 
     /// The weights of one filter.
@@ -79,7 +121,7 @@ impl Geometry {
 pub struct Parameters {
     /// `[model][filter][tap]`
     pub weights: Buffer<f32>,
-    /// `[model][filter]`
+    /// `[model][filter]`, or empty.
     pub bias: Buffer<f32>,
 }
 
@@ -91,8 +133,8 @@ pub struct Affine {
     pub x: Tensor,
     parameters: Parameters,
     pub y: Tensor,
+    finish: Finish,
     offsets: cpu::Offsets,
-    /// For the backward passes.
     scratch: Buffer<f32>,
 }
 
@@ -104,9 +146,24 @@ impl Affine {
         x: &Tensor,
         parameters: &Parameters,
     ) -> Result<Self> {
-        let models = parameters.bias.len() / geometry.filters;
+        let models = parameters.weights.len() / (geometry.filters * geometry.taps());
         let y = Tensor::zeros(device, models, x.tiles, geometry.output())?;
         Self::new(device, Pass::Forward, geometry, x.clone(), parameters, y)
+    }
+
+    /// Writes a `y` that is given. Only a padded convolution can have a finish.
+    pub fn forward_into(
+        device: &Device,
+        geometry: Geometry,
+        x: &Tensor,
+        parameters: &Parameters,
+        finish: Finish,
+        y: &Tensor,
+    ) -> Result<Self> {
+        assert!(geometry.is_padded() || (finish.shortcut.is_none() && !finish.relu));
+        finish.assert_suits(y);
+        let op = Self::new(device, Pass::Forward, geometry, x.clone(), parameters, y.clone())?;
+        Ok(Self { finish, ..op })
     }
 
     /// Writes the gradient of the input to `x`, which it allocates, with a copy for each model.
@@ -117,7 +174,18 @@ impl Affine {
         dy: &Tensor,
     ) -> Result<Self> {
         let dx = Tensor::zeros(device, dy.models, dy.tiles, geometry.input)?;
-        Self::new(device, Pass::InputGradient, geometry, dx, parameters, dy.clone())
+        Self::input_gradient_into(device, geometry, parameters, dy, &dx)
+    }
+
+    pub fn input_gradient_into(
+        device: &Device,
+        geometry: Geometry,
+        parameters: &Parameters,
+        dy: &Tensor,
+        dx: &Tensor,
+    ) -> Result<Self> {
+        assert_eq!(dx.models, dy.models);
+        Self::new(device, Pass::InputGradient, geometry, dx.clone(), parameters, dy.clone())
     }
 
     /// Replaces `gradients`.
@@ -140,11 +208,13 @@ impl Affine {
         y: Tensor,
     ) -> Result<Self> {
         assert_eq!((x.shape, x.tiles, y.shape), (geometry.input, y.tiles, geometry.output()));
-        assert!(y.models.is_multiple_of(x.models));
-        assert_eq!(parameters.bias.len(), y.models * geometry.filters);
-        assert_eq!(parameters.weights.len(), parameters.bias.len() * geometry.taps());
+        assert!(y.models.is_multiple_of(x.models) && x.is_apart_from(&y));
+        assert!(geometry.padding < geometry.window);
+        assert_eq!(parameters.bias.len(), y.models * geometry.biases());
+        assert_eq!(parameters.weights.len(), y.models * geometry.filters * geometry.taps());
         let (parameters, offsets) = (parameters.clone(), cpu::Offsets::new(geometry, &y));
-        let mut op = Self { pass, geometry, x, parameters, y, offsets, scratch: device.zeros(0)? };
+        let (finish, scratch) = (Finish::default(), device.zeros(0)?);
+        let mut op = Self { pass, geometry, x, parameters, y, finish, offsets, scratch };
         op.scratch = device.zeros(match device.backend() {
             Backend::Cpu(_) => cpu::scratch_len(&op),
             Backend::Cuda(_) => cuda::scratch_len(&op),
@@ -160,7 +230,12 @@ impl Affine {
 
 impl Op for Affine {
     fn info(&self) -> &'static OpInfo {
-        &(if self.geometry.is_linear() { &LINEAR } else { &CONV })[self.pass as usize]
+        let family = match self.geometry {
+            layer if layer.is_padded() => &PADDED_CONV,
+            layer if layer.is_linear() => &LINEAR,
+            _ => &CONV,
+        };
+        &family[self.pass as usize]
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
@@ -186,64 +261,4 @@ impl Op for Affine {
     fn flops(&self) -> Option<u64> {
         Some(2 * (self.y.data.len() * self.geometry.taps()) as u64)
     }
-}
-
-/// A name, the groups, the models in each, the tiles, and the layer.
-type CaseShape = (&'static str, usize, usize, usize, Geometry);
-
-const fn conv(
-    channels: usize,
-    height: usize,
-    width: usize,
-    filters: usize,
-    window: usize,
-) -> Geometry {
-    Geometry { input: Shape::image(channels, height, width), filters, window }
-}
-
-const CONV_CASES: &[CaseShape] = &[
-    ("one-position", 1, 1, 1, conv(1, 3, 3, 1, 3)),
-    ("window-1", 2, 1, 1, conv(3, 1, 2, 2, 1)),
-    ("primes", 3, 1, 3, conv(3, 7, 11, 7, 3)),
-    ("shared-input", 2, 7, 2, conv(2, 6, 9, 3, 5)),
-    ("many-channels", 1, 1, 1, conv(19, 5, 4, 17, 2)),
-    ("past-one-block", 1, 1, 1, conv(33, 3, 4, 131, 2)),
-    ("lenet-1", 1, 1, 4, conv(1, 28, 28, 6, 5)),
-    ("lenet-2", 1, 1, 4, conv(6, 12, 12, 16, 5)),
-];
-
-const LINEAR_CASES: &[CaseShape] = &[
-    ("one", 1, 1, 1, Geometry::linear(1, 1)),
-    ("primes", 3, 1, 5, Geometry::linear(67, 23)),
-    ("shared-input", 2, 13, 3, Geometry::linear(131, 3)),
-    ("two-panels", 1, 1, 1, Geometry::linear(1031, 521)),
-    ("long-batch", 1, 2, 37, Geometry::linear(64, 5)),
-    ("past-one-block", 1, 1, 9, Geometry::linear(133, 139)),
-    ("small-gradients", 1, 1, 2, Geometry::linear(19, 21)),
-    ("lenet-3", 1, 1, 64 / TILE, Geometry::linear(256, 120)),
-];
-
-fn cases(shapes: &'static [CaseShape], pass: Pass) -> Vec<Case> {
-    let case = |&(name, groups, sharing, tiles, geometry): &CaseShape| {
-        let build = move |f: &mut Fixture<'_>| {
-            let filters = groups * sharing * geometry.filters;
-            let weights = f.uniform(filters * geometry.taps(), -1.0, 1.0)?;
-            let parameters = Parameters { weights, bias: f.uniform(filters, -1.0, 1.0)? };
-            let x = f.tensor(groups, tiles, geometry.input)?;
-            let dy = f.tensor(groups * sharing, tiles, geometry.output())?;
-            if name == "small-gradients" {
-                // Unscaled, f16 would keep four bits of these at most.
-                f.device.write(&dy.data, &f.values(dy.data.len(), -1e-6, 1e-6))?;
-            }
-            match pass {
-                Pass::Forward => Affine::forward(f.device, geometry, &x, &parameters),
-                Pass::InputGradient => Affine::input_gradient(f.device, geometry, &parameters, &dy),
-                Pass::WeightGradient => {
-                    Affine::weight_gradient(f.device, geometry, &x, &dy, &parameters)
-                }
-            }
-        };
-        Case::new(name, build).timed(name.starts_with("lenet"))
-    };
-    shapes.iter().map(case).collect()
 }

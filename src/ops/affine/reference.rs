@@ -12,11 +12,18 @@ fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) 
     for out in 0..output.features() {
         let (f, i, j) =
             (out / output.pixels(), out / output.width % output.height, out % output.width);
+        let (top, left, padding) = (i * geometry.stride, j * geometry.stride, geometry.padding);
+        // The places in the window that lie over the input, along one axis.
+        let inside = |start: usize, side: usize| {
+            padding.saturating_sub(start)..window.min(side + padding - start)
+        };
+        let (rows, columns) = (inside(top, input.height), inside(left, input.width));
         for c in 0..input.channels {
-            for u in 0..window {
-                for v in 0..window {
+            for u in rows.clone() {
+                for v in columns.clone() {
                     let weight = ((f * input.channels + c) * window + u) * window + v;
-                    term(out, weight, (c * input.height + i + u) * input.width + j + v);
+                    let row = c * input.height + top + u - padding;
+                    term(out, weight, row * input.width + left + v - padding);
                 }
             }
         }
@@ -26,7 +33,8 @@ fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) 
 /// One model on one row.
 pub fn forward(geometry: Geometry, weights: &[f64], bias: &[f64], x: &[f64]) -> Vec<f64> {
     let output = geometry.output();
-    let mut y: Vec<_> = (0..output.features()).map(|out| bias[out / output.pixels()]).collect();
+    let start = |out: usize| if geometry.bias { bias[out / output.pixels()] } else { 0.0 };
+    let mut y: Vec<_> = (0..output.features()).map(start).collect();
     for_each_term(geometry, |out, weight, input| y[out] += weights[weight] * x[input]);
     y
 }
@@ -55,7 +63,7 @@ pub(super) fn expected(
 
     for model in 0..op.y.models {
         let w_at = model * geometry.filters * geometry.taps();
-        let b_at = model * geometry.filters;
+        let b_at = model * geometry.biases();
         for row in 0..op.y.tiles * TILE {
             let x_at: Vec<_> = op.x.row(model / (op.y.models / op.x.models), row).collect();
             let y_at: Vec<_> = op.y.row(model, row).collect();
@@ -72,13 +80,14 @@ pub(super) fn expected(
                     for_each_term(geometry, |out, weight, input| {
                         new_w[w_at + weight] += x[x_at[input]] * y[y_at[out]];
                     });
-                    for (out, &at) in y_at.iter().enumerate() {
+                    for (out, &at) in y_at.iter().enumerate().filter(|_| geometry.bias) {
                         new_b[b_at + out / op.y.shape.pixels()] += y[at];
                     }
                 }
             }
         }
     }
+    op.finish.reference(device, &op.y, &mut new_y)?;
     Ok(match op.pass {
         Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, tolerance)],
         Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, tolerance)],

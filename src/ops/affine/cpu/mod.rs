@@ -3,8 +3,11 @@
 //! A column is the `TILE` rows at one position of one tile. Threads take runs of columns or tiles,
 //! so a tile's activations stay in one core's cache from layer to layer.
 
+mod padded;
 mod pixel_gradient;
 mod weight_gradient;
+mod winograd;
+mod workspace;
 
 use std::ops::Range;
 
@@ -12,7 +15,7 @@ use super::{Affine, Geometry, Pass};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
 use crate::ops::{TILE, Tensor};
 
-/// Offsets, in floats.
+/// Offsets, in floats. Those in `x` are in a tile of it with its padding.
 pub(super) struct Offsets {
     /// In `x`, from a window's corner to each tap.
     taps: Vec<usize>,
@@ -24,11 +27,12 @@ pub(super) struct Offsets {
 
 impl Offsets {
     pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
-        let (input, output, window) = (geometry.input, geometry.output(), geometry.window);
+        let (input, output, window) = (geometry.framed(), geometry.output(), geometry.window);
         let tap = |t: usize| {
             (t / (window * window) * input.height + t / window % window) * input.width + t % window
         };
-        let corner = |p: usize| p / output.width * input.width + p % output.width;
+        let corner =
+            |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
         let plane =
             |f: usize| y.index(f / output.channels, 0, f % output.channels * output.pixels());
         Self {
@@ -48,6 +52,9 @@ const STRIP: usize = 4 * TILE;
 
 pub(super) fn scratch_len(op: &Affine) -> usize {
     match op.pass {
+        Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
+            padded::Mapping::of(op).scratch_len()
+        }
         Pass::Forward => 0,
         Pass::InputGradient => {
             op.x.models * op.x.tiles * (op.geometry.filters * STRIP).max(op.y_tile())
@@ -60,6 +67,9 @@ pub(super) fn run(op: &Affine, cpu: Cpu<'_>) {
     let (tiles, positions) = (op.x.models * op.x.tiles, op.y.shape.pixels());
     let column_work = op.wide_filters() * op.geometry.taps() * TILE;
     match op.pass {
+        Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
+            padded::Mapping::of(op).run(cpu);
+        }
         Pass::Forward => cpu.launch(&Forward(op), tiles * positions, column_work),
         Pass::InputGradient if positions > 1 && cpu.isa.lanes() < TILE => {
             cpu.launch(&pixel_gradient::PixelGradient(op), tiles, positions * column_work);

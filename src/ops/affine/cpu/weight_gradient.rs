@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Affine, Offsets, ROWS, product};
+use super::workspace::Workspace;
+use super::{Affine, Geometry, Offsets, ROWS, product};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
 use crate::ops::TILE;
 
@@ -28,6 +29,16 @@ pub fn run(op: &Affine, cpu: Cpu<'_>) {
     }
 }
 
+/// Copies a tile of `x` into the middle of its padding.
+fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
+    let (input, frame, padding) = (geometry.input, geometry.framed(), geometry.padding);
+    framed.fill(0.0);
+    for (line, pixels) in x.chunks(input.width * TILE).enumerate() {
+        let row = line / input.height * frame.height + line % input.height + padding;
+        framed[(row * frame.width + padding) * TILE..][..pixels.len()].copy_from_slice(pixels);
+    }
+}
+
 /// A task is two filters on one tile. Their sums for five taps at a time stay in registers over all
 /// positions, and the lanes are added at the end. The scratch is `[input][tile][filter][tap, bias]`.
 struct ConvWeightGradient<'a>(&'a Affine);
@@ -38,6 +49,7 @@ impl Kernel for ConvWeightGradient<'_> {
         const TAPS: usize = 5;
         let (op, zero) = (self.0, Floats::splat(simd, 0.0));
         let (filters, Offsets { taps, corners, planes }) = (op.wide_filters(), &op.offsets);
+        let (mut workspace, mut framed_tile) = (Workspace::take(), None);
         for task in tasks {
             let (x_tile, first) = (task / filters.div_ceil(2), task % filters.div_ceil(2) * 2);
             let (input, tile) = (x_tile / op.x.tiles, x_tile % op.x.tiles);
@@ -46,11 +58,18 @@ impl Kernel for ConvWeightGradient<'_> {
             let plane = |m| planes[input * filters + first + m] + tile * op.y_tile();
             let (line, plane_len) = (taps.len() + 1, corners.len() * TILE);
             // SAFETY: these lines of the scratch belong to this task, and no task writes the rest.
-            let (x, dy, out) = unsafe {
+            let (mut x, dy, out) = unsafe {
                 let x = op.x.data.part(x_tile * op.x_tile(), op.x_tile());
                 let dy = [0, count - 1].map(|m| op.y.data.part(plane(m), plane_len));
                 (x, dy, op.scratch.part_mut((x_tile * filters + first) * line, count * line))
             };
+            if op.geometry.padding > 0 {
+                let framed = workspace.floats(op.geometry.framed().features() * TILE);
+                if framed_tile.replace(x_tile) != Some(x_tile) {
+                    frame(op.geometry, x, framed);
+                }
+                x = framed;
+            }
             for (block, taps) in taps.chunks(TAPS).enumerate() {
                 let under: [_; TAPS] =
                     std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
@@ -109,7 +128,9 @@ impl Kernel for SumTiles<'_> {
                     dw.iter_mut().zip(line).for_each(|(sum, value)| *sum += value);
                     db += line[taps];
                 }
-                op.parameters.bias.part_mut(task, 1)[0] = db;
+                if op.geometry.bias {
+                    op.parameters.bias.part_mut(task, 1)[0] = db;
+                }
             }
         }
     }

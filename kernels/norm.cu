@@ -1,0 +1,159 @@
+// Batch norm. For each model and channel, over the n pixels of the batch's real rows:
+//
+//   h = (x - mean) / sqrt(variance + 1e-5)     y = finish(scale * h + shift)
+//   dshift = sum of g    dscale = sum of g h   dx = scale (g - dshift / n - h dscale / n) / sqrt(..)
+//
+// where g is the gradient that passes the finish's ReLU. A block takes one plane, [pixel][TILE] of
+// one (model, tile, channel), and a thread four rows at a time. Each pass is two launches. The
+// first leaves two sums for each plane. In the second every thread adds up its channel's sums, in
+// the order of the tiles, so that all get the same bits.
+#include "shortcut.cuh"
+
+constexpr float EPSILON = 1e-5f, MOMENTUM = 0.1f;
+
+struct Planes {
+  const float* x;
+  float* moments;  // [model][channel][mean, variance] of the batch; null in inference
+  float* partial;  // [plane][2]
+  u32 tiles, channels, width, pixels;
+  u32 rows, unused;  // the real rows
+
+  DEVICE u32 channel() const { return blockIdx.x % channels; }
+  DEVICE u32 tile() const { return blockIdx.x / channels % tiles; }
+  // Counts the channels of all models.
+  DEVICE u32 line() const { return blockIdx.x / channels / tiles * channels + channel(); }
+  DEVICE u32 length() const { return pixels * TILE; }
+  DEVICE u64 start() const { return u64(blockIdx.x) * length(); }
+  DEVICE u32 rows_of(u32 t) const { return min(rows - t * TILE, TILE); }
+  DEVICE float count() const { return float(rows) * float(pixels); }
+  // The sums of this block's channel in tile t.
+  DEVICE float* sums_of(u32 t) const {
+    return partial + 2 * (u64(blockIdx.x) - tile() * channels + t * channels);
+  }
+  // One thread for each channel writes what belongs to the whole of it.
+  DEVICE bool leads() const { return tile() == 0 && threadIdx.x == 0; }
+
+  // Zeroes the padding rows among this thread's four, which are the same at every pixel.
+  DEVICE float4 real(float4 v) const {
+    const u32 row = threadIdx.x * 4 % TILE, end = rows_of(tile());
+    return make_float4(row < end ? v.x : 0.0f, row + 1 < end ? v.y : 0.0f,
+                       row + 2 < end ? v.z : 0.0f, row + 3 < end ? v.w : 0.0f);
+  }
+  DEVICE float4 centred(u32 at, float mean) const {
+    const float4 v = load4(x + start() + at);
+    return make_float4(v.x - mean, v.y - mean, v.z - mean, v.w - mean);
+  }
+};
+
+#define FOR_EACH_FOUR(at, planes) \
+  for (u32 at = 4 * threadIdx.x; at < planes.length(); at += 4 * blockDim.x)
+
+DEVICE float total(float4 v) { return (v.x + v.y) + (v.z + v.w); }
+DEVICE float dot(float4 a, float4 b) {
+  return fmaf(a.x, b.x, a.y * b.y) + fmaf(a.z, b.z, a.w * b.w);
+}
+DEVICE float4 affine(float4 v, float gain, float shift) {
+  return make_float4(fmaf(v.x, gain, shift), fmaf(v.y, gain, shift), fmaf(v.z, gain, shift),
+                     fmaf(v.w, gain, shift));
+}
+
+// A plane's mean, and its sum of squares about that mean, which does not cancel.
+KERNEL(512) norm_moments_vector(Planes p) {
+  float sum = 0.0f, squares = 0.0f;
+  FOR_EACH_FOUR(at, p) sum += total(p.real(p.centred(at, 0.0f)));
+  const float mean = block_sum(sum) / float(p.rows_of(p.tile()) * p.pixels);
+  FOR_EACH_FOUR(at, p) {
+    const float4 d = p.real(p.centred(at, mean));
+    squares += dot(d, d);
+  }
+  squares = block_sum(squares);
+  if (threadIdx.x > 0) return;
+  p.sums_of(p.tile())[0] = mean;
+  p.sums_of(p.tile())[1] = squares;
+}
+
+struct NormArgs {
+  Planes planes;
+  Finish finish;
+  const float *scales, *shifts;
+  float* running;  // like the moments
+  float* y;
+};
+
+KERNEL(512) norm_forward_vector(NormArgs a) {
+  const Planes& p = a.planes;
+  float* running = a.running + 2 * p.line();
+  float mean = 0.0f, variance = 0.0f;
+  if (p.moments) {
+    for (u32 t = 0; t < p.tiles; ++t) mean = fmaf(p.sums_of(t)[0], float(p.rows_of(t)), mean);
+    mean /= float(p.rows);
+    for (u32 t = 0; t < p.tiles; ++t) {
+      const float apart = p.sums_of(t)[0] - mean;
+      variance += fmaf(apart * apart, float(p.rows_of(t) * p.pixels), p.sums_of(t)[1]);
+    }
+    const float unbiased = variance / fmaxf(p.count() - 1.0f, 1.0f);
+    variance /= p.count();
+    if (p.leads()) {
+      p.moments[2 * p.line()] = mean;
+      p.moments[2 * p.line() + 1] = variance;
+      running[0] = fmaf(MOMENTUM, mean - running[0], running[0]);
+      running[1] = fmaf(MOMENTUM, unbiased - running[1], running[1]);
+    }
+  } else {
+    mean = running[0];
+    variance = running[1];
+  }
+  const float gain = a.scales[p.line()] / sqrtf(variance + EPSILON), shift = a.shifts[p.line()];
+  FOR_EACH_FOUR(at, p) {
+    const float* source = a.finish.source(blockIdx.x / p.channels, p.channel(),
+                                          at / TILE / p.width, at / TILE % p.width);
+    const float4 z = affine(p.centred(at, mean), gain, shift);
+    store4(a.y + p.start() + at, a.finish.apply(z, source, at % TILE));
+  }
+}
+
+struct NormGradientArgs {
+  Planes planes;
+  Slopes slopes;
+  const float* scales;
+  float *dscales, *dshifts, *dx;
+};
+
+// A plane's sums of g, and of g (x - mean).
+KERNEL(512) norm_sums_vector(NormGradientArgs a) {
+  const Planes& p = a.planes;
+  const float mean = p.moments[2 * p.line()];
+  float sum = 0.0f, product = 0.0f;
+  FOR_EACH_FOUR(at, p) {
+    const float4 g = p.real(a.slopes.passing(p.start() + at));
+    sum += total(g);
+    product += dot(g, p.real(p.centred(at, mean)));
+  }
+  sum = block_sum(sum);
+  product = block_sum(product);
+  if (threadIdx.x > 0) return;
+  p.sums_of(p.tile())[0] = sum;
+  p.sums_of(p.tile())[1] = product;
+}
+
+KERNEL(512) norm_backward_vector(NormGradientArgs a) {
+  const Planes& p = a.planes;
+  const float mean = p.moments[2 * p.line()];
+  const float inverse = 1.0f / sqrtf(p.moments[2 * p.line() + 1] + EPSILON);
+  float dshift = 0.0f, dscale = 0.0f;
+  for (u32 t = 0; t < p.tiles; ++t) {
+    dshift += p.sums_of(t)[0];
+    dscale = fmaf(p.sums_of(t)[1], inverse, dscale);
+  }
+  if (p.leads()) {
+    a.dscales[p.line()] = dscale;
+    a.dshifts[p.line()] = dshift;
+  }
+  const float gain = a.scales[p.line()] * inverse;
+  const float level = dshift / p.count(), tilt = dscale * inverse / p.count();
+  FOR_EACH_FOUR(at, p) {
+    const float4 unfitted = affine(p.centred(at, mean), -tilt, -level);
+    const float4 slope = scaled(added(a.slopes.passing(p.start() + at), unfitted), gain);
+    store4(a.dx + p.start() + at, p.real(slope));
+  }
+}

@@ -1,0 +1,300 @@
+//! The forward pass and the input gradient of a padded convolution. Each maps the channels of one
+//! tensor to those of another through a stack of small matrices: one for each place in the window, or
+//! for a 3x3 window at stride 1 those of [`winograd`]. A first launch lays the weights out as that
+//! stack, `[model][matrix][channel read][channel written]`.
+//!
+//! Work goes a pair of vectors at a time: with AVX2 the two halves of a column, with AVX-512 two columns.
+
+use std::ops::Range;
+
+use super::workspace::Workspace;
+use super::{Affine, Pass, ROWS, product, winograd};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd, apart, prefetch};
+use crate::ops::shortcut::PlaneFinish;
+use crate::ops::{TILE, Tensor};
+
+/// One pass, from the tensor that it reads to the one that it writes.
+#[derive(Clone, Copy)]
+pub struct Mapping<'a> {
+    pub op: &'a Affine,
+    pub from: &'a Tensor,
+    pub to: &'a Tensor,
+    /// The length of a matrix's lines: the channels written, and zeros up to a whole block.
+    pub outs: usize,
+}
+
+impl<'a> Mapping<'a> {
+    pub fn of(op: &'a Affine) -> Self {
+        let (from, to) = if op.pass == Pass::Forward { (&op.x, &op.y) } else { (&op.y, &op.x) };
+        Self { op, from, to, outs: to.shape.channels.next_multiple_of(4) }
+    }
+
+    fn is_winograd(self) -> bool {
+        (self.op.geometry.window, self.op.geometry.stride) == (3, 1)
+    }
+
+    fn matrices(self) -> usize {
+        if self.is_winograd() { winograd::POINTS } else { self.op.geometry.window.pow(2) }
+    }
+
+    #[inline(always)]
+    pub fn matrix_len(self) -> usize {
+        self.from.shape.channels * self.outs
+    }
+
+    pub fn scratch_len(self) -> usize {
+        self.to.models * self.matrices() * self.matrix_len()
+    }
+
+    pub fn run(self, cpu: Cpu<'_>) {
+        let (tiles, to) = (self.to.models * self.to.tiles, self.to.shape);
+        let lines = self.to.models * self.from.shape.channels;
+        cpu.launch(&Stack(self), lines, self.matrices() * self.outs * 16);
+        let row_work = to.width * self.op.geometry.window.pow(2) * self.matrix_len() * TILE;
+        match self.is_winograd() {
+            true => {
+                let bands = tiles * to.height.div_ceil(winograd::SQUARE);
+                cpu.launch(&winograd::Bands(self), bands, row_work);
+            }
+            false => cpu.launch(&Direct(self), tiles * to.height, row_work),
+        }
+    }
+
+    /// What is read for one of the tiles written: a tile of `from`, and its model's matrices.
+    ///
+    /// # Safety
+    /// Nothing writes to either while the slices live.
+    #[inline(always)]
+    pub unsafe fn operands(self, tile: usize) -> (&'a [f32], &'a [f32]) {
+        let (model, len) = (tile / self.to.tiles, self.from.shape.features() * TILE);
+        let copy = model / (self.to.models / self.from.models);
+        let stack = self.matrices() * self.matrix_len();
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let from =
+                self.from.data.part((copy * self.to.tiles + tile % self.to.tiles) * len, len);
+            (from, self.op.scratch.part(model * stack, stack))
+        }
+    }
+
+    /// # Safety
+    /// The tile and the channel exist, and nothing writes to the biases.
+    #[inline(always)]
+    pub unsafe fn plane(self, tile: usize, channel: usize) -> Plane {
+        let (op, shape) = (self.op, self.to.shape);
+        let bias = match op.pass == Pass::Forward && op.geometry.bias {
+            // SAFETY: passed on to the caller.
+            true => unsafe {
+                op.parameters.bias.all()[tile / self.to.tiles * shape.channels + channel]
+            },
+            false => 0.0,
+        };
+        let start = (tile * shape.channels + channel) * shape.pixels() * TILE;
+        Plane {
+            start: self.to.data.pointer().wrapping_add(start),
+            width: shape.width,
+            bias,
+            finish: op.finish.plane(shape, tile, channel),
+        }
+    }
+}
+
+/// One channel of one tile that is being written.
+#[derive(Clone, Copy)]
+pub struct Plane {
+    start: *mut f32,
+    width: usize,
+    bias: f32,
+    finish: PlaneFinish,
+}
+
+impl Plane {
+    /// # Safety
+    /// The pixel lies in the plane, and belongs to this thread.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd>(self, simd: S, sum: Floats<S>, [i, j, lane]: [usize; 3]) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            let value = self.finish.apply(simd, sum + self.bias, [i, j, lane]);
+            value.write(self.start.add((i * self.width + j) * TILE + lane));
+        }
+    }
+}
+
+/// The vectors of a row of columns in pairs, each as (column, first lane). An odd one comes twice.
+#[inline(always)]
+pub fn pairs<S: Simd>(columns: usize) -> impl Iterator<Item = [(usize, usize); 2]> {
+    let last = columns * TILE - S::F32_LANES;
+    (0..=last)
+        .step_by(2 * S::F32_LANES)
+        .map(move |at| [at, last.min(at + S::F32_LANES)].map(|at| (at / TILE, at % TILE)))
+}
+
+/// `sums[m] = sum over k of matrix[k][m] * inputs[k]`, plus the old `sums[m]` if `ADD`. Both `inputs`
+/// and `sums` are lists of pairs of vectors, and `sums` has a multiple of four.
+#[inline(always)]
+pub fn multiply<S: Simd, const ADD: bool>(
+    simd: S,
+    matrix: &[f32],
+    inputs: &[f32],
+    sums: &mut [f32],
+) {
+    #[inline(always)]
+    fn block<S: Simd, const M: usize, const ADD: bool>(
+        simd: S,
+        (matrix, inputs): (&[f32], &[f32]),
+        sums: &mut [f32],
+        first: usize,
+    ) -> usize {
+        let pair = 2 * S::F32_LANES;
+        let (ins, outs) = (inputs.len() / pair, sums.len() / pair);
+        let sums = &mut sums[first * pair..][..M * pair];
+        let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
+        if ADD {
+            for (n, sum) in sum.as_flattened_mut().iter_mut().enumerate() {
+                *sum = Floats::load(simd, sums, n * S::F32_LANES);
+            }
+        }
+        // A block reads down the matrix, which the processor does not foresee. So each asks for its
+        // share of the next matrix.
+        let next = matrix.as_ptr().wrapping_add((outs + first) * ins);
+        (0..M * ins).step_by(TILE).for_each(|at| prefetch(next.wrapping_add(at)));
+        // SAFETY: the matrix has `ins` lines of `outs`, the block lies within a line as it does
+        // within `sums`, and `inputs` has `ins` pairs.
+        let sum = unsafe {
+            let columns = [inputs.as_ptr(), inputs.as_ptr().add(S::F32_LANES)];
+            let steps = (0..ins).map(|k| k * pair);
+            product(simd, sum, (matrix.as_ptr().add(first), 1, outs), columns, steps)
+        };
+        for (n, sum) in sum.as_flattened().iter().enumerate() {
+            sum.store(sums, n * S::F32_LANES);
+        }
+        M
+    }
+    let (mut first, outs) = (0, sums.len() / (2 * S::F32_LANES));
+    assert_eq!(matrix.len(), inputs.len() / (2 * S::F32_LANES) * outs);
+    while first < outs {
+        first += match outs - first {
+            4 | 8 => block::<S, 4, ADD>(simd, (matrix, inputs), sums, first),
+            _ => block::<S, ROWS, ADD>(simd, (matrix, inputs), sums, first),
+        };
+    }
+}
+
+/// Lays out the matrices. A task is one line of each of one model's.
+struct Stack<'a>(Mapping<'a>);
+
+impl Kernel for Stack<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let (map, op) = (self.0, self.0.op);
+        let (ins, written) = (map.from.shape.channels, map.to.shape.channels);
+        let (area, forward) = (op.geometry.window.pow(2), op.pass == Pass::Forward);
+        // From one channel's window of weights to the next channel's: read, and written.
+        let (by_in, by_out) = if forward { (area, ins * area) } else { (written * area, area) };
+        for task in tasks {
+            let (model, channel, len) = (task / ins, task % ins, ins * written * area);
+            // SAFETY: no task writes the weights.
+            let weights =
+                &unsafe { op.parameters.weights.part(model * len, len) }[channel * by_in..];
+            let line = |matrix: usize| {
+                let start = ((model * map.matrices() + matrix) * ins + channel) * map.outs;
+                // SAFETY: this line of each matrix belongs to this task, which takes one at a time.
+                unsafe { op.scratch.part_mut(start, written) }
+            };
+            if !map.is_winograd() {
+                for tap in 0..area {
+                    let taps = weights[tap..].iter().step_by(by_out);
+                    line(tap).iter_mut().zip(taps).for_each(|(to, from)| *to = *from);
+                }
+                continue;
+            }
+            for first in (0..written).step_by(S::F32_LANES) {
+                let mut taps = [[0.0; TILE]; 9];
+                for lane in 0..S::F32_LANES.min(written - first) {
+                    for (tap, &weight) in weights[(first + lane) * by_out..][..9].iter().enumerate()
+                    {
+                        // The input gradient is a convolution with the window turned half round.
+                        taps[if forward { tap } else { 8 - tap }][lane] = weight;
+                    }
+                }
+                for (matrix, weights) in winograd::weights(simd, &taps).into_iter().enumerate() {
+                    weights.store_up_to(&mut line(matrix)[first..]);
+                }
+            }
+        }
+    }
+}
+
+/// Any window and stride. A task is one row of pixels of one tile.
+struct Direct<'a>(Mapping<'a>);
+
+impl Direct<'_> {
+    /// Along one axis, the pixel read that a place in the window joins to a pixel written.
+    #[inline(always)]
+    fn source(&self, pixel: usize, place: usize, side: usize) -> Option<usize> {
+        let (stride, padding) = (self.0.op.geometry.stride, self.0.op.geometry.padding);
+        let source = match self.0.op.pass {
+            Pass::Forward => (pixel * stride + place).checked_sub(padding)?,
+            _ => (pixel + padding).checked_sub(place).filter(|at| at % stride == 0)? / stride,
+        };
+        (source < side).then_some(source)
+    }
+}
+
+impl Kernel for Direct<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let (map, pair, mut workspace) = (self.0, 2 * S::F32_LANES, Workspace::take());
+        let (from, to, window) = (map.from.shape, map.to.shape, map.op.geometry.window);
+        let floats = workspace.floats((from.channels + map.outs) * pair);
+        let (inputs, sums) = floats.split_at_mut(from.channels * pair);
+        for task in tasks {
+            let (tile, i) = (task / to.height, task % to.height);
+            // SAFETY: no task writes these.
+            let (x, matrices) = unsafe { map.operands(tile) };
+            for vectors in pairs::<S>(to.width) {
+                sums.fill(0.0);
+                for (tap, matrix) in matrices.chunks(map.matrix_len()).enumerate() {
+                    let Some(row) = self.source(i, tap / window, from.height) else { continue };
+                    let sources = vectors.map(|(j, lane)| {
+                        let column = self.source(j, tap % window, from.width)?;
+                        Some((row * from.width + column) * TILE + lane)
+                    });
+                    if sources == [None; 2] {
+                        continue;
+                    }
+                    for (plane, input) in
+                        x.chunks(from.pixels() * TILE).zip(inputs.chunks_mut(pair))
+                    {
+                        for (n, source) in sources.into_iter().enumerate() {
+                            let value = match source {
+                                Some(at) => Floats::load(simd, plane, at),
+                                None => Floats::splat(simd, 0.0),
+                            };
+                            value.store(input, n * S::F32_LANES);
+                        }
+                    }
+                    apart(
+                        simd,
+                        #[inline(always)]
+                        || multiply::<S, true>(simd, matrix, inputs, sums),
+                    );
+                }
+                for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {
+                    // SAFETY: this row of each plane belongs to this task.
+                    unsafe {
+                        let plane = map.plane(tile, channel);
+                        for (n, (j, lane)) in vectors.into_iter().enumerate() {
+                            plane.store(
+                                simd,
+                                Floats::load(simd, sums, n * S::F32_LANES),
+                                [i, j, lane],
+                            );
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
