@@ -1,7 +1,8 @@
 // Batch norm. For each model and channel, over the n pixels of the batch's real rows:
 //
 //   h = (x - mean) / sqrt(variance + 1e-5)     y = finish(scale * h + shift)
-//   dshift = sum of g    dscale = sum of g h   dx = scale (g - dshift / n - h dscale / n) / sqrt(..)
+//   dshift = sum of g    dscale = sum of g h   dx = scale (g - dshift / n - h dscale / n) /
+//   sqrt(..)
 //
 // where g is the gradient that passes the finish's ReLU. A block takes one plane, [pixel][TILE] of
 // one (model, tile, channel), and a thread four rows at a time. Each pass is two launches. The
@@ -105,8 +106,8 @@ KERNEL(512) norm_forward_vector(NormArgs a) {
   }
   const float gain = a.scales[p.line()] / sqrtf(variance + EPSILON), shift = a.shifts[p.line()];
   FOR_EACH_FOUR(at, p) {
-    const float* source = a.finish.source(blockIdx.x / p.channels, p.channel(),
-                                          at / TILE / p.width, at / TILE % p.width);
+    const float* source = a.finish.source(blockIdx.x / p.channels, p.channel(), at / TILE / p.width,
+                                          at / TILE % p.width);
     const float4 z = affine(p.centred(at, mean), gain, shift);
     store4(a.y + p.start() + at, a.finish.apply(z, source, at % TILE));
   }

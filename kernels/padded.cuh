@@ -1,7 +1,8 @@
 // The three passes of a convolution with padding, a stride, and perhaps no bias. They are the
 // products of affine.cuh with other addresses, and so take the same ladder:
 //
-//   z[f][i][j] = b[f] + sum of w[f][c][u][v] * x[c][stride * i + u - padding][stride * j + v - padding]
+//   z[f][i][j] = b[f] + sum of w[f][c][u][v] * x[c][stride * i + u - padding][stride * j + v -
+//   padding]
 //
 // Off the edge of x, B is null and stands for zero. The forward pass stores finish(z).
 #pragma once

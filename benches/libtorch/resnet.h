@@ -139,8 +139,8 @@ inline Rungs resnet_rungs(const Numbers& n) {
   std::vector<Folded> plain;
   for (int64_t i = 0, channels = 3; i <= 6 * blocks; ++i) {
     const int64_t filters = 16 << (i == 0 ? 0 : (i - 1) / (2 * blocks));
-    plain.push_back({take({filters, channels, 3, 3}), take({filters}),
-                     i > 0 && filters > channels ? 2 : 1});
+    plain.push_back(
+        {take({filters, channels, 3, 3}), take({filters}), i > 0 && filters > channels ? 2 : 1});
     channels = filters;
   }
   const Tensor w = take({10, 64}), b = take({10});

@@ -1,5 +1,6 @@
 //! The papers' experiments.
 
+pub mod cifar_cloud;
 pub mod cloud;
 mod compare;
 pub mod mnist_odd_even;

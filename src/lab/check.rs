@@ -1,6 +1,6 @@
 //! Holds every variant of every op to its f64 reference, and training to its definition.
 
-use super::training_checks;
+use super::{resnet_checks, training_checks};
 use crate::device::Device;
 use crate::error::Result;
 use crate::ops::case::{Case, Verdict};
@@ -25,6 +25,7 @@ pub fn all(context: &Context) -> Vec<Check<'_>> {
         }
     }
     checks.extend(training_checks::all(context));
+    checks.extend(resnet_checks::all(context));
     checks
 }
 

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod check;
 pub mod compare;
 mod libtorch;
+mod resnet_checks;
 mod timing;
 mod training_checks;
 pub mod tune;

@@ -36,6 +36,7 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
             rule,
             rate: 0.02,
             halve_every: 1,
+            tenth_after: &[],
             epochs: 2,
             batch,
             decay: 0.01,
@@ -69,7 +70,7 @@ fn sample_sweep(
     })
 }
 
-fn wide(values: &[f32]) -> Vec<f64> {
+pub(super) fn wide(values: &[f32]) -> Vec<f64> {
     values.iter().map(|&value| value.into()).collect()
 }
 
@@ -77,7 +78,7 @@ fn wide(values: &[f32]) -> Vec<f64> {
 /// spread of this many.
 const PROBES: usize = 60;
 
-fn gradient(
+pub(super) fn gradient(
     context: &Context,
     architecture: &Architecture,
     loss: Loss,
@@ -102,17 +103,15 @@ fn gradient(
     let mut verdicts = Vec::new();
     for (model, draws) in batch.read(device, models)?.iter().enumerate() {
         let mut start = 0;
-        for (tensor, len) in architecture.tensor_lengths().enumerate() {
+        for (tensor, len) in architecture.tensor_lengths().filter(|&len| len > 0).enumerate() {
             let probes: Vec<_> = (start..start + len).step_by(len.div_ceil(PROBES)).collect();
             let at_probes =
                 |values: &[f32]| Vec::from_iter(probes.iter().map(|&at| f64::from(values[at])));
             let expected = differences(&at_probes(&parameters[model]), |moved| {
                 let mut all = wide(&parameters[model]);
                 probes.iter().zip(moved).for_each(|(&at, &value)| all[at] = value);
-                let logits = draws
-                    .iter()
-                    .flat_map(|draw| architecture.reference(&all, &x[draw.row as usize]));
-                reference.mean(model, draws, &logits.collect::<Vec<_>>())
+                let batch = draws.iter().map(|draw| x[draw.row as usize].clone()).collect();
+                reference.mean(model, draws, &architecture.reference(&all, None, batch).concat())
             });
             let name = format!("model {model}, tensor {tensor}: probe");
             verdicts.push(compare(&name, &at_probes(&found[model]), &expected, 2e-4));
@@ -179,6 +178,7 @@ fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option
         rule: Rule::Sgd,
         rate: 0.02,
         halve_every: 2,
+        tenth_after: &[],
         epochs: 6,
         batch: 64,
         decay: 1e-4,

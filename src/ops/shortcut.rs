@@ -75,11 +75,37 @@ kernel_struct! {
     pub(super) struct FinishArgs { x: u64, shortcut: ShortcutArgs, relu: u32 }
 }
 
-/// A [`Finish`] for one channel of one tile, on the CPU.
+/// Pixels on the CPU: the first, and the floats from one channel, row and column to the next.
 #[derive(Clone, Copy)]
-pub(super) struct PlaneFinish {
-    /// The shortcut's plane, and the floats from one of its rows, and pixels, to the next.
-    source: Option<(*const f32, usize, usize)>,
+pub(super) struct Pixels {
+    pub start: *mut f32,
+    pub channels: usize,
+    pub steps: [usize; 3],
+}
+
+impl Pixels {
+    /// `tile` counts the tiles of all models.
+    #[inline(always)]
+    pub fn of(x: &Tensor, tile: usize, stride: usize) -> Self {
+        let start = x.data.pointer().wrapping_add(tile * x.shape.features() * TILE);
+        let steps = [x.shape.pixels(), stride * x.shape.width, stride].map(|step| step * TILE);
+        Self { start, channels: x.shape.channels, steps }
+    }
+
+    /// A row or column that has wrapped below zero gives an address before the first.
+    #[inline(always)]
+    pub fn at(self, channel: usize, i: usize, j: usize) -> *mut f32 {
+        let (row, column) = (i.wrapping_mul(self.steps[1]), j.wrapping_mul(self.steps[2]));
+        self.start.wrapping_add(channel * self.steps[0]).wrapping_add(row).wrapping_add(column)
+    }
+}
+
+/// A [`Finish`] for one tile, on the CPU.
+#[derive(Clone, Copy)]
+pub(super) struct TileFinish {
+    /// With no shortcut it has no channels.
+    pub source: Pixels,
+    skipped: usize,
     floor: f32,
 }
 
@@ -99,15 +125,14 @@ impl Finish {
 
     /// `tile` counts the tiles of all models.
     #[inline(always)]
-    pub(super) fn plane(&self, y: Shape, tile: usize, channel: usize) -> PlaneFinish {
-        let source = self.shortcut.as_ref().and_then(|x| {
-            let Shortcut { from, stride, skipped, .. } = Shortcut::between(x.shape, y);
-            let channel = channel.checked_sub(skipped).filter(|&c| c < from.channels)?;
-            let start = (tile * from.channels + channel) * from.pixels() * TILE;
-            let plane = x.data.pointer().wrapping_add(start).cast_const();
-            Some((plane, stride * from.width * TILE, stride * TILE))
-        });
-        PlaneFinish { source, floor: if self.relu { 0.0 } else { f32::NEG_INFINITY } }
+    pub(super) fn tile(&self, y: &Tensor, tile: usize) -> TileFinish {
+        let floor = if self.relu { 0.0 } else { f32::NEG_INFINITY };
+        let Some(x) = &self.shortcut else {
+            let source = Pixels { channels: 0, ..Pixels::of(y, tile, 1) };
+            return TileFinish { source, skipped: 0, floor };
+        };
+        let Shortcut { stride, skipped, .. } = Shortcut::between(x.shape, y.shape);
+        TileFinish { source: Pixels::of(x, tile, stride), skipped, floor }
     }
 
     pub(super) fn args(&self, y: Shape) -> Result<FinishArgs> {
@@ -126,19 +151,20 @@ impl Finish {
     }
 }
 
-impl PlaneFinish {
+impl TileFinish {
     /// # Safety
-    /// The pixel lies in the plane, and nothing writes to the shortcut.
+    /// The pixel lies in `y`, and nothing writes to the shortcut.
     #[inline(always)]
     pub unsafe fn apply<S: Simd>(
         self,
         simd: S,
         mut value: Floats<S>,
-        [i, j, lane]: [usize; 3],
+        [channel, i, j, lane]: [usize; 4],
     ) -> Floats<S> {
-        if let Some((plane, down, across)) = self.source {
+        let channel = channel.wrapping_sub(self.skipped);
+        if channel < self.source.channels {
             // SAFETY: `Shortcut::between` gave each pixel of `y` one of `x`.
-            value = value + unsafe { Floats::read(simd, plane.add(i * down + j * across + lane)) };
+            value = value + unsafe { Floats::read(simd, self.source.at(channel, i, j).add(lane)) };
         }
         value.at_least(self.floor)
     }

@@ -17,7 +17,7 @@ use crate::ops::batch::Draws;
 use crate::ops::linear_sweep::{Job, LinearSweep};
 use crate::ops::loss::Objective;
 use crate::ops::shuffle::Shuffle;
-use crate::ops::update::{Optimiser, Rate, Update};
+use crate::ops::update::{Optimiser, Rate, Rule, Update};
 use pass::Pass;
 
 /// Models that differ only in their start and their loss's knob.
@@ -70,6 +70,7 @@ impl<'a> Trainer<'a> {
         let fusable = |sweep: &Sweep| {
             let wanted = fuse
                 && !recipe.augment
+                && recipe.rule != Rule::Momentum
                 && rows.scaling.shift == 0.0
                 && sweep.objective.loss.code().is_some();
             sweep.net.linear_bias_start().filter(|_| wanted)
@@ -131,7 +132,8 @@ impl<'a> Trainer<'a> {
     /// All that one epoch hands on to the next.
     fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
         let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
-        self.optimisers.iter().flat_map(Optimiser::state).chain(sides)
+        let statistics = self.sweeps.iter().filter_map(|sweep| sweep.net.statistics.as_ref());
+        self.optimisers.iter().flat_map(Optimiser::state).chain(sides).chain(statistics)
     }
 
     /// The number of epochs done, which an `f32` holds exactly, and then the state.

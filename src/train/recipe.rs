@@ -9,6 +9,8 @@ pub struct Recipe {
     pub rate: f64,
     /// In epochs.
     pub halve_every: usize,
+    /// The rate also falls to a tenth after each of these shares of the epochs.
+    pub tenth_after: &'static [f64],
     pub epochs: usize,
     pub batch: usize,
     /// The L2 term's weight in the gradient.
@@ -20,7 +22,11 @@ pub struct Recipe {
 impl Recipe {
     /// The same schedule, stretched or squeezed to this many epochs.
     pub fn over(self, epochs: usize) -> Self {
-        Self { epochs, halve_every: (self.halve_every * epochs).div_ceil(self.epochs), ..self }
+        Self {
+            epochs,
+            halve_every: self.halve_every.saturating_mul(epochs).div_ceil(self.epochs),
+            ..self
+        }
     }
 
     /// The recipe under which one logit moves as `z1 - z0` of a net with two outputs does. The two
@@ -32,6 +38,9 @@ impl Recipe {
     /// The rate of each of an epoch's steps.
     pub(super) fn rates(&self, epoch: usize, steps: usize) -> Vec<Rate> {
         let rate = self.rate * 0.5_f64.powf((epoch / self.halve_every) as f64);
+        let passed =
+            self.tenth_after.iter().filter(|&share| epoch as f64 >= share * self.epochs as f64);
+        let rate = passed.fold(rate, |rate, _| rate / 10.0);
         (0..steps).map(|step| self.rule.rate(rate, (epoch * steps + step) as u64)).collect()
     }
 }
@@ -46,6 +55,7 @@ mod tests {
             rule: Rule::Sgd,
             rate: 1.0,
             halve_every: 25,
+            tenth_after: &[],
             epochs: 120,
             batch: 64,
             decay: 0.0,
@@ -56,5 +66,9 @@ mod tests {
         assert_eq!([4, 5, 23].map(|epoch| rate(recipe.over(24), epoch)), [1.0, 0.5, 0.0625]);
         assert_eq!(recipe.over(120), recipe);
         assert_eq!(rate(recipe.over(1), 0), 1.0);
+
+        let tenths = Recipe { halve_every: usize::MAX, tenth_after: &[0.5, 0.75], ..recipe };
+        assert_eq!([59, 60, 89, 90].map(|epoch| rate(tenths, epoch)), [1.0, 0.1, 0.1, 0.01]);
+        assert_eq!(rate(tenths.over(1), 0), 1.0);
     }
 }

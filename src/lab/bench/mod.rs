@@ -139,6 +139,7 @@ impl<'a> Bench<'a> {
     /// The cases whose names hold `filter`.
     fn cases(&self, filter: &str) -> Result<Vec<Case>> {
         let mut cases = step_cases::all(self.shapes);
+        cases.push(Case::new("infer/resnet32", resnet_cases::infer));
         cases.extend(op_cases::all(self.shapes));
         cases.retain(|case| case.0.contains(filter));
         if cases.is_empty() {

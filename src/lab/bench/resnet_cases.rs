@@ -1,13 +1,70 @@
 //! ResNet-32's inference, and the ops that only residual nets use.
 
 use super::op_cases::Facts;
-use super::{Bench, Case, Subject};
+use super::{Bench, Case, Contender, Subject};
 use crate::error::Result;
-use crate::ops::Shape;
+use crate::experiments::cifar_cloud;
+use crate::lab::libtorch::Work;
+use crate::lab::resnet_checks::inference;
+use crate::nn::{Architecture, Net, RESNET_CHANNELS};
 use crate::ops::affine::{Affine, Geometry, Pass};
+use crate::ops::case::widen;
 use crate::ops::mean_pool::MeanPool;
 use crate::ops::norm::{Norm, NormGradient, Sample};
 use crate::ops::shortcut::{ShortcutGradient, Slopes};
+use crate::ops::{Precision, RESIDUAL_OPS, Shape};
+use crate::train::Scorer;
+
+/// From bytes to logits, with random weights. The first row is held to the f64 reference of the net
+/// before folding, and libtorch to each logit's mean square over all rows.
+pub(super) fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let (context, f, [count, side, blocks]) =
+        (bench.context, &mut bench.fixture(), bench.shapes.resnet);
+    let resnet = Architecture::resnet(side, 16, blocks, 10);
+    let parameters = resnet.initial(&mut f.random);
+    let moments = f.values(resnet.statistic_count() / 2, -0.5, 0.5).into_iter();
+    let statistics = Vec::from_iter(moments.flat_map(|mean| [mean, 3.0 + mean]));
+    let (folded, weights) = resnet.folded(&parameters, &statistics);
+    let pixels = f.picks(count * resnet.input.features(), &Vec::from_iter(0..=u8::MAX));
+    let rows = cifar_cloud::rows(context, &pixels, &vec![0; count])?;
+    let net = Net::new(f.device, &folded, std::slice::from_ref(&weights))?;
+    let mut subject = Subject {
+        shape: format!("{count}x{side}x{blocks}"),
+        whole: true,
+        flops: (count * resnet.forward_flops()) as u64,
+        bytes: (pixels.len() + 4 * weights.len()) as u64,
+        ..Subject::default()
+    };
+    let (scorer, mut fault) =
+        (Scorer::new(context, &rows, &net)?, bench.first_fault(RESIDUAL_OPS)?);
+    if bench.checking && fault.is_none() {
+        context.with_precision(Precision::F32, || -> Result<()> {
+            let scores = Scorer::once(context, &rows, &net)?;
+            fault =
+                inference(context, (&rows, &scores), (&resnet, &parameters, &statistics), 1)?.err();
+            Ok(())
+        })?;
+        scorer.run()?;
+        let logits = widen(f.device, &scorer.scores.data)?;
+        let mean_square = |logits: &[f64]| logits.iter().map(|z| z * z).sum::<f64>() / count as f64;
+        subject.result = logits.chunks(count).map(mean_square).collect();
+        let planes = pixels.chunks(side * side).zip(RESNET_CHANNELS.iter().cycle());
+        let x = planes.flat_map(|(plane, [mean, deviation])| {
+            plane.iter().map(move |&pixel| (f32::from(pixel) / 255.0 - mean) / deviation)
+        });
+        subject.baseline = Some(Work {
+            kind: "infer/resnet32",
+            numbers: [count, side, blocks, weights.len()].map(|n| n as f64).into(),
+            files: vec![("x", x.collect()), ("parameters", weights)],
+        });
+    }
+    let variant = "folded".into();
+    match fault {
+        Some(fault) => subject.refused.push((variant, fault)),
+        None => subject.contenders.push(Contender { variant, run: Box::new(move || scorer.run()) }),
+    }
+    Ok(subject)
+}
 
 impl Bench<'_> {
     /// Of the activations in stage 1, 2 or 3.

@@ -60,7 +60,7 @@ impl Bench<'_> {
     }
 
     /// How the preferred variant of one of these ops fails, if one does.
-    fn first_fault(&self, ops: &[&'static OpInfo]) -> Result<Option<String>> {
+    pub(super) fn first_fault(&self, ops: &[&'static OpInfo]) -> Result<Option<String>> {
         for &info in ops {
             for variant in self.context.candidates(info).into_iter().take(1) {
                 if let Some(fault) = self.fault(info, variant)? {

@@ -125,6 +125,12 @@ pub struct Parameters {
     pub bias: Buffer<f32>,
 }
 
+impl Parameters {
+    pub fn models(&self, geometry: Geometry) -> usize {
+        self.weights.len() / (geometry.filters * geometry.taps())
+    }
+}
+
 /// One pass of one layer. Which of the three operands it writes depends on the pass; in the two
 /// backward passes the one written, and `y`, hold gradients.
 pub struct Affine {
@@ -146,8 +152,7 @@ impl Affine {
         x: &Tensor,
         parameters: &Parameters,
     ) -> Result<Self> {
-        let models = parameters.weights.len() / (geometry.filters * geometry.taps());
-        let y = Tensor::zeros(device, models, x.tiles, geometry.output())?;
+        let y = Tensor::zeros(device, parameters.models(geometry), x.tiles, geometry.output())?;
         Self::new(device, Pass::Forward, geometry, x.clone(), parameters, y)
     }
 

@@ -81,6 +81,7 @@ impl LinearSweep {
         for (number, job) in jobs.iter().enumerate() {
             let (count, heads) = (job.objective.models(), job.objective.loss.heads());
             assert!(job.objective.loss.code().is_some() && job.objective.suits(draws));
+            assert!(job.optimiser.velocity.is_none());
             assert!(count * heads * inputs.width <= job.bias_start && rule(job) == rule(&jobs[0]));
             assert!(job.bias_start + count * heads <= job.optimiser.parameters.len());
             models.extend((0..count).map(|index| Model {

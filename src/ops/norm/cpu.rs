@@ -80,21 +80,20 @@ impl Kernel for Norm {
         for task in tasks {
             // SAFETY: this channel of `y` belongs to this task, and no task writes what is read.
             unsafe {
-                let [mean, variance] = self.moments(task);
+                let ([mean, variance], channel) = (self.moments(task), task % shape.channels);
                 let scale = f64::from(self.parameters.weights.all()[task]);
                 let gain = Floats::splat(simd, (scale * inverse_deviation(variance)) as f32);
                 let shift = gain.like(self.parameters.bias.all()[task]);
                 for (plane, _) in planes(&self.x, task, self.x.tiles * TILE) {
                     let x = self.x.data.part(plane * len, len);
                     let y = self.y.data.part_mut(plane * len, len);
-                    let finish =
-                        self.finish.plane(shape, plane / shape.channels, plane % shape.channels);
+                    let finish = self.finish.tile(&self.y, plane / shape.channels);
                     for i in 0..shape.height {
                         for j in 0..shape.width {
                             for lane in (0..TILE).step_by(S::F32_LANES) {
                                 let at = (i * shape.width + j) * TILE + lane;
                                 let z = (Floats::load(simd, x, at) - mean).mul_add(gain, shift);
-                                finish.apply(simd, z, [i, j, lane]).store(y, at);
+                                finish.apply(simd, z, [channel, i, j, lane]).store(y, at);
                             }
                         }
                     }

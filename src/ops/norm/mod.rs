@@ -95,6 +95,16 @@ impl Norm {
         Self { x: x.clone(), parameters, running, measured, finish, y: y.clone() }
     }
 
+    /// `y = (x - mean) / deviation`, given those two for each channel.
+    pub fn fixed(device: &Device, x: &Tensor, channels: &[[f32; 2]], y: &Tensor) -> Result<Self> {
+        let (channels, epsilon) = (channels.repeat(x.models), EPSILON as f32);
+        let moments = channels.iter().flat_map(|&[mean, spread]| [mean, spread * spread - epsilon]);
+        let (running, count) = (device.upload(&Vec::from_iter(moments))?, channels.len());
+        let parameters =
+            Parameters { weights: device.upload(&vec![1.0; count])?, bias: device.zeros(count)? };
+        Ok(Self::new(x, (&parameters, &running), None, Finish::default(), y))
+    }
+
     pub fn sample(f: &mut Fixture<'_>, sample: Sample, training: bool) -> Result<Self> {
         let (x, channels) = (sample.input(f)?, sample.models * sample.shape.channels);
         let parameters = sample.parameters(f)?;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::workspace::Workspace;
 use super::{Affine, Pass, ROWS, product, winograd};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd, apart, prefetch};
-use crate::ops::shortcut::PlaneFinish;
+use crate::ops::shortcut::{Pixels, TileFinish};
 use crate::ops::{TILE, Tensor};
 
 /// One pass, from the tensor that it reads to the one that it writes.
@@ -60,64 +60,60 @@ impl<'a> Mapping<'a> {
         }
     }
 
-    /// What is read for one of the tiles written: a tile of `from`, and its model's matrices.
+    /// `tile` counts those of `to`, over all models.
     ///
     /// # Safety
-    /// Nothing writes to either while the slices live.
+    /// Nothing writes to `from`, the matrices or the biases while the result lives.
     #[inline(always)]
-    pub unsafe fn operands(self, tile: usize) -> (&'a [f32], &'a [f32]) {
-        let (model, len) = (tile / self.to.tiles, self.from.shape.features() * TILE);
-        let copy = model / (self.to.models / self.from.models);
-        let stack = self.matrices() * self.matrix_len();
+    pub unsafe fn tile(self, tile: usize) -> Tile<'a> {
+        let (op, model, channels) = (self.op, tile / self.to.tiles, self.to.shape.channels);
+        let read =
+            model / (self.to.models / self.from.models) * self.to.tiles + tile % self.to.tiles;
+        let (len, stack) = (self.from.shape.features() * TILE, self.matrices() * self.matrix_len());
+        let biased = op.pass == Pass::Forward && op.geometry.bias;
         // SAFETY: passed on to the caller.
         unsafe {
-            let from =
-                self.from.data.part((copy * self.to.tiles + tile % self.to.tiles) * len, len);
-            (from, self.op.scratch.part(model * stack, stack))
-        }
-    }
-
-    /// # Safety
-    /// The tile and the channel exist, and nothing writes to the biases.
-    #[inline(always)]
-    pub unsafe fn plane(self, tile: usize, channel: usize) -> Plane {
-        let (op, shape) = (self.op, self.to.shape);
-        let bias = match op.pass == Pass::Forward && op.geometry.bias {
-            // SAFETY: passed on to the caller.
-            true => unsafe {
-                op.parameters.bias.all()[tile / self.to.tiles * shape.channels + channel]
-            },
-            false => 0.0,
-        };
-        let start = (tile * shape.channels + channel) * shape.pixels() * TILE;
-        Plane {
-            start: self.to.data.pointer().wrapping_add(start),
-            width: shape.width,
-            bias,
-            finish: op.finish.plane(shape, tile, channel),
+            Tile {
+                x: self.from.data.part(read * len, len),
+                matrices: op.scratch.part(model * stack, stack),
+                bias: if biased {
+                    op.parameters.bias.part(model * channels, channels)
+                } else {
+                    &[]
+                },
+                from: Pixels::of(self.from, read, 1),
+                to: Pixels::of(self.to, tile, 1),
+                finish: op.finish.tile(self.to, tile),
+            }
         }
     }
 }
 
-/// One channel of one tile that is being written.
+/// One tile that is being written, and what is read for it.
 #[derive(Clone, Copy)]
-pub struct Plane {
-    start: *mut f32,
-    width: usize,
-    bias: f32,
-    finish: PlaneFinish,
+pub struct Tile<'a> {
+    pub x: &'a [f32],
+    pub matrices: &'a [f32],
+    bias: &'a [f32],
+    pub from: Pixels,
+    pub to: Pixels,
+    pub finish: TileFinish,
 }
 
-impl Plane {
-    /// # Safety
-    /// The pixel lies in the plane, and belongs to this thread.
+impl Tile<'_> {
     #[inline(always)]
-    pub unsafe fn store<S: Simd>(self, simd: S, sum: Floats<S>, [i, j, lane]: [usize; 3]) {
+    pub fn bias(self, channel: usize) -> f32 {
+        self.bias.get(channel).copied().unwrap_or(0.0)
+    }
+
+    /// Finishes a vector that has its bias, and stores it.
+    ///
+    /// # Safety
+    /// The pixel lies in the tile, and belongs to this thread.
+    #[inline(always)]
+    pub unsafe fn store<S: Simd>(self, simd: S, z: Floats<S>, at @ [c, i, j, lane]: [usize; 4]) {
         // SAFETY: passed on to the caller.
-        unsafe {
-            let value = self.finish.apply(simd, sum + self.bias, [i, j, lane]);
-            value.write(self.start.add((i * self.width + j) * TILE + lane));
-        }
+        unsafe { self.finish.apply(simd, z, at).write(self.to.at(c, i, j).add(lane)) }
     }
 }
 
@@ -250,9 +246,9 @@ impl Kernel for Direct<'_> {
         let floats = workspace.floats((from.channels + map.outs) * pair);
         let (inputs, sums) = floats.split_at_mut(from.channels * pair);
         for task in tasks {
-            let (tile, i) = (task / to.height, task % to.height);
-            // SAFETY: no task writes these.
-            let (x, matrices) = unsafe { map.operands(tile) };
+            // SAFETY: no task writes what is read.
+            let (tile, i) = (unsafe { map.tile(task / to.height) }, task % to.height);
+            let Tile { x, matrices, .. } = tile;
             for vectors in pairs::<S>(to.width) {
                 sums.fill(0.0);
                 for (tap, matrix) in matrices.chunks(map.matrix_len()).enumerate() {
@@ -269,7 +265,10 @@ impl Kernel for Direct<'_> {
                     {
                         for (n, source) in sources.into_iter().enumerate() {
                             let value = match source {
-                                Some(at) => Floats::load(simd, plane, at),
+                                Some(at) => {
+                                    prefetch(plane.as_ptr().wrapping_add(at + 4 * TILE));
+                                    Floats::load(simd, plane, at)
+                                }
                                 None => Floats::splat(simd, 0.0),
                             };
                             value.store(input, n * S::F32_LANES);
@@ -282,16 +281,11 @@ impl Kernel for Direct<'_> {
                     );
                 }
                 for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {
-                    // SAFETY: this row of each plane belongs to this task.
-                    unsafe {
-                        let plane = map.plane(tile, channel);
-                        for (n, (j, lane)) in vectors.into_iter().enumerate() {
-                            plane.store(
-                                simd,
-                                Floats::load(simd, sums, n * S::F32_LANES),
-                                [i, j, lane],
-                            );
-                        }
+                    for (n, (j, lane)) in vectors.into_iter().enumerate() {
+                        let z = Floats::load(simd, sums, n * S::F32_LANES) + tile.bias(channel);
+                        prefetch(tile.to.at(channel, i, j + 2));
+                        // SAFETY: this row of each plane belongs to this task.
+                        unsafe { tile.store(simd, z, [channel, i, j, lane]) };
                     }
                 }
             }

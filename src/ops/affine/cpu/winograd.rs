@@ -8,10 +8,11 @@
 use std::ops::Range;
 
 use super::Pass;
-use super::padded::{Mapping, multiply, pairs};
+use super::padded::{Mapping, Tile, multiply, pairs};
 use super::workspace::Workspace;
 use crate::device::simd::{Floats, Kernel, Simd, apart, prefetch};
 use crate::ops::TILE;
+use crate::ops::shortcut::Pixels;
 
 pub const SQUARE: usize = 4;
 const PATCH: usize = 6;
@@ -96,8 +97,8 @@ struct Points<'a> {
 
 /// Where a pair of vectors lies: its tile, its first row, and each one's square and first lane.
 #[derive(Clone, Copy)]
-struct Place {
-    tile: usize,
+struct Place<'a> {
+    tile: Tile<'a>,
     top: usize,
     vectors: [(usize, usize); 2],
 }
@@ -110,11 +111,35 @@ impl Bands<'_> {
         if self.0.op.pass == Pass::Forward { padding } else { 2 - padding }
     }
 
+    /// Asks for one point's share of what these squares will store and add, and of what the next ones
+    /// will read. Those are too many short runs for the processor to foresee, and it can fetch them
+    /// during the products.
+    #[inline(always)]
+    fn foresee<S: Simd>(&self, place: &Place<'_>, point: usize) {
+        #[inline(always)]
+        fn fetch<const ROWS: usize>(pixels: Pixels, [top, left]: [usize; 2], point: usize) {
+            for run in (point..ROWS * pixels.channels).step_by(POINTS) {
+                let start = pixels.at(run / ROWS, top.wrapping_add(run % ROWS), left);
+                (0..SQUARE).for_each(|j| prefetch(start.wrapping_add(j * pixels.steps[2])));
+            }
+        }
+        let (tile, across) = (&place.tile, self.0.to.shape.width.next_multiple_of(SQUARE));
+        for (square, _) in place.vectors.into_iter().filter(|&(_, lane)| lane == 0) {
+            fetch::<SQUARE>(tile.to, [place.top, square * SQUARE], point);
+            fetch::<SQUARE>(tile.finish.source, [place.top, square * SQUARE], point);
+            let left = (square + (2 * S::F32_LANES).div_ceil(TILE)) * SQUARE;
+            let [top, left] =
+                if left < across { [place.top, left] } else { [place.top + SQUARE, left - across] };
+            let unread = [top.wrapping_sub(self.margin()), left + 2 - self.margin()];
+            fetch::<PATCH>(tile.from, unread, point);
+        }
+    }
+
     /// Takes each channel's patches to the points.
     #[inline(always)]
-    fn spread<S: Simd>(&self, simd: S, x: &[f32], place: Place, points: &mut Points<'_>) {
+    fn spread<S: Simd>(&self, simd: S, place: Place<'_>, points: &mut Points<'_>) {
         let (shape, zero) = (self.0.from.shape, Floats::splat(simd, 0.0));
-        let (plane_len, pitch) = (shape.pixels() * TILE, points.pitch);
+        let (x, plane_len, pitch) = (place.tile.x, shape.pixels() * TILE, points.pitch);
         assert!(x.len() == shape.channels * plane_len && points.values.len() == POINTS * pitch);
         assert!(shape.channels * 2 * S::F32_LANES <= pitch);
         // In a plane, as `[v][u]`. Those off its edge lie past its end.
@@ -140,7 +165,6 @@ impl Bands<'_> {
                         if at != usize::MAX {
                             // SAFETY: the other offsets are of vectors within a plane.
                             *value = unsafe { Floats::read(simd, plane.as_ptr().add(at)) };
-                            prefetch(plane.as_ptr().wrapping_add(at + plane_len));
                         }
                     }
                     *half = patch_at_points(column);
@@ -164,14 +188,13 @@ impl Bands<'_> {
     /// # Safety
     /// The squares belong to this thread.
     #[inline(always)]
-    unsafe fn gather<S: Simd>(&self, simd: S, points: &Points<'_>, place: Place) {
+    unsafe fn gather<S: Simd>(&self, simd: S, points: &Points<'_>, place: Place<'_>) {
         let (shape, zero, pitch) = (self.0.to.shape, Floats::splat(simd, 0.0), points.pitch);
         assert!(
             points.values.len() == POINTS * pitch && shape.channels * 2 * S::F32_LANES <= pitch
         );
         for channel in 0..shape.channels {
-            // SAFETY: the channel exists, and no task writes the biases.
-            let plane = unsafe { self.0.plane(place.tile, channel) };
+            let bias = place.tile.bias(channel);
             for (n, (square, lane)) in place.vectors.into_iter().enumerate() {
                 let mut half = [[zero; SQUARE]; PATCH];
                 for (v, half) in half.iter_mut().enumerate() {
@@ -190,7 +213,13 @@ impl Bands<'_> {
                         let j = square * SQUARE + v;
                         if j < shape.width {
                             // SAFETY: the pixel lies in the plane; the rest is the caller's.
-                            unsafe { plane.store(simd, value, [place.top + u, j, lane]) };
+                            unsafe {
+                                place.tile.store(
+                                    simd,
+                                    value + bias,
+                                    [channel, place.top + u, j, lane],
+                                )
+                            };
                         }
                     }
                 }
@@ -210,16 +239,17 @@ impl Kernel for Bands<'_> {
         let sums = Points { values: sums, pitch: outs + pair };
         let bands = to.height.div_ceil(SQUARE);
         for task in tasks {
-            // SAFETY: no task writes these.
-            let (x, matrices) = unsafe { map.operands(task / bands) };
+            // SAFETY: no task writes what is read.
+            let tile = unsafe { map.tile(task / bands) };
             for vectors in pairs::<S>(to.width.div_ceil(SQUARE)) {
-                let place = Place { tile: task / bands, top: task % bands * SQUARE, vectors };
+                let place = Place { tile, top: task % bands * SQUARE, vectors };
                 apart(
                     simd,
                     #[inline(always)]
-                    || self.spread(simd, x, place, &mut inputs),
+                    || self.spread(simd, place, &mut inputs),
                 );
-                for (point, matrix) in matrices.chunks(map.matrix_len()).enumerate() {
+                for (point, matrix) in tile.matrices.chunks(map.matrix_len()).enumerate() {
+                    self.foresee::<S>(&place, point);
                     let inputs = &inputs.values[point * inputs.pitch..][..ins];
                     let sums = &mut sums.values[point * sums.pitch..][..outs];
                     multiply::<S, false>(simd, matrix, inputs, sums);

@@ -1,5 +1,10 @@
 //! Nets: an architecture, and the parameters of a sweep of models that have it.
 
+mod reference;
+mod residual;
+
+pub use residual::RESNET_CHANNELS;
+
 use std::ops::Range;
 
 use rand::{Rng, RngExt};
@@ -7,15 +12,52 @@ use rand::{Rng, RngExt};
 use crate::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::ops::affine::{self, Geometry, Parameters};
+use crate::ops::affine::{Geometry, Parameters};
 use crate::ops::batch::Scores;
-use crate::ops::{Shape, TILE, contrast, rectify};
+use crate::ops::{Shape, TILE, rectify};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Layer {
     Affine(Geometry),
-    Rectify { input: Shape, pool: bool },
+    Rectify {
+        input: Shape,
+        pool: bool,
+    },
     Contrast,
+    /// Each channel's fixed mean and deviation.
+    Standardise(&'static [[f32; 2]]),
+    /// Keeps its input for the next shortcut.
+    Fork,
+    /// Batch norm, any shortcut from a fork of that shape, and ReLU.
+    Norm {
+        shape: Shape,
+        shortcut: Option<Shape>,
+    },
+    /// A convolution with such a norm folded in. It cannot be trained.
+    Folded {
+        geometry: Geometry,
+        shortcut: Option<Shape>,
+    },
+    /// Over the pixels of an input of this shape.
+    Mean(Shape),
+}
+
+impl Layer {
+    fn geometry(&self) -> Option<Geometry> {
+        match *self {
+            Self::Affine(geometry) | Self::Folded { geometry, .. } => Some(geometry),
+            _ => None,
+        }
+    }
+
+    /// Of its weights and of its biases, if it has parameters.
+    fn tensor_lengths(&self) -> impl Iterator<Item = usize> + use<> {
+        let lengths = match self {
+            Self::Norm { shape, .. } => Some([shape.channels; 2]),
+            _ => self.geometry().map(|layer| [layer.filters * layer.taps(), layer.biases()]),
+        };
+        lengths.into_iter().flatten()
+    }
 }
 
 /// A chain of layers. On the host, one model's parameters are each layer's weights and then its
@@ -83,19 +125,21 @@ impl Architecture {
     }
 
     fn geometries(&self) -> impl Iterator<Item = Geometry> {
-        self.layers.iter().filter_map(|layer| match *layer {
-            Layer::Affine(geometry) => Some(geometry),
-            _ => None,
-        })
+        self.layers.iter().filter_map(Layer::geometry)
     }
 
-    /// The length of each of one model's parameter tensors.
+    /// The length of each of one model's parameter tensors. Absent biases count, as 0.
     pub fn tensor_lengths(&self) -> impl Iterator<Item = usize> {
-        self.geometries().flat_map(|layer| [layer.filters * layer.taps(), layer.filters])
+        self.layers.iter().flat_map(Layer::tensor_lengths)
     }
 
     pub fn parameter_count(&self) -> usize {
         self.tensor_lengths().sum()
+    }
+
+    /// Of one row.
+    pub fn forward_flops(&self) -> usize {
+        self.geometries().map(|layer| 2 * layer.output().features() * layer.taps()).sum()
     }
 
     /// Of one row's forward and backward passes. The first layer needs no input gradient.
@@ -107,28 +151,23 @@ impl Architecture {
             .sum()
     }
 
-    /// One model, uniform within 1 / sqrt(fan-in) of zero, as PyTorch starts it.
+    /// One model, as PyTorch starts it: uniform within 1 / sqrt(fan-in) of zero. A residual net's
+    /// weights have Kaiming's start instead, and its batch norms a scale of 1 and no shift.
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
-        let bounds = self.geometries().flat_map(|layer| {
-            std::iter::repeat_n(
-                (layer.taps() as f32).sqrt().recip(),
-                layer.filters * (layer.taps() + 1),
-            )
-        });
-        bounds.map(|bound| random.random_range(-bound..bound)).collect()
-    }
-
-    /// One model's logits on one row, in f64.
-    pub fn reference(&self, mut parameters: &[f64], row: &[f64]) -> Vec<f64> {
-        self.layers.iter().fold(row.to_vec(), |x, layer| match *layer {
-            Layer::Rectify { input, pool } => rectify::reference(input, pool, &x),
-            Layer::Contrast => contrast::reference(&x),
-            Layer::Affine(geometry) => {
-                let (weights, rest) = parameters.split_at(geometry.filters * geometry.taps());
-                parameters = &rest[geometry.filters..];
-                affine::reference::forward(geometry, weights, rest, &x)
+        let (mut values, residual) = (Vec::new(), self.layers.contains(&Layer::Fork));
+        for layer in &self.layers {
+            if let Layer::Norm { shape, .. } = layer {
+                values.extend([1.0, 0.0].iter().flat_map(|&value| vec![value; shape.channels]));
             }
-        })
+            let Some(layer) = layer.geometry() else { continue };
+            let (weights, bound) =
+                (layer.filters * layer.taps(), (layer.taps() as f32).sqrt().recip());
+            values.extend((0..weights + layer.biases()).map(|at| match residual && at < weights {
+                true => residual::kaiming(layer.taps(), random),
+                false => random.random_range(-bound..bound),
+            }));
+        }
+        values
     }
 }
 
@@ -139,6 +178,8 @@ pub struct Net {
     pub architecture: Architecture,
     pub models: usize,
     pub parameters: Buffer<f32>,
+    /// Any batch norms' running statistics: `[layer][model][channel][mean, variance]`.
+    pub statistics: Option<Buffer<f32>>,
     tensors: Vec<Range<usize>>,
 }
 
@@ -151,8 +192,10 @@ impl Net {
             start..start + len * models.len()
         };
         let tensors = architecture.tensor_lengths().map(place).collect();
+        let fresh = [0.0, 1.0].repeat(models.len() * architecture.statistic_count() / 2);
+        let statistics = (!fresh.is_empty()).then(|| device.upload(&fresh)).transpose()?;
         let (architecture, parameters) = (architecture.clone(), device.zeros(end)?);
-        let net = Self { architecture, models: models.len(), parameters, tensors };
+        let net = Self { architecture, models: models.len(), parameters, statistics, tensors };
         net.write(device, models)?;
         Ok(net)
     }
@@ -177,6 +220,10 @@ impl Net {
 
     pub fn read(&self, device: &Device) -> Result<Vec<Vec<f32>>> {
         Ok(self.by_model(&device.read(&self.parameters)?))
+    }
+
+    pub fn read_statistics(&self, device: &Device) -> Result<Vec<f32>> {
+        self.statistics.as_ref().map_or(Ok(Vec::new()), |statistics| device.read(statistics))
     }
 
     /// Each model's part of something laid out like the parameters.
@@ -212,19 +259,33 @@ impl Net {
         mut x: Value,
         gradients: Option<&Buffer<f32>>,
     ) -> Result<Value> {
-        let mut tensors = &self.tensors[..];
+        let (mut tensors, mut forked, mut statistics_used) = (&self.tensors[..], None, 0);
         for &layer in &self.architecture.layers {
+            let own;
+            (own, tensors) = tensors.split_at(layer.tensor_lengths().count());
+            let within = |all: &Buffer<f32>| {
+                let [weights, bias] = [0, 1].map(|i| all.view(own[i].start, own[i].len()));
+                Parameters { weights, bias }
+            };
             x = match layer {
                 Layer::Rectify { pool, .. } => tape.rectify(x, pool)?,
                 Layer::Contrast => tape.contrast(x, self.architecture.nets)?,
+                Layer::Standardise(channels) => tape.standardise(x, channels)?,
+                Layer::Mean(_) => tape.mean(x)?,
+                Layer::Fork => forked.insert(x).clone(),
                 Layer::Affine(geometry) => {
-                    let own;
-                    (own, tensors) = tensors.split_at(2);
-                    let within = |all: &Buffer<f32>| {
-                        let [weights, bias] = [0, 1].map(|i| all.view(own[i].start, own[i].len()));
-                        Parameters { weights, bias }
-                    };
                     tape.affine(x, geometry, within(&self.parameters), gradients.map(within))?
+                }
+                Layer::Folded { geometry, shortcut } => {
+                    let inputs = (x, forked.take_if(|_| shortcut.is_some()));
+                    tape.folded(inputs, geometry, &within(&self.parameters))?
+                }
+                Layer::Norm { shortcut, .. } => {
+                    let all = self.statistics.as_ref().expect("`new` counted this layer");
+                    let running = all.view(statistics_used, 2 * own[0].len());
+                    statistics_used += running.len();
+                    let inputs = (x, forked.take_if(|_| shortcut.is_some()));
+                    tape.norm(inputs, (within(&self.parameters), &running), gradients.map(within))?
                 }
             };
         }

@@ -1,0 +1,131 @@
+//! The CIFAR-10 experiment's cloud: ResNet-32's features, and training it from scratch.
+
+#[cfg(test)]
+mod tests;
+mod weights;
+
+pub use weights::ResNet32;
+
+use super::cloud::{self, identity};
+use crate::cache::Entry;
+use crate::data::cifar::PIXELS;
+use crate::error::{Error, Result, narrow};
+use crate::nn::{Architecture, Net};
+use crate::ops::Context;
+use crate::ops::batch::{Draws, Inputs, Scaling};
+use crate::ops::update::Rule;
+use crate::progress::{Bar, Stages};
+use crate::store::sha256;
+use crate::train::{Recipe, Resume, Rows, Scorer};
+
+/// What the last layer reads, for each image.
+pub const FEATURES: usize = 64;
+
+/// The published one.
+pub const RECIPE: Recipe = Recipe {
+    rule: Rule::Momentum,
+    rate: 0.1,
+    halve_every: usize::MAX,
+    tenth_after: &[0.5, 0.75],
+    epochs: 200,
+    batch: 128,
+    decay: 1e-4,
+    augment: true,
+};
+
+/// The images that are on the device at once during inference.
+const CHUNK: usize = 1024;
+
+/// Images as a residual net takes them. A crop's padding is black.
+pub fn rows(context: &Context, pixels: &[u8], labels: &[u8]) -> Result<Rows> {
+    let order = Vec::from_iter(0..narrow(labels.len())?);
+    Ok(Rows {
+        inputs: Inputs::upload(&context.device, pixels, pixels.len() / labels.len())?,
+        scaling: Scaling { scale: 1.0 / 255.0, shift: 0.0 },
+        listed: Draws::listed(&context.device, &order, labels)?,
+    })
+}
+
+/// `[image][output]`. The bar counts chunks.
+fn outputs(context: &Context, net: &Net, pixels: &[u8], bar: &mut Bar) -> Result<Vec<f32>> {
+    let mut outputs = Vec::new();
+    for chunk in pixels.chunks(CHUNK * PIXELS) {
+        let count = chunk.len() / PIXELS;
+        let scores = Scorer::once(context, &rows(context, chunk, &vec![0; count])?, net)?;
+        let by_output = context.device.read(&scores.data)?;
+        outputs.extend((0..count).flat_map(|image| by_output[image..].iter().step_by(count)));
+        bar.advance();
+    }
+    Ok(outputs)
+}
+
+impl ResNet32 {
+    fn folded(&self) -> (Architecture, Vec<f32>) {
+        Architecture::resnet32().folded(&self.parameters, &self.statistics)
+    }
+}
+
+/// `[image][FEATURES]` for `[image][PIXELS]`, from the cache if they are there.
+pub fn features(
+    context: &Context,
+    resnet: &ResNet32,
+    pixels: &[u8],
+    stages: &mut Stages,
+) -> Result<Vec<f32>> {
+    assert!(pixels.len().is_multiple_of(PIXELS));
+    let (count, (whole, mut parameters)) = (pixels.len() / PIXELS, resnet.folded());
+    let body = whole.without_head();
+    let data = format!("{} {}", resnet.fingerprint(), sha256(&[pixels]));
+    let entry = Entry::new("features", &identity(context, &body, &data));
+    if let Some(mut found) = entry.load(&[count * FEATURES], "the features are worked out again") {
+        let title = "Loading ResNet-32's features from the cache";
+        return stages.run("features", title, 1, |_| Ok(found.remove(0)));
+    }
+
+    parameters.truncate(body.parameter_count());
+    let net = Net::new(&context.device, &body, &[parameters])?;
+    let features = stages.run("features", "Running ResNet-32", count.div_ceil(CHUNK), |bar| {
+        outputs(context, &net, pixels, bar)
+    })?;
+    if let Some(at) = features.iter().position(|feature| !feature.is_finite()) {
+        return Err(Error::Failed(format!(
+            "ResNet-32's features of image {} are not finite. Its weights may be too large for this \
+             precision: use other weights, or --precision f32.",
+            at / FEATURES
+        )));
+    }
+    cloud::keep(&entry, std::slice::from_ref(&features), "ResNet-32's output");
+    Ok(features)
+}
+
+/// Trains on images of all ten classes by [`RECIPE`], with its schedule fitted to `epochs`. The
+/// outcome is cached, and a run that was killed goes on from its last checkpoint.
+pub fn train(
+    context: &Context,
+    pixels: &[u8],
+    labels: &[u8],
+    epochs: usize,
+    stages: &mut Stages,
+) -> Result<ResNet32> {
+    assert!(!labels.is_empty() && pixels.len() == labels.len() * PIXELS);
+    let (architecture, recipe) = (Architecture::resnet32(), Recipe { epochs, ..RECIPE });
+    let data = format!("{recipe:?} {}", sha256(&[pixels, labels]));
+    let identity = identity(context, &architecture, &data);
+    let entry = Entry::new("clouds", &identity);
+    let lengths = [architecture.parameter_count(), architecture.statistic_count()];
+    if let Some(mut found) = entry.load(&lengths, "ResNet-32 is trained again") {
+        let resnet = ResNet32 { parameters: found.remove(0), statistics: found.remove(0) };
+        return stages.run("resnet", "Loading ResNet-32 from the cache", 1, |_| Ok(resnet));
+    }
+
+    let (rows, mut resume) = (rows(context, pixels, labels)?, Resume::new(Some(&identity)));
+    let net = stages.run("resnet", "Training ResNet-32", epochs, |bar| {
+        cloud::fit(context, &architecture, &rows, recipe, &mut resume, bar)
+    })?;
+    let arrays = [net.read(&context.device)?.remove(0), net.read_statistics(&context.device)?];
+    if cloud::keep(&entry, &arrays, "ResNet-32") {
+        resume.discard();
+    }
+    let [parameters, statistics] = arrays;
+    Ok(ResNet32 { parameters, statistics })
+}

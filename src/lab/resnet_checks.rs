@@ -1,0 +1,74 @@
+//! Checks of a small residual net as a whole: its gradients, its training, and its inference.
+
+use super::check::{Check, worst};
+use super::training_checks::{gradient, wide};
+use crate::error::Result;
+use crate::experiments::{cifar_cloud, cloud};
+use crate::nn::{Architecture, Net};
+use crate::ops::Context;
+use crate::ops::batch::Scores;
+use crate::ops::case::{Fixture, Verdict, compare, widen};
+use crate::ops::loss::Loss;
+use crate::train::{Recipe, Rows, Scorer, Trainer};
+
+pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
+    let gradients = move || {
+        let resnet = Architecture::resnet(3, 2, 1, 3);
+        gradient(context, &resnet, Loss::CrossEntropy(3), [1, 2, 19]).map(Some)
+    };
+    vec![
+        Check { name: "gradient/resnet".into(), run: Box::new(gradients) },
+        Check { name: "training/resnet".into(), run: Box::new(|| training(context).map(Some)) },
+    ]
+}
+
+/// Holds a single model's outputs on its first `count` rows to the reference of a net in inference.
+pub(super) fn inference(
+    context: &Context,
+    (rows, found): (&Rows, &Scores),
+    (architecture, parameters, statistics): (&Architecture, &[f32], &[f32]),
+    count: usize,
+) -> Result<Verdict> {
+    let mut x = rows.inputs.widen(&context.device, rows.scaling)?;
+    x.truncate(count);
+    let expected = architecture.reference(&wide(parameters), Some(&wide(statistics)), x).concat();
+    let by_head = widen(&context.device, &found.data)?;
+    let by_row = (0..count).flat_map(|row| by_head[row..].iter().step_by(found.rows).copied());
+    Ok(compare("logits", &Vec::from_iter(by_row), &expected, 1e-4))
+}
+
+/// The published recipe, on batches of which the last is short, must lower the loss. The trained net
+/// must then give the reference's logits, as it is and folded.
+fn training(context: &Context) -> Result<Verdict> {
+    const ROWS: usize = 41;
+    let (device, resnet) = (&context.device, Architecture::resnet(4, 2, 1, 2));
+    // There is something to learn: an image of class 1 is the brighter.
+    let labels = Vec::from_iter((0..ROWS).map(|row| (row % 2) as u8));
+    let mut pixels = Fixture::new(device).picks(ROWS * 48, &[0_u8, 37, 90, 141]);
+    pixels.iter_mut().enumerate().for_each(|(at, pixel)| *pixel += 90 * labels[at / 48]);
+    let rows = cifar_cloud::rows(context, &pixels, &labels)?;
+    // A crop would leave little of so small an image.
+    let recipe = Recipe { epochs: 6, batch: 24, augment: false, ..cifar_cloud::RECIPE };
+    let sweep = cloud::untrained(context, &resnet, &rows)?;
+    let mut trainer =
+        Trainer::new(context, &rows, &[1], recipe, std::slice::from_ref(&sweep), true)?;
+    let losses = (0..recipe.epochs).map(|_| Ok(trainer.epoch()?[0][0]));
+    let losses = losses.collect::<Result<Vec<_>>>()?;
+    let fell = losses[recipe.epochs - 1] < 0.5 * losses[0];
+    let mut verdicts =
+        vec![fell.then_some(0.0).ok_or(format!("the loss did not halve: {losses:?}"))];
+
+    let (parameters, statistics) =
+        (sweep.net.read(device)?.remove(0), sweep.net.read_statistics(device)?);
+    let (folded, weights) = resnet.folded(&parameters, &statistics);
+    for net in [&sweep.net, &Net::new(device, &folded, &[weights])?] {
+        let scores = Scorer::once(context, &rows, net)?;
+        verdicts.push(inference(
+            context,
+            (&rows, &scores),
+            (&resnet, &parameters, &statistics),
+            ROWS,
+        )?);
+    }
+    Ok(worst(verdicts))
+}

@@ -1,0 +1,73 @@
+//! A whole net in plain f64.
+
+use super::{Architecture, Layer};
+use crate::ops::norm::reference::{moments, standardised};
+use crate::ops::shortcut::Shortcut;
+use crate::ops::{Shape, affine, contrast, mean_pool, rectify};
+
+type Rows = Vec<Vec<f64>>;
+
+impl Architecture {
+    /// One model's outputs for each row of a batch. Batch norm takes the `running` statistics if
+    /// there are any, and otherwise the batch's own.
+    pub fn reference(&self, mut parameters: &[f64], running: Option<&[f64]>, mut x: Rows) -> Rows {
+        let mut running = running.map(|all| all.as_chunks::<2>().0.iter());
+        let mut forked = Rows::new();
+        for &layer in &self.layers {
+            let own;
+            (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
+            let (weights, bias) = own.split_at(layer.tensor_lengths().next().unwrap_or(0));
+            let mut each = |f: &dyn Fn(&[f64]) -> Vec<f64>| x.iter_mut().for_each(|x| *x = f(x));
+            match layer {
+                Layer::Affine(geometry) | Layer::Folded { geometry, .. } => {
+                    each(&|x| affine::reference::forward(geometry, weights, bias, x));
+                }
+                Layer::Rectify { input, pool } => each(&|x| rectify::reference(input, pool, x)),
+                Layer::Contrast => each(&contrast::reference),
+                Layer::Mean(input) => each(&|x| mean_pool::reference(input, x)),
+                Layer::Fork => forked.clone_from(&x),
+                Layer::Standardise(channels) => {
+                    for (c, &[mean, deviation]) in channels.iter().enumerate() {
+                        let values = channel(&mut x, c, channels.len());
+                        values.for_each(|x| *x = (*x - f64::from(mean)) / f64::from(deviation));
+                    }
+                }
+                Layer::Norm { shape: Shape { channels, .. }, .. } => {
+                    for c in 0..channels {
+                        let mut values = Vec::from_iter(channel(&mut x, c, channels));
+                        let kept = running.as_mut().and_then(Iterator::next).copied();
+                        let used = kept.unwrap_or_else(|| moments(values.iter().map(|x| **x)));
+                        for x in &mut values {
+                            **x = weights[c] * standardised(**x, used) + bias[c];
+                        }
+                    }
+                }
+            }
+            match layer {
+                Layer::Norm { shape, shortcut } => finish(&mut x, shape, shortcut, &forked),
+                Layer::Folded { geometry, shortcut } => {
+                    finish(&mut x, geometry.output(), shortcut, &forked);
+                }
+                _ => {}
+            }
+        }
+        x
+    }
+}
+
+fn channel(rows: &mut Rows, c: usize, channels: usize) -> impl Iterator<Item = &mut f64> {
+    rows.iter_mut().flat_map(move |row| {
+        let pixels = row.len() / channels;
+        &mut row[c * pixels..][..pixels]
+    })
+}
+
+/// Any shortcut, and ReLU.
+fn finish(rows: &mut Rows, shape: Shape, shortcut: Option<Shape>, forked: &Rows) {
+    for (r, row) in rows.iter_mut().enumerate() {
+        for (to, from) in shortcut.iter().flat_map(|&from| Shortcut::between(from, shape).links()) {
+            row[to] += forked[r][from];
+        }
+        *row = rectify::reference(shape, false, row);
+    }
+}

@@ -1,0 +1,117 @@
+//! Residual nets: their layers, their start, and their faster form for inference.
+
+use rand::{Rng, RngExt};
+
+use super::{Architecture, Layer};
+use crate::ops::Shape;
+use crate::ops::affine::Geometry;
+use crate::ops::norm::EPSILON;
+
+/// Each channel's mean and deviation. They are ImageNet's, which the published weights expect.
+pub const RESNET_CHANNELS: [[f32; 2]; 3] = [[0.485, 0.229], [0.456, 0.224], [0.406, 0.225]];
+
+impl Architecture {
+    /// The cloud model of the CIFAR-10 experiment.
+    pub fn resnet32() -> Self {
+        Self::resnet(32, 16, 5, 10)
+    }
+
+    /// Three stages of `blocks` blocks, on square RGB images with values from 0 to 1. The first stage
+    /// has `filters` channels. Each later one has twice as many, and half the rows and columns.
+    pub fn resnet(side: usize, filters: usize, blocks: usize, classes: usize) -> Self {
+        let input = Shape::image(3, side, side);
+        let mut net = Self::on(input).then(Layer::Standardise(&RESNET_CHANNELS), input);
+        net = net.normed_conv(filters, 1, None);
+        for block in 0..3 * blocks {
+            let (input, wide) = (net.output, filters << (block / blocks));
+            net = net.then(Layer::Fork, input).normed_conv(wide, wide / input.channels, None);
+            net = net.normed_conv(wide, 1, Some(input));
+        }
+        let input = net.output;
+        net.then(Layer::Mean(input), Shape::flat(input.channels)).linear(classes)
+    }
+
+    fn normed_conv(self, filters: usize, stride: usize, shortcut: Option<Shape>) -> Self {
+        let unpadded = Geometry::conv(self.output, filters, 3);
+        let geometry = Geometry { padding: 1, stride, bias: false, ..unpadded };
+        let shape = geometry.output();
+        self.then(Layer::Affine(geometry), shape).then(Layer::Norm { shape, shortcut }, shape)
+    }
+
+    /// Of one model's running statistics. On the host they are `[layer][channel][mean, variance]`.
+    pub fn statistic_count(&self) -> usize {
+        let of = |layer: &Layer| match layer {
+            Layer::Norm { shape, .. } => 2 * shape.channels,
+            _ => 0,
+        };
+        self.layers.iter().map(of).sum()
+    }
+
+    /// The same function for inference, with each batch norm folded into the convolution before it.
+    /// Also gives its parameters.
+    pub fn folded(&self, mut parameters: &[f32], mut statistics: &[f32]) -> (Self, Vec<f32>) {
+        assert!(parameters.len() == self.parameter_count());
+        assert!(statistics.len() == self.statistic_count());
+        let (mut layers, mut folded) = (Vec::new(), Vec::new());
+        for &layer in &self.layers {
+            let own;
+            (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
+            let Layer::Norm { shape, shortcut } = layer else {
+                layers.push(layer);
+                folded.extend(own);
+                continue;
+            };
+            let Some(Layer::Affine(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
+                unreachable!("`normed_conv` makes every batch norm")
+            };
+            let (moments, (scales, shifts)) = (statistics, own.split_at(shape.channels));
+            let weights = folded.len() - geometry.filters * geometry.taps();
+            for (filter, &[mean, variance]) in (0..geometry.filters).zip(moments.as_chunks().0) {
+                let gain = f64::from(scales[filter]) / (f64::from(variance) + EPSILON).sqrt();
+                for weight in &mut folded[weights + filter * geometry.taps()..][..geometry.taps()] {
+                    *weight = (f64::from(*weight) * gain) as f32;
+                }
+                folded.push((f64::from(shifts[filter]) - f64::from(mean) * gain) as f32);
+            }
+            statistics = &statistics[own.len()..];
+            layers.push(Layer::Folded { geometry: Geometry { bias: true, ..geometry }, shortcut });
+        }
+        (Self { layers, ..self.clone() }, folded)
+    }
+
+    /// Up to the features that its last layer, a linear one, reads. Its parameters are the first of
+    /// the whole net's.
+    pub fn without_head(mut self) -> Self {
+        let Some(Layer::Affine(head)) = self.layers.pop() else { unreachable!("it has a head") };
+        Self { output: head.input, ..self }
+    }
+}
+
+/// Kaiming's start: normal, with a variance of 2 / fan-in.
+pub(super) fn kaiming(fan_in: usize, random: &mut impl Rng) -> f32 {
+    let (radius, turn) = (1.0 - random.random::<f64>(), random.random::<f64>());
+    ((-4.0 * radius.ln() / fan_in as f64).sqrt() * (std::f64::consts::TAU * turn).cos()) as f32
+}
+
+#[cfg(test)]
+mod tests {
+    use approx::assert_relative_eq;
+    use rand::SeedableRng;
+    use rand::rngs::ChaCha8Rng;
+
+    use super::*;
+
+    #[test]
+    fn resnet32_has_the_published_size_and_start() {
+        let resnet = Architecture::resnet32();
+        assert_eq!((resnet.parameter_count(), resnet.statistic_count()), (464_154, 2 * 1136));
+        let start = resnet.initial(&mut ChaCha8Rng::seed_from_u64(0));
+        // From the end: the head, the last batch norm, and the last convolution.
+        let (rest, norm) = start[..start.len() - 650].split_at(start.len() - 650 - 128);
+        assert_eq!(norm, [[1.0; 64], [0.0; 64]].concat());
+        let weights = &rest[rest.len() - 64 * 576..];
+        let moment = |power| weights.iter().map(|w| w.powi(power)).sum::<f32>() / (64.0 * 576.0);
+        assert_relative_eq!(moment(2), 2.0 / 576.0, max_relative = 0.03);
+        assert_relative_eq!(moment(4) / moment(2).powi(2), 3.0, max_relative = 0.05);
+    }
+}
