@@ -40,7 +40,7 @@ struct Shared {
   float second_slopes[2][ROWS][TAPS];
   float hidden[2][ROWS][LAST_UNIT], hidden_slopes[2][ROWS][LAST_UNIT];
   float logits[2][ROWS][3], slopes[2][ROWS][3];
-  float parameters[2][PARAMETERS], first_bias[2][3];
+  float parameters[2][PARAMETERS], first_bias[2][3], losses[2][ROWS];
   float linear_gradients[2 * LINEAR];
   Coverage coverage[2];
 };
@@ -86,7 +86,10 @@ struct Block {
       const Coverage means = batch_means(net.scores ? SELECTIVE : ONE_SIDED, a.rows, load);
       if (lane == 0) s.coverage[warp - 6] = means;
     }
-    if (thread < 2 * ROWS) s.second[thread / ROWS][thread % ROWS].value[TAPS] = 1.0f;
+    if (thread < 2 * ROWS) {
+      s.second[thread / ROWS][thread % ROWS].value[TAPS] = 1.0f;
+      s.losses[thread / ROWS][thread % ROWS] = 0.0f;
+    }
   }
 
   // Past the batch's end it repeats the last row, whose slopes are then made zero.
@@ -100,9 +103,10 @@ struct Block {
   }
 
   DEVICE void first_layer() const {
-    s.layer.run(thread, s.spare, [&](u32 net, u32 row, u32 filter, u32 cell, const float (&square)[4]) {
-      s.first[net][row].set(filter * PLANE + cell, square, a.scale, s.first_bias[net][filter]);
-    });
+    s.layer.run(
+        thread, s.spare, [&](u32 net, u32 row, u32 filter, u32 cell, const float (&square)[4]) {
+          s.first[net][row].set(filter * PLANE + cell, square, a.scale, s.first_bias[net][filter]);
+        });
   }
 
   // A thread for each square.
@@ -128,8 +132,7 @@ struct Block {
       sum = fmaf(weights[i], s.second[net][row].value[i], sum);
     sum += __shfl_xor_sync(ALL_LANES, sum, 1);
     sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-    if (thread % 4 == 0)
-      s.hidden[net][row][unit] = unit == HIDDEN ? 1.0f : sum < 0.0f ? 0.0f : sum;
+    if (thread % 4 == 0) s.hidden[net][row][unit] = unit == HIDDEN ? 1.0f : sum < 0.0f ? 0.0f : sum;
   }
 
   // The weight of a hidden unit in a head's logit.
@@ -153,10 +156,9 @@ struct Block {
     }
   }
 
-  // By the first warp. Thread ROWS * net + row returns that row's loss, if the net leads a model.
-  DEVICE float loss(u32 first) const {
+  // By the first warp. A thread has one row of one net, and works if that net leads a model.
+  DEVICE void loss(u32 first) const {
     const u32 net = thread / ROWS, row = thread % ROWS;
-    float value = 0.0f;
     __syncwarp();
     const u32 role = net < 2 && first + row < a.rows ? nets[net].role : ABSENT;
     if (role == WHOLE || role == FIRST_NET) {
@@ -164,7 +166,7 @@ struct Block {
       const Example e =
           example(nets[net], first + row, z[0], role == WHOLE ? z[1] : s.logits[1][row][0], z[2]);
       float slope[3];
-      value = row_loss(nets[net].kind, nets[net].knob, e, s.coverage[net], slope);
+      s.losses[net][row] += row_loss(nets[net].kind, nets[net].knob, e, s.coverage[net], slope);
       s.slopes[net][row][0] = slope[0] / a.rows;
       (role == WHOLE ? s.slopes[net][row][1] : s.slopes[1][row][0]) = slope[1] / a.rows;
       s.slopes[net][row][2] = slope[2] / a.rows;
@@ -177,7 +179,6 @@ struct Block {
         sum = fmaf(head_weight(n, head, unit), s.slopes[n][r][head], sum);
       s.hidden_slopes[n][r][unit] = s.hidden[n][r][unit] > 0.0f ? sum : 0.0f;
     }
-    return value;
   }
 
   DEVICE void linear_backward() const {
@@ -189,7 +190,8 @@ struct Block {
 #pragma unroll
       for (u32 row = 0; row < ROWS; ++row) {
         if (own < FOURTH - THIRD) {
-          sum = fmaf(s.hidden_slopes[net][row][own / UNIT], s.second[net][row].value[own % UNIT], sum);
+          sum = fmaf(s.hidden_slopes[net][row][own / UNIT], s.second[net][row].value[own % UNIT],
+                     sum);
         } else {
           const float slope = s.slopes[net][row][output / 2];
           sum = fmaf(output % 2 ? slope : -slope, s.hidden[net][row][last % LAST_UNIT], sum);
@@ -197,8 +199,7 @@ struct Block {
       }
       s.linear_gradients[i] = sum;
     }
-    const u32 net = thread / (ROWS * TAPS), row = thread / TAPS % ROWS,
-              input = thread % TAPS;
+    const u32 net = thread / (ROWS * TAPS), row = thread / TAPS % ROWS, input = thread % TAPS;
     if (net >= 2) return;
     float sum = 0.0f;
     for (u32 unit = 0; unit < HIDDEN; ++unit) {
@@ -224,7 +225,9 @@ struct Block {
   }
 
   // For the convolutions' gradients, a warp has one filter of one net, and one of the rows.
-  struct Seat { u32 warp, net, row, f; };
+  struct Seat {
+    u32 warp, net, row, f;
+  };
   DEVICE Seat seat() const {
     const u32 warp = thread / WARP;
     return {warp, warp / (3 * ROWS), warp / 3 % ROWS, warp % 3};
@@ -232,7 +235,6 @@ struct Block {
 
   DEVICE void run() {
     FilterGradient of_first, of_second;
-    float total = 0.0f;
     prepare();
     for (u32 first = blockIdx.x % a.slices * ROWS; first < a.rows; first += a.slices * ROWS) {
       // This adds nothing. But the compiler can no longer work out every layer's indices before
@@ -249,14 +251,15 @@ struct Block {
       __syncthreads();
       fourth_layer(first);
       if (a.scoring) continue;
-      if (warp == 0) total += loss(first);
+      if (warp == 0) loss(first);
       __syncthreads();
       linear_backward();
       __syncthreads();
       second_backward();
       if (net < 2) {
         const float* x = s.first[net][row].value;
-        of_second.add<5>(thread, s.second_slopes[net][row] + 25 * f, s.second[net][row].winner + 25 * f,
+        of_second.add<5>(thread, s.second_slopes[net][row] + 25 * f,
+                         s.second[net][row].winner + 25 * f,
                          [&](u32 c, u32 u, u32 v) { return x[c * PLANE + u * POOLED + v]; });
       }
       __syncthreads();
@@ -275,11 +278,10 @@ struct Block {
       of_first.store(units, a.scale, a.shift);
       of_second.store(units + SECOND, 1.0f, 0.0f);
     }
-    if (warp == 0) {
-      if (ROWS == 2) total += __shfl_xor_sync(ALL_LANES, total, 1);
-      if (thread % ROWS == 0 && thread < 2 * ROWS) {
-        partial[thread / ROWS * (PARAMETERS + 1) + PARAMETERS] = total;
-      }
+    if (thread < 2) {
+      const float* rows = s.losses[thread];
+      partial[thread * (PARAMETERS + 1) + PARAMETERS] =
+          ROWS == 2 ? rows[0] + rows[ROWS - 1] : rows[0];
     }
     for (u32 i = thread; i < 2 * LINEAR; i += THREADS) {
       partial[i / LINEAR * (PARAMETERS + 1) + THIRD + i % LINEAR] = s.linear_gradients[i];
@@ -308,7 +310,7 @@ KERNEL(Tiled::THREADS, 2) narrow_sweep_tiled(NarrowArgs a) { sweep<Tiled, 78>(a)
 
 #define TENSOR_SWEEP(name, P, ...)                                              \
   KERNEL(TensorCores<P>::THREADS, 2) narrow_sweep_tensor_##name(NarrowArgs a) { \
-    sweep<TensorCores<P>, sizeof(P::Stored) == 4 ? 106 : 80>(a);                 \
+    sweep<TensorCores<P>, sizeof(P::Stored) == 4 ? 106 : 80>(a);                \
   }
 FOR_EACH_PRECISION(TENSOR_SWEEP, )
 

@@ -5,6 +5,7 @@ pub mod check;
 pub mod compare;
 mod libtorch;
 mod narrow_checks;
+mod resnet_checks;
 mod timing;
 mod training_checks;
 pub mod tune;

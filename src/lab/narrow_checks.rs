@@ -49,6 +49,7 @@ fn outcome(context: &Context, loss: Loss, sample: usize, fuse: bool) -> Result<[
         rule: Rule::Sgd,
         rate: 0.05,
         halve_every: 1,
+        tenth_after: &[],
         epochs: 1,
         batch: 2,
         decay: 0.01,

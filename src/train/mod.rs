@@ -17,7 +17,7 @@ use crate::ops::linear_sweep::{self, LinearSweep};
 use crate::ops::loss::Objective;
 use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::shuffle::Shuffle;
-use crate::ops::update::{Optimiser, Rate, Update};
+use crate::ops::update::{Optimiser, Rate, Rule, Update};
 use crate::ops::{Context, Op};
 use pass::Pass;
 
@@ -67,7 +67,9 @@ impl<'a> Trainer<'a> {
         };
         let optimisers = sweeps.iter().map(optimiser).collect::<Result<Vec<_>>>()?;
 
-        let fusable = fuse && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
+        let fusable = fuse
+            && recipe.rule != Rule::Momentum
+            && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
         let parts = || {
             sweeps.iter().zip(&optimisers).map(|(s, o)| (&s.net, s.objective.clone(), o.clone()))
         };
@@ -137,7 +139,8 @@ impl<'a> Trainer<'a> {
     /// All that one epoch hands on to the next.
     fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
         let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
-        self.optimisers.iter().flat_map(Optimiser::state).chain(sides)
+        let statistics = self.sweeps.iter().filter_map(|sweep| sweep.net.statistics.as_ref());
+        self.optimisers.iter().flat_map(Optimiser::state).chain(sides).chain(statistics)
     }
 
     /// The number of epochs done, which an `f32` holds exactly, and then the state.

@@ -117,6 +117,7 @@ impl NarrowSweep {
         for job @ Job { nets, objective, optimiser } in &jobs {
             assert!(objective.loss.code().is_some() && objective.suits(draws));
             assert!(objective.models() == nets.models && rule(job) == rule(&jobs[0]));
+            assert!(rule(job).0 != 2, "momentum is not fused");
             assert!(objective.loss.heads() == nets.nets * nets.heads);
             assert!(optimiser.parameters.len() == nets.parameters.len());
         }
