@@ -7,7 +7,7 @@ use super::out_dir::OutDir;
 use crate::error::{Error, Result};
 use crate::experiments::merge::merge;
 use crate::progress::note;
-use crate::report::{FORMAT, Report, page, render, to_json};
+use crate::report::{FORMAT, Report, Row, page, render, to_json};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,7 +34,15 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
         let problem = format!("has format {newer}, and this engine reads up to {FORMAT}");
         return Err(Error::file(&path, problem, "Install a newer engine."));
     }
-    let report = serde_json::from_slice(&bytes).map_err(unfit)?;
+    let report: Report = serde_json::from_slice(&bytes).map_err(unfit)?;
+    let mut rows = report.results.iter().chain(report.parts.iter().flat_map(|part| &part.results));
+    let shares = |row: &Row| {
+        [row.usage, row.agreement, row.accuracy].iter().all(|share| (0.0..=1.0).contains(share))
+    };
+    if let Some(row) = rows.find(|row| !shares(row)) {
+        let problem = format!("has a share outside 0 to 1, for {} at {}", row.method, row.target);
+        return Err(Error::file(&path, problem, FIX));
+    }
     Ok((path, report))
 }
 

@@ -201,8 +201,8 @@ fn run_cifar(args: &Args, common: &Common) -> Result<()> {
         args.out_dir(&args.cifar.folder_name())?,
     );
     let (checkpoints, (report, resnet)) = args.on_device(common, |context| {
-        let checkpoints =
-            Checkpoints::open(context, &format!("{} {:?}", options.identity(), choice.pairs));
+        let command = format!("{} {choice:?} {}", options.identity(), common.no_tune);
+        let checkpoints = Checkpoints::open(context, &command);
         cifar_pair::run(context, &options, &choice, &checkpoints)
             .map(|outcome| (checkpoints, outcome))
     })?;

@@ -1,10 +1,10 @@
 //! `cifar-pair`: narrow LeNets that tell two classes of CIFAR-10 apart, and defer to a ResNet-32.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::cifar_cloud::{self, FEATURES, ResNet32};
+use super::cifar_cloud::{self, FEATURES, RECIPE, ResNet32};
 use super::cloud::Cloud;
 use super::compare::{self, Group, Split};
 use super::options::{OTHER_SCHEDULE, Options, Schedule};
@@ -74,6 +74,7 @@ pub enum Weights {
     Trained(usize),
 }
 
+#[derive(Debug)]
 pub struct Choice {
     /// In each, the second class is the answer 1.
     pub pairs: Vec<[u8; 2]>,
@@ -233,9 +234,13 @@ pub fn run(
         (None, _) => (read_weights(&checkpoint::published()?)?, "published"),
     };
 
+    let resnet_epochs =
+        if let Weights::Trained(epochs) = choice.weights { Some(epochs) } else { None };
+    let trained_on_less = resnet_epochs.is_some() && !data.is_canonical();
+
     let mut classes = BTreeMap::new();
     for &class in choice.pairs.as_flattened() {
-        if let std::collections::btree_map::Entry::Vacant(entry) = classes.entry(class) {
+        if let Entry::Vacant(entry) = classes.entry(class) {
             let train = first_of(&data.train, class, schedule.cloud_rows / 2)?;
             let test = first_of(&data.test, class, schedule.test_rows / 2)?;
             let pixels = [pixels_of(&data.train, &train), pixels_of(&data.test, &test)].concat();
@@ -289,6 +294,7 @@ pub fn run(
     let settings = Settings {
         cloud_weights: Some(source.into()),
         cloud_sha256: Some(resnet.fingerprint()),
+        resnet_epochs,
         ..settings.expect("there is a pair")
     };
     let body = Architecture::resnet32().without_head().parameter_count();
@@ -296,8 +302,11 @@ pub fn run(
     let mut report = options.report(context, NAME, (settings, cloud), parts, (&stages, started));
     if asked.iter().any(|pair| !pair.group.canonical) {
         report.notes.push("these are not all of CIFAR-10's images of the classes, so the paper's figures are not shown.".into());
-    } else if *schedule != PAPER {
+    } else if *schedule != PAPER || resnet_epochs.is_some_and(|epochs| epochs != RECIPE.epochs) {
         report.notes.push(OTHER_SCHEDULE.into());
+    }
+    if trained_on_less {
+        report.notes.push("ResNet-32 was trained on other images than all of CIFAR-10's.".into());
     }
     Ok((report, resnet))
 }

@@ -155,25 +155,29 @@ fn take_apart(report: &mut Report) -> (Vec<Part>, Vec<String>) {
 
 /// Adds a part to those so far. The same pair and seed may come again, with other methods or targets.
 fn join(parts: &mut Vec<Part>, part: Part, path: &Path) -> Result<()> {
-    let Some(known) =
-        parts.iter_mut().find(|known| (&known.pair, known.seed) == (&part.pair, part.seed))
-    else {
+    let refuse = |problem: String| Err(Error::file(path, problem, "Leave one of the two out."));
+    let mut same_task = parts.iter().filter(|known| known.pair == part.pair);
+    if same_task.any(|known| known.data_sha256 != part.data_sha256) {
+        return refuse(format!("has other images for {} than an earlier run", part.name()));
+    }
+    let same = |known: &&mut Part| (&known.pair, known.seed) == (&part.pair, part.seed);
+    let Some(known) = parts.iter_mut().find(same) else {
         parts.push(part);
         return Ok(());
     };
-    let again = part.results.iter().find(|row| find(known, &row.method, row.target).is_some());
-    let problem = match again {
-        Some(row) => format!("has {} for {}, and so has an earlier run", row.method, part.name()),
-        None if known.data_sha256 != part.data_sha256 => {
-            format!("has other images for {} than an earlier run", part.name())
-        }
-        None => {
-            known.results.extend(part.results);
-            known.diverged.extend(part.diverged);
-            return Ok(());
-        }
-    };
-    Err(Error::file(path, problem, "Leave one of the two out."))
+    if let Some(row) =
+        part.results.iter().find(|row| find(known, &row.method, row.target).is_some())
+    {
+        return refuse(format!(
+            "has {} for {}, and so has an earlier run",
+            row.method,
+            part.name()
+        ));
+    }
+    known.results.extend(part.results);
+    known.diverged = distinct(known.diverged.drain(..).chain(part.diverged));
+    known.canonical |= part.canonical;
+    Ok(())
 }
 
 /// The settings in which the reports differ, other than those that a merge is for.

@@ -53,9 +53,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// All of them that decide what training ends with, but for the data.
+    /// All of them that decide what training ends with.
     pub fn identity(&self) -> String {
-        format!("{:?}", (self.schedule, &self.methods, self.seed, self.fuse))
+        format!("{:?}", (self.schedule, &self.methods, self.seed, self.fuse, &self.data_dir))
     }
 
     pub(super) fn settings(&self, context: &Context, cloud_rows: usize, split: &Split) -> Settings {
@@ -81,6 +81,7 @@ impl Options {
             data_sha256: String::new(),
             cloud_weights: None,
             cloud_sha256: None,
+            resnet_epochs: None,
         }
     }
 

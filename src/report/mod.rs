@@ -109,6 +109,9 @@ pub struct Settings {
     pub cloud_weights: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cloud_sha256: Option<String>,
+    /// If it was trained here. `cloud_epochs` are then those of the pair's head.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resnet_epochs: Option<usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -178,7 +181,7 @@ pub struct Chosen {
 }
 
 /// A model that was left out of selection.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diverged {
     pub method: String,
     pub knob: String,
@@ -202,10 +205,14 @@ mod tests {
 
     #[test]
     fn a_file_of_format_1_opens_whole() {
-        let text = include_str!("../../tests/fixtures/results-format-1.json");
-        let report: Report = serde_json::from_str(text).unwrap();
-        let stored: serde_json::Value = serde_json::from_str(text).unwrap();
-        assert_eq!(serde_json::to_value(&report).unwrap(), stored);
-        assert!(render(&report).contains("selective-net"));
+        for text in [
+            include_str!("../../tests/fixtures/results-format-1.json"),
+            include_str!("../../tests/fixtures/results-format-1-pairs.json"),
+        ] {
+            let report: Report = serde_json::from_str(text).unwrap();
+            let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+            assert_eq!(serde_json::to_value(&report).unwrap(), stored);
+            assert!(render(&report).contains("selective-net"));
+        }
     }
 }

@@ -111,6 +111,10 @@ impl<'a> Trainer<'a> {
             };
             Path::Autograd(sweeps.iter().zip(&optimisers).map(pass).collect::<Result<_>>()?)
         };
+        if let Path::Fused(op) = &path {
+            // So the variant is on record even if a checkpoint leaves no epoch to run.
+            context.choose(&**op)?;
+        }
         Ok(Self {
             context,
             recipe,

@@ -7,12 +7,20 @@ use std::time::{Duration, Instant};
 use super::Trainer;
 use crate::cache::Entry;
 use crate::error::Result;
-use crate::ops::{self, Context};
+use crate::ops::{self, Context, Ranking};
 use crate::progress::note;
 use crate::store::{cache_dir, sha256, write_atomically};
 
 const FOLDER: &str = "checkpoints";
 const INTERVAL: Duration = Duration::from_secs(15);
+
+/// Tells this engine from others. One built with uncommitted changes goes by when that was.
+fn build() -> String {
+    let commit = env!("ENGINE_COMMIT");
+    let built =
+        || std::env::current_exe().and_then(fs::metadata).and_then(|file| file.modified()).ok();
+    format!("{} {commit} {:?}", env!("CARGO_PKG_VERSION"), commit.ends_with("-dirty").then(built))
+}
 
 /// The checkpoints of one command, which have a folder in the cache until its results are written.
 pub struct Checkpoints {
@@ -24,14 +32,21 @@ impl Checkpoints {
     /// the context gets back the variants that it had then, whatever tuning has said since.
     pub fn open(context: &mut Context, command: &str) -> Self {
         let choices = Vec::from_iter(ops::all().map(|info| context.allowed(info)));
-        let (arithmetic, version) = (context.device.arithmetic(), env!("ENGINE_COMMIT"));
-        let key =
-            (env!("CARGO_PKG_VERSION"), version, arithmetic, context.precision, choices, command);
+        let key = (build(), context.device.arithmetic(), context.precision, choices, command);
         let key = sha256(&[format!("{key:?}").as_bytes()]);
         let checkpoints = Self { folder: format!("{FOLDER}/{}", &key[..32]) };
         if let Some(path) = checkpoints.path().map(|folder| folder.join("variants.json")) {
-            match fs::read(&path).ok().and_then(|json| serde_json::from_slice(&json).ok()) {
-                Some(ranking) => context.ranking = ranking,
+            match fs::read(&path)
+                .ok()
+                .and_then(|json| serde_json::from_slice::<Ranking>(&json).ok())
+            {
+                Some(ranking) if ranking == context.ranking => {}
+                Some(ranking) => {
+                    note(
+                        "This command was stopped before, and keeps the variants that it had then.",
+                    );
+                    context.ranking = ranking;
+                }
                 // If this fails so will the first checkpoint, which warns of it.
                 None => drop(
                     serde_json::to_vec(&context.ranking)

@@ -1,10 +1,12 @@
 //! Whole commands, as a user runs them.
 
+mod cifar;
 mod cuda;
 mod data_dir;
 mod lab;
 mod lab_cuda;
 mod no_gpu;
+mod report;
 mod run;
 mod sandbox;
 mod stand_in;

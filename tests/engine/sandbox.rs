@@ -56,7 +56,12 @@ impl Sandbox {
     }
 
     pub fn engine(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
+        Command::from_std(self.process(words))
+    }
+
+    /// The same, for a test that stops it.
+    pub fn process(&self, words: &str) -> std::process::Command {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_engine"));
         command.current_dir(self.0.path()).env("ENGINE_CACHE_DIR", self.path("cache"));
         command.args(words.split_whitespace());
         command

@@ -70,6 +70,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
                 "linear_sweep.cu" | "linear_sweep_tensor.cu" => {
                     &["op/linear-sweep/mnist", "op/linear-sweep"]
                 }
+                "narrow_sweep.cu" => &["op/narrow-sweep/all-losses/tiled"],
                 "select.cu" => &["op/top-scores", "op/threshold-sweep"],
                 _ => panic!("say which checks run the barriers of {name}"),
             };

@@ -62,11 +62,6 @@ impl Cifar {
         Ok(Pair { classes, train, test, fingerprint })
     }
 
-    /// A SHA-256 of all the images and labels.
-    pub fn fingerprint(&self) -> String {
-        fingerprint(&self.train, &self.test)
-    }
-
     /// Whether all ten classes are here, each with exactly its official images.
     pub fn is_canonical(&self) -> bool {
         (0..CLASSES.len() as u8).all(|class| is_canonical(&self.train, &self.test, class))

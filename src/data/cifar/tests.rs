@@ -60,6 +60,10 @@ fn publish(archive: &[u8]) -> (Server, Edition) {
     (server, Edition { archive, batches })
 }
 
+fn contents(data: &Cifar) -> String {
+    super::fingerprint(&data.train, &data.test)
+}
+
 #[test]
 fn every_layout_gives_the_records_in_order() {
     let data = load(&batches()).unwrap();
@@ -95,7 +99,7 @@ fn a_subset_gives_the_same_pair_as_the_whole() {
     let again = subset.of_classes([4, 7]).unwrap();
     assert!(again.train == pair.train && again.test == pair.test);
     assert_eq!(again.fingerprint, pair.fingerprint);
-    assert_ne!(subset.fingerprint(), whole.fingerprint());
+    assert_ne!(contents(&subset), contents(&whole));
     let hash = |data: &Cifar, class| class_hash(&data.train, &data.test, class);
     assert_eq!(hash(&subset, 4), hash(&whole, 4));
     assert_ne!(hash(&subset, 4), hash(&whole, 7));
@@ -112,7 +116,7 @@ fn a_subset_replaces_no_other_images() {
     let (source, folder) = (folder_of(&batches()), tempdir().unwrap());
     let whole = Cifar::from_folder(source.path()).unwrap();
     says(whole.write_subset(&[0, 3], source.path()), &["data_batch_1.bin", "other images"]);
-    assert_eq!(Cifar::from_folder(source.path()).unwrap().fingerprint(), whole.fingerprint());
+    assert_eq!(contents(&Cifar::from_folder(source.path()).unwrap()), contents(&whole));
 
     whole.write_subset(&[0, 3], folder.path()).unwrap();
     whole.write_subset(&[3, 0], folder.path()).unwrap();

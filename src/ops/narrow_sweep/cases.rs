@@ -152,6 +152,11 @@ fn redraw_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: &mut [u8]) -> Resu
 const ONE: Sample = Sample::ONE;
 const ALL: &[Loss] = &Loss::OF_METHODS;
 
+/// The stand-in driver's timings mean nothing, so it is spared the size.
+fn timed(f: &Fixture<'_>) -> Sample {
+    if f.device.is_emulator() { ONE } else { Sample::BRACKETING }
+}
+
 pub(super) fn training() -> Vec<Case> {
     let samples = [
         ("one", ONE),
@@ -162,8 +167,8 @@ pub(super) fn training() -> Vec<Case> {
         ("long-batch", Sample { losses: &[Loss::Selective], batch: 67, total: 67, ..ONE }),
     ];
     let checked = samples.map(|(name, sample)| Case::new(name, move |f| sample.training(f, true)));
-    let timed = Case::new("bracketing", |f| Sample::BRACKETING.training(f, false));
-    checked.into_iter().chain([timed.only_timed()]).collect()
+    let large = Case::new("bracketing", |f| timed(f).training(f, false));
+    checked.into_iter().chain([large.only_timed()]).collect()
 }
 
 pub(super) fn scoring() -> Vec<Case> {
@@ -173,6 +178,6 @@ pub(super) fn scoring() -> Vec<Case> {
         ("three-heads", Sample { losses: &[Loss::Selective], total: 67, ..ONE }),
     ];
     let checked = samples.map(|(name, sample)| Case::new(name, move |f| sample.scoring(f)));
-    let timed = Case::new("bracketing", |f| Sample::BRACKETING.scoring(f));
-    checked.into_iter().chain([timed.only_timed()]).collect()
+    let large = Case::new("bracketing", |f| timed(f).scoring(f));
+    checked.into_iter().chain([large.only_timed()]).collect()
 }

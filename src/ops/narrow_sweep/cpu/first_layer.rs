@@ -73,24 +73,17 @@ impl<'a> Images<'a> {
             simd,
             #[inline(always)]
             || {
+                let mut planes = [[[0.0; SIDE]; SIDE]; 3];
                 for (r, draw) in draws.iter().enumerate() {
                     if let Some(Row::Bytes(next)) = draws.get(r + 1).map(row) {
                         next.iter().step_by(64).for_each(|line| prefetch(line));
                     }
-                    let planes = match row(draw) {
-                        Row::Bytes(row) => planes(row, View::new(draw.view), op.scaling),
-                        Row::Floats(row) => planes(row, View::new(draw.view), op.scaling),
-                    };
-                    transform_image(&planes, &mut self.transformed[r]);
-                    let [red, green, blue] = planes.each_ref().map(|plane| plane.as_flattened());
-                    for (at, pixel) in self.interleaved[r][..3 * SIDE * SIDE]
-                        .as_chunks_mut()
-                        .0
-                        .iter_mut()
-                        .enumerate()
-                    {
-                        *pixel = [red[at], green[at], blue[at]];
+                    let (view, interleaved) = (View::new(draw.view), &mut self.interleaved[r]);
+                    match row(draw) {
+                        Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
+                        Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
                     }
+                    transform_image(simd, &planes, &mut self.transformed[r]);
                 }
             },
         );
@@ -99,9 +92,16 @@ impl<'a> Images<'a> {
 
 type Planes = [[[f32; SIDE]; SIDE]; 3];
 
-#[inline(always)]
-fn planes<T: Copy + Into<f32>>(row: &[T], view: View, Scaling { scale, shift }: Scaling) -> Planes {
-    let mut planes = [[[shift; SIDE]; SIDE]; 3];
+/// Writes a row's image as the nets see it, in both layouts.
+#[inline(never)]
+fn look<T: Copy + Into<f32>>(
+    row: &[T],
+    view: View,
+    Scaling { scale, shift }: Scaling,
+    planes: &mut Planes,
+    interleaved: &mut [f32; INTERLEAVED],
+) {
+    planes.as_flattened_mut().as_flattened_mut().fill(shift);
     let seen = |x: &usize| view.column(*x, SIDE).is_some();
     let columns = (0..SIDE).find(seen).unwrap_or(0)..(0..SIDE).rfind(seen).map_or(0, |x| x + 1);
     let [first, last] = [columns.start, columns.end - 1].map(|x| view.column(x, SIDE).unwrap_or(0));
@@ -118,28 +118,32 @@ fn planes<T: Copy + Into<f32>>(row: &[T], view: View, Scaling { scale, shift }: 
             }
         }
     }
-    planes
+    let [red, green, blue] = planes.each_ref().map(|plane| plane.as_flattened());
+    for (at, pixel) in interleaved[..3 * SIDE * SIDE].as_chunks_mut().0.iter_mut().enumerate() {
+        *pixel = [red[at], green[at], blue[at]];
+    }
 }
 
 #[inline(always)]
-fn transform_image(planes: &Planes, transformed: &mut Transformed) {
-    for (band, out) in transformed.iter_mut().enumerate() {
-        for (c, plane) in planes.iter().enumerate() {
-            for x in 0..SIDE {
-                let d: [f32; 8] = std::array::from_fn(|y| plane[4 * band + y][x]);
-                // A point and its negative share an even and an odd part.
-                let parts = [
-                    (d[2] + d[6] - 4.25 * d[4], d[1] + d[5] - 4.25 * d[3]),
-                    (0.25 * d[2] - 1.25 * d[4] + d[6], 0.5 * d[1] - 2.5 * d[3] + 2.0 * d[5]),
-                    (4.0 * d[2] - 5.0 * d[4] + d[6], 2.0 * d[1] - 2.5 * d[3] + 0.5 * d[5]),
-                ];
-                out[0][c][x] = d[0] - d[6] + 5.25 * (d[4] - d[2]);
-                for (pair, (even, odd)) in parts.into_iter().enumerate() {
-                    (out[1 + 2 * pair][c][x], out[2 + 2 * pair][c][x]) = (even + odd, even - odd);
-                }
-                out[7][c][x] = d[7] - d[1] + 5.25 * (d[3] - d[5]);
-            }
+fn transform_image<S: Simd>(simd: S, planes: &Planes, transformed: &mut Transformed) {
+    for at in (0..WIDE / 4 * 3 * SIDE).step_by(S::F32_LANES) {
+        let (band, c, x) = (at / (3 * SIDE), at / SIDE % 3, at % SIDE);
+        let (mut d, out) = ([Floats::splat(simd, 0.0); 8], &mut transformed[band]);
+        for y in 0..8 {
+            d[y] = Floats::load(simd, &planes[c][4 * band + y], x);
         }
+        // A point and its negative share an even and an odd part.
+        let parts = [
+            (d[2] + d[6] - d[4] * 4.25, d[1] + d[5] - d[3] * 4.25),
+            (d[2] * 0.25 - d[4] * 1.25 + d[6], d[1] * 0.5 - d[3] * 2.5 + d[5] * 2.0),
+            (d[2] * 4.0 - d[4] * 5.0 + d[6], d[1] * 2.0 - d[3] * 2.5 + d[5] * 0.5),
+        ];
+        (d[0] - d[6] + (d[4] - d[2]) * 5.25).store(&mut out[0][c], x);
+        for (pair, (even, odd)) in parts.into_iter().enumerate() {
+            (even + odd).store(&mut out[1 + 2 * pair][c], x);
+            (even - odd).store(&mut out[2 + 2 * pair][c], x);
+        }
+        (d[7] - d[1] + (d[3] - d[5]) * 5.25).store(&mut out[7][c], x);
     }
 }
 
