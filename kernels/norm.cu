@@ -154,7 +154,7 @@ KERNEL(512) norm_backward_vector(NormGradientArgs a) {
   const float level = dshift / p.count(), tilt = dscale * inverse / p.count();
   FOR_EACH_FOUR(at, p) {
     const float4 unfitted = affine(p.centred(at, mean), -tilt, -level);
-    const float4 slope = scaled(added(a.slopes.passing(p.start() + at), unfitted), gain);
+    const float4 slope = scaled(plus(a.slopes.passing(p.start() + at), unfitted), gain);
     store4(a.dx + p.start() + at, p.real(slope));
   }
 }

@@ -26,7 +26,7 @@ KERNEL(256) shortcut_backward_vector(ShortcutArgs a) {
     const u32 width = (s.width + s.stride - 1) / s.stride;
     const u64 source = plane / s.channels * a.out_channels + s.skipped + plane % s.channels;
     const u64 column = (source * height + i / s.stride) * width + j / s.stride;
-    sum = added(sum, a.slopes.passing(column * TILE + at % TILE));
+    sum = plus(sum, a.slopes.passing(column * TILE + at % TILE));
   }
   store4(a.dx + at, sum);
 }

@@ -11,7 +11,7 @@ struct Shortcut {
   u32 stride, skipped;
 };
 
-DEVICE float4 added(float4 a, float4 b) {
+DEVICE float4 plus(float4 a, float4 b) {
   return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
@@ -34,7 +34,7 @@ struct Finish {
     return rectified(source ? z + source[row] : z);
   }
   DEVICE float4 apply(float4 z, const float* source, u32 row) const {
-    if (source) z = added(z, load4(source + row));
+    if (source) z = plus(z, load4(source + row));
     return make_float4(rectified(z.x), rectified(z.y), rectified(z.z), rectified(z.w));
   }
 };
