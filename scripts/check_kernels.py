@@ -27,11 +27,15 @@ LAYERS = [
     for layer in ("conv", "linear")
     for name in ("forward", "input_gradient", "weight_gradient")
 ]
+PADDED = [f"padded_{layer}" for layer in LAYERS if layer.startswith("conv")]
 # The rules go by name, so a renamed kernel must not slip out from under them.
 REQUIRED = {
     f"method_loss{VECTOR}",
     *(layer + TOP_F32 for layer in LAYERS),
+    *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
+    f"shortcut_backward{VECTOR}",
     *(op + TENSOR + p for op in [*LAYERS, "linear_sweep"] for p in ("tf32", "bf16", "f16")),
+    *(op + TENSOR + p for op in PADDED for p in ("tf32", "bf16", "f16")),
 }
 
 

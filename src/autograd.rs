@@ -311,3 +311,32 @@ impl<'a> Tape<'a> {
 fn rectified(shortcut: Option<&Value>) -> Finish {
     Finish { shortcut: shortcut.map(|x| x.tensor.clone()), relu: true }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nn::{Architecture, Net};
+    use crate::ops::case::Fixture;
+    use crate::ops::loss::Loss;
+
+    #[test]
+    fn resnet32_holds_only_the_tensors_that_it_still_needs() {
+        let (device, resnet) = (Device::cpu(1).unwrap(), Architecture::resnet32());
+        let f = &mut Fixture::new(&device);
+        let (inputs, batch) = (f.inputs(2, 3072, false).unwrap(), f.batch(1, 1, 1, 10).unwrap());
+        let net = Net::new(&device, &resnet, &[vec![0.0; resnet.parameter_count()]]).unwrap();
+        let objective = Objective::sample(f, Loss::CrossEntropy(10), 1, 2).unwrap();
+        let loans = |gradients: Option<&_>| {
+            let (mut tape, scaling) = (Tape::new(&device), Scaling { scale: 1.0, shift: 0.0 });
+            let x = tape.input(&inputs, &batch, scaling, resnet.input).unwrap();
+            let logits = net.forward(&mut tape, x, gradients).unwrap();
+            tape.minimise(logits, &objective, &batch).unwrap();
+            tape.loans.len()
+        };
+        // The input, and for each stage a block's input, its output and a convolution's.
+        assert_eq!(loans(None), 1 + 3 * 3);
+        // The input, two for each convolution, and a few for the gradients.
+        let training = loans(Some(&device.zeros(net.parameters.len()).unwrap()));
+        assert!(training <= 1 + 2 * 31 + 3 * 3, "{training}");
+    }
+}

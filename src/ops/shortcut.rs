@@ -278,6 +278,12 @@ impl Kernel for ShortcutGradient {
                 let other = self.other.as_ref().map(|other| other.data.part(plane * len, len));
                 (self.dx.data.part_mut(plane * len, len), self.slopes.plane(source), other)
             };
+            if let Some(other) = other.filter(|_| stride == 1) {
+                for at in (0..len).step_by(S::F32_LANES) {
+                    (Floats::load(simd, other, at) + slopes.load(simd, at)).store(dx, at);
+                }
+                continue;
+            }
             match other {
                 Some(other) => dx.copy_from_slice(other),
                 None => dx.fill(0.0),

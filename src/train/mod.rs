@@ -3,6 +3,8 @@
 mod pass;
 mod recipe;
 mod resume;
+#[cfg(test)]
+mod tests;
 
 pub use pass::{Rows, Scorer};
 pub use recipe::Recipe;

@@ -86,6 +86,7 @@ fn every_rung_of_libtorch_runs_and_ends_where_the_engine_does() {
         ("step/linear-sweep", &["batched", "by-hand", "by-hand-transposed", "looped"][..]),
         ("step/lenet", &["batched", "batched-channels-last", "looped"]),
         ("select/bracket", &["bmm", "scatter"]),
+        ("infer/resnet32", &["channels-last", "contiguous", "onednn", "onednn-fused"]),
     ] {
         let case = cases(&results).iter().find(|case| case["name"] == name).unwrap();
         let times = case["libtorch"].as_object().unwrap();

@@ -16,7 +16,7 @@ use crate::ops::{Precision, RESIDUAL_OPS, Shape};
 use crate::train::Scorer;
 
 /// From bytes to logits, with random weights. The first row is held to the f64 reference of the net
-/// before folding, and libtorch to each logit's mean square over all rows.
+/// before folding, in f32 whatever the precision, and libtorch to each logit's mean square over all rows.
 pub(super) fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let (context, f, [count, side, blocks]) =
         (bench.context, &mut bench.fixture(), bench.shapes.resnet);

@@ -182,6 +182,7 @@ impl Affine {
         Self::input_gradient_into(device, geometry, parameters, dy, &dx)
     }
 
+    /// The same, to a `dx` that is given.
     pub fn input_gradient_into(
         device: &Device,
         geometry: Geometry,

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use super::workspace::Workspace;
 use super::{Affine, Pass, ROWS, product, winograd};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd, apart, prefetch};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd, prefetch};
 use crate::ops::shortcut::{Pixels, TileFinish};
 use crate::ops::{TILE, Tensor};
 
@@ -126,24 +126,25 @@ pub fn pairs<S: Simd>(columns: usize) -> impl Iterator<Item = [(usize, usize); 2
         .map(move |at| [at, last.min(at + S::F32_LANES)].map(|at| (at / TILE, at % TILE)))
 }
 
-/// `sums[m] = sum over k of matrix[k][m] * inputs[k]`, plus the old `sums[m]` if `ADD`. Both `inputs`
-/// and `sums` are lists of pairs of vectors, and `sums` has a multiple of four.
+/// `sums[m] = sum over k of matrix[k][m] * input k`, plus the old `sums[m]` if `ADD`. Each is a pair
+/// of vectors, and there is a multiple of four sums. The `ins` inputs lie `step` floats apart, and
+/// each of a pair in its own slice.
 #[inline(always)]
 pub fn multiply<S: Simd, const ADD: bool>(
     simd: S,
     matrix: &[f32],
-    inputs: &[f32],
+    operand @ (inputs, ins, step): ([&[f32]; 2], usize, usize),
     sums: &mut [f32],
 ) {
     #[inline(always)]
     fn block<S: Simd, const M: usize, const ADD: bool>(
         simd: S,
-        (matrix, inputs): (&[f32], &[f32]),
+        matrix: &[f32],
+        (inputs, ins, step): ([&[f32]; 2], usize, usize),
         sums: &mut [f32],
         first: usize,
     ) -> usize {
-        let pair = 2 * S::F32_LANES;
-        let (ins, outs) = (inputs.len() / pair, sums.len() / pair);
+        let (pair, outs) = (2 * S::F32_LANES, sums.len() / (2 * S::F32_LANES));
         let sums = &mut sums[first * pair..][..M * pair];
         let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
         if ADD {
@@ -156,10 +157,10 @@ pub fn multiply<S: Simd, const ADD: bool>(
         let next = matrix.as_ptr().wrapping_add((outs + first) * ins);
         (0..M * ins).step_by(TILE).for_each(|at| prefetch(next.wrapping_add(at)));
         // SAFETY: the matrix has `ins` lines of `outs`, the block lies within a line as it does
-        // within `sums`, and `inputs` has `ins` pairs.
+        // within `sums`, and the inputs are long enough.
         let sum = unsafe {
-            let columns = [inputs.as_ptr(), inputs.as_ptr().add(S::F32_LANES)];
-            let steps = (0..ins).map(|k| k * pair);
+            let columns = [inputs[0].as_ptr(), inputs[1].as_ptr()];
+            let steps = (0..ins).map(|k| k * step);
             product(simd, sum, (matrix.as_ptr().add(first), 1, outs), columns, steps)
         };
         for (n, sum) in sum.as_flattened().iter().enumerate() {
@@ -168,11 +169,12 @@ pub fn multiply<S: Simd, const ADD: bool>(
         M
     }
     let (mut first, outs) = (0, sums.len() / (2 * S::F32_LANES));
-    assert_eq!(matrix.len(), inputs.len() / (2 * S::F32_LANES) * outs);
+    let shorter = inputs[0].len().min(inputs[1].len());
+    assert!(matrix.len() == ins * outs && shorter + step >= ins * step + S::F32_LANES);
     while first < outs {
         first += match outs - first {
-            4 | 8 => block::<S, 4, ADD>(simd, (matrix, inputs), sums, first),
-            _ => block::<S, ROWS, ADD>(simd, (matrix, inputs), sums, first),
+            4 | 8 => block::<S, 4, ADD>(simd, matrix, operand, sums, first),
+            _ => block::<S, ROWS, ADD>(simd, matrix, operand, sums, first),
         };
     }
 }
@@ -222,7 +224,9 @@ impl Kernel for Stack<'_> {
     }
 }
 
-/// Any window and stride. A task is one row of pixels of one tile.
+/// Any window and stride. A task is one row of pixels of one tile. It keeps the rows under its window
+/// as `[column][channel]`: planes are often a multiple of 4 KB apart, and a pixel's channels would all
+/// fall in one set of the L1 cache.
 struct Direct<'a>(Mapping<'a>);
 
 impl Direct<'_> {
@@ -243,42 +247,42 @@ impl Kernel for Direct<'_> {
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         let (map, pair, mut workspace) = (self.0, 2 * S::F32_LANES, Workspace::take());
         let (from, to, window) = (map.from.shape, map.to.shape, map.op.geometry.window);
-        let floats = workspace.floats((from.channels + map.outs) * pair);
-        let (inputs, sums) = floats.split_at_mut(from.channels * pair);
+        let (pixel_len, row_len) = (from.channels * TILE, from.width * from.channels * TILE);
+        let floats = workspace.floats(window * row_len + pixel_len + map.outs * pair);
+        let (rows, sums) = floats.split_at_mut(window * row_len + pixel_len);
+        // After the rows comes a pixel of zeros, which stands for any that is missing.
+        rows[window * row_len..].fill(0.0);
+        let mut first_new = 0;
         for task in tasks {
             // SAFETY: no task writes what is read.
             let (tile, i) = (unsafe { map.tile(task / to.height) }, task % to.height);
-            let Tile { x, matrices, .. } = tile;
+            let under = (0..window).filter_map(|u| Some((u, self.source(i, u, from.height)?)));
+            let old = if i == 0 { 0 } else { first_new };
+            first_new = under.clone().map(|(_, row)| row + 1).fold(old, usize::max);
+            for (_, row) in under.clone().filter(|&(_, row)| row >= old) {
+                let kept = rows[row % window * row_len..][..row_len].as_chunks_mut::<TILE>().0;
+                for (channel, plane) in tile.x.as_chunks().0.chunks(from.pixels()).enumerate() {
+                    for (j, column) in plane[row * from.width..][..from.width].iter().enumerate() {
+                        prefetch(tile.from.at(channel + 1, row, j));
+                        kept[j * from.channels + channel] = *column;
+                    }
+                }
+            }
             for vectors in pairs::<S>(to.width) {
                 sums.fill(0.0);
-                for (tap, matrix) in matrices.chunks(map.matrix_len()).enumerate() {
-                    let Some(row) = self.source(i, tap / window, from.height) else { continue };
-                    let sources = vectors.map(|(j, lane)| {
-                        let column = self.source(j, tap % window, from.width)?;
-                        Some((row * from.width + column) * TILE + lane)
-                    });
-                    if sources == [None; 2] {
-                        continue;
+                for v in 0..window {
+                    let columns = vectors.map(|(j, _)| self.source(j, v, from.width));
+                    for (u, row) in under.clone().filter(|_| columns != [None; 2]) {
+                        let inputs = [0, 1].map(|n| match columns[n] {
+                            Some(j) => {
+                                &rows[row % window * row_len + j * pixel_len + vectors[n].1..]
+                            }
+                            None => &rows[window * row_len..],
+                        });
+                        let matrix = &tile.matrices[(u * window + v) * map.matrix_len()..];
+                        let matrix = &matrix[..map.matrix_len()];
+                        multiply::<S, true>(simd, matrix, (inputs, from.channels, TILE), sums);
                     }
-                    for (plane, input) in
-                        x.chunks(from.pixels() * TILE).zip(inputs.chunks_mut(pair))
-                    {
-                        for (n, source) in sources.into_iter().enumerate() {
-                            let value = match source {
-                                Some(at) => {
-                                    prefetch(plane.as_ptr().wrapping_add(at + 4 * TILE));
-                                    Floats::load(simd, plane, at)
-                                }
-                                None => Floats::splat(simd, 0.0),
-                            };
-                            value.store(input, n * S::F32_LANES);
-                        }
-                    }
-                    apart(
-                        simd,
-                        #[inline(always)]
-                        || multiply::<S, true>(simd, matrix, inputs, sums),
-                    );
                 }
                 for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {
                     for (n, (j, lane)) in vectors.into_iter().enumerate() {

@@ -252,6 +252,7 @@ impl Kernel for Bands<'_> {
                     self.foresee::<S>(&place, point);
                     let inputs = &inputs.values[point * inputs.pitch..][..ins];
                     let sums = &mut sums.values[point * sums.pitch..][..outs];
+                    let inputs = ([inputs, &inputs[S::F32_LANES..]], map.from.shape.channels, pair);
                     multiply::<S, false>(simd, matrix, inputs, sums);
                 }
                 apart(
