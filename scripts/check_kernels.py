@@ -34,6 +34,7 @@ REQUIRED = {
     *(layer + TOP_F32 for layer in LAYERS),
     *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
     f"shortcut_backward{VECTOR}",
+    *(f"narrow_sweep{TENSOR}{name}" for name in ("tf32", "bf16", "f16")),
     *(op + TENSOR + p for op in [*LAYERS, "linear_sweep"] for p in ("tf32", "bf16", "f16")),
     *(op + TENSOR + p for op in PADDED for p in ("tf32", "bf16", "f16")),
 }

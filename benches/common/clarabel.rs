@@ -6,7 +6,8 @@ use clarabel::solver::{DefaultSettings, DefaultSolver, IPSolver, NonnegativeCone
 /// Each variable's cost, its terms by rising constraint, and each constraint's floor.
 pub type Program = (Vec<f64>, Vec<Vec<(usize, f64)>>, Vec<f64>);
 
-/// The least cost. Panics unless clarabel solves the program to this tolerance.
+/// The least cost. On a degenerate program clarabel may stop just short of the tolerance, which is
+/// let pass: every caller compares the objective.
 pub fn minimum((costs, columns, floors): &Program, tolerance: f64) -> f64 {
     let (mut starts, mut rows, mut values) = (vec![0], Vec::new(), Vec::new());
     for column in columns {
@@ -32,6 +33,7 @@ pub fn minimum((costs, columns, floors): &Program, tolerance: f64) -> f64 {
     )
     .expect("the sizes agree");
     solver.solve();
-    assert_eq!(solver.solution.status, SolverStatus::Solved);
+    let status = solver.solution.status;
+    assert!(matches!(status, SolverStatus::Solved | SolverStatus::AlmostSolved), "{status:?}");
     solver.solution.obj_val
 }

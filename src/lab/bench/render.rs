@@ -66,7 +66,7 @@ impl Results {
     fn remarks(&self) -> Vec<String> {
         let mut lines = vec![
             "Figures are for one call, or one training step. Spread is the distance between the quartiles.".into(),
-            "FLOPs are the dense algorithm's: the CPU's fused sweep skips zeros, so it can pass the peak.".into(),
+            "FLOPs are the dense algorithm's: a kernel that skips zeros, or uses Winograd's method, can pass the peak.".into(),
         ];
         lines
             .extend(self.op_ratio().map(|ratio| {
