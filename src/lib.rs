@@ -24,6 +24,8 @@ mod nn;
 
 mod autograd;
 
+mod lp;
+
 mod data;
 
 mod ops;
@@ -35,10 +37,15 @@ mod error;
 mod progress;
 mod store;
 
+#[cfg(test)]
+#[path = "../benches/common/clarabel.rs"]
+mod clarabel;
+
 /// For this package's own binary and benchmarks. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cli::main;
     pub use crate::error::{Error, Result};
     pub use crate::lab::bench::{Workload, for_each_workload};
+    pub use crate::lab::lp_case::LpCase;
 }

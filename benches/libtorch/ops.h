@@ -80,8 +80,35 @@ inline Rungs pool_rungs(bool forward, const std::vector<int64_t>& n) {
   });
 }
 
+// Numbers: rows, and each block's width. In f64, with one product for each pair of blocks. libtorch
+// has no symmetric product, so one rung cuts the blocks into strips and skips the mirrored part.
+inline Rungs gram_rungs(const std::vector<int64_t>& n) {
+  const int64_t rows = n.at(0), widest = n.back(), blocks = n.size() - 1;
+  const Tensor weights = noise({blocks * blocks, rows}).to(torch::kDouble);
+  const Tensor by_column = noise({widest, rows}).to(torch::kDouble);
+  const auto rung = [&](const Tensor& x, int64_t strip) -> std::function<void()> {
+    return [=, scaled = torch::empty_like(x)] {
+      for (int64_t k = 0; k < blocks; ++k) {
+        for (int64_t j = 0; j <= k; ++j) {
+          Tensor left = scaled.slice(0, 0, n[j + 1]);
+          at::mul_out(left, x.slice(0, 0, n[j + 1]), weights[j * blocks + k]);
+          for (int64_t top = 0; top < n[j + 1]; top += strip) {
+            at::mm(left.slice(0, top, top + strip), x.slice(0, top, n[k + 1]).t());
+          }
+        }
+      }
+    };
+  };
+  const Tensor by_row = by_column.t().contiguous().t();
+  return {{"contiguous", rung(by_column, widest)},
+          {"transposed", rung(by_row, widest)},
+          {"strips", rung(by_column, 48)},
+          {"transposed-strips", rung(by_row, 48)}};
+}
+
 inline Rungs op_rungs(const std::string& op, const Numbers& numbers) {
   const std::vector<int64_t> n(numbers.begin(), numbers.end());
+  if (op == "gram") return gram_rungs(n);
   if (op.starts_with("conv-")) return conv_rungs(op, n);
   if (op.starts_with("linear-")) return linear_rungs(op, n);
   if (op.starts_with("relu-pool-")) return pool_rungs(op == "relu-pool-forward", n);

@@ -8,6 +8,7 @@ mod kernels;
 mod out_dir;
 mod report;
 mod run;
+mod run_cascade;
 mod run_cifar;
 mod tune;
 

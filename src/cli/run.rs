@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::out_dir::OutDir;
+use super::run_cascade::{self, AnyMethod};
 use super::run_cifar::CifarArgs;
 use super::{Common, up_to};
 use crate::data::checkpoint;
 use crate::device::Choice;
 use crate::error::{Error, Result};
+use crate::experiments::cascade_data::Task;
 use crate::experiments::options::{Options, Schedule};
 use crate::experiments::{cifar_pair, mnist_odd_even};
 use crate::methods::Method;
@@ -16,12 +18,22 @@ use crate::progress::note;
 use crate::report::{Report, render, to_json};
 use crate::train::Checkpoints;
 
+const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Experiment {
     /// Linear models that defer to a LeNet, on odd against even digits
     MnistOddEven,
     /// Narrow LeNets that defer to a ResNet-32, on two classes of CIFAR-10
     CifarPair,
+    /// Sensor cascades on MNIST at four resolutions
+    CascadeMnist,
+    /// Sensor cascades on the four bands of Landsat images
+    CascadeLandsat,
+    /// Sensor cascades on three groups of features of printed letters
+    CascadeLetter,
+    /// Sensor cascades on the Pima diabetes tests; needs pima.csv in --data-dir
+    CascadePima,
 }
 
 #[derive(clap::Args)]
@@ -29,15 +41,15 @@ pub(super) struct Args {
     experiment: Experiment,
     /// Fewer rows, epochs and knob values, through the same kernels: it takes seconds
     #[arg(long)]
-    quick: bool,
+    pub(super) quick: bool,
     /// Draws the split, the local models' weights and the batch order
     #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
-    /// The methods to compare [default: all]
+    pub(super) seed: u64,
+    /// The methods to compare [default: all; CIFAR-10: all but adapt-lin-lp]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    methods: Vec<Method>,
-    /// The agreement with the cloud to reach
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_target, default_value = "0.995,0.99,0.98")]
+    pub(super) methods: Vec<AnyMethod>,
+    /// The agreement with the cloud to reach [default: 0.995,0.99,0.98]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_target)]
     targets: Vec<f64>,
     /// The local models' epochs; the rate's halvings move in proportion [default: 120; CIFAR-10: 300]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
@@ -48,9 +60,9 @@ pub(super) struct Args {
     /// The local models' first learning rate [default: 0.01; CIFAR-10: 0.001]
     #[arg(long, value_parser = parse_rate)]
     rate: Option<f64>,
-    /// The number of values of each method's knob [default: 21 for bracketing, else 25; CIFAR-10: 36 and 40]
+    /// The number of values of each method's knob [default: 21 for bracketing, else 25; CIFAR-10: 36 and 40; cascades: 16 to 64]
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
-    grid: Option<usize>,
+    pub(super) grid: Option<usize>,
     /// The cloud model's epochs [default: 60; CIFAR-10: the head's 100, or ResNet-32's 200]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     cloud_epochs: Option<usize>,
@@ -60,15 +72,18 @@ pub(super) struct Args {
     /// Also show the time and calls of each kernel. A GPU then waits for each, and runs slower
     #[arg(long)]
     profile: bool,
-    /// A folder with the four IDX files of 28x28 images, or CIFAR-10's binary batches
+    /// A folder with the four IDX files of 28x28 images, CIFAR-10's binary batches, or a cascade's CSV file
     #[arg(long, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    pub(super) data_dir: Option<PathBuf>,
     /// Where results.json goes [default: a new folder under runs/]
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub(super) out: Option<PathBuf>,
     /// Replace earlier results in that folder
     #[arg(long)]
-    force: bool,
+    pub(super) force: bool,
+    /// For cascades: write each linear program as DIR/NAME.mps
+    #[arg(long, value_name = "DIR")]
+    pub(super) export_lp: Option<PathBuf>,
     #[command(flatten)]
     cifar: CifarArgs,
 }
@@ -88,7 +103,13 @@ pub(super) fn without_repeats<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
 }
 
 impl Args {
-    fn options(&self, common: &Common, [paper, quick]: [Schedule; 2]) -> Options {
+    fn options(
+        &self,
+        common: &Common,
+        [paper, quick]: [Schedule; 2],
+        default_methods: &[Method],
+    ) -> Result<Options> {
+        let methods = run_cascade::bracketing_methods(self)?;
         let mut schedule = if self.quick { quick } else { paper };
         let Schedule { cloud, local, grids, .. } = &mut schedule;
         *cloud = cloud
@@ -99,20 +120,33 @@ impl Args {
         if let Some(count) = self.grid {
             (grids.xi.0, grids.others) = (count, count);
         }
-        Options {
+        Ok(Options {
             schedule,
             quick: self.quick,
-            methods: without_repeats(if self.methods.is_empty() {
-                &Method::ALL
+            methods: if methods.is_empty() { default_methods.into() } else { methods },
+            targets: without_repeats(if self.targets.is_empty() {
+                &TARGETS
             } else {
-                &self.methods
+                &self.targets
             }),
-            targets: without_repeats(&self.targets),
             seed: self.seed,
             fuse: !self.no_fuse,
             threads: common.threads(),
             data_dir: self.data_dir.clone(),
-        }
+        })
+    }
+
+    /// A flag that was given, and that only the bracketing experiments take.
+    pub(super) fn bracketing_flag(&self) -> Option<&'static str> {
+        let flags = [
+            ("--targets", !self.targets.is_empty()),
+            ("--epochs", self.epochs.is_some()),
+            ("--batch", self.batch.is_some()),
+            ("--rate", self.rate.is_some()),
+            ("--cloud-epochs", self.cloud_epochs.is_some()),
+            ("--no-fuse", self.no_fuse),
+        ];
+        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
     }
 
     /// The experiment, and the settings that are not its defaults.
@@ -185,17 +219,18 @@ fn deliver(
 }
 
 fn run_mnist(args: &Args, common: &Common) -> Result<()> {
-    let options = args.options(common, [mnist_odd_even::PAPER, mnist_odd_even::QUICK]);
+    let options =
+        args.options(common, [mnist_odd_even::PAPER, mnist_odd_even::QUICK], &Method::ALL)?;
     let out = args.out_dir(mnist_odd_even::NAME)?;
     let report = args.on_device(common, |context| mnist_odd_even::run(context, &options))?;
     deliver(&report, &out, common, |_| Ok(()))
 }
 
 fn run_cifar(args: &Args, common: &Common) -> Result<()> {
+    let options = args.options(common, [cifar_pair::PAPER, cifar_pair::QUICK], &Method::PAPER)?;
     if let Some(folder) = &args.cifar.extract {
         return args.cifar.write_subset(args.data_dir.as_deref(), folder);
     }
-    let options = args.options(common, [cifar_pair::PAPER, cifar_pair::QUICK]);
     let (choice, out) = (
         args.cifar.choice(args.cloud_epochs, args.quick),
         args.out_dir(&args.cifar.folder_name())?,
@@ -222,5 +257,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         (Experiment::CifarPair, _) => run_cifar(args, common),
         (_, Some(flag)) => Err(Error::Usage(format!("{flag} is only for cifar-pair."))),
         (Experiment::MnistOddEven, None) => run_mnist(args, common),
+        (Experiment::CascadeMnist, None) => run_cascade::run(Task::Mnist, args, common),
+        (Experiment::CascadeLandsat, None) => run_cascade::run(Task::Landsat, args, common),
+        (Experiment::CascadeLetter, None) => run_cascade::run(Task::Letter, args, common),
+        (Experiment::CascadePima, None) => run_cascade::run(Task::Pima, args, common),
     }
 }

@@ -64,7 +64,7 @@ pub(super) fn summarise(mut report: Report, mut parts: Vec<Part>) -> Report {
 /// A part's row, with its gain and the paper's figures.
 fn completed(experiment: &str, part: &Part, method: &str, target: f64) -> Option<Row> {
     let row = find(part, method, target)?;
-    let rivals = Method::ALL.into_iter().filter(|&rival| rival != Method::Bracketing);
+    let rivals = Method::PAPER.into_iter().filter(|&rival| rival != Method::Bracketing);
     let best =
         rivals.filter_map(|rival| Some(find(part, rival.name(), target)?.usage)).reduce(f64::min);
     Some(Row {

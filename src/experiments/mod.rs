@@ -1,5 +1,7 @@
 //! The papers' experiments.
 
+pub mod cascade;
+pub mod cascade_data;
 pub mod cifar_cloud;
 pub mod cifar_pair;
 pub mod cloud;

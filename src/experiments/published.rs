@@ -4,7 +4,7 @@ use super::{cifar_pair, mnist_odd_even};
 use crate::methods::Method;
 use crate::report::{Part, Published};
 
-/// A target, bracketing's gain, and the usage and test agreement of each of [`Method::ALL`].
+/// A target, bracketing's gain, and the usage and test agreement of each of [`Method::PAPER`].
 type Table = [(f64, f64, [(f64, f64); 5]); 3];
 
 const MNIST_ODD_EVEN: Table = [
@@ -47,7 +47,7 @@ pub const PAIRS: [([u8; 2], [f64; 2]); 10] = [
 fn in_table(table: &Table, method: &str, target: f64) -> Option<Published> {
     let (_, gain, figures) = table.iter().find(|row| row.0 == target)?;
     let (other, &(usage, agreement)) =
-        Method::ALL.iter().zip(figures).find(|(other, _)| other.name() == method)?;
+        Method::PAPER.iter().zip(figures).find(|(other, _)| other.name() == method)?;
     let gain = (*other == Method::Bracketing).then_some(*gain);
     Some(Published { usage, agreement: Some(agreement), gain, rol: None })
 }

@@ -1,12 +1,12 @@
 //! Alternating minimisation (ADAPT-LIN: Nan and Saligrama, 2017): a predictor, and a gate that
 //! defers where it is high. Each round assigns rows softly to the cloud, at most lambda of them on
-//! average, and then fits both models to that assignment.
+//! average, and then fits both models to that assignment. The LP form assigns them outright.
 
 use super::fit::{Fitted, Setup};
-use super::{Grids, Plan};
+use super::{Grids, Method, Plan};
 use crate::error::Result;
 use crate::ops::Context;
-use crate::ops::assign::Assign;
+use crate::ops::assign::{Assign, Form};
 use crate::ops::loss::Loss;
 use crate::ops::select::Reading;
 use crate::progress::Bar;
@@ -32,7 +32,8 @@ pub(super) fn fit(
     let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
     let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
-    let assign = Assign::new(device, &scorer.scores, &setup.train.listed, &budgets, q)?;
+    let form = if fitted.method == Method::AdaptLinLp { Form::Lp } else { Form::Soft };
+    let assign = Assign::new(device, form, &scorer.scores, &setup.train.listed, &budgets, q)?;
 
     // A settled model rides along in the sweep, and gets back the weights that it settled with.
     // These are: which have settled; with what; and which have diverged.

@@ -30,7 +30,7 @@ impl Local {
 
     fn starts_warm(self, method: Method) -> bool {
         match self {
-            Self::Linear => method == Method::AdaptLin,
+            Self::Linear => method.alternates(),
             Self::NarrowLenet => !matches!(method, Method::LocalThreshold | Method::SelectiveNet),
         }
     }
@@ -193,7 +193,7 @@ pub fn fit(
     if let Some(plain) = all.iter().find(|fitted| fitted.method == Method::LocalThreshold) {
         let plain = plain.sweep.net.read(device)?;
         let (alternating, warm): (Vec<_>, Vec<_>) =
-            warm.iter().partition(|&&method| method == Method::AdaptLin);
+            warm.iter().partition(|&&method| method.alternates());
         if !warm.is_empty() {
             all.extend(together(context, setup, (&warm, Some(&plain)), stages)?);
         }

@@ -3,6 +3,7 @@
 
 mod adapt_lin;
 mod bracketing;
+pub mod cascade;
 mod fit;
 mod local_threshold;
 mod selective_net;
@@ -27,10 +28,21 @@ pub enum Method {
     SumRelaxation = 4,
     /// Prediction and selection heads, with a target coverage
     SelectiveNet = 5,
+    /// adapt-lin, with its assignment as a linear program
+    AdaptLinLp = 6,
 }
 
 impl Method {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
+        Self::Bracketing,
+        Self::LocalThreshold,
+        Self::AdaptLin,
+        Self::AdaptLinLp,
+        Self::SumRelaxation,
+        Self::SelectiveNet,
+    ];
+    /// Those in the paper's tables. Bracketing's gain is over the rest of these.
+    pub const PAPER: [Self; 5] = [
         Self::Bracketing,
         Self::LocalThreshold,
         Self::AdaptLin,
@@ -43,16 +55,21 @@ impl Method {
             Self::Bracketing => "bracketing",
             Self::LocalThreshold => "local-threshold",
             Self::AdaptLin => "adapt-lin",
+            Self::AdaptLinLp => "adapt-lin-lp",
             Self::SumRelaxation => "sum-relaxation",
             Self::SelectiveNet => "selective-net",
         }
+    }
+
+    fn alternates(self) -> bool {
+        matches!(self, Self::AdaptLin | Self::AdaptLinLp)
     }
 
     fn plan(self, grids: Grids) -> Plan {
         match self {
             Self::Bracketing => bracketing::plan(grids),
             Self::LocalThreshold => local_threshold::plan(),
-            Self::AdaptLin => adapt_lin::plan(grids),
+            Self::AdaptLin | Self::AdaptLinLp => adapt_lin::plan(grids),
             Self::SumRelaxation => sum_relaxation::plan(grids),
             Self::SelectiveNet => selective_net::plan(grids),
         }

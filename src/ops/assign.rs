@@ -6,20 +6,32 @@
 //!
 //! `beta` is 0 if then the mean of `q` is within the model's budget, and otherwise the value, found
 //! by bisection, that makes it equal. A budget of 0 gives `q = 0`.
+//!
+//! The LP form drops the entropy: it minimises the sum of `q (B - A)`, with `q` in [0, 1] and its
+//! mean within the budget. That is a fractional knapsack. The rows of largest `A - B > 0` get 1,
+//! and those at the edge share what is left equally.
 
 use std::ops::Range;
 
 use super::batch::{Draws, Scores};
-use super::case::{Case, Expected, widen};
+use super::case::{Case, Expected, Fixture, widen};
 use super::loss::reference::{sigmoid, softplus};
 use super::{Op, OpInfo, TILE, kernel_struct};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd};
 use crate::device::{Buffer, Device, Gpu, Grid};
 use crate::error::{Result, narrow};
 
-pub static INFO: OpInfo = OpInfo { name: "assign", cuda: &["plain"], cases };
+pub static INFO: OpInfo = OpInfo { name: "assign", cuda: &["plain"], cases: || cases(Form::Soft) };
+pub static LP: OpInfo = OpInfo { name: "assign-lp", cuda: &["plain"], cases: || cases(Form::Lp) };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Soft,
+    Lp,
+}
 
 pub struct Assign {
+    form: Form,
     scores: Scores,
     listed: Draws,
     budgets: Buffer<f32>,
@@ -34,6 +46,7 @@ impl Assign {
     /// `scores` are those of `listed`. Each run replaces `q`, which is `[model][rows]`.
     pub fn new(
         device: &Device,
+        form: Form,
         scores: &Scores,
         listed: &Draws,
         budgets: &[f32],
@@ -46,6 +59,7 @@ impl Assign {
         );
         assert!(models.is_multiple_of(listed.groups));
         Ok(Self {
+            form,
             scores: scores.clone(),
             listed: listed.clone(),
             budgets: device.upload(budgets)?,
@@ -69,6 +83,46 @@ fn mass<S: Simd>(simd: S, gaps: &[f32], beta: f32) -> f32 {
         total += sum.sum();
     }
     total
+}
+
+/// Turns the gaps, of which those past `rows` are padding, into the soft assignment.
+#[inline(always)]
+fn soften<S: Simd>(simd: S, gaps: &mut [f32], rows: usize, budget: f32) {
+    let (allowed, mut low, mut high) = (budget * rows as f32, 0.0, 0.0);
+    if budget > 0.0 && mass(simd, gaps, 0.0) > allowed {
+        high = 1.0;
+        while high < 1e30 && mass(simd, gaps, high) > allowed {
+            (low, high) = (high, 2.0 * high);
+        }
+        for _ in 0..24 {
+            let middle = 0.5 * (low + high);
+            if mass(simd, gaps, middle) > allowed { low = middle } else { high = middle }
+        }
+    }
+
+    for at in (0..gaps.len()).step_by(S::F32_LANES) {
+        (Floats::load(simd, gaps, at) - high).sigmoid().store(gaps, at);
+    }
+}
+
+/// Turns the gaps into the knapsack's assignment, with a sum of at most `allowed`.
+fn pack(gaps: &mut [f32], allowed: f64) {
+    let above = |edge: f32| gaps.iter().map(|&gap| u32::from(gap > edge)).sum::<u32>();
+    // The least edge with few enough rows above it. Positive floats are ordered as their bits are.
+    let (mut low, mut high) = (0, f32::INFINITY.to_bits());
+    while low < high {
+        let middle = low.midpoint(high);
+        if f64::from(above(f32::from_bits(middle))) > allowed {
+            low = middle + 1
+        } else {
+            high = middle
+        }
+    }
+    let edge = f32::from_bits(high);
+    let tied = gaps.iter().filter(|&&gap| gap == edge).count() as f64;
+    let share = if edge > 0.0 { (allowed - f64::from(above(edge))) / tied } else { 0.0 } as f32;
+    gaps.iter_mut()
+        .for_each(|gap| *gap = if *gap == edge { share } else { f32::from(*gap > edge) });
 }
 
 impl Kernel for Assign {
@@ -99,20 +153,9 @@ impl Kernel for Assign {
             gaps.iter_mut().zip(u).for_each(|(gap, u)| *gap += u);
             gaps[rows..].fill(f32::NEG_INFINITY);
 
-            let (allowed, mut low, mut high) = (budget * rows as f32, 0.0, 0.0);
-            if budget > 0.0 && mass(simd, gaps, 0.0) > allowed {
-                high = 1.0;
-                while high < 1e30 && mass(simd, gaps, high) > allowed {
-                    (low, high) = (high, 2.0 * high);
-                }
-                for _ in 0..24 {
-                    let middle = 0.5 * (low + high);
-                    if mass(simd, gaps, middle) > allowed { low = middle } else { high = middle }
-                }
-            }
-
-            for at in (0..padded).step_by(S::F32_LANES) {
-                (Floats::load(simd, gaps, at) - high).sigmoid().store(gaps, at);
+            match self.form {
+                Form::Soft => soften(simd, gaps, rows, budget),
+                Form::Lp => pack(&mut gaps[..rows], f64::from(budget) * rows as f64),
             }
             let mut moved = 0.0;
             for (q, &next) in q.iter_mut().zip(&*gaps) {
@@ -126,7 +169,7 @@ impl Kernel for Assign {
 
 impl Op for Assign {
     fn info(&self) -> &'static OpInfo {
-        &INFO
+        if self.form == Form::Lp { &LP } else { &INFO }
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
@@ -150,29 +193,18 @@ impl Op for Assign {
             per_group: narrow(self.scores.models / self.listed.groups)?,
             rows: narrow(self.scores.rows)?,
         };
+        let entry = if self.form == Form::Lp { "assign_lp" } else { "assign" };
         // SAFETY: `new` held every buffer to the numbers of models and rows.
-        unsafe { gpu.launch("assign", Grid::blocks(self.scores.models, 512), args) }
+        unsafe { gpu.launch(entry, Grid::blocks(self.scores.models, 512), args) }
     }
 
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
-        let (scores, listed, rows) =
-            (widen(device, &self.scores.data)?, self.listed.read(device)?, self.scores.rows);
+        let rows = self.scores.rows;
         let (old, mut new, mut change) = (widen(device, &self.q)?, Vec::new(), Vec::new());
-        for (model, budget) in widen(device, &self.budgets)?.into_iter().enumerate() {
-            let draws = &listed[self.listed.start_for(model, self.scores.models)..];
-            let q = |i: usize, beta: f64| {
-                let (f, u) = (scores[model * 2 * rows + i], scores[(model * 2 + 1) * rows + i]);
-                let y = 2.0 * f64::from(draws[i].answer) - 1.0;
-                sigmoid(softplus(-y * f) + softplus(u) - softplus(-u) - beta)
-            };
-            // Within its budget the bisection closes on 0, and at a budget of 0 on infinity.
-            let (mut low, mut high) = (0.0, 1e4);
-            for _ in 0..60 {
-                let middle = 0.5 * (low + high);
-                let over = (0..rows).map(|i| q(i, middle)).sum::<f64>() > budget * rows as f64;
-                if over { low = middle } else { high = middle }
-            }
-            new.extend((0..rows).map(|i| q(i, high)));
+        let (gaps, budgets) = (self.exact_gaps(device)?, widen(device, &self.budgets)?);
+        for (model, (gaps, budget)) in gaps.chunks(rows).zip(budgets).enumerate() {
+            let reference = if self.form == Form::Lp { lp_reference } else { soft_reference };
+            new.extend(reference(gaps, budget * rows as f64));
             let moved = (model * rows..new.len()).map(|at| (new[at] - old[at]).abs());
             change.push(moved.sum::<f64>() / rows as f64);
         }
@@ -183,15 +215,97 @@ impl Op for Assign {
     }
 }
 
-fn cases() -> Vec<Case> {
-    let case = |(groups, budgets, rows): (usize, &'static [f32], usize)| {
-        let models = budgets.len();
-        Case::new(format!("{models}x{rows}"), move |f| {
-            let scores =
-                Scores { data: f.uniform(models * 2 * rows, -6.0, 6.0)?, models, heads: 2, rows };
-            let (listed, q) = (f.draws(groups, rows, 2)?, f.uniform(models * rows, 0.0, 1.0)?);
-            Assign::new(f.device, &scores, &listed, budgets, &q)
-        })
+impl Assign {
+    /// `[model][rows]`: `A - B` in f64.
+    fn exact_gaps(&self, device: &Device) -> Result<Vec<f64>> {
+        let (scores, listed) = (widen(device, &self.scores.data)?, self.listed.read(device)?);
+        let Scores { models, rows, .. } = self.scores;
+        let gap = |(model, i): (usize, usize)| {
+            let (f, u) = (scores[model * 2 * rows + i], scores[(model * 2 + 1) * rows + i]);
+            let y = 2.0 * f64::from(listed[self.listed.start_for(model, models) + i].answer) - 1.0;
+            softplus(-y * f) + softplus(u) - softplus(-u)
+        };
+        Ok((0..models * rows).map(|at| gap((at / rows, at % rows))).collect())
+    }
+}
+
+fn soft_reference(gaps: &[f64], allowed: f64) -> Vec<f64> {
+    let q = |beta: f64| gaps.iter().map(move |gap| sigmoid(gap - beta));
+    // Within its budget the bisection closes on 0, and at a budget of 0 on infinity.
+    let (mut low, mut high) = (0.0, 1e4);
+    for _ in 0..60 {
+        let middle = 0.5 * (low + high);
+        if q(middle).sum::<f64>() > allowed { low = middle } else { high = middle }
+    }
+    q(high).collect()
+}
+
+fn lp_reference(gaps: &[f64], mut allowed: f64) -> Vec<f64> {
+    let (mut q, mut gainful) = (vec![0.0; gaps.len()], Vec::from_iter(0..gaps.len()));
+    gainful.retain(|&i| gaps[i] > 0.0);
+    gainful.sort_by(|&a, &b| gaps[b].total_cmp(&gaps[a]));
+    for tied in gainful.chunk_by(|&a, &b| gaps[a] == gaps[b]) {
+        let taken = allowed.min(tied.len() as f64);
+        tied.iter().for_each(|&i| q[i] = taken / tied.len() as f64);
+        allowed -= taken;
+    }
+    q
+}
+
+const BUDGETS: &[f32] = &[0.0, 0.04, 0.3, 0.5, 0.9, 1.0];
+
+/// With `tied`, the logits take only a few values.
+fn sample(
+    f: &mut Fixture<'_>,
+    form: Form,
+    budgets: &[f32],
+    rows: usize,
+    tied: bool,
+) -> Result<Assign> {
+    let (models, len) = (budgets.len(), budgets.len() * 2 * rows);
+    let logits = if tied { f.picks(len, &[-3.0, 0.5, 1.75]) } else { f.values(len, -6.0, 6.0) };
+    let scores = Scores { data: f.device.upload(&logits)?, models, heads: 2, rows };
+    let (listed, q) = (f.draws(models.min(2), rows, 2)?, f.uniform(models * rows, 0.0, 1.0)?);
+    Assign::new(f.device, form, &scores, &listed, budgets, &q)
+}
+
+fn cases(form: Form) -> Vec<Case> {
+    let case = |(budgets, rows, tied): (&'static [f32], usize, bool)| {
+        let name = format!("{}x{rows}{}", budgets.len(), if tied { "-tied" } else { "" });
+        Case::new(name, move |f| sample(f, form, budgets, rows, tied))
     };
-    vec![case((1, &[0.001], 1)), case((2, &[0.0, 0.04, 0.3, 0.5, 0.9, 1.0], 1091))]
+    [(&[0.001][..], 1, false), (BUDGETS, 1091, false), (&[0.1, 0.4], 67, true)].map(case).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::ops::Context;
+
+    #[test]
+    fn the_lp_form_is_feasible_and_has_clarabels_objective() {
+        let context = Context::new(Device::cpu(2).unwrap(), &[]).unwrap();
+        for (seed, rows) in (0..).zip([1, 2, 7, 50, 333, 1000]) {
+            let device = &context.device;
+            let f = &mut Fixture { device, random: SeedableRng::seed_from_u64(seed) };
+            let op = sample(f, Form::Lp, BUDGETS, rows, seed % 2 == 1).unwrap();
+            context.run(&op).unwrap();
+            let (gaps, q) = (op.exact_gaps(device).unwrap(), widen(device, &op.q).unwrap());
+            for ((gaps, q), &budget) in gaps.chunks(rows).zip(q.chunks(rows)).zip(BUDGETS) {
+                let allowed = f64::from(budget) * rows as f64;
+                assert!(q.iter().all(|q| (0.0..=1.0).contains(q)));
+                assert!(q.iter().sum::<f64>() <= allowed * (1.0 + 1e-6));
+                // q >= 0, -q >= -1, and -(the sum of q) >= -allowed.
+                let columns =
+                    (0..rows).map(|i| vec![(2 * i, 1.0), (2 * i + 1, -1.0), (2 * rows, -1.0)]);
+                let floors = [[0.0, -1.0].repeat(rows), vec![-allowed]].concat();
+                let program = (gaps.iter().map(|gap| -gap).collect(), columns.collect(), floors);
+                let ours: f64 = gaps.iter().zip(q).map(|(gap, q)| -gap * q).sum();
+                let theirs = crate::clarabel::minimum(&program, 1e-10);
+                approx::assert_relative_eq!(ours, theirs, epsilon = 1e-7, max_relative = 1e-6);
+            }
+        }
+    }
 }

@@ -13,6 +13,8 @@ mod context;
 pub mod contrast;
 mod custom;
 pub mod gather;
+pub mod gram;
+pub mod host;
 pub mod linear_sweep;
 pub mod loss;
 pub mod mean_pool;
@@ -118,6 +120,8 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &narrow_sweep::SCORE,
         &collect::INFO,
         &assign::INFO,
+        &assign::LP,
+        &gram::INFO,
         &select::READOUT,
         &select::TOP_SCORES,
         &select::FIRST_FIRE,

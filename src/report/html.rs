@@ -41,35 +41,61 @@ pub struct Series {
 }
 
 /// A plot with two logarithmic axes. Points that are not positive and finite are left out.
-pub fn log_plot([x_title, y_title]: [&str; 2], series: &[Series]) -> String {
+pub fn log_plot(titles: [&str; 2], series: &[Series]) -> String {
+    plot(titles, series, f64::log10, |low, high| {
+        let label = |power: i32| format!("{:.*}", (-power).max(0) as usize, 10_f64.powi(power));
+        let powers = low.floor() as i32..=high.max(low.floor() + 1.0).ceil() as i32;
+        powers.map(|power| (power.into(), label(power))).collect()
+    })
+}
+
+/// A plot with two linear axes. Points that are not finite are left out.
+pub fn linear_plot(titles: [&str; 2], series: &[Series]) -> String {
+    plot(titles, series, std::convert::identity, |low, high| {
+        let span = if high > low { high - low } else { 1.0 };
+        let power = (span / 10.0).log10().floor();
+        let steps = [1.0, 2.0, 5.0].map(|digit| digit * 10_f64.powf(power));
+        let step = steps.into_iter().find(|step| span <= 10.0 * step).unwrap_or(10.0 * steps[0]);
+        let places = (-step.log10()).ceil().max(0.0) as usize;
+        let ticks = (low / step).floor() as i64..=((low + span) / step).ceil() as i64;
+        ticks.map(|tick| tick as f64 * step).map(|at| (at, format!("{at:.places$}"))).collect()
+    })
+}
+
+/// `place` puts a value on an axis. `ticks` gives at least two labelled places that span a range.
+fn plot(
+    [x_title, y_title]: [&str; 2],
+    series: &[Series],
+    place: fn(f64) -> f64,
+    ticks: fn(f64, f64) -> Vec<(f64, String)>,
+) -> String {
     let (left, right, top, bottom) = (70.0, 640.0, 15.0, 375.0);
     let drawn = |series: &'_ Series| {
-        let logs = series.points.iter().map(|(x, y, text)| (x.log10(), y.log10(), escape(text)));
-        Vec::from_iter(logs.filter(|(x, y, _)| x.is_finite() && y.is_finite()))
+        let all = series.points.iter().map(|(x, y, text)| (place(*x), place(*y), escape(text)));
+        Vec::from_iter(all.filter(|(x, y, _)| x.is_finite() && y.is_finite()))
     };
     let all: Vec<_> = series.iter().flat_map(drawn).collect();
-    let decades = |values: Vec<f64>| {
-        let low = values.iter().copied().reduce(f64::min).unwrap_or(0.0).floor();
-        (low, values.into_iter().fold(low + 1.0, f64::max).ceil())
+    let axis = |values: Vec<f64>| {
+        let low = values.iter().copied().reduce(f64::min).unwrap_or(0.0);
+        let ticks = ticks(low, values.into_iter().fold(low, f64::max));
+        (ticks[0].0, ticks[ticks.len() - 1].0, ticks)
     };
-    let (x_low, x_high) = decades(all.iter().map(|point| point.0).collect());
-    let (y_low, y_high) = decades(all.iter().map(|point| point.1).collect());
+    let (x_low, x_high, x_ticks) = axis(all.iter().map(|point| point.0).collect());
+    let (y_low, y_high, y_ticks) = axis(all.iter().map(|point| point.1).collect());
     let across = |x: f64| left + (right - left) * (x - x_low) / (x_high - x_low);
     let down = |y: f64| bottom - (bottom - top) * (y - y_low) / (y_high - y_low);
 
     // Writing to a string cannot fail.
     let mut svg = String::from("<svg role=\"img\" width=\"880\" viewBox=\"0 0 880 425\">\n");
-    let tick =
-        |power: i32| format!("{:.*}", power.min(0).unsigned_abs() as usize, 10_f64.powi(power));
-    for power in x_low as i32..=x_high as i32 {
-        let (x, text) = (across(power.into()), tick(power));
+    for (x, text) in x_ticks {
+        let x = across(x);
         let _ = writeln!(
             svg,
             "<path d=\"M{x:.1} {top}V{bottom}\" stroke=\"#ddd\"/><text x=\"{x:.1}\" y=\"393\" text-anchor=\"middle\">{text}</text>"
         );
     }
-    for power in y_low as i32..=y_high as i32 {
-        let (y, text) = (down(power.into()), tick(power));
+    for (y, text) in y_ticks {
+        let y = down(y);
         let _ = writeln!(
             svg,
             "<path d=\"M{left} {y:.1}H{right}\" stroke=\"#ddd\"/><text x=\"64\" y=\"{y:.1}\" dy=\"4\" text-anchor=\"end\">{text}</text>"

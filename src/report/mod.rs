@@ -1,5 +1,6 @@
 //! A run's results: the stored form, and the table that a person reads.
 
+pub mod cascade;
 pub mod html;
 mod table;
 

@@ -114,8 +114,8 @@ fn heading(report: &Report) -> [String; 2] {
 /// The lines under the tables.
 fn remarks(report: &Report) -> Vec<String> {
     let mut lines = words(&[
-        "Usage is the share deferred to the cloud, and ROL its inverse. Gain is the best other\n\
-         method's usage over bracketing's. All figures are on test data.",
+        "Usage is the share deferred to the cloud, and ROL its inverse. Gain is the usage of the\n\
+         paper's best other method over bracketing's. All figures are on test data.",
     ]);
     if report.parts.len() > 1 {
         lines.push("ROL and gain are means of each part's ratio. Spread is the usage's standard deviation.".into());
@@ -168,7 +168,7 @@ pub fn page(report: &Report) -> String {
     html::page(&title, &body)
 }
 
-fn profile(kernels: &[KernelTime]) -> String {
+pub(super) fn profile(kernels: &[KernelTime]) -> String {
     let total: f64 = kernels.iter().map(|kernel| kernel.seconds).sum();
     let line = |KernelTime { op, variant, calls, seconds }: &KernelTime| {
         let (each, share) =

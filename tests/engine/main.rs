@@ -1,5 +1,6 @@
 //! Whole commands, as a user runs them.
 
+mod cascade;
 mod cifar;
 mod cuda;
 mod data_dir;

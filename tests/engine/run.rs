@@ -22,7 +22,7 @@ fn a_quick_run_learns_and_reports_every_method_at_every_target() {
     assert!(
         report["seconds"]["total"].as_f64().unwrap() > report["seconds"]["cloud"].as_f64().unwrap()
     );
-    assert_eq!(rows(&report).len(), 15);
+    assert_eq!(rows(&report).len(), 18);
     for row in rows(&report) {
         let [target, usage, agreement, accuracy, rol] =
             ["target", "usage", "agreement", "accuracy", "rol"]
@@ -38,6 +38,9 @@ fn a_quick_run_learns_and_reports_every_method_at_every_target() {
     let [usage, gain] = ["usage", "gain"].map(|field| figure(&report, "bracketing", 0.99, field));
     assert_relative_eq!(gain, best / usage);
     assert!(gain > 1.0);
+    let lp_form = rows(&report).iter().find(|row| row["method"] == "adapt-lin-lp").unwrap();
+    assert!(lp_form["published"].is_null());
+    assert_ne!(lp_form["usage"], figure(&report, "adapt-lin", 0.995, "usage"));
 
     let stored = fs::read(sandbox.path("runs/mnist-odd-even-quick-seed0/results.json")).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&stored).unwrap(), report);
@@ -94,8 +97,14 @@ fn one_seed_gives_the_same_bits_for_any_number_of_threads() {
 fn a_method_gives_the_same_bits_whatever_shares_its_launch() {
     let sandbox = Sandbox::with_small_data();
     let together = sandbox.cpu(SMALL).json();
-    for method in ["bracketing", "local-threshold", "adapt-lin", "sum-relaxation", "selective-net"]
-    {
+    for method in [
+        "bracketing",
+        "local-threshold",
+        "adapt-lin",
+        "adapt-lin-lp",
+        "sum-relaxation",
+        "selective-net",
+    ] {
         let alone = sandbox.cpu(SMALL).args(["--methods", method, "--targets", "0.98,0.98"]).json();
         let [alone] = rows(&alone) else { panic!("one method and one target make one row") };
         let among = rows(&together)

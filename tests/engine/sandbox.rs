@@ -143,10 +143,10 @@ pub fn figure(report: &Value, method: &str, target: f64, field: &str) -> f64 {
     row.unwrap()[field].as_f64().unwrap()
 }
 
-/// Two runs of all five methods have each usage and agreement within `tolerance`.
+/// Two runs of all six methods have each usage and agreement within `tolerance`.
 #[track_caller]
 pub fn assert_close(one: &Value, other: &Value, tolerance: f64) {
-    assert_eq!((rows(one).len(), rows(other).len()), (15, 15));
+    assert_eq!((rows(one).len(), rows(other).len()), (18, 18));
     for (a, b) in rows(one).iter().zip(rows(other)) {
         for field in ["usage", "agreement"] {
             let gap = (a[field].as_f64().unwrap() - b[field].as_f64().unwrap()).abs();

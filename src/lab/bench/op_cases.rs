@@ -9,12 +9,13 @@ use crate::lab::check::check_op;
 use crate::lab::libtorch::Work;
 use crate::nn::Architecture;
 use crate::ops::affine::{Affine, Geometry, Parameters};
-use crate::ops::assign::Assign;
+use crate::ops::assign::{Assign, Form};
 use crate::ops::batch::{Scaling, Scores};
 use crate::ops::case::Fixture;
 use crate::ops::collect::Collect;
 use crate::ops::contrast::Contrast;
 use crate::ops::gather::Gather;
+use crate::ops::gram::{self, CHUNK, Gram};
 use crate::ops::linear_sweep::{Job, LinearSweep};
 use crate::ops::loss::{Loss, LossOp, Objective};
 use crate::ops::narrow_sweep::cases::Sample;
@@ -266,6 +267,16 @@ fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>>
     )
 }
 
+/// One iteration's matrix, for a cascade whose gates have these widths. A smaller `--rows` shrinks it.
+fn gram<'a>(bench: &'a Bench<'a>, rows: usize, widths: &[usize]) -> Result<Subject<'a>> {
+    let chunks = rows.min(bench.shapes.rows).div_ceil(CHUNK);
+    let op = Gram::sample(&mut bench.fixture(), chunks, &gram::nested(widths))?;
+    let (rows, order) = (chunks * CHUNK, widths.iter().sum::<usize>());
+    let doubles = rows * (widths[widths.len() - 1] + gram::pair(0, widths.len())) + order * order;
+    let flops = op.flops().unwrap_or(0) as usize;
+    bench.race_variants(op, Facts::shared(&[&[rows], widths].concat(), flops, 2 * doubles))
+}
+
 /// The ops around training and selection, which libtorch has no single op for.
 fn other_cases(cases: &mut Vec<Case>) {
     cases.push(Case::new("op/shuffle/epoch", |b| {
@@ -287,18 +298,22 @@ fn other_cases(cases: &mut Vec<Case>) {
         let op = Contrast::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2)?;
         b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 24 * rows * models))
     }));
-    cases.push(Case::new("op/assign/round", |b| {
-        let (f, rows, budgets) = (&mut b.fixture(), b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);
-        let scores = Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
-        let op = Assign::new(
-            f.device,
-            &scores,
-            &f.draws(1, rows, 2)?,
-            &budgets,
-            &f.uniform(4 * rows, 0.0, 1.0)?,
-        )?;
-        b.race_variants(op, Facts::ours_alone(&[rows, 4], 0, 4 * 16 * rows))
-    }));
+    for (op, form) in [("assign", Form::Soft), ("assign-lp", Form::Lp)] {
+        cases.push(Case::new(format!("op/{op}/round"), move |b| {
+            let (f, rows, budgets) = (&mut b.fixture(), b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);
+            let scores =
+                Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
+            let op = Assign::new(
+                f.device,
+                form,
+                &scores,
+                &f.draws(1, rows, 2)?,
+                &budgets,
+                &f.uniform(4 * rows, 0.0, 1.0)?,
+            )?;
+            b.race_variants(op, Facts::ours_alone(&[rows, 4], 0, 4 * 16 * rows))
+        }));
+    }
     // Each with its place among the selector's ops, and its bytes for each model and training row.
     for (name, place, bytes) in [
         ("readout", 0, 9.0),
@@ -338,6 +353,8 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("op/momentum/resnet", |b| update(b, Rule::Momentum, 464_154)),
         Case::new("op/adam/lenet", |b| update(b, Rule::Adam, 43_746)),
         Case::new("op/gather/mnist", gather),
+        Case::new("op/gram/landsat", |b| gram(b, 4_435, &[10, 19, 28])),
+        Case::new("op/gram/mnist", |b| gram(b, 60_000, &[17, 64, (b.shapes.width / 4).max(64)])),
         Case::new("op/linear-sweep/ten-steps", linear_sweep),
         Case::new("op/narrow-sweep/one-step", |b| narrow_sweep(b, true)),
         Case::new("op/narrow-score/one-batch", |b| narrow_sweep(b, false)),

@@ -1,0 +1,211 @@
+//! A primal-dual interior-point method, with Mehrotra's predictor and Gondzio's correctors.
+//!
+//! `chain.rs` eliminates each example's variables, which leaves one dense system in the gates'
+//! weights. Its matrix is the op `gram`; the rest of an iteration is a few passes over the rows.
+
+use serde::{Deserialize, Serialize};
+
+use super::chain::{Aim, Chain, Reach};
+use super::{Basis, Factor, Savings, dot};
+use crate::error::Result;
+use crate::ops::gram::{CHUNK, Gram, Run, add_up, pair};
+use crate::ops::host::Host;
+
+pub const MOST_ITERATIONS: usize = 300;
+/// The relative duality gap of an optimal solve.
+const TOLERANCE: f64 = 1e-7;
+/// An objective under this share of that at `w = 0` has its gap measured against that share.
+const NEAR_ZERO: f64 = 1e-5;
+/// The first products of slack and dual, as a share of an example's mean savings.
+const START: f64 = 0.05;
+/// A step aims at no more than this share of the current products.
+const MOST_CENTRING: f64 = 0.1;
+const CORRECTORS: usize = 2;
+/// A step of this length gets no further corrector.
+const LONG_ENOUGH: f64 = 0.8;
+const TO_BOUNDARY: f64 = 0.98;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Status {
+    Optimal,
+    IterationLimit,
+    /// Rounding, or a number that is not finite, ended the progress.
+    Stalled,
+}
+
+pub struct Solution {
+    pub status: Status,
+    pub iterations: usize,
+    /// How far the objective may lie above the optimum, relatively.
+    pub gap: f64,
+    /// Only an optimal solve has one.
+    pub optimum: Option<Optimum>,
+}
+
+pub struct Optimum {
+    pub objective: f64,
+    /// For each gate, on its own features.
+    pub weights: Vec<Vec<f64>>,
+}
+
+struct Solver<'a> {
+    host: &'a Host<'a>,
+    basis: &'a Basis,
+    chains: Vec<Chain>,
+    /// Of one pass over one chunk.
+    work: usize,
+}
+
+/// A step in the weights, with how far it can go.
+#[derive(Default)]
+struct Step {
+    weights: Vec<f64>,
+    reach: Reach,
+}
+
+pub fn solve(
+    host: &Host<'_>,
+    basis: &Basis,
+    savings: &Savings,
+    most_iterations: usize,
+) -> Result<Solution> {
+    let (stages, gates, rows) = (savings.stages, basis.blocks.len(), basis.features.rows);
+    assert!(rows > 0 && stages == gates + 1 && savings.values.len() == rows * stages);
+    let order = basis.blocks.iter().map(Vec::len).sum();
+    let work = CHUNK * (order + 60 * gates);
+    let mean = savings.values.iter().sum::<f64>() / rows as f64;
+    let start = START * mean;
+    let chains = host.map(savings.values.chunks(CHUNK * stages), work, |savings| {
+        Chain::new(savings, stages, start)
+    });
+    let constraints = (3 * gates * CHUNK * chains.len()) as f64;
+    let mut stiffness = vec![Run::ZERO; chains.len() * pair(0, gates)];
+    let mut solver = Solver { host, basis, chains, work };
+
+    let (mut weights, mut iterations) = (vec![0.0; order], 0);
+    let mut sums = solver.advance([0.0; 2]);
+    let (floor, mut gram) = (NEAR_ZERO * sums[0], None);
+    loop {
+        let [objective, dual, products] = sums;
+        let gap = |objective: f64, bound: f64| match objective {
+            0.0 => 0.0,
+            _ => (objective - bound.max(0.0)).abs() / objective.max(floor),
+        };
+        let stalled = !(objective + products).is_finite() || products < 1e-9 * TOLERANCE * floor;
+        let last = stalled || iterations == most_iterations || order == 0;
+        if last || gap(objective, dual) <= TOLERANCE || objective <= TOLERANCE * floor {
+            // The duals bound the optimum only as far as they balance. Without a weight to choose,
+            // the objective is its own bound.
+            let doubt = solver.imbalance() * dot(&weights, &weights).sqrt().max(1.0);
+            let bound = if order == 0 { objective } else { dual.min(objective) - doubt };
+            let optimum = solver.optimum(savings, &weights);
+            let gap = gap(optimum.objective, bound);
+            if gap <= TOLERANCE {
+                return Ok(Solution {
+                    status: Status::Optimal,
+                    iterations,
+                    gap,
+                    optimum: Some(optimum),
+                });
+            } else if last {
+                let status = if stalled { Status::Stalled } else { Status::IterationLimit };
+                return Ok(Solution { status, iterations, gap, optimum: None });
+            }
+        }
+
+        let parts = solver.chains.iter_mut().zip(stiffness.chunks_mut(pair(0, gates)));
+        host.map(parts, work, |(chain, stiffness)| chain.eliminate(stiffness));
+        let gram = match &gram {
+            Some(gram) => gram,
+            None => gram.insert(Gram::new(&host.context.device, &basis.columns, &basis.blocks)?),
+        };
+        let factor = Factor::new(gram.under(host.context, &stiffness)?, 0.0);
+        let step = solver.step(&factor, products, constraints, CORRECTORS);
+        let lengths = step.reach.lengths(TO_BOUNDARY);
+        weights.iter_mut().zip(&step.weights).for_each(|(w, dw)| *w += lengths[0] * dw);
+        sums = solver.advance(lengths);
+        iterations += 1;
+    }
+}
+
+impl Solver<'_> {
+    fn advance(&mut self, [primal, dual]: [f64; 2]) -> [f64; 3] {
+        let sums = self.host.map(&mut self.chains, self.work, |chain| chain.advance(primal, dual));
+        std::array::from_fn(|sum| sums.iter().map(|sums| sums[sum]).sum())
+    }
+
+    /// The net force on each weight, given that on each gate's scores in each chunk.
+    fn net(&mut self, forces: impl Fn(&mut Chain) -> Vec<Run> + Sync) -> Vec<f64> {
+        let Basis { columns, blocks, .. } = self.basis;
+        add_up(self.host.map(self.chains.iter_mut().enumerate(), self.work, |(chunk, chain)| {
+            let (forces, x) = (forces(chain), columns.chunk(chunk));
+            forces.iter().zip(blocks).flat_map(|(force, block)| force.project(x, block)).collect()
+        }))
+    }
+
+    fn imbalance(&mut self) -> f64 {
+        let net = self.net(|chain| chain.forces(0.0));
+        dot(&net, &net).sqrt()
+    }
+
+    /// In the features' own terms, with the objective worked out afresh from them.
+    fn optimum(&self, savings: &Savings, weights: &[f64]) -> Optimum {
+        let parts = self.basis.split(weights).into_iter().enumerate();
+        let weights = Vec::from_iter(parts.map(|(gate, part)| self.basis.weights(gate, part)));
+        Optimum { objective: self.basis.features.objective(self.host, savings, &weights), weights }
+    }
+
+    /// `step` with one more solve added. That also makes up for the rounding of the earlier ones.
+    fn extend(&mut self, factor: &Factor, step: &Step, aim: Aim) -> Step {
+        let mut weights = factor.solve(self.net(|chain| {
+            chain.aim(aim);
+            chain.forces(1.0)
+        }));
+        let (Basis { columns, blocks, .. }, parts) = (self.basis, self.basis.split(&weights));
+        let chains = self.chains.iter_mut().enumerate();
+        let reaches = self.host.map(chains, self.work, |(chunk, chain)| {
+            let scores = blocks.iter().zip(&parts);
+            let scores = scores.map(|(block, dw)| Run::combine(columns.chunk(chunk), block, dw));
+            chain.follow(&Vec::from_iter(scores))
+        });
+        weights.iter_mut().zip(&step.weights).for_each(|(new, old)| *new += old);
+        let reach = reaches.into_iter().fold(Reach::default(), Reach::join);
+        Step { weights, reach }
+    }
+
+    /// `products` is the sum of slack times dual over so many `constraints`.
+    fn step(
+        &mut self,
+        factor: &Factor,
+        products: f64,
+        constraints: f64,
+        correctors: usize,
+    ) -> Step {
+        let predicted = self.extend(factor, &Step::default(), Aim::Predict);
+        let [primal, dual] = predicted.reach.lengths(1.0);
+        let left = 1.0 + dot(&predicted.reach.terms, &[primal, dual, primal * dual]) / products;
+        let mu = left.powi(3).clamp(0.0, MOST_CENTRING) * products / constraints;
+        let mut step = self.extend(factor, &predicted, Aim::Correct { mu });
+        for done in 0..correctors {
+            let [primal, dual] = step.reach.lengths(1.0);
+            if primal.min(dual) > LONG_ENOUGH {
+                break;
+            }
+            let longer = |length: f64| (2.0 * length + 0.2).min(1.0);
+            step = self.extend(
+                factor,
+                &step,
+                Aim::Centre { mu, primal: longer(primal), dual: longer(dual) },
+            );
+            let gain = step.reach.lengths(1.0).iter().product::<f64>() / (primal * dual);
+            // A corrector seldom does harm, so starting again costs less than keeping a copy.
+            if gain < 0.3 {
+                return self.step(factor, products, constraints, done);
+            } else if gain < 1.0 {
+                break;
+            }
+        }
+        step
+    }
+}

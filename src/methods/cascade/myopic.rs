@@ -1,0 +1,21 @@
+//! Go on where the top probability is at or under a threshold. Every stage passes on the same
+//! share of the training rows that reach it.
+
+use super::Training;
+use super::policy::{Cascade, Gate};
+
+pub(super) fn fit(training: &Training<'_>, share: f64) -> Cascade {
+    let mut reaching = Vec::from_iter(&training.answers);
+    let gate = |k: usize| {
+        let mut tops = Vec::from_iter(reaching.iter().map(|row| row[k].confidence));
+        tops.sort_by(f64::total_cmp);
+        let passed = (share * tops.len() as f64).round() as usize;
+        // Midway to the next higher probability, so that ties go on and rounding decides no row.
+        let threshold = tops[..passed].last().map_or(0.0, |&last| {
+            last.midpoint(tops[passed..].iter().copied().find(|&top| top > last).unwrap_or(2.0))
+        });
+        reaching.retain(|row| row[k].confidence < threshold);
+        Gate::blind(threshold, -1.0)
+    };
+    training.cascade((0..training.stages.len() - 1).map(gate).collect())
+}
