@@ -192,7 +192,7 @@ fn a_loss_that_stops_being_finite_is_reported_and_its_model_left_out() {
             sandbox.cpu(&format!("{SMALL} {flags} {path}")).json()
         });
         let hopeless = sandbox.cpu(&format!("{SMALL} --rate 1e300 {path}")).json();
-        assert_eq!(hopeless["diverged"].as_array().unwrap().len(), 6 + 1 + 3 * 3);
+        assert_eq!(hopeless["diverged"].as_array().unwrap().len(), 6 + 1 + 4 * 3);
         assert!(rows(&hopeless).iter().all(|row| row["usage"] == 1.0 && row["agreement"] == 1.0));
     }
 }
@@ -206,8 +206,8 @@ fn the_ends_of_each_flags_range_work() {
         ["--batch 1", "--batch 1000000", "--batch 1000000 --no-fuse", "--seed 18446744073709551615"]
     {
         let report = sandbox.cpu(&format!("{base} {flags}")).json();
-        assert_eq!(rows(&report).len(), 10);
-        assert!(rows(&report)[..5].iter().all(|row| row["validation"]["agreement"] == 1.0));
+        assert_eq!(rows(&report).len(), 12);
+        assert!(rows(&report)[..6].iter().all(|row| row["validation"]["agreement"] == 1.0));
     }
 }
 

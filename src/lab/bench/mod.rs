@@ -48,8 +48,12 @@ pub struct Shapes {
     /// Where the scaling cases stop.
     pub most_models: usize,
     /// Of ResNet inference: the rows, the images' side, and the blocks in each stage.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_absent")]
     pub resnet: [usize; 3],
+}
+
+fn is_absent(sizes: &[usize; 3]) -> bool {
+    *sizes == [0; 3]
 }
 
 impl Shapes {

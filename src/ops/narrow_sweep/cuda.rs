@@ -80,7 +80,7 @@ impl Tables {
             }
             let role = if nets == 1 {
                 Role::Whole
-            } else if net % 2 == 0 {
+            } else if net.is_multiple_of(2) {
                 Role::First
             } else {
                 Role::Second
