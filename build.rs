@@ -103,7 +103,7 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
             "Module {{ name: {name:?}, ptx: include_str!({ptx:?}), report: include_str!({report:?}) }},"
         );
     }
-    // The stand-in driver's build takes `ptxas` from beside this compiler.
+    // The tests compile the example kernel with this compiler.
     write(&ptx_dir.join("nvcc-path"), &nvcc.to_string_lossy())?;
     write(&stamp_file, &stamp)?;
     Ok(format!("Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}] }}"))

@@ -149,7 +149,11 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = sys.argv[3] != "f32"
     print("ok", torch.__version__, flush=True)
-    cases = {"step/linear-sweep": linear_sweep, "step/lenet": lenet, "step/narrow-sweep": narrow_sweep}
+    cases = {
+        "step/linear-sweep": linear_sweep,
+        "step/lenet": lenet,
+        "step/narrow-sweep": narrow_sweep,
+    }
     rungs: dict[str, Rung] = {}
     for command, name, *words in map(str.split, sys.stdin):
         try:

@@ -13,12 +13,14 @@ mod run_cifar;
 mod tune;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand};
 use serde::Serialize;
 
+use self::out_dir::OutDir;
 use crate::device::Choice;
 use crate::error::{Error, Result};
 use crate::ops::{Context, Pin, Precision};
@@ -92,6 +94,26 @@ impl Common {
             crate::lab::tune::apply(&mut context);
         }
         context
+    }
+
+    /// Writes a run's results and prints them: if one of the two fails, the other is still done.
+    /// Returns the results' path.
+    fn deliver(
+        &self,
+        out: &OutDir<'_>,
+        (report, notes): (&impl Serialize, &[String]),
+        text: String,
+        page: Option<String>,
+    ) -> Result<PathBuf> {
+        let page = page.as_deref().map(|page| ("report.html", page));
+        let saved = out.write(&to_json(report)?, page.as_slice());
+        if self.json {
+            notes.iter().for_each(|text| note(format_args!("Note: {text}")));
+        }
+        let (printed, path) = (self.print(report, || text), saved?);
+        let beside = if page.is_some() { ", with report.html beside it" } else { "" };
+        note(format_args!("Results are in {}{beside}", path.display()));
+        printed.map(|()| path)
     }
 
     /// The result on standard output, as JSON or as text.

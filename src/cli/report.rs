@@ -6,8 +6,7 @@ use super::Common;
 use super::out_dir::OutDir;
 use crate::error::{Error, Result};
 use crate::experiments::merge::merge;
-use crate::progress::note;
-use crate::report::{FORMAT, Report, Row, page, render, to_json};
+use crate::report::{FORMAT, Report, Row, page, render};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -49,8 +48,5 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
     let out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
-    let saved = out.write(&to_json(&report)?, &[("report.html", &page(&report))]);
-    let printed = common.print(&report, || render(&report));
-    note(format_args!("Results are in {}, and a page beside it", saved?.display()));
-    printed
+    common.deliver(&out, (&report, &report.notes), render(&report), Some(page(&report))).map(drop)
 }

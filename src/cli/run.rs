@@ -1,6 +1,6 @@
 //! `engine run`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::out_dir::OutDir;
 use super::run_cascade::{self, AnyMethod};
@@ -15,7 +15,7 @@ use crate::experiments::{cifar_pair, mnist_odd_even};
 use crate::methods::Method;
 use crate::ops::Context;
 use crate::progress::note;
-use crate::report::{Report, render, to_json};
+use crate::report::render;
 use crate::train::Checkpoints;
 
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
@@ -201,29 +201,12 @@ impl Args {
     }
 }
 
-/// Writes and prints the results: if one of the two fails, the other is still done. Then gives the
-/// results' path to `saved`.
-fn deliver(
-    report: &Report,
-    out: &OutDir<'_>,
-    common: &Common,
-    saved: impl FnOnce(&Path) -> Result<()>,
-) -> Result<()> {
-    let path = out.write(&to_json(report)?, &[]);
-    if common.json {
-        report.notes.iter().for_each(|text| note(format_args!("Note: {text}")));
-    }
-    let (printed, path) = (common.print(report, || render(report)), path?);
-    note(format_args!("Results are in {}", path.display()));
-    saved(&path).and(printed)
-}
-
 fn run_mnist(args: &Args, common: &Common) -> Result<()> {
     let options =
         args.options(common, [mnist_odd_even::PAPER, mnist_odd_even::QUICK], &Method::ALL)?;
     let out = args.out_dir(mnist_odd_even::NAME)?;
     let report = args.on_device(common, |context| mnist_odd_even::run(context, &options))?;
-    deliver(&report, &out, common, |_| Ok(()))
+    common.deliver(&out, (&report, &report.notes), render(&report), None).map(drop)
 }
 
 fn run_cifar(args: &Args, common: &Common) -> Result<()> {
@@ -241,15 +224,14 @@ fn run_cifar(args: &Args, common: &Common) -> Result<()> {
         cifar_pair::run(context, &options, &choice, &checkpoints)
             .map(|outcome| (checkpoints, outcome))
     })?;
-    deliver(&report, &out, common, |results| {
-        if args.cifar.train_cloud {
-            let path = results.with_file_name("resnet32.safetensors");
-            checkpoint::write(&path, &resnet.to_tensors())?;
-            note(format_args!("The cloud's weights are in {}", path.display()));
-        }
-        checkpoints.discard();
-        Ok(())
-    })
+    let results = common.deliver(&out, (&report, &report.notes), render(&report), None)?;
+    if args.cifar.train_cloud {
+        let path = results.with_file_name("resnet32.safetensors");
+        checkpoint::write(&path, &resnet.to_tensors())?;
+        note(format_args!("The cloud's weights are in {}", path.display()));
+    }
+    checkpoints.discard();
+    Ok(())
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {

@@ -14,8 +14,6 @@ use crate::experiments::cascade_data::Task;
 use crate::lp::MOST_ITERATIONS;
 use crate::methods::{self, cascade::Method};
 use crate::ops::Precision;
-use crate::progress::note;
-use crate::report::to_json;
 
 /// A value of `--methods`, from either paper.
 #[derive(Clone, Copy, PartialEq)]
@@ -124,12 +122,5 @@ pub(super) fn run(task: Task, args: &Args, common: &Common) -> Result<()> {
     let options = options(task, args, common)?;
     let out = OutDir::new(args.out.as_deref(), folder_name(&options), "results.json", args.force)?;
     let report = args.on_device(common, |context| cascade::run(context, &options))?;
-    // If one of the two cannot be written, the other still is.
-    let saved = out.write(&to_json(&report)?, &[("report.html", &report.html())]);
-    if common.json {
-        report.notes.iter().for_each(|text| note(format_args!("Note: {text}")));
-    }
-    let printed = common.print(&report, || report.text());
-    note(format_args!("Results are in {}, with report.html beside it", saved?.display()));
-    printed
+    common.deliver(&out, (&report, &report.notes), report.text(), Some(report.html())).map(drop)
 }

@@ -52,12 +52,12 @@ def number(pattern: str, text: str, default: int) -> int:
     return int(found[1]) if found else default
 
 
-def registration(ptx_file: Path, ptxas: Path) -> str:
+def registration(ptx_file: Path) -> str:
     """C++ that compiles one kernel file, and registers it with the facts of its real PTX."""
     ptx = ptx_file.read_text()
     architecture = number(r"\.target sm_(\d+)", ptx, 0)
     version = 1000 * number(r"release (\d+)\.", ptx, 0) + 10 * number(r"release \d+\.(\d+)", ptx, 0)
-    report = run(ptxas, "-v", f"-arch=sm_{architecture}", ptx_file, "-o", os.devnull)
+    report = ptx_file.with_suffix(".txt").read_text()
     kernels = []
     for name, header in re.findall(r"\.entry (\w+)\((.*?)\{", ptx, re.DOTALL):
         usage = report.split(f"Function properties for {name}\n")[1].split("Compiling entry")[0]
@@ -78,11 +78,11 @@ const bool added = emulator::add_module(
 """
 
 
-def build(ptx_files: list[Path], ptxas: Path, flags: list[str], out: Path) -> None:
+def build(ptx_files: list[Path], flags: list[str], out: Path) -> None:
     def compile_file(source: Path) -> Path:
         if source.suffix == ".ptx":
             generated = out / f"{source.stem}_module.cpp"
-            generated.write_text(registration(source, ptxas))
+            generated.write_text(registration(source))
             source = generated
         result = out / f"{source.stem}.o"
         run(COMPILER, *flags, *WARNINGS, f"-I{HERE}", f"-I{KERNELS}", "-c", source, "-o", result)
@@ -105,7 +105,6 @@ def main() -> None:
     ptx_files = sorted(args.out_dir.glob("ptx/*.ptx"))
     if not ptx_files:
         sys.exit("error: this build has no CUDA kernels; run scripts/install-nvcc and build again")
-    ptxas = Path((args.out_dir / "ptx/nvcc-path").read_text()).resolve().with_name("ptxas")
     flags = FLAGS + (SANITISED if args.sanitise else FAST)
 
     # The predefined macros name the compiler's version and this processor's instruction sets.
@@ -119,7 +118,7 @@ def main() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (out / "environment").exists():
             print("Building the stand-in driver", file=sys.stderr)
-            build(ptx_files, ptxas, flags, out)
+            build(ptx_files, flags, out)
             environment = f"LD_LIBRARY_PATH={out}\n"
             if args.sanitise:
                 runtime = run(COMPILER, "-print-file-name=libasan.so").strip()
