@@ -71,7 +71,9 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
     assert!(tuning["meaningful"] == false && !sandbox.path("cache").exists());
     for op in tuning["ops"].as_array().unwrap() {
         for trial in op["variants"].as_array().unwrap() {
-            let wrong = trial["variant"].as_str().unwrap().starts_with("tiled");
+            let own_kernels =
+                ["narrow-sweep", "narrow-score", "gram"].map(Value::from).contains(&op["op"]);
+            let wrong = trial["variant"].as_str().unwrap().starts_with("tiled") && !own_kernels;
             assert_eq!(
                 [trial["fault"].is_string(), trial["seconds"].is_null()],
                 [wrong; 2],

@@ -252,7 +252,7 @@ fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>>
     let (f, batch, models) =
         (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
     let (sample, net) = (
-        Sample { models, batch, total: batch, ..Sample::BRACKETING },
+        Sample { models, batch, total: batch, rate: 0.0, ..Sample::BRACKETING },
         Architecture::narrow_lenet(1, 1),
     );
     let flops = batch * models * if training { net.training_flops() } else { net.forward_flops() };

@@ -30,6 +30,8 @@ pub struct Sample {
     pub floats: bool,
     /// More than one step needs Adam, whose state can hold the first layer still.
     pub rule: Rule,
+    /// At 0 the weights stay, so that one op can be checked again after it has run.
+    pub rate: f64,
 }
 
 impl Sample {
@@ -42,6 +44,7 @@ impl Sample {
         total: 64,
         floats: false,
         rule: Rule::Adam,
+        rate: 0.002,
     };
 
     pub const ONE: Self = Self { models: 1, batch: 1, total: 1, ..Self::BRACKETING };
@@ -110,8 +113,7 @@ impl Sample {
             let objective = Objective::sample(f, loss, nets.models, self.total)?;
             jobs.push(Job { nets, objective, optimiser });
         }
-        let rate = if self.rule == Rule::Adam { 0.002 } else { 0.05 };
-        let rates = (0..).map(|step| self.rule.rate(rate / (1.0 + step as f64), step + 99));
+        let rates = (0..).map(|step| self.rule.rate(self.rate / (1.0 + step as f64), step + 99));
         let rates = f.device.upload(&Vec::from_iter(rates.take(steps)))?;
         let images = (&self.inputs(f, &pixels)?, SCALING, &draws);
         let mut op = NarrowSweep::train(f.device, images, self.batch, &rates, jobs)?;
@@ -162,7 +164,10 @@ pub(super) fn training() -> Vec<Case> {
         ("one", ONE),
         ("all-losses", Sample { losses: ALL, batch: 3, total: 3, ..ONE }),
         ("steps", Sample { groups: 2, losses: ALL, batch: 2, total: 3, ..ONE }),
-        ("floats-sgd", Sample { floats: true, rule: Rule::Sgd, batch: 9, total: 5, ..ONE }),
+        (
+            "floats-sgd",
+            Sample { floats: true, rule: Rule::Sgd, rate: 0.05, batch: 9, total: 5, ..ONE },
+        ),
         ("many-models", Sample { models: 17, ..ONE }),
         ("long-batch", Sample { losses: &[Loss::Selective], batch: 67, total: 67, ..ONE }),
     ];
