@@ -245,7 +245,7 @@ struct Staged {
       return Example{{z.x, z.y, z.z}, z.w, sides[r]};
     };
     const auto store = [&](u32 r, float4 slope) { slopes[r] = slope; };
-    const u32 kind = H == 1 ? u32(ONE_SIDED) : H == 3 ? u32(SELECTIVE) : model.kind;
+    const u32 kind = H == 3 ? u32(SELECTIVE) : model.kind;
     float total = 0.0f;
     for (u32 step = a.first_step; step < a.end_step; ++step) {
       const u32 rows = min(a.batch, a.total - step * a.batch);

@@ -1,5 +1,5 @@
 // The methods' losses, for the autograd's loss kernel and for the fused sweep.
-// g is the cloud's answer, 0 or 1, and y = 2g - 1. sp is softplus, and CE(z) = sp(-y z).
+// With two classes g is the cloud's answer, 0 or 1, and y = 2g - 1. sp is softplus, and CE(z) = sp(-y z).
 //
 //   kind        logits    knob     loss of a row
 //   ONE_SIDED   z         (a, b)   a g sp(-z) + b (1 - g) sp(z)
@@ -7,12 +7,15 @@
 //   SUM_RELAX   h, r      c        max(1 + (r - y h) / 2, c (1 - r / (1 - 2c)), 0)
 //   SELECTIVE   f, t, a   c        (s CE(f) / phi + 32 max(0, c - phi)^2 + CE(a)) / 2,
 //                                  where s = sigmoid(t), and phi is the batch's mean of s
+//   ONE_CLASS   z         (xi, k)  sp(-t) if the answer is class k, and else xi sp(t),
+//                                  where t = z; but t = -z for class 0, as from above
+//   BOUNDED     z         (xi, k)  the same, with sigmoid(-t) in place of sp(-t)
 #pragma once
 #include "common.cuh"
 
-enum LossKind : u32 { ONE_SIDED, GATED, SUM_RELAX, SELECTIVE };
+enum LossKind : u32 { ONE_SIDED, GATED, SUM_RELAX, SELECTIVE, ONE_CLASS, BOUNDED };
 
-DEVICE u32 heads_of(u32 kind) { return kind == ONE_SIDED ? 1 : kind == SELECTIVE ? 3 : 2; }
+DEVICE u32 heads_of(u32 kind) { return kind == SELECTIVE ? 3 : kind == GATED || kind == SUM_RELAX ? 2 : 1; }
 
 struct Knob {
   float a, b;
@@ -34,10 +37,22 @@ struct Coverage {
   float phi, risk;  // mean(s), and mean(s CE(f)) / phi
 };
 
+// The losses of one logit.
+DEVICE float one_sided_loss(u32 kind, Knob knob, float z, float answer, float& slope) {
+  const bool by_class = kind != ONE_SIDED, mine = answer == (by_class ? knob.b : 1.0f);
+  const float y = mine != (by_class && knob.b == 0.0f) ? 1.0f : -1.0f;
+  const float weight = by_class ? (mine ? 1.0f : knob.a) : (mine ? knob.a : knob.b);
+  const float s = sigmoid(-y * z);
+  const bool bounded = kind == BOUNDED && mine;
+  slope = weight * -y * (bounded ? s * (1.0f - s) : s);
+  return weight * (bounded ? s : softplus(-y * z));
+}
+
 // The loss of one row. slope gets the derivatives of the batch's summed loss.
 DEVICE float row_loss(u32 kind, Knob knob, const Example& e, Coverage batch, float (&slope)[3]) {
   const float y = 2.0f * e.answer - 1.0f;
   slope[1] = slope[2] = 0.0f;
+  if (heads_of(kind) == 1) return one_sided_loss(kind, knob, e.z[0], e.answer, slope[0]);
   if (kind == SUM_RELAX) {
     const float c = knob.a, steepness = c / (1.0f - 2.0f * c);
     const float predict = 1.0f + 0.5f * (e.z[1] - y * e.z[0]), reject = c - steepness * e.z[1];
@@ -51,11 +66,6 @@ DEVICE float row_loss(u32 kind, Knob knob, const Example& e, Coverage batch, flo
     return predict < 0.0f ? 0.0f : predict;
   }
   const float entropy = softplus(-y * e.z[0]), entropy_slope = -y * sigmoid(-y * e.z[0]);
-  if (kind == ONE_SIDED) {
-    const float weight = e.answer > 0.5f ? knob.a : knob.b;
-    slope[0] = weight * entropy_slope;
-    return weight * entropy;
-  }
   const float s = sigmoid(e.z[1]);
   if (kind == GATED) {
     const float q = e.side;

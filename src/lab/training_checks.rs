@@ -122,7 +122,7 @@ pub(super) fn gradient(
     Ok(worst(verdicts))
 }
 
-/// All four losses in one launch, for two groups, with a last batch that is not full.
+/// All losses in one launch, for two groups, with a last batch that is not full.
 fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Result<Verdict> {
     let device = &context.device;
     let train = |fuse: bool| -> Result<Vec<Vec<f64>>> {
@@ -161,7 +161,7 @@ fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Resul
     ))
 }
 
-/// A short sweep of all four losses ends with each model's loss within 2% of what f32 gives.
+/// A short sweep of all losses ends with each model's loss within 2% of what f32 gives.
 /// `None` if this build, this card or a pin leaves either precision without its kernels.
 fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option<Verdict>> {
     const WIDTH: usize = 196;

@@ -14,8 +14,7 @@ use super::{Job, LinearSweep, Model};
 use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart, ones, pack_flags, prefetch};
 use crate::ops::TILE;
 use crate::ops::batch::{Draw, Row};
-use crate::ops::loss::Loss;
-use crate::ops::loss::cpu::log_loss;
+use crate::ops::loss::Sides;
 use crate::ops::update::{Rate, adam, sgd};
 
 /// The widest pack: a row's sums then take half of AVX2's registers.
@@ -171,9 +170,9 @@ struct Pack<'a, S: Simd> {
     /// `[word][row][WORD]`: the batch's inputs. The rows themselves lie on as many pages, and the
     /// backward pass would go from one to the next for every input.
     staged: Vec<f32>,
-    /// For the one-sided models, each `[vector]`: 1 in their lanes, the weights of the answers 0
-    /// and 1, and the summed loss.
-    one_sided: [Aligned<S>; 4],
+    /// For the one-sided models, each `[vector]`: the fields of [`Sides`], of which the sign is 0
+    /// in other models' lanes; and the summed loss.
+    one_sided: [Aligned<S>; 6],
     /// One model's logits and slopes as the loss wants them, and the loss's scratch.
     for_loss: [Vec<f32>; 3],
 }
@@ -212,16 +211,16 @@ impl<'a, S: Simd> Pack<'a, S> {
         let (width, stride, mut lane) = (self.op.inputs.width, self.vectors * S::F32_LANES, 0);
         for model in self.models {
             let Job { optimiser, objective, .. } = &self.op.jobs[model.job];
-            if objective.loss == Loss::OneSided {
-                let [flag, of_zero, of_one, sum] = self
+            // SAFETY: passed on to the caller.
+            let (knob, total) = unsafe {
+                (objective.knobs.all()[model.index], objective.totals.part_mut(model.index, 1))
+            };
+            if let Some(sides) = objective.loss.sides(knob) {
+                let [class, sign, miss, leak, bounded, sum] = self
                     .one_sided
                     .each_mut()
                     .map(|line| &mut bytemuck::cast_slice_mut::<_, f32>(line)[lane]);
-                // SAFETY: passed on to the caller.
-                let (knob, total) = unsafe {
-                    (objective.knobs.all()[model.index], objective.totals.part_mut(model.index, 1))
-                };
-                (*flag, [*of_one, *of_zero]) = (1.0, knob);
+                Sides { class: *class, sign: *sign, weights: [*miss, *leak], bounded: *bounded } = sides;
                 total[0] += std::mem::take(sum);
             }
             for (buffer, packed) in optimiser.state().zip(&mut self.state) {
@@ -355,7 +354,7 @@ impl<'a, S: Simd> Pack<'a, S> {
         let (outputs, mut lane) = (&mut outputs[..draws.len() * stride], 0);
         for model in self.models {
             let objective = &self.op.jobs[model.job].objective;
-            if objective.loss == Loss::OneSided {
+            if model.heads == 1 {
                 lane += 1;
                 continue;
             }
@@ -384,20 +383,21 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// The same for the one-sided models, whose logits can stay where they are.
     #[inline(always)]
     fn one_sided_loss(&mut self, draws: &[Draw]) {
-        let (simd, per_row, [flags, of_zero, of_one, sums]) =
+        let (simd, per_row, [class, sign, miss, leak, bounded, sums]) =
             (self.simd, 1.0 / draws.len() as f32, &mut self.one_sided);
         for vector in 0..self.vectors {
-            let (flag, mut sum) = (Floats::new(simd, flags[vector]), Floats::splat(simd, 0.0));
+            let lines = Sides { class: &*class, sign: &*sign, weights: [&*miss, &*leak], bounded: &*bounded };
+            let sides = lines.map(#[inline(always)] |line| Floats::new(simd, line[vector]));
+            let (flag, mut sum) = (sides.sign * sides.sign, Floats::splat(simd, 0.0));
             if flag.sum() == 0.0 {
                 continue;
             }
-            let (ours, weights) = (flag.above(sum), [of_zero[vector], of_one[vector]]);
+            let ours = flag.above(sum);
             for (draw, row) in draws.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
-                let (z, answer) = (Floats::new(simd, row[vector]), usize::from(draw.answer != 0));
-                let (loss, slope) = log_loss(z.like([-1.0, 1.0][answer]), z);
-                let weight = Floats::new(simd, weights[answer]);
-                sum = weight.mul_add(loss, sum);
-                row[vector] = ours.select(weight * slope * per_row, z).1;
+                let z = Floats::new(simd, row[vector]);
+                let (loss, slope) = sides.loss(z.like(draw.answer as f32), z);
+                sum = sum + loss;
+                row[vector] = ours.select(slope * per_row, z).1;
             }
             sums[vector] = (Floats::new(simd, sums[vector]) + sum).1;
         }

@@ -251,6 +251,7 @@ fn cases() -> Vec<Case> {
         ("wide-floats", CaseShape { width: 601, floats: true, batch: 7, total: 17, ..base }),
         ("large-shared", CaseShape { batch: 128, total: 129, losses: &[Loss::OneSided], ..base }),
         ("many-models", CaseShape { models: 23, width: 11, batch: 16, total: 37, ..base }),
+        ("classes", CaseShape { models: 4, width: 9, total: 70, losses: &[Loss::OneClass, Loss::Bounded], ..base }),
         ("mnist", base),
         ("bracketing", CaseShape { models: 42, total: 256, losses: &[Loss::OneSided], ..base }),
     ];
@@ -263,7 +264,8 @@ fn cases() -> Vec<Case> {
 
 fn build_case(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> {
     let CaseShape { groups, width, floats, batch, total, rule, .. } = shape;
-    let (inputs, draws) = (f.inputs(total, width, floats)?, f.draws(groups, total, 2)?);
+    let classes = shape.losses.iter().map(|loss| loss.classes() as u32).min().unwrap_or(2);
+    let (inputs, draws) = (f.inputs(total, width, floats)?, f.draws(groups, total, classes)?);
     let mut jobs = Vec::new();
     for &loss in shape.losses {
         let heads = groups * shape.models * loss.heads();

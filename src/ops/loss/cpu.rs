@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Knob, Loss, LossOp, Objective};
+use super::{Knob, Loss, LossOp, Objective, Sides};
 use crate::device::simd::{Floats, Kernel, Simd};
 use crate::ops::TILE;
 use crate::ops::batch::Draw;
@@ -53,11 +53,8 @@ impl Objective {
             *total += cross_entropy(classes, draws, logits, slopes);
             return;
         }
-        let (signs, sides) = scratch.split_at_mut(scratch.len() / 2);
-        signs
-            .iter_mut()
-            .zip(draws)
-            .for_each(|(y, draw)| *y = if draw.answer == 0 { -1.0 } else { 1.0 });
+        let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
+        answers.iter_mut().zip(draws).for_each(|(answer, draw)| *answer = draw.answer as f32);
         if let Some(side) = &self.side {
             let len = side.len() / self.models();
             // SAFETY: passed on to the caller.
@@ -65,7 +62,7 @@ impl Objective {
             sides.iter_mut().zip(draws).for_each(|(q, draw)| *q = side[draw.position as usize]);
         }
         let batch =
-            MethodBatch { simd, loss: self.loss, knob, rows: draws.len(), logits, signs, sides };
+            MethodBatch { simd, loss: self.loss, knob, rows: draws.len(), logits, answers, sides };
         *total += batch.run(slopes);
     }
 }
@@ -94,8 +91,21 @@ fn cross_entropy(classes: usize, draws: &[Draw], logits: &[f32], slopes: &mut [f
 
 /// The log-loss of a logit `z` for an answer `y` of -1 or 1, and its derivative.
 #[inline(always)]
-pub(in crate::ops) fn log_loss<S: Simd>(y: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
+fn log_loss<S: Simd>(y: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
     ((-y * z).softplus(), -y * (-y * z).sigmoid())
+}
+
+impl<S: Simd> Sides<Floats<S>> {
+    /// The loss of a logit, and its derivative.
+    #[inline(always)]
+    pub(in crate::ops) fn loss(self, answer: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
+        let (off, zero) = (answer - self.class, z.like(0.0));
+        let other = (off * off).above(zero);
+        let (y, weight) = (other.select(-self.sign, self.sign), other.select(self.weights[1], self.weights[0]));
+        let (bounded, s) = (other.select(zero, self.bounded).above(zero), (-y * z).sigmoid());
+        let loss = bounded.select(s, (-y * z).softplus());
+        (weight * loss, weight * (-y * bounded.select(s * (z.like(1.0) - s), s)))
+    }
 }
 
 struct MethodBatch<'a, S> {
@@ -104,8 +114,7 @@ struct MethodBatch<'a, S> {
     knob: Knob,
     rows: usize,
     logits: &'a [f32],
-    /// The answers, as -1 and 1.
-    signs: &'a [f32],
+    answers: &'a [f32],
     sides: &'a [f32],
 }
 
@@ -118,6 +127,12 @@ impl<S: Simd> MethodBatch<'_, S> {
     #[inline(always)]
     fn logit(&self, row: usize, head: usize) -> Floats<S> {
         Floats::load(self.simd, self.logits, self.at(row, head))
+    }
+
+    /// The answers, as -1 and 1.
+    #[inline(always)]
+    fn sign(&self, row: usize) -> Floats<S> {
+        Floats::load(self.simd, self.answers, row) * 2.0 + -1.0
     }
 
     /// The vector of rows from `row`, with zeros for the padding.
@@ -135,7 +150,7 @@ impl<S: Simd> MethodBatch<'_, S> {
         for row in (0..self.rows).step_by(S::F32_LANES) {
             let s = self.logit(row, 1).sigmoid();
             let entropy =
-                (-Floats::load(self.simd, self.signs, row) * self.logit(row, 0)).softplus();
+                (-self.sign(row) * self.logit(row, 0)).softplus();
             covered = covered + self.unpadded(row, s);
             risk = risk + self.unpadded(row, s * entropy);
         }
@@ -146,8 +161,13 @@ impl<S: Simd> MethodBatch<'_, S> {
     /// The losses of a vector of rows, and the derivatives of the batch's summed loss.
     #[inline(always)]
     fn rows(&self, row: usize, (coverage, risk): (f32, f32)) -> (Floats<S>, [Floats<S>; 3]) {
-        let (y, z) = (Floats::load(self.simd, self.signs, row), self.logit(row, 0));
-        let ([a, b], zero, one) = (self.knob, y.like(0.0), y.like(1.0));
+        let (y, z) = (self.sign(row), self.logit(row, 0));
+        let (a, zero, one) = (self.knob[0], y.like(0.0), y.like(1.0));
+        if let Some(sides) = self.loss.sides(self.knob) {
+            let answer = Floats::load(self.simd, self.answers, row);
+            let (loss, slope) = sides.map(#[inline(always)] |value| z.like(value)).loss(answer, z);
+            return (loss, [slope, zero, zero]);
+        }
         if self.loss == Loss::SumRelaxation {
             let (r, steepness) = (self.logit(row, 1), a / (1.0 - 2.0 * a));
             let predict = ((r - y * z) * 0.5 + 1.0).at_least(0.0);
@@ -159,10 +179,6 @@ impl<S: Simd> MethodBatch<'_, S> {
             return (rejects.select(reject, predict), slopes);
         }
         let (entropy, entropy_slope) = log_loss(y, z);
-        if self.loss == Loss::OneSided {
-            let weight = y.above(zero).select(y.like(a), y.like(b));
-            return (weight * entropy, [weight * entropy_slope, zero, zero]);
-        }
         let gate = self.logit(row, 1);
         let s = gate.sigmoid();
         if self.loss == Loss::Gated {

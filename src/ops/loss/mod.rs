@@ -20,7 +20,7 @@ pub static CROSS_ENTROPY: OpInfo = OpInfo {
 pub static METHOD_LOSS: OpInfo =
     OpInfo { name: "method-loss", cuda: &["vector", "plain"], cases: || cases(&Loss::OF_METHODS) };
 
-/// What a model learns. All but cross entropy are for two classes, and head 0 is the prediction.
+/// What a model learns. Those of two or three heads are for two classes, and head 0 is the prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
     /// Softmax over this many classes.
@@ -33,17 +33,22 @@ pub enum Loss {
     SumRelaxation,
     /// SelectiveNet's prediction, selection and auxiliary heads. The knob is the coverage to reach.
     Selective,
+    /// From below for one class among any number. The knob is (the weight of a leak, the class).
+    /// Class 0's logit is negated, so that with two classes it is the model from above.
+    OneClass,
+    /// The same, but a miss costs at most 1, so that hopeless rows stop pulling.
+    Bounded,
 }
 
 impl Loss {
     /// The losses that the fused sweep has, in the order of `LossKind` in `loss.cuh`.
-    pub const OF_METHODS: [Self; 4] =
-        [Self::OneSided, Self::Gated, Self::SumRelaxation, Self::Selective];
+    pub const OF_METHODS: [Self; 6] =
+        [Self::OneSided, Self::Gated, Self::SumRelaxation, Self::Selective, Self::OneClass, Self::Bounded];
 
     pub fn heads(self) -> usize {
         match self {
             Self::CrossEntropy(classes) => classes,
-            Self::OneSided => 1,
+            Self::OneSided | Self::OneClass | Self::Bounded => 1,
             Self::Gated | Self::SumRelaxation => 2,
             Self::Selective => 3,
         }
@@ -54,8 +59,27 @@ impl Loss {
         if matches!(self, Self::Gated | Self::SumRelaxation) { 2 } else { 1 }
     }
 
+    /// How many there are in a check. The losses for one class take any number.
     pub fn classes(self) -> usize {
-        if let Self::CrossEntropy(classes) = self { classes } else { 2 }
+        match self {
+            Self::CrossEntropy(classes) => classes,
+            Self::OneClass | Self::Bounded => 3,
+            _ => 2,
+        }
+    }
+
+    /// A model's loss, if it is one of the three that weigh the two sides of one logit.
+    pub(super) fn sides(self, [a, b]: Knob) -> Option<Sides<f32>> {
+        match self {
+            Self::OneSided => Some(Sides { class: 1.0, sign: 1.0, weights: [a, b], bounded: 0.0 }),
+            Self::OneClass | Self::Bounded => Some(Sides {
+                class: b,
+                sign: if b == 0.0 { -1.0 } else { 1.0 },
+                weights: [1.0, a],
+                bounded: f32::from(self == Self::Bounded),
+            }),
+            _ => None,
+        }
     }
 
     /// The kernels' number for a method's loss.
@@ -72,12 +96,34 @@ impl std::fmt::Display for Loss {
             Self::Gated => out.write_str("gated"),
             Self::SumRelaxation => out.write_str("sum-relaxation"),
             Self::Selective => out.write_str("selective"),
+            Self::OneClass => out.write_str("one-class"),
+            Self::Bounded => out.write_str("bounded"),
         }
     }
 }
 
 /// The numbers that set one model's loss apart from the rest of its sweep.
 pub type Knob = [f32; 2];
+
+/// A loss of one logit, for one model or for a vector of them.
+#[derive(Clone, Copy)]
+pub(super) struct Sides<T> {
+    pub class: T,
+    /// Of the logit that the class's rows should have.
+    pub sign: T,
+    /// Of a miss, and of a leak.
+    pub weights: [T; 2],
+    /// 1 if a miss costs a sigmoid, and 0 if a softplus.
+    pub bounded: T,
+}
+
+impl<T> Sides<T> {
+    #[inline(always)]
+    pub fn map<U>(self, of: impl Fn(T) -> U) -> Sides<U> {
+        let Self { class, sign, weights: [miss, leak], bounded } = self;
+        Sides { class: of(class), sign: of(sign), weights: [of(miss), of(leak)], bounded: of(bounded) }
+    }
+}
 
 /// A sweep's loss, and where it adds up.
 #[derive(Clone)]
@@ -104,6 +150,8 @@ impl Objective {
             Loss::OneSided => &[[1.0, 2.4], [1.0, 0.0], [24.0, 1.0], [0.0, 1.0], [1.0, 1.0]],
             Loss::SumRelaxation => &[[0.3, 0.0], [0.0, 0.0], [0.495, 0.0], [0.1, 0.0]],
             Loss::Selective => &[[0.8, 0.0], [0.0, 0.0], [1.0, 0.0], [0.3, 0.0]],
+            Loss::OneClass => &[[2.4, 1.0], [5.0, 0.0], [0.0, 1.0], [24.0, 2.0]],
+            Loss::Bounded => &[[2.4, 0.0], [5.0, 1.0], [0.0, 0.0], [24.0, 2.0]],
             Loss::Gated | Loss::CrossEntropy(_) => &[[0.0; 2]],
         };
         let knobs: Vec<_> = knobs.iter().copied().cycle().take(models).collect();
@@ -121,7 +169,7 @@ impl Objective {
     /// Whether kernels can index this objective with these draws.
     pub(super) fn suits(&self, draws: &super::batch::Draws) -> bool {
         self.models().is_multiple_of(draws.groups)
-            && draws.class_bound <= self.loss.classes()
+            && (draws.class_bound <= self.loss.classes() || matches!(self.loss, Loss::OneClass | Loss::Bounded))
             && self.side.as_ref().is_none_or(|side| side.len() == self.models() * draws.total)
     }
 }
