@@ -1,0 +1,149 @@
+//! The bracketing paper's exact brackets: for four kinds of cloud, a pair h⁻ ≤ g ≤ h⁺ that is
+//! built and not trained, and a bound on its usage. docs/theory.md has the proofs.
+//!
+//! The input distribution is given as a sample. No input leaks, in the sample or out of it; the
+//! bound is on the sample's usage.
+
+pub mod boxes;
+pub mod points;
+pub mod polygon;
+pub mod thresholds;
+
+use std::cmp::Reverse;
+
+use crate::error::{Error, Result};
+
+pub trait Cloud<X> {
+    fn answer(&self, input: &X) -> bool;
+}
+
+pub trait Bracket<X> {
+    /// h⁻: true only where the cloud is.
+    fn lower(&self, input: &X) -> bool;
+
+    /// h⁺: false only where the cloud is.
+    fn upper(&self, input: &X) -> bool;
+
+    /// The paper's bound on the usage of the sample that built the bracket.
+    fn bound(&self) -> f64;
+
+    /// `None` defers.
+    fn decide(&self, input: &X) -> Option<bool> {
+        let lower = self.lower(input);
+        (lower == self.upper(input)).then_some(lower)
+    }
+}
+
+/// What a bracket did on some inputs.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub inputs: usize,
+    pub deferred: usize,
+    /// Answered locally, and not as the cloud would.
+    pub wrong: usize,
+    /// Those of h⁻ and those of h⁺ together.
+    pub leaks: usize,
+}
+
+impl Counts {
+    pub fn of<X>(bracket: &impl Bracket<X>, cloud: &impl Cloud<X>, inputs: &[X]) -> Self {
+        let mut counts = Self { inputs: inputs.len(), ..Self::default() };
+        for input in inputs {
+            let (truth, decision) = (cloud.answer(input), bracket.decide(input));
+            counts.deferred += usize::from(decision.is_none());
+            counts.wrong += usize::from(decision == Some(!truth));
+            counts.leaks +=
+                usize::from(if truth { !bracket.upper(input) } else { bracket.lower(input) });
+        }
+        counts
+    }
+
+    pub fn usage(&self) -> f64 {
+        self.deferred as f64 / self.inputs as f64
+    }
+}
+
+/// 1 − part / whole. It rounds once, as a usage does, so a bound that is met exactly compares so.
+fn all_but(part: usize, whole: usize) -> f64 {
+    (whole - part) as f64 / whole as f64
+}
+
+/// The `count` candidates of most mass, in rising order of index. Of equals, the earlier wins.
+fn heaviest(candidates: impl Iterator<Item = usize>, mass: &[usize], count: usize) -> Vec<usize> {
+    let mut kept = Vec::from_iter(candidates);
+    kept.sort_by_key(|&index| Reverse(mass[index]));
+    kept.truncate(count);
+    kept.sort_unstable();
+    kept
+}
+
+fn require(condition: bool, problem: impl ToString) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Failed(problem.to_string())) }
+}
+
+fn require_sample<X>(sample: &[X]) -> Result<()> {
+    require(!sample.is_empty(), "an exact bracket needs a sample of at least one input")
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    pub fn cases(count: u64) -> impl Iterator<Item = ChaCha8Rng> {
+        (0..count).map(ChaCha8Rng::seed_from_u64)
+    }
+
+    /// A sample, often so small that masses tie, and fresh inputs.
+    pub fn samples<X>(
+        random: &mut ChaCha8Rng,
+        mut draw: impl FnMut(&mut ChaCha8Rng) -> X,
+    ) -> [Vec<X>; 2] {
+        let most = [3, 30, 400][random.random_range(0..3)];
+        [random.random_range(1..=most), 200].map(|size| (0..size).map(|_| draw(random)).collect())
+    }
+
+    /// Holds a bracket to its promises, and returns its usage on the sample.
+    pub fn hold<X>(
+        bracket: &impl Bracket<X>,
+        cloud: &impl Cloud<X>,
+        sample: &[X],
+        others: &[X],
+    ) -> f64 {
+        let [built, fresh] = [sample, others].map(|inputs| Counts::of(bracket, cloud, inputs));
+        assert_eq!([built.leaks, built.wrong, fresh.leaks, fresh.wrong], [0; 4]);
+        assert!(built.usage() <= bracket.bound(), "{built:?} is over {}", bracket.bound());
+        built.usage()
+    }
+
+    struct Sloppy;
+
+    impl Cloud<u32> for Sloppy {
+        fn answer(&self, input: &u32) -> bool {
+            *input >= 5
+        }
+    }
+
+    impl Bracket<u32> for Sloppy {
+        fn lower(&self, input: &u32) -> bool {
+            [0, 4, 8, 9].contains(input)
+        }
+
+        fn upper(&self, input: &u32) -> bool {
+            [3, 4, 6, 8, 9].contains(input)
+        }
+
+        fn bound(&self) -> f64 {
+            1.0
+        }
+    }
+
+    #[test]
+    fn leaks_of_both_sides_are_counted_and_a_crossing_defers() {
+        let counts = Counts::of(&Sloppy, &Sloppy, &Vec::from_iter(0..10));
+        assert_eq!((counts.leaks, counts.wrong, counts.usage()), (4, 3, 0.3));
+        assert_eq!([0, 1, 8].map(|input| Sloppy.decide(&input)), [None, Some(false), Some(true)]);
+    }
+}

@@ -1,0 +1,136 @@
+//! A cloud with one threshold on each part of a line. The bracket knows the heaviest parts.
+
+use std::ops::Range;
+
+use super::{Bracket, Cloud, all_but, heaviest, require, require_sample};
+use crate::error::Result;
+
+/// It is 1 from its part's threshold up. A cut belongs to the part on its right.
+pub struct Thresholds {
+    cuts: Vec<f64>,
+    thresholds: Vec<f64>,
+}
+
+pub struct KnownParts {
+    /// From left to right, each with its threshold.
+    parts: Vec<(Range<f64>, f64)>,
+    bound: f64,
+}
+
+impl Thresholds {
+    /// D − 1 rising cuts make D parts.
+    pub fn new(cuts: Vec<f64>, thresholds: Vec<f64>) -> Result<Self> {
+        require(thresholds.len() == cuts.len() + 1, "there must be one more threshold than cuts")?;
+        require(
+            cuts.iter().chain(&thresholds).all(|at| at.is_finite())
+                && cuts.is_sorted_by(|a, b| a < b),
+            "cuts and thresholds must be finite, and the cuts must rise",
+        )?;
+        Ok(Self { cuts, thresholds })
+    }
+
+    fn part(&self, input: f64) -> usize {
+        self.cuts.partition_point(|&cut| cut <= input)
+    }
+
+    /// Keeps the d − 1 heaviest parts, for a usage of at most 1 − (d − 1)/D. Past d = D + 1 that
+    /// would be negative.
+    pub fn bracket(&self, sample: &[f64], d: usize) -> Result<KnownParts> {
+        let count = self.thresholds.len();
+        require_sample(sample)?;
+        require(sample.iter().all(|input| input.is_finite()), "the sample must be finite")?;
+        require(
+            (1..=count + 1).contains(&d),
+            format_args!("d is {d}, but for {count} parts it must be from 1 to {}", count + 1),
+        )?;
+        let mut mass = vec![0; count];
+        sample.iter().for_each(|&input| mass[self.part(input)] += 1);
+        let ends = [&[f64::NEG_INFINITY], &self.cuts[..], &[f64::INFINITY]].concat();
+        let known = |part: usize| (ends[part]..ends[part + 1], self.thresholds[part]);
+        let parts = heaviest(0..count, &mass, d - 1).into_iter().map(known).collect();
+        Ok(KnownParts { parts, bound: all_but(d - 1, count) })
+    }
+}
+
+impl Cloud<f64> for Thresholds {
+    fn answer(&self, &input: &f64) -> bool {
+        input >= self.thresholds[self.part(input)]
+    }
+}
+
+impl KnownParts {
+    fn known(&self, input: f64) -> Option<bool> {
+        let index = self.parts.partition_point(|(part, _)| part.end <= input);
+        let (part, threshold) = self.parts.get(index)?;
+        part.contains(&input).then_some(input >= *threshold)
+    }
+}
+
+impl Bracket<f64> for KnownParts {
+    fn lower(&self, &input: &f64) -> bool {
+        self.known(input).unwrap_or(false)
+    }
+
+    fn upper(&self, &input: &f64) -> bool {
+        self.known(input).unwrap_or(true)
+    }
+
+    fn bound(&self) -> f64 {
+        self.bound
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::RngExt;
+
+    use super::super::tests::{cases, hold, samples};
+    use super::*;
+
+    #[test]
+    fn no_line_leaks_or_passes_its_bound() {
+        for mut random in cases(500) {
+            let (count, skew) = (random.random_range(1..=20_usize), random.random_range(1..=4));
+            let mut marks = Vec::from_iter((1..2 * count).map(|_| random.random::<f64>()));
+            marks.sort_by(f64::total_cmp);
+            let [cuts, thresholds] =
+                [1, 0].map(|first| marks.iter().copied().skip(first).step_by(2).collect());
+            let cloud = Thresholds::new(cuts, thresholds).unwrap();
+            let [sample, mut others] =
+                samples(&mut random, |random| match random.random_range(0..5) {
+                    0 => marks[random.random_range(0..marks.len())],
+                    _ => random.random::<f64>().powi(skew),
+                });
+            others.extend(marks.iter().flat_map(|&at| [at.next_down(), at, at.next_up()]));
+            others.extend([f64::NAN, f64::INFINITY, f64::NEG_INFINITY, f64::MAX, f64::MIN]);
+            for d in [1, 2, random.random_range(1..=count), count, count + 1] {
+                let bracket = cloud.bracket(&sample, d).unwrap();
+                assert!(hold(&bracket, &cloud, &sample, &others) < 1.0 || d == 1);
+                assert_eq!(bracket.parts.len(), d - 1);
+            }
+        }
+    }
+
+    #[test]
+    fn parts_of_equal_mass_meet_the_bound_exactly() {
+        let cloud = Thresholds::new(vec![1.0, 2.0], vec![0.5, 1.5, 2.5]).unwrap();
+        let sample = [0.0, 1.0, 2.0];
+        for (d, usage) in [(1, 1.0), (2, 2.0 / 3.0), (3, 1.0 / 3.0), (4, 0.0)] {
+            let bracket = cloud.bracket(&sample, d).unwrap();
+            assert_eq!([hold(&bracket, &cloud, &sample, &[]), bracket.bound()], [usage; 2]);
+        }
+        let bracket = cloud.bracket(&[1.2], 2).unwrap();
+        let decisions = [0.9, 1.0, 1.5, 2.0, f64::NAN].map(|input| bracket.decide(&input));
+        assert_eq!(decisions, [None, Some(false), Some(true), None, None]);
+    }
+
+    #[test]
+    fn what_would_break_the_bound_is_refused() {
+        let cloud = Thresholds::new(vec![1.0], vec![0.5, 1.5]).unwrap();
+        assert!(cloud.bracket(&[0.0], 0).is_err() && cloud.bracket(&[0.0], 4).is_err());
+        assert!(cloud.bracket(&[], 2).is_err() && cloud.bracket(&[f64::NAN], 2).is_err());
+        for cuts in [vec![1.0], vec![1.0, 1.0], vec![2.0, 1.0], vec![1.0, f64::NAN]] {
+            assert!(Thresholds::new(cuts, vec![0.0; 3]).is_err());
+        }
+    }
+}
