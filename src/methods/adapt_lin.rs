@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::ops::Context;
 use crate::ops::assign::{Assign, Form};
 use crate::ops::loss::Loss;
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 use crate::progress::Bar;
 use crate::train::Scorer;
 
@@ -17,7 +17,7 @@ const ROUNDS: usize = 10;
 const SETTLED: f32 = 1e-4;
 
 pub(super) fn plan(grids: Grids) -> Plan {
-    Plan::of_gates(Loss::Gated, Reading::GateLow, "lambda", grids.others, 1.0)
+    Plan::of_gates(Loss::Gated, Offer::GateLow, "lambda", grids.others, grids.lambda)
 }
 
 /// Trains a sweep that has its warm start.
@@ -28,7 +28,7 @@ pub(super) fn fit(
     bar: &mut Bar,
 ) -> Result<()> {
     let (device, sweep, epochs) = (&context.device, fitted.sweep.clone(), setup.recipe.epochs);
-    let mut trainer = setup.trainer(context, std::slice::from_ref(&sweep))?;
+    let mut trainer = setup.trainer(context, setup.recipe_for(Loss::Gated), std::slice::from_ref(&sweep))?;
     let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
     let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");

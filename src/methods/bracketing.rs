@@ -3,20 +3,37 @@
 
 use super::{Grids, Member, Plan, evenly, label};
 use crate::ops::loss::Loss;
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 use crate::select::Family;
 
-pub(super) fn plan(Grids { xi: (count, top), .. }: Grids) -> Plan {
-    let below = |xi| Member {
-        knob: [1.0, xi],
-        reading: Reading::FromBelow,
-        label: label("from below, xi", xi),
-    };
-    let above = |xi| Member {
-        knob: [xi, 1.0],
-        reading: Reading::FromAbove,
-        label: label("from above, xi", xi),
-    };
-    let members = evenly(count, top).map(below).chain(evenly(count, top).map(above)).collect();
-    Plan { loss: Loss::OneSided, family: Family::Brackets, members }
+pub(super) fn plan(Grids { xi: (count, top), .. }: Grids, classes: usize) -> Plan {
+    let xis = Vec::from_iter(evenly(count, [0.0, top]));
+    let mut plan = by_class(&xis, classes);
+    if classes == 2 {
+        // The same loss, as the paper writes it.
+        plan.loss = Loss::OneSided;
+        for Member { knob, .. } in &mut plan.members {
+            let [xi, class] = *knob;
+            *knob = if class == 1.0 { [1.0, xi] } else { [xi, 1.0] };
+        }
+    }
+    plan
+}
+
+/// A model from below for each class and each xi. Of two classes, that of 0 is the model from above.
+pub(super) fn by_class(xis: &[f32], classes: usize) -> Plan {
+    let order = if classes == 2 { vec![1, 0] } else { (0..=u8::MAX).take(classes).collect() };
+    let members = order.into_iter().flat_map(|class| {
+        let name = match (classes, class) {
+            (2, 1) => "from below, xi".into(),
+            (2, _) => "from above, xi".into(),
+            _ => format!("class {class}, xi"),
+        };
+        xis.iter().map(move |&xi| Member {
+            knob: [xi, class.into()],
+            offer: Offer::Class { class, negated: class == 0 },
+            label: label(&name, xi),
+        })
+    });
+    Plan { loss: Loss::OneClass, family: Family::Brackets, members: members.collect() }
 }

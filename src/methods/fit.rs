@@ -3,57 +3,15 @@
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
-use super::{Grids, Method, Plan, adapt_lin};
+use super::{Grids, Local, Method, Plan, adapt_lin, bounded};
 use crate::device::Device;
 use crate::error::Result;
-use crate::nn::{Architecture, Net};
+use crate::nn::Net;
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::{Context, Shape};
+use crate::ops::Context;
+use crate::policy::{Model, Offer};
 use crate::progress::Stages;
 use crate::train::{Checkpoints, Recipe, Resume, Rows, Sweep, Trainer};
-
-/// The kind of local model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Local {
-    /// Of the paper's two outputs for a head, it keeps only the difference.
-    Linear,
-    NarrowLenet,
-}
-
-impl Local {
-    fn architecture(self, loss: Loss, width: usize) -> Architecture {
-        match self {
-            Self::Linear => Architecture::on(Shape::flat(width)).linear(loss.heads()),
-            Self::NarrowLenet => Architecture::narrow_lenet(loss.nets(), loss.heads()),
-        }
-    }
-
-    fn starts_warm(self, method: Method) -> bool {
-        match self {
-            Self::Linear => method.alternates(),
-            Self::NarrowLenet => !matches!(method, Method::LocalThreshold | Method::SelectiveNet),
-        }
-    }
-
-    /// One net, at random.
-    fn cold(self, architecture: &Architecture, random: &mut ChaCha8Rng) -> Vec<f32> {
-        let mut net = architecture.initial(random);
-        if self == Self::Linear {
-            net.iter_mut().zip(architecture.initial(random)).for_each(|(one, zero)| *one -= zero);
-        }
-        net
-    }
-
-    /// One net, from the plain model. A linear gate starts at zero.
-    fn warm(self, architecture: &Architecture, plain: &[f32]) -> Vec<f32> {
-        if self == Self::NarrowLenet {
-            return plain.into();
-        }
-        let ((weights, bias), gates) =
-            (plain.split_at(plain.len() - 1), architecture.output.features() - 1);
-        [weights, &vec![0.0; gates * weights.len()], bias, &vec![0.0; gates]].concat()
-    }
-}
 
 /// What all methods share.
 pub struct Setup<'a> {
@@ -61,9 +19,12 @@ pub struct Setup<'a> {
     pub train: Rows,
     /// For each group, what draws its initial weights and its batches.
     pub seeds: Vec<u64>,
+    pub classes: usize,
     pub local: Local,
     /// For the paper's models, which have two outputs for a head.
     pub recipe: Recipe,
+    /// For the two stages of bounded bracketing together.
+    pub bounded: Recipe,
     pub grids: Grids,
     pub fuse: bool,
     /// With what identifies the rows and their answers.
@@ -71,13 +32,19 @@ pub struct Setup<'a> {
 }
 
 impl Setup<'_> {
-    pub(super) fn trainer<'a>(
-        &self,
-        context: &'a Context,
-        sweeps: &[Sweep],
-    ) -> Result<Trainer<'a>> {
-        let linear = self.local == Local::Linear;
-        let recipe = if linear { self.recipe.for_difference_of_outputs() } else { self.recipe };
+    pub(super) fn recipe_for(&self, loss: Loss) -> Recipe {
+        let difference = self.local == Local::Linear && loss.code().is_some();
+        if difference { self.recipe.for_difference_of_outputs() } else { self.recipe }
+    }
+
+    fn starts_warm(&self, method: Method) -> bool {
+        match self.local {
+            Local::Linear => method.alternates(),
+            _ => self.classes == 2 && !matches!(method, Method::LocalThreshold | Method::SelectiveNet),
+        }
+    }
+
+    pub(super) fn trainer<'a>(&self, context: &'a Context, recipe: Recipe, sweeps: &[Sweep]) -> Result<Trainer<'a>> {
         Trainer::new(context, &self.train, &self.seeds, recipe, sweeps, self.fuse)
     }
 
@@ -93,6 +60,7 @@ pub struct Fitted {
     pub method: Method,
     pub plan: Plan,
     pub sweep: Sweep,
+    local: Local,
     /// For each model, the epoch, from 1, in which its loss stopped being finite; or else 0.
     pub(super) diverged: Vec<f32>,
 }
@@ -106,7 +74,7 @@ impl Fitted {
         method: Method,
         plain: Option<&[Vec<f32>]>,
     ) -> Result<Self> {
-        let (plan, mut nets) = (method.plan(setup.grids), Vec::new());
+        let (plan, mut nets) = (method.plan(setup.grids, setup.classes), Vec::new());
         let architecture = setup.local.architecture(plan.loss, setup.train.inputs.width);
         for (group, &seed) in setup.seeds.iter().enumerate() {
             let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -120,13 +88,25 @@ impl Fitted {
             Vec::from_iter(plan.members.iter().map(|member| member.knob)).repeat(setup.seeds.len());
         let objective = Objective::new(device, plan.loss, &knobs, setup.train.listed.total)?;
         let sweep = Sweep { net: Net::new(device, &architecture, &nets)?, objective };
-        Ok(Self { method, plan, sweep, diverged: vec![0.0; knobs.len()] })
+        Ok(Self { method, plan, sweep, local: setup.local, diverged: vec![0.0; knobs.len()] })
     }
 
     /// For each of a group's models, the epoch, from 1, in which its loss stopped being finite.
     pub fn diverged(&self, group: usize) -> impl Iterator<Item = Option<usize>> {
         let epochs = self.diverged.iter().skip(group * self.plan.members.len());
         epochs.take(self.plan.members.len()).map(|&epoch| (epoch > 0.0).then_some(epoch as usize))
+    }
+
+    pub fn offers(&self) -> Vec<Offer> {
+        self.plan.members.iter().map(|member| member.offer).collect()
+    }
+
+    /// A group's models, as a policy holds them.
+    pub fn shipped(&self, device: &Device, group: usize) -> Result<Vec<Model>> {
+        let (net, count) = (&self.sweep.net, self.plan.members.len());
+        let (nets, width) = (net.read(device)?, net.architecture.input.features());
+        let own = nets.chunks(net.architecture.nets).skip(group * count).take(count);
+        Ok(own.map(|nets| self.local.shipped(self.plan.loss, width, nets.into())).collect())
     }
 
     /// Notes the models whose loss is not finite in this epoch.
@@ -139,30 +119,29 @@ impl Fitted {
     }
 }
 
-/// Trains these methods side by side, as one stage.
+/// Trains sweeps side by side. `key` tells this stage's checkpoint from others of its name.
 fn together(
     context: &Context,
-    setup: &Setup<'_>,
-    (methods, plain): (&[Method], Option<&[Vec<f32>]>),
+    (setup, recipe): (&Setup<'_>, Recipe),
+    all: &mut [Fitted],
+    [stage, key, how]: [&'static str; 3],
     stages: &mut Stages,
-) -> Result<Vec<Fitted>> {
-    let new = |&method: &Method| Fitted::new(&context.device, setup, method, plain);
-    let mut all = methods.iter().map(new).collect::<Result<Vec<_>>>()?;
+) -> Result<()> {
     let sweeps: Vec<_> = all.iter().map(|fitted| fitted.sweep.clone()).collect();
     let models: usize = sweeps.iter().map(|sweep| sweep.objective.models()).sum();
-    let (stage, from) =
-        if plain.is_some() { ("warm-sweep", " from the plain one") } else { ("sweep", "") };
-    let title =
-        format!("Sweeping {models} local model{}{from}", if models == 1 { "" } else { "s" });
-    stages.run(stage, &title, setup.recipe.epochs, |bar| {
-        let (mut trainer, mut resume) = (setup.trainer(context, &sweeps)?, setup.resume(stage));
+    if models == 0 {
+        return Ok(());
+    }
+    let title = format!("Sweeping {models} local model{}{how}", if models == 1 { "" } else { "s" });
+    stages.run(stage, &title, recipe.epochs, |bar| {
+        let (mut trainer, mut resume) = (setup.trainer(context, recipe, &sweeps)?, setup.resume(key));
         let marks =
             |all: &[Fitted]| Vec::from_iter(all.iter().map(|fitted| fitted.diverged.clone()));
         let mut saved = marks(&all);
         resume.load(&mut trainer, &mut saved)?;
         all.iter_mut().zip(saved).for_each(|(fitted, saved)| fitted.diverged = saved);
         bar.skip(trainer.epochs_done());
-        for epoch in trainer.epochs_done()..setup.recipe.epochs {
+        for epoch in trainer.epochs_done()..recipe.epochs {
             for (fitted, losses) in all.iter_mut().zip(trainer.epoch()?) {
                 fitted.watch(epoch, losses.into_iter().enumerate());
             }
@@ -170,8 +149,7 @@ fn together(
             bar.advance();
         }
         Ok(())
-    })?;
-    Ok(all)
+    })
 }
 
 /// Trains the methods, and returns them in the order asked for.
@@ -182,29 +160,40 @@ pub fn fit(
     stages: &mut Stages,
 ) -> Result<Vec<Fitted>> {
     let (device, epochs) = (&context.device, setup.recipe.epochs);
-    let (warm, mut cold): (Vec<_>, Vec<_>) =
-        methods.iter().partition(|&&method| setup.local.starts_warm(method));
-    if !warm.is_empty() && !cold.contains(&Method::LocalThreshold) {
+    let (bounded, mut cold) = (Method::BracketingBounded, methods.to_vec());
+    cold.retain(|&method| !setup.starts_warm(method) && method != bounded);
+    if methods.iter().any(|&method| setup.starts_warm(method)) && !cold.contains(&Method::LocalThreshold) {
         cold.push(Method::LocalThreshold);
     }
     cold.sort();
-    let mut all = together(context, setup, (&cold, None), stages)?;
+    let mut all = cold.iter().map(|&method| Fitted::new(device, setup, method, None)).collect::<Result<Vec<_>>>()?;
+    // No fused kernel has the softmax, which must not hold the others back.
+    for alike in all.chunk_by_mut(|a, b| a.plan.loss.code().is_some() == b.plan.loss.code().is_some()) {
+        let loss = alike[0].plan.loss;
+        let key = if loss.code().is_some() { "sweep" } else { "softmax" };
+        together(context, (setup, setup.recipe_for(loss)), alike, ["sweep", key, ""], stages)?;
+    }
 
-    if let Some(plain) = all.iter().find(|fitted| fitted.method == Method::LocalThreshold) {
-        let plain = plain.sweep.net.read(device)?;
-        let (alternating, warm): (Vec<_>, Vec<_>) =
-            warm.iter().partition(|&&method| method.alternates());
-        if !warm.is_empty() {
-            all.extend(together(context, setup, (&warm, Some(&plain)), stages)?);
-        }
-        for method in alternating {
-            let mut fitted = Fitted::new(device, setup, method, Some(&plain))?;
-            let title = format!("Alternating minimisation of {} models", fitted.diverged.len());
-            stages.run("alternation", &title, epochs, |bar| {
-                adapt_lin::fit(context, setup, &mut fitted, bar)
-            })?;
-            all.push(fitted);
-        }
+    let plain = all.iter().find(|fitted| fitted.method == Method::LocalThreshold);
+    let plain = plain.map(|plain| plain.sweep.net.read(device)).transpose()?;
+    let start = |method| Fitted::new(device, setup, method, plain.as_deref().filter(|_| setup.starts_warm(method)));
+    let warm = methods.iter().filter(|&&method| setup.starts_warm(method) && !method.alternates() && method != bounded);
+    let mut warm = warm.map(|&method| start(method)).collect::<Result<Vec<_>>>()?;
+    together(context, (setup, setup.recipe), &mut warm, ["warm-sweep", "warm-sweep", " from the plain one"], stages)?;
+    all.extend(warm);
+
+    for &method in methods.iter().filter(|method| method.alternates()) {
+        let mut fitted = start(method)?;
+        let title = format!("Alternating minimisation of {} models", fitted.diverged.len());
+        stages.run("alternation", &title, epochs, |bar| adapt_lin::fit(context, setup, &mut fitted, bar))?;
+        all.push(fitted);
+    }
+    if methods.contains(&bounded) {
+        let (mut own, [first, second]) = ([start(bounded)?], bounded::stages(setup.bounded));
+        together(context, (setup, first), &mut own, ["bounded", "bounded-start", " for the bounded loss"], stages)?;
+        own[0].sweep.objective.loss = Loss::Bounded;
+        together(context, (setup, second), &mut own, ["bounded", "bounded", " on the bounded loss"], stages)?;
+        all.extend(own);
     }
 
     all.retain(|fitted| methods.contains(&fitted.method));

@@ -1,13 +1,17 @@
-//! Local thresholding: the plain model, which defers where its top probability is low. That
-//! probability rises with the size of the logit, so the thresholds are set on the logit.
+//! Local thresholding: the plain model, which defers where its top probability is low. The
+//! thresholds are set on that probability's logit, which f32 resolves far better near 1.
 
 use super::{Member, Plan};
 use crate::ops::loss::Loss;
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 use crate::select::Family;
 
-pub(super) fn plan() -> Plan {
+pub(super) fn plan(classes: usize) -> Plan {
     // With equal weights, the one-sided loss is cross entropy.
-    let plain = Member { knob: [1.0, 1.0], reading: Reading::Margin, label: "plain".into() };
-    Plan { loss: Loss::OneSided, family: Family::Gates, members: vec![plain] }
+    let (loss, offer) = match classes {
+        2 => (Loss::OneSided, Offer::Margin),
+        _ => (Loss::CrossEntropy(classes), Offer::Softmax),
+    };
+    let plain = Member { knob: [1.0, 1.0], offer, label: "plain".into() };
+    Plan { loss, family: Family::Gates, members: vec![plain] }
 }

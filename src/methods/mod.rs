@@ -2,17 +2,21 @@
 //! models' logits become candidate policies. Training and selection are common to all.
 
 mod adapt_lin;
+mod bounded;
 mod bracketing;
 pub mod cascade;
+pub mod exact;
 mod fit;
+mod local;
 mod local_threshold;
 mod selective_net;
 mod sum_relaxation;
 
-pub use fit::{Fitted, Local, Setup, fit};
+pub use fit::{Fitted, Setup, fit};
+pub use local::Local;
 
 use crate::ops::loss::{Knob, Loss};
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 use crate::select::Family;
 
 /// The numbers are streams of the seed, which draw each method's initial weights: never reuse one.
@@ -30,11 +34,14 @@ pub enum Method {
     SelectiveNet = 5,
     /// adapt-lin, with its assignment as a linear program
     AdaptLinLp = 6,
+    /// Ours: bracketing, with a bounded cost for a miss
+    BracketingBounded = 7,
 }
 
 impl Method {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Bracketing,
+        Self::BracketingBounded,
         Self::LocalThreshold,
         Self::AdaptLin,
         Self::AdaptLinLp,
@@ -50,9 +57,13 @@ impl Method {
         Self::SelectiveNet,
     ];
 
+    /// Those that take more than two classes.
+    pub const MANY_CLASSES: [Self; 3] = [Self::Bracketing, Self::BracketingBounded, Self::LocalThreshold];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Bracketing => "bracketing",
+            Self::BracketingBounded => "bracketing-bounded",
             Self::LocalThreshold => "local-threshold",
             Self::AdaptLin => "adapt-lin",
             Self::AdaptLinLp => "adapt-lin-lp",
@@ -65,10 +76,11 @@ impl Method {
         matches!(self, Self::AdaptLin | Self::AdaptLinLp)
     }
 
-    fn plan(self, grids: Grids) -> Plan {
+    fn plan(self, grids: Grids, classes: usize) -> Plan {
         match self {
-            Self::Bracketing => bracketing::plan(grids),
-            Self::LocalThreshold => local_threshold::plan(),
+            Self::Bracketing => bracketing::plan(grids, classes),
+            Self::BracketingBounded => bounded::plan(grids, classes),
+            Self::LocalThreshold => local_threshold::plan(classes),
             Self::AdaptLin | Self::AdaptLinLp => adapt_lin::plan(grids),
             Self::SumRelaxation => sum_relaxation::plan(grids),
             Self::SelectiveNet => selective_net::plan(grids),
@@ -83,12 +95,23 @@ pub struct Grids {
     pub xi: (usize, f64),
     /// The number of values of each other method's knob.
     pub others: usize,
+    /// The ends of alternating minimisation's lambda.
+    pub lambda: [f64; 2],
+    /// The largest cost of deferring in sum relaxation.
+    pub cost: f64,
+}
+
+impl Grids {
+    /// With the other knobs over their whole ranges.
+    pub const fn new(xi: (usize, f64), others: usize) -> Self {
+        Self { xi, others, lambda: [0.0, 1.0], cost: 0.495 }
+    }
 }
 
 /// One model of a method's sweep.
 pub struct Member {
     pub knob: Knob,
-    pub reading: Reading,
+    pub offer: Offer,
     /// The knob as a person would name it.
     pub label: String,
 }
@@ -100,17 +123,20 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// One gated model for each value of a knob from 0 to `top`.
-    fn of_gates(loss: Loss, reading: Reading, knob: &str, count: usize, top: f64) -> Self {
-        let member = |value| Member { knob: [value, 0.0], reading, label: label(knob, value) };
-        Self { loss, family: Family::Gates, members: evenly(count, top).map(member).collect() }
+    /// One gated model for each value of a knob.
+    fn of_gates(loss: Loss, offer: Offer, knob: &str, count: usize, ends: [f64; 2]) -> Self {
+        let member = |value| Member { knob: [value, 0.0], offer, label: label(knob, value) };
+        Self { loss, family: Family::Gates, members: evenly(count, ends).map(member).collect() }
     }
 }
 
-/// `count` values from 0 to `top`. A single one is the middle, since both ends are degenerate.
-fn evenly(count: usize, top: f64) -> impl Iterator<Item = f32> {
-    (0..count)
-        .map(move |i| (top * if count == 1 { 0.5 } else { i as f64 / (count - 1) as f64 }) as f32)
+/// `count` shares from 0 to 1. A single one is the middle, since both ends are degenerate.
+fn along(count: usize) -> impl Iterator<Item = f64> {
+    (0..count).map(move |i| if count == 1 { 0.5 } else { i as f64 / (count - 1) as f64 })
+}
+
+fn evenly(count: usize, [low, high]: [f64; 2]) -> impl Iterator<Item = f32> {
+    along(count).map(move |share| (low + (high - low) * share) as f32)
 }
 
 fn label(knob: &str, value: f32) -> String {
@@ -133,10 +159,11 @@ mod tests {
     #[test]
     fn grids_run_from_end_to_end() {
         let ends = |method: Method| {
-            let members = method.plan(Grids { xi: (21, 24.0), others: 25 }).members;
+            let members = method.plan(Grids::new((21, 24.0), 25), 2).members;
             (members.len(), members[0].knob, members[members.len() - 1].knob)
         };
         assert_eq!(ends(Method::Bracketing), (42, [1.0, 0.0], [24.0, 1.0]));
+        assert_eq!(ends(Method::BracketingBounded), (42, [1.5, 1.0], [64.0, 0.0]));
         assert_eq!(ends(Method::LocalThreshold), (1, [1.0, 1.0], [1.0, 1.0]));
         assert_eq!(ends(Method::AdaptLin), (25, [0.0, 0.0], [1.0, 0.0]));
         assert_eq!(ends(Method::SumRelaxation), (25, [0.0, 0.0], [0.495, 0.0]));

@@ -3,8 +3,8 @@
 
 use super::{Grids, Plan};
 use crate::ops::loss::Loss;
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 
 pub(super) fn plan(grids: Grids) -> Plan {
-    Plan::of_gates(Loss::Selective, Reading::GateHigh, "c", grids.others, 1.0)
+    Plan::of_gates(Loss::Selective, Offer::GateHigh, "c", grids.others, [0.0, 1.0])
 }

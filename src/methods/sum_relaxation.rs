@@ -3,8 +3,8 @@
 
 use super::{Grids, Plan};
 use crate::ops::loss::Loss;
-use crate::ops::select::Reading;
+use crate::policy::Offer;
 
 pub(super) fn plan(grids: Grids) -> Plan {
-    Plan::of_gates(Loss::SumRelaxation, Reading::GateHigh, "c", grids.others, 0.495)
+    Plan::of_gates(Loss::SumRelaxation, Offer::GateHigh, "c", grids.others, [0.0, grids.cost])
 }

@@ -1,40 +1,30 @@
-//! The paper's selection. Thresholds come from training scores; of the candidates that meet a
-//! target on validation data, the one of least usage wins. If none does, the policy always defers.
+//! The paper's candidates for two classes, scored on the device.
+//!
+//! - Gates: each model alone, with each source value of its confidence as the least that fires.
+//! - Brackets: each model from below with each from above. For each `i` up to the target's share of
+//!   the source rows, both thresholds are set so that each side leaks `i` of them.
 
+use super::{Candidate, Choice, Family, Pick, Scored, Tally, allowance};
 use crate::device::Device;
 use crate::error::{Result, narrow};
-use crate::ops::batch::{Draws, Scores};
 use crate::ops::select::{FirstFire, Limit, Pair, Reading, Readout, ThresholdSweep, TopScores};
 use crate::ops::{Context, Op};
-use crate::policy::{Policy, Tally, Voice};
+use crate::policy::Offer;
 
-/// How a sweep's models become candidates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// Each model alone, with each training value of its confidence as the least that fires.
-    Gates,
-    /// Each model from below with each from above. For each `i` up to the target's share of the
-    /// training rows, both thresholds are set so that each side leaks `i` of them.
-    Brackets,
-}
-
-/// A sweep's scores on a list of rows.
-pub type Scored<'a> = (&'a Scores, &'a Draws);
-
-pub struct Choice {
-    pub policy: Policy,
-    pub validation: Tally,
-    /// How many it was chosen from.
-    pub candidates: usize,
-}
-
-/// The most rows that may disagree. The slack keeps 1 - 0.9, which is under 0.1, from losing one.
-fn allowance(target: f64, rows: usize) -> usize {
-    ((1.0 - target) * rows as f64 + 1e-7) as usize
+/// The ops' name for an offer, if they have one.
+pub(super) fn reading(offer: &Offer) -> Option<Reading> {
+    match offer {
+        Offer::Class { class: 1, negated: false } => Some(Reading::FromBelow),
+        Offer::Class { class: 0, negated: true } => Some(Reading::FromAbove),
+        Offer::Margin => Some(Reading::Margin),
+        Offer::GateHigh => Some(Reading::GateHigh),
+        Offer::GateLow => Some(Reading::GateLow),
+        Offer::Class { .. } | Offer::Softmax => None,
+    }
 }
 
 /// One choice for each target, among the models that are `usable`.
-pub fn paper(
+pub(super) fn choose(
     context: &Context,
     family: Family,
     (readings, usable): (&[Reading], &[bool]),
@@ -43,12 +33,7 @@ pub fn paper(
 ) -> Result<Vec<Choice>> {
     let pairs = pairs(family, readings, usable)?;
     if pairs.is_empty() {
-        let validation = Tally { rows: validation.1.total, local: 0, wrong: 0 };
-        return Ok(Vec::from_iter(targets.iter().map(|_| Choice {
-            policy: Policy::default(),
-            validation,
-            candidates: 0,
-        })));
+        return Ok(vec![Choice::always_defer(validation.1.total, 0); targets.len()]);
     }
     let selector =
         Selector::new(&context.device, family, (readings, pairs), [train, validation], targets)?;
@@ -58,7 +43,6 @@ pub fn paper(
 
 /// The ops that lead from scores to the best candidate for each target.
 pub struct Selector {
-    readings: Vec<Reading>,
     pairs: Vec<Pair>,
     pub limits: Vec<Limit>,
     rows: usize,
@@ -94,7 +78,6 @@ impl Selector {
         let fired = FirstFire::new(device, &readouts[1].offers, &top.thresholds, inclusive)?;
         let sweep = ThresholdSweep::new(device, fired.clone(), &pairs, &limits)?;
         Ok(Self {
-            readings: readings.to_vec(),
             pairs,
             limits,
             rows,
@@ -117,23 +100,17 @@ impl Selector {
 
     /// Once the ops have run.
     pub fn choices(&self, device: &Device) -> Result<Vec<Choice>> {
-        let (thresholds, inclusive, mut choices) =
-            (&self.top.thresholds, self.inclusive, Vec::new());
+        let (count, thresholds) = (self.top.thresholds.count, device.read(&self.top.thresholds.values)?);
+        let mut choices = Vec::new();
         for (limit, best) in self.limits.iter().zip(device.read(&self.sweep.bests)?) {
-            let voice = |model: usize| {
-                let threshold =
-                    thresholds.values.view(model * thresholds.count + best.index as usize, 1);
-                Ok(Voice {
-                    model,
-                    reading: self.readings[model],
-                    threshold: device.read(&threshold)?[0],
-                    inclusive,
-                })
+            let pick = |model: usize| {
+                let threshold = thresholds[model * count + best.index as usize];
+                Pick { model, threshold: if self.inclusive { threshold.next_down() } else { threshold } }
             };
             let models =
                 self.pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models());
             choices.push(Choice {
-                policy: Policy { voices: models.map(voice).collect::<Result<_>>()? },
+                candidate: Candidate { picks: models.map(pick).collect() },
                 validation: Tally {
                     rows: self.rows,
                     local: best.local as usize,
@@ -165,10 +142,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::ops::batch::{Draws, Scores};
+    use crate::select::{Models, Sheet, best};
 
     const ROWS: usize = 40;
-    const BRACKETS: [Reading; 4] =
-        [Reading::FromBelow, Reading::FromBelow, Reading::FromAbove, Reading::FromAbove];
+    const BELOW: Offer = Offer::Class { class: 1, negated: false };
+    const ABOVE: Offer = Offer::Class { class: 0, negated: true };
+    const BRACKETS: [Offer; 4] = [BELOW, BELOW, ABOVE, ABOVE];
 
     /// The cloud's answers, and four models' logits that lean toward them, with many ties.
     type Sample = (Vec<u8>, Vec<f32>);
@@ -185,7 +165,7 @@ mod tests {
 
     fn choose(
         family: Family,
-        readings: &[Reading],
+        offers: &[Offer],
         usable: &[bool],
         sets: [&Sample; 2],
         target: f64,
@@ -199,9 +179,9 @@ mod tests {
         });
         let both = scored.each_ref().map(|(scores, listed)| (scores, listed));
         let choice =
-            paper(&context, family, (readings, usable), both, &[target]).unwrap().remove(0);
+            best(&context, Models { family, offers, usable }, both, &[target]).unwrap().remove(0);
         let tally =
-            |i: usize| Tally::of(&choice.policy.decide(device, &scored[i].0).unwrap(), &sets[i].0);
+            |i: usize| Sheet::read(device, both[i], offers).unwrap().tally(&choice.candidate);
         let tallies = [tally(0), tally(1)];
         (choice, tallies)
     }
@@ -248,7 +228,7 @@ mod tests {
         #[test]
         fn gates_are_chosen_among_usable_models_only(train in sample(), validation in sample(), usable: [bool; 4]) {
             let (choice, [_, on_validation]) =
-                choose(Family::Gates, &[Reading::Margin; 4], &usable, [&train, &validation], 0.9);
+                choose(Family::Gates, &[Offer::Margin; 4], &usable, [&train, &validation], 0.9);
             let gate = |at: usize| {
                 let logits = validation.1[at / ROWS * ROWS..][..ROWS].iter();
                 logits.map(|z| (z.abs() >= train.1[at].abs()).then_some(u8::from(*z > 0.0))).collect()
@@ -256,15 +236,7 @@ mod tests {
             let all = (0..4 * ROWS).filter(|at| usable[at / ROWS]).map(gate);
             prop_assert_eq!(choice.validation.local, most_local(all, &validation.0, 4));
             prop_assert_eq!(choice.validation, on_validation);
-            prop_assert!(choice.policy.voices.iter().all(|voice| usable[voice.model]));
+            prop_assert!(choice.candidate.picks.iter().all(|pick| usable[pick.model]));
         }
-    }
-
-    #[test]
-    fn allowances_are_exact_at_round_targets() {
-        assert_eq!(
-            [0.995, 0.99, 0.98, 0.9, 1.0].map(|target| allowance(target, 3000)),
-            [15, 30, 60, 300, 0]
-        );
     }
 }
