@@ -1,0 +1,122 @@
+//! C source: identifiers, literals and tables.
+
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+const LONGEST_PREFIX: usize = 32;
+/// In bytes. Even with each escaped, its line is within C99's 4,095 characters.
+const LONGEST_LITERAL: usize = 500;
+const LINE: usize = 100;
+
+/// What a header's identifiers start with. Its macros have it in capitals.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Prefix(String);
+
+impl Default for Prefix {
+    fn default() -> Self {
+        Self("policy".into())
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        // C++ reserves every name with two underscores in a row.
+        let word = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_alphanumeric());
+        let starts = text.starts_with(|c: char| c.is_ascii_alphabetic());
+        if starts && text.len() <= LONGEST_PREFIX && text.split('_').all(word) {
+            return Ok(Self(text.into()));
+        }
+        Err(Error::Usage(format!(
+            "{text:?} cannot start a C name. Use up to {LONGEST_PREFIX} ASCII letters and digits, \
+             with a letter first and single underscores between them, as in wake_word."
+        )))
+    }
+}
+
+/// Nine digits give back every f32, and seventeen every f64.
+pub(super) fn float(value: &f32) -> String {
+    format!("{value:.8e}f")
+}
+
+pub(super) fn double(value: &f64) -> String {
+    format!("{value:.16e}")
+}
+
+/// An octal escape ends after three digits, which a hexadecimal one would not.
+fn escaped(byte: u8) -> String {
+    match byte {
+        b'"' | b'\'' | b'\\' | b'?' => format!("\\{}", char::from(byte)),
+        b' '..=b'~' => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    }
+}
+
+pub(super) struct Source<'a> {
+    prefix: &'a str,
+    pub text: String,
+}
+
+impl<'a> Source<'a> {
+    pub fn new(prefix: &'a Prefix) -> Self {
+        Self { prefix: &prefix.0, text: String::new() }
+    }
+
+    /// Our own code, with the prefix put in. A user's text never comes this way.
+    fn prefixed(&self, code: &str) -> String {
+        let (plain, capitals) = (format!("{}_", self.prefix), self.prefix.to_uppercase() + "_");
+        Vec::from_iter(code.split("POLICY_").map(|part| part.replace("policy_", &plain)))
+            .join(&capitals)
+    }
+
+    pub fn line(&mut self, code: impl AsRef<str>) {
+        self.text += &self.prefixed(code.as_ref());
+        self.text.push('\n');
+    }
+
+    /// The items go in as they are. There is at least one.
+    pub fn table(&mut self, declaration: &str, items: impl IntoIterator<Item = String>) {
+        self.text += &self.prefixed(&format!("static const {declaration}[] = {{"));
+        let mut used = LINE;
+        for item in items {
+            if used + item.len() + 2 > LINE {
+                self.text += "\n   ";
+                used = 3;
+            }
+            self.text.extend([" ", &item, ","]);
+            used += item.len() + 2;
+        }
+        self.text += "\n};\n";
+    }
+
+    /// A table of the tables `{stem}_0`, `{stem}_1` and so on.
+    pub fn index(&mut self, kind: &str, stem: &str, count: usize) {
+        let names = Vec::from_iter((0..count).map(|at| self.prefixed(&format!("{stem}_{at}"))));
+        self.table(&format!("{kind} *const {stem}"), names);
+    }
+
+    /// An expression for this text. Too long a text for a literal becomes the table `name`.
+    pub fn string(&mut self, name: &str, text: &str) -> String {
+        if text.len() <= LONGEST_LITERAL {
+            return format!("\"{}\"", String::from_iter(text.bytes().map(escaped)));
+        }
+        let characters = text.bytes().chain([0]).map(|byte| format!("'{}'", escaped(byte)));
+        self.table(&format!("char {name}"), characters);
+        self.prefixed(name)
+    }
+
+    /// The table `policy_{kind}_names`, and a function that keeps it from counting as unused.
+    pub fn names(&mut self, kind: &str, count: &str, names: &[impl AsRef<str>]) {
+        let item = |(at, name): (usize, &_)| {
+            self.string(&format!("policy_{kind}_name_{at}"), AsRef::as_ref(name))
+        };
+        let items = Vec::from_iter(names.iter().enumerate().map(item));
+        self.table(&format!("char *const policy_{kind}_names"), items);
+        self.line(format!("static inline const char *policy_{kind}_name(long index) {{"));
+        self.line(format!(
+            "    return index >= 0 && index < {count} ? policy_{kind}_names[index] : \"\";\n}}\n"
+        ));
+    }
+}

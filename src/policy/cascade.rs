@@ -1,0 +1,124 @@
+//! A sensor cascade as it ships. Its scores are f64, as when it was fitted: f32 cannot tell apart
+//! the probabilities near 1 between which a gate's threshold often lies.
+
+use super::arithmetic::{exp_f64, top};
+use super::{Checked, Decision, require};
+
+const MOST_STAGES: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Cascade {
+    pub stages: Vec<Stage>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Stage {
+    /// The name of the sensor that this stage reads.
+    pub sensor: String,
+    /// What that sensor gives: places among the policy's columns.
+    pub columns: Vec<usize>,
+    pub cost: f64,
+    /// Each class's logit. Classes past its end are never answered.
+    pub classifier: Vec<Linear>,
+    /// The last stage alone has none.
+    pub gate: Option<Gate>,
+}
+
+/// On the scaled columns read so far, in the order of reading.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Linear {
+    pub weights: Vec<f64>,
+    pub bias: f64,
+}
+
+/// Go on where `linear + confidence * (the classifier's top probability)` is above 0.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Gate {
+    /// No weights stand for weights of 0.
+    pub linear: Linear,
+    pub confidence: f64,
+}
+
+impl Linear {
+    fn score(&self, read: &[f32]) -> f64 {
+        let terms = self.weights.iter().zip(read);
+        terms.fold(0.0, |sum, (weight, &x)| sum + weight * f64::from(x)) + self.bias
+    }
+}
+
+impl Stage {
+    /// `read` counts this stage's columns too.
+    fn complete(&mut self, read: usize, columns: usize, classes: usize, last: bool) -> Checked {
+        require(!self.columns.is_empty(), || "reads no column".into())?;
+        require(self.columns.iter().all(|&column| column < columns), || {
+            format!("reads a column beyond the {columns} that there are")
+        })?;
+        require(self.cost >= 0.0, || format!("has a cost of {}", self.cost))?;
+        require((1..=classes).contains(&self.classifier.len()), || {
+            format!("has {} logits for {classes} classes", self.classifier.len())
+        })?;
+        require(self.gate.is_none() == last, || {
+            if last { "is the last, and has a gate" } else { "has no gate" }.into()
+        })?;
+        if let Some(gate) = self.gate.as_mut().filter(|gate| gate.linear.weights.is_empty()) {
+            gate.linear.weights = vec![0.0; read];
+        }
+        let linears = || self.classifier.iter().chain(self.gate.iter().map(|gate| &gate.linear));
+        require(linears().all(|linear| linear.weights.len() == read), || {
+            format!("has weights that do not fit the {read} columns read so far")
+        })?;
+        let numbers = linears().flat_map(|linear| linear.weights.iter().chain([&linear.bias]));
+        let mut numbers = numbers.chain(self.gate.iter().map(|gate| &gate.confidence));
+        require(numbers.all(|number| number.is_finite()), || {
+            "has a weight that is not finite".into()
+        })
+    }
+}
+
+impl Cascade {
+    /// Checks it, and gives each gate all of its weights.
+    pub(super) fn complete(&mut self, columns: usize, classes: usize) -> Checked {
+        let (count, mut read) = (self.stages.len(), 0);
+        require((1..=MOST_STAGES).contains(&count), || {
+            format!("it needs 1 to {MOST_STAGES} stages, and has {count}")
+        })?;
+        for (k, stage) in self.stages.iter_mut().enumerate() {
+            read += stage.columns.len();
+            (stage.complete(read, columns, classes, k + 1 == count))
+                .map_err(|problem| format!("stage {} {problem}", k + 1))?;
+        }
+        let total: f64 = self.stages.iter().map(|stage| stage.cost).sum();
+        require(total.is_finite(), || "the sum of its costs is not finite".into())
+    }
+
+    /// Asks only for the columns of the sensors that it pays for.
+    pub(super) fn decide(
+        &self,
+        scaled: impl Fn(usize) -> f32,
+        read: &mut Vec<f32>,
+        logits: &mut Vec<f64>,
+    ) -> Decision {
+        let (mut stages, mut cost) = (0, 0.0);
+        read.clear();
+        let answer = loop {
+            let stage = &self.stages[stages];
+            (stages, cost) = (stages + 1, cost + stage.cost);
+            read.extend(stage.columns.iter().map(|&column| scaled(column)));
+            logits.clear();
+            logits.extend(stage.classifier.iter().map(|class| class.score(read)));
+            if !logits.iter().all(|logit| logit.is_finite()) {
+                break None;
+            }
+            let top = top(logits);
+            let Some(gate) = &stage.gate else { break Some(top) };
+            let sum = logits.iter().fold(0.0, |sum, logit| sum + exp_f64(logit - logits[top]));
+            let score = gate.linear.score(read) + gate.confidence * (1.0 / sum);
+            if !score.is_finite() {
+                break None;
+            } else if score <= 0.0 {
+                break Some(top);
+            }
+        };
+        Decision { answer, stage: Some(stages), cost: Some(cost) }
+    }
+}

@@ -1,0 +1,234 @@
+//! Safetensors with a format version and a checksum. It is written here, since the crate's writer
+//! puts the metadata in another order each time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::quoted;
+use crate::error::{Error, Result};
+use crate::store::sha256;
+
+const KIND: &str = "bracket-engine policy";
+const FORMAT: u64 = 1;
+const LARGEST_FILE: usize = 256 << 20;
+const LARGEST_HEADER: usize = 16 << 20;
+/// No name can hold this as it stands, since JSON escapes a name's quotes.
+const BEFORE_CHECKSUM: &[u8] = b"\"sha256\":\"";
+const BLANK_CHECKSUM: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
+/// What is wrong with a file, and what to do about it.
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub problem: String,
+    pub fix: &'static str,
+}
+
+pub(super) type Parsed<T> = std::result::Result<T, Refusal>;
+
+impl Refusal {
+    pub fn damaged(cause: impl Display) -> Self {
+        // A parser's message may repeat any amount of the file.
+        let cause = cause.to_string();
+        let shown = String::from_iter(cause.chars().filter(|c| !c.is_control()).take(300));
+        let fix = "Copy the file again, or fit the policy again.";
+        Self { problem: format!("is damaged: {shown}"), fix }
+    }
+
+    fn foreign(cause: impl Display) -> Self {
+        let fix = "Give a policy file that engine fit, fit-cascade or run wrote.";
+        Self { problem: format!("is not a policy: {cause}"), fix }
+    }
+
+    fn truncated(file: &[u8], within: &str) -> Self {
+        Self::damaged(format!("it is truncated, and ends at byte {} within {within}", file.len()))
+    }
+}
+
+pub(super) trait Element: Copy {
+    const DTYPE: Dtype;
+    fn put(self, bytes: &mut Vec<u8>);
+    fn all(bytes: &[u8]) -> Vec<Self>;
+}
+
+macro_rules! element {
+    ($real:ty, $dtype:ident) => {
+        impl Element for $real {
+            const DTYPE: Dtype = Dtype::$dtype;
+
+            fn put(self, bytes: &mut Vec<u8>) {
+                bytes.extend(self.to_le_bytes());
+            }
+
+            fn all(bytes: &[u8]) -> Vec<Self> {
+                bytes.as_chunks().0.iter().map(|&bytes| Self::from_le_bytes(bytes)).collect()
+            }
+        }
+    };
+}
+
+element!(f32, F32);
+element!(f64, F64);
+
+#[derive(Default)]
+pub(super) struct Writer {
+    metadata: BTreeMap<&'static str, String>,
+    header: BTreeMap<String, Value>,
+    body: Vec<u8>,
+}
+
+impl Writer {
+    pub fn text(&mut self, key: &'static str, text: impl ToString) {
+        self.metadata.insert(key, text.to_string());
+    }
+
+    pub fn tensor<T: Element>(&mut self, name: String, shape: &[usize], values: &[T]) {
+        let start = self.body.len();
+        values.iter().for_each(|value| value.put(&mut self.body));
+        let offsets = [start, self.body.len()];
+        self.header
+            .insert(name, json!({"data_offsets": offsets, "dtype": T::DTYPE, "shape": shape}));
+    }
+
+    pub fn finish(mut self) -> Result<Vec<u8>> {
+        self.text("kind", KIND);
+        self.text("format", FORMAT);
+        self.text("sha256", BLANK_CHECKSUM);
+        self.header.insert("__metadata__".into(), json!(self.metadata));
+        let mut header = json!(self.header).to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        if header.len() > LARGEST_HEADER || 8 + header.len() + self.body.len() > LARGEST_FILE {
+            return Err(Error::Failed(format!(
+                "the policy is too large for its file, which holds {} MiB, and {} MiB of names and \
+                 scaling. Use fewer columns or a smaller model.",
+                LARGEST_FILE >> 20,
+                LARGEST_HEADER >> 20
+            )));
+        }
+        let mut file = [&(header.len() as u64).to_le_bytes()[..], &header, &self.body].concat();
+        seal(&mut file);
+        Ok(file)
+    }
+}
+
+/// Where the checksum lies, and what it should be: that of the whole file, with zeros there.
+fn checksum(file: &[u8]) -> Option<(Range<usize>, String)> {
+    let key = file.windows(BEFORE_CHECKSUM.len()).position(|bytes| bytes == BEFORE_CHECKSUM)?;
+    let start = key + BEFORE_CHECKSUM.len();
+    let end = start + BLANK_CHECKSUM.len();
+    Some((start..end, sha256(&[&file[..start], BLANK_CHECKSUM.as_bytes(), file.get(end..)?])))
+}
+
+pub(super) fn seal(file: &mut [u8]) {
+    if let Some((place, digits)) = checksum(file) {
+        file[place].copy_from_slice(digits.as_bytes());
+    }
+}
+
+/// At most one byte more than a policy can have.
+pub(super) fn read(path: &Path) -> Parsed<Vec<u8>> {
+    let mut file = Vec::new();
+    File::open(path)
+        .and_then(|source| source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut file))
+        .map_err(|error| Refusal {
+            problem: format!("cannot be read: {error}"),
+            fix: "Check its path and permissions.",
+        })?;
+    Ok(file)
+}
+
+pub(super) struct Reader<'a> {
+    metadata: HashMap<String, String>,
+    /// Those not yet taken.
+    tensors: BTreeMap<String, TensorInfo>,
+    body: &'a [u8],
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(file: &'a [u8]) -> Parsed<Self> {
+        let (length, rest) = match file.split_first_chunk() {
+            _ if file.is_empty() => return Err(Refusal::damaged("it is empty")),
+            _ if file.len() > LARGEST_FILE => {
+                return Err(Refusal::foreign(format!("it is over {} MiB", LARGEST_FILE >> 20)));
+            }
+            Some((&length, rest @ [b'{', ..])) => (u64::from_le_bytes(length), rest),
+            _ => return Err(Refusal::foreign("it does not start as safetensors does")),
+        };
+        if length > LARGEST_HEADER as u64 {
+            return Err(Refusal::damaged(format!("it claims a header of {length} bytes")));
+        }
+        let (header, body) = (rest.split_at_checked(length as usize))
+            .ok_or_else(|| Refusal::truncated(file, "its header"))?;
+        let header: Metadata = serde_json::from_slice(header)
+            .map_err(|error| Refusal::damaged(format!("its header is malformed: {error}")))?;
+        let tensors =
+            header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+        let reader =
+            Self { metadata: header.metadata().clone().unwrap_or_default(), tensors, body };
+        if reader.text("kind").ok() != Some(KIND) {
+            return Err(Refusal::foreign("it is safetensors, but without a policy's metadata"));
+        }
+        // Before the checksum, which a newer format may take in another way.
+        match reader.json("format")? {
+            FORMAT => {}
+            0 => return Err(Refusal::damaged("it claims format 0")),
+            newer => {
+                return Err(Refusal {
+                    problem: format!(
+                        "is of the newer policy format {newer}, and this engine reads format \
+                         {FORMAT}"
+                    ),
+                    fix: "Upgrade bracket-engine, or fit the policy again with this version.",
+                });
+            }
+        }
+        if body.len() < header.data_len() {
+            return Err(Refusal::truncated(file, "its tensors"));
+        } else if body.len() > header.data_len() {
+            return Err(Refusal::damaged("it goes on after its last tensor"));
+        }
+        match checksum(file) {
+            Some((place, digits)) if file[place.clone()] == *digits.as_bytes() => Ok(reader),
+            _ => Err(Refusal::damaged("it does not match its checksum")),
+        }
+    }
+
+    pub fn text(&self, key: &str) -> Parsed<&str> {
+        let text = self.metadata.get(key).map(String::as_str);
+        text.ok_or_else(|| Refusal::damaged(format!("its metadata has no \"{key}\"")))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self, key: &str) -> Parsed<T> {
+        serde_json::from_str(self.text(key)?)
+            .map_err(|error| Refusal::damaged(format!("its \"{key}\" is malformed: {error}")))
+    }
+
+    /// Each can be taken once, so that together they need no more memory than the file.
+    pub fn tensor<T: Element>(&mut self, name: &str, shape: &[usize]) -> Parsed<Vec<T>> {
+        let info = (self.tensors.remove(name))
+            .ok_or_else(|| Refusal::damaged(format!("it has no tensor {name}")))?;
+        let fits = info.dtype == T::DTYPE && info.shape == shape;
+        let bytes = self.body.get(info.data_offsets.0..info.data_offsets.1).filter(|_| fits);
+        bytes.map(T::all).ok_or_else(|| {
+            let (dtype, found) = (T::DTYPE, info.dtype);
+            Refusal::damaged(format!(
+                "{name} should be {dtype} {shape:?}, and is {found} {:?}",
+                info.shape
+            ))
+        })
+    }
+
+    pub fn finish(self) -> Parsed<()> {
+        self.tensors.keys().next().map_or(Ok(()), |name| {
+            Err(Refusal::damaged(format!("its tensor {} belongs to no layer", quoted(name))))
+        })
+    }
+}
