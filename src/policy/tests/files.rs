@@ -1,0 +1,216 @@
+use std::fs;
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use safetensors::{Dtype, SafeTensors};
+use tempfile::tempdir;
+
+use super::*;
+use crate::policy::container::seal;
+
+const VOICES: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.safetensors");
+const CASCADE: &[u8] =
+    include_bytes!("../../../tests/fixtures/policy-format-1-cascade.safetensors");
+
+fn load(bytes: &[u8]) -> Result<Policy> {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("policy.safetensors");
+    fs::write(&path, bytes).unwrap();
+    Policy::load(path)
+}
+
+fn parts(file: &[u8]) -> (&str, &[u8]) {
+    let (length, rest) = file.split_first_chunk().unwrap();
+    let (header, body) = rest.split_at(u64::from_le_bytes(*length) as usize);
+    (str::from_utf8(header).unwrap(), body)
+}
+
+/// With the right length and checksum.
+fn joined(header: &str, body: &[u8]) -> Vec<u8> {
+    let mut file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), body].concat();
+    seal(&mut file);
+    file
+}
+
+fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
+    let (header, body) = parts(file);
+    assert!(header.contains(old), "{old}");
+    joined(&header.replacen(old, new, 1), body)
+}
+
+#[test]
+fn every_kind_comes_back_as_it_was_saved() {
+    let (folder, mut samples) = (tempdir().unwrap(), Samples::new(4));
+    let mut silent = samples.policy(12, 12, Rule::Voices(Vec::new()));
+    (silent.columns, silent.classes) = (awkward_names(), awkward_names());
+    silent.about =
+        About { source: awkward_names().concat(), target: None, certificate: None, ..about() };
+    silent.scaling.centre[..3].copy_from_slice(&[f32::MAX, 1e-45, 7.038531e-26]);
+    let mut all = samples.every_kind();
+    all.extend([silent, one_column_each([f32::NEG_INFINITY, 1e-45])]);
+    for policy in all {
+        let path = folder.path().join("new/policy.safetensors");
+        policy.save(&path).unwrap();
+        let (back, bytes) = (Policy::load(&path).unwrap(), fs::read(&path).unwrap());
+        assert!(
+            back.rule == policy.rule
+                && back.scaling == policy.scaling
+                && back.about == policy.about
+        );
+        assert_eq!((back.columns(), back.classes()), (policy.columns(), policy.classes()));
+        assert!(back.to_bytes().unwrap() == bytes && SafeTensors::deserialize(&bytes).is_ok());
+    }
+}
+
+#[test]
+fn files_of_format_1_open_whole_and_decide_as_recorded() {
+    let decisions = |file: &[u8]| {
+        let policy = load(file).unwrap();
+        assert!(file::encode(&policy, "0.1.0").unwrap() == file);
+        assert_eq!(policy.certificate(), about().certificate.as_ref());
+        let show = |r: usize| {
+            let value = |c: usize| ((r * r * 7 + r * c * 13 + c * c * 5) % 41) as f32 / 10.0 - 2.0;
+            let row = Vec::from_iter((0..policy.columns().len()).map(value));
+            let Decision { answer, stage, .. } = policy.decide(&row).unwrap();
+            let stage = stage.map(|stage| format!("@{stage} ")).unwrap_or_default();
+            answer.map_or("-".into(), |answer| answer.to_string()) + &stage
+        };
+        String::from_iter((0..if policy.is_cascade() { 16 } else { 40 }).map(show))
+    };
+    assert_eq!(decisions(VOICES), "----11--1-1--121-------------111---1-11-");
+    assert_eq!(
+        decisions(CASCADE),
+        "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
+    );
+    let tensors = SafeTensors::deserialize(VOICES).unwrap();
+    let conv = tensors.tensor("voices.0.nets.1.layers.0.weight").unwrap();
+    assert_eq!((conv.dtype(), conv.shape()), (Dtype::F32, &[2, 2, 2, 2][..]));
+}
+
+#[test]
+fn a_refusal_gives_the_cause_and_the_fix() {
+    says(Policy::load("no/such/policy.safetensors"), "cannot be read");
+    says(load(b""), "policy.safetensors: is damaged: it is empty. Copy the file again");
+    says(load(b"a,b,answer\n1,2,yes\n"), "is not a policy");
+    says(load(&joined("{}", b"")), "is not a policy: it is safetensors");
+    says(load(&VOICES[..100]), "truncated, and ends at byte 100 within its header");
+    says(load(&VOICES[..VOICES.len() - 1]), "within its tensors");
+    says(load(&[VOICES, b"\n"].concat()), "after its last tensor");
+    says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), "claims a header of");
+    for (file, old, new, part) in [
+        (
+            VOICES,
+            r#""format":"1""#,
+            r#""format":"2""#,
+            "newer policy format 2, and this engine reads format 1. Upgrade",
+        ),
+        (VOICES, "[2,2,2,2]", "[2,8]", "should be F32 [2, 2, 2, 2], and is F32 [2, 8]"),
+        (VOICES, r#"outputs\":9"#, r#"outputs\":4000000000"#, "too large"),
+        (VOICES, r#"nets\":2"#, r#"nets\":1"#, "belongs to no layer"),
+        (VOICES, r#"\"inf\""#, r#"\"NaN\""#, "not a number"),
+        (VOICES, r#""classes""#, r#""labels""#, "has no \"classes\""),
+        (CASCADE, "[4,0]", "[4,9]", "beyond the 7"),
+        (CASCADE, "[4,0]", "[]", "0 columns"),
+    ] {
+        says(load(&edited(file, old, new)), part);
+    }
+}
+
+#[test]
+fn no_flipped_bit_and_no_cut_goes_unseen() {
+    for at in 0..CASCADE.len() {
+        let mut flipped = CASCADE.to_vec();
+        flipped[at] ^= 1 << (at % 8);
+        assert!(file::decode(&flipped).is_err() && file::decode(&CASCADE[..at]).is_err(), "{at}");
+    }
+}
+
+/// What is not refused must be fit for every use.
+fn refused_or_sound(bytes: &[u8]) {
+    match file::decode(bytes) {
+        Err(refusal) => assert!(refusal.problem.len() < 1500 && !refusal.problem.contains('\n')),
+        Ok(policy) => {
+            let decision = policy.decide(&vec![0.5; policy.columns().len()]).unwrap();
+            assert!(decision.answer.is_none_or(|answer| answer < policy.classes().len()));
+            assert!(policy.to_c().ends_with("#endif\n"));
+            assert_eq!(file::decode(&policy.to_bytes().unwrap()).unwrap().rule, policy.rule);
+        }
+    }
+}
+
+const WORDS: &[&str] = &["{", "}", "[", "]", ":", ",", "1", "\"a\"", "\"__metadata__\""];
+const NUMBERS: &[&str] = &[
+    "0",
+    "1",
+    "2",
+    "3",
+    "7",
+    "255",
+    "256",
+    "-1",
+    "1e999",
+    "4194304",
+    "4294967296",
+    "2305843009213693951",
+    "9223372036854775808",
+    "18446744073709551615",
+];
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(7),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn arbitrary_bytes_are_refused(
+        bytes in prop::collection::vec(any::<u8>(), 0..60),
+        words in prop::collection::vec(select(WORDS), 0..12),
+    ) {
+        prop_assert!(file::decode(&bytes).is_err());
+        let header = String::from("{") + &words.concat();
+        prop_assert!(file::decode(&joined(&header, &bytes)).is_err());
+    }
+
+    #[test]
+    fn mutated_bytes_are_refused_or_sound(
+        cascade: bool,
+        edits in prop::collection::vec((any::<Index>(), 0..8, any::<u8>()), 1..4),
+    ) {
+        let original = if cascade { CASCADE } else { VOICES };
+        let mut bytes = original.to_vec();
+        for (at, edit, byte) in edits {
+            let at = at.index(bytes.len());
+            match edit {
+                0 => bytes.insert(at, byte),
+                1 => _ = bytes.remove(at),
+                2..5 => bytes[at] ^= 1 << (byte % 8),
+                _ => bytes[at] = byte,
+            }
+        }
+        prop_assert!(bytes == original || file::decode(&bytes).is_err());
+        seal(&mut bytes);
+        refused_or_sound(&bytes);
+    }
+
+    #[test]
+    fn other_sizes_under_a_right_checksum_are_refused_or_sound(
+        cascade: bool,
+        edits in prop::collection::vec((any::<Index>(), select(NUMBERS)), 1..3),
+    ) {
+        let (header, body) = parts(if cascade { CASCADE } else { VOICES });
+        let mut header = header.to_owned();
+        for (which, number) in edits {
+            let starts = Vec::from_iter((1..header.len()).filter(|&at| {
+                matches!(header.as_bytes()[at - 1..=at], [b':' | b',' | b'[', b'0'..=b'9'])
+            }));
+            let start = *which.get(&starts);
+            let digits = header[start..].bytes().take_while(u8::is_ascii_digit).count();
+            header.replace_range(start..start + digits, number);
+        }
+        refused_or_sound(&joined(&header, body));
+    }
+}

@@ -1,0 +1,206 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use rand::RngExt;
+use tempfile::tempdir;
+
+use super::samples::confidence;
+use super::*;
+
+const STRICT: &str = "-Wall -Wextra -Werror -pedantic -Wshadow -Wconversion -Wdouble-promotion";
+
+fn run(folder: &Path, program: impl AsRef<Path>, arguments: &str) -> String {
+    let mut command = Command::new(program.as_ref());
+    let output = command.current_dir(folder).args(arguments.split_whitespace()).output().unwrap();
+    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The flags under which a compiler is keenest to fuse a product with a sum.
+fn fusing() -> &'static str {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("fma") {
+        return "-O2 -ffp-contract=fast -mfma";
+    }
+    "-O2 -ffp-contract=fast"
+}
+
+/// Random rows; the two neighbours of each change of decision between them; and extreme values.
+fn rows(policy: &Policy, samples: &mut Samples) -> Vec<Vec<f32>> {
+    let (width, mut decider) = (policy.columns.len(), policy.decider());
+    let mut decide = |row: &[f32]| decider.decide(row).unwrap();
+    let count = if width > 100 { 24 } else { 100 };
+    let mut rows = Vec::from_iter((0..count).map(|_| samples.values(width, 2.0)));
+    for at in 1..count {
+        let (mut near, mut far) = (rows[at - 1].clone(), rows[at].clone());
+        let first = decide(&near);
+        if first != decide(&far) {
+            for _ in 0..30 {
+                let middle = Vec::from_iter(near.iter().zip(&far).map(|(a, &b)| a.midpoint(b)));
+                let end = if decide(&middle) == first { &mut near } else { &mut far };
+                *end = middle;
+            }
+            rows.extend([near, far]);
+        }
+    }
+    let extremes =
+        [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, -2e38, 1e30, 300.0, 1e-42];
+    for value in extremes.repeat(3) {
+        let mut row = samples.values(width, 2.0);
+        row[samples.0.random_range(0..width)] = value;
+        rows.extend([row, vec![value; width]]);
+    }
+    rows
+}
+
+const DRIVER: &str = r#"
+static FILE *rows;
+static float x[4096];
+static int next(long width) { return fread(x, sizeof *x, (size_t)width, rows) == (size_t)width; }
+#define VOICES(p, P) while (next(P##_COLUMNS)) printf("%d\n", p##_decide(x));
+#define CASCADE(p, P) while (next(P##_COLUMNS)) { \
+    int stage, answer; double cost; p##_state state; float values[P##_READINGS] = {0}; \
+    p##_start(&state); \
+    do { \
+        for (long i = 0; i < p##_sensor_widths[state.stage]; i++) \
+            values[i] = x[p##_sensor_columns[state.stage][i]]; \
+    } while (p##_step(&state, values) == P##_MORE); \
+    answer = p##_decide_staged(x, &stage, &cost); \
+    if (answer != p##_decide(x) || answer != p##_step(&state, values)) return 1; \
+    if (stage != state.stage || cost != state.cost) return 2; \
+    printf("%d %d %.17f\n", answer, stage, cost); \
+}
+int main(void) {
+"#;
+
+/// Compiles all of the policies into one program, and holds it to Rust on each one's rows.
+fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
+    let folder = tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+    let (mut includes, mut calls) = (String::from("#include <stdio.h>\n"), String::new());
+    for (p, (policy, rows)) in cases.iter().enumerate() {
+        write(&format!("{p}.h"), policy.to_c_with(&format!("p{p}").parse().unwrap()).as_bytes());
+        write(
+            &format!("{p}.rows"),
+            &Vec::from_iter(rows.iter().flatten().flat_map(|x| x.to_ne_bytes())),
+        );
+        includes += &format!("#include \"{p}.h\"\n");
+        let kind = if policy.is_cascade() { "CASCADE" } else { "VOICES" };
+        calls +=
+            &format!("rows = fopen(\"{p}.rows\", \"rb\");\n{kind}(p{p}, P{p})\nfclose(rows);\n");
+    }
+    write("main.c", format!("{includes}{DRIVER}{calls}}}\n").as_bytes());
+    run(folder.path(), "cc", &format!("-std=c99 {STRICT} {} main.c -o main", fusing()));
+    run(folder.path(), "cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only main.c"));
+    let output = run(folder.path(), folder.path().join("main"), "");
+    let mut lines = output.lines();
+    for (p, (policy, rows)) in cases.iter().enumerate() {
+        for (r, row) in rows.iter().enumerate() {
+            let Decision { answer, stage, cost } = policy.decide(row).unwrap();
+            let staged = stage.zip(cost).map(|(stage, cost)| format!(" {stage} {cost:.17}"));
+            let expected =
+                answer.map_or("-1".into(), |a| a.to_string()) + &staged.unwrap_or_default();
+            assert_eq!(lines.next(), Some(&expected[..]), "policy {p}, row {r}");
+        }
+    }
+    assert_eq!(lines.next(), None);
+}
+
+#[test]
+fn c_decides_every_kind_of_policy_as_rust_does() {
+    let mut samples = Samples::new(5);
+    let mut cases = Vec::new();
+    for policy in samples.every_kind() {
+        let rows = rows(&policy, &mut samples);
+        let outcome = |row: &Vec<f32>| policy.decide(row).map(|d| (d.answer, d.stage)).unwrap();
+        assert!(BTreeSet::from_iter(rows[..24].iter().map(outcome)).len() > 1, "{}", cases.len());
+        cases.push((policy, rows));
+    }
+    let silent = samples.policy(3, 2, Rule::Voices(Vec::new()));
+    for policy in [silent, one_column_each([f32::INFINITY, f32::NEG_INFINITY])] {
+        let rows = rows(&policy, &mut samples);
+        cases.push((policy, rows));
+    }
+    compare(&cases);
+}
+
+/// Each pair of policies puts a threshold on the two sides of one row's score.
+#[test]
+fn c_agrees_to_the_last_bit_of_a_score() {
+    let (mut samples, mut cases) = (Samples::new(6), Vec::new());
+    for _ in 0..4 {
+        let model = samples.mlp(13, 6, 1);
+        let (mut policy, row) =
+            (samples.voices(6, vec![(model, Offer::Softmax)]), samples.values(13, 2.0));
+        let score = confidence(&policy, 0, &row);
+        for (threshold, fires) in [(score, false), (score.next_down(), true)] {
+            voices_of(&mut policy)[0].threshold = threshold;
+            assert_eq!(policy.decide(&row).unwrap().answer.is_some(), fires);
+            cases.push((policy.clone(), vec![row.clone()]));
+        }
+
+        let (cascade, row) = (samples.cascade(true, true), samples.values(7, 2.0));
+        let biased = |bias: f64| {
+            let mut policy = cascade.clone();
+            stages_of(&mut policy)[0].gate.as_mut().unwrap().linear.bias = bias;
+            policy
+        };
+        let mut ends = [-20.0_f64, 20.0];
+        while ends[0].next_up() < ends[1] {
+            let middle = ends[0].midpoint(ends[1]);
+            ends[usize::from(biased(middle).decide(&row).unwrap().stage > Some(1))] = middle;
+        }
+        cases.extend(ends.map(|bias| (biased(bias), vec![row.clone()])));
+    }
+    compare(&cases);
+}
+
+#[test]
+fn names_stay_text_and_the_header_stands_alone() {
+    let (folder, mut samples) = (tempdir().unwrap(), Samples::new(7));
+    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
+    let (mut policy, names) = (samples.cascade(true, false), awkward_names());
+    (policy.columns, policy.classes) = (names[..7].into(), names.clone());
+    (policy.about.source, policy.about.method) = (names.concat(), names[5].clone());
+    stages_of(&mut policy)[2].sensor.clone_from(&names[8]);
+    let header = policy.to_c();
+    assert!(header.is_ascii() && header.lines().all(|line| line.len() < 4095));
+    write("policy.h", &header);
+    write("voices.h", &samples.small_voices().to_c_with(&"My_POLICY".parse().unwrap()));
+    write("silent.h", &samples.policy(1, 2, Rule::Voices(Vec::new())).to_c());
+    write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"voices.h\"\n");
+    write(
+        "main.c",
+        r#"#include <stdio.h>
+        #include "policy.h"
+        int main(void) {
+            for (long i = 0; i < POLICY_COLUMNS; i++) printf("%s|", policy_column_names[i]);
+            for (long i = -1; i <= POLICY_CLASSES; i++) printf("%s|", policy_class_name(i));
+            printf("%s|%s|%s", policy_source(), policy_method(), policy_sensor_name(2));
+        }
+        "#,
+    );
+    run(folder.path(), "cc", &format!("-std=c99 {STRICT} main.c idle.c -o main"));
+    run(folder.path(), "cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only idle.c"));
+    let alone = "-nostdinc -ffreestanding -c policy.h voices.h silent.h";
+    run(folder.path(), "cc", &format!("-x c -std=c99 {STRICT} {alone}"));
+    let (columns, classes, source) = (names[..7].join("|"), names.join("|"), names.concat());
+    let expected = format!("{columns}||{classes}||{source}|{}|{}", names[5], names[8]);
+    assert_eq!(run(folder.path(), folder.path().join("main"), ""), expected);
+
+    let fast = ["-ffast-math", "-fsyntax-only", "idle.c"];
+    let refusal = Command::new("cc").current_dir(&folder).args(fast).output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("-fno-fast-math"));
+}
+
+#[test]
+fn a_prefix_must_be_a_c_name() {
+    for prefix in ["", "1st", "_a", "a_", "a__b", "a-b", "a b", "é", "a*/", &"a".repeat(33)] {
+        says(prefix.parse::<Prefix>(), "cannot start a C name");
+    }
+    let header = one_column_each([0.0; 2]).to_c_with(&"wake_word".parse().unwrap());
+    assert!(header.contains("int wake_word_decide(const float *x)"));
+    assert!(header.contains("#define WAKE_WORD_COLUMNS 2"));
+    assert!(!header.to_lowercase().contains("policy_"));
+}

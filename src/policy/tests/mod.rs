@@ -1,0 +1,206 @@
+mod files;
+mod header;
+mod samples;
+
+use self::samples::{Samples, about, awkward_names, names, stages_of, voices_of};
+use super::*;
+
+fn says<T>(outcome: Result<T>, part: &str) {
+    let Err(error) = outcome else { panic!("no error, where one should say {part:?}") };
+    assert!(error.to_string().contains(part), "{part:?} is not in: {error}");
+}
+
+/// One net in f64, straight from the formulas.
+fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
+    let [mut channels, mut height, mut width] = model.input;
+    let pixels = height * width;
+    let stored = |at| if model.channels_last { at % pixels * channels + at / pixels } else { at };
+    let mut x = Vec::from_iter((0..row.len()).map(|at| f64::from(row[stored(at)])));
+    let mut rest = net.iter().map(|&value| f64::from(value));
+    for &layer in &model.layers {
+        let mut y = Vec::new();
+        let mut take = |count: usize| Vec::from_iter(rest.by_ref().take(count));
+        let pixel = |c: usize, i: usize, j: usize| x[(c * height + i) * width + j];
+        let shape =
+            match layer {
+                Layer::Linear { outputs } => {
+                    let (w, b) = (take(outputs * x.len()), take(outputs));
+                    y.extend((0..outputs).map(|o| {
+                        b[o] + (0..x.len()).map(|i| w[o * x.len() + i] * x[i]).sum::<f64>()
+                    }));
+                    [outputs, 1, 1]
+                }
+                Layer::Conv { filters, window: k } => {
+                    let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
+                    let (w, b) = (take(filters * taps), take(filters));
+                    for at in 0..filters * rows * columns {
+                        let (f, i, j) = (at / columns / rows, at / columns % rows, at % columns);
+                        let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
+                        y.push(b[f] + (0..taps).map(term).sum::<f64>());
+                    }
+                    [filters, rows, columns]
+                }
+                Layer::Relu | Layer::ReluPool => {
+                    let k = if layer == Layer::Relu { 1 } else { 2 };
+                    let (rows, columns) = (height / k, width / k);
+                    for at in 0..channels * rows * columns {
+                        let (c, i, j) = (at / columns / rows, at / columns % rows, at % columns);
+                        y.push(
+                            (0..k * k)
+                                .map(|t| pixel(c, k * i + t / k, k * j + t % k))
+                                .fold(0.0, f64::max),
+                        );
+                    }
+                    [channels, rows, columns]
+                }
+                Layer::Contrast => {
+                    y.extend(x.chunks(2).map(|pair| pair[1] - pair[0]));
+                    [y.len(), 1, 1]
+                }
+            };
+        ([channels, height, width], x) = (shape, y);
+    }
+    x
+}
+
+#[test]
+fn heads_are_those_of_plain_f64() {
+    let (mut samples, mut scratch, mut heads) = (Samples::new(1), Scratch::default(), Vec::new());
+    for policy in samples.every_kind() {
+        let Rule::Voices(voices) = &policy.rule else { continue };
+        for Voice { model, .. } in voices.iter().cycle().take(3 * voices.len()) {
+            let row = samples.values(policy.columns.len(), 2.0);
+            model.heads(&row, &mut scratch, &mut heads);
+            let exact =
+                Vec::from_iter(model.nets.iter().flat_map(|net| plain_net(model, net, &row)));
+            assert_eq!(heads.len(), exact.len());
+            for (&head, exact) in heads.iter().zip(exact) {
+                assert!(
+                    (f64::from(head) - exact).abs() < 1e-5,
+                    "{head} {exact} {:?}",
+                    model.layers
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn offers_read_their_heads() {
+    let heads = [-2.0, 3.0];
+    assert_eq!(Offer::Class { class: 7, negated: false }.of(&heads), (-2.0, 7));
+    assert_eq!(Offer::Class { class: 0, negated: true }.of(&heads), (2.0, 0));
+    assert_eq!([Offer::Margin.of(&heads), Offer::Margin.of(&[0.5])], [(2.0, 0), (0.5, 1)]);
+    assert_eq!([Offer::GateHigh.of(&heads), Offer::GateLow.of(&heads)], [(3.0, 0), (-3.0, 0)]);
+    assert_eq!(Offer::Softmax.of(&[-500.0, 500.0]), (1000.0, 1));
+    let (confidence, answer) = Offer::Softmax.of(&[1.0, 2.0, 2.0, -1.0]);
+    let exact = 2.0 - (1_f64.exp() + 2_f64.exp() + (-1_f64).exp()).ln();
+    assert!(answer == 1 && (f64::from(confidence) - exact).abs() < 2e-7);
+    assert!(Offer::GateHigh.of(&[f32::NAN, 1.0]).0.is_nan());
+    assert!(Offer::Softmax.of(&[f32::MAX, f32::MIN]).0.is_nan());
+}
+
+/// Class `c` fires where twice column `c`, less 2, is above its threshold.
+fn one_column_each(thresholds: [f32; 2]) -> Policy {
+    let voice = |class: u8| {
+        let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
+        let layers = vec![Layer::Linear { outputs: 1 }];
+        let model = Model { input: [2, 1, 1], channels_last: false, layers, nets };
+        Voice {
+            model,
+            offer: Offer::Class { class, negated: false },
+            threshold: thresholds[usize::from(class)],
+        }
+    };
+    let scaling = Scaling { centre: vec![1.0; 2], scale: vec![2.0; 2] };
+    Policy::new(
+        names("x", 2),
+        names("c", 2),
+        scaling,
+        Rule::Voices(vec![voice(0), voice(1)]),
+        about(),
+    )
+    .unwrap()
+}
+
+#[test]
+fn it_answers_where_exactly_one_voice_fires() {
+    let policy = one_column_each([2.0, 2.0]);
+    let rows = [[3.0, 0.0], [0.0, 3.0], [3.0, 3.0], [0.0, 0.0], [2.0, 0.0], [3.0, f32::NAN]];
+    let answers = rows.map(|row| policy.decide(&row).unwrap().answer);
+    assert_eq!(answers, [Some(0), Some(1), None, None, None, None]);
+    says(policy.decide(&[1.0]), "the row has 1 values, and the policy takes 2");
+
+    let always = one_column_each([f32::INFINITY, f32::NEG_INFINITY]);
+    let answers =
+        [[1e30, -1e30], [0.0, f32::INFINITY]].map(|row| always.decide(&row).unwrap().answer);
+    assert_eq!(answers, [Some(1), None]);
+}
+
+#[test]
+fn one_voice_that_overflows_silences_the_others() {
+    let mut policy = one_column_each([0.0, 0.0]);
+    voices_of(&mut policy)[1].model.nets[0][1] = f32::MAX;
+    assert_eq!(
+        [[3.0, 0.9], [3.0, -5.0]].map(|row| policy.decide(&row).unwrap().answer),
+        [Some(0), None]
+    );
+}
+
+#[test]
+fn a_cascade_decides_as_its_formulas_say_and_reads_only_what_it_pays_for() {
+    let mut samples = Samples::new(2);
+    let mut policy = samples.cascade(true, true);
+    let (stages, mut stops) = (stages_of(&mut policy).clone(), [0; 3]);
+    for _ in 0..300 {
+        let (row, mut paid) = (samples.values(7, 2.0), [f32::NAN; 7]);
+        let (mut read, mut cost) = (Vec::new(), 0.0);
+        let expected = stages.iter().enumerate().find_map(|(k, stage)| {
+            stage.columns.iter().for_each(|&column| paid[column] = row[column]);
+            read.extend(stage.columns.iter().map(|&c| f64::from(policy.scaling.one(&row, c))));
+            cost += stage.cost;
+            let score =
+                |l: &Linear| l.bias + l.weights.iter().zip(&read).map(|(w, x)| w * x).sum::<f64>();
+            let odds = Vec::from_iter(stage.classifier.iter().map(|class| score(class).exp()));
+            let answer = (0..odds.len()).max_by(|&a, &b| odds[a].total_cmp(&odds[b]));
+            let top = odds[answer?] / odds.iter().sum::<f64>();
+            let goes =
+                stage.gate.iter().any(|gate| score(&gate.linear) + gate.confidence * top > 0.0);
+            stops[k] += usize::from(!goes);
+            (!goes).then_some(Decision { answer, stage: Some(k + 1), cost: Some(cost) })
+        });
+        assert_eq!(policy.decide(&paid).ok(), expected);
+    }
+    assert!(stops.iter().all(|&count| count > 10), "{stops:?}");
+    let blind = Decision { answer: None, stage: Some(1), cost: Some(0.1) };
+    assert_eq!(policy.decide(&[f32::NAN; 7]).unwrap(), blind);
+}
+
+#[test]
+fn an_unsound_policy_cannot_be_made() {
+    let (voices, cascade) = (Samples::new(3).small_voices(), Samples::new(3).cascade(true, true));
+    let refused = |policy: &Policy, part: &str, spoil: fn(&mut Policy)| {
+        let mut p = policy.clone();
+        spoil(&mut p);
+        says(Policy::new(p.columns, p.classes, p.scaling, p.rule, p.about), part);
+    };
+    refused(&voices, "2 to 255 classes", |p| p.classes = names("c", 256));
+    refused(&voices, "the column \"x0\" twice", |p| p.columns[1] = "x0".into());
+    refused(&voices, "the scale of \"x2\"", |p| p.scaling.scale[2] = f32::INFINITY);
+    refused(&voices, "0 centres", |p| p.scaling.centre.clear());
+    refused(&voices, "target", |p| p.about.target = Some(f64::NAN));
+    refused(&voices, "certificate", |p| p.about.certificate.as_mut().unwrap().rows = 3);
+    refused(&voices, "threshold", |p| voices_of(p)[0].threshold = f32::NAN);
+    refused(&voices, "not finite", |p| voices_of(p)[0].model.nets[1][0] = f32::NAN);
+    refused(&voices, "parameters", |p| voices_of(p)[1].model.nets[0].push(0.0));
+    refused(&voices, "layer 1 that", |p| voices_of(p)[2].model.layers.push(Layer::Contrast));
+    refused(&voices, "24 columns", |p| voices_of(p)[0].model.input = [usize::MAX; 3]);
+    refused(&voices, "GateLow with 1 heads", |p| voices_of(p)[2].offer = Offer::GateLow);
+    refused(&voices, "and 2 classes", |p| p.classes.truncate(2));
+    refused(&cascade, "stage 2 has no gate", |p| stages_of(p)[1].gate = None);
+    refused(&cascade, "is the last", |p| stages_of(p).truncate(2));
+    refused(&cascade, "beyond the 7", |p| stages_of(p)[0].columns[0] = 7);
+    refused(&cascade, "do not fit", |p| stages_of(p)[2].classifier[1].weights.clear());
+    refused(&cascade, "not finite", |p| stages_of(p)[2].classifier[1].bias = f64::NAN);
+    refused(&cascade, "cost of NaN", |p| stages_of(p)[0].cost = f64::NAN);
+}

@@ -1,0 +1,197 @@
+//! Seeded policies of every kind.
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use serde_json::json;
+
+use super::*;
+
+pub struct Samples(pub ChaCha8Rng);
+
+pub fn names(stem: &str, count: usize) -> Vec<String> {
+    (0..count).map(|at| format!("{stem}{at}")).collect()
+}
+
+pub fn about() -> About {
+    About {
+        method: "bracketing".into(),
+        source: "calls.csv".into(),
+        target: Some(0.99),
+        certificate: Some(Certificate { target: 0.99, delta: 0.05, rows: 1000, disagreements: 4 }),
+        settings: json!({"seed": 0, "model": "linear", "rate": 0.01}),
+    }
+}
+
+/// Names that would end a literal, a comment or a line, or are too long for a C99 literal.
+pub fn awkward_names() -> Vec<String> {
+    let short = [
+        "\"quoted\", with a comma",
+        "two\nlines\r\t",
+        "back\\",
+        "what??/",
+        "<script>alert('x')</script>",
+        "*/ #error /*",
+        "=1+1",
+        "größe7 温度",
+        "policy_decide POLICY_COLUMNS",
+        "\"sha256\":\"",
+        "",
+    ];
+    short.map(String::from).into_iter().chain(["é'?\\".repeat(1000)]).collect()
+}
+
+pub fn voices_of(policy: &mut Policy) -> &mut Vec<Voice> {
+    let Rule::Voices(voices) = &mut policy.rule else { panic!("a cascade") };
+    voices
+}
+
+pub fn stages_of(policy: &mut Policy) -> &mut Vec<Stage> {
+    let Rule::Cascade(cascade) = &mut policy.rule else { panic!("not a cascade") };
+    &mut cascade.stages
+}
+
+impl Samples {
+    pub fn new(seed: u64) -> Self {
+        Self(ChaCha8Rng::seed_from_u64(seed))
+    }
+
+    pub fn values(&mut self, count: usize, bound: f32) -> Vec<f32> {
+        (0..count).map(|_| self.0.random_range(-bound..bound)).collect()
+    }
+
+    pub fn model(&mut self, input: [usize; 3], layers: &[Layer], nets: usize) -> Model {
+        let mut model =
+            Model { input, channels_last: false, layers: layers.into(), nets: Vec::new() };
+        for _ in 0..nets {
+            let layer = |step: model::Step| {
+                let taps = step.weights / step.biases.max(1);
+                self.values(step.weights + step.biases, 2.0 / (taps.max(1) as f32).sqrt())
+            };
+            let net = model.steps().flat_map(layer).collect();
+            model.nets.push(net);
+        }
+        model
+    }
+
+    pub fn linear(&mut self, width: usize, outputs: usize) -> Model {
+        self.model([width, 1, 1], &[Layer::Linear { outputs }], 1)
+    }
+
+    pub fn mlp(&mut self, width: usize, outputs: usize, nets: usize) -> Model {
+        let layers = [Layer::Linear { outputs: 9 }, Layer::Relu, Layer::Linear { outputs }];
+        self.model([width, 1, 1], &layers, nets)
+    }
+
+    pub fn lenet(&mut self, input: [usize; 3], window: usize, nets: usize) -> Model {
+        let (conv, linear) =
+            (Layer::Conv { filters: 3, window }, |outputs| Layer::Linear { outputs });
+        let layers = [
+            conv,
+            Layer::ReluPool,
+            conv,
+            Layer::ReluPool,
+            linear(15),
+            Layer::Relu,
+            linear(2),
+            Layer::Contrast,
+        ];
+        self.model(input, &layers, nets)
+    }
+
+    pub fn policy(&mut self, columns: usize, classes: usize, rule: Rule) -> Policy {
+        let scale = self.values(columns, 0.5).iter().map(|value| 1.0 + value).collect();
+        let scaling = Scaling { centre: self.values(columns, 0.5), scale };
+        Policy::new(names("x", columns), names("class ", classes), scaling, rule, about()).unwrap()
+    }
+
+    /// Each voice fires on about one row in `1 + the number of voices`.
+    pub fn voices(&mut self, classes: usize, offers: Vec<(Model, Offer)>) -> Policy {
+        let (columns, count) = (offers[0].0.input.iter().product(), offers.len());
+        let voice = |(model, offer)| Voice { model, offer, threshold: 0.0 };
+        let mut policy =
+            self.policy(columns, classes, Rule::Voices(offers.into_iter().map(voice).collect()));
+        for v in 0..count {
+            let mut all =
+                Vec::from_iter((0..16).map(|_| confidence(&policy, v, &self.values(columns, 2.0))));
+            all.sort_by(f32::total_cmp);
+            voices_of(&mut policy)[v].threshold = all[16 * count / (count + 1)];
+        }
+        policy
+    }
+
+    /// Its gates have weights, or a weight on the top probability, or both. Column 3 is in no
+    /// sensor, column 0 is in two, and the last of five classes has no logit.
+    pub fn cascade(&mut self, weighted: bool, confident: bool) -> Policy {
+        let mut linear = |count: usize| Linear {
+            weights: (0..count).map(|_| self.0.random_range(-1.0..1.0)).collect(),
+            bias: self.0.random_range(-0.1..0.1),
+        };
+        let (mut stages, mut read) = (Vec::new(), 0);
+        for (k, columns) in [vec![4, 0], vec![6], vec![1, 2, 5, 0]].into_iter().enumerate() {
+            read += columns.len();
+            let mut gate =
+                Gate { linear: linear(if weighted { read } else { 0 }), confidence: 0.0 };
+            if confident {
+                (gate.linear.bias, gate.confidence) = (gate.linear.bias + 0.55, -1.0);
+            }
+            stages.push(Stage {
+                sensor: format!("sensor {k}"),
+                columns,
+                cost: [0.1, 17.0, 2.5][k],
+                classifier: (0..4).map(|_| linear(read)).collect(),
+                gate: (k < 2).then_some(gate),
+            });
+        }
+        self.policy(7, 5, Rule::Cascade(Cascade { stages }))
+    }
+
+    /// Two nets, pixels stored channels last, and thresholds that are finite and not.
+    pub fn small_voices(&mut self) -> Policy {
+        let layers = [
+            Layer::Conv { filters: 2, window: 2 },
+            Layer::ReluPool,
+            Layer::Linear { outputs: 2 },
+            Layer::Contrast,
+        ];
+        let image = Model { channels_last: true, ..self.model([2, 3, 4], &layers, 2) };
+        let offers = vec![
+            (image, Offer::GateLow),
+            (self.mlp(24, 3, 1), Offer::Softmax),
+            (self.linear(24, 1), Offer::Class { class: 2, negated: true }),
+            (self.linear(24, 1), Offer::Margin),
+        ];
+        let mut policy = self.voices(3, offers);
+        voices_of(&mut policy)[3].threshold = f32::INFINITY;
+        policy
+    }
+
+    /// Each of them answers some rows, and defers or goes on for others.
+    pub fn every_kind(&mut self) -> Vec<Policy> {
+        let class = |class, negated| Offer::Class { class, negated };
+        let pixels = Model { channels_last: true, ..self.lenet([3, 13, 16], 3, 2) };
+        let voices = [
+            (2, vec![(self.linear(37, 1), class(1, false)), (self.linear(37, 1), class(0, true))]),
+            (5, Vec::from_iter((0..5).map(|c| (self.mlp(8, 1, 1), class(c, false))))),
+            (2, vec![(self.linear(1, 1), Offer::Margin)]),
+            (2, vec![(self.mlp(11, 3, 1), Offer::GateHigh)]),
+            (2, vec![(self.mlp(11, 1, 2), Offer::GateLow)]),
+            (2, vec![(self.linear(5, 2), Offer::Softmax)]),
+            (7, vec![(self.mlp(20, 7, 1), Offer::Softmax)]),
+            (255, vec![(self.linear(3, 255), Offer::Softmax)]),
+            (2, vec![(self.lenet([3, 32, 32], 5, 1), Offer::Margin)]),
+            (2, vec![(pixels, Offer::GateHigh)]),
+        ];
+        let mut all = Vec::from(voices.map(|(classes, offers)| self.voices(classes, offers)));
+        all.push(self.small_voices());
+        all.extend([(true, false), (false, true), (true, true)].map(|(w, c)| self.cascade(w, c)));
+        all
+    }
+}
+
+pub fn confidence(policy: &Policy, v: usize, row: &[f32]) -> f32 {
+    let Rule::Voices(voices) = &policy.rule else { panic!("a cascade") };
+    let (mut scaled, mut heads) = (vec![0.0; row.len()], Vec::new());
+    policy.scaling.apply(row, &mut scaled);
+    voices[v].model.heads(&scaled, &mut Scratch::default(), &mut heads);
+    voices[v].offer.of(&heads).0
+}
