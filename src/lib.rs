@@ -37,6 +37,10 @@ mod error;
 mod progress;
 mod store;
 
+pub use error::{Error, Result};
+pub use policy::{Certificate, Decision, Policy};
+pub use select::two_stage;
+
 #[cfg(test)]
 #[path = "../benches/common/clarabel.rs"]
 mod clarabel;

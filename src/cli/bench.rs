@@ -136,7 +136,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         compiled: args.compiled || context.device.gpu().is_some(),
     };
     let results = bench::measure(&context, &options)?;
-    let saved = out.write(&to_json(&results)?, &[("bench.html", &results.page())]);
+    let saved = out.write(&to_json(&results)?, &[("bench.html".into(), results.page().into())]);
     common.print(&results, || results.text())?;
     note(format_args!("Results are in {}, and a page beside it", saved?.display()));
     match results.refused.first() {

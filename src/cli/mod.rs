@@ -96,6 +96,24 @@ impl Common {
         context
     }
 
+    /// Does the work on the chosen device. Under `auto`, a GPU that runs out of memory is given up.
+    fn on_device<T>(&self, profile: bool, work: impl Fn(&mut Context) -> Result<T>) -> Result<T> {
+        let attempt = |context: Context| {
+            let mut context = self.tuned(context);
+            context.profile = profile.then(Default::default);
+            work(&mut context)
+        };
+        let first_try = attempt(self.open()?);
+        match first_try {
+            Err(why @ Error::GpuMemory(_)) if self.device == Choice::Auto => {
+                note(format_args!("Starting again on the CPU, because {why}"));
+                // Any pinned variants were the GPU's.
+                attempt(Context::new(Choice::Cpu.open(self.threads())?, &[])?.at_precision(self.precision)?)
+            }
+            outcome => outcome,
+        }
+    }
+
     /// Writes a run's results and prints them: if one of the two fails, the other is still done.
     /// Returns the results' path.
     fn deliver(
@@ -103,16 +121,14 @@ impl Common {
         out: &OutDir<'_>,
         (report, notes): (&impl Serialize, &[String]),
         text: String,
-        page: Option<String>,
+        files: &[(String, Vec<u8>)],
     ) -> Result<PathBuf> {
-        let page = page.as_deref().map(|page| ("report.html", page));
-        let saved = out.write(&to_json(report)?, page.as_slice());
+        let saved = out.write(&to_json(report)?, files);
         if self.json {
             notes.iter().for_each(|text| note(format_args!("Note: {text}")));
         }
         let (printed, path) = (self.print(report, || text), saved?);
-        let beside = if page.is_some() { ", with report.html beside it" } else { "" };
-        note(format_args!("Results are in {}{beside}", path.display()));
+        note(format_args!("Results are in {}, with report.html beside it", path.display()));
         printed.map(|()| path)
     }
 
@@ -131,6 +147,37 @@ impl Common {
 
 fn up_to(most: u64) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=most)
+}
+
+fn parse_target(text: &str) -> std::result::Result<f64, &'static str> {
+    let target = text.trim().parse().ok().filter(|target| *target > 0.0 && *target <= 1.0);
+    target.ok_or("a target is a share above 0 and at most 1, such as 0.99")
+}
+
+fn parse_rate(text: &str) -> std::result::Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate: &f64| *rate > 0.0 && rate.is_finite());
+    rate.ok_or("a rate is a number above 0, such as 0.01")
+}
+
+fn parse_delta(text: &str) -> std::result::Result<f64, &'static str> {
+    let delta = text.trim().parse().ok().filter(|delta| (1e-100..=0.5).contains(delta));
+    delta.ok_or("delta is a chance above 0 and at most 0.5, such as 0.05")
+}
+
+/// This command as a shell takes it, less the flags that only say where its output goes.
+fn command_line() -> String {
+    let mut words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut line = String::from("engine");
+    while let Some(word) = words.next() {
+        if word == "--out" {
+            words.next();
+        } else if !(word == "--force" || word == "--json" || word.starts_with("--out=")) {
+            let plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=+".contains(c);
+            let bare = !word.is_empty() && word.chars().all(plain);
+            line += &if bare { format!(" {word}") } else { format!(" '{}'", word.replace('\'', "'\\''")) };
+        }
+    }
+    line
 }
 
 fn parse_pin(text: &str) -> std::result::Result<Pin, &'static str> {

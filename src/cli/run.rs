@@ -5,17 +5,19 @@ use std::path::PathBuf;
 use super::out_dir::OutDir;
 use super::run_cascade::{self, AnyMethod};
 use super::run_cifar::CifarArgs;
-use super::{Common, up_to};
+use super::{Common, command_line, parse_delta, parse_rate, parse_target, up_to};
 use crate::data::checkpoint;
-use crate::device::Choice;
 use crate::error::{Error, Result};
 use crate::experiments::cascade_data::Task;
-use crate::experiments::options::{Options, Schedule};
-use crate::experiments::{cifar_pair, mnist_odd_even};
+use crate::experiments::merge::distinct;
+use crate::experiments::mnist::{self, Question};
+use crate::experiments::options::{Options, Run, Schedule};
+use crate::experiments::{cifar_pair, constructions, synthetic};
 use crate::methods::Method;
-use crate::ops::Context;
 use crate::progress::note;
-use crate::report::render;
+use crate::report::{Report, page, render};
+use crate::select::Select;
+use crate::select::certify::DELTA;
 use crate::train::Checkpoints;
 
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
@@ -24,8 +26,14 @@ const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
 enum Experiment {
     /// Linear models that defer to a LeNet, on odd against even digits
     MnistOddEven,
+    /// The same on all ten digits, with a bracket for each
+    MnistDigits,
     /// Narrow LeNets that defer to a ResNet-32, on two classes of CIFAR-10
     CifarPair,
+    /// Conics that defer to a quartic curve, with a picture of each method's regions
+    Synthetic,
+    /// The four exact brackets, with measured usage beside each bound
+    Constructions,
     /// Sensor cascades on MNIST at four resolutions
     CascadeMnist,
     /// Sensor cascades on the four bands of Landsat images
@@ -45,12 +53,21 @@ pub(super) struct Args {
     /// Draws the split, the local models' weights and the batch order
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(super) seed: u64,
-    /// The methods to compare [default: all; CIFAR-10: all but adapt-lin-lp]
+    /// Train this many seeds side by side, from --seed on, and give each figure's mean and spread
+    #[arg(long, value_name = "N", value_parser = up_to(100))]
+    pub(super) seeds: Option<usize>,
+    /// The methods to compare [default: all that apply; CIFAR-10: the paper's five]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     pub(super) methods: Vec<AnyMethod>,
     /// The agreement with the cloud to reach [default: 0.995,0.99,0.98]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_target)]
     targets: Vec<f64>,
+    /// How a policy is chosen; certified calibrates on half of the test set [default: paper]
+    #[arg(long)]
+    select: Option<Select>,
+    /// The chance that a certificate is false [default: 0.05]
+    #[arg(long, value_parser = parse_delta)]
+    delta: Option<f64>,
     /// The local models' epochs; the rate's halvings move in proportion [default: 120; CIFAR-10: 300]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     epochs: Option<usize>,
@@ -71,11 +88,11 @@ pub(super) struct Args {
     no_fuse: bool,
     /// Also show the time and calls of each kernel. A GPU then waits for each, and runs slower
     #[arg(long)]
-    profile: bool,
+    pub(super) profile: bool,
     /// A folder with the four IDX files of 28x28 images, CIFAR-10's binary batches, or a cascade's CSV file
     #[arg(long, value_name = "DIR")]
     pub(super) data_dir: Option<PathBuf>,
-    /// Where results.json goes [default: a new folder under runs/]
+    /// Where results.json, report.html and the policies go [default: a new folder under runs/]
     #[arg(long, value_name = "DIR")]
     pub(super) out: Option<PathBuf>,
     /// Replace earlier results in that folder
@@ -88,20 +105,6 @@ pub(super) struct Args {
     cifar: CifarArgs,
 }
 
-fn parse_target(text: &str) -> std::result::Result<f64, &'static str> {
-    let target = text.trim().parse().ok().filter(|target| *target > 0.0 && *target <= 1.0);
-    target.ok_or("a target is a share above 0 and at most 1, such as 0.99")
-}
-
-fn parse_rate(text: &str) -> std::result::Result<f64, &'static str> {
-    let rate = text.parse().ok().filter(|rate: &f64| *rate > 0.0 && rate.is_finite());
-    rate.ok_or("a rate is a number above 0, such as 0.01")
-}
-
-pub(super) fn without_repeats<T: Copy + PartialEq>(values: &[T]) -> Vec<T> {
-    (0..values.len()).filter(|&i| !values[..i].contains(&values[i])).map(|i| values[i]).collect()
-}
-
 impl Args {
     fn options(
         &self,
@@ -111,12 +114,19 @@ impl Args {
     ) -> Result<Options> {
         let methods = run_cascade::bracketing_methods(self)?;
         let mut schedule = if self.quick { quick } else { paper };
-        let Schedule { cloud, local, grids, .. } = &mut schedule;
-        *cloud = cloud
-            .over(self.cloud_epochs.filter(|_| !self.cifar.train_cloud).unwrap_or(cloud.epochs));
-        *local = local.over(self.epochs.unwrap_or(local.epochs));
-        local.batch = self.batch.unwrap_or(local.batch);
-        local.rate = self.rate.unwrap_or(local.rate);
+        let Schedule { cloud, local, bounded, grids, .. } = &mut schedule;
+        if let Some(epochs) = self.cloud_epochs.filter(|_| !self.cifar.train_cloud) {
+            *cloud = cloud.over(epochs);
+        }
+        let faster = self.rate.map_or(1.0, |rate| rate / local.rate);
+        (local.rate, bounded.rate) = (self.rate.unwrap_or(local.rate), bounded.rate * faster);
+        for recipe in [local, bounded] {
+            *recipe = recipe.over(self.epochs.unwrap_or(recipe.epochs));
+            recipe.batch = self.batch.unwrap_or(recipe.batch);
+        }
+        if self.delta.is_some() && self.select != Some(Select::Certified) {
+            return Err(Error::Usage("--delta needs --select certified.".into()));
+        }
         if let Some(count) = self.grid {
             (grids.xi.0, grids.others) = (count, count);
         }
@@ -124,36 +134,35 @@ impl Args {
             schedule,
             quick: self.quick,
             methods: if methods.is_empty() { default_methods.into() } else { methods },
-            targets: without_repeats(if self.targets.is_empty() {
-                &TARGETS
-            } else {
-                &self.targets
-            }),
-            seed: self.seed,
+            targets: if self.targets.is_empty() { TARGETS.into() } else { distinct(self.targets.clone()) },
+            select: self.select.unwrap_or(Select::Paper),
+            delta: self.delta.unwrap_or(DELTA),
+            seeds: self.seeds(),
             fuse: !self.no_fuse,
             threads: common.threads(),
             data_dir: self.data_dir.clone(),
         })
     }
 
-    /// A flag that was given, and that only the bracketing experiments take.
-    pub(super) fn bracketing_flag(&self) -> Option<&'static str> {
-        let flags = [
+    /// The flags that only the bracketing experiments take, and whether each was given.
+    pub(super) fn bracketing_flags(&self) -> [(&'static str, bool); 8] {
+        [
             ("--targets", !self.targets.is_empty()),
+            ("--select", self.select.is_some()),
+            ("--delta", self.delta.is_some()),
             ("--epochs", self.epochs.is_some()),
             ("--batch", self.batch.is_some()),
             ("--rate", self.rate.is_some()),
             ("--cloud-epochs", self.cloud_epochs.is_some()),
             ("--no-fuse", self.no_fuse),
-        ];
-        flags.into_iter().find_map(|(flag, given)| given.then_some(flag))
+        ]
     }
 
     /// The experiment, and the settings that are not its defaults.
     fn folder_name(&self, experiment: &str) -> String {
         let numbered = |flag, value: Option<usize>| value.map(|value| format!("{flag}{value}"));
         let methods =
-            without_repeats(&self.methods).into_iter().map(|method| Some(method.name().into()));
+            distinct(&self.methods).into_iter().map(|method| Some(method.name().into()));
         let settings = [
             self.quick.then(|| "quick".into()),
             self.data_dir.as_ref().map(|_| "own-data".into()),
@@ -163,7 +172,9 @@ impl Args {
             numbered("grid", self.grid),
             numbered("cloud-epochs", self.cloud_epochs),
             self.no_fuse.then(|| "no-fuse".into()),
+            (self.select == Some(Select::Certified)).then(|| "certified".into()),
             Some(format!("seed{}", self.seed)),
+            numbered("seeds", self.seeds.filter(|&count| count > 1)),
         ];
         methods
             .chain(settings)
@@ -175,38 +186,60 @@ impl Args {
         OutDir::new(self.out.as_deref(), self.folder_name(name), "results.json", self.force)
     }
 
-    /// Does the work on the chosen device. Under `auto`, a GPU that runs out of memory is given up.
-    pub(super) fn on_device<T>(
-        &self,
-        common: &Common,
-        work: impl Fn(&mut Context) -> Result<T>,
-    ) -> Result<T> {
-        let attempt = |context: Context| {
-            let mut context = common.tuned(context);
-            context.profile = self.profile.then(Default::default);
-            work(&mut context)
-        };
-        let first_try = attempt(common.open()?);
-        match first_try {
-            Err(why @ Error::GpuMemory(_)) if common.device == Choice::Auto => {
-                note(format_args!("Starting again on the CPU, because {why}"));
-                // Any pinned variants were the GPU's.
-                attempt(
-                    Context::new(Choice::Cpu.open(common.threads())?, &[])?
-                        .at_precision(common.precision)?,
-                )
-            }
-            outcome => outcome,
-        }
+    fn seeds(&self) -> Vec<u64> {
+        (0..self.seeds.unwrap_or(1) as u64).map(|more| self.seed.wrapping_add(more)).collect()
     }
 }
 
-fn run_mnist(args: &Args, common: &Common) -> Result<()> {
-    let options =
-        args.options(common, [mnist_odd_even::PAPER, mnist_odd_even::QUICK], &Method::ALL)?;
-    let out = args.out_dir(mnist_odd_even::NAME)?;
-    let report = args.on_device(common, |context| mnist_odd_even::run(context, &options))?;
-    common.deliver(&out, (&report, &report.notes), render(&report), None).map(drop)
+fn deliver(common: &Common, out: &OutDir<'_>, run: Run) -> Result<PathBuf> {
+    let Run { report, mut files, pictures } = run;
+    let report = Report { command: Some(command_line()), ..report };
+    files.0.extend(page::files(&report, &pictures));
+    common.deliver(out, (&report, &report.notes), render(&report), &files.0)
+}
+
+fn run_mnist(question: Question, args: &Args, common: &Common) -> Result<()> {
+    let methods: &[_] = if question == Question::Digit { &Method::MANY_CLASSES } else { &Method::ALL };
+    let options = args.options(common, [mnist::PAPER, mnist::QUICK], methods)?;
+    if let Some(method) = options.methods.iter().find(|method| !methods.contains(method)) {
+        return Err(Error::Usage(method.needs_two_classes(10)));
+    }
+    let out = args.out_dir(question.name())?;
+    let run = common.on_device(args.profile, |context| mnist::run(context, question, &options))?;
+    deliver(common, &out, run).map(drop)
+}
+
+fn run_synthetic(args: &Args, common: &Common) -> Result<()> {
+    refuse(synthetic::NAME, [("--cloud-epochs", args.cloud_epochs.is_some()), ("--data-dir", args.data_dir.is_some())])?;
+    let options = args.options(common, [synthetic::PAPER, synthetic::QUICK], &Method::ALL)?;
+    let out = args.out_dir(synthetic::NAME)?;
+    let run = common.on_device(args.profile, |context| synthetic::run(context, &options))?;
+    deliver(common, &out, run).map(drop)
+}
+
+/// They are exact, and built on the host: nothing is trained.
+fn run_constructions(args: &Args, common: &Common) -> Result<()> {
+    let others = [
+        ("--methods", !args.methods.is_empty()),
+        ("--grid", args.grid.is_some()),
+        ("--data-dir", args.data_dir.is_some()),
+        ("--export-lp", args.export_lp.is_some()),
+        ("--profile", args.profile),
+    ];
+    refuse(constructions::NAME, args.bracketing_flags().into_iter().chain(others))?;
+    let out = args.out_dir(constructions::NAME)?;
+    let (seeds, threads, command) = (args.seeds(), common.threads(), command_line());
+    let report = constructions::run(&constructions::Options { seeds, quick: args.quick, threads, command })?;
+    let files = [("report.html".into(), report.html().into()), ("curves.csv".into(), report.csv().into())];
+    common.deliver(&out, (&report, &report.notes), report.text(), &files).map(drop)
+}
+
+/// Fails on the first of these flags that was given.
+pub(super) fn refuse(experiment: &str, flags: impl IntoIterator<Item = (&'static str, bool)>) -> Result<()> {
+    match flags.into_iter().find(|(_, given)| *given) {
+        Some((flag, _)) => Err(Error::Usage(format!("{flag} does not apply to {experiment}. Leave it out."))),
+        None => Ok(()),
+    }
 }
 
 fn run_cifar(args: &Args, common: &Common) -> Result<()> {
@@ -218,13 +251,13 @@ fn run_cifar(args: &Args, common: &Common) -> Result<()> {
         args.cifar.choice(args.cloud_epochs, args.quick),
         args.out_dir(&args.cifar.folder_name())?,
     );
-    let (checkpoints, (report, resnet)) = args.on_device(common, |context| {
+    let (checkpoints, (run, resnet)) = common.on_device(args.profile, |context| {
         let command = format!("{} {choice:?} {}", options.identity(), common.no_tune);
         let checkpoints = Checkpoints::open(context, &command);
         cifar_pair::run(context, &options, &choice, &checkpoints)
             .map(|outcome| (checkpoints, outcome))
     })?;
-    let results = common.deliver(&out, (&report, &report.notes), render(&report), None)?;
+    let results = deliver(common, &out, run)?;
     if args.cifar.train_cloud {
         let path = results.with_file_name("resnet32.safetensors");
         checkpoint::write(&path, &resnet.to_tensors())?;
@@ -238,7 +271,10 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     match (args.experiment, args.cifar.flag()) {
         (Experiment::CifarPair, _) => run_cifar(args, common),
         (_, Some(flag)) => Err(Error::Usage(format!("{flag} is only for cifar-pair."))),
-        (Experiment::MnistOddEven, None) => run_mnist(args, common),
+        (Experiment::MnistOddEven, None) => run_mnist(Question::OddEven, args, common),
+        (Experiment::MnistDigits, None) => run_mnist(Question::Digit, args, common),
+        (Experiment::Synthetic, None) => run_synthetic(args, common),
+        (Experiment::Constructions, None) => run_constructions(args, common),
         (Experiment::CascadeMnist, None) => run_cascade::run(Task::Mnist, args, common),
         (Experiment::CascadeLandsat, None) => run_cascade::run(Task::Landsat, args, common),
         (Experiment::CascadeLetter, None) => run_cascade::run(Task::Letter, args, common),

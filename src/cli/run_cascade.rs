@@ -5,12 +5,13 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use super::Common;
+use super::{Common, command_line};
 use super::out_dir::OutDir;
-use super::run::{Args, without_repeats};
+use super::run::{Args, refuse};
 use crate::error::{Error, Result};
 use crate::experiments::cascade::{self, Options};
 use crate::experiments::cascade_data::Task;
+use crate::experiments::merge::distinct;
 use crate::lp::MOST_ITERATIONS;
 use crate::methods::{self, cascade::Method};
 use crate::ops::Precision;
@@ -61,15 +62,13 @@ pub(super) fn bracketing_methods(args: &Args) -> Result<Vec<methods::Method>> {
         AnyMethod::Bracketing(method) => Ok(method),
         AnyMethod::Cascade(method) => Err(refuse(&format!("the method {}", method.name()))),
     };
-    without_repeats(&args.methods).into_iter().map(own).collect()
+    distinct(args.methods.clone()).into_iter().map(own).collect()
 }
 
 fn options(task: Task, args: &Args, common: &Common) -> Result<Options> {
     let name = task.name();
-    let precision = (common.precision != Precision::F32).then_some("--precision");
-    if let Some(flag) = args.bracketing_flag().or(precision) {
-        return Err(Error::Usage(format!("{flag} does not apply to {name}. Leave it out.")));
-    }
+    let others = [("--precision", common.precision != Precision::F32), ("--seeds", args.seeds.is_some())];
+    refuse(name, args.bracketing_flags().into_iter().chain(others))?;
     let own = |method| match method {
         AnyMethod::Cascade(method) => Ok(method),
         AnyMethod::Bracketing(method) => {
@@ -78,7 +77,7 @@ fn options(task: Task, args: &Args, common: &Common) -> Result<Options> {
         }
     };
     let methods =
-        without_repeats(&args.methods).into_iter().map(own).collect::<Result<Vec<_>>>()?;
+        distinct(args.methods.clone()).into_iter().map(own).collect::<Result<Vec<_>>>()?;
     let methods = if methods.is_empty() { Method::ALL.into() } else { methods };
     if args.export_lp.is_some() && !methods.iter().any(|method| method.is_program()) {
         let fix = "Add lp, lp-shifted or lp-confidence to --methods.";
@@ -121,6 +120,8 @@ fn folder_name(options: &Options) -> String {
 pub(super) fn run(task: Task, args: &Args, common: &Common) -> Result<()> {
     let options = options(task, args, common)?;
     let out = OutDir::new(args.out.as_deref(), folder_name(&options), "results.json", args.force)?;
-    let report = args.on_device(common, |context| cascade::run(context, &options))?;
-    common.deliver(&out, (&report, &report.notes), report.text(), Some(report.html())).map(drop)
+    let mut report = common.on_device(args.profile, |context| cascade::run(context, &options))?;
+    report.command = Some(command_line());
+    let files = [("report.html".into(), report.html().into()), ("curves.csv".into(), report.csv())];
+    common.deliver(&out, (&report, &report.notes), report.text(), &files).map(drop)
 }

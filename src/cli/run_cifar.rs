@@ -6,6 +6,7 @@ use crate::data::cifar::CLASSES;
 use crate::error::Result;
 use crate::experiments::cifar_cloud::RECIPE;
 use crate::experiments::cifar_pair::{self, Choice, Weights};
+use crate::experiments::merge::distinct;
 use crate::progress::note;
 
 /// ResNet-32's epochs under `--train-cloud --quick`.
@@ -55,7 +56,7 @@ fn parse_pairs(text: &str) -> std::result::Result<Pairs, String> {
         }
     };
     let pairs = text.split(',').map(pair).collect::<std::result::Result<Vec<_>, _>>()?;
-    Ok(Pairs(super::run::without_repeats(&pairs)))
+    Ok(Pairs(distinct(pairs)))
 }
 
 impl CifarArgs {
@@ -98,7 +99,7 @@ impl CifarArgs {
     }
 
     pub(super) fn write_subset(&self, data_dir: Option<&Path>, folder: &Path) -> Result<()> {
-        let classes = super::run::without_repeats(self.pairs().as_flattened());
+        let classes = distinct(self.pairs().into_flattened());
         cifar_pair::load(data_dir)?.write_subset(&classes, folder)?;
         note(format_args!(
             "The images are in {}. Give that folder to --data-dir.",

@@ -163,6 +163,7 @@ pub fn run(context: &Context, options: &Options) -> Result<Report> {
         },
         variants: context.variants_used(),
         seconds: timed.totals(),
+        command: None,
         notes: notes(options, data, &stages, &sweeper.solves),
         stages,
         results,

@@ -6,19 +6,21 @@ use std::time::Instant;
 
 use super::cifar_cloud::{self, FEATURES, RECIPE, ResNet32};
 use super::cloud::Cloud;
-use super::compare::{self, Group, Split};
-use super::options::{OTHER_SCHEDULE, Options, Schedule};
+use super::compare::{Compared, Group, Split, Task};
+use super::options::{OTHER_SCHEDULE, Options, Run, Schedule};
 use super::published::PAIRS;
-use crate::data::cifar::{Cifar, PIXELS};
+use crate::data::cifar::{CLASSES, Cifar, PIXELS};
 use crate::data::{Images, checkpoint};
 use crate::error::{Error, Result, narrow};
 use crate::methods::{Grids, Local};
 use crate::nn::Architecture;
 use crate::ops::batch::{Draw, Draws, Inputs, Scaling};
+use crate::ops::narrow_sweep::IMAGE;
 use crate::ops::update::Rule;
 use crate::ops::{Context, Shape};
+use crate::policy;
 use crate::progress::Stages;
-use crate::report::{Report, Settings};
+use crate::report::Settings;
 use crate::store::sha256;
 use crate::train::{Checkpoints, Recipe, Rows};
 
@@ -37,7 +39,8 @@ pub const PAPER: Schedule = Schedule {
         ..LOCAL
     },
     local: LOCAL,
-    grids: Grids { xi: (36, 65.0), others: 40 },
+    bounded: LOCAL,
+    grids: Grids::new((36, 65.0), 40),
     cloud_rows: usize::MAX,
     train_rows: 5_000,
     validation_rows: 1_000,
@@ -58,7 +61,8 @@ const LOCAL: Recipe = Recipe {
 pub const QUICK: Schedule = Schedule {
     cloud: Recipe { epochs: 20, halve_every: 10, ..PAPER.cloud },
     local: Recipe { epochs: 24, halve_every: 12, ..LOCAL },
-    grids: Grids { xi: (4, 12.0), others: 4 },
+    bounded: Recipe { epochs: 24, halve_every: 12, ..LOCAL },
+    grids: Grids::new((4, 12.0), 4),
     cloud_rows: 3_000,
     train_rows: 2_000,
     validation_rows: 1_000,
@@ -183,7 +187,7 @@ fn ask(
     Ok(Asked { group, lists, cloud_rows: answers.len(), cached: cloud.cached })
 }
 
-/// The groups, without the cloud's answers yet. It fails if a pair has too few images.
+/// The first seed's groups, without the cloud's answers yet. It fails if a pair has too few images.
 fn groups(data: &Cifar, options: &Options, pairs: &[[u8; 2]]) -> Result<Vec<Group>> {
     /// The fewest that leave one for validation.
     const FEWEST: usize = 10;
@@ -200,7 +204,8 @@ fn groups(data: &Cifar, options: &Options, pairs: &[[u8; 2]]) -> Result<Vec<Grou
         }
         Ok(Group {
             pair: Some(name(classes)),
-            seed: options.seed,
+            seed: options.seeds[0],
+            classes: classes.map(|class| CLASSES[usize::from(class)].into()).into(),
             canonical: pair.is_canonical(),
             data_sha256: pair.fingerprint,
             test_answers: Vec::new(),
@@ -216,7 +221,7 @@ pub fn run(
     options: &Options,
     choice: &Choice,
     checkpoints: &Checkpoints,
-) -> Result<(Report, ResNet32)> {
+) -> Result<(Run, ResNet32)> {
     let (started, mut stages) = (Instant::now(), Stages::default());
     let (device, schedule) = (&context.device, &options.schedule);
     // A wrong file of weights is refused before anything is downloaded.
@@ -248,10 +253,13 @@ pub fn run(
             entry.insert(Class { images: [train, test], features });
         }
     }
-    let asked = choice.pairs.iter().zip(groups).map(|(pair, group)| {
-        ask(context, options, pair.map(|class| &classes[&class]), group, &mut stages)
-    });
-    let asked = asked.collect::<Result<Vec<_>>>()?;
+    let mut asked = Vec::new();
+    for (pair, group) in choice.pairs.iter().zip(groups) {
+        for &seed in &options.seeds {
+            let (own, group) = (pair.map(|class| &classes[&class]), Group { seed, ..group.clone() });
+            asked.push(ask(context, options, own, group, &mut stages)?);
+        }
+    }
     let [train, test] =
         [data.train, data.test].map(|images| Inputs::upload(device, &images.pixels, PIXELS));
     let (train, test) = (train?, test?);
@@ -260,7 +268,7 @@ pub fn run(
     let alike = |a: &Asked, b: &Asked| {
         options.fuse && a.lists.iter().zip(&b.lists).all(|(a, b)| a.len() == b.len())
     };
-    let (mut parts, mut settings) = (Vec::new(), None);
+    let (mut compared, mut settings) = (Compared::default(), None);
     for pairs in asked.chunk_by(alike) {
         let rows = |list: usize, inputs: &Inputs| {
             let lists = Vec::from_iter(pairs.iter().map(|pair| pair.lists[list].clone()));
@@ -280,14 +288,15 @@ pub fn run(
         let identity = pairs.iter().flat_map(|pair| {
             [pair.group.data_sha256.as_bytes(), bytemuck::cast_slice(&pair.lists[0])]
         });
-        let kept = Some((checkpoints, sha256(&Vec::from_iter(identity))));
-        parts.extend(compare::parts(
-            context,
-            options,
-            &split,
-            (Local::NarrowLenet, kept),
-            &mut stages,
-        )?);
+        let task = Task {
+            name: NAME,
+            local: Local::NarrowLenet(IMAGE),
+            columns: (0..PIXELS).map(|pixel| pixel.to_string()).collect(),
+            scaling: policy::Scaling::uniform(PIXELS, LOCAL_SCALING.scale, LOCAL_SCALING.shift),
+            several: asked.len() > 1,
+            checkpoints: Some((checkpoints, sha256(&Vec::from_iter(identity)))),
+        };
+        compared.add(context, (options, &task), &split, &mut stages)?;
         settings.get_or_insert_with(|| options.settings(context, pairs[0].cloud_rows, &split));
     }
 
@@ -299,7 +308,8 @@ pub fn run(
     };
     let body = Architecture::resnet32().without_head().parameter_count();
     let cloud = (body + 2 * (FEATURES + 1), asked.iter().all(|pair| pair.cached));
-    let mut report = options.report(context, NAME, (settings, cloud), parts, (&stages, started));
+    let mut run = options.report(context, NAME, (settings, cloud), compared, (&stages, started));
+    let report = &mut run.report;
     if asked.iter().any(|pair| !pair.group.canonical) {
         report.notes.push("these are not all of CIFAR-10's images of the classes, so the paper's figures are not shown.".into());
     } else if *schedule != PAPER || resnet_epochs.is_some_and(|epochs| epochs != RECIPE.epochs) {
@@ -308,5 +318,5 @@ pub fn run(
     if trained_on_less {
         report.notes.push("ResNet-32 was trained on other images than all of CIFAR-10's.".into());
     }
-    Ok((report, resnet))
+    Ok((run, resnet))
 }

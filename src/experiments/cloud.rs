@@ -61,7 +61,7 @@ pub(super) fn fit(
     let mut trainer =
         Trainer::new(context, rows, &[SEED], recipe, std::slice::from_ref(&sweep), false)?;
     resume.load(&mut trainer, &mut [])?;
-    (0..trainer.epochs_done()).for_each(|_| bar.advance());
+    bar.skip(trainer.epochs_done());
     for epoch in trainer.epochs_done() + 1..=recipe.epochs {
         if !trainer.epoch()?[0][0].is_finite() {
             return Err(Error::Failed(format!(

@@ -1,14 +1,20 @@
 //! From rows with the cloud's answers to the rows of the table: train, select on validation data,
-//! and report on test data.
+//! certify if asked, and report on test data.
+
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
 
 use super::options::Options;
+use super::outcome::{Files, Measured, Shipper, curve, diverged};
 use crate::error::Result;
 use crate::methods::{self, Fitted, Local, Setup};
 use crate::ops::Context;
-use crate::policy::{Tally, accuracy};
+use crate::policy::Scaling;
 use crate::progress::Stages;
-use crate::report::{Chosen, Diverged, Figures, Part, Row, ratio};
-use crate::select;
+use crate::report::{Curve, Part};
+use crate::select::certify::{Promise, in_order};
+use crate::select::{self, Choice, Models, Select, Sheet, accuracy};
 use crate::train::{Checkpoints, Rows, Scorer};
 
 /// A class pair or a seed, whose models share launches with the others'.
@@ -16,11 +22,29 @@ use crate::train::{Checkpoints, Rows, Scorer};
 pub struct Group {
     pub pair: Option<String>,
     pub seed: u64,
+    pub classes: Vec<String>,
     pub data_sha256: String,
     /// Whether the images are the paper's.
     pub canonical: bool,
     pub test_answers: Vec<u8>,
     pub test_labels: Vec<u8>,
+}
+
+impl Group {
+    /// The places in the test list of the calibration rows, and of those that are reported on. The
+    /// halves are drawn at random, since test sets are not stored in a random order.
+    fn halves(&self, select: Select) -> [Vec<usize>; 2] {
+        let (mut rows, mut random) = (Vec::from_iter(0..self.test_answers.len()), ChaCha8Rng::seed_from_u64(self.seed));
+        random.set_stream(u64::MAX);
+        rows.shuffle(&mut random);
+        let mut reported = rows.split_off(calibration_rows(select, rows.len()));
+        reported.sort_unstable();
+        [rows, reported]
+    }
+}
+
+pub(super) fn calibration_rows(select: Select, test_rows: usize) -> usize {
+    if select == Select::Certified { test_rows / 2 } else { 0 }
 }
 
 /// For each group three lists of rows, with the cloud's answers.
@@ -31,99 +55,133 @@ pub struct Split {
     pub groups: Vec<Group>,
 }
 
-/// One for each group. Its rows are by method, and lack the gain and the published figures.
-pub fn parts(
-    context: &Context,
-    options: &Options,
-    split: &Split,
-    (local, checkpoints): (Local, Option<(&Checkpoints, String)>),
-    stages: &mut Stages,
-) -> Result<Vec<Part>> {
-    let setup = Setup {
-        train: split.train.clone(),
-        seeds: split.groups.iter().map(|group| group.seed).collect(),
-        local,
-        recipe: options.schedule.local,
-        grids: options.schedule.grids,
-        fuse: options.fuse,
-        checkpoints,
-    };
-    let all = methods::fit(context, &setup, &options.methods, stages)?;
-    let mut parts = Vec::from_iter(split.groups.iter().map(|group| Part {
-        pair: group.pair.clone(),
-        seed: group.seed,
-        data_sha256: group.data_sha256.clone(),
-        canonical: group.canonical,
-        cloud_accuracy: accuracy(
-            &vec![None; group.test_labels.len()],
-            &group.test_answers,
-            &group.test_labels,
-        ),
-        results: Vec::new(),
-        diverged: Vec::new(),
-    }));
-    stages.run("selection", "Selecting", all.len(), |bar| {
-        all.iter().try_for_each(|fitted| {
-            add(context, options, split, fitted, &mut parts).map(|()| bar.advance())
-        })
-    })?;
-    Ok(parts)
+/// What an experiment's local models are, and what they see.
+pub struct Task<'a> {
+    pub name: &'a str,
+    pub local: Local,
+    pub columns: Vec<String>,
+    /// From a user's raw row to what the models were trained on.
+    pub scaling: Scaling,
+    /// Whether the run has more than one group, so that their files need names of their own.
+    pub several: bool,
+    pub checkpoints: Option<(&'a Checkpoints, String)>,
 }
 
-/// Adds one method to each part.
-fn add(
-    context: &Context,
-    options: &Options,
-    split: &Split,
-    fitted: &Fitted,
-    parts: &mut [Part],
-) -> Result<()> {
-    let Fitted { method, plan, sweep, .. } = fitted;
-    let score = |rows| Scorer::new(context, rows, &sweep.net, options.fuse)?.into_scores();
-    let scores = [score(&split.train)?, score(&split.validation)?, score(&split.test)?];
-    let readings: Vec<_> = plan.members.iter().map(|member| member.reading).collect();
-    for (number, (group, part)) in split.groups.iter().zip(parts).enumerate() {
-        let [train, validation, test] =
-            scores.each_ref().map(|all| all.of_group(number, split.groups.len()));
-        let lists = [&split.train, &split.validation].map(|rows| rows.listed.of_group(number));
-        let usable: Vec<_> = fitted.diverged(number).map(|epoch| epoch.is_none()).collect();
-        let scored = [(&train, &lists[0]), (&validation, &lists[1])];
-        let choices =
-            select::paper(context, plan.family, (&readings, &usable), scored, &options.targets)?;
-        for (&target, choice) in options.targets.iter().zip(choices) {
-            let decisions = choice.policy.decide(&context.device, &test)?;
-            let tally = Tally::of(&decisions, &group.test_answers);
-            let models = choice.policy.voices.iter().map(|voice| Chosen {
-                knob: plan.members[voice.model].label.clone(),
-                threshold: voice.threshold.is_finite().then_some(voice.threshold.into()),
-            });
-            part.results.push(Row {
-                method: method.name().into(),
-                target,
-                usage: tally.usage(),
-                agreement: tally.agreement(),
-                accuracy: accuracy(&decisions, &group.test_answers, &group.test_labels),
-                rol: ratio(1.0, tally.usage()),
-                gain: None,
-                validation: Figures {
-                    usage: choice.validation.usage(),
-                    agreement: choice.validation.agreement(),
-                },
-                candidates: choice.candidates,
-                models: models.collect(),
-                published: None,
-                spread: None,
+#[derive(Default)]
+pub struct Compared {
+    /// One for each group. Its rows are by method, and lack the gain and the published figures.
+    pub parts: Vec<Part>,
+    pub curves: Vec<Curve>,
+    pub files: Files,
+    /// For each row of the first part, its decisions on the whole test list.
+    pub decisions: Vec<Vec<Option<u8>>>,
+}
+
+impl Compared {
+    pub fn add(
+        &mut self,
+        context: &Context,
+        (options, task): (&Options, &Task<'_>),
+        split: &Split,
+        stages: &mut Stages,
+    ) -> Result<()> {
+        let setup = Setup {
+            train: split.train.clone(),
+            seeds: split.groups.iter().map(|group| group.seed).collect(),
+            classes: split.groups[0].classes.len(),
+            local: task.local,
+            recipe: options.schedule.local,
+            bounded: options.schedule.bounded,
+            grids: options.schedule.grids,
+            fuse: options.fuse,
+            checkpoints: task.checkpoints.clone(),
+        };
+        let (all, first) = (methods::fit(context, &setup, &options.methods, stages)?, self.parts.len());
+        for (number, group) in split.groups.iter().enumerate() {
+            let (reported, listed) = (&group.halves(options.select)[1], split.test.listed.of_group(number).read(&context.device)?);
+            let [cloud, labels] = [&group.test_answers, &group.test_labels].map(|all| Vec::from_iter(reported.iter().map(|&at| all[at])));
+            let rows = Vec::from_iter(reported.iter().map(|&at| listed[at].row));
+            self.files.add_rows(&prefix(task, group), &rows, &cloud, Some(&labels));
+            self.parts.push(Part {
+                pair: group.pair.clone(),
+                seed: group.seed,
+                data_sha256: group.data_sha256.clone(),
+                canonical: group.canonical,
+                cloud_accuracy: accuracy(&vec![None; labels.len()], &cloud, &labels),
+                results: Vec::new(),
+                diverged: Vec::new(),
             });
         }
-        part.diverged.extend(plan.members.iter().zip(fitted.diverged(number)).filter_map(
-            |(member, epoch)| {
-                Some(Diverged {
-                    method: method.name().into(),
-                    knob: member.label.clone(),
-                    epoch: epoch?,
-                })
-            },
-        ));
+        stages.run("selection", "Selecting", all.len(), |bar| {
+            all.iter().try_for_each(|fitted| {
+                self.add_method(context, (options, task), split, fitted, first).map(|()| bar.advance())
+            })
+        })
     }
-    Ok(())
+
+    /// To each part from `first` on.
+    fn add_method(
+        &mut self,
+        context: &Context,
+        (options, task): (&Options, &Task<'_>),
+        split: &Split,
+        fitted: &Fitted,
+        first: usize,
+    ) -> Result<()> {
+        let (device, offers, targets) = (&context.device, fitted.offers(), &options.targets);
+        let (certified, rows) = (options.select == Select::Certified, split.validation.listed.total);
+        // The paper takes its thresholds from training scores.
+        let sets = [if certified { &split.validation } else { &split.train }, &split.validation, &split.test];
+        let score = |rows: &&Rows| Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores();
+        let scores = sets.iter().map(score).collect::<Result<Vec<_>>>()?;
+        let boldest = targets.iter().copied().fold(1.0, f64::min);
+        let all_targets = [&targets[..], &select::targets_of_a_front(boldest, rows)].concat();
+
+        for (number, group) in split.groups.iter().enumerate() {
+            let own = [0, 1, 2].map(|set| (scores[set].of_group(number, split.groups.len()), sets[set].listed.of_group(number)));
+            let [source, validation, test] = own.each_ref().map(|(scores, listed)| (scores, listed));
+            let usable = Vec::from_iter(fitted.diverged(number).map(|epoch| epoch.is_none()));
+            let models = Models { family: fitted.plan.family, offers: &offers, usable: &usable };
+            let mut choices = select::best(context, models, [source, validation], &all_targets)?;
+            let front = select::front(choices.split_off(targets.len()));
+
+            let (whole, halves) = (Sheet::read(device, test, &offers)?, group.halves(options.select));
+            let [calibration, test] = halves.each_ref().map(|rows| whole.subset(rows));
+            let labels = Vec::from_iter(halves[1].iter().map(|&at| group.test_labels[at]));
+            let list = if certified { in_order(&front, &Sheet::read(device, validation, &offers)?) } else { Vec::new() };
+            let curve = Curve { pair: group.pair.clone(), seed: group.seed, ..curve(fitted.method, &front, &test) };
+            let shipper = Shipper {
+                fitted,
+                models: fitted.shipped(device, number)?,
+                source: task.name,
+                columns: &task.columns,
+                classes: &group.classes,
+                scaling: &task.scaling,
+                settings: serde_json::json!({"seed": group.seed, "pair": group.pair, "select": options.select.name()}),
+            };
+            for (&target, mut choice) in targets.iter().zip(choices) {
+                let passed = Promise { target, delta: options.delta }.certify(&list, &calibration);
+                let certificate = passed.as_ref().map(|passed| passed.1);
+                if certified {
+                    choice = passed.map_or_else(|| Choice::always_defer(rows, list.len()), |passed| passed.0);
+                }
+                let (policy, decisions) = (shipper.policy(&choice.candidate, target, certificate)?, test.decide(&choice.candidate));
+                let measured = Measured { decisions: &decisions, cloud: &test.cloud, labels: &labels };
+                self.parts[first + number].results.push(measured.row(fitted, target, (&choice, &policy), &curve));
+                let name = format!("{}{}-{target}", prefix(task, group), fitted.method.name());
+                self.files.add(format!("policies/{name}.safetensors"), policy.to_bytes()?);
+                self.files.add_decisions(&format!("{name}-"), &test, &choice.candidate, &decisions);
+                self.decisions.extend((first + number == 0).then(|| whole.decide(&choice.candidate)));
+            }
+            self.curves.push(curve);
+            self.parts[first + number].diverged.extend(diverged(fitted, number));
+        }
+        Ok(())
+    }
+}
+
+/// Of a group's files.
+fn prefix(task: &Task<'_>, group: &Group) -> String {
+    let pair = group.pair.as_ref().map_or(String::new(), |pair| format!("{pair}-"));
+    if task.several { format!("{pair}seed{}-", group.seed) } else { String::new() }
 }

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::published;
 use crate::error::{Error, Result};
 use crate::methods::Method;
-use crate::report::{self, Figures, Part, Report, Row, Spread, ratio};
+use crate::report::{self, Figures, Part, Report, Row, Settings, Spread, ratio};
 use crate::store::sha256;
 
 /// In the order of their first appearance.
-fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
     values.into_iter().fold(Vec::new(), |mut seen, value| {
         if !seen.contains(&value) {
             seen.push(value);
@@ -44,7 +44,7 @@ pub(super) fn summarise(mut report: Report, mut parts: Vec<Part>) -> Report {
     };
     let notes = parts.iter().flat_map(|part| {
         let name = if parts.len() > 1 { part.name() + ": " } else { String::new() };
-        notes(part).into_iter().map(move |note| name.clone() + &note)
+        notes(part, &report.settings).into_iter().map(move |note| name.clone() + &note)
     });
     report.notes.splice(0..0, notes);
     report.diverged = parts.iter().flat_map(|part| part.diverged.clone()).collect();
@@ -68,7 +68,7 @@ fn completed(experiment: &str, part: &Part, method: &str, target: f64) -> Option
     let best =
         rivals.filter_map(|rival| Some(find(part, rival.name(), target)?.usage)).reduce(f64::min);
     Some(Row {
-        gain: (method == Method::Bracketing.name()).then(|| ratio(best?, row.usage)),
+        gain: [Method::Bracketing, Method::BracketingBounded].map(Method::name).contains(&method).then(|| ratio(best?, row.usage)),
         published: published::look_up(experiment, &[part], method, target),
         ..row.clone()
     })
@@ -79,40 +79,47 @@ fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<R
     let having = parts.iter().filter_map(|part| Some((part, find(part, method, target)?)));
     let (parts, rows): (Vec<_>, Vec<_>) = having.unzip();
     let (first, count) = (rows.first()?, rows.len() as f64);
-    let mean = |of: fn(&Row) -> f64| rows.iter().map(|row| of(row)).sum::<f64>() / count;
-    let spread = |of: fn(&Row) -> f64| {
-        let centre = mean(of);
-        (rows.iter().map(|row| (of(row) - centre).powi(2)).sum::<f64>() / (count - 1.0).max(1.0))
-            .sqrt()
+    let moments = |of: &dyn Fn(&Row) -> Option<f64>| {
+        let values = rows.iter().map(|row| of(row)).collect::<Option<Vec<_>>>()?;
+        let mean = values.iter().sum::<f64>() / count;
+        let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
+        Some([mean, (squares / (count - 1.0).max(1.0)).sqrt()])
     };
-    let of_ratio = |of: fn(&Row) -> Option<f64>| {
-        Some(rows.iter().map(|row| of(row)).sum::<Option<f64>>()? / count)
-    };
+    let always = |of: fn(&Row) -> f64| moments(&|row| Some(of(row)));
+    let (usage, agreement, accuracy) = (always(|row| row.usage)?, always(|row| row.agreement)?, always(|row| row.accuracy)?);
+    let (rol, gain, equal) = (moments(&|row| row.rol), moments(&|row| row.gain?), moments(&|row| row.equal_usage));
     Some(Row {
         method: method.into(),
         target,
-        usage: mean(|row| row.usage),
-        agreement: mean(|row| row.agreement),
-        accuracy: mean(|row| row.accuracy),
-        rol: of_ratio(|row| row.rol),
-        gain: first.gain.map(|_| of_ratio(|row| row.gain?)),
+        usage: usage[0],
+        agreement: agreement[0],
+        accuracy: accuracy[0],
+        rol: rol.map(|rol| rol[0]),
+        gain: first.gain.map(|_| gain.map(|gain| gain[0])),
+        equal_usage: equal.map(|usage| usage[0]),
         validation: Figures {
-            usage: mean(|row| row.validation.usage),
-            agreement: mean(|row| row.validation.agreement),
+            usage: always(|row| row.validation.usage)?[0],
+            agreement: always(|row| row.validation.agreement)?[0],
         },
         candidates: rows.iter().fold(0, |sum, row| row.candidates.saturating_add(sum)),
         models: Vec::new(),
+        size: rows.iter().filter_map(|row| row.size).max_by_key(|size| size.parameters),
+        certificate: None,
         published: published::look_up(experiment, &parts, method, target),
         spread: Some(Spread {
             parts: rows.len(),
-            usage: spread(|row| row.usage),
-            agreement: spread(|row| row.agreement),
+            usage: usage[1],
+            agreement: agreement[1],
+            accuracy: Some(accuracy[1]),
+            rol: rol.map(|rol| rol[1]),
+            gain: gain.map(|gain| gain[1]),
+            equal_usage: equal.map(|usage| usage[1]),
         }),
     })
 }
 
 /// What a reader of the table must know about models left out, and policies that always defer.
-fn notes(part: &Part) -> Vec<String> {
+fn notes(part: &Part, settings: &Settings) -> Vec<String> {
     let mut notes = Vec::new();
     for models in part.diverged.chunk_by(|a, b| a.method == b.method) {
         let list: Vec<_> =
@@ -124,11 +131,12 @@ fn notes(part: &Part) -> Vec<String> {
         ));
     }
     for row in part.results.iter().filter(|row| row.models.is_empty() && row.candidates > 0) {
-        notes.push(format!(
-            "{} always defers at {}: no candidate met that on validation data. Thresholds come from \
-             training scores, which mislead if a model memorises its rows.",
-            row.method, row.target,
-        ));
+        let why = match settings.delta {
+            Some(_) => "even its most cautious policy could not be certified.",
+            None => "no candidate met that on validation data. Thresholds come from training scores, which \
+                     mislead if a model memorises its rows.",
+        };
+        notes.push(format!("{} always defers at {}: {why}", row.method, row.target));
     }
     notes
 }
@@ -148,7 +156,7 @@ fn take_apart(report: &mut Report) -> (Vec<Part>, Vec<String>) {
         });
     }
     let (derived, mut own) =
-        (Vec::from_iter(parts.iter().flat_map(notes)), std::mem::take(&mut report.notes));
+        (Vec::from_iter(parts.iter().flat_map(|part| notes(part, &report.settings))), std::mem::take(&mut report.notes));
     own.retain(|note| !derived.iter().any(|derived| note.ends_with(derived)));
     (parts, own)
 }
@@ -207,6 +215,9 @@ pub fn merge(mut reports: Vec<(PathBuf, Report)>) -> Result<Report> {
                 format!("is a run of {}, and the first is of {experiment}", report.experiment);
             return Err(Error::file(path, problem, "Report each experiment on its own."));
         }
+        if report.fit.is_some() {
+            return Err(Error::file(path, "is from `engine fit`", "Give only the folders of `engine run`."));
+        }
         let (own_parts, own_notes) = take_apart(report);
         own_parts.into_iter().try_for_each(|part| join(&mut parts, part, path))?;
         notes.extend(own_notes);
@@ -233,6 +244,8 @@ pub fn merge(mut reports: Vec<(PathBuf, Report)>) -> Result<Report> {
             *known = distinct(known.drain(..).chain(names));
         }
         merged.settings.quick |= report.settings.quick;
+        merged.curves.extend(report.curves);
+        merged.command = merged.command.zip(report.command).map(|(these, more)| these + "\n" + &more);
     }
     let (version, notes, profile) = (report::VERSION.into(), distinct(notes), Vec::new());
     Ok(summarise(Report { version, device, hardware, notes, profile, ..merged }, parts))

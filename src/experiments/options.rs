@@ -7,12 +7,15 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 
-use super::compare::Split;
+use super::compare::{Compared, Split, calibration_rows};
 use super::merge;
+use super::outcome::Files;
 use crate::methods::{Grids, Method};
 use crate::ops::Context;
 use crate::progress::Stages;
-use crate::report::{self, Part, Report, Settings};
+use crate::report::{self, Report, Settings};
+use crate::select::Select;
+use crate::select::certify::Promise;
 use crate::train::Recipe;
 
 pub(super) const OTHER_SCHEDULE: &str =
@@ -23,6 +26,8 @@ pub(super) const OTHER_SCHEDULE: &str =
 pub struct Schedule {
     pub cloud: Recipe,
     pub local: Recipe,
+    /// For the two stages of bounded bracketing together.
+    pub bounded: Recipe,
     pub grids: Grids,
     pub(super) cloud_rows: usize,
     pub(super) train_rows: usize,
@@ -46,25 +51,39 @@ pub struct Options {
     pub quick: bool,
     pub methods: Vec<Method>,
     pub targets: Vec<f64>,
-    pub seed: u64,
+    pub select: Select,
+    pub delta: f64,
+    /// There is at least one.
+    pub seeds: Vec<u64>,
     pub fuse: bool,
     pub threads: usize,
     pub data_dir: Option<PathBuf>,
 }
 
+/// All that a run leaves in its folder.
+pub struct Run {
+    pub report: Report,
+    pub files: Files,
+    /// A further section of the page.
+    pub pictures: String,
+}
+
 impl Options {
     /// All of them that decide what training ends with.
     pub fn identity(&self) -> String {
-        format!("{:?}", (self.schedule, &self.methods, self.seed, self.fuse, &self.data_dir))
+        format!("{:?}", (self.schedule, &self.methods, &self.seeds, self.fuse, &self.data_dir))
     }
 
     pub(super) fn settings(&self, context: &Context, cloud_rows: usize, split: &Split) -> Settings {
         let Schedule { cloud, local, grids, .. } = self.schedule;
+        let (certified, calibration) = (self.select == Select::Certified, calibration_rows(self.select, split.test.listed.total));
         Settings {
             quick: self.quick,
             methods: self.methods.iter().map(|method| method.name().into()).collect(),
             targets: self.targets.clone(),
-            select: "paper".into(),
+            select: self.select.name().into(),
+            delta: certified.then_some(self.delta),
+            calibration_rows: certified.then_some(calibration),
             fused: self.fuse,
             precision: Some(context.precision.name().into()),
             epochs: local.epochs,
@@ -76,7 +95,7 @@ impl Options {
             cloud_rows,
             train_rows: split.train.listed.total,
             validation_rows: split.validation.listed.total,
-            test_rows: split.test.listed.total,
+            test_rows: split.test.listed.total - calibration,
             data_dir: self.data_dir.as_ref().map(|dir| dir.display().to_string()),
             data_sha256: String::new(),
             cloud_weights: None,
@@ -91,11 +110,16 @@ impl Options {
         context: &Context,
         experiment: &str,
         (settings, (parameters, cached)): (Settings, (usize, bool)),
-        parts: Vec<Part>,
+        Compared { parts, curves, files, .. }: Compared,
         (stages, started): (&Stages, Instant),
-    ) -> Report {
+    ) -> Run {
         let mut seconds = stages.totals();
         seconds.insert("total".into(), started.elapsed().as_secs_f64());
+        let shortfall = |&target: &f64| {
+            let why = Promise { target, delta: self.delta }.shortfall(settings.calibration_rows?)?;
+            Some(format!("{why}. Lower the target, or raise --delta."))
+        };
+        let notes = self.targets.iter().filter_map(shortfall).collect();
         let blank = Report {
             format: report::FORMAT,
             version: report::VERSION.into(),
@@ -103,7 +127,7 @@ impl Options {
             device: context.device.label(),
             hardware: context.device.description(),
             threads: self.threads,
-            seed: self.seed,
+            seed: self.seeds[0],
             settings,
             variants: context.variants_used(),
             cloud: report::Cloud { accuracy: 0.0, parameters, cached },
@@ -111,9 +135,12 @@ impl Options {
             results: Vec::new(),
             diverged: Vec::new(),
             parts: Vec::new(),
-            notes: Vec::new(),
+            curves,
+            fit: None,
+            command: None,
+            notes,
             profile: report::profile_of(context),
         };
-        merge::summarise(blank, parts)
+        Run { report: merge::summarise(blank, parts), files, pictures: String::new() }
     }
 }

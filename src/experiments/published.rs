@@ -1,6 +1,6 @@
 //! Figures from Acar, Gangrade and Saligrama, "Budget Learning via Bracketing", AISTATS 2020.
 
-use super::{cifar_pair, mnist_odd_even};
+use super::{cifar_pair, mnist};
 use crate::methods::Method;
 use crate::report::{Part, Published};
 
@@ -57,7 +57,7 @@ pub fn look_up(experiment: &str, parts: &[&Part], method: &str, target: f64) -> 
     if parts.iter().any(|part| !part.canonical) {
         return None;
     }
-    if experiment == mnist_odd_even::NAME {
+    if experiment == mnist::Question::OddEven.name() {
         return in_table(&MNIST_ODD_EVEN, method, target);
     }
     let number = |part: &&Part| {

@@ -72,6 +72,12 @@ impl Method {
         }
     }
 
+    /// Why it cannot take so many classes, and what can.
+    pub fn needs_two_classes(self, classes: usize) -> String {
+        let (name, others) = (self.name(), Self::MANY_CLASSES.map(Self::name).join(", "));
+        format!("{name} is for two classes, and there are {classes}. Choose from: {others}")
+    }
+
     fn alternates(self) -> bool {
         matches!(self, Self::AdaptLin | Self::AdaptLinLp)
     }

@@ -84,6 +84,11 @@ pub(crate) struct Scaling {
 }
 
 impl Scaling {
+    /// `x * scale + shift` for every column.
+    pub fn uniform(columns: usize, scale: f32, shift: f32) -> Self {
+        Self { centre: vec![(0.0 - shift) / scale; columns], scale: vec![scale; columns] }
+    }
+
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {
         assert!(raw.len() == self.centre.len() && out.len() == raw.len());
         for (((out, x), centre), scale) in
@@ -229,6 +234,15 @@ impl Policy {
     /// If the row does not have one value for each column.
     pub fn decide(&self, row: &[f32]) -> Result<Decision> {
         self.decider().decide(row)
+    }
+
+    /// The parameters of its voices, and their multiply-adds for one row.
+    pub(crate) fn size(&self) -> [usize; 2] {
+        let Rule::Voices(voices) = &self.rule else { return [0; 2] };
+        let nets = || voices.iter().flat_map(|voice| voice.model.nets.iter().map(|_| &voice.model));
+        let steps = || nets().flat_map(Model::steps);
+        let products = steps().map(|step| step.weights * step.output[1] * step.output[2]);
+        [steps().map(|step| step.weights + step.biases).sum(), products.sum()]
     }
 
     pub(crate) fn decider(&self) -> Decider<'_> {

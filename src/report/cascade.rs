@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::html::{self, Series, escape};
-use super::{KernelTime, duration, plain_table, table};
+use super::html::{self, Series, paragraph};
+use super::{KernelTime, curves, duration, plain_table, table};
 use crate::lp::Status;
 
 /// `results.json`. docs/cascades.md describes each field.
@@ -24,6 +24,8 @@ pub struct Report {
     pub stages: Vec<Stage>,
     pub results: Vec<Row>,
     pub solves: Vec<Solve>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     pub notes: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
@@ -153,15 +155,29 @@ impl Report {
         ))
     }
 
+    fn stage_times(&self) -> Vec<(&str, f64)> {
+        let methods = self.settings.methods.iter().map(String::as_str);
+        let parts = ["data", "classifiers"].into_iter().chain(methods).chain(["total"]);
+        parts.filter_map(|part| Some((part, *self.seconds.get(part)?))).collect()
+    }
+
+    /// Every cascade of each sweep.
+    pub fn csv(&self) -> Vec<u8> {
+        let lines = self.results.iter().flat_map(|row| {
+            row.cascades.iter().map(|Swept { knob, budget, error }| {
+                vec![row.method.clone(), knob.to_string(), budget.to_string(), error.to_string()]
+            })
+        });
+        curves::to_csv(with_header(&["method", "knob", "budget", "error"], lines))
+    }
+
     pub fn text(&self) -> String {
         let (stages, budgets) = (plain_table(self.stage_rows(), 1), plain_table(self.budgets(), 1));
         let mut text =
             format!("{}, {}\n\n{stages}\n\n{budgets}\n\n{LEGEND}\n", self.title(), self.setting());
         text.extend(self.solver().map(|line| line + "\n"));
         text.extend(self.notes.iter().map(|note| format!("Note: {note}\n")));
-        let methods = self.settings.methods.iter().map(String::as_str);
-        let parts = ["data", "classifiers"].into_iter().chain(methods).chain(["total"]);
-        let timed = parts.filter_map(|part| Some(format!("{part} {:.1}", self.seconds.get(part)?)));
+        let timed = self.stage_times().into_iter().map(|(part, time)| format!("{part} {time:.1}"));
         text += &format!("\nSeconds: {}\n", Vec::from_iter(timed).join(", "));
         if !self.profile.is_empty() {
             text += &format!("\n{}\n", table::profile(&self.profile));
@@ -202,7 +218,6 @@ impl Report {
     }
 
     pub fn html(&self) -> String {
-        let paragraph = |text: &str| format!("<p>{}</p>\n", escape(text));
         let mut body = paragraph(&self.setting().replace('\n', ", "));
         body += &(html::table(&self.budgets()) + &paragraph(LEGEND));
         body.extend(self.notes.iter().map(|note| paragraph(&format!("Note: {note}"))));
@@ -225,6 +240,7 @@ impl Report {
                 html::table(&with_header(&header, self.solves.iter().map(cells)))
             );
         }
+        body += &html::closing(&self.stage_times(), self.command.as_deref());
         html::page(&self.title(), &body)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-const COLOURS: [&str; 6] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#555555"];
+const COLOURS: [&str; 8] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#333333"];
 
 /// Text stays text, in an element or an attribute.
 pub fn escape(text: &str) -> String {
@@ -18,8 +18,26 @@ pub fn page(title: &str, body: &str) -> String {
          body{{font:14px/1.4 system-ui,sans-serif;max-width:80em;margin:2em auto;padding:0 1em}}\
          table{{border-collapse:collapse}}td,th{{padding:.15em .7em;text-align:right;white-space:nowrap}}\
          td:nth-child(-n+2),th:nth-child(-n+2){{text-align:left}}tr:nth-child(even){{background:#f3f3f3}}\
+         figure{{display:inline-block;vertical-align:top;width:280px;margin:.5em}}pre{{white-space:pre-wrap}}\
          svg{{max-width:100%;font-size:13px}}</style>\n<h1>{title}</h1>\n{body}</html>\n"
     )
+}
+
+pub fn paragraph(text: &str) -> String {
+    format!("<p>{}</p>\n", escape(text))
+}
+
+/// How every run's page ends: the time of each stage, and the command that makes it again.
+pub fn closing(stages: &[(&str, f64)], command: Option<&str>) -> String {
+    let (names, times) = stages.iter().map(|(name, time)| (name.to_string(), format!("{time:.1}"))).unzip();
+    let again = command.map(|command| format!("<h2>To reproduce</h2>\n<pre>{}</pre>\n", escape(command)));
+    format!("<h2>Seconds</h2>\n{}{}", table(&[names, times]), again.unwrap_or_default())
+}
+
+/// A plot as a file of its own.
+pub fn standalone(plot: &str) -> String {
+    let style = "background:#fff;font:13px sans-serif";
+    plot.replacen("<svg ", &format!("<svg xmlns=\"http://www.w3.org/2000/svg\" style=\"{style}\" "), 1)
 }
 
 /// The first row is the header.

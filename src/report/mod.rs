@@ -1,17 +1,23 @@
 //! A run's results: the stored form, and the table that a person reads.
 
 pub mod cascade;
+pub mod constructions;
+pub mod curves;
 pub mod html;
+pub mod page;
+pub mod regions;
 mod table;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use table::{duration, page, plain_table, render};
+pub use curves::Curve;
+pub use table::{duration, plain_table, render};
 
 use crate::error::Error;
 use crate::ops::Context;
+use crate::policy::Certificate;
 
 /// The version of every JSON object that the engine writes. A new field keeps it; anything else
 /// needs a new version, a migration, and a sample in `tests/fixtures`.
@@ -37,10 +43,39 @@ pub struct Report {
     /// The class pairs and seeds that `results` are the means of. One run of MNIST lists none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
+    /// Only `engine fit` has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fit: Option<Fit>,
+    /// What makes this again: a line for each run that was merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
     pub notes: Vec<String>,
     /// Under `--profile`, the costliest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
+}
+
+/// A user's table, and how the method was picked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fit {
+    pub table: String,
+    pub label: String,
+    /// The column of true labels. Without one, accuracy is against the cloud's answers.
+    pub truth: Option<String>,
+    pub model: String,
+    pub columns: Vec<String>,
+    pub classes: Vec<String>,
+    /// Each method's usage at the target on validation rows that set none of its thresholds.
+    pub contest: Vec<Entrant>,
+    pub summary: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entrant {
+    pub method: String,
+    pub usage: f64,
 }
 
 /// One class pair, or one data set, at one seed.
@@ -89,6 +124,11 @@ pub struct Settings {
     pub methods: Vec<String>,
     pub targets: Vec<f64>,
     pub select: String,
+    /// These two are for certified selection.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delta: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration_rows: Option<usize>,
     pub fused: bool,
     /// Absent means f32.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -132,13 +172,21 @@ pub struct Row {
     pub accuracy: f64,
     /// `None` if nothing is deferred.
     pub rol: Option<f64>,
-    /// Only bracketing has the field. It is null without a rival, or if nothing is deferred.
+    /// Only the two forms of bracketing have the field. It is null without a rival, or if nothing is deferred.
     #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub gain: Option<Option<f64>>,
+    /// The usage at which the method's curve has exactly the target as its test agreement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub equal_usage: Option<f64>,
     pub validation: Figures,
     pub candidates: usize,
     /// Empty if the policy always defers.
     pub models: Vec<Chosen>,
+    /// Over several parts, the largest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Certificate>,
     pub published: Option<Published>,
     /// Present if the row is a mean over parts. It then lists no models.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -151,6 +199,22 @@ pub struct Spread {
     pub parts: usize,
     pub usage: f64,
     pub agreement: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rol: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gain: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub equal_usage: Option<f64>,
+}
+
+/// Of a policy's local models together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Size {
+    pub parameters: usize,
+    /// For one input.
+    pub multiply_adds: usize,
 }
 
 fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {

@@ -1,8 +1,10 @@
-//! The results as text, and as a page.
+//! The results as tables and text.
+
+use std::collections::BTreeMap;
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use super::{KernelTime, Report, Row, html, ratio};
+use super::{KernelTime, Report, Row, Spread, ratio};
 
 /// Columns with no rules. Those from `first_number` on are aligned to the right.
 pub fn plain_table(rows: impl IntoIterator<Item = Vec<String>>, first_number: usize) -> String {
@@ -25,21 +27,22 @@ fn words(words: &[&str]) -> Vec<String> {
     words.iter().map(|&word| word.to_owned()).collect()
 }
 
-fn cells(row: &Row, first_of_target: bool) -> Vec<String> {
+fn cells(row: &Row, first_of_target: bool, equal: bool) -> Vec<String> {
+    let spread = row.spread.as_ref().filter(|spread| spread.parts > 1);
+    let figure = |mean: Option<f64>, of: fn(&Spread) -> Option<f64>, places| {
+        let spread = mean.and(spread).and_then(of).map(|spread| format!(" ±{spread:.places$}"));
+        number(mean, places) + &spread.unwrap_or_default()
+    };
     let mut cells = vec![
         if first_of_target { row.target.to_string() } else { String::new() },
         row.method.clone(),
-        format!("{:.3}", row.usage),
-        format!("{:.4}{}", row.agreement, if row.agreement < row.target { "*" } else { " " }),
-        number(row.rol, 2),
-        number(row.gain.flatten(), 2),
+        figure(Some(row.usage), |spread| Some(spread.usage), 3),
+        figure(Some(row.agreement), |spread| Some(spread.agreement), 4) + if row.agreement < row.target { "*" } else { " " },
+        figure(row.rol, |spread| spread.rol, 2),
+        figure(row.gain.flatten(), |spread| spread.gain, 2),
     ];
-    if let Some(spread) = &row.spread {
-        cells.extend([
-            number((spread.parts > 1).then_some(spread.usage), 3),
-            spread.parts.to_string(),
-        ]);
-    }
+    cells.extend(equal.then(|| figure(row.equal_usage, |spread| spread.equal_usage, 3)));
+    cells.extend(row.spread.as_ref().map(|spread| spread.parts.to_string()));
     if let Some(paper) = &row.published {
         cells.extend([
             "|".into(),
@@ -53,11 +56,11 @@ fn cells(row: &Row, first_of_target: bool) -> Vec<String> {
 }
 
 /// Each method at each target, beside the paper.
-fn main_table(results: &[Row]) -> Vec<Vec<String>> {
+pub(super) fn main_table(results: &[Row]) -> Vec<Vec<String>> {
     let mut lines = vec![words(&["target", "method", "usage", "agreement ", "ROL", "gain"])];
-    if results.iter().any(|row| row.spread.is_some()) {
-        lines[0].extend(words(&["spread", "of"]));
-    }
+    let equal = results.iter().any(|row| row.equal_usage.is_some());
+    lines[0].extend(equal.then(|| "at equal".into()));
+    lines[0].extend(results.iter().any(|row| row.spread.is_some()).then(|| "of".into()));
     if results.iter().any(|row| row.published.is_some()) {
         let mut sources = words(&["", "", "ours"]);
         sources.resize(lines[0].len(), String::new());
@@ -66,13 +69,13 @@ fn main_table(results: &[Row]) -> Vec<Vec<String>> {
     }
     for rows in results.chunk_by(|a, b| a.target == b.target) {
         lines.push(words(&[""]));
-        lines.extend(rows.iter().enumerate().map(|(index, row)| cells(row, index == 0)));
+        lines.extend(rows.iter().enumerate().map(|(index, row)| cells(row, index == 0, equal)));
     }
     lines
 }
 
 /// If there are several parts, a title and each one's usage at one target: the paper's, if it ran.
-fn table_of_parts(Report { parts, results, .. }: &Report) -> Option<(String, Vec<Vec<String>>)> {
+pub(super) fn table_of_parts(Report { parts, results, .. }: &Report) -> Option<(String, Vec<Vec<String>>)> {
     let first = results.first().filter(|_| parts.len() > 1)?;
     let target = results.iter().find(|row| row.target == 0.99).unwrap_or(first).target;
     let methods = || results.iter().filter(|row| row.target == target).map(|row| &row.method);
@@ -93,56 +96,69 @@ fn table_of_parts(Report { parts, results, .. }: &Report) -> Option<(String, Vec
 }
 
 /// What was run and where; and the cloud.
-fn heading(report: &Report) -> [String; 2] {
+pub(super) fn heading(report: &Report) -> [String; 2] {
     let Report { experiment, seed, device, hardware, settings, cloud, parts, .. } = report;
     let (what, mean) = match &parts[..] {
         [] => (format!("seed {seed}"), ""),
         [part] => (part.name(), ""),
         _ => (format!("means of {} parts", parts.len()), ", on average"),
     };
-    let quick = if settings.quick { " (quick)" } else { "" };
-    [
-        format!("{experiment}{quick}, {what}, on {device} ({hardware})"),
-        format!(
-            "Cloud model: {:.2}% accurate on {} test images{mean}",
-            100.0 * cloud.accuracy,
-            settings.test_rows
+    let (quick, accuracy, tested) = (if settings.quick { " (quick)" } else { "" }, 100.0 * cloud.accuracy, settings.test_rows);
+    let second = match &report.fit {
+        Some(fit) => format!(
+            "{}: {} columns and {} classes; {} training, {} validation, {} calibration and {tested} test rows",
+            fit.table,
+            fit.columns.len(),
+            fit.classes.len(),
+            settings.train_rows,
+            settings.validation_rows,
+            settings.calibration_rows.unwrap_or(0),
         ),
-    ]
+        None if cloud.parameters == 0 => format!("The cloud is a formula, tested on {tested} points of a grid"),
+        None => format!("Cloud model: {accuracy:.2}% accurate on {tested} test images{mean}"),
+    };
+    [format!("{experiment}{quick}, {what}, on {device} ({hardware})"), second]
 }
 
 /// The lines under the tables.
-fn remarks(report: &Report) -> Vec<String> {
-    let mut lines = words(&[
-        "Usage is the share deferred to the cloud, and ROL its inverse. Gain is the usage of the\n\
-         paper's best other method over bracketing's. All figures are on test data.",
-    ]);
-    if report.parts.len() > 1 {
-        lines.push("ROL and gain are means of each part's ratio. Spread is the usage's standard deviation.".into());
+pub(super) fn remarks(report: &Report) -> Vec<String> {
+    let any = |holds: fn(&Row) -> bool| report.results.iter().any(holds);
+    let mut lines = words(&["Usage is the share deferred to the cloud, and ROL its inverse. All figures are on test data."]);
+    if any(|row| row.gain.flatten().is_some()) {
+        lines.push("Gain is the usage of the paper's best other method over this one's.".into());
     }
-    if report.results.iter().any(|row| row.agreement < row.target) {
-        lines.push(
-            "* Under the target, which the paper's selection meets on validation data only.".into(),
-        );
+    if any(|row| row.equal_usage.is_some()) {
+        lines.push("\"At equal\" is the usage where the method's curve has exactly the target's agreement.".into());
+    }
+    if report.parts.len() > 1 {
+        lines.push("ROL and gain are means of each part's ratio. After ± is the standard deviation.".into());
+    }
+    let certified = report.settings.delta.zip(report.settings.calibration_rows);
+    if let Some((delta, rows)) = certified.filter(|_| report.fit.is_none()) {
+        lines.push(format!("Each policy is certified at delta {delta}, on {rows} other rows of the test set."));
+    }
+    if any(|row| row.agreement < row.target) {
+        lines.push(match certified {
+            Some(_) => "* Under the target on these rows. The certificate is about the true agreement.".into(),
+            None => "* Under the target, which the paper's selection meets on validation data only.".into(),
+        });
+    }
+    if let Some(fit) = &report.fit {
+        let entrants = Vec::from_iter(fit.contest.iter().map(|one| format!("{} {:.3}", one.method, one.usage)));
+        lines.push(format!("The method was picked by its usage on validation rows: {}.", entrants.join(", ")));
+        lines.extend(fit.truth.iter().zip(&report.results).map(|(truth, row)| {
+            let [with, without] = [row.accuracy, report.cloud.accuracy].map(|share| 100.0 * share);
+            format!("Against {truth}, accuracy is {with:.2}% with the policy, and {without:.2}% for the big model alone.")
+        }));
     }
     lines.extend(report.notes.iter().map(|note| format!("Note: {note}")));
-    let stages = [
-        "data",
-        "resnet",
-        "features",
-        "cloud",
-        "answers",
-        "sweep",
-        "warm-sweep",
-        "alternation",
-        "selection",
-        "total",
-    ];
-    let timed = stages
-        .iter()
-        .filter_map(|&stage| Some(format!("{stage} {:.1}", report.seconds.get(stage)?)));
-    lines.push(format!("\nSeconds: {}", timed.collect::<Vec<_>>().join(", ")));
     lines
+}
+
+/// In the order in which they run.
+pub(super) fn stage_times(seconds: &BTreeMap<String, f64>) -> Vec<(&str, f64)> {
+    let stages = "data resnet features cloud answers sweep warm-sweep alternation bounded selection total";
+    stages.split(' ').filter_map(|stage| Some((stage, *seconds.get(stage)?))).collect()
 }
 
 pub fn render(report: &Report) -> String {
@@ -152,20 +168,11 @@ pub fn render(report: &Report) -> String {
             .map(|(title, lines)| format!("{title}:\n{}", plain_table(lines, 99))),
     );
     blocks.push(remarks(report).join("\n"));
+    let timed = stage_times(&report.seconds).into_iter().map(|(stage, time)| format!("{stage} {time:.1}"));
+    blocks.push(format!("Seconds: {}", Vec::from_iter(timed).join(", ")));
     blocks.extend((!report.profile.is_empty()).then(|| profile(&report.profile)));
+    blocks.extend(report.fit.as_ref().map(|fit| fit.summary.clone()));
     blocks.join("\n\n") + "\n"
-}
-
-/// The same as a page.
-pub fn page(report: &Report) -> String {
-    let ([title, cloud], paragraph) =
-        (heading(report), |text: &str| format!("<p>{}</p>\n", html::escape(text)));
-    let mut body = paragraph(&cloud) + &html::table(&main_table(&report.results));
-    body.extend(
-        table_of_parts(report).map(|(title, lines)| paragraph(&title) + &html::table(&lines)),
-    );
-    body.extend(remarks(report).iter().map(|text| paragraph(text)));
-    html::page(&title, &body)
 }
 
 pub(super) fn profile(kernels: &[KernelTime]) -> String {

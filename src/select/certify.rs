@@ -8,6 +8,9 @@
 use super::{Choice, Sheet};
 use crate::policy::Certificate;
 
+/// The usual chance that a certificate is false.
+pub const DELTA: f64 = 0.05;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Promise {
     pub target: f64,

@@ -5,7 +5,7 @@ use rand::RngExt;
 use super::{Bench, Case, Contender, SCALING, Shapes, Subject};
 use crate::data::mnist::PIXELS;
 use crate::error::{Result, narrow};
-use crate::experiments::mnist_odd_even::{LOCAL_SCALING, PAPER, standardising};
+use crate::experiments::mnist::{LOCAL_SCALING, PAPER, standardising};
 use crate::experiments::{cifar_pair, cloud};
 use crate::lab::libtorch::Work;
 use crate::nn::{Architecture, Net};

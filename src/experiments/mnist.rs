@@ -1,10 +1,12 @@
-//! `mnist-odd-even`: linear local models, and a LeNet cloud that tells odd digits from even.
+//! `mnist-odd-even` and `mnist-digits`: linear local models, and a LeNet cloud that tells odd digits
+//! from even, or names the digit.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use super::cloud::Cloud;
-use super::compare::{self, Group, Split};
-use super::options::{OTHER_SCHEDULE, Options, Schedule};
+use super::compare::{Compared, Group, Split, Task};
+use super::options::{OTHER_SCHEDULE, Options, Run, Schedule};
 use crate::data::mnist::{Dataset, Images, PIXELS};
 use crate::device::Device;
 use crate::error::{Result, narrow};
@@ -13,14 +15,34 @@ use crate::nn::Architecture;
 use crate::ops::Context;
 use crate::ops::batch::{Draws, Inputs, Scaling};
 use crate::ops::update::Rule;
+use crate::policy;
 use crate::progress::Stages;
-use crate::report::Report;
 use crate::train::{Recipe, Rows};
 
-pub const NAME: &str = "mnist-odd-even";
+/// What the cloud is asked of an image.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Question {
+    OddEven,
+    Digit,
+}
+
+impl Question {
+    pub fn name(self) -> &'static str {
+        if self == Self::OddEven { "mnist-odd-even" } else { "mnist-digits" }
+    }
+
+    fn classes(self) -> Vec<String> {
+        match self {
+            Self::OddEven => vec!["even".into(), "odd".into()],
+            Self::Digit => (0..10).map(|digit| digit.to_string()).collect(),
+        }
+    }
+}
+
 /// The local models see pixels from 0 to 1.
 pub const LOCAL_SCALING: Scaling = Scaling { scale: 1.0 / 255.0, shift: 0.0 };
 
+/// The bounded recipe is ours, and was tuned on images of the training set that the models never saw.
 pub const PAPER: Schedule = Schedule {
     cloud: Recipe {
         rule: Rule::Adam,
@@ -42,7 +64,17 @@ pub const PAPER: Schedule = Schedule {
         decay: 1e-5,
         augment: false,
     },
-    grids: Grids { xi: (21, 24.0), others: 25 },
+    bounded: Recipe {
+        rule: Rule::Adam,
+        rate: 1e-2,
+        halve_every: 20,
+        tenth_after: &[],
+        epochs: 120,
+        batch: 256,
+        decay: 3e-5,
+        augment: false,
+    },
+    grids: Grids::new((21, 24.0), 25),
     cloud_rows: usize::MAX,
     train_rows: 27_000,
     validation_rows: 3_000,
@@ -55,36 +87,37 @@ pub const PAPER: Schedule = Schedule {
 pub const QUICK: Schedule = Schedule {
     cloud: Recipe { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
     local: Recipe { epochs: 10, halve_every: 5, ..PAPER.local },
-    grids: Grids { xi: (5, 24.0), others: 5 },
+    bounded: Recipe { epochs: 10, halve_every: 4, ..PAPER.bounded },
+    grids: Grids::new((5, 24.0), 5),
     cloud_rows: 8_000,
     train_rows: 4_000,
     validation_rows: 20_000,
     ..PAPER
 };
 
-/// Images on the device, with their labels on the host: 1 for odd.
-pub struct Uploaded {
+/// Images on the device, with their labels on the host.
+struct Uploaded {
     inputs: Inputs,
-    parity: Vec<u8>,
+    labels: Vec<u8>,
 }
 
 impl Uploaded {
-    pub fn new(device: &Device, images: &Images) -> Result<Self> {
-        let parity = images.labels.iter().map(|label| label % 2).collect();
-        Ok(Self { inputs: Inputs::upload(device, &images.pixels, PIXELS)?, parity })
+    fn new(device: &Device, images: &Images, classes: usize) -> Result<Self> {
+        let labels = images.labels.iter().map(|label| label % classes as u8).collect();
+        Ok(Self { inputs: Inputs::upload(device, &images.pixels, PIXELS)?, labels })
     }
 
     /// The numbers of the first `most` images, or of all.
-    pub fn first(&self, most: usize) -> Result<Vec<u32>> {
-        Ok((0..narrow(most.min(self.parity.len()))?).collect())
+    fn first(&self, most: usize) -> Result<Vec<u32>> {
+        Ok((0..narrow(most.min(self.labels.len()))?).collect())
     }
 
     fn labels(&self, images: &[u32]) -> Vec<u8> {
-        images.iter().map(|&image| self.parity[image as usize]).collect()
+        images.iter().map(|&image| self.labels[image as usize]).collect()
     }
 
     /// These images, with their true labels as the answers.
-    pub fn labelled(&self, device: &Device, images: &[u32], scaling: Scaling) -> Result<Rows> {
+    fn labelled(&self, device: &Device, images: &[u32], scaling: Scaling) -> Result<Rows> {
         Ok(Rows {
             inputs: self.inputs.clone(),
             scaling,
@@ -103,58 +136,74 @@ pub fn standardising(pixels: &[u8]) -> Scaling {
     Scaling { scale: spread.recip() as f32, shift: (-centre / spread) as f32 }
 }
 
-pub fn run(context: &Context, options: &Options) -> Result<Report> {
+pub fn run(context: &Context, question: Question, options: &Options) -> Result<Run> {
+    let (name, classes) = (question.name(), question.classes());
     let (started, mut stages) = (Instant::now(), Stages::default());
     let (device, schedule) = (&context.device, &options.schedule);
     let (data, train, test, standard) = stages.run("data", "Loading the images", 1, |_| {
         let data =
             options.data_dir.as_deref().map_or_else(Dataset::built_in, Dataset::from_folder)?;
         let (train, test) =
-            (Uploaded::new(device, &data.train)?, Uploaded::new(device, &data.test)?);
+            (Uploaded::new(device, &data.train, classes.len())?, Uploaded::new(device, &data.test, classes.len())?);
         let standard = standardising(&data.train.pixels);
         Ok((data, train, test, standard))
     })?;
 
-    let lenet = Architecture::lenet(2);
+    let lenet = Architecture::lenet(classes.len());
     let cloud_rows = train.labelled(device, &train.first(schedule.cloud_rows)?, standard)?;
-    let identity = format!("{NAME} {}", data.fingerprint);
+    let identity = format!("{name} {}", data.fingerprint);
     let cloud =
         Cloud::obtain(context, &lenet, (&cloud_rows, &identity), schedule.cloud, &mut stages)?;
 
     let split = stages.run("answers", "Asking the cloud", 3, |bar| {
-        let mut ask = |from: &Uploaded, images: &[u32]| -> Result<(Rows, Vec<u8>)> {
-            let answers = cloud.answers(context, &from.labelled(device, images, standard)?)?;
-            let listed = Draws::listed(device, images, &answers)?;
+        let mut ask = |from: &Uploaded, lists: Vec<Vec<u32>>| -> Result<(Rows, Vec<u8>)> {
+            // Each image once, however many seeds draw it.
+            let images = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
+            let answers = cloud.answers(context, &from.labelled(device, &images, standard)?)?;
+            let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
+            let list = |own: &Vec<u32>| Draws::list(own, &Vec::from_iter(own.iter().map(answer)));
+            let listed = Draws::upload(device, &Vec::from_iter(lists.iter().map(list)))?;
             bar.advance();
             Ok((Rows { inputs: from.inputs.clone(), scaling: LOCAL_SCALING, listed }, answers))
         };
-        let [for_training, for_validation] = schedule.split(train.first(usize::MAX)?, options.seed);
-        let for_test = test.first(schedule.test_rows)?;
-        let (test_labels, (test, test_answers)) = (test.labels(&for_test), ask(&test, &for_test)?);
-        let (train, validation) = (ask(&train, &for_training)?.0, ask(&train, &for_validation)?.0);
-        let group = Group {
+        let (all, for_test) = (train.first(usize::MAX)?, test.first(schedule.test_rows)?);
+        let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed).into());
+        let (for_training, for_validation) = splits.collect();
+        let test_labels = test.labels(&for_test);
+        let (test, test_answers) = ask(&test, vec![for_test; options.seeds.len()])?;
+        let (train, validation) = (ask(&train, for_training)?.0, ask(&train, for_validation)?.0);
+        let group = |&seed: &u64| Group {
             pair: None,
-            seed: options.seed,
+            seed,
+            classes: classes.clone(),
             data_sha256: data.fingerprint.clone(),
             canonical: data.is_mnist(),
-            test_answers,
-            test_labels,
+            test_answers: test_answers.clone(),
+            test_labels: test_labels.clone(),
         };
-        Ok(Split { train, validation, test, groups: vec![group] })
+        Ok(Split { train, validation, test, groups: options.seeds.iter().map(group).collect() })
     })?;
 
-    let parts = compare::parts(context, options, &split, (Local::Linear, None), &mut stages)?;
+    let task = Task {
+        name,
+        local: Local::Linear,
+        columns: (0..PIXELS).map(|pixel| pixel.to_string()).collect(),
+        scaling: policy::Scaling::uniform(PIXELS, LOCAL_SCALING.scale, LOCAL_SCALING.shift),
+        several: options.seeds.len() > 1,
+        checkpoints: None,
+    };
+    let mut compared = Compared::default();
+    compared.add(context, (options, &task), &split, &mut stages)?;
     let cloud = (lenet.parameter_count(), cloud.cached);
     let settings = options.settings(context, cloud_rows.listed.total, &split);
-    let mut report = options.report(context, NAME, (settings, cloud), parts, (&stages, started));
+    let mut run = options.report(context, name, (settings, cloud), compared, (&stages, started));
+    let notes = &mut run.report.notes;
     if !data.is_mnist() {
-        report
-            .notes
-            .push("these images are not MNIST, so the paper's figures are not shown.".into());
-    } else if *schedule != PAPER {
-        report.notes.push(OTHER_SCHEDULE.into());
+        notes.push("these images are not MNIST, so the paper's figures are not shown.".into());
+    } else if question == Question::OddEven && *schedule != PAPER {
+        notes.push(OTHER_SCHEDULE.into());
     }
-    Ok(report)
+    Ok(run)
 }
 
 #[cfg(test)]
