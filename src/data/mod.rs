@@ -5,6 +5,7 @@ pub mod cifar;
 mod download;
 mod idx;
 pub mod mnist;
+pub mod npy;
 pub mod table;
 #[cfg(test)]
 mod testing;
