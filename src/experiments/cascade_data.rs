@@ -9,6 +9,7 @@ use crate::data::mnist::{Dataset, PIXELS, SIDE};
 use crate::data::table::{Schema, Table};
 use crate::error::{Error, Result};
 use crate::methods::cascade::{Method, Sensor};
+use crate::progress::note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {
@@ -158,11 +159,8 @@ impl Task {
 impl Tabular {
     fn read(&self, folder: Option<&Path>) -> Result<Table> {
         let Some(folder) = folder else {
-            return Table::read(
-                Path::new(self.file),
-                self.built_in.unwrap_or_default(),
-                &self.schema,
-            );
+            let built_in = self.built_in.unwrap_or_default();
+            return Ok(Table::read(Path::new(self.file), built_in, &self.schema)?.0);
         };
         let (plain, packed) = (folder.join(self.file), folder.join(format!("{}.gz", self.file)));
         let path = if !plain.exists() && packed.exists() { packed } else { plain };
@@ -170,7 +168,8 @@ impl Tabular {
             let fix = format!("Give --data-dir the folder that holds {}.", self.file);
             Error::file(&path, format!("cannot be opened: {error}"), fix)
         })?;
-        let table = Table::read(&path, file, &self.schema)?;
+        let (table, notes) = Table::read(&path, file, &self.schema)?;
+        notes.iter().for_each(|text| note(format_args!("note: {}: {text}", path.display())));
         if table.rows() < FEWEST_ROWS {
             let fix = format!("Give it at least {FEWEST_ROWS}.");
             return Err(Error::file(&path, format!("holds {} rows", table.rows()), fix));

@@ -1,0 +1,160 @@
+//! Finds a text's delimiter and its header, above which a title may stand.
+
+use std::collections::HashSet;
+
+use super::lines::Lines;
+use super::message::{ADVICE, Parsed, Refusal, Tally};
+use super::names::Names;
+use super::number::is_number;
+use super::records::{Record, Splitter};
+use super::{Dialect, HeaderRow};
+
+/// In a tie the first wins, so a lone column may have decimal commas.
+const DELIMITERS: &[u8] = b"\t;,|";
+/// How far down a header is looked for, and how many lines it may span.
+const EARLY_LINES: u64 = 100;
+
+/// The names by which the header is known.
+pub struct Sought {
+    /// As `key` gives them.
+    pub keys: HashSet<String>,
+    pub key: fn(&str) -> String,
+    /// Whether they are all the columns that will be read. A row with all of them is the header.
+    pub complete: bool,
+}
+
+pub struct Header {
+    pub names: Names,
+    pub delimiter: u8,
+    pub notes: Vec<String>,
+}
+
+struct Candidate {
+    record: Record,
+    delimiter: u8,
+    known: usize,
+    numbers: usize,
+    filled: usize,
+}
+
+impl Candidate {
+    fn new(record: Record, delimiter: u8, sought: &Sought) -> Self {
+        let cells = Vec::from_iter(record.cells().filter(|cell| !cell.is_empty()));
+        let keys = HashSet::from_iter(cells.iter().map(|cell| (sought.key)(cell)));
+        let known = keys.intersection(&sought.keys).count();
+        let (numbers, filled) = (cells.iter().filter(|cell| is_number(cell)).count(), cells.len());
+        // A row of numbers may hold a name by chance.
+        let counts = cells.iter().enumerate().all(|(place, cell)| cell.parse() == Ok(place));
+        let likely = numbers < filled || counts || (sought.complete && known == sought.keys.len());
+        Self { record, delimiter, known: if likely { known } else { 0 }, numbers, filled }
+    }
+
+    /// A name that stands alone may be a title.
+    fn rank(&self) -> impl Ord + use<> {
+        let several = self.filled > 1;
+        (self.known > 0 && several, self.known, several, self.numbers == 0, self.filled)
+    }
+}
+
+/// Leaves `lines` at the first row of data.
+pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Header> {
+    let (mut line, mut skipped) = (String::new(), Tally::default());
+    lines.keep(true);
+    lines.next(&mut line)?;
+    let declared = declared_delimiter(&line);
+    lines.number = u64::from(declared.is_some());
+    let given = dialect.delimiter.or(declared);
+    let delimiters = given.as_ref().map_or(DELIMITERS, std::slice::from_ref);
+    if let HeaderRow::At(row) = dialect.header {
+        lines.keep(false);
+        while lines.number + 1 < row && lines.next(&mut line)? {
+            skipped.add(lines.number);
+        }
+        lines.keep(true);
+    }
+    let top = lines.number;
+    let best = search(lines, delimiters, dialect.header, sought)?;
+    let (first, last) = best.record.lines;
+    lines.number = top;
+    while lines.number + 1 < first && lines.next(&mut line)? {
+        skipped.add(lines.number);
+    }
+    lines.keep(false);
+
+    let mut notes = Vec::from_iter(skipped.note("skipped, above the table"));
+    let places = 0..best.record.filled();
+    let names = if dialect.header == HeaderRow::Absent {
+        let columns = places.map(|place| place.to_string()).collect();
+        Names { columns, made_up: true, ..Names::default() }
+    } else {
+        if best.numbers == best.filled && dialect.header == HeaderRow::Found {
+            if best.known == 0 {
+                let problem = "has no header that names its columns";
+                return Err(Refusal::new(problem, "Start it with a row of names")
+                    .or_use("--no-header, which names them 0, 1, ..."));
+            }
+            notes.push(format!("row {first}: only numbers, read as the header{ADVICE}--no-header"));
+        }
+        lines.number = last;
+        let columns = places.map(|place| best.record.cell(place).into()).collect();
+        Names { columns, line: Some(first), ..Names::default() }
+    };
+    Ok(Header { names, delimiter: best.delimiter, notes })
+}
+
+/// Excel's first line, such as `sep=;`.
+fn declared_delimiter(line: &str) -> Option<u8> {
+    let (word, rest) = line.trim_start_matches('"').split_at_checked(4)?;
+    let delimiter = rest.bytes().next().filter(|byte| b"\t;,|: ".contains(byte));
+    delimiter.filter(|_| word.eq_ignore_ascii_case("sep="))
+}
+
+/// The early row that is most like the header. Where its place is given, the first with any cell.
+fn search(
+    lines: &mut Lines,
+    delimiters: &[u8],
+    row: HeaderRow,
+    sought: &Sought,
+) -> Parsed<Candidate> {
+    let mut splitters = Vec::from_iter(delimiters.iter().map(|&byte| Splitter::new(byte)));
+    let (mut best, mut binary) = (None::<Candidate>, false);
+    for above in lines.number..lines.number + EARLY_LINES {
+        let (mut here, mut ended) = (Vec::new(), false);
+        for splitter in &mut splitters {
+            let mut record = Record::default();
+            lines.number = above;
+            ended = !splitter.read(lines, &mut record, EARLY_LINES)?;
+            binary |= record.cells().any(|cell| cell.contains('\0'));
+            if !ended && !record.open {
+                here.push(Candidate::new(record, splitter.delimiter, sought));
+            }
+        }
+        let blank = here.iter().any(|candidate| candidate.filled == 0);
+        let here = match row {
+            // Commas within numbers may outnumber the true delimiter.
+            HeaderRow::Absent => here.into_iter().min_by_key(|candidate| candidate.filled < 2),
+            _ => here.into_iter().rev().max_by_key(Candidate::rank),
+        };
+        if let Some(here) = here.filter(|_| !blank) {
+            let like_data = here.numbers > 0;
+            let best = match best.take() {
+                Some(old) if old.rank() >= here.rank() => best.insert(old),
+                _ => best.insert(here),
+            };
+            let sure = sought.complete || (like_data && best.filled > 1);
+            let found = sure && best.known == sought.keys.len();
+            ended |= found || row != HeaderRow::Found;
+        }
+        if ended || lines.is_full() {
+            break;
+        }
+    }
+    match best {
+        Some(best) if best.known > 0 || !binary => Ok(best),
+        _ if binary => Err(Refusal::new(
+            "is neither text nor npy nor npz",
+            "Save a workbook or a Parquet file as CSV, and unpack any archive but gzip",
+        )),
+        _ => Err(Refusal::new("has no rows", "Give it a row of names, and rows of data below")),
+    }
+}

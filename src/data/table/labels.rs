@@ -1,0 +1,146 @@
+//! The classes of a label column, however each is spelled.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::message::{listed, quoted};
+use super::names;
+
+/// In bytes.
+const LONGEST_LABEL: usize = 1000;
+const MOST_SPELLINGS: usize = 10_000;
+const SPREADSHEET_ERRORS: [&str; 7] =
+    ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
+/// These may be classes too.
+const PERHAPS_MISSING: [&str; 5] = ["na", "n/a", "<na>", "null", "?"];
+
+/// Says why a cell is no label.
+pub fn check_label(label: &str) -> Result<(), String> {
+    let word = label.trim_start_matches(['-', '+']);
+    if label.is_empty() {
+        Err("the cell is empty".into())
+    } else if label.len() > LONGEST_LABEL {
+        Err(format!("{} is over a label's limit of {LONGEST_LABEL} bytes", quoted(label)))
+    } else if SPREADSHEET_ERRORS.contains(&label)
+        || ["nan", "inf", "infinity"].iter().any(|other| word.eq_ignore_ascii_case(other))
+    {
+        Err(format!("{} is a missing value, not a class", quoted(label)))
+    } else {
+        Ok(())
+    }
+}
+
+pub struct Class {
+    /// What is equal for all of its spellings.
+    pub key: String,
+    pub value: Option<f64>,
+    /// Each with its count of rows.
+    spellings: Vec<(String, usize)>,
+}
+
+impl Class {
+    /// The commonest spelling. A number that has a mark or an exponent is written plainly.
+    pub fn name(&self) -> String {
+        let rank =
+            |&(text, rows): &&(String, usize)| (Reverse(*rows), text.len(), Reverse(text.clone()));
+        match self.spellings.iter().min_by_key(rank) {
+            Some((text, _)) if self.value.is_none() || !text.contains(['.', ',', 'e', 'E']) => {
+                text.nfc().collect()
+            }
+            _ => self.key.clone(),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.spellings.iter().map(|(_, rows)| rows).sum()
+    }
+}
+
+/// A label's value, if an f64 keeps it apart from other labels.
+fn value(label: &str) -> Option<f64> {
+    let value: f64 = match label.split_once(',') {
+        Some((whole, fraction)) if fraction.len() != 3 => format!("{whole}.{fraction}").parse(),
+        _ => label.parse(),
+    }
+    .ok()?;
+    // A code such as 1E5 or 2e10 is not how a program writes a number.
+    let code = label.contains(['e', 'E']) && !label.contains(['.', ',', '+', '-']);
+    // Adding 0 turns -0 into 0.
+    (!code && (value == 0.0 || (1e-15..1e15).contains(&value.abs()))).then_some(value + 0.0)
+}
+
+#[derive(Default)]
+pub struct Labels {
+    /// As they first appear.
+    pub classes: Vec<Class>,
+    by_key: HashMap<String, usize>,
+    /// The class, and the place among its spellings.
+    by_spelling: HashMap<String, (usize, usize)>,
+}
+
+impl Labels {
+    /// Counts a row, and gives its class. `None` if there would be more classes than `most`, or
+    /// too many spellings.
+    pub fn add(&mut self, label: &str, most: usize) -> Option<usize> {
+        if let Some(&(class, spelling)) = self.by_spelling.get(label) {
+            self.classes[class].spellings[spelling].1 += 1;
+            return Some(class);
+        }
+        let value = value(label);
+        let key = value.map_or_else(|| names::key(label), |value| value.to_string());
+        let class = self.find(&key).unwrap_or(self.classes.len());
+        if class == most || self.by_spelling.len() == MOST_SPELLINGS {
+            return None;
+        } else if class == self.classes.len() {
+            self.by_key.insert(key.clone(), class);
+            self.classes.push(Class { key, value, spellings: Vec::new() });
+        }
+        let spellings = &mut self.classes[class].spellings;
+        self.by_spelling.insert(label.into(), (class, spellings.len()));
+        spellings.push((label.into(), 1));
+        Some(class)
+    }
+
+    pub fn find(&self, key: &str) -> Option<usize> {
+        self.by_key.get(key).copied()
+    }
+
+    /// The classes by value if all are numbers, and else by text.
+    pub fn order(&self) -> Vec<usize> {
+        let mut order = Vec::from_iter(0..self.classes.len());
+        order.sort_by_key(|&class| &self.classes[class].key);
+        if let Some(values) =
+            self.classes.iter().map(|class| class.value).collect::<Option<Vec<_>>>()
+        {
+            order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
+        }
+        order
+    }
+
+    pub fn listed(&self) -> String {
+        listed(self.classes.iter().map(|class| quoted(&class.name())))
+    }
+
+    /// `column` describes the labels' column.
+    pub fn notes(&self, column: &str) -> Vec<String> {
+        let classes = || self.order().into_iter().map(|class| &self.classes[class]);
+        let merged = listed(classes().flat_map(|class| {
+            let name = class.name();
+            let others = class.spellings.iter().filter(|(text, _)| *text != name);
+            Vec::from_iter(others.map(|(text, _)| format!("{} as {}", quoted(text), quoted(&name))))
+        }));
+        let mut notes =
+            Vec::from_iter((!merged.is_empty()).then(|| format!("{column}: read {merged}")));
+        notes.extend(classes().filter(|class| PERHAPS_MISSING.contains(&&*class.key)).map(
+            |class| {
+                format!(
+                    "{column}: {} is read as a class, not as a missing value",
+                    quoted(&class.name())
+                )
+            },
+        ));
+        notes
+    }
+}

@@ -1,0 +1,144 @@
+//! The names of a table's columns, and how they are matched.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use unicode_normalization::UnicodeNormalization;
+
+use super::message::{Parsed, Refusal, listed, quoted};
+
+/// Whether two names differ only in letter case, in spacing, or in how accents are encoded.
+pub fn same_name(a: &str, b: &str) -> bool {
+    key(a) == key(b)
+}
+
+/// What is equal for two spellings of one name.
+pub fn key(name: &str) -> String {
+    let name = Vec::from_iter(trimmed(name).split_whitespace()).join(" ");
+    if name.is_ascii() {
+        return name.to_ascii_lowercase();
+    }
+    // By way of capitals, so that ß meets SS.
+    name.to_uppercase().to_lowercase().nfc().collect()
+}
+
+/// Without what cannot be seen at either end.
+pub fn trimmed(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{200b}' | '\u{feff}'))
+}
+
+/// An array or a field, whose name stands for all of its columns.
+pub struct Group {
+    pub name: String,
+    pub places: Range<usize>,
+    /// Of one row.
+    pub shape: Vec<usize>,
+}
+
+#[derive(Default)]
+pub struct Names {
+    pub columns: Vec<String>,
+    pub groups: Vec<Group>,
+    /// The header's line, in a text that has one.
+    pub line: Option<u64>,
+    /// Whether the names only number the columns.
+    pub made_up: bool,
+}
+
+/// Finds columns by name.
+pub struct Index<'a> {
+    names: &'a Names,
+    places: HashMap<String, Vec<usize>>,
+}
+
+impl Names {
+    pub fn index(&self) -> Index<'_> {
+        let mut places = HashMap::<_, Vec<_>>::new();
+        for (place, name) in self.columns.iter().enumerate() {
+            places.entry(key(name)).or_default().push(place);
+        }
+        Index { names: self, places }
+    }
+
+    pub fn describe(&self, place: usize) -> String {
+        let name = quoted(&self.columns[place]);
+        match self.line {
+            Some(_) => format!("column {} ({name})", place + 1),
+            None => format!("column {name}"),
+        }
+    }
+
+    /// pandas saves its index with no name, and on reading such a column calls it `Unnamed: 0`.
+    pub fn is_unnamed(&self, place: usize) -> bool {
+        let name = key(&self.columns[place]);
+        let number = name.strip_prefix("unnamed: ");
+        name.is_empty() || number.is_some_and(|number| number.parse::<f64>().is_ok())
+    }
+
+    /// The start of a sentence about the names.
+    pub fn has(&self) -> String {
+        self.line.map_or("has".into(), |line| format!("row {line}, the header, has"))
+    }
+}
+
+impl Index<'_> {
+    /// Every column of this name, or else those of the array of this name.
+    pub fn all(&self, name: &str) -> Parsed<Vec<usize>> {
+        if let Some(places) = self.places.get(&key(name)) {
+            return Ok(places.clone());
+        }
+        let groups = self.names.groups.iter().filter(|group| same_name(&group.name, name));
+        let places = Vec::from_iter(groups.flat_map(|group| group.places.clone()));
+        if places.is_empty() { Err(self.missing(name)) } else { Ok(places) }
+    }
+
+    pub fn one(&self, name: &str) -> Parsed<usize> {
+        let places = self.all(name)?;
+        self.check_unique(places[0])?;
+        if places.len() > 1 {
+            return Err(Refusal::new(
+                format!("has {} columns in {}, where one is needed", places.len(), quoted(name)),
+                "Save one value for each row: for scores or one-hot labels, their argmax",
+            ));
+        }
+        Ok(places[0])
+    }
+
+    pub fn check_unique(&self, place: usize) -> Parsed<()> {
+        let name = &self.names.columns[place];
+        let [first, second, ..] = self.places[&key(name)][..] else { return Ok(()) };
+        let (first, second) = (self.names.describe(first), self.names.describe(second));
+        let problem = format!("{} one name for both {first} and {second}", self.names.has());
+        Err(Refusal::new(problem, "Rename or remove one of them"))
+    }
+
+    fn missing(&self, name: &str) -> Refusal {
+        let Names { columns, groups, line, made_up } = self.names;
+        let problem = format!("{} no column named {}", self.names.has(), quoted(name));
+        if *made_up && groups.is_empty() {
+            let last = columns.len().saturating_sub(1);
+            let problem =
+                format!("{problem}: its columns have no names, and count from 0 to {last}");
+            return Refusal::new(
+                problem,
+                "Ask for a column by its number, or save them with names",
+            );
+        }
+        let short = |name: &str| String::from_iter(key(name).chars().take(100));
+        let wanted = short(name);
+        let all = || groups.iter().map(|group| &group.name).chain(columns);
+        let nearest = all()
+            .map(|other| (strsim::normalized_damerau_levenshtein(&wanted, &short(other)), other))
+            .min_by(|a, b| b.0.total_cmp(&a.0));
+        if let Some((0.5.., nearest)) = nearest {
+            let problem = format!("{problem}; the nearest is {}", quoted(nearest));
+            return Refusal::new(problem, "Spell the name as the file does, or add the column");
+        }
+        let problem = format!("{problem}, only {}", listed(all().map(|name| quoted(name))));
+        let refusal = Refusal::new(problem, "Check the name, or add the column");
+        match line {
+            Some(_) => refusal.or_use("--header-row, --no-header or --delimiter if it is misread"),
+            None => refusal,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Lines as rows of cells.
+
+use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
+
+use super::lines::{Lines, too_long};
+use super::message::{Parsed, Refusal};
+use super::names::trimmed;
+use super::{LONGEST_ROW, MOST_COLUMNS};
+
+#[derive(Clone, Default)]
+pub struct Record {
+    text: String,
+    ends: Vec<usize>,
+    /// The first and the last. They differ where a quoted cell holds a line break.
+    pub lines: (u64, u64),
+    /// Whether its last cell's quote was never closed.
+    pub open: bool,
+}
+
+impl Record {
+    pub fn width(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// Trimmed.
+    pub fn cell(&self, place: usize) -> &str {
+        let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let cell = &self.text[start..self.ends[place]];
+        if let [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] = cell.as_bytes() {
+            return cell;
+        }
+        // After a space, the splitter takes quotes for text.
+        let inner = cell.strip_prefix(' ').map(trimmed).and_then(|cell| cell.strip_prefix('"'));
+        trimmed(inner.and_then(|cell| cell.strip_suffix('"')).unwrap_or(cell))
+    }
+
+    pub fn cells(&self) -> impl Iterator<Item = &str> {
+        (0..self.width()).map(|place| self.cell(place))
+    }
+
+    /// The cells up to the last that is not empty. Spreadsheets add and drop the others.
+    pub fn filled(&self) -> usize {
+        (0..self.width()).rfind(|&place| !self.cell(place).is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub fn check_closed(&self) -> Parsed<()> {
+        if !self.open {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            format!("row {}, column {}: a quote is never closed", self.lines.0, self.width() + 1),
+            "Close or remove it",
+        ))
+    }
+}
+
+pub struct Splitter {
+    pub delimiter: u8,
+    csv: csv_core::Reader,
+    line: String,
+    output: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Splitter {
+    pub fn new(delimiter: u8) -> Self {
+        let csv =
+            ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
+        Self { delimiter, csv, line: String::new(), output: Vec::new(), ends: Vec::new() }
+    }
+
+    /// Replaces `record` by the next row, which may be blank. False if there is none.
+    pub fn read(
+        &mut self,
+        lines: &mut Lines,
+        record: &mut Record,
+        most_lines: u64,
+    ) -> Parsed<bool> {
+        if !lines.next(&mut self.line)? {
+            return Ok(false);
+        }
+        let (first, mut bytes, mut cells) = (lines.number, 0, 0);
+        record.open = !self.line.is_empty();
+        while record.open {
+            self.line.push('\n');
+            let (room, ends) = (bytes + self.line.len() + 1, cells + self.line.len() + 1);
+            self.output.resize(room.max(self.output.len()), 0);
+            self.ends.resize(ends.min(MOST_COLUMNS + 1).max(self.ends.len()), 0);
+            let (output, ends) = (&mut self.output[bytes..], &mut self.ends[cells..]);
+            let (result, _, written, ended) =
+                self.csv.read_record(self.line.as_bytes(), output, ends);
+            (bytes, cells) = (bytes + written, cells + ended);
+            if cells > MOST_COLUMNS {
+                return Err(Refusal::too_large(format_args!(
+                    "{MOST_COLUMNS} columns, in row {first}"
+                )));
+            } else if bytes > LONGEST_ROW {
+                return Err(too_long(first));
+            }
+            record.open = result != ReadRecordResult::Record;
+            let stop = lines.number - first >= most_lines || lines.is_full();
+            if record.open && (stop || !lines.next(&mut self.line)?) {
+                break;
+            }
+        }
+        record.lines = (first, lines.number);
+        record.text.clear();
+        record.ends.clear();
+        // Only ASCII was taken out of valid text, so this is valid, and so is each cell.
+        if let Ok(text) = str::from_utf8(&self.output[..bytes]) {
+            record.text.push_str(text);
+            record.ends.extend_from_slice(&self.ends[..cells]);
+        }
+        if record.open {
+            *self = Self::new(self.delimiter);
+        }
+        Ok(true)
+    }
+}

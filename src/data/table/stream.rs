@@ -1,0 +1,63 @@
+//! A table a row at a time, to apply a policy to.
+
+use std::path::Path;
+
+use super::Dialect;
+use super::header::Sought;
+use super::input::Input;
+use super::message::Parsed;
+use super::names::key;
+use super::reader::{Chosen, Reader};
+use crate::error::Result;
+
+/// Gives `each` every row's values in the order of `columns`, or `None` for a row that is dropped.
+/// Returns the notes. The path `-` is standard input.
+pub fn stream(
+    path: &Path,
+    dialect: &Dialect,
+    columns: &[String],
+    each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
+) -> Result<Vec<String>> {
+    read(path, Input::open(path).map_err(|refusal| refusal.error(path))?, dialect, columns, each)
+}
+
+pub(super) fn read(
+    path: &Path,
+    input: Input,
+    dialect: &Dialect,
+    columns: &[String],
+    each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
+) -> Result<Vec<String>> {
+    let (mut reader, mut notes) = open(input, dialect, columns).map_err(|it| it.error(path))?;
+    let mut values = Vec::new();
+    while let Some(good) = reader.advance().map_err(|refusal| refusal.error(path))? {
+        values.clear();
+        values.extend(reader.row.values.iter().map(|&value| value as f32));
+        each(good.then_some(&values))?;
+    }
+    notes.extend(reader.notes());
+    Ok(notes)
+}
+
+fn open(input: Input, dialect: &Dialect, columns: &[String]) -> Parsed<(Reader, Vec<String>)> {
+    let keys = columns.iter().map(|name| key(name)).collect();
+    let (names, source) = input.source(dialect, &Sought { keys, key, complete: true })?;
+    let (index, width, mut notes) = (names.index(), names.columns.len(), Vec::new());
+    let features = match columns.iter().map(|name| index.one(name)).collect() {
+        Ok(places) => places,
+        Err(_) if names.made_up && width == columns.len() => {
+            notes.push("the columns have no names, and are taken in order".into());
+            (0..width).collect()
+        }
+        Err(mut refusal) => {
+            if names.made_up {
+                let needed = columns.len();
+                refusal.problem +=
+                    &format!("; to be taken in order they must be {needed}, not {width}");
+            }
+            return Err(refusal);
+        }
+    };
+    let chosen = Chosen { features, labels: Vec::new(), can_ignore: false, held: false };
+    Ok((Reader::new(names, source, chosen, dialect.drop_bad_rows)?, notes))
+}

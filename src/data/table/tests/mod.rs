@@ -1,0 +1,68 @@
+mod arrays;
+mod properties;
+mod text;
+
+use std::io::{Cursor, Read, Write};
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::input::Input;
+use super::*;
+
+type Rows = Vec<Option<Vec<f32>>>;
+
+fn strings(names: &str) -> Vec<String> {
+    names.split_whitespace().map(String::from).collect()
+}
+
+fn label(name: &str) -> Wanted {
+    Wanted { label: name.into(), ..Wanted::default() }
+}
+
+fn dropping() -> Dialect {
+    Dialect { drop_bad_rows: true, ..Dialect::default() }
+}
+
+fn source(bytes: impl AsRef<[u8]>) -> Cursor<Vec<u8>> {
+    Cursor::new(bytes.as_ref().to_vec())
+}
+
+fn load_from(
+    input: impl Read + 'static,
+    dialect: &Dialect,
+    wanted: &Wanted,
+) -> Result<Labelled, String> {
+    load::read(Input::of(input), dialect, wanted).map_err(|it| it.error(Path::new("t")).to_string())
+}
+
+/// With the labels in `y`.
+fn loaded(bytes: impl AsRef<[u8]>) -> Result<Labelled, String> {
+    load_from(source(bytes), &Dialect::default(), &label("y"))
+}
+
+fn streamed(
+    bytes: impl AsRef<[u8]>,
+    dialect: &Dialect,
+    columns: &str,
+) -> Result<(Rows, Vec<String>), String> {
+    let (input, mut rows) = (Input::of(source(bytes)), Vec::new());
+    let notes = stream::read(Path::new("t"), input, dialect, &strings(columns), &mut |row| {
+        rows.push(row.map(<[f32]>::to_vec));
+        Ok(())
+    });
+    Ok((rows, notes.map_err(|error| error.to_string())?))
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// Each of the parts between `…` is in `text`.
+#[track_caller]
+fn assert_says(text: &str, parts: &str) {
+    assert!(parts.split('…').all(|part| text.contains(part)), "{text}\nlacks {parts}");
+}

@@ -1,0 +1,142 @@
+//! The rows of a delimited text.
+
+use super::Dialect;
+use super::header::{self, Header, Sought};
+use super::lines::Lines;
+use super::message::{Parsed, Refusal, Tally};
+use super::names::Names;
+use super::number::{Numbers, Reading};
+use super::reader::{Chosen, Fault, Row, Source, Step, checked};
+use super::records::{Record, Splitter};
+
+/// How many lines are searched for the decimal mark, after a number like 1,234.
+const LOOK_AHEAD: u64 = 1000;
+/// One after another. A spreadsheet may pad a table to its full million rows.
+const MOST_BLANK_ROWS: u64 = 2_000_000;
+
+pub struct Text {
+    lines: Lines,
+    splitter: Splitter,
+    record: Record,
+    numbers: Numbers,
+    looked_ahead: bool,
+    blank: Tally,
+    spanning: Tally,
+    notes: Vec<String>,
+}
+
+impl Text {
+    pub fn open(mut lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<(Names, Self)> {
+        let Header { names, delimiter, notes } = header::find(&mut lines, dialect, sought)?;
+        let text = Self {
+            lines,
+            splitter: Splitter::new(delimiter),
+            record: Record::default(),
+            numbers: Numbers::new(dialect.decimal),
+            looked_ahead: false,
+            blank: Tally::default(),
+            spanning: Tally::default(),
+            notes,
+        };
+        Ok((names, text))
+    }
+
+    /// Moves to the next row that is not blank.
+    fn advance(&mut self) -> Parsed<bool> {
+        for _ in 0..=MOST_BLANK_ROWS {
+            if !self.splitter.read(&mut self.lines, &mut self.record, u64::MAX)? {
+                return Ok(false);
+            }
+            self.record.check_closed()?;
+            if self.record.filled() > 0 {
+                return Ok(true);
+            }
+            self.blank.add(self.record.lines.0);
+        }
+        let problem = format!("has over {MOST_BLANK_ROWS} blank rows on end");
+        Err(Refusal::new(problem, "Remove them"))
+    }
+
+    /// If only later rows can tell what this row's numbers mean, looks at them.
+    fn settle_mark(&mut self, width: usize, places: &[usize]) -> Parsed<()> {
+        let (row, mut unclear) = (self.record.lines.0, false);
+        for cell in places.iter().map(|&place| self.record.cell(place)) {
+            if cell.contains(['.', ','])
+                && let Reading::Ambiguous(_) = self.numbers.observe(row, cell)?
+            {
+                unclear |= self.splitter.delimiter != b',' || cell.contains(',');
+            }
+        }
+        if !unclear {
+            return Ok(());
+        }
+        let (here, mut later) = (self.lines.number, Record::default());
+        self.looked_ahead = true;
+        self.lines.keep(true);
+        while !self.numbers.knows_mark()
+            && self.lines.number < here + LOOK_AHEAD
+            && !self.lines.is_full()
+            && self.splitter.read(&mut self.lines, &mut later, LOOK_AHEAD)?
+            && !later.open
+        {
+            for &place in places.iter().filter(|_| fits(&later, width)) {
+                self.numbers.observe(later.lines.0, later.cell(place))?;
+            }
+        }
+        self.lines.keep(false);
+        self.lines.number = here;
+        Ok(())
+    }
+}
+
+fn fits(record: &Record, width: usize) -> bool {
+    record.width() >= width && record.filled() <= width
+}
+
+impl Source for Text {
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step> {
+        if !self.advance()? {
+            return Ok(Step::End);
+        }
+        let ((line, last), width) = (self.record.lines, names.columns.len());
+        if last > line {
+            self.spanning.add(line);
+        }
+        if !fits(&self.record, width) {
+            let found = self.record.width().min(self.record.filled().max(width));
+            return Ok(Step::Bad(Fault::Ragged(found)));
+        }
+        if !self.numbers.knows_mark() && !self.looked_ahead {
+            self.settle_mark(width, &chosen.features)?;
+        }
+        for (value, &place) in row.values.iter_mut().zip(&chosen.features) {
+            let cell = self.record.cell(place);
+            let number = self.numbers.read(line, cell, || names.describe(place))?;
+            if number.is_none()
+                && let Some(cause) = self.numbers.clash(cell)
+            {
+                return Ok(Step::Bad(Fault::Mark(place, cause)));
+            }
+            match checked(number, || cell.into()) {
+                Ok(number) => *value = number,
+                Err(cause) => return Ok(Step::Bad(Fault::Cell(place, cause))),
+            }
+        }
+        for (label, &place) in row.labels.iter_mut().zip(&chosen.labels) {
+            self.record.cell(place).clone_into(label);
+        }
+        Ok(Step::Good)
+    }
+
+    fn row(&self) -> String {
+        format!("row {}", self.record.lines.0)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        (self.notes.iter().cloned().chain(self.lines.notes()))
+            .chain(self.numbers.notes(self.splitter.delimiter))
+            .chain(self.blank.note("blank, and skipped"))
+            .chain(self.spanning.note("a quoted cell spans several lines, which make one row"))
+            .collect()
+    }
+}
