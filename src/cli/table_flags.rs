@@ -1,0 +1,64 @@
+//! The flags of every command that reads a user's table.
+
+use encoding_rs::Encoding;
+
+use crate::data::table::{Decimal, Dialect, HeaderRow};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the table")]
+pub(super) struct TableFlags {
+    /// Leave out rows with an empty cell, NaN, text for a number, or too few or too many cells
+    #[arg(long)]
+    drop_bad_rows: bool,
+    /// Between cells: comma, semicolon, tab, space, or one character [default: found]
+    #[arg(long, value_name = "MARK", value_parser = parse_delimiter)]
+    delimiter: Option<u8>,
+    /// The decimal mark, point or comma; the other may mark thousands [default: found]
+    #[arg(long, value_name = "MARK", value_parser = parse_decimal)]
+    decimal: Option<Decimal>,
+    /// Of text with no byte order mark, such as windows-1251 [default: UTF-8, else Windows-1252]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+    /// The line with the columns' names, from 1 [default: found]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    header_row: Option<u32>,
+    /// The text has no row of names: its columns are 0, 1, ...
+    #[arg(long, conflicts_with = "header_row")]
+    no_header: bool,
+}
+
+impl TableFlags {
+    pub(super) fn dialect(&self) -> Dialect {
+        let Self { drop_bad_rows, delimiter, decimal, encoding, header_row, no_header } = *self;
+        let header = match header_row {
+            Some(row) => HeaderRow::At(row.into()),
+            None if no_header => HeaderRow::Absent,
+            None => HeaderRow::Found,
+        };
+        Dialect { delimiter, decimal, encoding, header, drop_bad_rows }
+    }
+}
+
+fn parse_delimiter(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"comma" => Ok(b','),
+        b"semicolon" => Ok(b';'),
+        b"tab" | b"\\t" | b"\t" => Ok(b'\t'),
+        b"space" | b" " => Ok(b' '),
+        &[mark] if mark.is_ascii_punctuation() && !b"\".+-".contains(&mark) => Ok(mark),
+        _ => Err("give comma, semicolon, tab, space, or one mark such as |"),
+    }
+}
+
+fn parse_decimal(text: &str) -> Result<Decimal, &'static str> {
+    match text {
+        "point" | "." => Ok(Decimal::Point),
+        "comma" | "," => Ok(Decimal::Comma),
+        _ => Err("give point or comma"),
+    }
+}
+
+fn parse_encoding(text: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(text.as_bytes())
+        .ok_or("give a name such as utf-8, utf-16le, latin1, windows-1251, shift_jis or gbk")
+}
