@@ -223,7 +223,12 @@ impl<'a> Tape<'a> {
     pub fn minimise(&mut self, logits: Value, objective: &Objective, batch: &Batch) -> Result<()> {
         let loss = LossOp::new(self.device, objective, batch, &logits.tensor)?;
         let slopes = self.record(loss, |op| &op.slopes);
-        self.send(&logits, slopes, None);
+        self.backpropagate(&logits, slopes)
+    }
+
+    /// Records the whole backward pass from these derivatives of a loss.
+    pub fn backpropagate(&mut self, logits: &Value, slopes: Value) -> Result<()> {
+        self.send(logits, slopes, None);
         // A node's uses all come after it, so the last one with a flow has all of its flows.
         while let Some((node, flows)) = self.flows.pop_last() {
             let (dy, node) = (self.total(flows)?, self.nodes[node].take());

@@ -1,10 +1,29 @@
 //! Budget learning on hand-written CUDA kernels: sweeps of tiny local models that answer when they
 //! can, and defer to a large cloud model when they cannot.
 //!
-//! The product is the `engine` command; see the README. This library has no stable items yet.
+//! Most work is done with the `engine` command; see the README. From Rust:
+//!
+//! - [`Engine::fit`] fits a certified [`Policy`] to a [`Table`].
+//! - [`Policy::load`] and [`Policy::decide`] apply one, and need no device.
+//! - [`Engine::sweep`] trains a model and a loss of your own: see [`sweep`].
+//! - [`two_stage`] is the bracketing paper's learner, with its sample-size bounds.
+//!
+//! ```no_run
+//! use bracket_engine::{Engine, FitOptions, Table};
+//!
+//! let table = Table::read("calls.csv", "answer", &["id"])?;
+//! let policy = Engine::open("auto")?.fit(&table, &FitOptions::default())?.policy;
+//! match policy.decide(&[0.3, 17.0])?.answer {
+//!     Some(class) => println!("{}", policy.classes()[class]),
+//!     None => println!("ask the big model"),
+//! }
+//! # Ok::<(), bracket_engine::Error>(())
+//! ```
 
 // Each module uses only those below it.
 mod cli;
+
+mod library;
 
 mod lab;
 
@@ -38,6 +57,8 @@ mod progress;
 mod store;
 
 pub use error::{Error, Result};
+pub use experiments::fit::{FitOptions, LocalModel};
+pub use library::{Engine, Fitted, Table, sweep};
 pub use policy::{Certificate, Decision, Policy};
 pub use select::two_stage;
 

@@ -4,12 +4,17 @@ mod bench;
 mod check;
 mod compare;
 mod devices;
+mod export;
+mod fit;
+mod fit_cascade;
 mod kernels;
 mod out_dir;
+mod predict;
 mod report;
 mod run;
 mod run_cascade;
 mod run_cifar;
+mod table_flags;
 mod tune;
 
 use std::io::{self, Write};
@@ -17,7 +22,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::builder::RangedU64ValueParser;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::out_dir::OutDir;
@@ -43,6 +48,14 @@ enum Command {
     Run(Box<run::Args>),
     /// Merge runs of other pairs, seeds or methods into one table and one page
     Report(report::Args),
+    /// Fit a certified policy to your own table of features and a big model's answers
+    Fit(Box<fit::Args>),
+    /// Fit a cascade to your own table, sensors, costs and budget
+    FitCascade(Box<fit_cascade::Args>),
+    /// Apply a policy to a table, and write a line of CSV for each row
+    Predict(predict::Args),
+    /// Write a policy as a C header
+    Export(export::Args),
     /// Hold every kernel variant to its f64 reference, on the chosen device
     Check(check::Args),
     /// Time kernels and whole training steps, beside libtorch if asked
@@ -55,6 +68,8 @@ enum Command {
     Kernels(kernels::Args),
     /// Show what can run here and, for what cannot, why and how to fix it
     Devices,
+    /// Write a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(clap::Args)]
@@ -108,7 +123,10 @@ impl Common {
             Err(why @ Error::GpuMemory(_)) if self.device == Choice::Auto => {
                 note(format_args!("Starting again on the CPU, because {why}"));
                 // Any pinned variants were the GPU's.
-                attempt(Context::new(Choice::Cpu.open(self.threads())?, &[])?.at_precision(self.precision)?)
+                attempt(
+                    Context::new(Choice::Cpu.open(self.threads())?, &[])?
+                        .at_precision(self.precision)?,
+                )
             }
             outcome => outcome,
         }
@@ -127,21 +145,27 @@ impl Common {
         if self.json {
             notes.iter().for_each(|text| note(format_args!("Note: {text}")));
         }
-        let (printed, path) = (self.print(report, || text), saved?);
-        note(format_args!("Results are in {}, with report.html beside it", path.display()));
-        printed.map(|()| path)
+        if let Ok(path) = &saved {
+            note(format_args!("Results are in {}, with report.html beside it", path.display()));
+        }
+        let printed = self.print(report, || text);
+        saved.and_then(|path| printed.map(|()| path))
     }
 
     /// The result on standard output, as JSON or as text.
     fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let output = if self.json { to_json(result)? } else { text() };
-        match io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()) {
-            // A reader such as `head` has seen all that it wants.
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-                Err(Error::Failed(format!("cannot write to standard output: {error}")))
-            }
-            _ => Ok(()),
+        printed(io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()))
+    }
+}
+
+fn printed(outcome: io::Result<()>) -> Result<()> {
+    match outcome {
+        // A reader such as `head` has seen all that it wants.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Failed(format!("cannot write to standard output: {error}")))
         }
+        _ => Ok(()),
     }
 }
 
@@ -174,7 +198,11 @@ fn command_line() -> String {
         } else if !(word == "--force" || word == "--json" || word.starts_with("--out=")) {
             let plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=+".contains(c);
             let bare = !word.is_empty() && word.chars().all(plain);
-            line += &if bare { format!(" {word}") } else { format!(" '{}'", word.replace('\'', "'\\''")) };
+            line += &if bare {
+                format!(" {word}")
+            } else {
+                format!(" '{}'", word.replace('\'', "'\\''"))
+            };
         }
     }
     line
@@ -191,6 +219,15 @@ pub fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(args) => run::run(&args, &common),
         Command::Report(args) => report::run(&args, &common),
+        Command::Fit(args) => fit::run(&args, &common),
+        Command::FitCascade(args) => fit_cascade::run(&args, &common),
+        Command::Predict(args) => predict::run(&args, &common),
+        Command::Export(args) => export::run(&args, &common),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
+            printed(io::stdout().write_all(&script))
+        }
         Command::Check(args) => check::run(&args, &common),
         Command::Bench(args) => bench::run(&args, &common),
         Command::Compare(args) => compare::run(&args, &common),

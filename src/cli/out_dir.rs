@@ -36,8 +36,17 @@ impl<'a> OutDir<'a> {
     fn check_free(&self) -> Result<()> {
         let Some(folder) = self.chosen.filter(|_| !self.force) else { return Ok(()) };
         let others = if self.results == "results.json" { &BESIDE_RESULTS[..] } else { &[] };
-        match [self.results].iter().chain(others).map(|name| folder.join(name)).find(|path| path.exists()) {
-            Some(path) => Err(Error::file(&path, "already exists", "Add --force to replace it, or choose another --out.")),
+        match [self.results]
+            .iter()
+            .chain(others)
+            .map(|name| folder.join(name))
+            .find(|path| path.exists())
+        {
+            Some(path) => Err(Error::file(
+                &path,
+                "already exists",
+                "Add --force to replace it, or choose another --out.",
+            )),
             None => Ok(()),
         }
     }
@@ -45,8 +54,7 @@ impl<'a> OutDir<'a> {
     /// Making the folder claims it, so two runs that end together get one each.
     fn claim(&self) -> PathBuf {
         let taken = |folder: &Path| {
-            fs::create_dir(folder)
-                .is_err_and(|e| e.kind() == std::io::ErrorKind::AlreadyExists)
+            fs::create_dir(folder).is_err_and(|e| e.kind() == std::io::ErrorKind::AlreadyExists)
         };
         let (mut folder, mut number) = (Path::new("runs").join(&self.name), 1);
         // If this fails so will the write, which says why.
@@ -63,7 +71,8 @@ impl<'a> OutDir<'a> {
     pub(super) fn write(&self, json: &str, others: &[(String, Vec<u8>)]) -> Result<PathBuf> {
         // Another run may have ended there meanwhile. This one's work is not lost for that.
         let chosen = self.chosen.filter(|_| {
-            let warn = |error: &Error| note(format_args!("warning: {error} This run goes under runs/."));
+            let warn =
+                |error: &Error| note(format_args!("warning: {error} This run goes under runs/."));
             self.check_free().inspect_err(warn).is_ok()
         });
         let folder = chosen.map_or_else(|| self.claim(), PathBuf::from);
@@ -83,7 +92,12 @@ impl<'a> OutDir<'a> {
 /// An earlier run's policies and examples would pass for this run's.
 fn remove_stale(folder: &Path, kept: &[(String, Vec<u8>)]) {
     for (inner, extension) in [("policies", "safetensors"), ("examples", "npy")] {
-        for path in fs::read_dir(folder.join(inner)).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        for path in fs::read_dir(folder.join(inner))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+        {
             let stale = !kept.iter().any(|(name, _)| folder.join(name) == path);
             if stale && path.extension().is_some_and(|own| own == extension) {
                 // What cannot be removed is only in the way.

@@ -48,5 +48,7 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
     let out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
-    common.deliver(&out, (&report, &report.notes), render(&report), &page::files(&report, "")).map(drop)
+    common
+        .deliver(&out, (&report, &report.notes), render(&report), &page::files(&report, ""))
+        .map(drop)
 }

@@ -134,7 +134,11 @@ impl Args {
             schedule,
             quick: self.quick,
             methods: if methods.is_empty() { default_methods.into() } else { methods },
-            targets: if self.targets.is_empty() { TARGETS.into() } else { distinct(self.targets.clone()) },
+            targets: if self.targets.is_empty() {
+                TARGETS.into()
+            } else {
+                distinct(self.targets.clone())
+            },
             select: self.select.unwrap_or(Select::Paper),
             delta: self.delta.unwrap_or(DELTA),
             seeds: self.seeds(),
@@ -161,8 +165,7 @@ impl Args {
     /// The experiment, and the settings that are not its defaults.
     fn folder_name(&self, experiment: &str) -> String {
         let numbered = |flag, value: Option<usize>| value.map(|value| format!("{flag}{value}"));
-        let methods =
-            distinct(&self.methods).into_iter().map(|method| Some(method.name().into()));
+        let methods = distinct(&self.methods).into_iter().map(|method| Some(method.name().into()));
         let settings = [
             self.quick.then(|| "quick".into()),
             self.data_dir.as_ref().map(|_| "own-data".into()),
@@ -199,7 +202,8 @@ fn deliver(common: &Common, out: &OutDir<'_>, run: Run) -> Result<PathBuf> {
 }
 
 fn run_mnist(question: Question, args: &Args, common: &Common) -> Result<()> {
-    let methods: &[_] = if question == Question::Digit { &Method::MANY_CLASSES } else { &Method::ALL };
+    let methods: &[_] =
+        if question == Question::Digit { &Method::MANY_CLASSES } else { &Method::ALL };
     let options = args.options(common, [mnist::PAPER, mnist::QUICK], methods)?;
     if let Some(method) = options.methods.iter().find(|method| !methods.contains(method)) {
         return Err(Error::Usage(method.needs_two_classes(10)));
@@ -210,7 +214,10 @@ fn run_mnist(question: Question, args: &Args, common: &Common) -> Result<()> {
 }
 
 fn run_synthetic(args: &Args, common: &Common) -> Result<()> {
-    refuse(synthetic::NAME, [("--cloud-epochs", args.cloud_epochs.is_some()), ("--data-dir", args.data_dir.is_some())])?;
+    refuse(
+        synthetic::NAME,
+        [("--cloud-epochs", args.cloud_epochs.is_some()), ("--data-dir", args.data_dir.is_some())],
+    )?;
     let options = args.options(common, [synthetic::PAPER, synthetic::QUICK], &Method::ALL)?;
     let out = args.out_dir(synthetic::NAME)?;
     let run = common.on_device(args.profile, |context| synthetic::run(context, &options))?;
@@ -229,15 +236,22 @@ fn run_constructions(args: &Args, common: &Common) -> Result<()> {
     refuse(constructions::NAME, args.bracketing_flags().into_iter().chain(others))?;
     let out = args.out_dir(constructions::NAME)?;
     let (seeds, threads, command) = (args.seeds(), common.threads(), command_line());
-    let report = constructions::run(&constructions::Options { seeds, quick: args.quick, threads, command })?;
-    let files = [("report.html".into(), report.html().into()), ("curves.csv".into(), report.csv().into())];
+    let report =
+        constructions::run(&constructions::Options { seeds, quick: args.quick, threads, command })?;
+    let files =
+        [("report.html".into(), report.html().into()), ("curves.csv".into(), report.csv().into())];
     common.deliver(&out, (&report, &report.notes), report.text(), &files).map(drop)
 }
 
 /// Fails on the first of these flags that was given.
-pub(super) fn refuse(experiment: &str, flags: impl IntoIterator<Item = (&'static str, bool)>) -> Result<()> {
+pub(super) fn refuse(
+    experiment: &str,
+    flags: impl IntoIterator<Item = (&'static str, bool)>,
+) -> Result<()> {
     match flags.into_iter().find(|(_, given)| *given) {
-        Some((flag, _)) => Err(Error::Usage(format!("{flag} does not apply to {experiment}. Leave it out."))),
+        Some((flag, _)) => {
+            Err(Error::Usage(format!("{flag} does not apply to {experiment}. Leave it out.")))
+        }
         None => Ok(()),
     }
 }

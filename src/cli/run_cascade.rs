@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use super::{Common, command_line};
 use super::out_dir::OutDir;
 use super::run::{Args, refuse};
+use super::{Common, command_line};
 use crate::error::{Error, Result};
 use crate::experiments::cascade::{self, Options};
 use crate::experiments::cascade_data::Task;
@@ -67,7 +67,8 @@ pub(super) fn bracketing_methods(args: &Args) -> Result<Vec<methods::Method>> {
 
 fn options(task: Task, args: &Args, common: &Common) -> Result<Options> {
     let name = task.name();
-    let others = [("--precision", common.precision != Precision::F32), ("--seeds", args.seeds.is_some())];
+    let others =
+        [("--precision", common.precision != Precision::F32), ("--seeds", args.seeds.is_some())];
     refuse(name, args.bracketing_flags().into_iter().chain(others))?;
     let own = |method| match method {
         AnyMethod::Cascade(method) => Ok(method),

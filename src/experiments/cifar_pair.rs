@@ -256,7 +256,8 @@ pub fn run(
     let mut asked = Vec::new();
     for (pair, group) in choice.pairs.iter().zip(groups) {
         for &seed in &options.seeds {
-            let (own, group) = (pair.map(|class| &classes[&class]), Group { seed, ..group.clone() });
+            let (own, group) =
+                (pair.map(|class| &classes[&class]), Group { seed, ..group.clone() });
             asked.push(ask(context, options, own, group, &mut stages)?);
         }
     }

@@ -34,7 +34,8 @@ impl Group {
     /// The places in the test list of the calibration rows, and of those that are reported on. The
     /// halves are drawn at random, since test sets are not stored in a random order.
     fn halves(&self, select: Select) -> [Vec<usize>; 2] {
-        let (mut rows, mut random) = (Vec::from_iter(0..self.test_answers.len()), ChaCha8Rng::seed_from_u64(self.seed));
+        let (mut rows, mut random) =
+            (Vec::from_iter(0..self.test_answers.len()), ChaCha8Rng::seed_from_u64(self.seed));
         random.set_stream(u64::MAX);
         rows.shuffle(&mut random);
         let mut reported = rows.split_off(calibration_rows(select, rows.len()));
@@ -96,10 +97,15 @@ impl Compared {
             fuse: options.fuse,
             checkpoints: task.checkpoints.clone(),
         };
-        let (all, first) = (methods::fit(context, &setup, &options.methods, stages)?, self.parts.len());
+        let (all, first) =
+            (methods::fit(context, &setup, &options.methods, stages)?, self.parts.len());
         for (number, group) in split.groups.iter().enumerate() {
-            let (reported, listed) = (&group.halves(options.select)[1], split.test.listed.of_group(number).read(&context.device)?);
-            let [cloud, labels] = [&group.test_answers, &group.test_labels].map(|all| Vec::from_iter(reported.iter().map(|&at| all[at])));
+            let (reported, listed) = (
+                &group.halves(options.select)[1],
+                split.test.listed.of_group(number).read(&context.device)?,
+            );
+            let [cloud, labels] = [&group.test_answers, &group.test_labels]
+                .map(|all| Vec::from_iter(reported.iter().map(|&at| all[at])));
             let rows = Vec::from_iter(reported.iter().map(|&at| listed[at].row));
             self.files.add_rows(&prefix(task, group), &rows, &cloud, Some(&labels));
             self.parts.push(Part {
@@ -114,7 +120,8 @@ impl Compared {
         }
         stages.run("selection", "Selecting", all.len(), |bar| {
             all.iter().try_for_each(|fitted| {
-                self.add_method(context, (options, task), split, fitted, first).map(|()| bar.advance())
+                self.add_method(context, (options, task), split, fitted, first)
+                    .map(|()| bar.advance())
             })
         })
     }
@@ -129,27 +136,49 @@ impl Compared {
         first: usize,
     ) -> Result<()> {
         let (device, offers, targets) = (&context.device, fitted.offers(), &options.targets);
-        let (certified, rows) = (options.select == Select::Certified, split.validation.listed.total);
+        let (certified, rows) =
+            (options.select == Select::Certified, split.validation.listed.total);
         // The paper takes its thresholds from training scores.
-        let sets = [if certified { &split.validation } else { &split.train }, &split.validation, &split.test];
-        let score = |rows: &&Rows| Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores();
+        let sets = [
+            if certified { &split.validation } else { &split.train },
+            &split.validation,
+            &split.test,
+        ];
+        let score = |rows: &&Rows| {
+            Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores()
+        };
         let scores = sets.iter().map(score).collect::<Result<Vec<_>>>()?;
         let boldest = targets.iter().copied().fold(1.0, f64::min);
         let all_targets = [&targets[..], &select::targets_of_a_front(boldest, rows)].concat();
 
         for (number, group) in split.groups.iter().enumerate() {
-            let own = [0, 1, 2].map(|set| (scores[set].of_group(number, split.groups.len()), sets[set].listed.of_group(number)));
-            let [source, validation, test] = own.each_ref().map(|(scores, listed)| (scores, listed));
+            let own = [0, 1, 2].map(|set| {
+                (
+                    scores[set].of_group(number, split.groups.len()),
+                    sets[set].listed.of_group(number),
+                )
+            });
+            let [source, validation, test] =
+                own.each_ref().map(|(scores, listed)| (scores, listed));
             let usable = Vec::from_iter(fitted.diverged(number).map(|epoch| epoch.is_none()));
             let models = Models { family: fitted.plan.family, offers: &offers, usable: &usable };
             let mut choices = select::best(context, models, [source, validation], &all_targets)?;
             let front = select::front(choices.split_off(targets.len()));
 
-            let (whole, halves) = (Sheet::read(device, test, &offers)?, group.halves(options.select));
+            let (whole, halves) =
+                (Sheet::read(device, test, &offers)?, group.halves(options.select));
             let [calibration, test] = halves.each_ref().map(|rows| whole.subset(rows));
             let labels = Vec::from_iter(halves[1].iter().map(|&at| group.test_labels[at]));
-            let list = if certified { in_order(&front, &Sheet::read(device, validation, &offers)?) } else { Vec::new() };
-            let curve = Curve { pair: group.pair.clone(), seed: group.seed, ..curve(fitted.method, &front, &test) };
+            let list = if certified {
+                in_order(&front, &Sheet::read(device, validation, &offers)?)
+            } else {
+                Vec::new()
+            };
+            let curve = Curve {
+                pair: group.pair.clone(),
+                seed: group.seed,
+                ..curve(fitted.method, &front, &test)
+            };
             let shipper = Shipper {
                 fitted,
                 models: fitted.shipped(device, number)?,
@@ -163,15 +192,26 @@ impl Compared {
                 let passed = Promise { target, delta: options.delta }.certify(&list, &calibration);
                 let certificate = passed.as_ref().map(|passed| passed.1);
                 if certified {
-                    choice = passed.map_or_else(|| Choice::always_defer(rows, list.len()), |passed| passed.0);
+                    choice = passed
+                        .map_or_else(|| Choice::always_defer(rows, list.len()), |passed| passed.0);
                 }
-                let (policy, decisions) = (shipper.policy(&choice.candidate, target, certificate)?, test.decide(&choice.candidate));
-                let measured = Measured { decisions: &decisions, cloud: &test.cloud, labels: &labels };
-                self.parts[first + number].results.push(measured.row(fitted, target, (&choice, &policy), &curve));
+                let (policy, decisions) = (
+                    shipper.policy(&choice.candidate, target, certificate)?,
+                    test.decide(&choice.candidate),
+                );
+                let measured =
+                    Measured { decisions: &decisions, cloud: &test.cloud, labels: &labels };
+                self.parts[first + number].results.push(measured.row(
+                    fitted,
+                    target,
+                    (&choice, &policy),
+                    &curve,
+                ));
                 let name = format!("{}{}-{target}", prefix(task, group), fitted.method.name());
                 self.files.add(format!("policies/{name}.safetensors"), policy.to_bytes()?);
                 self.files.add_decisions(&format!("{name}-"), &test, &choice.candidate, &decisions);
-                self.decisions.extend((first + number == 0).then(|| whole.decide(&choice.candidate)));
+                self.decisions
+                    .extend((first + number == 0).then(|| whole.decide(&choice.candidate)));
             }
             self.curves.push(curve);
             self.parts[first + number].diverged.extend(diverged(fitted, number));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::published;
 use crate::error::{Error, Result};
 use crate::methods::Method;
-use crate::report::{self, Figures, Part, Report, Row, Settings, Spread, ratio};
+use crate::report::{self, Diverged, Figures, Part, Report, Row, Settings, Spread, ratio};
 use crate::store::sha256;
 
 /// In the order of their first appearance.
@@ -68,7 +68,10 @@ fn completed(experiment: &str, part: &Part, method: &str, target: f64) -> Option
     let best =
         rivals.filter_map(|rival| Some(find(part, rival.name(), target)?.usage)).reduce(f64::min);
     Some(Row {
-        gain: [Method::Bracketing, Method::BracketingBounded].map(Method::name).contains(&method).then(|| ratio(best?, row.usage)),
+        gain: [Method::Bracketing, Method::BracketingBounded]
+            .map(Method::name)
+            .contains(&method)
+            .then(|| ratio(best?, row.usage)),
         published: published::look_up(experiment, &[part], method, target),
         ..row.clone()
     })
@@ -86,8 +89,10 @@ fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<R
         Some([mean, (squares / (count - 1.0).max(1.0)).sqrt()])
     };
     let always = |of: fn(&Row) -> f64| moments(&|row| Some(of(row)));
-    let (usage, agreement, accuracy) = (always(|row| row.usage)?, always(|row| row.agreement)?, always(|row| row.accuracy)?);
-    let (rol, gain, equal) = (moments(&|row| row.rol), moments(&|row| row.gain?), moments(&|row| row.equal_usage));
+    let (usage, agreement, accuracy) =
+        (always(|row| row.usage)?, always(|row| row.agreement)?, always(|row| row.accuracy)?);
+    let (rol, gain, equal) =
+        (moments(&|row| row.rol), moments(&|row| row.gain?), moments(&|row| row.equal_usage));
     Some(Row {
         method: method.into(),
         target,
@@ -118,23 +123,29 @@ fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<R
     })
 }
 
-/// What a reader of the table must know about models left out, and policies that always defer.
-fn notes(part: &Part, settings: &Settings) -> Vec<String> {
-    let mut notes = Vec::new();
-    for models in part.diverged.chunk_by(|a, b| a.method == b.method) {
+pub(super) fn diverged_notes(diverged: &[Diverged]) -> Vec<String> {
+    let note = |models: &[Diverged]| {
         let list: Vec<_> =
             models.iter().map(|model| format!("{} (epoch {})", model.knob, model.epoch)).collect();
-        notes.push(format!(
+        format!(
             "{}: the loss stopped being finite, so these models were left out of selection: {}. Lower --rate.",
             models[0].method,
             list.join("; "),
-        ));
-    }
+        )
+    };
+    diverged.chunk_by(|a, b| a.method == b.method).map(note).collect()
+}
+
+/// What a reader of the table must know about models left out, and policies that always defer.
+fn notes(part: &Part, settings: &Settings) -> Vec<String> {
+    let mut notes = diverged_notes(&part.diverged);
     for row in part.results.iter().filter(|row| row.models.is_empty() && row.candidates > 0) {
         let why = match settings.delta {
             Some(_) => "even its most cautious policy could not be certified.",
-            None => "no candidate met that on validation data. Thresholds come from training scores, which \
-                     mislead if a model memorises its rows.",
+            None => {
+                "no candidate met that on validation data. Thresholds come from training scores, which \
+                     mislead if a model memorises its rows."
+            }
         };
         notes.push(format!("{} always defers at {}: {why}", row.method, row.target));
     }
@@ -155,8 +166,10 @@ fn take_apart(report: &mut Report) -> (Vec<Part>, Vec<String>) {
             diverged: report.diverged.clone(),
         });
     }
-    let (derived, mut own) =
-        (Vec::from_iter(parts.iter().flat_map(|part| notes(part, &report.settings))), std::mem::take(&mut report.notes));
+    let (derived, mut own) = (
+        Vec::from_iter(parts.iter().flat_map(|part| notes(part, &report.settings))),
+        std::mem::take(&mut report.notes),
+    );
     own.retain(|note| !derived.iter().any(|derived| note.ends_with(derived)));
     (parts, own)
 }
@@ -216,7 +229,11 @@ pub fn merge(mut reports: Vec<(PathBuf, Report)>) -> Result<Report> {
             return Err(Error::file(path, problem, "Report each experiment on its own."));
         }
         if report.fit.is_some() {
-            return Err(Error::file(path, "is from `engine fit`", "Give only the folders of `engine run`."));
+            return Err(Error::file(
+                path,
+                "is from `engine fit`",
+                "Give only the folders of `engine run`.",
+            ));
         }
         let (own_parts, own_notes) = take_apart(report);
         own_parts.into_iter().try_for_each(|part| join(&mut parts, part, path))?;
@@ -245,7 +262,8 @@ pub fn merge(mut reports: Vec<(PathBuf, Report)>) -> Result<Report> {
         }
         merged.settings.quick |= report.settings.quick;
         merged.curves.extend(report.curves);
-        merged.command = merged.command.zip(report.command).map(|(these, more)| these + "\n" + &more);
+        merged.command =
+            merged.command.zip(report.command).map(|(these, more)| these + "\n" + &more);
     }
     let (version, notes, profile) = (report::VERSION.into(), distinct(notes), Vec::new());
     Ok(summarise(Report { version, device, hardware, notes, profile, ..merged }, parts))

@@ -143,8 +143,10 @@ pub fn run(context: &Context, question: Question, options: &Options) -> Result<R
     let (data, train, test, standard) = stages.run("data", "Loading the images", 1, |_| {
         let data =
             options.data_dir.as_deref().map_or_else(Dataset::built_in, Dataset::from_folder)?;
-        let (train, test) =
-            (Uploaded::new(device, &data.train, classes.len())?, Uploaded::new(device, &data.test, classes.len())?);
+        let (train, test) = (
+            Uploaded::new(device, &data.train, classes.len())?,
+            Uploaded::new(device, &data.test, classes.len())?,
+        );
         let standard = standardising(&data.train.pixels);
         Ok((data, train, test, standard))
     })?;
@@ -167,8 +169,9 @@ pub fn run(context: &Context, question: Question, options: &Options) -> Result<R
             Ok((Rows { inputs: from.inputs.clone(), scaling: LOCAL_SCALING, listed }, answers))
         };
         let (all, for_test) = (train.first(usize::MAX)?, test.first(schedule.test_rows)?);
-        let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed).into());
-        let (for_training, for_validation) = splits.collect();
+        let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed));
+        let (for_training, for_validation) =
+            splits.map(|[train, validation]| (train, validation)).collect();
         let test_labels = test.labels(&for_test);
         let (test, test_answers) = ask(&test, vec![for_test; options.seeds.len()])?;
         let (train, validation) = (ask(&train, for_training)?.0, ask(&train, for_validation)?.0);

@@ -1,4 +1,4 @@
-//! The papers' experiments.
+//! The papers' experiments, and fitting a user's table.
 
 pub mod cascade;
 pub mod cascade_data;
@@ -7,6 +7,7 @@ pub mod cifar_pair;
 pub mod cloud;
 mod compare;
 pub mod constructions;
+pub mod fit;
 pub mod merge;
 pub mod mnist;
 pub mod options;

@@ -76,7 +76,10 @@ impl Options {
 
     pub(super) fn settings(&self, context: &Context, cloud_rows: usize, split: &Split) -> Settings {
         let Schedule { cloud, local, grids, .. } = self.schedule;
-        let (certified, calibration) = (self.select == Select::Certified, calibration_rows(self.select, split.test.listed.total));
+        let (certified, calibration) = (
+            self.select == Select::Certified,
+            calibration_rows(self.select, split.test.listed.total),
+        );
         Settings {
             quick: self.quick,
             methods: self.methods.iter().map(|method| method.name().into()).collect(),
@@ -111,35 +114,19 @@ impl Options {
         experiment: &str,
         (settings, (parameters, cached)): (Settings, (usize, bool)),
         Compared { parts, curves, files, .. }: Compared,
-        (stages, started): (&Stages, Instant),
+        timing: (&Stages, Instant),
     ) -> Run {
-        let mut seconds = stages.totals();
-        seconds.insert("total".into(), started.elapsed().as_secs_f64());
         let shortfall = |&target: &f64| {
-            let why = Promise { target, delta: self.delta }.shortfall(settings.calibration_rows?)?;
+            let why =
+                Promise { target, delta: self.delta }.shortfall(settings.calibration_rows?)?;
             Some(format!("{why}. Lower the target, or raise --delta."))
         };
         let notes = self.targets.iter().filter_map(shortfall).collect();
         let blank = Report {
-            format: report::FORMAT,
-            version: report::VERSION.into(),
-            experiment: experiment.into(),
-            device: context.device.label(),
-            hardware: context.device.description(),
-            threads: self.threads,
-            seed: self.seeds[0],
-            settings,
-            variants: context.variants_used(),
             cloud: report::Cloud { accuracy: 0.0, parameters, cached },
-            seconds,
-            results: Vec::new(),
-            diverged: Vec::new(),
-            parts: Vec::new(),
             curves,
-            fit: None,
-            command: None,
             notes,
-            profile: report::profile_of(context),
+            ..Report::blank(context, experiment, (self.threads, self.seeds[0]), settings, timing)
         };
         Run { report: merge::summarise(blank, parts), files, pictures: String::new() }
     }

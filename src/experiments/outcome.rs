@@ -19,20 +19,39 @@ impl Files {
     }
 
     /// Which rows the figures are on, with the cloud's answers and any true labels.
-    pub(super) fn add_rows(&mut self, prefix: &str, rows: &[u32], cloud: &[u8], labels: Option<&[u8]>) {
+    pub(super) fn add_rows(
+        &mut self,
+        prefix: &str,
+        rows: &[u32],
+        cloud: &[u8],
+        labels: Option<&[u8]>,
+    ) {
         self.add(format!("examples/{prefix}rows.npy"), npy::to_bytes(&[rows.len()], rows));
         for (name, classes) in [("cloud", Some(cloud)), ("labels", labels)] {
             let Some(classes) = classes else { continue };
             let classes = Vec::from_iter(classes.iter().map(|&class| i16::from(class)));
-            self.add(format!("examples/{prefix}{name}.npy"), npy::to_bytes(&[rows.len()], &classes));
+            self.add(
+                format!("examples/{prefix}{name}.npy"),
+                npy::to_bytes(&[rows.len()], &classes),
+            );
         }
     }
 
     /// Each row's confidences, `[row][voice]`, and its answer, or -1 where it is deferred.
-    pub(super) fn add_decisions(&mut self, prefix: &str, sheet: &Sheet, candidate: &Candidate, decisions: &[Option<u8>]) {
+    pub(super) fn add_decisions(
+        &mut self,
+        prefix: &str,
+        sheet: &Sheet,
+        candidate: &Candidate,
+        decisions: &[Option<u8>],
+    ) {
         let (rows, picks) = (sheet.rows(), &candidate.picks);
-        let scores = (0..rows).flat_map(|row| picks.iter().map(move |pick| sheet.confidence[pick.model][row]));
-        self.add(format!("examples/{prefix}scores.npy"), npy::to_bytes(&[rows, picks.len()], &Vec::from_iter(scores)));
+        let scores = (0..rows)
+            .flat_map(|row| picks.iter().map(move |pick| sheet.confidence[pick.model][row]));
+        self.add(
+            format!("examples/{prefix}scores.npy"),
+            npy::to_bytes(&[rows, picks.len()], &Vec::from_iter(scores)),
+        );
         let answers = Vec::from_iter(decisions.iter().map(|answer| answer.map_or(-1, i16::from)));
         self.add(format!("examples/{prefix}decisions.npy"), npy::to_bytes(&[rows], &answers));
     }
@@ -50,7 +69,12 @@ pub(super) struct Shipper<'a> {
 }
 
 impl Shipper<'_> {
-    pub fn policy(&self, candidate: &Candidate, target: f64, certificate: Option<Certificate>) -> Result<Policy> {
+    pub fn policy(
+        &self,
+        candidate: &Candidate,
+        target: f64,
+        certificate: Option<Certificate>,
+    ) -> Result<Policy> {
         let voices = candidate.picks.iter().map(|pick| Voice {
             model: self.models[pick.model].clone(),
             offer: self.fitted.plan.members[pick.model].offer,
@@ -77,9 +101,11 @@ impl From<Tally> for Figures {
 /// How a front that was chosen elsewhere fares on these rows: the corners of its hull.
 pub(super) fn curve(method: Method, front: &[Choice], sheet: &Sheet) -> Curve {
     let tallies = front.iter().map(|choice| sheet.tally(&choice.candidate));
-    let points = tallies.map(|tally| Point { budget: tally.usage(), error: 1.0 - tally.agreement() });
+    let points =
+        tallies.map(|tally| Point { budget: tally.usage(), error: 1.0 - tally.agreement() });
     let hull = lower_hull(points.chain([Point { budget: 1.0, error: 0.0 }]).collect());
-    let corners = hull.iter().map(|point| Figures { usage: point.budget, agreement: 1.0 - point.error });
+    let corners =
+        hull.iter().map(|point| Figures { usage: point.budget, agreement: 1.0 - point.error });
     Curve { method: method.name().into(), pair: None, seed: 0, corners: corners.collect() }
 }
 
@@ -91,8 +117,15 @@ pub(super) struct Measured<'a> {
 }
 
 impl Measured<'_> {
-    pub fn row(&self, fitted: &Fitted, target: f64, (choice, policy): (&Choice, &Policy), curve: &Curve) -> Row {
-        let (tally, [parameters, multiply_adds]) = (Tally::of(self.decisions, self.cloud), policy.size());
+    pub fn row(
+        &self,
+        fitted: &Fitted,
+        target: f64,
+        (choice, policy): (&Choice, &Policy),
+        curve: &Curve,
+    ) -> Row {
+        let (tally, [parameters, multiply_adds]) =
+            (Tally::of(self.decisions, self.cloud), policy.size());
         let models = choice.candidate.picks.iter().map(|pick| Chosen {
             knob: fitted.plan.members[pick.model].label.clone(),
             threshold: pick.threshold.is_finite().then_some(pick.threshold.into()),
@@ -119,6 +152,10 @@ impl Measured<'_> {
 
 pub(super) fn diverged(fitted: &Fitted, group: usize) -> impl Iterator<Item = Diverged> {
     fitted.plan.members.iter().zip(fitted.diverged(group)).filter_map(|(member, epoch)| {
-        Some(Diverged { method: fitted.method.name().into(), knob: member.label.clone(), epoch: epoch? })
+        Some(Diverged {
+            method: fitted.method.name().into(),
+            knob: member.label.clone(),
+            epoch: epoch?,
+        })
     })
 }

@@ -65,20 +65,25 @@ pub fn run(context: &Context, options: &Options) -> Result<Run> {
     let side = schedule.test_rows.isqrt();
     // The cells' centres, line by line from the top; and then each seed's random points.
     let place = |cell: usize| HALF_SIDE * ((2 * cell + 1) as f32 / side as f32 - 1.0);
-    let mut points = Vec::from_iter((0..side * side).map(|at| [place(at % side), -place(at / side)]));
+    let mut points =
+        Vec::from_iter((0..side * side).map(|at| [place(at % side), -place(at / side)]));
     let mut lists = [Vec::new(), Vec::new()];
     for &seed in &options.seeds {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         for (lists, rows) in lists.iter_mut().zip([schedule.train_rows, schedule.validation_rows]) {
             lists.push(points.len()..points.len() + rows);
-            points.extend((0..rows).map(|_| [(); 2].map(|()| random.random_range(-HALF_SIDE..HALF_SIDE))));
+            points.extend(
+                (0..rows).map(|_| [(); 2].map(|()| random.random_range(-HALF_SIDE..HALF_SIDE))),
+            );
         }
     }
-    let (answers, mut features) = (Vec::from_iter(points.iter().copied().map(cloud)), vec![0.0; 4 * points.len()]);
+    let (answers, mut features) =
+        (Vec::from_iter(points.iter().copied().map(cloud)), vec![0.0; 4 * points.len()]);
     for (&[x, y], row) in points.iter().zip(features.chunks_mut(4)) {
         scaling.apply(&[x, y, x * x, y * y], row);
     }
-    let (inputs, numbers) = (Inputs::upload(device, &features, 4)?, Vec::from_iter(0..narrow(points.len())?));
+    let (inputs, numbers) =
+        (Inputs::upload(device, &features, 4)?, Vec::from_iter(0..narrow(points.len())?));
     let rows = |lists: Vec<std::ops::Range<usize>>| {
         let lists = lists.into_iter().map(|own| Draws::list(&numbers[own.clone()], &answers[own]));
         let listed = Draws::upload(device, &Vec::from_iter(lists))?;
@@ -111,11 +116,24 @@ pub fn run(context: &Context, options: &Options) -> Result<Run> {
     let mut compared = Compared::default();
     compared.add(context, (options, &task), &split, &mut stages)?;
 
-    let shown = options.targets.iter().copied().find(|&target| target == 0.99).unwrap_or(options.targets[0]);
-    let rows = compared.parts[0].results.iter().zip(&compared.decisions).filter(|(row, _)| row.target == shown);
-    let pictures = regions::pictures(options.seeds[0], side, grid, rows.map(|(row, own)| (row, &own[..])));
+    let shown = options
+        .targets
+        .iter()
+        .copied()
+        .find(|&target| target == 0.99)
+        .unwrap_or(options.targets[0]);
+    let rows = compared.parts[0]
+        .results
+        .iter()
+        .zip(&compared.decisions)
+        .filter(|(row, _)| row.target == shown);
+    let pictures =
+        regions::pictures(options.seeds[0], side, grid, rows.map(|(row, own)| (row, &own[..])));
     let settings = options.settings(context, 0, &split);
-    let mut run = options.report(context, NAME, (settings, (0, false)), compared, (&stages, started));
-    run.report.notes.push("bracketing's xi runs from 0 to 24, which is wider than the paper's 1 to 3.".into());
+    let mut run =
+        options.report(context, NAME, (settings, (0, false)), compared, (&stages, started));
+    run.report
+        .notes
+        .push("bracketing's xi runs from 0 to 24, which is wider than the paper's 1 to 3.".into());
     Ok(Run { pictures, ..run })
 }

@@ -28,7 +28,8 @@ pub(super) fn fit(
     bar: &mut Bar,
 ) -> Result<()> {
     let (device, sweep, epochs) = (&context.device, fitted.sweep.clone(), setup.recipe.epochs);
-    let mut trainer = setup.trainer(context, setup.recipe_for(Loss::Gated), std::slice::from_ref(&sweep))?;
+    let mut trainer =
+        setup.trainer(context, setup.recipe_for(Loss::Gated), std::slice::from_ref(&sweep))?;
     let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
     let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");

@@ -7,8 +7,8 @@ use super::{Grids, Local, Method, Plan, adapt_lin, bounded};
 use crate::device::Device;
 use crate::error::Result;
 use crate::nn::Net;
-use crate::ops::loss::{Loss, Objective};
 use crate::ops::Context;
+use crate::ops::loss::{Loss, Objective};
 use crate::policy::{Model, Offer};
 use crate::progress::Stages;
 use crate::train::{Checkpoints, Recipe, Resume, Rows, Sweep, Trainer};
@@ -40,11 +40,19 @@ impl Setup<'_> {
     fn starts_warm(&self, method: Method) -> bool {
         match self.local {
             Local::Linear => method.alternates(),
-            _ => self.classes == 2 && !matches!(method, Method::LocalThreshold | Method::SelectiveNet),
+            _ => {
+                self.classes == 2
+                    && !matches!(method, Method::LocalThreshold | Method::SelectiveNet)
+            }
         }
     }
 
-    pub(super) fn trainer<'a>(&self, context: &'a Context, recipe: Recipe, sweeps: &[Sweep]) -> Result<Trainer<'a>> {
+    pub(super) fn trainer<'a>(
+        &self,
+        context: &'a Context,
+        recipe: Recipe,
+        sweeps: &[Sweep],
+    ) -> Result<Trainer<'a>> {
         Trainer::new(context, &self.train, &self.seeds, recipe, sweeps, self.fuse)
     }
 
@@ -134,10 +142,11 @@ fn together(
     }
     let title = format!("Sweeping {models} local model{}{how}", if models == 1 { "" } else { "s" });
     stages.run(stage, &title, recipe.epochs, |bar| {
-        let (mut trainer, mut resume) = (setup.trainer(context, recipe, &sweeps)?, setup.resume(key));
+        let (mut trainer, mut resume) =
+            (setup.trainer(context, recipe, &sweeps)?, setup.resume(key));
         let marks =
             |all: &[Fitted]| Vec::from_iter(all.iter().map(|fitted| fitted.diverged.clone()));
-        let mut saved = marks(&all);
+        let mut saved = marks(all);
         resume.load(&mut trainer, &mut saved)?;
         all.iter_mut().zip(saved).for_each(|(fitted, saved)| fitted.diverged = saved);
         bar.skip(trainer.epochs_done());
@@ -145,7 +154,7 @@ fn together(
             for (fitted, losses) in all.iter_mut().zip(trainer.epoch()?) {
                 fitted.watch(epoch, losses.into_iter().enumerate());
             }
-            resume.keep(&trainer, &marks(&all))?;
+            resume.keep(&trainer, &marks(all))?;
             bar.advance();
         }
         Ok(())
@@ -162,13 +171,20 @@ pub fn fit(
     let (device, epochs) = (&context.device, setup.recipe.epochs);
     let (bounded, mut cold) = (Method::BracketingBounded, methods.to_vec());
     cold.retain(|&method| !setup.starts_warm(method) && method != bounded);
-    if methods.iter().any(|&method| setup.starts_warm(method)) && !cold.contains(&Method::LocalThreshold) {
+    if methods.iter().any(|&method| setup.starts_warm(method))
+        && !cold.contains(&Method::LocalThreshold)
+    {
         cold.push(Method::LocalThreshold);
     }
     cold.sort();
-    let mut all = cold.iter().map(|&method| Fitted::new(device, setup, method, None)).collect::<Result<Vec<_>>>()?;
+    let mut all = cold
+        .iter()
+        .map(|&method| Fitted::new(device, setup, method, None))
+        .collect::<Result<Vec<_>>>()?;
     // No fused kernel has the softmax, which must not hold the others back.
-    for alike in all.chunk_by_mut(|a, b| a.plan.loss.code().is_some() == b.plan.loss.code().is_some()) {
+    for alike in
+        all.chunk_by_mut(|a, b| a.plan.loss.code().is_some() == b.plan.loss.code().is_some())
+    {
         let loss = alike[0].plan.loss;
         let key = if loss.code().is_some() { "sweep" } else { "softmax" };
         together(context, (setup, setup.recipe_for(loss)), alike, ["sweep", key, ""], stages)?;
@@ -176,23 +192,47 @@ pub fn fit(
 
     let plain = all.iter().find(|fitted| fitted.method == Method::LocalThreshold);
     let plain = plain.map(|plain| plain.sweep.net.read(device)).transpose()?;
-    let start = |method| Fitted::new(device, setup, method, plain.as_deref().filter(|_| setup.starts_warm(method)));
-    let warm = methods.iter().filter(|&&method| setup.starts_warm(method) && !method.alternates() && method != bounded);
+    let start = |method| {
+        Fitted::new(device, setup, method, plain.as_deref().filter(|_| setup.starts_warm(method)))
+    };
+    let warm = methods
+        .iter()
+        .filter(|&&method| setup.starts_warm(method) && !method.alternates() && method != bounded);
     let mut warm = warm.map(|&method| start(method)).collect::<Result<Vec<_>>>()?;
-    together(context, (setup, setup.recipe), &mut warm, ["warm-sweep", "warm-sweep", " from the plain one"], stages)?;
+    together(
+        context,
+        (setup, setup.recipe),
+        &mut warm,
+        ["warm-sweep", "warm-sweep", " from the plain one"],
+        stages,
+    )?;
     all.extend(warm);
 
     for &method in methods.iter().filter(|method| method.alternates()) {
         let mut fitted = start(method)?;
         let title = format!("Alternating minimisation of {} models", fitted.diverged.len());
-        stages.run("alternation", &title, epochs, |bar| adapt_lin::fit(context, setup, &mut fitted, bar))?;
+        stages.run("alternation", &title, epochs, |bar| {
+            adapt_lin::fit(context, setup, &mut fitted, bar)
+        })?;
         all.push(fitted);
     }
     if methods.contains(&bounded) {
         let (mut own, [first, second]) = ([start(bounded)?], bounded::stages(setup.bounded));
-        together(context, (setup, first), &mut own, ["bounded", "bounded-start", " for the bounded loss"], stages)?;
+        together(
+            context,
+            (setup, first),
+            &mut own,
+            ["bounded", "bounded-start", " for the bounded loss"],
+            stages,
+        )?;
         own[0].sweep.objective.loss = Loss::Bounded;
-        together(context, (setup, second), &mut own, ["bounded", "bounded", " on the bounded loss"], stages)?;
+        together(
+            context,
+            (setup, second),
+            &mut own,
+            ["bounded", "bounded", " on the bounded loss"],
+            stages,
+        )?;
         all.extend(own);
     }
 

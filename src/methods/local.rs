@@ -17,6 +17,17 @@ pub enum Local {
     NarrowLenet(Shape),
 }
 
+/// For models of this many nets.
+pub fn architecture_of(input: Shape, layers: &[Layer], nets: usize) -> Architecture {
+    layers.iter().fold(Architecture::on(input), |net, &layer| match layer {
+        Layer::Linear { outputs } => net.linear(outputs),
+        Layer::Conv { filters, window } => net.conv(filters, window),
+        Layer::Relu => net.relu(),
+        Layer::ReluPool => net.relu_pool(),
+        Layer::Contrast => net.contrast(nets),
+    })
+}
+
 impl Local {
     fn input(self, width: usize) -> Shape {
         if let Self::NarrowLenet(image) = self { image } else { Shape::flat(width) }
@@ -47,14 +58,7 @@ impl Local {
 
     pub(super) fn architecture(self, loss: Loss, width: usize) -> Architecture {
         let nets = self.nets(loss);
-        let add = |net: Architecture, layer| match layer {
-            Layer::Linear { outputs } => net.linear(outputs),
-            Layer::Conv { filters, window } => net.conv(filters, window),
-            Layer::Relu => net.relu(),
-            Layer::ReluPool => net.relu_pool(),
-            Layer::Contrast => net.contrast(nets),
-        };
-        self.layers(loss, loss.heads() / nets).into_iter().fold(Architecture::on(self.input(width)), add)
+        architecture_of(self.input(width), &self.layers(loss, loss.heads() / nets), nets)
     }
 
     /// One net, at random.
@@ -81,13 +85,15 @@ impl Local {
         let mut heads = loss.heads() / self.nets(loss);
         if loss == Loss::Selective {
             let lengths = Vec::from_iter(self.architecture(loss, width).tensor_lengths());
-            let ([weights, biases], net) = ([2, 1].map(|back| lengths[lengths.len() - back]), &mut nets[0]);
+            let ([weights, biases], net) =
+                ([2, 1].map(|back| lengths[lengths.len() - back]), &mut nets[0]);
             let biases_start = net.len() - biases;
             net.truncate(net.len() - biases / heads);
             net.drain(biases_start - weights / heads..biases_start);
             heads -= 1;
         }
-        let (Shape { channels, height, width }, layers) = (self.input(width), self.layers(loss, heads));
+        let (Shape { channels, height, width }, layers) =
+            (self.input(width), self.layers(loss, heads));
         Model { input: [channels, height, width], channels_last: false, layers, nets }
     }
 }

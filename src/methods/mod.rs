@@ -13,7 +13,7 @@ mod selective_net;
 mod sum_relaxation;
 
 pub use fit::{Fitted, Setup, fit};
-pub use local::Local;
+pub use local::{Local, architecture_of};
 
 use crate::ops::loss::{Knob, Loss};
 use crate::policy::Offer;
@@ -58,7 +58,8 @@ impl Method {
     ];
 
     /// Those that take more than two classes.
-    pub const MANY_CLASSES: [Self; 3] = [Self::Bracketing, Self::BracketingBounded, Self::LocalThreshold];
+    pub const MANY_CLASSES: [Self; 3] =
+        [Self::Bracketing, Self::BracketingBounded, Self::LocalThreshold];
 
     pub fn name(self) -> &'static str {
         match self {

@@ -160,11 +160,16 @@ kernel_struct! {
 impl Inputs {
     pub fn upload<T: Input>(device: &Device, values: &[T], width: usize) -> Result<Self> {
         let (rows, pitch) = (values.len() / width, (width * size_of::<T>()).div_ceil(4));
-        let mut words = vec![0_u32; rows * pitch];
-        for (padded, row) in words.chunks_mut(pitch).zip(values.chunks(width)) {
-            bytemuck::cast_slice_mut(padded)[..width].copy_from_slice(row);
-        }
-        Ok(Self { words: device.upload(&words)?, rows, width, pitch, floats: size_of::<T>() == 4 })
+        let words = if size_of::<T>() == 4 {
+            device.upload(values)?.cast()
+        } else {
+            let mut words = vec![0_u32; rows * pitch];
+            for (padded, row) in words.chunks_mut(pitch).zip(values.chunks(width)) {
+                bytemuck::cast_slice_mut(padded)[..width].copy_from_slice(row);
+            }
+            device.upload(&words)?
+        };
+        Ok(Self { words, rows, width, pitch, floats: size_of::<T>() == 4 })
     }
 
     pub fn row_bytes(&self) -> usize {

@@ -165,7 +165,7 @@ impl Model {
     }
 
     /// All but the nets.
-    pub(super) fn check_layers(&self, columns: usize) -> Checked {
+    pub fn check_layers(&self, columns: usize) -> Checked {
         require(bounded(&self.input, columns) == Some(columns), || {
             format!("takes an input of {:?}, and there are {columns} columns", self.input)
         })?;

@@ -100,7 +100,10 @@ const LEGEND: &str = "Budget is the mean cost on test rows, from 0 for the first
     It is read off the lower convex hull of each method's sweep. lp-shifted and lp-confidence are\n\
     ours, and not in the paper.";
 
-fn with_header(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Vec<Vec<String>> {
+pub(super) fn with_header(
+    header: &[&str],
+    rows: impl Iterator<Item = Vec<String>>,
+) -> Vec<Vec<String>> {
     std::iter::once(header.iter().map(|&word| word.into()).collect()).chain(rows).collect()
 }
 

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-const COLOURS: [&str; 8] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#333333"];
+const COLOURS: [&str; 8] =
+    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7a5195", "#333333"];
 
 /// Text stays text, in an element or an attribute.
 pub fn escape(text: &str) -> String {
@@ -29,15 +30,21 @@ pub fn paragraph(text: &str) -> String {
 
 /// How every run's page ends: the time of each stage, and the command that makes it again.
 pub fn closing(stages: &[(&str, f64)], command: Option<&str>) -> String {
-    let (names, times) = stages.iter().map(|(name, time)| (name.to_string(), format!("{time:.1}"))).unzip();
-    let again = command.map(|command| format!("<h2>To reproduce</h2>\n<pre>{}</pre>\n", escape(command)));
+    let (names, times) =
+        stages.iter().map(|(name, time)| (name.to_string(), format!("{time:.1}"))).unzip();
+    let again =
+        command.map(|command| format!("<h2>To reproduce</h2>\n<pre>{}</pre>\n", escape(command)));
     format!("<h2>Seconds</h2>\n{}{}", table(&[names, times]), again.unwrap_or_default())
 }
 
 /// A plot as a file of its own.
 pub fn standalone(plot: &str) -> String {
     let style = "background:#fff;font:13px sans-serif";
-    plot.replacen("<svg ", &format!("<svg xmlns=\"http://www.w3.org/2000/svg\" style=\"{style}\" "), 1)
+    plot.replacen(
+        "<svg ",
+        &format!("<svg xmlns=\"http://www.w3.org/2000/svg\" style=\"{style}\" "),
+        1,
+    )
 }
 
 /// The first row is the header.

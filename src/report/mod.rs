@@ -3,12 +3,14 @@
 pub mod cascade;
 pub mod constructions;
 pub mod curves;
+pub mod fit_cascade;
 pub mod html;
 pub mod page;
 pub mod regions;
 mod table;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -18,6 +20,7 @@ pub use table::{duration, plain_table, render};
 use crate::error::Error;
 use crate::ops::Context;
 use crate::policy::Certificate;
+use crate::progress::Stages;
 
 /// The version of every JSON object that the engine writes. A new field keeps it; anything else
 /// needs a new version, a migration, and a sample in `tests/fixtures`.
@@ -55,6 +58,41 @@ pub struct Report {
     /// Under `--profile`, the costliest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
+}
+
+impl Report {
+    /// With what was run, where, and for how long; and no results yet.
+    pub fn blank(
+        context: &Context,
+        experiment: &str,
+        (threads, seed): (usize, u64),
+        settings: Settings,
+        (stages, started): (&Stages, Instant),
+    ) -> Self {
+        let mut seconds = stages.totals();
+        seconds.insert("total".into(), started.elapsed().as_secs_f64());
+        Self {
+            format: FORMAT,
+            version: VERSION.into(),
+            experiment: experiment.into(),
+            device: context.device.label(),
+            hardware: context.device.description(),
+            threads,
+            seed,
+            settings,
+            variants: context.variants_used(),
+            cloud: Cloud { accuracy: 0.0, parameters: 0, cached: false },
+            seconds,
+            results: Vec::new(),
+            diverged: Vec::new(),
+            parts: Vec::new(),
+            curves: Vec::new(),
+            fit: None,
+            command: None,
+            notes: Vec::new(),
+            profile: profile_of(context),
+        }
+    }
 }
 
 /// A user's table, and how the method was picked.
@@ -118,7 +156,7 @@ pub fn profile_of(context: &Context) -> Vec<KernelTime> {
     all
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub quick: bool,
     pub methods: Vec<String>,

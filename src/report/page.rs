@@ -6,11 +6,20 @@ use super::{Report, Row, curves};
 
 /// What each chosen policy costs the device.
 fn sizes(results: &[Row]) -> Vec<Vec<String>> {
-    let header = ["target", "method", "parameters", "multiply-adds", "models"].map(String::from).to_vec();
+    let header =
+        ["target", "method", "parameters", "multiply-adds", "models"].map(String::from).to_vec();
     let line = |row: &Row| {
-        let (size, knobs) = (row.size.as_ref()?, Vec::from_iter(row.models.iter().map(|model| &model.knob[..])));
-        let knobs = if knobs.len() > 2 { format!("{} models", knobs.len()) } else { knobs.join("; ") };
-        Some(vec![row.target.to_string(), row.method.clone(), size.parameters.to_string(), size.multiply_adds.to_string(), knobs])
+        let (size, knobs) =
+            (row.size.as_ref()?, Vec::from_iter(row.models.iter().map(|model| &model.knob[..])));
+        let knobs =
+            if knobs.len() > 2 { format!("{} models", knobs.len()) } else { knobs.join("; ") };
+        Some(vec![
+            row.target.to_string(),
+            row.method.clone(),
+            size.parameters.to_string(),
+            size.multiply_adds.to_string(),
+            knobs,
+        ])
     };
     std::iter::once(header).chain(results.iter().filter_map(line)).collect()
 }
@@ -19,9 +28,13 @@ fn sizes(results: &[Row]) -> Vec<Vec<String>> {
 pub fn files(report: &Report, extra: &str) -> Vec<(String, Vec<u8>)> {
     let ([title, cloud], plot) = (heading(report), curves::plot(&report.curves, &report.results));
     let mut body = paragraph(&cloud);
-    body.extend(report.fit.as_ref().map(|fit| format!("<p><b>{}</b></p>\n", html::escape(&fit.summary))));
+    body.extend(
+        report.fit.as_ref().map(|fit| format!("<p><b>{}</b></p>\n", html::escape(&fit.summary))),
+    );
     body += &html::table(&main_table(&report.results));
-    body.extend(table_of_parts(report).map(|(title, lines)| paragraph(&title) + &html::table(&lines)));
+    body.extend(
+        table_of_parts(report).map(|(title, lines)| paragraph(&title) + &html::table(&lines)),
+    );
     body.extend(remarks(report).iter().map(|text| paragraph(text)));
     body.extend(plot.iter().map(|plot| format!("<h2>Usage against agreement</h2>\n{plot}")));
     body += extra;

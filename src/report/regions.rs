@@ -35,9 +35,11 @@ pub fn pictures<'a>(
     cloud: &[u8],
     policies: impl Iterator<Item = (&'a Row, &'a [Option<u8>])>,
 ) -> String {
-    let differs = |at: usize, step: usize| cloud.get(at + step).is_some_and(|&next| next != cloud[at]);
+    let differs =
+        |at: usize, step: usize| cloud.get(at + step).is_some_and(|&next| next != cloud[at]);
     let boundary = cells(side, |at| (at % side + 1 < side && differs(at, 1)) || differs(at, side));
-    let legend = KINDS.map(|(colour, name)| format!("<span style=\"color:{colour}\">&#9632;</span> {name}"));
+    let legend =
+        KINDS.map(|(colour, name)| format!("<span style=\"color:{colour}\">&#9632;</span> {name}"));
     let mut html = format!(
         "<h2>Regions</h2>\n<p>Seed {seed}. The black line is the cloud's boundary. {}</p>\n",
         legend.join(" &nbsp; ")
@@ -48,12 +50,25 @@ pub fn pictures<'a>(
             Some(_) => 3,
             None => 2,
         };
-        let caption = escape(&format!("{} at {}: usage {:.3}, agreement {:.4}", row.method, row.target, row.usage, row.agreement));
-        let _ = write!(html, "<figure><svg role=\"img\" width=\"280\" viewBox=\"0 0 {side} {side}\" shape-rendering=\"crispEdges\">");
+        let caption = escape(&format!(
+            "{} at {}: usage {:.3}, agreement {:.4}",
+            row.method, row.target, row.usage, row.agreement
+        ));
+        let _ = write!(
+            html,
+            "<figure><svg role=\"img\" width=\"280\" viewBox=\"0 0 {side} {side}\" shape-rendering=\"crispEdges\">"
+        );
         for (number, (colour, _)) in KINDS.iter().enumerate() {
-            let _ = write!(html, "<path fill=\"{colour}\" d=\"{}\"/>", cells(side, |at| kind(at) == number));
+            let _ = write!(
+                html,
+                "<path fill=\"{colour}\" d=\"{}\"/>",
+                cells(side, |at| kind(at) == number)
+            );
         }
-        let _ = writeln!(html, "<path d=\"{boundary}\" shape-rendering=\"auto\"/></svg><figcaption>{caption}</figcaption></figure>");
+        let _ = writeln!(
+            html,
+            "<path d=\"{boundary}\" shape-rendering=\"auto\"/></svg><figcaption>{caption}</figcaption></figure>"
+        );
     }
     html
 }
@@ -62,6 +77,9 @@ pub fn pictures<'a>(
 mod tests {
     #[test]
     fn runs_of_cells_become_rectangles() {
-        assert_eq!(super::cells(3, |at| [1, 2, 3, 8].contains(&at)), "M1 0h2v1h-2zM0 1h1v1h-1zM2 2h1v1h-1z");
+        assert_eq!(
+            super::cells(3, |at| [1, 2, 3, 8].contains(&at)),
+            "M1 0h2v1h-2zM0 1h1v1h-1zM2 2h1v1h-1z"
+        );
     }
 }

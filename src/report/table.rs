@@ -37,7 +37,8 @@ fn cells(row: &Row, first_of_target: bool, equal: bool) -> Vec<String> {
         if first_of_target { row.target.to_string() } else { String::new() },
         row.method.clone(),
         figure(Some(row.usage), |spread| Some(spread.usage), 3),
-        figure(Some(row.agreement), |spread| Some(spread.agreement), 4) + if row.agreement < row.target { "*" } else { " " },
+        figure(Some(row.agreement), |spread| Some(spread.agreement), 4)
+            + if row.agreement < row.target { "*" } else { " " },
         figure(row.rol, |spread| spread.rol, 2),
         figure(row.gain.flatten(), |spread| spread.gain, 2),
     ];
@@ -75,7 +76,9 @@ pub(super) fn main_table(results: &[Row]) -> Vec<Vec<String>> {
 }
 
 /// If there are several parts, a title and each one's usage at one target: the paper's, if it ran.
-pub(super) fn table_of_parts(Report { parts, results, .. }: &Report) -> Option<(String, Vec<Vec<String>>)> {
+pub(super) fn table_of_parts(
+    Report { parts, results, .. }: &Report,
+) -> Option<(String, Vec<Vec<String>>)> {
     let first = results.first().filter(|_| parts.len() > 1)?;
     let target = results.iter().find(|row| row.target == 0.99).unwrap_or(first).target;
     let methods = || results.iter().filter(|row| row.target == target).map(|row| &row.method);
@@ -103,7 +106,8 @@ pub(super) fn heading(report: &Report) -> [String; 2] {
         [part] => (part.name(), ""),
         _ => (format!("means of {} parts", parts.len()), ", on average"),
     };
-    let (quick, accuracy, tested) = (if settings.quick { " (quick)" } else { "" }, 100.0 * cloud.accuracy, settings.test_rows);
+    let (quick, accuracy, tested) =
+        (if settings.quick { " (quick)" } else { "" }, 100.0 * cloud.accuracy, settings.test_rows);
     let second = match &report.fit {
         Some(fit) => format!(
             "{}: {} columns and {} classes; {} training, {} validation, {} calibration and {tested} test rows",
@@ -114,7 +118,9 @@ pub(super) fn heading(report: &Report) -> [String; 2] {
             settings.validation_rows,
             settings.calibration_rows.unwrap_or(0),
         ),
-        None if cloud.parameters == 0 => format!("The cloud is a formula, tested on {tested} points of a grid"),
+        None if cloud.parameters == 0 => {
+            format!("The cloud is a formula, tested on {tested} points of a grid")
+        }
         None => format!("Cloud model: {accuracy:.2}% accurate on {tested} test images{mean}"),
     };
     [format!("{experiment}{quick}, {what}, on {device} ({hardware})"), second]
@@ -123,7 +129,9 @@ pub(super) fn heading(report: &Report) -> [String; 2] {
 /// The lines under the tables.
 pub(super) fn remarks(report: &Report) -> Vec<String> {
     let any = |holds: fn(&Row) -> bool| report.results.iter().any(holds);
-    let mut lines = words(&["Usage is the share deferred to the cloud, and ROL its inverse. All figures are on test data."]);
+    let mut lines = words(&[
+        "Usage is the share deferred to the cloud, and ROL its inverse. All figures are on test data.",
+    ]);
     if any(|row| row.gain.flatten().is_some()) {
         lines.push("Gain is the usage of the paper's best other method over this one's.".into());
     }
@@ -131,21 +139,37 @@ pub(super) fn remarks(report: &Report) -> Vec<String> {
         lines.push("\"At equal\" is the usage where the method's curve has exactly the target's agreement.".into());
     }
     if report.parts.len() > 1 {
-        lines.push("ROL and gain are means of each part's ratio. After ± is the standard deviation.".into());
+        lines.push(
+            "ROL and gain are means of each part's ratio. After ± is the standard deviation."
+                .into(),
+        );
     }
     let certified = report.settings.delta.zip(report.settings.calibration_rows);
     if let Some((delta, rows)) = certified.filter(|_| report.fit.is_none()) {
-        lines.push(format!("Each policy is certified at delta {delta}, on {rows} other rows of the test set."));
+        lines.push(format!(
+            "Each policy is certified at delta {delta}, on {rows} other rows of the test set."
+        ));
     }
     if any(|row| row.agreement < row.target) {
         lines.push(match certified {
-            Some(_) => "* Under the target on these rows. The certificate is about the true agreement.".into(),
-            None => "* Under the target, which the paper's selection meets on validation data only.".into(),
+            Some(_) => {
+                "* Under the target on these rows. The certificate is about the true agreement."
+                    .into()
+            }
+            None => {
+                "* Under the target, which the paper's selection meets on validation data only."
+                    .into()
+            }
         });
     }
     if let Some(fit) = &report.fit {
-        let entrants = Vec::from_iter(fit.contest.iter().map(|one| format!("{} {:.3}", one.method, one.usage)));
-        lines.push(format!("The method was picked by its usage on validation rows: {}.", entrants.join(", ")));
+        let entrants = Vec::from_iter(
+            fit.contest.iter().map(|one| format!("{} {:.3}", one.method, one.usage)),
+        );
+        lines.push(format!(
+            "The method was picked by its usage on validation rows: {}.",
+            entrants.join(", ")
+        ));
         lines.extend(fit.truth.iter().zip(&report.results).map(|(truth, row)| {
             let [with, without] = [row.accuracy, report.cloud.accuracy].map(|share| 100.0 * share);
             format!("Against {truth}, accuracy is {with:.2}% with the policy, and {without:.2}% for the big model alone.")
@@ -157,7 +181,8 @@ pub(super) fn remarks(report: &Report) -> Vec<String> {
 
 /// In the order in which they run.
 pub(super) fn stage_times(seconds: &BTreeMap<String, f64>) -> Vec<(&str, f64)> {
-    let stages = "data resnet features cloud answers sweep warm-sweep alternation bounded selection total";
+    let stages =
+        "data resnet features cloud answers sweep warm-sweep alternation bounded selection total";
     stages.split(' ').filter_map(|stage| Some((stage, *seconds.get(stage)?))).collect()
 }
 
@@ -168,7 +193,8 @@ pub fn render(report: &Report) -> String {
             .map(|(title, lines)| format!("{title}:\n{}", plain_table(lines, 99))),
     );
     blocks.push(remarks(report).join("\n"));
-    let timed = stage_times(&report.seconds).into_iter().map(|(stage, time)| format!("{stage} {time:.1}"));
+    let timed =
+        stage_times(&report.seconds).into_iter().map(|(stage, time)| format!("{stage} {time:.1}"));
     blocks.push(format!("Seconds: {}", Vec::from_iter(timed).join(", ")));
     blocks.extend((!report.profile.is_empty()).then(|| profile(&report.profile)));
     blocks.extend(report.fit.as_ref().map(|fit| fit.summary.clone()));

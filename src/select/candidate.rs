@@ -65,13 +65,20 @@ impl Sheet {
         let (mut voices, mut answers) = (vec![0_u8; self.rows()], vec![0; self.rows()]);
         for &Pick { model, threshold } in &candidate.picks {
             let offers = self.confidence[model].iter().zip(&self.offered[model]);
-            for ((voices, answer), (&sure, &offer)) in voices.iter_mut().zip(&mut answers).zip(offers) {
+            for ((voices, answer), (&sure, &offer)) in
+                voices.iter_mut().zip(&mut answers).zip(offers)
+            {
                 // As in a policy, a score that is not a number makes the row defer.
-                *voices = voices.saturating_add(u8::from(sure > threshold) + 2 * u8::from(sure.is_nan()));
+                *voices =
+                    voices.saturating_add(u8::from(sure > threshold) + 2 * u8::from(sure.is_nan()));
                 *answer = if sure > threshold { offer } else { *answer };
             }
         }
-        voices.into_iter().zip(answers).map(|(voices, answer)| (voices == 1).then_some(answer)).collect()
+        voices
+            .into_iter()
+            .zip(answers)
+            .map(|(voices, answer)| (voices == 1).then_some(answer))
+            .collect()
     }
 
     pub fn tally(&self, candidate: &Candidate) -> Tally {
@@ -159,7 +166,10 @@ mod tests {
     fn a_bracket_answers_where_one_side_fires_and_its_thresholds_move_midway() {
         // One side fires; the other; neither; both; a score is on its threshold.
         let (cloud, labels) = ([1, 1, 0, 1, 1], [1, 0, 0, 0, 0]);
-        let sides = [(vec![1.0, -1.0, -1.0, 1.0, 0.0], vec![1; 5]), (vec![-1.0, 1.0, -1.0, 1.0, -1.0], vec![0; 5])];
+        let sides = [
+            (vec![1.0, -1.0, -1.0, 1.0, 0.0], vec![1; 5]),
+            (vec![-1.0, 1.0, -1.0, 1.0, -1.0], vec![0; 5]),
+        ];
         let (sheet, candidate) = (Sheet::new(cloud.into(), sides), bracket([0.0; 2]));
         let decisions = sheet.decide(&candidate);
         assert_eq!(decisions, [Some(1), Some(0), None, None, None]);

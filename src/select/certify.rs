@@ -51,7 +51,8 @@ impl Promise {
     pub fn certify(self, list: &[Choice], calibration: &Sheet) -> Option<(Choice, Certificate)> {
         let (Self { target, delta }, rows) = (self, calibration.rows());
         let allowed = self.allowed(rows)?;
-        let counted = list.iter().map(|choice| (choice, calibration.tally(&choice.candidate).wrong));
+        let counted =
+            list.iter().map(|choice| (choice, calibration.tally(&choice.candidate).wrong));
         let (choice, disagreements) = counted.take_while(|&(_, wrong)| wrong <= allowed).last()?;
         Some((choice.clone(), Certificate { target, delta, rows, disagreements }))
     }
@@ -66,8 +67,13 @@ pub fn in_order(front: &[Choice], validation: &Sheet) -> Vec<Choice> {
         candidate,
         candidates: first.candidates,
     });
-    let centred = |choice: Choice| Choice { candidate: validation.centred(&choice.candidate), ..choice };
-    tighter.filter(|choice| choice.validation.local > 0).chain(front.iter().cloned()).map(centred).collect()
+    let centred =
+        |choice: Choice| Choice { candidate: validation.centred(&choice.candidate), ..choice };
+    tighter
+        .filter(|choice| choice.validation.local > 0)
+        .chain(front.iter().cloned())
+        .map(centred)
+        .collect()
 }
 
 #[cfg(test)]
@@ -82,12 +88,15 @@ mod tests {
     #[test]
     fn the_allowed_disagreements_are_the_binomials() {
         let promises = [0.995, 0.99, 0.98].map(|target| Promise { target, delta: 0.05 });
-        for (rows, allowed) in [(1_000, [1, 4, 12]), (3_000, [8, 20, 47]), (10_000, [38, 83, 176])] {
+        for (rows, allowed) in [(1_000, [1, 4, 12]), (3_000, [8, 20, 47]), (10_000, [38, 83, 176])]
+        {
             assert_eq!(promises.map(|promise| promise.allowed(rows)), allowed.map(Some));
         }
         for (promise, fewest) in promises.into_iter().zip([598, 299, 149]) {
             assert_eq!([fewest - 1, fewest].map(|rows| promise.allowed(rows)), [None, Some(0)]);
-            assert!(promise.shortfall(fewest - 1).unwrap().contains(&format!("at least {fewest} ")));
+            assert!(
+                promise.shortfall(fewest - 1).unwrap().contains(&format!("at least {fewest} "))
+            );
         }
         // 1.645 standard deviations under the mean of 50,000.
         assert_eq!(Promise { target: 0.95, delta: 0.05 }.allowed(1_000_000), Some(49_641));
@@ -100,10 +109,12 @@ mod tests {
     fn in_1000_trials_the_certificate_holds_and_the_papers_rule_misses_half_the_time() {
         const TRIALS: u32 = 1_000;
         const ROWS: usize = 1_000;
-        let (promise, mut random) = (Promise { target: 0.99, delta: 0.05 }, ChaCha8Rng::seed_from_u64(0));
+        let (promise, mut random) =
+            (Promise { target: 0.99, delta: 0.05 }, ChaCha8Rng::seed_from_u64(0));
         let mut sheet = || {
             let sure = Vec::from_iter((0..ROWS).map(|_| random.random::<f32>()));
-            let offers = sure.iter().map(|c| u8::from(random.random::<f32>() < (1.0 - c) / 10.0)).collect();
+            let offers =
+                sure.iter().map(|c| u8::from(random.random::<f32>() < (1.0 - c) / 10.0)).collect();
             Sheet::new(vec![0; ROWS], [(sure, offers)])
         };
         let models = Models { family: Family::Gates, offers: &[Offer::Margin], usable: &[true] };
@@ -111,9 +122,11 @@ mod tests {
         for _ in 0..TRIALS {
             let (validation, calibration) = (&sheet(), &sheet());
             let best = |targets: &[f64]| best_by_price(models, [validation; 2], targets);
-            let list = in_order(&front(best(&targets_of_a_front(promise.target, ROWS))), validation);
+            let list =
+                in_order(&front(best(&targets_of_a_front(promise.target, ROWS))), validation);
             let certified = promise.certify(&list, calibration).map(|(choice, _)| choice);
-            for (rule, choice) in [certified, best(&[promise.target]).pop()].into_iter().enumerate() {
+            for (rule, choice) in [certified, best(&[promise.target]).pop()].into_iter().enumerate()
+            {
                 let pick = choice.and_then(|choice| choice.candidate.picks.first().copied());
                 let threshold = pick.map_or(1.0, |pick| f64::from(pick.threshold).max(0.0));
                 let missed = (1.0 - threshold).powi(2) / 20.0 > 1.0 - promise.target;

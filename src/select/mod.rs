@@ -16,7 +16,6 @@ use crate::policy::Offer;
 
 /// How a policy is chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
 pub enum Select {
     /// The least usage that meets the target on validation rows; it often misses on fresh ones
     Paper,
@@ -25,7 +24,7 @@ pub enum Select {
 }
 
 impl Select {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         if self == Self::Paper { "paper" } else { "certified" }
     }
 }

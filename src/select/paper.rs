@@ -77,16 +77,7 @@ impl Selector {
         let top = TopScores::new(device, &readouts[0].offers, count, family == Family::Brackets)?;
         let fired = FirstFire::new(device, &readouts[1].offers, &top.thresholds, inclusive)?;
         let sweep = ThresholdSweep::new(device, fired.clone(), &pairs, &limits)?;
-        Ok(Self {
-            pairs,
-            limits,
-            rows,
-            inclusive,
-            readouts,
-            top,
-            fired,
-            sweep,
-        })
+        Ok(Self { pairs, limits, rows, inclusive, readouts, top, fired, sweep })
     }
 
     /// In the order in which they must run.
@@ -100,12 +91,16 @@ impl Selector {
 
     /// Once the ops have run.
     pub fn choices(&self, device: &Device) -> Result<Vec<Choice>> {
-        let (count, thresholds) = (self.top.thresholds.count, device.read(&self.top.thresholds.values)?);
+        let (count, thresholds) =
+            (self.top.thresholds.count, device.read(&self.top.thresholds.values)?);
         let mut choices = Vec::new();
         for (limit, best) in self.limits.iter().zip(device.read(&self.sweep.bests)?) {
             let pick = |model: usize| {
                 let threshold = thresholds[model * count + best.index as usize];
-                Pick { model, threshold: if self.inclusive { threshold.next_down() } else { threshold } }
+                Pick {
+                    model,
+                    threshold: if self.inclusive { threshold.next_down() } else { threshold },
+                }
             };
             let models =
                 self.pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models());

@@ -81,7 +81,9 @@ pub(super) fn chain(models: Models<'_>, sheet: &Sheet, most: usize) -> Vec<Candi
         done = count;
         let picks = covers.iter().zip(&leaks).map(|(covers, &leaks)| covers[leaks]);
         // A model that covers nothing could only leak.
-        Candidate { picks: picks.filter(|(covered, _)| *covered > 0).map(|(_, pick)| pick).collect() }
+        Candidate {
+            picks: picks.filter(|(covered, _)| *covered > 0).map(|(_, pick)| pick).collect(),
+        }
     }));
     [sheet.tightened(&chain[0]), chain].concat()
 }

@@ -1,11 +1,13 @@
 //! Training sweeps, an epoch at a time, through a fused kernel or the autograd; and scoring them.
 
+mod custom;
 mod pass;
 mod recipe;
 mod resume;
 #[cfg(test)]
 mod tests;
 
+pub use custom::train_on;
 pub use pass::{Rows, Scorer};
 pub use recipe::Recipe;
 pub use resume::{Checkpoints, Resume};

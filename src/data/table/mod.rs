@@ -20,8 +20,7 @@ mod text;
 use encoding_rs::Encoding;
 
 pub use self::fixed::{Schema, Table};
-pub use self::load::{Labelled, UNKNOWN, Wanted, load};
-pub use self::names::same_name;
+pub use self::load::{Labelled, Wanted, load};
 pub use self::stream::stream;
 
 const MOST_CLASSES: usize = 255;

@@ -220,7 +220,8 @@ impl<'a, S: Simd> Pack<'a, S> {
                     .one_sided
                     .each_mut()
                     .map(|line| &mut bytemuck::cast_slice_mut::<_, f32>(line)[lane]);
-                Sides { class: *class, sign: *sign, weights: [*miss, *leak], bounded: *bounded } = sides;
+                Sides { class: *class, sign: *sign, weights: [*miss, *leak], bounded: *bounded } =
+                    sides;
                 total[0] += std::mem::take(sum);
             }
             for (buffer, packed) in optimiser.state().zip(&mut self.state) {
@@ -386,8 +387,16 @@ impl<'a, S: Simd> Pack<'a, S> {
         let (simd, per_row, [class, sign, miss, leak, bounded, sums]) =
             (self.simd, 1.0 / draws.len() as f32, &mut self.one_sided);
         for vector in 0..self.vectors {
-            let lines = Sides { class: &*class, sign: &*sign, weights: [&*miss, &*leak], bounded: &*bounded };
-            let sides = lines.map(#[inline(always)] |line| Floats::new(simd, line[vector]));
+            let lines = Sides {
+                class: &*class,
+                sign: &*sign,
+                weights: [&*miss, &*leak],
+                bounded: &*bounded,
+            };
+            let sides = lines.map(
+                #[inline(always)]
+                |line| Floats::new(simd, line[vector]),
+            );
             let (flag, mut sum) = (sides.sign * sides.sign, Floats::splat(simd, 0.0));
             if flag.sum() == 0.0 {
                 continue;

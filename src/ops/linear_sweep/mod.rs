@@ -251,7 +251,16 @@ fn cases() -> Vec<Case> {
         ("wide-floats", CaseShape { width: 601, floats: true, batch: 7, total: 17, ..base }),
         ("large-shared", CaseShape { batch: 128, total: 129, losses: &[Loss::OneSided], ..base }),
         ("many-models", CaseShape { models: 23, width: 11, batch: 16, total: 37, ..base }),
-        ("classes", CaseShape { models: 4, width: 9, total: 70, losses: &[Loss::OneClass, Loss::Bounded], ..base }),
+        (
+            "classes",
+            CaseShape {
+                models: 4,
+                width: 9,
+                total: 70,
+                losses: &[Loss::OneClass, Loss::Bounded],
+                ..base
+            },
+        ),
         ("mnist", base),
         ("bracketing", CaseShape { models: 42, total: 256, losses: &[Loss::OneSided], ..base }),
     ];

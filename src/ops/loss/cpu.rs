@@ -101,7 +101,8 @@ impl<S: Simd> Sides<Floats<S>> {
     pub(in crate::ops) fn loss(self, answer: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
         let (off, zero) = (answer - self.class, z.like(0.0));
         let other = (off * off).above(zero);
-        let (y, weight) = (other.select(-self.sign, self.sign), other.select(self.weights[1], self.weights[0]));
+        let (y, weight) =
+            (other.select(-self.sign, self.sign), other.select(self.weights[1], self.weights[0]));
         let (bounded, s) = (other.select(zero, self.bounded).above(zero), (-y * z).sigmoid());
         let loss = bounded.select(s, (-y * z).softplus());
         (weight * loss, weight * (-y * bounded.select(s * (z.like(1.0) - s), s)))
@@ -149,8 +150,7 @@ impl<S: Simd> MethodBatch<'_, S> {
             (Floats::splat(self.simd, 0.0), Floats::splat(self.simd, 0.0));
         for row in (0..self.rows).step_by(S::F32_LANES) {
             let s = self.logit(row, 1).sigmoid();
-            let entropy =
-                (-self.sign(row) * self.logit(row, 0)).softplus();
+            let entropy = (-self.sign(row) * self.logit(row, 0)).softplus();
             covered = covered + self.unpadded(row, s);
             risk = risk + self.unpadded(row, s * entropy);
         }
@@ -165,7 +165,12 @@ impl<S: Simd> MethodBatch<'_, S> {
         let (a, zero, one) = (self.knob[0], y.like(0.0), y.like(1.0));
         if let Some(sides) = self.loss.sides(self.knob) {
             let answer = Floats::load(self.simd, self.answers, row);
-            let (loss, slope) = sides.map(#[inline(always)] |value| z.like(value)).loss(answer, z);
+            let (loss, slope) = sides
+                .map(
+                    #[inline(always)]
+                    |value| z.like(value),
+                )
+                .loss(answer, z);
             return (loss, [slope, zero, zero]);
         }
         if self.loss == Loss::SumRelaxation {

@@ -42,8 +42,14 @@ pub enum Loss {
 
 impl Loss {
     /// The losses that the fused sweep has, in the order of `LossKind` in `loss.cuh`.
-    pub const OF_METHODS: [Self; 6] =
-        [Self::OneSided, Self::Gated, Self::SumRelaxation, Self::Selective, Self::OneClass, Self::Bounded];
+    pub const OF_METHODS: [Self; 6] = [
+        Self::OneSided,
+        Self::Gated,
+        Self::SumRelaxation,
+        Self::Selective,
+        Self::OneClass,
+        Self::Bounded,
+    ];
 
     pub fn heads(self) -> usize {
         match self {
@@ -121,7 +127,12 @@ impl<T> Sides<T> {
     #[inline(always)]
     pub fn map<U>(self, of: impl Fn(T) -> U) -> Sides<U> {
         let Self { class, sign, weights: [miss, leak], bounded } = self;
-        Sides { class: of(class), sign: of(sign), weights: [of(miss), of(leak)], bounded: of(bounded) }
+        Sides {
+            class: of(class),
+            sign: of(sign),
+            weights: [of(miss), of(leak)],
+            bounded: of(bounded),
+        }
     }
 }
 
@@ -169,7 +180,8 @@ impl Objective {
     /// Whether kernels can index this objective with these draws.
     pub(super) fn suits(&self, draws: &super::batch::Draws) -> bool {
         self.models().is_multiple_of(draws.groups)
-            && (draws.class_bound <= self.loss.classes() || matches!(self.loss, Loss::OneClass | Loss::Bounded))
+            && (draws.class_bound <= self.loss.classes()
+                || matches!(self.loss, Loss::OneClass | Loss::Bounded))
             && self.side.as_ref().is_none_or(|side| side.len() == self.models() * draws.total)
     }
 }

@@ -46,7 +46,8 @@ impl Reference {
                 a * g * softplus(-z[0]) + b * (1.0 - g) * softplus(z[0])
             }),
             Loss::OneClass | Loss::Bounded => mean(&|z, draw| {
-                let (g, t) = (f64::from(f64::from(draw.answer) == b), if b == 0.0 { -z[0] } else { z[0] });
+                let (g, t) =
+                    (f64::from(f64::from(draw.answer) == b), if b == 0.0 { -z[0] } else { z[0] });
                 let miss = if self.loss == Loss::Bounded { sigmoid(-t) } else { softplus(-t) };
                 g * miss + a * (1.0 - g) * softplus(t)
             }),

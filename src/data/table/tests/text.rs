@@ -106,7 +106,7 @@ fn classes_are_merged_and_sorted_whatever_the_order_of_the_rows() {
             assert_says(&table.notes[0], note);
         }
     }
-    assert!(same_name(" Größe  2", "GRO\u{308}SSE 2") && !same_name("a_b", "a.b"));
+    assert!(names::same_name(" Größe  2", "GRO\u{308}SSE 2") && !names::same_name("a_b", "a.b"));
 }
 
 #[test]
@@ -117,7 +117,7 @@ fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
         load_from(text, &Dialect::default(), &Wanted { ignore, only, truth, ..label("y") })
     };
     let table = read("ID", "").unwrap();
-    assert_eq!((table.answers, table.truth), (vec![1, 0], Some(vec![1, UNKNOWN])));
+    assert_eq!((table.answers, table.truth), (vec![1, 0], Some(vec![1, load::UNKNOWN])));
     assert_says(&table.notes[0], "1 of 2 rows…never gave: \"r\"");
     assert_eq!(read("", "b a").unwrap().values, [2.0, 1.0, 4.0, 3.0]);
     assert_says(&read("", "").unwrap_err(), "--ignore id");

@@ -1,0 +1,48 @@
+//! Sweeps a model and a loss of your own through the autograd: here a small MLP that approaches a
+//! disc from inside, on a hinge loss that charges xi for a leak.
+//!
+//!     cargo run --release --example own_loss
+
+use bracket_engine::sweep::{Dual, Model, Schedule};
+use bracket_engine::{Engine, Result, Table};
+
+/// Points spread evenly over a square, from number `first` on. The disc's edge is blurred.
+fn points(first: u32) -> Result<Table> {
+    let (mut values, mut answers) = (Vec::new(), Vec::new());
+    for n in first..first + 2_000 {
+        let [x, y, blur] = [0.819_172_5, 0.671_043_6, 0.549_700_5]
+            .map(|step| 2.0 * (f64::from(n) * step).fract() - 1.0);
+        values.extend([x as f32, y as f32]);
+        answers.push(if x.hypot(y) < 0.7 + 0.15 * blur { "inside" } else { "outside" });
+    }
+    Table::new(&["x", "y"], values, &answers)
+}
+
+fn main() -> Result<()> {
+    const INSIDE: usize = 0;
+    let (train, test, xis) = (points(0)?, points(2_000)?, [1.0, 3.0, 10.0, 30.0]);
+    let model = Model::flat(2).linear(16).relu().linear(1);
+    let loss = |z: &[Dual], class: usize, &xi: &f64| match class {
+        INSIDE => (1.0 - z[0]).max(0.0),
+        _ => xi * (1.0 + z[0]).max(0.0),
+    };
+    let sweep = Engine::open("auto")?.sweep(&train, &model, &xis, loss, &Schedule::default())?;
+
+    let mut leaks = Vec::new();
+    for (xi, trained) in xis.iter().zip(&sweep) {
+        let mut fired = [0, 0];
+        for (row, class) in test.rows() {
+            fired[class] += u32::from(trained.outputs(row)?[0] > 0.0);
+        }
+        println!(
+            "xi {xi:>2}: loss {:.3}, covers {} rows, leaks {}",
+            trained.loss(),
+            fired[0],
+            fired[1]
+        );
+        assert!(fired[INSIDE] > 400);
+        leaks.push(fired[1]);
+    }
+    assert!(4 * leaks[3] < leaks[0]);
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! `engine fit`
+
+use std::path::{Path, PathBuf};
+
+use super::out_dir::OutDir;
+use super::table_flags::TableFlags;
+use super::{Common, command_line, parse_delta, parse_rate, parse_target, up_to};
+use crate::data::table::{self, Labelled, Wanted};
+use crate::error::{Error, Result};
+use crate::experiments::fit::{self, FitOptions, LocalModel, Outcome, Source};
+use crate::experiments::merge::distinct;
+use crate::methods::Method;
+use crate::progress::Stages;
+use crate::report::{page, render};
+use crate::select::Select;
+
+/// What `fit` and `fit-cascade` both take.
+#[derive(clap::Args)]
+pub(super) struct Shared {
+    /// CSV or TSV, perhaps gzipped; npy or npz; or - for standard input
+    pub table: PathBuf,
+    /// The column with the answers to learn: for `fit`, the big model's
+    #[arg(long, value_name = "COLUMN")]
+    pub label: String,
+    /// Fewer rows, epochs and knob values, through the same kernels
+    #[arg(long)]
+    pub quick: bool,
+    /// Draws the split, the first weights and the batch order
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// The number of values of each method's knob [default: up to 10; cascades: 16]
+    #[arg(long, value_name = "N", value_parser = up_to(1024))]
+    pub grid: Option<usize>,
+    /// Where policy.safetensors, results.json and report.html go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace earlier results in that folder
+    #[arg(long)]
+    force: bool,
+}
+
+impl Shared {
+    pub(super) fn out_dir(&self, command: &str) -> Result<OutDir<'_>> {
+        let name = self.table.file_name().unwrap_or_default().to_string_lossy();
+        let stem = String::from_iter(name.split('.').take(1).flat_map(str::chars).take(40));
+        OutDir::new(
+            self.out.as_deref(),
+            format!("{command}-{stem}-seed{}", self.seed),
+            "results.json",
+            self.force,
+        )
+    }
+}
+
+/// Also gives the seconds that it took.
+pub(super) fn load(path: &Path, flags: &TableFlags, wanted: &Wanted) -> Result<(Labelled, f64)> {
+    let mut stages = Stages::default();
+    let table = stages
+        .run("read", "Reading the table", 1, |_| table::load(path, &flags.dialect(), wanted))?;
+    Ok((table, stages.seconds[0].1))
+}
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    shared: Shared,
+    /// The agreement with the big model to reach
+    #[arg(long, default_value = "0.99", value_parser = parse_target)]
+    target: f64,
+    /// How the thresholds are chosen
+    #[arg(long, default_value = "certified")]
+    select: Select,
+    /// The chance that the certificate is false
+    #[arg(long, default_value = "0.05", value_parser = parse_delta)]
+    delta: f64,
+    /// The local model
+    #[arg(long, default_value = "linear")]
+    model: LocalModel,
+    /// For narrow-lenet: a row's shape, as in 28x28, 3x32x32 or 32x32x3 [default: the array's, or a square]
+    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = up_to(100_000))]
+    image: Option<Vec<usize>>,
+    /// A column of true labels. It is no feature, and adds accuracy to the report
+    #[arg(long, value_name = "COLUMN")]
+    truth: Option<String>,
+    /// Columns that are no features. Put a name that has a comma in double quotes
+    #[arg(long, value_name = "A,B")]
+    ignore: Vec<String>,
+    /// The methods to pick from [default: all that take this many classes]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    methods: Vec<Method>,
+    /// The local models' epochs [default: about 6,000 steps' worth, from 6 to 300]
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    epochs: Option<usize>,
+    /// Their batch size [default: 64; from 50,000 training rows on, 256]
+    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    batch: Option<usize>,
+    /// Adam's first learning rate [default: 0.01; mlp: 0.005; narrow-lenet: 0.003]
+    #[arg(long, value_parser = parse_rate)]
+    rate: Option<f64>,
+    /// Train through the autograd, not the fused kernel
+    #[arg(long)]
+    no_fuse: bool,
+    /// Also show the time and calls of each kernel
+    #[arg(long)]
+    profile: bool,
+    #[command(flatten)]
+    flags: TableFlags,
+}
+
+/// Names with commas between them, quoted as in CSV.
+pub(super) fn names(list: &str) -> Vec<String> {
+    let mut reader =
+        csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(list.as_bytes());
+    reader
+        .records()
+        .flatten()
+        .flat_map(|names| Vec::from_iter(names.iter().map(String::from)))
+        .collect()
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    if args.image.is_some() && args.model != LocalModel::NarrowLenet {
+        return Err(Error::Usage("--image needs --model narrow-lenet.".into()));
+    }
+    let Args { ref shared, target, select, delta, model, epochs, batch, rate, .. } = *args;
+    let options = FitOptions {
+        target,
+        delta,
+        seed: shared.seed,
+        model,
+        image: args.image.clone(),
+        select,
+        methods: distinct(args.methods.clone()),
+        quick: shared.quick,
+        fuse: !args.no_fuse,
+        epochs,
+        batch,
+        grid: shared.grid,
+        rate,
+    };
+    let ignore = args.ignore.iter().flat_map(|list| names(list)).collect();
+    let wanted =
+        Wanted { label: shared.label.clone(), truth: args.truth.clone(), ignore, only: Vec::new() };
+    let (out, (table, reading)) =
+        (shared.out_dir("fit")?, load(&shared.table, &args.flags, &wanted)?);
+    let source = Source { path: &shared.table, wanted: &wanted, table: &table };
+    let Outcome { policy, mut report, mut files } = common.on_device(args.profile, |context| {
+        fit::run(context, &source, &options, common.threads())
+    })?;
+    for stage in ["data", "total"] {
+        *report.seconds.entry(stage.into()).or_default() += reading;
+    }
+    report.command = Some(command_line());
+    files.0.extend(page::files(&report, ""));
+    files.add("policy.safetensors", policy.to_bytes()?);
+    common.deliver(&out, (&report, &report.notes), render(&report), &files.0).map(drop)
+}

@@ -1,0 +1,165 @@
+//! What `fit` is told, and the schedule that it works out from the table's size.
+
+use std::path::Path;
+
+use super::prepare::{Image, check_memory};
+use crate::data::table::Labelled;
+use crate::error::{Error, Result};
+use crate::methods::{Grids, Local, Method};
+use crate::ops::update::Rule;
+use crate::select::Select;
+use crate::select::certify::{DELTA, Promise};
+use crate::train::Recipe;
+
+const HIDDEN: usize = 32;
+/// Two convolutions and poolings leave nothing of a smaller image.
+const LEAST_SIDE: usize = 16;
+
+/// The kind of local model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum LocalModel {
+    /// One weight for each column
+    Linear,
+    /// One hidden layer of 32 units
+    Mlp,
+    /// Two convolutions of three filters each, for images
+    NarrowLenet,
+}
+
+/// How to fit a policy. Start from the default, and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FitOptions {
+    /// The agreement with the big model to reach: above 0, and at most 1. The default is 0.99.
+    pub target: f64,
+    /// The chance that the certificate is false: above 0, and at most 0.5. The default is 0.05.
+    pub delta: f64,
+    /// Draws the split, the first weights and the order of the batches. The default is 0.
+    pub seed: u64,
+    /// The default is linear.
+    pub model: LocalModel,
+    /// For the narrow LeNet: a row's height and width, with any channels before or after them. By
+    /// default it is the array's own shape, or else a square.
+    pub image: Option<Vec<usize>>,
+    pub(crate) select: Select,
+    /// If empty, all that apply.
+    pub(crate) methods: Vec<Method>,
+    pub(crate) quick: bool,
+    pub(crate) fuse: bool,
+    pub(crate) epochs: Option<usize>,
+    pub(crate) batch: Option<usize>,
+    pub(crate) grid: Option<usize>,
+    pub(crate) rate: Option<f64>,
+}
+
+impl Default for FitOptions {
+    fn default() -> Self {
+        Self {
+            target: 0.99,
+            delta: DELTA,
+            seed: 0,
+            model: LocalModel::Linear,
+            image: None,
+            select: Select::Certified,
+            methods: Vec::new(),
+            quick: false,
+            fuse: true,
+            epochs: None,
+            batch: None,
+            grid: None,
+            rate: None,
+        }
+    }
+}
+
+pub(super) struct Plan {
+    pub methods: Vec<Method>,
+    pub local: Local,
+    pub image: Option<Image>,
+    pub recipe: Recipe,
+    pub grids: Grids,
+}
+
+impl FitOptions {
+    pub(super) fn promise(&self) -> Result<Option<Promise>> {
+        let Self { target, delta, .. } = *self;
+        if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
+            let ranges =
+                "The target must be above 0 and at most 1, and delta above 0 and at most 0.5.";
+            return Err(Error::Usage(format!(
+                "the target is {target}, and delta {delta}. {ranges}"
+            )));
+        }
+        Ok((self.select == Select::Certified).then_some(Promise { target, delta }))
+    }
+
+    fn image(&self, path: &Path, table: &Labelled) -> Result<Image> {
+        let (width, side) = (table.columns.len(), table.columns.len().isqrt());
+        let sizes = self.image.clone().or(table.shape.clone()).unwrap_or(vec![side, side]);
+        let fits = |Image { shape, .. }: &Image| {
+            shape.features() == width && shape.height.min(shape.width) >= LEAST_SIDE
+        };
+        Image::of(&sizes).filter(fits).ok_or_else(|| {
+            let problem = format!("has {width} columns, which are not an image of {sizes:?} with sides of at least {LEAST_SIDE}");
+            Error::file(path, problem, "Give the shape, as in --image 28x28, 3x32x32 or 32x32x3, or choose another --model.")
+        })
+    }
+
+    /// For this many training and validation rows.
+    pub(super) fn plan(
+        &self,
+        path: &Path,
+        table: &Labelled,
+        [rows, held_out]: [usize; 2],
+    ) -> Result<Plan> {
+        let (classes, width) = (table.classes.len(), table.columns.len());
+        let apply: &[_] = if classes == 2 { &Method::ALL } else { &Method::MANY_CLASSES };
+        if let Some(method) = self.methods.iter().find(|method| !apply.contains(method)) {
+            return Err(Error::Usage(method.needs_two_classes(classes)));
+        }
+        let image =
+            (self.model == LocalModel::NarrowLenet).then(|| self.image(path, table)).transpose()?;
+        // With each: the rate, the values of a knob, and the floats of a net and of a row's activations.
+        let (local, rate, grid, sizes) = match (image, self.model) {
+            (Some(Image { shape, .. }), _) => {
+                (Local::NarrowLenet(shape), 3e-3, 4, [3 * width, 10 * width])
+            }
+            (None, LocalModel::Mlp) => {
+                (Local::Mlp(HIDDEN), 5e-3, 6, [HIDDEN * (width + 3), 4 * HIDDEN])
+            }
+            (None, _) => (Local::Linear, 1e-2, 10, [width + 1, 2]),
+        };
+        // Each class has a sweep of its own.
+        let grid = self.grid.unwrap_or(if self.quick { 3 } else { (60 / classes).clamp(3, grid) });
+        let batch = self.batch.unwrap_or(if rows < 50_000 { 64 } else { 256 });
+        let steps: usize = if self.quick { 600 } else { 6_000 };
+        let epochs = self.epochs.unwrap_or(
+            steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 6 }, 300),
+        );
+        let recipe = Recipe {
+            rule: Rule::Adam,
+            rate: self.rate.unwrap_or(rate),
+            halve_every: epochs.div_ceil(6),
+            tenth_after: &[],
+            epochs,
+            batch,
+            // It keeps a model that could memorise a few rows from growing without end.
+            decay: (0.1 / rows as f32).max(1e-5),
+            augment: false,
+        };
+
+        let nets = (grid * if classes == 2 { 13 } else { 2 * classes }) as f64;
+        let each = 5 * sizes[0] + (batch.min(rows) + 256) * sizes[1] + 3 * held_out;
+        let assignments = if classes == 2 { 4 * grid * rows } else { 0 };
+        let floats =
+            nets * each as f64 + (2 * (rows + held_out) * (width + 8) + assignments) as f64;
+        check_memory(
+            path,
+            4.0 * floats,
+            "Give fewer rows or columns, or lower --grid or --batch.",
+        )?;
+        let methods = if self.methods.is_empty() { apply.into() } else { self.methods.clone() };
+        Ok(Plan { methods, local, image, recipe, grids: Grids::new((grid, 24.0), grid) })
+    }
+}
