@@ -22,7 +22,7 @@ use crate::train::{Recipe, Rows};
 pub const NAME: &str = "synthetic";
 const HALF_SIDE: f32 = 10.0;
 
-/// An epoch has few steps, so there are many. The paper's xi of 1 to 3 cannot reach these targets.
+/// An epoch has few steps, so there are many. Xi has the range of the MNIST experiment.
 pub const PAPER: Schedule = Schedule {
     cloud: Recipe { epochs: 0, ..mnist::PAPER.cloud },
     local: Recipe { epochs: 1_200, halve_every: 400, ..mnist::PAPER.local },

@@ -311,11 +311,13 @@ mod tests {
         for text in [
             include_str!("../../tests/fixtures/results-format-1.json"),
             include_str!("../../tests/fixtures/results-format-1-pairs.json"),
+            include_str!("../../tests/fixtures/results-format-1-certified.json"),
+            include_str!("../../tests/fixtures/fit-format-1.json"),
         ] {
             let report: Report = serde_json::from_str(text).unwrap();
             let stored: serde_json::Value = serde_json::from_str(text).unwrap();
             assert_eq!(serde_json::to_value(&report).unwrap(), stored);
-            assert!(render(&report).contains("selective-net"));
+            assert!(render(&report).contains(&report.results[0].method));
         }
     }
 }

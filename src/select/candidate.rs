@@ -99,16 +99,19 @@ impl Sheet {
         Candidate { picks: candidate.picks.iter().map(centre).collect() }
     }
 
-    /// The candidate at tighter thresholds, at which each model fires on a tenth of the rows that
-    /// it did, then on two tenths, and so on.
+    /// The candidate at tighter thresholds, at which each model fires on a rising share of the rows
+    /// that it did.
     pub fn tightened(&self, candidate: &Candidate) -> Vec<Candidate> {
-        let mut all = vec![Candidate::default(); 9];
+        let percents =
+            Vec::from_iter((10..70).step_by(10).chain((70..90).step_by(4)).chain(90..100));
+        let mut all = vec![Candidate::default(); percents.len()];
         for &Pick { model, threshold } in &candidate.picks {
             let mut fired = self.confidence[model].clone();
             fired.retain(|&sure| sure > threshold);
             fired.sort_unstable_by(|a, b| b.total_cmp(a));
-            for (tenths, tighter) in (1..).zip(&mut all) {
-                let threshold = fired.get(fired.len() * tenths / 10).copied().unwrap_or(threshold);
+            for (percent, tighter) in percents.iter().zip(&mut all) {
+                let threshold =
+                    fired.get(fired.len() * percent / 100).copied().unwrap_or(threshold);
                 tighter.picks.push(Pick { model, threshold });
             }
         }

@@ -15,6 +15,20 @@ fn store(sandbox: &Sandbox, folder: &str, text: &str, change: impl FnOnce(&mut V
     report
 }
 
+/// All that is stored is there, among any fields that have been added since.
+#[track_caller]
+fn assert_holds(found: &Value, stored: &Value) {
+    match (found, stored) {
+        (Value::Object(found), Value::Object(stored)) => {
+            stored.iter().for_each(|(name, value)| assert_holds(&found[name], value))
+        }
+        (Value::Array(found), Value::Array(stored)) if found.len() == stored.len() => {
+            found.iter().zip(stored).for_each(|(found, stored)| assert_holds(found, stored));
+        }
+        _ => assert_eq!(found, stored),
+    }
+}
+
 #[test]
 fn one_run_comes_back_whole_and_seeds_give_a_mean_and_a_spread() {
     let sandbox = Sandbox::new();
@@ -22,7 +36,7 @@ fn one_run_comes_back_whole_and_seeds_give_a_mean_and_a_spread() {
         let (stored, mut back) =
             (store(&sandbox, "a", text, |_| {}), sandbox.engine("report a").json());
         back["version"] = stored["version"].clone();
-        assert_eq!(back, stored);
+        assert_holds(&back, &stored);
     }
     let other = store(&sandbox, "b", MNIST, |report| {
         (report["seed"], report["settings"]["epochs"]) = (json!(1), json!(7));

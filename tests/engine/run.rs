@@ -22,7 +22,7 @@ fn a_quick_run_learns_and_reports_every_method_at_every_target() {
     assert!(
         report["seconds"]["total"].as_f64().unwrap() > report["seconds"]["cloud"].as_f64().unwrap()
     );
-    assert_eq!(rows(&report).len(), 18);
+    assert_eq!(rows(&report).len(), 21);
     for row in rows(&report) {
         let [target, usage, agreement, accuracy, rol] =
             ["target", "usage", "agreement", "accuracy", "rol"]
@@ -30,7 +30,10 @@ fn a_quick_run_learns_and_reports_every_method_at_every_target() {
         assert!(row["validation"]["agreement"].as_f64().unwrap() >= target, "{row}");
         assert!(usage < 0.9 && agreement > target - 0.008 && accuracy > 0.93, "{row}");
         assert_relative_eq!(rol, 1.0 / usage);
-        assert_eq!(row.get("gain").is_some(), row["method"] == "bracketing");
+        assert_eq!(
+            row.get("gain").is_some(),
+            row["method"].as_str().unwrap().starts_with("bracketing")
+        );
     }
     let rivals = ["local-threshold", "adapt-lin", "sum-relaxation", "selective-net"];
     let best =
@@ -99,6 +102,7 @@ fn a_method_gives_the_same_bits_whatever_shares_its_launch() {
     let together = sandbox.cpu(SMALL).json();
     for method in [
         "bracketing",
+        "bracketing-bounded",
         "local-threshold",
         "adapt-lin",
         "adapt-lin-lp",
@@ -112,7 +116,7 @@ fn a_method_gives_the_same_bits_whatever_shares_its_launch() {
             .find(|row| row["method"] == method && row["target"] == 0.98)
             .unwrap();
         assert_eq!((&alone["models"], &alone["usage"]), (&among["models"], &among["usage"]));
-        assert_eq!(alone.get("gain"), (method == "bracketing").then_some(&Value::Null));
+        assert_eq!(alone.get("gain"), method.starts_with("bracketing").then_some(&Value::Null));
     }
 }
 
@@ -161,7 +165,10 @@ fn earlier_results_are_replaced_only_by_force() {
 
     sandbox.cpu(SMALL).args(["--out", "out", "--force"]).outputs(0);
     assert_has(&fs::read_to_string(sandbox.path("out/results.json")).unwrap(), &["\"format\": 1"]);
-    assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 1);
+    let names = fs::read_dir(sandbox.path("out")).unwrap().map(|entry| entry.unwrap().file_name());
+    let wanted =
+        ["curves.csv", "curves.svg", "examples", "policies", "report.html", "results.json"];
+    assert!(std::collections::BTreeSet::from_iter(names).iter().eq(wanted));
 }
 
 /// At these rates the L2 term multiplies the weights at every step, and the steepest losses overflow
@@ -192,7 +199,7 @@ fn a_loss_that_stops_being_finite_is_reported_and_its_model_left_out() {
             sandbox.cpu(&format!("{SMALL} {flags} {path}")).json()
         });
         let hopeless = sandbox.cpu(&format!("{SMALL} --rate 1e300 {path}")).json();
-        assert_eq!(hopeless["diverged"].as_array().unwrap().len(), 6 + 1 + 4 * 3);
+        assert_eq!(hopeless["diverged"].as_array().unwrap().len(), 2 * 6 + 1 + 4 * 3);
         assert!(rows(&hopeless).iter().all(|row| row["usage"] == 1.0 && row["agreement"] == 1.0));
     }
 }
@@ -206,8 +213,8 @@ fn the_ends_of_each_flags_range_work() {
         ["--batch 1", "--batch 1000000", "--batch 1000000 --no-fuse", "--seed 18446744073709551615"]
     {
         let report = sandbox.cpu(&format!("{base} {flags}")).json();
-        assert_eq!(rows(&report).len(), 12);
-        assert!(rows(&report)[..6].iter().all(|row| row["validation"]["agreement"] == 1.0));
+        assert_eq!(rows(&report).len(), 14);
+        assert!(rows(&report)[..7].iter().all(|row| row["validation"]["agreement"] == 1.0));
     }
 }
 

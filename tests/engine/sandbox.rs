@@ -55,6 +55,10 @@ impl Sandbox {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn engine(&self, words: &str) -> Command {
         Command::from_std(self.process(words))
     }
@@ -134,6 +138,12 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
+/// Of CSV, with the header first.
+pub fn cells(text: &str) -> Vec<Vec<String>> {
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+    reader.deserialize().map(Result::unwrap).collect()
+}
+
 pub fn rows(report: &Value) -> &[Value] {
     report["results"].as_array().unwrap()
 }
@@ -143,10 +153,10 @@ pub fn figure(report: &Value, method: &str, target: f64, field: &str) -> f64 {
     row.unwrap()[field].as_f64().unwrap()
 }
 
-/// Two runs of all six methods have each usage and agreement within `tolerance`.
+/// Two runs of all seven methods have each usage and agreement within `tolerance`.
 #[track_caller]
 pub fn assert_close(one: &Value, other: &Value, tolerance: f64) {
-    assert_eq!((rows(one).len(), rows(other).len()), (18, 18));
+    assert_eq!((rows(one).len(), rows(other).len()), (21, 21));
     for (a, b) in rows(one).iter().zip(rows(other)) {
         for field in ["usage", "agreement"] {
             let gap = (a[field].as_f64().unwrap() - b[field].as_f64().unwrap()).abs();
