@@ -81,7 +81,7 @@ fn options(task: Task, args: &Args, common: &Common) -> Result<Options> {
         distinct(args.methods.clone()).into_iter().map(own).collect::<Result<Vec<_>>>()?;
     let methods = if methods.is_empty() { Method::ALL.into() } else { methods };
     if args.export_lp.is_some() && !methods.iter().any(|method| method.is_program()) {
-        let fix = "Add lp, lp-shifted or lp-confidence to --methods.";
+        let fix = "Add lp, lp-shifted, lp-confidence or lp-stagewise to --methods.";
         return Err(Error::Usage(format!("--export-lp would have no program to write. {fix}")));
     }
     if task.needs_folder() && args.data_dir.is_none() {

@@ -7,7 +7,7 @@ use super::cascade_data::{Data, Task};
 use crate::error::Result;
 use crate::lp::general::write_mps;
 use crate::methods::cascade::hull::{Point, budget_for, lower_hull};
-use crate::methods::cascade::{Fit, Fitter, Method, Training};
+use crate::methods::cascade::{Fitter, Method, Solved, Training};
 use crate::ops::Context;
 use crate::ops::host::Host;
 use crate::progress::{Bar, Stages};
@@ -69,24 +69,25 @@ impl Sweeper<'_> {
         for (index, knob) in
             method.grid(options.count(method), &task.sensors()).into_iter().enumerate()
         {
-            let (started, name) =
-                (Instant::now(), format!("{}-{}-{index:02}", task.name(), method.name()));
             let fit = fitter.fit(knob)?;
-            if let Fit { program: Some((_, solution)), .. } = &fit {
+            for solved @ Solved { gate, solution, seconds, .. } in &fit.programs {
+                let gate = gate.map_or(String::new(), |gate| format!("-gate{}", gate + 1));
+                let name = format!("{}-{}-{index:02}{gate}", task.name(), method.name());
+                if let Some(folder) = &options.export {
+                    let (path, program) =
+                        (folder.join(format!("{name}.mps")), fitter.program(solved));
+                    stream_atomically(&path, EXPORT_FIX, |out| write_mps(out, &name, &program))?;
+                }
                 self.solves.push(Solve {
-                    name: name.clone(),
+                    name,
                     method: method.name().into(),
                     alpha: knob,
                     status: solution.status,
                     iterations: solution.iterations,
                     gap: Some(solution.gap).filter(|gap| gap.is_finite()),
                     objective: solution.optimum.as_ref().map(|optimum| optimum.objective),
-                    seconds: started.elapsed().as_secs_f64(),
+                    seconds: *seconds,
                 });
-            }
-            if let Some((folder, program)) = options.export.as_ref().zip(fitter.program(&fit)) {
-                let path = folder.join(format!("{name}.mps"));
-                stream_atomically(&path, EXPORT_FIX, |out| write_mps(out, &name, &program))?;
             }
             if let Some(cascade) = &fit.cascade {
                 let point @ Point { budget, error } = Point::measure(host, cascade, &data.test);

@@ -42,6 +42,14 @@ impl Features {
         self.chunks[row / CHUNK][column][row % CHUNK]
     }
 
+    /// One gate's score for each row, and then some padding.
+    pub fn scores(&self, host: &Host<'_>, gate: usize, weights: &[f64]) -> Vec<f64> {
+        host.map(&self.chunks, CHUNK * weights.len(), |chunk| {
+            *Run::combine(chunk, &self.gates[gate], weights)
+        })
+        .concat()
+    }
+
     /// The least objective that the program can have with these weights for each gate.
     pub fn objective(&self, host: &Host<'_>, savings: &Savings, weights: &[Vec<f64>]) -> f64 {
         let parts = self.chunks.iter().zip(savings.values.chunks(CHUNK * savings.stages));
@@ -72,8 +80,10 @@ pub struct Basis {
 
 impl Basis {
     pub fn new(host: &Host<'_>, features: Features) -> Result<Self> {
-        let mut growing =
-            Growing { chunks: vec![Vec::new(); features.chunks.len()], recipes: Vec::new() };
+        let mut growing = Growing {
+            chunks: features.chunks.iter().map(|all| Vec::with_capacity(all.len())).collect(),
+            recipes: Vec::new(),
+        };
         let (mut known, mut blocks) = (HashMap::new(), Vec::new());
         for list in &features.gates {
             let mut block = Vec::new();

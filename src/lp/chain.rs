@@ -157,13 +157,13 @@ impl Chain {
         [Run::sum(|i| t[i]), bound, products]
     }
 
-    /// Each row's pull on each gate's score, after so much of the step. At the optimum these are
+    /// Each row's pull on each gate's score, now or after the whole step. At the optimum these are
     /// orthogonal to the gate's features.
-    pub fn forces(&self, length: f64) -> Vec<Run> {
+    pub fn forces(&self, stepped: bool) -> Vec<Run> {
         let mut forces = vec![Run::ZERO; self.0.len()];
         for (force, Link { pi, later, now, step }) in forces.iter_mut().zip(&self.0) {
             for i in 0..CHUNK {
-                let dual = |c: usize| now.dual[c][i] + length * step.dual[c][i];
+                let dual = |c: usize| now.dual[c][i] + if stepped { step.dual[c][i] } else { 0.0 };
                 force[i] = later[i] * dual(STOP) - pi[i] * dual(GO);
             }
         }

@@ -84,7 +84,7 @@ pub fn solve(
     let mut solver = Solver { host, basis, chains, work };
 
     let (mut weights, mut iterations) = (vec![0.0; order], 0);
-    let mut sums = solver.advance([0.0; 2]);
+    let (mut sums, mut force) = solver.advance([0.0; 2], &mut stiffness);
     let (floor, mut gram) = (NEAR_ZERO * sums[0], None);
     loop {
         let [objective, dual, products] = sums;
@@ -114,38 +114,52 @@ pub fn solve(
             }
         }
 
-        let parts = solver.chains.iter_mut().zip(stiffness.chunks_mut(pair(0, gates)));
-        host.map(parts, work, |(chain, stiffness)| chain.eliminate(stiffness));
         let gram = match &gram {
             Some(gram) => gram,
             None => gram.insert(Gram::new(&host.context.device, &basis.columns, &basis.blocks)?),
         };
         let factor = Factor::new(gram.under(host.context, &stiffness)?, 0.0);
-        let step = solver.step(&factor, products, constraints, CORRECTORS);
+        let step = solver.step(&factor, force, products, constraints, CORRECTORS);
         let lengths = step.reach.lengths(TO_BOUNDARY);
         weights.iter_mut().zip(&step.weights).for_each(|(w, dw)| *w += lengths[0] * dw);
-        sums = solver.advance(lengths);
+        (sums, force) = solver.advance(lengths, &mut stiffness);
         iterations += 1;
     }
 }
 
+/// One chunk's force on each weight, given that on each gate's scores.
+fn project(basis: &Basis, chunk: usize, forces: &[Run]) -> Vec<f64> {
+    let x = basis.columns.chunk(chunk);
+    forces.iter().zip(&basis.blocks).flat_map(|(force, block)| force.project(x, block)).collect()
+}
+
 impl Solver<'_> {
-    fn advance(&mut self, [primal, dual]: [f64; 2]) -> [f64; 3] {
-        let sums = self.host.map(&mut self.chains, self.work, |chain| chain.advance(primal, dual));
-        std::array::from_fn(|sum| sums.iter().map(|sums| sums[sum]).sum())
+    /// Takes the step, and starts on the next: the elimination, and the predictor's first half. A
+    /// large program's chunks come from main memory, so one visit does all three. Gives the sums of
+    /// [`Chain::advance`], and the predictor's net force.
+    fn advance(&mut self, [primal, dual]: [f64; 2], stiffness: &mut [Run]) -> ([f64; 3], Vec<f64>) {
+        let (basis, pairs) = (self.basis, pair(0, self.basis.blocks.len()));
+        let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pairs)).enumerate();
+        let all = self.host.map(parts, 3 * self.work, |(chunk, (chain, stiffness))| {
+            let sums = chain.advance(primal, dual);
+            chain.eliminate(stiffness);
+            chain.aim(Aim::Predict);
+            (sums, project(basis, chunk, &chain.forces(true)))
+        });
+        let sums = std::array::from_fn(|sum| all.iter().map(|(sums, _)| sums[sum]).sum());
+        (sums, add_up(all.into_iter().map(|(_, net)| net)))
     }
 
     /// The net force on each weight, given that on each gate's scores in each chunk.
     fn net(&mut self, forces: impl Fn(&mut Chain) -> Vec<Run> + Sync) -> Vec<f64> {
-        let Basis { columns, blocks, .. } = self.basis;
+        let basis = self.basis;
         add_up(self.host.map(self.chains.iter_mut().enumerate(), self.work, |(chunk, chain)| {
-            let (forces, x) = (forces(chain), columns.chunk(chunk));
-            forces.iter().zip(blocks).flat_map(|(force, block)| force.project(x, block)).collect()
+            project(basis, chunk, &forces(chain))
         }))
     }
 
     fn imbalance(&mut self) -> f64 {
-        let net = self.net(|chain| chain.forces(0.0));
+        let net = self.net(|chain| chain.forces(false));
         dot(&net, &net).sqrt()
     }
 
@@ -156,12 +170,17 @@ impl Solver<'_> {
         Optimum { objective: self.basis.features.objective(self.host, savings, &weights), weights }
     }
 
-    /// `step` with one more solve added. That also makes up for the rounding of the earlier ones.
-    fn extend(&mut self, factor: &Factor, step: &Step, aim: Aim) -> Step {
-        let mut weights = factor.solve(self.net(|chain| {
+    /// The first half of a solve, and the net force that it leaves.
+    fn aim(&mut self, aim: Aim) -> Vec<f64> {
+        self.net(|chain| {
             chain.aim(aim);
-            chain.forces(1.0)
-        }));
+            chain.forces(true)
+        })
+    }
+
+    /// `step` with one more solve added. That also makes up for the rounding of the earlier ones.
+    fn extend(&mut self, factor: &Factor, step: &Step, force: Vec<f64>) -> Step {
+        let mut weights = factor.solve(force);
         let (Basis { columns, blocks, .. }, parts) = (self.basis, self.basis.split(&weights));
         let chains = self.chains.iter_mut().enumerate();
         let reaches = self.host.map(chains, self.work, |(chunk, chain)| {
@@ -174,34 +193,34 @@ impl Solver<'_> {
         Step { weights, reach }
     }
 
-    /// `products` is the sum of slack times dual over so many `constraints`.
+    /// `force` is the predictor's. `products` is the sum of slack times dual over so many `constraints`.
     fn step(
         &mut self,
         factor: &Factor,
+        force: Vec<f64>,
         products: f64,
         constraints: f64,
         correctors: usize,
     ) -> Step {
-        let predicted = self.extend(factor, &Step::default(), Aim::Predict);
+        let predicted = self.extend(factor, &Step::default(), force);
         let [primal, dual] = predicted.reach.lengths(1.0);
         let left = 1.0 + dot(&predicted.reach.terms, &[primal, dual, primal * dual]) / products;
         let mu = left.powi(3).clamp(0.0, MOST_CENTRING) * products / constraints;
-        let mut step = self.extend(factor, &predicted, Aim::Correct { mu });
+        let force = self.aim(Aim::Correct { mu });
+        let mut step = self.extend(factor, &predicted, force);
         for done in 0..correctors {
             let [primal, dual] = step.reach.lengths(1.0);
             if primal.min(dual) > LONG_ENOUGH {
                 break;
             }
             let longer = |length: f64| (2.0 * length + 0.2).min(1.0);
-            step = self.extend(
-                factor,
-                &step,
-                Aim::Centre { mu, primal: longer(primal), dual: longer(dual) },
-            );
+            let force = self.aim(Aim::Centre { mu, primal: longer(primal), dual: longer(dual) });
+            step = self.extend(factor, &step, force);
             let gain = step.reach.lengths(1.0).iter().product::<f64>() / (primal * dual);
             // A corrector seldom does harm, so starting again costs less than keeping a copy.
             if gain < 0.3 {
-                return self.step(factor, products, constraints, done);
+                let force = self.aim(Aim::Predict);
+                return self.step(factor, force, products, constraints, done);
             } else if gain < 1.0 {
                 break;
             }

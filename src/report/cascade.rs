@@ -97,8 +97,8 @@ pub struct Solve {
 }
 
 const LEGEND: &str = "Budget is the mean cost on test rows, from 0 for the first sensor alone to 1 for all.\n\
-    It is read off the lower convex hull of each method's sweep. lp-shifted and lp-confidence are\n\
-    ours, and not in the paper.";
+    It is read off the lower convex hull of each method's sweep. lp-shifted, lp-confidence and\n\
+    lp-stagewise are ours, and not in the paper.";
 
 pub(super) fn with_header(
     header: &[&str],

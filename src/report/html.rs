@@ -17,7 +17,7 @@ pub fn page(title: &str, body: &str) -> String {
         "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\"><title>{title}</title>\n\
          <link rel=\"icon\" href=\"data:,\">\n<style>\
          body{{font:14px/1.4 system-ui,sans-serif;max-width:80em;margin:2em auto;padding:0 1em}}\
-         table{{border-collapse:collapse}}td,th{{padding:.15em .7em;text-align:right;white-space:nowrap}}\
+         table{{border-collapse:collapse;display:block;overflow-x:auto}}td,th{{padding:.15em .7em;text-align:right;white-space:nowrap}}\
          td:nth-child(-n+2),th:nth-child(-n+2){{text-align:left}}tr:nth-child(even){{background:#f3f3f3}}\
          figure{{display:inline-block;vertical-align:top;width:280px;margin:.5em}}pre{{white-space:pre-wrap}}\
          svg{{max-width:100%;font-size:13px}}</style>\n<h1>{title}</h1>\n{body}</html>\n"
@@ -49,10 +49,11 @@ pub fn standalone(plot: &str) -> String {
 
 /// The first row is the header.
 pub fn table(rows: &[Vec<String>]) -> String {
+    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
     let row = |(index, cells): (usize, &Vec<String>)| {
         let tag = if index == 0 { "th" } else { "td" };
-        let cells: Vec<_> =
-            cells.iter().map(|cell| format!("<{tag}>{}</{tag}>", escape(cell))).collect();
+        let cells = (0..width).map(|at| cells.get(at).map_or(String::new(), |cell| escape(cell)));
+        let cells = Vec::from_iter(cells.map(|cell| format!("<{tag}>{cell}</{tag}>")));
         format!("<tr>{}</tr>\n", cells.concat())
     };
     format!("<table>\n{}</table>\n", rows.iter().enumerate().map(row).collect::<String>())

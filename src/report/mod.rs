@@ -105,7 +105,8 @@ pub struct Fit {
     pub model: String,
     pub columns: Vec<String>,
     pub classes: Vec<String>,
-    /// Each method's usage at the target on validation rows that set none of its thresholds.
+    /// Each method's usage at the agreement that it would have to show, on validation rows that set
+    /// none of its thresholds.
     pub contest: Vec<Entrant>,
     pub summary: String,
 }

@@ -6,8 +6,10 @@ use super::{Report, Row, curves};
 
 /// What each chosen policy costs the device.
 fn sizes(results: &[Row]) -> Vec<Vec<String>> {
+    // A mean over parts names no models.
+    let last = if results.iter().all(|row| row.models.is_empty()) { "" } else { "models" };
     let header =
-        ["target", "method", "parameters", "multiply-adds", "models"].map(String::from).to_vec();
+        ["target", "method", "parameters", "multiply-adds", last].map(String::from).to_vec();
     let line = |row: &Row| {
         let (size, knobs) =
             (row.size.as_ref()?, Vec::from_iter(row.models.iter().map(|model| &model.knob[..])));

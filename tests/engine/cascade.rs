@@ -87,7 +87,7 @@ fn threads_change_no_bit_and_the_seed_moves_only_the_random_starts() {
 fn mnist_runs_on_fewer_images_than_features() {
     let sandbox = Sandbox::with_small_data();
     let (table, _) = sandbox.cpu("run cascade-mnist --data-dir data --grid 1 --profile").outputs(0);
-    assert_has(&table, &["331 training", "784", "Solved 3 of 3", "not the paper's rows", "gram"]);
+    assert_has(&table, &["331 training", "784", "Solved 6 of 6", "not the paper's rows", "gram"]);
     assert!(!table.contains("converge"), "{table}");
 }
 
@@ -95,7 +95,7 @@ fn mnist_runs_on_fewer_images_than_features() {
 fn a_budget_that_no_cascade_reaches_is_null() {
     let sandbox = with_table(|x| (x[0] + x[1]) % 2 == 0);
     let report = sandbox.cpu(PIMA).json();
-    assert!(rows(&report).len() == 5 && rows(&report).iter().all(|row| row["budget"].is_null()));
+    assert!(rows(&report).len() == 6 && rows(&report).iter().all(|row| row["budget"].is_null()));
     assert_has(&sandbox.cpu(PIMA).outputs(0).0, &["not reached"]);
 }
 

@@ -98,7 +98,7 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
         command
     };
     for (card, flags, variant) in [
-        ("sm_86", "", "staged"),
+        ("sm_86", "--batch 64", "staged"),
         ("sm_86", "--batch 200", "plain"),
         ("sm_90", "--batch 200", "staged"),
     ] {
@@ -117,7 +117,8 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
 fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_smaller_card() {
     let [large, small] = ["sm_90", "sm_86"].map(|card| {
         let sandbox = Sandbox::with_small_data();
-        let mut run = sandbox.emulated(&format!("{SMALL} --device cuda --precision bf16"));
+        let mut run =
+            sandbox.emulated(&format!("{SMALL} --device cuda --precision bf16 --batch 64"));
         let report = run.env("EMULATOR_CARD", card).json();
         for op in ["linear-sweep", "linear-forward", "conv-forward", "conv-weight-gradient"] {
             assert_eq!(report["variants"][op], serde_json::json!(["tensor-bf16"]), "{op}");

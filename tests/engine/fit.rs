@@ -157,7 +157,7 @@ fn every_method_and_model_ships_as_it_was_trained() {
         let report = sandbox.cpu(&format!("fit t.csv --label answer {flags}")).json();
         // The validation figure is the device's, and the test figure the shipped model's.
         let gap = usage(&report) - rows(&report)[0]["validation"]["usage"].as_f64().unwrap();
-        assert!(usage(&report) < 0.6 && gap.abs() < 0.1, "{flags}: {report}");
+        assert!(usage(&report) < 0.8 && gap.abs() < 0.1, "{flags}: {report}");
         assert_one_policy(&sandbox, "run", &report);
     }
 }

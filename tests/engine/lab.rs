@@ -231,6 +231,6 @@ fn gpu_check_goes_on_past_parts_that_fail() {
         );
     }
     assert_has(parts["racecheck"]["log"].as_str().unwrap(), &["========= racecheck"]);
-    assert_eq!(parts["run"]["result"]["results"].as_array().unwrap().len(), 18);
+    assert_eq!(parts["run"]["result"]["results"].as_array().unwrap().len(), 21);
     assert!(!text.contains(ROOT) && !text.contains("/.tmp") && !text.contains("/tmp/"));
 }

@@ -201,6 +201,9 @@ pub fn run(
     };
     let all = methods::fit(context, &setup, &plan.methods, &mut stages)?;
 
+    // What a policy must show to pass, which is more than the target.
+    let allowed = promise.and_then(|promise| promise.allowed(sets.calibration.len()));
+    let needed = allowed.map_or(target, |wrong| 1.0 - wrong as f64 / sets.calibration.len() as f64);
     let (mut contest, mut leader) = (Vec::new(), None::<(f64, Contender<'_>)>);
     stages.run("selection", "Picking the method", all.len(), |bar| {
         for fitted in &all {
@@ -210,7 +213,7 @@ pub fn run(
                 fitted,
                 validation: Sheet::read(device, (&scores, &validation.listed), &fitted.offers())?,
             };
-            let usage = contender.usage(target);
+            let usage = contender.usage(needed);
             contest.push(Entrant { method: fitted.method.name().into(), usage });
             if leader.as_ref().is_none_or(|(least, _)| usage < *least) {
                 leader = Some((usage, contender));
@@ -236,7 +239,11 @@ pub fn run(
         stages.run("selection", "Setting its thresholds", 1, |_| {
             let mut front = winner.front(&winner.validation, target);
             let (choice, certificate) = if let Some(promise) = promise {
-                let list = in_order(&front, &winner.validation);
+                // On few rows the cautious end of a front is mere luck, and would end the list early.
+                let start = front
+                    .iter()
+                    .rposition(|own| own.validation.agreement() >= needed.midpoint(1.0));
+                let list = in_order(&front[start.unwrap_or(0)..], &winner.validation);
                 let passed =
                     promise.certify(&list, &exact_sheet(&shipper, table, &sets.calibration, &list));
                 let failed = (Choice::always_defer(sets.validation.len(), list.len()), None);

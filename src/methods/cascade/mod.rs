@@ -14,7 +14,7 @@ mod program;
 mod tests;
 mod training;
 
-pub use fitter::{Fit, Fitter};
+pub use fitter::{Fitter, Solved};
 pub use policy::{Cascade, Sensor};
 pub use training::Training;
 
@@ -26,6 +26,8 @@ pub enum Method {
     LpShifted,
     /// Cascades: lp-shifted, with the classifier's confidence as one more feature
     LpConfidence,
+    /// Cascades: lp-confidence for one gate at a time, from the last back
+    LpStagewise,
     /// Cascades: go on where the classifier is unsure
     Myopic,
     /// Cascades: fit one gate at a time, by logistic regression
@@ -33,21 +35,28 @@ pub enum Method {
 }
 
 impl Method {
-    pub const ALL: [Self; 5] =
-        [Self::Lp, Self::LpShifted, Self::LpConfidence, Self::Myopic, Self::Alternating];
+    pub const ALL: [Self; 6] = [
+        Self::Lp,
+        Self::LpShifted,
+        Self::LpConfidence,
+        Self::Myopic,
+        Self::Alternating,
+        Self::LpStagewise,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Lp => "lp",
             Self::LpShifted => "lp-shifted",
             Self::LpConfidence => "lp-confidence",
+            Self::LpStagewise => "lp-stagewise",
             Self::Myopic => "myopic",
             Self::Alternating => "alternating",
         }
     }
 
     pub fn is_program(self) -> bool {
-        matches!(self, Self::Lp | Self::LpShifted | Self::LpConfidence)
+        !matches!(self, Self::Myopic | Self::Alternating)
     }
 
     pub fn knob(self) -> &'static str {

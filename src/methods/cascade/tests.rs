@@ -72,17 +72,23 @@ fn on_landsat(rows: usize, costs: &[f64], test: impl FnOnce(&Host<'_>, &Table, &
 #[test]
 fn each_program_on_landsat_has_clarabels_objective() {
     on_landsat(700, &[1.0; 4], |host, _, training| {
-        for (method, alpha) in
-            [(Method::Lp, 0.05), (Method::LpShifted, 0.1), (Method::LpConfidence, 0.02)]
-        {
+        for (method, alpha) in [
+            (Method::Lp, 0.05),
+            (Method::LpShifted, 0.1),
+            (Method::LpConfidence, 0.02),
+            (Method::LpStagewise, 0.05),
+        ] {
             let fitter = Fitter::new(host, training, method, 0).unwrap();
             let fit = fitter.fit(alpha).unwrap();
-            let theirs = crate::clarabel::minimum(&sparse(&fitter.program(&fit).unwrap()), 1e-8);
-            assert_relative_eq!(
-                fit.program.unwrap().1.optimum.unwrap().objective,
-                theirs,
-                max_relative = 1e-6
-            );
+            assert_eq!(fit.programs.len(), if method == Method::LpStagewise { 3 } else { 1 });
+            for solved in &fit.programs {
+                let theirs = crate::clarabel::minimum(&sparse(&fitter.program(solved)), 1e-8);
+                assert_relative_eq!(
+                    solved.solution.optimum.as_ref().unwrap().objective,
+                    theirs,
+                    max_relative = 1e-6
+                );
+            }
         }
     });
 }
@@ -120,7 +126,9 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
             let Point { budget, error } = Point::measure(host, cascade, table);
             error + alpha * (2.0 + 7.5 * budget)
         };
-        for method in [Method::LpShifted, Method::LpConfidence, Method::Alternating] {
+        for method in
+            [Method::LpShifted, Method::LpConfidence, Method::LpStagewise, Method::Alternating]
+        {
             // A program minimises only a bound on the risk, so a later fixed stage may beat it.
             let rivals = if method.is_program() { 0..1 } else { 0..3 };
             let fixed = rivals.map(|stage| risk(&training.fixed(stage))).fold(1.0, f64::min);

@@ -1,5 +1,6 @@
 //! The training rows with the stage classifiers fitted to them: what every method starts from.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::classifier::{self, Convergence};
@@ -100,20 +101,25 @@ impl<'a> Training<'a> {
         self.answers.iter().flat_map(of_row).collect()
     }
 
-    /// For each gate: a constant, the sensors read so far and, if wanted, the top probability.
-    pub(super) fn gate_features(&self, host: &Host<'_>, confidence: bool) -> Features {
-        let (mut read, mut widths) = (Vec::<Feature>::new(), Vec::new());
-        for stage in &self.stages[..self.stages.len() - 1] {
+    /// For each of these gates: a constant, the sensors read so far and, if wanted, the top probability.
+    pub(super) fn gate_features(
+        &self,
+        host: &Host<'_>,
+        gates: Range<usize>,
+        confidence: bool,
+    ) -> Features {
+        let (mut read, mut widths, first) = (Vec::<Feature>::new(), Vec::new(), gates.start);
+        for stage in &self.stages[..gates.end] {
             read.extend(&stage.features);
             widths.push(read.len());
         }
         let list =
-            |(k, width)| (0..=width).chain(confidence.then_some(read.len() + 1 + k)).collect();
-        let gates = widths.into_iter().enumerate().map(list).collect();
+            |(k, &width)| (0..=width).chain(confidence.then_some(read.len() + 1 + k)).collect();
+        let gates = widths[gates].iter().enumerate().map(list).collect();
         Features::new(host, self.table.rows(), gates, |row, column| match column {
             0 => 1.0,
             _ if column <= read.len() => read[column - 1].of(self.table.row(row)),
-            _ => self.answers[row][column - read.len() - 1].confidence,
+            _ => self.answers[row][first + column - read.len() - 1].confidence,
         })
     }
 
