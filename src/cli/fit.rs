@@ -13,6 +13,7 @@ use crate::methods::Method;
 use crate::progress::Stages;
 use crate::report::{page, render};
 use crate::select::Select;
+use crate::select::certify::DELTA;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
@@ -70,9 +71,9 @@ pub(super) struct Args {
     /// How the thresholds are chosen
     #[arg(long, default_value = "certified")]
     select: Select,
-    /// The chance that the certificate is false
-    #[arg(long, default_value = "0.05", value_parser = parse_delta)]
-    delta: f64,
+    /// The chance that the certificate is false [default: 0.05]
+    #[arg(long, value_parser = parse_delta)]
+    delta: Option<f64>,
     /// The local model
     #[arg(long, default_value = "linear")]
     model: LocalModel,
@@ -123,9 +124,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         return Err(Error::Usage("--image needs --model narrow-lenet.".into()));
     }
     let Args { ref shared, target, select, delta, model, epochs, batch, rate, .. } = *args;
+    if delta.is_some() && select != Select::Certified {
+        return Err(Error::Usage("--delta needs --select certified.".into()));
+    }
     let options = FitOptions {
         target,
-        delta,
+        delta: delta.unwrap_or(DELTA),
         seed: shared.seed,
         model,
         image: args.image.clone(),

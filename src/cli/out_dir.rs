@@ -8,8 +8,31 @@ use crate::progress::note;
 use crate::store::{check_writable, write_atomically};
 
 const FIX: &str = "Give --out a folder that can be written.";
-/// What else of a run must not be replaced.
-const BESIDE_RESULTS: [&str; 3] = ["policy.safetensors", "policies", "report.html"];
+
+/// The files in a folder that have the names which a run gives those beside its `results.json`.
+fn beside_results(folder: &Path) -> Vec<PathBuf> {
+    let inside = |inner: &str, ours: fn(&str) -> Option<bool>| {
+        let all = fs::read_dir(folder.join(inner)).into_iter().flatten().flatten();
+        all.filter(move |file| file.file_name().to_str().and_then(ours) == Some(true))
+            .map(|file| file.path())
+    };
+    let policies = inside("policies", |name| {
+        let target = name.strip_suffix(".safetensors")?.rsplit_once('-')?.1;
+        Some(target == "1" || target.starts_with("0."))
+    });
+    let examples = inside("examples", |name| {
+        let kind = name.strip_suffix(".npy")?.rsplit('-').next()?;
+        Some(["rows", "cloud", "labels", "scores", "decisions"].contains(&kind))
+    });
+    let names = ["policy.safetensors", "test-rows.csv", "report.html", "curves.csv", "curves.svg"];
+    names
+        .into_iter()
+        .map(|name| folder.join(name))
+        .filter(|path| path.exists())
+        .chain(policies)
+        .chain(examples)
+        .collect()
+}
 
 pub(super) struct OutDir<'a> {
     chosen: Option<&'a Path>,
@@ -17,6 +40,8 @@ pub(super) struct OutDir<'a> {
     name: String,
     results: &'static str,
     force: bool,
+    /// Whether it is a run's, in which an earlier run's policies would pass for its own.
+    pub of_a_run: bool,
 }
 
 impl<'a> OutDir<'a> {
@@ -27,20 +52,27 @@ impl<'a> OutDir<'a> {
         results: &'static str,
         force: bool,
     ) -> Result<Self> {
-        let out = Self { chosen, name, results, force };
+        let out = Self { chosen, name, results, force, of_a_run: results == "results.json" };
         out.check_free()?;
         check_writable(&chosen.unwrap_or(Path::new("runs")).join(results), FIX)?;
         Ok(out)
     }
 
-    fn check_free(&self) -> Result<()> {
-        let Some(folder) = self.chosen.filter(|_| !self.force) else { return Ok(()) };
-        let others = if self.results == "results.json" { &BESIDE_RESULTS[..] } else { &[] };
-        match [self.results]
-            .iter()
+    /// The results first.
+    fn earlier(&self, folder: &Path) -> Vec<PathBuf> {
+        let others = if self.of_a_run { beside_results(folder) } else { Vec::new() };
+        Some(folder.join(self.results))
+            .filter(|path| path.exists())
+            .into_iter()
             .chain(others)
-            .map(|name| folder.join(name))
-            .find(|path| path.exists())
+            .collect()
+    }
+
+    fn check_free(&self) -> Result<()> {
+        match self
+            .chosen
+            .filter(|_| !self.force)
+            .and_then(|folder| self.earlier(folder).into_iter().next())
         {
             Some(path) => Err(Error::file(
                 &path,
@@ -66,8 +98,8 @@ impl<'a> OutDir<'a> {
         folder
     }
 
-    /// Writes other files, and then the results, whose path it returns. So a folder that has the
-    /// results has the rest.
+    /// Writes other files, and then the results, whose path it returns. Earlier results go first,
+    /// so even after a kill a folder that has results has the rest of their run, and of no other.
     pub(super) fn write(&self, json: &str, others: &[(String, Vec<u8>)]) -> Result<PathBuf> {
         // Another run may have ended there meanwhile. This one's work is not lost for that.
         let chosen = self.chosen.filter(|_| {
@@ -77,32 +109,16 @@ impl<'a> OutDir<'a> {
         });
         let folder = chosen.map_or_else(|| self.claim(), PathBuf::from);
         let results = folder.join(self.results);
-        let replacing = results.exists();
+        if self.of_a_run && results.exists() {
+            for path in self.earlier(&folder) {
+                fs::remove_file(&path).map_err(|error| {
+                    Error::file(&path, format!("cannot be replaced: {error}"), FIX)
+                })?;
+            }
+        }
         for (name, bytes) in others {
             write_atomically(&folder.join(name), bytes, FIX)?;
         }
-        write_atomically(&results, json.as_bytes(), FIX)?;
-        if replacing && others.iter().any(|(name, _)| name.contains('/')) {
-            remove_stale(&folder, others);
-        }
-        Ok(results)
-    }
-}
-
-/// An earlier run's policies and examples would pass for this run's.
-fn remove_stale(folder: &Path, kept: &[(String, Vec<u8>)]) {
-    for (inner, extension) in [("policies", "safetensors"), ("examples", "npy")] {
-        for path in fs::read_dir(folder.join(inner))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
-            let stale = !kept.iter().any(|(name, _)| folder.join(name) == path);
-            if stale && path.extension().is_some_and(|own| own == extension) {
-                // What cannot be removed is only in the way.
-                let _ = fs::remove_file(path);
-            }
-        }
+        write_atomically(&results, json.as_bytes(), FIX).map(|()| results)
     }
 }

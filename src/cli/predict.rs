@@ -86,9 +86,9 @@ impl<W: Write> Printer<W> {
         }
     }
 
-    fn finish(mut self) -> io::Result<()> {
-        if self.json {
-            writeln!(self.out, "\n]}}")?;
+    fn finish(mut self, error: Option<&Error>) -> io::Result<()> {
+        if self.json && self.rows > 0 {
+            writeln!(self.out, "\n], \"error\": {}}}", json!(error.map(Error::to_string)))?;
         }
         self.out.flush()
     }
@@ -110,6 +110,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     if let Some(error) = unwritten {
         return super::printed(Err(error));
     }
+    let finished = printer.finish(notes.as_ref().err());
     notes?.iter().for_each(|text| note(format_args!("Note: {text}")));
-    super::printed(printer.finish())
+    super::printed(finished)
 }

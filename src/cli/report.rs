@@ -47,7 +47,9 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
-    let out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
+    let mut out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
+    // The folder may be that of a run, whose policies must stay.
+    out.of_a_run = false;
     common
         .deliver(&out, (&report, &report.notes), render(&report), &page::files(&report, ""))
         .map(drop)

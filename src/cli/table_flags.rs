@@ -7,7 +7,7 @@ use crate::data::table::{Decimal, Dialect, HeaderRow};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the table")]
 pub(super) struct TableFlags {
-    /// Leave out rows with an empty cell, NaN, text for a number, or too few or too many cells
+    /// Leave out rows with an empty cell, NaN, text for a number, or too few or too many cells; predict defers them
     #[arg(long)]
     drop_bad_rows: bool,
     /// Between cells: comma, semicolon, tab, space, or one character [default: found]

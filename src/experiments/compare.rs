@@ -9,7 +9,7 @@ use super::options::Options;
 use super::outcome::{Files, Measured, Shipper, curve, diverged};
 use crate::error::Result;
 use crate::methods::{self, Fitted, Local, Setup};
-use crate::ops::Context;
+use crate::ops::{Context, Precision};
 use crate::policy::Scaling;
 use crate::progress::Stages;
 use crate::report::{Curve, Part};
@@ -147,7 +147,10 @@ impl Compared {
         let score = |rows: &&Rows| {
             Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores()
         };
-        let scores = sets.iter().map(score).collect::<Result<Vec<_>>>()?;
+        // A certificate must be about the policy that ships, which is in f32.
+        let precision = if certified { Precision::F32 } else { context.precision };
+        let scores = context
+            .with_precision(precision, || sets.iter().map(score).collect::<Result<Vec<_>>>())?;
         let boldest = targets.iter().copied().fold(1.0, f64::min);
         let all_targets = [&targets[..], &select::targets_of_a_front(boldest, rows)].concat();
 

@@ -152,18 +152,21 @@ impl Engine {
         let scaling = prepare::standardising(table, &all, shape.pixels() > 1);
         let (architecture, mut random) =
             (architecture_of(shape, &model.layers, 1), ChaCha8Rng::seed_from_u64(seed));
-        let bytes = 20.0 * architecture.parameter_count() as f64 * knobs.len() as f64;
+        // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
+        let each = 5.0 * architecture.parameter_count() as f64
+            + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;
+        let bytes = 4.0 * each * knobs.len() as f64 + 8.0 * table.values.len() as f64;
         prepare::check_memory(
             "the sweep".as_ref(),
             bytes,
-            "Give fewer knobs, or a smaller model.",
+            "Give fewer knobs, or a smaller model or batch.",
         )?;
         let net = Net::new(
             device,
             &architecture,
             &Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random))),
         )?;
-        let rows = prepare::upload(device, table, &all, (&scaling, None))?;
+        let rows = prepare::upload(device, table, &all, (&scaling, None), &[])?;
         let recipe = Recipe {
             rule: Rule::Adam,
             rate,
@@ -229,7 +232,8 @@ mod tests {
                 .unwrap();
         let objective =
             Objective::new(device, Loss::OneSided, &[[1.0, 2.0], [1.0, 9.0]], 70).unwrap();
-        let rows = prepare::upload(device, &table.rows, &all, (&trained[0].scaling, None)).unwrap();
+        let rows =
+            prepare::upload(device, &table.rows, &all, (&trained[0].scaling, None), &[]).unwrap();
         let recipe = Recipe {
             rule: Rule::Adam,
             rate: 0.01,

@@ -160,6 +160,11 @@ impl Model {
         })
     }
 
+    /// The outputs of all the layers of a net, for one row.
+    pub fn activations(&self) -> usize {
+        self.steps().map(|step| size(step.output)).sum()
+    }
+
     pub(super) fn heads_of_a_net(&self) -> usize {
         self.steps().last().map_or(0, |step| size(step.output))
     }

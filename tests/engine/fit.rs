@@ -138,6 +138,17 @@ fn landsat_gets_a_certified_policy_that_predict_and_the_header_both_follow() {
     assert!(fs::read(sandbox.path("run/policy.safetensors")).unwrap() == policy);
     sandbox.engine("report run").says(1, &["engine fit"]);
 
+    // Another kind of run leaves nothing of this one, and takes nothing of the user's.
+    sandbox.write("run/examples/mine.npy", b"precious");
+    sandbox.engine("run constructions --quick --out run --force").outputs(0);
+    assert!(
+        !sandbox.path("run/policy.safetensors").exists()
+            && sandbox.read("run/examples/mine.npy") == "precious"
+    );
+    assert_eq!(fs::read_dir(sandbox.path("run/examples")).unwrap().count(), 1);
+    sandbox.write("own/curves.csv", b"precious");
+    sandbox.cpu(&fit.replace("out run", "out own")).says(1, &["curves.csv", "already exists"]);
+
     sandbox.write("cut", &policy[..policy.len() - 9]);
     for words in ["predict cut t.csv", "export cut --to c"] {
         sandbox.engine(words).says(1, &["cut", "damaged"]);
@@ -196,6 +207,31 @@ fn a_model_that_memorises_its_rows_still_gives_a_useful_policy() {
     assert!(
         usage(&report) < 0.8 && rows(&report)[0]["agreement"].as_f64().unwrap() > 0.88,
         "{report}"
+    );
+}
+
+#[test]
+fn wild_values_lost_digits_and_repeated_rows_get_a_note() {
+    let (sandbox, clean) = (Sandbox::new(), table(1_500, 3, half_plane));
+    let fit = |text: &str| {
+        sandbox.write("t.csv", text.as_bytes());
+        sandbox.cpu("fit t.csv --label answer --target 0.95 --quick").json()
+    };
+    assert_eq!(fit(&clean)["notes"], json!([]));
+    let wild = fit(&(clean.clone() + &"99999,0,0,no\n".repeat(6)));
+    assert_has(&wild["notes"].to_string(), &["c0", "99999", "clipped"]);
+    assert!(usage(&wild) < 0.3, "{wild}");
+    let (header, body) = clean.split_once('\n').unwrap();
+    assert_has(
+        &fit(&format!("{header}\n{}", body.repeat(4)))["notes"].to_string(),
+        &["also among the training rows"],
+    );
+    let timed = String::from_iter(
+        body.lines().zip(1_700_000_000..).map(|(line, time)| format!("{time},{line}\n")),
+    );
+    assert_has(
+        &fit(&format!("time,{header}\n{timed}"))["notes"].to_string(),
+        &["time", "Subtract an offset"],
     );
 }
 
@@ -286,6 +322,12 @@ fn predict_matches_columns_by_name_and_answers_a_pipe_row_by_row() {
     assert_eq!(
         found["decisions"],
         json!([{"defer": 0, "answer": "yes"}, {"defer": 1, "answer": null}])
+    );
+
+    let cut = sandbox.engine(predict).arg("--json").write_stdin(bad).outputs(1).0;
+    assert_has(
+        serde_json::from_str::<Value>(&cut).unwrap()["error"].as_str().unwrap(),
+        &["row 3", "c1"],
     );
 
     let mut child =

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use super::prepare::{Sets, check_memory, row};
-use super::{Outcome, Source};
+use super::prepare::{Sets, check_memory, row, standardising};
+use super::{Outcome, Source, oddities};
 use crate::data::table::Table;
 use crate::error::{Error, Result};
 use crate::experiments::outcome::Files;
@@ -156,6 +156,14 @@ pub fn run(context: &Context, source: &Source<'_>, options: &Options) -> Result<
     let doubles =
         rows * (width as f64 * (3.0 + count) + 40.0 * count) + 4.0 * (count * width as f64).powi(2);
     check_memory(path, 8.0 * doubles, "Lower --train-rows, or give fewer sensors or columns.")?;
+    let mut scaling = standardising(table, &sets.train, false);
+    let wild = oddities::tame(table, &sets.train, &mut scaling).1;
+    notes.extend(wild.map(|clause| {
+        format!(
+            "{clause}. They weaken the classifiers: if they stand for missing values, replace them."
+        )
+    }));
+    notes.extend(oddities::notes(table, &sets, &scaling));
     let part = |rows: &[usize]| Table {
         width,
         values: rows.iter().flat_map(|&at| row(table, at)).map(|&x| x.into()).collect(),

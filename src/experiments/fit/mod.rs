@@ -2,6 +2,7 @@
 //! on validation rows, certifies it on calibration rows, and reports on test rows.
 
 pub mod cascade;
+mod oddities;
 mod options;
 pub mod prepare;
 
@@ -86,8 +87,12 @@ impl Contender<'_> {
         };
         let halves = [half(0), half(1)];
         let judged = |one: usize| {
-            curve(self.fitted.method, &self.front(&halves[one], target), &halves[1 - one])
-                .usage_at(target)
+            curve(
+                self.fitted.method,
+                &in_order(&self.front(&halves[one], target), &halves[one]),
+                &halves[1 - one],
+            )
+            .usage_at(target)
         };
         [0, 1].map(judged).into_iter().map(|usage| usage.unwrap_or(1.0) / 2.0).sum()
     }
@@ -129,7 +134,7 @@ fn summary(row: &Row, rows: usize, options: &FitOptions) -> String {
         let target = percent(row.target);
         return format!(
             "The policy answers 0% of the rows locally: no local model could be shown to keep {target} agreement. \
-             Try more rows, a lower --target, or --model mlp."
+             Try more rows, a lower --target, or another --model."
         );
     }
     let promise = match row.certificate {
@@ -183,9 +188,19 @@ pub fn run(
     }
     let plan = options.plan(path, table, [sets.train.len(), sets.validation.len()])?;
     let (scaling, train, validation) = stages.run("data", "Standardising the rows", 1, |_| {
-        let scaling = prepare::standardising(table, &sets.train, plan.image.is_some());
-        let upload = |rows| prepare::upload(device, table, rows, (&scaling, plan.image));
-        let (train, validation) = (upload(&sets.train)?, upload(&sets.validation)?);
+        let (mut scaling, mut wild) =
+            (prepare::standardising(table, &sets.train, plan.image.is_some()), Vec::new());
+        if plan.image.is_none() {
+            let clause;
+            (wild, clause) = oddities::tame(table, &sets.train, &mut scaling);
+            notes.extend(clause.map(|clause| {
+                format!("{clause}. They are left out of the scaling, and clipped in training only.")
+            }));
+        }
+        notes.extend(oddities::notes(table, &sets, &scaling));
+        let upload =
+            |rows, wild| prepare::upload(device, table, rows, (&scaling, plan.image), wild);
+        let (train, validation) = (upload(&sets.train, &wild)?, upload(&sets.validation, &[])?);
         Ok((scaling, train, validation))
     })?;
     let setup = Setup {

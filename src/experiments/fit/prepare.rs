@@ -6,6 +6,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 
+use super::oddities::CLIP;
 use crate::data::table::Labelled;
 use crate::device::Device;
 use crate::error::{Error, Result, narrow};
@@ -40,24 +41,24 @@ impl Sets {
         }
         let mut calibration = 0;
         if let Some(promise) = promise {
+            let Some(fewest) = promise.fewest_rows() else {
+                let fix = "Lower --target, or use --select paper, which promises nothing.";
+                return Err(Error::Usage(format!(
+                    "no number of rows can certify a target of 1. {fix}"
+                )));
+            };
             // With the fewest, one disagreement fails. Three times as many allow about four.
-            let (fewest, most) = (promise.fewest_rows(), 2 * rows / 5);
             calibration =
-                (rows / 5).min(MOST_HELD_OUT).max(fewest.unwrap_or(0).saturating_mul(3)).min(most);
+                (rows / 5).min(MOST_HELD_OUT).max(fewest.saturating_mul(3)).min(2 * rows / 5);
             if let Some(why) = promise.shortfall(calibration) {
-                let more = fewest.map(|fewest| {
-                    format!(
-                        "Give at least {} rows in all, or lower",
-                        fewest.saturating_mul(5).div_ceil(2)
-                    )
-                });
-                let fix = "--target, raise --delta, or use --select paper, which promises nothing.";
-                let problem =
-                    format!("has too few rows to certify: {why}, two fifths of its {rows}");
+                let fix = format!(
+                    "Give at least {} rows in all, lower --target, raise --delta, or use --select paper, which promises nothing.",
+                    fewest.saturating_mul(5).div_ceil(2)
+                );
                 return Err(Error::file(
                     path,
-                    problem,
-                    format!("{} {fix}", more.unwrap_or("Lower".into())),
+                    format!("has too few rows to certify: {why}, two fifths of its {rows}"),
+                    fix,
                 ));
             }
         }
@@ -126,17 +127,19 @@ impl Image {
     }
 }
 
-/// These rows on the device, scaled, and any image channel by channel.
+/// These rows on the device, scaled, with the `wild` columns clipped, and any image channel by channel.
 pub fn upload(
     device: &Device,
     table: &Labelled,
     rows: &[usize],
     (scaling, image): (&Scaling, Option<Image>),
+    wild: &[usize],
 ) -> Result<Rows> {
     let width = table.columns.len();
     let mut values = vec![0.0; rows.len() * width];
     for (scaled, &at) in values.chunks_mut(width).zip(rows) {
         scaling.apply(row(table, at), scaled);
+        wild.iter().for_each(|&column| scaled[column] = scaled[column].clamp(-CLIP, CLIP));
         if let Some(Image { shape, channels_last: true }) = image {
             let stored = scaled.to_vec();
             for (at, x) in scaled.iter_mut().enumerate() {
