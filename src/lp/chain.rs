@@ -20,13 +20,15 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::ops::gram::{CHUNK, Run, pair};
-use crate::ops::host::widely;
+use crate::ops::host::{fetch_ahead, lines, widely};
 
 const STOP: usize = 0;
 const GO: usize = 1;
 const FREE: usize = 2;
 /// A product of slack and dual counts as centred within this factor of its target.
 const BAND: f64 = 10.0;
+/// The cache lines of the next chunk that one loop over this one hides.
+const AHEAD: usize = 64;
 
 /// One gate's variables, or a step in them.
 #[derive(Clone)]
@@ -131,6 +133,10 @@ impl Chain {
         Self(links)
     }
 
+    pub fn lines(&self) -> std::ops::Range<usize> {
+        lines(&self.0)
+    }
+
     /// Takes the step, so far. Returns the objective, the dual objective and the sum of products.
     pub fn advance(&mut self, primal: f64, dual: f64) -> [f64; 3] {
         let (mut t, mut bound, mut products) = (Run::ZERO, 0.0, 0.0);
@@ -139,12 +145,14 @@ impl Chain {
             || {
                 for Link { pi, later, now, step } in self.0.iter_mut().rev() {
                     for c in 0..3 {
+                        fetch_ahead(AHEAD);
                         for i in 0..CHUNK {
                             now.slack[c][i] += primal * step.slack[c][i];
                             now.dual[c][i] += dual * step.dual[c][i];
                         }
                         products += Run::sum(|i| now.slack[c][i] * now.dual[c][i]);
                     }
+                    fetch_ahead(AHEAD);
                     for i in 0..CHUNK {
                         now.g[i] += primal * step.g[i];
                         let going = t[i] + larger(0.0, pi[i] * (1.0 + now.g[i]));
@@ -162,6 +170,7 @@ impl Chain {
     pub fn forces(&self, stepped: bool) -> Vec<Run> {
         let mut forces = vec![Run::ZERO; self.0.len()];
         for (force, Link { pi, later, now, step }) in forces.iter_mut().zip(&self.0) {
+            fetch_ahead(AHEAD);
             for i in 0..CHUNK {
                 let dual = |c: usize| now.dual[c][i] + if stepped { step.dual[c][i] } else { 0.0 };
                 force[i] = later[i] * dual(STOP) - pi[i] * dual(GO);
@@ -177,6 +186,7 @@ impl Chain {
             #[inline(always)]
             || {
                 for (out, Link { now, .. }) in all.iter_mut().zip(&self.0).rev() {
+                    fetch_ahead(AHEAD);
                     for i in 0..CHUNK {
                         let stiffness = |c: usize| now.dual[c][i] / now.slack[c][i];
                         let (stop, go, free) = (stiffness(STOP), stiffness(GO), stiffness(FREE));
@@ -204,6 +214,7 @@ impl Chain {
             self.0.iter().zip(&self.springs()).enumerate().rev()
         {
             let (own, diagonal) = (&mut moves[k], &mut weights[pair(k, k)]);
+            fetch_ahead(AHEAD);
             for i in 0..CHUNK {
                 own[i] = later[i] + at.go_share[i] * pi[i];
                 diagonal[i] += at.inner[i] * pi[i] * pi[i];
@@ -211,12 +222,14 @@ impl Chain {
             for (far, b) in moves.iter().enumerate().skip(k) {
                 for (near, a) in moves[..=far].iter().enumerate().skip(k) {
                     let out = &mut weights[pair(near, far)];
+                    fetch_ahead(AHEAD);
                     for i in 0..CHUNK {
                         out[i] += at.outer[i] * a[i] * b[i];
                     }
                 }
             }
             let own = &mut moves[k];
+            fetch_ahead(AHEAD);
             for i in 0..CHUNK {
                 own[i] = at.rest_share[i] * at.go_share[i] * pi[i] - at.stop_share[i] * later[i];
             }
@@ -239,6 +252,7 @@ impl Chain {
                     for (c, out) in stretch.iter_mut().enumerate() {
                         let (s, z) = (&now.slack[c], &now.dual[c]);
                         let (ds, dz) = (&mut step.slack[c], &step.dual[c]);
+                        fetch_ahead(AHEAD);
                         for i in 0..CHUNK {
                             out[i] = match aim {
                                 Aim::Predict => -s[i],
@@ -263,6 +277,7 @@ impl Chain {
     pub fn follow(&mut self, scores: &[Run]) -> Reach {
         let mut stretches = vec![[Run::ZERO; 3]; self.0.len()];
         for ((link, [stop, go, _]), dg) in self.0.iter_mut().zip(&mut stretches).zip(scores) {
+            fetch_ahead(AHEAD);
             for i in 0..CHUNK {
                 link.step.g[i] += dg[i];
                 (stop[i], go[i]) = (-link.later[i] * dg[i], link.pi[i] * dg[i]);
@@ -277,6 +292,7 @@ impl Chain {
                     for c in 0..3 {
                         let (s, z) = (&now.slack[c], &now.dual[c]);
                         let (ds, dz) = (&step.slack[c], &step.dual[c]);
+                        fetch_ahead(AHEAD);
                         reach = reach.join(Reach {
                             falls: [
                                 Run::fold(|i| -ds[i] / s[i], larger),
@@ -303,6 +319,7 @@ impl Chain {
             #[inline(always)]
             || {
                 for (at, [stop, go, free]) in springs.iter().zip(&mut *stretches).rev() {
+                    fetch_ahead(AHEAD);
                     for i in 0..CHUNK {
                         let rest = at.go_share[i] * go[i] + at.free_share[i] * free[i] + end[i];
                         end[i] = at.stop_share[i] * stop[i] + at.rest_share[i] * rest;
@@ -312,6 +329,7 @@ impl Chain {
                 }
                 for ((link, at), changes) in self.0.iter_mut().zip(&springs).zip(stretches) {
                     let [stop, go, free] = changes;
+                    fetch_ahead(AHEAD);
                     for i in 0..CHUNK {
                         let (outer, inner) = (stop[i], go[i]);
                         stop[i] = at.stop_share[i] * flow[i] + outer;
@@ -320,6 +338,7 @@ impl Chain {
                         free[i] = at.free_share[i] * flow[i] - inner;
                     }
                     for (c, dz) in changes.iter().enumerate() {
+                        fetch_ahead(AHEAD);
                         for i in 0..CHUNK {
                             link.step.dual[c][i] += dz[i];
                             link.step.slack[c][i] -=

@@ -9,7 +9,7 @@ use super::chain::{Aim, Chain, Reach};
 use super::{Basis, Factor, Savings, dot};
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Gram, Run, add_up, pair};
-use crate::ops::host::Host;
+use crate::ops::host::{Host, lines};
 
 pub const MOST_ITERATIONS: usize = 300;
 /// The relative duality gap of an optimal solve.
@@ -53,6 +53,8 @@ struct Solver<'a> {
     host: &'a Host<'a>,
     basis: &'a Basis,
     chains: Vec<Chain>,
+    /// What a pass reads of each chunk.
+    memory: Vec<[std::ops::Range<usize>; 2]>,
     /// Of one pass over one chunk.
     work: usize,
 }
@@ -81,7 +83,10 @@ pub fn solve(
     });
     let constraints = (3 * gates * CHUNK * chains.len()) as f64;
     let mut stiffness = vec![Run::ZERO; chains.len() * pair(0, gates)];
-    let mut solver = Solver { host, basis, chains, work };
+    let of_chunk =
+        |(chunk, chain): (usize, &Chain)| [chain.lines(), lines(basis.columns.chunk(chunk))];
+    let memory = chains.iter().enumerate().map(of_chunk).collect();
+    let mut solver = Solver { host, basis, chains, memory, work };
 
     let (mut weights, mut iterations) = (vec![0.0; order], 0);
     let (mut sums, mut force) = solver.advance([0.0; 2], &mut stiffness);
@@ -139,13 +144,17 @@ impl Solver<'_> {
     /// [`Chain::advance`], and the predictor's net force.
     fn advance(&mut self, [primal, dual]: [f64; 2], stiffness: &mut [Run]) -> ([f64; 3], Vec<f64>) {
         let (basis, pairs) = (self.basis, pair(0, self.basis.blocks.len()));
-        let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pairs)).enumerate();
-        let all = self.host.map(parts, 3 * self.work, |(chunk, (chain, stiffness))| {
-            let sums = chain.advance(primal, dual);
-            chain.eliminate(stiffness);
-            chain.aim(Aim::Predict);
-            (sums, project(basis, chunk, &chain.forces(true)))
-        });
+        let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pairs));
+        let all = self.host.map_ahead(
+            (parts, &self.memory),
+            3 * self.work,
+            |chunk, (chain, stiffness)| {
+                let sums = chain.advance(primal, dual);
+                chain.eliminate(stiffness);
+                chain.aim(Aim::Predict);
+                (sums, project(basis, chunk, &chain.forces(true)))
+            },
+        );
         let sums = std::array::from_fn(|sum| all.iter().map(|(sums, _)| sums[sum]).sum());
         (sums, add_up(all.into_iter().map(|(_, net)| net)))
     }
@@ -153,7 +162,7 @@ impl Solver<'_> {
     /// The net force on each weight, given that on each gate's scores in each chunk.
     fn net(&mut self, forces: impl Fn(&mut Chain) -> Vec<Run> + Sync) -> Vec<f64> {
         let basis = self.basis;
-        add_up(self.host.map(self.chains.iter_mut().enumerate(), self.work, |(chunk, chain)| {
+        add_up(self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
             project(basis, chunk, &forces(chain))
         }))
     }
@@ -182,12 +191,13 @@ impl Solver<'_> {
     fn extend(&mut self, factor: &Factor, step: &Step, force: Vec<f64>) -> Step {
         let mut weights = factor.solve(force);
         let (Basis { columns, blocks, .. }, parts) = (self.basis, self.basis.split(&weights));
-        let chains = self.chains.iter_mut().enumerate();
-        let reaches = self.host.map(chains, self.work, |(chunk, chain)| {
-            let scores = blocks.iter().zip(&parts);
-            let scores = scores.map(|(block, dw)| Run::combine(columns.chunk(chunk), block, dw));
-            chain.follow(&Vec::from_iter(scores))
-        });
+        let reaches =
+            self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
+                let scores = blocks.iter().zip(&parts);
+                let scores =
+                    scores.map(|(block, dw)| Run::combine(columns.chunk(chunk), block, dw));
+                chain.follow(&Vec::from_iter(scores))
+            });
         weights.iter_mut().zip(&step.weights).for_each(|(new, old)| *new += old);
         let reach = reaches.into_iter().fold(Reach::default(), Reach::join);
         Step { weights, reach }

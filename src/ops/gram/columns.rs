@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::device::Buffer;
 use crate::error::Result;
-use crate::ops::host::{Host, widely};
+use crate::ops::host::{Host, fetch_ahead, widely};
 
 /// Rows that lie side by side. Sums over rows go chunk by chunk, whatever the threads.
 pub const CHUNK: usize = 256;
@@ -68,6 +68,7 @@ impl Run {
                 let (fours, rest) = list.as_chunks::<4>();
                 for (&[a, b, c, d], &[p, q, r, s]) in fours.iter().zip(weights.as_chunks::<4>().0) {
                     let (a, b, c, d) = (&chunk[a], &chunk[b], &chunk[c], &chunk[d]);
+                    fetch_ahead(48);
                     for i in 0..CHUNK {
                         out[i] += (a[i] * p + b[i] * q) + (c[i] * r + d[i] * s);
                     }
@@ -90,6 +91,7 @@ impl Run {
             || {
                 for (out, &column) in out.iter_mut().zip(list) {
                     let column = &chunk[column];
+                    fetch_ahead(16);
                     *out = Self::sum(|i| column[i] * self[i]);
                 }
             },
