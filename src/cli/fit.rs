@@ -89,7 +89,7 @@ pub(super) struct Args {
     /// The methods to pick from [default: all that take this many classes]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     methods: Vec<Method>,
-    /// The local models' epochs [default: about 6,000 steps' worth, from 6 to 300]
+    /// The local models' epochs [default: about 6,000 steps' worth, from 3 to 300]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     epochs: Option<usize>,
     /// Their batch size [default: 64; from 50,000 training rows on, 256]

@@ -155,7 +155,7 @@ impl Engine {
         // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
         let each = 5.0 * architecture.parameter_count() as f64
             + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;
-        let bytes = 4.0 * each * knobs.len() as f64 + 8.0 * table.values.len() as f64;
+        let bytes = 4.0 * each * knobs.len() as f64 + 4.0 * table.values.len() as f64;
         prepare::check_memory(
             "the sweep".as_ref(),
             bytes,

@@ -159,16 +159,28 @@ kernel_struct! {
 
 impl Inputs {
     pub fn upload<T: Input>(device: &Device, values: &[T], width: usize) -> Result<Self> {
-        let (rows, pitch) = (values.len() / width, (width * size_of::<T>()).div_ceil(4));
-        let words = if size_of::<T>() == 4 {
-            device.upload(values)?.cast()
-        } else {
-            let mut words = vec![0_u32; rows * pitch];
-            for (padded, row) in words.chunks_mut(pitch).zip(values.chunks(width)) {
-                bytemuck::cast_slice_mut(padded)[..width].copy_from_slice(row);
+        Self::filled(device, [values.len() / width, width], |row, out| {
+            out.copy_from_slice(&values[row * width..][..width])
+        })
+    }
+
+    /// `fill` writes each row. They go up in pieces, so the host never holds a second copy.
+    pub fn filled<T: Input>(
+        device: &Device,
+        [rows, width]: [usize; 2],
+        fill: impl Fn(usize, &mut [T]),
+    ) -> Result<Self> {
+        const PIECE_WORDS: usize = 1 << 18;
+        let pitch = (width * size_of::<T>()).div_ceil(4);
+        let words = device.zeros(rows * pitch)?;
+        let mut piece = vec![0_u32; pitch * (PIECE_WORDS / pitch).clamp(1, rows.max(1))];
+        for first in (0..rows).step_by(piece.len() / pitch) {
+            let len = piece.len().min((rows - first) * pitch);
+            for (padded, row) in piece[..len].chunks_mut(pitch).zip(first..) {
+                fill(row, &mut bytemuck::cast_slice_mut(padded)[..width]);
             }
-            device.upload(&words)?
-        };
+            device.write(&words.view(first * pitch, len), &piece[..len])?;
+        }
         Ok(Self { words, rows, width, pitch, floats: size_of::<T>() == 4 })
     }
 

@@ -186,6 +186,8 @@ pub fn run(
         ));
         sets.train.truncate(QUICK_ROWS);
     }
+    // Training shuffles them again. Until then the table is read in its order, which is quicker.
+    sets.train.sort_unstable();
     let plan = options.plan(path, table, [sets.train.len(), sets.validation.len()])?;
     let (scaling, train, validation) = stages.run("data", "Standardising the rows", 1, |_| {
         let (mut scaling, mut wild) =

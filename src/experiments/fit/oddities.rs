@@ -15,8 +15,11 @@ pub const CLIP: f32 = 10.0;
 
 /// A column's mean and standard deviation, with the hundredth at each end pulled in.
 fn bulk(table: &Labelled, rows: &[usize], column: usize) -> [f32; 2] {
-    let mut values =
-        Vec::from_iter(rows.iter().take(SAMPLE_ROWS).map(|&at| f64::from(row(table, at)[column])));
+    let mut values = Vec::from_iter(
+        rows.iter()
+            .step_by(rows.len().div_ceil(SAMPLE_ROWS))
+            .map(|&at| f64::from(row(table, at)[column])),
+    );
     values.sort_unstable_by(f64::total_cmp);
     let (count, end) = (values.len(), values.len().div_ceil(100).min((values.len() - 1) / 2));
     let pulled = || values.iter().map(|x| x.clamp(values[end], values[count - 1 - end]));

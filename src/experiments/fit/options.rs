@@ -135,7 +135,7 @@ impl FitOptions {
         let batch = self.batch.unwrap_or(if rows < 50_000 { 64 } else { 256 });
         let steps: usize = if self.quick { 600 } else { 6_000 };
         let epochs = self.epochs.unwrap_or(
-            steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 6 }, 300),
+            steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 3 }, 300),
         );
         let recipe = Recipe {
             rule: Rule::Adam,
@@ -152,8 +152,7 @@ impl FitOptions {
         let nets = (grid * if classes == 2 { 13 } else { 2 * classes }) as f64;
         let each = 5 * sizes[0] + (batch.min(rows) + 256) * sizes[1] + 3 * held_out;
         let assignments = if classes == 2 { 4 * grid * rows } else { 0 };
-        let floats =
-            nets * each as f64 + (2 * (rows + held_out) * (width + 8) + assignments) as f64;
+        let floats = nets * each as f64 + ((rows + held_out) * (width + 16) + assignments) as f64;
         check_memory(
             path,
             4.0 * floats,

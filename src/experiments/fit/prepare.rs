@@ -135,10 +135,8 @@ pub fn upload(
     (scaling, image): (&Scaling, Option<Image>),
     wild: &[usize],
 ) -> Result<Rows> {
-    let width = table.columns.len();
-    let mut values = vec![0.0; rows.len() * width];
-    for (scaled, &at) in values.chunks_mut(width).zip(rows) {
-        scaling.apply(row(table, at), scaled);
+    let inputs = Inputs::filled(device, [rows.len(), table.columns.len()], |at, scaled| {
+        scaling.apply(row(table, rows[at]), scaled);
         wild.iter().for_each(|&column| scaled[column] = scaled[column].clamp(-CLIP, CLIP));
         if let Some(Image { shape, channels_last: true }) = image {
             let stored = scaled.to_vec();
@@ -146,17 +144,13 @@ pub fn upload(
                 *x = stored[at % shape.pixels() * shape.channels + at / shape.pixels()];
             }
         }
-    }
+    })?;
     let listed = Draws::listed(
         device,
         &Vec::from_iter(0..narrow(rows.len())?),
         &answers(&table.answers, rows),
     )?;
-    Ok(Rows {
-        inputs: Inputs::upload(device, &values, width)?,
-        scaling: batch::Scaling { scale: 1.0, shift: 0.0 },
-        listed,
-    })
+    Ok(Rows { inputs, scaling: batch::Scaling { scale: 1.0, shift: 0.0 }, listed })
 }
 
 /// In bytes, where the system tells: what it has free, and what a container leaves.
