@@ -8,7 +8,8 @@ DEVICE void add_loss(const Model& model, float total) {
 
 // The plain variant, for any width and batch: everything stays in global memory.
 // Forward, a warp takes a row. Backward, a thread takes a column, the bias being the last.
-KERNEL(THREADS) linear_sweep_plain(SweepArgs a) {
+// Left to itself, ptxas spills here to make room for a third block.
+KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
   const Model model = a.models[blockIdx.x];
   const u32 heads = heads_of(model.kind), width = a.inputs.width, lane = threadIdx.x % WARP;
   float4* logits = a.scratch + u64(blockIdx.x) * 2 * a.batch;

@@ -1,5 +1,6 @@
 // The methods' losses, for the autograd's loss kernel and for the fused sweep.
-// With two classes g is the cloud's answer, 0 or 1, and y = 2g - 1. sp is softplus, and CE(z) = sp(-y z).
+// With two classes g is the cloud's answer, 0 or 1, and y = 2g - 1.
+// sp is softplus, and CE(z) = sp(-y z).
 //
 //   kind        logits    knob     loss of a row
 //   ONE_SIDED   z         (a, b)   a g sp(-z) + b (1 - g) sp(z)
@@ -15,7 +16,9 @@
 
 enum LossKind : u32 { ONE_SIDED, GATED, SUM_RELAX, SELECTIVE, ONE_CLASS, BOUNDED };
 
-DEVICE u32 heads_of(u32 kind) { return kind == SELECTIVE ? 3 : kind == GATED || kind == SUM_RELAX ? 2 : 1; }
+DEVICE u32 heads_of(u32 kind) {
+  return kind == SELECTIVE ? 3 : kind == GATED || kind == SUM_RELAX ? 2 : 1;
+}
 
 struct Knob {
   float a, b;

@@ -27,8 +27,8 @@ static inline void policy_linear(const float *x, float *y, const float *w, long 
     }
 }
 
-static inline void policy_conv(const float *x, float *y, const float *w, long channels,
-                               long height, long width, long filters, long window) {
+static inline void policy_conv(const float *x, float *y, const float *w, long channels, long height,
+                               long width, long filters, long window) {
     const long taps = channels * window * window;
     for (long f = 0; f < filters; f++) {
         for (long i = 0; i + window <= height; i++) {
