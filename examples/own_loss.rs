@@ -1,5 +1,5 @@
 //! Sweeps a model and a loss of your own through the autograd: here a small MLP that approaches a
-//! disc from inside, on a hinge loss that charges xi for a leak.
+//! disc from inside, on a squared hinge loss that charges xi for a leak.
 //!
 //!     cargo run --release --example own_loss
 
@@ -22,9 +22,10 @@ fn main() -> Result<()> {
     const INSIDE: usize = 0;
     let (train, test, xis) = (points(0)?, points(2_000)?, [1.0, 3.0, 10.0, 30.0]);
     let model = Model::flat(2).linear(16).relu().linear(1);
-    let loss = |z: &[Dual], class: usize, &xi: &f64| match class {
-        INSIDE => (1.0 - z[0]).max(0.0),
-        _ => xi * (1.0 + z[0]).max(0.0),
+    let loss = |z: &[Dual], class: usize, &xi: &f64| {
+        let (side, weight) = if class == INSIDE { (1.0, 1.0) } else { (-1.0, xi) };
+        let short = (1.0 - side * z[0]).max(0.0);
+        weight * short * short
     };
     let sweep = Engine::open("auto")?.sweep(&train, &model, &xis, loss, &Schedule::default())?;
 

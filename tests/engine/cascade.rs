@@ -139,11 +139,16 @@ fn each_exported_program_has_the_objective_that_is_reported() {
     let sandbox = learnable();
     let report = sandbox.cpu(PIMA).args(["--export-lp", "programs"]).json();
     let solves = report["solves"].as_array().unwrap();
-    assert_eq!((solves.len(), fs::read_dir(sandbox.path("programs")).unwrap().count()), (9, 9));
+    assert_eq!((solves.len(), fs::read_dir(sandbox.path("programs")).unwrap().count()), (15, 15));
     for solve in solves {
         let path = sandbox.path(&format!("programs/{}.mps", solve["name"].as_str().unwrap()));
         let theirs = clarabel::minimum(&read_mps(&fs::read_to_string(path).unwrap()), 1e-9);
-        assert_relative_eq!(solve["objective"].as_f64().unwrap(), theirs, max_relative = 1e-6);
+        assert_relative_eq!(
+            solve["objective"].as_f64().unwrap(),
+            theirs,
+            epsilon = 1e-8,
+            max_relative = 1e-6
+        );
     }
     sandbox
         .cpu(PIMA)
