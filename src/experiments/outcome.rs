@@ -7,7 +7,7 @@ use crate::methods::cascade::hull::{Point, lower_hull};
 use crate::methods::{Fitted, Method};
 use crate::policy::{About, Certificate, Model, Policy, Rule, Scaling, Voice};
 use crate::report::{Chosen, Curve, Diverged, Figures, Row, Size, ratio};
-use crate::select::{Candidate, Choice, Sheet, Tally, accuracy};
+use crate::select::{Candidate, Choice, Family, Sheet, Tally, accuracy};
 
 /// By their paths in the results' folder.
 #[derive(Default)]
@@ -137,7 +137,8 @@ impl Measured<'_> {
             agreement: tally.agreement(),
             accuracy: accuracy(self.decisions, self.cloud, self.labels),
             rol: ratio(1.0, tally.usage()),
-            gain: None,
+            // Until there are rivals to set beside it.
+            gain: (fitted.plan.family == Family::Brackets).then_some(None),
             equal_usage: curve.usage_at(target),
             validation: choice.validation.into(),
             candidates: choice.candidates,
