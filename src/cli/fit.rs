@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::out_dir::OutDir;
 use super::table_flags::TableFlags;
-use super::{Common, command_line, parse_delta, parse_rate, parse_target, up_to};
+use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
 use crate::data::table::{self, Labelled, Wanted};
 use crate::error::{Error, Result};
 use crate::experiments::fit::{self, FitOptions, LocalModel, Outcome, Source};
@@ -13,7 +13,6 @@ use crate::methods::Method;
 use crate::progress::Stages;
 use crate::report::{page, render};
 use crate::select::Select;
-use crate::select::certify::DELTA;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
@@ -124,12 +123,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         return Err(Error::Usage("--image needs --model narrow-lenet.".into()));
     }
     let Args { ref shared, target, select, delta, model, epochs, batch, rate, .. } = *args;
-    if delta.is_some() && select != Select::Certified {
-        return Err(Error::Usage("--delta needs --select certified.".into()));
-    }
     let options = FitOptions {
         target,
-        delta: delta.unwrap_or(DELTA),
+        delta: delta_for(select, delta)?,
         seed: shared.seed,
         model,
         image: args.image.clone(),

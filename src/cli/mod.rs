@@ -31,6 +31,8 @@ use crate::error::{Error, Result};
 use crate::ops::{Context, Pin, Precision};
 use crate::progress::note;
 use crate::report::to_json;
+use crate::select::Select;
+use crate::select::certify::DELTA;
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
 #[derive(Parser)]
@@ -186,6 +188,14 @@ fn parse_rate(text: &str) -> std::result::Result<f64, &'static str> {
 fn parse_delta(text: &str) -> std::result::Result<f64, &'static str> {
     let delta = text.trim().parse().ok().filter(|delta| (1e-100..=0.5).contains(delta));
     delta.ok_or("delta is a chance above 0 and at most 0.5, such as 0.05")
+}
+
+/// `--delta`, or its default. Only a certificate has one.
+fn delta_for(select: Select, delta: Option<f64>) -> Result<f64> {
+    if delta.is_some() && select != Select::Certified {
+        return Err(Error::Usage("--delta needs --select certified.".into()));
+    }
+    Ok(delta.unwrap_or(DELTA))
 }
 
 /// This command as a shell takes it, less the flags that only say where its output goes.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::out_dir::OutDir;
 use super::run_cascade::{self, AnyMethod};
 use super::run_cifar::CifarArgs;
-use super::{Common, command_line, parse_delta, parse_rate, parse_target, up_to};
+use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
 use crate::data::checkpoint;
 use crate::error::{Error, Result};
 use crate::experiments::cascade_data::Task;
@@ -17,7 +17,6 @@ use crate::methods::Method;
 use crate::progress::note;
 use crate::report::{Report, page, render};
 use crate::select::Select;
-use crate::select::certify::DELTA;
 use crate::train::Checkpoints;
 
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
@@ -124,9 +123,7 @@ impl Args {
             *recipe = recipe.over(self.epochs.unwrap_or(recipe.epochs));
             recipe.batch = self.batch.unwrap_or(recipe.batch);
         }
-        if self.delta.is_some() && self.select != Some(Select::Certified) {
-            return Err(Error::Usage("--delta needs --select certified.".into()));
-        }
+        let select = self.select.unwrap_or(Select::Paper);
         if let Some(count) = self.grid {
             (grids.xi.0, grids.others) = (count, count);
         }
@@ -139,8 +136,8 @@ impl Args {
             } else {
                 distinct(self.targets.clone())
             },
-            select: self.select.unwrap_or(Select::Paper),
-            delta: self.delta.unwrap_or(DELTA),
+            select,
+            delta: delta_for(select, self.delta)?,
             seeds: self.seeds(),
             fuse: !self.no_fuse,
             threads: common.threads(),

@@ -138,32 +138,29 @@ impl Compared {
         let (device, offers, targets) = (&context.device, fitted.offers(), &options.targets);
         let (certified, rows) =
             (options.select == Select::Certified, split.validation.listed.total);
-        // The paper takes its thresholds from training scores.
-        let sets = [
-            if certified { &split.validation } else { &split.train },
-            &split.validation,
-            &split.test,
-        ];
-        let score = |rows: &&Rows| {
-            Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores()
-        };
         // A certificate must be about the policy that ships, which is in f32.
         let precision = if certified { Precision::F32 } else { context.precision };
-        let scores = context
-            .with_precision(precision, || sets.iter().map(score).collect::<Result<Vec<_>>>())?;
+        let score = |rows: &Rows| {
+            let scores =
+                || Scorer::new(context, rows, &fitted.sweep.net, options.fuse)?.into_scores();
+            context.with_precision(precision, scores).map(|scores| (scores, rows.listed.clone()))
+        };
+        let validation = score(&split.validation)?;
+        // The paper takes its thresholds from training scores.
+        let source = if certified { validation.clone() } else { score(&split.train)? };
+        let sets = [source, validation, score(&split.test)?];
         let boldest = targets.iter().copied().fold(1.0, f64::min);
         let all_targets = [&targets[..], &select::targets_of_a_front(boldest, rows)].concat();
 
-        for (number, group) in split.groups.iter().enumerate() {
-            let own = [0, 1, 2].map(|set| {
-                (
-                    scores[set].of_group(number, split.groups.len()),
-                    sets[set].listed.of_group(number),
-                )
+        for (number, (group, shipped)) in
+            split.groups.iter().zip(fitted.shipped(device)?).enumerate()
+        {
+            let own = sets.each_ref().map(|(scores, listed)| {
+                (scores.of_group(number, split.groups.len()), listed.of_group(number))
             });
             let [source, validation, test] =
                 own.each_ref().map(|(scores, listed)| (scores, listed));
-            let usable = Vec::from_iter(fitted.diverged(number).map(|epoch| epoch.is_none()));
+            let usable = fitted.usable(number);
             let models = Models { family: fitted.plan.family, offers: &offers, usable: &usable };
             let mut choices = select::best(context, models, [source, validation], &all_targets)?;
             let front = select::front(choices.split_off(targets.len()));
@@ -184,7 +181,7 @@ impl Compared {
             };
             let shipper = Shipper {
                 fitted,
-                models: fitted.shipped(device, number)?,
+                models: shipped,
                 source: task.name,
                 columns: &task.columns,
                 classes: &group.classes,

@@ -8,6 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
+use super::merge::mean_and_spread;
 use crate::device::Pool;
 use crate::error::{Error, Result};
 use crate::methods::exact::boxes::Boxes;
@@ -176,12 +177,8 @@ fn run_seed(seed: u64, rows: usize) -> Result<(Vec<Trial>, BoxesPicture, Polygon
 
 /// One trial from each seed.
 fn summarise(trials: &[&Trial]) -> Row {
-    let count = trials.len() as f64;
     let moments = |figure: fn(&Trial) -> f64| {
-        let values = || trials.iter().map(|trial| figure(trial));
-        let mean = values().sum::<f64>() / count;
-        let squares: f64 = values().map(|value| (value - mean).powi(2)).sum();
-        (mean, (squares / (count - 1.0).max(1.0)).sqrt())
+        mean_and_spread(&Vec::from_iter(trials.iter().copied().map(figure)))
     };
     let total = |figure: fn(&Counts) -> usize| {
         trials.iter().map(|trial| figure(&trial.built) + figure(&trial.fresh)).sum::<usize>() as f64
@@ -195,12 +192,12 @@ fn summarise(trials: &[&Trial]) -> Row {
         size: plan.size,
         knob: plan.knob.into(),
         budget,
-        bound: bound.0,
-        usage: usage.0,
-        fresh_usage: fresh.0,
+        bound: bound[0],
+        usage: usage[0],
+        fresh_usage: fresh[0],
         leakage: total(|counts| counts.leaks) / inputs,
         agreement: 1.0 - total(|counts| counts.wrong) / inputs,
-        spread: Spread { bound: bound.1, usage: usage.1, fresh_usage: fresh.1 },
+        spread: Spread { bound: bound[1], usage: usage[1], fresh_usage: fresh[1] },
     }
 }
 

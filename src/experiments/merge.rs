@@ -77,16 +77,21 @@ fn completed(experiment: &str, part: &Part, method: &str, target: f64) -> Option
     })
 }
 
+/// The spread is the sample standard deviation, and 0 for one value.
+pub(super) fn mean_and_spread(values: &[f64]) -> [f64; 2] {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
+    [mean, (squares / (count - 1.0).max(1.0)).sqrt()]
+}
+
 /// Over the parts that have the row. A ratio that one of them lacks has no mean.
 fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<Row> {
     let having = parts.iter().filter_map(|part| Some((part, find(part, method, target)?)));
     let (parts, rows): (Vec<_>, Vec<_>) = having.unzip();
-    let (first, count) = (rows.first()?, rows.len() as f64);
+    let first = rows.first()?;
     let moments = |of: &dyn Fn(&Row) -> Option<f64>| {
-        let values = rows.iter().map(|row| of(row)).collect::<Option<Vec<_>>>()?;
-        let mean = values.iter().sum::<f64>() / count;
-        let squares = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>();
-        Some([mean, (squares / (count - 1.0).max(1.0)).sqrt()])
+        Some(mean_and_spread(&rows.iter().map(|row| of(row)).collect::<Option<Vec<_>>>()?))
     };
     let always = |of: fn(&Row) -> f64| moments(&|row| Some(of(row)));
     let (usage, agreement, accuracy) =

@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use super::{Grids, Local, Method, Plan, adapt_lin, bounded};
 use crate::device::Device;
 use crate::error::Result;
-use crate::nn::Net;
+use crate::nn::{Architecture, Net};
 use crate::ops::Context;
 use crate::ops::loss::{Loss, Objective};
 use crate::policy::{Model, Offer};
@@ -109,12 +109,21 @@ impl Fitted {
         self.plan.members.iter().map(|member| member.offer).collect()
     }
 
-    /// A group's models, as a policy holds them.
-    pub fn shipped(&self, device: &Device, group: usize) -> Result<Vec<Model>> {
-        let (net, count) = (&self.sweep.net, self.plan.members.len());
-        let (nets, width) = (net.read(device)?, net.architecture.input.features());
-        let own = nets.chunks(net.architecture.nets).skip(group * count).take(count);
-        Ok(own.map(|nets| self.local.shipped(self.plan.loss, width, nets.into())).collect())
+    /// For each of a group's models, whether its loss stayed finite.
+    pub fn usable(&self, group: usize) -> Vec<bool> {
+        self.diverged(group).map(|epoch| epoch.is_none()).collect()
+    }
+
+    /// Each group's models, as a policy holds them.
+    pub fn shipped(&self, device: &Device) -> Result<Vec<Vec<Model>>> {
+        let Architecture { nets, input, .. } = self.sweep.net.architecture;
+        let model =
+            |own: &[Vec<f32>]| self.local.shipped(self.plan.loss, input.features(), own.into());
+        let all = self.sweep.net.read(device)?;
+        Ok(all
+            .chunks(nets * self.plan.members.len())
+            .map(|group| group.chunks(nets).map(model).collect())
+            .collect())
     }
 
     /// Notes the models whose loss is not finite in this epoch.

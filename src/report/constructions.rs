@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::html::{self, Series, escape};
+use super::cascade::with_header;
+use super::html::{self, Series, escape, paragraph};
 use super::plain_table;
 
 /// `results.json`. docs/theory.md describes each field.
@@ -224,7 +225,7 @@ impl Report {
         };
         let header = ["method", "budget", "size", "bound", "usage", "fresh", "leakage"];
         let rows = self.by_method().flat_map(|rows| rows.iter().enumerate().map(cells));
-        std::iter::once(header.map(String::from).to_vec()).chain(rows).collect()
+        with_header(&header, rows)
     }
 
     fn remarks(&self) -> Vec<String> {
@@ -240,7 +241,6 @@ impl Report {
     }
 
     pub fn html(&self) -> String {
-        let paragraph = |text: &str| format!("<p>{}</p>\n", escape(text));
         let mut body = paragraph(&self.setting()) + &html::table(&self.table());
         body.extend(self.remarks().iter().map(|text| paragraph(text)));
         for rows in self.by_method() {

@@ -64,10 +64,7 @@ struct Contender<'a> {
 impl Contender<'_> {
     /// Thresholds come from these rows: those of training would mislead if a model memorises them.
     fn best(&self, sheet: &Sheet, targets: &[f64]) -> Vec<Choice> {
-        let (offers, usable) = (
-            self.fitted.offers(),
-            Vec::from_iter(self.fitted.diverged(0).map(|epoch| epoch.is_none())),
-        );
+        let (offers, usable) = (self.fitted.offers(), self.fitted.usable(0));
         select::best_by_price(
             Models { family: self.fitted.plan.family, offers: &offers, usable: &usable },
             [sheet; 2],
@@ -242,7 +239,7 @@ pub fn run(
     let (winner, name) = (leader.expect("there is a method").1, source.name());
     let mut shipper = Shipper {
         fitted: winner.fitted,
-        models: winner.fitted.shipped(device, 0)?,
+        models: winner.fitted.shipped(device)?.remove(0),
         source: &name,
         columns: &table.columns,
         classes: &table.classes,
