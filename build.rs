@@ -1,12 +1,13 @@
-//! Compiles `kernels/*.cu` to PTX, which `src/device/ptx.rs` embeds. With no nvcc it builds the
-//! CPU back end alone. It never asks a GPU anything.
+//! Compiles `kernels/*.cu` to PTX and machine code, which `src/device/ptx.rs` embeds. With no nvcc
+//! it builds the CPU back end alone. It never asks a GPU anything.
 
 use std::collections::BTreeMap;
 use std::fmt::Write as _;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
-use std::{env, fs};
+use std::sync::Mutex;
+use std::{env, fs, thread};
 
 const CPU_ONLY: &str = "set NVCC=none to build the CPU back end alone";
 
@@ -45,7 +46,7 @@ fn build() -> Result<(), String> {
             "None".into()
         }
     };
-    write(&out.join("ptx.rs"), &format!("const BUILD: Option<Build> = {build};\n"))
+    write(&out.join("ptx.rs"), &format!("static BUILD: Option<Build> = {build};\n"))
 }
 
 /// The commit of a git checkout, for benchmark files, with `-dirty` if the sources differ from it.
@@ -70,43 +71,73 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     println!("cargo::rerun-if-changed={}", nvcc.display());
     println!("cargo::rustc-cfg=cuda_kernels");
     let (version, arch, files) = (cuda_version(nvcc)?, architecture()?, kernel_files()?);
+    if arch < 75 && version >= 13000 {
+        return Err(format!(
+            "ENGINE_CUDA_ARCH is sm_{arch}, and CUDA 13 builds for sm_75 and later. Set NVCC to a \
+             compiler from CUDA 12.0 to 12.9, or {CPU_ONLY}."
+        ));
+    }
+    // Machine code for sm_80 also serves sm_86 and sm_89. Other cards take the PTX.
+    let targets = if arch == 80 { vec![80, 90] } else { vec![arch] };
+    let names = Vec::from_iter(files.keys().filter_map(|file| file.strip_suffix(".cu")));
     let mut hasher = DefaultHasher::new();
     (nvcc, version, arch, &files, include_str!("build.rs")).hash(&mut hasher);
     let (stamp, stamp_file) = (hasher.finish().to_string(), ptx_dir.join("stamp"));
-    let stale = fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp);
-    if stale {
+    if fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp) {
         // Absent on a first build; otherwise it may hold the PTX of a kernel file that is gone.
         let _ = fs::remove_dir_all(ptx_dir);
         fs::create_dir_all(ptx_dir).map_err(|e| format!("{}: {e}", ptx_dir.display()))?;
+        in_parallel(&names, |name| compile_file(nvcc, name, &targets, ptx_dir))?;
     }
 
     let mut modules = String::new();
-    for name in files.keys().filter_map(|file| file.strip_suffix(".cu")) {
-        let [ptx, cubin, report] =
-            ["ptx", "cubin", "txt"].map(|kind| ptx_dir.join(format!("{name}.{kind}")));
-        if stale {
-            let flags =
-                ["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{arch}")];
-            run(Command::new(nvcc)
-                .args(flags)
-                .arg(format!("kernels/{name}.cu"))
-                .arg("-o")
-                .arg(&ptx))?;
-            // Assembled only for the registers and spills that `engine kernels` shows.
-            let flags = ["--cubin", "-Xptxas=-v", &format!("-arch=sm_{arch}")];
-            let (out, err) = run(Command::new(nvcc).args(flags).arg(&ptx).arg("-o").arg(&cubin))?;
-            write(&report, &(out + &err).replace('\r', ""))?;
-            let _ = fs::remove_file(cubin);
-        }
+    for name in names {
+        let path = |kind: &str| ptx_dir.join(format!("{name}.{kind}"));
+        let cubin = |sm| format!("({sm}, include_bytes!({:?})),", path(&format!("{sm}.cubin")));
         let _ = write!(
             modules,
-            "Module {{ name: {name:?}, ptx: include_str!({ptx:?}), report: include_str!({report:?}) }},"
+            "Module {{ name: {name:?}, ptx: include_str!({:?}), report: include_str!({:?}), cubins: &[{}] }},",
+            path("ptx"),
+            path(&format!("{arch}.txt")),
+            String::from_iter(targets.iter().map(cubin)),
         );
     }
     // The tests compile the example kernel with this compiler.
     write(&ptx_dir.join("nvcc-path"), &nvcc.to_string_lossy())?;
     write(&stamp_file, &stamp)?;
     Ok(format!("Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}] }}"))
+}
+
+/// Makes the PTX for the first target, and from it each target's machine code and report.
+fn compile_file(nvcc: &Path, name: &str, targets: &[u32], ptx_dir: &Path) -> Result<(), String> {
+    let path = |kind: &str| ptx_dir.join(format!("{name}.{kind}"));
+    let flags =
+        ["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{}", targets[0])];
+    run(Command::new(nvcc)
+        .args(flags)
+        .arg(format!("kernels/{name}.cu"))
+        .arg("-o")
+        .arg(path("ptx")))?;
+    targets.iter().try_for_each(|sm| {
+        let flags = ["--cubin", "-Xptxas=-v", &format!("-arch=sm_{sm}")];
+        let cubin = path(&format!("{sm}.cubin"));
+        let (out, err) = run(Command::new(nvcc).args(flags).arg(path("ptx")).arg("-o").arg(cubin))?;
+        write(&path(&format!("{sm}.txt")), &(out + &err).replace('\r', ""))
+    })
+}
+
+/// On as many threads as cargo has jobs.
+fn in_parallel(
+    names: &[&str],
+    work: impl Fn(&str) -> Result<(), String> + Sync,
+) -> Result<(), String> {
+    let jobs = env::var("NUM_JOBS").ok().and_then(|jobs| jobs.parse().ok()).unwrap_or(1);
+    let rest = Mutex::new(names.iter());
+    let worker = || std::iter::from_fn(|| rest.lock().ok()?.next()).try_for_each(|name| work(name));
+    thread::scope(|scope| {
+        let workers = Vec::from_iter((0..jobs).map(|_| scope.spawn(worker)));
+        workers.into_iter().try_for_each(|worker| worker.join().map_err(|_| "a thread panicked")?)
+    })
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -27,7 +27,8 @@ struct TensorProduct {
   using Stored = typename P::Stored;
   static constexpr u32 BK = 2 * P::K, A_PITCH = BK + SKEW<P>;
   static constexpr u32 B_LINES = Pass::ROWS_IN_K ? BN : BK;
-  static constexpr u32 B_PITCH = Pass::ROWS_IN_K ? A_PITCH : BN + 8, C_PITCH = FRAGMENT + 4;
+  static constexpr u32 B_PITCH = Pass::ROWS_IN_K ? A_PITCH : BN + (SKEW<P> > 8 ? SKEW<P> : 8);
+  static constexpr u32 C_PITCH = FRAGMENT + 8;
   static constexpr float A_SCALE = Pass::DY_IN_A ? P::GRADIENT_SCALE : 1.0f;
   static constexpr float B_SCALE = Pass::DY_IN_B ? P::GRADIENT_SCALE : 1.0f;
 

@@ -20,9 +20,7 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // Takes the threads of a block, and perhaps how many blocks a multiprocessor must have room for.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
-// Shared memory is reached through these two, so that the stand-in driver can poison it and
-// guard its ends. A block has one T for each type T.
-#ifdef __CUDACC__
+// A block has one T in shared memory for each type T.
 template <class T>
 DEVICE T& block_shared() {
   __shared__ T value;
@@ -32,7 +30,6 @@ DEVICE u8* dynamic_shared() {
   extern __shared__ __align__(32) u8 dynamic_bytes[];
   return dynamic_bytes;
 }
-#endif
 
 // One row of a group's training set.
 struct Draw {

@@ -85,7 +85,7 @@ struct TensorCores {
   static constexpr u32 ROWS = 2, WARPS = 7 * ROWS, THREADS = WARPS * WARP;
   static constexpr u32 SPARE = WARPS * FRAGMENT * FRAGMENT;
   // Any line may start a fragment, so lines are a multiple of 32 bytes apart.
-  static constexpr u32 PITCH = 4 * SIDE + 2 * SKEW<P>;
+  static constexpr u32 PITCH = 4 * SIDE + 32 / sizeof(Stored);
 
   alignas(32) Stored pixels[ROWS][SIDE][PITCH];
   // [net][line of the window][4 * pixel + channel][4 * filter + output]

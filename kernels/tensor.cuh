@@ -1,14 +1,15 @@
 // What the tensor-core kernels share. A precision says how an operand is rounded and kept in shared
-// memory; sums are always f32. A product is of 16 x K by K x 16, through the wmma API, whose
-// matrices start on 32 bytes and have lines a multiple of 16 bytes apart.
+// memory; sums are always f32. A product is of 16 x K by K x 16, through the wmma API.
+//
+// A matrix must start on 32 bytes. The PTX manual ("Matrix Storage for WMMA") also has each of its
+// lines start on a multiple of the size of a lane's fragment. That is 32 bytes for f16 operands and
+// for sums, and 16 bytes for bf16 and tf32 operands.
 #pragma once
-#include "common.cuh"
-
-#ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <mma.h>
-#endif
+
+#include "common.cuh"
 
 // FOR_EACH_PRECISION(EACH, ...) calls EACH(name, precision, ...) for those that the target has.
 #if __CUDA_ARCH__ >= 800
@@ -31,7 +32,7 @@ constexpr u32 FRAGMENT = 16;
 struct F16 {
   using Stored = __half;
   using Element = __half;
-  static constexpr u32 K = 16;
+  static constexpr u32 K = 16, LINE_ALIGNMENT = 32;
   static constexpr float GRADIENT_SCALE = 256.0f;
   DEVICE static Stored round(float value) { return __float2half_rn(value); }
   DEVICE static float widen(Stored value) { return __half2float(value); }
@@ -41,7 +42,7 @@ struct F16 {
 struct Bf16 {
   using Stored = __nv_bfloat16;
   using Element = __nv_bfloat16;
-  static constexpr u32 K = 16;
+  static constexpr u32 K = 16, LINE_ALIGNMENT = 16;
   static constexpr float GRADIENT_SCALE = 1.0f;
   DEVICE static Stored round(float value) { return __float2bfloat16_rn(value); }
   DEVICE static float widen(Stored value) { return __bfloat162float(value); }
@@ -50,7 +51,7 @@ struct Bf16 {
 struct Tf32 {
   using Stored = float;
   using Element = wmma::precision::tf32;
-  static constexpr u32 K = 8;
+  static constexpr u32 K = 8, LINE_ALIGNMENT = 16;
   static constexpr float GRADIENT_SCALE = 1.0f;
   DEVICE static Stored round(float value) { return wmma::__float_to_tf32(value); }
   DEVICE static float widen(Stored value) { return value; }
@@ -66,9 +67,9 @@ using FragmentB =
 template <class P>
 using FragmentC = wmma::fragment<wmma::accumulator, FRAGMENT, FRAGMENT, P::K, float>;
 
-// The 16 bytes added to a line in shared memory, which spread a fragment's lines over the banks.
+// The least padding of a line in shared memory, which spreads a fragment's lines over the banks.
 template <class P>
-constexpr u32 SKEW = 16 / sizeof(typename P::Stored);
+constexpr u32 SKEW = P::LINE_ALIGNMENT / sizeof(typename P::Stored);
 
 // Rounds four operands, and writes them with one store.
 template <class P>

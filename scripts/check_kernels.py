@@ -127,16 +127,23 @@ def parse_code(text: str) -> tuple[list[str], list[list[str]]]:
     return opcodes, [opcodes[start:end] for start, end in innermost]
 
 
-def inspect(source: Path, tools: Path, scratch: Path) -> list[Kernel]:
-    """Compiles one file as build.rs does, and assembles it as a card's driver would."""
-    ptx = scratch / f"{source.stem}.ptx"
+def compile_file(source: Path, tools: Path, folder: Path) -> None:
+    """Makes the files that build.rs makes of it."""
+    ptx = folder / f"{source.stem}.ptx"
     flags = ["--ptx", "-std=c++17", "-O3", "-lineinfo", "-arch=compute_80"]
     run(tools / "nvcc", *flags, source, "-o", ptx)
+    for architecture in SHARED_BYTES:
+        cubin = ptx.with_suffix(f".{architecture}.cubin")
+        report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}", ptx, "-o", cubin)
+        cubin.with_suffix(".txt").write_text(report)
+
+
+def inspect(ptx: Path, tools: Path) -> list[Kernel]:
     entries = re.findall(r"\.entry (\w+)\((.*?)\{", ptx.read_text(), re.DOTALL)
     kernels = []
     for architecture in SHARED_BYTES:
         cubin = ptx.with_suffix(f".{architecture}.cubin")
-        report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}", ptx, "-o", cubin)
+        report = cubin.with_suffix(".txt").read_text()
         code = run(tools / "nvdisasm", "--print-code", "--no-dataflow", cubin)
         for name, header in entries:
             usage = report.split(f"Function properties for {name}\n")[1].split("Compiling entry")[0]
@@ -175,11 +182,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tools", type=Path, help="the folder of nvcc, ptxas and nvdisasm")
     parser.add_argument("files", type=Path, nargs="*", help="only these .cu files")
+    parser.add_argument("--built", type=Path, help="the ptx folder of a default build's OUT_DIR")
     args = parser.parse_args()
 
     sources = args.files or sorted(KERNELS.glob("*.cu"))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        files = pool.map(lambda source: inspect(source, args.tools, Path(scratch)), sources)
+        folder = args.built or Path(scratch)
+        if not args.built:
+            list(pool.map(lambda source: compile_file(source, args.tools, folder), sources))
+        files = pool.map(lambda source: inspect(folder / f"{source.stem}.ptx", args.tools), sources)
         kernels = [kernel for file in files for kernel in file]
     print_table(kernels)
     faults = [fault for kernel in kernels for fault in kernel.faults()]

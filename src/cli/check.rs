@@ -19,6 +19,9 @@ pub(super) struct Args {
     /// Leave out the guard zones around buffers, so that a sanitiser sees their exact ends
     #[arg(long)]
     no_guards: bool,
+    /// Only print the checks' names
+    #[arg(long)]
+    list: bool,
 }
 
 #[derive(Serialize)]
@@ -63,9 +66,28 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
             "no check's name holds {filter:?}. Leave it out to see them all."
         )));
     }
+    if args.list {
+        let names = Vec::from_iter(checks.iter().map(|check| check.name.as_str()));
+        let listing = serde_json::json!({"format": FORMAT, "version": VERSION, "names": names});
+        return common.print(&listing, || names.join("\n") + "\n");
+    }
     let outcomes = Stages::default().run("check", "Checking", checks.len(), |bar| {
         let guards = (!args.no_guards).then_some(&context.device);
-        Ok(checks.iter().map(|check| outcome(check, guards)).inspect(|_| bar.advance()).collect())
+        // A kernel that faults leaves the GPU's context unusable, which says nothing of the rest.
+        let mut ruined_by: Option<&str> = None;
+        let mut outcomes = Vec::new();
+        for check in &checks {
+            outcomes.push(match ruined_by {
+                None => outcome(check, guards),
+                Some(culprit) => {
+                    let detail = format!("not run, since {culprit} left the GPU unusable");
+                    Outcome { name: check.name.clone(), status: "skipped", detail }
+                }
+            });
+            ruined_by = ruined_by.or(context.device.finish().is_err().then_some(&check.name));
+            bar.advance();
+        }
+        Ok(outcomes)
     })?;
     let summary = Summary {
         format: FORMAT,

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
-use cudarc::driver::{CudaContext, DriverError, result};
+use cudarc::driver::sys::CUdevice_attribute as Attribute;
+use cudarc::driver::{DriverError, result};
 
-use super::gpu::{STATIC_SHARED_RESERVE, failed};
+use super::driver::{self, failed_to_start};
+use super::gpu::STATIC_SHARED_RESERVE;
 use super::ptx::{self, Build, version_text};
 use crate::error::{Error, Result};
 
@@ -24,34 +25,30 @@ pub struct Card {
 }
 
 impl Card {
-    /// Every card that the driver shows, or why there is none to use.
-    pub fn all() -> Result<Vec<Self>> {
-        let driver = check_driver(built_kernels()?)?;
-        let none = |cause: String| {
-            let fix = "Check that nvidia-smi lists a card and that CUDA_VISIBLE_DEVICES does not \
-                       hide it, or use --device cpu.";
-            Error::no_gpu(cause, fix)
-        };
-        match CudaContext::device_count() {
-            Ok(0) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
-                Err(none("the NVIDIA driver finds no card".into()))
-            }
-            Err(error) => Err(none(format!("the NVIDIA driver does not start ({:?})", error.0))),
-            Ok(count) => (0..count)
-                .map(|ordinal| Self::query(ordinal, driver).map_err(failed("listing the cards")))
-                .collect(),
-        }
+    /// How many cards the driver shows, or why there is none to use.
+    pub fn count() -> Result<usize> {
+        driver::start(built_kernels()?).map(|started| started.cards)
     }
 
-    fn query(ordinal: i32, driver: u32) -> std::result::Result<Self, DriverError> {
-        let device = result::device::get(ordinal)?;
+    pub fn find(ordinal: usize) -> Result<Self> {
+        let started = driver::start(built_kernels()?)?;
+        if ordinal >= started.cards {
+            let last = started.cards - 1;
+            let cause = format!("there is no cuda:{ordinal}; the last card is cuda:{last}");
+            return Err(Error::no_gpu(cause, "`engine devices` lists them."));
+        }
+        Self::query(ordinal, started.version).map_err(failed_to_start("describing the card"))
+    }
+
+    fn query(ordinal: usize, driver: u32) -> std::result::Result<Self, DriverError> {
+        let device = result::device::get(ordinal as i32)?;
         // SAFETY: `device` has just come from the driver.
         let get = |which| unsafe { result::device::get_attribute(device, which) };
         let size = |which| get(which).map(|value| value.unsigned_abs() as usize);
         let major = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = get(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
         Ok(Self {
-            ordinal: ordinal.unsigned_abs() as usize,
+            ordinal,
             driver,
             name: result::device::get_name(device)?,
             arch: (major * 10 + minor).unsigned_abs(),
@@ -74,17 +71,23 @@ impl Card {
 
     /// Whether this build's kernels run on the card.
     pub fn check(&self) -> Result<()> {
-        let (has, needs) = (self.arch, built_kernels()?.arch);
-        if has >= needs {
+        let (build, has) = (built_kernels()?, self.arch);
+        if has >= build.arch {
             return Ok(());
         }
-        Err(Error::no_gpu(
-            format!(
-                "{} is sm_{has}, and the kernels were built for sm_{needs} or later",
-                self.name
+        let fix = match has {
+            ..50 => "No compiler of CUDA 12 or later builds for it, so use --device cpu.".into(),
+            ..75 if build.cuda >= 13000 => format!(
+                "CUDA 13 cannot build for it. Build again with NVCC set to a compiler from CUDA 12.0 \
+                 to {} and with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu.",
+                version_text(self.driver.min(12090))
             ),
-            format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu."),
-        ))
+            _ => format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu."),
+        };
+        let (name, needs) = (&self.name, build.arch);
+        let cause =
+            format!("{name} is sm_{has}, and the kernels were built for sm_{needs} or later");
+        Err(Error::no_gpu(cause, fix))
     }
 }
 
@@ -107,36 +110,4 @@ pub fn built_kernels() -> Result<&'static Build> {
              build again.",
         )
     })
-}
-
-/// Returns the driver's version. cudarc panics on a missing library or symbol, so both are ruled
-/// out here, before any other call.
-fn check_driver(build: &Build) -> Result<u32> {
-    let needs = version_text(build.cuda);
-    // SAFETY: this loads the system's libcuda, whose initialisers are safe to run.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::no_gpu(
-            "no NVIDIA driver was found (libcuda does not load)",
-            format!("Install a driver for CUDA {needs} or later, or use --device cpu."),
-        ));
-    }
-    let mut version = 0;
-    // SAFETY: every driver has this function, it may precede cuInit, and the pointer is valid.
-    let answered = unsafe { sys::cuDriverGetVersion(&raw mut version) }.result();
-    answered.map_err(|error| {
-        let cause = format!("the NVIDIA driver does not answer ({:?})", error.0);
-        Error::no_gpu(cause, "If libcuda is the toolkit's stub, take it off LD_LIBRARY_PATH.")
-    })?;
-    if version.unsigned_abs() >= build.cuda {
-        return Ok(version.unsigned_abs());
-    }
-    let has = version_text(version.unsigned_abs());
-    let or_rebuild = match version {
-        12000.. => format!(", or build again with NVCC set to a compiler from 12.0 to {has}"),
-        _ => String::new(),
-    };
-    Err(Error::no_gpu(
-        format!("the NVIDIA driver is too old: it serves CUDA {has}, and the kernels need {needs}"),
-        format!("Update the driver{or_rebuild}."),
-    ))
 }

@@ -2,13 +2,13 @@
 
 use std::str::FromStr;
 
-use super::Device;
+use super::{Card, Device};
 use crate::error::Result;
 use crate::progress::note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// The first GPU if it can be used, and otherwise the CPU.
+    /// The first GPU that can be used, and otherwise the CPU.
     Auto,
     Cpu,
     Cuda(usize),
@@ -31,16 +31,29 @@ impl FromStr for Choice {
     }
 }
 
+fn first_usable(threads: usize) -> Result<Device> {
+    // Where there is no card, opening the first says why.
+    let count = Card::count().unwrap_or(1);
+    for ordinal in 0..count {
+        match Device::cuda(ordinal) {
+            Ok(device) => return Ok(device),
+            Err(why) if count == 1 => note(format_args!("Using the CPU, because {why}")),
+            Err(why) => note(format_args!("Passing over cuda:{ordinal}, because {why}")),
+        }
+    }
+    if count > 1 {
+        note("Using the CPU, because none of the cards can be used.");
+    }
+    Device::cpu(threads)
+}
+
 impl Choice {
-    /// Says which device it opened and, if `auto` passed over the GPU, why.
+    /// Says which device it opened and, if `auto` passed over a GPU, why.
     pub fn open(self, threads: usize) -> Result<Device> {
         let device = match self {
             Self::Cpu => Device::cpu(threads),
             Self::Cuda(ordinal) => Device::cuda(ordinal),
-            Self::Auto => Device::cuda(0).or_else(|why| {
-                note(format_args!("Using the CPU, because {why}"));
-                Device::cpu(threads)
-            }),
+            Self::Auto => first_usable(threads),
         }?;
         note(format_args!("Device: {} ({})", device.label(), device.description()));
         Ok(device)

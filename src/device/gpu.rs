@@ -1,37 +1,23 @@
 //! One CUDA device: memory, launches and graphs, all on one stream.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use cudarc::driver::sys::{self, CUresult};
+use cudarc::driver::sys;
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaGraph, CudaStream, DevicePtr, DeviceRepr, DriverError,
-    LaunchConfig, PushKernelArg, result,
+    CudaGraph, CudaStream, DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg, result,
 };
-use cudarc::nvrtc::Ptx;
 
 use super::buffer::{Buffer, Storage};
-use super::card::{Card, built_kernels};
-use super::ptx;
+use super::card::Card;
+use super::driver::{self, failed};
+use super::modules::Modules;
 use crate::error::{Error, Result, narrow};
 
 /// More than any kernel's static shared memory that also takes dynamic shared memory.
 pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 const SHARED_WITHOUT_OPT_IN: usize = 48 << 10;
-
-/// Names the step at which a driver call failed.
-pub(super) fn failed(doing: impl fmt::Display) -> impl FnOnce(DriverError) -> Error {
-    move |error| match error.0 {
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::GpuMemory(format!("while {doing}")),
-        code => Error::Failed(format!(
-            "the CUDA driver failed while {doing}: {code:?}. `engine check --device cuda` tests \
-             each kernel, and --device cpu avoids the GPU."
-        )),
-    }
-}
 
 /// A one-dimensional launch.
 #[derive(Clone, Copy)]
@@ -52,54 +38,32 @@ impl Grid {
     }
 }
 
-/// Entry points by name, each with the size of its argument.
-type Kernels = HashMap<String, (CudaFunction, Option<usize>)>;
-
-/// An open card, with the kernels loaded.
+/// An open card.
 pub struct Gpu {
     card: Card,
     stream: Arc<CudaStream>,
-    kernels: Kernels,
-    /// A user's own, which take the place of those of the same name while `use_custom` is set.
-    custom: RefCell<Kernels>,
+    modules: Box<Modules>,
+    /// While it is set, a user's own kernels take the place of those of the same name.
     use_custom: Cell<bool>,
     /// During a dry run, the names that would have been launched.
     dry_run: RefCell<Option<Vec<String>>>,
 }
 
-fn load(context: &Arc<CudaContext>, text: &str) -> std::result::Result<Kernels, DriverError> {
-    let module = context.load_module(Ptx::from_src(text))?;
-    ptx::entries(text)
-        .map(|(name, bytes)| Ok((name.into(), (module.load_function(name)?, bytes))))
-        .collect()
-}
-
 impl Gpu {
     pub(super) fn open(ordinal: usize) -> Result<Self> {
-        let cards = Card::all()?;
-        let count = cards.len();
-        let card = cards.into_iter().nth(ordinal).ok_or_else(|| {
-            let cause = format!("there is no cuda:{ordinal}; the last card is cuda:{}", count - 1);
-            Error::no_gpu(cause, "`engine devices` lists them.")
-        })?;
+        let card = Card::find(ordinal)?;
         card.check()?;
-        let context = CudaContext::new(ordinal).map_err(failed("making a context"))?;
+        let context = driver::context(ordinal)?;
         // SAFETY: all work is on one stream, which orders it. The events would break capture.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().map_err(failed("making a stream"))?;
-        let mut kernels = HashMap::new();
-        for module in built_kernels()?.modules {
-            let doing = format!("loading the kernels of {}.cu", module.name);
-            kernels.extend(load(&context, module.ptx).map_err(failed(doing))?);
-        }
-        let (custom, use_custom, dry_run) = Default::default();
-        Ok(Self { card, stream, kernels, custom, use_custom, dry_run })
+        let modules = Box::new(Modules::new(context, card.arch)?);
+        Ok(Self { card, stream, modules, use_custom: Cell::default(), dry_run: RefCell::default() })
     }
 
-    /// Loads a user's PTX, which has no NUL byte. The error is the driver's.
-    pub fn load_custom(&self, text: &str) -> std::result::Result<(), CUresult> {
-        self.custom.replace(load(self.stream.context(), text).map_err(|error| error.0)?);
-        Ok(())
+    /// Loads a user's PTX, which has no NUL byte. The error names the driver's status.
+    pub fn load_custom(&self, text: &str) -> std::result::Result<(), String> {
+        self.modules.load_custom(text).map_err(driver::describe)
     }
 
     /// The launches that `queue` makes take the user's kernels, where there are some.
@@ -115,6 +79,13 @@ impl Gpu {
         self.dry_run.replace(Some(Vec::new()));
         let (outcome, names) = (queue(), self.dry_run.take());
         outcome.map(|()| names.unwrap_or_default())
+    }
+
+    /// Loads the modules that `queue` needs, and runs none of its kernels.
+    pub fn load_for(&self, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.entries_of(queue)?
+            .iter()
+            .try_for_each(|name| self.modules.entry(name, false).map(drop))
     }
 
     pub(super) fn time(&self, queue: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -139,10 +110,11 @@ impl Gpu {
     }
 
     pub(super) fn write<T: Pod>(&self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
-        // SAFETY: `Device::write` has matched the lengths. `values` is pageable memory, which the
-        // driver has staged by the time that it returns.
+        // SAFETY: `Device::write` has matched the lengths, and `values` is borrowed until the stream
+        // has drained. NVIDIA does not promise that pageable memory has been read any sooner.
         unsafe { result::memcpy_htod_async(buffer.address(), values, self.stream.cu_stream()) }
-            .map_err(failed("copying to the card"))
+            .map_err(failed("copying to the card"))?;
+        self.synchronise()
     }
 
     pub(super) fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
@@ -175,9 +147,8 @@ impl Gpu {
             names.push(name.into());
             return Ok(());
         }
-        let (size, custom) = (size_of::<A>(), self.custom.borrow());
-        let kernel = custom.get(name).filter(|_| self.use_custom.get()).or(self.kernels.get(name));
-        let Some((function, _)) = kernel.filter(|kernel| kernel.1 == Some(size)) else {
+        let (size, entry) = (size_of::<A>(), self.modules.entry(name, self.use_custom.get())?);
+        let Some((function, _)) = entry.filter(|entry| entry.1 == Some(size)) else {
             return Err(Error::Failed(format!(
                 "the PTX has no kernel {name} that takes {size} bytes"
             )));
@@ -194,13 +165,15 @@ impl Gpu {
             allowed.map_err(failed(format_args!("giving {name} its shared memory")))?;
         }
         // SAFETY: passed on to the caller.
-        unsafe { self.stream.launch_builder(function).arg(&ByValue(arguments)).launch(config) }
+        unsafe { self.stream.launch_builder(&function).arg(&ByValue(arguments)).launch(config) }
             .map(drop)
             .map_err(failed(format_args!("launching {name}")))
     }
 
     /// Records the launches that `queue` makes, without running them. It must not allocate or copy.
-    pub fn capture(&self, queue: impl FnOnce() -> Result<()>) -> Result<Graph> {
+    pub fn capture(&self, queue: impl Fn() -> Result<()>) -> Result<Graph> {
+        // Loading a module may synchronise, which a capture does not allow.
+        self.load_for(&queue)?;
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         self.stream.begin_capture(mode).map_err(failed("starting a graph"))?;
         let queued = queue();

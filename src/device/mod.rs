@@ -3,7 +3,9 @@
 mod buffer;
 mod card;
 mod choice;
+mod driver;
 mod gpu;
+mod modules;
 mod pool;
 pub mod ptx;
 pub mod simd;
@@ -147,8 +149,10 @@ impl Device {
 
     /// Puts a zone of NaN on both sides of each buffer that `work` makes, so that a stray read spoils
     /// a result. Also returns whether the zones are still intact, which a stray write would change.
+    ///
+    /// The stand-in driver checks every access itself, and zones would only hide a buffer's ends.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
-        self.guards.replace(Some(Vec::new()));
+        self.guards.replace((!self.is_emulator()).then(Vec::new));
         let (outcome, zones) = (work(), self.guards.take());
         let (value, mut intact) = (outcome?, true);
         for zone in zones.iter().flatten() {

@@ -1,4 +1,4 @@
-//! The PTX that build.rs made, and what can be read off any PTX.
+//! The PTX and the machine code that build.rs made, and what can be read off any PTX.
 
 /// What nvcc produced.
 pub struct Build {
@@ -15,6 +15,8 @@ pub struct Module {
     pub ptx: &'static str,
     /// What `ptxas -v` said of it, for the build's architecture.
     report: &'static str,
+    /// Machine code, each with the architecture that it is for.
+    cubins: &'static [(u32, &'static [u8])],
 }
 
 include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
@@ -36,6 +38,12 @@ impl std::fmt::Display for Build {
 }
 
 impl Module {
+    /// Machine code runs on cards of its own major version, from its minor version on.
+    pub fn machine_code(&self, card: u32) -> Option<&'static [u8]> {
+        let fits = |arch: u32| arch / 10 == card / 10 && arch <= card;
+        self.cubins.iter().find(|cubin| fits(cubin.0)).map(|cubin| cubin.1)
+    }
+
     /// The number that stands before `unit`, such as "registers", in an entry point's report.
     pub fn usage(&self, entry: &str, unit: &str) -> Option<usize> {
         let report = self.report.split_once(&format!("Function properties for {entry}\n"))?.1;

@@ -168,6 +168,9 @@ impl Context {
     /// Runs one of the op's allowed variants, which must fit.
     pub fn run_variant(&self, op: &dyn Op, variant: &'static str) -> Result<()> {
         let Some(profile) = &self.profile else { return self.dispatch(op, variant) };
+        if let Some(gpu) = self.device.gpu() {
+            gpu.load_for(|| self.dispatch(op, variant))?;
+        }
         let seconds = self.device.time(|| self.dispatch(op, variant))?;
         let mut profile = profile.borrow_mut();
         let entry = profile.entry((op.info().name, variant)).or_default();

@@ -71,10 +71,10 @@ impl Context {
             .device
             .gpu()
             .ok_or_else(|| Error::no_gpu("--ptx needs a GPU", "Use --device cuda."))?;
-        gpu.load_custom(&text).map_err(|code| {
+        gpu.load_custom(&text).map_err(|status| {
             let fix =
                 "Compile it with an nvcc no newer than the driver, for this card or an older one.";
-            Error::file(path, format!("was refused by the CUDA driver ({code:?})"), fix)
+            Error::file(path, format!("was refused by the CUDA driver ({status})"), fix)
         })?;
 
         for info in super::all() {

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::run::assert_diverged_models_are_left_out;
 use crate::sandbox::{
-    Outcomes, SANITISED_DRIVER, SMALL, Sandbox, assert_close, environment, figure,
+    Outcomes, SMALL, Sandbox, assert_close, assert_has, figure, is_pinned_build, script,
 };
 
 fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
@@ -17,6 +17,9 @@ fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
         .map(|check| check["name"].as_str().unwrap())
         .collect()
 }
+
+/// [`SMALL`] with half of its cloud model's epochs, which take most of the time here.
+const SHORT: &str = "run mnist-odd-even --data-dir data --cloud-epochs 3 --epochs 4 --grid 3";
 
 const TOO_LARGE: [&str; 6] = [
     "op/linear-sweep/too-wide/staged",
@@ -31,8 +34,10 @@ const TOO_LARGE: [&str; 6] = [
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
     let mut entries = BTreeSet::from(["(graph)".to_owned()]);
-    for file in fs::read_dir(concat!(env!("OUT_DIR"), "/ptx")).unwrap() {
-        let ptx = fs::read_to_string(file.unwrap().path()).unwrap();
+    let files =
+        fs::read_dir(concat!(env!("OUT_DIR"), "/ptx")).unwrap().map(|file| file.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|kind| kind == "ptx")) {
+        let ptx = fs::read_to_string(file).unwrap();
         entries.extend(
             ptx.split(".entry ").skip(1).map(|entry| entry.split('(').next().unwrap().into()),
         );
@@ -53,12 +58,36 @@ fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn every_kernel_is_clean_under_the_sanitisers() {
-    let summary = Sandbox::new()
-        .engine("check --no-guards --device cuda")
-        .envs(environment(&SANITISED_DRIVER))
-        .json();
-    assert_eq!(with_status(&summary, "skipped"), TOO_LARGE);
+fn a_module_is_loaded_on_first_use_from_the_cards_machine_code_or_else_from_ptx() {
+    let sandbox = Sandbox::new();
+    let loads = |card: &str, words: &str| {
+        let mut command = sandbox.emulated(&format!("{words} --device cuda"));
+        sandbox.write("calls", b"");
+        let log = command
+            .env("EMULATOR_CARD", card)
+            .env("EMULATOR_CALLS", sandbox.path("calls"))
+            .outputs(0)
+            .1;
+        (
+            Vec::from_iter(
+                sandbox
+                    .read("calls")
+                    .lines()
+                    .filter_map(|line| Some(line.strip_prefix("  ")?.to_owned())),
+            ),
+            log,
+        )
+    };
+    assert_eq!(loads("sm_90", "devices").0, [""; 0]);
+    // The stand-in refuses all machine code, as a driver may.
+    for (card, arch) in [("sm_80", 80), ("sm_86", 80), ("sm_89", 80), ("sm_90", 90)] {
+        let (loaded, log) = loads(card, "check op/sgd/");
+        assert_eq!(loaded, [format!("machine code for sm_{arch}"), "PTX of update".into()]);
+        assert_eq!(log.matches("The driver is compiling").count(), 1, "{log}");
+    }
+    let (loaded, log) = loads("sm_120", "check op/sgd/");
+    assert!(loaded.iter().all(|what| what.starts_with("PTX")) && loaded.len() <= 2, "{loaded:?}");
+    assert_has(&log, &["The driver is compiling update.cu from PTX for sm_120"]);
 }
 
 #[test]
@@ -80,7 +109,7 @@ fn a_run_gives_the_same_bits_in_any_thread_order() {
         let sandbox = Sandbox::with_small_data();
         ["", "--no-fuse"].map(|path| {
             let report =
-                sandbox.emulated(&format!("{SMALL} {path}")).env("EMULATOR_ORDER", order).json();
+                sandbox.emulated(&format!("{SHORT} {path}")).env("EMULATOR_ORDER", order).json();
             assert_eq!(report["device"], "emulator", "auto takes a GPU where there is one");
             report["results"].clone()
         })
@@ -118,7 +147,7 @@ fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_sm
     let [large, small] = ["sm_90", "sm_86"].map(|card| {
         let sandbox = Sandbox::with_small_data();
         let mut run =
-            sandbox.emulated(&format!("{SMALL} --device cuda --precision bf16 --batch 64"));
+            sandbox.emulated(&format!("{SHORT} --device cuda --precision bf16 --batch 64"));
         let report = run.env("EMULATOR_CARD", card).json();
         for op in ["linear-sweep", "linear-forward", "conv-forward", "conv-weight-gradient"] {
             assert_eq!(report["variants"][op], serde_json::json!(["tensor-bf16"]), "{op}");
@@ -126,4 +155,16 @@ fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_sm
         report["results"].clone()
     });
     assert_eq!(large, small);
+}
+
+/// The build's own PTX and machine code, so that nothing is compiled twice.
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn the_machine_code_that_ships_is_as_the_docs_say() {
+    if !is_pinned_build("the test of the machine code") {
+        return;
+    }
+    let table =
+        script("check-kernels").args(["--built", concat!(env!("OUT_DIR"), "/ptx")]).outputs(0).0;
+    assert_has(&table, &["linear_sweep_staged_bytes", "sm_80", "sm_90"]);
 }

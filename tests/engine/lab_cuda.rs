@@ -6,13 +6,15 @@ use assert_cmd::Command;
 use serde_json::Value;
 
 use crate::lab::cases;
-use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has};
+use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has, nvcc};
 
-/// Plants a fault: without this barrier, the register-tiled variants are wrong.
+/// Plants a fault: without this barrier, the register-tiled variants are wrong. The race check
+/// is off, since it would end the context, and a card would only give wrong results.
 fn with_a_wrong_variant(mut command: Command) -> Command {
     let source = fs::read_to_string(format!("{ROOT}/kernels/affine.cuh")).unwrap();
     let barriers = (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"));
     command.env("EMULATOR_DROP_BARRIER", format!("affine.cuh:{}", barriers.last().unwrap().0));
+    command.env("EMULATOR_RACES", "off");
     command
 }
 
@@ -101,7 +103,6 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
     assert_eq!(listing["ops"][0]["cuda_variants"][0], "tiled");
     sandbox.engine("kernels forward --show-ptx").says(2, &["Name one of"]);
 
-    // The stand-in runs only this build's own PTX.
     sandbox.write("mine.ptx", sandbox.engine("kernels update --show-ptx").outputs(0).0.as_bytes());
     let checks = sandbox.emulated("check custom --ptx mine.ptx --device cuda").json();
     let names: Vec<_> =
@@ -115,16 +116,60 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
     sandbox.cpu("check --ptx mine.ptx").says(1, &["--ptx needs a GPU"]);
 }
 
+/// Compiles `examples/my_kernel.cu`, after an edit, to `mine.ptx`, and returns that.
+fn compile_example(sandbox: &Sandbox, edit: impl Fn(String) -> String) -> String {
+    let source = fs::read_to_string(format!("{ROOT}/examples/my_kernel.cu")).unwrap();
+    sandbox.write("mine.cu", edit(source).as_bytes());
+    let mut nvcc = Command::new(nvcc());
+    nvcc.args("--ptx -lineinfo -std=c++17 -arch=compute_80 mine.cu -o mine.ptx".split(' '));
+    nvcc.arg(format!("-I{ROOT}/kernels")).current_dir(sandbox.path("")).outputs(0);
+    sandbox.read("mine.ptx")
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn the_example_kernel_runs_and_a_wrong_twin_of_it_is_refused() {
+    let sandbox = Sandbox::new();
+    let run = |words: &str, status| {
+        let (json, log) = sandbox
+            .emulated(&format!("{words} --ptx mine.ptx --device cuda --json"))
+            .outputs(status);
+        (serde_json::from_str::<Value>(&json).unwrap(), log)
+    };
+    let statuses = |summary: &Value| {
+        Vec::from_iter(
+            summary["checks"].as_array().unwrap().iter().map(|check| check["status"].clone()),
+        )
+    };
+    let bench = "bench op/linear-forward/lenet-5 --quick --variant linear-forward=plain";
+    compile_example(&sandbox, |source| source);
+    let passed = statuses(&run("check custom", 0).0);
+    assert!(passed.len() >= 5 && passed.iter().all(|status| status == "passed"), "{passed:?}");
+    assert_eq!(cases(&run(bench, 0).0)[1]["variant"], "custom-plain");
+
+    compile_example(&sandbox, |source| source.replace("(sum[2] + sum[3])", "sum[2]"));
+    assert!(statuses(&run("check custom", 1).0).contains(&"failed".into()));
+    let results = run(bench, 1).0;
+    assert_eq!(
+        (cases(&results).len(), &results["refused"][0]["variant"]),
+        (1, &"custom-plain".into())
+    );
+
+    // A fault is shown at its line, and the checks after it are not blamed for it.
+    compile_example(&sandbox, |source| source.replace("if (k + i < a.taps) ", ""));
+    let (summary, log) = run("check custom", 1);
+    assert_has(
+        &log,
+        &["linear_forward_plain: an out-of-bounds read at mine.cu:21", "1 checks failed"],
+    );
+    assert_eq!(statuses(&summary).last().unwrap(), "skipped");
+}
+
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn a_ptx_file_that_will_not_do_gets_a_clear_error() {
     let sandbox = Sandbox::new();
-    let mut nvcc =
-        Command::new(fs::read_to_string(concat!(env!("OUT_DIR"), "/ptx/nvcc-path")).unwrap());
-    nvcc.current_dir(ROOT)
-        .args("--ptx -std=c++17 -arch=compute_80 -Ikernels examples/my_kernel.cu -o".split(' '));
-    nvcc.arg(sandbox.path("example.ptx")).outputs(0);
-    let example = fs::read_to_string(sandbox.path("example.ptx")).unwrap();
+    let example = compile_example(&sandbox, |source| source);
     let faults: [(String, &[&str]); 6] = [
         (
             fs::read_to_string(format!("{ROOT}/examples/my_kernel.cu")).unwrap(),
@@ -140,8 +185,10 @@ fn a_ptx_file_that_will_not_do_gets_a_clear_error() {
             &["linear_forward_plain takes a struct of 1", "by value"],
         ),
         (example.replacen("]\n)", "],\n.param .u32 more\n)", 1), &["takes other parameters"]),
-        // The example gets past our own checks, to a driver that knows only our PTX.
-        (example, &["refused by the CUDA driver", "INVALID_PTX"]),
+        (
+            example.replace("fma.rn", "fused.rn"),
+            &["refused by the CUDA driver", "INVALID_PTX", "`fused.rn.f32"],
+        ),
     ];
     for (text, says) in faults {
         sandbox.write("mine.ptx", text.as_bytes());

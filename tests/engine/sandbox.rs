@@ -1,8 +1,8 @@
 //! A folder to run `engine` in, with a cache of its own; small data sets; the stand-in driver.
 
 use std::fs;
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::io::{Read, Write};
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use assert_cmd::Command;
@@ -55,6 +55,14 @@ impl Sandbox {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    #[cfg(unix)]
+    pub fn write_program(&self, name: &str, text: &str) {
+        use std::os::unix::fs::PermissionsExt;
+
+        self.write(name, text.as_bytes());
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
@@ -78,28 +86,43 @@ impl Sandbox {
     /// With the stand-in driver in reach. The words choose the device.
     pub fn emulated(&self, words: &str) -> Command {
         let mut command = self.engine(words);
-        command.envs(environment(&FAST_DRIVER));
+        command.env("LD_LIBRARY_PATH", STAND_IN.parent().unwrap());
         command
     }
 }
 
-pub static FAST_DRIVER: LazyLock<PathBuf> = LazyLock::new(|| build_driver(&[]));
-pub static SANITISED_DRIVER: LazyLock<PathBuf> = LazyLock::new(|| build_driver(&["--sanitise"]));
+/// The stand-in driver's `libcuda.so`.
+pub static STAND_IN: LazyLock<PathBuf> =
+    LazyLock::new(|| script("emulated").arg("--library").outputs(0).0.trim().into());
 
-fn build_driver(flags: &[&str]) -> PathBuf {
-    let mut build = Command::new("python3");
-    build.arg(format!("{ROOT}/tests/emulator/build.py")).args(flags);
-    build.args([env!("OUT_DIR"), concat!(env!("CARGO_TARGET_TMPDIR"), "/emulator")]);
-    build.outputs(0).0.trim().into()
+/// One of `scripts/`, set to use the engine under test.
+pub fn script(name: &str) -> Command {
+    let mut command = Command::new(format!("{ROOT}/scripts/{name}"));
+    command.env("ENGINE", env!("CARGO_BIN_EXE_engine"));
+    command
 }
 
-/// The variables that make a process use a driver.
-pub fn environment(driver: &Path) -> Vec<(String, String)> {
-    let text = fs::read_to_string(driver.join("environment")).unwrap();
-    text.lines()
-        .map(|line| line.split_once('=').unwrap())
-        .map(|(k, v)| (k.into(), v.into()))
-        .collect()
+/// The compiler that built the kernels.
+pub fn nvcc() -> PathBuf {
+    fs::read_to_string(concat!(env!("OUT_DIR"), "/ptx/nvcc-path")).unwrap().into()
+}
+
+/// Whether the kernels are from the pinned compiler, for the default cards. If not, it says loudly
+/// that `test` does not run.
+pub fn is_pinned_build(test: &str) -> bool {
+    let has_cubin =
+        |arch| fs::exists(format!("{}/ptx/update.{arch}.cubin", env!("OUT_DIR"))).unwrap();
+    let pinned =
+        nvcc().starts_with(format!("{ROOT}/target/nvcc")) && has_cubin(80) && has_cubin(90);
+    if !pinned {
+        // Not `eprintln!`, which the test harness would hide.
+        writeln!(
+            std::io::stderr(),
+            "NOT RUN: {test}; build with scripts/install-nvcc's compiler, for sm_80"
+        )
+        .unwrap();
+    }
+    pinned
 }
 
 pub trait Outcomes {

@@ -1,56 +1,43 @@
-//! The stand-in driver catches what it is there to catch.
+//! The stand-in driver runs PTX as a card does, and catches what it is there to catch. Its own tests
+//! are in `tests/emulator/tests`, where Triton and NumPy are at hand.
 
 use std::fs;
-use std::path::Path;
 
 use assert_cmd::Command;
 
-use crate::sandbox::{FAST_DRIVER, Outcomes, ROOT, SANITISED_DRIVER, Sandbox};
+use crate::sandbox::{Outcomes, ROOT, STAND_IN, Sandbox, nvcc, script};
 
-fn planted(driver: &Path, mistake: &str) -> Command {
-    let mut command = Command::new(driver.join("planted"));
-    command.arg(mistake).env("ASAN_OPTIONS", "detect_leaks=0");
-    command
+fn run_python_tests(module: &str) {
+    script("install-triton").outputs(0);
+    let mut python = Command::new("python3");
+    python.args(["-m", "unittest", module]).current_dir(format!("{ROOT}/tests/emulator/tests"));
+    python.env("PYTHONPATH", format!("{ROOT}/scripts:{ROOT}/target/triton"));
+    python
+        .env("STAND_IN", &*STAND_IN)
+        .env("NVCC", nvcc())
+        .env("EMULATOR_PTXAS", nvcc().with_file_name("ptxas"));
+    let said = python.outputs(0).1;
+    assert!(said.ends_with("\nOK\n") && !said.contains("Ran 0"), "{said}");
 }
 
-#[test]
-#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn it_is_as_strict_as_a_card() {
-    for order in ["forward", "backward", "shuffled"] {
-        planted(&FAST_DRIVER, "none").env("EMULATOR_ORDER", order).outputs(0);
-        planted(&FAST_DRIVER, "no-barrier").env("EMULATOR_ORDER", order).says(1, &["wrong result"]);
-    }
-    for (mistake, says) in [
-        ("unwritten-shared", "nan"),
-        ("divergent-shuffle", "divergent shuffle at common.cuh"),
-        ("divergent-barrier", "divergent barrier at planted.cpp"),
-        ("wmma-pointer", "does not start on 32 bytes at planted.cpp"),
-        ("wmma-pitch", "leading dimension"),
-        ("wmma-lanes-disagree", "different arguments"),
-        ("wmma-divergent", "divergent shuffle at planted.cpp"),
-        ("foreign-ptx", "not the PTX"),
-        ("parameter-size", "parameters of another size"),
-        ("registers", "too many registers"),
-        ("launch-bounds", "__launch_bounds__"),
-        ("empty-grid", "bad grid size"),
-        ("no-opt-in", "opt-in"),
-        ("opt-in-too-large", "more shared memory than the card has"),
-        ("long-copy", "outside every allocation"),
-        ("no-synchronisation", "wrong result"),
-        ("allocate-in-capture", "during graph capture"),
-    ] {
-        planted(&FAST_DRIVER, mistake).says(1, &[says]);
-    }
+macro_rules! python_tests {
+    ($($name:ident: $module:literal,)*) => {$(
+        #[test]
+        #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+        fn $name() {
+            run_python_tests($module);
+        }
+    )*};
 }
 
-#[test]
-#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn the_sanitised_build_catches_stray_accesses() {
-    planted(&SANITISED_DRIVER, "none").outputs(0);
-    for mistake in ["global-overrun", "shared-overrun", "dynamic-overrun"] {
-        planted(&SANITISED_DRIVER, mistake).says(1, &["heap-buffer-overflow"]);
-    }
-    planted(&SANITISED_DRIVER, "misaligned").says(1, &["misaligned address"]);
+python_tests! {
+    tritons_kernels_match_f64: "test_triton",
+    scalar_instructions_match_the_hosts: "test_instructions",
+    kernels_in_other_styles_run: "test_programs",
+    planted_faults_are_caught_at_their_lines: "test_faults",
+    the_api_is_as_strict_as_a_cards: "test_driver",
+    counts_match_cases_worked_by_hand: "test_counts",
+    the_recorded_tensor_lanes_are_the_interpreters: "test_lanes",
 }
 
 /// So each barrier is needed, and the cases are large enough to show it.
@@ -78,13 +65,10 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
             let noticed = filters.iter().any(|filter| {
                 let sandbox = Sandbox::new();
                 let mut check = sandbox.emulated(&format!("check {filter} --device cuda"));
-                let status = check
-                    .env("EMULATOR_DROP_BARRIER", format!("{name}:{line}"))
-                    .output()
-                    .unwrap()
-                    .status;
-                assert_ne!(status.code(), Some(2), "{filter} names no check");
-                !status.success()
+                let output =
+                    check.env("EMULATOR_DROP_BARRIER", format!("{name}:{line}")).output().unwrap();
+                assert_ne!(output.status.code(), Some(2), "{filter} names no check");
+                !output.status.success()
             });
             assert!(noticed, "the checks pass without the barrier at {name}:{line}");
             barriers += 1;

@@ -101,7 +101,8 @@ fn seats(models: &[Model]) -> Result<Vec<Seat>> {
 /// The dynamic shared memory of `TensorSweep` in the kernel, when it stages `chunk` rows at once.
 fn tensor_bytes(op: &LinearSweep, precision: Precision, chunk: usize) -> usize {
     let [columns, batch] = [op.inputs.width, op.batch].map(|count| count.next_multiple_of(SEATS));
-    let line = |count: usize| 16 + count * if precision == Precision::Tf32 { 4 } else { 2 };
+    let skew = if precision == Precision::F16 { 32 } else { 16 };
+    let line = |count: usize| skew + count * if precision == Precision::Tf32 { 4 } else { 2 };
     4 * (4 * SEATS * batch.max(64) + SEATS) + SEATS * line(batch) + (SEATS + chunk) * line(columns)
 }
 

@@ -1,0 +1,108 @@
+"""Just enough of the CUDA driver API to run PTX from Python, on a card or on the stand-in."""
+
+import ctypes
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
+from dataclasses import dataclass
+
+COMPUTE_CAPABILITY = (75, 76)
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
+
+class DriverError(Exception):
+    def __init__(self, call: str, status: int) -> None:
+        super().__init__(f"{call} failed with error {status}")
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Buffer:
+    address: int
+    size: int
+
+
+# An int is passed as 32 bits, and a float as f32.
+Argument = Buffer | int | float | c_uint64
+
+
+class Driver:
+    def __init__(self, library: str | None = None, ordinal: int = 0) -> None:
+        # The stand-in has the first name. A driver without a toolkit has only the second.
+        try:
+            self.library = ctypes.CDLL(library or "libcuda.so")
+        except OSError:
+            self.library = ctypes.CDLL(library or "libcuda.so.1")
+        self.device, context = c_int(), c_void_p()
+        self.call("cuInit", 0)
+        self.call("cuDeviceGet", byref(self.device), ordinal)
+        self.call("cuDevicePrimaryCtxRetain", byref(context), self.device)
+        self.call("cuCtxSetCurrent", context)
+
+    def call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self.library, name)(*arguments):
+            raise DriverError(name, status)
+
+    def name(self) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.call("cuDeviceGetName", text, len(text), self.device)
+        return text.value.decode()
+
+    def architecture(self) -> int:
+        """90 for sm_90."""
+        major, minor = c_int(), c_int()
+        for value, attribute in zip((major, minor), COMPUTE_CAPABILITY, strict=True):
+            self.call("cuDeviceGetAttribute", byref(value), attribute, self.device)
+        return 10 * major.value + minor.value
+
+    def allocate(self, size: int) -> Buffer:
+        address = c_uint64()
+        self.call("cuMemAlloc_v2", byref(address), c_size_t(size))
+        return Buffer(address.value, size)
+
+    def upload(self, data: bytes) -> Buffer:
+        buffer = self.allocate(len(data))
+        self.call("cuMemcpyHtoD_v2", c_uint64(buffer.address), data, c_size_t(len(data)))
+        return buffer
+
+    def download(self, buffer: Buffer) -> bytes:
+        data = ctypes.create_string_buffer(buffer.size)
+        self.call("cuMemcpyDtoH_v2", data, c_uint64(buffer.address), c_size_t(buffer.size))
+        return data.raw
+
+    def load(self, ptx: str) -> c_void_p:
+        module = c_void_p()
+        self.call("cuModuleLoadData", byref(module), c_char_p(ptx.encode()))
+        return module
+
+    def function(self, module: c_void_p, name: str) -> c_void_p:
+        function = c_void_p()
+        self.call("cuModuleGetFunction", byref(function), module, name.encode())
+        return function
+
+    def allow_shared(self, function: c_void_p, size: int) -> None:
+        self.call("cuFuncSetAttribute", function, MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
+
+    def launch(
+        self,
+        function: c_void_p,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Sequence[Argument],
+        shared: int = 0,
+        stream: c_void_p | None = None,
+    ) -> None:
+        values = [as_c_value(argument) for argument in arguments]
+        pointers = (c_void_p * len(values))(*map(ctypes.addressof, values))
+        sizes = [*grid, 1, 1][:3] + [*block, 1, 1][:3]
+        self.call("cuLaunchKernel", function, *sizes, shared, stream, pointers, None)
+
+    def synchronise(self) -> None:
+        self.call("cuCtxSynchronize")
+
+
+def as_c_value(argument: Argument) -> c_uint64 | c_int | c_float:
+    if isinstance(argument, Buffer):
+        return c_uint64(argument.address)
+    if isinstance(argument, int):
+        return c_int(argument)
+    return c_float(argument) if isinstance(argument, float) else argument

@@ -1,0 +1,93 @@
+//! The kernels on a card. Each file of `kernels/` is a module, which is loaded on first use.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError};
+use cudarc::nvrtc::Ptx;
+
+use super::card::built_kernels;
+use super::driver::failed;
+use super::ptx::{self, Module};
+use crate::error::Result;
+use crate::progress::note;
+
+/// A kernel, and the size of its argument.
+pub(super) type Entry = (CudaFunction, Option<usize>);
+
+type Entries = HashMap<String, Entry>;
+
+pub(super) struct Modules {
+    context: Arc<CudaContext>,
+    /// The card's: 90 for sm_90.
+    arch: u32,
+    /// The module that has each of our kernels.
+    homes: HashMap<&'static str, &'static Module>,
+    loaded: RefCell<Entries>,
+    /// A user's own kernels.
+    custom: RefCell<Entries>,
+}
+
+fn entries(module: &Arc<CudaModule>, text: &str) -> std::result::Result<Entries, DriverError> {
+    ptx::entries(text)
+        .map(|(name, bytes)| Ok((name.into(), (module.load_function(name)?, bytes))))
+        .collect()
+}
+
+impl Modules {
+    pub(super) fn new(context: Arc<CudaContext>, arch: u32) -> Result<Self> {
+        let all = built_kernels()?.modules;
+        let homes = all
+            .iter()
+            .flat_map(|module| ptx::entries(module.ptx).map(move |(name, _)| (name, module)));
+        let modules = Self {
+            context,
+            arch,
+            homes: homes.collect(),
+            loaded: RefCell::default(),
+            custom: RefCell::default(),
+        };
+        // A driver that cannot compile must fail now, while another device can still be chosen.
+        let for_the_driver = all.iter().filter(|module| module.machine_code(arch).is_none());
+        for_the_driver
+            .min_by_key(|module| module.ptx.len())
+            .map_or(Ok(()), |smallest| modules.load(smallest))?;
+        Ok(modules)
+    }
+
+    fn load(&self, module: &Module) -> Result<()> {
+        let machine_code =
+            module.machine_code(self.arch).map(|cubin| Ptx::from_binary(cubin.into()));
+        // Whatever the driver has against the machine code, the PTX is still worth a try.
+        let loaded = machine_code.and_then(|cubin| self.context.load_module(cubin).ok()).map_or_else(
+            || {
+                let (name, arch) = (module.name, self.arch);
+                note(format_args!("The driver is compiling {name}.cu from PTX for sm_{arch}, which can take some seconds"));
+                self.context.load_module(Ptx::from_src(module.ptx))
+            },
+            Ok,
+        );
+        let found = loaded.and_then(|loaded| entries(&loaded, module.ptx));
+        let found =
+            found.map_err(failed(format_args!("loading the kernels of {}.cu", module.name)))?;
+        self.loaded.borrow_mut().extend(found);
+        Ok(())
+    }
+
+    pub(super) fn load_custom(&self, text: &str) -> std::result::Result<(), DriverError> {
+        self.custom.replace(entries(&self.context.load_module(Ptx::from_src(text))?, text)?);
+        Ok(())
+    }
+
+    /// With `custom`, a user's kernel of this name comes before ours.
+    pub(super) fn entry(&self, name: &str, custom: bool) -> Result<Option<Entry>> {
+        if let Some(entry) = self.custom.borrow().get(name).filter(|_| custom) {
+            return Ok(Some(entry.clone()));
+        }
+        if !self.loaded.borrow().contains_key(name) {
+            self.homes.get(name).map_or(Ok(()), |module| self.load(module))?;
+        }
+        Ok(self.loaded.borrow().get(name).cloned())
+    }
+}

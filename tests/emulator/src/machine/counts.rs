@@ -1,0 +1,70 @@
+//! What a launch executed. docs/counts.md gives the rules.
+
+use super::{Mask, WARP, lanes};
+use crate::kernel::Class;
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// The steps that warps executed, by [`Class`].
+    pub steps: [u64; 5],
+    /// The instructions of the block that has the most.
+    pub busiest_block: u64,
+    pub shared_wavefronts: u64,
+    pub global_sectors: u64,
+}
+
+const BANKS: usize = 32;
+const SECTOR: u64 = 32;
+
+impl Counts {
+    pub fn of(&self, class: Class) -> u64 {
+        self.steps[class as usize]
+    }
+
+    pub fn instructions(&self) -> u64 {
+        self.steps.iter().sum::<u64>() - self.of(Class::Uncounted)
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.steps.iter_mut().zip(other.steps).for_each(|(own, other)| *own += other);
+        self.busiest_block = self.busiest_block.max(other.busiest_block);
+        self.shared_wavefronts += other.shared_wavefronts;
+        self.global_sectors += other.global_sectors;
+    }
+
+    /// An access is served in phases of at most 128 bytes. Each phase takes as many wavefronts as
+    /// its fullest bank has distinct words.
+    pub fn shared_access(&mut self, offsets: &[u32; WARP], mask: Mask, bytes: u32) {
+        // An access is aligned, so two that meet in one bank meet in all of theirs.
+        let unit = bytes.max(4);
+        let phase = (4 * BANKS / unit as usize).min(WARP);
+        for first in (0..WARP).step_by(phase) {
+            let mut depths = [0_u8; BANKS];
+            let mut seen = [[0_u16; WARP]; BANKS];
+            for lane in lanes(mask & Mask::MAX >> (WARP - phase) << first) {
+                let index = offsets[lane] >> unit.trailing_zeros();
+                let bank = index as usize & (phase - 1);
+                let depth = usize::from(depths[bank]);
+                if !seen[bank][..depth].contains(&(index as u16)) {
+                    seen[bank][depth] = index as u16;
+                    depths[bank] += 1;
+                }
+            }
+            self.shared_wavefronts += u64::from(depths.into_iter().max().unwrap_or(0));
+        }
+    }
+
+    /// An aligned access of up to 32 bytes lies in one sector.
+    pub fn global_access(&mut self, addresses: &[u64; WARP], mask: Mask) {
+        let mut seen = [0; WARP];
+        let (mut count, mut highest) = (0, 0);
+        for sector in lanes(mask).map(|lane| addresses[lane] / SECTOR) {
+            if sector > highest || (sector != highest && !seen[..count].contains(&sector)) {
+                seen[count] = sector;
+                count += 1;
+                highest = highest.max(sector);
+            }
+        }
+        self.global_sectors += count as u64;
+    }
+}

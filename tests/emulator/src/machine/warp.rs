@@ -1,0 +1,253 @@
+//! Runs one warp until it reaches a barrier or ends.
+//!
+//! Lanes that a branch has parted form groups. The group with the lowest program counter runs
+//! first, and groups that reach the same step run on as one.
+
+use std::ops::Range;
+
+use super::copies::Copies;
+use super::places::Places;
+use super::races::Races;
+use super::{Counts, FaultKind, Launch, Mask, Outcome, Registers, WARP, fault, lanes, mask_of};
+use crate::kernel::{Action, Slot, Step};
+
+/// The backward branches after which a warp lets others run, since it may be waiting for them.
+const TURN: u32 = 1 << 16;
+
+/// Lanes that are at the same step.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    pub step: usize,
+    pub lanes: Mask,
+    pub waiting: Waiting,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Waiting {
+    No,
+    /// It has spun for a whole turn, and so the warp's other groups go first.
+    ForItsTurn,
+    /// Its step needs lanes that are elsewhere.
+    ForLanes,
+}
+
+/// What a step sees: a warp's own state, and what it shares with its block.
+pub struct Warp<'a> {
+    pub registers: Registers,
+    pub copies: Copies,
+    /// Its number in the block.
+    pub index: usize,
+    pub step: usize,
+    /// The lanes that the block has threads for, and those of them that have not exited.
+    pub existing: Mask,
+    pub live: Mask,
+    /// The order in which the lanes store, and make atomic accesses.
+    pub lane_order: [u8; WARP],
+    pub counts: Counts,
+    /// What the latest access touches.
+    pub places: &'a mut Places,
+    pub launch: &'a Launch<'a>,
+    pub(super) groups: &'a mut Vec<Group>,
+    pub(super) local: &'a mut [u128],
+    pub(super) shared: &'a mut [u128],
+    /// Where each of the kernel's shared variables lies.
+    pub(super) shared_bounds: &'a [Range<u32>],
+    pub(super) races: Option<&'a mut Races>,
+}
+
+pub(super) enum Stop {
+    /// The whole warp has executed the barrier at `Warp::step`.
+    Barrier,
+    EndOfTurn,
+    Exited,
+}
+
+impl Warp<'_> {
+    /// What lanes of this warp did before is ordered before what they do next.
+    pub fn sync(&mut self) {
+        if let Some(races) = &mut self.races {
+            races.sync_warp(self.index);
+        }
+    }
+
+    fn park(&mut self, step: usize, lanes: Mask, waiting: Waiting) {
+        if lanes != 0 {
+            self.groups.push(Group { step, lanes, waiting });
+        }
+    }
+
+    /// Takes the lanes that run next out of the groups.
+    fn next_group(&mut self) -> Outcome<Option<(usize, Mask)>> {
+        let first = self.groups.iter().min_by_key(|group| (group.waiting as u8, group.step));
+        let Some(&Group { step, waiting, .. }) = first else { return Ok(None) };
+        let mut active = 0;
+        self.groups.retain(|group| {
+            active |= if group.step == step { group.lanes } else { 0 };
+            group.step != step
+        });
+        if waiting != Waiting::ForLanes {
+            return Ok(Some((step, active)));
+        }
+        self.step = step;
+        let kernel = self.launch.kernel;
+        let what = match kernel.steps[step].action {
+            Action::Barrier { .. } | Action::SyncWarp => "a divergent barrier",
+            _ => "a divergent shuffle or other warp-wide instruction",
+        };
+        let others = match self.groups.first() {
+            Some(other) => format!("wait at {}", kernel.describe(other.step)),
+            None => "have exited".into(),
+        };
+        let detail = format!("only lanes {active:#010x} of the warp reach it, and others {others}");
+        fault(FaultKind::Other, active.trailing_zeros() as usize, what, detail)
+    }
+
+    /// The live lanes that the member masks of `mask` name. Each lane must name itself.
+    fn members(&self, slots: &[Slot], mask: Mask) -> Outcome<Mask> {
+        let members = self.registers.narrow(slots[slots.len() - 1]);
+        if let Some(lane) = lanes(mask & !mask_of(|lane| members[lane] >> lane & 1 != 0)).next() {
+            let detail = format!("the mask {:#010x} leaves out its own lane", members[lane]);
+            return fault(FaultKind::Other, lane, "a wrong member mask", detail);
+        }
+        let named = |lane: usize| members[lane] & (mask >> lane & 1).wrapping_neg();
+        Ok((0..WARP).fold(0, |all, lane| all | named(lane)) & self.live)
+    }
+
+    /// Whether all lanes of a `bar.warp.sync` have reached one. If so, those that waited go on.
+    fn meet(&mut self, slots: &[Slot], mask: Mask) -> Outcome<bool> {
+        let (needed, steps) = (self.members(slots, mask)?, &self.launch.kernel.steps);
+        let waits = |group: &Group| {
+            group.waiting == Waiting::ForLanes
+                && group.lanes & needed != 0
+                && matches!(steps[group.step].action, Action::SyncWarp)
+        };
+        let arrived = self.groups.iter().filter(|group| waits(group));
+        if needed & !arrived.fold(mask, |all, group| all | group.lanes) != 0 {
+            return Ok(false);
+        }
+        for group in self.groups.iter_mut().filter(|group| waits(group)) {
+            self.counts.steps[steps[group.step].class as usize] += 1;
+            *group = Group { step: group.step + 1, waiting: Waiting::No, ..*group };
+        }
+        self.sync();
+        Ok(true)
+    }
+
+    pub(super) fn run(&mut self) -> Outcome<Stop> {
+        let mut turn = TURN;
+        while let Some((step, active)) = self.next_group()? {
+            if let Some(stop) = self.run_group(step, active, &mut turn)? {
+                return Ok(stop);
+            }
+        }
+        Ok(Stop::Exited)
+    }
+
+    /// Runs some lanes until they part, wait, or reach or pass other lanes, and parks them.
+    fn run_group(&mut self, mut at: usize, active: Mask, turn: &mut u32) -> Outcome<Option<Stop>> {
+        let steps = &self.launch.kernel.steps[..];
+        let ahead = self.groups.iter().map(|group| group.step).filter(|&step| step > at);
+        let join = ahead.min().unwrap_or(usize::MAX);
+        loop {
+            at = self.run_straight(at..join.min(steps.len()), active)?;
+            if at >= join {
+                break;
+            }
+            let Step { action, slots, class, guard, negated, .. } = &steps[at];
+            let mask = active & (self.registers.predicates[*guard as usize] ^ negated);
+            self.step = at;
+            self.counts.steps[*class as usize] += 1;
+            at += 1;
+            if mask == 0 {
+                continue;
+            }
+            match action {
+                Action::Compute(run) => run(self, slots, mask)?,
+                &Action::Branch(target) if mask == active && target >= at => at = target,
+                &Action::Branch(target) => {
+                    *turn -= u32::from(target < at);
+                    if mask == active && *turn != 0 && self.groups.is_empty() {
+                        at = target;
+                        continue;
+                    }
+                    self.park(at, active & !mask, Waiting::No);
+                    if *turn != 0 {
+                        self.park(target, mask, Waiting::No);
+                        return Ok(None);
+                    }
+                    // The groups that had given way to this one are next.
+                    self.wake(Waiting::ForItsTurn);
+                    self.park(target, mask, Waiting::ForItsTurn);
+                    return Ok(Some(Stop::EndOfTurn));
+                }
+                Action::Collective(run) if self.members(slots, mask)? & !mask == 0 => {
+                    self.sync();
+                    run(self, slots, mask)?;
+                }
+                Action::SyncWarp if self.meet(slots, mask)? => {
+                    if !self.groups.is_empty() {
+                        break;
+                    }
+                }
+                Action::Barrier { .. } if mask == self.existing => {
+                    self.park(at, mask, Waiting::No);
+                    return Ok(Some(Stop::Barrier));
+                }
+                Action::Collective(_) | Action::SyncWarp | Action::Barrier { .. } => {
+                    // It is counted when it is executed, with all of its lanes.
+                    self.counts.steps[*class as usize] -= 1;
+                    self.park(at - 1, mask, Waiting::ForLanes);
+                    self.park(at, active & !mask, Waiting::No);
+                    return Ok(None);
+                }
+                Action::Switch(targets) => {
+                    self.switch(targets, slots[0], mask)?;
+                    self.park(at, active & !mask, Waiting::No);
+                    return Ok(None);
+                }
+                Action::Exit => {
+                    self.live &= !mask;
+                    self.wake(Waiting::ForLanes);
+                    self.park(at, active & !mask, Waiting::No);
+                    return Ok(None);
+                }
+            }
+        }
+        self.park(at, active, Waiting::No);
+        Ok(None)
+    }
+
+    /// Runs the unconditional steps at the start of a range, which are most steps, with the least
+    /// work around each. Returns the step after them.
+    #[inline(never)]
+    fn run_straight(&mut self, range: Range<usize>, active: Mask) -> Outcome<usize> {
+        let (kernel, mut at) = (self.launch.kernel, range.start);
+        for step in kernel.steps.get(range.clone()).unwrap_or_default() {
+            let Some(run) = step.unconditional() else { break };
+            self.step = at;
+            run(self, &step.slots, active)?;
+            at += 1;
+        }
+        let [before, after] = [range.start, at].map(|step| &kernel.steps_before[step]);
+        (0..before.len())
+            .for_each(|class| self.counts.steps[class] += after[class] - before[class]);
+        Ok(at)
+    }
+
+    fn wake(&mut self, waiting: Waiting) {
+        let groups = self.groups.iter_mut().filter(|group| group.waiting == waiting);
+        groups.for_each(|group| group.waiting = Waiting::No);
+    }
+
+    fn switch(&mut self, targets: &[usize], index: Slot, mask: Mask) -> Outcome {
+        let indices = *self.registers.narrow(index);
+        for lane in lanes(mask) {
+            let Some(&target) = targets.get(indices[lane] as usize) else {
+                let detail = format!("index {} of {} targets", indices[lane], targets.len());
+                return fault(FaultKind::Other, lane, "a branch to nowhere", detail);
+            };
+            self.park(target, 1 << lane, Waiting::No);
+        }
+        Ok(())
+    }
+}

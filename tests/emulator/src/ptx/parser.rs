@@ -1,0 +1,374 @@
+//! Builds the syntax tree. Opcodes stay text here; `isa` gives them their meaning.
+
+use super::lexer::{Lexer, Token};
+use super::source::{Position, Site};
+use super::syntax::{Function, Instruction, Module, Operand, Space, Statement, Type, Variable};
+
+type Result<T> = std::result::Result<T, String>;
+
+/// The error quotes the line that it is about.
+pub fn parse(text: &str) -> Result<Module<'_>> {
+    let mut lexer = Lexer::new(text);
+    let next = lexer.token();
+    let mut parser =
+        Parser { line: lexer.line, lexer, next, frame: None, module: Module::default() };
+    parser.module.sources.text = text.into();
+    match parser.top_level() {
+        Ok(()) => Ok(parser.module),
+        Err(problem) => Err(format!("{problem} at {}", parser.module.sources.quote(parser.line))),
+    }
+}
+
+struct Parser<'a> {
+    lexer: Lexer<'a>,
+    next: Token<'a>,
+    /// The line of the token that was taken last.
+    line: u32,
+    /// The `.loc` that is in force.
+    frame: Option<u32>,
+    module: Module<'a>,
+}
+
+fn literal(text: &str) -> Option<Operand<'static>> {
+    let radix = |digits: &str, radix| u64::from_str_radix(digits.trim_end_matches('U'), radix).ok();
+    let integer = |digits, base| radix(digits, base).map(|value| Operand::Integer(value as i64));
+    match text.split_at_checked(2).unwrap_or((text, "")) {
+        ("0f" | "0F", digits) => Some(Operand::Single(radix(digits, 16)?.try_into().ok()?)),
+        ("0d" | "0D", digits) => Some(Operand::Double(f64::from_bits(radix(digits, 16)?))),
+        ("0x" | "0X", digits) => integer(digits, 16),
+        ("0b" | "0B", digits) => integer(digits, 2),
+        _ if text.contains(['.', 'e', 'E']) => text.parse().ok().map(Operand::Double),
+        _ => integer(text, if text.starts_with('0') { 8 } else { 10 }),
+    }
+}
+
+impl<'a> Parser<'a> {
+    fn take(&mut self) -> Token<'a> {
+        self.line = self.lexer.line;
+        std::mem::replace(&mut self.next, self.lexer.token())
+    }
+
+    fn accept(&mut self, symbol: u8) -> bool {
+        let found = self.next == Token::Symbol(symbol);
+        if found {
+            self.take();
+        }
+        found
+    }
+
+    fn expect(&mut self, symbol: u8) -> Result<()> {
+        if self.accept(symbol) { Ok(()) } else { Err(format!("expected `{}`", symbol as char)) }
+    }
+
+    fn name(&mut self) -> Result<&'a str> {
+        let Token::Word(name) = self.take() else { return Err("expected a name".into()) };
+        Ok(name)
+    }
+
+    fn count(&mut self) -> Result<u32> {
+        let count = match self.term()? {
+            Operand::Integer(value) => value.try_into().ok(),
+            _ => None,
+        };
+        count.ok_or("expected a count".into())
+    }
+
+    /// One or more items with commas between them.
+    fn separated<T>(&mut self, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.accept(b',') {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// Any number of items, and then the symbol that closes their list.
+    fn until<T>(&mut self, close: u8, item: fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        if self.accept(close) {
+            return Ok(Vec::new());
+        }
+        let items = self.separated(item)?;
+        self.expect(close).map(|()| items)
+    }
+
+    fn skip_past(&mut self, symbol: u8) -> Result<()> {
+        while !self.accept(symbol) {
+            if self.take() == Token::End {
+                return self.expect(symbol);
+            }
+        }
+        Ok(())
+    }
+
+    fn top_level(&mut self) -> Result<()> {
+        if self.take() != Token::Directive("version") {
+            return Err("this is not PTX, which starts with .version,".into());
+        }
+        let Token::Number(version) = self.take() else { return Err("expected a version".into()) };
+        let numbers = version.split_once('.').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
+        self.module.version = numbers.ok_or("expected a version")?;
+        loop {
+            if self.at_variable() {
+                let variables = self.declaration()?;
+                self.module.variables.extend(variables);
+                continue;
+            }
+            match self.take() {
+                Token::End => return Ok(()),
+                Token::Directive("visible" | "extern" | "weak" | "common") => {}
+                Token::Directive("target") => {
+                    let target = self.separated(Self::name)?[0];
+                    let number = target.trim_matches(|c: char| !c.is_ascii_digit()).parse();
+                    self.module.target = number.map_err(|_| "expected a target such as sm_80")?;
+                }
+                Token::Directive("address_size") if self.count()? == 64 => {}
+                Token::Directive("file") => self.file()?,
+                Token::Directive("section") => self.skip_past(b'}')?,
+                Token::Directive("pragma") => self.skip_past(b';')?,
+                Token::Directive(kind @ ("entry" | "func")) => self.function(kind == "entry")?,
+                _ => return Err("an unknown directive".into()),
+            }
+        }
+    }
+
+    fn file(&mut self) -> Result<()> {
+        let number = self.count()?;
+        let Token::Quoted(path) = self.take() else { return Err("expected a path".into()) };
+        self.module.sources.files.insert(number, path.into());
+        // A time and a size may follow.
+        while self.accept(b',') {
+            self.take();
+        }
+        Ok(())
+    }
+
+    fn at_variable(&self) -> bool {
+        matches!(self.next, Token::Directive(name) if Space::named(name).is_some())
+    }
+
+    fn declaration(&mut self) -> Result<Vec<Variable<'a>>> {
+        let first = self.variable()?;
+        let mut variables = vec![first.clone()];
+        while self.accept(b',') {
+            variables.push(self.declarator(first.clone())?);
+        }
+        self.expect(b';').map(|()| variables)
+    }
+
+    fn variable(&mut self) -> Result<Variable<'a>> {
+        let (mut space, mut element, mut alignment) = (None, None, 1);
+        // After `.ptr`, the space and the alignment describe what the parameter points to.
+        let mut is_pointer = false;
+        while let Token::Directive(word) = self.next {
+            self.take();
+            match word {
+                "ptr" => is_pointer = true,
+                "align" if is_pointer => _ = self.count()?,
+                "align" => alignment = self.count()?,
+                "attribute" => self.skip_past(b')')?,
+                _ if Space::named(word).is_some() => space = space.or(Space::named(word)),
+                _ => element = Some(Type::named(word).ok_or(format!("an unknown type .{word}"))?),
+            }
+        }
+        let (space, element) = space.zip(element).ok_or("expected a state space and a type")?;
+        self.declarator(Variable {
+            name: "",
+            space,
+            element,
+            alignment: alignment.max(element.bytes()),
+            elements: None,
+            numbered: None,
+            initialiser: Vec::new(),
+        })
+    }
+
+    /// The name and what follows it, of a variable with the same type as `like`.
+    fn declarator(&mut self, like: Variable<'a>) -> Result<Variable<'a>> {
+        let name = self.name()?;
+        let mut numbered = None;
+        if self.accept(b'<') {
+            numbered = Some(self.count()?);
+            self.expect(b'>')?;
+        }
+        let mut elements = Some(1_u32);
+        while self.accept(b'[') {
+            let length = (self.next != Token::Symbol(b']')).then(|| self.count()).transpose()?;
+            elements = elements.zip(length).map(|(outer, inner)| outer.saturating_mul(inner));
+            self.expect(b']')?;
+        }
+        let mut initialiser = Vec::new();
+        if self.accept(b'=') {
+            flatten(self.operand()?, &mut initialiser);
+            elements = elements.or(Some(initialiser.len() as u32));
+        }
+        if u64::from(elements.unwrap_or(0)) * u64::from(like.element.bytes()) >= 1 << 31 {
+            return Err("a variable of 2 GB or more".into());
+        }
+        Ok(Variable { name, elements, numbered, initialiser, ..like })
+    }
+
+    fn function(&mut self, is_entry: bool) -> Result<()> {
+        let mut function = Function { is_entry, ..Function::default() };
+        if self.accept(b'(') {
+            function.results = self.until(b')', Self::variable)?;
+        }
+        function.name = self.name()?;
+        function.line = self.line;
+        if self.accept(b'(') {
+            function.parameters = self.until(b')', Self::variable)?;
+        }
+        loop {
+            match self.take() {
+                Token::Symbol(b';') => return Ok(()),
+                Token::Symbol(b'{') => break,
+                Token::Directive("maxntid") => {
+                    let sizes = self.separated(Self::count)?.into_iter().map(u64::from);
+                    function.max_threads = sizes.reduce(u64::saturating_mul);
+                }
+                Token::Directive("reqntid") => {
+                    let sizes = self.separated(Self::count)?;
+                    let size = |axis: usize| sizes.get(axis).copied().unwrap_or(1);
+                    function.required_block = Some(std::array::from_fn(size));
+                }
+                Token::Directive("minnctapersm" | "maxnctapersm" | "maxnreg") => {
+                    _ = self.count()?
+                }
+                Token::Directive("noreturn") => {}
+                Token::Directive("pragma") => self.skip_past(b';')?,
+                _ => return Err("an unknown directive".into()),
+            }
+        }
+        self.frame = None;
+        function.body = self.statements()?;
+        self.module.functions.push(function);
+        Ok(())
+    }
+
+    /// The statements up to the closing brace.
+    fn statements(&mut self) -> Result<Vec<Statement<'a>>> {
+        let mut body = Vec::new();
+        loop {
+            if self.at_variable() {
+                body.extend(self.declaration()?.into_iter().map(Statement::Declaration));
+                continue;
+            }
+            match self.take() {
+                Token::Symbol(b'}') => return Ok(body),
+                Token::Symbol(b'{') => body.push(Statement::Scope(self.statements()?)),
+                Token::Symbol(b';') => {}
+                Token::Directive("loc") => self.location()?,
+                Token::Directive("pragma") => self.skip_past(b';')?,
+                Token::Word(label) if self.accept(b':') => {
+                    if self.next == Token::Directive("branchtargets") {
+                        self.take();
+                        body.push(Statement::BranchTargets(label, self.until(b';', Self::term)?));
+                    } else {
+                        body.push(Statement::Label(label));
+                    }
+                }
+                Token::Word(opcode) => body.push(self.instruction(None, opcode)?),
+                Token::Symbol(b'@') => {
+                    let guard = self.term()?;
+                    let opcode = self.name()?;
+                    body.push(self.instruction(Some(guard), opcode)?);
+                }
+                _ => return Err("expected a statement".into()),
+            }
+        }
+    }
+
+    fn position(&mut self) -> Result<Position> {
+        Ok([self.count()?, self.count()?, self.count()?])
+    }
+
+    fn location(&mut self) -> Result<()> {
+        let position = self.position()?;
+        let mut caller = None;
+        while self.accept(b',') {
+            match self.name()? {
+                "inlined_at" => caller = Some(self.position()?),
+                _ => _ = self.sum()?,
+            }
+        }
+        self.frame = Some(self.module.sources.add_frame(position, caller));
+        Ok(())
+    }
+
+    fn instruction(
+        &mut self,
+        guard: Option<Operand<'a>>,
+        opcode: &'a str,
+    ) -> Result<Statement<'a>> {
+        let site = Site { ptx_line: self.line, frame: self.frame };
+        let operands = self.until(b';', Self::operand)?;
+        Ok(Statement::Instruction(Instruction { guard, opcode, operands, site }))
+    }
+
+    fn operand(&mut self) -> Result<Operand<'a>> {
+        if self.accept(b'{') {
+            return self.until(b'}', Self::operand).map(Operand::List);
+        }
+        if self.accept(b'(') {
+            return self.until(b')', Self::operand).map(Operand::List);
+        }
+        if self.accept(b'[') {
+            let address = Operand::Address(self.sum()?.into());
+            return self.expect(b']').map(|()| address);
+        }
+        let first = self.sum()?;
+        Ok(if self.accept(b'|') { Operand::Pair([first, self.term()?].into()) } else { first })
+    }
+
+    /// Adds up constants, to which the first term may be a name.
+    fn sum(&mut self) -> Result<Operand<'a>> {
+        let mut sum = self.product()?;
+        while self.accept(b'+') || self.next == Token::Symbol(b'-') {
+            match (&mut sum, self.product()?) {
+                (Operand::Name(_, sum) | Operand::Integer(sum), Operand::Integer(term)) => {
+                    *sum = sum.wrapping_add(term);
+                }
+                _ => return Err("expected a constant offset".into()),
+            }
+        }
+        Ok(sum)
+    }
+
+    fn product(&mut self) -> Result<Operand<'a>> {
+        let mut product = self.term()?;
+        while self.accept(b'*') {
+            product = match (product, self.term()?) {
+                (Operand::Integer(a), Operand::Integer(b)) => Operand::Integer(a.wrapping_mul(b)),
+                _ => return Err("expected a product of integers".into()),
+            };
+        }
+        Ok(product)
+    }
+
+    fn term(&mut self) -> Result<Operand<'a>> {
+        match self.take() {
+            // A variable's generic address is its global one.
+            Token::Word("generic") if self.accept(b'(') => {
+                let variable = self.term()?;
+                self.expect(b')').map(|()| variable)
+            }
+            Token::Word("WARP_SZ") => Ok(Operand::Integer(32)),
+            Token::Word(name) => Ok(Operand::Name(name, 0)),
+            Token::Number(text) => literal(text).ok_or(format!("a bad number {text}")),
+            Token::Symbol(b'!') => self.name().map(Operand::Not),
+            Token::Symbol(b'-') => match self.term()? {
+                Operand::Integer(value) => Ok(Operand::Integer(value.wrapping_neg())),
+                Operand::Single(bits) => Ok(Operand::Single(bits ^ 1 << 31)),
+                Operand::Double(value) => Ok(Operand::Double(-value)),
+                _ => Err("expected a number".into()),
+            },
+            _ => Err("expected an operand".into()),
+        }
+    }
+}
+
+fn flatten<'a>(operand: Operand<'a>, into: &mut Vec<Operand<'a>>) {
+    match operand {
+        Operand::List(items) => items.into_iter().for_each(|item| flatten(item, into)),
+        item => into.push(item),
+    }
+}
