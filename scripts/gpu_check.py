@@ -1,137 +1,268 @@
-"""Everything that needs a real GPU, in under eight minutes, from a prebuilt engine.
+"""Everything that needs a real GPU, in parts that each end within 570 s, from a prebuilt engine.
 
 It needs the driver, the CUDA toolkit (for compute-sanitizer), PyTorch and a C++ compiler, and no
-Rust. A part that fails does not stop the rest. The JSON file is rewritten after each part, so
-what has finished survives a kill. The exit status is 0 only if every part passed.
+Rust. The parts add up in one JSON file, which is rewritten after each case, so that what has
+finished survives a kill. A part that timed out or failed goes on from its cases when it is run
+again. The exit status is 0 only if no part that ran failed or timed out.
 """
 
 import argparse
+import hashlib
 import json
-import os
+import random
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-TOTAL_SECONDS = 470.0
-Part = dict[str, object]
+from gpu_check_runner import ROOT, Json, Runner, find_sanitizer
 
-
-def find_sanitizer() -> str:
-    homes = [os.environ.get("CUDA_HOME", ""), "/usr/local/cuda"]
-    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]
-    return shutil.which("compute-sanitizer", path=os.pathsep.join(folders)) or "compute-sanitizer"
+PART_SECONDS = 560.0
 
 
 class Checker:
-    def __init__(self, engine: Path, device: str, scratch: str) -> None:
-        self.engine, self.device, self.scratch = engine, device, scratch
-        self.deadline = time.monotonic() + TOTAL_SECONDS
+    def __init__(self, args: argparse.Namespace, runner: Runner) -> None:
+        self.args, self.runner = args, runner
+        self.quick = ["--quick"] if args.quick else []
+        self.on_cpu = args.device == "cpu"
+        digest = hashlib.sha256(args.engine.read_bytes() + f"{args.device} {args.quick}".encode())
+        # What has passed is kept only for the same binary and flags.
+        self.key = digest.hexdigest()[:16]
+        self.file = read_earlier(args.out)
+        self.parts: Json = self.file["parts"]
 
-    def scrub(self, text: str) -> str:
-        """Takes this machine's paths out of what will be committed."""
-        names = {self.scratch: "TMP", str(self.engine): "engine", str(ROOT): "."}
-        for path, name in (names | {f"{Path.home()}/": "~/"}).items():
-            text = text.replace(path, name) if len(path) > 2 else text
-        return text
-
-    def run(self, words: str, limit: float, under: tuple[str, ...] = ()) -> Part:
-        command = [*under, str(self.engine), *words.split(), "--device", self.device, "--json"]
-        part: Part = {"command": f"engine {words}", "status": "failed"}
-        started = time.monotonic()
+    def save(self, name: str, part: Json) -> None:
+        self.parts[name] = part | {"key": self.key}
+        self.file |= {"date": time.strftime("%Y-%m-%d"), "quick": self.args.quick}
+        out = self.args.out
+        partial = out.with_name(out.name + ".partial")
         try:
-            process = subprocess.Popen(
-                command,
-                cwd=self.scratch,
-                env=os.environ | {"ENGINE_CACHE_DIR": f"{self.scratch}/cache"},
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-                errors="replace",
-                start_new_session=True,
-            )
+            out.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_text(json.dumps(self.file, indent=1) + "\n")
+            partial.replace(out)
         except OSError as error:
-            return part | {"log": self.scrub(f"cannot start {command[0]}: {error.strerror}")}
-        try:
-            out, log = process.communicate(timeout=max(0.0, min(limit, self.deadline - started)))
-            part["status"] = "passed" if process.returncode == 0 else "failed"
-        except subprocess.TimeoutExpired:
-            part["status"] = "timed out"
-        finally:
-            # The compiler and libtorch are its children, and must go too.
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                out, log = process.communicate()
+            sys.exit(f"error: {out} cannot be written: {error.strerror}. Give another --out.")
 
-        # compute-sanitizer's findings share standard output with the engine's JSON.
-        lines = self.scrub(out).splitlines()
-        findings = [line for line in lines if line.startswith("=========")]
-        try:
-            result = json.loads("\n".join(line for line in lines if not line.startswith("====")))
-        except json.JSONDecodeError:
-            result = None
-            part["status"] = "failed" if part["status"] == "passed" else part["status"]
-        if result and "checks" in result:
-            # Hundreds pass; only their number is worth keeping.
-            others = [check for check in result["checks"] if check["status"] != "passed"]
-            result |= {"passed": len(result["checks"]) - len(others), "checks": others}
-        said = "\n".join(findings[:60] + self.scrub(log).splitlines()[-20:])
-        return part | {"seconds": time.monotonic() - started, "log": said, "result": result}
+    def earlier(self, name: str) -> Json:
+        part: Json = self.parts.get(name, {})
+        return part if part.get("key") == self.key else {}
 
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--engine", type=Path, default=ROOT / "target/release/engine")
-    parser.add_argument("--out", type=Path, default=Path("gpu-check.json"))
-    parser.add_argument("--device", default="cuda", help="cpu rehearses without a card")
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, for a rehearsal")
-    args = parser.parse_args()
-    if not args.engine.is_file():
-        sys.exit(f"error: {args.engine} is not there. Build it with nvcc, or give --engine.")
-    parts: dict[str, Part] = {}
-
-    def record(name: str, part: Part) -> None:
-        parts[name] = part
+    def run_part(self, name: str) -> bool:
+        part = PARTS[name][0](self, name)
+        self.save(name, part)
         print(f"{name}: {part['status']}", file=sys.stderr)
         if part["status"] != "passed":
             print(part["log"], file=sys.stderr)
-        summary = {"format": 1, "date": time.strftime("%Y-%m-%d"), "quick": args.quick}
-        partial = args.out.with_name(args.out.name + ".partial")
-        try:
-            args.out.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_text(json.dumps(summary | {"parts": parts}, indent=1) + "\n")
-            partial.replace(args.out)
-        except OSError as error:
-            sys.exit(f"error: {args.out} cannot be written: {error.strerror}. Give another --out.")
+        return part["status"] in ("passed", "skipped")
 
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(4) as pool:
-        checker = Checker(args.engine.resolve(), args.device, scratch)
-        quick, only = (" --quick", " op/linear-f") if args.quick else ("", "")
-        record("devices", checker.run("devices", 20))
+    def devices(self, _: str) -> Json:
+        part = self.runner.engine(["devices"])
+        # The file names the card and the commit once, at its top.
+        version = self.runner.engine(["bench", "op/sgd", "--quick", "--no-tune"])
+        for field in ("commit", "hardware", "software"):
+            self.file[field] = (version.get("result") or {}).get(field)
+        return part if version["status"] == "passed" else version | {"result": part.get("result")}
 
-        # Nothing is timed yet, so these share the machine. The last builds the libtorch baseline.
-        running = {"check": pool.submit(checker.run, f"check{only}", 150)}
-        for tool in ("memcheck", "racecheck"):
-            under = (find_sanitizer(), "--tool", tool, "--error-exitcode", "1")
-            running[tool] = pool.submit(checker.run, f"check{only} --no-guards", 150, under)
-        warm_up = "bench op/sgd --quick --no-tune --against libtorch"
-        running["baseline"] = pool.submit(checker.run, warm_up, 150)
-        for name, future in running.items():
-            record(name, future.result())
+    def checks(self, name: str) -> Json:
+        """Each op has a process of its own, since a kernel's fault ruins its context."""
+        under, flags = [], []
+        if name != "check":
+            under = [find_sanitizer(), "--tool", name, "--error-exitcode", "1"]
+            flags = ["--no-guards"]
+        listing = self.runner.engine(["check", *(["op/relu"] if self.quick else []), "--list"])
+        if listing["status"] != "passed":
+            return self.earlier(name) | {"status": listing["status"], "log": listing["log"]}
+        groups = dict.fromkeys(map(group_of, listing["result"]["names"]))
+        cases: Json = self.earlier(name).get("cases", {})
 
-        # Without a working baseline, our own timings are still worth having.
-        against = " --against libtorch" if parts["baseline"]["status"] == "passed" else ""
-        record("tune", checker.run("tune", 60))
-        record("run", checker.run(f"run mnist-odd-even{quick}", 100))
-        # The headline cases first, in case the whole benchmark runs out of time.
-        record("steps", checker.run(f"bench step/{quick}{against}", 160))
-        record("bench", checker.run(f"bench{quick}{against} --samples 11", TOTAL_SECONDS))
-    return int(any(part["status"] != "passed" for part in parts.values()))
+        def summary(status: str) -> Json:
+            results = [case["result"] for case in cases.values() if case.get("result")]
+            wrong = [case for case in cases.values() if case["status"] != "passed"]
+            return {
+                "command": " ".join(["engine check", *flags]),
+                "status": "failed" if any(c["status"] == "failed" for c in wrong) else status,
+                "seconds": sum(case.get("seconds", 0) for case in cases.values()),
+                "log": "\n".join(case["log"] for case in wrong),
+                "result": {
+                    "passed": sum(result["passed"] for result in results),
+                    "checks": [check for result in results for check in result["checks"]],
+                },
+                "cases": cases,
+            }
+
+        # What has never run comes before what failed or ran out of time.
+        for group in sorted(groups, key=lambda group: group in cases):
+            if cases.get(group, {}).get("status") != "passed":
+                cases[group] = self.runner.engine(["check", group, *flags], under)
+                self.save(name, summary("unfinished"))
+                if cases[group]["status"] == "timed out":
+                    return summary("timed out")
+        return summary("passed")
+
+    def tune(self, _: str) -> Json:
+        return self.runner.engine(["tune"])
+
+    def main_job(self, _: str) -> Json:
+        # The time of the whole job includes training the cloud model.
+        shutil.rmtree(self.args.cache / "clouds", ignore_errors=True)
+        return self.runner.engine(["run", "mnist-odd-even", *self.quick])
+
+    def baseline(self, _: str) -> Json:
+        words = "bench step/lenet --quick --no-tune --against libtorch --no-compiled"
+        return self.runner.engine(words.split())
+
+    def benchmark(self, name: str) -> Json:
+        if self.earlier("baseline").get("status") != "passed":
+            self.run_part("baseline")
+        words = {"steps": ["step/"], "bench": ["--samples", "11"], "compiled": ["step/"]}[name]
+        has_baseline = self.parts["baseline"]["status"] == "passed"
+        if has_baseline:
+            words += [
+                "--against",
+                "libtorch",
+                "--compiled" if name == "compiled" else "--no-compiled",
+            ]
+        elif name == "compiled":
+            return {"status": "failed", "log": "NOT RUN: it needs the baseline, which failed"}
+        progress = self.args.cache / f"{self.key}-{name}-{has_baseline}.json"
+        if self.earlier(name).get("status") not in ("unfinished", "timed out"):
+            progress.unlink(missing_ok=True)
+
+        def so_far() -> Json:
+            found = progress.exists()
+            return {
+                "result": json.loads(self.runner.scrub(progress.read_text())) if found else None
+            }
+
+        part = self.runner.engine(
+            ["bench", *words, *self.quick, "--resume", str(progress)],
+            watch=(progress, lambda: self.save(name, {"status": "unfinished"} | so_far())),
+        )
+        part |= {} if part.get("result") else so_far()
+        # Our own timings are still worth having, but on a GPU they are no success alone.
+        missing = None if has_baseline or self.on_cpu else "libtorch"
+        if name == "compiled" and part["status"] == "passed":
+            if not any("compiled" in case["libtorch"] for case in part["result"]["cases"]):
+                missing = "torch.compile"
+        if missing and part["status"] == "passed":
+            part |= {"status": "failed", "log": f"{part['log']}\nIt ran without {missing}."}
+        return part
+
+    def lanes(self, _: str) -> Json:
+        if self.on_cpu:
+            return {"status": "skipped", "log": "NOT RUN: the CPU back end has no tensor cores"}
+        script, card = ROOT / "scripts/tensor_lanes.py", self.args.device.partition(":")[2]
+        return self.runner.run([sys.executable, str(script), "--card", card or "0"])
+
+    def cifar(self, _: str) -> Json:
+        data, weights = self.args.cifar_dir, self.args.cloud_weights
+        words = ["run", "cifar-pair", "--quick", "--data-dir"]
+        words.append(
+            str(data.resolve() if data else made_up_cifar(self.runner.scratch, self.args.quick))
+        )
+        words += ["--cloud-weights", str(weights.resolve())] if weights else ["--train-cloud"]
+        words += ["--epochs", "1", "--grid", "2"] if self.args.quick else []
+        return self.runner.engine(words) | {"images": "CIFAR-10" if data else "made up"}
+
+    def cascade(self, _: str) -> Json:
+        return self.runner.engine(["run", "cascade-landsat", *self.quick])
+
+
+# The most valuable come first.
+PARTS: dict[str, tuple[Callable[[Checker, str], Json], str]] = {
+    "devices": (Checker.devices, "the card opens, and runs one kernel"),
+    "check": (Checker.checks, "every variant against its f64 reference"),
+    "tune": (Checker.tune, "the variants' race, which later parts use"),
+    "run": (Checker.main_job, "the main job, in full"),
+    "lanes": (Checker.lanes, "each tensor instruction's lanes against the interpreter's"),
+    "baseline": (Checker.baseline, "the libtorch baseline builds, and its graph rung runs"),
+    "steps": (Checker.benchmark, "the training steps against libtorch"),
+    "memcheck": (Checker.checks, "the checks under compute-sanitizer's memcheck"),
+    "cifar": (Checker.cifar, "cifar-pair --quick"),
+    "cascade": (Checker.cascade, "cascade-landsat"),
+    "bench": (Checker.benchmark, "every benchmark case against libtorch"),
+    "racecheck": (Checker.checks, "the checks under compute-sanitizer's racecheck"),
+    "compiled": (Checker.benchmark, "the training steps against torch.compile too"),
+}
+
+
+def group_of(check: str) -> str:
+    """A filter for all checks of an op, or else for this one."""
+    kind, _, rest = check.partition("/")
+    return f"op/{rest.partition('/')[0]}/" if kind == "op" else check
+
+
+def made_up_cifar(scratch: Path, tiny: bool) -> Path:
+    """Reddish airplanes and greenish cats under much noise, in CIFAR-10's binary format."""
+    folder, generator = scratch / "images", random.Random(0)
+    folder.mkdir(exist_ok=True)
+    for name, count in [("data_batch_1.bin", 1500), ("test_batch.bin", 500)]:
+        records = bytearray()
+        for channel, label in [(0, 0), (1, 3)] * (count // 250 if tiny else count):
+            records.append(label)
+            for plane in range(3):
+                tint = generator.randrange(20, 100) if plane == channel else 0
+                shades = bytes(value % 156 + tint for value in range(256))
+                records += generator.randbytes(1024).translate(shades)
+        (folder / name).write_bytes(records)
+    return folder
+
+
+def read_earlier(out: Path) -> Json:
+    if not out.exists():
+        return {"format": 1, "parts": {}}
+    try:
+        file: Json = json.loads(out.read_bytes())
+        if file["format"] == 1 and all(isinstance(part, dict) for part in file["parts"].values()):
+            return file
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    sys.exit(f"error: {out} is not a file of this script, in format 1. Give another --out.")
+
+
+def parse_arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:10} {purpose}" for name, (_, purpose) in PARTS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__,
+        epilog=f"parts, the most valuable first:\n{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add(
+        "--part",
+        action="append",
+        choices=PARTS,
+        metavar="NAME",
+        help="may be repeated [default: all]",
+    )
+    add("--engine", type=Path, default=ROOT / "target/release/engine")
+    add("--out", type=Path, default=Path("gpu-check.json"))
+    add("--cache", type=Path, help="keeps the tuning and the baseline [default: beside --out]")
+    add("--seconds", type=float, default=PART_SECONDS, help="the limit for each part")
+    add("--cifar-dir", type=Path, help="CIFAR-10's binary batches [default: made-up images]")
+    add("--cloud-weights", type=Path, help="ResNet-32's weights [default: trained for an epoch]")
+    add("--device", default="cuda", help="cpu rehearses without a card")
+    add("--quick", action="store_true", help="tiny sizes, for a rehearsal")
+    args = parser.parse_args()
+    if not args.engine.is_file():
+        sys.exit(f"error: {args.engine} is not there. Build it with nvcc, or give --engine.")
+    args.cache = (args.cache or args.out.with_name(".gpu-check-cache")).resolve()
+    return args
+
+
+def main() -> int:
+    args, passed = parse_arguments(), True
+    with tempfile.TemporaryDirectory() as scratch:
+        runner = Runner(args.engine.resolve(), args.device, Path(scratch), args.cache)
+        checker = Checker(args, runner)
+        for name in args.part or PARTS:
+            runner.deadline = time.monotonic() + args.seconds
+            if name != "devices" and not checker.earlier("devices"):
+                checker.run_part("devices")
+            passed &= checker.run_part(name)
+    return int(not passed)
 
 
 if __name__ == "__main__":

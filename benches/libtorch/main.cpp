@@ -28,7 +28,8 @@
 
 #ifdef WITH_CUDA_GRAPHS
 #include <ATen/cuda/CUDAGraph.h>
-#include <c10/cuda/CUDAGuard.h>
+#include <c10/core/StreamGuard.h>
+#include <c10/cuda/CUDAStream.h>
 #endif
 
 // MKL takes slower code on processors that are not Intel's. Exporting this function, which it
@@ -62,7 +63,8 @@ void add_graphs([[maybe_unused]] Rungs& rungs) {
     auto graph = std::make_shared<at::cuda::CUDAGraph>();
     synchronise();
     {
-      const c10::cuda::CUDAStreamGuard side(c10::cuda::getStreamFromPool(false, device.index()));
+      // CUDAStreamGuard would call the CUDA runtime from here, and so need it at the link.
+      const c10::StreamGuard side(c10::cuda::getStreamFromPool(false, device.index()));
       rung.run();  // cuDNN and cuBLAS choose their kernels outside the capture
       synchronise();
       graph->capture_begin();

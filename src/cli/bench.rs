@@ -6,6 +6,7 @@ use super::out_dir::OutDir;
 use super::{Common, up_to};
 use crate::error::{Error, Result};
 use crate::lab::bench::{self, Options, Shapes};
+use crate::lab::libtorch;
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION, to_json};
 
@@ -15,6 +16,12 @@ enum Baseline {
     Libtorch,
 }
 
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum BaselineDevice {
+    Cpu,
+    Cuda,
+}
+
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// Only the cases whose names hold this text, such as step/ or op/conv
@@ -22,15 +29,30 @@ pub(super) struct Args {
     /// Take turns with a baseline, which is built on first use
     #[arg(long)]
     against: Option<Baseline>,
-    /// Race torch.compile on the CPU too; on a GPU it always runs
+    /// Race torch.compile on the CPU too; on a GPU it runs by default
     #[arg(long, requires = "against")]
     compiled: bool,
+    /// Leave torch.compile out on a GPU too
+    #[arg(long, requires = "against", conflicts_with = "compiled")]
+    no_compiled: bool,
+    /// Only build the baseline, which needs no GPU, and print its path
+    #[arg(long, value_name = "FOR", conflicts_with_all = ["against", "filter"])]
+    build_baseline: Option<BaselineDevice>,
     /// A PTX file whose kernels stand in for ours of the same names, as more variants
     #[arg(long, value_name = "FILE")]
     ptx: Option<PathBuf>,
     /// Launch each variant once, unchecked and untimed, for Nsight Compute
-    #[arg(long, conflicts_with_all = ["against", "cold", "samples", "out"])]
+    #[arg(long, conflicts_with_all = ["against", "cold", "samples", "out", "resume"])]
     once: bool,
+    /// Count instructions and memory accesses on the stand-in driver; `scripts/count` sets that up
+    #[arg(long, conflicts_with_all = ["against", "cold", "out", "resume", "once"])]
+    count: bool,
+    /// Count only the variant that a run would take
+    #[arg(long, requires = "count")]
+    default_only: bool,
+    /// Keep the results in this file after each case, and go on from the cases that it has
+    #[arg(long, value_name = "FILE")]
+    resume: Option<PathBuf>,
     /// Empty the caches before each sample
     #[arg(long)]
     cold: bool,
@@ -62,9 +84,12 @@ struct ShapeArgs {
     /// Inputs of the dense linear sweep [default: 784]
     #[arg(long, value_name = "N", value_parser = up_to(16_384))]
     width: Option<usize>,
-    /// Training steps in one run; narrow LeNets take a tenth as many [default: 100]
+    /// Training steps in one run; narrow LeNets take a tenth as many [default: 100, and 10 with --count]
     #[arg(long, value_name = "N", value_parser = up_to(1000))]
     steps: Option<usize>,
+    /// Images in one call of infer/resnet32 [default: 256]
+    #[arg(long, value_name = "N", value_parser = up_to(8192))]
+    images: Option<usize>,
     /// Sides of the square products [default: 1024,4096]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = up_to(16_384))]
     sizes: Vec<usize>,
@@ -106,6 +131,7 @@ impl ShapeArgs {
             width: self.width.unwrap_or(base.width),
             steps: self.steps.unwrap_or(base.steps),
             sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },
+            resnet: [self.images.unwrap_or(base.resnet[0]), base.resnet[1], base.resnet[2]],
             convs: self.conv.clone(),
             linears: self.linear.clone(),
             ..base
@@ -114,8 +140,22 @@ impl ShapeArgs {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let (filter, shapes) =
-        (args.filter.clone().unwrap_or_default(), args.shapes.over(Shapes::new(args.quick)));
+    if let Some(device) = args.build_baseline {
+        let path = libtorch::build_only(device == BaselineDevice::Cuda)?;
+        let result = serde_json::json!({"format": FORMAT, "version": VERSION, "baseline": path.to_string_lossy()});
+        return common.print(&result, || format!("{}\n", path.display()));
+    }
+    let mut base = Shapes::new(args.quick);
+    if args.count {
+        // Counts have no noise to average out, and interpreting a step is slow.
+        base.steps = base.steps.min(10);
+    }
+    let (filter, shapes) = (args.filter.clone().unwrap_or_default(), args.shapes.over(base));
+    if args.count {
+        let context = common.open()?.with_custom(args.ptx.as_deref())?;
+        let counts = bench::count(&context, &shapes, &filter, args.default_only)?;
+        return common.print(&counts, || counts.text());
+    }
     if args.once {
         let context = common.open()?.with_custom(args.ptx.as_deref())?;
         let ran = bench::run_once(&context, &shapes, &filter)?;
@@ -133,7 +173,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         quick: args.quick,
         cold: args.cold,
         libtorch: args.against.is_some(),
-        compiled: args.compiled || context.device.gpu().is_some(),
+        compiled: args.compiled || (context.device.gpu().is_some() && !args.no_compiled),
+        resume: args.resume.clone(),
     };
     let results = bench::measure(&context, &options)?;
     let saved = out.write(&to_json(&results)?, &[("bench.html".into(), results.page().into())]);

@@ -3,7 +3,7 @@
 pub mod bench;
 pub mod check;
 pub mod compare;
-mod libtorch;
+pub mod libtorch;
 pub mod lp_case;
 mod narrow_checks;
 mod resnet_checks;

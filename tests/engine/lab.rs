@@ -1,14 +1,13 @@
-//! `bench`, `compare`, `tune`, `--profile` and `scripts/gpu-check` on the CPU. No test here depends
-//! on how long anything takes.
+//! `bench`, `compare`, `tune` and `--profile` on the CPU. No test here depends on how long anything
+//! takes.
 
 use std::fs;
 use std::io::Write;
 
 use approx::assert_relative_eq;
-use assert_cmd::Command;
 use serde_json::{Value, json};
 
-use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has};
+use crate::sandbox::{Outcomes, SMALL, Sandbox, assert_has};
 
 pub fn cases(results: &Value) -> &[Value] {
     results["cases"].as_array().unwrap()
@@ -197,40 +196,18 @@ fn a_profile_counts_every_call_and_changes_no_result() {
 }
 
 #[test]
-#[cfg(unix)]
-fn gpu_check_goes_on_past_parts_that_fail() {
-    use std::os::unix::fs::PermissionsExt;
-
-    let sandbox = Sandbox::new();
-    let sanitizer =
-        "#!/bin/sh\ntool=$2; shift 4; echo \"========= $tool\"; \"$@\" && [ $tool = memcheck ]\n";
-    sandbox.write("bin/compute-sanitizer", sanitizer.as_bytes());
-    fs::set_permissions(sandbox.path("bin/compute-sanitizer"), fs::Permissions::from_mode(0o755))
-        .unwrap();
-    let mut script = Command::new(format!("{ROOT}/scripts/gpu-check"));
-    script.env(
-        "PATH",
-        format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()),
+fn bench_goes_on_from_the_cases_that_it_has_kept() {
+    let (sandbox, words) = (Sandbox::new(), "bench op/relu-pool --quick --resume kept.json");
+    let whole = sandbox.cpu(words).json();
+    let mut kept: Value = serde_json::from_str(&sandbox.read("kept.json")).unwrap();
+    assert_eq!(kept, whole);
+    kept["cases"].as_array_mut().unwrap().retain(|case| case["name"] == whole["cases"][0]["name"]);
+    kept["cases"][0]["seconds"] = 123.0.into();
+    sandbox.write("kept.json", kept.to_string().as_bytes());
+    let resumed = sandbox.cpu(words).json();
+    assert_eq!(
+        (cases(&resumed).len(), &resumed["cases"][0]["seconds"]),
+        (cases(&whole).len(), &json!(123.0))
     );
-    script
-        .args(["--engine", env!("CARGO_BIN_EXE_engine"), "--device", "cpu", "--quick"])
-        .env("LIBTORCH", "nowhere");
-    script.current_dir(sandbox.path("")).says(1, &["racecheck: failed"]);
-
-    let text = fs::read_to_string(sandbox.path("gpu-check.json")).unwrap();
-    let parts = &serde_json::from_str::<Value>(&text).unwrap()["parts"];
-    for name in
-        ["devices", "check", "memcheck", "racecheck", "baseline", "tune", "run", "steps", "bench"]
-    {
-        let fails = ["racecheck", "baseline"].contains(&name);
-        assert_eq!(
-            parts[name]["status"],
-            if fails { "failed" } else { "passed" },
-            "{name}: {}",
-            parts[name]["log"]
-        );
-    }
-    assert_has(parts["racecheck"]["log"].as_str().unwrap(), &["========= racecheck"]);
-    assert_eq!(parts["run"]["result"]["results"].as_array().unwrap().len(), 21);
-    assert!(!text.contains(ROOT) && !text.contains("/.tmp") && !text.contains("/tmp/"));
+    sandbox.cpu(&format!("{words} --batch 3")).says(1, &["kept.json", "set of flags"]);
 }

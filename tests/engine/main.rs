@@ -1,12 +1,17 @@
 //! Whole commands, as a user runs them.
 
+#[cfg(unix)]
+mod baseline;
 mod beyond;
 mod browser;
 mod cascade;
 mod cifar;
+mod counts;
 mod cuda;
 mod data_dir;
 mod fit;
+#[cfg(unix)]
+mod gpu_check;
 mod lab;
 mod lab_cuda;
 mod no_gpu;

@@ -1,19 +1,21 @@
 //! Times the cases, beside libtorch if asked.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
 use super::{Bench, Case, Shapes, Subject};
 use crate::device::ptx::{self, version_text};
 use crate::error::Result;
-use crate::lab::libtorch::{Libtorch, Rung};
+use crate::lab::libtorch::{Libtorch, Rung, Work};
 use crate::lab::timing::{Effort, Timer, Timing};
 use crate::ops::batch::Advance;
 use crate::ops::case::Fixture;
 use crate::ops::peak::Peak;
 use crate::ops::{Context, Op, Precision};
 use crate::progress::Stages;
-use crate::report::{FORMAT, VERSION};
+use crate::report::{FORMAT, VERSION, to_json};
+use crate::store::write_atomically;
 
 pub struct Options {
     pub filter: String,
@@ -26,11 +28,16 @@ pub struct Options {
     pub libtorch: bool,
     /// Also race `torch.compile`.
     pub compiled: bool,
+    /// A file that gets the results after each case, and whose cases are not timed again.
+    pub resume: Option<PathBuf>,
 }
 
 /// A rung whose result is further than this from ours has done other work, and is not timed.
 /// Rounding alone stays far inside it.
 const MOST_GAP: f64 = 0.02;
+
+/// The rung that replays a step as a CUDA graph, which is libtorch's best way on a GPU.
+const GRAPH: &str = "libtorch graph";
 
 struct Race<'a> {
     context: &'a Context,
@@ -43,7 +50,7 @@ struct Race<'a> {
 
 pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     let (device, bench) = (&context.device, Bench::new(context, &options.shapes, true));
-    let cases = bench.cases(&options.filter)?;
+    let mut cases = bench.cases(&options.filter)?;
     let mut effort =
         if options.quick || device.is_emulator() { Effort::LEAST } else { Effort::FULL };
     effort.samples = options.samples.unwrap_or(effort.samples);
@@ -83,9 +90,22 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
         cases: Vec::new(),
         refused: Vec::new(),
     };
+    if let Some(reason) = race.libtorch.as_ref().and_then(|libtorch| libtorch.why_no_graphs.clone())
+    {
+        results.refused.push(Refused { name: "every case".into(), variant: GRAPH.into(), reason });
+    }
+    options.resume.as_deref().map_or(Ok(()), |path| results.resume(path))?;
+    cases.retain(|case| !results.has(&case.0));
     Stages::default().run("bench", "Timing", cases.len(), |bar| {
         for Case(name, build) in &cases {
             race.run(name, build(&bench)?, &mut results)?;
+            if let Some(path) = &options.resume {
+                write_atomically(
+                    path,
+                    to_json(&results)?.as_bytes(),
+                    "Give --resume another file.",
+                )?;
+            }
             bar.advance();
         }
         Ok(())
@@ -188,7 +208,19 @@ impl Race<'_> {
         let mut refuse =
             |variant, reason| results.refused.push(Refused { name: name.into(), variant, reason });
         subject.refused.drain(..).for_each(|(variant, reason)| refuse(variant, reason));
-        let rungs = self.rungs(&subject, refuse);
+        let rungs = self.rungs(&subject, &mut refuse);
+        let capturable =
+            |work: &Work| work.kind.starts_with("step/") || work.kind.starts_with("select/");
+        let lacks_graph = context.device.gpu().is_some()
+            && self.libtorch.is_some()
+            && subject.baseline.as_ref().is_some_and(capturable)
+            && !rungs.iter().any(|(rung, _)| rung.name.starts_with("graph-"));
+        if lacks_graph {
+            refuse(
+                GRAPH.into(),
+                "there is no such rung, and a ratio to the others would flatter us".into(),
+            );
+        }
 
         let mut timers = Vec::<Timer<'_>>::new();
         for contender in &mut subject.contenders {
@@ -223,7 +255,7 @@ impl Race<'_> {
             libtorch.insert(rung.name.clone(), seconds);
             details.insert(rung.name, RungDetail { spread, samples, ..detail });
         }
-        let fastest = libtorch.values().copied().reduce(f64::min);
+        let fastest = libtorch.values().copied().reduce(f64::min).filter(|_| !lacks_graph);
         for (contender, timing) in subject.contenders.into_iter().zip(timings) {
             let [gflops, gbs] =
                 [subject.flops, subject.bytes].map(|count| count as f64 / timing.seconds / 1e9);

@@ -1,5 +1,6 @@
 //! The benchmarks: what is timed, and at which shapes. Nothing is timed before it has been checked.
 
+mod count;
 mod measure;
 mod op_cases;
 mod render;
@@ -10,6 +11,7 @@ mod step_cases;
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 
+pub use count::count;
 pub use measure::{Options, measure};
 pub use results::{Measured, Results};
 use serde::{Deserialize, Serialize};
@@ -25,7 +27,7 @@ use crate::ops::{Context, OpInfo};
 const SCALING: &str = "scaling/linear-sweep/";
 
 /// The sizes that the command line can set.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shapes {
     pub batch: usize,
     /// In a linear sweep.
@@ -97,6 +99,8 @@ impl Shapes {
 /// One of our ways to do a case's work.
 struct Contender<'a> {
     variant: String,
+    /// Whether it is what a run would take.
+    default: bool,
     /// Does the work once. On a GPU it may only queue it.
     run: Box<dyn FnMut() -> Result<()> + 'a>,
 }
@@ -221,7 +225,7 @@ pub fn for_each_workload(
         if let Some((_, reason)) = refused.first() {
             return Err(Error::Failed(reason.clone()));
         }
-        for Contender { variant, mut run } in contenders {
+        for Contender { variant, mut run, .. } in contenders {
             // Steps come in whole runs, so the time of as many as were asked for is worked out.
             let time = &mut |wanted: u64| {
                 let runs = wanted.div_ceil(steps.max(1) as u64);

@@ -1,7 +1,5 @@
 //! Each op on its own, at the experiment's shapes.
 
-use std::rc::Rc;
-
 use super::{Bench, Case, Contender, Shapes, Subject, step_cases};
 use crate::data::mnist::PIXELS;
 use crate::error::Result;
@@ -48,46 +46,59 @@ impl Facts {
 }
 
 impl<'a> Bench<'a> {
-    /// Every variant that fits, and passes both the op's own cases and this one.
-    pub(super) fn race_variants(&'a self, op: impl Op + 'a, facts: Facts) -> Result<Subject<'a>> {
-        self.race_part(Rc::new(op), |op| op, facts)
+    /// Every variant that fits, and passes both the op's own cases and this one. Each gets an op of
+    /// its own from `build`, on the same seeded inputs, so that none sees what another has changed.
+    pub(super) fn race_variants<O: Op + 'a>(
+        &'a self,
+        build: impl Fn(&mut Fixture<'a>) -> Result<O>,
+        facts: Facts,
+    ) -> Result<Subject<'a>> {
+        self.race_part(build, |op| op, facts)
     }
 
     /// The same for an op that something else holds.
     fn race_part<T: 'a>(
         &'a self,
-        holder: Rc<T>,
+        build: impl Fn(&mut Fixture<'a>) -> Result<T>,
         part: impl (Fn(&T) -> &dyn Op) + Copy + 'a,
         facts: Facts,
     ) -> Result<Subject<'a>> {
-        let (context, op) = (self.context, part(&holder));
+        let (context, first) = (self.context, build(&mut self.fixture())?);
+        let info = part(&first).info();
         let numbers = facts.numbers.iter().map(|&number| number as f64).collect();
         let mut subject = Subject {
             shape: Vec::from_iter(facts.numbers.iter().map(usize::to_string)).join("x"),
             flops: facts.flops as u64,
             bytes: facts.bytes as u64,
             baseline: facts.in_libtorch.then(|| Work {
-                kind: op.info().name,
+                kind: info.name,
                 numbers,
                 files: Vec::new(),
             }),
             ..Subject::default()
         };
-        let mut variants = context.allowed(op.info());
+        let mut variants = context.allowed(info);
         if variants.len() > 1 {
             // The fallback for old processors would take minutes. Pinning it times it.
             variants.retain(|&variant| variant != "scalar");
         }
-        for variant in variants.into_iter().filter(|variant| context.fits(op, variant)) {
-            let mut fault = self.fault(op.info(), variant)?;
+        variants.retain(|variant| context.fits(part(&first), variant));
+        let default = context.choose(part(&first)).ok();
+        let mut unused = Some(first);
+        for variant in variants {
+            let holder = unused.take().map_or_else(|| build(&mut self.fixture()), Ok)?;
+            let mut fault = self.fault(info, variant)?;
             if self.checking && fault.is_none() && subject.flops <= MOST_CHECKED_FLOPS {
-                fault = check_op(context, op, variant)?.and_then(|verdict| verdict.err());
+                fault =
+                    check_op(context, part(&holder), variant)?.and_then(|verdict| verdict.err());
             }
-            let holder = holder.clone();
-            let run = Box::new(move || context.run_variant(part(&holder), variant));
             match fault {
                 Some(reason) => subject.refused.push((variant.into(), reason)),
-                None => subject.contenders.push(Contender { variant: variant.into(), run }),
+                None => subject.contenders.push(Contender {
+                    variant: variant.into(),
+                    default: default == Some(variant),
+                    run: Box::new(move || context.run_variant(part(&holder), variant)),
+                }),
             }
         }
         Ok(subject)
@@ -118,11 +129,12 @@ fn affine<'a>(
     let parameters = Parameters { weights, bias: f.uniform(filters, -1.0, 1.0)? };
     let (x, dy) =
         (f.tensor(1, tiles, geometry.input)?, f.tensor(models, tiles, geometry.output())?);
-    let op = match pass {
+    // The variants share these tensors, which can be large. No pass reads what it writes.
+    let op = |f: &mut Fixture<'_>| match pass {
         "forward" => Affine::forward(f.device, geometry, &x, &parameters),
         "input-gradient" => Affine::input_gradient(f.device, geometry, &parameters, &dy),
         _ => Affine::weight_gradient(f.device, geometry, &x, &dy, &parameters),
-    }?;
+    };
     let Shape { channels, height, width } = geometry.input;
     let numbers = match geometry.is_linear() {
         true => vec![rows, channels, filters],
@@ -167,17 +179,16 @@ fn affine_cases(shapes: &Shapes, cases: &mut Vec<Case>) {
 }
 
 fn rectify<'a>(bench: &'a Bench<'a>, shape: Shape, forward: bool) -> Result<Subject<'a>> {
-    let (f, rows, pool) = (&mut bench.fixture(), bench.shapes.batch, shape.pixels() > 1);
-    let (x, dy) = (
-        f.tensor(1, bench.tiles(), shape)?,
-        f.tensor(1, bench.tiles(), output_shape(shape, pool))?,
-    );
-    let op = if forward {
-        Rectify::forward(f.device, &x, pool)
-    } else {
-        Rectify::backward(f.device, &x, pool, &dy)
-    }?;
-    let floats = rows * (shape.features() * if forward { 1 } else { 2 } + dy.shape.features());
+    let (rows, pool) = (bench.shapes.batch, shape.pixels() > 1);
+    let output = output_shape(shape, pool);
+    let op = |f: &mut Fixture<'_>| {
+        let (x, dy) = (f.tensor(1, bench.tiles(), shape)?, f.tensor(1, bench.tiles(), output)?);
+        match forward {
+            true => Rectify::forward(f.device, &x, pool),
+            false => Rectify::backward(f.device, &x, pool, &dy),
+        }
+    };
+    let floats = rows * (shape.features() * if forward { 1 } else { 2 } + output.features());
     bench.race_variants(
         op,
         Facts::shared(&[rows, shape.channels, shape.height, shape.width], 0, floats),
@@ -185,37 +196,37 @@ fn rectify<'a>(bench: &'a Bench<'a>, shape: Shape, forward: bool) -> Result<Subj
 }
 
 fn loss<'a>(bench: &'a Bench<'a>, loss: Loss, models: usize) -> Result<Subject<'a>> {
-    let (f, rows, logits) = (&mut bench.fixture(), bench.shapes.batch, models * loss.heads());
-    let (batch, objective) =
-        (f.batch(1, rows, rows, 2)?, Objective::sample(f, loss, models, 2 * rows)?);
-    let op = LossOp::new(
-        f.device,
-        &objective,
-        &batch,
-        &f.tensor(models, batch.tiles(), Shape::flat(loss.heads()))?,
-    )?;
+    let (rows, logits) = (bench.shapes.batch, models * loss.heads());
+    let op = |f: &mut Fixture<'_>| {
+        let batch = f.batch(1, rows, rows, 2)?;
+        let objective = Objective::sample(f, loss, models, 2 * rows)?;
+        let logits = f.tensor(models, batch.tiles(), Shape::flat(loss.heads()))?;
+        LossOp::new(f.device, &objective, &batch, &logits)
+    };
     bench.race_variants(op, Facts::shared(&[rows, logits], 0, rows * (2 * logits + 1)))
 }
 
 fn update<'a>(bench: &'a Bench<'a>, rule: Rule, count: usize) -> Result<Subject<'a>> {
-    let (f, count) = (&mut bench.fixture(), count.next_multiple_of(TILE));
-    let optimiser = Optimiser::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
-    let (rates, step) = (f.device.upload(&[rule.rate(1e-3, 0)])?, f.device.zeros(1)?);
+    let count = count.next_multiple_of(TILE);
+    let op = |f: &mut Fixture<'_>| {
+        let optimiser = Optimiser::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
+        let (rates, step) = (f.device.upload(&[rule.rate(1e-3, 0)])?, f.device.zeros(1)?);
+        Ok(Update::new(&optimiser, &f.uniform(count, -1.0, 1.0)?, &rates, &step))
+    };
     let (flops, floats) = match rule {
         Rule::Sgd => (4, 3),
         Rule::Momentum => (6, 5),
         Rule::Adam => (14, 7),
     };
-    let op = Update::new(&optimiser, &f.uniform(count, -1.0, 1.0)?, &rates, &step);
     bench.race_variants(op, Facts::shared(&[count], flops * count, floats * count))
 }
 
 fn gather<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (f, rows) = (&mut bench.fixture(), bench.shapes.batch);
-    let (inputs, scaling) =
-        (f.inputs(2 * rows, PIXELS, false)?, Scaling { scale: 0.01, shift: -0.4 });
-    let op =
-        Gather::new(f.device, &inputs, &f.batch(1, rows, rows, 2)?, scaling, Shape::flat(PIXELS))?;
+    let (rows, scaling) = (bench.shapes.batch, Scaling { scale: 0.01, shift: -0.4 });
+    let op = |f: &mut Fixture<'_>| {
+        let inputs = f.inputs(2 * rows, PIXELS, false)?;
+        Gather::new(f.device, &inputs, &f.batch(1, rows, rows, 2)?, scaling, Shape::flat(PIXELS))
+    };
     bench.race_variants(
         op,
         Facts { bytes: 5 * rows * PIXELS, ..Facts::shared(&[rows, PIXELS], 0, 0) },
@@ -224,23 +235,21 @@ fn gather<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
 
 /// The fused kernel alone, for ten steps. `step/linear-sweep` is the one to hold against libtorch.
 fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (f, &Shapes { batch, models, .. }) = (&mut bench.fixture(), bench.shapes);
+    let &Shapes { batch, models, .. } = bench.shapes;
     let (steps, count) = (bench.shapes.steps.min(10), models * (PIXELS + 1));
-    let (inputs, draws) = (f.inputs(steps * batch, PIXELS, false)?, f.draws(1, steps * batch, 2)?);
-    let optimiser = Optimiser::new(
-        f.device,
-        &f.uniform(count.next_multiple_of(TILE), -0.05, 0.05)?,
-        Rule::Sgd,
-        1e-5,
-    )?;
-    let job = Job {
-        objective: Objective::sample(f, Loss::OneSided, models, draws.total)?,
-        optimiser,
-        bias_start: models * PIXELS,
+    let op = |f: &mut Fixture<'_>| {
+        let (inputs, draws) =
+            (f.inputs(steps * batch, PIXELS, false)?, f.draws(1, steps * batch, 2)?);
+        let weights = f.uniform(count.next_multiple_of(TILE), -0.05, 0.05)?;
+        let job = Job {
+            optimiser: Optimiser::new(f.device, &weights, Rule::Sgd, 1e-5)?,
+            objective: Objective::sample(f, Loss::OneSided, models, draws.total)?,
+            bias_start: models * PIXELS,
+        };
+        let rates = f.device.upload(&vec![Rule::Sgd.rate(1e-3, 0); steps])?;
+        LinearSweep::new(f.device, (&inputs, 1.0 / 255.0), &draws, batch, &rates, vec![job])
     };
-    let rates = f.device.upload(&vec![Rule::Sgd.rate(1e-3, 0); steps])?;
-    let op = LinearSweep::new(f.device, (&inputs, 1.0 / 255.0), &draws, batch, &rates, vec![job])?;
-    let inputs = draws.total * PIXELS;
+    let inputs = steps * batch * PIXELS;
     bench.race_variants(
         op,
         Facts::ours_alone(&[steps, batch, PIXELS, models], 4 * inputs * models, inputs + 8 * count),
@@ -249,17 +258,16 @@ fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
 
 /// The fused kernel alone, for one step or one batch's scores.
 fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>> {
-    let (f, batch, models) =
-        (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
+    let (batch, models) = (bench.shapes.batch, bench.shapes.narrow_models());
     let (sample, net) = (
         Sample { models, batch, total: batch, rate: 0.0, ..Sample::BRACKETING },
         Architecture::narrow_lenet(1, 1),
     );
     let flops = batch * models * if training { net.training_flops() } else { net.forward_flops() };
-    let op = match training {
+    let op = |f: &mut Fixture<'_>| match training {
         true => sample.training(f, flops as u64 <= MOST_CHECKED_FLOPS),
         false => sample.scoring(f),
-    }?;
+    };
     let state = models * net.parameter_count() * if training { 24 } else { 4 };
     bench.race_variants(
         op,
@@ -270,47 +278,47 @@ fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>>
 /// One iteration's matrix, for a cascade whose gates have these widths. A smaller `--rows` shrinks it.
 fn gram<'a>(bench: &'a Bench<'a>, rows: usize, widths: &[usize]) -> Result<Subject<'a>> {
     let chunks = rows.min(bench.shapes.rows).div_ceil(CHUNK);
-    let op = Gram::sample(&mut bench.fixture(), chunks, &gram::nested(widths))?;
+    let op = |f: &mut Fixture<'_>| Gram::sample(f, chunks, &gram::nested(widths));
     let (rows, order) = (chunks * CHUNK, widths.iter().sum::<usize>());
     let doubles = rows * (widths[widths.len() - 1] + gram::pair(0, widths.len())) + order * order;
-    let flops = op.flops().unwrap_or(0) as usize;
+    let flops = op(&mut bench.fixture())?.flops().unwrap_or(0) as usize;
     bench.race_variants(op, Facts::shared(&[&[rows], widths].concat(), flops, 2 * doubles))
 }
 
 /// The ops around training and selection, which libtorch has no single op for.
 fn other_cases(cases: &mut Vec<Case>) {
     cases.push(Case::new("op/shuffle/epoch", |b| {
-        let (f, rows) = (&mut b.fixture(), b.shapes.rows);
+        let rows = b.shapes.rows;
         b.race_variants(
-            Shuffle::new(f.device, &f.draws(1, rows, 2)?, &[0])?,
+            |f| Shuffle::new(f.device, &f.draws(1, rows, 2)?, &[0]),
             Facts::ours_alone(&[rows], 0, 32 * rows),
         )
     }));
     cases.push(Case::new("op/collect/sweep", |b| {
-        let (f, &Shapes { batch: rows, models, .. }) = (&mut b.fixture(), b.shapes);
-        let (batch, scores) =
-            (f.batch(1, rows, rows, 2)?, Scores::zeros(f.device, models, 1, 2 * rows)?);
-        let op = Collect::new(&batch, &f.tensor(models, b.tiles(), Shape::flat(1))?, &scores);
+        let &Shapes { batch: rows, models, .. } = b.shapes;
+        let op = |f: &mut Fixture<'_>| {
+            let (batch, scores) =
+                (f.batch(1, rows, rows, 2)?, Scores::zeros(f.device, models, 1, 2 * rows)?);
+            Ok(Collect::new(&batch, &f.tensor(models, b.tiles(), Shape::flat(1))?, &scores))
+        };
         b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 8 * rows * models))
     }));
     cases.push(Case::new("op/contrast/pairs", |b| {
-        let (f, &Shapes { batch: rows, models, .. }) = (&mut b.fixture(), b.shapes);
-        let op = Contrast::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2)?;
-        b.race_variants(op, Facts::ours_alone(&[rows, models], 0, 24 * rows * models))
+        let &Shapes { batch: rows, models, .. } = b.shapes;
+        b.race_variants(
+            |f| Contrast::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2),
+            Facts::ours_alone(&[rows, models], 0, 24 * rows * models),
+        )
     }));
     for (op, form) in [("assign", Form::Soft), ("assign-lp", Form::Lp)] {
         cases.push(Case::new(format!("op/{op}/round"), move |b| {
-            let (f, rows, budgets) = (&mut b.fixture(), b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);
-            let scores =
-                Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
-            let op = Assign::new(
-                f.device,
-                form,
-                &scores,
-                &f.draws(1, rows, 2)?,
-                &budgets,
-                &f.uniform(4 * rows, 0.0, 1.0)?,
-            )?;
+            let (rows, budgets) = (b.shapes.rows, [0.1, 0.3, 0.5, 0.7]);
+            let op = |f: &mut Fixture<'_>| {
+                let scores =
+                    Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
+                let (listed, q) = (f.draws(1, rows, 2)?, f.uniform(4 * rows, 0.0, 1.0)?);
+                Assign::new(f.device, form, &scores, &listed, &budgets, &q)
+            };
             b.race_variants(op, Facts::ours_alone(&[rows, 4], 0, 4 * 16 * rows))
         }));
     }
@@ -322,12 +330,15 @@ fn other_cases(cases: &mut Vec<Case>) {
         ("threshold-sweep", 4, 5.0 / 9.0),
     ] {
         cases.push(Case::new(format!("op/{name}/bracket"), move |b| {
-            let (selector, [models, rows]) =
-                (step_cases::selection(b)?.0, [b.shapes.models, b.shapes.rows]);
-            selector.ops()[..place].iter().try_for_each(|op| b.context.run(*op))?;
+            let &Shapes { rows, models, .. } = b.shapes;
+            let selector = |_: &mut Fixture<'_>| {
+                let selector = step_cases::selection(b)?.0;
+                selector.ops()[..place].iter().try_for_each(|op| b.context.run(*op))?;
+                Ok(selector)
+            };
             let facts =
                 Facts::ours_alone(&[rows, models], 0, (bytes * (models * rows) as f64) as usize);
-            b.race_part(Rc::new(selector), move |selector| selector.ops()[place], facts)
+            b.race_part(selector, move |selector| selector.ops()[place], facts)
         }));
     }
 }
@@ -367,6 +378,27 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::device::Device;
+    use crate::ops::Context;
+
+    /// `assign` changes `q` in place, and a second run from there moves nothing. Every machine has
+    /// the portable variants of 16 and of 4 lanes here.
+    #[test]
+    fn no_variant_is_checked_on_what_another_has_left() {
+        let (context, shapes) =
+            (Context::new(Device::cpu(1).unwrap(), &[]).unwrap(), Shapes::new(true));
+        let bench = Bench::new(&context, &shapes, true);
+        for filter in
+            ["op/assign", "op/sgd", "op/momentum", "op/adam", "op/linear-sweep", "op/method-loss"]
+        {
+            for Case(name, build) in bench.cases(filter).unwrap() {
+                let subject = build(&bench).unwrap();
+                assert_eq!(subject.refused, [], "{name}");
+                let raced = |variant| subject.contenders.iter().any(|one| one.variant == variant);
+                assert!(raced("lanes16") && raced("lanes4"), "{name}");
+            }
+        }
+    }
 
     #[test]
     fn every_op_has_a_case_or_is_one_of_the_peaks() {

@@ -8,7 +8,7 @@ use crate::lab::libtorch::Work;
 use crate::lab::resnet_checks::inference;
 use crate::nn::{Architecture, Net, RESNET_CHANNELS};
 use crate::ops::affine::{Affine, Geometry, Pass};
-use crate::ops::case::widen;
+use crate::ops::case::{Fixture, widen};
 use crate::ops::mean_pool::MeanPool;
 use crate::ops::norm::{Norm, NormGradient, Sample};
 use crate::ops::shortcut::{ShortcutGradient, Slopes};
@@ -61,7 +61,11 @@ pub(super) fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let variant = "folded".into();
     match fault {
         Some(fault) => subject.refused.push((variant, fault)),
-        None => subject.contenders.push(Contender { variant, run: Box::new(move || scorer.run()) }),
+        None => subject.contenders.push(Contender {
+            variant,
+            default: true,
+            run: Box::new(move || scorer.run()),
+        }),
     }
     Ok(subject)
 }
@@ -85,7 +89,7 @@ fn conv<'a>(bench: &'a Bench<'a>, pass: Pass, [from, to]: [usize; 2]) -> Result<
     let (input, output, rows) = (bench.stage(from), bench.stage(to), bench.shapes.batch);
     let unpadded = Geometry::conv(input, output.channels, 3);
     let geometry = Geometry { padding: 1, stride: 1 + to - from, bias: false, ..unpadded };
-    let op = Affine::sample(&mut bench.fixture(), pass, geometry, [1, 1, bench.tiles()])?;
+    let op = |f: &mut Fixture<'_>| Affine::sample(f, pass, geometry, [1, 1, bench.tiles()]);
     let numbers =
         [rows, input.channels, input.height, input.width, output.channels, geometry.stride];
     let floats = rows * (input.features() + output.features()) + output.channels * geometry.taps();
@@ -113,32 +117,34 @@ pub(super) fn ops() -> Vec<Case> {
     }
     for (name, training) in [("forward", true), ("inference", false)] {
         cases.push(Case::new(format!("op/batch-norm-{name}/resnet-2"), move |b| {
-            let op = Norm::sample(&mut b.fixture(), norm_sample(b), training)?;
-            b.race_variants(op, b.streaming(b.stage(2), 3))
+            b.race_variants(
+                |f| Norm::sample(f, norm_sample(b), training),
+                b.streaming(b.stage(2), 3),
+            )
         }));
     }
     cases.extend([
         Case::new("op/batch-norm-backward/resnet-2", |b| {
-            let op = NormGradient::sample(&mut b.fixture(), norm_sample(b))?;
-            b.race_variants(op, b.streaming(b.stage(2), 4))
+            b.race_variants(|f| NormGradient::sample(f, norm_sample(b)), b.streaming(b.stage(2), 4))
         }),
         Case::new("op/shortcut-backward/resnet-2", |b| {
-            let f = &mut b.fixture();
-            let other = f.tensor(1, b.tiles(), b.stage(2))?;
-            let (slopes, dx) = (Slopes::sample(f, &other, true)?, other.zeros_like(f.device)?);
-            let op = ShortcutGradient::new(slopes, Some(other), &dx);
+            let op = |f: &mut Fixture<'_>| {
+                let other = f.tensor(1, b.tiles(), b.stage(2))?;
+                let (slopes, dx) = (Slopes::sample(f, &other, true)?, other.zeros_like(f.device)?);
+                Ok(ShortcutGradient::new(slopes, Some(other), &dx))
+            };
             b.race_variants(op, b.streaming(b.stage(2), 4))
         }),
         Case::new("op/mean-pool-forward/resnet", |b| {
-            let f = &mut b.fixture();
-            let op = MeanPool::forward(f.device, &f.tensor(1, b.tiles(), b.stage(3))?)?;
-            b.race_variants(op, b.streaming(b.stage(3), 1))
+            b.race_variants(
+                |f| MeanPool::forward(f.device, &f.tensor(1, b.tiles(), b.stage(3))?),
+                b.streaming(b.stage(3), 1),
+            )
         }),
         Case::new("op/mean-pool-backward/resnet", |b| {
-            let f = &mut b.fixture();
-            let dy = f.tensor(1, b.tiles(), Shape::flat(b.stage(3).channels))?;
+            let channels = Shape::flat(b.stage(3).channels);
             b.race_variants(
-                MeanPool::backward(f.device, b.stage(3), &dy)?,
+                |f| MeanPool::backward(f.device, b.stage(3), &f.tensor(1, b.tiles(), channels)?),
                 b.streaming(b.stage(3), 1),
             )
         }),

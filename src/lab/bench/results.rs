@@ -29,7 +29,7 @@ pub struct Results {
     pub refused: Vec<Refused>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Software {
     pub rustc: String,
     pub nvcc: Option<String>,
@@ -38,7 +38,7 @@ pub struct Software {
     pub libtorch: Option<String>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub filter: String,
     pub precision: String,
@@ -80,7 +80,8 @@ pub struct Measured {
     /// Each rung's median.
     pub libtorch: BTreeMap<String, f64>,
     pub rungs: BTreeMap<String, RungDetail>,
-    /// libtorch's fastest rung over ours. `None` without libtorch, or at another precision than its.
+    /// libtorch's fastest rung over ours. `None` without libtorch, at another precision than its,
+    /// or on a GPU without its graph rung.
     pub ratio: Option<f64>,
 }
 
@@ -119,6 +120,28 @@ impl Results {
         // The file of `scripts/gpu-check` holds one.
         let inner = value.pointer_mut("/parts/bench/result").map(serde_json::Value::take);
         serde_json::from_value(inner.unwrap_or(value)).map_err(foreign)
+    }
+
+    /// Takes over the cases of an earlier run of the same command, if `path` has one.
+    pub(super) fn resume(&mut self, path: &Path) -> Result<()> {
+        if !path.exists() {
+            return Ok(());
+        }
+        let earlier = Self::open(path)?;
+        if (&earlier.commit, &earlier.hardware, &earlier.software, &earlier.settings)
+            != (&self.commit, &self.hardware, &self.software, &self.settings)
+        {
+            let problem = "is from another commit, machine, libtorch or set of flags";
+            return Err(Error::file(path, problem, "Give --resume another file."));
+        }
+        // The cases' shares of the peaks must stay true.
+        (self.peak, self.cases, self.refused) = (earlier.peak, earlier.cases, earlier.refused);
+        Ok(())
+    }
+
+    pub(super) fn has(&self, case: &str) -> bool {
+        let names = self.cases.iter().map(|case| &case.name);
+        names.chain(self.refused.iter().map(|refused| &refused.name)).any(|name| name == case)
     }
 
     /// The geometric mean, over the `op/` cases that libtorch has, of the best variant's ratio.

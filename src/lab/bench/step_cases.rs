@@ -89,7 +89,7 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     (0..scores.models).map(of_model).collect()
 }
 
-/// A contender for each path, all from one start. With `baseline`, the first also runs once here,
+/// A contender for each path, the default first, all from one start. With `baseline`, the first also runs once here,
 /// and its start, batches and final losses are kept for libtorch.
 fn training<'a>(
     bench: &'a Bench<'a>,
@@ -137,9 +137,11 @@ fn training<'a>(
             ];
             (subject.baseline, subject.result) = (Some(work), losses(bench, rows, &sweep)?);
         }
-        subject
-            .contenders
-            .push(Contender { variant, run: Box::new(move || trainer.epoch().map(drop)) });
+        subject.contenders.push(Contender {
+            variant,
+            default: fuse == fused[0],
+            run: Box::new(move || trainer.epoch().map(drop)),
+        });
     }
     Ok(subject)
 }
@@ -293,8 +295,10 @@ fn select<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         selector.run(context)?;
         subject.result = vec![selector.choices(&context.device)?[0].validation.local as f64];
     }
-    subject
-        .contenders
-        .push(Contender { variant: "sweep".into(), run: Box::new(move || selector.run(context)) });
+    subject.contenders.push(Contender {
+        variant: "sweep".into(),
+        default: true,
+        run: Box::new(move || selector.run(context)),
+    });
     Ok(subject)
 }

@@ -1,14 +1,15 @@
 //! Finds a libtorch, and builds the baseline against it. The sources are in the binary, so this
 //! works from an installed engine too.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Output};
 use std::{env, fs};
 
 use super::write_file;
 use crate::error::{Error, Result};
 use crate::progress::{Stages, note};
-use crate::store::{cache_dir, sha256};
+use crate::store::{cache_dir, sha256, write_atomically};
 
 macro_rules! sources {
     ($($name:literal),*) => {
@@ -51,20 +52,19 @@ fn find() -> Result<PathBuf> {
     root.ok_or_else(|| Error::Failed(format!("no libtorch was found. {HOW_TO_GET_ONE}")))
 }
 
-/// Where the CUDA runtime's headers and library may be: a toolkit, or the wheels beside PyTorch's.
+/// Where the CUDA runtime's headers may be. The wheels beside PyTorch's come first, as they are of
+/// its own version. They lack `crt/`, which a toolkit has, and so does the Triton that PyTorch needs.
 fn cuda_folders(root: &Path) -> Vec<PathBuf> {
-    let mut homes = Vec::from_iter(env::var_os("CUDA_HOME").map(PathBuf::from));
+    let wheels = fs::read_dir(root.join("../nvidia")).into_iter().flatten().flatten();
+    let mut homes = Vec::from_iter(wheels.map(|entry| entry.path()));
+    // The order is part of the cache's key.
+    homes.sort();
+    homes.push(root.join("../triton/backends/nvidia"));
+    homes.extend(env::var_os("CUDA_HOME").map(PathBuf::from));
     let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .find(|dir| dir.join("nvcc").is_file());
     homes.extend(on_path.map(|bin| bin.join("..")));
     homes.push("/usr/local/cuda".into());
-    homes.extend(
-        fs::read_dir(root.join("../nvidia"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path()),
-    );
     homes.retain(|home| home.join("include").is_dir());
     homes
 }
@@ -101,8 +101,14 @@ fn arguments(root: &Path, cuda: bool, graphs: bool) -> Vec<String> {
     words
 }
 
+pub(super) struct Program {
+    pub path: PathBuf,
+    /// Set if it is for CUDA, and could be built only without its graph rungs.
+    pub why_no_graphs: Option<String>,
+}
+
 /// Puts the sources in `scratch`, and returns the program: from the cache, or else built there.
-pub(super) fn program(scratch: &Path, cuda: bool) -> Result<PathBuf> {
+pub(super) fn program(scratch: &Path, cuda: bool) -> Result<Program> {
     let root = find()?;
     if cuda && !root.join("lib/libtorch_cuda.so").is_file() {
         return Err(Error::file(
@@ -114,17 +120,41 @@ pub(super) fn program(scratch: &Path, cuda: bool) -> Result<PathBuf> {
     for (name, text) in SOURCES {
         write_file(&scratch.join(name), text.as_bytes())?;
     }
-    compile(scratch, &root, &arguments(&root, cuda, cuda)).or_else(|error| {
-        if !cuda {
-            return Err(error);
+    match compile(scratch, &root, &arguments(&root, cuda, cuda)) {
+        // The other rungs' times are still worth having, though the benchmark fails.
+        Err(error) if cuda => {
+            let path = compile(scratch, &root, &arguments(&root, cuda, false))?;
+            let why = format!(
+                "the graph rungs need CUDA's headers (set CUDA_HOME), and with them {error}"
+            );
+            Ok(Program { path, why_no_graphs: Some(why) })
         }
-        note(format_args!("warning: there are no `graph` rungs, which need CUDA's headers (set CUDA_HOME): {error}"));
-        compile(scratch, &root, &arguments(&root, cuda, false))
-    })
+        built => built.map(|path| Program { path, why_no_graphs: None }),
+    }
+}
+
+/// Whether a build failed for want of memory or disk, or was killed, and so may work next time.
+fn is_transient(output: &Output) -> bool {
+    let said = String::from_utf8_lossy(&output.stderr);
+    let signs = [
+        "signal",
+        "No space left",
+        "quota",
+        "out of memory",
+        "memory exhausted",
+        "Cannot allocate",
+    ];
+    output.status.code().is_none() || signs.iter().any(|sign| said.contains(sign))
 }
 
 fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf> {
     let compiler = env::var("CXX").unwrap_or_else(|_| "c++".into());
+    let run = |arguments: &[String]| {
+        let output = Command::new(&compiler).args(arguments).current_dir(scratch).output();
+        output.map_err(|e| {
+            Error::Failed(format!("cannot start {compiler}: {e}. Install g++, or set CXX."))
+        })
+    };
     let (version, line) =
         (fs::read(root.join(MARKER)).unwrap_or_default(), format!("{compiler} {arguments:?}"));
     let inputs =
@@ -141,30 +171,51 @@ fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf>
         return Ok(path.clone());
     }
 
+    // A build takes a minute to fail, so a failure is remembered until the compiler changes too.
+    let compiler_version = sha256(&[&run(&["--version".into()])?.stdout]);
+    let failure = cached
+        .as_ref()
+        .map(|path| path.with_extension(format!("{}.failed", &compiler_version[..8])));
+    let failed = |errors: &str, more: &str| {
+        let problem = format!("the baseline does not build against this libtorch:\n{errors}\n");
+        Error::file(
+            root,
+            problem,
+            format!("It needs libtorch 2.4 or later, and a compiler with C++20.{more}"),
+        )
+    };
+    if let Some((path, Ok(errors))) = failure.as_ref().map(|path| (path, fs::read_to_string(path)))
+    {
+        let more = format!(
+            " This is remembered from an earlier build; delete {} to try again.",
+            path.display()
+        );
+        return Err(failed(&errors, &more));
+    }
+
+    let not_cached =
+        |error: &dyn Display| note(format_args!("warning: the build is not cached: {error}"));
     Stages::default().run("baseline", "Building the libtorch baseline, once", 1, |_| {
-        let output = Command::new(&compiler).args(arguments).current_dir(scratch).output();
-        let output = output.map_err(|e| {
-            Error::Failed(format!("cannot start {compiler}: {e}. Install g++, or set CXX."))
-        })?;
+        let output = run(arguments)?;
+        if output.status.success() {
+            return Ok(());
+        }
         let said = String::from_utf8_lossy(&output.stderr);
-        let errors: Vec<_> = said
-            .lines()
-            .filter(|line| line.contains("error") || line.contains("undefined"))
-            .take(5)
-            .collect();
-        let problem =
-            format!("the baseline does not build against this libtorch:\n{}\n", errors.join("\n"));
-        let fix = "It needs libtorch 2.4 or later, and a compiler with C++20.";
-        if output.status.success() { Ok(()) } else { Err(Error::file(root, problem, fix)) }
+        let errors =
+            said.lines().filter(|line| line.contains("error") || line.contains("undefined"));
+        let errors = Vec::from_iter(errors.take(5)).join("\n");
+        if let Some(path) = failure.filter(|_| !is_transient(&output)) {
+            write_atomically(&path, errors.as_bytes(), "Set ENGINE_CACHE_DIR.")
+                .unwrap_or_else(|e| not_cached(&e));
+        }
+        Err(failed(&errors, ""))
     })?;
     let built = scratch.join("baseline");
-    let keep = |path: &Path| {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let keep = |path: PathBuf| {
+        fs::create_dir_all(path.parent().unwrap_or(&path))?;
         let partial = path.with_extension(std::process::id().to_string());
-        fs::copy(&built, &partial).and_then(|_| fs::rename(partial, path))
+        fs::copy(&built, &partial).and_then(|_| fs::rename(partial, &path)).map(|()| path)
     };
-    if let Some(Err(error)) = cached.as_deref().map(keep) {
-        note(format_args!("warning: the baseline is not cached: {error}. Set ENGINE_CACHE_DIR."));
-    }
-    Ok(built)
+    let warn = |error: &std::io::Error| not_cached(&format_args!("{error}. Set ENGINE_CACHE_DIR."));
+    Ok(cached.and_then(|path| keep(path).inspect_err(warn).ok()).unwrap_or(built))
 }

@@ -4,10 +4,11 @@ mod build;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
+use self::build::Program;
 use crate::error::{Error, Result};
 use crate::ops::Context;
 use crate::progress::note;
@@ -70,17 +71,35 @@ impl Drop for Process {
 
 pub struct Libtorch {
     pub version: String,
+    /// Set on a GPU if the program could be built only without its graph rungs.
+    pub why_no_graphs: Option<String>,
     /// The C++ program, and perhaps the script for `torch.compile`.
     processes: Vec<Process>,
     folder: tempfile::TempDir,
 }
 
+fn scratch() -> Result<tempfile::TempDir> {
+    tempfile::tempdir().map_err(|error| {
+        Error::Failed(format!("cannot make a temporary folder: {error}. Set TMPDIR."))
+    })
+}
+
+/// Builds the program with every rung, and returns its place in the cache.
+pub fn build_only(cuda: bool) -> Result<PathBuf> {
+    let folder = scratch()?;
+    match build::program(folder.path(), cuda)? {
+        Program { why_no_graphs: Some(why), .. } => Err(Error::Failed(why)),
+        Program { path, .. } if path.starts_with(folder.path()) => Err(Error::Failed(
+            "the baseline builds, but cannot be kept. Set ENGINE_CACHE_DIR.".into(),
+        )),
+        Program { path, .. } => Ok(path),
+    }
+}
+
 impl Libtorch {
     /// Builds the program if need be. `compiled` adds the rung of `torch.compile`.
     pub fn start(context: &Context, threads: usize, compiled: bool) -> Result<Self> {
-        let no_folder =
-            |error| Error::Failed(format!("cannot make a temporary folder: {error}. Set TMPDIR."));
-        let (folder, gpu) = (tempfile::tempdir().map_err(no_folder)?, context.device.gpu());
+        let (folder, gpu) = (scratch()?, context.device.gpu());
         let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.card().ordinal));
         let start = |command: &mut Command| {
             command.args([&device, &threads.to_string(), context.precision.name()]);
@@ -89,8 +108,8 @@ impl Libtorch {
                 .env("KMP_BLOCKTIME", SPIN.as_millis().to_string());
             Process::start(command.current_dir(folder.path()))
         };
-        let program = build::program(folder.path(), gpu.is_some())?;
-        let (process, version) = start(&mut Command::new(program))?;
+        let Program { path, why_no_graphs } = build::program(folder.path(), gpu.is_some())?;
+        let (process, version) = start(&mut Command::new(path))?;
         let mut processes = vec![process];
         if compiled {
             match start(Command::new("python3").arg(folder.path().join("compiled.py"))) {
@@ -100,7 +119,7 @@ impl Libtorch {
                 )),
             }
         }
-        Ok(Self { version, processes, folder })
+        Ok(Self { version, why_no_graphs, processes, folder })
     }
 
     /// Replaces the case that was set up before.
