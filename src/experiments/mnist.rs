@@ -83,12 +83,13 @@ pub const PAPER: Schedule = Schedule {
 
 /// Small enough for the stand-in driver, and steady enough to compare back ends on. Rounding
 /// alone sends two cloud models apart, through one flipped ReLU. The falling rate keeps them
-/// close, and the many validation rows keep a few changed answers from swaying the selection.
+/// close, and the many validation rows keep a few changed answers from swaying the selection. When
+/// one does put the best bracket over its target, the fine grid of xi has another that is near it.
 pub const QUICK: Schedule = Schedule {
     cloud: Recipe { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
     local: Recipe { epochs: 10, halve_every: 5, ..PAPER.local },
     bounded: Recipe { epochs: 10, halve_every: 4, ..PAPER.bounded },
-    grids: Grids::new((5, 24.0), 5),
+    grids: Grids::new((17, 24.0), 5),
     cloud_rows: 8_000,
     train_rows: 4_000,
     validation_rows: 20_000,
