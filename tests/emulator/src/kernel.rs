@@ -65,6 +65,8 @@ pub enum Action {
     Switch(Box<[usize]>),
     /// The slots are a reduction's result and input, if any, the barrier, and its threads or 0.
     Barrier {
+        /// Whether all lanes of a warp must execute this very instruction.
+        aligned: bool,
         waits: bool,
         reduction: Option<Reduction>,
     },
@@ -95,6 +97,18 @@ pub struct Step {
 }
 
 impl Step {
+    /// One that stands for no instruction, and has no guard and no registers.
+    pub fn uncounted(action: Action) -> Self {
+        Self {
+            action,
+            slots: [].into(),
+            written: 0,
+            class: Class::Uncounted,
+            guard: ALWAYS,
+            negated: 0,
+        }
+    }
+
     /// Its work, if all active lanes do that and then go on to the next step.
     #[inline(always)]
     pub fn unconditional(&self) -> Option<&Run> {

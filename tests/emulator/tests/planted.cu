@@ -17,6 +17,14 @@ KERNEL(no_barrier) {
   out[threadIdx.x] = staged[COUNT - 1 - threadIdx.x];  // PLANTED no_barrier
 }
 
+KERNEL(fence_for_barrier) {
+  __shared__ float staged[COUNT];
+  staged[threadIdx.x] = in[threadIdx.x];  // PLANTED fence_for_barrier
+  __threadfence_block();
+  if (!wrong) __syncthreads();
+  out[threadIdx.x] = staged[COUNT - 1 - threadIdx.x];  // PLANTED fence_for_barrier
+}
+
 // The results are right in some orders, so only the race check can be relied on.
 KERNEL(early_overwrite) {
   __shared__ float staged[COUNT];
@@ -41,6 +49,26 @@ KERNEL(same_byte) {
   staged[t % 32 * 2 + (wrong ? 0 : t / 32)] = in[t];  // PLANTED same_byte
   __syncthreads();
   out[t] = staged[other % 32 * 2 + other / 32];
+}
+
+// All threads write the same value, which is allowed. Then one of them writes another.
+KERNEL(same_then_other) {
+  __shared__ float flag;
+  flag = 0.0f;  // PLANTED same_then_other
+  asm volatile("" ::: "memory");
+  if (wrong && threadIdx.x % 32 == 31) flag = in[0];  // PLANTED same_then_other
+  __syncthreads();
+  out[threadIdx.x] = in[COUNT - 1 - threadIdx.x] + flag;
+}
+
+KERNEL(colliding_copies) {
+  __shared__ float staged[COUNT];
+  const unsigned t = threadIdx.x;
+  __pipeline_memcpy_async(&staged[t & ~wrong], &in[t], 4);  // PLANTED colliding_copies
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+  __syncthreads();
+  out[t] = staged[COUNT - 1 - t];
 }
 
 KERNEL(no_syncwarp) {

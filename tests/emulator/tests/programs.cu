@@ -172,6 +172,37 @@ KERNEL calls_and_switches(const int* in, int* out) {
   }
 }
 
+__device__ __noinline__ int exchange(int value) {
+  __shared__ int kept[THREADS];
+  const int old = kept[threadIdx.x];
+  kept[threadIdx.x] = value;
+  return old;
+}
+
+// None of these is a mistake. The maximum starts from a plain read, as NVIDIA's own loops do.
+KERNEL allowed(const int* in, int (*out)[3]) {
+  __shared__ int largest, staged[THREADS];
+  const int t = threadIdx.x, value = in[t];
+  const cg::thread_block block = cg::this_thread_block();
+  exchange(value);
+  out[t][0] = exchange(0);
+  if (t == 0) largest = 0;
+  block.sync();
+  for (int seen = largest, old; seen < value; seen = old) {
+    old = atomicCAS(&largest, seen, value);
+  }
+  if (value & 1) {
+    staged[t] = value;
+    block.sync();
+    out[t][1] = largest + staged[t ^ 32];
+  } else {
+    staged[t] = -value;
+    asm volatile("barrier.sync 0;" ::: "memory");
+    out[t][1] = largest - staged[t ^ 32];
+  }
+  out[t][2] = cg::reduce(cg::tiled_partition<64>(block), value, cg::plus<int>());
+}
+
 KERNEL prints(const int* in) {
   if (threadIdx.x == 2)
     printf("%s %d: %5.2f%% of %llx\n", "thread", threadIdx.x, in[0] / 8.0f, 1ull << 40);

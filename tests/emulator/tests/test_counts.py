@@ -41,6 +41,14 @@ class Counts(Case):
         self.assertEqual(counts(body)["instructions"], 3 + 2 + 3 + 1 + 1)
         self.assertEqual(counts(body, threads=8)["instructions"], 3 + 2 + 1 + 1)
 
+    def test_lanes_meet_again_though_one_side_of_their_branch_stands_after_the_join(self):
+        body = """setp.lt.u32 %p0, %t, 8; @%p0 bra rare;
+            join: fma.rn.f32 %r0, %r0, %r0, %r0; bra done;
+            rare: add.u32 %r0, %t, 5; bra join;
+            done:"""
+        found = counts(body)
+        self.assertEqual((found["instructions"], found["fma"]), (3 + 2 + 2 + 2, 1))
+
     def test_a_loop_lasts_as_long_as_its_slowest_lane_and_the_last_block_is_busiest(self):
         body = """mov.u32 %r0, %ctaid.x; add.u32 %r0, %r0, %t;
             again: sub.s32 %r0, %r0, 1; setp.ge.s32 %p0, %r0, 0; @%p0 bra again;"""

@@ -110,6 +110,26 @@ class Api(Case):
         run(self.driver, self.driver.function(module, "k"), 1, 1, [out])
         self.assertEqual(out[0], 132)
 
+    def test_hand_written_calls_and_expressions(self):
+        triple = """.func (.reg .u32 r) triple(.reg .u32 a) {
+            add.u32 r, a, a; add.u32 r, r, a; mov.u32 a, 0; ret; }"""
+        for body, expected in [
+            ("mov.u32 %r0, (1 << 4) + 2 * 3 - (~0 & 5);", 17),
+            ("mov.u32 %r0, 2; call (%r0), triple, (%r0);", 6),
+            ("mov.u32 %r0, 2; call (%r1), triple, (%r0);", 2),
+            ("call (%r0), triple, (7);", 21),
+            ("mov.f32 %r0, -.5; mul.f32 %r0, %r0, -1.6e+1; cvt.rzi.u32.f32 %r0, %r0;", 8),
+        ]:
+            out, store = np.zeros(1, np.uint32), "st.global.u32 [%buffer + 4 * (1 - 1)], %r0;"
+            run(self.driver, self.load(kernel(body + store, triple)), 1, 1, [out])
+            self.assertEqual(out[0], expected, body)
+
+    def test_a_jump_table_that_loops_meets_the_watchdog(self):
+        self.driver = fresh_driver(watchdog=1000)
+        endless = self.load(kernel("table: .branchtargets again; again: brx.idx %t, table;"))
+        with self.refused(702, "does not end"):
+            run(self.driver, endless, 1, 1, [c_uint64(0)])
+
     def test_what_it_cannot_run_is_refused_with_its_line(self):
         for line, says in [
             ("wgmma.fence.sync.aligned;", "unsupported instruction"),
@@ -126,6 +146,10 @@ class Api(Case):
         ]:
             with self.refused(INVALID_PTX, says, f"PTX line 11: `{line}`"):
                 self.load(kernel(line))
+        with self.refused(INVALID_PTX, "too deep"):
+            self.load(kernel("{" * 20000))
+        with self.refused(INVALID_PTX, "another state space"):
+            self.load(kernel("st.global.u32 [tile], %t;", ".shared .u32 tile;"))
         with self.refused(INVALID_PTX, "not PTX"):
             self.load("__global__ void k() {}")
         with self.refused(NO_BINARY):

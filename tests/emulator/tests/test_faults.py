@@ -8,9 +8,12 @@ from harness import HERE, Case, compiled, fresh_driver, run
 ILLEGAL_ADDRESS, TIMEOUT, ASSERT, MISALIGNED, FAILED = 700, 702, 710, 716, 719
 MISTAKES = {
     "no_barrier": (FAILED, "a shared-memory race", "no barrier between"),
+    "fence_for_barrier": (FAILED, "a shared-memory race"),
     "early_overwrite": (FAILED, "a shared-memory race", "no barrier between"),
     "two_writers": (FAILED, "a shared-memory race", "it writes byte 0", "wrote at"),
     "same_byte": (FAILED, "a shared-memory race"),
+    "same_then_other": (FAILED, "a shared-memory race", "wrote at"),
+    "colliding_copies": (FAILED, "it writes byte"),
     "no_syncwarp": (FAILED, "a shared-memory race", "no __syncwarp between"),
     "early_arrival": (FAILED, "a shared-memory race"),
     "no_wait": (FAILED, "a missing cp.async wait"),

@@ -84,6 +84,14 @@ class Programs(Case):
             ]
             self.assertEqual(out[t], cases[v % 8])
 
+    def test_what_only_looks_like_a_mistake(self):
+        out, values = np.zeros((128, 3), np.int32), VALUES[:128]
+        self.launch("allowed", 1, 128, VALUES, out)
+        signs = np.where(values & 1, 1, -1)
+        partners = (signs * values)[np.arange(128) ^ 32]
+        sums = values.reshape(2, 64).sum(1).repeat(64)
+        assert_array_equal(out.T, [values, values.max() + signs * partners, sums])
+
     def test_printf(self):
         with standard_error() as said:
             self.launch("prints", 1, 32, np.int32([10]))

@@ -3,8 +3,8 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::Register;
-use crate::kernel::{ALWAYS, Action, Kernel, Slot, Step, Width};
+use super::{Register, flow};
+use crate::kernel::{ALWAYS, Kernel, Slot, Step, Width};
 
 struct BasicBlock {
     steps: std::ops::Range<usize>,
@@ -14,38 +14,19 @@ struct BasicBlock {
     live_in: FixedBitSet,
 }
 
-fn targets(step: &Step) -> Option<&[usize]> {
-    match &step.action {
-        Action::Branch(target) => Some(std::slice::from_ref(target)),
-        Action::Switch(targets) => Some(targets),
-        Action::Exit => Some(&[]),
-        _ => None,
-    }
-}
-
 fn basic_blocks(steps: &[Step], registers: &[Register]) -> Vec<BasicBlock> {
-    let mut starts = vec![0, steps.len()];
-    for (at, step) in steps.iter().enumerate() {
-        starts.extend(targets(step).into_iter().flat_map(|to| to.iter().copied().chain([at + 1])));
-    }
-    starts.sort_unstable();
-    starts.dedup();
-    let block = |range: &[usize]| {
+    let block = |flow::BasicBlock { steps: range, successors }| {
         let mut killed = FixedBitSet::with_capacity(registers.len());
         let mut live_in = killed.clone();
-        for step in &steps[range[0]..range[1]] {
+        for step in &steps[range.clone()] {
             let (written, read) = step.slots.split_at(step.written.into());
             live_in.extend(read.iter().map(|&slot| slot as usize).filter(|&slot| !killed[slot]));
             let kills = |&slot: &usize| step.guard == ALWAYS || registers[slot].temporary;
             killed.extend(written.iter().map(|&slot| slot as usize).filter(kills));
         }
-        let last = &steps[range[1] - 1];
-        let falls = targets(last).is_none() || last.guard != ALWAYS || last.negated != 0;
-        let next = targets(last).into_iter().flatten().copied().chain(falls.then_some(range[1]));
-        let successors = next.map(|step| starts.partition_point(|&start| start < step)).collect();
-        BasicBlock { steps: range[0]..range[1], successors, killed, live_in }
+        BasicBlock { steps: range, successors, killed, live_in }
     };
-    starts.windows(2).map(block).collect()
+    flow::basic_blocks(steps).into_iter().map(block).collect()
 }
 
 fn live_out(blocks: &[BasicBlock], block: usize) -> FixedBitSet {

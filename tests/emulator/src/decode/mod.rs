@@ -3,6 +3,7 @@
 
 mod allocate;
 mod decoder;
+mod flow;
 mod names;
 mod operands;
 mod steps;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 pub use decoder::Decoder;
 pub use names::Symbol;
 
-use crate::kernel::{ALWAYS, Action, Class, Constant, Kernel, Slot, Step, Width};
+use crate::kernel::{ALWAYS, Action, Constant, Kernel, Slot, Step, Width};
 use crate::machine::address::PARAM_START;
 use crate::ptx::source::{Site, Sources};
-use crate::ptx::syntax::{Function, Module, Space, Statement};
+use crate::ptx::syntax::{Function, Module, Space, Statement, Variable};
 
 pub type Result<T = ()> = std::result::Result<T, String>;
 
@@ -50,8 +51,8 @@ pub struct Builder<'a> {
     calls: Vec<(&'a str, usize)>,
     /// The alignment of each shared variable in use.
     shared_alignments: Vec<u32>,
-    /// The module's shared variables that this kernel uses. Only those take room.
-    module_shared: HashMap<&'a str, usize>,
+    /// The index of each shared variable in use, by its declaration. Only those take room.
+    shared_indices: HashMap<*const Variable<'a>, usize>,
     carry: Option<Slot>,
 }
 
@@ -59,15 +60,14 @@ pub struct Builder<'a> {
 pub fn entry<'a>(unit: &'a Unit<'a>, function: &'a Function<'a>) -> Result<Kernel> {
     let mut builder = Builder::new(unit, function);
     builder.body(&function.body)?;
-    builder.push_uncounted(Action::Exit, Site { ptx_line: function.line, frame: None });
+    builder.push(Step::uncounted(Action::Exit), Site { ptx_line: function.line, frame: None });
     builder.lay_out_shared()?;
     let Builder { mut kernel, registers, labels, .. } = builder;
-    for step in &mut kernel.steps {
-        match &mut step.action {
-            Action::Branch(target) => *target = labels[*target],
-            Action::Switch(targets) => targets.iter_mut().for_each(|to| *to = labels[*to]),
-            _ => {}
-        }
+    flow::retarget(&mut kernel.steps, |label| labels[label]);
+    flow::arrange(&mut kernel);
+    for (at, step) in kernel.steps.iter().enumerate() {
+        kernel.steps_before.push(kernel.steps_before[at]);
+        kernel.steps_before[at + 1][step.class as usize] += 1;
     }
     allocate::registers(&mut kernel, &registers);
     Ok(kernel)
@@ -112,7 +112,7 @@ impl<'a> Builder<'a> {
             labels: Vec::new(),
             calls: Vec::new(),
             shared_alignments: Vec::new(),
-            module_shared: HashMap::new(),
+            shared_indices: HashMap::new(),
             carry: None,
         };
         assert_eq!(builder.constant(Width::Predicate, Constant::Bits(u64::MAX)), ALWAYS);
@@ -150,19 +150,8 @@ impl<'a> Builder<'a> {
     }
 
     fn push(&mut self, step: Step, site: Site) {
-        let mut so_far = self.kernel.steps_before[self.kernel.steps.len()];
-        so_far[step.class as usize] += 1;
-        self.kernel.steps_before.push(so_far);
         self.kernel.steps.push(step);
         self.kernel.sites.push(site);
-    }
-
-    fn push_uncounted(&mut self, action: Action, site: Site) {
-        let class = Class::Uncounted;
-        self.push(
-            Step { action, slots: [].into(), written: 0, class, guard: ALWAYS, negated: 0 },
-            site,
-        );
     }
 
     fn new_label(&mut self) -> usize {
@@ -200,14 +189,17 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn inline(&mut self, Call { function, arguments, end }: Call<'a>) -> Result {
+    fn inline(&mut self, Call { function, arguments, end, returning }: Call<'a>) -> Result {
         let names =
             function.results.iter().chain(&function.parameters).map(|variable| variable.name);
         let outer = std::mem::replace(&mut self.scopes, vec![names.zip(arguments).collect()]);
-        self.calls.push((function.name, end));
+        let returned = self.new_label();
+        self.calls.push((function.name, returned));
         self.body(&function.body)?;
         self.calls.pop();
         self.scopes = outer;
+        self.place_label(returned);
+        returning.into_iter().for_each(|(step, site)| self.push(step, site));
         self.place_label(end);
         Ok(())
     }
@@ -245,5 +237,7 @@ pub struct Call<'a> {
     function: &'a Function<'a>,
     /// What its results, and then its parameters, stand for.
     arguments: Vec<Symbol>,
+    /// Copies the results that are in registers out.
+    returning: Vec<(Step, Site)>,
     end: usize,
 }

@@ -31,6 +31,17 @@ impl Width {
     }
 }
 
+/// What the driver keeps of a block's shared memory. Cooperative groups of several warps use it.
+static RESERVED: Variable<'static> = Variable {
+    name: "that the driver reserves",
+    space: Space::Shared,
+    element: Type::B(8),
+    alignment: 16,
+    elements: Some(1024),
+    numbered: None,
+    initialiser: Vec::new(),
+};
+
 fn special(name: &str) -> Option<Constant> {
     let (name, axis) = name.split_once('.').unwrap_or((name, "x"));
     let axis = ["x", "y", "z"].iter().position(|&known| known == axis)?;
@@ -51,6 +62,7 @@ fn special(name: &str) -> Option<Constant> {
         "%lanemask_eq" => mask(false, true, false),
         "%lanemask_ge" => mask(false, true, true),
         "%lanemask_gt" => mask(false, false, true),
+        _ if name.starts_with("%envreg") => Constant::Bits(0),
         _ => return None,
     })
 }
@@ -115,7 +127,12 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn add_shared(&mut self, variable: &Variable<'_>) -> Result<usize> {
+    /// A function that is inlined twice has the same variable both times.
+    fn add_shared(&mut self, variable: &Variable<'a>) -> Result<usize> {
+        if let Some(&index) = self.shared_indices.get(&std::ptr::from_ref(variable)) {
+            return Ok(index);
+        }
+        self.shared_indices.insert(variable, self.kernel.shared.len());
         if self.kernel.shared.len() == MOST_SHARED_VARIABLES {
             return Err(format!("{} has too many shared variables", self.kernel.name));
         }
@@ -145,16 +162,15 @@ impl<'a> Builder<'a> {
         if let Some(symbol) = self.in_scope(name).or_else(|| special(name).map(Symbol::Special)) {
             return Ok(symbol);
         }
+        if name.starts_with("%reserved_smem_offset_") {
+            return self.add_shared(&RESERVED).map(Symbol::Shared);
+        }
         let variable = self.unit.module.variables.iter().find(|variable| variable.name == name);
         let variable = variable.ok_or(format!("an unknown name {name}"))?;
         if let Some(&address) = self.unit.globals.get(name) {
             return Ok(Symbol::Address(variable.space, address));
         }
-        if !self.module_shared.contains_key(name) {
-            let index = self.add_shared(variable)?;
-            self.module_shared.insert(variable.name, index);
-        }
-        Ok(Symbol::Shared(self.module_shared[name]))
+        self.add_shared(variable).map(Symbol::Shared)
     }
 
     pub fn label(&self, name: &str) -> Result<usize> {

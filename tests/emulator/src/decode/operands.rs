@@ -169,7 +169,7 @@ impl<'a> Decoder<'a, '_> {
             offset: 0,
             bytes,
             writes: false,
-            strong: false,
+            kind: access::Kind::Plain,
         };
         let mut constant = None;
         if let Operand::Name(name, offset) = **inner {
@@ -191,6 +191,12 @@ impl<'a> Decoder<'a, '_> {
                 }
                 _ => {}
             }
+        }
+        // A function's parameters are in local memory here.
+        if ![Space::Generic, operand.space].contains(&space)
+            && (space, operand.space) != (Space::Param, Space::Local)
+        {
+            return Err("a variable of another state space".into());
         }
         let of = Type::U(if operand.width == Width::Wide { 64 } else { 32 });
         Ok((operand, self.value(inner, of)?, constant))

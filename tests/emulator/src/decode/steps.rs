@@ -1,9 +1,9 @@
 //! The steps that an instruction becomes.
 
 use super::{Call, Decoder, Result, Symbol};
-use crate::kernel::{Action, Class, Run, Slot, Step};
-use crate::machine::{Lane, Mask, Outcome, WARP, Warp, each_lane};
-use crate::ptx::syntax::Type;
+use crate::kernel::{Action, Class, Run, Slot, Step, Width};
+use crate::machine::{Flag, Lane, Mask, Outcome, WARP, Warp, each_lane};
+use crate::ptx::syntax::{Operand, Space, Type};
 
 /// A function of one lane of each source, whose signature gives the operands' types.
 pub trait Elementwise<Signature>: Send + Sync + 'static {
@@ -147,19 +147,73 @@ impl<'a> Decoder<'a, '_> {
         self.afterwards.push(self.step(action, &[written], &[read], Class::Uncounted));
     }
 
+    /// Adds a step before the main ones, which changes no register.
+    pub fn before(&mut self, change: fn(&mut Warp<'_>)) {
+        self.push(Self::changing(change), &[], &[], Class::Uncounted);
+    }
+
+    /// The same after them.
+    pub fn after(&mut self, change: fn(&mut Warp<'_>)) {
+        self.afterwards.push(self.step(Self::changing(change), &[], &[], Class::Uncounted));
+    }
+
+    fn changing(change: fn(&mut Warp<'_>)) -> Action {
+        Action::Compute(Box::new(move |warp, _, _| {
+            change(warp);
+            Ok(())
+        }))
+    }
+
+    fn copy(of: Type) -> Box<Run> {
+        match of.bits() {
+            1 => (|flag: Flag| flag).over_lanes(),
+            64 => (|bits: u64| bits).over_lanes(),
+            _ => (|bits: u32| bits).over_lanes(),
+        }
+    }
+
+    /// Adds a main step that copies a register.
+    pub fn assign(&mut self, to: Slot, from: Slot, of: Type) -> Result {
+        self.act(Action::Compute(Self::copy(of)), &[to], &[from])
+    }
+
     /// Has a function inlined after this instruction, which skips it where its guard is false.
-    pub fn inline(&mut self, name: &str, arguments: Vec<Symbol>) -> Result {
+    /// `operands` has the results, and then the arguments.
+    pub fn inline(&mut self, name: &str, operands: &[&Operand<'_>]) -> Result {
         let function =
             self.builder.unit.module.functions.iter().find(|function| function.name == name);
         let function = function.ok_or(format!("a call of {name}, which has no body here,"))?;
         if self.builder.calls.iter().any(|call| call.0 == name) {
             return Err("a recursive call".into());
         }
-        if arguments.len() != function.results.len() + function.parameters.len() {
+        if operands.len() != function.results.len() + function.parameters.len() {
             return Err("a call with the wrong number of arguments".into());
         }
+        let (mut arguments, mut returning) = (Vec::new(), Vec::new());
+        for (variable, &operand) in
+            function.results.iter().chain(&function.parameters).zip(operands)
+        {
+            if let (Space::Param, Operand::Name(name, 0)) = (variable.space, operand) {
+                arguments.push(self.builder.symbol(name)?);
+                continue;
+            }
+            // The function may change its own registers, so they are copies.
+            let (of, site) = (variable.element, self.instruction.site);
+            let own = self.builder.register(Width::of(of), false);
+            if arguments.len() < function.results.len() {
+                let slots = [self.target(operand, of)?, own].into();
+                returning.push((
+                    Step { slots, written: 1, ..Step::uncounted(Action::Compute(Self::copy(of))) },
+                    site,
+                ));
+            } else {
+                let value = self.value(operand, of)?;
+                self.assign(own, value, of)?;
+            }
+            arguments.push(Symbol::Register(own));
+        }
         let end = self.builder.new_label();
-        self.call = Some(Call { function, arguments, end });
+        self.call = Some(Call { function, arguments, returning, end });
         self.negated = !self.negated;
         self.act(Action::Branch(end), &[], &[])
     }

@@ -7,7 +7,7 @@ use super::memory::Qualifiers;
 use super::rounding::{Exact, Format, Rounding};
 use super::unsupported_type;
 use crate::decode::{Decoder, Result};
-use crate::machine::access::Operand;
+use crate::machine::access::{Kind, Operand};
 use crate::machine::{WARP, has};
 use crate::ptx::syntax::{Space, Type};
 
@@ -82,7 +82,11 @@ pub fn decode(d: &mut Decoder<'_, '_>) -> Result {
     let update = update(name, of, qualifiers.space)?;
     let first = usize::from(d.opcode == "atom");
     let (operand, base) = d.written_address(first, qualifiers.space, bytes)?;
-    let operand = Operand { strong: true, ..operand };
+    let operand =
+        Operand { kind: if name == "cas" { Kind::Swap } else { Kind::Strong }, ..operand };
+    if ["cas", "exch"].contains(&name) {
+        d.before(|warp| warp.shorten_turn());
+    }
     let mut read = d.sources(first + 1, of, count)?;
     read.extend([if name == "cas" { d.source(first + 2, of)? } else { read[0] }, base]);
     let written = match d.opcode {
@@ -92,7 +96,7 @@ pub fn decode(d: &mut Decoder<'_, '_>) -> Result {
     d.compute(&written, &read, move |warp, slots, mask| {
         warp.locate(&operand, slots[2 * count + 1], mask)?;
         let seconds = warp.read_bits(slots[2 * count], of);
-        let mut olds = [[0; WARP]; 4];
+        let mut olds = [[0; WARP]; 8];
         for (element, olds) in olds[..count].iter_mut().enumerate() {
             let firsts = warp.read_bits(slots[count + element], of);
             for lane in warp.lane_order.map(usize::from).into_iter().filter(|&lane| has(mask, lane))

@@ -44,23 +44,19 @@ pub fn call(d: &mut Decoder<'_, '_>) -> Result {
     if d.operand_count() > name_at + 2 {
         return Err("a call through a pointer".into());
     }
-    let mut arguments = Vec::new();
+    let mut operands = Vec::new();
     for list in (0..d.operand_count()).filter(|&index| index != name_at) {
-        for argument in d.elements(list)? {
-            let Operand::Name(variable, 0) = argument else {
-                return Err("a constant argument".into());
-            };
-            arguments.push(d.builder.symbol(variable)?);
-        }
+        operands.extend(d.elements(list)?);
     }
     match name {
-        "vprintf" | "__assertfail" => print::call(d, name, &arguments),
-        _ => d.inline(name, arguments),
+        "vprintf" | "__assertfail" => print::call(d, name, &operands),
+        _ => d.inline(name, &operands),
     }
 }
 
 pub fn barrier(d: &mut Decoder<'_, '_>) -> Result {
-    d.ignore(|name| ["cta", "aligned"].contains(&name));
+    d.has("cta");
+    let aligned = d.has("aligned") || d.opcode == "bar";
     let (in_warp, kind) = (d.has("warp"), d.require(&["sync", "arrive", "red"])?);
     if kind == "sync" && d.is_dropped() {
         return d.nothing();
@@ -87,5 +83,5 @@ pub fn barrier(d: &mut Decoder<'_, '_>) -> Result {
     let has_count = d.operand_count() > 2 * first + 1;
     read.push(d.source(first, U32)?);
     read.push(if has_count { d.source(first + 1, U32)? } else { d.literal(U32, 0) });
-    d.act(Action::Barrier { waits: kind != "arrive", reduction }, &written, &read)
+    d.act(Action::Barrier { aligned, waits: kind != "arrive", reduction }, &written, &read)
 }

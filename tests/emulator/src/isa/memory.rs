@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::unsupported_type;
 use crate::decode::{Decoder, Result};
 use crate::kernel::Slot;
-use crate::machine::access::Operand;
+use crate::machine::access::{Kind, Operand};
 use crate::machine::address::PARAM_START;
 use crate::machine::{Lane, WARP, each_lane, simd};
 use crate::ptx::syntax::{Space, Type};
@@ -15,7 +15,7 @@ pub struct Qualifiers {
     pub space: Space,
     /// The elements of a vector, or 1.
     pub count: usize,
-    pub strong: bool,
+    pub kind: Kind,
     /// It has one more operand, a cache policy.
     has_policy: bool,
 }
@@ -31,10 +31,21 @@ impl Qualifiers {
                 || name.starts_with("L1::")
                 || name.starts_with("L2::")
         });
+        let order = d.one_of(&["volatile", "relaxed", "acquire", "release", "acq_rel"]);
+        if matches!(order, Some("release" | "acq_rel")) {
+            d.before(|warp| warp.release());
+        }
+        if matches!(order, Some("acquire" | "acq_rel")) {
+            d.after(|warp| warp.acquire());
+        }
         Self {
             space: d.space(),
-            count: d.one_of(&["v2", "v4"]).map_or(1, |vector| if vector == "v2" { 2 } else { 4 }),
-            strong: d.one_of(&["volatile", "relaxed", "acquire", "release", "acq_rel"]).is_some(),
+            count: d
+                .take(|name| {
+                    name.strip_prefix('v')?.parse().ok().filter(|count| [2, 4, 8].contains(count))
+                })
+                .unwrap_or(1),
+            kind: order.map_or(Kind::Plain, |_| Kind::Strong),
             has_policy,
         }
     }
@@ -98,8 +109,14 @@ fn load_as<T: Lane + Pod>(
 pub fn load(d: &mut Decoder<'_, '_>) -> Result {
     let (qualifiers, of) = (Qualifiers::take(d), d.next_type()?);
     qualifiers.operands(d)?;
+    if of.bytes() * qualifiers.count as u32 > 16 {
+        return unsupported_type();
+    }
     let mut from = d.address(1, qualifiers.space, of.bytes() * qualifiers.count as u32)?;
-    from.0.strong = qualifiers.strong;
+    from.0.kind = qualifiers.kind;
+    if qualifiers.kind == Kind::Strong {
+        d.before(|warp| warp.shorten_turn());
+    }
     let written = d.results(of, qualifiers.count)?;
     match (of.bits(), of.is_signed()) {
         (8, false) => load_as::<u8>(d, &written, from),
@@ -107,7 +124,7 @@ pub fn load(d: &mut Decoder<'_, '_>) -> Result {
         (16, false) => load_as::<u16>(d, &written, from),
         (16, true) => load_as::<i16>(d, &written, from),
         (32, _) => load_as::<u32>(d, &written, from),
-        (64, _) if qualifiers.count <= 2 => load_as::<u64>(d, &written, from),
+        (64, _) => load_as::<u64>(d, &written, from),
         _ => unsupported_type(),
     }
 }
@@ -139,7 +156,7 @@ pub fn store(d: &mut Decoder<'_, '_>) -> Result {
     qualifiers.operands(d)?;
     let (operand, base) =
         d.written_address(0, qualifiers.space, of.bytes() * qualifiers.count as u32)?;
-    let operand = Operand { strong: qualifiers.strong, ..operand };
+    let operand = Operand { kind: qualifiers.kind, ..operand };
     let read = [d.sources(1, of, qualifiers.count)?, vec![base]].concat();
     let store_as = match (of.bits(), qualifiers.count) {
         (8, 1) => store_as::<u8, 1>,
@@ -208,7 +225,9 @@ pub fn copy_async(d: &mut Decoder<'_, '_>) -> Result {
 pub fn hint(d: &mut Decoder<'_, '_>) -> Result {
     d.ignore(|_| true);
     match d.opcode {
-        "membar" | "fence" => d.compute(&[], &[], |_, _, _| {
+        "membar" | "fence" => d.compute(&[], &[], |warp, _, _| {
+            warp.release();
+            warp.acquire();
             std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             Ok(())
         }),

@@ -20,12 +20,8 @@ pub fn mov(d: &mut Decoder<'_, '_>) -> Result {
     let part = |count: usize| Type::B((of.bits() / count as u32) as u8);
     match parts {
         [1, 1] => {
-            let (read, result) = ([d.source(1, of)?], d.result(of)?);
-            match of.bits() {
-                1 => d.apply(result, &read, |flag: Flag| flag),
-                64 => d.apply(result, &read, |bits: u64| bits),
-                _ => d.apply(result, &read, |bits: u32| bits),
-            }
+            let (source, result) = (d.source(1, of)?, d.result(of)?);
+            d.assign(result, source, of)
         }
         _ if of.bits() < 16 => unsupported_type(),
         [1, count @ (2 | 4)] => {

@@ -6,10 +6,10 @@ use std::io::Write;
 
 use crate::decode::{Decoder, Result, Symbol};
 use crate::kernel::Width;
-use crate::machine::access::Operand;
+use crate::machine::access::{Kind, Operand};
 use crate::machine::address::generic_base;
 use crate::machine::{FaultKind, Outcome, WARP, Warp, fault, lanes};
-use crate::ptx::syntax::Space;
+use crate::ptx::syntax::{self, Space};
 
 /// One lane's view of memory, by generic addresses.
 struct Thread<'a, 'b> {
@@ -26,7 +26,7 @@ impl Thread<'_, '_> {
             offset: 0,
             bytes,
             writes: false,
-            strong: false,
+            kind: Kind::Plain,
         };
         let counts = self.warp.counts;
         self.warp.locate_at(&operand, &[address; WARP], 1 << self.lane)?;
@@ -97,12 +97,15 @@ impl Thread<'_, '_> {
     }
 }
 
-pub fn call(d: &mut Decoder<'_, '_>, name: &str, arguments: &[Symbol]) -> Result {
-    let address = |symbol: &Symbol| match *symbol {
-        Symbol::Address(space, address) => Some(generic_base(space) + address),
+pub fn call(d: &mut Decoder<'_, '_>, name: &str, operands: &[&syntax::Operand<'_>]) -> Result {
+    let address = |operand: &&syntax::Operand<'_>| match operand {
+        syntax::Operand::Name(variable, 0) => match d.builder.symbol(variable) {
+            Ok(Symbol::Address(space, address)) => Some(generic_base(space) + address),
+            _ => None,
+        },
         _ => None,
     };
-    match (name, arguments.iter().map(address).collect::<Option<Vec<_>>>().as_deref()) {
+    match (name, operands.iter().map(address).collect::<Option<Vec<_>>>().as_deref()) {
         ("vprintf", Some(&[.., format, values])) => d.compute(&[], &[], move |warp, _, mask| {
             for lane in lanes(mask) {
                 let mut thread = Thread { warp, lane };

@@ -13,6 +13,17 @@ use super::{FaultKind, Mask, Outcome, WARP, Warp, each_lane, fault, has, lanes, 
 use crate::kernel::{Slot, Width};
 use crate::ptx::syntax::Space;
 
+/// What an access may race with.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Plain,
+    /// Atomic and volatile accesses are meant to race with each other.
+    Strong,
+    /// A compare-and-swap is also meant to race with the plain read that gives it its first guess.
+    Swap,
+}
+
 /// An instruction's memory operand, apart from its register.
 #[derive(Clone, Copy)]
 pub struct Operand {
@@ -22,8 +33,7 @@ pub struct Operand {
     /// For each lane. The address must be a multiple of it.
     pub bytes: u32,
     pub writes: bool,
-    /// Atomic or volatile.
-    pub strong: bool,
+    pub kind: Kind,
 }
 
 fn exposed<T>(pointer: *const T) -> u64 {
@@ -191,7 +201,7 @@ impl Warp<'_> {
         let variable = shared_variable_at(addresses[0]);
         let offsets = simd::add(&addresses, shared_origin(variable).wrapping_neg());
         let (span @ [lowest, highest], aligned) = simd::span(&offsets, operand.bytes);
-        let Operand { bytes, strong, .. } = *operand;
+        let Operand { bytes, kind, .. } = *operand;
         self.places.access = Access {
             offsets,
             span,
@@ -199,7 +209,7 @@ impl Warp<'_> {
             bytes,
             step: self.step as u32,
             warp: self.index as u8,
-            strong,
+            kind,
         };
         let holds = |bounds: &Range<u32>| {
             lowest >= bounds.start && highest.saturating_add(bytes) <= bounds.end

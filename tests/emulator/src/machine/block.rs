@@ -12,7 +12,7 @@ use super::address::shared_origin;
 use super::copies::Copies;
 use super::places::Places;
 use super::races::Races;
-use super::warp::{Group, Stop, Waiting};
+use super::warp::{Group, Stop, TURN, Waiting};
 use super::{Counts, Fault, FaultKind, Launch, Mask, Outcome, Registers, WARP, Warp};
 use super::{each_lane, fault, has, lanes};
 use crate::kernel::{Action, Constant, Reduction, Slot, Width};
@@ -219,6 +219,7 @@ impl<'a> Block<'a> {
             counts: self.counts,
             places: &mut self.places,
             launch: self.launch,
+            turn: TURN,
             groups: &mut context.groups,
             local: &mut context.local,
             shared: &mut self.shared,
@@ -253,7 +254,7 @@ impl<'a> Block<'a> {
     fn arrive(&mut self, warp: usize) -> Outcome {
         let (kernel, context) = (self.launch.kernel, &self.warps[warp]);
         let step = &kernel.steps[context.step];
-        let (&Action::Barrier { waits, reduction }, &[.., number, threads]) =
+        let (&Action::Barrier { aligned, waits, reduction }, &[.., number, threads]) =
             (&step.action, &*step.slots)
         else {
             unreachable!("the warp stopped at a barrier");
@@ -266,10 +267,11 @@ impl<'a> Block<'a> {
         }
         let barrier = &mut self.barriers[number];
         // Every thread must reach the same `__syncthreads()`. A count of threads lifts that rule.
-        if let Some(first) = lanes(barrier.waiting).next().filter(|_| threads == 0) {
-            let line = |step: usize| kernel.sources.lines(kernel.sites[step]).next();
+        // The compiler may copy a barrier, so only its source lines can tell two apart.
+        if let Some(first) = lanes(barrier.waiting).next().filter(|_| aligned && threads == 0) {
+            let lines = |step: usize| kernel.sources.lines(kernel.sites[step]);
             let theirs = self.warps[first].step;
-            if theirs != context.step && line(theirs) != line(context.step) {
+            if theirs != context.step && lines(theirs).ne(lines(context.step)) {
                 let detail = format!("warp {first} waits at {}", kernel.describe(theirs));
                 return fault(FaultKind::Other, 0, "a divergent barrier", detail);
             }

@@ -54,7 +54,10 @@ impl Warp<'_> {
         self.locate_at(to, &targets, mask)?;
         let to = self.places.access;
         if let Some(races) = &mut self.races {
-            races.start_copy(&to, self.launch.kernel)?;
+            let is_same = |lane: usize, rival: Option<usize>| {
+                rival.is_some_and(|rival| data[rival] == data[lane])
+            };
+            races.start_copy(&to, &is_same, self.launch.kernel)?;
         }
         self.copies.pending.push(Pending { to, data, group: self.copies.committed });
         Ok(())

@@ -5,21 +5,27 @@
 //! and mostly fall where nothing is written before the next barrier. So they only go into a log,
 //! which is entered in the cells when a write comes near one of them.
 
+use super::access::Kind;
 use super::{FaultKind, Mask, Outcome, WARP, fault, has, lanes};
 use crate::kernel::Kernel;
 
 /// Who made an access, and when, in one word so that it is quick to test and to write. From the top
-/// it has the clock of the thread's warp, the step, whether the access is strong, and the thread.
+/// it has the clock of the thread's warp, the step, whether it is a repeated write, its
+/// [`Kind`], and the thread.
 #[derive(Clone, Copy, Default)]
 struct Stamp(u64);
 
 /// The time of a write by `cp.async` that has not been waited for.
 const IN_FLIGHT: u32 = u32::MAX;
 
+/// Marks a write that another thread has repeated with the same value. It is kept among the cell's
+/// reads, since a different value would still race with it.
+const REPEATED: u64 = 1 << 12;
+
 impl Stamp {
     fn new(access: &Access, lane: usize, time: u32) -> Self {
-        let low = access.step << 11
-            | u32::from(access.strong) << 10
+        let low = access.step << 13
+            | (access.kind as u32) << 10
             | (access.warp as usize * WARP + lane) as u32;
         Self(u64::from(time) << 32 | u64::from(low))
     }
@@ -30,12 +36,15 @@ impl Stamp {
     }
 
     fn step(self) -> usize {
-        (self.0 as u32 >> 11) as usize
+        (self.0 as u32 >> 13) as usize
     }
 
-    /// Atomic and volatile accesses are meant to race with each other.
-    fn is_strong(self) -> bool {
-        self.0 >> 10 & 1 != 0
+    fn is(self, kind: Kind) -> bool {
+        self.0 >> 10 & 3 == kind as u64
+    }
+
+    fn is_repeated(self) -> bool {
+        self.0 & REPEATED != 0
     }
 
     fn thread(self) -> usize {
@@ -59,7 +68,7 @@ pub struct Access {
     pub bytes: u32,
     pub step: u32,
     pub warp: u8,
-    pub strong: bool,
+    pub kind: Kind,
 }
 
 /// A bit for every 16 bytes of shared memory. An access of one lane lies within those.
@@ -111,6 +120,8 @@ pub struct Races {
     /// What warp `b` did before the time `known[a][b]` happens before what warp `a` does now.
     /// `known[a][a]` is the clock of warp `a`.
     known: [[u32; WARP]; WARP],
+    /// The same for all that any warp has released, by a fence or a `.release` access.
+    released: [u32; WARP],
     /// The warps that have made an access since their clocks last advanced.
     touched: Mask,
 }
@@ -131,6 +142,7 @@ impl Races {
             clock: 0,
             epoch: 0,
             known: [[0; WARP]; WARP],
+            released: [0; WARP],
             touched: 0,
         }
     }
@@ -140,6 +152,7 @@ impl Races {
             self.writes.fill(Stamp(0));
             self.reads.fill([Stamp(0); 2]);
             self.known = [[0; WARP]; WARP];
+            self.released = [0; WARP];
             self.clock = 0;
         }
         self.sync_block(std::iter::empty());
@@ -176,6 +189,18 @@ impl Races {
         self.known[warp].iter_mut().zip(barrier).for_each(|(own, &known)| *own = known.max(*own));
     }
 
+    pub fn release(&mut self, warp: usize) {
+        let mut released = self.released;
+        self.arrive(warp, &mut released);
+        self.released = released;
+    }
+
+    /// It does not ask which flag a warp has seen, so it may hide a race, and never makes one up.
+    pub fn acquire(&mut self, warp: usize) {
+        let released = self.released;
+        self.leave(warp, &released);
+    }
+
     /// The clock of the warp that makes an access.
     #[inline(always)]
     fn now(&self, access: &Access) -> u32 {
@@ -195,7 +220,7 @@ impl Races {
             && (earlier.time() == IN_FLIGHT
                 || (earlier.thread() != now.thread()
                     && earlier.time() >= self.known[now.warp()][earlier.warp()]
-                    && !(earlier.is_strong() && now.is_strong())))
+                    && (earlier.is(Kind::Plain) || now.is(Kind::Plain))))
     }
 
     #[cold]
@@ -242,9 +267,8 @@ impl Races {
     fn check_read(&self, access: &Access, time: u32, kernel: &Kernel) -> Outcome {
         for lane in lanes(access.mask) {
             let now = Stamp::new(access, lane, time);
-            if let Some(cell) =
-                self.cells_of(access, lane).find(|&cell| self.conflict(self.writes[cell], now))
-            {
+            let races = |write: Stamp| self.conflict(write, now) && !write.is(Kind::Swap);
+            if let Some(cell) = self.cells_of(access, lane).find(|&cell| races(self.writes[cell])) {
                 return self.report(kernel, cell, ["reads", "wrote"], [self.writes[cell], now]);
             }
         }
@@ -277,8 +301,8 @@ impl Races {
     }
 
     /// Until [`Self::finish_copy`], no thread may touch what `cp.async` writes.
-    pub fn start_copy(&mut self, access: &Access, kernel: &Kernel) -> Outcome {
-        self.record_write(access, &|_, _| false, IN_FLIGHT, kernel)
+    pub fn start_copy(&mut self, access: &Access, is_same: IsSame<'_>, kernel: &Kernel) -> Outcome {
+        self.record_write(access, is_same, IN_FLIGHT, kernel)
     }
 
     /// From here on, the copy is like a store that the thread has just made.
@@ -322,7 +346,7 @@ impl Races {
 
     #[inline(never)]
     fn check_write(
-        &self,
+        &mut self,
         access: &Access,
         cell: usize,
         now: Stamp,
@@ -330,24 +354,43 @@ impl Races {
         kernel: &Kernel,
     ) -> Outcome {
         let write = self.writes[cell];
-        // Several threads may start the same copy, in the same instruction.
-        let harmless = || match write.time() {
-            IN_FLIGHT => now.time() == IN_FLIGHT && write.step() == now.step(),
-            _ => {
-                let (lane, other) = (now.thread() % WARP, write.thread() % WARP);
-                let is_rival = write.warp() == now.warp()
-                    && other < lane
-                    && has(access.mask, other)
-                    && access.offsets[other] == access.offsets[lane];
-                is_same(lane, is_rival.then_some(other))
+        let (lane, other) = (now.thread() % WARP, write.thread() % WARP);
+        let is_rival = write.warp() == now.warp()
+            && other < lane
+            && has(access.mask, other)
+            && access.offsets[other] == access.offsets[lane];
+        let harmless = || match (write.time(), now.time()) {
+            // Other threads may start the same copy, with the same instruction.
+            (IN_FLIGHT, IN_FLIGHT) if !is_rival => {
+                write.step() == now.step() && write.warp() != now.warp()
             }
+            (IN_FLIGHT, time) if time != IN_FLIGHT => false,
+            _ => is_same(lane, is_rival.then_some(other)),
         };
-        if self.conflict(write, now) && !harmless() {
+        let repeats = self.conflict(write, now);
+        if repeats && !harmless() {
             return self.report(kernel, cell, ["writes", "wrote"], [write, now]);
         }
-        match self.reads[cell].into_iter().find(|&read| self.conflict(read, now)) {
-            Some(read) => self.report(kernel, cell, ["writes", "read"], [read, now]),
-            None => Ok(()),
+        for earlier in self.reads[cell].into_iter().filter(|&earlier| self.conflict(earlier, now)) {
+            match earlier.is_repeated() {
+                true if !harmless() => {
+                    return self.report(kernel, cell, ["writes", "wrote"], [earlier, now]);
+                }
+                false if !now.is(Kind::Swap) => {
+                    return self.report(kernel, cell, ["writes", "read"], [earlier, now]);
+                }
+                _ => {}
+            }
         }
+        // A writer in another warp is the one to remember, as only a barrier orders that.
+        let kept = self.reads[cell][1];
+        if repeats
+            && write.time() != IN_FLIGHT
+            && !(self.conflict(kept, now) && kept.warp() != now.warp())
+        {
+            self.reads[cell][1] = Stamp(write.0 | REPEATED);
+            self.has_reads = true;
+        }
+        Ok(())
     }
 }

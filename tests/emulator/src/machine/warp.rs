@@ -12,7 +12,7 @@ use super::{Counts, FaultKind, Launch, Mask, Outcome, Registers, WARP, fault, la
 use crate::kernel::{Action, Slot, Step};
 
 /// The backward branches after which a warp lets others run, since it may be waiting for them.
-const TURN: u32 = 1 << 16;
+pub(super) const TURN: u32 = 1 << 16;
 
 /// Lanes that are at the same step.
 #[derive(Clone, Copy)]
@@ -47,6 +47,8 @@ pub struct Warp<'a> {
     /// What the latest access touches.
     pub places: &'a mut Places,
     pub launch: &'a Launch<'a>,
+    /// The backward branches that are left of its turn.
+    pub(super) turn: u32,
     pub(super) groups: &'a mut Vec<Group>,
     pub(super) local: &'a mut [u128],
     pub(super) shared: &'a mut [u128],
@@ -68,6 +70,19 @@ impl Warp<'_> {
         if let Some(races) = &mut self.races {
             races.sync_warp(self.index);
         }
+    }
+
+    pub fn release(&mut self) {
+        self.races.iter_mut().for_each(|races| races.release(self.index));
+    }
+
+    pub fn acquire(&mut self) {
+        self.races.iter_mut().for_each(|races| races.acquire(self.index));
+    }
+
+    /// A loop that polls memory gets 16 tries, so that its spinning does not swamp the counts.
+    pub fn shorten_turn(&mut self) {
+        self.turn = self.turn.saturating_sub(TURN / 16);
     }
 
     fn park(&mut self, step: usize, lanes: Mask, waiting: Waiting) {
@@ -113,30 +128,41 @@ impl Warp<'_> {
         Ok((0..WARP).fold(0, |all, lane| all | named(lane)) & self.live)
     }
 
-    /// Whether all lanes of a `bar.warp.sync` have reached one. If so, those that waited go on.
-    fn meet(&mut self, slots: &[Slot], mask: Mask) -> Outcome<bool> {
-        let (needed, steps) = (self.members(slots, mask)?, &self.launch.kernel.steps);
+    /// Whether the `needed` lanes have each reached a barrier of one kind, perhaps at different
+    /// places. If so, those that waited go on.
+    fn meet(&mut self, needed: Mask, mask: Mask, is_of_kind: fn(&Action) -> bool) -> bool {
+        let steps = &self.launch.kernel.steps;
         let waits = |group: &Group| {
             group.waiting == Waiting::ForLanes
                 && group.lanes & needed != 0
-                && matches!(steps[group.step].action, Action::SyncWarp)
+                && is_of_kind(&steps[group.step].action)
         };
         let arrived = self.groups.iter().filter(|group| waits(group));
         if needed & !arrived.fold(mask, |all, group| all | group.lanes) != 0 {
-            return Ok(false);
+            return false;
         }
         for group in self.groups.iter_mut().filter(|group| waits(group)) {
             self.counts.steps[steps[group.step].class as usize] += 1;
             *group = Group { step: group.step + 1, waiting: Waiting::No, ..*group };
         }
         self.sync();
-        Ok(true)
+        true
+    }
+
+    /// Whether the whole warp is at a barrier of the block.
+    fn reaches_barrier(&mut self, action: &Action, slots: &[Slot], mask: Mask) -> bool {
+        let is_loose = |action: &Action| {
+            matches!(action, Action::Barrier { aligned: false, reduction: None, .. })
+        };
+        // Only a barrier with a count of threads lets some of them exit first.
+        let has_count = self.registers.narrow(slots[slots.len() - 1])[0] != 0;
+        let needed = if has_count { self.live } else { self.existing };
+        mask == needed || (is_loose(action) && self.meet(needed, mask, is_loose))
     }
 
     pub(super) fn run(&mut self) -> Outcome<Stop> {
-        let mut turn = TURN;
         while let Some((step, active)) = self.next_group()? {
-            if let Some(stop) = self.run_group(step, active, &mut turn)? {
+            if let Some(stop) = self.run_group(step, active)? {
                 return Ok(stop);
             }
         }
@@ -144,7 +170,7 @@ impl Warp<'_> {
     }
 
     /// Runs some lanes until they part, wait, or reach or pass other lanes, and parks them.
-    fn run_group(&mut self, mut at: usize, active: Mask, turn: &mut u32) -> Outcome<Option<Stop>> {
+    fn run_group(&mut self, mut at: usize, active: Mask) -> Outcome<Option<Stop>> {
         let steps = &self.launch.kernel.steps[..];
         let ahead = self.groups.iter().map(|group| group.step).filter(|&step| step > at);
         let join = ahead.min().unwrap_or(usize::MAX);
@@ -164,32 +190,30 @@ impl Warp<'_> {
             match action {
                 Action::Compute(run) => run(self, slots, mask)?,
                 &Action::Branch(target) if mask == active && target >= at => at = target,
+                &Action::Branch(target)
+                    if mask == active && self.turn != 0 && self.groups.is_empty() =>
+                {
+                    self.turn -= 1;
+                    at = target;
+                }
                 &Action::Branch(target) => {
-                    *turn -= u32::from(target < at);
-                    if mask == active && *turn != 0 && self.groups.is_empty() {
-                        at = target;
-                        continue;
-                    }
                     self.park(at, active & !mask, Waiting::No);
-                    if *turn != 0 {
-                        self.park(target, mask, Waiting::No);
-                        return Ok(None);
-                    }
-                    // The groups that had given way to this one are next.
-                    self.wake(Waiting::ForItsTurn);
-                    self.park(target, mask, Waiting::ForItsTurn);
-                    return Ok(Some(Stop::EndOfTurn));
+                    return Ok(self.jump(target, mask));
                 }
                 Action::Collective(run) if self.members(slots, mask)? & !mask == 0 => {
                     self.sync();
                     run(self, slots, mask)?;
                 }
-                Action::SyncWarp if self.meet(slots, mask)? => {
+                Action::SyncWarp
+                    if self.meet(self.members(slots, mask)?, mask, |action| {
+                        matches!(action, Action::SyncWarp)
+                    }) =>
+                {
                     if !self.groups.is_empty() {
                         break;
                     }
                 }
-                Action::Barrier { .. } if mask == self.existing => {
+                Action::Barrier { .. } if self.reaches_barrier(action, slots, mask) => {
                     self.park(at, mask, Waiting::No);
                     return Ok(Some(Stop::Barrier));
                 }
@@ -201,9 +225,8 @@ impl Warp<'_> {
                     return Ok(None);
                 }
                 Action::Switch(targets) => {
-                    self.switch(targets, slots[0], mask)?;
                     self.park(at, active & !mask, Waiting::No);
-                    return Ok(None);
+                    return self.switch(targets, slots[0], mask);
                 }
                 Action::Exit => {
                     self.live &= !mask;
@@ -239,15 +262,34 @@ impl Warp<'_> {
         groups.for_each(|group| group.waiting = Waiting::No);
     }
 
-    fn switch(&mut self, targets: &[usize], index: Slot, mask: Mask) -> Outcome {
+    /// Parks lanes at the target of their branch. A backward one may end the warp's turn.
+    fn jump(&mut self, target: usize, mask: Mask) -> Option<Stop> {
+        let is_backward = target <= self.step;
+        if is_backward && self.turn == 0 {
+            // The groups that had given way to this one are next.
+            self.wake(Waiting::ForItsTurn);
+            self.park(target, mask, Waiting::ForItsTurn);
+            return Some(Stop::EndOfTurn);
+        }
+        self.turn -= u32::from(is_backward);
+        self.park(target, mask, Waiting::No);
+        None
+    }
+
+    fn switch(&mut self, targets: &[usize], index: Slot, mask: Mask) -> Outcome<Option<Stop>> {
+        let mut stop = None;
         let indices = *self.registers.narrow(index);
         for lane in lanes(mask) {
             let Some(&target) = targets.get(indices[lane] as usize) else {
                 let detail = format!("index {} of {} targets", indices[lane], targets.len());
                 return fault(FaultKind::Other, lane, "a branch to nowhere", detail);
             };
-            self.park(target, 1 << lane, Waiting::No);
+            // The first of the lanes with this index takes them all along.
+            let same = mask & mask_of(|other| indices[other] == indices[lane]);
+            if same.trailing_zeros() as usize == lane {
+                stop = self.jump(target, same).or(stop);
+            }
         }
-        Ok(())
+        Ok(stop)
     }
 }

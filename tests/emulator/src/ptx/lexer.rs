@@ -64,7 +64,7 @@ impl<'a> Lexer<'a> {
         let Some(&first) = self.rest().first() else { return Token::End };
         self.position += 1;
         match first {
-            b'.' => {
+            b'.' if !self.rest().first().is_some_and(u8::is_ascii_digit) => {
                 self.skip_while(in_name);
                 Token::Directive(&self.text[start + 1..self.position])
             }
@@ -74,7 +74,7 @@ impl<'a> Lexer<'a> {
                 self.position = self.text.len().min(self.position + 1);
                 Token::Quoted(quoted)
             }
-            b'0'..=b'9' => {
+            b'0'..=b'9' | b'.' => {
                 self.skip_while(|byte| in_name(byte) || byte == b'.');
                 let digits = &self.text[start..self.position];
                 if digits.contains('.') && digits.ends_with(['e', 'E']) && !self.rest().is_empty() {

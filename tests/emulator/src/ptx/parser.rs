@@ -6,12 +6,14 @@ use super::syntax::{Function, Instruction, Module, Operand, Space, Statement, Ty
 
 type Result<T> = std::result::Result<T, String>;
 
+type Operator = fn(i64, i64) -> Option<i64>;
+
 /// The error quotes the line that it is about.
 pub fn parse(text: &str) -> Result<Module<'_>> {
     let mut lexer = Lexer::new(text);
     let next = lexer.token();
     let mut parser =
-        Parser { line: lexer.line, lexer, next, frame: None, module: Module::default() };
+        Parser { line: lexer.line, lexer, next, frame: None, depth: 0, module: Module::default() };
     parser.module.sources.text = text.into();
     match parser.top_level() {
         Ok(()) => Ok(parser.module),
@@ -26,6 +28,8 @@ struct Parser<'a> {
     line: u32,
     /// The `.loc` that is in force.
     frame: Option<u32>,
+    /// How many scopes or expressions enclose this place.
+    depth: u32,
     module: Module<'a>,
 }
 
@@ -89,6 +93,14 @@ impl<'a> Parser<'a> {
         }
         let items = self.separated(item)?;
         self.expect(close).map(|()| items)
+    }
+
+    /// Parses something that can hold more of its kind, within what the host's stack allows.
+    fn nested<T>(&mut self, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.depth += 1;
+        let parsed = if self.depth > 64 { Err("too deep a nesting".into()) } else { item(self) };
+        self.depth -= 1;
+        parsed
     }
 
     fn skip_past(&mut self, symbol: u8) -> Result<()> {
@@ -254,7 +266,7 @@ impl<'a> Parser<'a> {
             }
             match self.take() {
                 Token::Symbol(b'}') => return Ok(body),
-                Token::Symbol(b'{') => body.push(Statement::Scope(self.statements()?)),
+                Token::Symbol(b'{') => body.push(Statement::Scope(self.nested(Self::statements)?)),
                 Token::Symbol(b';') => {}
                 Token::Directive("loc") => self.location()?,
                 Token::Directive("pragma") => self.skip_past(b';')?,
@@ -262,6 +274,10 @@ impl<'a> Parser<'a> {
                     if self.next == Token::Directive("branchtargets") {
                         self.take();
                         body.push(Statement::BranchTargets(label, self.until(b';', Self::term)?));
+                    } else if matches!(self.next, Token::Directive("callprototype" | "calltargets"))
+                    {
+                        // The call itself is refused, if the kernel makes it.
+                        self.skip_past(b';')?;
                     } else {
                         body.push(Statement::Label(label));
                     }
@@ -287,7 +303,7 @@ impl<'a> Parser<'a> {
         while self.accept(b',') {
             match self.name()? {
                 "inlined_at" => caller = Some(self.position()?),
-                _ => _ = self.sum()?,
+                _ => _ = self.expression()?,
             }
         }
         self.frame = Some(self.module.sources.add_frame(position, caller));
@@ -306,56 +322,83 @@ impl<'a> Parser<'a> {
 
     fn operand(&mut self) -> Result<Operand<'a>> {
         if self.accept(b'{') {
-            return self.until(b'}', Self::operand).map(Operand::List);
+            return self.nested(|parser| parser.until(b'}', Self::operand)).map(Operand::List);
         }
         if self.accept(b'(') {
-            return self.until(b')', Self::operand).map(Operand::List);
+            return match &self.nested(|parser| parser.until(b')', Self::operand))?[..] {
+                [constant @ Operand::Integer(_)] => self.continue_from(constant.clone(), 0),
+                list => Ok(Operand::List(list.into())),
+            };
         }
         if self.accept(b'[') {
-            let address = Operand::Address(self.sum()?.into());
+            let address = Operand::Address(self.expression()?.into());
             return self.expect(b']').map(|()| address);
         }
-        let first = self.sum()?;
+        let first = self.expression()?;
         Ok(if self.accept(b'|') { Operand::Pair([first, self.term()?].into()) } else { first })
     }
 
-    /// Adds up constants, to which the first term may be a name.
-    fn sum(&mut self) -> Result<Operand<'a>> {
-        let mut sum = self.product()?;
-        while self.accept(b'+') || self.next == Token::Symbol(b'-') {
-            match (&mut sum, self.product()?) {
-                (Operand::Name(_, sum) | Operand::Integer(sum), Operand::Integer(term)) => {
-                    *sum = sum.wrapping_add(term);
-                }
-                _ => return Err("expected a constant offset".into()),
-            }
-        }
-        Ok(sum)
+    /// A constant expression, or a name with an offset.
+    fn expression(&mut self) -> Result<Operand<'a>> {
+        let first = self.term()?;
+        self.continue_from(first, 0)
     }
 
-    fn product(&mut self) -> Result<Operand<'a>> {
-        let mut product = self.term()?;
-        while self.accept(b'*') {
-            product = match (product, self.term()?) {
-                (Operand::Integer(a), Operand::Integer(b)) => Operand::Integer(a.wrapping_mul(b)),
-                _ => return Err("expected a product of integers".into()),
+    /// Takes the operators that bind more tightly than `floor`, by C's precedence.
+    fn continue_from(&mut self, mut left: Operand<'a>, floor: u8) -> Result<Operand<'a>> {
+        while let Token::Symbol(symbol) = self.next {
+            let (precedence, apply): (u8, Operator) = match (symbol, &left) {
+                (b'+', _) => (5, |a, b| Some(a.wrapping_add(b))),
+                (b'-', _) => (5, |a, b| Some(a.wrapping_sub(b))),
+                // After a register, `|` starts the second result.
+                (_, Operand::Name(..)) => break,
+                (b'*', _) => (6, |a, b| Some(a.wrapping_mul(b))),
+                (b'/', _) => (6, i64::checked_div),
+                (b'<', _) => (4, |a, b| a.checked_shl(b.try_into().ok()?)),
+                (b'>', _) => (4, |a, b| a.checked_shr(b.try_into().ok()?)),
+                (b'&', _) => (3, |a, b| Some(a & b)),
+                (b'^', _) => (2, |a, b| Some(a ^ b)),
+                (b'|', _) => (1, |a, b| Some(a | b)),
+                _ => break,
             };
+            if precedence <= floor {
+                break;
+            }
+            self.take();
+            if matches!(symbol, b'<' | b'>') {
+                self.expect(symbol)?;
+            }
+            let right = self.term()?;
+            match (&mut left, self.continue_from(right, precedence)?) {
+                (Operand::Name(_, value) | Operand::Integer(value), Operand::Integer(right)) => {
+                    *value = apply(*value, right).ok_or("an expression with no value")?;
+                }
+                _ => return Err("expected an expression of integers".into()),
+            }
         }
-        Ok(product)
+        Ok(left)
     }
 
     fn term(&mut self) -> Result<Operand<'a>> {
         match self.take() {
             // A variable's generic address is its global one.
             Token::Word("generic") if self.accept(b'(') => {
-                let variable = self.term()?;
+                let variable = self.nested(Self::term)?;
                 self.expect(b')').map(|()| variable)
             }
             Token::Word("WARP_SZ") => Ok(Operand::Integer(32)),
             Token::Word(name) => Ok(Operand::Name(name, 0)),
             Token::Number(text) => literal(text).ok_or(format!("a bad number {text}")),
             Token::Symbol(b'!') => self.name().map(Operand::Not),
-            Token::Symbol(b'-') => match self.term()? {
+            Token::Symbol(b'(') => {
+                let inner = self.nested(Self::expression)?;
+                self.expect(b')').map(|()| inner)
+            }
+            Token::Symbol(b'~') => match self.nested(Self::term)? {
+                Operand::Integer(value) => Ok(Operand::Integer(!value)),
+                _ => Err("expected an integer".into()),
+            },
+            Token::Symbol(b'-') => match self.nested(Self::term)? {
                 Operand::Integer(value) => Ok(Operand::Integer(value.wrapping_neg())),
                 Operand::Single(bits) => Ok(Operand::Single(bits ^ 1 << 31)),
                 Operand::Double(value) => Ok(Operand::Double(-value)),
