@@ -116,11 +116,8 @@ pub fn is_pinned_build(test: &str) -> bool {
         nvcc().starts_with(format!("{ROOT}/target/nvcc")) && has_cubin(80) && has_cubin(90);
     if !pinned {
         // Not `eprintln!`, which the test harness would hide.
-        writeln!(
-            std::io::stderr(),
-            "NOT RUN: {test}; build with scripts/install-nvcc's compiler, for sm_80"
-        )
-        .unwrap();
+        let fix = "build with scripts/install-nvcc's compiler, for sm_80";
+        let _ = writeln!(std::io::stderr(), "NOT RUN: {test}; {fix}");
     }
     pinned
 }
