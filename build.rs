@@ -154,7 +154,8 @@ fn find_nvcc() -> Option<PathBuf> {
         return (nvcc != "none").then(|| on_path(&nvcc).unwrap_or_else(|| nvcc.into()));
     }
     let program = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
-    let pinned = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/nvcc/nvidia/cu13");
+    // Not `env!`: checkouts that share a target folder also share this script's binary.
+    let pinned = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR")?).join("target/nvcc/nvidia/cu13");
     (variable("CUDA_HOME").map(PathBuf::from).into_iter().chain([pinned]))
         .map(|home| home.join("bin").join(program))
         .find(|path| path.is_file())
