@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::out_dir::OutDir;
+use super::out_dir::{Kind, OutDir};
 use super::{Common, up_to};
 use crate::error::{Error, Result};
 use crate::lab::bench::{self, Options, Shapes};
@@ -163,7 +163,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         return common.print(&result, || ran.join("\n") + "\n");
     }
 
-    let out = OutDir::new(args.out.as_deref(), "bench".into(), "bench.json", args.force)?;
+    let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
     let context = common.tuned(common.open()?).with_custom(args.ptx.as_deref())?;
     let options = Options {
         filter,

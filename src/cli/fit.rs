@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::out_dir::OutDir;
+use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
 use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
 use crate::data::table::{self, Labelled, Wanted};
@@ -40,15 +40,16 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn out_dir(&self, command: &str) -> Result<OutDir<'_>> {
+    pub(super) fn out_dir(&self, command: &str) -> Result<OutDir> {
         let name = self.table.file_name().unwrap_or_default().to_string_lossy();
         let stem = String::from_iter(name.split('.').take(1).flat_map(str::chars).take(40));
         OutDir::new(
             self.out.as_deref(),
             format!("{command}-{stem}-seed{}", self.seed),
-            "results.json",
+            Kind::Run,
             self.force,
-        )
+        )?
+        .sparing([self.table.as_path()])
     }
 }
 

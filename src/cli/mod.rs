@@ -138,7 +138,7 @@ impl Common {
     /// Returns the results' path.
     fn deliver(
         &self,
-        out: &OutDir<'_>,
+        out: &OutDir,
         (report, notes): (&impl Serialize, &[String]),
         text: String,
         files: &[(String, Vec<u8>)],

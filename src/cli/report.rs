@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Common;
-use super::out_dir::OutDir;
+use super::out_dir::{Kind, OutDir};
 use crate::error::{Error, Result};
 use crate::experiments::merge::merge;
 use crate::report::{FORMAT, Report, Row, page, render};
@@ -47,9 +47,7 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
-    let mut out = OutDir::new(args.out.as_deref(), "report".into(), "results.json", args.force)?;
-    // The folder may be that of a run, whose policies must stay.
-    out.of_a_run = false;
+    let out = OutDir::new(args.out.as_deref(), "report".into(), Kind::Report, args.force)?;
     common
         .deliver(&out, (&report, &report.notes), render(&report), &page::files(&report, ""))
         .map(drop)

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::out_dir::OutDir;
+use super::out_dir::{Kind, OutDir};
 use super::run_cascade::{self, AnyMethod};
 use super::run_cifar::CifarArgs;
 use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
@@ -182,8 +182,8 @@ impl Args {
             .fold(experiment.into(), |name: String, part| name + "-" + &part)
     }
 
-    fn out_dir(&self, name: &str) -> Result<OutDir<'_>> {
-        OutDir::new(self.out.as_deref(), self.folder_name(name), "results.json", self.force)
+    fn out_dir(&self, name: &str) -> Result<OutDir> {
+        OutDir::new(self.out.as_deref(), self.folder_name(name), Kind::Run, self.force)
     }
 
     fn seeds(&self) -> Vec<u64> {
@@ -191,7 +191,7 @@ impl Args {
     }
 }
 
-fn deliver(common: &Common, out: &OutDir<'_>, run: Run) -> Result<PathBuf> {
+fn deliver(common: &Common, out: &OutDir, run: Run) -> Result<PathBuf> {
     let Run { report, mut files, pictures } = run;
     let report = Report { command: Some(command_line()), ..report };
     files.0.extend(page::files(&report, &pictures));
@@ -260,7 +260,7 @@ fn run_cifar(args: &Args, common: &Common) -> Result<()> {
     }
     let (choice, out) = (
         args.cifar.choice(args.cloud_epochs, args.quick),
-        args.out_dir(&args.cifar.folder_name())?,
+        args.out_dir(&args.cifar.folder_name())?.sparing(args.cifar.cloud_weights.as_deref())?,
     );
     let (checkpoints, (run, resnet)) = common.on_device(args.profile, |context| {
         let command = format!("{} {choice:?} {}", options.identity(), common.no_tune);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use super::out_dir::OutDir;
+use super::out_dir::{Kind, OutDir};
 use super::run::{Args, refuse};
 use super::{Common, command_line};
 use crate::error::{Error, Result};
@@ -120,7 +120,7 @@ fn folder_name(options: &Options) -> String {
 
 pub(super) fn run(task: Task, args: &Args, common: &Common) -> Result<()> {
     let options = options(task, args, common)?;
-    let out = OutDir::new(args.out.as_deref(), folder_name(&options), "results.json", args.force)?;
+    let out = OutDir::new(args.out.as_deref(), folder_name(&options), Kind::Run, args.force)?;
     let mut report = common.on_device(args.profile, |context| cascade::run(context, &options))?;
     report.command = Some(command_line());
     let files = [("report.html".into(), report.html().into()), ("curves.csv".into(), report.csv())];

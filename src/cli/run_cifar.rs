@@ -20,7 +20,7 @@ pub(super) struct CifarArgs {
     pair: Option<Pairs>,
     /// ResNet-32's weights: the published checkpoint, or safetensors [default: downloaded]
     #[arg(long, value_name = "FILE")]
-    cloud_weights: Option<PathBuf>,
+    pub(super) cloud_weights: Option<PathBuf>,
     /// Train ResNet-32 from scratch, and save it beside the results
     #[arg(long, conflicts_with = "cloud_weights")]
     pub(super) train_cloud: bool,

@@ -33,7 +33,10 @@ pub fn files(report: &Report, extra: &str) -> Vec<(String, Vec<u8>)> {
     body.extend(
         report.fit.as_ref().map(|fit| format!("<p><b>{}</b></p>\n", html::escape(&fit.summary))),
     );
-    body += &html::table(&main_table(&report.results));
+    // The terminal's rule between our figures and the paper's is no column of a page.
+    let mut lines = main_table(&report.results);
+    lines.iter_mut().for_each(|cells| cells.retain(|cell| cell != "|"));
+    body += &html::table(&lines);
     body.extend(
         table_of_parts(report).map(|(title, lines)| paragraph(&title) + &html::table(&lines)),
     );

@@ -15,6 +15,8 @@ mod gpu_check;
 mod lab;
 mod lab_cuda;
 mod no_gpu;
+#[cfg(unix)]
+mod out_dir;
 mod report;
 mod run;
 mod sandbox;

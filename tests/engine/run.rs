@@ -48,6 +48,9 @@ fn a_quick_run_learns_and_reports_every_method_at_every_target() {
     let stored = fs::read(sandbox.path("runs/mnist-odd-even-quick-seed0/results.json")).unwrap();
     assert_eq!(serde_json::from_slice::<Value>(&stored).unwrap(), report);
 
+    let page = sandbox.read("runs/mnist-odd-even-quick-seed0/report.html");
+    assert!(page.contains("<th>paper</th>") && !page.contains(">|<"));
+
     let (table, log) = sandbox.cpu(QUICK).outputs(0);
     assert_has(
         &table,

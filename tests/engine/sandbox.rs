@@ -173,12 +173,13 @@ pub fn figure(report: &Value, method: &str, target: f64, field: &str) -> f64 {
     row.unwrap()[field].as_f64().unwrap()
 }
 
-/// Two runs of all seven methods have each usage and agreement within `tolerance`.
+/// Two runs of all seven methods have each usage within `tolerance`. Targets are within .02 of 1, so
+/// each agreement must be within a tenth of that.
 #[track_caller]
 pub fn assert_close(one: &Value, other: &Value, tolerance: f64) {
     assert_eq!((rows(one).len(), rows(other).len()), (21, 21));
     for (a, b) in rows(one).iter().zip(rows(other)) {
-        for field in ["usage", "agreement"] {
+        for (field, tolerance) in [("usage", tolerance), ("agreement", tolerance / 10.0)] {
             let gap = (a[field].as_f64().unwrap() - b[field].as_f64().unwrap()).abs();
             assert!(gap <= tolerance, "{field} differs by {gap}:\n{a}\n{b}");
         }

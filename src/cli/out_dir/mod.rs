@@ -1,0 +1,144 @@
+//! Where a command's results go. Earlier results are replaced only under `--force`.
+
+mod names;
+mod replace;
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::progress::note;
+use crate::store::check_writable;
+
+const FIX: &str = "Give --out a folder that can be written.";
+
+/// What a command writes.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// An earlier run's policies would pass for its own, and so must go.
+    Run,
+    /// Its folder may be that of a run, whose policies must stay.
+    Report,
+    Bench,
+}
+
+pub(super) struct OutDir {
+    /// `--out` or, under `--force`, the folder under `runs/`.
+    chosen: Option<PathBuf>,
+    /// Otherwise, that folder's name. A number is added if it is taken.
+    name: String,
+    kind: Kind,
+    force: bool,
+    /// The chosen folder, locked for as long as the command runs.
+    _lock: Option<File>,
+}
+
+/// A file system without locks gives `None`.
+fn lock(folder: &Path) -> Result<Option<File>> {
+    let Ok(file) = File::open(folder) else { return Ok(None) };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Error::file(
+            folder,
+            "is in use by another command, which will write its results there",
+            "Wait for that to end, or choose another --out.",
+        )),
+        locked => Ok(locked.ok().map(|()| file)),
+    }
+}
+
+impl OutDir {
+    /// Fails now, rather than after the work.
+    pub(super) fn new(
+        chosen: Option<&Path>,
+        name: String,
+        kind: Kind,
+        force: bool,
+    ) -> Result<Self> {
+        let chosen = chosen.map(PathBuf::from).or(force.then(|| Path::new("runs").join(&name)));
+        let mut out = Self { chosen, name, kind, force, _lock: None };
+        check_writable(
+            &out.chosen.as_deref().unwrap_or(Path::new("runs")).join(out.results()),
+            FIX,
+        )?;
+        out._lock = out.chosen.as_deref().map_or(Ok(None), lock)?;
+        out.check_free()?;
+        Ok(out)
+    }
+
+    /// Fails if one of the command's inputs could be overwritten.
+    pub(super) fn sparing<'a>(self, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
+        let at_risk = self.chosen.as_deref().map(|folder| self.at_risk(folder)).unwrap_or_default();
+        let at_risk = Vec::from_iter(at_risk.iter().flat_map(|path| path.canonicalize()));
+        match inputs
+            .into_iter()
+            .find(|input| input.canonicalize().is_ok_and(|real| at_risk.contains(&real)))
+        {
+            None => Ok(self),
+            Some(input) => Err(Error::file(
+                input,
+                "is an input, and has the name of a file that the results would replace",
+                "Rename it, or choose another --out.",
+            )),
+        }
+    }
+
+    fn results(&self) -> &'static str {
+        if self.kind == Kind::Bench { "bench.json" } else { "results.json" }
+    }
+
+    /// The results first.
+    fn at_risk(&self, folder: &Path) -> Vec<PathBuf> {
+        let others = if self.kind == Kind::Run { names::at_risk(folder) } else { Vec::new() };
+        Some(folder.join(self.results()))
+            .filter(|path| path.exists())
+            .into_iter()
+            .chain(others)
+            .collect()
+    }
+
+    fn check_free(&self) -> Result<()> {
+        let folder = self.chosen.as_deref().filter(|_| !self.force);
+        match folder.and_then(|folder| self.at_risk(folder).into_iter().next()) {
+            Some(path) => Err(Error::file(
+                &path,
+                "already exists",
+                "Add --force to replace it, or choose another --out.",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Making the folder claims it, so two runs that end together get one each.
+    fn claim(&self) -> PathBuf {
+        let taken = |folder: &Path| {
+            fs::create_dir(folder).is_err_and(|e| e.kind() == std::io::ErrorKind::AlreadyExists)
+        };
+        let (mut folder, mut number) = (Path::new("runs").join(&self.name), 1);
+        // If this fails so will the write, which says why.
+        let _ = fs::create_dir_all("runs");
+        while taken(&folder) {
+            number += 1;
+            folder.set_file_name(format!("{}.{number}", self.name));
+        }
+        folder
+    }
+
+    /// Writes the results and the other files as one, and returns the results' path. Of what was
+    /// there, only the earlier run's files and those of the same names go.
+    pub(super) fn write(&self, json: &str, others: &[(String, Vec<u8>)]) -> Result<PathBuf> {
+        // Another program may have put files there meanwhile. This run's work is not lost for that.
+        let chosen = self.chosen.clone().filter(|_| {
+            let warn =
+                |error: &Error| note(format_args!("warning: {error} This run goes under runs/."));
+            self.check_free().inspect_err(warn).is_ok()
+        });
+        let folder = chosen.unwrap_or_else(|| self.claim());
+        let results = folder.join(self.results());
+        let earlier = fs::read(&results).ok().filter(|_| self.kind == Kind::Run);
+        let earlier =
+            earlier.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        let others = others.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
+        let files = Vec::from_iter(others.chain([(self.results(), json.as_bytes())]));
+        replace::replace(&folder, &files, &names::written_by(&earlier)).map(|()| results)
+    }
+}
