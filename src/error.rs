@@ -51,9 +51,26 @@ impl Error {
     }
 }
 
-/// Narrows a size for a kernel's arguments. Kernels index with 31 bits, so that a sum of two
+/// Who reads a message. Advice names a flag only for someone who can type one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Caller {
+    /// The `engine` command.
+    #[default]
+    CommandLine,
+    /// A program that uses this crate.
+    Rust,
+}
+
+impl Caller {
+    /// Picks the wording that this caller can act on.
+    pub fn choose<T>(self, command_line: T, rust: T) -> T {
+        if self == Self::CommandLine { command_line } else { rust }
+    }
+}
+
+/// Converts a size for a kernel's arguments. Kernels index with 31 bits, so that a sum of two
 /// indices cannot wrap.
-pub fn narrow(size: usize) -> Result<u32> {
+pub fn to_u32(size: usize) -> Result<u32> {
     i32::try_from(size).map(i32::cast_unsigned).map_err(|_| {
         Error::Failed(format!(
             "a size of {size} is over the kernels' limit of 2^31. Lower --grid or --batch."

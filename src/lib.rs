@@ -23,17 +23,19 @@
 // Each module uses only those below it.
 mod cli;
 
-mod library;
+mod api;
 
 mod lab;
 
 mod experiments;
 
+mod bracketing;
+
+mod cascade;
+
+mod theory;
+
 mod report;
-
-mod methods;
-
-mod select;
 
 mod policy;
 
@@ -41,13 +43,11 @@ mod train;
 
 mod nn;
 
-mod autograd;
-
-mod lp;
-
 mod data;
 
 mod ops;
+
+mod runtime;
 
 mod device;
 
@@ -56,11 +56,11 @@ mod error;
 mod progress;
 mod store;
 
+pub use api::{Engine, Fitted, Table, sweep};
 pub use error::{Error, Result};
 pub use experiments::fit::{FitOptions, LocalModel};
-pub use library::{Engine, Fitted, Table, sweep};
 pub use policy::{Certificate, Decision, Policy};
-pub use select::two_stage;
+pub use theory::two_stage;
 
 #[cfg(test)]
 #[path = "../benches/common/clarabel.rs"]

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
 use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
+use crate::bracketing::methods::Method;
+use crate::bracketing::select::Select;
 use crate::data::table::{self, Labelled, Wanted};
 use crate::error::{Error, Result};
 use crate::experiments::fit::{self, FitOptions, LocalModel, Outcome, Source};
 use crate::experiments::merge::distinct;
-use crate::methods::Method;
 use crate::progress::Stages;
 use crate::report::{page, render};
-use crate::select::Select;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]

@@ -3,13 +3,13 @@
 use super::fit::{Shared, load, names};
 use super::table_flags::TableFlags;
 use super::{Common, command_line, up_to};
+use crate::cascade::Method;
 use crate::data::table::Wanted;
 use crate::error::{Error, Result};
 use crate::experiments::fit::cascade::{self, Options};
 use crate::experiments::fit::{Outcome, Source};
 use crate::experiments::merge::distinct;
-use crate::methods::cascade::Method;
-use crate::ops::Precision;
+use crate::runtime::Precision;
 
 const MOST_SENSORS: usize = 32;
 

@@ -26,13 +26,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use serde::Serialize;
 
 use self::out_dir::OutDir;
+use crate::bracketing::select::Select;
+use crate::bracketing::select::certify::DELTA;
 use crate::device::Choice;
 use crate::error::{Error, Result};
-use crate::ops::{Context, Pin, Precision};
 use crate::progress::note;
 use crate::report::to_json;
-use crate::select::Select;
-use crate::select::certify::DELTA;
+use crate::runtime::{Context, Pin, Precision};
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
 #[derive(Parser)]

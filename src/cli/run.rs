@@ -6,6 +6,8 @@ use super::out_dir::{Kind, OutDir};
 use super::run_cascade::{self, AnyMethod};
 use super::run_cifar::CifarArgs;
 use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
+use crate::bracketing::methods::Method;
+use crate::bracketing::select::Select;
 use crate::data::checkpoint;
 use crate::error::{Error, Result};
 use crate::experiments::cascade_data::Task;
@@ -13,10 +15,8 @@ use crate::experiments::merge::distinct;
 use crate::experiments::mnist::{self, Question};
 use crate::experiments::options::{Options, Run, Schedule};
 use crate::experiments::{cifar_pair, constructions, synthetic};
-use crate::methods::Method;
 use crate::progress::note;
 use crate::report::{Report, page, render};
-use crate::select::Select;
 use crate::train::Checkpoints;
 
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
@@ -119,9 +119,9 @@ impl Args {
         }
         let faster = self.rate.map_or(1.0, |rate| rate / local.rate);
         (local.rate, bounded.rate) = (self.rate.unwrap_or(local.rate), bounded.rate * faster);
-        for recipe in [local, bounded] {
-            *recipe = recipe.over(self.epochs.unwrap_or(recipe.epochs));
-            recipe.batch = self.batch.unwrap_or(recipe.batch);
+        for config in [local, bounded] {
+            *config = config.over(self.epochs.unwrap_or(config.epochs));
+            config.batch = self.batch.unwrap_or(config.batch);
         }
         let select = self.select.unwrap_or(Select::Paper);
         if let Some(count) = self.grid {

@@ -8,13 +8,14 @@ use clap::builder::PossibleValue;
 use super::out_dir::{Kind, OutDir};
 use super::run::{Args, refuse};
 use super::{Common, command_line};
+use crate::bracketing::methods;
+use crate::cascade::Method;
+use crate::cascade::lp::MOST_ITERATIONS;
 use crate::error::{Error, Result};
 use crate::experiments::cascade::{self, Options};
 use crate::experiments::cascade_data::Task;
 use crate::experiments::merge::distinct;
-use crate::lp::MOST_ITERATIONS;
-use crate::methods::{self, cascade::Method};
-use crate::ops::Precision;
+use crate::runtime::Precision;
 
 /// A value of `--methods`, from either paper.
 #[derive(Clone, Copy, PartialEq)]

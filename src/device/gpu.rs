@@ -13,7 +13,7 @@ use super::buffer::{Buffer, Storage};
 use super::card::Card;
 use super::driver::{self, failed};
 use super::modules::Modules;
-use crate::error::{Error, Result, narrow};
+use crate::error::{Error, Result, to_u32};
 
 /// More than any kernel's static shared memory that also takes dynamic shared memory.
 pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
@@ -154,14 +154,14 @@ impl Gpu {
             )));
         };
         let config = LaunchConfig {
-            grid_dim: (narrow(grid.blocks)?, 1, 1),
+            grid_dim: (to_u32(grid.blocks)?, 1, 1),
             block_dim: (grid.threads, 1, 1),
-            shared_mem_bytes: narrow(grid.shared_bytes)?,
+            shared_mem_bytes: to_u32(grid.shared_bytes)?,
         };
         if grid.shared_bytes + STATIC_SHARED_RESERVE > SHARED_WITHOUT_OPT_IN {
             let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let allowed =
-                function.set_attribute(most, narrow(self.card.shared_limit)?.cast_signed());
+                function.set_attribute(most, to_u32(self.card.shared_limit)?.cast_signed());
             allowed.map_err(failed(format_args!("giving {name} its shared memory")))?;
         }
         // SAFETY: passed on to the caller.

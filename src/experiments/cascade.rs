@@ -4,15 +4,15 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use super::cascade_data::{Data, Task};
+use crate::cascade::hull::{Point, budget_for, lower_hull};
+use crate::cascade::lp::general::write_mps;
+use crate::cascade::{Fitter, Method, Solved, Training};
 use crate::error::Result;
-use crate::lp::general::write_mps;
-use crate::methods::cascade::hull::{Point, budget_for, lower_hull};
-use crate::methods::cascade::{Fitter, Method, Solved, Training};
-use crate::ops::Context;
 use crate::ops::host::Host;
 use crate::progress::{Bar, Stages};
 use crate::report::cascade::{Figures, Report, Row, Settings, Solve, Stage, Swept};
 use crate::report::{self, FORMAT, VERSION};
+use crate::runtime::Context;
 use crate::store::{check_writable, stream_atomically};
 
 const QUICK_ROWS: usize = 1_000;
@@ -198,8 +198,8 @@ fn notes(options: &Options, data: &Data, stages: &[Stage], solves: &[Solve]) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cascade::lp::Status;
     use crate::device::Device;
-    use crate::lp::Status;
 
     #[test]
     fn a_solve_that_does_not_converge_is_reported_and_never_used() {

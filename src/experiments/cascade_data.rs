@@ -4,11 +4,11 @@
 use std::fs::File;
 use std::path::Path;
 
+use crate::cascade::{Method, Sensor};
 use crate::data::Images;
 use crate::data::mnist::{Dataset, PIXELS, SIDE};
 use crate::data::table::{Schema, Table};
 use crate::error::{Error, Result};
-use crate::methods::cascade::{Method, Sensor};
 use crate::progress::note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -9,20 +9,20 @@ use super::cloud::Cloud;
 use super::compare::{Compared, Group, Split, Task};
 use super::options::{OTHER_SCHEDULE, Options, Run, Schedule};
 use super::published::PAIRS;
+use crate::bracketing::methods::{Grids, Local};
 use crate::data::cifar::{CLASSES, Cifar, PIXELS};
 use crate::data::{Images, checkpoint};
-use crate::error::{Error, Result, narrow};
-use crate::methods::{Grids, Local};
+use crate::error::{Error, Result, to_u32};
 use crate::nn::Architecture;
-use crate::ops::batch::{Draw, Draws, Inputs, Scaling};
+use crate::ops::batch::{Inputs, Sample, Samples, Scaling};
 use crate::ops::narrow_sweep::IMAGE;
-use crate::ops::update::Rule;
-use crate::ops::{Context, Shape};
+use crate::ops::optimizer::OptimizerKind;
 use crate::policy;
 use crate::progress::Stages;
 use crate::report::Settings;
+use crate::runtime::{Context, Shape};
 use crate::store::sha256;
-use crate::train::{Checkpoints, Recipe, Rows};
+use crate::train::{Checkpoints, Rows, TrainConfig};
 
 pub const NAME: &str = "cifar-pair";
 /// By the mean and spread of all of CIFAR-10's training pixels, so that it needs no other class.
@@ -30,8 +30,8 @@ pub const LOCAL_SCALING: Scaling = Scaling { scale: 1.0 / 64.15, shift: -120.71 
 
 /// The cloud's recipe is that of the pair's head. Its rows and the test's are half of each class.
 pub const PAPER: Schedule = Schedule {
-    cloud: Recipe {
-        rule: Rule::Sgd,
+    cloud: TrainConfig {
+        rule: OptimizerKind::Sgd,
         rate: 1e-2,
         halve_every: 50,
         epochs: 100,
@@ -47,8 +47,8 @@ pub const PAPER: Schedule = Schedule {
     test_rows: usize::MAX,
 };
 
-const LOCAL: Recipe = Recipe {
-    rule: Rule::Adam,
+const LOCAL: TrainConfig = TrainConfig {
+    rule: OptimizerKind::Adam,
     rate: 1e-3,
     halve_every: 75,
     tenth_after: &[],
@@ -59,9 +59,9 @@ const LOCAL: Recipe = Recipe {
 };
 
 pub const QUICK: Schedule = Schedule {
-    cloud: Recipe { epochs: 20, halve_every: 10, ..PAPER.cloud },
-    local: Recipe { epochs: 24, halve_every: 12, ..LOCAL },
-    bounded: Recipe { epochs: 24, halve_every: 12, ..LOCAL },
+    cloud: TrainConfig { epochs: 20, halve_every: 10, ..PAPER.cloud },
+    local: TrainConfig { epochs: 24, halve_every: 12, ..LOCAL },
+    bounded: TrainConfig { epochs: 24, halve_every: 12, ..LOCAL },
     grids: Grids::new((4, 12.0), 4),
     cloud_rows: 3_000,
     train_rows: 2_000,
@@ -99,7 +99,7 @@ pub fn load(data_dir: Option<&Path>) -> Result<Cifar> {
 
 /// The numbers of a class's first `most` images.
 fn first_of(images: &Images, class: u8, most: usize) -> Result<Vec<u32>> {
-    let numbered = (0..narrow(images.labels.len())?).zip(&images.labels);
+    let numbered = (0..to_u32(images.labels.len())?).zip(&images.labels);
     Ok(numbered.filter(|(_, label)| **label == class).map(|(image, _)| image).take(most).collect())
 }
 
@@ -135,7 +135,7 @@ struct Class {
 /// A pair's lists of training, validation and test rows, with the cloud's answers.
 struct Asked {
     group: Group,
-    lists: [Vec<Draw>; 3],
+    lists: [Vec<Sample>; 3],
     cloud_rows: usize,
     cached: bool,
 }
@@ -165,7 +165,7 @@ fn ask(
         Ok(Rows {
             inputs: inputs.clone(),
             scaling,
-            listed: Draws::listed(device, &places[set], &labels[set])?,
+            listed: Samples::listed(device, &places[set], &labels[set])?,
         })
     };
     let (train, test, head) =
@@ -178,12 +178,12 @@ fn ask(
     let list = |chosen: Vec<u32>| {
         let (images, answers): (Vec<_>, Vec<_>) =
             chosen.iter().map(|&at| (images[0][at as usize], answers[at as usize])).unzip();
-        Draws::list(&images, &answers)
+        Samples::list(&images, &answers)
     };
     let [for_training, for_validation] =
-        options.schedule.split((0..narrow(answers.len())?).collect(), group.seed).map(list);
+        options.schedule.split((0..to_u32(answers.len())?).collect(), group.seed).map(list);
     (group.test_answers, group.test_labels) = (cloud.answers(context, &test)?, labels[1].clone());
-    let lists = [for_training, for_validation, Draws::list(&images[1], &group.test_answers)];
+    let lists = [for_training, for_validation, Samples::list(&images[1], &group.test_answers)];
     Ok(Asked { group, lists, cloud_rows: answers.len(), cached: cloud.cached })
 }
 
@@ -276,7 +276,7 @@ pub fn run(
             Ok(Rows {
                 inputs: inputs.clone(),
                 scaling: LOCAL_SCALING,
-                listed: Draws::upload(device, &lists)?,
+                listed: Samples::upload(device, &lists)?,
             })
         };
         let groups = pairs.iter().map(|pair| pair.group.clone()).collect();

@@ -7,10 +7,11 @@ use crate::cache::Entry;
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, Net};
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::{AUTOGRAD_OPS, Context, RESIDUAL_OPS};
+use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS};
 use crate::progress::{Bar, Stages, note};
 use crate::report::VERSION;
-use crate::train::{Recipe, Resume, Rows, Scorer, Sweep, Trainer};
+use crate::runtime::Context;
+use crate::train::{Resume, Rows, Scorer, Sweep, TrainConfig, Trainer};
 
 /// The cloud has a seed of its own, so that every run defers to the same model.
 const SEED: u64 = 0;
@@ -53,16 +54,16 @@ pub(super) fn fit(
     context: &Context,
     architecture: &Architecture,
     rows: &Rows,
-    recipe: Recipe,
+    config: TrainConfig,
     resume: &mut Resume,
     bar: &mut Bar,
 ) -> Result<Net> {
     let sweep = untrained(context, architecture, rows)?;
     let mut trainer =
-        Trainer::new(context, rows, &[SEED], recipe, std::slice::from_ref(&sweep), false)?;
+        Trainer::new(context, rows, &[SEED], config, std::slice::from_ref(&sweep), false)?;
     resume.load(&mut trainer, &mut [])?;
     bar.skip(trainer.epochs_done());
-    for epoch in trainer.epochs_done() + 1..=recipe.epochs {
+    for epoch in trainer.epochs_done() + 1..=config.epochs {
         if !trainer.epoch()?[0][0].is_finite() {
             return Err(Error::Failed(format!(
                 "the cloud model's loss stopped being finite in epoch {epoch}. Run `engine check` \
@@ -81,10 +82,10 @@ impl Cloud {
         context: &Context,
         architecture: &Architecture,
         (rows, data): (&Rows, &str),
-        recipe: Recipe,
+        config: TrainConfig,
         stages: &mut Stages,
     ) -> Result<Self> {
-        let inputs = format!("{:?}", (data, rows.listed.total, rows.scaling, recipe));
+        let inputs = format!("{:?}", (data, rows.listed.total, rows.scaling, config));
         let entry = Entry::new("clouds", &identity(context, architecture, &inputs));
         let (device, lengths) = (&context.device, [architecture.parameter_count()]);
         if let Some(parameters) = entry.load(&lengths, "the cloud model is trained again") {
@@ -92,8 +93,8 @@ impl Cloud {
             let net = stages.run("cloud", "Loading the cloud model from the cache", 1, load)?;
             return Ok(Self { net, cached: true });
         }
-        let net = stages.run("cloud", "Training the cloud model", recipe.epochs, |bar| {
-            fit(context, architecture, rows, recipe, &mut Resume::new(None), bar)
+        let net = stages.run("cloud", "Training the cloud model", config.epochs, |bar| {
+            fit(context, architecture, rows, config, &mut Resume::new(None), bar)
         })?;
         keep(&entry, &net.read(device)?, "the cloud model");
         Ok(Self { net, cached: false })

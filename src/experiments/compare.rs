@@ -7,14 +7,14 @@ use rand::seq::SliceRandom;
 
 use super::options::Options;
 use super::outcome::{Files, Measured, Shipper, curve, diverged};
+use crate::bracketing::methods::{self, Fitted, Local, Setup};
+use crate::bracketing::select::certify::{Promise, in_order};
+use crate::bracketing::select::{self, Choice, Models, ScoreTable, Select, accuracy};
 use crate::error::Result;
-use crate::methods::{self, Fitted, Local, Setup};
-use crate::ops::{Context, Precision};
 use crate::policy::Scaling;
 use crate::progress::Stages;
 use crate::report::{Curve, Part};
-use crate::select::certify::{Promise, in_order};
-use crate::select::{self, Choice, Models, Select, Sheet, accuracy};
+use crate::runtime::{Context, Precision};
 use crate::train::{Checkpoints, Rows, Scorer};
 
 /// A class pair or a seed, whose models share launches with the others'.
@@ -91,7 +91,7 @@ impl Compared {
             seeds: split.groups.iter().map(|group| group.seed).collect(),
             classes: split.groups[0].classes.len(),
             local: task.local,
-            recipe: options.schedule.local,
+            config: options.schedule.local,
             bounded: options.schedule.bounded,
             grids: options.schedule.grids,
             fuse: options.fuse,
@@ -166,11 +166,11 @@ impl Compared {
             let front = select::front(choices.split_off(targets.len()));
 
             let (whole, halves) =
-                (Sheet::read(device, test, &offers)?, group.halves(options.select));
+                (ScoreTable::read(device, test, &offers)?, group.halves(options.select));
             let [calibration, test] = halves.each_ref().map(|rows| whole.subset(rows));
             let labels = Vec::from_iter(halves[1].iter().map(|&at| group.test_labels[at]));
             let list = if certified {
-                in_order(&front, &Sheet::read(device, validation, &offers)?)
+                in_order(&front, &ScoreTable::read(device, validation, &offers)?)
             } else {
                 Vec::new()
             };

@@ -11,13 +11,13 @@ use rand::{RngExt, SeedableRng};
 use super::merge::mean_and_spread;
 use crate::device::Pool;
 use crate::error::{Error, Result};
-use crate::methods::exact::boxes::Boxes;
-use crate::methods::exact::points::Points;
-use crate::methods::exact::polygon::Polygon;
-use crate::methods::exact::thresholds::Thresholds;
-use crate::methods::exact::{Bracket, Cloud, Counts};
 use crate::report::constructions::{BoxesPicture, PolygonPicture, Report, Row, Settings, Spread};
 use crate::report::{FORMAT, VERSION};
+use crate::theory::exact::boxes::Boxes;
+use crate::theory::exact::points::Points;
+use crate::theory::exact::polygon::Polygon;
+use crate::theory::exact::thresholds::Thresholds;
+use crate::theory::exact::{Bracket, Cloud, Counts};
 
 pub const NAME: &str = "constructions";
 

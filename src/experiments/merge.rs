@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::published;
+use crate::bracketing::methods::Method;
 use crate::error::{Error, Result};
-use crate::methods::Method;
 use crate::report::{self, Diverged, Figures, Part, Report, Row, Settings, Spread, ratio};
 use crate::store::sha256;
 

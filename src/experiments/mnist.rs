@@ -7,17 +7,17 @@ use std::time::Instant;
 use super::cloud::Cloud;
 use super::compare::{Compared, Group, Split, Task};
 use super::options::{OTHER_SCHEDULE, Options, Run, Schedule};
+use crate::bracketing::methods::{Grids, Local};
 use crate::data::mnist::{Dataset, Images, PIXELS};
 use crate::device::Device;
-use crate::error::{Result, narrow};
-use crate::methods::{Grids, Local};
+use crate::error::{Result, to_u32};
 use crate::nn::Architecture;
-use crate::ops::Context;
-use crate::ops::batch::{Draws, Inputs, Scaling};
-use crate::ops::update::Rule;
+use crate::ops::batch::{Inputs, Samples, Scaling};
+use crate::ops::optimizer::OptimizerKind;
 use crate::policy;
 use crate::progress::Stages;
-use crate::train::{Recipe, Rows};
+use crate::runtime::Context;
+use crate::train::{Rows, TrainConfig};
 
 /// What the cloud is asked of an image.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,8 +44,8 @@ pub const LOCAL_SCALING: Scaling = Scaling { scale: 1.0 / 255.0, shift: 0.0 };
 
 /// The bounded recipe is ours, and was tuned on images of the training set that the models never saw.
 pub const PAPER: Schedule = Schedule {
-    cloud: Recipe {
-        rule: Rule::Adam,
+    cloud: TrainConfig {
+        rule: OptimizerKind::Adam,
         rate: 1e-3,
         halve_every: 20,
         tenth_after: &[],
@@ -54,8 +54,8 @@ pub const PAPER: Schedule = Schedule {
         decay: 1e-5,
         augment: false,
     },
-    local: Recipe {
-        rule: Rule::Sgd,
+    local: TrainConfig {
+        rule: OptimizerKind::Sgd,
         rate: 1e-2,
         halve_every: 25,
         tenth_after: &[],
@@ -64,8 +64,8 @@ pub const PAPER: Schedule = Schedule {
         decay: 1e-5,
         augment: false,
     },
-    bounded: Recipe {
-        rule: Rule::Adam,
+    bounded: TrainConfig {
+        rule: OptimizerKind::Adam,
         rate: 1e-2,
         halve_every: 20,
         tenth_after: &[],
@@ -86,9 +86,9 @@ pub const PAPER: Schedule = Schedule {
 /// close, and the many validation rows keep a few changed answers from swaying the selection. When
 /// one does put the best bracket over its target, the fine grid of xi has another that is near it.
 pub const QUICK: Schedule = Schedule {
-    cloud: Recipe { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
-    local: Recipe { epochs: 10, halve_every: 5, ..PAPER.local },
-    bounded: Recipe { epochs: 10, halve_every: 4, ..PAPER.bounded },
+    cloud: TrainConfig { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
+    local: TrainConfig { epochs: 10, halve_every: 5, ..PAPER.local },
+    bounded: TrainConfig { epochs: 10, halve_every: 4, ..PAPER.bounded },
     grids: Grids::new((17, 24.0), 5),
     cloud_rows: 8_000,
     train_rows: 4_000,
@@ -110,7 +110,7 @@ impl Uploaded {
 
     /// The numbers of the first `most` images, or of all.
     fn first(&self, most: usize) -> Result<Vec<u32>> {
-        Ok((0..narrow(most.min(self.labels.len()))?).collect())
+        Ok((0..to_u32(most.min(self.labels.len()))?).collect())
     }
 
     fn labels(&self, images: &[u32]) -> Vec<u8> {
@@ -122,7 +122,7 @@ impl Uploaded {
         Ok(Rows {
             inputs: self.inputs.clone(),
             scaling,
-            listed: Draws::listed(device, images, &self.labels(images))?,
+            listed: Samples::listed(device, images, &self.labels(images))?,
         })
     }
 }
@@ -164,8 +164,8 @@ pub fn run(context: &Context, question: Question, options: &Options) -> Result<R
             let images = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
             let answers = cloud.answers(context, &from.labelled(device, &images, standard)?)?;
             let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
-            let list = |own: &Vec<u32>| Draws::list(own, &Vec::from_iter(own.iter().map(answer)));
-            let listed = Draws::upload(device, &Vec::from_iter(lists.iter().map(list)))?;
+            let list = |own: &Vec<u32>| Samples::list(own, &Vec::from_iter(own.iter().map(answer)));
+            let listed = Samples::upload(device, &Vec::from_iter(lists.iter().map(list)))?;
             bar.advance();
             Ok((Rows { inputs: from.inputs.clone(), scaling: LOCAL_SCALING, listed }, answers))
         };

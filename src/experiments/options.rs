@@ -10,13 +10,13 @@ use rand::seq::SliceRandom;
 use super::compare::{Compared, Split, calibration_rows};
 use super::merge;
 use super::outcome::Files;
-use crate::methods::{Grids, Method};
-use crate::ops::Context;
+use crate::bracketing::methods::{Grids, Method};
+use crate::bracketing::select::Select;
+use crate::bracketing::select::certify::Promise;
 use crate::progress::Stages;
 use crate::report::{self, Report, Settings};
-use crate::select::Select;
-use crate::select::certify::Promise;
-use crate::train::Recipe;
+use crate::runtime::Context;
+use crate::train::TrainConfig;
 
 pub(super) const OTHER_SCHEDULE: &str =
     "this is not the paper's schedule, so the figures do not compare with its own.";
@@ -24,10 +24,10 @@ pub(super) const OTHER_SCHEDULE: &str =
 /// How much is trained on how many rows. A smaller data set gives what it has.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
-    pub cloud: Recipe,
-    pub local: Recipe,
+    pub cloud: TrainConfig,
+    pub local: TrainConfig,
     /// For the two stages of bounded bracketing together.
-    pub bounded: Recipe,
+    pub bounded: TrainConfig,
     pub grids: Grids,
     pub(super) cloud_rows: usize,
     pub(super) train_rows: usize,

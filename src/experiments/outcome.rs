@@ -1,13 +1,13 @@
 //! What a choice becomes, in the experiments and in `fit` alike: a policy, a row of the table, a
 //! curve, and files for other tools.
 
+use crate::bracketing::methods::{Fitted, Method};
+use crate::bracketing::select::{Candidate, Choice, Family, ScoreTable, Tally, accuracy};
+use crate::cascade::hull::{Point, lower_hull};
 use crate::data::npy;
 use crate::error::Result;
-use crate::methods::cascade::hull::{Point, lower_hull};
-use crate::methods::{Fitted, Method};
-use crate::policy::{About, Certificate, Model, Policy, Rule, Scaling, Voice};
+use crate::policy::{About, Certificate, Model, Policy, Rule, Scaling, ThresholdedModel};
 use crate::report::{Chosen, Curve, Diverged, Figures, Row, Size, ratio};
-use crate::select::{Candidate, Choice, Family, Sheet, Tally, accuracy};
 
 /// By their paths in the results' folder.
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl Files {
     pub(super) fn add_decisions(
         &mut self,
         prefix: &str,
-        sheet: &Sheet,
+        sheet: &ScoreTable,
         candidate: &Candidate,
         decisions: &[Option<u8>],
     ) {
@@ -75,7 +75,7 @@ impl Shipper<'_> {
         target: f64,
         certificate: Option<Certificate>,
     ) -> Result<Policy> {
-        let voices = candidate.picks.iter().map(|pick| Voice {
+        let voices = candidate.picks.iter().map(|pick| ThresholdedModel {
             model: self.models[pick.model].clone(),
             offer: self.fitted.plan.members[pick.model].offer,
             threshold: pick.threshold,
@@ -99,7 +99,7 @@ impl From<Tally> for Figures {
 }
 
 /// How a front that was chosen elsewhere fares on these rows: the corners of its hull.
-pub(super) fn curve(method: Method, front: &[Choice], sheet: &Sheet) -> Curve {
+pub(super) fn curve(method: Method, front: &[Choice], sheet: &ScoreTable) -> Curve {
     let tallies = front.iter().map(|choice| sheet.tally(&choice.candidate));
     let points =
         tallies.map(|tally| Point { budget: tally.usage(), error: 1.0 - tally.agreement() });

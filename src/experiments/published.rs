@@ -1,7 +1,7 @@
 //! Figures from Acar, Gangrade and Saligrama, "Budget Learning via Bracketing", AISTATS 2020.
 
 use super::{cifar_pair, mnist};
-use crate::methods::Method;
+use crate::bracketing::methods::Method;
 use crate::report::{Part, Published};
 
 /// A target, bracketing's gain, and the usage and test agreement of each of [`Method::PAPER`].

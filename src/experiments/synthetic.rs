@@ -9,24 +9,24 @@ use rand::{RngExt, SeedableRng};
 use super::compare::{Compared, Group, Split, Task};
 use super::mnist;
 use super::options::{Options, Run, Schedule};
-use crate::error::{Result, narrow};
-use crate::methods::{Grids, Local};
-use crate::ops::Context;
-use crate::ops::batch::{Draws, Inputs, Scaling};
+use crate::bracketing::methods::{Grids, Local};
+use crate::error::{Result, to_u32};
+use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::policy;
 use crate::progress::Stages;
 use crate::report::regions;
+use crate::runtime::Context;
 use crate::store::sha256;
-use crate::train::{Recipe, Rows};
+use crate::train::{Rows, TrainConfig};
 
 pub const NAME: &str = "synthetic";
 const HALF_SIDE: f32 = 10.0;
 
 /// An epoch has few steps, so there are many. Xi has the range of the MNIST experiment.
 pub const PAPER: Schedule = Schedule {
-    cloud: Recipe { epochs: 0, ..mnist::PAPER.cloud },
-    local: Recipe { epochs: 1_200, halve_every: 400, ..mnist::PAPER.local },
-    bounded: Recipe { epochs: 1_200, halve_every: 200, batch: 64, ..mnist::PAPER.bounded },
+    cloud: TrainConfig { epochs: 0, ..mnist::PAPER.cloud },
+    local: TrainConfig { epochs: 1_200, halve_every: 400, ..mnist::PAPER.local },
+    bounded: TrainConfig { epochs: 1_200, halve_every: 200, batch: 64, ..mnist::PAPER.bounded },
     grids: Grids { xi: (21, 24.0), others: 25, lambda: [0.25, 0.75], cost: 0.3 },
     cloud_rows: 0,
     train_rows: 2_500,
@@ -35,8 +35,8 @@ pub const PAPER: Schedule = Schedule {
 };
 
 pub const QUICK: Schedule = Schedule {
-    local: Recipe { epochs: 150, halve_every: 75, ..PAPER.local },
-    bounded: Recipe { epochs: 150, halve_every: 25, ..PAPER.bounded },
+    local: TrainConfig { epochs: 150, halve_every: 75, ..PAPER.local },
+    bounded: TrainConfig { epochs: 150, halve_every: 25, ..PAPER.bounded },
     grids: Grids { xi: (5, 24.0), others: 5, ..PAPER.grids },
     test_rows: 150 * 150,
     ..PAPER
@@ -83,10 +83,11 @@ pub fn run(context: &Context, options: &Options) -> Result<Run> {
         scaling.apply(&[x, y, x * x, y * y], row);
     }
     let (inputs, numbers) =
-        (Inputs::upload(device, &features, 4)?, Vec::from_iter(0..narrow(points.len())?));
+        (Inputs::upload(device, &features, 4)?, Vec::from_iter(0..to_u32(points.len())?));
     let rows = |lists: Vec<std::ops::Range<usize>>| {
-        let lists = lists.into_iter().map(|own| Draws::list(&numbers[own.clone()], &answers[own]));
-        let listed = Draws::upload(device, &Vec::from_iter(lists))?;
+        let lists =
+            lists.into_iter().map(|own| Samples::list(&numbers[own.clone()], &answers[own]));
+        let listed = Samples::upload(device, &Vec::from_iter(lists))?;
         Ok(Rows { inputs: inputs.clone(), scaling: Scaling { scale: 1.0, shift: 0.0 }, listed })
     };
     let ([train, validation], grid) = (lists, &answers[..side * side]);

@@ -3,8 +3,9 @@
 use super::{narrow_checks, resnet_checks, training_checks};
 use crate::device::Device;
 use crate::error::Result;
+use crate::ops;
 use crate::ops::case::{Case, Verdict};
-use crate::ops::{self, Context, Op, OpInfo, Precision};
+use crate::runtime::{Context, Op, OpInfo, Precision};
 
 type Run<'a> = dyn Fn() -> Result<Option<Verdict>> + 'a;
 
@@ -86,7 +87,7 @@ pub(super) fn worst(verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
 mod tests {
     use super::*;
     use crate::device::simd::Isa;
-    use crate::ops::Pin;
+    use crate::runtime::Pin;
 
     fn on_cpu(isa: Isa, threads: usize) -> Context {
         let pin = Pin { op: "all".into(), variant: isa.name().into() };

@@ -1,12 +1,12 @@
 //! The program of `benches/lp.rs`.
 
+use crate::cascade::lp::general::{Chained, Paper, Sparse, sparse};
+use crate::cascade::lp::sample::Sample;
+use crate::cascade::lp::{Basis, MOST_ITERATIONS, solve};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::lp::general::{Chained, Paper, Sparse, sparse};
-use crate::lp::sample::Sample;
-use crate::lp::{Basis, MOST_ITERATIONS, solve};
-use crate::ops::Context;
 use crate::ops::host::Host;
+use crate::runtime::Context;
 
 /// A seeded program of 3 stages and 57 weights, on one thread of the CPU.
 pub struct LpCase(Context, Sample);

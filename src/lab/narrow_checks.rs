@@ -9,9 +9,10 @@ use crate::nn::Architecture;
 use crate::ops::batch::{Inputs, Scaling};
 use crate::ops::case::{Fixture, Verdict, compare, widen};
 use crate::ops::loss::Loss;
-use crate::ops::update::Rule;
-use crate::ops::{Context, Precision, narrow_sweep};
-use crate::train::{Recipe, Rows, Scorer, Trainer};
+use crate::ops::narrow_sweep;
+use crate::ops::optimizer::OptimizerKind;
+use crate::runtime::{Context, Precision};
+use crate::train::{Rows, Scorer, TrainConfig, Trainer};
 
 /// Rounding alone can turn a near tie of pooling or ReLU, and so move a whole gradient. That spoils
 /// about one sample in twenty, where a fault spoils them all.
@@ -42,11 +43,11 @@ fn outcome(context: &Context, loss: Loss, sample: usize, fuse: bool) -> Result<[
     let (width, scaling) = (architecture.input.features(), Scaling { scale: 0.02, shift: -2.5 });
     let mut pixels = vec![0_u8; ROWS * width];
     f.random.fill(&mut pixels[..]);
-    let (inputs, listed) = (Inputs::upload(device, &pixels, width)?, f.draws(2, ROWS, 2)?);
+    let (inputs, listed) = (Inputs::upload(device, &pixels, width)?, f.samples(2, ROWS, 2)?);
     let (rows, sweep) =
         (Rows { inputs, scaling, listed }, sample_sweep(f, &architecture, loss, 2, ROWS)?);
-    let recipe = Recipe {
-        rule: Rule::Sgd,
+    let config = TrainConfig {
+        rule: OptimizerKind::Sgd,
         rate: 0.05,
         halve_every: 1,
         tenth_after: &[],
@@ -57,7 +58,7 @@ fn outcome(context: &Context, loss: Loss, sample: usize, fuse: bool) -> Result<[
     };
     let start = wide(&sweep.net.read(device)?.concat());
     let mut trainer =
-        Trainer::new(context, &rows, &[1, 2], recipe, std::slice::from_ref(&sweep), fuse)?;
+        Trainer::new(context, &rows, &[1, 2], config, std::slice::from_ref(&sweep), fuse)?;
     assert_eq!(trainer.is_fused(), fuse, "the check must compare the two paths");
     let losses = wide(&trainer.epoch()?.concat());
     let end = wide(&sweep.net.read(device)?.concat());
@@ -88,7 +89,7 @@ fn fused(context: &Context, loss: Loss) -> Result<Verdict> {
 /// The op's own cases round nothing. Here the weights are rounded, and the losses stay within 2%.
 fn reduced(context: &Context, precision: Precision) -> Result<Option<Verdict>> {
     let op =
-        narrow_sweep::cases::Sample::ONE.training(&mut Fixture::new(&context.device), false)?;
+        narrow_sweep::cases::CaseShape::ONE.training(&mut Fixture::new(&context.device), false)?;
     let losses = |precision| {
         context.with_precision(precision, || -> Result<Option<Vec<f64>>> {
             let taken =

@@ -5,11 +5,11 @@ use super::training_checks::{gradient, wide};
 use crate::error::Result;
 use crate::experiments::{cifar_cloud, cloud};
 use crate::nn::{Architecture, Net};
-use crate::ops::Context;
 use crate::ops::batch::Scores;
 use crate::ops::case::{Fixture, Verdict, compare, widen};
 use crate::ops::loss::Loss;
-use crate::train::{Recipe, Rows, Scorer, Trainer};
+use crate::runtime::Context;
+use crate::train::{Rows, Scorer, TrainConfig, Trainer};
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     let gradients = move || {
@@ -48,13 +48,13 @@ fn training(context: &Context) -> Result<Verdict> {
     pixels.iter_mut().enumerate().for_each(|(at, pixel)| *pixel += 90 * labels[at / 48]);
     let rows = cifar_cloud::rows(context, &pixels, &labels)?;
     // A crop would leave little of so small an image.
-    let recipe = Recipe { epochs: 6, batch: 24, augment: false, ..cifar_cloud::RECIPE };
+    let config = TrainConfig { epochs: 6, batch: 24, augment: false, ..cifar_cloud::RECIPE };
     let sweep = cloud::untrained(context, &resnet, &rows)?;
     let mut trainer =
-        Trainer::new(context, &rows, &[1], recipe, std::slice::from_ref(&sweep), true)?;
-    let losses = (0..recipe.epochs).map(|_| Ok(trainer.epoch()?[0][0]));
+        Trainer::new(context, &rows, &[1], config, std::slice::from_ref(&sweep), true)?;
+    let losses = (0..config.epochs).map(|_| Ok(trainer.epoch()?[0][0]));
     let losses = losses.collect::<Result<Vec<_>>>()?;
-    let fell = losses[recipe.epochs - 1] < 0.5 * losses[0];
+    let fell = losses[config.epochs - 1] < 0.5 * losses[0];
     let mut verdicts =
         vec![fell.then_some(0.0).ok_or(format!("the loss did not halve: {losses:?}"))];
 

@@ -2,17 +2,18 @@
 //! against the autograd, and each reduced precision against f32.
 
 use super::check::{Check, worst};
-use crate::autograd::Tape;
 use crate::device::Backend;
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::nn::autograd::Tape;
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::{Draw, Draws, Inputs, Scaling};
+use crate::ops::batch::{Inputs, Sample, Samples, Scaling};
 use crate::ops::case::{Fixture, Verdict, compare, differences};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::update::Rule;
-use crate::ops::{Context, Precision, Shape, affine, linear_sweep};
-use crate::train::{Recipe, Rows, Sweep, Trainer};
+use crate::ops::optimizer::OptimizerKind;
+use crate::ops::{gemm, linear_sweep};
+use crate::runtime::{Context, Precision, Shape};
+use crate::train::{Rows, Sweep, TrainConfig, Trainer};
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     let mut checks = Vec::new();
@@ -28,11 +29,11 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         gradient(&format!("small-conv-{loss}"), architecture, loss, [2, 4, 19]);
     }
     for (name, rule, floats, width, batch) in [
-        ("sgd-bytes", Rule::Sgd, false, 101, 64),
-        ("sgd-floats", Rule::Sgd, true, 7, 13),
-        ("adam-floats", Rule::Adam, true, 29, 37),
+        ("sgd-bytes", OptimizerKind::Sgd, false, 101, 64),
+        ("sgd-floats", OptimizerKind::Sgd, true, 7, 13),
+        ("adam-floats", OptimizerKind::Adam, true, 29, 37),
     ] {
-        let recipe = Recipe {
+        let config = TrainConfig {
             rule,
             rate: 0.02,
             halve_every: 1,
@@ -42,7 +43,7 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
             decay: 0.01,
             augment: false,
         };
-        let run = move || fused(context, recipe, floats, width).map(Some);
+        let run = move || fused(context, config, floats, width).map(Some);
         checks.push(Check { name: format!("fused/{name}"), run: Box::new(run) });
     }
     if let Backend::Cuda(_) = context.device.backend() {
@@ -86,11 +87,12 @@ pub(super) fn gradient(
     [groups, models, count]: [usize; 3],
 ) -> Result<Verdict> {
     let (device, f) = (&context.device, &mut Fixture::new(&context.device));
-    let batch = f.batch(groups, count, count, narrow(loss.classes())?)?;
-    let inputs = f.inputs(batch.draws.total, architecture.input.features(), true)?;
+    let batch = f.batch(groups, count, count, to_u32(loss.classes())?)?;
+    let inputs = f.inputs(batch.samples.total, architecture.input.features(), true)?;
     let rows =
-        Rows { inputs, scaling: Scaling { scale: 2.0, shift: 0.1 }, listed: batch.draws.clone() };
-    let Sweep { net, objective } = sample_sweep(f, architecture, loss, models, batch.draws.total)?;
+        Rows { inputs, scaling: Scaling { scale: 2.0, shift: 0.1 }, listed: batch.samples.clone() };
+    let Sweep { net, objective } =
+        sample_sweep(f, architecture, loss, models, batch.samples.total)?;
     let gradients = device.upload(&vec![f32::NAN; net.parameters.len()])?;
 
     let mut tape = Tape::new(device);
@@ -102,7 +104,7 @@ pub(super) fn gradient(
     let (reference, x) =
         (Reference::read(device, &objective)?, rows.inputs.widen(device, rows.scaling)?);
     let mut verdicts = Vec::new();
-    for (model, draws) in batch.read(device, models)?.iter().enumerate() {
+    for (model, samples) in batch.read(device, models)?.iter().enumerate() {
         let mut start = 0;
         for (tensor, len) in architecture.tensor_lengths().filter(|&len| len > 0).enumerate() {
             let probes: Vec<_> = (start..start + len).step_by(len.div_ceil(PROBES)).collect();
@@ -111,8 +113,8 @@ pub(super) fn gradient(
             let expected = differences(&at_probes(&parameters[model]), |moved| {
                 let mut all = wide(&parameters[model]);
                 probes.iter().zip(moved).for_each(|(&at, &value)| all[at] = value);
-                let batch = draws.iter().map(|draw| x[draw.row as usize].clone()).collect();
-                reference.mean(model, draws, &architecture.reference(&all, None, batch).concat())
+                let batch = samples.iter().map(|draw| x[draw.row as usize].clone()).collect();
+                reference.mean(model, samples, &architecture.reference(&all, None, batch).concat())
             });
             let name = format!("model {model}, tensor {tensor}: probe");
             verdicts.push(compare(&name, &at_probes(&found[model]), &expected, 2e-4));
@@ -123,15 +125,15 @@ pub(super) fn gradient(
 }
 
 /// All losses in one launch, for two groups, with a last batch that is not full.
-fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Result<Verdict> {
+fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> Result<Verdict> {
     let device = &context.device;
     let train = |fuse: bool| -> Result<Vec<Vec<f64>>> {
-        let (f, total) = (&mut Fixture::new(device), 3 * recipe.batch + 5);
+        let (f, total) = (&mut Fixture::new(device), 3 * config.batch + 5);
         let scaling = Scaling { scale: if floats { 1.0 } else { 1.0 / 255.0 }, shift: 0.0 };
         let rows = Rows {
             inputs: f.inputs(total, width, floats)?,
             scaling,
-            listed: f.draws(2, total, 2)?,
+            listed: f.samples(2, total, 2)?,
         };
         let mut sweeps = Vec::new();
         for loss in Loss::OF_METHODS {
@@ -143,10 +145,10 @@ fn fused(context: &Context, recipe: Recipe, floats: bool, width: usize) -> Resul
                 total,
             )?);
         }
-        let mut trainer = Trainer::new(context, &rows, &[1, 2], recipe, &sweeps, fuse)?;
+        let mut trainer = Trainer::new(context, &rows, &[1, 2], config, &sweeps, fuse)?;
         assert_eq!(trainer.is_fused(), fuse, "the check must compare the two paths");
         let mut outcome = Vec::new();
-        for _ in 0..recipe.epochs {
+        for _ in 0..config.epochs {
             outcome.extend(trainer.epoch()?.iter().map(|losses| wide(losses)));
         }
         for sweep in &sweeps {
@@ -167,16 +169,16 @@ fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option
     const WIDTH: usize = 196;
     const ROWS: u32 = 300;
     let device = &context.device;
-    let op = if fuse { &linear_sweep::INFO } else { &affine::LINEAR[0] };
+    let op = if fuse { &linear_sweep::INFO } else { &gemm::LINEAR[0] };
     let takes = |precision| {
         let first = context.with_precision(precision, || context.candidates(op)[0]);
-        affine::is_built(precision) && Precision::of_variant(first) == precision
+        gemm::is_built(precision) && Precision::of_variant(first) == precision
     };
     if !takes(precision) || !takes(Precision::F32) {
         return Ok(None);
     }
-    let recipe = Recipe {
-        rule: Rule::Sgd,
+    let config = TrainConfig {
+        rule: OptimizerKind::Sgd,
         rate: 0.02,
         halve_every: 2,
         tenth_after: &[],
@@ -190,23 +192,23 @@ fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option
         // There is something to learn: the answer says which half of the row is the brighter.
         let pixels = f.picks(total * WIDTH, &[0_u8, 0, 0, 0, 0, 37, 141, 255]);
         let sum = |half: &[u8]| half.iter().map(|&pixel| u32::from(pixel)).sum::<u32>();
-        let draws = (0..ROWS).zip(pixels.chunks(WIDTH)).map(|(row, pixels)| {
+        let samples = (0..ROWS).zip(pixels.chunks(WIDTH)).map(|(row, pixels)| {
             let (left, right) = pixels.split_at(WIDTH / 2);
-            Draw { row, position: row, answer: u32::from(sum(left) > sum(right)), view: 0 }
+            Sample { row, position: row, answer: u32::from(sum(left) > sum(right)), view: 0 }
         });
         let rows = Rows {
             inputs: Inputs::upload(device, &pixels, WIDTH)?,
             scaling: Scaling { scale: 1.0 / 255.0, shift: 0.0 },
-            listed: Draws::upload(device, &[draws.collect()])?,
+            listed: Samples::upload(device, &[samples.collect()])?,
         };
         let sweep = |loss: Loss| {
             let architecture = Architecture::on(Shape::flat(WIDTH)).linear(loss.heads());
             sample_sweep(f, &architecture, loss, 4, total)
         };
         let sweeps = Loss::OF_METHODS.into_iter().map(sweep).collect::<Result<Vec<_>>>()?;
-        let mut trainer = Trainer::new(context, &rows, &[1], recipe, &sweeps, fuse)?;
+        let mut trainer = Trainer::new(context, &rows, &[1], config, &sweeps, fuse)?;
         assert_eq!(trainer.is_fused(), fuse, "the check must take the path that it names");
-        (1..recipe.epochs).try_for_each(|_| trainer.epoch().map(drop))?;
+        (1..config.epochs).try_for_each(|_| trainer.epoch().map(drop))?;
         Ok(wide(&trainer.epoch()?.concat()))
     };
     let found = context.with_precision(precision, train)?;

@@ -8,9 +8,10 @@ use super::check::fault;
 use super::timing::{Effort, Timer};
 use crate::device::ptx;
 use crate::error::Result;
-use crate::ops::{self, Context, OpInfo, Ranking};
+use crate::ops;
 use crate::progress::{Stages, note};
 use crate::report::{FORMAT, VERSION};
+use crate::runtime::{Context, OpInfo, Ranking};
 use crate::store::{cache_dir, sha256, write_atomically};
 
 /// An earlier variant keeps its place unless another beats it by this factor. Noise alone would
@@ -190,7 +191,7 @@ mod tests {
     use super::*;
     use crate::device::Device;
     use crate::error::Error;
-    use crate::ops::update::SGD;
+    use crate::ops::optimizer::SGD;
 
     fn trial(variant: &str, seconds: Option<f64>, fault: bool) -> Trial {
         Trial { variant: variant.into(), seconds, fault: fault.then(|| "wrong".into()) }

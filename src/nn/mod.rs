@@ -1,5 +1,6 @@
 //! Nets: an architecture, and the parameters of a sweep of models that have it.
 
+pub mod autograd;
 mod reference;
 mod residual;
 
@@ -9,27 +10,28 @@ use std::ops::Range;
 
 use rand::{Rng, RngExt};
 
-use crate::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::ops::affine::{Geometry, Parameters};
+use crate::nn::autograd::{Tape, Value};
 use crate::ops::batch::Scores;
-use crate::ops::{Shape, TILE, narrow_sweep, rectify};
+use crate::ops::gemm::{Geometry, Parameters};
+use crate::ops::{narrow_sweep, relu};
+use crate::runtime::{Shape, TILE};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Layer {
-    Affine(Geometry),
-    Rectify {
+    Gemm(Geometry),
+    Relu {
         input: Shape,
         pool: bool,
     },
-    Contrast,
+    LogitDiff,
     /// Each channel's fixed mean and deviation.
     Standardise(&'static [[f32; 2]]),
     /// Keeps its input for the next shortcut.
     Fork,
     /// Batch norm, any shortcut from a fork of that shape, and ReLU.
-    Norm {
+    BatchNorm {
         shape: Shape,
         shortcut: Option<Shape>,
     },
@@ -45,7 +47,7 @@ enum Layer {
 impl Layer {
     fn geometry(&self) -> Option<Geometry> {
         match *self {
-            Self::Affine(geometry) | Self::Folded { geometry, .. } => Some(geometry),
+            Self::Gemm(geometry) | Self::Folded { geometry, .. } => Some(geometry),
             _ => None,
         }
     }
@@ -53,7 +55,7 @@ impl Layer {
     /// Of its weights and of its biases, if it has parameters.
     fn tensor_lengths(&self) -> impl Iterator<Item = usize> + use<> {
         let lengths = match self {
-            Self::Norm { shape, .. } => Some([shape.channels; 2]),
+            Self::BatchNorm { shape, .. } => Some([shape.channels; 2]),
             _ => self.geometry().map(|layer| [layer.filters * layer.taps(), layer.biases()]),
         };
         lengths.into_iter().flatten()
@@ -93,17 +95,17 @@ impl Architecture {
     /// The last layer of a model that has `nets` nets: two outputs give one logit.
     pub fn contrast(self, nets: usize) -> Self {
         let output = Shape::flat(self.output.features() / 2);
-        Self { nets, ..self.then(Layer::Contrast, output) }
+        Self { nets, ..self.then(Layer::LogitDiff, output) }
     }
 
     pub fn conv(self, filters: usize, window: usize) -> Self {
         let geometry = Geometry::conv(self.output, filters, window);
-        self.then(Layer::Affine(geometry), geometry.output())
+        self.then(Layer::Gemm(geometry), geometry.output())
     }
 
     pub fn linear(self, outputs: usize) -> Self {
         let geometry = Geometry::linear(self.output.features(), outputs);
-        self.then(Layer::Affine(geometry), geometry.output())
+        self.then(Layer::Gemm(geometry), geometry.output())
     }
 
     pub fn relu(self) -> Self {
@@ -116,7 +118,7 @@ impl Architecture {
 
     fn rectify(self, pool: bool) -> Self {
         let input = self.output;
-        self.then(Layer::Rectify { input, pool }, rectify::output_shape(input, pool))
+        self.then(Layer::Relu { input, pool }, relu::output_shape(input, pool))
     }
 
     fn then(mut self, layer: Layer, output: Shape) -> Self {
@@ -156,7 +158,7 @@ impl Architecture {
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
         let (mut values, residual) = (Vec::new(), self.layers.contains(&Layer::Fork));
         for layer in &self.layers {
-            if let Layer::Norm { shape, .. } = layer {
+            if let Layer::BatchNorm { shape, .. } = layer {
                 values.extend([1.0, 0.0].iter().flat_map(|&value| vec![value; shape.channels]));
             }
             let Some(layer) = layer.geometry() else { continue };
@@ -234,7 +236,7 @@ impl Net {
     /// Where the biases start, if the net is a single linear layer.
     pub fn linear_bias_start(&self) -> Option<usize> {
         let linear =
-            matches!(self.architecture.layers[..], [Layer::Affine(layer)] if layer.is_linear());
+            matches!(self.architecture.layers[..], [Layer::Gemm(layer)] if layer.is_linear());
         linear.then(|| self.tensors[1].start)
     }
 
@@ -274,19 +276,19 @@ impl Net {
                 Parameters { weights, bias }
             };
             x = match layer {
-                Layer::Rectify { pool, .. } => tape.rectify(x, pool)?,
-                Layer::Contrast => tape.contrast(x, self.architecture.nets)?,
+                Layer::Relu { pool, .. } => tape.rectify(x, pool)?,
+                Layer::LogitDiff => tape.contrast(x, self.architecture.nets)?,
                 Layer::Standardise(channels) => tape.standardise(x, channels)?,
                 Layer::Mean(_) => tape.mean(x)?,
                 Layer::Fork => forked.insert(x).clone(),
-                Layer::Affine(geometry) => {
+                Layer::Gemm(geometry) => {
                     tape.affine(x, geometry, within(&self.parameters), gradients.map(within))?
                 }
                 Layer::Folded { geometry, shortcut } => {
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
                     tape.folded(inputs, geometry, &within(&self.parameters))?
                 }
-                Layer::Norm { shortcut, .. } => {
+                Layer::BatchNorm { shortcut, .. } => {
                     let all = self.statistics.as_ref().expect("`new` counted this layer");
                     let running = all.view(statistics_used, 2 * own[0].len());
                     statistics_used += running.len();

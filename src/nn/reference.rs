@@ -1,9 +1,10 @@
 //! A whole net in plain f64.
 
 use super::{Architecture, Layer};
-use crate::ops::norm::reference::{moments, standardised};
+use crate::ops::batch_norm::reference::{moments, standardised};
 use crate::ops::shortcut::Shortcut;
-use crate::ops::{Shape, affine, contrast, mean_pool, rectify};
+use crate::ops::{gemm, logit_diff, mean_pool, relu};
+use crate::runtime::Shape;
 
 type Rows = Vec<Vec<f64>>;
 
@@ -19,11 +20,11 @@ impl Architecture {
             let (weights, bias) = own.split_at(layer.tensor_lengths().next().unwrap_or(0));
             let mut each = |f: &dyn Fn(&[f64]) -> Vec<f64>| x.iter_mut().for_each(|x| *x = f(x));
             match layer {
-                Layer::Affine(geometry) | Layer::Folded { geometry, .. } => {
-                    each(&|x| affine::reference::forward(geometry, weights, bias, x));
+                Layer::Gemm(geometry) | Layer::Folded { geometry, .. } => {
+                    each(&|x| gemm::reference::forward(geometry, weights, bias, x));
                 }
-                Layer::Rectify { input, pool } => each(&|x| rectify::reference(input, pool, x)),
-                Layer::Contrast => each(&contrast::reference),
+                Layer::Relu { input, pool } => each(&|x| relu::reference(input, pool, x)),
+                Layer::LogitDiff => each(&logit_diff::reference),
                 Layer::Mean(input) => each(&|x| mean_pool::reference(input, x)),
                 Layer::Fork => forked.clone_from(&x),
                 Layer::Standardise(channels) => {
@@ -32,7 +33,7 @@ impl Architecture {
                         values.for_each(|x| *x = (*x - f64::from(mean)) / f64::from(deviation));
                     }
                 }
-                Layer::Norm { shape: Shape { channels, .. }, .. } => {
+                Layer::BatchNorm { shape: Shape { channels, .. }, .. } => {
                     for c in 0..channels {
                         let mut values = Vec::from_iter(channel(&mut x, c, channels));
                         let kept = running.as_mut().and_then(Iterator::next).copied();
@@ -44,7 +45,7 @@ impl Architecture {
                 }
             }
             match layer {
-                Layer::Norm { shape, shortcut } => finish(&mut x, shape, shortcut, &forked),
+                Layer::BatchNorm { shape, shortcut } => finish(&mut x, shape, shortcut, &forked),
                 Layer::Folded { geometry, shortcut } => {
                     finish(&mut x, geometry.output(), shortcut, &forked);
                 }
@@ -68,6 +69,6 @@ fn finish(rows: &mut Rows, shape: Shape, shortcut: Option<Shape>, forked: &Rows)
         for (to, from) in shortcut.iter().flat_map(|&from| Shortcut::between(from, shape).links()) {
             row[to] += forked[r][from];
         }
-        *row = rectify::reference(shape, false, row);
+        *row = relu::reference(shape, false, row);
     }
 }

@@ -3,9 +3,9 @@
 use rand::{Rng, RngExt};
 
 use super::{Architecture, Layer};
-use crate::ops::Shape;
-use crate::ops::affine::Geometry;
-use crate::ops::norm::EPSILON;
+use crate::ops::batch_norm::EPSILON;
+use crate::ops::gemm::Geometry;
+use crate::runtime::Shape;
 
 /// Each channel's mean and deviation. They are ImageNet's, which the published weights expect.
 pub const RESNET_CHANNELS: [[f32; 2]; 3] = [[0.485, 0.229], [0.456, 0.224], [0.406, 0.225]];
@@ -35,13 +35,13 @@ impl Architecture {
         let unpadded = Geometry::conv(self.output, filters, 3);
         let geometry = Geometry { padding: 1, stride, bias: false, ..unpadded };
         let shape = geometry.output();
-        self.then(Layer::Affine(geometry), shape).then(Layer::Norm { shape, shortcut }, shape)
+        self.then(Layer::Gemm(geometry), shape).then(Layer::BatchNorm { shape, shortcut }, shape)
     }
 
     /// Of one model's running statistics. On the host they are `[layer][channel][mean, variance]`.
     pub fn statistic_count(&self) -> usize {
         let of = |layer: &Layer| match layer {
-            Layer::Norm { shape, .. } => 2 * shape.channels,
+            Layer::BatchNorm { shape, .. } => 2 * shape.channels,
             _ => 0,
         };
         self.layers.iter().map(of).sum()
@@ -56,12 +56,12 @@ impl Architecture {
         for &layer in &self.layers {
             let own;
             (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
-            let Layer::Norm { shape, shortcut } = layer else {
+            let Layer::BatchNorm { shape, shortcut } = layer else {
                 layers.push(layer);
                 folded.extend(own);
                 continue;
             };
-            let Some(Layer::Affine(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
+            let Some(Layer::Gemm(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
                 unreachable!("`normed_conv` makes every batch norm")
             };
             let (moments, (scales, shifts)) = (statistics, own.split_at(shape.channels));
@@ -82,7 +82,7 @@ impl Architecture {
     /// Up to the features that its last layer, a linear one, reads. Its parameters are the first of
     /// the whole net's.
     pub fn without_head(mut self) -> Self {
-        let Some(Layer::Affine(head)) = self.layers.pop() else { unreachable!("it has a head") };
+        let Some(Layer::Gemm(head)) = self.layers.pop() else { unreachable!("it has a head") };
         Self { output: head.input, ..self }
     }
 }

@@ -13,13 +13,13 @@
 
 use std::ops::Range;
 
-use super::batch::{Draws, Scores};
+use super::batch::{Samples, Scores};
 use super::case::{Case, Expected, Fixture, widen};
 use super::loss::reference::{sigmoid, softplus};
-use super::{Op, OpInfo, TILE, kernel_struct};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd};
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, TILE, kernel_struct};
 
 pub static INFO: OpInfo = OpInfo { name: "assign", cuda: &["plain"], cases: || cases(Form::Soft) };
 pub static LP: OpInfo = OpInfo { name: "assign-lp", cuda: &["plain"], cases: || cases(Form::Lp) };
@@ -33,7 +33,7 @@ pub enum Form {
 pub struct Assign {
     form: Form,
     scores: Scores,
-    listed: Draws,
+    listed: Samples,
     budgets: Buffer<f32>,
     /// `[model][rows]`, padded to whole tiles: `A - B`.
     gaps: Buffer<f32>,
@@ -48,7 +48,7 @@ impl Assign {
         device: &Device,
         form: Form,
         scores: &Scores,
-        listed: &Draws,
+        listed: &Samples,
         budgets: &[f32],
         q: &Buffer<f32>,
     ) -> Result<Self> {
@@ -132,7 +132,7 @@ impl Kernel for Assign {
         let (rows, padded) = (self.scores.rows, self.scores.rows.next_multiple_of(TILE));
         for model in tasks {
             // SAFETY: this model's gaps, q and change belong to this task, and no task writes the rest.
-            let (scores, draws, budget, gaps, q, change) = unsafe {
+            let (scores, samples, budget, gaps, q, change) = unsafe {
                 (
                     self.scores.data.part(model * 2 * rows, 2 * rows),
                     self.listed.buffer.part(self.listed.start_for(model, self.scores.models), rows),
@@ -143,7 +143,7 @@ impl Kernel for Assign {
                 )
             };
             let (f, u) = scores.split_at(rows);
-            for ((gap, &f), draw) in gaps.iter_mut().zip(f).zip(draws) {
+            for ((gap, &f), draw) in gaps.iter_mut().zip(f).zip(samples) {
                 *gap = if draw.answer == 0 { f } else { -f };
             }
             for at in (0..padded).step_by(S::F32_LANES) {
@@ -190,8 +190,8 @@ impl Op for Assign {
             gaps: self.gaps.address(),
             q: self.q.address(),
             change: self.change.address(),
-            per_group: narrow(self.scores.models / self.listed.groups)?,
-            rows: narrow(self.scores.rows)?,
+            per_group: to_u32(self.scores.models / self.listed.groups)?,
+            rows: to_u32(self.scores.rows)?,
         };
         let entry = if self.form == Form::Lp { "assign_lp" } else { "assign" };
         // SAFETY: `new` held every buffer to the numbers of models and rows.
@@ -265,7 +265,7 @@ fn sample(
     let (models, len) = (budgets.len(), budgets.len() * 2 * rows);
     let logits = if tied { f.picks(len, &[-3.0, 0.5, 1.75]) } else { f.values(len, -6.0, 6.0) };
     let scores = Scores { data: f.device.upload(&logits)?, models, heads: 2, rows };
-    let (listed, q) = (f.draws(models.min(2), rows, 2)?, f.uniform(models * rows, 0.0, 1.0)?);
+    let (listed, q) = (f.samples(models.min(2), rows, 2)?, f.uniform(models * rows, 0.0, 1.0)?);
     Assign::new(f.device, form, &scores, &listed, budgets, &q)
 }
 
@@ -282,7 +282,7 @@ mod tests {
     use rand::SeedableRng;
 
     use super::*;
-    use crate::ops::Context;
+    use crate::runtime::Context;
 
     #[test]
     fn the_lp_form_is_feasible_and_has_clarabels_objective() {

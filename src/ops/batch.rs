@@ -1,34 +1,34 @@
 //! Rows on the device: the inputs, each group's list of them, and the batch of the current step.
 
 use super::case::{Case, Element, Expected, widen};
-use super::{Op, OpInfo, Shape, TILE, kernel_struct};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, kernel_struct};
 
 kernel_struct! {
     /// One row of a group's list.
-    pub struct Draw {
+    pub struct Sample {
         /// In the uploaded inputs.
         pub row: u32,
         /// In the group's own list, where side data is kept.
         pub position: u32,
         /// The class to learn.
         pub answer: u32,
-        /// How an image is mirrored and moved: see [`View`]. At 0 it is as stored.
+        /// How an image is mirrored and moved: see [`CropFlip`]. At 0 it is as stored.
         pub view: u32,
     }
 }
 
 /// An image, perhaps mirrored, and cropped to its own size after padding with zeros.
 #[derive(Clone, Copy)]
-pub struct View {
+pub struct CropFlip {
     mirrored: bool,
     down: isize,
     across: isize,
 }
 
-impl View {
+impl CropFlip {
     const PADDING: u32 = 4;
     const CROPS: u32 = 2 * Self::PADDING + 1;
     /// They are numbered from 0.
@@ -65,8 +65,8 @@ impl View {
 
 /// `[group][total]`: each group's rows, in some order.
 #[derive(Clone)]
-pub struct Draws {
-    pub(super) buffer: Buffer<Draw>,
+pub struct Samples {
+    pub(super) buffer: Buffer<Sample>,
     pub groups: usize,
     pub total: usize,
     /// Every draw's row and answer are below these.
@@ -74,13 +74,13 @@ pub struct Draws {
     pub(super) class_bound: usize,
 }
 
-impl Draws {
+impl Samples {
     /// One list for each group, all of one length, which is not zero.
-    pub fn upload(device: &Device, lists: &[Vec<Draw>]) -> Result<Self> {
+    pub fn upload(device: &Device, lists: &[Vec<Sample>]) -> Result<Self> {
         let (all, total) = (lists.concat(), lists[0].len());
         assert!(total > 0 && lists.iter().all(|list| list.len() == total));
         assert!(all.iter().all(|draw| (draw.position as usize) < total));
-        let bound = |of: fn(&Draw) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
+        let bound = |of: fn(&Sample) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
         let (row_bound, class_bound) = (bound(|draw| draw.row), bound(|draw| draw.answer));
         Ok(Self {
             buffer: device.upload(&all)?,
@@ -92,8 +92,8 @@ impl Draws {
     }
 
     /// These rows with these answers, in this order.
-    pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Draw> {
-        let draw = |((&row, &answer), position)| Draw {
+    pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Sample> {
+        let draw = |((&row, &answer), position)| Sample {
             row,
             position,
             answer: u32::from(answer),
@@ -107,7 +107,7 @@ impl Draws {
         Self::upload(device, &[Self::list(rows, answers)])
     }
 
-    pub fn read(&self, device: &Device) -> Result<Vec<Draw>> {
+    pub fn read(&self, device: &Device) -> Result<Vec<Sample>> {
         device.read(&self.buffer)
     }
 
@@ -204,11 +204,11 @@ impl Inputs {
         device: &Device,
         scaling: Scaling,
         shape: Shape,
-    ) -> Result<impl Fn(&Draw) -> Vec<f64> + use<>> {
+    ) -> Result<impl Fn(&Sample) -> Vec<f64> + use<>> {
         let rows = self.widen(device, scaling)?;
-        Ok(move |draw: &Draw| {
+        Ok(move |draw: &Sample| {
             let seen = |at: Option<usize>| at.map(|at| rows[draw.row as usize][at]);
-            let sources = View::new(draw.view).sources(shape);
+            let sources = CropFlip::new(draw.view).sources(shape);
             sources.map(|at| seen(at).unwrap_or(scaling.shift.into())).collect()
         })
     }
@@ -225,7 +225,7 @@ impl Inputs {
     }
 
     pub(super) fn args(&self) -> Result<InputsArgs> {
-        let (width, pitch) = (narrow(self.width)?, narrow(self.pitch)?);
+        let (width, pitch) = (to_u32(self.width)?, to_u32(self.pitch)?);
         let (words, floats) = (self.words.address(), self.floats.into());
         Ok(InputsArgs { words, width, pitch, floats, unused: 0 })
     }
@@ -239,10 +239,10 @@ pub struct Scaling {
 }
 
 /// The batch of the current step. A graph freezes its arguments, so the step is in device memory.
-/// Whoever runs the ops keeps `step * size + rows` within `draws.total`.
+/// Whoever runs the ops keeps `step * size + rows` within `samples.total`.
 #[derive(Clone)]
 pub struct Batch {
-    pub draws: Draws,
+    pub samples: Samples,
     pub step: Buffer<u32>,
     /// The rows of a full batch.
     pub size: usize,
@@ -251,7 +251,7 @@ pub struct Batch {
 }
 
 kernel_struct! {
-    pub(super) struct BatchArgs { draws: u64, step: u64, groups: u32, total: u32, size: u32, rows: u32 }
+    pub(super) struct BatchArgs { samples: u64, step: u64, groups: u32, total: u32, size: u32, rows: u32 }
 }
 
 impl Batch {
@@ -271,28 +271,28 @@ impl Batch {
     ///
     /// # Safety
     /// Nothing writes to the step or the draws while the slice lives.
-    pub(super) unsafe fn of_model(&self, model: usize, models: usize) -> &[Draw] {
-        let list = self.draws.start_for(model, models);
+    pub(super) unsafe fn of_model(&self, model: usize, models: usize) -> &[Sample] {
+        let list = self.samples.start_for(model, models);
         // SAFETY: passed on to the caller.
-        unsafe { self.draws.buffer.part(list + self.start(), self.rows) }
+        unsafe { self.samples.buffer.part(list + self.start(), self.rows) }
     }
 
     /// Each model's draws, for a reference.
-    pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Draw>>> {
+    pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Sample>>> {
         let (all, start) =
-            (self.draws.read(device)?, device.read(&self.step)?[0] as usize * self.size);
-        let of = |model| all[self.draws.start_for(model, models) + start..][..self.rows].to_vec();
+            (self.samples.read(device)?, device.read(&self.step)?[0] as usize * self.size);
+        let of = |model| all[self.samples.start_for(model, models) + start..][..self.rows].to_vec();
         Ok((0..models).map(of).collect())
     }
 
     pub(super) fn args(&self) -> Result<BatchArgs> {
         Ok(BatchArgs {
-            draws: self.draws.buffer.address(),
+            samples: self.samples.buffer.address(),
             step: self.step.address(),
-            groups: narrow(self.draws.groups)?,
-            total: narrow(self.draws.total)?,
-            size: narrow(self.size)?,
-            rows: narrow(self.rows)?,
+            groups: to_u32(self.samples.groups)?,
+            total: to_u32(self.samples.total)?,
+            size: to_u32(self.size)?,
+            rows: to_u32(self.rows)?,
         })
     }
 }
@@ -362,7 +362,7 @@ mod tests {
 
     #[test]
     fn the_views_are_every_crop_and_its_mirror_image() {
-        let seen = |number, shape| Vec::from_iter(View::new(number).sources(shape));
+        let seen = |number, shape| Vec::from_iter(CropFlip::new(number).sources(shape));
         let small = Shape::image(2, 2, 3);
         assert_eq!(seen(0, small), Vec::from_iter((0..12).map(Some)));
         assert_eq!(seen(1, small)[..6], [2, 1, 0, 5, 4, 3].map(Some));
@@ -370,7 +370,7 @@ mod tests {
         assert_eq!(seen(18, small)[3..9], [None, None, None, Some(9), Some(10), Some(11)]);
         // Two pixels tell the views apart, and the middle one reaches all 81 places.
         let all =
-            Vec::from_iter((0..View::COUNT).map(|number| seen(number, Shape::image(1, 9, 9))));
+            Vec::from_iter((0..CropFlip::COUNT).map(|number| seen(number, Shape::image(1, 9, 9))));
         assert_eq!(all.iter().collect::<HashSet<_>>().len(), 162);
         assert_eq!(all.iter().filter_map(|view| view[40]).collect::<HashSet<_>>().len(), 81);
     }

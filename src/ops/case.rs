@@ -5,10 +5,10 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::batch::{Batch, Draw, Draws, Inputs, View};
-use super::{Op, Shape, Tensor};
+use super::batch::{Batch, CropFlip, Inputs, Sample, Samples};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
+use crate::runtime::{Op, Shape, Tensor};
 
 type Build = dyn Fn(&mut Fixture<'_>) -> Result<Box<dyn Op>>;
 
@@ -92,11 +92,11 @@ impl<'a> Fixture<'a> {
     }
 
     /// For each group, `total` draws in a random order, of rows below `total`.
-    pub fn draws(&mut self, groups: usize, total: usize, classes: u32) -> Result<Draws> {
-        let total = crate::error::narrow(total)?;
+    pub fn samples(&mut self, groups: usize, total: usize, classes: u32) -> Result<Samples> {
+        let total = crate::error::to_u32(total)?;
         let mut lists = Vec::new();
         for _ in 0..groups {
-            let mut list = Vec::from_iter((0..total).map(|position| Draw {
+            let mut list = Vec::from_iter((0..total).map(|position| Sample {
                 row: self.random.random_range(0..total),
                 position,
                 answer: self.random.random_range(0..classes),
@@ -105,14 +105,14 @@ impl<'a> Fixture<'a> {
             list.shuffle(&mut self.random);
             lists.push(list);
         }
-        Draws::upload(self.device, &lists)
+        Samples::upload(self.device, &lists)
     }
 
     /// The same draws, each with a random view.
-    pub fn viewed(&mut self, draws: &Draws) -> Result<Draws> {
-        let mut all = draws.read(self.device)?;
-        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..View::COUNT));
-        Draws::upload(self.device, &Vec::from_iter(all.chunks(draws.total).map(Vec::from)))
+    pub fn viewed(&mut self, samples: &Samples) -> Result<Samples> {
+        let mut all = samples.read(self.device)?;
+        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..CropFlip::COUNT));
+        Samples::upload(self.device, &Vec::from_iter(all.chunks(samples.total).map(Vec::from)))
     }
 
     /// The last batch of an epoch: `rows` rows, after one batch of `size`.
@@ -123,8 +123,8 @@ impl<'a> Fixture<'a> {
         rows: usize,
         classes: u32,
     ) -> Result<Batch> {
-        let draws = self.draws(groups, size + rows, classes)?;
-        Ok(Batch { draws, step: self.device.upload(&[1])?, size, rows })
+        let samples = self.samples(groups, size + rows, classes)?;
+        Ok(Batch { samples, step: self.device.upload(&[1])?, size, rows })
     }
 }
 

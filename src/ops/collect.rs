@@ -2,10 +2,10 @@
 
 use super::batch::{Batch, BatchArgs, Scores};
 use super::case::{Case, Expected, widen};
-use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::Cpu;
 use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 
 pub static INFO: OpInfo = OpInfo { name: "collect", cuda: &["plain"], cases };
 
@@ -19,7 +19,7 @@ pub struct Collect {
 impl Collect {
     pub fn new(batch: &Batch, logits: &Tensor, scores: &Scores) -> Self {
         assert_eq!(logits.dimensions(), (scores.models, batch.tiles(), Shape::flat(scores.heads)));
-        assert_eq!(scores.rows, batch.draws.total);
+        assert_eq!(scores.rows, batch.samples.total);
         Self { batch: batch.clone(), logits: logits.clone(), scores: scores.clone() }
     }
 
@@ -53,8 +53,8 @@ impl Op for Collect {
             batch: self.batch.args()?,
             logits: self.logits.data.address(),
             scores: self.scores.data.address(),
-            models: narrow(models)?,
-            heads: narrow(heads)?,
+            models: to_u32(models)?,
+            heads: to_u32(heads)?,
         };
         // SAFETY: `new` matched the logits and the scores to the batch.
         unsafe { gpu.launch("collect", Grid::covering(models * heads * self.batch.rows), args) }

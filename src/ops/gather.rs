@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, BatchArgs, Inputs, InputsArgs, Row, Scaling, View};
+use super::batch::{Batch, BatchArgs, CropFlip, Inputs, InputsArgs, Row, Scaling};
 use super::case::{Case, Expected};
-use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 
 pub static INFO: OpInfo = OpInfo { name: "gather", cuda: &["plain"], cases };
 
@@ -28,8 +28,8 @@ impl Gather {
         scaling: Scaling,
         shape: Shape,
     ) -> Result<Self> {
-        assert!(shape.features() == inputs.width && batch.draws.row_bound <= inputs.rows);
-        let x = Tensor::zeros(device, batch.draws.groups, batch.tiles(), shape)?;
+        assert!(shape.features() == inputs.width && batch.samples.row_bound <= inputs.rows);
+        let x = Tensor::zeros(device, batch.samples.groups, batch.tiles(), shape)?;
         Ok(Self { inputs: inputs.clone(), batch: batch.clone(), scaling, x })
     }
 }
@@ -41,18 +41,18 @@ impl Kernel for Gather {
         let (Scaling { scale, shift }, size) = (self.scaling, self.inputs.width * TILE);
         for task in tasks {
             // SAFETY: only this task writes this tile, and no task writes anything else.
-            let (tile, draws, words) = unsafe {
-                let draws = self.batch.of_model(task / self.x.tiles, self.x.models);
-                (self.x.data.part_mut(task * size, size), draws, self.inputs.words.all())
+            let (tile, samples, words) = unsafe {
+                let samples = self.batch.of_model(task / self.x.tiles, self.x.models);
+                (self.x.data.part_mut(task * size, size), samples, self.inputs.words.all())
             };
-            let draws = &draws[task % self.x.tiles * TILE..];
+            let samples = &samples[task % self.x.tiles * TILE..];
             let tile = tile.as_chunks_mut::<TILE>().0;
             for lane in 0..TILE {
                 let column = tile.iter_mut().map(|feature| &mut feature[lane]);
-                let view = draws.get(lane).map_or(0, |draw| draw.view);
-                match draws.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
+                let view = samples.get(lane).map_or(0, |draw| draw.view);
+                match samples.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
                     Some(row) if view != 0 => {
-                        for (x, at) in column.zip(View::new(view).sources(self.x.shape)) {
+                        for (x, at) in column.zip(CropFlip::new(view).sources(self.x.shape)) {
                             *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
                         }
                     }
@@ -86,7 +86,7 @@ impl Op for Gather {
             }
         }
         let (Scaling { scale, shift }, x) = (self.scaling, self.x.data.address());
-        let (height, width) = (narrow(self.x.shape.height)?, narrow(self.x.shape.width)?);
+        let (height, width) = (to_u32(self.x.shape.height)?, to_u32(self.x.shape.width)?);
         let args = Args {
             inputs: self.inputs.args()?,
             batch: self.batch.args()?,
@@ -103,8 +103,8 @@ impl Op for Gather {
     fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
         let seen = self.inputs.viewer(device, self.scaling, self.x.shape)?;
         let mut x = vec![0.0; self.x.data.len()];
-        for (group, draws) in self.batch.read(device, self.x.models)?.iter().enumerate() {
-            for (r, draw) in draws.iter().enumerate() {
+        for (group, samples) in self.batch.read(device, self.x.models)?.iter().enumerate() {
+            for (r, draw) in samples.iter().enumerate() {
                 self.x.row(group, r).zip(seen(draw)).for_each(|(at, v)| x[at] = v);
             }
         }
@@ -136,9 +136,9 @@ fn cases() -> Vec<Case> {
     };
     let viewed = Case::new("views", |f| {
         let (shape, batch) = (Shape::image(2, 7, 11), f.batch(2, 19, 19, 2)?);
-        let (inputs, draws) = (f.inputs(38, shape.features(), true)?, f.viewed(&batch.draws)?);
+        let (inputs, samples) = (f.inputs(38, shape.features(), true)?, f.viewed(&batch.samples)?);
         let scaling = Scaling { scale: 1.3, shift: -0.4 };
-        Gather::new(f.device, &inputs, &Batch { draws, ..batch }, scaling, shape)
+        Gather::new(f.device, &inputs, &Batch { samples, ..batch }, scaling, shape)
     });
     shapes.map(case).into_iter().chain([viewed]).collect()
 }

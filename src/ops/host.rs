@@ -4,10 +4,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use super::Context;
 use crate::device::simd::prefetch;
 use crate::device::{Backend, Pool};
 use crate::error::Result;
+use crate::runtime::Context;
 
 pub struct Host<'a> {
     pub context: &'a Context,

@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use super::case::{Case, Expected, widen};
-use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Device, Gpu, Grid};
 use crate::error::Result;
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 
 /// Forward, then backward.
 pub static MEAN_POOL: [OpInfo; 2] = [

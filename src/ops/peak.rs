@@ -4,10 +4,10 @@
 use std::ops::Range;
 
 use super::case::{Case, Expected, widen};
-use super::{Op, OpInfo, TILE, kernel_struct};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd};
 use crate::device::{Buffer, Device, Gpu, Grid};
 use crate::error::Result;
+use crate::runtime::{Op, OpInfo, TILE, kernel_struct};
 
 pub static ARITHMETIC: OpInfo =
     OpInfo { name: "peak-arithmetic", cuda: &["plain"], cases: || cases(19) };

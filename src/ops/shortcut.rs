@@ -5,16 +5,16 @@
 //! ```
 //!
 //! Where `y` has half of `x`'s rows and columns the stride is 2. Where it has more channels, `x` goes
-//! in the middle ones. Going forward this is a [`Finish`], which the op that makes `z` applies before
+//! in the middle ones. Going forward this is a [`Epilogue`], which the op that makes `z` applies before
 //! it stores. Going backward it is an op, which also adds up the gradients of a tensor with two uses.
 
 use std::ops::Range;
 
 use super::case::{Case, Expected, Fixture, widen};
-use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::{Cpu, Floats, Kernel, Simd};
 use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 
 pub static BACKWARD: OpInfo = OpInfo { name: "shortcut-backward", cuda: &["vector"], cases };
 
@@ -53,7 +53,7 @@ impl Shortcut {
     fn args(self) -> Result<ShortcutArgs> {
         let Self { from: Shape { channels, height, width }, stride, skipped, .. } = self;
         let [channels, height, width, stride, skipped] =
-            [channels, height, width, stride, skipped].map(narrow);
+            [channels, height, width, stride, skipped].map(to_u32);
         Ok(ShortcutArgs {
             channels: channels?,
             height: height?,
@@ -66,13 +66,13 @@ impl Shortcut {
 
 /// What an op does to its result before it stores it. The default is nothing.
 #[derive(Clone, Default)]
-pub struct Finish {
+pub struct Epilogue {
     pub shortcut: Option<Tensor>,
     pub relu: bool,
 }
 
 kernel_struct! {
-    pub(super) struct FinishArgs { x: u64, shortcut: ShortcutArgs, relu: u32 }
+    pub(super) struct EpilogueArgs { x: u64, shortcut: ShortcutArgs, relu: u32 }
 }
 
 /// Pixels on the CPU: the first, and the floats from one channel, row and column to the next.
@@ -100,7 +100,7 @@ impl Pixels {
     }
 }
 
-/// A [`Finish`] for one tile, on the CPU.
+/// A [`Epilogue`] for one tile, on the CPU.
 #[derive(Clone, Copy)]
 pub(super) struct TileFinish {
     /// With no shortcut it has no channels.
@@ -109,7 +109,7 @@ pub(super) struct TileFinish {
     floor: f32,
 }
 
-impl Finish {
+impl Epilogue {
     /// ReLU, after a random shortcut from this shape if there is one.
     pub fn sample(f: &mut Fixture<'_>, from: Option<Shape>, y: &Tensor) -> Result<Self> {
         let shortcut = from.map(|shape| f.tensor(y.models, y.tiles, shape)).transpose()?;
@@ -135,9 +135,9 @@ impl Finish {
         TileFinish { source: Pixels::of(x, tile, stride), skipped, floor }
     }
 
-    pub(super) fn args(&self, y: Shape) -> Result<FinishArgs> {
+    pub(super) fn args(&self, y: Shape) -> Result<EpilogueArgs> {
         let (x, from) = self.shortcut.as_ref().map_or((0, y), |x| (x.data.address(), x.shape));
-        Ok(FinishArgs { x, shortcut: Shortcut::between(from, y).args()?, relu: self.relu.into() })
+        Ok(EpilogueArgs { x, shortcut: Shortcut::between(from, y).args()?, relu: self.relu.into() })
     }
 
     /// Finishes `values`, which are laid out like `y`, in f64.
@@ -323,7 +323,7 @@ impl Op for ShortcutGradient {
             dx: self.dx.data.address(),
             planes: self.dx.planes() as u64,
             shortcut: self.shortcut.args()?,
-            out_channels: narrow(self.shortcut.to.channels)?,
+            out_channels: to_u32(self.shortcut.to.channels)?,
         };
         let grid = Grid::covering(self.dx.data.len() / 4);
         // SAFETY: `new` held the tensors to the shortcut's shapes.

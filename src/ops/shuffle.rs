@@ -6,29 +6,29 @@
 
 use std::ops::Range;
 
-use super::batch::{Draw, Draws, View};
+use super::batch::{CropFlip, Sample, Samples};
 use super::case::{Case, Expected};
-use super::{Op, OpInfo, kernel_struct};
 use crate::device::simd::{Cpu, Kernel, Simd};
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, kernel_struct};
 
 pub static INFO: OpInfo = OpInfo { name: "shuffle", cuda: &["plain"], cases };
 
 pub struct Shuffle {
-    listed: Draws,
+    listed: Samples,
     seeds: Buffer<u64>,
-    pub shuffled: Draws,
+    pub shuffled: Samples,
     pub epoch: u32,
     pub augment: bool,
 }
 
 impl Shuffle {
     /// One seed for each group.
-    pub fn new(device: &Device, listed: &Draws, seeds: &[u64]) -> Result<Self> {
+    pub fn new(device: &Device, listed: &Samples, seeds: &[u64]) -> Result<Self> {
         assert_eq!(seeds.len(), listed.groups);
-        narrow(listed.total)?;
-        let shuffled = Draws { buffer: device.zeros(listed.buffer.len())?, ..listed.clone() };
+        to_u32(listed.total)?;
+        let shuffled = Samples { buffer: device.zeros(listed.buffer.len())?, ..listed.clone() };
         Ok(Self {
             listed: listed.clone(),
             seeds: device.upload(seeds)?,
@@ -39,7 +39,7 @@ impl Shuffle {
     }
 
     #[inline(always)]
-    fn apply(&self, listed: &[Draw], seeds: &[u64], shuffled: &mut [Draw]) {
+    fn apply(&self, listed: &[Sample], seeds: &[u64], shuffled: &mut [Sample]) {
         let total = self.listed.total;
         for ((listed, shuffled), &seed) in
             listed.chunks(total).zip(shuffled.chunks_mut(total)).zip(seeds)
@@ -68,7 +68,7 @@ fn key(seed: u64, epoch: u32) -> u32 {
 
 #[inline(always)]
 fn view(key: u32, place: u32) -> u32 {
-    mix(mix(place) ^ key) % View::COUNT
+    mix(mix(place) ^ key) % CropFlip::COUNT
 }
 
 /// The width of each half of an index. Very narrow halves would mix badly.
@@ -136,11 +136,11 @@ impl Op for Shuffle {
             listed: self.listed.buffer.address(),
             seeds: self.seeds.address(),
             shuffled: self.shuffled.buffer.address(),
-            groups: narrow(self.listed.groups)?,
-            total: narrow(self.listed.total)?,
+            groups: to_u32(self.listed.groups)?,
+            total: to_u32(self.listed.total)?,
             half_bits: half_bits(self.listed.total),
             epoch: self.epoch,
-            views: if self.augment { View::COUNT } else { 0 },
+            views: if self.augment { CropFlip::COUNT } else { 0 },
             unused: 0,
         };
         // SAFETY: `new` gave the output the input's size, and checked the seeds' count.
@@ -164,7 +164,7 @@ fn cases() -> Vec<Case> {
             Ok(Shuffle {
                 epoch: 5,
                 augment: groups > 1,
-                ..Shuffle::new(f.device, &f.draws(groups, total, 2)?, &seeds[..groups])?
+                ..Shuffle::new(f.device, &f.samples(groups, total, 2)?, &seeds[..groups])?
             })
         })
     };
@@ -188,10 +188,12 @@ mod tests {
 
     #[test]
     fn a_place_sees_every_view_equally_often_whatever_its_neighbour_sees() {
-        let mut counts = [[0.0_f64; View::COUNT as usize]; 2];
+        let mut counts = [[0.0_f64; CropFlip::COUNT as usize]; 2];
         for key in (0..16_200).map(|epoch| key(1, epoch)) {
             counts[0][view(key, 7) as usize] += 1.0;
-            counts[1][((view(key, 7) + View::COUNT - view(key, 8)) % View::COUNT) as usize] += 1.0;
+            counts[1]
+                [((view(key, 7) + CropFlip::COUNT - view(key, 8)) % CropFlip::COUNT) as usize] +=
+                1.0;
         }
         for counts in counts {
             // Its mean is 161, and its standard deviation 18.

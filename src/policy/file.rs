@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::container::{Parsed, Reader, Refusal, Writer};
 use super::{
-    About, Cascade, Gate, Layer, Linear, Model, Offer, Policy, Rule, Scaling, Stage, Voice, quoted,
+    About, Cascade, Gate, Layer, Linear, Model, Policy, Rule, Scaling, ScoreRule, Stage,
+    ThresholdedModel, quoted,
 };
 use crate::error::Result;
 
@@ -22,7 +23,7 @@ struct VoiceEntry {
     channels_last: bool,
     layers: Vec<Layer>,
     nets: usize,
-    offer: Offer,
+    offer: ScoreRule,
     /// As text, since JSON has no infinities.
     threshold: String,
 }
@@ -93,7 +94,7 @@ fn layer_name(voice: usize, net: usize, layer: usize, part: &str) -> String {
     format!("voices.{voice}.nets.{net}.layers.{layer}.{part}")
 }
 
-fn encode_voice(file: &mut Writer, v: usize, voice: &Voice) -> VoiceEntry {
+fn encode_voice(file: &mut Writer, v: usize, voice: &ThresholdedModel) -> VoiceEntry {
     let model = &voice.model;
     for (n, net) in model.nets.iter().enumerate() {
         let mut parameters = &net[..];
@@ -119,7 +120,7 @@ fn decode_voice(
     v: usize,
     entry: VoiceEntry,
     columns: usize,
-) -> Parsed<Voice> {
+) -> Parsed<ThresholdedModel> {
     let VoiceEntry { input, channels_last, layers, nets, offer, threshold } = entry;
     let damaged = |problem: String| Refusal::damaged(format!("voice {v} {problem}"));
     let mut model = Model { input, channels_last, layers, nets: Vec::new() };
@@ -138,7 +139,7 @@ fn decode_voice(
     }
     let threshold = (threshold.parse())
         .map_err(|_| damaged(format!("has a threshold of {}", quoted(&threshold))))?;
-    Ok(Voice { model, offer, threshold })
+    Ok(ThresholdedModel { model, offer, threshold })
 }
 
 fn encode_stage(file: &mut Writer, k: usize, stage: &Stage) -> StageEntry {

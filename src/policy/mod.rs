@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::c::Prefix;
 pub(crate) use self::cascade::{Cascade, Gate, Linear, Stage};
 pub(crate) use self::model::{Layer, Model, Scratch};
-pub(crate) use self::voice::{Offer, Voice};
+pub(crate) use self::voice::{ScoreRule, ThresholdedModel};
 use crate::error::{Error, Result};
 use crate::store::write_atomically;
 
@@ -106,7 +106,7 @@ impl Scaling {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Rule {
     /// Answers where exactly one fires and no confidence is NaN. With none it always defers.
-    Voices(Vec<Voice>),
+    Voices(Vec<ThresholdedModel>),
     Cascade(Cascade),
 }
 
@@ -295,7 +295,7 @@ impl Decider<'_> {
         })
     }
 
-    fn vote(&mut self, voices: &[Voice]) -> Option<usize> {
+    fn vote(&mut self, voices: &[ThresholdedModel]) -> Option<usize> {
         // A ReLU could hide an infinity, and pooling drops an odd edge.
         if !all_finite(&self.scaled) {
             return None;

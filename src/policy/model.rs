@@ -29,7 +29,8 @@ pub(crate) enum Layer {
     /// ReLU, then 2x2 max pooling, which drops an odd edge.
     ReluPool,
     /// Each pair of outputs gives `z1 - z0`.
-    Contrast,
+    #[serde(rename = "contrast")]
+    LogitDiff,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +78,7 @@ impl Step {
             }
             Layer::Relu => (input, 0),
             Layer::ReluPool => ([channels, height / 2, width / 2], 0),
-            Layer::Contrast => ([inputs.is_multiple_of(2).then_some(inputs / 2)?, 1, 1], 0),
+            Layer::LogitDiff => ([inputs.is_multiple_of(2).then_some(inputs / 2)?, 1, 1], 0),
         };
         bounded(&[bounded(&output, MOST_VALUES)?, taps.max(1)], MOST_PRODUCTS)?;
         let biases = if taps > 0 { output[0] } else { 0 };
@@ -139,7 +140,7 @@ impl Step {
                     y.extend((0..columns).map(|j| square(2 * j).into_iter().fold(0.0, larger)));
                 }
             }
-            Layer::Contrast => y.extend(x.as_chunks().0.iter().map(|[zero, one]| one - zero)),
+            Layer::LogitDiff => y.extend(x.as_chunks().0.iter().map(|[zero, one]| one - zero)),
         }
     }
 }

@@ -8,7 +8,7 @@ use super::{Checked, Model, all_finite, require};
 /// How a model whose first head is `z` makes its offer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
-pub(crate) enum Offer {
+pub(crate) enum ScoreRule {
     /// Offers this class, with confidence `z`, or `-z`.
     Class { class: u8, negated: bool },
     /// Offers `z > 0`, with confidence `|z|`.
@@ -21,7 +21,7 @@ pub(crate) enum Offer {
     Softmax,
 }
 
-impl Offer {
+impl ScoreRule {
     /// The confidence and the answer. The confidence is finite, or else NaN: so it is where any
     /// head is not finite.
     pub fn of(self, heads: &[f32]) -> (f32, u8) {
@@ -48,14 +48,14 @@ impl Offer {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Voice {
+pub(crate) struct ThresholdedModel {
     pub model: Model,
-    pub offer: Offer,
+    pub offer: ScoreRule,
     /// It fires where the confidence is above this: always at -inf, and never at inf.
     pub threshold: f32,
 }
 
-impl Voice {
+impl ThresholdedModel {
     pub(super) fn head_count(&self) -> usize {
         self.model.nets.len() * self.model.heads_of_a_net()
     }
@@ -65,10 +65,10 @@ impl Voice {
         require(!self.threshold.is_nan(), || "has a threshold that is not a number".into())?;
         let heads = self.head_count();
         let fits = match self.offer {
-            Offer::Class { class, .. } => usize::from(class) < classes,
-            Offer::Margin => true,
-            Offer::GateHigh | Offer::GateLow => heads >= 2,
-            Offer::Softmax => (2..=classes).contains(&heads),
+            ScoreRule::Class { class, .. } => usize::from(class) < classes,
+            ScoreRule::Margin => true,
+            ScoreRule::GateHigh | ScoreRule::GateLow => heads >= 2,
+            ScoreRule::Softmax => (2..=classes).contains(&heads),
         };
         require(fits, || {
             format!("cannot offer {:?} with {heads} heads and {classes} classes", self.offer)

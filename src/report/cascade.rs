@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::html::{self, Series, paragraph};
 use super::{KernelTime, curves, duration, plain_table, table};
-use crate::lp::Status;
+use crate::cascade::lp::Status;
 
 /// `results.json`. docs/cascades.md describes each field.
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::html::{self, Series};
 use super::{Figures, Row};
-use crate::methods::cascade::hull::{Point, budget_for};
+use crate::cascade::hull::{Point, budget_for};
 
 /// One method on one part. Its policies were chosen on validation data, and these are the corners
 /// of their lower convex hull on test data, by rising usage. Mixing two reaches the line between.

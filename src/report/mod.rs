@@ -18,9 +18,9 @@ pub use curves::Curve;
 pub use table::{duration, plain_table, render};
 
 use crate::error::Error;
-use crate::ops::Context;
 use crate::policy::Certificate;
 use crate::progress::Stages;
+use crate::runtime::Context;
 
 /// The version of every JSON object that the engine writes. A new field keeps it; anything else
 /// needs a new version, a migration, and a sample in `tests/fixtures`.

@@ -1,28 +1,28 @@
 //! Training sweeps, an epoch at a time, through a fused kernel or the autograd; and scoring them.
 
+mod config;
 mod custom;
 mod pass;
-mod recipe;
 mod resume;
 #[cfg(test)]
 mod tests;
 
+pub use config::TrainConfig;
 pub use custom::train_on;
 pub use pass::{Rows, Scorer};
-pub use recipe::Recipe;
 pub use resume::{Checkpoints, Resume};
 
-use crate::autograd::Tape;
 use crate::device::Buffer;
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
 use crate::nn::Net;
-use crate::ops::batch::Draws;
+use crate::nn::autograd::Tape;
+use crate::ops::batch::Samples;
 use crate::ops::linear_sweep::{self, LinearSweep};
 use crate::ops::loss::Objective;
 use crate::ops::narrow_sweep::{self, NarrowSweep};
+use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
-use crate::ops::update::{Optimiser, Rate, Rule, Update};
-use crate::ops::{Context, Op};
+use crate::runtime::{Context, Op};
 use pass::Pass;
 
 /// Models that differ only in their start and their loss's knob.
@@ -42,9 +42,9 @@ enum Path<'a> {
 /// Trains several sweeps on the same batches.
 pub struct Trainer<'a> {
     context: &'a Context,
-    recipe: Recipe,
+    config: TrainConfig,
     sweeps: Vec<Sweep>,
-    optimisers: Vec<Optimiser>,
+    optimizers: Vec<Optimizer>,
     shuffle: Shuffle,
     rates: Buffer<Rate>,
     path: Path<'a>,
@@ -57,38 +57,38 @@ impl<'a> Trainer<'a> {
         context: &'a Context,
         rows: &Rows,
         seeds: &[u64],
-        recipe: Recipe,
+        config: TrainConfig,
         sweeps: &[Sweep],
         fuse: bool,
     ) -> Result<Self> {
         let device = &context.device;
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
-        shuffle.augment = recipe.augment;
-        let (order, steps) = (&shuffle.shuffled, rows.listed.total.div_ceil(recipe.batch));
+        shuffle.augment = config.augment;
+        let (order, steps) = (&shuffle.shuffled, rows.listed.total.div_ceil(config.batch));
         let rates = device.zeros(steps)?;
-        let optimiser = |sweep: &Sweep| {
-            Optimiser::new(device, &sweep.net.parameters, recipe.rule, recipe.decay)
+        let optimizer = |sweep: &Sweep| {
+            Optimizer::new(device, &sweep.net.parameters, config.rule, config.decay)
         };
-        let optimisers = sweeps.iter().map(optimiser).collect::<Result<Vec<_>>>()?;
+        let optimizers = sweeps.iter().map(optimizer).collect::<Result<Vec<_>>>()?;
 
         let fusable = fuse
-            && recipe.rule != Rule::Momentum
+            && config.rule != OptimizerKind::Momentum
             && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
         let parts = || {
-            sweeps.iter().zip(&optimisers).map(|(s, o)| (&s.net, s.objective.clone(), o.clone()))
+            sweeps.iter().zip(&optimizers).map(|(s, o)| (&s.net, s.objective.clone(), o.clone()))
         };
-        let narrow = parts().map(|(net, objective, optimiser)| {
+        let narrow = parts().map(|(net, objective, optimizer)| {
             Some(narrow_sweep::Job {
                 nets: net.as_narrow().filter(|_| fusable)?,
                 objective,
-                optimiser,
+                optimizer,
             })
         });
         // The linear sweep skips zeros, which a shift would turn into something else.
-        let as_stored = fusable && !recipe.augment && rows.scaling.shift == 0.0;
-        let linear = parts().map(|(net, objective, optimiser)| {
+        let as_stored = fusable && !config.augment && rows.scaling.shift == 0.0;
+        let linear = parts().map(|(net, objective, optimizer)| {
             let bias_start = net.linear_bias_start().filter(|_| as_stored)?;
-            Some(linear_sweep::Job { objective, optimiser, bias_start })
+            Some(linear_sweep::Job { objective, optimizer, bias_start })
         });
         let path = if let Some(jobs) = linear.collect() {
             let inputs = (&rows.inputs, rows.scaling.scale);
@@ -96,24 +96,24 @@ impl<'a> Trainer<'a> {
                 device,
                 inputs,
                 order,
-                recipe.batch,
+                config.batch,
                 &rates,
                 jobs,
             )?))
         } else if let Some(jobs) = narrow.collect() {
             let images = (&rows.inputs, rows.scaling, order);
-            Path::Fused(Box::new(NarrowSweep::train(device, images, recipe.batch, &rates, jobs)?))
+            Path::Fused(Box::new(NarrowSweep::train(device, images, config.batch, &rates, jobs)?))
         } else {
-            let pass = |(sweep, optimiser): (&Sweep, &Optimiser)| {
+            let pass = |(sweep, optimizer): (&Sweep, &Optimizer)| {
                 let gradients = device.zeros(sweep.net.parameters.len())?;
-                Pass::new(context, order, recipe.batch, |tape: &mut Tape<'_>, batch| {
+                Pass::new(context, order, config.batch, |tape: &mut Tape<'_>, batch| {
                     let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
                     tape.minimise(logits, &sweep.objective, batch)?;
-                    tape.push(Update::new(optimiser, &gradients, &rates, &batch.step));
+                    tape.push(OptimizerStep::new(optimizer, &gradients, &rates, &batch.step));
                     Ok(())
                 })
             };
-            Path::Autograd(sweeps.iter().zip(&optimisers).map(pass).collect::<Result<_>>()?)
+            Path::Autograd(sweeps.iter().zip(&optimizers).map(pass).collect::<Result<_>>()?)
         };
         if let Path::Fused(op) = &path {
             // So the variant is on record even if a checkpoint leaves no epoch to run.
@@ -121,9 +121,9 @@ impl<'a> Trainer<'a> {
         }
         Ok(Self {
             context,
-            recipe,
+            config,
             sweeps: sweeps.to_vec(),
-            optimisers,
+            optimizers,
             shuffle,
             rates,
             path,
@@ -132,7 +132,7 @@ impl<'a> Trainer<'a> {
     }
 
     /// Each group's rows, in the order of the last epoch.
-    pub fn order(&self) -> &Draws {
+    pub fn order(&self) -> &Samples {
         &self.shuffle.shuffled
     }
 
@@ -148,7 +148,7 @@ impl<'a> Trainer<'a> {
     fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
         let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
         let statistics = self.sweeps.iter().filter_map(|sweep| sweep.net.statistics.as_ref());
-        self.optimisers.iter().flat_map(Optimiser::state).chain(sides).chain(statistics)
+        self.optimizers.iter().flat_map(Optimizer::state).chain(sides).chain(statistics)
     }
 
     /// The number of epochs done, which an `f32` holds exactly, and then the state.
@@ -166,9 +166,9 @@ impl<'a> Trainer<'a> {
     /// Runs the next epoch. Returns each sweep's mean loss for each model.
     pub fn epoch(&mut self) -> Result<Vec<Vec<f32>>> {
         let device = &self.context.device;
-        self.shuffle.epoch = narrow(self.epochs_done)?;
+        self.shuffle.epoch = to_u32(self.epochs_done)?;
         self.context.run(&self.shuffle)?;
-        device.write(&self.rates, &self.recipe.rates(self.epochs_done, self.rates.len()))?;
+        device.write(&self.rates, &self.config.rates(self.epochs_done, self.rates.len()))?;
         for sweep in &self.sweeps {
             device.write(&sweep.objective.totals, &vec![0.0; sweep.objective.models()])?;
         }

@@ -1,20 +1,20 @@
 //! One pass over a list of rows, batch by batch.
 
-use crate::autograd::{Tape, Value};
 use crate::device::Buffer;
 use crate::error::Result;
 use crate::nn::Net;
-use crate::ops::batch::{Advance, Batch, Draws, Inputs, Scaling, Scores};
+use crate::nn::autograd::{Tape, Value};
+use crate::ops::batch::{Advance, Batch, Inputs, Samples, Scaling, Scores};
 use crate::ops::collect::Collect;
 use crate::ops::narrow_sweep::NarrowSweep;
-use crate::ops::{Context, Program};
+use crate::runtime::{Context, Program};
 
 /// Rows on the device, as a net sees them.
 #[derive(Clone)]
 pub struct Rows {
     pub inputs: Inputs,
     pub scaling: Scaling,
-    pub listed: Draws,
+    pub listed: Samples,
 }
 
 impl Rows {
@@ -42,14 +42,14 @@ impl<'a> Pass<'a> {
     /// `record` puts one step on the tape.
     pub(super) fn new(
         context: &'a Context,
-        draws: &Draws,
+        samples: &Samples,
         size: usize,
         record: impl Fn(&mut Tape<'_>, &Batch) -> Result<()>,
     ) -> Result<Self> {
         let (step, mut programs) = (context.device.zeros(1)?, Vec::new());
-        for (rows, repeats) in [(size, draws.total / size), (draws.total % size, 1)] {
+        for (rows, repeats) in [(size, samples.total / size), (samples.total % size, 1)] {
             if rows * repeats > 0 {
-                let batch = Batch { draws: draws.clone(), step: step.clone(), size, rows };
+                let batch = Batch { samples: samples.clone(), step: step.clone(), size, rows };
                 let mut tape = Tape::new(&context.device);
                 record(&mut tape, &batch)?;
                 tape.push(Advance(batch));

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use super::Trainer;
 use crate::cache::Entry;
 use crate::error::Result;
-use crate::ops::{self, Context, Ranking};
+use crate::ops;
 use crate::progress::note;
+use crate::runtime::{Context, Ranking};
 use crate::store::{cache_dir, sha256, write_atomically};
 
 const FOLDER: &str = "checkpoints";
@@ -103,7 +104,7 @@ impl Resume {
         if let Some(arrays) = entry.load(&lengths, "this stage starts again") {
             own.clone_from_slice(&arrays[..own.len()]);
             trainer.restore(&arrays[own.len()..])?;
-            let (done, all) = (trainer.epochs_done, trainer.recipe.epochs);
+            let (done, all) = (trainer.epochs_done, trainer.config.epochs);
             note(format_args!("Going on from a checkpoint, after epoch {done} of {all}."));
         }
         Ok(())
@@ -112,7 +113,7 @@ impl Resume {
     /// Call it after each epoch. It saves now and then, and after the last. If the cache cannot be
     /// written, a warning says so, and the training goes on.
     pub fn keep(&mut self, trainer: &Trainer<'_>, own: &[Vec<f32>]) -> Result<()> {
-        let last = trainer.epochs_done == trainer.recipe.epochs;
+        let last = trainer.epochs_done == trainer.config.epochs;
         let due = last || self.saved.elapsed() >= self.interval;
         let Some(entry) = self.entry.as_ref().filter(|_| due) else { return Ok(()) };
         if let Err(error) = entry.save(&[own.to_vec(), trainer.snapshot()?].concat()) {

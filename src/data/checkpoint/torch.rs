@@ -22,7 +22,7 @@ struct Storage<'a> {
 }
 
 /// A tensor, as a walk through a storage.
-struct View<'a> {
+struct TensorView<'a> {
     storage: Storage<'a>,
     offset: usize,
     shape: Vec<usize>,
@@ -106,7 +106,7 @@ fn storage<'a>(object: &Pickle<'a>, id: Id) -> Option<Storage<'a>> {
 }
 
 /// From `(storage, offset, shape, strides, ..)`.
-fn view<'a>(object: &Pickle<'a>, arguments: Id) -> Option<View<'a>> {
+fn view<'a>(object: &Pickle<'a>, arguments: Id) -> Option<TensorView<'a>> {
     let &[source, offset, shape, strides, ..] = object.list(arguments)? else { return None };
     let sizes = |id| -> Option<Vec<usize>> {
         let items = object.list(id).filter(|items| items.len() <= MOST_DIMENSIONS)?;
@@ -114,10 +114,10 @@ fn view<'a>(object: &Pickle<'a>, arguments: Id) -> Option<View<'a>> {
     };
     let (storage, shape, strides) = (storage(object, source)?, sizes(shape)?, sizes(strides)?);
     let offset = storage.offset.checked_add(object.size(offset)?)?;
-    (shape.len() == strides.len()).then_some(View { storage, offset, shape, strides })
+    (shape.len() == strides.len()).then_some(TensorView { storage, offset, shape, strides })
 }
 
-impl View<'_> {
+impl TensorView<'_> {
     /// The value that is `index`th in row-major order.
     fn get(&self, bytes: &[u8], mut index: usize) -> Option<f32> {
         let mut place = self.offset;

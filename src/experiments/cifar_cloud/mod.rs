@@ -9,21 +9,21 @@ pub use weights::ResNet32;
 use super::cloud::{self, identity};
 use crate::cache::Entry;
 use crate::data::cifar::PIXELS;
-use crate::error::{Error, Result, narrow};
+use crate::error::{Error, Result, to_u32};
 use crate::nn::{Architecture, Net};
-use crate::ops::Context;
-use crate::ops::batch::{Draws, Inputs, Scaling};
-use crate::ops::update::Rule;
+use crate::ops::batch::{Inputs, Samples, Scaling};
+use crate::ops::optimizer::OptimizerKind;
 use crate::progress::{Bar, Stages};
+use crate::runtime::Context;
 use crate::store::sha256;
-use crate::train::{Recipe, Resume, Rows, Scorer};
+use crate::train::{Resume, Rows, Scorer, TrainConfig};
 
 /// What the last layer reads, for each image.
 pub const FEATURES: usize = 64;
 
 /// The published one.
-pub const RECIPE: Recipe = Recipe {
-    rule: Rule::Momentum,
+pub const RECIPE: TrainConfig = TrainConfig {
+    rule: OptimizerKind::Momentum,
     rate: 0.1,
     halve_every: usize::MAX,
     tenth_after: &[0.5, 0.75],
@@ -38,11 +38,11 @@ const CHUNK: usize = 1024;
 
 /// Images as a residual net takes them. A crop's padding is black.
 pub fn rows(context: &Context, pixels: &[u8], labels: &[u8]) -> Result<Rows> {
-    let order = Vec::from_iter(0..narrow(labels.len())?);
+    let order = Vec::from_iter(0..to_u32(labels.len())?);
     Ok(Rows {
         inputs: Inputs::upload(&context.device, pixels, pixels.len() / labels.len())?,
         scaling: Scaling { scale: 1.0 / 255.0, shift: 0.0 },
-        listed: Draws::listed(&context.device, &order, labels)?,
+        listed: Samples::listed(&context.device, &order, labels)?,
     })
 }
 
@@ -108,8 +108,8 @@ pub fn train(
     stages: &mut Stages,
 ) -> Result<ResNet32> {
     assert!(!labels.is_empty() && pixels.len() == labels.len() * PIXELS);
-    let (architecture, recipe) = (Architecture::resnet32(), Recipe { epochs, ..RECIPE });
-    let data = format!("{recipe:?} {}", sha256(&[pixels, labels]));
+    let (architecture, config) = (Architecture::resnet32(), TrainConfig { epochs, ..RECIPE });
+    let data = format!("{config:?} {}", sha256(&[pixels, labels]));
     let identity = identity(context, &architecture, &data);
     let entry = Entry::new("clouds", &identity);
     let lengths = [architecture.parameter_count(), architecture.statistic_count()];
@@ -120,7 +120,7 @@ pub fn train(
 
     let (rows, mut resume) = (rows(context, pixels, labels)?, Resume::new(Some(&identity)));
     let net = stages.run("resnet", "Training ResNet-32", epochs, |bar| {
-        cloud::fit(context, &architecture, &rows, recipe, &mut resume, bar)
+        cloud::fit(context, &architecture, &rows, config, &mut resume, bar)
     })?;
     let arrays = [net.read(&context.device)?.remove(0), net.read_statistics(&context.device)?];
     if cloud::keep(&entry, &arrays, "ResNet-32") {

@@ -4,17 +4,17 @@ use std::time::Instant;
 
 use super::prepare::{Sets, check_memory, row, standardising};
 use super::{Outcome, Source, oddities};
+use crate::cascade::hull::{Point, lower_hull};
+use crate::cascade::{Cascade, Fitter, Method, Sensor, Training};
 use crate::data::table::Table;
 use crate::error::{Error, Result};
 use crate::experiments::outcome::Files;
-use crate::methods::cascade::hull::{Point, lower_hull};
-use crate::methods::cascade::{Cascade, Fitter, Method, Sensor, Training};
-use crate::ops::Context;
 use crate::ops::host::Host;
 use crate::policy::{self, About, Policy, Rule, Scaling};
 use crate::progress::Stages;
 use crate::report::fit_cascade::{Curve, Report, Row, SensorUse, Settings};
 use crate::report::{FORMAT, VERSION, curves};
+use crate::runtime::Context;
 
 /// An iteration of the solver takes the square of the gates' features for each row.
 const MOST_COLUMNS: usize = 2_000;

@@ -16,15 +16,15 @@ pub use self::options::{FitOptions, LocalModel};
 use self::prepare::{Sets, answers, row};
 use super::merge::diverged_notes;
 use super::outcome::{Files, Measured, Shipper, curve, diverged};
+use crate::bracketing::methods::{self, Fitted, Setup};
+use crate::bracketing::select::certify::in_order;
+use crate::bracketing::select::{self, Choice, Models, ScoreTable, accuracy};
 use crate::data::table::{Labelled, Wanted};
 use crate::error::Result;
-use crate::methods::{self, Fitted, Setup};
-use crate::ops::Context;
 use crate::policy::{Policy, Scratch};
 use crate::progress::Stages;
 use crate::report::{self, Curve, Entrant, Report, Row, Settings, curves};
-use crate::select::certify::in_order;
-use crate::select::{self, Choice, Models, Sheet, accuracy};
+use crate::runtime::Context;
 use crate::store::sha256;
 use crate::train::Scorer;
 
@@ -58,12 +58,12 @@ pub struct Outcome<R> {
 /// One method, with its models' offers on the validation rows.
 struct Contender<'a> {
     fitted: &'a Fitted,
-    validation: Sheet,
+    validation: ScoreTable,
 }
 
 impl Contender<'_> {
     /// Thresholds come from these rows: those of training would mislead if a model memorises them.
-    fn best(&self, sheet: &Sheet, targets: &[f64]) -> Vec<Choice> {
+    fn best(&self, sheet: &ScoreTable, targets: &[f64]) -> Vec<Choice> {
         let (offers, usable) = (self.fitted.offers(), self.fitted.usable(0));
         select::best_by_price(
             Models { family: self.fitted.plan.family, offers: &offers, usable: &usable },
@@ -72,7 +72,7 @@ impl Contender<'_> {
         )
     }
 
-    fn front(&self, sheet: &Sheet, target: f64) -> Vec<Choice> {
+    fn front(&self, sheet: &ScoreTable, target: f64) -> Vec<Choice> {
         select::front(self.best(sheet, &select::targets_of_a_front(target, sheet.rows())))
     }
 
@@ -102,7 +102,7 @@ fn exact_sheet(
     table: &Labelled,
     rows: &[usize],
     choices: &[Choice],
-) -> Sheet {
+) -> ScoreTable {
     let picks = choices.iter().flat_map(|choice| &choice.candidate.picks);
     let used = BTreeSet::from_iter(picks.map(|pick| pick.model));
     let mut offers = vec![(Vec::new(), Vec::new()); shipper.models.len()];
@@ -118,7 +118,7 @@ fn exact_sheet(
             offers[model].1.push(answer);
         }
     }
-    Sheet::new(answers(&table.answers, rows), offers)
+    ScoreTable::new(answers(&table.answers, rows), offers)
 }
 
 /// A share as a person would write it, with no digit lost.
@@ -207,8 +207,8 @@ pub fn run(
         seeds: vec![options.seed],
         classes: table.classes.len(),
         local: plan.local,
-        recipe: plan.recipe,
-        bounded: plan.recipe,
+        config: plan.config,
+        bounded: plan.config,
         grids: plan.grids,
         fuse: options.fuse,
         checkpoints: None,
@@ -225,7 +225,11 @@ pub fn run(
                 .into_scores()?;
             let contender = Contender {
                 fitted,
-                validation: Sheet::read(device, (&scores, &validation.listed), &fitted.offers())?,
+                validation: ScoreTable::read(
+                    device,
+                    (&scores, &validation.listed),
+                    &fitted.offers(),
+                )?,
             };
             let usage = contender.usage(needed);
             contest.push(Entrant { method: fitted.method.name().into(), usage });
@@ -302,9 +306,9 @@ pub fn run(
         calibration_rows: promise.map(|_| sets.calibration.len()),
         fused: options.fuse,
         precision: Some(context.precision.name().into()),
-        epochs: plan.recipe.epochs,
-        batch: plan.recipe.batch,
-        rate: plan.recipe.rate,
+        epochs: plan.config.epochs,
+        batch: plan.config.batch,
+        rate: plan.config.rate,
         xi_values: plan.grids.xi.0,
         knob_values: plan.grids.others,
         train_rows: sets.train.len(),

@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use super::prepare::{Image, check_memory};
+use crate::bracketing::methods::{Grids, Local, Method};
+use crate::bracketing::select::Select;
+use crate::bracketing::select::certify::{DELTA, Promise};
 use crate::data::table::Labelled;
 use crate::error::{Error, Result};
-use crate::methods::{Grids, Local, Method};
-use crate::ops::update::Rule;
-use crate::select::Select;
-use crate::select::certify::{DELTA, Promise};
-use crate::train::Recipe;
+use crate::ops::optimizer::OptimizerKind;
+use crate::train::TrainConfig;
 
 const HIDDEN: usize = 32;
 /// Two convolutions and poolings leave nothing of a smaller image.
@@ -77,7 +77,7 @@ pub(super) struct Plan {
     pub methods: Vec<Method>,
     pub local: Local,
     pub image: Option<Image>,
-    pub recipe: Recipe,
+    pub config: TrainConfig,
     pub grids: Grids,
 }
 
@@ -137,8 +137,8 @@ impl FitOptions {
         let epochs = self.epochs.unwrap_or(
             steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 3 }, 300),
         );
-        let recipe = Recipe {
-            rule: Rule::Adam,
+        let config = TrainConfig {
+            rule: OptimizerKind::Adam,
             rate: self.rate.unwrap_or(rate),
             halve_every: epochs.div_ceil(6),
             tenth_after: &[],
@@ -159,6 +159,6 @@ impl FitOptions {
             "Give fewer rows or columns, or lower --grid or --batch.",
         )?;
         let methods = if self.methods.is_empty() { apply.into() } else { self.methods.clone() };
-        Ok(Plan { methods, local, image, recipe, grids: Grids::new((grid, 24.0), grid) })
+        Ok(Plan { methods, local, image, config, grids: Grids::new((grid, 24.0), grid) })
     }
 }

@@ -7,13 +7,13 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 
 use super::oddities::CLIP;
+use crate::bracketing::select::certify::Promise;
 use crate::data::table::Labelled;
 use crate::device::Device;
-use crate::error::{Error, Result, narrow};
-use crate::ops::Shape;
-use crate::ops::batch::{self, Draws, Inputs};
+use crate::error::{Error, Result, to_u32};
+use crate::ops::batch::{self, Inputs, Samples};
 use crate::policy::Scaling;
-use crate::select::certify::Promise;
+use crate::runtime::Shape;
 use crate::train::Rows;
 
 const FEWEST_ROWS: usize = 20;
@@ -145,9 +145,9 @@ pub fn upload(
             }
         }
     })?;
-    let listed = Draws::listed(
+    let listed = Samples::listed(
         device,
-        &Vec::from_iter(0..narrow(rows.len())?),
+        &Vec::from_iter(0..to_u32(rows.len())?),
         &answers(&table.answers, rows),
     )?;
     Ok(Rows { inputs, scaling: batch::Scaling { scale: 1.0, shift: 0.0 }, listed })

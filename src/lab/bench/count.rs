@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{Bench, Case, Shapes};
 use crate::device::ptx::{self, version_text};
 use crate::error::{Error, Result};
-use crate::ops::{Context, Precision};
 use crate::progress::Stages;
 use crate::report::{FORMAT, VERSION, plain_table};
+use crate::runtime::{Context, Precision};
 
 /// docs/counts.md gives the rule of each.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]

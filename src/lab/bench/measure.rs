@@ -12,9 +12,9 @@ use crate::lab::timing::{Effort, Timer, Timing};
 use crate::ops::batch::Advance;
 use crate::ops::case::Fixture;
 use crate::ops::peak::Peak;
-use crate::ops::{Context, Op, Precision};
 use crate::progress::Stages;
 use crate::report::{FORMAT, VERSION, to_json};
+use crate::runtime::{Context, Op, Precision};
 use crate::store::write_atomically;
 
 pub struct Options {

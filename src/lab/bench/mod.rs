@@ -21,7 +21,7 @@ use super::libtorch::Work;
 use crate::data::mnist::Dataset;
 use crate::device::Choice;
 use crate::error::{Error, Result};
-use crate::ops::{Context, OpInfo};
+use crate::runtime::{Context, OpInfo};
 
 /// What the names of the cases that vary the number of models start with.
 const SCALING: &str = "scaling/linear-sweep/";

@@ -6,21 +6,21 @@ use crate::error::Result;
 use crate::lab::check::check_op;
 use crate::lab::libtorch::Work;
 use crate::nn::Architecture;
-use crate::ops::affine::{Affine, Geometry, Parameters};
 use crate::ops::assign::{Assign, Form};
 use crate::ops::batch::{Scaling, Scores};
 use crate::ops::case::Fixture;
 use crate::ops::collect::Collect;
-use crate::ops::contrast::Contrast;
 use crate::ops::gather::Gather;
+use crate::ops::gemm::{Gemm, Geometry, Parameters};
 use crate::ops::gram::{self, CHUNK, Gram};
 use crate::ops::linear_sweep::{Job, LinearSweep};
+use crate::ops::logit_diff::LogitDiff;
 use crate::ops::loss::{Loss, LossOp, Objective};
-use crate::ops::narrow_sweep::cases::Sample;
-use crate::ops::rectify::{Rectify, output_shape};
+use crate::ops::narrow_sweep::cases::CaseShape;
+use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep};
+use crate::ops::relu::{Relu, output_shape};
 use crate::ops::shuffle::Shuffle;
-use crate::ops::update::{Optimiser, Rule, Update};
-use crate::ops::{Op, Shape, TILE};
+use crate::runtime::{Op, Shape, TILE};
 
 /// Above this many FLOPs the f64 reference is too slow, and only the op's own cases are checked.
 const MOST_CHECKED_FLOPS: u64 = 300_000_000;
@@ -131,9 +131,9 @@ fn affine<'a>(
         (f.tensor(1, tiles, geometry.input)?, f.tensor(models, tiles, geometry.output())?);
     // The variants share these tensors, which can be large. No pass reads what it writes.
     let op = |f: &mut Fixture<'_>| match pass {
-        "forward" => Affine::forward(f.device, geometry, &x, &parameters),
-        "input-gradient" => Affine::input_gradient(f.device, geometry, &parameters, &dy),
-        _ => Affine::weight_gradient(f.device, geometry, &x, &dy, &parameters),
+        "forward" => Gemm::forward(f.device, geometry, &x, &parameters),
+        "input-gradient" => Gemm::input_gradient(f.device, geometry, &parameters, &dy),
+        _ => Gemm::weight_gradient(f.device, geometry, &x, &dy, &parameters),
     };
     let Shape { channels, height, width } = geometry.input;
     let numbers = match geometry.is_linear() {
@@ -184,8 +184,8 @@ fn rectify<'a>(bench: &'a Bench<'a>, shape: Shape, forward: bool) -> Result<Subj
     let op = |f: &mut Fixture<'_>| {
         let (x, dy) = (f.tensor(1, bench.tiles(), shape)?, f.tensor(1, bench.tiles(), output)?);
         match forward {
-            true => Rectify::forward(f.device, &x, pool),
-            false => Rectify::backward(f.device, &x, pool, &dy),
+            true => Relu::forward(f.device, &x, pool),
+            false => Relu::backward(f.device, &x, pool, &dy),
         }
     };
     let floats = rows * (shape.features() * if forward { 1 } else { 2 } + output.features());
@@ -206,17 +206,17 @@ fn loss<'a>(bench: &'a Bench<'a>, loss: Loss, models: usize) -> Result<Subject<'
     bench.race_variants(op, Facts::shared(&[rows, logits], 0, rows * (2 * logits + 1)))
 }
 
-fn update<'a>(bench: &'a Bench<'a>, rule: Rule, count: usize) -> Result<Subject<'a>> {
+fn update<'a>(bench: &'a Bench<'a>, rule: OptimizerKind, count: usize) -> Result<Subject<'a>> {
     let count = count.next_multiple_of(TILE);
     let op = |f: &mut Fixture<'_>| {
-        let optimiser = Optimiser::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
+        let optimizer = Optimizer::new(f.device, &f.uniform(count, -1.0, 1.0)?, rule, 1e-5)?;
         let (rates, step) = (f.device.upload(&[rule.rate(1e-3, 0)])?, f.device.zeros(1)?);
-        Ok(Update::new(&optimiser, &f.uniform(count, -1.0, 1.0)?, &rates, &step))
+        Ok(OptimizerStep::new(&optimizer, &f.uniform(count, -1.0, 1.0)?, &rates, &step))
     };
     let (flops, floats) = match rule {
-        Rule::Sgd => (4, 3),
-        Rule::Momentum => (6, 5),
-        Rule::Adam => (14, 7),
+        OptimizerKind::Sgd => (4, 3),
+        OptimizerKind::Momentum => (6, 5),
+        OptimizerKind::Adam => (14, 7),
     };
     bench.race_variants(op, Facts::shared(&[count], flops * count, floats * count))
 }
@@ -238,16 +238,16 @@ fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let &Shapes { batch, models, .. } = bench.shapes;
     let (steps, count) = (bench.shapes.steps.min(10), models * (PIXELS + 1));
     let op = |f: &mut Fixture<'_>| {
-        let (inputs, draws) =
-            (f.inputs(steps * batch, PIXELS, false)?, f.draws(1, steps * batch, 2)?);
+        let (inputs, samples) =
+            (f.inputs(steps * batch, PIXELS, false)?, f.samples(1, steps * batch, 2)?);
         let weights = f.uniform(count.next_multiple_of(TILE), -0.05, 0.05)?;
         let job = Job {
-            optimiser: Optimiser::new(f.device, &weights, Rule::Sgd, 1e-5)?,
-            objective: Objective::sample(f, Loss::OneSided, models, draws.total)?,
+            optimizer: Optimizer::new(f.device, &weights, OptimizerKind::Sgd, 1e-5)?,
+            objective: Objective::sample(f, Loss::OneSided, models, samples.total)?,
             bias_start: models * PIXELS,
         };
-        let rates = f.device.upload(&vec![Rule::Sgd.rate(1e-3, 0); steps])?;
-        LinearSweep::new(f.device, (&inputs, 1.0 / 255.0), &draws, batch, &rates, vec![job])
+        let rates = f.device.upload(&vec![OptimizerKind::Sgd.rate(1e-3, 0); steps])?;
+        LinearSweep::new(f.device, (&inputs, 1.0 / 255.0), &samples, batch, &rates, vec![job])
     };
     let inputs = steps * batch * PIXELS;
     bench.race_variants(
@@ -260,7 +260,7 @@ fn linear_sweep<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
 fn narrow_sweep<'a>(bench: &'a Bench<'a>, training: bool) -> Result<Subject<'a>> {
     let (batch, models) = (bench.shapes.batch, bench.shapes.narrow_models());
     let (sample, net) = (
-        Sample { models, batch, total: batch, rate: 0.0, ..Sample::BRACKETING },
+        CaseShape { models, batch, total: batch, rate: 0.0, ..CaseShape::BRACKETING },
         Architecture::narrow_lenet(1, 1),
     );
     let flops = batch * models * if training { net.training_flops() } else { net.forward_flops() };
@@ -290,7 +290,7 @@ fn other_cases(cases: &mut Vec<Case>) {
     cases.push(Case::new("op/shuffle/epoch", |b| {
         let rows = b.shapes.rows;
         b.race_variants(
-            |f| Shuffle::new(f.device, &f.draws(1, rows, 2)?, &[0]),
+            |f| Shuffle::new(f.device, &f.samples(1, rows, 2)?, &[0]),
             Facts::ours_alone(&[rows], 0, 32 * rows),
         )
     }));
@@ -306,7 +306,7 @@ fn other_cases(cases: &mut Vec<Case>) {
     cases.push(Case::new("op/contrast/pairs", |b| {
         let &Shapes { batch: rows, models, .. } = b.shapes;
         b.race_variants(
-            |f| Contrast::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2),
+            |f| LogitDiff::forward(f.device, &f.tensor(2 * models, b.tiles(), Shape::flat(2))?, 2),
             Facts::ours_alone(&[rows, models], 0, 24 * rows * models),
         )
     }));
@@ -316,7 +316,7 @@ fn other_cases(cases: &mut Vec<Case>) {
             let op = |f: &mut Fixture<'_>| {
                 let scores =
                     Scores { data: f.uniform(8 * rows, -6.0, 6.0)?, models: 4, heads: 2, rows };
-                let (listed, q) = (f.draws(1, rows, 2)?, f.uniform(4 * rows, 0.0, 1.0)?);
+                let (listed, q) = (f.samples(1, rows, 2)?, f.uniform(4 * rows, 0.0, 1.0)?);
                 Assign::new(f.device, form, &scores, &listed, &budgets, &q)
             };
             b.race_variants(op, Facts::ours_alone(&[rows, 4], 0, 4 * 16 * rows))
@@ -360,9 +360,11 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     cases.extend([
         Case::new("op/cross-entropy/lenet", |b| loss(b, Loss::CrossEntropy(2), 1)),
         Case::new("op/method-loss/one-sided", |b| loss(b, Loss::OneSided, b.shapes.models)),
-        Case::new("op/sgd/sweep", |b| update(b, Rule::Sgd, b.shapes.models * (PIXELS + 1))),
-        Case::new("op/momentum/resnet", |b| update(b, Rule::Momentum, 464_154)),
-        Case::new("op/adam/lenet", |b| update(b, Rule::Adam, 43_746)),
+        Case::new("op/sgd/sweep", |b| {
+            update(b, OptimizerKind::Sgd, b.shapes.models * (PIXELS + 1))
+        }),
+        Case::new("op/momentum/resnet", |b| update(b, OptimizerKind::Momentum, 464_154)),
+        Case::new("op/adam/lenet", |b| update(b, OptimizerKind::Adam, 43_746)),
         Case::new("op/gather/mnist", gather),
         Case::new("op/gram/landsat", |b| gram(b, 4_435, &[10, 19, 28])),
         Case::new("op/gram/mnist", |b| gram(b, 60_000, &[17, 64, (b.shapes.width / 4).max(64)])),
@@ -379,7 +381,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
 mod tests {
     use super::*;
     use crate::device::Device;
-    use crate::ops::Context;
+    use crate::runtime::Context;
 
     /// `assign` changes `q` in place, and a second run from there moves nothing. Every machine has
     /// the portable variants of 16 and of 4 lanes here.

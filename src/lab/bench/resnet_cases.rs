@@ -7,12 +7,13 @@ use crate::experiments::cifar_cloud;
 use crate::lab::libtorch::Work;
 use crate::lab::resnet_checks::inference;
 use crate::nn::{Architecture, Net, RESNET_CHANNELS};
-use crate::ops::affine::{Affine, Geometry, Pass};
+use crate::ops::RESIDUAL_OPS;
+use crate::ops::batch_norm::{BatchNorm, BatchNormBackward, Sample};
 use crate::ops::case::{Fixture, widen};
+use crate::ops::gemm::{Gemm, Geometry, Pass};
 use crate::ops::mean_pool::MeanPool;
-use crate::ops::norm::{Norm, NormGradient, Sample};
 use crate::ops::shortcut::{ShortcutGradient, Slopes};
-use crate::ops::{Precision, RESIDUAL_OPS, Shape};
+use crate::runtime::{Precision, Shape};
 use crate::train::Scorer;
 
 /// From bytes to logits, with random weights. The first row is held to the f64 reference of the net
@@ -89,7 +90,7 @@ fn conv<'a>(bench: &'a Bench<'a>, pass: Pass, [from, to]: [usize; 2]) -> Result<
     let (input, output, rows) = (bench.stage(from), bench.stage(to), bench.shapes.batch);
     let unpadded = Geometry::conv(input, output.channels, 3);
     let geometry = Geometry { padding: 1, stride: 1 + to - from, bias: false, ..unpadded };
-    let op = |f: &mut Fixture<'_>| Affine::sample(f, pass, geometry, [1, 1, bench.tiles()]);
+    let op = |f: &mut Fixture<'_>| Gemm::sample(f, pass, geometry, [1, 1, bench.tiles()]);
     let numbers =
         [rows, input.channels, input.height, input.width, output.channels, geometry.stride];
     let floats = rows * (input.features() + output.features()) + output.channels * geometry.taps();
@@ -118,14 +119,17 @@ pub(super) fn ops() -> Vec<Case> {
     for (name, training) in [("forward", true), ("inference", false)] {
         cases.push(Case::new(format!("op/batch-norm-{name}/resnet-2"), move |b| {
             b.race_variants(
-                |f| Norm::sample(f, norm_sample(b), training),
+                |f| BatchNorm::sample(f, norm_sample(b), training),
                 b.streaming(b.stage(2), 3),
             )
         }));
     }
     cases.extend([
         Case::new("op/batch-norm-backward/resnet-2", |b| {
-            b.race_variants(|f| NormGradient::sample(f, norm_sample(b)), b.streaming(b.stage(2), 4))
+            b.race_variants(
+                |f| BatchNormBackward::sample(f, norm_sample(b)),
+                b.streaming(b.stage(2), 4),
+            )
         }),
         Case::new("op/shortcut-backward/resnet-2", |b| {
             let op = |f: &mut Fixture<'_>| {

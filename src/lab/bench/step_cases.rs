@@ -3,20 +3,21 @@
 use rand::RngExt;
 
 use super::{Bench, Case, Contender, SCALING, Shapes, Subject};
+use crate::bracketing::select::{Family, Selector, pairs};
 use crate::data::mnist::PIXELS;
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
 use crate::experiments::mnist::{LOCAL_SCALING, PAPER, standardising};
 use crate::experiments::{cifar_pair, cloud};
 use crate::lab::libtorch::Work;
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::{Draws, Inputs, Scaling, Scores};
+use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::case::{Fixture, widen};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::select::Reading;
-use crate::ops::{AUTOGRAD_OPS, OpInfo, Shape, linear_sweep, narrow_sweep};
-use crate::select::{Family, Selector, pairs};
-use crate::train::{Recipe, Rows, Scorer, Sweep, Trainer};
+use crate::ops::{AUTOGRAD_OPS, linear_sweep, narrow_sweep};
+use crate::runtime::{OpInfo, Shape};
+use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     let mut cases = vec![
@@ -40,13 +41,13 @@ impl Bench<'_> {
         let (device, images, total) =
             (&self.context.device, &self.mnist()?.train, self.shapes.steps * self.shapes.batch);
         let kept = total.min(images.labels.len());
-        let listed: Vec<_> = (0..narrow(kept)?).cycle().take(total).collect();
+        let listed: Vec<_> = (0..to_u32(kept)?).cycle().take(total).collect();
         let answers: Vec<_> =
             listed.iter().map(|&image| images.labels[image as usize] % 2).collect();
         Ok(Rows {
             inputs: Inputs::upload(device, &images.pixels[..kept * PIXELS], PIXELS)?,
             scaling: if standardised { standardising(&images.pixels) } else { LOCAL_SCALING },
-            listed: Draws::listed(device, &listed, &answers)?,
+            listed: Samples::listed(device, &listed, &answers)?,
         })
     }
 
@@ -58,7 +59,7 @@ impl Bench<'_> {
         Ok(Rows {
             inputs: f.inputs(total, self.shapes.width, true)?,
             scaling,
-            listed: f.draws(1, total, 2)?,
+            listed: f.samples(1, total, 2)?,
         })
     }
 
@@ -78,13 +79,13 @@ impl Bench<'_> {
 /// Each model's mean loss over all rows.
 fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     let (device, scores) = (&bench.context.device, Scorer::once(bench.context, rows, &sweep.net)?);
-    let (reference, draws) =
+    let (reference, samples) =
         (Reference::read(device, &sweep.objective)?, rows.listed.read(device)?);
     let of_model = |model| {
         let by_head = widen(device, &scores.of_model(model))?;
         let by_row = (0..by_head.len())
             .map(|at| by_head[at % scores.heads * scores.rows + at / scores.heads]);
-        Ok(reference.mean(model, &draws, &by_row.collect::<Vec<_>>()))
+        Ok(reference.mean(model, &samples, &by_row.collect::<Vec<_>>()))
     };
     (0..scores.models).map(of_model).collect()
 }
@@ -93,7 +94,7 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
 /// and its start, batches and final losses are kept for libtorch.
 fn training<'a>(
     bench: &'a Bench<'a>,
-    (rows, recipe): (&Rows, Recipe),
+    (rows, config): (&Rows, TrainConfig),
     sweep: impl Fn() -> Result<Sweep>,
     fused: &[bool],
     mut baseline: Option<Work>,
@@ -102,7 +103,7 @@ fn training<'a>(
     let steps = rows.listed.total / bench.shapes.batch;
     let mut subject = Subject { steps, whole: true, ..Subject::default() };
     // However many runs the timing takes, the rate stays the first.
-    let recipe = Recipe { halve_every: usize::MAX, batch: bench.shapes.batch, ..recipe };
+    let config = TrainConfig { halve_every: usize::MAX, batch: bench.shapes.batch, ..config };
     for &fuse in fused {
         let variant = if fuse { "fused" } else { "autograd" }.to_owned();
         let sweep = sweep()?;
@@ -116,7 +117,7 @@ fn training<'a>(
             continue;
         }
         let mut trainer =
-            Trainer::new(context, rows, &[0], recipe, std::slice::from_ref(&sweep), fuse)?;
+            Trainer::new(context, rows, &[0], config, std::slice::from_ref(&sweep), fuse)?;
         if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
             let start = sweep.net.read(device)?.concat();
             trainer.epoch()?;
@@ -173,17 +174,17 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let rows = Rows {
         inputs: Inputs::upload(f.device, &pixels, net.input.features())?,
         scaling: cifar_pair::LOCAL_SCALING,
-        listed: f.draws(1, steps * batch, 2)?,
+        listed: f.samples(1, steps * batch, 2)?,
     };
-    let recipe = Recipe { augment: false, ..cifar_pair::PAPER.local };
-    let numbers = vec![steps as f64, batch as f64, models as f64, recipe.rate, recipe.decay.into()];
+    let config = TrainConfig { augment: false, ..cifar_pair::PAPER.local };
+    let numbers = vec![steps as f64, batch as f64, models as f64, config.rate, config.decay.into()];
     let work = Work { kind: "step/narrow-sweep", numbers, files: Vec::new() };
     let sweep = || brackets(bench, &net, models, &rows);
     Ok(Subject {
         shape: format!("{batch}x{models}"),
         flops: (batch * models * net.training_flops()) as u64,
         bytes: (batch * net.input.features() + 24 * models * net.parameter_count()) as u64,
-        ..training(bench, (&rows, recipe), sweep, &[true, false], Some(work))?
+        ..training(bench, (&rows, config), sweep, &[true, false], Some(work))?
     })
 }
 
@@ -195,13 +196,13 @@ fn linear<'a>(
     in_full: bool,
 ) -> Result<Subject<'a>> {
     let (&Shapes { steps, batch, .. }, width) = (bench.shapes, rows.inputs.width);
-    let recipe = PAPER.local.for_difference_of_outputs();
+    let config = PAPER.local.for_difference_of_outputs();
     let architecture = Architecture::on(Shape::flat(width)).linear(1);
     let sweep = || brackets(bench, &architecture, models, &rows);
     let numbers = [steps, batch, width, models]
         .map(|n| n as f64)
         .into_iter()
-        .chain([recipe.rate, recipe.decay.into()]);
+        .chain([config.rate, config.decay.into()]);
     let work = in_full.then(|| Work {
         kind: "step/linear-sweep",
         numbers: numbers.collect(),
@@ -213,7 +214,7 @@ fn linear<'a>(
         bytes: (batch * rows.inputs.row_bytes() + 8 * models * (width + 1)) as u64,
         ..training(
             bench,
-            (&rows, recipe),
+            (&rows, config),
             sweep,
             if in_full { &[true, false] } else { &[true] },
             work,
@@ -222,9 +223,9 @@ fn linear<'a>(
 }
 
 fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (rows, recipe, lenet) = (bench.mnist_rows(true)?, PAPER.cloud, Architecture::lenet(2));
+    let (rows, config, lenet) = (bench.mnist_rows(true)?, PAPER.cloud, Architecture::lenet(2));
     let &Shapes { steps, batch, .. } = bench.shapes;
-    let numbers = vec![steps as f64, batch as f64, recipe.rate, recipe.decay.into()];
+    let numbers = vec![steps as f64, batch as f64, config.rate, config.decay.into()];
     let work = Work { kind: "step/lenet", numbers, files: Vec::new() };
     Ok(Subject {
         shape: batch.to_string(),
@@ -233,7 +234,7 @@ fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         bytes: (batch * PIXELS + 24 * lenet.parameter_count()) as u64,
         ..training(
             bench,
-            (&rows, recipe),
+            (&rows, config),
             || cloud::untrained(bench.context, &lenet, &rows),
             &[false],
             Some(work),
@@ -245,7 +246,7 @@ fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
 pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
     let (f, side) = (&mut Fixture::new(&bench.context.device), bench.shapes.models.div_ceil(2));
     let mut files = Vec::new();
-    let mut scored = |rows: usize, names: [&'static str; 2]| -> Result<(Scores, Draws)> {
+    let mut scored = |rows: usize, names: [&'static str; 2]| -> Result<(Scores, Samples)> {
         let answers: Vec<u8> = (0..rows)
             .map(|row| (row % 2) as u8)
             .zip(f.picks(rows, &[0, 1]))
@@ -260,7 +261,7 @@ pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
         files.extend(
             names.into_iter().zip([logits, answers.iter().map(|&answer| answer.into()).collect()]),
         );
-        Ok((scores, Draws::listed(f.device, &vec![0; rows], &answers)?))
+        Ok((scores, Samples::listed(f.device, &vec![0; rows], &answers)?))
     };
     let (train_rows, rows) = (bench.shapes.rows, bench.shapes.rows / 9);
     let sets = [

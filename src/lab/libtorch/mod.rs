@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use self::build::Program;
 use crate::error::{Error, Result};
-use crate::ops::Context;
 use crate::progress::note;
+use crate::runtime::Context;
 
 /// How long libtorch's idle threads spin before they sleep. Its default of 200 ms would take a core
 /// from the engine's turn; this still covers the gaps between its own ops.

@@ -2,8 +2,8 @@
 
 use super::Gram;
 use crate::device::{Gpu, Grid};
-use crate::error::{Result, narrow};
-use crate::ops::kernel_struct;
+use crate::error::{Result, to_u32};
+use crate::runtime::kernel_struct;
 
 kernel_struct! {
     struct Args {
@@ -22,11 +22,11 @@ pub(super) fn run(op: &Gram, gpu: &Gpu, variant: &str) -> Result<()> {
         partial: op.partial.address(),
         sources: op.sources.address(),
         matrix: op.matrix.address(),
-        chunks: narrow(op.chunks)?,
-        columns: narrow(op.columns())?,
-        pairs: narrow(op.pairs())?,
-        order: narrow(op.order())?,
-        slices: narrow(op.slices)?,
+        chunks: to_u32(op.chunks)?,
+        columns: to_u32(op.columns())?,
+        pairs: to_u32(op.pairs())?,
+        order: to_u32(op.order())?,
+        slices: to_u32(op.slices)?,
         unused: 0,
     };
     // SAFETY: `Gram::on` held the listed columns to `x`, and made the tiles, the sources and the

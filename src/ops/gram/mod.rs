@@ -17,10 +17,10 @@ pub use columns::{CHUNK, Columns, Run, add_up};
 use rand::RngExt;
 
 use super::case::{Case, Expected, Fixture};
-use super::{Context, Op, OpInfo, kernel_struct};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Context, Op, OpInfo, kernel_struct};
 
 pub static INFO: OpInfo = OpInfo { name: "gram", cuda: &["tiled", "shared", "plain"], cases };
 
@@ -86,10 +86,10 @@ fn tiles(blocks: &[Vec<usize>], (most_height, most_width): (usize, usize)) -> Re
             for b in (if mirrored { a } else { 0 }..lens[1]).step_by(most_width) {
                 tiles.push(Tile {
                     pair,
-                    top: narrow(starts[0] + a)?,
-                    left: narrow(starts[1] + b)?,
-                    height: narrow(height)?,
-                    width: narrow(most_width.min(lens[1] - b))?,
+                    top: to_u32(starts[0] + a)?,
+                    left: to_u32(starts[1] + b)?,
+                    height: to_u32(height)?,
+                    width: to_u32(most_width.min(lens[1] - b))?,
                     diagonal: (mirrored && a == b).into(),
                 });
             }
@@ -99,11 +99,11 @@ fn tiles(blocks: &[Vec<usize>], (most_height, most_width): (usize, usize)) -> Re
 }
 
 fn sources(blocks: &[Vec<usize>], order: usize) -> Result<Vec<u32>> {
-    let mut sources = vec![0; narrow(order * order)? as usize];
+    let mut sources = vec![0; to_u32(order * order)? as usize];
     for Pair { starts: [top, left], lens, common } in pairs(blocks) {
         for (a, b) in (0..lens[0]).flat_map(|a| (0..lens[1]).map(move |b| (a, b))) {
             let (row, column) = if b < a && a < common { (b, a) } else { (a, b) };
-            let source = narrow((top + row) * order + left + column)?;
+            let source = to_u32((top + row) * order + left + column)?;
             sources[(top + a) * order + left + b] = source;
             sources[(left + b) * order + top + a] = source;
         }
@@ -118,7 +118,7 @@ impl Gram {
     }
 
     fn on(device: &Device, x: Buffer<f64>, chunks: usize, blocks: &[Vec<usize>]) -> Result<Self> {
-        let listed = blocks.concat().into_iter().map(narrow).collect::<Result<Vec<_>>>()?;
+        let listed = blocks.concat().into_iter().map(to_u32).collect::<Result<Vec<_>>>()?;
         let (order, columns) = (listed.len(), x.len() / (chunks * CHUNK));
         assert!(order > 0 && listed.iter().all(|&column| (column as usize) < columns));
         // The cuts depend on the shapes alone, and so do the bits. A large `H` has tiles enough.

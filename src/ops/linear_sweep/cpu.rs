@@ -12,10 +12,10 @@ use bytemuck::Pod;
 
 use super::{Job, LinearSweep, Model};
 use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart, ones, pack_flags, prefetch};
-use crate::ops::TILE;
-use crate::ops::batch::{Draw, Row};
+use crate::ops::batch::{Row, Sample};
 use crate::ops::loss::Sides;
-use crate::ops::update::{Rate, adam, sgd};
+use crate::ops::optimizer::{Rate, adam, sgd};
+use crate::runtime::TILE;
 
 /// The widest pack: a row's sums then take half of AVX2's registers.
 const MAX_VECTORS: usize = 8;
@@ -182,7 +182,7 @@ impl<'a, S: Simd> Pack<'a, S> {
     fn new(simd: S, op: &'a LinearSweep, masks: &'a [u64], models: &'a [Model]) -> Self {
         let vectors = models.iter().map(|model| model.heads).sum::<usize>().div_ceil(S::F32_LANES);
         assert!(vectors <= MAX_VECTORS);
-        let (adam, width) = (op.jobs[0].optimiser.moments.is_some(), op.inputs.width);
+        let (adam, width) = (op.jobs[0].optimizer.moments.is_some(), op.inputs.width);
         Self {
             simd,
             op,
@@ -210,7 +210,7 @@ impl<'a, S: Simd> Pack<'a, S> {
     unsafe fn exchange(&mut self, inward: bool) {
         let (width, stride, mut lane) = (self.op.inputs.width, self.vectors * S::F32_LANES, 0);
         for model in self.models {
-            let Job { optimiser, objective, .. } = &self.op.jobs[model.job];
+            let Job { optimizer, objective, .. } = &self.op.jobs[model.job];
             // SAFETY: passed on to the caller.
             let (knob, total) = unsafe {
                 (objective.knobs.all()[model.index], objective.totals.part_mut(model.index, 1))
@@ -224,7 +224,7 @@ impl<'a, S: Simd> Pack<'a, S> {
                     sides;
                 total[0] += std::mem::take(sum);
             }
-            for (buffer, packed) in optimiser.state().zip(&mut self.state) {
+            for (buffer, packed) in optimizer.state().zip(&mut self.state) {
                 let packed: &mut [f32] = bytemuck::cast_slice_mut(packed);
                 for head in 0..model.heads {
                     // SAFETY: passed on to the caller.
@@ -251,22 +251,22 @@ impl<'a, S: Simd> Pack<'a, S> {
     #[inline(always)]
     unsafe fn train<T: Raw>(&mut self) {
         let (op, total, words) =
-            (self.op, self.op.draws.total, self.op.inputs.width.div_ceil(WORD));
+            (self.op, self.op.samples.total, self.op.inputs.width.div_ceil(WORD));
         // SAFETY: passed on to the caller.
         let (order, inputs, rates) = unsafe {
             self.exchange(true);
             (
-                op.draws.buffer.part(self.models[0].group * total, total),
+                op.samples.buffer.part(self.models[0].group * total, total),
                 op.inputs.words.all(),
                 op.rates.all(),
             )
         };
-        let row = |draw: &Draw| {
+        let row = |draw: &Sample| {
             &bytemuck::cast_slice::<u32, T>(&inputs[draw.row as usize * op.inputs.pitch..])
                 [..op.inputs.width]
         };
         let (mut rows, mut next) = (Vec::new(), Vec::from_iter(order[..op.batch].iter().map(row)));
-        for (step, (draws, &rate)) in order.chunks(op.batch).zip(rates).enumerate() {
+        for (step, (samples, &rate)) in order.chunks(op.batch).zip(rates).enumerate() {
             std::mem::swap(&mut rows, &mut next);
             next.clear();
             for draw in order.iter().skip((step + 1) * op.batch).take(op.batch) {
@@ -275,25 +275,25 @@ impl<'a, S: Simd> Pack<'a, S> {
                     prefetch(line);
                 }
             }
-            self.gather_masks(draws);
+            self.gather_masks(samples);
             with_vectors!(self, N => self.forward::<T, N>([&rows, &next]));
             // SAFETY: passed on to the caller.
-            unsafe { self.loss(draws) };
-            self.one_sided_loss(draws);
+            unsafe { self.loss(samples) };
+            self.one_sided_loss(samples);
             for square in &mut self.squares {
                 transpose(square);
             }
-            with_vectors!(self, N => self.backward::<T, N>(draws.len(), rate));
+            with_vectors!(self, N => self.backward::<T, N>(samples.len(), rate));
         }
         // SAFETY: passed on to the caller.
         unsafe { self.exchange(false) };
     }
 
     #[inline(always)]
-    fn gather_masks(&mut self, draws: &[Draw]) {
+    fn gather_masks(&mut self, samples: &[Sample]) {
         let (words, down) = (self.op.inputs.width.div_ceil(WORD), self.op.batch.div_ceil(WORD));
         self.squares.fill([0; WORD]);
-        for (r, draw) in draws.iter().enumerate() {
+        for (r, draw) in samples.iter().enumerate() {
             for (word, &mask) in self.masks[draw.row as usize * words..][..words].iter().enumerate()
             {
                 self.squares[word * down + r / WORD][r % WORD] = mask;
@@ -349,10 +349,10 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// # Safety
     /// As for [`Self::train`].
     #[inline(always)]
-    unsafe fn loss(&mut self, draws: &[Draw]) {
+    unsafe fn loss(&mut self, samples: &[Sample]) {
         let outputs: &mut [f32] = bytemuck::cast_slice_mut(&mut self.outputs);
         let (stride, [logits, slopes, scratch]) = (self.vectors * S::F32_LANES, &mut self.for_loss);
-        let (outputs, mut lane) = (&mut outputs[..draws.len() * stride], 0);
+        let (outputs, mut lane) = (&mut outputs[..samples.len() * stride], 0);
         for model in self.models {
             let objective = &self.op.jobs[model.job].objective;
             if model.heads == 1 {
@@ -368,7 +368,9 @@ impl<'a, S: Simd> Pack<'a, S> {
                 }
             }
             // SAFETY: passed on to the caller.
-            unsafe { objective.add_batch(self.simd, model.index, draws, logits, slopes, scratch) };
+            unsafe {
+                objective.add_batch(self.simd, model.index, samples, logits, slopes, scratch)
+            };
             for (tile, rows) in outputs.chunks_mut(TILE * stride).enumerate() {
                 for head in 0..model.heads {
                     let line = &slopes[(tile * model.heads + head) * TILE..][..TILE];
@@ -383,9 +385,9 @@ impl<'a, S: Simd> Pack<'a, S> {
 
     /// The same for the one-sided models, whose logits can stay where they are.
     #[inline(always)]
-    fn one_sided_loss(&mut self, draws: &[Draw]) {
+    fn one_sided_loss(&mut self, samples: &[Sample]) {
         let (simd, per_row, [class, sign, miss, leak, bounded, sums]) =
-            (self.simd, 1.0 / draws.len() as f32, &mut self.one_sided);
+            (self.simd, 1.0 / samples.len() as f32, &mut self.one_sided);
         for vector in 0..self.vectors {
             let lines = Sides {
                 class: &*class,
@@ -402,7 +404,7 @@ impl<'a, S: Simd> Pack<'a, S> {
                 continue;
             }
             let ours = flag.above(sum);
-            for (draw, row) in draws.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
+            for (draw, row) in samples.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
                 let z = Floats::new(simd, row[vector]);
                 let (loss, slope) = sides.loss(z.like(draw.answer as f32), z);
                 sum = sum + loss;
@@ -419,7 +421,7 @@ impl<'a, S: Simd> Pack<'a, S> {
             (self.op.batch, bytemuck::cast_slice::<f32, T>(&self.staged).as_chunks::<WORD>().0);
         let (simd, width, down) = (self.simd, self.op.inputs.width, self.op.batch.div_ceil(WORD));
         let (slopes, decay) =
-            (&self.outputs.as_chunks::<N>().0[..rows], self.op.jobs[0].optimiser.decay);
+            (&self.outputs.as_chunks::<N>().0[..rows], self.op.jobs[0].optimizer.decay);
         let (weights, moments) = self.state.split_at_mut(1);
         for (column, weights) in weights[0].as_chunks_mut::<N>().0.iter_mut().enumerate() {
             let (mut sum, mut scale) = ([Floats::splat(simd, 0.0); N], self.op.scale);

@@ -2,12 +2,12 @@
 
 use super::{LinearSweep, Model};
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
-use crate::ops::affine::is_built;
+use crate::error::{Result, to_u32};
 use crate::ops::batch::InputsArgs;
+use crate::ops::gemm::is_built;
 use crate::ops::loss::Knob;
-use crate::ops::update::OptimiserArgs;
-use crate::ops::{Precision, kernel_struct};
+use crate::ops::optimizer::OptimizerArgs;
+use crate::runtime::{Precision, kernel_struct};
 
 const THREADS: u32 = 512;
 /// The longest row that the staged variant holds in registers.
@@ -20,20 +20,20 @@ const WORK_FOR_A_LAUNCH: usize = 250_000_000;
 
 kernel_struct! {
     struct ModelArgs {
-        optimiser: OptimiserArgs,
+        optimizer: OptimizerArgs,
         parameters: u64, weights: u64, bias: u64, side: u64, total: u64,
         knob: Knob, kind: u32, group: u32,
     }
 }
 
 kernel_struct! {
-    struct Seat { model: u32, head: u32 }
+    struct HeadSlot { model: u32, head: u32 }
 }
 
 kernel_struct! {
     struct Args {
         inputs: InputsArgs,
-        models: u64, seats: u64, draws: u64, rates: u64, scratch: u64,
+        models: u64, seats: u64, samples: u64, rates: u64, scratch: u64,
         total: u32, batch: u32, first_step: u32, end_step: u32,
         scale: f32, chunk: u32,
     }
@@ -41,31 +41,31 @@ kernel_struct! {
 
 pub(super) struct Tables {
     models: Buffer<ModelArgs>,
-    seats: Buffer<Seat>,
+    seats: Buffer<HeadSlot>,
     scratch: Buffer<[f32; 4]>,
 }
 
 impl Tables {
     pub(super) fn new(device: &Device, op: &LinearSweep) -> Result<Self> {
         let knobs = op.jobs.iter().map(|job| device.read(&job.objective.knobs));
-        let (knobs, rows) = (knobs.collect::<Result<Vec<_>>>()?, op.draws.total);
+        let (knobs, rows) = (knobs.collect::<Result<Vec<_>>>()?, op.samples.total);
         // Blocks start roughly in order, so the slowest go first.
         let mut order = op.models.clone();
         order.sort_by_key(|model| std::cmp::Reverse(model.heads));
         let mut models = Vec::new();
         for model in &order {
-            let super::Job { objective, optimiser, .. } = &op.jobs[model.job];
+            let super::Job { objective, optimizer, .. } = &op.jobs[model.job];
             let side = objective.side.as_ref().map(|side| side.view(model.index * rows, rows));
             models.push(ModelArgs {
-                optimiser: optimiser.args(),
-                parameters: optimiser.parameters.address(),
+                optimizer: optimizer.args(),
+                parameters: optimizer.parameters.address(),
                 weights: model.weights as u64,
                 bias: model.bias as u64,
                 side: side.map_or(0, |side| side.address()),
                 total: objective.totals.view(model.index, 1).address(),
                 knob: knobs[model.job][model.index],
                 kind: objective.loss.code().expect("`LinearSweep::new` checked the loss"),
-                group: narrow(model.group)?,
+                group: to_u32(model.group)?,
             });
         }
         Ok(Self {
@@ -77,13 +77,13 @@ impl Tables {
 }
 
 /// Shares the models out among blocks of [`SEATS`] heads, each block within one group.
-fn seats(models: &[Model]) -> Result<Vec<Seat>> {
+fn seats(models: &[Model]) -> Result<Vec<HeadSlot>> {
     let mut numbered: Vec<_> = models.iter().enumerate().collect();
     numbered.sort_by_key(|(_, model)| model.group);
-    let mut blocks: Vec<(usize, Vec<Seat>)> = Vec::new();
+    let mut blocks: Vec<(usize, Vec<HeadSlot>)> = Vec::new();
     for (number, model) in numbered {
-        let number = narrow(number)?;
-        let heads = (0..narrow(model.heads)?).map(|head| Seat { model: number, head });
+        let number = to_u32(number)?;
+        let heads = (0..to_u32(model.heads)?).map(|head| HeadSlot { model: number, head });
         match blocks.last_mut() {
             Some((group, seats)) if *group == model.group && seats.len() + model.heads <= SEATS => {
                 seats.extend(heads);
@@ -92,7 +92,7 @@ fn seats(models: &[Model]) -> Result<Vec<Seat>> {
         }
     }
     let filled = blocks.into_iter().flat_map(|(_, mut seats)| {
-        seats.resize(SEATS, Seat { head: u32::MAX, ..seats[0] });
+        seats.resize(SEATS, HeadSlot { head: u32::MAX, ..seats[0] });
         seats
     });
     Ok(filled.collect())
@@ -153,15 +153,15 @@ pub(super) fn run(op: &LinearSweep, gpu: &Gpu, variant: &str) -> Result<()> {
             inputs: op.inputs.args()?,
             models: tables.models.address(),
             seats: tables.seats.address(),
-            draws: op.draws.buffer.address(),
+            samples: op.samples.buffer.address(),
             rates: op.rates.address(),
             scratch: tables.scratch.address(),
-            total: narrow(op.draws.total)?,
-            batch: narrow(op.batch)?,
-            first_step: narrow(first)?,
-            end_step: narrow(op.rates.len().min(first + steps))?,
+            total: to_u32(op.samples.total)?,
+            batch: to_u32(op.batch)?,
+            first_step: to_u32(first)?,
+            end_step: to_u32(op.rates.len().min(first + steps))?,
             scale: op.scale,
-            chunk: narrow(chunk)?,
+            chunk: to_u32(chunk)?,
         };
         // SAFETY: `LinearSweep::new` held each model's parameters, side data and rows to their
         // buffers, which `op.jobs` keeps alive, and there is a rate for each step.

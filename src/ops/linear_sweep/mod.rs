@@ -13,15 +13,15 @@ mod cuda;
 
 use std::sync::OnceLock;
 
-use super::affine::reference::round_gradient;
-use super::batch::{Draws, Inputs, Scaling};
+use super::batch::{Inputs, Samples, Scaling};
 use super::case::{Case, Expected, Fixture, widen};
+use super::gemm::reference::round_gradient;
 use super::loss::{self, Loss, Objective};
-use super::update::{self, Optimiser, Rate, Rule};
-use super::{Op, OpInfo, Precision, TILE};
+use super::optimizer::{self, Optimizer, OptimizerKind, Rate};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu};
 use crate::error::Result;
+use crate::runtime::{Op, OpInfo, Precision, TILE};
 
 pub static INFO: OpInfo = OpInfo {
     name: "linear-sweep",
@@ -34,7 +34,7 @@ pub static INFO: OpInfo = OpInfo {
 pub struct Job {
     pub objective: Objective,
     /// Its parameters start with the weights, `[model][head][width]`.
-    pub optimiser: Optimiser,
+    pub optimizer: Optimizer,
     /// Where the biases, `[model][head]`, start among the parameters.
     pub bias_start: usize,
 }
@@ -54,7 +54,7 @@ pub struct LinearSweep {
     inputs: Inputs,
     scale: f32,
     /// In the epoch's order. Between runs they may be shuffled, but not replaced.
-    draws: Draws,
+    samples: Samples,
     batch: usize,
     /// One for each step of the epoch.
     rates: Buffer<Rate>,
@@ -70,33 +70,34 @@ impl LinearSweep {
     pub fn new(
         device: &Device,
         (inputs, scale): (&Inputs, f32),
-        draws: &Draws,
+        samples: &Samples,
         batch: usize,
         rates: &Buffer<Rate>,
         jobs: Vec<Job>,
     ) -> Result<Self> {
-        assert!(draws.row_bound <= inputs.rows && rates.len() == draws.total.div_ceil(batch));
-        let rule = |job: &Job| (job.optimiser.moments.is_some(), job.optimiser.decay);
+        assert!(samples.row_bound <= inputs.rows && rates.len() == samples.total.div_ceil(batch));
+        let rule = |job: &Job| (job.optimizer.moments.is_some(), job.optimizer.decay);
         let mut models = Vec::new();
         for (number, job) in jobs.iter().enumerate() {
             let (count, heads) = (job.objective.models(), job.objective.loss.heads());
-            assert!(job.objective.loss.code().is_some() && job.objective.suits(draws));
-            assert!(job.optimiser.velocity.is_none());
+            assert!(job.objective.loss.code().is_some() && job.objective.suits(samples));
+            assert!(job.optimizer.velocity.is_none());
             assert!(count * heads * inputs.width <= job.bias_start && rule(job) == rule(&jobs[0]));
-            assert!(job.bias_start + count * heads <= job.optimiser.parameters.len());
+            assert!(job.bias_start + count * heads <= job.optimizer.parameters.len());
             models.extend((0..count).map(|index| Model {
                 job: number,
                 index,
-                group: index / (count / draws.groups),
+                group: index / (count / samples.groups),
                 heads,
                 weights: index * heads * inputs.width,
                 bias: job.bias_start + index * heads,
             }));
         }
         models.sort_by_key(|model| model.group);
-        let (inputs, draws, rates) = (inputs.clone(), draws.clone(), rates.clone());
-        let (batch, masks) = (batch.min(draws.total), OnceLock::new());
-        let mut op = Self { inputs, scale, draws, batch, rates, jobs, models, masks, on_gpu: None };
+        let (inputs, samples, rates) = (inputs.clone(), samples.clone(), rates.clone());
+        let (batch, masks) = (batch.min(samples.total), OnceLock::new());
+        let mut op =
+            Self { inputs, scale, samples, batch, rates, jobs, models, masks, on_gpu: None };
         if let Backend::Cuda(_) = device.backend() {
             op.on_gpu = Some(cuda::Tables::new(device, &op)?);
         }
@@ -154,16 +155,16 @@ impl Op for LinearSweep {
             row.push(1.0);
         }
         let (order, rates, width) =
-            (self.draws.read(device)?, device.read(&self.rates)?, self.inputs.width);
+            (self.samples.read(device)?, device.read(&self.rates)?, self.inputs.width);
         let mut expected = Vec::new();
         for (number, job) in self.jobs.iter().enumerate() {
             let objective = loss::reference::Reference::read(device, &job.objective)?;
-            let mut state = update::Reference::read(device, &job.optimiser)?;
+            let mut state = optimizer::Reference::read(device, &job.optimizer)?;
             let mut totals = widen(device, &job.objective.totals)?;
             for model in self.models.iter().filter(|model| model.job == number) {
-                let order = &order[model.group * self.draws.total..][..self.draws.total];
-                for (draws, &rate) in order.chunks(self.batch).zip(&rates) {
-                    let x = |r: usize, column: usize| rows[draws[r].row as usize][column];
+                let order = &order[model.group * self.samples.total..][..self.samples.total];
+                for (samples, &rate) in order.chunks(self.batch).zip(&rates) {
+                    let x = |r: usize, column: usize| rows[samples[r].row as usize][column];
                     let weight = |head, c| {
                         operand(
                             Precision::round,
@@ -176,25 +177,25 @@ impl Op for LinearSweep {
                     let logit = |(r, head): (usize, usize)| -> f64 {
                         (0..=width).map(|c| weights[head][c] * x(r, c)).sum()
                     };
-                    let places =
-                        (0..draws.len() * model.heads).map(|i| (i / model.heads, i % model.heads));
+                    let places = (0..samples.len() * model.heads)
+                        .map(|i| (i / model.heads, i % model.heads));
                     let logits: Vec<_> = places.map(logit).collect();
                     totals[model.index] +=
-                        objective.mean(model.index, draws, &logits) * draws.len() as f64;
-                    let slopes = objective.slopes(model.index, draws, &logits);
+                        objective.mean(model.index, samples, &logits) * samples.len() as f64;
+                    let slopes = objective.slopes(model.index, samples, &logits);
                     let rounded =
                         Vec::from_iter(slopes.iter().map(|&s| operand(round_gradient, 0, s)));
                     for head in 0..model.heads {
                         for c in 0..=width {
                             let slopes = if c < width { &rounded } else { &slopes };
-                            let terms =
-                                (0..draws.len()).map(|r| slopes[r * model.heads + head] * x(r, c));
+                            let terms = (0..samples.len())
+                                .map(|r| slopes[r * model.heads + head] * x(r, c));
                             state.apply(model.parameter(head, c, width), terms.sum(), rate);
                         }
                     }
                 }
             }
-            expected.extend(state.expected(&job.optimiser, tolerance));
+            expected.extend(state.expected(&job.optimizer, tolerance));
             expected
                 .push(Expected::new("totals", &job.objective.totals, totals, tolerance).in_place());
         }
@@ -203,7 +204,7 @@ impl Op for LinearSweep {
 
     fn flops(&self) -> Option<u64> {
         let heads: usize = self.models.iter().map(|model| model.heads).sum();
-        Some(4 * (heads * self.inputs.width * self.draws.total) as u64)
+        Some(4 * (heads * self.inputs.width * self.samples.total) as u64)
     }
 }
 
@@ -216,12 +217,12 @@ struct CaseShape {
     floats: bool,
     batch: usize,
     total: usize,
-    rule: Rule,
+    rule: OptimizerKind,
     losses: &'static [Loss],
 }
 
 fn cases() -> Vec<Case> {
-    let (losses, rule) = (&Loss::OF_METHODS[..], Rule::Sgd);
+    let (losses, rule) = (&Loss::OF_METHODS[..], OptimizerKind::Sgd);
     let base = CaseShape {
         groups: 1,
         models: 1,
@@ -238,11 +239,25 @@ fn cases() -> Vec<Case> {
         ("primes", CaseShape { groups: 2, models: 3, width: 67, batch: 13, total: 43, ..base }),
         (
             "floats-adam",
-            CaseShape { width: 37, floats: true, batch: 31, total: 83, rule: Rule::Adam, ..base },
+            CaseShape {
+                width: 37,
+                floats: true,
+                batch: 31,
+                total: 83,
+                rule: OptimizerKind::Adam,
+                ..base
+            },
         ),
         (
             "bytes-adam",
-            CaseShape { models: 2, width: 131, batch: 17, total: 41, rule: Rule::Adam, ..base },
+            CaseShape {
+                models: 2,
+                width: 131,
+                batch: 17,
+                total: 41,
+                rule: OptimizerKind::Adam,
+                ..base
+            },
         ),
         ("batch-of-three-chunks", CaseShape { width: 19, batch: 149, total: 367, ..base }),
         ("batch-over-the-rows", CaseShape { width: 3, batch: 100, total: 11, ..base }),
@@ -274,21 +289,21 @@ fn cases() -> Vec<Case> {
 fn build_case(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> {
     let CaseShape { groups, width, floats, batch, total, rule, .. } = shape;
     let classes = shape.losses.iter().map(|loss| loss.classes() as u32).min().unwrap_or(2);
-    let (inputs, draws) = (f.inputs(total, width, floats)?, f.draws(groups, total, classes)?);
+    let (inputs, samples) = (f.inputs(total, width, floats)?, f.samples(groups, total, classes)?);
     let mut jobs = Vec::new();
     for &loss in shape.losses {
         let heads = groups * shape.models * loss.heads();
         let parameters = f.uniform((heads * (width + 1)).next_multiple_of(TILE), -0.2, 0.2)?;
-        let optimiser = Optimiser::new(f.device, &parameters, rule, 0.1)?;
-        if let Some([_, second]) = &optimiser.moments {
+        let optimizer = Optimizer::new(f.device, &parameters, rule, 0.1)?;
+        if let Some([_, second]) = &optimizer.moments {
             // From zero, Adam turns the rounding of a tiny gradient into a whole step.
             f.device.write(second, &f.values(second.len(), 1e-4, 1e-3))?;
         }
         let objective = Objective::sample(f, loss, groups * shape.models, total)?;
-        jobs.push(Job { objective, optimiser, bias_start: heads * width });
+        jobs.push(Job { objective, optimizer, bias_start: heads * width });
     }
     let rates = (0..).map(|step| rule.rate(0.05 / (1.0 + step as f64), step));
     let rates = f.device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
     let scale = if floats { 0.5 } else { 1.0 / 255.0 };
-    LinearSweep::new(f.device, (&inputs, scale), &draws, batch, &rates, jobs)
+    LinearSweep::new(f.device, (&inputs, scale), &samples, batch, &rates, jobs)
 }

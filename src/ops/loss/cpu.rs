@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{Knob, Loss, LossOp, Objective, Sides};
 use crate::device::simd::{Floats, Kernel, Simd};
-use crate::ops::TILE;
-use crate::ops::batch::Draw;
+use crate::ops::batch::Sample;
+use crate::runtime::TILE;
 
 const LANE_NUMBERS: [f32; TILE] =
     [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
@@ -20,11 +20,11 @@ impl Kernel for LossOp {
             // SAFETY: this model's slopes, scratch and total belong to this task, and no task
             // writes anything else.
             unsafe {
-                let (draws, logits) =
+                let (samples, logits) =
                     (self.batch.of_model(model, models), self.logits.data.part(model * len, len));
                 let slopes = self.slopes.data.part_mut(model * len, len);
                 let scratch = self.scratch.part_mut(model * 2 * rows, 2 * rows);
-                self.objective.add_batch(simd, model, draws, logits, slopes, scratch);
+                self.objective.add_batch(simd, model, samples, logits, slopes, scratch);
             }
         }
     }
@@ -41,7 +41,7 @@ impl Objective {
         &self,
         simd: S,
         model: usize,
-        draws: &[Draw],
+        samples: &[Sample],
         logits: &[f32],
         slopes: &mut [f32],
         scratch: &mut [f32],
@@ -50,27 +50,34 @@ impl Objective {
         let (total, knob) =
             unsafe { (&mut self.totals.part_mut(model, 1)[0], self.knobs.all()[model]) };
         if let Loss::CrossEntropy(classes) = self.loss {
-            *total += cross_entropy(classes, draws, logits, slopes);
+            *total += cross_entropy(classes, samples, logits, slopes);
             return;
         }
         let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
-        answers.iter_mut().zip(draws).for_each(|(answer, draw)| *answer = draw.answer as f32);
+        answers.iter_mut().zip(samples).for_each(|(answer, draw)| *answer = draw.answer as f32);
         if let Some(side) = &self.side {
             let len = side.len() / self.models();
             // SAFETY: passed on to the caller.
             let side = unsafe { side.part(model * len, len) };
-            sides.iter_mut().zip(draws).for_each(|(q, draw)| *q = side[draw.position as usize]);
+            sides.iter_mut().zip(samples).for_each(|(q, draw)| *q = side[draw.position as usize]);
         }
-        let batch =
-            MethodBatch { simd, loss: self.loss, knob, rows: draws.len(), logits, answers, sides };
+        let batch = MethodBatch {
+            simd,
+            loss: self.loss,
+            knob,
+            rows: samples.len(),
+            logits,
+            answers,
+            sides,
+        };
         *total += batch.run(slopes);
     }
 }
 
-fn cross_entropy(classes: usize, draws: &[Draw], logits: &[f32], slopes: &mut [f32]) -> f32 {
+fn cross_entropy(classes: usize, samples: &[Sample], logits: &[f32], slopes: &mut [f32]) -> f32 {
     slopes.fill(0.0);
     let mut total = 0.0;
-    for (row, draw) in draws.iter().enumerate() {
+    for (row, draw) in samples.iter().enumerate() {
         let at = |class| (row / TILE * classes + class) * TILE + row % TILE;
         let top = (0..classes).map(|class| logits[at(class)]).fold(f32::NEG_INFINITY, f32::max);
         let mut sum = 0.0;
@@ -82,7 +89,7 @@ fn cross_entropy(classes: usize, draws: &[Draw], logits: &[f32], slopes: &mut [f
         }
         for class in 0..classes {
             let wanted = f32::from(class == draw.answer as usize);
-            slopes[at(class)] = (slopes[at(class)] / sum - wanted) / draws.len() as f32;
+            slopes[at(class)] = (slopes[at(class)] / sum - wanted) / samples.len() as f32;
         }
         total += sum.ln() + (top - logits[at(draw.answer as usize)]);
     }

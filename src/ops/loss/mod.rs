@@ -6,10 +6,10 @@ pub mod reference;
 
 use super::batch::{Batch, BatchArgs};
 use super::case::{Case, Expected, Fixture};
-use super::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
 
 pub static CROSS_ENTROPY: OpInfo = OpInfo {
     name: "cross-entropy",
@@ -178,11 +178,11 @@ impl Objective {
     }
 
     /// Whether kernels can index this objective with these draws.
-    pub(super) fn suits(&self, draws: &super::batch::Draws) -> bool {
-        self.models().is_multiple_of(draws.groups)
-            && (draws.class_bound <= self.loss.classes()
+    pub(super) fn suits(&self, samples: &super::batch::Samples) -> bool {
+        self.models().is_multiple_of(samples.groups)
+            && (samples.class_bound <= self.loss.classes()
                 || matches!(self.loss, Loss::OneClass | Loss::Bounded))
-            && self.side.as_ref().is_none_or(|side| side.len() == self.models() * draws.total)
+            && self.side.as_ref().is_none_or(|side| side.len() == self.models() * samples.total)
     }
 }
 
@@ -204,7 +204,7 @@ impl LossOp {
     ) -> Result<Self> {
         let (models, heads) = (objective.models(), objective.loss.heads());
         assert_eq!(logits.dimensions(), (models, batch.tiles(), Shape::flat(heads)));
-        assert!(objective.suits(&batch.draws));
+        assert!(objective.suits(&batch.samples));
         let (slopes, scratch) =
             (logits.zeros_like(device)?, device.zeros(models * 2 * batch.tiles() * TILE)?);
         Ok(Self {
@@ -242,8 +242,8 @@ impl Op for LossOp {
             side: side.as_ref().map_or(0, Buffer::address),
             dlogits: self.slopes.data.address(),
             totals: totals.address(),
-            models: narrow(knobs.len())?,
-            heads: narrow(loss.heads())?,
+            models: to_u32(knobs.len())?,
+            heads: to_u32(loss.heads())?,
             kind: loss.code().unwrap_or(0),
             unused: 0,
         };
@@ -272,7 +272,7 @@ fn cases(losses: &[Loss]) -> Vec<Case> {
     ];
     let case = |loss: Loss, (name, groups, models, size, rows)| {
         Case::new(format!("{loss}-{name}"), move |f| {
-            let batch = f.batch(groups, size, rows, narrow(loss.classes())?)?;
+            let batch = f.batch(groups, size, rows, to_u32(loss.classes())?)?;
             let objective = Objective::sample(f, loss, models, size + rows)?;
             f.device.write(&objective.totals, &f.values(models, 0.0, 1.0))?;
             let logits = f.tensor(models, batch.tiles(), Shape::flat(loss.heads()))?;

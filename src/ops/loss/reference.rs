@@ -4,7 +4,7 @@
 use super::{Knob, Loss, LossOp, Objective};
 use crate::device::Device;
 use crate::error::Result;
-use crate::ops::batch::Draw;
+use crate::ops::batch::Sample;
 use crate::ops::case::{Expected, differences, widen};
 
 pub fn softplus(z: f64) -> f64 {
@@ -29,14 +29,14 @@ impl Reference {
     }
 
     /// One model's mean loss on a batch. `logits` is `[row][head]`.
-    pub fn mean(&self, model: usize, draws: &[Draw], logits: &[f64]) -> f64 {
+    pub fn mean(&self, model: usize, samples: &[Sample], logits: &[f64]) -> f64 {
         let [a, b] = self.knobs[model].map(f64::from);
-        let mean = |of: &dyn Fn(&[f64], &Draw) -> f64| {
-            let rows = logits.chunks(self.loss.heads()).zip(draws);
-            rows.map(|(z, draw)| of(z, draw)).sum::<f64>() / draws.len() as f64
+        let mean = |of: &dyn Fn(&[f64], &Sample) -> f64| {
+            let rows = logits.chunks(self.loss.heads()).zip(samples);
+            rows.map(|(z, draw)| of(z, draw)).sum::<f64>() / samples.len() as f64
         };
-        let sign = |draw: &Draw| 2.0 * f64::from(draw.answer) - 1.0;
-        let entropy = |z: f64, draw: &Draw| softplus(-sign(draw) * z);
+        let sign = |draw: &Sample| 2.0 * f64::from(draw.answer) - 1.0;
+        let entropy = |z: f64, draw: &Sample| softplus(-sign(draw) * z);
         match self.loss {
             Loss::CrossEntropy(_) => mean(&|z, draw| {
                 z.iter().map(|other| (other - z[draw.answer as usize]).exp()).sum::<f64>().ln()
@@ -70,8 +70,8 @@ impl Reference {
     }
 
     /// The derivatives of [`Self::mean`] by the logits.
-    pub fn slopes(&self, model: usize, draws: &[Draw], logits: &[f64]) -> Vec<f64> {
-        differences(logits, |logits| self.mean(model, draws, logits))
+    pub fn slopes(&self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
+        differences(logits, |logits| self.mean(model, samples, logits))
     }
 }
 
@@ -79,13 +79,13 @@ pub(super) fn expected(op: &LossOp, device: &Device) -> Result<Vec<Expected>> {
     let (reference, logits) =
         (Reference::read(device, &op.objective)?, widen(device, &op.logits.data)?);
     let (mut totals, mut slopes) = (widen(device, &op.objective.totals)?, vec![0.0; logits.len()]);
-    for (model, draws) in op.batch.read(device, totals.len())?.iter().enumerate() {
-        let places: Vec<_> = (0..draws.len()).flat_map(|row| op.logits.row(model, row)).collect();
+    for (model, samples) in op.batch.read(device, totals.len())?.iter().enumerate() {
+        let places: Vec<_> = (0..samples.len()).flat_map(|row| op.logits.row(model, row)).collect();
         let z: Vec<_> = places.iter().map(|&at| logits[at]).collect();
-        totals[model] += reference.mean(model, draws, &z) * draws.len() as f64;
+        totals[model] += reference.mean(model, samples, &z) * samples.len() as f64;
         places
             .iter()
-            .zip(reference.slopes(model, draws, &z))
+            .zip(reference.slopes(model, samples, &z))
             .for_each(|(&at, slope)| slopes[at] = slope);
     }
     Ok(vec![

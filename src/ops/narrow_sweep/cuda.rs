@@ -2,12 +2,12 @@
 
 use super::{Model, NarrowSweep, Nets, PARAMETERS, Task};
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
-use crate::ops::affine::is_built;
+use crate::error::{Result, to_u32};
 use crate::ops::batch::InputsArgs;
+use crate::ops::gemm::is_built;
 use crate::ops::loss::{Knob, Loss};
-use crate::ops::update::OptimiserArgs;
-use crate::ops::{Precision, kernel_struct};
+use crate::ops::optimizer::OptimizerArgs;
+use crate::runtime::{Precision, kernel_struct};
 
 /// A block's share of a batch, until there are this many slices. Neither number depends on the
 /// card or on the count of models, since they set the order of the sums.
@@ -27,7 +27,7 @@ enum Role {
 
 kernel_struct! {
     struct NetArgs {
-        optimiser: OptimiserArgs,
+        optimizer: OptimizerArgs,
         parameters: u64, side: u64, total: u64, scores: u64,
         starts: [u32; 8], knob: Knob, kind: u32, heads: u32, group: u32, role: u32,
     }
@@ -36,7 +36,7 @@ kernel_struct! {
 kernel_struct! {
     struct Args {
         inputs: InputsArgs,
-        nets: u64, draws: u64, rate: u64, partials: u64,
+        nets: u64, samples: u64, rate: u64, partials: u64,
         total: u32, start: u32, rows: u32, slices: u32, line: u32, scoring: u32,
         scale: f32, shift: f32,
     }
@@ -63,7 +63,7 @@ impl Tables {
             Task::Train { jobs, batch, .. } => (&jobs[..], *batch),
             Task::Score(_) => (&[][..], 0),
         };
-        let (mut knobs, mut logits, rows) = (Vec::new(), Vec::new(), op.draws.total);
+        let (mut knobs, mut logits, rows) = (Vec::new(), Vec::new(), op.samples.total);
         for objective in jobs.iter().map(|job| &job.objective) {
             knobs.push(device.read(&objective.knobs)?);
             let len = objective.models() * objective.loss.heads() * batch;
@@ -76,7 +76,7 @@ impl Tables {
             let lengths =
                 Nets::layers(heads).into_iter().flat_map(|(units, inputs)| [units * inputs, units]);
             for ((own, start), len) in args.starts.iter_mut().zip(starts).zip(lengths) {
-                *own = narrow(start + net * len)?;
+                *own = to_u32(start + net * len)?;
             }
             let role = if nets == 1 {
                 Role::Whole
@@ -86,7 +86,7 @@ impl Tables {
                 Role::Second
             };
             (args.parameters, args.role) = (parameters.address(), role as u32);
-            (args.heads, args.group) = (narrow(heads)?, narrow(model.group)?);
+            (args.heads, args.group) = (to_u32(heads)?, to_u32(model.group)?);
             let lines =
                 |all: &Buffer<f32>, line| all.view(net * heads * line, heads * line).address();
             if let Task::Score(scores) = &op.task {
@@ -94,7 +94,7 @@ impl Tables {
             }
             let (job, index) = (&jobs[model.sweep], model.index);
             Ok(NetArgs {
-                optimiser: job.optimiser.args(),
+                optimizer: job.optimizer.args(),
                 side: job
                     .objective
                     .side
@@ -143,7 +143,7 @@ pub(super) fn block(gpu: &Gpu, variant: &str) -> Option<Grid> {
 pub(super) fn run(op: &NarrowSweep, gpu: &Gpu, variant: &str) -> Result<()> {
     let tables = op.on_gpu.as_ref().expect("the op was built for this GPU");
     let block = block(gpu, variant).expect("the variant fits");
-    let (entry, total) = (format!("narrow_sweep_{}", variant.replace('-', "_")), op.draws.total);
+    let (entry, total) = (format!("narrow_sweep_{}", variant.replace('-', "_")), op.samples.total);
     let training =
         if let Task::Train { batch, rates, .. } = &op.task { Some((*batch, rates)) } else { None };
     let batch = training.map_or(SCORED_ROWS, |(batch, _)| batch);
@@ -154,14 +154,14 @@ pub(super) fn run(op: &NarrowSweep, gpu: &Gpu, variant: &str) -> Result<()> {
         let args = Args {
             inputs: op.inputs.args()?,
             nets: tables.duos.address(),
-            draws: op.draws.buffer.address(),
+            samples: op.samples.buffer.address(),
             rate: training.map_or(0, |(_, rates)| rates.view(step, 1).address()),
             partials: tables.partials.address(),
-            total: narrow(total)?,
-            start: narrow(start)?,
-            rows: narrow(rows)?,
-            slices: narrow(slices)?,
-            line: narrow(if training.is_some() { batch } else { total })?,
+            total: to_u32(total)?,
+            start: to_u32(start)?,
+            rows: to_u32(rows)?,
+            slices: to_u32(slices)?,
+            line: to_u32(if training.is_some() { batch } else { total })?,
             scoring: training.is_none().into(),
             scale: op.scaling.scale,
             shift: op.scaling.shift,

@@ -14,14 +14,14 @@ mod cpu;
 mod cuda;
 mod reference;
 
-use super::batch::{Draws, Inputs, Scaling, Scores};
+use super::batch::{Inputs, Samples, Scaling, Scores};
 use super::case::Expected;
 use super::loss::Objective;
-use super::update::{Optimiser, Rate};
-use super::{Op, OpInfo, Shape};
+use super::optimizer::{Optimizer, Rate};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu};
 use crate::error::Result;
+use crate::runtime::{Op, OpInfo, Shape};
 
 const VARIANTS: &[&str] = &["tiled", "tensor-tf32", "tensor-bf16", "tensor-f16", "plain"];
 pub static TRAIN: OpInfo = OpInfo { name: "narrow-sweep", cuda: VARIANTS, cases: cases::training };
@@ -71,7 +71,7 @@ impl Nets {
 pub struct Job {
     pub nets: Nets,
     pub objective: Objective,
-    pub optimiser: Optimiser,
+    pub optimizer: Optimizer,
 }
 
 /// Where one model is found.
@@ -93,7 +93,7 @@ pub struct NarrowSweep {
     inputs: Inputs,
     scaling: Scaling,
     /// Between runs they may be shuffled, but not replaced.
-    draws: Draws,
+    samples: Samples,
     sweeps: Vec<Nets>,
     /// By group. In a group pairs of nets come first, so that packs have no gaps, and then the
     /// rest by their heads, so that those which a GPU must score ahead share blocks.
@@ -106,29 +106,29 @@ impl NarrowSweep {
     /// The jobs share an update rule and a decay, and no buffers.
     pub fn train(
         device: &Device,
-        images: (&Inputs, Scaling, &Draws),
+        images: (&Inputs, Scaling, &Samples),
         batch: usize,
         rates: &Buffer<Rate>,
         jobs: Vec<Job>,
     ) -> Result<Self> {
-        let (draws, rule) =
-            (images.2, |job: &Job| (job.optimiser.state().count(), job.optimiser.decay));
-        assert_eq!(rates.len(), draws.total.div_ceil(batch));
-        for job @ Job { nets, objective, optimiser } in &jobs {
-            assert!(objective.loss.code().is_some() && objective.suits(draws));
+        let (samples, rule) =
+            (images.2, |job: &Job| (job.optimizer.state().count(), job.optimizer.decay));
+        assert_eq!(rates.len(), samples.total.div_ceil(batch));
+        for job @ Job { nets, objective, optimizer } in &jobs {
+            assert!(objective.loss.code().is_some() && objective.suits(samples));
             assert!(objective.models() == nets.models && rule(job) == rule(&jobs[0]));
             assert!(rule(job).0 != 2, "momentum is not fused");
             assert!(objective.loss.heads() == nets.nets * nets.heads);
-            assert!(optimiser.parameters.len() == nets.parameters.len());
+            assert!(optimizer.parameters.len() == nets.parameters.len());
         }
         let sweeps = jobs.iter().map(|job| job.nets.clone()).collect();
-        let (batch, rates) = (batch.min(draws.total), rates.clone());
+        let (batch, rates) = (batch.min(samples.total), rates.clone());
         Self::new(device, images, sweeps, Task::Train { jobs, batch, rates })
     }
 
     pub fn score(
         device: &Device,
-        images: (&Inputs, Scaling, &Draws),
+        images: (&Inputs, Scaling, &Samples),
         nets: Nets,
         scores: &Scores,
     ) -> Result<Self> {
@@ -139,17 +139,17 @@ impl NarrowSweep {
 
     fn new(
         device: &Device,
-        (inputs, scaling, draws): (&Inputs, Scaling, &Draws),
+        (inputs, scaling, samples): (&Inputs, Scaling, &Samples),
         sweeps: Vec<Nets>,
         task: Task,
     ) -> Result<Self> {
-        assert!(inputs.width == IMAGE.features() && draws.row_bound <= inputs.rows);
+        assert!(inputs.width == IMAGE.features() && samples.row_bound <= inputs.rows);
         let mut models = Vec::new();
         for (sweep, nets) in sweeps.iter().enumerate() {
             assert!(nets.nets <= 2 && nets.nets * nets.heads <= MOST_HEADS);
-            assert!(nets.models.is_multiple_of(draws.groups));
+            assert!(nets.models.is_multiple_of(samples.groups));
             assert!(nets.places(nets.models * nets.nets - 1).all(|at| at < nets.parameters.len()));
-            let each = nets.models / draws.groups;
+            let each = nets.models / samples.groups;
             models.extend((0..nets.models).map(|index| Model {
                 sweep,
                 index,
@@ -158,8 +158,8 @@ impl NarrowSweep {
         }
         let kind = |nets: &Nets| (2 - nets.nets, nets.heads);
         models.sort_by_key(|model| (model.group, kind(&sweeps[model.sweep])));
-        let (inputs, draws) = (inputs.clone(), draws.clone());
-        let mut op = Self { inputs, scaling, draws, sweeps, models, task, on_gpu: None };
+        let (inputs, samples) = (inputs.clone(), samples.clone());
+        let mut op = Self { inputs, scaling, samples, sweeps, models, task, on_gpu: None };
         op.on_gpu = device.gpu().map(|_| cuda::Tables::new(device, &op)).transpose()?;
         Ok(op)
     }

@@ -4,10 +4,10 @@
 use super::{HIDDEN, IMAGE, Job, Model, NarrowSweep, Task};
 use crate::device::Device;
 use crate::error::Result;
-use crate::ops::batch::Draw;
+use crate::ops::batch::Sample;
 use crate::ops::case::{Expected, widen};
-use crate::ops::update::{self, Rate};
-use crate::ops::{contrast, loss};
+use crate::ops::optimizer::{self, Rate};
+use crate::ops::{logit_diff, loss};
 
 #[derive(Clone, Copy)]
 struct Layer {
@@ -76,7 +76,7 @@ impl Trace {
     }
 
     fn logits(&self) -> Vec<f64> {
-        contrast::reference(&self.values[4])
+        logit_diff::reference(&self.values[4])
     }
 
     /// Adds to `gradient`, given the slopes of the logits.
@@ -104,7 +104,7 @@ impl Trace {
 /// An op's sweeps, as training moves them.
 pub(super) struct Simulation<'a> {
     op: &'a NarrowSweep,
-    states: Vec<update::Reference>,
+    states: Vec<optimizer::Reference>,
     losses: Vec<loss::reference::Reference>,
     totals: Vec<Vec<f64>>,
 }
@@ -112,8 +112,8 @@ pub(super) struct Simulation<'a> {
 impl<'a> Simulation<'a> {
     pub(super) fn new(op: &'a NarrowSweep, device: &Device, jobs: &[Job]) -> Result<Self> {
         let mut new = Self { op, states: Vec::new(), losses: Vec::new(), totals: Vec::new() };
-        for Job { objective, optimiser, .. } in jobs {
-            new.states.push(update::Reference::read(device, optimiser)?);
+        for Job { objective, optimizer, .. } in jobs {
+            new.states.push(optimizer::Reference::read(device, optimizer)?);
             new.losses.push(loss::reference::Reference::read(device, objective)?);
             new.totals.push(widen(device, &objective.totals)?);
         }
@@ -131,7 +131,7 @@ impl<'a> Simulation<'a> {
     pub(super) fn step(
         &mut self,
         group: &[Model],
-        draws: &[Draw],
+        samples: &[Sample],
         rows: &[Vec<Vec<Trace>>],
         rate: Rate,
     ) {
@@ -140,9 +140,9 @@ impl<'a> Simulation<'a> {
             let logits =
                 Vec::from_iter(rows.iter().flat_map(|row| &row[seat]).flat_map(Trace::logits));
             self.totals[model.sweep][model.index] +=
-                loss.mean(model.index, draws, &logits) * draws.len() as f64;
+                loss.mean(model.index, samples, &logits) * samples.len() as f64;
             let (slopes, state) =
-                (loss.slopes(model.index, draws, &logits), &mut self.states[model.sweep]);
+                (loss.slopes(model.index, samples, &logits), &mut self.states[model.sweep]);
             for (k, net) in self.op.nets_of(model).enumerate() {
                 let own = Vec::from_iter(nets.places(net).map(|at| state.parameters[at]));
                 let mut gradient = vec![0.0; own.len()];
@@ -167,14 +167,14 @@ fn traces(op: &NarrowSweep, model: &Model, parameters: &[f64], image: &[f64]) ->
 
 pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected>> {
     const TOLERANCE: f64 = 1e-4;
-    let (seen, all) = (op.inputs.viewer(device, op.scaling, IMAGE)?, op.draws.read(device)?);
-    let groups = op.models.chunk_by(|a, b| a.group == b.group).zip(all.chunks(op.draws.total));
+    let (seen, all) = (op.inputs.viewer(device, op.scaling, IMAGE)?, op.samples.read(device)?);
+    let groups = op.models.chunk_by(|a, b| a.group == b.group).zip(all.chunks(op.samples.total));
     match &op.task {
         Task::Score(scores) => {
             let parameters = widen(device, &op.sweeps[0].parameters)?;
             let mut values = vec![0.0; scores.data.len()];
-            for (group, draws) in groups {
-                for (row, image) in draws.iter().map(&seen).enumerate() {
+            for (group, samples) in groups {
+                for (row, image) in samples.iter().map(&seen).enumerate() {
                     for model in group {
                         let traces = traces(op, model, &parameters, &image);
                         for (head, logit) in traces.iter().flat_map(Trace::logits).enumerate() {
@@ -188,15 +188,15 @@ pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected
         Task::Train { jobs, batch, rates } => {
             let (mut simulation, rates) = (Simulation::new(op, device, jobs)?, device.read(rates)?);
             for (group, order) in groups {
-                for (draws, &rate) in order.chunks(*batch).zip(&rates) {
-                    let rows = draws.iter().map(|draw| simulation.forward(group, &seen(draw)));
-                    simulation.step(group, draws, &Vec::from_iter(rows), rate);
+                for (samples, &rate) in order.chunks(*batch).zip(&rates) {
+                    let rows = samples.iter().map(|draw| simulation.forward(group, &seen(draw)));
+                    simulation.step(group, samples, &Vec::from_iter(rows), rate);
                 }
             }
             let mut expected = Vec::new();
             for ((job, state), totals) in jobs.iter().zip(simulation.states).zip(simulation.totals)
             {
-                expected.extend(state.expected(&job.optimiser, TOLERANCE));
+                expected.extend(state.expected(&job.optimizer, TOLERANCE));
                 let totals = Expected::new("totals", &job.objective.totals, totals, TOLERANCE);
                 expected.push(totals.in_place());
             }

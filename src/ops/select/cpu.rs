@@ -15,7 +15,7 @@ impl Kernel for Readout {
         for model in tasks {
             let list = self.listed.start_for(model, models);
             // SAFETY: this model's offers belong to this task, and no task writes the rest.
-            let (logits, draws, confidence, wrong) = unsafe {
+            let (logits, samples, confidence, wrong) = unsafe {
                 (
                     self.scores.data.part(model * heads * rows, heads * rows),
                     self.listed.buffer.part(list, rows),
@@ -24,7 +24,7 @@ impl Kernel for Readout {
                 )
             };
             if of_list.replace(list) != Some(list) {
-                answers = draws.iter().map(|draw| draw.answer).collect();
+                answers = samples.iter().map(|draw| draw.answer).collect();
             }
             let inputs = (&logits[..rows], &logits[heads.min(2) * rows - rows..], &answers[..]);
             // With the reading a constant, each loop becomes vector code.

@@ -3,10 +3,10 @@
 use super::Offers;
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
-use crate::ops::batch::{Draws, Scores};
+use crate::error::{Result, to_u32};
+use crate::ops::batch::{Samples, Scores};
 use crate::ops::case::{Case, Expected};
-use crate::ops::{Op, OpInfo, kernel_struct};
+use crate::runtime::{Op, OpInfo, kernel_struct};
 
 pub static READOUT: OpInfo = OpInfo { name: "readout", cuda: &["plain"], cases };
 
@@ -42,7 +42,7 @@ impl Reading {
 
 pub struct Readout {
     pub(super) scores: Scores,
-    pub(super) listed: Draws,
+    pub(super) listed: Samples,
     pub(super) readings: Vec<Reading>,
     pub(super) codes: Buffer<u32>,
     pub offers: Offers,
@@ -53,7 +53,7 @@ impl Readout {
     pub fn new(
         device: &Device,
         scores: &Scores,
-        listed: &Draws,
+        listed: &Samples,
         readings: &[Reading],
     ) -> Result<Self> {
         let (models, rows) = (readings.len(), listed.total);
@@ -98,10 +98,10 @@ impl Op for Readout {
             readings: self.codes.address(),
             confidence: self.offers.confidence.address(),
             wrong: self.offers.wrong.address(),
-            models: narrow(self.scores.models)?,
-            per_group: narrow(self.scores.models / self.listed.groups)?,
-            heads: narrow(self.scores.heads)?,
-            rows: narrow(self.scores.rows)?,
+            models: to_u32(self.scores.models)?,
+            per_group: to_u32(self.scores.models / self.listed.groups)?,
+            heads: to_u32(self.scores.heads)?,
+            rows: to_u32(self.scores.rows)?,
         };
         // SAFETY: `new` matched the sizes, and checked that a gate has a second head to read.
         unsafe { gpu.launch("readout", Grid::covering(self.offers.wrong.len()), args) }
@@ -135,7 +135,7 @@ fn cases() -> Vec<Case> {
             Readout::new(
                 f.device,
                 &Scores { data, models, heads, rows },
-                &f.draws(groups, rows, 2)?,
+                &f.samples(groups, rows, 2)?,
                 readings,
             )
         })

@@ -10,9 +10,9 @@ use std::cmp::Reverse;
 use super::{FirstFire, Offers, Thresholds, cpu, fires};
 use crate::device::simd::Cpu;
 use crate::device::{Backend, Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
 use crate::ops::case::{Case, Expected, Fixture};
-use crate::ops::{Op, OpInfo, kernel_struct};
+use crate::runtime::{Op, OpInfo, kernel_struct};
 
 pub static THRESHOLD_SWEEP: OpInfo =
     OpInfo { name: "threshold-sweep", cuda: &["shared", "global", "plain"], cases };
@@ -28,7 +28,7 @@ kernel_struct! {
 
 impl Pair {
     pub fn new(one: usize, other: Option<usize>) -> Result<Self> {
-        Ok(Self { one: narrow(one)?, other: other.map_or(Ok(NONE), narrow)? })
+        Ok(Self { one: to_u32(one)?, other: other.map_or(Ok(NONE), to_u32)? })
     }
 
     pub fn models(self) -> impl Iterator<Item = usize> + Clone {
@@ -91,7 +91,7 @@ impl ThresholdSweep {
             pairs.iter().flat_map(|pair| pair.models()).all(|model| model < fired.offers.models)
         );
         assert!(!pairs.is_empty() && !limits.is_empty());
-        narrow(pairs.len())?;
+        to_u32(pairs.len())?;
         let scratch = match device.backend() {
             Backend::Cpu(_) => fired.offers.models * cpu::scratch_for_a_model(&fired),
             Backend::Cuda(_) => pairs.len().min(MOST_BLOCKS) * fired.thresholds.count,
@@ -139,10 +139,10 @@ impl Op for ThresholdSweep {
             scratch: self.scratch.address(),
             pair_bests: self.pair_bests.address(),
             bests: self.bests.address(),
-            rows: narrow(self.fired.offers.rows)?,
-            count: narrow(self.fired.thresholds.count)?,
-            pair_count: narrow(self.pairs.len())?,
-            targets: narrow(self.limits.len())?,
+            rows: to_u32(self.fired.offers.rows)?,
+            count: to_u32(self.fired.thresholds.count)?,
+            pair_count: to_u32(self.pairs.len())?,
+            targets: to_u32(self.limits.len())?,
         };
         let shared_bytes = if variant == "shared" { self.shared_bytes() } else { 0 };
         let grid = Grid { blocks: self.pairs.len().min(MOST_BLOCKS), threads: 256, shared_bytes };
@@ -168,7 +168,7 @@ impl Op for ThresholdSweep {
         for (number, pair) in pairs.iter().enumerate() {
             for index in 0..thresholds.count {
                 let mut here =
-                    Best { local: 0, wrong: 0, pair: narrow(number)?, index: narrow(index)? };
+                    Best { local: 0, wrong: 0, pair: to_u32(number)?, index: to_u32(index)? };
                 for row in 0..offers.rows {
                     let threshold = |model| values[model * thresholds.count + index];
                     let fire = |&model: &usize| {
@@ -238,7 +238,7 @@ fn build_case(
     f.device.write(&fired.first, &fired.by_scanning(f.device)?)?;
     let pair = |at| Pair::new(at % ones, (others > 0).then_some(ones + at / ones));
     let pairs = (0..ones * others.max(1)).map(pair).collect::<Result<Vec<_>>>()?;
-    let (rows, count) = (narrow(rows)?, narrow(count)?);
+    let (rows, count) = (to_u32(rows)?, to_u32(count)?);
     let limits =
         [(count, 0), (count / 3, rows / 50), (count, rows / 20), (count + 7, rows), (0, rows)];
     ThresholdSweep::new(

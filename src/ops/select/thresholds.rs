@@ -3,9 +3,9 @@
 use super::{Offers, Thresholds, fires};
 use crate::device::simd::Cpu;
 use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, narrow};
+use crate::error::{Result, to_u32};
 use crate::ops::case::{Case, Expected};
-use crate::ops::{Op, OpInfo, kernel_struct};
+use crate::runtime::{Op, OpInfo, kernel_struct};
 
 pub static TOP_SCORES: OpInfo = OpInfo { name: "top-scores", cuda: &["bitonic"], cases: top_cases };
 
@@ -48,9 +48,9 @@ impl Op for TopScores {
             only: if self.only_wrong { self.offers.wrong.address() } else { 0 },
             scratch: self.scratch.address(),
             thresholds: self.thresholds.values.address(),
-            rows: narrow(self.offers.rows)?,
-            padded: narrow(self.offers.rows.next_power_of_two())?,
-            count: narrow(self.thresholds.count)?,
+            rows: to_u32(self.offers.rows)?,
+            padded: to_u32(self.offers.rows.next_power_of_two())?,
+            count: to_u32(self.thresholds.count)?,
             unused: 0,
         };
         // SAFETY: `new` sized the scratch and the thresholds for these offers.
@@ -121,7 +121,7 @@ impl FirstFire {
         inclusive: bool,
     ) -> Result<Self> {
         assert_eq!(thresholds.values.len(), offers.models * thresholds.count);
-        narrow(thresholds.count)?;
+        to_u32(thresholds.count)?;
         let first = device.zeros(offers.confidence.len())?;
         Ok(Self { offers: offers.clone(), thresholds: thresholds.clone(), inclusive, first })
     }
@@ -135,7 +135,7 @@ impl FirstFire {
             confidence.chunks(self.offers.rows).zip(thresholds.chunks(self.thresholds.count))
         {
             for &sure in rows {
-                first.push(narrow(
+                first.push(to_u32(
                     list.iter().take_while(|&&t| !fires(sure, t, self.inclusive)).count(),
                 )?);
             }
@@ -164,9 +164,9 @@ impl Op for FirstFire {
             confidence: self.offers.confidence.address(),
             thresholds: self.thresholds.values.address(),
             first: self.first.address(),
-            models: narrow(self.offers.models)?,
-            rows: narrow(self.offers.rows)?,
-            count: narrow(self.thresholds.count)?,
+            models: to_u32(self.offers.models)?,
+            rows: to_u32(self.offers.rows)?,
+            count: to_u32(self.thresholds.count)?,
             inclusive: self.inclusive.into(),
         };
         // SAFETY: `new` matched the thresholds to the offers, and sized the output.

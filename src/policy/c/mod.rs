@@ -5,7 +5,7 @@ mod text;
 pub(crate) use self::text::Prefix;
 use self::text::{Source, double, float};
 use super::model::{Step, size};
-use super::{Cascade, Layer, Linear, Offer, Policy, Rule, Voice};
+use super::{Cascade, Layer, Linear, Policy, Rule, ScoreRule, ThresholdedModel};
 
 pub(super) fn header(policy: &Policy, prefix: &Prefix) -> String {
     let mut c = Source::new(prefix);
@@ -64,14 +64,14 @@ fn scaling(c: &mut Source<'_>, policy: &Policy) {
     c.line(concat!("\n", include_str!("arithmetic.h")));
 }
 
-fn voices(c: &mut Source<'_>, voices: &[Voice]) {
+fn voices(c: &mut Source<'_>, voices: &[ThresholdedModel]) {
     c.line(include_str!("voices.h"));
-    if voices.iter().any(|voice| voice.offer == Offer::Softmax) {
+    if voices.iter().any(|voice| voice.offer == ScoreRule::Softmax) {
         c.line(include_str!("softmax.h"));
     }
     // Layers write to two buffers in turn, and the last to the heads.
     let mut room = [0; 2];
-    for (v, Voice { model, .. }) in voices.iter().enumerate() {
+    for (v, ThresholdedModel { model, .. }) in voices.iter().enumerate() {
         for (n, net) in model.nets.iter().enumerate().filter(|(_, net)| !net.is_empty()) {
             c.table(&format!("float policy_voice_{v}_net_{n}"), net.iter().map(float));
         }
@@ -79,7 +79,7 @@ fn voices(c: &mut Source<'_>, voices: &[Voice]) {
             room[l % 2] = size(step.output).max(room[l % 2]);
         }
     }
-    let heads = voices.iter().map(Voice::head_count).fold(1, usize::max);
+    let heads = voices.iter().map(ThresholdedModel::head_count).fold(1, usize::max);
     c.line("\n/* The answer where exactly one voice fires, and all values and scores are finite.");
     c.line(" * Otherwise -1. */\nstatic inline int policy_decide(const float *x) {");
     c.line(format!("    float input[POLICY_COLUMNS], heads[{heads}], confidence;"));
@@ -103,7 +103,7 @@ fn voices(c: &mut Source<'_>, voices: &[Voice]) {
 
 const BUFFERS: [&str; 2] = ["even", "odd"];
 
-fn nets(c: &mut Source<'_>, v: usize, Voice { model, .. }: &Voice) {
+fn nets(c: &mut Source<'_>, v: usize, ThresholdedModel { model, .. }: &ThresholdedModel) {
     for n in 0..model.nets.len() {
         let (mut from, mut start) = (String::from("input"), 0);
         for (l, step) in model.steps().enumerate() {
@@ -128,22 +128,22 @@ fn call(step: Step, weights: &str) -> (&'static str, String) {
         }
         Layer::Relu => ("relu", inputs.to_string()),
         Layer::ReluPool => ("relu_pool", format!("{channels}, {height}, {width}")),
-        Layer::Contrast => ("contrast", (inputs / 2).to_string()),
+        Layer::LogitDiff => ("contrast", (inputs / 2).to_string()),
     }
 }
 
-fn vote(c: &mut Source<'_>, voice: &Voice) {
+fn vote(c: &mut Source<'_>, voice: &ThresholdedModel) {
     let heads = voice.head_count();
     c.line(format!("    if (!policy_finite(heads, {heads})) return POLICY_DEFER;"));
     let sign = || String::from("heads[0] > 0.0f");
     let (offer, confidence) = match voice.offer {
-        Offer::Class { class, negated } => {
+        ScoreRule::Class { class, negated } => {
             (class.to_string(), Some(if negated { "-heads[0]" } else { "heads[0]" }))
         }
-        Offer::Margin => (sign(), Some("offer ? heads[0] : -heads[0]")),
-        Offer::GateHigh => (sign(), Some("heads[1]")),
-        Offer::GateLow => (sign(), Some("-heads[1]")),
-        Offer::Softmax => (format!("policy_softmax(heads, {heads}, &confidence)"), None),
+        ScoreRule::Margin => (sign(), Some("offer ? heads[0] : -heads[0]")),
+        ScoreRule::GateHigh => (sign(), Some("heads[1]")),
+        ScoreRule::GateLow => (sign(), Some("-heads[1]")),
+        ScoreRule::Softmax => (format!("policy_softmax(heads, {heads}, &confidence)"), None),
     };
     c.line(format!("    offer = {offer};"));
     c.line(match confidence {

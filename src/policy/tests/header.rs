@@ -132,7 +132,7 @@ fn c_agrees_to_the_last_bit_of_a_score() {
     for _ in 0..4 {
         let model = samples.mlp(13, 6, 1);
         let (mut policy, row) =
-            (samples.voices(6, vec![(model, Offer::Softmax)]), samples.values(13, 2.0));
+            (samples.voices(6, vec![(model, ScoreRule::Softmax)]), samples.values(13, 2.0));
         let score = confidence(&policy, 0, &row);
         for (threshold, fires) in [(score, false), (score.next_down(), true)] {
             voices_of(&mut policy)[0].threshold = threshold;

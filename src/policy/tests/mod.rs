@@ -53,7 +53,7 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
                     }
                     [channels, rows, columns]
                 }
-                Layer::Contrast => {
+                Layer::LogitDiff => {
                     y.extend(x.chunks(2).map(|pair| pair[1] - pair[0]));
                     [y.len(), 1, 1]
                 }
@@ -68,7 +68,7 @@ fn heads_are_those_of_plain_f64() {
     let (mut samples, mut scratch, mut heads) = (Samples::new(1), Scratch::default(), Vec::new());
     for policy in samples.every_kind() {
         let Rule::Voices(voices) = &policy.rule else { continue };
-        for Voice { model, .. } in voices.iter().cycle().take(3 * voices.len()) {
+        for ThresholdedModel { model, .. } in voices.iter().cycle().take(3 * voices.len()) {
             let row = samples.values(policy.columns.len(), 2.0);
             model.heads(&row, &mut scratch, &mut heads);
             let exact =
@@ -88,16 +88,19 @@ fn heads_are_those_of_plain_f64() {
 #[test]
 fn offers_read_their_heads() {
     let heads = [-2.0, 3.0];
-    assert_eq!(Offer::Class { class: 7, negated: false }.of(&heads), (-2.0, 7));
-    assert_eq!(Offer::Class { class: 0, negated: true }.of(&heads), (2.0, 0));
-    assert_eq!([Offer::Margin.of(&heads), Offer::Margin.of(&[0.5])], [(2.0, 0), (0.5, 1)]);
-    assert_eq!([Offer::GateHigh.of(&heads), Offer::GateLow.of(&heads)], [(3.0, 0), (-3.0, 0)]);
-    assert_eq!(Offer::Softmax.of(&[-500.0, 500.0]), (1000.0, 1));
-    let (confidence, answer) = Offer::Softmax.of(&[1.0, 2.0, 2.0, -1.0]);
+    assert_eq!(ScoreRule::Class { class: 7, negated: false }.of(&heads), (-2.0, 7));
+    assert_eq!(ScoreRule::Class { class: 0, negated: true }.of(&heads), (2.0, 0));
+    assert_eq!([ScoreRule::Margin.of(&heads), ScoreRule::Margin.of(&[0.5])], [(2.0, 0), (0.5, 1)]);
+    assert_eq!(
+        [ScoreRule::GateHigh.of(&heads), ScoreRule::GateLow.of(&heads)],
+        [(3.0, 0), (-3.0, 0)]
+    );
+    assert_eq!(ScoreRule::Softmax.of(&[-500.0, 500.0]), (1000.0, 1));
+    let (confidence, answer) = ScoreRule::Softmax.of(&[1.0, 2.0, 2.0, -1.0]);
     let exact = 2.0 - (1_f64.exp() + 2_f64.exp() + (-1_f64).exp()).ln();
     assert!(answer == 1 && (f64::from(confidence) - exact).abs() < 2e-7);
-    assert!(Offer::GateHigh.of(&[f32::NAN, 1.0]).0.is_nan());
-    assert!(Offer::Softmax.of(&[f32::MAX, f32::MIN]).0.is_nan());
+    assert!(ScoreRule::GateHigh.of(&[f32::NAN, 1.0]).0.is_nan());
+    assert!(ScoreRule::Softmax.of(&[f32::MAX, f32::MIN]).0.is_nan());
 }
 
 /// Class `c` fires where twice column `c`, less 2, is above its threshold.
@@ -106,9 +109,9 @@ fn one_column_each(thresholds: [f32; 2]) -> Policy {
         let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
         let layers = vec![Layer::Linear { outputs: 1 }];
         let model = Model { input: [2, 1, 1], channels_last: false, layers, nets };
-        Voice {
+        ThresholdedModel {
             model,
-            offer: Offer::Class { class, negated: false },
+            offer: ScoreRule::Class { class, negated: false },
             threshold: thresholds[usize::from(class)],
         }
     };
@@ -193,9 +196,9 @@ fn an_unsound_policy_cannot_be_made() {
     refused(&voices, "threshold", |p| voices_of(p)[0].threshold = f32::NAN);
     refused(&voices, "not finite", |p| voices_of(p)[0].model.nets[1][0] = f32::NAN);
     refused(&voices, "parameters", |p| voices_of(p)[1].model.nets[0].push(0.0));
-    refused(&voices, "layer 1 that", |p| voices_of(p)[2].model.layers.push(Layer::Contrast));
+    refused(&voices, "layer 1 that", |p| voices_of(p)[2].model.layers.push(Layer::LogitDiff));
     refused(&voices, "24 columns", |p| voices_of(p)[0].model.input = [usize::MAX; 3]);
-    refused(&voices, "GateLow with 1 heads", |p| voices_of(p)[2].offer = Offer::GateLow);
+    refused(&voices, "GateLow with 1 heads", |p| voices_of(p)[2].offer = ScoreRule::GateLow);
     refused(&voices, "and 2 classes", |p| p.classes.truncate(2));
     refused(&cascade, "stage 2 has no gate", |p| stages_of(p)[1].gate = None);
     refused(&cascade, "is the last", |p| stages_of(p).truncate(2));

@@ -40,7 +40,7 @@ pub fn awkward_names() -> Vec<String> {
     short.map(String::from).into_iter().chain(["é'?\\".repeat(1000)]).collect()
 }
 
-pub fn voices_of(policy: &mut Policy) -> &mut Vec<Voice> {
+pub fn voices_of(policy: &mut Policy) -> &mut Vec<ThresholdedModel> {
     let Rule::Voices(voices) = &mut policy.rule else { panic!("a cascade") };
     voices
 }
@@ -93,7 +93,7 @@ impl Samples {
             linear(15),
             Layer::Relu,
             linear(2),
-            Layer::Contrast,
+            Layer::LogitDiff,
         ];
         self.model(input, &layers, nets)
     }
@@ -105,9 +105,9 @@ impl Samples {
     }
 
     /// Each voice fires on about one row in `1 + the number of voices`.
-    pub fn voices(&mut self, classes: usize, offers: Vec<(Model, Offer)>) -> Policy {
+    pub fn voices(&mut self, classes: usize, offers: Vec<(Model, ScoreRule)>) -> Policy {
         let (columns, count) = (offers[0].0.input.iter().product(), offers.len());
-        let voice = |(model, offer)| Voice { model, offer, threshold: 0.0 };
+        let voice = |(model, offer)| ThresholdedModel { model, offer, threshold: 0.0 };
         let mut policy =
             self.policy(columns, classes, Rule::Voices(offers.into_iter().map(voice).collect()));
         for v in 0..count {
@@ -151,14 +151,14 @@ impl Samples {
             Layer::Conv { filters: 2, window: 2 },
             Layer::ReluPool,
             Layer::Linear { outputs: 2 },
-            Layer::Contrast,
+            Layer::LogitDiff,
         ];
         let image = Model { channels_last: true, ..self.model([2, 3, 4], &layers, 2) };
         let offers = vec![
-            (image, Offer::GateLow),
-            (self.mlp(24, 3, 1), Offer::Softmax),
-            (self.linear(24, 1), Offer::Class { class: 2, negated: true }),
-            (self.linear(24, 1), Offer::Margin),
+            (image, ScoreRule::GateLow),
+            (self.mlp(24, 3, 1), ScoreRule::Softmax),
+            (self.linear(24, 1), ScoreRule::Class { class: 2, negated: true }),
+            (self.linear(24, 1), ScoreRule::Margin),
         ];
         let mut policy = self.voices(3, offers);
         voices_of(&mut policy)[3].threshold = f32::INFINITY;
@@ -167,19 +167,19 @@ impl Samples {
 
     /// Each of them answers some rows, and defers or goes on for others.
     pub fn every_kind(&mut self) -> Vec<Policy> {
-        let class = |class, negated| Offer::Class { class, negated };
+        let class = |class, negated| ScoreRule::Class { class, negated };
         let pixels = Model { channels_last: true, ..self.lenet([3, 13, 16], 3, 2) };
         let voices = [
             (2, vec![(self.linear(37, 1), class(1, false)), (self.linear(37, 1), class(0, true))]),
             (5, Vec::from_iter((0..5).map(|c| (self.mlp(8, 1, 1), class(c, false))))),
-            (2, vec![(self.linear(1, 1), Offer::Margin)]),
-            (2, vec![(self.mlp(11, 3, 1), Offer::GateHigh)]),
-            (2, vec![(self.mlp(11, 1, 2), Offer::GateLow)]),
-            (2, vec![(self.linear(5, 2), Offer::Softmax)]),
-            (7, vec![(self.mlp(20, 7, 1), Offer::Softmax)]),
-            (255, vec![(self.linear(3, 255), Offer::Softmax)]),
-            (2, vec![(self.lenet([3, 32, 32], 5, 1), Offer::Margin)]),
-            (2, vec![(pixels, Offer::GateHigh)]),
+            (2, vec![(self.linear(1, 1), ScoreRule::Margin)]),
+            (2, vec![(self.mlp(11, 3, 1), ScoreRule::GateHigh)]),
+            (2, vec![(self.mlp(11, 1, 2), ScoreRule::GateLow)]),
+            (2, vec![(self.linear(5, 2), ScoreRule::Softmax)]),
+            (7, vec![(self.mlp(20, 7, 1), ScoreRule::Softmax)]),
+            (255, vec![(self.linear(3, 255), ScoreRule::Softmax)]),
+            (2, vec![(self.lenet([3, 32, 32], 5, 1), ScoreRule::Margin)]),
+            (2, vec![(pixels, ScoreRule::GateHigh)]),
         ];
         let mut all = Vec::from(voices.map(|(classes, offers)| self.voices(classes, offers)));
         all.push(self.small_voices());

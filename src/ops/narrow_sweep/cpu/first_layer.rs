@@ -6,10 +6,10 @@
 //! Backward, pooling leaves one pixel of each square with a gradient. Nets differ in which, so here
 //! they go one at a time, with the window's 75 inputs in the lanes.
 
-use super::super::{IMAGE, NarrowSweep, TAPS};
 use super::tile::largest;
 use crate::device::simd::{Aligned, Floats, Simd, apart, prefetch};
-use crate::ops::batch::{Draw, Row, Scaling, View};
+use crate::ops::batch::{CropFlip, Row, Sample, Scaling};
+use crate::ops::narrow_sweep::{IMAGE, NarrowSweep, TAPS};
 
 const SIDE: usize = IMAGE.width;
 /// Of the convolution's output, and of the pooled one.
@@ -45,7 +45,7 @@ const OFFSETS: [f32; 4] = {
 
 /// Some rows' images: mirrored, cropped and scaled.
 pub(super) struct Images<'a> {
-    pub(super) draws: &'a [Draw],
+    pub(super) samples: &'a [Sample],
     transformed: Vec<Transformed>,
     interleaved: Vec<[f32; INTERLEAVED]>,
 }
@@ -53,7 +53,7 @@ pub(super) struct Images<'a> {
 impl<'a> Images<'a> {
     pub(super) fn new(rows: usize) -> Self {
         let transformed = vec![[[[[0.0; SIDE]; 3]; 8]; WIDE / 4]; rows];
-        Self { draws: &[], transformed, interleaved: vec![[0.0; INTERLEAVED]; rows] }
+        Self { samples: &[], transformed, interleaved: vec![[0.0; INTERLEAVED]; rows] }
     }
 
     /// Does nothing if they are the rows that it holds.
@@ -61,24 +61,29 @@ impl<'a> Images<'a> {
     /// # Safety
     /// Nothing writes to the op's inputs.
     #[inline(always)]
-    pub(super) unsafe fn stage<S: Simd>(&mut self, simd: S, op: &NarrowSweep, draws: &'a [Draw]) {
-        let held = std::mem::replace(&mut self.draws, draws);
-        if std::ptr::eq(held, draws) {
+    pub(super) unsafe fn stage<S: Simd>(
+        &mut self,
+        simd: S,
+        op: &NarrowSweep,
+        samples: &'a [Sample],
+    ) {
+        let held = std::mem::replace(&mut self.samples, samples);
+        if std::ptr::eq(held, samples) {
             return;
         }
         // SAFETY: passed on to the caller.
         let words = unsafe { op.inputs.words.all() };
-        let row = |draw: &Draw| op.inputs.row(words, draw.row as usize);
+        let row = |draw: &Sample| op.inputs.row(words, draw.row as usize);
         apart(
             simd,
             #[inline(always)]
             || {
                 let mut planes = [[[0.0; SIDE]; SIDE]; 3];
-                for (r, draw) in draws.iter().enumerate() {
-                    if let Some(Row::Bytes(next)) = draws.get(r + 1).map(row) {
+                for (r, draw) in samples.iter().enumerate() {
+                    if let Some(Row::Bytes(next)) = samples.get(r + 1).map(row) {
                         next.iter().step_by(64).for_each(|line| prefetch(line));
                     }
-                    let (view, interleaved) = (View::new(draw.view), &mut self.interleaved[r]);
+                    let (view, interleaved) = (CropFlip::new(draw.view), &mut self.interleaved[r]);
                     match row(draw) {
                         Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
                         Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
@@ -96,7 +101,7 @@ type Planes = [[[f32; SIDE]; SIDE]; 3];
 #[inline(never)]
 fn look<T: Copy + Into<f32>>(
     row: &[T],
-    view: View,
+    view: CropFlip,
     Scaling { scale, shift }: Scaling,
     planes: &mut Planes,
     interleaved: &mut [f32; INTERLEAVED],
@@ -242,7 +247,8 @@ impl<S: Simd> FirstLayer<S> {
     ) {
         self.transform_weights(parameters);
         let rows = outputs.chunks_exact_mut(OUTPUTS).zip(winners.chunks_exact_mut(OUTPUTS));
-        for (image, (outputs, winners)) in images.transformed[..images.draws.len()].iter().zip(rows)
+        for (image, (outputs, winners)) in
+            images.transformed[..images.samples.len()].iter().zip(rows)
         {
             for (band, points) in image.iter().enumerate() {
                 let products = self.products[..3 * WIDE * 8].as_chunks_mut::<8>().0;

@@ -16,9 +16,9 @@ use net::{CHUNK, Workspace};
 use super::{Job, MOST_HEADS, Model, NarrowSweep, PARAMETERS, Task};
 use crate::device::Buffer;
 use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart};
-use crate::ops::TILE;
-use crate::ops::batch::{Draw, Scores};
-use crate::ops::update::{Rate, adam, sgd};
+use crate::ops::batch::{Sample, Scores};
+use crate::ops::optimizer::{Rate, adam, sgd};
+use crate::runtime::TILE;
 
 pub(super) fn run(op: &NarrowSweep, cpu: Cpu<'_>) {
     let packs = op.packs(cpu.isa.lanes().max(2));
@@ -34,27 +34,27 @@ impl Kernel for Epoch<'_> {
     /// A task is one pack.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (op, total) = (self.op, self.op.draws.total);
+        let (op, total) = (self.op, self.op.samples.total);
         let batch = if let Task::Train { batch, .. } = op.task { batch } else { CHUNK.min(total) };
         let mut worker = Worker::new(simd, op, batch);
         for group in self.packs[tasks].chunk_by(|a, b| a[0].group == b[0].group) {
             // SAFETY: these models' parameters, moments, totals and scores belong to this task, and
             // no task writes any other buffer.
             unsafe {
-                let order = op.draws.buffer.part(group[0][0].group * total, total);
+                let order = op.samples.buffer.part(group[0][0].group * total, total);
                 let mut packs = Vec::from_iter(group.iter().map(|models| Pack::new(op, models)));
                 packs.iter_mut().for_each(|pack| pack.exchange(op, true));
-                for (step, draws) in order.chunks(batch).enumerate() {
+                for (step, samples) in order.chunks(batch).enumerate() {
                     for pack in &mut packs {
-                        worker.forward(pack, draws);
+                        worker.forward(pack, samples);
                         match &op.task {
                             Task::Score(scores) => {
-                                worker.collect(pack, scores, step * batch, draws.len())
+                                worker.collect(pack, scores, step * batch, samples.len())
                             }
                             Task::Train { jobs, rates, .. } => {
-                                worker.loss(pack, jobs, draws);
-                                worker.backward(pack, draws);
-                                worker.update(pack, jobs[0].optimiser.decay, rates.all()[step]);
+                                worker.loss(pack, jobs, samples);
+                                worker.backward(pack, samples);
+                                worker.update(pack, jobs[0].optimizer.decay, rates.all()[step]);
                             }
                         }
                     }
@@ -77,7 +77,7 @@ struct Pack<'a, S: Simd> {
 /// The buffers that a sweep's state lies in.
 fn state_of(op: &NarrowSweep, sweep: usize) -> Vec<&Buffer<f32>> {
     match &op.task {
-        Task::Train { jobs, .. } => jobs[sweep].optimiser.state().collect(),
+        Task::Train { jobs, .. } => jobs[sweep].optimizer.state().collect(),
         Task::Score(_) => vec![&op.sweeps[sweep].parameters],
     }
 }
@@ -160,15 +160,17 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// # Safety
     /// Nothing writes to the op's inputs.
     #[inline(always)]
-    unsafe fn forward(&mut self, pack: &Pack<'a, S>, draws: &'a [Draw]) {
-        for (chunk, draws) in draws.chunks(CHUNK).enumerate() {
+    unsafe fn forward(&mut self, pack: &Pack<'a, S>, samples: &'a [Sample]) {
+        for (chunk, samples) in samples.chunks(CHUNK).enumerate() {
             // SAFETY: passed on to the caller.
-            unsafe { self.images.stage(self.simd, self.op, draws) };
+            unsafe { self.images.stage(self.simd, self.op, samples) };
             for ((space, state), logits) in
                 self.spaces.iter_mut().zip(&pack.states).zip(&mut self.logits)
             {
                 space.forward(&state[0], &self.images);
-                space.logits(&mut logits[chunk * CHUNK * MOST_HEADS..][..draws.len() * MOST_HEADS]);
+                space.logits(
+                    &mut logits[chunk * CHUNK * MOST_HEADS..][..samples.len() * MOST_HEADS],
+                );
             }
         }
     }
@@ -193,12 +195,12 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// # Safety
     /// No other thread touches these models' totals, or writes the knobs or the side data.
     #[inline(always)]
-    unsafe fn loss(&mut self, pack: &Pack<'a, S>, jobs: &[Job], draws: &[Draw]) {
+    unsafe fn loss(&mut self, pack: &Pack<'a, S>, jobs: &[Job], samples: &[Sample]) {
         let [mut logits, mut slopes, mut scratch] = std::mem::take(&mut self.for_loss);
         for seated @ (model, _) in pack.seated(self.op) {
             let objective = &jobs[model.sweep].objective;
             let heads = objective.loss.heads();
-            let places = (0..draws.len()).flat_map(|row| {
+            let places = (0..samples.len()).flat_map(|row| {
                 (0..heads)
                     .map(move |head| (row, head, (row / TILE * heads + head) * TILE + row % TILE))
             });
@@ -208,7 +210,7 @@ impl<'a, S: Simd> Worker<'a, S> {
                 objective.add_batch(
                     self.simd,
                     model.index,
-                    draws,
+                    samples,
                     &logits,
                     &mut slopes,
                     &mut scratch,
@@ -224,14 +226,14 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// # Safety
     /// As for [`Self::forward`].
     #[inline(always)]
-    unsafe fn backward(&mut self, pack: &Pack<'a, S>, draws: &'a [Draw]) {
-        for (chunk, rows) in draws.chunks(CHUNK).enumerate().rev() {
+    unsafe fn backward(&mut self, pack: &Pack<'a, S>, samples: &'a [Sample]) {
+        for (chunk, rows) in samples.chunks(CHUNK).enumerate().rev() {
             // SAFETY: passed on to the caller.
             unsafe { self.images.stage(self.simd, self.op, rows) };
             for ((space, state), slopes) in
                 self.spaces.iter_mut().zip(&pack.states).zip(&self.logits)
             {
-                if (chunk + 1) * CHUNK < draws.len() {
+                if (chunk + 1) * CHUNK < samples.len() {
                     space.forward(&state[0], &self.images);
                 }
                 let slopes = &slopes[chunk * CHUNK * MOST_HEADS..][..rows.len() * MOST_HEADS];

@@ -1,9 +1,9 @@
 //! Forward and backward for one vector of nets, on a chunk of rows.
 
-use super::super::{HIDDEN, MOST_HEADS, PARAMETERS, TAPS};
 use super::first_layer::{FirstLayer, Images, OUTPUTS, POOLED};
 use super::tile::{Terms, four, largest, product, terms, through_relu};
 use crate::device::simd::{Aligned, Floats, Simd, apart, prefetch};
+use crate::ops::narrow_sweep::{HIDDEN, MOST_HEADS, PARAMETERS, TAPS};
 
 /// The most rows whose activations are kept.
 pub(super) const CHUNK: usize = 64;
@@ -196,7 +196,7 @@ impl<S: Simd> Workspace<S> {
             || {
                 let rows = second.chunks_exact_mut(UNIT).zip(second_winners.chunks_exact_mut(TAPS));
                 for (x, (y, winners)) in
-                    first.chunks_exact(OUTPUTS).zip(rows).take(images.draws.len())
+                    first.chunks_exact(OUTPUTS).zip(rows).take(images.samples.len())
                 {
                     for cell in 0..25 {
                         ahead(x, cell, 25);
@@ -250,7 +250,7 @@ impl<S: Simd> Workspace<S> {
         images: &Images<'_>,
         slopes: &[S::f32s],
     ) {
-        let (simd, rows) = (self.simd, images.draws.len());
+        let (simd, rows) = (self.simd, images.samples.len());
         apart(
             simd,
             #[inline(always)]

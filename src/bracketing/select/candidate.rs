@@ -1,0 +1,191 @@
+//! A candidate: which of a sweep's models speak, at which thresholds. And how it fares on rows.
+
+use super::Scored;
+use crate::device::Device;
+use crate::error::Result;
+use crate::policy::ScoreRule;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pick {
+    /// In its sweep.
+    pub model: usize,
+    /// The model fires where its confidence is above this.
+    pub threshold: f32,
+}
+
+/// Answers where exactly one of its models fires, and otherwise defers. With none it always defers.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Candidate {
+    pub picks: Vec<Pick>,
+}
+
+/// What models offer on a set of rows, on the host.
+pub struct ScoreTable {
+    pub cloud: Vec<u8>,
+    /// `[model][row]`. A model that no candidate picks may be left empty.
+    pub confidence: Vec<Vec<f32>>,
+    pub offered: Vec<Vec<u8>>,
+}
+
+impl ScoreTable {
+    /// Each model gives each row's confidence and answer.
+    pub fn new(cloud: Vec<u8>, models: impl IntoIterator<Item = (Vec<f32>, Vec<u8>)>) -> Self {
+        let (confidence, offered) = models.into_iter().unzip();
+        Self { cloud, confidence, offered }
+    }
+
+    pub fn read(
+        device: &Device,
+        (scores, listed): Scored<'_>,
+        offers: &[ScoreRule],
+    ) -> Result<Self> {
+        let cloud = listed.read(device)?.iter().map(|draw| draw.answer as u8).collect();
+        let (mut models, mut heads) = (Vec::new(), vec![0.0; scores.heads]);
+        for (model, offer) in offers.iter().enumerate() {
+            let logits = device.read(&scores.of_model(model))?;
+            let of_row = |row| {
+                heads.iter_mut().zip(logits.chunks(scores.rows)).for_each(|(z, all)| *z = all[row]);
+                offer.of(&heads)
+            };
+            models.push((0..scores.rows).map(of_row).unzip());
+        }
+        Ok(Self::new(cloud, models))
+    }
+
+    pub fn rows(&self) -> usize {
+        self.cloud.len()
+    }
+
+    pub fn subset(&self, rows: &[usize]) -> Self {
+        fn of<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
+            rows.iter().map(|&row| all[row]).collect()
+        }
+        let models = self.confidence.iter().zip(&self.offered);
+        Self::new(of(&self.cloud, rows), models.map(|(c, o)| (of(c, rows), of(o, rows))))
+    }
+
+    /// The local answer for each row, or `None` where it defers.
+    pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u8>> {
+        let (mut voices, mut answers) = (vec![0_u8; self.rows()], vec![0; self.rows()]);
+        for &Pick { model, threshold } in &candidate.picks {
+            let offers = self.confidence[model].iter().zip(&self.offered[model]);
+            for ((voices, answer), (&sure, &offer)) in
+                voices.iter_mut().zip(&mut answers).zip(offers)
+            {
+                // As in a policy, a score that is not a number makes the row defer.
+                *voices =
+                    voices.saturating_add(u8::from(sure > threshold) + 2 * u8::from(sure.is_nan()));
+                *answer = if sure > threshold { offer } else { *answer };
+            }
+        }
+        voices
+            .into_iter()
+            .zip(answers)
+            .map(|(voices, answer)| (voices == 1).then_some(answer))
+            .collect()
+    }
+
+    pub fn tally(&self, candidate: &Candidate) -> Tally {
+        Tally::of(&self.decide(candidate), &self.cloud)
+    }
+
+    /// The same decisions on these rows, with each threshold midway between two of their scores.
+    /// Rounding in another program then moves no row like these across it.
+    pub fn centred(&self, candidate: &Candidate) -> Candidate {
+        let centre = |&Pick { model, threshold }: &Pick| {
+            let all = || self.confidence[model].iter().copied();
+            let below = all().filter(|&sure| sure <= threshold).fold(f32::NEG_INFINITY, f32::max);
+            let above = all().filter(|&sure| sure > threshold).fold(f32::INFINITY, f32::min);
+            let middle = below.midpoint(above);
+            let between = middle.is_finite() && middle < above;
+            Pick { model, threshold: if between { middle } else { threshold } }
+        };
+        Candidate { picks: candidate.picks.iter().map(centre).collect() }
+    }
+
+    /// The candidate at tighter thresholds, at which each model fires on a rising share of the rows
+    /// that it did.
+    pub fn tightened(&self, candidate: &Candidate) -> Vec<Candidate> {
+        let percents =
+            Vec::from_iter((10..70).step_by(10).chain((70..90).step_by(4)).chain(90..100));
+        let mut all = vec![Candidate::default(); percents.len()];
+        for &Pick { model, threshold } in &candidate.picks {
+            let mut fired = self.confidence[model].clone();
+            fired.retain(|&sure| sure > threshold);
+            fired.sort_unstable_by(|a, b| b.total_cmp(a));
+            for (percent, tighter) in percents.iter().zip(&mut all) {
+                let threshold =
+                    fired.get(fired.len() * percent / 100).copied().unwrap_or(threshold);
+                tighter.picks.push(Pick { model, threshold });
+            }
+        }
+        all
+    }
+}
+
+/// Counts of a policy's decisions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub rows: usize,
+    pub local: usize,
+    /// Answered locally, and differently from the cloud.
+    pub wrong: usize,
+}
+
+impl Tally {
+    pub fn of(decisions: &[Option<u8>], cloud: &[u8]) -> Self {
+        let local =
+            || decisions.iter().zip(cloud).filter_map(|(ours, &theirs)| Some((*ours)? != theirs));
+        Self {
+            rows: decisions.len(),
+            local: local().count(),
+            wrong: local().filter(|&wrong| wrong).count(),
+        }
+    }
+
+    /// The share deferred.
+    pub fn usage(self) -> f64 {
+        (self.rows - self.local) as f64 / self.rows as f64
+    }
+
+    /// A deferred row agrees.
+    pub fn agreement(self) -> f64 {
+        (self.rows - self.wrong) as f64 / self.rows as f64
+    }
+}
+
+/// The whole system against the true labels: the cloud answers what is deferred.
+pub fn accuracy(decisions: &[Option<u8>], cloud: &[u8], labels: &[u8]) -> f64 {
+    let answers = decisions.iter().zip(cloud).map(|(local, &cloud)| local.unwrap_or(cloud));
+    answers.zip(labels).filter(|&(answer, &label)| answer == label).count() as f64
+        / labels.len() as f64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn bracket(thresholds: [f32; 2]) -> Candidate {
+        Candidate { picks: [0, 1].map(|model| Pick { model, threshold: thresholds[model] }).into() }
+    }
+
+    #[test]
+    fn a_bracket_answers_where_one_side_fires_and_its_thresholds_move_midway() {
+        // One side fires; the other; neither; both; a score is on its threshold.
+        let (cloud, labels) = ([1, 1, 0, 1, 1], [1, 0, 0, 0, 0]);
+        let sides = [
+            (vec![1.0, -1.0, -1.0, 1.0, 0.0], vec![1; 5]),
+            (vec![-1.0, 1.0, -1.0, 1.0, -1.0], vec![0; 5]),
+        ];
+        let (sheet, candidate) = (ScoreTable::new(cloud.into(), sides), bracket([0.0; 2]));
+        let decisions = sheet.decide(&candidate);
+        assert_eq!(decisions, [Some(1), Some(0), None, None, None]);
+
+        let tally = sheet.tally(&candidate);
+        assert_eq!((tally.usage(), tally.agreement()), (0.6, 0.8));
+        assert_eq!(accuracy(&decisions, &cloud, &labels), 0.6);
+        assert_eq!(sheet.decide(&Candidate::default()), [None; 5]);
+        assert_eq!(sheet.centred(&candidate), bracket([0.5, 0.0]));
+        assert_eq!(sheet.centred(&bracket([-7.0, 7.0])), bracket([-7.0, 7.0]));
+    }
+}

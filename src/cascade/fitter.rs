@@ -1,0 +1,122 @@
+//! One method, ready to fit a cascade for any value of its knob.
+
+use std::time::Instant;
+
+use super::lp::general::Paper;
+use super::lp::{self, Basis, Savings, Solution};
+use super::{Cascade, Method, Training, alternating, myopic, program};
+use crate::error::Result;
+use crate::ops::host::Host;
+
+pub struct Fitter<'a> {
+    host: &'a Host<'a>,
+    training: &'a Training<'a>,
+    method: Method,
+    /// One for all the gates. But `lp-stagewise` has one for each, and `myopic` needs none.
+    bases: Vec<Basis>,
+    seed: u64,
+    pub most_iterations: usize,
+}
+
+/// One linear program, and how its solve ended.
+pub struct Solved {
+    /// From 0, if it is for one gate alone.
+    pub gate: Option<usize>,
+    savings: Savings,
+    pub solution: Solution,
+    pub seconds: f64,
+}
+
+pub struct Fit {
+    /// `None` if a program was not solved.
+    pub cascade: Option<Cascade>,
+    pub programs: Vec<Solved>,
+}
+
+impl<'a> Fitter<'a> {
+    pub fn new(
+        host: &'a Host<'a>,
+        training: &'a Training<'a>,
+        method: Method,
+        seed: u64,
+    ) -> Result<Self> {
+        let (gates, confidence) = (
+            training.stages.len() - 1,
+            matches!(method, Method::LpConfidence | Method::LpStagewise),
+        );
+        let basis = |gates| Basis::new(host, training.gate_features(host, gates, confidence));
+        let bases = match method {
+            Method::Myopic => Vec::new(),
+            Method::LpStagewise => {
+                (0..gates).map(|gate| basis(gate..gate + 1)).collect::<Result<_>>()?
+            }
+            _ => vec![basis(0..gates)?],
+        };
+        Ok(Self { host, training, method, bases, seed, most_iterations: lp::MOST_ITERATIONS })
+    }
+
+    pub fn fit(&self, knob: f64) -> Result<Fit> {
+        let (&Self { host, training, .. }, stages) = (self, self.training.stages.len());
+        let unsolved = |cascade| Ok(Fit { cascade: Some(cascade), programs: Vec::new() });
+        let savings = match self.method {
+            Method::Myopic => return unsolved(myopic::fit(training, knob)),
+            Method::Alternating => {
+                return unsolved(training.weighted(&alternating::fit(
+                    host,
+                    &self.bases[0],
+                    &training.risks(knob),
+                    self.seed,
+                )?));
+            }
+            Method::LpStagewise => return self.stagewise(&training.risks(knob)),
+            Method::Lp => {
+                let costs: f64 = training.stages.iter().map(|stage| stage.cost).sum();
+                program::paper(&training.risks(knob), stages, knob * costs)
+            }
+            Method::LpShifted | Method::LpConfidence => {
+                program::shifted(&training.risks(knob), stages)
+            }
+        };
+        let solved = self.solve(None, savings)?;
+        let cascade =
+            solved.solution.optimum.as_ref().map(|optimum| training.weighted(&optimum.weights));
+        Ok(Fit { cascade, programs: vec![solved] })
+    }
+
+    fn solve(&self, gate: Option<usize>, savings: Savings) -> Result<Solved> {
+        let started = Instant::now();
+        let solution =
+            lp::solve(self.host, &self.bases[gate.unwrap_or(0)], &savings, self.most_iterations)?;
+        Ok(Solved { gate, savings, solution, seconds: started.elapsed().as_secs_f64() })
+    }
+
+    /// From the last gate back, each is the shifted program of two stages: stopping there, against
+    /// what the later gates will make of the row. That program is consistent; the joint one may not be.
+    fn stagewise(&self, risks: &[f64]) -> Result<Fit> {
+        let stages = self.training.stages.len();
+        let mut ahead = Vec::from_iter(risks.chunks(stages).map(|risks| risks[stages - 1]));
+        let (mut programs, mut weights) = (Vec::new(), Vec::new());
+        for (gate, Basis { features, .. }) in self.bases.iter().enumerate().rev() {
+            let choices =
+                risks.chunks(stages).zip(&ahead).flat_map(|(risks, &ahead)| [risks[gate], ahead]);
+            let solved = self.solve(Some(gate), program::shifted(&Vec::from_iter(choices), 2))?;
+            let own = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
+            programs.push(solved);
+            let Some(own) = own else { return Ok(Fit { cascade: None, programs }) };
+            for (row, (ahead, score)) in
+                ahead.iter_mut().zip(features.scores(self.host, 0, &own)).enumerate()
+            {
+                if score <= 0.0 {
+                    *ahead = risks[row * stages + gate];
+                }
+            }
+            weights.insert(0, own);
+        }
+        Ok(Fit { cascade: Some(self.training.weighted(&weights)), programs })
+    }
+
+    /// One of this fitter's programs, as other solvers take it.
+    pub fn program(&'a self, solved: &'a Solved) -> Paper<'a> {
+        Paper(&self.bases[solved.gate.unwrap_or(0)].features, &solved.savings)
+    }
+}

@@ -1,0 +1,348 @@
+//! The tape. Building a net's forward pass on it records the ops of the backward pass too.
+//!
+//! Nothing runs here: the result is a list of ops on fixed buffers, which is compiled once and
+//! replayed for every step. A [`Value`] that is cloned has several uses, and their gradients are added.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use crate::device::Device;
+use crate::error::Result;
+use crate::ops::batch::{Batch, Inputs, Scaling};
+use crate::ops::batch_norm::{BatchNorm, BatchNormBackward, Measured, Moments};
+use crate::ops::gather::Gather;
+use crate::ops::gemm::{Gemm, Geometry, Parameters};
+use crate::ops::logit_diff::LogitDiff;
+use crate::ops::loss::{LossOp, Objective};
+use crate::ops::mean_pool::MeanPool;
+use crate::ops::relu::Relu;
+use crate::ops::shortcut::{Epilogue, ShortcutGradient, Slopes};
+use crate::runtime::{Op, Shape, Tensor};
+
+/// A tensor on the tape.
+#[derive(Clone)]
+pub struct Value {
+    pub tensor: Tensor,
+    /// The node that made it, unless no gradient is wanted through it.
+    origin: Option<usize>,
+    /// A residual net's tensors are on loan: once no value has one, a later op may write to it.
+    _loan: Option<Rc<()>>,
+}
+
+impl From<Tensor> for Value {
+    fn from(tensor: Tensor) -> Self {
+        Self { tensor, origin: None, _loan: None }
+    }
+}
+
+enum Node {
+    Gemm { x: Value, geometry: Geometry, parameters: Parameters, gradients: Option<Parameters> },
+    Relu { x: Value, pool: bool },
+    LogitDiff { x: Value },
+    Mean { x: Value },
+    BatchNorm(Box<BatchNormNode>),
+}
+
+struct BatchNormNode {
+    x: Value,
+    shortcut: Option<Value>,
+    y: Value,
+    parameters: Parameters,
+    gradients: Parameters,
+    measured: Measured,
+}
+
+/// The gradient from one use of a value.
+struct Flow {
+    /// Of the value.
+    shape: Shape,
+    slopes: Value,
+    /// If the use is a shortcut, the ReLU's output that it led to. The slopes are then that output's.
+    rectified: Option<Value>,
+}
+
+pub struct Tape<'a> {
+    device: &'a Device,
+    /// In the order in which they must run.
+    pub ops: Vec<Box<dyn Op>>,
+    /// Each is taken when its backward pass is recorded.
+    nodes: Vec<Option<Node>>,
+    /// What has reached each node so far.
+    flows: BTreeMap<usize, Vec<Flow>>,
+    /// The real rows of the input's batch.
+    rows: usize,
+    /// Without reuse, a batch of ResNet-32 would take gigabytes.
+    loans: Vec<(Tensor, Rc<()>)>,
+}
+
+impl<'a> Tape<'a> {
+    pub fn new(device: &'a Device) -> Self {
+        let (ops, nodes, flows, rows, loans) = Default::default();
+        Self { device, ops, nodes, flows, rows, loans }
+    }
+
+    pub fn push(&mut self, op: impl Op + 'static) {
+        self.ops.push(Box::new(op));
+    }
+
+    /// Records an op, and hands back one of its tensors.
+    fn record<O: Op + 'static>(&mut self, op: O, output: fn(&O) -> &Tensor) -> Value {
+        let tensor = output(&op).clone();
+        self.push(op);
+        tensor.into()
+    }
+
+    /// A tensor that no value has, for an op that writes all of it.
+    fn borrow(
+        &mut self,
+        dimensions @ (models, tiles, shape): (usize, usize, Shape),
+    ) -> Result<Value> {
+        let free = |(tensor, loan): &(Tensor, Rc<()>)| {
+            tensor.dimensions() == dimensions && Rc::strong_count(loan) == 1
+        };
+        let place = self.loans.iter().position(free).unwrap_or(self.loans.len());
+        if place == self.loans.len() {
+            self.loans.push((Tensor::zeros(self.device, models, tiles, shape)?, Rc::new(())));
+        }
+        let (tensor, loan) = self.loans[place].clone();
+        Ok(Value { tensor, origin: None, _loan: Some(loan) })
+    }
+
+    /// Says what made `y`, if a gradient is wanted through it.
+    fn made_by(&mut self, y: Value, wanted: bool, node: Node) -> Value {
+        let origin = wanted.then_some(self.nodes.len());
+        self.nodes.extend(wanted.then_some(Some(node)));
+        Value { origin, ..y }
+    }
+
+    pub fn input(
+        &mut self,
+        inputs: &Inputs,
+        batch: &Batch,
+        scaling: Scaling,
+        shape: Shape,
+    ) -> Result<Value> {
+        self.rows = batch.rows;
+        Ok(self.record(Gather::new(self.device, inputs, batch, scaling, shape)?, |op| &op.x))
+    }
+
+    /// Of inputs: each channel less a fixed mean, over a fixed deviation.
+    pub fn standardise(&mut self, x: Value, channels: &[[f32; 2]]) -> Result<Value> {
+        assert!(x.origin.is_none());
+        let y = self.borrow(x.tensor.dimensions())?;
+        self.push(BatchNorm::fixed(self.device, &x.tensor, channels, &y.tensor)?);
+        Ok(y)
+    }
+
+    /// A convolution or a linear layer. Without `gradients` it is frozen.
+    pub fn affine(
+        &mut self,
+        x: Value,
+        geometry: Geometry,
+        parameters: Parameters,
+        gradients: Option<Parameters>,
+    ) -> Result<Value> {
+        let input = x.tensor.reshaped(geometry.input);
+        let y = match geometry.is_padded() {
+            true => self.padded(&input, geometry, &parameters, Epilogue::default())?,
+            false => {
+                self.record(Gemm::forward(self.device, geometry, &input, &parameters)?, |op| &op.y)
+            }
+        };
+        let wanted = gradients.is_some() || x.origin.is_some();
+        Ok(self.made_by(y, wanted, Node::Gemm { x, geometry, parameters, gradients }))
+    }
+
+    fn padded(
+        &mut self,
+        x: &Tensor,
+        geometry: Geometry,
+        parameters: &Parameters,
+        finish: Epilogue,
+    ) -> Result<Value> {
+        let y = self.borrow((parameters.models(geometry), x.tiles, geometry.output()))?;
+        self.push(Gemm::forward_into(self.device, geometry, x, parameters, finish, &y.tensor)?);
+        Ok(y)
+    }
+
+    /// A padded convolution, any shortcut and ReLU as one op, which has no backward pass.
+    pub fn folded(
+        &mut self,
+        (x, shortcut): (Value, Option<Value>),
+        geometry: Geometry,
+        parameters: &Parameters,
+    ) -> Result<Value> {
+        assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
+        self.padded(&x.tensor, geometry, parameters, rectified(shortcut.as_ref()))
+    }
+
+    /// Batch norm, any shortcut, and ReLU. Without `gradients` it takes the running moments, and has
+    /// no backward pass.
+    pub fn norm(
+        &mut self,
+        (x, shortcut): (Value, Option<Value>),
+        (parameters, running): (Parameters, &Moments),
+        gradients: Option<Parameters>,
+    ) -> Result<Value> {
+        let (y, finish) = (self.borrow(x.tensor.dimensions())?, rectified(shortcut.as_ref()));
+        let measure = |_| Measured::new(self.device, &x.tensor, self.rows);
+        let measured = gradients.as_ref().map(measure).transpose()?;
+        self.push(BatchNorm::new(
+            &x.tensor,
+            (&parameters, running),
+            measured.clone(),
+            finish,
+            &y.tensor,
+        ));
+        let Some((gradients, measured)) = gradients.zip(measured) else {
+            assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
+            return Ok(y);
+        };
+        let node = BatchNormNode { x, shortcut, y: y.clone(), parameters, gradients, measured };
+        Ok(self.made_by(y, true, Node::BatchNorm(Box::new(node))))
+    }
+
+    /// ReLU, and with `pool` 2x2 max pooling after it.
+    pub fn rectify(&mut self, x: Value, pool: bool) -> Result<Value> {
+        let y = self.record(Relu::forward(self.device, &x.tensor, pool)?, |op| &op.out);
+        Ok(self.made_by(y, x.origin.is_some(), Node::Relu { x, pool }))
+    }
+
+    /// Each channel's mean over its pixels.
+    pub fn mean(&mut self, x: Value) -> Result<Value> {
+        let y = self.record(MeanPool::forward(self.device, &x.tensor)?, |op| &op.y);
+        Ok(self.made_by(y, x.origin.is_some(), Node::Mean { x }))
+    }
+
+    /// Each pair of outputs as one logit, and each run of `nets` nets as one model.
+    pub fn contrast(&mut self, x: Value, nets: usize) -> Result<Value> {
+        let y = self.record(LogitDiff::forward(self.device, &x.tensor, nets)?, |op| &op.logits);
+        Ok(self.made_by(y, x.origin.is_some(), Node::LogitDiff { x }))
+    }
+
+    /// Records the loss, and the whole backward pass from it.
+    pub fn minimise(&mut self, logits: Value, objective: &Objective, batch: &Batch) -> Result<()> {
+        let loss = LossOp::new(self.device, objective, batch, &logits.tensor)?;
+        let slopes = self.record(loss, |op| &op.slopes);
+        self.backpropagate(&logits, slopes)
+    }
+
+    /// Records the whole backward pass from these derivatives of a loss.
+    pub fn backpropagate(&mut self, logits: &Value, slopes: Value) -> Result<()> {
+        self.send(logits, slopes, None);
+        // A node's uses all come after it, so the last one with a flow has all of its flows.
+        while let Some((node, flows)) = self.flows.pop_last() {
+            let (dy, node) = (self.total(flows)?, self.nodes[node].take());
+            self.backward(node.expect("a value leads to one loss"), dy)?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, to: &Value, mut slopes: Value, rectified: Option<Value>) {
+        let (Some(node), shape) = (to.origin, to.tensor.shape) else { return };
+        if rectified.is_none() {
+            slopes.tensor = slopes.tensor.reshaped(shape);
+        }
+        self.flows.entry(node).or_default().push(Flow { shape, slopes, rectified });
+    }
+
+    /// Adds up a value's flows, of which there is at least one.
+    fn total(&mut self, mut flows: Vec<Flow>) -> Result<Value> {
+        // One that is the value's own gradient starts the sum as it is.
+        let whole = flows.iter().position(|flow| flow.rectified.is_none());
+        let mut total = whole.map(|place| flows.remove(place).slopes);
+        for Flow { shape, slopes, rectified } in &flows {
+            let sum = self.borrow((slopes.tensor.models, slopes.tensor.tiles, *shape))?;
+            let slopes =
+                Slopes { dy: slopes.tensor.clone(), y: rectified.clone().map(|y| y.tensor) };
+            self.push(ShortcutGradient::new(slopes, total.map(|total| total.tensor), &sum.tensor));
+            total = Some(sum);
+        }
+        Ok(total.expect("there is a flow"))
+    }
+
+    fn backward(&mut self, node: Node, dy: Value) -> Result<()> {
+        let device = self.device;
+        let (dx, x) = match node {
+            Node::Relu { x, pool } => {
+                let backward = Relu::backward(device, &x.tensor, pool, &dy.tensor)?;
+                (self.record(backward, |op| &op.out), x)
+            }
+            Node::LogitDiff { x } => {
+                let backward = LogitDiff::backward(device, &x.tensor, &dy.tensor)?;
+                (self.record(backward, |op| &op.outputs), x)
+            }
+            Node::Mean { x } => {
+                let backward = MeanPool::backward(device, x.tensor.shape, &dy.tensor)?;
+                (self.record(backward, |op| &op.x), x)
+            }
+            Node::BatchNorm(node) => {
+                let BatchNormNode { x, shortcut, y, parameters, gradients, measured } = *node;
+                let (dx, kept) =
+                    (self.borrow(x.tensor.dimensions())?, (&parameters.weights, measured));
+                let slopes = Slopes { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
+                self.push(BatchNormBackward::new(&x.tensor, kept, slopes, &gradients, &dx.tensor));
+                if let Some(shortcut) = shortcut {
+                    self.send(&shortcut, dy, Some(y));
+                }
+                (dx, x)
+            }
+            Node::Gemm { x, geometry, parameters, gradients } => {
+                let (input, dy) = (x.tensor.reshaped(geometry.input), &dy.tensor);
+                if let Some(gradients) = gradients {
+                    self.push(Gemm::weight_gradient(device, geometry, &input, dy, &gradients)?);
+                }
+                if x.origin.is_none() {
+                    return Ok(());
+                }
+                let dx = match geometry.is_padded() {
+                    true => self.borrow((dy.models, dy.tiles, geometry.input))?,
+                    false => Tensor::zeros(device, dy.models, dy.tiles, geometry.input)?.into(),
+                };
+                self.push(Gemm::input_gradient_into(
+                    device,
+                    geometry,
+                    &parameters,
+                    dy,
+                    &dx.tensor,
+                )?);
+                (dx, x)
+            }
+        };
+        self.send(&x, dx, None);
+        Ok(())
+    }
+}
+
+fn rectified(shortcut: Option<&Value>) -> Epilogue {
+    Epilogue { shortcut: shortcut.map(|x| x.tensor.clone()), relu: true }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nn::{Architecture, Net};
+    use crate::ops::case::Fixture;
+    use crate::ops::loss::Loss;
+
+    #[test]
+    fn resnet32_holds_only_the_tensors_that_it_still_needs() {
+        let (device, resnet) = (Device::cpu(1).unwrap(), Architecture::resnet32());
+        let f = &mut Fixture::new(&device);
+        let (inputs, batch) = (f.inputs(2, 3072, false).unwrap(), f.batch(1, 1, 1, 10).unwrap());
+        let net = Net::new(&device, &resnet, &[vec![0.0; resnet.parameter_count()]]).unwrap();
+        let objective = Objective::sample(f, Loss::CrossEntropy(10), 1, 2).unwrap();
+        let loans = |gradients: Option<&_>| {
+            let (mut tape, scaling) = (Tape::new(&device), Scaling { scale: 1.0, shift: 0.0 });
+            let x = tape.input(&inputs, &batch, scaling, resnet.input).unwrap();
+            let logits = net.forward(&mut tape, x, gradients).unwrap();
+            tape.minimise(logits, &objective, &batch).unwrap();
+            tape.loans.len()
+        };
+        // The input, and for each stage a block's input, its output and a convolution's.
+        assert_eq!(loans(None), 1 + 3 * 3);
+        // The input, two for each convolution, and a few for the gradients.
+        let training = loans(Some(&device.zeros(net.parameters.len()).unwrap()));
+        assert!(training <= 1 + 2 * 31 + 3 * 3, "{training}");
+    }
+}

@@ -1,0 +1,376 @@
+//! Convolution and linear layers on the CPU, with the batch's rows in the vector lanes.
+//!
+//! A column is the `TILE` rows at one position of one tile. Threads take runs of columns or tiles,
+//! so a tile's activations stay in one core's cache from layer to layer.
+
+mod padded;
+mod pixel_gradient;
+mod weight_gradient;
+mod winograd;
+mod workspace;
+
+use std::ops::Range;
+
+use super::{Gemm, Geometry, Pass};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
+use crate::runtime::{TILE, Tensor};
+
+/// Offsets, in floats. Those in `x` are in a tile of it with its padding.
+pub(super) struct Offsets {
+    /// In `x`, from a window's corner to each tap.
+    taps: Vec<usize>,
+    /// In `x`, of the corner of each position's window.
+    corners: Vec<usize>,
+    /// In `y`, of the first tile's plane for each filter of each model.
+    planes: Vec<usize>,
+}
+
+impl Offsets {
+    pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
+        let (input, output, window) = (geometry.framed(), geometry.output(), geometry.window);
+        let tap = |t: usize| {
+            (t / (window * window) * input.height + t / window % window) * input.width + t % window
+        };
+        let corner =
+            |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
+        let plane =
+            |f: usize| y.index(f / output.channels, 0, f % output.channels * output.pixels());
+        Self {
+            taps: (0..geometry.taps()).map(|t| tap(t) * TILE).collect(),
+            corners: (0..output.pixels()).map(|p| corner(p) * TILE).collect(),
+            planes: (0..y.models * output.channels).map(plane).collect(),
+        }
+    }
+}
+
+/// The most rows of a register tile. With two vectors across, it fills 12 of 16 registers.
+const ROWS: usize = 6;
+/// A layer with more weights than this is taken in several panels of rows.
+const PANEL_WEIGHTS: usize = 1 << 19;
+/// The most floats in a strip.
+const STRIP: usize = 4 * TILE;
+
+pub(super) fn scratch_len(op: &Gemm) -> usize {
+    match op.pass {
+        Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
+            padded::Mapping::of(op).scratch_len()
+        }
+        Pass::Forward => 0,
+        Pass::InputGradient => {
+            op.x.models * op.x.tiles * (op.geometry.filters * STRIP).max(op.y_tile())
+        }
+        Pass::WeightGradient => weight_gradient::scratch_len(op),
+    }
+}
+
+pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
+    let (tiles, positions) = (op.x.models * op.x.tiles, op.y.shape.pixels());
+    let column_work = op.wide_filters() * op.geometry.taps() * TILE;
+    match op.pass {
+        Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
+            padded::Mapping::of(op).run(cpu);
+        }
+        Pass::Forward => cpu.launch(&Forward(op), tiles * positions, column_work),
+        Pass::InputGradient if positions > 1 && cpu.isa.lanes() < TILE => {
+            cpu.launch(&pixel_gradient::PixelGradient(op), tiles, positions * column_work);
+        }
+        Pass::InputGradient => cpu.launch(&InputGradient(op), tiles, positions * column_work),
+        Pass::WeightGradient => weight_gradient::run(op, cpu),
+    }
+}
+
+impl Gemm {
+    #[inline(always)]
+    fn x_tile(&self) -> usize {
+        self.x.shape.features() * TILE
+    }
+
+    #[inline(always)]
+    fn y_tile(&self) -> usize {
+        self.y.shape.features() * TILE
+    }
+}
+
+/// The register tile: `sum[m][n] += a[m * a_row + k * a_step] * b[n][k-th offset..]` over all k.
+///
+/// # Safety
+/// Each of those floats of `a`, and vectors of `b`, can be read.
+#[inline(always)]
+unsafe fn product<S: Simd, const M: usize, const N: usize>(
+    simd: S,
+    mut sum: [[Floats<S>; N]; M],
+    (mut a, a_row, a_step): (*const f32, usize, usize),
+    b: [*const f32; N],
+    offsets: impl Iterator<Item = usize>,
+) -> [[Floats<S>; N]; M] {
+    for offset in offsets {
+        let mut right = [Floats::splat(simd, 0.0); N];
+        for (right, b) in right.iter_mut().zip(b) {
+            // SAFETY: passed on to the caller.
+            *right = unsafe { Floats::read(simd, b.add(offset)) };
+        }
+        for (m, sum) in sum.iter_mut().enumerate() {
+            // SAFETY: passed on to the caller.
+            let left = Floats::splat(simd, unsafe { *a.add(m * a_row) });
+            for (sum, right) in sum.iter_mut().zip(right) {
+                *sum = left.mul_add(right, *sum);
+            }
+        }
+        a = a.wrapping_add(a_step);
+    }
+    sum
+}
+
+/// Up to N vectors of consecutive columns: where each lies in one copy of `x` and in a plane of `y`.
+struct Strip<const N: usize> {
+    input: usize,
+    /// Of the first vector.
+    tile: usize,
+    x: [usize; N],
+    y: [usize; N],
+    /// The vectors past this many repeat the first, and are not stored.
+    len: usize,
+}
+
+/// A pass that is a product with the columns across.
+trait OverColumns {
+    fn op(&self) -> &Gemm;
+    fn product_rows(&self) -> usize;
+
+    /// Called before a strip's blocks.
+    ///
+    /// # Safety
+    /// As for [`Self::block`].
+    #[inline(always)]
+    unsafe fn prepare<S: Simd, const N: usize>(&self, _simd: S, _strip: &Strip<N>) {}
+
+    /// Rows `first..first + M` of the product.
+    ///
+    /// # Safety
+    /// The rows and the strip are in range, and this thread alone writes the strip's outputs.
+    unsafe fn block<S: Simd, const M: usize, const N: usize>(
+        &self,
+        simd: S,
+        strip: &Strip<N>,
+        first: usize,
+    );
+
+    /// # Safety
+    /// The columns are those of one copy of `x`, and this thread alone writes their outputs.
+    #[inline(always)]
+    unsafe fn columns<S: Simd>(&self, simd: S, input: usize, columns: Range<usize>) {
+        // Every strip reads all the weights of a panel, so a panel should stay in cache.
+        let (rows, weights) =
+            (self.product_rows(), self.op().wide_filters() * self.op().offsets.taps.len());
+        let panel = rows.div_ceil(weights.div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
+        for rows in (0..rows).step_by(panel).map(|first| first..rows.min(first + panel)) {
+            // SAFETY: passed on to the caller.
+            unsafe {
+                match has_32_registers::<S>() {
+                    true => self.strips::<S, 4>(simd, input, columns.clone(), rows),
+                    false => self.strips::<S, 2>(simd, input, columns.clone(), rows),
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::columns`].
+    #[inline(always)]
+    unsafe fn strips<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        input: usize,
+        columns: Range<usize>,
+        rows: Range<usize>,
+    ) {
+        let op = self.op();
+        let (corners, x_tile, y_tile) = (&op.offsets.corners[..], op.x_tile(), op.y_tile());
+        let (mut tile, mut position) =
+            (columns.start / corners.len(), columns.start % corners.len());
+        let (mut lane, mut left) = (0, columns.len() * TILE / S::F32_LANES);
+        while left > 0 {
+            let mut strip = Strip { input, tile, x: [0; N], y: [0; N], len: left.min(N) };
+            for n in 0..N {
+                if n >= left {
+                    (strip.x[n], strip.y[n]) = (strip.x[0], strip.y[0]);
+                    continue;
+                }
+                strip.x[n] = (input * op.x.tiles + tile) * x_tile + corners[position] + lane;
+                strip.y[n] = tile * y_tile + position * TILE + lane;
+                lane = (lane + S::F32_LANES) % TILE;
+                position += usize::from(lane == 0);
+                if position == corners.len() {
+                    (tile, position) = (tile + 1, 0);
+                }
+            }
+            left -= strip.len;
+            // SAFETY: passed on to the caller.
+            unsafe { self.prepare(simd, &strip) };
+            let mut first = rows.start;
+            while first < rows.end {
+                // SAFETY: each arm takes no more rows than are left; the rest is the caller's.
+                first += unsafe {
+                    match rows.end - first {
+                        ROWS.. => (self.block::<S, ROWS, N>(simd, &strip, first), ROWS).1,
+                        4.. => (self.block::<S, 4, N>(simd, &strip, first), 4).1,
+                        2.. => (self.block::<S, 2, N>(simd, &strip, first), 2).1,
+                        _ => (self.block::<S, 1, N>(simd, &strip, first), 1).1,
+                    }
+                };
+            }
+        }
+    }
+}
+
+/// The part of `tasks` that falls in each block of `size`, as (block, range within it).
+fn by_block(tasks: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (tasks.start / size..tasks.end.div_ceil(size)).map(move |block| {
+        let start = block * size;
+        (block, tasks.start.max(start) - start..tasks.end.min(start + size) - start)
+    })
+}
+
+/// A task is one column. The product's rows are the filters, and k runs over the taps.
+struct Forward<'a>(&'a Gemm);
+
+impl Kernel for Forward<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        for (input, columns) in by_block(tasks, self.0.x.tiles * self.0.y.shape.pixels()) {
+            // SAFETY: a column's outputs belong to its task.
+            unsafe { self.columns(simd, input, columns) };
+        }
+    }
+}
+
+impl OverColumns for Forward<'_> {
+    fn op(&self) -> &Gemm {
+        self.0
+    }
+
+    fn product_rows(&self) -> usize {
+        self.0.wide_filters()
+    }
+
+    #[inline(always)]
+    unsafe fn block<S: Simd, const M: usize, const N: usize>(
+        &self,
+        simd: S,
+        strip: &Strip<N>,
+        first: usize,
+    ) {
+        let (op, taps) = (self.0, &self.0.offsets.taps);
+        let filter = strip.input * op.wide_filters() + first;
+        let (x, y) = (op.x.data.pointer().cast_const(), op.y.data.pointer());
+        // SAFETY: the filters exist, a corner plus a tap lies within a tile of `x`, and the strip's
+        // outputs are this thread's.
+        unsafe {
+            let mut sum = [[Floats::splat(simd, 0.0); N]; M];
+            for (sum, &bias) in sum.iter_mut().zip(op.parameters.bias.part(filter, M)) {
+                *sum = [Floats::splat(simd, bias); N];
+            }
+            let weights = op.parameters.weights.pointer().add(filter * taps.len()).cast_const();
+            let windows = strip.x.map(|at| x.add(at));
+            let sum = product(simd, sum, (weights, taps.len(), 1), windows, taps.iter().copied());
+            for (m, sum) in sum.into_iter().enumerate() {
+                let plane = y.add(op.offsets.planes[filter + m]);
+                for (n, sum) in sum.into_iter().enumerate() {
+                    if n < strip.len {
+                        sum.write(plane.add(strip.y[n]));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A task is one tile. The product's rows are the taps, and k runs over the filters; each result is
+/// added to the pixel under its tap. That needs no test for the image's edge, and wastes no FMA.
+struct InputGradient<'a>(&'a Gemm);
+
+impl Kernel for InputGradient<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let (op, positions) = (self.0, self.0.y.shape.pixels());
+        for (model, tiles) in by_block(tasks, op.x.tiles) {
+            // Windows overlap, so the order of the additions depends on where strips start. They
+            // start afresh in each tile, and so do not move with the number of threads.
+            let together = if positions == 1 { tiles.len().max(1) } else { 1 };
+            for tile in tiles.step_by(together) {
+                let start = (model * op.x.tiles + tile) * op.x_tile();
+                // SAFETY: these whole tiles of `dx` belong to these tasks.
+                unsafe {
+                    op.x.data.part_mut(start, together * op.x_tile()).fill(0.0);
+                    self.columns(simd, model, tile * positions..(tile + together) * positions);
+                }
+            }
+        }
+    }
+}
+
+impl InputGradient<'_> {
+    #[inline(always)]
+    fn packed_at<const N: usize>(&self, strip: &Strip<N>) -> usize {
+        (strip.input * self.0.x.tiles + strip.tile) * self.0.geometry.filters * STRIP
+    }
+}
+
+impl OverColumns for InputGradient<'_> {
+    fn op(&self) -> &Gemm {
+        self.0
+    }
+
+    fn product_rows(&self) -> usize {
+        self.0.offsets.taps.len()
+    }
+
+    /// Copies the strip of each filter's `dy` side by side. The planes are often a multiple of 4 KB
+    /// apart, and would all fall in one set of the L1 cache.
+    #[inline(always)]
+    unsafe fn prepare<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
+        let (op, filters) = (self.0, self.0.geometry.filters);
+        // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes `dy`.
+        let (packed, dy) = unsafe {
+            (op.scratch.part_mut(self.packed_at(strip), filters * STRIP), op.y.data.all())
+        };
+        for (filter, plane) in
+            op.offsets.planes[strip.input * filters..][..filters].iter().enumerate()
+        {
+            for (n, column) in strip.y.iter().enumerate() {
+                Floats::load(simd, dy, plane + column)
+                    .store(packed, (filter * N + n) * S::F32_LANES);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn block<S: Simd, const M: usize, const N: usize>(
+        &self,
+        simd: S,
+        strip: &Strip<N>,
+        first: usize,
+    ) {
+        let (op, taps, filters) = (self.0, &self.0.offsets.taps, self.0.geometry.filters);
+        // SAFETY: the taps exist, a corner plus a tap lies within a tile of `dx`, and that tile is
+        // this thread's.
+        unsafe {
+            let weights =
+                op.parameters.weights.pointer().add(strip.input * filters * taps.len() + first);
+            let (dx, packed) =
+                (op.x.data.pointer(), op.scratch.pointer().add(self.packed_at(strip)));
+            let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
+            let (zero, lines) =
+                ([[Floats::splat(simd, 0.0); N]; M], (0..filters).map(|f| f * N * S::F32_LANES));
+            let sum = product(simd, zero, (weights, 1, taps.len()), columns, lines);
+            for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {
+                for (n, sum) in sum.into_iter().enumerate() {
+                    if n < strip.len {
+                        let pixel = dx.add(strip.x[n] + tap);
+                        (Floats::read(simd, pixel) + sum).write(pixel);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! A convolution's input gradient, one pixel at a time.
+//!
+//! A pixel's sums stay in registers over all the taps and filters that reach it, and are stored once.
+//! That needs a column to be at least two vectors. With one, too few sums would be in flight, and
+//! `InputGradient` spreads its vectors over several positions instead.
+
+use std::ops::Range;
+
+use super::{Gemm, ROWS, product};
+use crate::device::simd::{Floats, Kernel, Simd};
+use crate::runtime::TILE;
+
+pub struct PixelGradient<'a>(pub &'a Gemm);
+
+impl Kernel for PixelGradient<'_> {
+    /// A task is one tile.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        assert!(TILE.is_multiple_of(2 * S::F32_LANES));
+        let (op, filters, channels) = (self.0, self.0.geometry.filters, self.0.x.shape.channels);
+        for task in tasks {
+            // SAFETY: this tile of `dx` and of the scratch belongs to this task, and no task writes
+            // the rest.
+            let (dx, packed, dy, weights) = unsafe {
+                let weights = filters * op.geometry.taps();
+                (
+                    op.x.data.part_mut(task * op.x_tile(), op.x_tile()),
+                    op.scratch.part_mut(task * op.y_tile(), op.y_tile()),
+                    op.y.data.part(task * op.y_tile(), op.y_tile()),
+                    op.parameters.weights.part(task / op.x.tiles * weights, weights),
+                )
+            };
+            // To `[position][filter]`. Planes are often a multiple of 4 KB apart, and a position's
+            // columns would all fall in one set of the L1 cache.
+            let columns = packed.as_chunks_mut::<TILE>().0;
+            for (filter, plane) in dy.as_chunks::<TILE>().0.chunks(op.y.shape.pixels()).enumerate()
+            {
+                columns[filter..]
+                    .iter_mut()
+                    .step_by(filters)
+                    .zip(plane)
+                    .for_each(|(to, from)| *to = *from);
+            }
+            let mut first = 0;
+            while first < channels {
+                first += match channels - first {
+                    ROWS.. => self.channels::<S, ROWS>(simd, first, weights, packed, dx),
+                    3.. => self.channels::<S, 3>(simd, first, weights, packed, dx),
+                    _ => self.channels::<S, 1>(simd, first, weights, packed, dx),
+                };
+            }
+        }
+    }
+}
+
+impl PixelGradient<'_> {
+    /// Channels `first..first + M` of one tile. Returns M.
+    #[inline(always)]
+    fn channels<S: Simd, const M: usize>(
+        &self,
+        simd: S,
+        first: usize,
+        weights: &[f32],
+        dy: &[f32],
+        dx: &mut [f32],
+    ) -> usize {
+        let (geometry, input, output) = (self.0.geometry, self.0.x.shape, self.0.y.shape);
+        let (window, filters) = (geometry.window, geometry.filters);
+        assert!(
+            first + M <= input.channels
+                && weights.len() == filters * geometry.taps()
+                && dy.len() == output.features() * TILE
+        );
+        // The places in a window from which a pixel is seen, along one axis.
+        let reach = |pixel: usize, outputs: usize| {
+            (pixel + 1).saturating_sub(outputs)..window.min(pixel + 1)
+        };
+        for i in 0..input.height {
+            for j in 0..input.width {
+                for lane in (0..TILE).step_by(2 * S::F32_LANES) {
+                    let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
+                    for u in reach(i, output.height) {
+                        for v in reach(j, output.width) {
+                            let position = ((i - u) * output.width + j - v) * filters * TILE + lane;
+                            // SAFETY: by the assertion, each filter has these channels' weights at
+                            // this tap, and a column at this position.
+                            sum = unsafe {
+                                let taps = weights.as_ptr().add((first * window + u) * window + v);
+                                let columns = [
+                                    dy.as_ptr().add(position),
+                                    dy.as_ptr().add(position + S::F32_LANES),
+                                ];
+                                let steps = (0..filters).map(|filter| filter * TILE);
+                                product(
+                                    simd,
+                                    sum,
+                                    (taps, window * window, geometry.taps()),
+                                    columns,
+                                    steps,
+                                )
+                            };
+                        }
+                    }
+                    for (m, [low, high]) in sum.into_iter().enumerate() {
+                        let at = (((first + m) * input.height + i) * input.width + j) * TILE + lane;
+                        low.store(dx, at);
+                        high.store(dx, at + S::F32_LANES);
+                    }
+                }
+            }
+        }
+        M
+    }
+}

@@ -1,0 +1,232 @@
+//! The weight gradients on the CPU. Each takes two launches, with a scratch buffer between them.
+
+use std::ops::Range;
+
+use super::workspace::Workspace;
+use super::{Gemm, Geometry, Offsets, ROWS, product};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
+use crate::runtime::TILE;
+
+pub fn scratch_len(op: &Gemm) -> usize {
+    let (rows, taps) = (op.y.tiles * TILE, op.geometry.taps());
+    op.x.models
+        * match op.geometry.is_linear() {
+            true => rows * (taps.next_multiple_of(TILE) + op.wide_filters().next_multiple_of(ROWS)),
+            false => op.y.tiles * op.wide_filters() * (taps + 1),
+        }
+}
+
+pub fn run(op: &Gemm, cpu: Cpu<'_>) {
+    let (tiles, filters, taps) = (op.x.models * op.x.tiles, op.wide_filters(), op.geometry.taps());
+    if op.geometry.is_linear() {
+        cpu.launch(&Transpose(op), tiles, taps * TILE * 16);
+        let blocks = op.x.models * filters.div_ceil(ROWS);
+        cpu.launch(&LinearWeightGradient(op), blocks, ROWS * taps * op.x.tiles * TILE);
+    } else {
+        let pairs = tiles * filters.div_ceil(2);
+        cpu.launch(&ConvWeightGradient(op), pairs, 2 * taps * op.y.shape.pixels() * TILE);
+        cpu.launch(&SumTiles(op), op.x.models * filters, taps * op.x.tiles * 4);
+    }
+}
+
+/// Copies a tile of `x` into the middle of its padding.
+fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
+    let (input, frame, padding) = (geometry.input, geometry.framed(), geometry.padding);
+    framed.fill(0.0);
+    for (line, pixels) in x.chunks(input.width * TILE).enumerate() {
+        let row = line / input.height * frame.height + line % input.height + padding;
+        framed[(row * frame.width + padding) * TILE..][..pixels.len()].copy_from_slice(pixels);
+    }
+}
+
+/// A task is two filters on one tile. Their sums for five taps at a time stay in registers over all
+/// positions, and the lanes are added at the end. The scratch is `[input][tile][filter][tap, bias]`.
+struct ConvWeightGradient<'a>(&'a Gemm);
+
+impl Kernel for ConvWeightGradient<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        const TAPS: usize = 5;
+        let (op, zero) = (self.0, Floats::splat(simd, 0.0));
+        let (filters, Offsets { taps, corners, planes }) = (op.wide_filters(), &op.offsets);
+        let (mut workspace, mut framed_tile) = (Workspace::take(), None);
+        for task in tasks {
+            let (x_tile, first) = (task / filters.div_ceil(2), task % filters.div_ceil(2) * 2);
+            let (input, tile) = (x_tile / op.x.tiles, x_tile % op.x.tiles);
+            // Past the last filter or tap, the last one is computed again and not stored.
+            let count = (filters - first).min(2);
+            let plane = |m| planes[input * filters + first + m] + tile * op.y_tile();
+            let (line, plane_len) = (taps.len() + 1, corners.len() * TILE);
+            // SAFETY: these lines of the scratch belong to this task, and no task writes the rest.
+            let (mut x, dy, out) = unsafe {
+                let x = op.x.data.part(x_tile * op.x_tile(), op.x_tile());
+                let dy = [0, count - 1].map(|m| op.y.data.part(plane(m), plane_len));
+                (x, dy, op.scratch.part_mut((x_tile * filters + first) * line, count * line))
+            };
+            if op.geometry.padding > 0 {
+                let framed = workspace.floats(op.geometry.framed().features() * TILE);
+                if framed_tile.replace(x_tile) != Some(x_tile) {
+                    frame(op.geometry, x, framed);
+                }
+                x = framed;
+            }
+            for (block, taps) in taps.chunks(TAPS).enumerate() {
+                let under: [_; TAPS] =
+                    std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
+                let mut sum = [[zero; TAPS]; 2];
+                for (position, corner) in corners.iter().enumerate() {
+                    for lane in (0..TILE).step_by(S::F32_LANES) {
+                        // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
+                        unsafe {
+                            let upper =
+                                Floats::read(simd, dy[0].as_ptr().add(position * TILE + lane));
+                            let lower =
+                                Floats::read(simd, dy[1].as_ptr().add(position * TILE + lane));
+                            for (n, under) in under.iter().enumerate() {
+                                let x = Floats::read(simd, under.add(corner + lane));
+                                sum[0][n] = upper.mul_add(x, sum[0][n]);
+                                sum[1][n] = lower.mul_add(x, sum[1][n]);
+                            }
+                        }
+                    }
+                }
+                for (m, sum) in sum.into_iter().enumerate() {
+                    for (n, sum) in sum.into_iter().enumerate() {
+                        if m < count && n < taps.len() {
+                            out[m * line + block * TAPS + n] = sum.sum();
+                        }
+                    }
+                }
+            }
+            for (out, dy) in out.chunks_mut(line).zip(dy) {
+                let mut sum = [0.0; TILE];
+                for column in dy.as_chunks::<TILE>().0 {
+                    sum.iter_mut().zip(column).for_each(|(sum, value)| *sum += value);
+                }
+                out[taps.len()] = sum.iter().sum();
+            }
+        }
+    }
+}
+
+/// A task adds up one filter's gradients over the tiles, in order.
+struct SumTiles<'a>(&'a Gemm);
+
+impl Kernel for SumTiles<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (op, filters, taps) = (self.0, self.0.wide_filters(), self.0.geometry.taps());
+        for task in tasks {
+            // SAFETY: this filter's gradients belong to this task, and no task writes the scratch.
+            unsafe {
+                let dw = op.parameters.weights.part_mut(task * taps, taps);
+                let mut db = 0.0;
+                dw.fill(0.0);
+                for tile in 0..op.x.tiles {
+                    let line = (task / filters * op.x.tiles + tile) * filters + task % filters;
+                    let line = op.scratch.part(line * (taps + 1), taps + 1);
+                    dw.iter_mut().zip(line).for_each(|(sum, value)| *sum += value);
+                    db += line[taps];
+                }
+                if op.geometry.bias {
+                    op.parameters.bias.part_mut(task, 1)[0] = db;
+                }
+            }
+        }
+    }
+}
+
+/// A linear layer's weight gradient sums over too few rows to pay for adding up lanes, so the
+/// features go in the lanes instead. A task copies one tile of `x` to the scratch, as
+/// `[input][panel of TILE features][row][TILE]`. Features past the last stay zero.
+struct Transpose<'a>(&'a Gemm);
+
+impl Kernel for Transpose<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (op, panels) = (self.0, self.0.geometry.taps().div_ceil(TILE));
+        for task in tasks {
+            // SAFETY: no task writes `x`.
+            let x = unsafe { op.x.data.part(task * op.x_tile(), op.x_tile()) };
+            for (panel, features) in x.as_chunks::<TILE>().0.chunks(TILE).enumerate() {
+                let square = (task / op.x.tiles * panels + panel) * op.x.tiles + task % op.x.tiles;
+                // SAFETY: this square of the scratch belongs to this task.
+                let square = unsafe { op.scratch.part_mut(square * TILE * TILE, TILE * TILE) };
+                for (row, out) in square.as_chunks_mut::<TILE>().0.iter_mut().enumerate() {
+                    out.iter_mut().zip(features).for_each(|(out, feature)| *out = feature[row]);
+                }
+            }
+        }
+    }
+}
+
+/// A task is `ROWS` filters. It copies their `dy` behind the panels, as `[filter][row]`, and
+/// multiplies that by each panel, with k over the batch's rows.
+struct LinearWeightGradient<'a>(&'a Gemm);
+
+impl Kernel for LinearWeightGradient<'_> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        for task in tasks {
+            // SAFETY: passed on to the caller.
+            unsafe {
+                match has_32_registers::<S>() {
+                    true => self.task::<S, 4>(simd, task),
+                    false => self.task::<S, 2>(simd, task),
+                }
+            }
+        }
+    }
+}
+
+impl LinearWeightGradient<'_> {
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(always)]
+    unsafe fn task<S: Simd, const N: usize>(&self, simd: S, task: usize) {
+        let op = self.0;
+        let (filters, taps, rows) = (op.wide_filters(), op.geometry.taps(), op.x.tiles * TILE);
+        let (input, first) = (task / filters.div_ceil(ROWS), task % filters.div_ceil(ROWS) * ROWS);
+        let (filter, count) = (input * filters + first, (filters - first).min(ROWS));
+        let panels_len = taps.next_multiple_of(TILE) * rows;
+        // SAFETY: these filters' gradients and their part of the scratch belong to this task, and
+        // no task writes the panels or `dy`.
+        let (dw, db, packed, panels, dy) = unsafe {
+            (
+                op.parameters.weights.part_mut(filter * taps, count * taps),
+                op.parameters.bias.part_mut(filter, count),
+                op.scratch.part_mut(op.x.models * panels_len + task * ROWS * rows, ROWS * rows),
+                op.scratch.part(input * panels_len, panels_len),
+                op.y.data.all(),
+            )
+        };
+        for (m, (packed, db)) in packed.chunks_mut(rows).zip(db).enumerate() {
+            let mut sum = Floats::splat(simd, 0.0);
+            for row in (0..rows).step_by(S::F32_LANES) {
+                let at = op.offsets.planes[filter + m] + row / TILE * op.y_tile() + row % TILE;
+                let dy = Floats::load(simd, dy, at);
+                dy.store(packed, row);
+                sum = sum + dy;
+            }
+            *db = sum.sum();
+        }
+        for start in (0..taps).step_by(N * S::F32_LANES) {
+            let columns: [_; N] = std::array::from_fn(|n| {
+                let tap = Some(start + n * S::F32_LANES).filter(|&tap| tap < taps).unwrap_or(start);
+                panels[tap / TILE * rows * TILE + tap % TILE..].as_ptr()
+            });
+            let (zero, steps) =
+                ([[Floats::splat(simd, 0.0); N]; ROWS], (0..rows).map(|row| row * TILE));
+            // SAFETY: `packed` has ROWS lines of `rows`, and a panel has `rows` lines of TILE.
+            let sum = unsafe { product(simd, zero, (packed.as_ptr(), rows, 1), columns, steps) };
+            for (m, sum) in sum.into_iter().enumerate() {
+                for (n, sum) in sum.into_iter().enumerate() {
+                    let tap = start + n * S::F32_LANES;
+                    if m < count && tap < taps {
+                        sum.store_up_to(&mut dw[m * taps + tap..(m + 1) * taps]);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Convolution and linear layers in plain f64.
+
+use super::{Gemm, Geometry, Pass};
+use crate::device::{Buffer, Device};
+use crate::error::Result;
+use crate::ops::case::{Expected, widen};
+use crate::runtime::{Precision, TILE};
+
+/// Calls `term(output, weight, input)` with the indices of every product in one row's formula.
+fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
+    let (input, output, window) = (geometry.input, geometry.output(), geometry.window);
+    for out in 0..output.features() {
+        let (f, i, j) =
+            (out / output.pixels(), out / output.width % output.height, out % output.width);
+        let (top, left, padding) = (i * geometry.stride, j * geometry.stride, geometry.padding);
+        // The places in the window that lie over the input, along one axis.
+        let inside = |start: usize, side: usize| {
+            padding.saturating_sub(start)..window.min(side + padding - start)
+        };
+        let (rows, columns) = (inside(top, input.height), inside(left, input.width));
+        for c in 0..input.channels {
+            for u in rows.clone() {
+                for v in columns.clone() {
+                    let weight = ((f * input.channels + c) * window + u) * window + v;
+                    let row = c * input.height + top + u - padding;
+                    term(out, weight, row * input.width + left + v - padding);
+                }
+            }
+        }
+    }
+}
+
+/// One model on one row.
+pub fn forward(geometry: Geometry, weights: &[f64], bias: &[f64], x: &[f64]) -> Vec<f64> {
+    let output = geometry.output();
+    let start = |out: usize| if geometry.bias { bias[out / output.pixels()] } else { 0.0 };
+    let mut y: Vec<_> = (0..output.features()).map(start).collect();
+    for_each_term(geometry, |out, weight, input| y[out] += weights[weight] * x[input]);
+    y
+}
+
+/// A gradient as the tensor cores see it. For f16 it is scaled first, as in `kernels/tensor.cuh`.
+pub fn round_gradient(precision: Precision, value: f32) -> f32 {
+    let scale = if precision == Precision::F16 { 256.0 } else { 1.0 };
+    precision.round(value * scale) / scale
+}
+
+pub(super) fn expected(op: &Gemm, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
+    // The operands are rounded here too, so only the sums differ. Tensor cores may truncate theirs.
+    let tolerance = if precision == Precision::F32 { 3e-5 } else { 6e-5 };
+    let operands = |buffer: &Buffer<f32>, round: fn(Precision, f32) -> f32| -> Result<Vec<f64>> {
+        Ok(device.read(buffer)?.into_iter().map(|value| round(precision, value).into()).collect())
+    };
+    let (geometry, parameters) = (op.geometry, &op.parameters);
+    let (x, y) = (operands(&op.x.data, Precision::round)?, operands(&op.y.data, round_gradient)?);
+    let (w, b) =
+        (operands(&parameters.weights, Precision::round)?, widen(device, &parameters.bias)?);
+    let [mut new_x, mut new_y, mut new_w, mut new_b] = [&x, &y, &w, &b].map(|v| vec![0.0; v.len()]);
+
+    for model in 0..op.y.models {
+        let w_at = model * geometry.filters * geometry.taps();
+        let b_at = model * geometry.biases();
+        for row in 0..op.y.tiles * TILE {
+            let x_at: Vec<_> = op.x.row(model / (op.y.models / op.x.models), row).collect();
+            let y_at: Vec<_> = op.y.row(model, row).collect();
+            match op.pass {
+                Pass::Forward => {
+                    let x: Vec<_> = x_at.iter().map(|&at| x[at]).collect();
+                    let y = forward(geometry, &w[w_at..], &b[b_at..], &x);
+                    y_at.iter().zip(y).for_each(|(&at, value)| new_y[at] = value);
+                }
+                Pass::InputGradient => for_each_term(geometry, |out, weight, input| {
+                    new_x[x_at[input]] += w[w_at + weight] * y[y_at[out]];
+                }),
+                Pass::WeightGradient => {
+                    for_each_term(geometry, |out, weight, input| {
+                        new_w[w_at + weight] += x[x_at[input]] * y[y_at[out]];
+                    });
+                    for (out, &at) in y_at.iter().enumerate().filter(|_| geometry.bias) {
+                        new_b[b_at + out / op.y.shape.pixels()] += y[at];
+                    }
+                }
+            }
+        }
+    }
+    op.finish.reference(device, &op.y, &mut new_y)?;
+    Ok(match op.pass {
+        Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, tolerance)],
+        Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, tolerance)],
+        Pass::WeightGradient => vec![
+            Expected::new("dw", &parameters.weights, new_w, tolerance),
+            Expected::new("db", &parameters.bias, new_b, tolerance),
+        ],
+    })
+}

@@ -1,0 +1,134 @@
+//! Logits from nets that have two outputs for each, and models from runs of nets. If each net has
+//! `n` heads, then for net `k` of a model:
+//!
+//! ```text
+//! logits[model][k n + h] = outputs[net][2h + 1] - outputs[net][2h]
+//! ```
+
+use super::case::{Case, Expected, widen};
+use crate::device::simd::Cpu;
+use crate::device::{Device, Gpu, Grid};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+
+pub static INFO: OpInfo = OpInfo { name: "contrast", cuda: &["plain"], cases };
+
+/// In the backward pass both tensors hold gradients, and `outputs` is the one written.
+pub struct LogitDiff {
+    pub outputs: Tensor,
+    pub logits: Tensor,
+    backward: bool,
+}
+
+/// One net on one row, in f64.
+pub fn reference(outputs: &[f64]) -> Vec<f64> {
+    outputs.as_chunks().0.iter().map(|[zero, one]| one - zero).collect()
+}
+
+impl LogitDiff {
+    pub fn forward(device: &Device, outputs: &Tensor, nets: usize) -> Result<Self> {
+        let (count, tiles, shape) = outputs.dimensions();
+        assert!(count.is_multiple_of(nets) && shape.features().is_multiple_of(2));
+        let heads = Shape::flat(nets * shape.features() / 2);
+        let logits = Tensor::zeros(device, count / nets, tiles, heads)?;
+        Ok(Self { outputs: outputs.clone(), logits, backward: false })
+    }
+
+    pub fn backward(device: &Device, outputs: &Tensor, slopes: &Tensor) -> Result<Self> {
+        assert!(outputs.data.len() == 2 * slopes.data.len() && outputs.tiles == slopes.tiles);
+        assert!(outputs.models.is_multiple_of(slopes.models));
+        Ok(Self { outputs: outputs.zeros_like(device)?, logits: slopes.clone(), backward: true })
+    }
+
+    fn heads_of_a_net(&self) -> usize {
+        self.outputs.shape.features() / 2
+    }
+
+    fn apply<T: Copy + std::ops::Sub<Output = T> + std::ops::Neg<Output = T>>(
+        &self,
+        outputs: &mut [T],
+        logits: &mut [T],
+    ) {
+        let (each, nets) = (self.heads_of_a_net(), self.outputs.models / self.logits.models);
+        for (line, pair) in outputs.chunks_mut(2 * TILE).enumerate() {
+            let (net, tile) = (line / each / self.logits.tiles, line / each % self.logits.tiles);
+            let at = self.logits.index(net / nets, tile * TILE, net % nets * each + line % each);
+            let (zeros, ones) = pair.split_at_mut(TILE);
+            for ((zero, one), logit) in zeros.iter_mut().zip(ones).zip(&mut logits[at..]) {
+                if self.backward {
+                    (*zero, *one) = (-*logit, *logit)
+                } else {
+                    *logit = *one - *zero
+                }
+            }
+        }
+    }
+}
+
+impl Op for LogitDiff {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, _: Cpu<'_>) {
+        // SAFETY: no other op is running, and the constructor allocated one of the two.
+        unsafe { self.apply(self.outputs.data.all_mut(), self.logits.data.all_mut()) }
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args {
+                outputs: u64, logits: u64, count: u64,
+                tiles: u32, heads: u32, each: u32, backward: u32,
+            }
+        }
+        let args = Args {
+            outputs: self.outputs.data.address(),
+            logits: self.logits.data.address(),
+            count: self.logits.data.len() as u64,
+            tiles: to_u32(self.logits.tiles)?,
+            heads: to_u32(self.logits.shape.features())?,
+            each: to_u32(self.heads_of_a_net())?,
+            backward: self.backward.into(),
+        };
+        // SAFETY: the constructors gave each logit two outputs.
+        unsafe { gpu.launch("contrast", Grid::covering(self.logits.data.len()), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let (mut outputs, mut logits) =
+            (widen(device, &self.outputs.data)?, widen(device, &self.logits.data)?);
+        let nets = self.outputs.models / self.logits.models;
+        for model in 0..self.logits.models {
+            for row in 0..self.logits.tiles * TILE {
+                let places = (0..nets).flat_map(|k| self.outputs.row(model * nets + k, row));
+                let places = Vec::from_iter(places);
+                for (at, &[zero, one]) in self.logits.row(model, row).zip(places.as_chunks().0) {
+                    let slope = logits[at];
+                    logits[at] = reference(&[outputs[zero], outputs[one]])[0];
+                    (outputs[zero], outputs[one]) = (-slope, slope);
+                }
+            }
+        }
+        Ok(vec![match self.backward {
+            true => Expected::new("dx", &self.outputs.data, outputs, 0.0),
+            false => Expected::new("logits", &self.logits.data, logits, 1e-6),
+        }])
+    }
+}
+
+fn cases() -> Vec<Case> {
+    let shapes = [(1, 1, 1, false), (3, 2, 3, false), (5, 1, 3, true), (3, 2, 2, true)];
+    let case = |(models, nets, heads, backward): (usize, usize, usize, bool)| {
+        let pass = if backward { "backward" } else { "forward" };
+        Case::new(format!("{pass}-{models}x{nets}x{heads}"), move |f| {
+            let outputs = f.tensor(models * nets, models, Shape::flat(2 * heads))?;
+            if !backward {
+                return LogitDiff::forward(f.device, &outputs, nets);
+            }
+            let slopes = f.tensor(models, models, Shape::flat(nets * heads))?;
+            LogitDiff::backward(f.device, &outputs, &slopes)
+        })
+    };
+    shapes.map(case).into()
+}

@@ -1,0 +1,221 @@
+//! ReLU, alone or followed by 2x2 max pooling: `y = max(0, the pixels of a square)`.
+//!
+//! The gradient goes to the square's first largest pixel, if that is above 0. Pixels beyond the
+//! last whole square are dropped. NaN passes through, so that a broken model shows in its loss.
+
+use std::ops::Range;
+
+use super::case::{Case, Expected, widen};
+use crate::device::simd::{Cpu, Floats, Kernel, Simd};
+use crate::device::{Device, Gpu, Grid};
+use crate::error::{Result, to_u32};
+use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+
+/// Forward, then backward.
+pub static RELU: [OpInfo; 2] = [
+    OpInfo { name: "relu-forward", cuda: &["plain"], cases: || cases(false, false) },
+    OpInfo { name: "relu-backward", cuda: &["plain"], cases: || cases(false, true) },
+];
+
+/// Forward, then backward.
+pub static RELU_POOL: [OpInfo; 2] = [
+    OpInfo { name: "relu-pool-forward", cuda: &["plain"], cases: || cases(true, false) },
+    OpInfo { name: "relu-pool-backward", cuda: &["plain"], cases: || cases(true, true) },
+];
+
+pub struct Relu {
+    window: usize,
+    x: Tensor,
+    /// Present in the backward pass.
+    dy: Option<Tensor>,
+    /// `y`, or `dx`.
+    pub out: Tensor,
+}
+
+fn window(pool: bool) -> usize {
+    1 + usize::from(pool)
+}
+
+pub fn output_shape(input: Shape, pool: bool) -> Shape {
+    Shape::image(input.channels, input.height / window(pool), input.width / window(pool))
+}
+
+/// For each output of one row, the index of the input that it copies, if any is above 0.
+fn winners(shape: Shape, pool: bool, x: &[f64]) -> impl Iterator<Item = Option<usize>> {
+    let (output, window) = (output_shape(shape, pool), window(pool));
+    (0..output.features()).map(move |out| {
+        let (c, i, j) =
+            (out / output.pixels(), out / output.width % output.height, out % output.width);
+        let pixel = |k| {
+            (c * shape.height + i * window + k / window) * shape.width + j * window + k % window
+        };
+        let larger = |best: Option<usize>, at: usize| {
+            if x[at] > best.map_or(0.0, |best| x[best]) { Some(at) } else { best }
+        };
+        (0..window * window).map(pixel).fold(None, larger)
+    })
+}
+
+/// One row, in f64.
+pub fn reference(shape: Shape, pool: bool, x: &[f64]) -> Vec<f64> {
+    winners(shape, pool, x).map(|winner| winner.map_or(0.0, |at| x[at])).collect()
+}
+
+impl Relu {
+    pub fn forward(device: &Device, x: &Tensor, pool: bool) -> Result<Self> {
+        let out = Tensor::zeros(device, x.models, x.tiles, output_shape(x.shape, pool))?;
+        Ok(Self { window: window(pool), x: x.clone(), dy: None, out })
+    }
+
+    pub fn backward(device: &Device, x: &Tensor, pool: bool, dy: &Tensor) -> Result<Self> {
+        assert_eq!(
+            dy.data.len(),
+            x.models * x.tiles * output_shape(x.shape, pool).features() * TILE
+        );
+        let out = x.zeros_like(device)?;
+        Ok(Self { window: window(pool), x: x.clone(), dy: Some(dy.clone()), out })
+    }
+
+    /// # Safety
+    /// As for [`Kernel::run`].
+    #[inline(always)]
+    unsafe fn run_planes<S: Simd, const W: usize>(&self, simd: S, planes: Range<usize>) {
+        let (Shape { height, width, .. }, zero) = (self.x.shape, Floats::splat(simd, 0.0));
+        let (x_len, y_len) = (height * width * TILE, height / W * (width / W) * TILE);
+        let (x, out) = (self.x.data.pointer(), self.out.data.pointer());
+        let dy = self.dy.as_ref().map(|dy| dy.data.pointer());
+        for plane in planes {
+            if dy.is_some() && (height % W != 0 || width % W != 0) {
+                // SAFETY: this plane of `dx` belongs to this task.
+                unsafe { self.out.data.part_mut(plane * x_len, x_len) }.fill(0.0);
+            }
+            for i in 0..height / W {
+                for j in 0..width / W {
+                    for lane in (0..TILE).step_by(S::F32_LANES) {
+                        let corner = plane * x_len + (i * width + j) * W * TILE + lane;
+                        let at = plane * y_len + (i * (width / W) + j) * TILE + lane;
+                        let pixel = |k: usize| corner + (k / W * width + k % W) * TILE;
+                        // SAFETY: the square and its output lie in this task's planes.
+                        unsafe {
+                            let (mut best, mut winner) = (zero, zero.like(-1.0));
+                            for k in 0..W * W {
+                                let value = Floats::read(simd, x.add(pixel(k)));
+                                winner = value.above(best).select(zero.like(k as f32), winner);
+                                best = value.above(best).select(value, best);
+                                if dy.is_none() {
+                                    best = value.equals(value).select(best, value);
+                                }
+                            }
+                            let Some(dy) = dy else {
+                                best.write(out.add(at));
+                                continue;
+                            };
+                            let slope = Floats::read(simd, dy.add(at));
+                            for k in 0..W * W {
+                                let won = winner.equals(zero.like(k as f32));
+                                won.select(slope, zero).write(out.add(pixel(k)));
+                            }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Relu {
+    /// A task is one channel of one tile.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match self.window {
+                1 => self.run_planes::<S, 1>(simd, tasks),
+                _ => self.run_planes::<S, 2>(simd, tasks),
+            }
+        }
+    }
+}
+
+impl Op for Relu {
+    fn info(&self) -> &'static OpInfo {
+        &(if self.window == 1 { &RELU } else { &RELU_POOL })[usize::from(self.dy.is_some())]
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        // Counted high, so that even a small tensor is split, and its tiles stay on their cores.
+        cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);
+    }
+
+    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+        kernel_struct! {
+            struct Args {
+                x: u64, dy: u64, out: u64, planes: u64,
+                height: u32, width: u32, window: u32, unused: u32,
+            }
+        }
+        let Shape { height, width, .. } = self.x.shape;
+        let args = Args {
+            x: self.x.data.address(),
+            dy: self.dy.as_ref().map_or(0, |dy| dy.data.address()),
+            out: self.out.data.address(),
+            planes: self.x.planes() as u64,
+            height: to_u32(height)?,
+            width: to_u32(width)?,
+            window: to_u32(self.window)?,
+            unused: 0,
+        };
+        let squares = height.div_ceil(self.window) * width.div_ceil(self.window);
+        let (entry, threads) = match self.dy {
+            None => ("rectify_forward", self.out.data.len()),
+            Some(_) => ("rectify_backward", self.x.planes() * squares * TILE),
+        };
+        // SAFETY: the constructors sized `out`, and held `dy` to the output's size.
+        unsafe { gpu.launch(entry, Grid::covering(threads), args) }
+    }
+
+    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+        let (x, pool) = (widen(device, &self.x.data)?, self.window == 2);
+        let dy = self.dy.as_ref().map(|dy| widen(device, &dy.data).map(|v| (dy, v))).transpose()?;
+        let mut out = vec![0.0; self.out.data.len()];
+        for model in 0..self.x.models {
+            for row in 0..self.x.tiles * TILE {
+                let x: Vec<_> = self.x.row(model, row).map(|at| x[at]).collect();
+                for (output, winner) in winners(self.x.shape, pool, &x).enumerate() {
+                    let Some(input) = winner else { continue };
+                    match &dy {
+                        None => out[self.out.index(model, row, output)] = x[input],
+                        Some((dy, slopes)) => {
+                            out[self.out.index(model, row, input)] =
+                                slopes[dy.index(model, row, output)];
+                        }
+                    }
+                }
+            }
+        }
+        Ok(vec![Expected::new("out", &self.out.data, out, 0.0)])
+    }
+}
+
+fn cases(pool: bool, backward: bool) -> Vec<Case> {
+    let shapes = [
+        ("smallest", 1, 1, Shape::image(1, window(pool), window(pool))),
+        ("primes-with-ties", 3, 2, Shape::image(5, 7, 11)),
+        ("lenet", 1, 4, if pool { Shape::image(6, 24, 24) } else { Shape::flat(120) }),
+    ];
+    let case = |(name, models, tiles, shape): (&'static str, _, _, _)| {
+        Case::new(name, move |f| {
+            let x = f.tensor(models, tiles, shape)?;
+            if name.ends_with("ties") {
+                f.device.write(&x.data, &f.picks(x.data.len(), &[-1.0, -0.0, 0.0, 0.5, 2.0]))?;
+            }
+            let dy = f.tensor(models, tiles, output_shape(shape, pool))?;
+            match backward {
+                false => Relu::forward(f.device, &x, pool),
+                true => Relu::backward(f.device, &x, pool, &dy),
+            }
+        })
+        .timed(name == "lenet")
+    };
+    shapes.map(case).into()
+}

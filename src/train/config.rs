@@ -1,0 +1,74 @@
+//! An optimiser and its schedule.
+
+use crate::ops::optimizer::{OptimizerKind, Rate};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TrainConfig {
+    pub rule: OptimizerKind,
+    /// The first epoch's.
+    pub rate: f64,
+    /// In epochs.
+    pub halve_every: usize,
+    /// The rate also falls to a tenth after each of these shares of the epochs.
+    pub tenth_after: &'static [f64],
+    pub epochs: usize,
+    pub batch: usize,
+    /// The L2 term's weight in the gradient.
+    pub decay: f32,
+    /// Whether images are mirrored and cropped at random.
+    pub augment: bool,
+}
+
+impl TrainConfig {
+    /// The same schedule, stretched or squeezed to this many epochs.
+    pub fn over(self, epochs: usize) -> Self {
+        Self {
+            epochs,
+            halve_every: self.halve_every.saturating_mul(epochs).div_ceil(self.epochs),
+            ..self
+        }
+    }
+
+    /// The recipe under which one logit moves as `z1 - z0` of a net with two outputs does. The two
+    /// get opposite gradients, so their difference moves twice as far; the decay per step stays.
+    pub fn for_difference_of_outputs(self) -> Self {
+        Self { rate: 2.0 * self.rate, decay: self.decay / 2.0, ..self }
+    }
+
+    /// The rate of each of an epoch's steps.
+    pub(super) fn rates(&self, epoch: usize, steps: usize) -> Vec<Rate> {
+        let rate = self.rate * 0.5_f64.powf((epoch / self.halve_every) as f64);
+        let passed =
+            self.tenth_after.iter().filter(|&share| epoch as f64 >= share * self.epochs as f64);
+        let rate = passed.fold(rate, |rate, _| rate / 10.0);
+        (0..steps).map(|step| self.rule.rate(rate, (epoch * steps + step) as u64)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rate_halves_on_schedule_and_the_schedule_scales() {
+        let config = TrainConfig {
+            rule: OptimizerKind::Sgd,
+            rate: 1.0,
+            halve_every: 25,
+            tenth_after: &[],
+            epochs: 120,
+            batch: 64,
+            decay: 0.0,
+            augment: false,
+        };
+        let rate = |config: TrainConfig, epoch| config.rates(epoch, 1)[0].step;
+        assert_eq!([0, 24, 25, 119].map(|epoch| rate(config, epoch)), [1.0, 1.0, 0.5, 0.0625]);
+        assert_eq!([4, 5, 23].map(|epoch| rate(config.over(24), epoch)), [1.0, 0.5, 0.0625]);
+        assert_eq!(config.over(120), config);
+        assert_eq!(rate(config.over(1), 0), 1.0);
+
+        let tenths = TrainConfig { halve_every: usize::MAX, tenth_after: &[0.5, 0.75], ..config };
+        assert_eq!([59, 60, 89, 90].map(|epoch| rate(tenths, epoch)), [1.0, 0.1, 0.1, 0.01]);
+        assert_eq!(rate(tenths.over(1), 0), 1.0);
+    }
+}
