@@ -3,9 +3,9 @@
 // It stands in for the plain linear forward pass, so it has that entry point's name and argument,
 // and gets its grid: one thread for each output. Unlike ours, it keeps four sums, so that an FMA
 // need not wait for the one before.
-#include "affine.cuh"
+#include "gemm.cuh"
 
-KERNEL(256) linear_forward_plain(AffineArgs a) {
+KERNEL(256) linear_forward_plain(GemmArgs a) {
   Forward<false> pass{{a, 0}};
   const u64 index = thread_in_grid(), line = index / pass.size_n();
   if (line >= u64(a.models / a.sharing) * pass.size_m()) return;

@@ -6,12 +6,12 @@
 // and otherwise found by bisection so that mean q = budget. A budget of 0 gives q = 0.
 // The LP form is a fractional knapsack: q is 1 on the rows of largest CE(f) + u > 0, and the rows
 // at the edge share what is left of the budget.
-// One block takes one model; thread t always takes rows t, t + blockDim.x, ...
+// One thread block takes one model; thread t always takes rows t, t + blockDim.x, ...
 #include "loss.cuh"
 
 struct AssignArgs {
   const float* scores;   // [model][2][rows]
-  const Draw* listed;    // [group][rows]
+  const Sample* listed;  // [group][rows]
   const float* budgets;  // [model]
   float* gaps;           // [model][rows], scratch
   float* q;              // [model][rows], replaced
@@ -30,9 +30,9 @@ struct Assignment {
       : a(args), gaps(a.gaps + u64(blockIdx.x) * a.rows), budget(a.budgets[blockIdx.x]) {
     const u64 model = blockIdx.x;
     const float *f = a.scores + model * 2 * a.rows, *u = f + a.rows;
-    const Draw* draws = a.listed + model / a.per_group * a.rows;
+    const Sample* samples = a.listed + model / a.per_group * a.rows;
     for (u32 i = threadIdx.x; i < a.rows; i += blockDim.x) {
-      gaps[i] = softplus(draws[i].answer ? -f[i] : f[i]) + u[i];
+      gaps[i] = softplus(samples[i].answer ? -f[i] : f[i]) + u[i];
     }
   }
 
@@ -57,6 +57,7 @@ struct Assignment {
   }
 };
 
+// The soft form. It doubles beta until the budget holds, and then bisects.
 KERNEL(512) assign(AssignArgs a) {
   const Assignment model(a);
   const auto over_budget = [&](float beta) {

@@ -8,16 +8,16 @@ DEVICE u32 mix(u32 x) {
 }
 
 struct ShuffleArgs {
-  const Draw* listed;  // [group][total]
-  const u64* seeds;    // [group]
-  Draw* shuffled;      // [group][total]
+  const Sample* listed;  // [group][total]
+  const u64* seeds;      // [group]
+  Sample* shuffled;      // [group][total]
   u32 groups, total, half_bits, epoch;
-  u32 views, unused;  // if there are views, each draw gets a random one
+  u32 views, unused;  // if there are views, each sample gets a random one
 };
 
 // shuffled[g][i] = listed[g][p(i)], with one thread for each (g, i).
 // p is a six-round Feistel network on 2 * half_bits bits, keyed by the seed and the epoch, and
-// applied again until it lands below `total`. It needs no state, and the CPU draws the same.
+// applied again until it lands below `total`. It needs no state, and the CPU gets the same order.
 KERNEL(256) shuffle(ShuffleArgs a) {
   const u64 slot = thread_in_grid();
   if (slot >= u64(a.groups) * a.total) return;
@@ -34,9 +34,9 @@ KERNEL(256) shuffle(ShuffleArgs a) {
     }
     index = left << a.half_bits | right;
   } while (index >= a.total);
-  Draw draw = a.listed[u64(group) * a.total + index];
-  if (a.views) draw.view = mix(mix(slot % a.total) ^ key) % a.views;
-  a.shuffled[slot] = draw;
+  Sample sample = a.listed[u64(group) * a.total + index];
+  if (a.views) sample.view = mix(mix(slot % a.total) ^ key) % a.views;
+  a.shuffled[slot] = sample;
 }
 
 struct GatherArgs {
@@ -47,10 +47,10 @@ struct GatherArgs {
   u32 height, width;  // of an image
 };
 
-// x[g][r][c] = inputs[row of draw r][c] * scale + shift, in the draw's view; 0 in padding rows.
+// x[g][r][c] = inputs[row of sample r][c] * scale + shift, in the sample's view; 0 in padding rows.
 // One thread for each element of x, so stores coalesce; a row's loads meet in L1.
 KERNEL(256) gather(GatherArgs a) {
-  const u64 index = thread_in_grid();
+  const u64 index = thread_in_grid_of_256();
   const u64 tile = index / TILE / a.inputs.width;
   const u32 group = tile / a.batch.tiles();
   if (group >= a.batch.groups) return;
@@ -74,7 +74,7 @@ struct CollectArgs {
 
 // scores[m][h][start + r] = logits[m][r][h], with one thread for each (m, h, r).
 KERNEL(256) collect(CollectArgs a) {
-  const u64 index = thread_in_grid(), line = index / a.batch.rows;
+  const u64 index = thread_in_grid_of_256(), line = index / a.batch.rows;
   if (line >= u64(a.models) * a.heads) return;
   const u32 row = index % a.batch.rows, head = line % a.heads;
   a.scores[line * a.batch.total + a.batch.start() + row] =

@@ -4,8 +4,8 @@
 // batch, so the row is the fastest axis. Rows past the end of the batch are padding: their inputs
 // and their gradients are zero, and ops treat them like any other row.
 //
-// Each kernel takes one struct by value. Its twin in Rust is #[repr(C)], and the launch code
-// checks the two sizes against each other.
+// Each kernel takes one struct by value. The launch in Rust lists the same fields in the same
+// order, and its size is checked against the PTX.
 #pragma once
 
 using u8 = unsigned char;
@@ -20,7 +20,7 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // Takes the threads of a block, and perhaps how many blocks a multiprocessor must have room for.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
-// A block has one T in shared memory for each type T.
+// A thread block has one T in shared memory for each type T.
 template <class T>
 DEVICE T& block_shared() {
   __shared__ T value;
@@ -32,7 +32,7 @@ DEVICE u8* dynamic_shared() {
 }
 
 // One row of a group's training set.
-struct Draw {
+struct Sample {
   u32 row;       // in the uploaded inputs
   u32 position;  // in the group's own list, where side data is kept
   u32 answer;    // the class to learn
@@ -51,25 +51,26 @@ struct Inputs {
     return float(reinterpret_cast<const u8*>(start)[column]);
   }
 
-  // A pixel of a draw's image, which is padded by 4 zeros, cropped, and perhaps mirrored.
-  DEVICE float pixel(const Draw& draw, u32 channel, u32 y, u32 x, u32 down, u32 across) const {
-    y += (draw.view / 18 + 4) % 9 - 4;
-    x = (draw.view % 2 ? across - 1 - x : x) + (draw.view / 2 + 4) % 9 - 4;
-    return y < down && x < across ? at(draw.row, (channel * down + y) * across + x) : 0.0f;
+  // A pixel of a sample's image, which is padded by 4 zeros, cropped, and perhaps mirrored.
+  DEVICE float pixel(const Sample& sample, u32 channel, u32 y, u32 x, u32 down, u32 across) const {
+    y += (sample.view / 18 + 4) % 9 - 4;
+    x = (sample.view % 2 ? across - 1 - x : x) + (sample.view / 2 + 4) % 9 - 4;
+    return y < down && x < across ? at(sample.row, (channel * down + y) * across + x) : 0.0f;
   }
 };
 
 // The batch of the current step. A graph freezes its arguments, so the step is read from memory.
 struct Batch {
-  const Draw* draws;  // [group][total]
+  const Sample* samples;  // [group][total]
   const u32* step;
   u32 groups, total;
   u32 size, rows;  // the rows of a full batch, and of this one
 
   DEVICE u32 tiles() const { return (rows + TILE - 1) / TILE; }
-  DEVICE u32 start() const { return *step * size; }
-  DEVICE const Draw* of_group(u32 group) const { return draws + u64(group) * total + start(); }
-  DEVICE const Draw* of_model(u32 model, u32 models) const {
+  // A step past the list's end takes its last rows, so that no step can reach outside a buffer.
+  DEVICE u32 start() const { return min(*step * size, total - rows); }
+  DEVICE const Sample* of_group(u32 group) const { return samples + u64(group) * total + start(); }
+  DEVICE const Sample* of_model(u32 model, u32 models) const {
     return of_group(model / (models / groups));
   }
   // Where feature 0 of a model's row lies, in a tensor of `features` features.
@@ -79,6 +80,13 @@ struct Batch {
 };
 
 DEVICE u64 thread_in_grid() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
+
+// The same in one multiply-add, for thread blocks of 256. It shows in kernels that do little else.
+DEVICE u64 thread_in_grid_of_256() {
+  u64 index;
+  asm("mad.wide.u32 %0, %1, 256, %2;" : "=l"(index) : "r"(blockIdx.x), "l"(u64(threadIdx.x)));
+  return index;
+}
 
 DEVICE float4 load4(const float* at) { return *reinterpret_cast<const float4*>(at); }
 DEVICE void store4(float* at, float4 value) { *reinterpret_cast<float4*>(at) = value; }
@@ -99,14 +107,14 @@ struct WarpSums {
   float of[WARP];
 };
 
-// The sum over a block of whole warps, in every thread. It may be called again at once.
-DEVICE float block_sum(float value) {
+// The sum over a thread block of whole warps, in every thread. It may be called again at once.
+DEVICE float block_sum(float value, u32 threads = blockDim.x) {
   WarpSums& sums = block_shared<WarpSums>();
   const u32 lane = threadIdx.x % WARP;
   value = warp_sum(value);
   if (lane == 0) sums.of[threadIdx.x / WARP] = value;
   __syncthreads();
-  value = lane < blockDim.x / WARP ? sums.of[lane] : 0.0f;
+  value = lane < threads / WARP ? sums.of[lane] : 0.0f;
   __syncthreads();
   return warp_sum(value);
 }

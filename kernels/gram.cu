@@ -3,8 +3,8 @@
 //   H[p][q] = sum over rows i of weights[pair][i] * x[listed[p]][i] * x[listed[q]][i]
 //
 // The host lists the tiles of H that symmetry leaves to compute. The rows are cut into slices, and
-// a block of 16 x 16 threads takes one tile of one slice. gram_add_slices then adds the slices in
-// order, and fills in the mirrored entries.
+// a thread block of 16 x 16 threads takes one tile of one slice. gram_add_slices then adds the
+// slices in order, and fills in the mirrored entries.
 #include "common.cuh"
 
 constexpr u32 CHUNK = 256;

@@ -1,4 +1,4 @@
-// The f32 variants of the fused linear sweep (linear_sweep.cuh). One block trains one model.
+// The f32 variants of the fused linear sweep (linear_sweep.cuh). One thread block trains one model.
 #include "linear_sweep.cuh"
 
 DEVICE void add_loss(const Model& model, float total) {
@@ -13,10 +13,10 @@ KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
   const Model model = a.models[blockIdx.x];
   const u32 heads = heads_of(model.kind), width = a.inputs.width, lane = threadIdx.x % WARP;
   float4* logits = a.scratch + u64(blockIdx.x) * 2 * a.batch;
-  float4* slopes = logits + a.batch;
+  float4* grads = logits + a.batch;
   float total = 0.0f;
   for (u32 step = a.first_step; step < a.end_step; ++step) {
-    const Draw* draws = a.draws + u64(model.group) * a.total + step * a.batch;
+    const Sample* samples = a.samples + u64(model.group) * a.total + step * a.batch;
     const u32 rows = min(a.batch, a.total - step * a.batch);
 
     for (u32 r = threadIdx.x / WARP; r < rows; r += WARPS) {
@@ -25,7 +25,7 @@ KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
         const float* w = model.parameters + model.weights + u64(head) * width;
         float sum = 0.0f;
         for (u32 c = lane; c < width; c += WARP)
-          sum = fmaf(w[c], a.inputs.at(draws[r].row, c), sum);
+          sum = fmaf(w[c], a.inputs.at(samples[r].row, c), sum);
         return fmaf(warp_sum(sum), a.scale, model.parameters[model.bias + head]);
       };
       const float z0 = logit(0), z1 = logit(1), z2 = logit(2);
@@ -35,22 +35,22 @@ KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
 
     const auto load = [&](u32 r) {
       const float4 z = logits[r];
-      const float side = model.side ? model.side[draws[r].position] : 0.0f;
-      return Example{{z.x, z.y, z.z}, float(draws[r].answer), side};
+      const float side = model.side ? model.side[samples[r].position] : 0.0f;
+      return Example{{z.x, z.y, z.z}, float(samples[r].answer), side};
     };
-    total +=
-        batch_loss(model.kind, model.knob, rows, load, [&](u32 r, float4 s) { slopes[r] = s; });
+    total += batch_loss(Loss<>{model.kind}, model.knob, rows, load,
+                        [&](u32 r, float4 s) { grads[r] = s; });
     __syncthreads();
 
     for (u32 c = threadIdx.x; c <= width; c += THREADS) {
       for (u32 head = 0; head < heads; ++head) {
         float sum = 0.0f;
         for (u32 r = 0; r < rows; ++r) {
-          const float x = c < width ? a.inputs.at(draws[r].row, c) * a.scale : 1.0f;
-          sum = fmaf(head_of(slopes[r], head), x, sum);
+          const float x = c < width ? a.inputs.at(samples[r].row, c) * a.scale : 1.0f;
+          sum = fmaf(head_of(grads[r], head), x, sum);
         }
         const u64 at = c < width ? model.weights + u64(head) * width + c : model.bias + head;
-        model.parameters[at] = model.optimiser.apply(a.rates[step], at, model.parameters[at], sum);
+        model.parameters[at] = model.optimizer.apply(a.rates[step], at, model.parameters[at], sum);
       }
     }
     __syncthreads();
@@ -70,24 +70,24 @@ constexpr u32 WARP_ROWS = 4, CHUNK = WARPS * WARP_ROWS, LANE_WORDS = 7;
 constexpr u32 MAX_WORDS = LANE_WORDS * WARP;
 static_assert(MAX_WORDS <= (WARPS - 1) * 16, "backward needs a lane pair for each word");
 
-// The pipeline from the epoch's draws to a warp's registers.
+// The pipeline from the epoch's samples to a warp's registers.
 struct Prefetcher {
   const SweepArgs& a;
-  const Draw* draws;
+  const Sample* samples;
   const float* side_data;
-  u32 at, step_end;  // the chunk whose draws are read next, and the end of its batch
+  u32 at, step_end;  // the chunk whose samples are read next, and the end of its batch
 
   u32 next_rows[WARP_ROWS];
-  Draw next_draw;  // of the row whose logits this lane will hold
+  Sample next_sample;  // of the row whose logits this lane will hold
   u32 words[WARP_ROWS][LANE_WORDS];
   float answer, side;
 
   // Reads past the epoch's end repeat its last row, and are never used.
-  DEVICE void read_draws() {
+  DEVICE void read_samples() {
     const u32 first = at + threadIdx.x / WARP * WARP_ROWS, last = a.total - 1;
 #pragma unroll
-    for (u32 i = 0; i < WARP_ROWS; ++i) next_rows[i] = draws[min(first + i, last)].row;
-    next_draw = draws[min(first + threadIdx.x % WARP / 8, last)];
+    for (u32 i = 0; i < WARP_ROWS; ++i) next_rows[i] = samples[min(first + i, last)].row;
+    next_sample = samples[min(first + threadIdx.x % WARP / 8, last)];
     at = min(at + CHUNK, step_end);
     if (at == step_end) step_end += a.batch;
   }
@@ -102,9 +102,9 @@ struct Prefetcher {
         words[i][j] = word < a.inputs.pitch ? row[word] : 0;
       }
     }
-    answer = float(next_draw.answer);
-    side = side_data ? side_data[next_draw.position] : 0.0f;
-    read_draws();
+    answer = float(next_sample.answer);
+    side = side_data ? side_data[next_sample.position] : 0.0f;
+    read_samples();
   }
 };
 
@@ -133,16 +133,16 @@ struct Staged {
   const Model& model;
   // Dynamic shared memory, in this order. `staged_bytes` in cuda.rs has the same sum.
   Weights* weights;
-  float4 *logits, *slopes;  // [batch]; a row's answer rides in logits.w
-  float* sides;             // [batch]
-  u32* x;                   // [batch][pitch]
-  u32 pitch;                // 16 modulo 32: an even and an odd row then use different banks
+  float4 *logits, *grads;  // [batch]; a row's answer rides in logits.w
+  float* sides;            // [batch]
+  u32* x;                  // [batch][pitch]
+  u32 pitch;               // 16 modulo 32: an even and an odd row then use different banks
 
   DEVICE Staged(const SweepArgs& a, const Model& model) : a(a), model(model) {
     weights = reinterpret_cast<Weights*>(dynamic_shared());
     logits = reinterpret_cast<float4*>(weights + 1);
-    slopes = logits + a.batch;
-    sides = reinterpret_cast<float*>(slopes + a.batch);
+    grads = logits + a.batch;
+    sides = reinterpret_cast<float*>(grads + a.batch);
     x = reinterpret_cast<u32*>(sides + a.batch);
     pitch = (a.inputs.pitch + 15) / 32 * 32 + 16;
   }
@@ -203,10 +203,10 @@ struct Staged {
 #pragma unroll 4
       for (u32 r = odd; r < rows; r += 2) {
         const Pack<N> in = unpack<N>(x[r * pitch + word]);
-        const float4 slope = slopes[r];
+        const float4 grad = grads[r];
 #pragma unroll
         for (u32 k = 0; k < H * N; ++k) {
-          sum[k / N][k % N] = fmaf(head_of(slope, k / N), in.v[k % N], sum[k / N][k % N]);
+          sum[k / N][k % N] = fmaf(head_of(grad, k / N), in.v[k % N], sum[k / N][k % N]);
         }
       }
     }
@@ -216,7 +216,7 @@ struct Staged {
       const float gradient = (sum[h][i] + __shfl_xor_sync(ALL_LANES, sum[h][i], 16)) * a.scale;
       if (k % 2 == odd && column < a.inputs.width) {
         float& w = weights->w[h][word].v[i];
-        w = model.optimiser.apply(rate, weight_index(h, column), w, gradient);
+        w = model.optimizer.apply(rate, weight_index(h, column), w, gradient);
       }
     }
   }
@@ -226,17 +226,17 @@ struct Staged {
 #pragma unroll
     for (u32 h = 0; h < H; ++h) {
       float sum = 0.0f;
-      for (u32 r = lane; r < rows; r += WARP) sum += head_of(slopes[r], h);
+      for (u32 r = lane; r < rows; r += WARP) sum += head_of(grads[r], h);
       sum = warp_sum(sum);
       if (lane == h)
-        weights->b[h] = model.optimiser.apply(rate, model.bias + h, weights->b[h], sum);
+        weights->b[h] = model.optimizer.apply(rate, model.bias + h, weights->b[h], sum);
     }
   }
 
   DEVICE float train() {
     const u32 start = a.first_step * a.batch, warp = threadIdx.x / WARP;
-    Prefetcher chunk{a, a.draws + u64(model.group) * a.total, model.side, start, start + a.batch};
-    chunk.read_draws();
+    Prefetcher chunk{a, a.samples + u64(model.group) * a.total, model.side, start, start + a.batch};
+    chunk.read_samples();
     chunk.advance();
     copy_weights<true>();
     __syncthreads();
@@ -245,8 +245,8 @@ struct Staged {
       const float4 z = logits[r];
       return Example{{z.x, z.y, z.z}, z.w, sides[r]};
     };
-    const auto store = [&](u32 r, float4 slope) { slopes[r] = slope; };
-    const u32 kind = H == 3 ? u32(SELECTIVE) : model.kind;
+    const auto store = [&](u32 r, float4 grad) { grads[r] = grad; };
+    const Loss<H> loss{model.kind};
     float total = 0.0f;
     for (u32 step = a.first_step; step < a.end_step; ++step) {
       const u32 rows = min(a.batch, a.total - step * a.batch);
@@ -256,7 +256,7 @@ struct Staged {
       }
       const Rate rate = a.rates[step];
       __syncthreads();
-      total += batch_loss(kind, model.knob, rows, load, store);
+      total += batch_loss(loss, model.knob, rows, load, store);
       __syncthreads();
       if (warp == WARPS - 1) {
         update_bias(rate, rows);

@@ -9,10 +9,10 @@
 // other: what counts is one step's latency, not its FLOPs.
 #pragma once
 #include "loss.cuh"
-#include "update.cuh"
+#include "optimizer.cuh"
 
 struct Model {
-  Optimiser optimiser;
+  Optimizer optimizer;
   float* parameters;  // the flat buffer of this model's sweep
   u64 weights, bias;  // where w[head][width] and b[head] start in it
   const float* side;  // [position], or null
@@ -21,18 +21,19 @@ struct Model {
   u32 kind, group;
 };
 
-// One of the heads that a block of the tensor variants trains. A model's heads sit side by side.
-struct Seat {
-  u32 model, head;  // an empty seat has the block's first model, and a head past the model's last
+// One of the heads that a thread block of the tensor variants trains. A model's heads sit side by
+// side.
+struct HeadSlot {
+  u32 model, head;  // an empty slot has the block's first model, and a head past the model's last
 };
 
 struct SweepArgs {
   Inputs inputs;
-  const Model* models;  // [model]
-  const Seat* seats;    // [block][16], for the tensor variants
-  const Draw* draws;    // [group][total]
-  const Rate* rates;    // [step of the epoch]
-  float4* scratch;      // [block][2][batch], for the plain variant
+  const Model* models;    // [model]
+  const HeadSlot* slots;  // [block][16], for the tensor variants
+  const Sample* samples;  // [group][total]
+  const Rate* rates;      // [step of the epoch]
+  float4* scratch;        // [block][2][batch], for the plain variant
   u32 total, batch, first_step, end_step;
   float scale;
   u32 chunk;  // the rows that the tensor variants stage at once

@@ -1,25 +1,25 @@
-// The fused linear sweep (linear_sweep.cuh) on tensor cores. A block trains up to 16 heads of one
-// group, so a step is two products against the same staged rows:
+// The fused linear sweep (linear_sweep.cuh) on tensor cores. A thread block trains up to 16 heads
+// of one group, so a step is two GEMMs against the same staged rows:
 //
-//   forward    z[seat][r]  = sum over c of w[seat][c] * x[r][c]
-//   backward   dw[seat][c] = sum over r of dz[seat][r] * x[r][c]
+//   forward    z[slot][r]  = sum over c of w[slot][c] * x[r][c]
+//   backward   dw[slot][c] = sum over r of dz[slot][r] * x[r][c]
 //
 // x, w and dz are rounded as they enter shared memory; bytes are exact in every precision. The
-// scale, the bias and the master weights stay f32. A seat is one line of each product, so what
+// scale, the bias and the master weights stay f32. A slot is one line of each GEMM, so what
 // sits in the others cannot change its bits.
 //
 // Rows are staged `chunk` at a time, 64 at most. Forward, a warp takes 16 rows and a quarter of the
-// columns. Then the warp of each model's first seat works out its loss. Backward, warp v takes
+// columns. Then the warp of each model's first slot works out its loss. Backward, warp v takes
 // columns 16 v, 16 (v + 16), ... in strips of 16; lane l keeps 8 master weights of each strip in
-// registers, those of seat l / 2. A batch of one chunk is staged once, and its step has four
-// barriers. A longer one is staged again for the backward product.
+// registers, those of slot l / 2. A batch of one chunk is staged once, and its step has four
+// barriers. A longer one is staged again for the backward GEMM.
 #include "linear_sweep.cuh"
 #include "tensor.cuh"
 
 #if __CUDA_ARCH__ >= 700
-constexpr u32 SEATS = FRAGMENT, QUARTERS = 4, STRIPS = 4, LANE_FOURS = 7;
-// `plan` in cuda.rs refuses rows of more than LANE_FOURS * WARP * 4 columns.
-static_assert(SEATS == WARPS && LANE_FOURS * WARP * 4 <= STRIPS * WARPS * FRAGMENT);
+constexpr u32 SLOTS = FRAGMENT, QUARTERS = 4, STRIPS = 4, LANE_FOURS = 7;
+// `tensor` in cuda.rs refuses rows of more than LANE_FOURS * WARP * 4 columns.
+static_assert(SLOTS == WARPS && LANE_FOURS * WARP * 4 <= STRIPS * WARPS * FRAGMENT);
 
 DEVICE u32 whole_fragments(u32 count) { return (count + FRAGMENT - 1) / FRAGMENT * FRAGMENT; }
 
@@ -30,22 +30,22 @@ struct TensorSweep {
   const SweepArgs& a;
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   const u32 columns = whole_fragments(a.inputs.width), pitch = columns + SKEW<P>;
-  const u32 batch = whole_fragments(a.batch), slope_pitch = batch + SKEW<P>;
+  const u32 batch = whole_fragments(a.batch), grad_pitch = batch + SKEW<P>;
   // Dynamic shared memory, in this order. `tensor_bytes` in cuda.rs has the same sum.
   // Backward, each warp has one fragment's room in `sums` for its gradients.
-  float* const sums = reinterpret_cast<float*>(dynamic_shared());  // [QUARTERS][SEATS][batch]
-  float* const bias = sums + QUARTERS * SEATS * max(batch, 64u);   // [SEATS]
-  Stored* const slopes = reinterpret_cast<Stored*>(bias + SEATS);  // [SEATS][slope_pitch]
-  Stored* const weights = slopes + SEATS * slope_pitch;            // [SEATS][pitch]
-  Stored* const x = weights + SEATS * pitch;                       // [chunk][pitch]
+  float* const sums = reinterpret_cast<float*>(dynamic_shared());  // [QUARTERS][SLOTS][batch]
+  float* const bias = sums + QUARTERS * SLOTS * max(batch, 64u);   // [SLOTS]
+  Stored* const grads = reinterpret_cast<Stored*>(bias + SLOTS);   // [SLOTS][grad_pitch]
+  Stored* const weights = grads + SLOTS * grad_pitch;              // [SLOTS][pitch]
+  Stored* const x = weights + SLOTS * pitch;                       // [chunk][pitch]
 
-  DEVICE Seat seat(u32 index) const { return a.seats[u64(blockIdx.x) * SEATS + index]; }
+  DEVICE HeadSlot slot(u32 index) const { return a.slots[u64(blockIdx.x) * SLOTS + index]; }
 
   // A warp takes a row at a time. Rows and columns that fill up a fragment are zero.
-  DEVICE void stage(const Draw* draws, u32 rows) const {
+  DEVICE void stage(const Sample* samples, u32 rows) const {
     for (u32 r = warp; r < whole_fragments(rows); r += WARPS) {
       const u32 length = r < rows ? a.inputs.pitch : 0;
-      const u32* row = a.inputs.words + u64(r < rows ? draws[r].row : 0) * a.inputs.pitch;
+      const u32* row = a.inputs.words + u64(r < rows ? samples[r].row : 0) * a.inputs.pitch;
       if (a.inputs.floats) {
         for (u32 c = lane; c < columns; c += WARP) {
           x[r * pitch + c] = P::round(c < length ? __uint_as_float(row[c]) : 0.0f);
@@ -81,43 +81,43 @@ struct TensorSweep {
       wmma::load_matrix_sync(right, x + r * pitch + c, pitch);
       wmma::mma_sync(sum, left, right, sum);
     }
-    wmma::store_matrix_sync(sums + quarter * SEATS * batch + first + r, sum, batch,
+    wmma::store_matrix_sync(sums + quarter * SLOTS * batch + first + r, sum, batch,
                             wmma::mem_row_major);
   }
 
-  // For the model that starts at this warp's seat: writes its slopes, and updates its biases.
+  // For the model that starts at this warp's slot: writes its grads, and updates its biases.
   // Returns this lane's part of the summed loss.
-  DEVICE float loss(const Model& model, const Draw* draws, u32 rows, Rate rate) const {
+  DEVICE float loss(const Model& model, const Sample* samples, u32 rows, Rate rate) const {
     const u32 heads = heads_of(model.kind);
     const auto logit = [&](u32 head, u32 r) {
       if (head >= heads) return 0.0f;
       float sum = 0.0f;
 #pragma unroll
-      for (u32 q = 0; q < QUARTERS; ++q) sum += sums[(q * SEATS + warp + head) * batch + r];
+      for (u32 q = 0; q < QUARTERS; ++q) sum += sums[(q * SLOTS + warp + head) * batch + r];
       return fmaf(sum, a.scale, bias[warp + head]);
     };
     const auto load = [&](u32 r) {
-      const float side = model.side ? model.side[draws[r].position] : 0.0f;
-      return Example{{logit(0, r), logit(1, r), logit(2, r)}, float(draws[r].answer), side};
+      const float side = model.side ? model.side[samples[r].position] : 0.0f;
+      return Example{{logit(0, r), logit(1, r), logit(2, r)}, float(samples[r].answer), side};
     };
-    float bias_slope[3] = {};
-    const auto store = [&](u32 r, float4 slope) {
+    float bias_grad[3] = {};
+    const auto store = [&](u32 r, float4 grad) {
 #pragma unroll
       for (u32 h = 0; h < 3; ++h) {
         if (h >= heads) continue;
-        slopes[(warp + h) * slope_pitch + r] = P::round(head_of(slope, h) * P::GRADIENT_SCALE);
-        bias_slope[h] += head_of(slope, h);
+        grads[(warp + h) * grad_pitch + r] = P::round(head_of(grad, h) * P::GRADIENT_SCALE);
+        bias_grad[h] += head_of(grad, h);
       }
     };
-    const float total = batch_loss(model.kind, model.knob, rows, load, store, lane, WARP);
+    const float total = batch_loss(Loss<>{model.kind}, model.knob, rows, load, store, lane, WARP);
     if (rows + lane < whole_fragments(rows)) store(rows + lane, make_float4(0, 0, 0, 0));
     __syncwarp();
 #pragma unroll
     for (u32 h = 0; h < 3; ++h) {
       if (h >= heads) continue;
-      const float sum = warp_sum(bias_slope[h]);
+      const float sum = warp_sum(bias_grad[h]);
       if (lane == 0) {
-        bias[warp + h] = model.optimiser.apply(rate, model.bias + h, bias[warp + h], sum);
+        bias[warp + h] = model.optimizer.apply(rate, model.bias + h, bias[warp + h], sum);
       }
     }
     return total;
@@ -128,7 +128,7 @@ struct TensorSweep {
   DEVICE void backward(FragmentC<P> (&gradient)[STRIPS], u32 first, u32 rows) const {
     for (u32 r = 0; r < rows; r += P::K) {
       FragmentA<P, wmma::row_major> left;
-      wmma::load_matrix_sync(left, slopes + first + r, slope_pitch);
+      wmma::load_matrix_sync(left, grads + first + r, grad_pitch);
 #pragma unroll
       for (u32 s = 0; s < STRIPS; ++s) {
         if (strip_start(s) >= columns) continue;
@@ -139,12 +139,12 @@ struct TensorSweep {
     }
   }
 
-  // A lane's master weights. Those past the width, or of an empty seat, stay zero.
+  // A lane's master weights. Those past the width, or of an empty slot, stay zero.
   struct Masters {
     float w[STRIPS][8];
     const Model* model;
-    u64 start;  // of the seat's weights among the model's parameters
-    u32 width;  // 0 for an empty seat
+    u64 start;  // of the slot's weights among the model's parameters
+    u32 width;  // 0 for an empty slot
   };
 
   DEVICE u32 column(u32 strip, u32 i) const { return strip_start(strip) + lane % 2 * 8 + i; }
@@ -156,7 +156,7 @@ struct TensorSweep {
   }
 
   DEVICE void update(Masters& own, const FragmentC<P> (&gradient)[STRIPS], Rate rate) const {
-    const Optimiser optimiser = own.model->optimiser;
+    const Optimizer optimizer = own.model->optimizer;
     float* square = sums + warp * FRAGMENT * FRAGMENT;
 #pragma unroll
     for (u32 s = 0; s < STRIPS; ++s) {
@@ -168,7 +168,7 @@ struct TensorSweep {
 #pragma unroll
       for (u32 i = 0; i < 8; ++i) {
         if (column(s, i) >= own.width) continue;
-        own.w[s][i] = optimiser.apply(rate, own.start + column(s, i), own.w[s][i],
+        own.w[s][i] = optimizer.apply(rate, own.start + column(s, i), own.w[s][i],
                                       sum[i] * (a.scale / P::GRADIENT_SCALE));
       }
       publish(own.w[s], s);
@@ -177,7 +177,7 @@ struct TensorSweep {
   }
 
   DEVICE Masters read_masters() const {
-    const Seat mine = seat(lane / 2);
+    const HeadSlot mine = slot(lane / 2);
     const Model* model = a.models + mine.model;
     const u32 width = mine.head < heads_of(model->kind) ? a.inputs.width : 0;
     Masters own = {{}, model, model->weights + u64(mine.head) * width, width};
@@ -201,30 +201,30 @@ struct TensorSweep {
   }
 
   DEVICE void train() const {
-    const Model& model = a.models[seat(warp).model];
-    const bool leads = seat(warp).head == 0;
+    const Model& model = a.models[slot(warp).model];
+    const bool leads = slot(warp).head == 0;
     const bool has_bias = leads && lane < heads_of(model.kind);
     if (has_bias) bias[warp + lane] = model.parameters[model.bias + lane];
-    for (u32 r = lane; r < batch; r += WARP) slopes[warp * slope_pitch + r] = P::round(0.0f);
+    for (u32 r = lane; r < batch; r += WARP) grads[warp * grad_pitch + r] = P::round(0.0f);
     Masters own = read_masters();
 
     float total = 0.0f;
     for (u32 step = a.first_step; step < a.end_step; ++step) {
-      const Draw* draws = a.draws + u64(model.group) * a.total + step * a.batch;
+      const Sample* samples = a.samples + u64(model.group) * a.total + step * a.batch;
       const u32 rows = min(a.batch, a.total - step * a.batch);
       for (u32 first = 0; first < rows; first += a.chunk) {
-        stage(draws + first, min(a.chunk, rows - first));
+        stage(samples + first, min(a.chunk, rows - first));
         __syncthreads();
         forward(first, min(a.chunk, rows - first));
         __syncthreads();
       }
-      if (leads) total += loss(model, draws, rows, a.rates[step]);
+      if (leads) total += loss(model, samples, rows, a.rates[step]);
 
       FragmentC<P> gradient[STRIPS];
 #pragma unroll
       for (u32 s = 0; s < STRIPS; ++s) wmma::fill_fragment(gradient[s], 0.0f);
       for (u32 first = 0; first < rows; first += a.chunk) {
-        if (rows > a.chunk) stage(draws + first, min(a.chunk, rows - first));
+        if (rows > a.chunk) stage(samples + first, min(a.chunk, rows - first));
         __syncthreads();
         backward(gradient, first, min(a.chunk, rows - first));
         __syncthreads();

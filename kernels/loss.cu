@@ -1,31 +1,32 @@
-// The autograd's losses. In the plain kernels one block takes one model's batch, and one thread
-// one row at a time. Each kernel adds the batch's summed loss to totals[model], and writes the
-// derivative of the mean loss to dlogits, with zeros in padding rows.
+// The autograd's losses. In the plain kernels one thread block takes one model's batch, and one
+// thread one row at a time. Each kernel adds the batch's summed loss to totals[model], and writes
+// the derivative of the mean loss to dlogits, with zeros in padding rows.
 #include "loss.cuh"
+
+constexpr u32 THREADS = 128;
 
 struct LossArgs {
   Batch batch;
   const float* logits;  // [model][tile][head][TILE]
   const Knob* knobs;    // [model]
-  const float* side;    // [model][total], for GATED
+  const float* side;    // [model][total], or null
   float *dlogits, *totals;
   u32 models, heads, kind, unused;
 };
 
-DEVICE void finish(const LossArgs& a, float total) {
+DEVICE void add_total(const LossArgs& a, float total) {
   const u32 padding = a.batch.rows + threadIdx.x;
   if (padding < a.batch.tiles() * TILE) {
     float* at = a.dlogits + a.batch.locate(blockIdx.x, padding, a.heads);
     for (u32 head = 0; head < a.heads; ++head) at[head * TILE] = 0.0f;
   }
-  total = block_sum(total);
+  total = block_sum(total, THREADS);
   if (threadIdx.x == 0) a.totals[blockIdx.x] += total;
 }
 
 // log(sum of exp z) - z[answer], over any number of classes. Left to itself, ptxas spills here to
 // make room for more blocks than a sweep has.
-KERNEL(128, 1) cross_entropy(LossArgs a) {
-  const Draw* draws = a.batch.of_model(blockIdx.x, a.models);
+KERNEL(THREADS, 1) cross_entropy(LossArgs a) {
   float total = 0.0f;
   for (u32 r = threadIdx.x; r < a.batch.rows; r += blockDim.x) {
     const u64 at = a.batch.locate(blockIdx.x, r, a.heads);
@@ -33,53 +34,62 @@ KERNEL(128, 1) cross_entropy(LossArgs a) {
     float top = z[0], sum = 0.0f;
     for (u32 c = 1; c < a.heads; ++c) top = fmaxf(top, z[c * TILE]);
     for (u32 c = 0; c < a.heads; ++c) sum += expf(z[c * TILE] - top);
-    const u32 answer = draws[r].answer;
+    const u32 answer = a.batch.of_model(blockIdx.x, a.models)[r].answer;
     for (u32 c = 0; c < a.heads; ++c) {
       const float p = expf(z[c * TILE] - top) / sum;
       a.dlogits[at + c * TILE] = (p - (c == answer ? 1.0f : 0.0f)) / a.batch.rows;
     }
     total += logf(sum) + (top - z[answer * TILE]);
   }
-  finish(a, total);
+  add_total(a, total);
 }
 
-// Row r of a model's batch, given its logits.
-DEVICE Example example(const LossArgs& a, u32 model, u32 r, float z0, float z1, float z2) {
-  const Draw& draw = a.batch.of_model(model, a.models)[r];
-  const float side = a.side ? a.side[u64(model) * a.batch.total + draw.position] : 0.0f;
-  return {{z0, z1, z2}, float(draw.answer), side};
-}
+// One model's rows of the batch.
+struct ModelRows {
+  const LossArgs& a;
+  const u32 model;
+  const Sample* const samples = a.batch.of_model(model, a.models);
 
-DEVICE Example example(const LossArgs& a, u32 model, u32 r) {
-  const float* z = a.logits + a.batch.locate(model, r, a.heads);
-  return example(a, model, r, z[0], a.heads > 1 ? z[TILE] : 0.0f, a.heads > 2 ? z[2 * TILE] : 0.0f);
-}
+  // Row r, given its logits.
+  DEVICE Example example(u32 r, float z0, float z1, float z2) const {
+    const float side = a.side ? a.side[u64(model) * a.batch.total + samples[r].position] : 0.0f;
+    return {{z0, z1, z2}, float(samples[r].answer), side};
+  }
 
-// Any loss of loss.cuh.
-KERNEL(128) method_loss_plain(LossArgs a) {
+  DEVICE Example operator()(u32 r) const {
+    const float* z = a.logits + a.batch.locate(model, r, a.heads);
+    return example(r, z[0], a.heads > 1 ? z[TILE] : 0.0f, a.heads > 2 ? z[2 * TILE] : 0.0f);
+  }
+};
+
+// Any loss of loss.cuh, with a thread block for each model.
+KERNEL(THREADS) method_loss_plain(LossArgs a) {
   const u32 model = blockIdx.x;
-  const auto load = [&](u32 r) { return example(a, model, r); };
-  const auto store = [&](u32 r, float4 slope) {
+  const auto load = [&](u32 r) { return ModelRows{a, model}(r); };
+  const auto store = [&](u32 r, float4 grad) {
     float* dz = a.dlogits + a.batch.locate(model, r, a.heads);
-    dz[0] = slope.x;
-    if (a.heads > 1) dz[TILE] = slope.y;
-    if (a.heads > 2) dz[2 * TILE] = slope.z;
+    dz[0] = grad.x;
+    if (a.heads > 1) dz[TILE] = grad.y;
+    if (a.heads > 2) dz[2 * TILE] = grad.z;
   };
-  finish(a, batch_loss(a.kind, a.knobs[model], a.batch.rows, load, store));
+  add_total(a, batch_loss(Loss<>{a.kind}, a.knobs[model], a.batch.rows, load, store, threadIdx.x,
+                          THREADS));
 }
 
 // The same, with no barrier and no shared memory. A warp takes a model, and a lane four rows at a
-// time, whose logits and slopes are one float4 for each head.
-KERNEL(128) method_loss_vector(LossArgs a) {
-  const u32 model = thread_in_grid() / WARP, lane = threadIdx.x % WARP, rows = a.batch.rows;
+// time, whose logits and grads are one float4 for each head.
+KERNEL(THREADS) method_loss_vector(LossArgs a) {
+  const u32 model = blockIdx.x * (THREADS / WARP) + threadIdx.x / WARP;
+  const u32 lane = threadIdx.x % WARP, rows = a.batch.rows;
   if (model >= a.models) return;
-  const Coverage batch = batch_means(a.kind, rows, [&](u32 r) { return example(a, model, r); });
+  const ModelRows own{a, model};
+  const BatchMeans batch = batch_means(Loss<>{a.kind}, rows, own);
   const Knob knob = a.knobs[model];
   const float per_row = 1.0f / rows;
   float total = 0.0f;
   for (u32 first = 4 * lane; first < a.batch.tiles() * TILE; first += 4 * WARP) {
     const u64 at = a.batch.locate(model, first, a.heads);
-    float z[3][4], slopes[4][3] = {};
+    float z[3][4], grads[4][3] = {};
 #pragma unroll
     for (u32 h = 0; h < 3; ++h) {
       const float4 four = h < a.heads ? load4(a.logits + at + h * TILE) : make_float4(0, 0, 0, 0);
@@ -88,12 +98,12 @@ KERNEL(128) method_loss_vector(LossArgs a) {
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
       if (first + i >= rows) continue;
-      const Example e = example(a, model, first + i, z[0][i], z[1][i], z[2][i]);
-      total += row_loss(a.kind, knob, e, batch, slopes[i]);
+      const Example e = own.example(first + i, z[0][i], z[1][i], z[2][i]);
+      total += row_loss(Loss<>{a.kind}, knob, e, batch, grads[i]);
     }
 #pragma unroll
     for (u32 h = 0; h < 3; ++h) {
-      const float4 four = make_float4(slopes[0][h], slopes[1][h], slopes[2][h], slopes[3][h]);
+      const float4 four = make_float4(grads[0][h], grads[1][h], grads[2][h], grads[3][h]);
       if (h < a.heads) store4(a.dlogits + at + h * TILE, scaled(four, per_row));
     }
   }

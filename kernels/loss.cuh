@@ -14,11 +14,38 @@
 #pragma once
 #include "common.cuh"
 
-enum LossKind : u32 { ONE_SIDED, GATED, SUM_RELAX, SELECTIVE, ONE_CLASS, BOUNDED };
+// In the order of src/ops/loss/table.rs, which gives the kernels these numbers.
+enum LossKind : u32 { ONE_SIDED, GATED, SUM_RELAX, SELECTIVE, ONE_CLASS, BOUNDED, LOSS_KINDS };
 
-DEVICE u32 heads_of(u32 kind) {
+__host__ __device__ constexpr u32 heads_of(u32 kind) {
   return kind == SELECTIVE ? 3 : kind == GATED || kind == SUM_RELAX ? 2 : 1;
 }
+
+__host__ __device__ constexpr u32 kinds_with_heads(u32 heads) {
+  u32 count = 0;
+  for (u32 kind = 0; kind < LOSS_KINDS; ++kind) count += heads_of(kind) == heads;
+  return count;
+}
+
+// A model's loss. A kernel that is compiled for one number of heads gives it as HEADS, and the
+// compiler then leaves out the losses that have another.
+template <u32 HEADS = 0>
+struct Loss {
+  u32 kind;
+
+  template <LossKind KIND>
+  DEVICE bool is() const {
+    if constexpr (HEADS != 0 && heads_of(KIND) != HEADS)
+      return false;
+    else if constexpr (HEADS != 0 && kinds_with_heads(HEADS) == 1)
+      return true;
+    else
+      return kind == KIND;
+  }
+};
+
+// Tests for a loss by its name, as in IS(loss, GATED).
+#define IS(loss, KIND) (loss).template is<KIND>()
 
 struct Knob {
   float a, b;
@@ -36,57 +63,62 @@ DEVICE float sigmoid(float z) {
   return (z >= 0.0f ? 1.0f : e) / (1.0f + e);
 }
 
-struct Coverage {
-  float phi, risk;  // mean(s), and mean(s CE(f)) / phi
+// What a loss may need to know of the whole batch before it can take a row.
+struct BatchMeans {
+  float phi, risk;  // for SELECTIVE: mean(s), and mean(s CE(f)) / phi
 };
 
-// The losses of one logit.
-DEVICE float one_sided_loss(u32 kind, Knob knob, float z, float answer, float& slope) {
+// ONE_SIDED, ONE_CLASS and BOUNDED, which weigh the two sides of one logit.
+DEVICE float one_sided_loss(u32 kind, Knob knob, float z, float answer, float& grad) {
   const bool by_class = kind != ONE_SIDED, mine = answer == (by_class ? knob.b : 1.0f);
   const float y = mine != (by_class && knob.b == 0.0f) ? 1.0f : -1.0f;
   const float weight = by_class ? (mine ? 1.0f : knob.a) : (mine ? knob.a : knob.b);
   const float s = sigmoid(-y * z);
   const bool bounded = kind == BOUNDED && mine;
-  slope = weight * -y * (bounded ? s * (1.0f - s) : s);
+  grad = weight * -y * (bounded ? s * (1.0f - s) : s);
   return weight * (bounded ? s : softplus(-y * z));
 }
 
-// The loss of one row. slope gets the derivatives of the batch's summed loss.
-DEVICE float row_loss(u32 kind, Knob knob, const Example& e, Coverage batch, float (&slope)[3]) {
+// The loss of one row. grad gets the derivatives of the batch's summed loss.
+template <class L>
+DEVICE float row_loss(L loss, Knob knob, const Example& e, BatchMeans batch, float (&grad)[3]) {
   const float y = 2.0f * e.answer - 1.0f;
-  slope[1] = slope[2] = 0.0f;
-  if (heads_of(kind) == 1) return one_sided_loss(kind, knob, e.z[0], e.answer, slope[0]);
-  if (kind == SUM_RELAX) {
+  grad[1] = grad[2] = 0.0f;
+  if (IS(loss, ONE_SIDED) || IS(loss, ONE_CLASS) || IS(loss, BOUNDED)) {
+    return one_sided_loss(loss.kind, knob, e.z[0], e.answer, grad[0]);
+  }
+  if (IS(loss, SUM_RELAX)) {
     const float c = knob.a, steepness = c / (1.0f - 2.0f * c);
     const float predict = 1.0f + 0.5f * (e.z[1] - y * e.z[0]), reject = c - steepness * e.z[1];
     if (reject > predict && reject > 0.0f) {
-      slope[0] = 0.0f;
-      slope[1] = -steepness;
+      grad[0] = 0.0f;
+      grad[1] = -steepness;
       return reject;
     }
-    slope[0] = predict > 0.0f ? -0.5f * y : 0.0f;
-    slope[1] = predict > 0.0f ? 0.5f : 0.0f;
+    grad[0] = predict > 0.0f ? -0.5f * y : 0.0f;
+    grad[1] = predict > 0.0f ? 0.5f : 0.0f;
     return predict < 0.0f ? 0.0f : predict;
   }
-  const float entropy = softplus(-y * e.z[0]), entropy_slope = -y * sigmoid(-y * e.z[0]);
+  const float entropy = softplus(-y * e.z[0]), entropy_grad = -y * sigmoid(-y * e.z[0]);
   const float s = sigmoid(e.z[1]);
-  if (kind == GATED) {
+  if (IS(loss, GATED)) {
     const float q = e.side;
-    slope[0] = (1.0f - q) * entropy_slope;
-    slope[1] = s - q;
+    grad[0] = (1.0f - q) * entropy_grad;
+    grad[1] = s - q;
     return (1.0f - q) * (entropy + softplus(e.z[1])) + q * softplus(-e.z[1]);
   }
+  // SELECTIVE is the last, and so needs no test. The branch of a new loss goes above.
   const float shortfall = fmaxf(knob.a - batch.phi, 0.0f), share = s / batch.phi;
-  slope[0] = 0.5f * share * entropy_slope;
-  slope[1] = 0.5f * sigmoid(-e.z[1]) * (share * (entropy - batch.risk) - 64.0f * s * shortfall);
-  slope[2] = -0.5f * y * sigmoid(-y * e.z[2]);
+  grad[0] = 0.5f * share * entropy_grad;
+  grad[1] = 0.5f * sigmoid(-e.z[1]) * (share * (entropy - batch.risk) - 64.0f * s * shortfall);
+  grad[2] = -0.5f * y * sigmoid(-y * e.z[2]);
   return 0.5f * (share * entropy + 32.0f * shortfall * shortfall + softplus(-y * e.z[2]));
 }
 
 // The batch means that a loss needs, by one warp. load(r) gives row r's Example.
-template <class Load>
-DEVICE Coverage batch_means(u32 kind, u32 rows, Load load) {
-  if (kind != SELECTIVE) return {1.0f, 0.0f};
+template <class L, class Load>
+DEVICE BatchMeans batch_means(L loss, u32 rows, Load load) {
+  if (!IS(loss, SELECTIVE)) return {1.0f, 0.0f};
   float covered = 0.0f, risk = 0.0f;
   for (u32 r = threadIdx.x % WARP; r < rows; r += WARP) {
     const Example e = load(r);
@@ -98,23 +130,23 @@ DEVICE Coverage batch_means(u32 kind, u32 rows, Load load) {
   return {phi, warp_sum(risk) / rows / phi};
 }
 
-// One model's batch, by a team of whole warps: the block, unless told otherwise. store(r, slope)
+// One model's batch, by a team of whole warps: the block, unless told otherwise. store(r, grad)
 // takes the derivatives of the mean loss. Returns this thread's part of the summed loss.
 //
 // Member t takes rows t, t + team, ... Each warp that has rows works out the batch means for
 // itself, in the same order. That is cheaper than a barrier, but store must not overwrite what
 // load reads.
-template <class Load, class Store>
-DEVICE float batch_loss(u32 kind, Knob knob, u32 rows, Load load, Store store,
+template <class L, class Load, class Store>
+DEVICE float batch_loss(L loss, Knob knob, u32 rows, Load load, Store store,
                         u32 member = threadIdx.x, u32 team = blockDim.x) {
   if (member / WARP * WARP >= rows) return 0.0f;
-  const Coverage batch = batch_means(kind, rows, load);
+  const BatchMeans batch = batch_means(loss, rows, load);
   const float per_row = 1.0f / rows;
   float total = 0.0f;
   for (u32 r = member; r < rows; r += team) {
-    float slope[3];
-    total += row_loss(kind, knob, load(r), batch, slope);
-    store(r, make_float4(slope[0] * per_row, slope[1] * per_row, slope[2] * per_row, 0.0f));
+    float grad[3];
+    total += row_loss(loss, knob, load(r), batch, grad);
+    store(r, make_float4(grad[0] * per_row, grad[1] * per_row, grad[2] * per_row, 0.0f));
   }
   return total;
 }

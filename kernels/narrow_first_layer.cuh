@@ -5,7 +5,7 @@
 // see bytes exactly, at any precision.
 //
 //   prepare(nets)                     once for a block: lays out the two nets' filters
-//   seen(weight)                      a weight as the products see it
+//   seen(weight)                      a weight as the MMAs see it
 //   put(row, y, x, r, g, b), at(...)  write and read a pixel
 //   run(thread, spare, emit)          calls emit(net, row, filter, cell, square) for every square
 #pragma once

@@ -3,10 +3,11 @@
 //   image 3x32x32 -> 5x5 conv, ReLU, 2x2 pool: 3x14x14 -> the same again: 3x5x5
 //                 -> linear, ReLU: 15 -> linear: two outputs for each of up to three heads
 //
-// On chip a net's parameters go layer by layer and unit by unit: the weights, and then the bias.
+// In shared memory a net's parameters go layer by layer and unit by unit: the weights, and then the
+// bias.
 #pragma once
 #include "loss.cuh"
-#include "update.cuh"
+#include "optimizer.cuh"
 
 constexpr u32 SIDE = 32, POOLED = 14, PLANE = POOLED * POOLED, TAPS = 75, HIDDEN = 15;
 constexpr u32 UNIT = TAPS + 1, LAST_UNIT = HIDDEN + 1;
@@ -14,11 +15,11 @@ constexpr u32 UNIT = TAPS + 1, LAST_UNIT = HIDDEN + 1;
 constexpr u32 SECOND = 3 * UNIT, THIRD = 6 * UNIT, FOURTH = THIRD + HIDDEN * UNIT;
 constexpr u32 PARAMETERS = FOURTH + 6 * LAST_UNIT;
 
-// A block has two nets. They are two models, or the FIRST and SECOND net of one.
+// A thread block has two nets. They are two models, or the FIRST and SECOND net of one.
 enum Role : u32 { ABSENT, WHOLE, FIRST_NET, SECOND_NET };
 
 struct Net {
-  Optimiser optimiser;
+  Optimizer optimizer;
   float* parameters;  // the flat buffer of this net's sweep
   const float* side;  // [position], or null
   float* total;       // the summed loss is added here
@@ -27,7 +28,7 @@ struct Net {
   Knob knob;
   u32 kind, heads, group, role;
 
-  // Whether the net has the parameter that is number i on chip.
+  // Whether the net has the parameter that is number i in shared memory.
   DEVICE bool has(u32 i) const { return i < FOURTH + 2 * heads * LAST_UNIT; }
 
   // Where it lies in the flat buffer.
@@ -104,23 +105,23 @@ struct Pooled {
 struct FilterGradient {
   float taps[3] = {}, bias = 0.0f;
 
-  // Pooling and ReLU leave at most one pixel of a square with a slope, so this is a quarter of the
+  // Pooling and ReLU leave at most one pixel of a square with a grad, so this is a quarter of the
   // plain sum or less. The whole warp takes the same branch. input(c, y, x) reads the layer's
   // input.
   template <u32 CELLS, class Input>
-  DEVICE void add(u32 thread, const float* slopes, const u8* winners, Input input) {
+  DEVICE void add(u32 thread, const float* grads, const u8* winners, Input input) {
     const u32 tap = min(thread % WARP, 24u), u = tap / 5, v = tap % 5;
 #pragma unroll 1
     for (u32 y = 0; y < CELLS; ++y) {
 #pragma unroll 7
       for (u32 x = 0; x < CELLS; ++x) {
-        const float slope = slopes[y * CELLS + x];
-        if (slope == 0.0f) continue;
+        const float grad = grads[y * CELLS + x];
+        if (grad == 0.0f) continue;
         const u32 winner = winners[y * CELLS + x];
-        bias += slope;
+        bias += grad;
 #pragma unroll
         for (u32 c = 0; c < 3; ++c) {
-          taps[c] = fmaf(slope, input(c, 2 * y + winner / 2 + u, 2 * x + winner % 2 + v), taps[c]);
+          taps[c] = fmaf(grad, input(c, 2 * y + winner / 2 + u, 2 * x + winner % 2 + v), taps[c]);
         }
       }
     }
@@ -136,9 +137,9 @@ struct FilterGradient {
   }
 };
 
-// The slopes of the second convolution's three inputs at (y, x). Up to nine squares of each filter
+// The grads of the second convolution's three inputs at (y, x). Up to nine squares of each filter
 // have a window over that pixel, and it counts for those whose winner's window it is.
-DEVICE void second_input_gradient(const float* filters, const float* slopes, const u8* winners,
+DEVICE void second_input_gradient(const float* filters, const float* grads, const u8* winners,
                                   u32 y, u32 x, float (&sums)[3]) {
   for (u32 f = 0; f < 3; ++f) {
 #pragma unroll
@@ -150,7 +151,7 @@ DEVICE void second_input_gradient(const float* filters, const float* slopes, con
       if (u >= 5 || v >= 5) continue;
 #pragma unroll
       for (u32 c = 0; c < 3; ++c) {
-        sums[c] = fmaf(slopes[cell], filters[f * UNIT + 25 * c + 5 * u + v], sums[c]);
+        sums[c] = fmaf(grads[cell], filters[f * UNIT + 25 * c + 5 * u + v], sums[c]);
       }
     }
   }

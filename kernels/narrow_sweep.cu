@@ -1,22 +1,22 @@
 // The fused narrow-LeNet sweep. A step is two launches:
 //
-//   narrow_sweep_*   A block takes two nets and a slice of the batch. For a few rows at a time it
-//                    mirrors and crops the images, and runs forward, the loss and backward, with
-//                    every activation and gradient on chip. It writes
+//   narrow_sweep_*   A thread block takes two nets and a slice of the batch. For a few rows at a
+//                    time it mirrors and crops the images, and runs forward, the loss and backward,
+//                    with every activation and gradient in shared memory or registers. It writes
 //                    only the slice's gradients and loss.
 //   narrow_update    adds the slices in order, and steps the optimiser.
 //
 // So even 72 models are 288 blocks, no block waits for another, and a net's bits do not depend on
 // what shares the launch. With `scoring` the first kernel stops at the logits, and writes those.
-// SelectiveNet needs the whole batch's before any backward pass, so its nets are scored first.
+// A loss with batch means needs the whole batch's logits first, so its nets are scored ahead.
 //
 // The variants differ in the first convolution: see narrow_first_layer.cuh.
 #include "narrow_first_layer.cuh"
 
 struct NarrowArgs {
   Inputs inputs;
-  const Net* nets;    // [duo][2]
-  const Draw* draws;  // [group][total]
+  const Net* nets;        // [duo][2]
+  const Sample* samples;  // [group][total]
   const Rate* rate;
   float* partials;  // [duo][slice][2][PARAMETERS + 1]: a gradient, and then the loss
   u32 total, start, rows, slices;
@@ -30,19 +30,19 @@ constexpr u32 LINEAR = PARAMETERS - THIRD;
 // Arrays are [net][row].
 template <class FirstLayer>
 struct Shared {
-  static constexpr u32 ROWS = FirstLayer::ROWS, SLOPES = 2 * ROWS * 3 * PLANE;
+  static constexpr u32 ROWS = FirstLayer::ROWS, GRADS = 2 * ROWS * 3 * PLANE;
 
   FirstLayer layer;
-  // The first layer's scratch; later its outputs' slopes; at the end, the filters' gradients.
-  alignas(32) float spare[SLOPES > FirstLayer::SPARE ? SLOPES : FirstLayer::SPARE];
+  // The first layer's scratch; later its outputs' grads; at the end, the filters' gradients.
+  alignas(32) float spare[GRADS > FirstLayer::SPARE ? GRADS : FirstLayer::SPARE];
   alignas(8) Pooled<3 * PLANE> first[2][ROWS];
   Pooled<UNIT> second[2][ROWS];  // the last value is 1, for the bias
-  float second_slopes[2][ROWS][TAPS];
-  float hidden[2][ROWS][LAST_UNIT], hidden_slopes[2][ROWS][LAST_UNIT];
-  float logits[2][ROWS][3], slopes[2][ROWS][3];
+  float second_grads[2][ROWS][TAPS];
+  float hidden[2][ROWS][LAST_UNIT], hidden_grads[2][ROWS][LAST_UNIT];
+  float logits[2][ROWS][3], grads[2][ROWS][3];
   float parameters[2][PARAMETERS], first_bias[2][3], losses[2][ROWS];
   float linear_gradients[2 * LINEAR];
-  Coverage coverage[2];
+  BatchMeans means[2];
 };
 
 template <class FirstLayer>
@@ -53,13 +53,13 @@ struct Block {
   const NarrowArgs& a;
   Shared<FirstLayer>& s;
   const Net* nets;
-  const Draw* draws;  // the batch
+  const Sample* samples;  // the batch
   u32 thread;
 
   // A row's loss sees the answer, the side data and the logits.
   DEVICE Example example(const Net& net, u32 row, float z0, float z1, float z2) const {
-    const Draw& draw = draws[row];
-    return {{z0, z1, z2}, float(draw.answer), net.side ? net.side[draw.position] : 0.0f};
+    const Sample& sample = samples[row];
+    return {{z0, z1, z2}, float(sample.answer), net.side ? net.side[sample.position] : 0.0f};
   }
 
   DEVICE void prepare() const {
@@ -68,7 +68,10 @@ struct Block {
       const u32 own = i % PARAMETERS;
       s.parameters[i / PARAMETERS][own] = net.has(own) ? net.parameters[net.place(own)] : 0.0f;
     }
-    for (u32 i = thread; i < 2 * LINEAR; i += THREADS) s.linear_gradients[i] = 0.0f;
+#pragma unroll
+    for (u32 i = 0; i < 2 * LINEAR; i += THREADS) {
+      if (i + thread < 2 * LINEAR) s.linear_gradients[i + thread] = 0.0f;
+    }
     s.layer.prepare(nets);
     const u32 warp = thread / WARP, lane = thread % WARP;
     if (warp < 6) {
@@ -81,10 +84,15 @@ struct Block {
     } else if (warp < 8 && !a.scoring) {
       const Net& net = nets[warp - 6];
       const auto load = [&](u32 r) {
-        return example(net, r, net.scores[r], net.scores[a.line + r], 0.0f);
+        const auto z = [&](u32 h) {
+          return h < heads_of(net.kind) ? net.scores[h * a.line + r] : 0;
+        };
+        return example(net, r, z(0), z(1), z(2));
       };
-      const Coverage means = batch_means(net.scores ? SELECTIVE : ONE_SIDED, a.rows, load);
-      if (lane == 0) s.coverage[warp - 6] = means;
+      // Only a loss with batch means has scores here, and a model's first net sees all its heads.
+      BatchMeans means = {1.0f, 0.0f};
+      if (net.scores && net.role != SECOND_NET) means = batch_means(Loss<>{net.kind}, a.rows, load);
+      if (lane == 0) s.means[warp - 6] = means;
     }
     if (thread < 2 * ROWS) {
       s.second[thread / ROWS][thread % ROWS].value[TAPS] = 1.0f;
@@ -92,12 +100,12 @@ struct Block {
     }
   }
 
-  // Past the batch's end it repeats the last row, whose slopes are then made zero.
+  // Past the batch's end it repeats the last row, whose grads are then made zero.
   DEVICE void stage(u32 first) const {
     for (u32 i = thread; i < ROWS * SIDE * SIDE; i += THREADS) {
       const u32 row = i / (SIDE * SIDE), y = i / SIDE % SIDE, x = i % SIDE;
-      const Draw draw = draws[min(first + row, a.rows - 1)];
-      const auto pixel = [&](u32 c) { return a.inputs.pixel(draw, c, y, x, SIDE, SIDE); };
+      const Sample sample = samples[min(first + row, a.rows - 1)];
+      const auto pixel = [&](u32 c) { return a.inputs.pixel(sample, c, y, x, SIDE, SIDE); };
       s.layer.put(row, y, x, pixel(0), pixel(1), pixel(2));
     }
   }
@@ -150,7 +158,7 @@ struct Block {
       logit = fmaf(head_weight(net, head, unit), s.hidden[net][row][unit], logit);
     }
     s.logits[net][row][head] = logit;
-    s.slopes[net][row][head] = 0.0f;
+    s.grads[net][row][head] = 0.0f;
     if (a.scoring && nets[net].scores && head < nets[net].heads && first + row < a.rows) {
       nets[net].scores[u64(head) * a.line + a.start % a.line + first + row] = logit;
     }
@@ -165,19 +173,19 @@ struct Block {
       const float* z = s.logits[net][row];
       const Example e =
           example(nets[net], first + row, z[0], role == WHOLE ? z[1] : s.logits[1][row][0], z[2]);
-      float slope[3];
-      s.losses[net][row] += row_loss(nets[net].kind, nets[net].knob, e, s.coverage[net], slope);
-      s.slopes[net][row][0] = slope[0] / a.rows;
-      (role == WHOLE ? s.slopes[net][row][1] : s.slopes[1][row][0]) = slope[1] / a.rows;
-      s.slopes[net][row][2] = slope[2] / a.rows;
+      float grad[3];
+      s.losses[net][row] += row_loss(Loss<>{nets[net].kind}, nets[net].knob, e, s.means[net], grad);
+      s.grads[net][row][0] = grad[0] / a.rows;
+      (role == WHOLE ? s.grads[net][row][1] : s.grads[1][row][0]) = grad[1] / a.rows;
+      s.grads[net][row][2] = grad[2] / a.rows;
     }
     __syncwarp();
     for (u32 i = thread; i < 2 * ROWS * LAST_UNIT; i += WARP) {
       const u32 n = i / (ROWS * LAST_UNIT), r = i / LAST_UNIT % ROWS, unit = i % LAST_UNIT;
       float sum = 0.0f;
       for (u32 head = 0; head < 3; ++head)
-        sum = fmaf(head_weight(n, head, unit), s.slopes[n][r][head], sum);
-      s.hidden_slopes[n][r][unit] = s.hidden[n][r][unit] > 0.0f ? sum : 0.0f;
+        sum = fmaf(head_weight(n, head, unit), s.grads[n][r][head], sum);
+      s.hidden_grads[n][r][unit] = s.hidden[n][r][unit] > 0.0f ? sum : 0.0f;
     }
   }
 
@@ -190,11 +198,11 @@ struct Block {
 #pragma unroll
       for (u32 row = 0; row < ROWS; ++row) {
         if (own < FOURTH - THIRD) {
-          sum = fmaf(s.hidden_slopes[net][row][own / UNIT], s.second[net][row].value[own % UNIT],
-                     sum);
+          sum =
+              fmaf(s.hidden_grads[net][row][own / UNIT], s.second[net][row].value[own % UNIT], sum);
         } else {
-          const float slope = s.slopes[net][row][output / 2];
-          sum = fmaf(output % 2 ? slope : -slope, s.hidden[net][row][last % LAST_UNIT], sum);
+          const float grad = s.grads[net][row][output / 2];
+          sum = fmaf(output % 2 ? grad : -grad, s.hidden[net][row][last % LAST_UNIT], sum);
         }
       }
       s.linear_gradients[i] = sum;
@@ -203,10 +211,10 @@ struct Block {
     if (net >= 2) return;
     float sum = 0.0f;
     for (u32 unit = 0; unit < HIDDEN; ++unit) {
-      sum = fmaf(s.parameters[net][THIRD + unit * UNIT + input], s.hidden_slopes[net][row][unit],
-                 sum);
+      sum =
+          fmaf(s.parameters[net][THIRD + unit * UNIT + input], s.hidden_grads[net][row][unit], sum);
     }
-    s.second_slopes[net][row][input] = s.second[net][row].value[input] > 0.0f ? sum : 0.0f;
+    s.second_grads[net][row][input] = s.second[net][row].value[input] > 0.0f ? sum : 0.0f;
   }
 
   // A thread for each pixel of the first layer's output.
@@ -214,7 +222,7 @@ struct Block {
     for (u32 i = thread; i < 2 * ROWS * PLANE; i += THREADS) {
       const u32 net = i / (ROWS * PLANE), row = i / PLANE % ROWS, pixel = i % PLANE;
       float sums[3] = {};
-      second_input_gradient(s.parameters[net] + SECOND, s.second_slopes[net][row],
+      second_input_gradient(s.parameters[net] + SECOND, s.second_grads[net][row],
                             s.second[net][row].winner, pixel / POOLED, pixel % POOLED, sums);
 #pragma unroll
       for (u32 c = 0; c < 3; ++c) {
@@ -225,10 +233,10 @@ struct Block {
   }
 
   // For the convolutions' gradients, a warp has one filter of one net, and one of the rows.
-  struct Seat {
+  struct FilterWarp {
     u32 warp, net, row, f;
   };
-  DEVICE Seat seat() const {
+  DEVICE FilterWarp filter_warp() const {
     const u32 warp = thread / WARP;
     return {warp, warp / (3 * ROWS), warp / 3 % ROWS, warp % 3};
   }
@@ -240,7 +248,7 @@ struct Block {
       // This adds nothing. But the compiler can no longer work out every layer's indices before
       // the loop, and spill them.
       thread = threadIdx.x + (first >> 31);
-      const auto [warp, net, row, f] = seat();
+      const auto [warp, net, row, f] = filter_warp();
       stage(first);
       __syncthreads();
       first_layer();
@@ -258,7 +266,7 @@ struct Block {
       second_backward();
       if (net < 2) {
         const float* x = s.first[net][row].value;
-        of_second.add<5>(thread, s.second_slopes[net][row] + 25 * f,
+        of_second.add<5>(thread, s.second_grads[net][row] + 25 * f,
                          s.second[net][row].winner + 25 * f,
                          [&](u32 c, u32 u, u32 v) { return x[c * PLANE + u * POOLED + v]; });
       }
@@ -271,7 +279,7 @@ struct Block {
     }
     if (a.scoring) return;
 
-    const auto [warp, net, row, f] = seat();
+    const auto [warp, net, row, f] = filter_warp();
     float* partial = a.partials + u64(blockIdx.x) * 2 * (PARAMETERS + 1);
     if (net < 2) {
       float* units = s.spare + (net * ROWS + row) * THIRD + f * UNIT;
@@ -301,7 +309,7 @@ DEVICE void sweep(const NarrowArgs& a) {
   static_assert(sizeof(Shared<FirstLayer>) <= KILOBYTES << 10 && FirstLayer::ROWS <= 2);
   const Net* nets = a.nets + blockIdx.x / a.slices * 2;
   Block<FirstLayer>{a, *reinterpret_cast<Shared<FirstLayer>*>(dynamic_shared()), nets,
-                    a.draws + u64(nets->group) * a.total + a.start, threadIdx.x}
+                    a.samples + u64(nets->group) * a.total + a.start, threadIdx.x}
       .run();
 }
 
@@ -317,10 +325,11 @@ FOR_EACH_PRECISION(TENSOR_SWEEP, )
 // A thread for each parameter of each net, and one more for the loss.
 KERNEL(256) narrow_update(NarrowArgs a) {
   constexpr u32 BLOCKS = (PARAMETERS + 1 + 255) / 256;
-  const u32 seat = blockIdx.x / BLOCKS, i = blockIdx.x % BLOCKS * 256 + threadIdx.x;
-  const Net& net = a.nets[seat];
+  const u32 net_index = blockIdx.x / BLOCKS, i = blockIdx.x % BLOCKS * 256 + threadIdx.x;
+  const Net& net = a.nets[net_index];
   if (net.role == ABSENT || !(net.has(i) || (i == PARAMETERS && net.role != SECOND_NET))) return;
-  const float* partial = a.partials + (u64(seat / 2) * a.slices * 2 + seat % 2) * (PARAMETERS + 1);
+  const float* partial =
+      a.partials + (u64(net_index / 2) * a.slices * 2 + net_index % 2) * (PARAMETERS + 1);
   float sum = 0.0f;
   for (u32 slice = 0; slice < a.slices; ++slice) sum += partial[slice * 2 * (PARAMETERS + 1) + i];
   if (i == PARAMETERS) {
@@ -328,5 +337,5 @@ KERNEL(256) narrow_update(NarrowArgs a) {
     return;
   }
   const u32 at = net.place(i);
-  net.parameters[at] = net.optimiser.apply(*a.rate, at, net.parameters[at], sum);
+  net.parameters[at] = net.optimizer.apply(*a.rate, at, net.parameters[at], sum);
 }

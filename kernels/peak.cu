@@ -1,4 +1,4 @@
-// The two limits of a card, for the benchmarks to measure against.
+// The two limits of a GPU, for the benchmarks to measure against.
 #include "common.cuh"
 
 struct PeakArgs {

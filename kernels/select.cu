@@ -12,11 +12,11 @@ DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
 enum Reading : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
 
 struct ReadoutArgs {
-  const float* scores;  // [model][head][rows]
-  const Draw* listed;   // [group][rows]
-  const u32* readings;  // [model]
-  float* confidence;    // [model][rows]
-  u8* wrong;            // [model][rows]: the offer is not the cloud's answer
+  const float* scores;   // [model][head][rows]
+  const Sample* listed;  // [group][rows]
+  const u32* readings;   // [model]
+  float* confidence;     // [model][rows]
+  u8* wrong;             // [model][rows]: the offer is not the cloud's answer
   u32 models, per_group, heads, rows;
 };
 
@@ -47,8 +47,8 @@ struct TopArgs {
 };
 
 // Each model's `count` largest confidences, falling; minus infinity where they run out.
-// One block sorts one model with a bitonic network. It runs once for each method, on data that
-// stays in L2, so it works in global memory and has no limit on the rows.
+// One thread block sorts one model with a bitonic network. It runs once for each method, on data
+// that stays in L2, so it works in global memory and has no limit on the rows.
 KERNEL(1024) top_scores(TopArgs a) {
   const u64 model = blockIdx.x;
   float* keys = a.scratch + model * a.padded;
@@ -207,7 +207,7 @@ DEVICE void pick_bests(const SweepArgs& a, u32 p, const u64* steps, Run run, u64
 }
 
 // The plain variant counts each index's rows afresh, so its work is rows times indices.
-// A block takes one pair at a time, and a thread a run of indices.
+// A thread block takes one pair at a time, and a thread a run of indices.
 KERNEL(SWEEP_THREADS) threshold_sweep_plain(SweepArgs a) {
   u64* steps = a.scratch + u64(blockIdx.x) * a.count;
   const Run run = own_run(a);
@@ -235,7 +235,7 @@ KERNEL(SWEEP_THREADS) threshold_sweep_plain(SweepArgs a) {
 // low half and the wrong count in its high half; borrows between the halves cancel in the sums.
 // Integer atomics commute, so the result is exact and the same in every run.
 //
-// A block takes one pair at a time: threads share out the rows, then runs of indices.
+// A thread block takes one pair at a time: threads share out the rows, then runs of indices.
 DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
   const auto [begin, end] = own_run(a);
   for (u32 p = blockIdx.x; p < a.pair_count; p += gridDim.x) {
@@ -258,15 +258,17 @@ DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
   }
 }
 
+// The difference array is in global memory, so any number of thresholds fits.
 KERNEL(SWEEP_THREADS) threshold_sweep_global(SweepArgs a) {
   sweep_pairs(a, a.scratch + u64(blockIdx.x) * a.count);
 }
 
+// The difference array is in shared memory, at 8 bytes for each threshold.
 KERNEL(SWEEP_THREADS) threshold_sweep_shared(SweepArgs a) {
   sweep_pairs(a, reinterpret_cast<u64*>(dynamic_shared()));
 }
 
-// The best over all pairs, with one block for each target.
+// The best over all pairs, with one thread block for each target.
 KERNEL(SWEEP_THREADS) best_pair(SweepArgs a) {
   Best best = no_candidate();
   for (u32 p = threadIdx.x; p < a.pair_count; p += SWEEP_THREADS) {

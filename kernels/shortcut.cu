@@ -1,12 +1,12 @@
 // The backward pass of the residual shortcut (see shortcut.cuh):
 //
-//   dx[c][i][j] = other[c][i][j] + the passing slope of y[c + skipped][i / stride][j / stride]
+//   dx[c][i][j] = other[c][i][j] + the passing grad of y[c + skipped][i / stride][j / stride]
 //
 // with no second term at the pixels that the stride steps over. One thread for four rows of dx.
 #include "shortcut.cuh"
 
 struct ShortcutArgs {
-  Slopes slopes;
+  MaskedGrad grads;
   const float* other;  // null for zero
   float* dx;
   u64 planes;  // of dx
@@ -26,7 +26,7 @@ KERNEL(256) shortcut_backward_vector(ShortcutArgs a) {
     const u32 width = (s.width + s.stride - 1) / s.stride;
     const u64 source = plane / s.channels * a.out_channels + s.skipped + plane % s.channels;
     const u64 column = (source * height + i / s.stride) * width + j / s.stride;
-    sum = plus(sum, a.slopes.passing(column * TILE + at % TILE));
+    sum = plus(sum, a.grads.passing(column * TILE + at % TILE));
   }
   store4(a.dx + at, sum);
 }

@@ -15,7 +15,7 @@ DEVICE float4 plus(float4 a, float4 b) {
   return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
-struct Finish {
+struct Epilogue {
   const float* x;  // null for no shortcut
   Shortcut shortcut;
   u32 relu;
@@ -28,19 +28,19 @@ struct Finish {
     return x + ((tile * s.channels + channel) * s.height * s.width + (i * s.width + j) * s.stride) *
                    TILE;
   }
-  DEVICE float rectified(float z) const { return relu && z < 0.0f ? 0.0f : z; }
+  DEVICE float activated(float z) const { return relu && z < 0.0f ? 0.0f : z; }
 
   DEVICE float apply(float z, const float* source, u32 row) const {
-    return rectified(source ? z + source[row] : z);
+    return activated(source ? z + source[row] : z);
   }
   DEVICE float4 apply(float4 z, const float* source, u32 row) const {
     if (source) z = plus(z, load4(source + row));
-    return make_float4(rectified(z.x), rectified(z.y), rectified(z.z), rectified(z.w));
+    return make_float4(activated(z.x), activated(z.y), activated(z.z), activated(z.w));
   }
 };
 
 // The gradient of a tensor that may have come out of a ReLU.
-struct Slopes {
+struct MaskedGrad {
   const float *dy, *y;  // y is null for no ReLU
 
   DEVICE float4 passing(u64 at) const {

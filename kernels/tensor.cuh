@@ -1,5 +1,5 @@
 // What the tensor-core kernels share. A precision says how an operand is rounded and kept in shared
-// memory; sums are always f32. A product is of 16 x K by K x 16, through the wmma API.
+// memory; sums are always f32. A GEMM is of 16 x K by K x 16, through the wmma API.
 //
 // A matrix must start on 32 bytes. The PTX manual ("Matrix Storage for WMMA") also has each of its
 // lines start on a multiple of the size of a lane's fragment. That is 32 bytes for f16 operands and
@@ -28,7 +28,7 @@ constexpr u32 FRAGMENT = 16;
 
 // Gradients are multiplied by GRADIENT_SCALE before they are rounded, and the sums divided by it.
 // f16 needs that: it loses bits under 6e-5. The price is that a gradient of 256 overflows.
-// `round_gradient` in src/ops/affine/reference.rs has the same number.
+// `round_gradient` in src/ops/gemm/reference.rs has the same number.
 struct F16 {
   using Stored = __half;
   using Element = __half;

@@ -58,7 +58,7 @@ pub struct Optimizer {
 }
 
 kernel_struct! {
-    pub(super) struct OptimizerArgs { first: u64, second: u64, decay: f32, unused: u32 }
+    pub(super) struct OptimizerArgs { first: u64, second: u64, decay: f32, last_step: u32 }
 }
 
 impl Optimizer {
@@ -89,7 +89,7 @@ impl Optimizer {
         let [first, second] =
             self.moments.as_ref().map_or([0; 2], |m| m.each_ref().map(Buffer::address));
         let first = self.velocity.as_ref().map_or(first, Buffer::address);
-        OptimizerArgs { first, second, decay: self.decay, unused: 0 }
+        OptimizerArgs { first, second, decay: self.decay, last_step: 0 }
     }
 }
 
@@ -252,7 +252,10 @@ impl Op for OptimizerStep {
             }
         }
         let args = Args {
-            optimizer: self.optimizer.args(),
+            optimizer: OptimizerArgs {
+                last_step: crate::error::to_u32(self.rates.len() - 1)?,
+                ..self.optimizer.args()
+            },
             parameters: self.optimizer.parameters.address(),
             gradients: self.gradients.address(),
             rates: self.rates.address(),

@@ -11,9 +11,9 @@ use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has, nvcc};
 /// Plants a fault: without this barrier, the register-tiled variants are wrong. The race check
 /// is off, since it would end the context, and a card would only give wrong results.
 fn with_a_wrong_variant(mut command: Command) -> Command {
-    let source = fs::read_to_string(format!("{ROOT}/kernels/affine.cuh")).unwrap();
+    let source = fs::read_to_string(format!("{ROOT}/kernels/gemm.cuh")).unwrap();
     let barriers = (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"));
-    command.env("EMULATOR_DROP_BARRIER", format!("affine.cuh:{}", barriers.last().unwrap().0));
+    command.env("EMULATOR_DROP_BARRIER", format!("gemm.cuh:{}", barriers.last().unwrap().0));
     command.env("EMULATOR_RACES", "off");
     command
 }
@@ -114,6 +114,20 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
         ["plain", "custom-plain"]
     );
     sandbox.cpu("check --ptx mine.ptx").says(1, &["--ptx needs a GPU"]);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_kernel_that_was_written_for_the_first_release_still_compiles_and_passes() {
+    let sandbox = Sandbox::new();
+    let ladder = "KERNEL(64) linear_forward_tiled(AffineArgs a) {
+        Tiled<16, 64, 16, 4>::product<Forward<false>>(a);
+    }";
+    compile_example(&sandbox, |_| {
+        include_str!("../fixtures/released-kernel.cu").to_owned() + ladder
+    });
+    let check = "check primes/custom --ptx mine.ptx --device cuda";
+    assert_has(&sandbox.emulated(check).outputs(0).0, &["2 passed, 0 failed, 0 skipped"]);
 }
 
 /// Compiles `examples/my_kernel.cu`, after an edit, to `mine.ptx`, and returns that.

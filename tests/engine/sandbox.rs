@@ -111,7 +111,7 @@ pub fn nvcc() -> PathBuf {
 /// that `test` does not run.
 pub fn is_pinned_build(test: &str) -> bool {
     let has_cubin =
-        |arch| fs::exists(format!("{}/ptx/update.{arch}.cubin", env!("OUT_DIR"))).unwrap();
+        |arch| fs::exists(format!("{}/ptx/optimizer.{arch}.cubin", env!("OUT_DIR"))).unwrap();
     let pinned =
         nvcc().starts_with(format!("{ROOT}/target/nvcc")) && has_cubin(80) && has_cubin(90);
     if !pinned {

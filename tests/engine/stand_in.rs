@@ -52,7 +52,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
             (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"))
         {
             let filters: &[&str] = match name.as_str() {
-                "affine.cuh" | "affine_tensor.cu" => &["op/linear-forward"],
+                "gemm.cuh" | "gemm_tensor.cu" => &["op/linear-forward"],
                 "common.cuh" => &["op/assign"],
                 "gram.cu" => &["op/gram/own-columns"],
                 "linear_sweep.cu" | "linear_sweep_tensor.cu" => {

@@ -1,4 +1,4 @@
-//! Launches `kernels/norm.cu`.
+//! Launches `kernels/batch_norm.cu`.
 
 use super::{BatchNorm, BatchNormBackward, Measured};
 use crate::device::{Gpu, Grid};

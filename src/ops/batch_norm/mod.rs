@@ -21,7 +21,7 @@ use crate::device::{Buffer, Device, Gpu};
 use crate::error::Result;
 use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor};
 
-/// `kernels/norm.cu` has both too.
+/// `kernels/batch_norm.cu` has both too.
 pub const EPSILON: f64 = 1e-5;
 const MOMENTUM: f64 = 0.1;
 

@@ -1,4 +1,4 @@
-//! Launches `kernels/affine.cu`, `kernels/padded.cu` and `kernels/affine_tensor.cu`.
+//! Launches `kernels/gemm.cu`, `kernels/gemm_padded.cu` and `kernels/gemm_tensor.cu`.
 
 use super::{Gemm, Pass};
 use crate::device::{Gpu, Grid, ptx};

@@ -6,7 +6,7 @@
 // loss.
 #include "common.cuh"
 
-struct RectifyArgs {
+struct ReluArgs {
   const float *x, *dy;
   float* out;  // y, or dx
   u64 planes;
@@ -18,7 +18,7 @@ struct Largest {
   u32 at;  // (ky * window + kx) of the first largest pixel, or none if no pixel is above 0
 };
 
-DEVICE Largest largest(const RectifyArgs& a, u64 plane, u32 y, u32 x, u32 row) {
+DEVICE Largest largest(const ReluArgs& a, u64 plane, u32 y, u32 x, u32 row) {
   const float* corner = a.x + ((plane * a.height + y * a.window) * a.width + x * a.window) * TILE;
   Largest best = {0.0f, ~0u};
   for (u32 ky = 0; ky < a.window; ++ky) {
@@ -31,7 +31,7 @@ DEVICE Largest largest(const RectifyArgs& a, u64 plane, u32 y, u32 x, u32 row) {
 }
 
 // y = max(0, the square's pixels), with one thread for each element of y.
-KERNEL(256) rectify_forward(RectifyArgs a) {
+KERNEL(256) rectify_forward(ReluArgs a) {
   const u32 out_height = a.height / a.window, out_width = a.width / a.window;
   const u64 index = thread_in_grid(), plane = index / TILE / (out_height * out_width);
   if (plane >= a.planes) return;
@@ -41,7 +41,7 @@ KERNEL(256) rectify_forward(RectifyArgs a) {
 
 // dx = dy at the square's first largest pixel if that is above 0, and 0 elsewhere.
 // One thread for each row of each square, counting the broken squares along two edges.
-KERNEL(256) rectify_backward(RectifyArgs a) {
+KERNEL(256) rectify_backward(ReluArgs a) {
   const u32 out_height = a.height / a.window, out_width = a.width / a.window;
   const u32 down = (a.height + a.window - 1) / a.window;
   const u32 across = (a.width + a.window - 1) / a.window;
@@ -50,15 +50,15 @@ KERNEL(256) rectify_backward(RectifyArgs a) {
   const u32 square = index / TILE - plane * down * across, row = index % TILE;
   const u32 y = square / across, x = square % across;
   u32 winner = ~0u;
-  float slope = 0.0f;
+  float grad = 0.0f;
   if (y < out_height && x < out_width) {
     winner = largest(a, plane, y, x, row).at;
-    slope = a.dy[((plane * out_height + y) * out_width + x) * TILE + row];
+    grad = a.dy[((plane * out_height + y) * out_width + x) * TILE + row];
   }
   for (u32 ky = 0; ky < a.window && y * a.window + ky < a.height; ++ky) {
     for (u32 kx = 0; kx < a.window && x * a.window + kx < a.width; ++kx) {
       const u64 pixel = (plane * a.height + y * a.window + ky) * a.width + x * a.window + kx;
-      a.out[pixel * TILE + row] = ky * a.window + kx == winner ? slope : 0.0f;
+      a.out[pixel * TILE + row] = ky * a.window + kx == winner ? grad : 0.0f;
     }
   }
 }

@@ -1,13 +1,13 @@
 // Batch norm. For each model and channel, over the n pixels of the batch's real rows:
 //
-//   h = (x - mean) / sqrt(variance + 1e-5)     y = finish(scale * h + shift)
-//   dshift = sum of g    dscale = sum of g h   dx = scale (g - dshift / n - h dscale / n) /
-//   sqrt(..)
+//   h = (x - mean) / sqrt(variance + 1e-5)     y = epilogue(scale * h + shift)
+//   dshift = sum of g                          dscale = sum of g h
+//   dx = scale (g - dshift / n - h dscale / n) / sqrt(variance + 1e-5)
 //
-// where g is the gradient that passes the finish's ReLU. A block takes one plane, [pixel][TILE] of
-// one (model, tile, channel), and a thread four rows at a time. Each pass is two launches. The
-// first leaves two sums for each plane. In the second every thread adds up its channel's sums, in
-// the order of the tiles, so that all get the same bits.
+// where g is the gradient that passes the epilogue's ReLU. A thread block takes one plane,
+// [pixel][TILE] of one (model, tile, channel), and a thread four rows at a time. Each pass is two
+// launches. The first leaves two sums for each plane. In the second every thread adds up its
+// channel's sums, in the order of the tiles, so that all get the same bits.
 #include "shortcut.cuh"
 
 constexpr float EPSILON = 1e-5f, MOMENTUM = 0.1f;
@@ -53,7 +53,7 @@ DEVICE float total(float4 v) { return (v.x + v.y) + (v.z + v.w); }
 DEVICE float dot(float4 a, float4 b) {
   return fmaf(a.x, b.x, a.y * b.y) + fmaf(a.z, b.z, a.w * b.w);
 }
-DEVICE float4 affine(float4 v, float gain, float shift) {
+DEVICE float4 scale_shift(float4 v, float gain, float shift) {
   return make_float4(fmaf(v.x, gain, shift), fmaf(v.y, gain, shift), fmaf(v.z, gain, shift),
                      fmaf(v.w, gain, shift));
 }
@@ -73,15 +73,16 @@ KERNEL(512) norm_moments_vector(Planes p) {
   p.sums_of(p.tile())[1] = squares;
 }
 
-struct NormArgs {
+struct BatchNormArgs {
   Planes planes;
-  Finish finish;
+  Epilogue epilogue;
   const float *scales, *shifts;
   float* running;  // like the moments
   float* y;
 };
 
-KERNEL(512) norm_forward_vector(NormArgs a) {
+// Writes y. In training it first joins the planes' moments, and moves the running ones.
+KERNEL(512) norm_forward_vector(BatchNormArgs a) {
   const Planes& p = a.planes;
   float* running = a.running + 2 * p.line();
   float mean = 0.0f, variance = 0.0f;
@@ -89,8 +90,8 @@ KERNEL(512) norm_forward_vector(NormArgs a) {
     for (u32 t = 0; t < p.tiles; ++t) mean = fmaf(p.sums_of(t)[0], float(p.rows_of(t)), mean);
     mean /= float(p.rows);
     for (u32 t = 0; t < p.tiles; ++t) {
-      const float apart = p.sums_of(t)[0] - mean;
-      variance += fmaf(apart * apart, float(p.rows_of(t) * p.pixels), p.sums_of(t)[1]);
+      const float gap = p.sums_of(t)[0] - mean;
+      variance += fmaf(gap * gap, float(p.rows_of(t) * p.pixels), p.sums_of(t)[1]);
     }
     const float unbiased = variance / fmaxf(p.count() - 1.0f, 1.0f);
     variance /= p.count();
@@ -106,27 +107,27 @@ KERNEL(512) norm_forward_vector(NormArgs a) {
   }
   const float gain = a.scales[p.line()] / sqrtf(variance + EPSILON), shift = a.shifts[p.line()];
   FOR_EACH_FOUR(at, p) {
-    const float* source = a.finish.source(blockIdx.x / p.channels, p.channel(), at / TILE / p.width,
-                                          at / TILE % p.width);
-    const float4 z = affine(p.centred(at, mean), gain, shift);
-    store4(a.y + p.start() + at, a.finish.apply(z, source, at % TILE));
+    const float* source = a.epilogue.source(blockIdx.x / p.channels, p.channel(),
+                                            at / TILE / p.width, at / TILE % p.width);
+    const float4 z = scale_shift(p.centred(at, mean), gain, shift);
+    store4(a.y + p.start() + at, a.epilogue.apply(z, source, at % TILE));
   }
 }
 
-struct NormGradientArgs {
+struct BatchNormGradientArgs {
   Planes planes;
-  Slopes slopes;
+  MaskedGrad grads;
   const float* scales;
   float *dscales, *dshifts, *dx;
 };
 
 // A plane's sums of g, and of g (x - mean).
-KERNEL(512) norm_sums_vector(NormGradientArgs a) {
+KERNEL(512) norm_sums_vector(BatchNormGradientArgs a) {
   const Planes& p = a.planes;
   const float mean = p.moments[2 * p.line()];
   float sum = 0.0f, product = 0.0f;
   FOR_EACH_FOUR(at, p) {
-    const float4 g = p.real(a.slopes.passing(p.start() + at));
+    const float4 g = p.real(a.grads.passing(p.start() + at));
     sum += total(g);
     product += dot(g, p.real(p.centred(at, mean)));
   }
@@ -137,7 +138,8 @@ KERNEL(512) norm_sums_vector(NormGradientArgs a) {
   p.sums_of(p.tile())[1] = product;
 }
 
-KERNEL(512) norm_backward_vector(NormGradientArgs a) {
+// Joins the planes' sums into dscale and dshift, and writes dx.
+KERNEL(512) norm_backward_vector(BatchNormGradientArgs a) {
   const Planes& p = a.planes;
   const float mean = p.moments[2 * p.line()];
   const float inverse = 1.0f / sqrtf(p.moments[2 * p.line() + 1] + EPSILON);
@@ -153,8 +155,8 @@ KERNEL(512) norm_backward_vector(NormGradientArgs a) {
   const float gain = a.scales[p.line()] * inverse;
   const float level = dshift / p.count(), tilt = dscale * inverse / p.count();
   FOR_EACH_FOUR(at, p) {
-    const float4 unfitted = affine(p.centred(at, mean), -tilt, -level);
-    const float4 slope = scaled(plus(a.slopes.passing(p.start() + at), unfitted), gain);
-    store4(a.dx + p.start() + at, p.real(slope));
+    const float4 unfitted = scale_shift(p.centred(at, mean), -tilt, -level);
+    const float4 grad = scaled(plus(a.grads.passing(p.start() + at), unfitted), gain);
+    store4(a.dx + p.start() + at, p.real(grad));
   }
 }

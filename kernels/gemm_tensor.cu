@@ -1,15 +1,16 @@
-// Convolution and linear layers on tensor cores. affine.cuh has the formulas and the addressing.
+// Convolution and linear layers on tensor cores. gemm.cuh has the formulas and the addressing.
 //
-// A block of eight warps computes 64 x 128 of C, and each warp 2 x 2 fragments of that. Operands
-// are f32 in global memory, and are rounded on their way into shared memory, where each lies as it
-// was fetched: A as [m][k], and B with the batch's rows along its lines. As in the tiled variants,
-// the next round is fetched during this one's products, and a round has one barrier. A fragment's
-// layout is opaque, so finished sums pass through a square of shared memory that the warp owns.
-#include "padded.cuh"
+// A thread block of eight warps computes 64 x 128 of C, and each warp 2 x 2 fragments of that.
+// Operands are f32 in global memory, and are rounded on their way into shared memory, where each
+// lies as it was fetched: A as [m][k], and B with the batch's rows along its lines. As in the tiled
+// variants, the next round is fetched during this one's MMAs, and a round has one barrier. A
+// fragment's layout is opaque, so finished sums pass through a square of shared memory that the
+// warp owns.
+#include "gemm_padded.cuh"
 #include "tensor.cuh"
 
 #if __CUDA_ARCH__ >= 700
-// `block_of` in cuda.rs has the same sizes. A warp has W x W fragments.
+// The table in src/ops/gemm/cuda.rs has the same sizes. A warp has W x W fragments.
 constexpr u32 BM = 64, BN = 128, W = 2;
 constexpr u32 WARPS_ACROSS = BN / (W * FRAGMENT), WARPS = BM / (W * FRAGMENT) * WARPS_ACROSS;
 
@@ -23,7 +24,7 @@ struct LayoutOfB<true> {
 };
 
 template <class P, class Pass>
-struct TensorProduct {
+struct TensorGemm {
   using Stored = typename P::Stored;
   static constexpr u32 BK = 2 * P::K, A_PITCH = BK + SKEW<P>;
   static constexpr u32 B_LINES = Pass::ROWS_IN_K ? BN : BK;
@@ -61,7 +62,7 @@ struct TensorProduct {
     }
   }
 
-  DEVICE static void run(const AffineArgs& a) {
+  DEVICE static void run(const GemmArgs& a) {
     const Part<Pass, BM, BN> part(a);
     const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const u32 my_m = warp / WARPS_ACROSS * W * FRAGMENT, my_n = warp % WARPS_ACROSS * W * FRAGMENT;
@@ -107,8 +108,8 @@ struct TensorProduct {
 #endif
 
 #define VARIANT(precision, P, name, Pass, Args) \
-  KERNEL(WARPS* WARP) name##_tensor_##precision(Args a) { TensorProduct<P, Pass>::run(a); }
-#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, AffineArgs)
+  KERNEL(WARPS* WARP) name##_tensor_##precision(Args a) { TensorGemm<P, Pass>::run(a); }
+#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, GemmArgs)
 #define PADDED_VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, PaddedArgs)
 
 FOR_EACH_PASS(VARIANTS)

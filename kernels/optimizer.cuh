@@ -1,8 +1,9 @@
 // One optimiser step on one parameter, for the autograd and for the fused sweep.
 // With g = gradient + decay * w (an L2 term, not AdamW):
 //
-//   SGD    w -= step * g
-//   Adam   m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
+//   SGD        w -= step * g
+//   momentum   u = 0.9 u + g;  w -= step * u
+//   Adam       m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
 #pragma once
 #include "common.cuh"
 
@@ -11,12 +12,13 @@ struct Rate {
   float step, spread;
 };
 
-struct Optimiser {
-  float *first, *second;  // Adam's moments, laid out like the parameters; null for SGD
+struct Optimizer {
+  // Laid out like the parameters: Adam's two moments, or in `first` momentum's u. Null for SGD.
+  float *first, *second;
   float decay;
-  u32 unused;
+  u32 last_step;  // of the epoch, for kernels that read the step from memory
 
-  // The new value of the parameter at `index`.
+  // The new value of the parameter at `index`, under SGD or Adam.
   DEVICE float apply(Rate rate, u64 index, float w, float gradient) const {
     const float g = fmaf(decay, w, gradient);
     if (!first) return fmaf(-rate.step, g, w);

@@ -4,7 +4,7 @@
 //   logits[model][k * each + h] = outputs[net][2h + 1] - outputs[net][2h]
 #include "common.cuh"
 
-struct ContrastArgs {
+struct LogitDiffArgs {
   float* outputs;  // [net][tile][2 * each][TILE]
   float* logits;   // [model][tile][heads][TILE]
   u64 count;       // of the logits
@@ -12,7 +12,7 @@ struct ContrastArgs {
 };
 
 // One thread for each logit. Backward, it hands the logit's gradient to both outputs.
-KERNEL(256) contrast(ContrastArgs a) {
+KERNEL(256) contrast(LogitDiffArgs a) {
   const u64 index = thread_in_grid();
   if (index >= a.count) return;
   const u32 head = index / TILE % a.heads, tile = index / TILE / a.heads % a.tiles;

@@ -1,18 +1,18 @@
-// The f32 entry points of convolution and linear layers. affine.cuh has the formulas and the
-// tiling. `block_of` in cuda.rs has the same tile sizes.
-#include "affine.cuh"
+// The f32 entry points of convolution and linear layers. gemm.cuh has the formulas and the
+// tiling. The table in src/ops/gemm/cuda.rs has the same tile sizes.
+#include "gemm.cuh"
 
 // Small, because the experiments' layers are: LeNet's have 2 to 120 filters.
 using SmallTiles = Tiled<16, 64, 16, 4>;
-// For products with hundreds of rows and columns. A longer round would not fit in the 128
+// For GEMMs with hundreds of rows and columns. A longer round would not fit in the 128
 // registers that leave room for two blocks.
 using LargeTiles = Tiled<128, 128, 8, 8>;
 
-#define VARIANTS(name, Pass)                                                               \
-  KERNEL(256) name##_plain(AffineArgs a) { plain_product<Pass>(a); }                       \
-  KERNEL(SIDE* SIDE) name##_shared(AffineArgs a) { shared_product<Pass>(a); }              \
-  KERNEL(SmallTiles::THREADS) name##_tiled(AffineArgs a) { SmallTiles::product<Pass>(a); } \
-  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(AffineArgs a) { LargeTiles::product<Pass>(a); }
+#define VARIANTS(name, Pass)                                                          \
+  KERNEL(256) name##_plain(GemmArgs a) { plain_gemm<Pass>(a); }                       \
+  KERNEL(SIDE* SIDE) name##_shared(GemmArgs a) { shared_gemm<Pass>(a); }              \
+  KERNEL(SmallTiles::THREADS) name##_tiled(GemmArgs a) { SmallTiles::gemm<Pass>(a); } \
+  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(GemmArgs a) { LargeTiles::gemm<Pass>(a); }
 
 FOR_EACH_PASS(VARIANTS)
 

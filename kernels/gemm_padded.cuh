@@ -1,16 +1,16 @@
 // The three passes of a convolution with padding, a stride, and perhaps no bias. They are the
-// products of affine.cuh with other addresses, and so take the same ladder:
+// GEMMs of gemm.cuh with other addresses, and so take the same ladder:
 //
-//   z[f][i][j] = b[f] + sum of w[f][c][u][v] * x[c][stride * i + u - padding][stride * j + v -
-//   padding]
+//   z[f][i][j] = b[f] + sum over (c, u, v) of
+//                w[f][c][u][v] * x[c][stride * i + u - padding][stride * j + v - padding]
 //
-// Off the edge of x, B is null and stands for zero. The forward pass stores finish(z).
+// Off the edge of x, B is null and stands for zero. The forward pass stores epilogue(z).
 #pragma once
-#include "affine.cuh"
+#include "gemm.cuh"
 #include "shortcut.cuh"
 
-struct PaddedArgs : AffineArgs {
-  Finish finish;
+struct PaddedArgs : GemmArgs {
+  Epilogue epilogue;
   Divisor stride;
   u32 height, padding, biased;
 };
@@ -37,11 +37,11 @@ struct PaddedForward : Padded<Forward<true>> {
   DEVICE float offset(u32 m) const { return args().biased ? a.bias[filter_index(m)] : 0.0f; }
 
   template <class Value>
-  DEVICE Value finish(u32 m, u32 n, Value z) const {
+  DEVICE Value epilogue(u32 m, u32 n, Value z) const {
     const auto f = split(a.filters, m), t = split(a.positions, n / TILE);
     const auto p = split(a.out_width, t.low);
     const u64 tile = (u64(input) * a.sharing + f.high) * a.tiles + t.high;
-    return args().finish.apply(z, args().finish.source(tile, f.low, p.high, p.low), n % TILE);
+    return args().epilogue.apply(z, args().epilogue.source(tile, f.low, p.high, p.low), n % TILE);
   }
 };
 

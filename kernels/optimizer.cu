@@ -1,0 +1,32 @@
+// The optimisers (see optimizer.cuh) over all parameters of all models, which lie in one flat
+// buffer. One thread takes each parameter.
+#include "optimizer.cuh"
+
+struct OptimizerArgs {
+  Optimizer optimizer;
+  float* parameters;
+  const float* gradients;
+  const Rate* rates;  // [step of the epoch]
+  const u32* step;
+  u64 count;
+
+  // A step past the epoch's end takes the last rate.
+  DEVICE const Rate& rate() const { return rates[min(*step, optimizer.last_step)]; }
+};
+
+// SGD and Adam.
+KERNEL(256) update(OptimizerArgs a) {
+  const u64 i = thread_in_grid_of_256();
+  if (i >= a.count) return;
+  a.parameters[i] = a.optimizer.apply(a.rate(), i, a.parameters[i], a.gradients[i]);
+}
+
+// SGD with momentum. The fused sweeps lack it, so it stays out of their `apply`.
+KERNEL(256) momentum(OptimizerArgs a) {
+  const u64 i = thread_in_grid_of_256();
+  if (i >= a.count) return;
+  const float w = a.parameters[i], g = fmaf(a.optimizer.decay, w, a.gradients[i]);
+  const float velocity = fmaf(0.9f, a.optimizer.first[i], g);
+  a.optimizer.first[i] = velocity;
+  a.parameters[i] = fmaf(-a.rate().step, velocity, w);
+}
