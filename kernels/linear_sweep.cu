@@ -131,7 +131,7 @@ struct Staged {
 
   const SweepArgs& a;
   const Model& model;
-  // Dynamic shared memory, in this order. `staged_bytes` in cuda.rs has the same sum.
+  // Dynamic shared memory, in this order. `staged` in cuda.rs has the same sum.
   Weights* weights;
   float4 *logits, *grads;  // [batch]; a row's answer rides in logits.w
   float* sides;            // [batch]

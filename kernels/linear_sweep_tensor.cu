@@ -31,7 +31,7 @@ struct TensorSweep {
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   const u32 columns = whole_fragments(a.inputs.width), pitch = columns + SKEW<P>;
   const u32 batch = whole_fragments(a.batch), grad_pitch = batch + SKEW<P>;
-  // Dynamic shared memory, in this order. `tensor_bytes` in cuda.rs has the same sum.
+  // Dynamic shared memory, in this order. `tensor` in cuda.rs has the same sum.
   // Backward, each warp has one fragment's room in `sums` for its gradients.
   float* const sums = reinterpret_cast<float*>(dynamic_shared());  // [QUARTERS][SLOTS][batch]
   float* const bias = sums + QUARTERS * SLOTS * max(batch, 64u);   // [SLOTS]

@@ -21,10 +21,11 @@ __host__ __device__ constexpr u32 heads_of(u32 kind) {
   return kind == SELECTIVE ? 3 : kind == GATED || kind == SUM_RELAX ? 2 : 1;
 }
 
-__host__ __device__ constexpr u32 kinds_with_heads(u32 heads) {
-  u32 count = 0;
-  for (u32 kind = 0; kind < LOSS_KINDS; ++kind) count += heads_of(kind) == heads;
-  return count;
+// A bit for each loss that has this many heads; or with 0, for every loss.
+__host__ __device__ constexpr u32 kinds_with(u32 heads) {
+  u32 bits = 0;
+  for (u32 kind = 0; kind < LOSS_KINDS; ++kind) bits |= (!heads || heads_of(kind) == heads) << kind;
+  return bits;
 }
 
 // A model's loss. A kernel that is compiled for one number of heads gives it as HEADS, and the
@@ -33,19 +34,20 @@ template <u32 HEADS = 0>
 struct Loss {
   u32 kind;
 
-  template <LossKind KIND>
+  template <LossKind... KINDS>
   DEVICE bool is() const {
-    if constexpr (HEADS != 0 && heads_of(KIND) != HEADS)
-      return false;
-    else if constexpr (HEADS != 0 && kinds_with_heads(HEADS) == 1)
-      return true;
+    constexpr u32 NAMED = ((1u << KINDS) | ...) & kinds_with(HEADS);
+    if constexpr (NAMED == 0 || NAMED == kinds_with(HEADS))
+      return NAMED != 0;
+    else if constexpr (sizeof...(KINDS) == 1)
+      return ((kind == KINDS) && ...);
     else
-      return kind == KIND;
+      return (1u << kind) & NAMED;
   }
 };
 
-// Tests for a loss by its name, as in IS(loss, GATED).
-#define IS(loss, KIND) (loss).template is<KIND>()
+// Tests for losses by their names, as in IS(loss, GATED) or IS(loss, ONE_CLASS, BOUNDED).
+#define IS(loss, ...) (loss).template is<__VA_ARGS__>()
 
 struct Knob {
   float a, b;
@@ -84,7 +86,7 @@ template <class L>
 DEVICE float row_loss(L loss, Knob knob, const Example& e, BatchMeans batch, float (&grad)[3]) {
   const float y = 2.0f * e.answer - 1.0f;
   grad[1] = grad[2] = 0.0f;
-  if (IS(loss, ONE_SIDED) || IS(loss, ONE_CLASS) || IS(loss, BOUNDED)) {
+  if (IS(loss, ONE_SIDED, ONE_CLASS, BOUNDED)) {
     return one_sided_loss(loss.kind, knob, e.z[0], e.answer, grad[0]);
   }
   if (IS(loss, SUM_RELAX)) {

@@ -28,7 +28,7 @@ constexpr u32 FRAGMENT = 16;
 
 // Gradients are multiplied by GRADIENT_SCALE before they are rounded, and the sums divided by it.
 // f16 needs that: it loses bits under 6e-5. The price is that a gradient of 256 overflows.
-// `round_gradient` in src/ops/gemm/reference.rs has the same number.
+// `round_gradient` in src/runtime/precision.rs has the same number.
 struct F16 {
   using Stored = __half;
   using Element = __half;

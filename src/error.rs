@@ -32,8 +32,8 @@ pub enum Error {
     },
     /// The GPU's memory ran out. The text says during what.
     #[error(
-        "the GPU ran out of memory {0}. Stop other programs that use it (see nvidia-smi), lower \
-         --grid or --batch, or use --device cpu."
+        "the GPU ran out of memory {0}. Stop other programs that use it (see nvidia-smi), use \
+         fewer models or a smaller batch, or use the CPU."
     )]
     GpuMemory(String),
     /// Anything else.
@@ -66,14 +66,39 @@ impl Caller {
     pub fn choose<T>(self, command_line: T, rust: T) -> T {
         if self == Self::CommandLine { command_line } else { rust }
     }
+
+    /// An error's message. For the command line, the flags that act on its advice follow.
+    pub fn explain(self, error: &Error) -> String {
+        let flags = match error {
+            Error::NoGpu { .. } => " --device cpu takes the CPU, and --device cuda:N another GPU.",
+            Error::GpuMemory(_) => " The flags for that are --grid, --batch and --device cpu.",
+            _ => "",
+        };
+        format!("{error}{}", self.choose(flags, ""))
+    }
 }
+
+/// The advice for a size that is too large.
+pub const USE_LESS: &str = "Use a smaller grid of models, or a smaller batch.";
 
 /// Converts a size for a kernel's arguments. Kernels index with 31 bits, so that a sum of two
 /// indices cannot wrap.
 pub fn to_u32(size: usize) -> Result<u32> {
     i32::try_from(size).map(i32::cast_unsigned).map_err(|_| {
-        Error::Failed(format!(
-            "a size of {size} is over the kernels' limit of 2^31. Lower --grid or --batch."
-        ))
+        Error::Failed(format!("a size of {size} is over the kernels' limit of 2^31. {USE_LESS}"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_command_line_is_told_of_flags() {
+        for error in [Error::GpuMemory("here".into()), Error::no_gpu("none", "Get one.")] {
+            assert!(Caller::CommandLine.explain(&error).contains("--device cpu"));
+            assert!(!Caller::Rust.explain(&error).contains("--"));
+        }
+        assert!(!to_u32(usize::MAX).unwrap_err().to_string().contains("--"));
+    }
 }

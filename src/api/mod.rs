@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::data::table::{self, Dialect, Labelled, Wanted};
 use crate::device::Choice;
-use crate::error::{Error, Result};
+use crate::error::{Caller, Error, Result};
 use crate::experiments::fit::{self, FitOptions, Source};
 use crate::policy::{MOST_CLASSES, Policy};
 use crate::runtime::Context;
@@ -129,8 +129,9 @@ impl Engine {
     /// If there is no such device. `auto` falls back to the CPU.
     pub fn open(device: &str) -> Result<Self> {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut context =
-            Context::new(device.parse::<Choice>().map_err(Error::Usage)?.open(threads)?, &[])?;
+        let device = device.parse::<Choice>().map_err(Error::Usage)?.open(threads, Caller::Rust)?;
+        let mut context = Context::new(device, &[])?;
+        context.caller = Caller::Rust;
         crate::lab::tune::apply(&mut context);
         Ok(Self { context, threads })
     }

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use super::out_dir::{Kind, OutDir};
 use super::{Common, up_to};
 use crate::error::{Error, Result};
-use crate::lab::bench::{self, Options, Shapes};
+use crate::lab::bench::{self, Options};
+use crate::lab::custom::with_custom;
 use crate::lab::libtorch;
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION, to_json};
+use crate::runtime::Shapes;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Baseline {
@@ -90,7 +92,7 @@ struct ShapeArgs {
     /// Images in one call of infer/resnet32 [default: 256]
     #[arg(long, value_name = "N", value_parser = up_to(8192))]
     images: Option<usize>,
-    /// Sides of the square products [default: 1024,4096]
+    /// Sides of the square GEMMs [default: 1024,4096]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = up_to(16_384))]
     sizes: Vec<usize>,
     /// One more convolution: channels, height, width, filters and window, as in 3x32x32x16x5
@@ -103,11 +105,8 @@ struct ShapeArgs {
 
 fn parse_sizes<const N: usize>(text: &str) -> std::result::Result<[usize; N], String> {
     let size = |word: &str| word.parse().ok().filter(|size| (1..=16_384).contains(size));
-    let sizes = text
-        .split('x')
-        .map(size)
-        .collect::<Option<Vec<_>>>()
-        .and_then(|sizes| sizes.try_into().ok());
+    let sizes: Option<Vec<_>> = text.split('x').map(size).collect();
+    let sizes = sizes.and_then(|sizes| sizes.try_into().ok());
     sizes.ok_or(format!("it takes {N} sizes from 1 to 16384, with an x between them"))
 }
 
@@ -152,19 +151,19 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     }
     let (filter, shapes) = (args.filter.clone().unwrap_or_default(), args.shapes.over(base));
     if args.count {
-        let context = common.open()?.with_custom(args.ptx.as_deref())?;
+        let context = with_custom(common.open()?, args.ptx.as_deref())?;
         let counts = bench::count(&context, &shapes, &filter, args.default_only)?;
         return common.print(&counts, || counts.text());
     }
     if args.once {
-        let context = common.open()?.with_custom(args.ptx.as_deref())?;
+        let context = with_custom(common.open()?, args.ptx.as_deref())?;
         let ran = bench::run_once(&context, &shapes, &filter)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
         return common.print(&result, || ran.join("\n") + "\n");
     }
 
     let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
-    let context = common.tuned(common.open()?).with_custom(args.ptx.as_deref())?;
+    let context = with_custom(common.tuned(common.open()?), args.ptx.as_deref())?;
     let options = Options {
         filter,
         shapes,
@@ -180,14 +179,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let saved = out.write(&to_json(&results)?, &[("bench.html".into(), results.page().into())]);
     common.print(&results, || results.text())?;
     note(format_args!("Results are in {}, and a page beside it", saved?.display()));
-    match results.refused.first() {
-        None => Ok(()),
-        Some(first) => Err(Error::Failed(format!(
-            "{} contenders were refused, and not timed. The first is {} {}: {}",
-            results.refused.len(),
-            first.name,
-            first.variant,
-            first.reason
-        ))),
-    }
+    let Some(first) = results.refused.first() else { return Ok(()) };
+    let problem = format!("{} contenders were refused, and not timed", results.refused.len());
+    let first = format!("{} {}: {}", first.name, first.variant, first.reason);
+    Err(Error::Failed(format!("{problem}. The first is {first}")))
 }

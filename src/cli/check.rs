@@ -6,6 +6,7 @@ use super::Common;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::lab::check::{self, Check};
+use crate::lab::custom::with_custom;
 use crate::progress::Stages;
 use crate::report::{FORMAT, VERSION, plain_table};
 
@@ -55,16 +56,13 @@ fn outcome(check: &Check<'_>, guards: Option<&Device>) -> Outcome {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let (context, filter) = (
-        common.open()?.with_custom(args.ptx.as_deref())?,
-        args.filter.as_deref().unwrap_or_default(),
-    );
+    let context = with_custom(common.open()?, args.ptx.as_deref())?;
+    let filter = args.filter.as_deref().unwrap_or_default();
     let mut checks = check::all(&context);
     checks.retain(|check| check.name.contains(filter));
     if checks.is_empty() {
-        return Err(Error::Usage(format!(
-            "no check's name holds {filter:?}. Leave it out to see them all."
-        )));
+        let problem = format!("no check's name holds {filter:?}. Leave it out to see them all.");
+        return Err(Error::Usage(problem));
     }
     if args.list {
         let names = Vec::from_iter(checks.iter().map(|check| check.name.as_str()));
@@ -104,15 +102,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         let line =
             |check: &Outcome| vec![check.status.into(), check.name.clone(), check.detail.clone()];
         let table = plain_table(summary.checks.iter().map(line), usize::MAX);
-        format!(
-            "{table}\n\n{}: {passed} passed, {failed} failed, {skipped} skipped\n",
-            summary.device
-        )
+        let device = &summary.device;
+        format!("{table}\n\n{device}: {passed} passed, {failed} failed, {skipped} skipped\n")
     })?;
-    match failed {
-        0 => Ok(()),
-        _ => Err(Error::Failed(format!(
-            "{failed} checks failed. --variant pins another variant of an op."
-        ))),
-    }
+    let problem = format!("{failed} checks failed. --variant pins another variant of an op.");
+    if failed == 0 { Ok(()) } else { Err(Error::Failed(problem)) }
 }

@@ -28,20 +28,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let line = |case: &Judged| {
         let [before, after] =
             [case.before, case.after].map(|seconds| seconds.map(duration).unwrap_or_default());
-        let change = case
-            .before
-            .zip(case.after)
-            .map(|(before, after)| format!("{:+.1}%", 100.0 * (after / before - 1.0)));
-        let verdict =
-            format!("{} {}", case.verdict.name(), case.reason).trim().replacen(' ', ": ", 1);
-        vec![
-            case.name.clone(),
-            case.variant.clone(),
-            verdict,
-            before,
-            after,
-            change.unwrap_or_default(),
-        ]
+        let change =
+            |(before, after): (f64, f64)| format!("{:+.1}%", 100.0 * (after / before - 1.0));
+        let change = case.before.zip(case.after).map(change).unwrap_or_default();
+        let colon = if case.reason.is_empty() { "" } else { ": " };
+        let verdict = format!("{:?}{colon}{}", case.verdict, case.reason).to_lowercase();
+        vec![case.name.clone(), case.variant.clone(), verdict, before, after, change]
     };
     let header =
         ["case", "variant", "verdict", "before", "after", "change"].map(String::from).to_vec();

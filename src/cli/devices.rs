@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Common;
 use crate::device::simd::Isa;
 use crate::device::{Card, Device, describe_cpu, ptx};
-use crate::error::Result;
+use crate::error::{Caller, Result};
 use crate::report::{FORMAT, VERSION, plain_table};
 
 #[derive(Serialize)]
@@ -30,7 +30,8 @@ struct Entry {
 }
 
 fn entry(name: String, detail: Result<String>) -> Entry {
-    Entry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(|why| why.to_string()) }
+    let explain = |why| Caller::CommandLine.explain(&why);
+    Entry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(explain) }
 }
 
 pub(super) fn run(common: &Common) -> Result<()> {

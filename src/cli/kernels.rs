@@ -1,5 +1,6 @@
 //! `engine kernels`
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::Common;
@@ -32,7 +33,7 @@ struct Listing {
 #[derive(Serialize)]
 struct Variants {
     op: &'static str,
-    cuda_variants: &'static [&'static str],
+    cuda_variants: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -50,16 +51,12 @@ fn show_ptx(common: &Common, filter: &str, named: impl Fn(&str) -> bool) -> Resu
     let modules = built_kernels()?.modules;
     let mut found: Vec<_> = modules.iter().filter(|module| module.name == filter).collect();
     if found.is_empty() {
-        found.extend(
-            modules.iter().filter(|module| ptx::entries(module.ptx).any(|(name, _)| named(name))),
-        );
+        found.extend(modules.iter().filter(|module| module.entries().any(&named)));
     }
     let [module] = found[..] else {
-        let names = Vec::from_iter(modules.iter().map(|module| module.name)).join(", ");
-        return Err(Error::Usage(format!(
-            "{filter:?} is in {} files of kernels. Name one of: {names}",
-            found.len()
-        )));
+        let problem = format!("{filter:?} is in {} files of kernels", found.len());
+        let names = modules.iter().map(|module| module.name).join(", ");
+        return Err(Error::Usage(format!("{problem}. Name one of: {names}")));
     };
     common.print(&(), || module.ptx.into())
 }
@@ -71,37 +68,30 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         return show_ptx(common, filter, named);
     }
     let mut kernels = Vec::new();
-    for module in ptx::build().into_iter().flat_map(|build| build.modules) {
-        for (name, _) in
-            ptx::entries(module.ptx).filter(|(name, _)| named(name) || named(module.name))
-        {
-            let [registers, shared_bytes, spill_bytes, local_bytes] =
-                ["registers", "bytes smem", "bytes spill stores", "bytes stack frame"]
-                    .map(|unit| module.usage(name, unit).unwrap_or(0));
+    for module in ptx::modules() {
+        for name in module.entries().filter(|name| named(name) || named(module.name)) {
+            let usage = |unit| module.usage(name, unit).unwrap_or(0);
             kernels.push(Kernel {
                 name,
                 file: format!("{}.cu", module.name),
-                registers,
-                shared_bytes,
-                spill_bytes,
-                local_bytes,
+                registers: usage("registers"),
+                shared_bytes: usage("bytes smem"),
+                spill_bytes: usage("bytes spill stores"),
+                local_bytes: usage("bytes stack frame"),
             });
         }
     }
-    let ops = Vec::from_iter(
-        ops::all()
-            .filter(|info| named(info.name))
-            .map(|info| Variants { op: info.name, cuda_variants: info.cuda }),
-    );
-    if ops.is_empty() && kernels.is_empty() {
-        return Err(Error::Usage(format!(
-            "no op's or kernel's name holds {filter:?}. Leave it out to see them all."
-        )));
+    let mut ops = Vec::new();
+    for info in ops::all().filter(|info| named(info.name)) {
+        let cuda_variants = info.cuda_variants().map(|row| row.name).collect();
+        ops.push(Variants { op: info.name, cuda_variants });
     }
-    let (build, cpu_variants) = (
-        ptx::build().map(ToString::to_string),
-        Isa::available().into_iter().map(Isa::name).collect(),
-    );
+    if ops.is_empty() && kernels.is_empty() {
+        let problem = format!("no op's or kernel's name holds {filter:?}");
+        return Err(Error::Usage(format!("{problem}. Leave it out to see them all.")));
+    }
+    let build = ptx::build().map(ToString::to_string);
+    let cpu_variants = Isa::available().into_iter().map(Isa::name).collect();
     let listing = Listing { format: FORMAT, version: VERSION, build, cpu_variants, ops, kernels };
     common.print(&listing, || text(&listing))
 }
@@ -120,14 +110,10 @@ fn text(listing: &Listing) -> String {
     let kernels = match &listing.build {
         None => "This engine was built without nvcc, so it has no CUDA kernels.".into(),
         Some(build) => {
-            let table = plain_table(
-                header(&["kernel", "file", "registers", "static shared", "spilled", "local"])
-                    .chain(kernels),
-                2,
-            );
-            format!(
-                "{table}\n\nBuilt with {build}. Sizes are in bytes, as ptxas gives them for that architecture."
-            )
+            let header =
+                header(&["kernel", "file", "registers", "static shared", "spilled", "local"]);
+            let sizes = "Sizes are in bytes, as ptxas gives them for that architecture.";
+            format!("{}\n\nBuilt with {build}. {sizes}", plain_table(header.chain(kernels), 2))
         }
     };
     format!("{ops}\n\nOn this CPU every op has: {}\n\n{kernels}\n", listing.cpu_variants.join(", "))

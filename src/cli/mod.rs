@@ -29,7 +29,7 @@ use self::out_dir::OutDir;
 use crate::bracketing::select::Select;
 use crate::bracketing::select::certify::DELTA;
 use crate::device::Choice;
-use crate::error::{Error, Result};
+use crate::error::{Caller, Error, Result};
 use crate::progress::note;
 use crate::report::to_json;
 use crate::runtime::{Context, Pin, Precision};
@@ -103,7 +103,8 @@ impl Common {
     }
 
     fn open(&self) -> Result<Context> {
-        Context::new(self.device.open(self.threads())?, &self.variant)?.at_precision(self.precision)
+        Context::new(self.device.open(self.threads(), Caller::CommandLine)?, &self.variant)?
+            .at_precision(self.precision)
     }
 
     fn tuned(&self, mut context: Context) -> Context {
@@ -123,10 +124,11 @@ impl Common {
         let first_try = attempt(self.open()?);
         match first_try {
             Err(why @ Error::GpuMemory(_)) if self.device == Choice::Auto => {
+                let why = Caller::CommandLine.explain(&why);
                 note(format_args!("Starting again on the CPU, because {why}"));
                 // Any pinned variants were the GPU's.
                 attempt(
-                    Context::new(Choice::Cpu.open(self.threads())?, &[])?
+                    Context::new(Choice::Cpu.open(self.threads(), Caller::CommandLine)?, &[])?
                         .at_precision(self.precision)?,
                 )
             }
@@ -220,7 +222,7 @@ fn command_line() -> String {
 
 fn parse_pin(text: &str) -> std::result::Result<Pin, &'static str> {
     let (op, variant) = text.split_once('=').ok_or("write it like conv-forward=plain")?;
-    Ok(Pin { op: op.into(), variant: variant.into() })
+    Ok(Pin { op: op.into(), variant: variant.into(), ops: crate::ops::all().collect() })
 }
 
 /// Runs the command line. The exit status is 0 when done, 1 on failure, and 2 on wrong usage.
@@ -246,6 +248,6 @@ pub fn main() -> ExitCode {
         Command::Devices => devices::run(&common),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    note(format_args!("error: {error}"));
+    note(format_args!("error: {}", Caller::CommandLine.explain(&error)));
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
 }

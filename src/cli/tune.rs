@@ -12,12 +12,8 @@ fn text(tuning: &Tuning) -> String {
         for (place, trial) in tuned.variants.iter().enumerate() {
             let op = if place == 0 { tuned.op.clone() } else { String::new() };
             let fault = trial.fault.as_ref().map(|fault| format!("REFUSED: {fault}"));
-            rows.push(vec![
-                op,
-                trial.variant.clone(),
-                trial.seconds.map(duration).unwrap_or_default(),
-                fault.unwrap_or_default(),
-            ]);
+            let time = trial.seconds.map(duration).unwrap_or_default();
+            rows.push(vec![op, trial.variant.clone(), time, fault.unwrap_or_default()]);
         }
     }
     plain_table(rows, usize::MAX) + "\n"
@@ -36,10 +32,7 @@ pub(super) fn run(common: &Common) -> Result<()> {
             "These timings are meaningless, being of the stand-in driver, and are not remembered.",
         ),
     }
-    match tuning.faults().count() {
-        0 => Ok(()),
-        faults => Err(Error::Failed(format!(
-            "{faults} variants failed their checks, and will not be used"
-        ))),
-    }
+    let faults = tuning.faults().count();
+    let problem = format!("{faults} variants failed their checks, and will not be used");
+    if faults == 0 { Ok(()) } else { Err(Error::Failed(problem)) }
 }

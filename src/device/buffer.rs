@@ -4,11 +4,31 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use cudarc::driver::CudaSlice;
+use itertools::Itertools;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, USE_LESS};
+
+/// Tells the devices of a process apart, even two that are opened on the same hardware.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct DeviceId(u64);
+
+impl DeviceId {
+    pub(super) fn unused() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// Another device's address would point at other memory, or be raced for by another thread.
+    pub(super) fn must_own(self, owner: Self) -> Result<()> {
+        let foreign =
+            || Error::Failed("a buffer was given to a device that did not make it".into());
+        (self == owner).then_some(()).ok_or_else(foreign)
+    }
+}
 
 /// One zeroed allocation.
 pub(super) enum Storage {
@@ -32,7 +52,7 @@ impl Storage {
         };
         allocate().ok_or_else(|| {
             let megabytes = bytes.div_ceil(1 << 20);
-            Error::Failed(format!("cannot allocate {megabytes} MB. Lower --grid or --batch."))
+            Error::Failed(format!("cannot allocate {megabytes} MB. {USE_LESS}"))
         })
     }
 }
@@ -50,14 +70,19 @@ impl Drop for Storage {
 #[derive(Clone)]
 pub struct Buffer<T> {
     storage: Arc<Storage>,
+    device: DeviceId,
     offset_bytes: usize,
     len: usize,
     element: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> Buffer<T> {
-    pub(super) fn new(storage: Storage, len: usize) -> Self {
-        Self { storage: Arc::new(storage), offset_bytes: 0, len, element: PhantomData }
+    pub(super) fn new(storage: Storage, device: DeviceId, len: usize) -> Self {
+        Self { storage: Arc::new(storage), device, offset_bytes: 0, len, element: PhantomData }
+    }
+
+    pub(super) fn device(&self) -> DeviceId {
+        self.device
     }
 
     pub fn len(&self) -> usize {
@@ -73,25 +98,23 @@ impl<T: Pod> Buffer<T> {
     /// The same memory as elements of another type, for which it must be aligned.
     pub fn cast<U: Pod>(&self) -> Buffer<U> {
         assert!(self.offset_bytes.is_multiple_of(align_of::<U>()));
-        let (storage, len) = (self.storage.clone(), self.len * size_of::<T>() / size_of::<U>());
-        Buffer { storage, offset_bytes: self.offset_bytes, len, element: PhantomData }
+        let Self { storage, device, offset_bytes, len, .. } = self.clone();
+        let len = len * size_of::<T>() / size_of::<U>();
+        Buffer { storage, device, offset_bytes, len, element: PhantomData }
     }
 
-    /// Whether the two are views of one allocation.
-    pub fn is_akin_to(&self, other: &Self) -> bool {
+    /// Whether the two share any memory.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let end = |view: &Self| view.offset_bytes + view.len * size_of::<T>();
         Arc::ptr_eq(&self.storage, &other.storage)
+            && self.offset_bytes.max(other.offset_bytes) < end(self).min(end(other))
     }
 
-    /// The same memory as 32-bit words.
-    pub fn words(&self) -> Buffer<u32> {
-        self.cast()
-    }
-
-    /// The GPU address, for a kernel's arguments.
-    pub fn address(&self) -> u64 {
+    /// The address on its device, which the caller has compared with its own.
+    pub(super) fn address(&self) -> u64 {
         match *self.storage {
             Storage::Cuda { address, .. } => address + self.offset_bytes as u64,
-            Storage::Host { .. } => unreachable!("a host buffer was given to a CUDA kernel"),
+            Storage::Host { .. } => self.pointer().addr() as u64,
         }
     }
 
@@ -143,4 +166,12 @@ impl<T: Pod> Buffer<T> {
         // SAFETY: passed on to the caller.
         unsafe { self.part_mut(0, self.len) }
     }
+}
+
+/// Asserts that nothing which an op writes overlaps anything else that it writes or reads.
+#[track_caller]
+pub fn assert_disjoint(written: &[&Buffer<f32>], read: &[&Buffer<f32>]) {
+    let mut pairs =
+        written.iter().tuple_combinations().chain(written.iter().cartesian_product(read));
+    assert!(!pairs.any(|(one, other)| one.overlaps(other)), "an op's buffers overlap");
 }

@@ -6,9 +6,11 @@ use cudarc::driver::sys::CUdevice_attribute as Attribute;
 use cudarc::driver::{DriverError, result};
 
 use super::driver::{self, failed_to_start};
-use super::gpu::STATIC_SHARED_RESERVE;
 use super::ptx::{self, Build, version_text};
 use crate::error::{Error, Result};
+
+/// More than the static shared memory of any kernel that also takes dynamic shared memory.
+pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 
 /// A card's facts, which need no context.
 pub struct Card {
@@ -76,13 +78,13 @@ impl Card {
             return Ok(());
         }
         let fix = match has {
-            ..50 => "No compiler of CUDA 12 or later builds for it, so use --device cpu.".into(),
+            ..50 => "No compiler of CUDA 12 or later builds for it, so use the CPU.".into(),
             ..75 if build.cuda >= 13000 => format!(
                 "CUDA 13 cannot build for it. Build again with NVCC set to a compiler from CUDA 12.0 \
-                 to {} and with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu.",
+                 to {} and with ENGINE_CUDA_ARCH=sm_{has}, or use the CPU.",
                 version_text(self.driver.min(12090))
             ),
-            _ => format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use --device cpu."),
+            _ => format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use the CPU."),
         };
         let (name, needs) = (&self.name, build.arch);
         let cause =

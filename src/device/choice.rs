@@ -1,9 +1,10 @@
-//! `--device`: which back end to open.
+//! Which back end to open.
 
 use std::str::FromStr;
 
-use super::{Card, Device};
-use crate::error::Result;
+use super::backend::Device;
+use super::card::Card;
+use crate::error::{Caller, Result};
 use crate::progress::note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,20 +23,21 @@ impl FromStr for Choice {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda(0)),
-            _ => (text
-                .strip_prefix("cuda:")
-                .and_then(|ordinal| ordinal.parse().ok())
-                .map(Self::Cuda))
-            .ok_or_else(|| "a device is auto, cpu, cuda or cuda:N".into()),
+            _ => {
+                let ordinal = text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
+                ordinal
+                    .map(Self::Cuda)
+                    .ok_or_else(|| "a device is auto, cpu, cuda or cuda:N".into())
+            }
         }
     }
 }
 
-fn first_usable(threads: usize) -> Result<Device> {
+fn first_usable(threads: usize, caller: Caller) -> Result<Device> {
     // Where there is no card, opening the first says why.
     let count = Card::count().unwrap_or(1);
     for ordinal in 0..count {
-        match Device::cuda(ordinal) {
+        match Device::cuda(ordinal).map_err(|why| caller.explain(&why)) {
             Ok(device) => return Ok(device),
             Err(why) if count == 1 => note(format_args!("Using the CPU, because {why}")),
             Err(why) => note(format_args!("Passing over cuda:{ordinal}, because {why}")),
@@ -49,11 +51,11 @@ fn first_usable(threads: usize) -> Result<Device> {
 
 impl Choice {
     /// Says which device it opened and, if `auto` passed over a GPU, why.
-    pub fn open(self, threads: usize) -> Result<Device> {
+    pub fn open(self, threads: usize, caller: Caller) -> Result<Device> {
         let device = match self {
             Self::Cpu => Device::cpu(threads),
             Self::Cuda(ordinal) => Device::cuda(ordinal),
-            Self::Auto => first_usable(threads),
+            Self::Auto => first_usable(threads, caller),
         }?;
         note(format_args!("Device: {} ({})", device.label(), device.description()));
         Ok(device)

@@ -48,7 +48,7 @@ const WITH_MEMORY_POOLS: &[&str] = &["cuMemAllocAsync", "cuMemFreeAsync"];
 const WITHOUT_MEMORY_POOLS: &[&str] = &["cuMemAlloc_v2", "cuMemFree_v2"];
 
 const NOT_THE_STUB: &str = "Take the stub's folder off LD_LIBRARY_PATH; in a container, give it the \
-    host's driver, as `docker run --gpus all` does. Or use --device cpu.";
+    host's driver, as `docker run --gpus all` does. Or use the CPU.";
 
 /// libcuda must be known to load.
 fn has(function: &str) -> bool {
@@ -85,21 +85,21 @@ fn explain(status: u32) -> Option<(&'static str, &'static str)> {
         46 => (
             "the card is busy: another process holds it in exclusive mode, or its use is prohibited",
             "`nvidia-smi -q -d COMPUTE,PIDS` shows the mode and the process. Wait for that, choose \
-             another card with --device cuda:N, or use --device cpu.",
+             another card, or use the CPU.",
         ),
         100 | 101 => (
             "the NVIDIA driver finds no card",
             "Check that nvidia-smi lists a card and that CUDA_VISIBLE_DEVICES does not hide it, or \
-             use --device cpu.",
+             use the CPU.",
         ),
         102 => (
             "this virtual GPU has no licence for CUDA",
-            "`nvidia-smi -q` shows its licence. Get one, or use --device cpu.",
+            "`nvidia-smi -q` shows its licence. Get one, or use the CPU.",
         ),
         214 => (
             "the card's memory has an uncorrectable ECC error",
-            "`nvidia-smi -q -d ECC` shows it. Choose another card with --device cuda:N, or use \
-             --device cpu.",
+            "`nvidia-smi -q -d ECC` shows it. Choose another card, or use \
+             the CPU.",
         ),
         221 | 223 => (
             "this card needs the driver's PTX compiler, which is missing or switched off",
@@ -112,57 +112,56 @@ fn explain(status: u32) -> Option<(&'static str, &'static str)> {
         ),
         802 => (
             "the machine's NVLink fabric is not ready",
-            "Start nvidia-fabricmanager, in the driver's version, or use --device cpu.",
+            "Start nvidia-fabricmanager, in the driver's version, or use the CPU.",
         ),
         803 => (
             "there is a version mismatch between libcuda and the NVIDIA kernel module",
             "After an update of the driver, reboot. In a container, take the image's own libcuda, \
-             such as that of cuda-compat, off LD_LIBRARY_PATH. Or use --device cpu.",
+             such as that of cuda-compat, off LD_LIBRARY_PATH. Or use the CPU.",
         ),
         804 => (
             "libcuda is a forward-compatibility library, which this card does not support",
-            "Take cuda-compat off LD_LIBRARY_PATH and update the driver itself, or use --device cpu.",
+            "Take cuda-compat off LD_LIBRARY_PATH and update the driver itself, or use the CPU.",
         ),
         805..=810 => (
             "the Multi-Process Service does not take this process",
-            "Check nvidia-cuda-mps-control and CUDA_MPS_PIPE_DIRECTORY, or use --device cpu.",
+            "Check nvidia-cuda-mps-control and CUDA_MPS_PIPE_DIRECTORY, or use the CPU.",
         ),
         _ => return None,
     })
 }
 
-fn explained(error: DriverError) -> Option<Error> {
+fn explained(error: DriverError, doing: &dyn Display) -> Option<Error> {
+    if error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+        return Some(Error::GpuMemory(format!("while {doing}")));
+    }
     let (cause, fix) = explain(error.0 as u32)?;
     Some(Error::no_gpu(format!("{cause} ({})", describe(error)), fix))
 }
 
 /// For a call that came before any of our kernels, which therefore are not to blame.
 pub(super) fn failed_to_start(doing: &str) -> impl FnOnce(DriverError) -> Error {
-    move |error| match error.0 {
-        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => failed(doing)(error),
-        _ => explained(error).unwrap_or_else(|| {
+    move |error| {
+        explained(error, &doing).unwrap_or_else(|| {
             Error::no_gpu(
                 format!("the NVIDIA driver failed while {doing} ({})", describe(error)),
                 "See whether nvidia-smi works, and what dmesg says. After a suspend, load the \
-                 nvidia_uvm module again. Or use --device cpu.",
+                 nvidia_uvm module again. Or use the CPU.",
             )
-        }),
+        })
     }
 }
 
 /// Names the step at which a driver call failed.
 pub(super) fn failed(doing: impl Display) -> impl FnOnce(DriverError) -> Error {
     move |error| {
-        match error.0 {
-        sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::GpuMemory(format!("while {doing}")),
-        _ => explained(error).unwrap_or_else(|| {
+        explained(error, &doing).unwrap_or_else(|| {
+            let fix = "`engine check` tests each kernel, and the CPU back end avoids the GPU.";
             Error::Failed(format!(
-                "the CUDA driver failed while {doing} ({}). `engine check --device cuda` tests each \
-                 kernel, and --device cpu avoids the GPU.",
+                "the CUDA driver failed while {doing} ({}). {fix}",
                 describe(error)
             ))
-        }),
-    }
+        })
     }
 }
 
@@ -193,7 +192,7 @@ fn version(build: &Build) -> Result<u32> {
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::no_gpu(
             "no NVIDIA driver was found (libcuda does not load)",
-            format!("Install a driver for CUDA {needs} or later, or use --device cpu."),
+            format!("Install a driver for CUDA {needs} or later, or use the CPU."),
         ));
     }
     require(&["cuDriverGetVersion"])?;

@@ -9,14 +9,13 @@ use cudarc::driver::{
     CudaGraph, CudaStream, DevicePtr, DeviceRepr, LaunchConfig, PushKernelArg, result,
 };
 
-use super::buffer::{Buffer, Storage};
-use super::card::Card;
+use super::args::Args;
+use super::buffer::{Buffer, DeviceId, Storage};
+use super::card::{Card, STATIC_SHARED_RESERVE};
 use super::driver::{self, failed};
 use super::modules::Modules;
 use crate::error::{Error, Result, to_u32};
 
-/// More than any kernel's static shared memory that also takes dynamic shared memory.
-pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 const SHARED_WITHOUT_OPT_IN: usize = 48 << 10;
 
 /// A one-dimensional launch.
@@ -25,11 +24,13 @@ pub struct Grid {
     pub blocks: usize,
     pub threads: u32,
     pub shared_bytes: usize,
+    /// How the work is cut up, for an op whose kernel must be told. Each such op gives its meaning.
+    pub split: usize,
 }
 
 impl Grid {
     pub fn blocks(blocks: usize, threads: u32) -> Self {
-        Self { blocks, threads, shared_bytes: 0 }
+        Self { blocks, threads, shared_bytes: 0, split: 1 }
     }
 
     /// One thread for each of `count` elements, in blocks of 256.
@@ -40,6 +41,7 @@ impl Grid {
 
 /// An open card.
 pub struct Gpu {
+    id: DeviceId,
     card: Card,
     stream: Arc<CudaStream>,
     modules: Box<Modules>,
@@ -50,7 +52,7 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub(super) fn open(ordinal: usize) -> Result<Self> {
+    pub(super) fn open(ordinal: usize, id: DeviceId) -> Result<Self> {
         let card = Card::find(ordinal)?;
         card.check()?;
         let context = driver::context(ordinal)?;
@@ -58,7 +60,14 @@ impl Gpu {
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().map_err(failed("making a stream"))?;
         let modules = Box::new(Modules::new(context, card.arch)?);
-        Ok(Self { card, stream, modules, use_custom: Cell::default(), dry_run: RefCell::default() })
+        Ok(Self {
+            id,
+            card,
+            stream,
+            modules,
+            use_custom: Cell::default(),
+            dry_run: RefCell::default(),
+        })
     }
 
     /// Loads a user's PTX, which has no NUL byte. The error names the driver's status.
@@ -77,7 +86,8 @@ impl Gpu {
     /// The entry points that `queue` would launch. None of them runs.
     pub fn entries_of(&self, queue: impl FnOnce() -> Result<()>) -> Result<Vec<String>> {
         self.dry_run.replace(Some(Vec::new()));
-        let (outcome, names) = (queue(), self.dry_run.take());
+        let outcome = queue();
+        let names = self.dry_run.take();
         outcome.map(|()| names.unwrap_or_default())
     }
 
@@ -132,27 +142,32 @@ impl Gpu {
         self.stream.synchronize().map_err(failed("running kernels"))
     }
 
+    /// The structs side by side, as an array for a kernel to read.
+    pub fn array_of(&self, structs: &[Args]) -> Result<Vec<u64>> {
+        let all = structs.iter().map(|args| args.words(self.id));
+        Ok(all.collect::<Result<Vec<_>>>()?.concat())
+    }
+
     /// Queues a kernel. cudarc does not check arguments, so their size is held to the PTX here.
     ///
     /// # Safety
-    /// `arguments` has the fields of the kernel's struct, its addresses are those of live buffers
-    /// of the sizes that the kernel expects, and `grid` is one that the kernel is written for.
-    pub unsafe fn launch<A: Pod>(&self, name: &str, grid: Grid, arguments: A) -> Result<()> {
+    /// `args` has the fields of the kernel's struct, its buffers are alive and of the sizes that the
+    /// kernel expects, and `grid` is one that the kernel is written for.
+    pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args) -> Result<()> {
         #[repr(transparent)]
-        struct ByValue<A>(A);
-        // SAFETY: a `Pod` is plain bytes with no padding.
-        unsafe impl<A: Pod> DeviceRepr for ByValue<A> {}
+        struct ByValue([u64; 32]);
+        // SAFETY: these are plain bytes, of which the driver copies as many as the kernel takes.
+        unsafe impl DeviceRepr for ByValue {}
 
         if let Some(names) = self.dry_run.borrow_mut().as_mut() {
             names.push(name.into());
             return Ok(());
         }
-        let (size, entry) = (size_of::<A>(), self.modules.entry(name, self.use_custom.get())?);
-        let Some((function, _)) = entry.filter(|entry| entry.1 == Some(size)) else {
-            return Err(Error::Failed(format!(
-                "the PTX has no kernel {name} that takes {size} bytes"
-            )));
-        };
+        let size = size_of_val(args.words(self.id)?);
+        let entry = self.modules.entry(name, self.use_custom.get())?;
+        let missing =
+            || Error::Failed(format!("the PTX has no kernel {name} that takes {size} bytes"));
+        let (function, _) = entry.filter(|entry| entry.1 == Some(size)).ok_or_else(missing)?;
         let config = LaunchConfig {
             grid_dim: (to_u32(grid.blocks)?, 1, 1),
             block_dim: (grid.threads, 1, 1),
@@ -165,7 +180,7 @@ impl Gpu {
             allowed.map_err(failed(format_args!("giving {name} its shared memory")))?;
         }
         // SAFETY: passed on to the caller.
-        unsafe { self.stream.launch_builder(&function).arg(&ByValue(arguments)).launch(config) }
+        unsafe { self.stream.launch_builder(&function).arg(&ByValue(args.room)).launch(config) }
             .map(drop)
             .map_err(failed(format_args!("launching {name}")))
     }

@@ -38,21 +38,14 @@ fn entries(module: &Arc<CudaModule>, text: &str) -> std::result::Result<Entries,
 impl Modules {
     pub(super) fn new(context: Arc<CudaContext>, arch: u32) -> Result<Self> {
         let all = built_kernels()?.modules;
-        let homes = all
-            .iter()
-            .flat_map(|module| ptx::entries(module.ptx).map(move |(name, _)| (name, module)));
-        let modules = Self {
-            context,
-            arch,
-            homes: homes.collect(),
-            loaded: RefCell::default(),
-            custom: RefCell::default(),
-        };
+        let homes = |module: &'static Module| module.entries().map(move |name| (name, module));
+        let homes = all.iter().flat_map(homes).collect();
+        let modules =
+            Self { context, arch, homes, loaded: RefCell::default(), custom: RefCell::default() };
         // A driver that cannot compile must fail now, while another device can still be chosen.
         let for_the_driver = all.iter().filter(|module| module.machine_code(arch).is_none());
-        for_the_driver
-            .min_by_key(|module| module.ptx.len())
-            .map_or(Ok(()), |smallest| modules.load(smallest))?;
+        let smallest = for_the_driver.min_by_key(|module| module.ptx.len());
+        smallest.map_or(Ok(()), |module| modules.load(module))?;
         Ok(modules)
     }
 
@@ -60,15 +53,14 @@ impl Modules {
         let machine_code =
             module.machine_code(self.arch).map(|cubin| Ptx::from_binary(cubin.into()));
         // Whatever the driver has against the machine code, the PTX is still worth a try.
-        let loaded = machine_code.and_then(|cubin| self.context.load_module(cubin).ok()).map_or_else(
-            || {
-                let (name, arch) = (module.name, self.arch);
-                note(format_args!("The driver is compiling {name}.cu from PTX for sm_{arch}, which can take some seconds"));
-                self.context.load_module(Ptx::from_src(module.ptx))
-            },
-            Ok,
-        );
-        let found = loaded.and_then(|loaded| entries(&loaded, module.ptx));
+        let loaded = machine_code.and_then(|cubin| self.context.load_module(cubin).ok());
+        let from_ptx = || {
+            let what = format!("{}.cu from PTX for sm_{}", module.name, self.arch);
+            note(format_args!("The driver is compiling {what}, which can take some seconds"));
+            self.context.load_module(Ptx::from_src(module.ptx))
+        };
+        let found =
+            loaded.map_or_else(from_ptx, Ok).and_then(|loaded| entries(&loaded, module.ptx));
         let found =
             found.map_err(failed(format_args!("loading the kernels of {}.cu", module.name)))?;
         self.loaded.borrow_mut().extend(found);

@@ -55,7 +55,7 @@ impl Pool {
             let theirs = slot.clone();
             let handle =
                 thread::Builder::new().spawn(move || serve(&theirs, part)).map_err(|e| {
-                    Error::Failed(format!("cannot start thread {part}: {e}. Lower --threads."))
+                    Error::Failed(format!("cannot start thread {part}: {e}. Use fewer threads."))
                 })?;
             pool.workers.push((slot, handle));
         }

@@ -26,6 +26,11 @@ pub fn build() -> Option<&'static Build> {
     BUILD.as_ref()
 }
 
+/// Every file of kernels. A build without nvcc has none.
+pub fn modules() -> &'static [Module] {
+    build().map_or(&[], |build| build.modules)
+}
+
 /// A version in the driver's notation, as people write it.
 pub fn version_text(version: u32) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
@@ -38,6 +43,11 @@ impl std::fmt::Display for Build {
 }
 
 impl Module {
+    /// The names of its entry points.
+    pub fn entries(&self) -> impl Iterator<Item = &'static str> {
+        entries(self.ptx).map(|(name, _)| name)
+    }
+
     /// Machine code runs on cards of its own major version, from its minor version on.
     pub fn machine_code(&self, card: u32) -> Option<&'static [u8]> {
         let fits = |arch: u32| arch / 10 == card / 10 && arch <= card;

@@ -7,7 +7,7 @@ use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 pub use pulp::Simd;
 
-use super::Pool;
+use super::pool::Pool;
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy)]
@@ -120,12 +120,24 @@ impl Cpu<'_> {
     }
 }
 
-/// Runs `work`, which must be `#[inline(always)]`, as a function of its own with the instruction
-/// set. Inlining many copies of a loop into one kernel takes the compiler minutes.
+/// Runs `work`, which must be `#[inline(always)]`, for [`outlined`].
 #[inline(never)]
-pub fn apart<S: Simd>(simd: S, work: impl FnOnce()) {
+pub fn call_outlined<S: Simd>(simd: S, work: impl FnOnce()) {
     simd.vectorize(work);
 }
+
+/// Runs some code as a function of its own, with the instruction set. Inlining many copies of a loop
+/// into one kernel takes the compiler minutes.
+macro_rules! outlined {
+    ($simd:expr, $work:expr) => {
+        $crate::device::simd::call_outlined(
+            $simd,
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use outlined;
 
 /// Bit `i` is flag `i`, which is 0 or 1.
 #[inline(always)]
@@ -246,6 +258,17 @@ impl<S: Simd> Floats<S> {
     #[inline(always)]
     pub fn splat(simd: S, value: f32) -> Self {
         Self(simd, simd.splat_f32s(value))
+    }
+
+    #[inline(always)]
+    pub fn zero(simd: S) -> Self {
+        Self::splat(simd, 0.0)
+    }
+
+    /// These lanes, in a vector like this one.
+    #[inline(always)]
+    pub fn with(self, lanes: S::f32s) -> Self {
+        Self(self.0, lanes)
     }
 
     /// `value` in every lane of a vector like this one.
@@ -384,12 +407,8 @@ mod tests {
         for z in (-10_000..=10_000).map(|i| i as f32 * 0.01) {
             let e = f64::from(z).exp();
             let (sigmoid, softplus) = (vector(z).sigmoid().1, vector(z).softplus().1);
-            assert_relative_eq!(
-                sigmoid,
-                (e / (1.0 + e)) as f32,
-                epsilon = 1e-25,
-                max_relative = 5e-7
-            );
+            let exact = (e / (1.0 + e)) as f32;
+            assert_relative_eq!(sigmoid, exact, epsilon = 1e-25, max_relative = 5e-7);
             assert_relative_eq!(softplus, e.ln_1p() as f32, epsilon = 1e-25, max_relative = 5e-7);
         }
         assert!(vector(f32::NAN).sigmoid().1.is_nan() && vector(f32::NAN).softplus().1.is_nan());

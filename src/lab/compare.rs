@@ -1,5 +1,6 @@
 //! Judges two benchmark files, case by case.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::bench::{Measured, Results};
@@ -8,29 +9,13 @@ use crate::error::{Error, Result};
 /// A change smaller than this share is no change.
 const LEAST_CHANGE: f64 = 0.05;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Faster,
     Slower,
     Same,
     Unclear,
-}
-
-impl Verdict {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Faster => "faster",
-            Self::Slower => "slower",
-            Self::Same => "same",
-            Self::Unclear => "unclear",
-        }
-    }
-}
-
-impl Serialize for Verdict {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
-        out.serialize_str(self.name())
-    }
 }
 
 #[derive(Serialize)]
@@ -64,37 +49,25 @@ fn judge(before: &Measured, after: &Measured) -> (Verdict, &'static str) {
 }
 
 pub fn compare(before: &Results, after: &Results) -> Result<Vec<Judged>> {
+    let refuse = |why: &str| Err(Error::Failed(why.into()));
     if !(before.meaningful && after.meaningful) {
-        return Err(Error::Failed(
-            "timings from the stand-in driver mean nothing. Compare two runs on real hardware."
-                .into(),
-        ));
+        return refuse(
+            "timings from the stand-in driver mean nothing. Compare two runs on real hardware.",
+        );
     }
     if before.settings.cold != after.settings.cold {
-        return Err(Error::Failed(
-            "one file has cold caches and the other hot. Run both with --cold, or neither.".into(),
-        ));
+        return refuse(
+            "one file has cold caches and the other hot. Run both with --cold, or neither.",
+        );
     }
-    let twin = |of: &'_ Measured, cases: &[Measured]| {
-        cases.iter().position(|c| (&c.name, &c.variant) == (&of.name, &of.variant))
-    };
-    let row = |case: &Measured, before: Option<&Measured>, after: Option<&Measured>| {
+    let cases = before.cases.iter().chain(&after.cases).map(|case| (&case.name, &case.variant));
+    let row = |(name, variant): (&String, &String)| {
+        let is_it = |case: &&Measured| case.name == *name && case.variant == *variant;
+        let [before, after] = [before, after].map(|run| run.cases.iter().find(is_it));
         let (verdict, reason) =
             before.zip(after).map_or((Verdict::Unclear, "in one file only"), |(b, a)| judge(b, a));
         let [before, after] = [before, after].map(|case| case.map(|case| case.timing.seconds));
-        Judged {
-            name: case.name.clone(),
-            variant: case.variant.clone(),
-            before,
-            after,
-            verdict,
-            reason,
-        }
+        Judged { name: name.clone(), variant: variant.clone(), before, after, verdict, reason }
     };
-    let old = before
-        .cases
-        .iter()
-        .map(|case| row(case, Some(case), twin(case, &after.cases).map(|at| &after.cases[at])));
-    let new = after.cases.iter().filter(|case| twin(case, &before.cases).is_none());
-    Ok(old.chain(new.map(|case| row(case, None, Some(case)))).collect())
+    Ok(cases.unique().map(row).collect())
 }

@@ -3,9 +3,11 @@
 pub mod bench;
 pub mod check;
 pub mod compare;
+pub mod custom;
 pub mod libtorch;
 pub mod lp_case;
 mod narrow_checks;
+mod op_checks;
 mod resnet_checks;
 mod timing;
 mod training_checks;

@@ -1,40 +1,47 @@
 //! Checks of a small residual net as a whole: its gradients, its training, and its inference.
 
-use super::check::{Check, worst};
+use super::op_checks::Check;
 use super::training_checks::{gradient, wide};
 use crate::error::Result;
 use crate::experiments::{cifar_cloud, cloud};
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::Scores;
-use crate::ops::case::{Fixture, Verdict, compare, widen};
 use crate::ops::loss::Loss;
-use crate::runtime::Context;
+use crate::runtime::{Context, Fixture, Verdict, compare, worst};
 use crate::train::{Rows, Scorer, TrainConfig, Trainer};
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     let gradients = move || {
         let resnet = Architecture::resnet(3, 2, 1, 3);
-        gradient(context, &resnet, Loss::CrossEntropy(3), [1, 2, 19]).map(Some)
+        gradient(context, &resnet, Loss::CrossEntropy(3), [1, 2, 19])
     };
     vec![
-        Check { name: "gradient/resnet".into(), run: Box::new(gradients) },
-        Check { name: "training/resnet".into(), run: Box::new(|| training(context).map(Some)) },
+        Check::new("gradient/resnet", gradients),
+        Check::new("training/resnet", || training(context)),
     ]
 }
 
-/// Holds a single model's outputs on its first `count` rows to the reference of a net in inference.
-pub(super) fn inference(
+/// The logits of the first `count` rows in inference, `[row][class]`, from the net's f64 reference.
+pub(super) fn reference_logits(
     context: &Context,
-    (rows, found): (&Rows, &Scores),
-    (architecture, parameters, statistics): (&Architecture, &[f32], &[f32]),
+    rows: &Rows,
+    net: &Architecture,
+    [parameters, statistics]: [&[f32]; 2],
     count: usize,
-) -> Result<Verdict> {
+) -> Result<Vec<f64>> {
     let mut x = rows.inputs.widen(&context.device, rows.scaling)?;
     x.truncate(count);
-    let expected = architecture.reference(&wide(parameters), Some(&wide(statistics)), x).concat();
-    let by_head = widen(&context.device, &found.data)?;
-    let by_row = (0..count).flat_map(|row| by_head[row..].iter().step_by(found.rows).copied());
-    Ok(compare("logits", &Vec::from_iter(by_row), &expected, 1e-4))
+    Ok(net.reference(&wide(parameters), Some(&wide(statistics)), x).concat())
+}
+
+/// Holds a single model's logits on its first rows to those.
+pub(super) fn inference(
+    context: &Context,
+    rows: &Rows,
+    net: &Net,
+    expected: &[f64],
+) -> Result<Verdict> {
+    let found = Scorer::once(context, rows, net)?.by_row(&context.device, 0)?;
+    Ok(compare("logits", &found[..expected.len()], expected, 1e-4))
 }
 
 /// The published recipe, on batches of which the last is short, must lower the loss. The trained net
@@ -61,14 +68,9 @@ fn training(context: &Context) -> Result<Verdict> {
     let (parameters, statistics) =
         (sweep.net.read(device)?.remove(0), sweep.net.read_statistics(device)?);
     let (folded, weights) = resnet.folded(&parameters, &statistics);
+    let expected = reference_logits(context, &rows, &resnet, [&parameters, &statistics], ROWS)?;
     for net in [&sweep.net, &Net::new(device, &folded, &[weights])?] {
-        let scores = Scorer::once(context, &rows, net)?;
-        verdicts.push(inference(
-            context,
-            (&rows, &scores),
-            (&resnet, &parameters, &statistics),
-            ROWS,
-        )?);
+        verdicts.push(inference(context, &rows, net, &expected)?);
     }
     Ok(worst(verdicts))
 }

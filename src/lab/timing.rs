@@ -74,11 +74,8 @@ impl Timing {
         };
         // A clock can be too coarse to see the work at all.
         let seconds = quantile(0.5).max(1e-12);
-        Self {
-            seconds,
-            spread: (quantile(0.75) - quantile(0.25)) / seconds,
-            samples: samples.len(),
-        }
+        let spread = (quantile(0.75) - quantile(0.25)) / seconds;
+        Self { seconds, spread, samples: samples.len() }
     }
 }
 
@@ -92,10 +89,8 @@ mod tests {
 
     #[test]
     fn a_timing_is_the_median_and_the_spread_of_the_middle_half() {
-        assert_eq!(
-            Timing::of(vec![100.0, 4.0, 1.0, 3.0, 5.0]),
-            Timing { seconds: 4.0, spread: 0.5, samples: 5 }
-        );
+        let timing = Timing::of(vec![100.0, 4.0, 1.0, 3.0, 5.0]);
+        assert_eq!(timing, Timing { seconds: 4.0, spread: 0.5, samples: 5 });
         assert_eq!(Timing::of(vec![1.0, 3.0]).seconds, 2.0);
     }
 

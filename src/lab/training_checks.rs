@@ -1,28 +1,42 @@
 //! Checks of whole training steps: the autograd against finite differences, the fused sweep
 //! against the autograd, and each reduced precision against f32.
 
-use super::check::{Check, worst};
-use crate::device::Backend;
+use itertools::{Itertools, iproduct};
+
+use super::op_checks::Check;
 use crate::error::{Result, to_u32};
 use crate::nn::autograd::Tape;
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::{Inputs, Sample, Samples, Scaling};
-use crate::ops::case::{Fixture, Verdict, compare, differences};
+use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::OptimizerKind;
 use crate::ops::{gemm, linear_sweep};
-use crate::runtime::{Context, Precision, Shape};
+use crate::runtime::{
+    Context, Fixture, OpInfo, Precision, Shape, Verdict, compare, differences, worst,
+};
 use crate::train::{Rows, Sweep, TrainConfig, Trainer};
+
+/// What the checks train with, but for the settings that each has of its own.
+pub(super) const CONFIG: TrainConfig = TrainConfig {
+    rule: OptimizerKind::Sgd,
+    rate: 0.02,
+    halve_every: 1,
+    tenth_after: &[],
+    epochs: 2,
+    batch: 64,
+    decay: 0.01,
+    augment: false,
+};
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     let mut checks = Vec::new();
     let mut gradient = |name: &str, architecture: Architecture, loss: Loss, sizes: [usize; 3]| {
-        let run = move || gradient(context, &architecture, loss, sizes).map(Some);
-        checks.push(Check { name: format!("gradient/{name}"), run: Box::new(run) });
+        let run = move || gradient(context, &architecture, loss, sizes);
+        checks.push(Check::new(format!("gradient/{name}"), run));
     };
     gradient("lenet", Architecture::lenet(2), Loss::CrossEntropy(2), [1, 1, 2]);
-    for loss in Loss::OF_METHODS.into_iter().chain([Loss::CrossEntropy(3)]) {
+    for loss in Loss::OF_METHODS.iter().copied().chain([Loss::CrossEntropy(3)]) {
         let features =
             Architecture::on(Shape::image(2, 9, 8)).conv(3, 3).relu_pool().conv(2, 2).relu();
         let architecture = features.linear(5).relu().linear(loss.heads());
@@ -33,26 +47,13 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         ("sgd-floats", OptimizerKind::Sgd, true, 7, 13),
         ("adam-floats", OptimizerKind::Adam, true, 29, 37),
     ] {
-        let config = TrainConfig {
-            rule,
-            rate: 0.02,
-            halve_every: 1,
-            tenth_after: &[],
-            epochs: 2,
-            batch,
-            decay: 0.01,
-            augment: false,
-        };
-        let run = move || fused(context, config, floats, width).map(Some);
-        checks.push(Check { name: format!("fused/{name}"), run: Box::new(run) });
+        let run = move || fused(context, TrainConfig { rule, batch, ..CONFIG }, floats, width);
+        checks.push(Check::new(format!("fused/{name}"), run));
     }
-    if let Backend::Cuda(_) = context.device.backend() {
-        for precision in [Precision::Tf32, Precision::Bf16, Precision::F16] {
-            for (path, fuse) in [("fused", true), ("autograd", false)] {
-                let run = Box::new(move || reduced(context, precision, fuse));
-                checks.push(Check { name: format!("precision/{path}/{}", precision.name()), run });
-            }
-        }
+    let reduced_paths = iproduct!(Precision::REDUCED, [("fused", true), ("autograd", false)]);
+    for (precision, (path, fuse)) in reduced_paths.filter(|_| context.device.gpu().is_some()) {
+        let name = format!("precision/{path}/{}", precision.name());
+        checks.push(Check::new(name, move || reduced(context, precision, fuse)));
     }
     checks
 }
@@ -66,10 +67,17 @@ pub(super) fn sample_sweep(
 ) -> Result<Sweep> {
     let starts: Vec<_> =
         (0..models * architecture.nets).map(|_| architecture.initial(&mut f.random)).collect();
-    Ok(Sweep {
-        net: Net::new(f.device, architecture, &starts)?,
-        objective: Objective::sample(f, loss, models, rows)?,
-    })
+    let net = Net::new(f.device, architecture, &starts)?;
+    Ok(Sweep { net, objective: Objective::sample(f, loss, models, rows)? })
+}
+
+/// Four linear models for each loss.
+fn linear_sweeps(f: &mut Fixture<'_>, rows: &Rows) -> Result<Vec<Sweep>> {
+    let sweep = |&loss: &Loss| {
+        let architecture = Architecture::on(Shape::flat(rows.inputs.width)).linear(loss.heads());
+        sample_sweep(f, &architecture, loss, 4, rows.listed.total)
+    };
+    Loss::OF_METHODS.iter().map(sweep).collect()
 }
 
 pub(super) fn wide(values: &[f32]) -> Vec<f64> {
@@ -130,21 +138,9 @@ fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> 
     let train = |fuse: bool| -> Result<Vec<Vec<f64>>> {
         let (f, total) = (&mut Fixture::new(device), 3 * config.batch + 5);
         let scaling = Scaling { scale: if floats { 1.0 } else { 1.0 / 255.0 }, shift: 0.0 };
-        let rows = Rows {
-            inputs: f.inputs(total, width, floats)?,
-            scaling,
-            listed: f.samples(2, total, 2)?,
-        };
-        let mut sweeps = Vec::new();
-        for loss in Loss::OF_METHODS {
-            sweeps.push(sample_sweep(
-                f,
-                &Architecture::on(Shape::flat(width)).linear(loss.heads()),
-                loss,
-                4,
-                total,
-            )?);
-        }
+        let inputs = f.inputs(total, width, floats)?;
+        let rows = Rows { inputs, scaling, listed: f.samples(2, total, 2)? };
+        let sweeps = linear_sweeps(f, &rows)?;
         let mut trainer = Trainer::new(context, &rows, &[1, 2], config, &sweeps, fuse)?;
         assert_eq!(trainer.is_fused(), fuse, "the check must compare the two paths");
         let mut outcome = Vec::new();
@@ -158,61 +154,54 @@ fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> 
     };
     let (fused, autograd) = (train(true)?, train(false)?);
     let pairs = fused.iter().zip(&autograd).zip(Loss::OF_METHODS.iter().cycle());
-    Ok(worst(
-        pairs.map(|((fused, autograd), loss)| compare(&loss.to_string(), fused, autograd, 1e-4)),
-    ))
+    Ok(worst(pairs.map(|((one, other), loss)| compare(&loss.to_string(), one, other, 1e-4))))
 }
 
 /// A short sweep of all losses ends with each model's loss within 2% of what f32 gives.
-/// `None` if this build, this card or a pin leaves either precision without its kernels.
 fn reduced(context: &Context, precision: Precision, fuse: bool) -> Result<Option<Verdict>> {
     const WIDTH: usize = 196;
     const ROWS: u32 = 300;
-    let device = &context.device;
+    let config = TrainConfig { halve_every: 2, epochs: 6, decay: 1e-4, ..CONFIG };
     let op = if fuse { &linear_sweep::INFO } else { &gemm::LINEAR[0] };
-    let takes = |precision| {
-        let first = context.with_precision(precision, || context.candidates(op)[0]);
-        gemm::is_built(precision) && Precision::of_variant(first) == precision
-    };
-    if !takes(precision) || !takes(Precision::F32) {
-        return Ok(None);
-    }
-    let config = TrainConfig {
-        rule: OptimizerKind::Sgd,
-        rate: 0.02,
-        halve_every: 2,
-        tenth_after: &[],
-        epochs: 6,
-        batch: 64,
-        decay: 1e-4,
-        augment: false,
-    };
-    let train = || -> Result<Vec<f64>> {
-        let (f, total) = (&mut Fixture::new(device), ROWS as usize);
+    let takes = |precision| prefers(context, op, precision);
+    against_f32(context, precision, takes, || {
+        let f = &mut Fixture::new(&context.device);
         // There is something to learn: the answer says which half of the row is the brighter.
-        let pixels = f.picks(total * WIDTH, &[0_u8, 0, 0, 0, 0, 37, 141, 255]);
-        let sum = |half: &[u8]| half.iter().map(|&pixel| u32::from(pixel)).sum::<u32>();
-        let samples = (0..ROWS).zip(pixels.chunks(WIDTH)).map(|(row, pixels)| {
-            let (left, right) = pixels.split_at(WIDTH / 2);
-            Sample { row, position: row, answer: u32::from(sum(left) > sum(right)), view: 0 }
-        });
+        let pixels = f.picks(ROWS as usize * WIDTH, &[0_u8, 0, 0, 0, 0, 37, 141, 255]);
+        let sums =
+            pixels.chunks(WIDTH / 2).map(|half| half.iter().map(|&x| u32::from(x)).sum::<u32>());
+        let answers = sums.tuples().map(|(left, right)| u8::from(left > right)).collect_vec();
         let rows = Rows {
-            inputs: Inputs::upload(device, &pixels, WIDTH)?,
+            inputs: Inputs::upload(f.device, &pixels, WIDTH)?,
             scaling: Scaling { scale: 1.0 / 255.0, shift: 0.0 },
-            listed: Samples::upload(device, &[samples.collect()])?,
+            listed: Samples::listed(f.device, &Vec::from_iter(0..ROWS), &answers)?,
         };
-        let sweep = |loss: Loss| {
-            let architecture = Architecture::on(Shape::flat(WIDTH)).linear(loss.heads());
-            sample_sweep(f, &architecture, loss, 4, total)
-        };
-        let sweeps = Loss::OF_METHODS.into_iter().map(sweep).collect::<Result<Vec<_>>>()?;
-        let mut trainer = Trainer::new(context, &rows, &[1], config, &sweeps, fuse)?;
+        let mut trainer =
+            Trainer::new(context, &rows, &[1], config, &linear_sweeps(f, &rows)?, fuse)?;
         assert_eq!(trainer.is_fused(), fuse, "the check must take the path that it names");
         (1..config.epochs).try_for_each(|_| trainer.epoch().map(drop))?;
         Ok(wide(&trainer.epoch()?.concat()))
-    };
-    let found = context.with_precision(precision, train)?;
-    let full = context.with_precision(Precision::F32, train)?;
+    })
+}
+
+fn prefers(context: &Context, op: &OpInfo, precision: Precision) -> bool {
+    precision.is_built()
+        && context.candidates(op).first().is_some_and(|first| first.precision == precision)
+}
+
+/// Holds each of the losses that `train` gives at a precision to within 2% of its value in f32. `None`
+/// if `takes` says that this build, this GPU or a pin leaves either precision without its kernels.
+pub(super) fn against_f32(
+    context: &Context,
+    precision: Precision,
+    takes: impl Fn(Precision) -> bool,
+    train: impl Fn() -> Result<Vec<f64>>,
+) -> Result<Option<Verdict>> {
+    if ![precision, Precision::F32].iter().all(|&at| context.with_precision(at, || takes(at))) {
+        return Ok(None);
+    }
+    let found = context.with_precision(precision, &train)?;
+    let full = context.with_precision(Precision::F32, &train)?;
     if found == full {
         return Ok(Some(Err("the losses have f32's bits, so nothing was rounded".into())));
     }

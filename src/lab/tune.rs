@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::check::fault;
+use super::op_checks::fault;
 use super::timing::{Effort, Timer};
 use crate::device::ptx;
 use crate::error::Result;
 use crate::ops;
 use crate::progress::{Stages, note};
-use crate::report::{FORMAT, VERSION};
+use crate::report::{FORMAT, VERSION, to_json};
 use crate::runtime::{Context, OpInfo, Ranking};
 use crate::store::{cache_dir, sha256, write_atomically};
 
@@ -53,13 +53,12 @@ impl Tuning {
         let ops = Stages::default().run("tune", "Tuning the kernels", infos.len(), |bar| {
             infos.iter().map(|info| tune(context, info)).inspect(|_| bar.advance()).collect()
         })?;
-        let (hardware, meaningful) = (device.description(), !device.is_emulator());
         Ok(Self {
             format: FORMAT,
             version: VERSION.into(),
             device: device.label(),
-            hardware,
-            meaningful,
+            hardware: device.description(),
+            meaningful: !device.is_emulator(),
             ops,
         })
     }
@@ -79,32 +78,28 @@ impl Tuning {
     /// Returns where it went. Timings from the stand-in driver are never kept.
     pub fn remember(&self, context: &Context) -> Result<Option<PathBuf>> {
         let Some(path) = cache_file(context).filter(|_| self.meaningful) else { return Ok(None) };
-        let json = crate::report::to_json(self)?;
-        write_atomically(
-            &path,
-            json.as_bytes(),
-            "Set ENGINE_CACHE_DIR to a folder that can be written.",
-        )?;
+        let fix = "Set ENGINE_CACHE_DIR to a folder that can be written.";
+        write_atomically(&path, to_json(self)?.as_bytes(), fix)?;
         Ok(Some(path))
     }
 }
 
 fn tune(context: &Context, info: &OpInfo) -> Result<Tuned> {
     let device = &context.device;
-    let timed = (info.cases)().into_iter().filter(|case| case.timed).map(|case| case.build(device));
-    let (timed, mut trials) = (&timed.collect::<Result<Vec<_>>>()?, Vec::new());
-    let (mut timers, mut racing): (Vec<Timer<'_>>, _) = (Vec::new(), Vec::new());
+    let timed = info.cases().filter(|case| case.tuned).map(|case| case.build(device));
+    let timed = &timed.collect::<Result<Vec<_>>>()?;
+    let mut trials = Vec::new();
+    let mut timers = Vec::<Timer<'_>>::new();
+    let mut racing = Vec::new();
     for variant in context.allowed(info) {
         let fault = fault(context, info, variant)?;
-        if fault.is_none()
-            && !timed.is_empty()
-            && timed.iter().all(|op| context.fits(&**op, variant))
-        {
+        let takes_all = !timed.is_empty() && timed.iter().all(|op| context.fits(&**op, variant));
+        if fault.is_none() && takes_all {
             racing.push(trials.len());
             let once = move |_| timed.iter().try_for_each(|op| context.run_variant(&**op, variant));
             timers.push(Box::new(move |times| device.time(|| (0..times).try_for_each(once))));
         }
-        trials.push(Trial { variant: variant.into(), seconds: None, fault });
+        trials.push(Trial { variant: variant.name.into(), seconds: None, fault });
     }
     let brief =
         Effort { samples: 7, warm_up_seconds: 0.02, sample_seconds: 0.005, most_seconds: 0.2 };
@@ -130,8 +125,7 @@ fn cache_file(context: &Context) -> Option<PathBuf> {
     let device = &context.device;
     let driver = device.gpu().map(|gpu| gpu.card().driver);
     let machine = format!("{VERSION} {} {driver:?}", device.description());
-    let kernels =
-        ptx::build().into_iter().flat_map(|build| build.modules).map(|m| m.ptx.as_bytes());
+    let kernels = ptx::modules().iter().map(|m| m.ptx.as_bytes());
     let key = sha256(&Vec::from_iter(kernels.chain([machine.as_bytes()])));
     Some(cache_dir()?.join("tuning").join(format!("{}.json", &key[..32])))
 }
@@ -145,14 +139,10 @@ fn with_a_choice(context: &Context) -> impl Iterator<Item = &'static OpInfo> {
 fn remembered(context: &Context) -> Option<Tuning> {
     let tuning: Tuning = serde_json::from_slice(&std::fs::read(cache_file(context)?).ok()?).ok()?;
     let tried = |info: &OpInfo| {
-        let trials = || {
-            tuning
-                .ops
-                .iter()
-                .filter(|tuned| tuned.op == info.name)
-                .flat_map(|tuned| &tuned.variants)
-        };
-        context.allowed(info).iter().all(|name| trials().any(|trial| trial.variant == *name))
+        let tuned = tuning.ops.iter().find(|tuned| tuned.op == info.name);
+        let has =
+            |name| tuned.is_some_and(|op| op.variants.iter().any(|trial| trial.variant == name));
+        context.allowed(info).iter().all(|variant| has(variant.name))
     };
     (tuning.format == FORMAT && with_a_choice(context).all(tried)).then_some(tuning)
 }
@@ -178,10 +168,8 @@ fn tune_now(context: &Context, measure: fn(&Context) -> Result<Tuning>) -> Ranki
         }
         Err(error) => {
             note(format_args!("warning: tuning failed, so the plain variants run: {error}"));
-            let plainest = |info: &OpInfo| {
-                Vec::from_iter(context.allowed(info).last().map(|&name| name.into()))
-            };
-            ops::all().map(|info| (info.name.into(), plainest(info))).collect()
+            let plainest = |info: &OpInfo| context.allowed(info).pop().map(|last| last.name.into());
+            ops::all().map(|info| (info.name.into(), Vec::from_iter(plainest(info)))).collect()
         }
     }
 }
@@ -203,10 +191,8 @@ mod tests {
         let more = [("b", Some(1.0), false), ("c", Some(0.5), false)];
         let order =
             ranked(trials.into_iter().chain(more).map(|(v, s, f)| trial(v, s, f)).collect());
-        assert_eq!(
-            Vec::from_iter(order.iter().map(|t| &*t.variant)),
-            ["c", "a", "b", "untimed", "wrong"]
-        );
+        let names = Vec::from_iter(order.iter().map(|trial| &*trial.variant));
+        assert_eq!(names, ["c", "a", "b", "untimed", "wrong"]);
     }
 
     #[test]
@@ -222,11 +208,10 @@ mod tests {
                 (vec![Tuned { op: "sgd".into(), variants }], Default::default());
             Ok(Tuning { format: FORMAT, version, device, hardware, meaningful: false, ops })
         });
-        assert_eq!(context.candidates(&SGD), ["lanes16", "scalar"]);
+        let names =
+            |context: &Context| Vec::from_iter(context.candidates(&SGD).iter().map(|one| one.name));
+        assert_eq!(names(&context), ["lanes16", "scalar"]);
         context.ranking = tune_now(&context, |_| Err(Error::Failed("planted".into())));
-        assert_eq!(
-            context.candidates(&SGD),
-            context.allowed(&SGD).last().map(std::slice::from_ref).unwrap()
-        );
+        assert_eq!(names(&context), [context.allowed(&SGD).last().unwrap().name]);
     }
 }

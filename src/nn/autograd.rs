@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ops::batch::{Batch, Inputs, Scaling};
 use crate::ops::batch_norm::{BatchNorm, BatchNormBackward, Measured, Moments};
 use crate::ops::gather::Gather;
-use crate::ops::gemm::{Gemm, Geometry, Parameters};
+use crate::ops::gemm::{Gemm, Geometry, Parameters, Pass};
 use crate::ops::logit_diff::LogitDiff;
 use crate::ops::loss::{LossOp, Objective};
 use crate::ops::mean_pool::MeanPool;
@@ -25,13 +25,13 @@ pub struct Value {
     pub tensor: Tensor,
     /// The node that made it, unless no gradient is wanted through it.
     origin: Option<usize>,
-    /// A residual net's tensors are on loan: once no value has one, a later op may write to it.
-    _loan: Option<Rc<()>>,
+    /// Marks a pooled tensor as in use. Once no value holds this, a later op may write to the tensor.
+    _in_use: Option<Rc<()>>,
 }
 
 impl From<Tensor> for Value {
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, origin: None, _loan: None }
+        Self { tensor, origin: None, _in_use: None }
     }
 }
 
@@ -58,7 +58,7 @@ struct Flow {
     shape: Shape,
     slopes: Value,
     /// If the use is a shortcut, the ReLU's output that it led to. The slopes are then that output's.
-    rectified: Option<Value>,
+    relu_output: Option<Value>,
 }
 
 pub struct Tape<'a> {
@@ -71,14 +71,14 @@ pub struct Tape<'a> {
     flows: BTreeMap<usize, Vec<Flow>>,
     /// The real rows of the input's batch.
     rows: usize,
-    /// Without reuse, a batch of ResNet-32 would take gigabytes.
-    loans: Vec<(Tensor, Rc<()>)>,
+    /// Tensors to reuse, each with its mark of use. Without them ResNet-32 would take gigabytes.
+    pool: Vec<(Tensor, Rc<()>)>,
 }
 
 impl<'a> Tape<'a> {
     pub fn new(device: &'a Device) -> Self {
-        let (ops, nodes, flows, rows, loans) = Default::default();
-        Self { device, ops, nodes, flows, rows, loans }
+        let (ops, nodes, flows, rows, pool) = Default::default();
+        Self { device, ops, nodes, flows, rows, pool }
     }
 
     pub fn push(&mut self, op: impl Op + 'static) {
@@ -93,19 +93,19 @@ impl<'a> Tape<'a> {
     }
 
     /// A tensor that no value has, for an op that writes all of it.
-    fn borrow(
+    fn unused_tensor(
         &mut self,
         dimensions @ (models, tiles, shape): (usize, usize, Shape),
     ) -> Result<Value> {
-        let free = |(tensor, loan): &(Tensor, Rc<()>)| {
-            tensor.dimensions() == dimensions && Rc::strong_count(loan) == 1
+        let free = |(tensor, in_use): &(Tensor, Rc<()>)| {
+            tensor.dimensions() == dimensions && Rc::strong_count(in_use) == 1
         };
-        let place = self.loans.iter().position(free).unwrap_or(self.loans.len());
-        if place == self.loans.len() {
-            self.loans.push((Tensor::zeros(self.device, models, tiles, shape)?, Rc::new(())));
+        let place = self.pool.iter().position(free).unwrap_or(self.pool.len());
+        if place == self.pool.len() {
+            self.pool.push((Tensor::zeros(self.device, models, tiles, shape)?, Rc::new(())));
         }
-        let (tensor, loan) = self.loans[place].clone();
-        Ok(Value { tensor, origin: None, _loan: Some(loan) })
+        let (tensor, in_use) = self.pool[place].clone();
+        Ok(Value { tensor, origin: None, _in_use: Some(in_use) })
     }
 
     /// Says what made `y`, if a gradient is wanted through it.
@@ -129,13 +129,13 @@ impl<'a> Tape<'a> {
     /// Of inputs: each channel less a fixed mean, over a fixed deviation.
     pub fn standardise(&mut self, x: Value, channels: &[[f32; 2]]) -> Result<Value> {
         assert!(x.origin.is_none());
-        let y = self.borrow(x.tensor.dimensions())?;
+        let y = self.unused_tensor(x.tensor.dimensions())?;
         self.push(BatchNorm::fixed(self.device, &x.tensor, channels, &y.tensor)?);
         Ok(y)
     }
 
     /// A convolution or a linear layer. Without `gradients` it is frozen.
-    pub fn affine(
+    pub fn gemm(
         &mut self,
         x: Value,
         geometry: Geometry,
@@ -143,26 +143,30 @@ impl<'a> Tape<'a> {
         gradients: Option<Parameters>,
     ) -> Result<Value> {
         let input = x.tensor.reshaped(geometry.input);
-        let y = match geometry.is_padded() {
-            true => self.padded(&input, geometry, &parameters, Epilogue::default())?,
-            false => {
-                self.record(Gemm::forward(self.device, geometry, &input, &parameters)?, |op| &op.y)
-            }
-        };
+        let y = self
+            .gemm_output(geometry, (parameters.models(geometry), input.tiles, geometry.output()))?;
+        self.push(Gemm::new(
+            self.device,
+            Pass::Forward,
+            geometry,
+            [&input, &y.tensor],
+            &parameters,
+        )?);
         let wanted = gradients.is_some() || x.origin.is_some();
         Ok(self.made_by(y, wanted, Node::Gemm { x, geometry, parameters, gradients }))
     }
 
-    fn padded(
+    /// Only a residual net, whose convolutions are padded, is deep enough to need the pool.
+    fn gemm_output(
         &mut self,
-        x: &Tensor,
         geometry: Geometry,
-        parameters: &Parameters,
-        finish: Epilogue,
+        dimensions: (usize, usize, Shape),
     ) -> Result<Value> {
-        let y = self.borrow((parameters.models(geometry), x.tiles, geometry.output()))?;
-        self.push(Gemm::forward_into(self.device, geometry, x, parameters, finish, &y.tensor)?);
-        Ok(y)
+        let (models, tiles, shape) = dimensions;
+        match geometry.is_padded() {
+            true => self.unused_tensor(dimensions),
+            false => Ok(Tensor::zeros(self.device, models, tiles, shape)?.into()),
+        }
     }
 
     /// A padded convolution, any shortcut and ReLU as one op, which has no backward pass.
@@ -173,27 +177,28 @@ impl<'a> Tape<'a> {
         parameters: &Parameters,
     ) -> Result<Value> {
         assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
-        self.padded(&x.tensor, geometry, parameters, rectified(shortcut.as_ref()))
+        let y =
+            self.unused_tensor((parameters.models(geometry), x.tensor.tiles, geometry.output()))?;
+        let op =
+            Gemm::new(self.device, Pass::Forward, geometry, [&x.tensor, &y.tensor], parameters)?;
+        self.push(op.with_epilogue(with_relu(shortcut.as_ref())));
+        Ok(y)
     }
 
     /// Batch norm, any shortcut, and ReLU. Without `gradients` it takes the running moments, and has
     /// no backward pass.
-    pub fn norm(
+    pub fn batch_norm(
         &mut self,
         (x, shortcut): (Value, Option<Value>),
         (parameters, running): (Parameters, &Moments),
         gradients: Option<Parameters>,
     ) -> Result<Value> {
-        let (y, finish) = (self.borrow(x.tensor.dimensions())?, rectified(shortcut.as_ref()));
+        let (y, finish) =
+            (self.unused_tensor(x.tensor.dimensions())?, with_relu(shortcut.as_ref()));
         let measure = |_| Measured::new(self.device, &x.tensor, self.rows);
         let measured = gradients.as_ref().map(measure).transpose()?;
-        self.push(BatchNorm::new(
-            &x.tensor,
-            (&parameters, running),
-            measured.clone(),
-            finish,
-            &y.tensor,
-        ));
+        let state = (&parameters, running);
+        self.push(BatchNorm::new(&x.tensor, state, measured.clone(), finish, &y.tensor));
         let Some((gradients, measured)) = gradients.zip(measured) else {
             assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
             return Ok(y);
@@ -203,7 +208,7 @@ impl<'a> Tape<'a> {
     }
 
     /// ReLU, and with `pool` 2x2 max pooling after it.
-    pub fn rectify(&mut self, x: Value, pool: bool) -> Result<Value> {
+    pub fn relu(&mut self, x: Value, pool: bool) -> Result<Value> {
         let y = self.record(Relu::forward(self.device, &x.tensor, pool)?, |op| &op.out);
         Ok(self.made_by(y, x.origin.is_some(), Node::Relu { x, pool }))
     }
@@ -215,7 +220,7 @@ impl<'a> Tape<'a> {
     }
 
     /// Each pair of outputs as one logit, and each run of `nets` nets as one model.
-    pub fn contrast(&mut self, x: Value, nets: usize) -> Result<Value> {
+    pub fn logit_diff(&mut self, x: Value, nets: usize) -> Result<Value> {
         let y = self.record(LogitDiff::forward(self.device, &x.tensor, nets)?, |op| &op.logits);
         Ok(self.made_by(y, x.origin.is_some(), Node::LogitDiff { x }))
     }
@@ -238,23 +243,23 @@ impl<'a> Tape<'a> {
         Ok(())
     }
 
-    fn send(&mut self, to: &Value, mut slopes: Value, rectified: Option<Value>) {
+    fn send(&mut self, to: &Value, mut slopes: Value, relu_output: Option<Value>) {
         let (Some(node), shape) = (to.origin, to.tensor.shape) else { return };
-        if rectified.is_none() {
+        if relu_output.is_none() {
             slopes.tensor = slopes.tensor.reshaped(shape);
         }
-        self.flows.entry(node).or_default().push(Flow { shape, slopes, rectified });
+        self.flows.entry(node).or_default().push(Flow { shape, slopes, relu_output });
     }
 
     /// Adds up a value's flows, of which there is at least one.
     fn total(&mut self, mut flows: Vec<Flow>) -> Result<Value> {
         // One that is the value's own gradient starts the sum as it is.
-        let whole = flows.iter().position(|flow| flow.rectified.is_none());
+        let whole = flows.iter().position(|flow| flow.relu_output.is_none());
         let mut total = whole.map(|place| flows.remove(place).slopes);
-        for Flow { shape, slopes, rectified } in &flows {
-            let sum = self.borrow((slopes.tensor.models, slopes.tensor.tiles, *shape))?;
+        for Flow { shape, slopes, relu_output } in &flows {
+            let sum = self.unused_tensor((slopes.tensor.models, slopes.tensor.tiles, *shape))?;
             let slopes =
-                Slopes { dy: slopes.tensor.clone(), y: rectified.clone().map(|y| y.tensor) };
+                Slopes { dy: slopes.tensor.clone(), y: relu_output.clone().map(|y| y.tensor) };
             self.push(ShortcutGradient::new(slopes, total.map(|total| total.tensor), &sum.tensor));
             total = Some(sum);
         }
@@ -279,7 +284,7 @@ impl<'a> Tape<'a> {
             Node::BatchNorm(node) => {
                 let BatchNormNode { x, shortcut, y, parameters, gradients, measured } = *node;
                 let (dx, kept) =
-                    (self.borrow(x.tensor.dimensions())?, (&parameters.weights, measured));
+                    (self.unused_tensor(x.tensor.dimensions())?, (&parameters.weights, measured));
                 let slopes = Slopes { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
                 self.push(BatchNormBackward::new(&x.tensor, kept, slopes, &gradients, &dx.tensor));
                 if let Some(shortcut) = shortcut {
@@ -290,21 +295,24 @@ impl<'a> Tape<'a> {
             Node::Gemm { x, geometry, parameters, gradients } => {
                 let (input, dy) = (x.tensor.reshaped(geometry.input), &dy.tensor);
                 if let Some(gradients) = gradients {
-                    self.push(Gemm::weight_gradient(device, geometry, &input, dy, &gradients)?);
+                    self.push(Gemm::new(
+                        device,
+                        Pass::WeightGradient,
+                        geometry,
+                        [&input, dy],
+                        &gradients,
+                    )?);
                 }
                 if x.origin.is_none() {
                     return Ok(());
                 }
-                let dx = match geometry.is_padded() {
-                    true => self.borrow((dy.models, dy.tiles, geometry.input))?,
-                    false => Tensor::zeros(device, dy.models, dy.tiles, geometry.input)?.into(),
-                };
-                self.push(Gemm::input_gradient_into(
+                let dx = self.gemm_output(geometry, (dy.models, dy.tiles, geometry.input))?;
+                self.push(Gemm::new(
                     device,
+                    Pass::InputGradient,
                     geometry,
+                    [&dx.tensor, dy],
                     &parameters,
-                    dy,
-                    &dx.tensor,
                 )?);
                 (dx, x)
             }
@@ -314,7 +322,7 @@ impl<'a> Tape<'a> {
     }
 }
 
-fn rectified(shortcut: Option<&Value>) -> Epilogue {
+fn with_relu(shortcut: Option<&Value>) -> Epilogue {
     Epilogue { shortcut: shortcut.map(|x| x.tensor.clone()), relu: true }
 }
 
@@ -322,8 +330,8 @@ fn rectified(shortcut: Option<&Value>) -> Epilogue {
 mod tests {
     use super::*;
     use crate::nn::{Architecture, Net};
-    use crate::ops::case::Fixture;
     use crate::ops::loss::Loss;
+    use crate::runtime::Fixture;
 
     #[test]
     fn resnet32_holds_only_the_tensors_that_it_still_needs() {
@@ -332,17 +340,17 @@ mod tests {
         let (inputs, batch) = (f.inputs(2, 3072, false).unwrap(), f.batch(1, 1, 1, 10).unwrap());
         let net = Net::new(&device, &resnet, &[vec![0.0; resnet.parameter_count()]]).unwrap();
         let objective = Objective::sample(f, Loss::CrossEntropy(10), 1, 2).unwrap();
-        let loans = |gradients: Option<&_>| {
+        let pooled = |gradients: Option<&_>| {
             let (mut tape, scaling) = (Tape::new(&device), Scaling { scale: 1.0, shift: 0.0 });
             let x = tape.input(&inputs, &batch, scaling, resnet.input).unwrap();
             let logits = net.forward(&mut tape, x, gradients).unwrap();
             tape.minimise(logits, &objective, &batch).unwrap();
-            tape.loans.len()
+            tape.pool.len()
         };
         // The input, and for each stage a block's input, its output and a convolution's.
-        assert_eq!(loans(None), 1 + 3 * 3);
+        assert_eq!(pooled(None), 1 + 3 * 3);
         // The input, two for each convolution, and a few for the gradients.
-        let training = loans(Some(&device.zeros(net.parameters.len()).unwrap()));
+        let training = pooled(Some(&device.zeros(net.parameters.len()).unwrap()));
         assert!(training <= 1 + 2 * 31 + 3 * 3, "{training}");
     }
 }

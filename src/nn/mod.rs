@@ -1,177 +1,23 @@
 //! Nets: an architecture, and the parameters of a sweep of models that have it.
 
+mod architecture;
 pub mod autograd;
 mod reference;
 mod residual;
 
+pub use architecture::Architecture;
 pub use residual::RESNET_CHANNELS;
 
 use std::ops::Range;
 
-use rand::{Rng, RngExt};
-
+use self::architecture::Layer;
+use self::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::nn::autograd::{Tape, Value};
 use crate::ops::batch::Scores;
-use crate::ops::gemm::{Geometry, Parameters};
-use crate::ops::{narrow_sweep, relu};
-use crate::runtime::{Shape, TILE};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Layer {
-    Gemm(Geometry),
-    Relu {
-        input: Shape,
-        pool: bool,
-    },
-    LogitDiff,
-    /// Each channel's fixed mean and deviation.
-    Standardise(&'static [[f32; 2]]),
-    /// Keeps its input for the next shortcut.
-    Fork,
-    /// Batch norm, any shortcut from a fork of that shape, and ReLU.
-    BatchNorm {
-        shape: Shape,
-        shortcut: Option<Shape>,
-    },
-    /// A convolution with such a norm folded in. It cannot be trained.
-    Folded {
-        geometry: Geometry,
-        shortcut: Option<Shape>,
-    },
-    /// Over the pixels of an input of this shape.
-    Mean(Shape),
-}
-
-impl Layer {
-    fn geometry(&self) -> Option<Geometry> {
-        match *self {
-            Self::Gemm(geometry) | Self::Folded { geometry, .. } => Some(geometry),
-            _ => None,
-        }
-    }
-
-    /// Of its weights and of its biases, if it has parameters.
-    fn tensor_lengths(&self) -> impl Iterator<Item = usize> + use<> {
-        let lengths = match self {
-            Self::BatchNorm { shape, .. } => Some([shape.channels; 2]),
-            _ => self.geometry().map(|layer| [layer.filters * layer.taps(), layer.biases()]),
-        };
-        lengths.into_iter().flatten()
-    }
-}
-
-/// A chain of layers. On the host, one model's parameters are each layer's weights and then its
-/// biases, one layer after another.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Architecture {
-    pub input: Shape,
-    pub output: Shape,
-    /// How many nets in a row make one model of a sweep, whose heads are all of their outputs.
-    pub nets: usize,
-    layers: Vec<Layer>,
-}
-
-impl Architecture {
-    pub fn on(input: Shape) -> Self {
-        Self { input, output: input, nets: 1, layers: Vec::new() }
-    }
-
-    /// The cloud model of the MNIST experiments.
-    pub fn lenet(classes: usize) -> Self {
-        let features =
-            Self::on(Shape::image(1, 28, 28)).conv(6, 5).relu_pool().conv(16, 5).relu_pool();
-        features.linear(120).relu().linear(84).relu().linear(classes)
-    }
-
-    /// The local model of the CIFAR-10 experiment. Each head is the difference of two outputs.
-    pub fn narrow_lenet(nets: usize, heads: usize) -> Self {
-        let features =
-            Self::on(Shape::image(3, 32, 32)).conv(3, 5).relu_pool().conv(3, 5).relu_pool();
-        features.linear(15).relu().linear(2 * heads / nets).contrast(nets)
-    }
-
-    /// The last layer of a model that has `nets` nets: two outputs give one logit.
-    pub fn contrast(self, nets: usize) -> Self {
-        let output = Shape::flat(self.output.features() / 2);
-        Self { nets, ..self.then(Layer::LogitDiff, output) }
-    }
-
-    pub fn conv(self, filters: usize, window: usize) -> Self {
-        let geometry = Geometry::conv(self.output, filters, window);
-        self.then(Layer::Gemm(geometry), geometry.output())
-    }
-
-    pub fn linear(self, outputs: usize) -> Self {
-        let geometry = Geometry::linear(self.output.features(), outputs);
-        self.then(Layer::Gemm(geometry), geometry.output())
-    }
-
-    pub fn relu(self) -> Self {
-        self.rectify(false)
-    }
-
-    pub fn relu_pool(self) -> Self {
-        self.rectify(true)
-    }
-
-    fn rectify(self, pool: bool) -> Self {
-        let input = self.output;
-        self.then(Layer::Relu { input, pool }, relu::output_shape(input, pool))
-    }
-
-    fn then(mut self, layer: Layer, output: Shape) -> Self {
-        self.layers.push(layer);
-        Self { output, ..self }
-    }
-
-    fn geometries(&self) -> impl Iterator<Item = Geometry> {
-        self.layers.iter().filter_map(Layer::geometry)
-    }
-
-    /// The length of each of one model's parameter tensors. Absent biases count, as 0.
-    pub fn tensor_lengths(&self) -> impl Iterator<Item = usize> {
-        self.layers.iter().flat_map(Layer::tensor_lengths)
-    }
-
-    pub fn parameter_count(&self) -> usize {
-        self.tensor_lengths().sum()
-    }
-
-    /// Of one row.
-    pub fn forward_flops(&self) -> usize {
-        self.geometries().map(|layer| 2 * layer.output().features() * layer.taps()).sum()
-    }
-
-    /// Of one row's forward and backward passes. The first layer needs no input gradient.
-    pub fn training_flops(&self) -> usize {
-        let passes = std::iter::once(2).chain(std::iter::repeat(3));
-        self.geometries()
-            .zip(passes)
-            .map(|(layer, passes)| passes * 2 * layer.output().features() * layer.taps())
-            .sum()
-    }
-
-    /// One model, as PyTorch starts it: uniform within 1 / sqrt(fan-in) of zero. A residual net's
-    /// weights have Kaiming's start instead, and its batch norms a scale of 1 and no shift.
-    pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
-        let (mut values, residual) = (Vec::new(), self.layers.contains(&Layer::Fork));
-        for layer in &self.layers {
-            if let Layer::BatchNorm { shape, .. } = layer {
-                values.extend([1.0, 0.0].iter().flat_map(|&value| vec![value; shape.channels]));
-            }
-            let Some(layer) = layer.geometry() else { continue };
-            let (weights, bound) =
-                (layer.filters * layer.taps(), (layer.taps() as f32).sqrt().recip());
-            values.extend((0..weights + layer.biases()).map(|at| match residual && at < weights {
-                true => residual::kaiming(layer.taps(), random),
-                false => random.random_range(-bound..bound),
-            }));
-        }
-        values
-    }
-}
+use crate::ops::gemm::Parameters;
+use crate::ops::narrow_sweep;
+use crate::runtime::TILE;
 
 /// Models of one architecture. Their parameters are one buffer, so that one launch updates them
 /// all; in it, each parameter tensor is `[model][...]` and starts on a cache line.
@@ -276,13 +122,13 @@ impl Net {
                 Parameters { weights, bias }
             };
             x = match layer {
-                Layer::Relu { pool, .. } => tape.rectify(x, pool)?,
-                Layer::LogitDiff => tape.contrast(x, self.architecture.nets)?,
+                Layer::Relu { pool, .. } => tape.relu(x, pool)?,
+                Layer::LogitDiff => tape.logit_diff(x, self.architecture.nets)?,
                 Layer::Standardise(channels) => tape.standardise(x, channels)?,
                 Layer::Mean(_) => tape.mean(x)?,
                 Layer::Fork => forked.insert(x).clone(),
                 Layer::Gemm(geometry) => {
-                    tape.affine(x, geometry, within(&self.parameters), gradients.map(within))?
+                    tape.gemm(x, geometry, within(&self.parameters), gradients.map(within))?
                 }
                 Layer::Folded { geometry, shortcut } => {
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
@@ -293,7 +139,11 @@ impl Net {
                     let running = all.view(statistics_used, 2 * own[0].len());
                     statistics_used += running.len();
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
-                    tape.norm(inputs, (within(&self.parameters), &running), gradients.map(within))?
+                    tape.batch_norm(
+                        inputs,
+                        (within(&self.parameters), &running),
+                        gradients.map(within),
+                    )?
                 }
             };
         }
@@ -309,5 +159,14 @@ mod tests {
         assert_eq!(super::Architecture::narrow_lenet(1, 1).parameter_count(), 1_628);
         let (first, rest) = (6 * 576 * 25, 16 * 64 * 150 + 256 * 120 + 120 * 84 + 84 * 2);
         assert_eq!(super::Architecture::lenet(2).training_flops(), 4 * first + 6 * rest);
+    }
+
+    #[test]
+    fn the_fused_narrow_sweep_declares_the_flops_of_its_architecture() {
+        let shapes = crate::runtime::Shapes::new(false);
+        let flops =
+            |training| super::narrow_sweep::cases::cost(&shapes, training).flops / (64 * 72);
+        let net = super::Architecture::narrow_lenet(1, 1);
+        assert_eq!([flops(false), flops(true)], [net.forward_flops(), net.training_flops()]);
     }
 }

@@ -1,6 +1,6 @@
 //! A whole net in plain f64.
 
-use super::{Architecture, Layer};
+use super::architecture::{Architecture, Layer};
 use crate::ops::batch_norm::reference::{moments, standardised};
 use crate::ops::shortcut::Shortcut;
 use crate::ops::{gemm, logit_diff, mean_pool, relu};

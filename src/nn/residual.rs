@@ -1,8 +1,6 @@
 //! Residual nets: their layers, their start, and their faster form for inference.
 
-use rand::{Rng, RngExt};
-
-use super::{Architecture, Layer};
+use super::architecture::{Architecture, Layer};
 use crate::ops::batch_norm::EPSILON;
 use crate::ops::gemm::Geometry;
 use crate::runtime::Shape;
@@ -32,8 +30,7 @@ impl Architecture {
     }
 
     fn normed_conv(self, filters: usize, stride: usize, shortcut: Option<Shape>) -> Self {
-        let unpadded = Geometry::conv(self.output, filters, 3);
-        let geometry = Geometry { padding: 1, stride, bias: false, ..unpadded };
+        let geometry = Geometry::conv(self.output, filters, 3).padded(1, stride, false);
         let shape = geometry.output();
         self.then(Layer::Gemm(geometry), shape).then(Layer::BatchNorm { shape, shortcut }, shape)
     }
@@ -85,12 +82,6 @@ impl Architecture {
         let Some(Layer::Gemm(head)) = self.layers.pop() else { unreachable!("it has a head") };
         Self { output: head.input, ..self }
     }
-}
-
-/// Kaiming's start: normal, with a variance of 2 / fan-in.
-pub(super) fn kaiming(fan_in: usize, random: &mut impl Rng) -> f32 {
-    let (radius, turn) = (1.0 - random.random::<f64>(), random.random::<f64>());
-    ((-4.0 * radius.ln() / fan_in as f64).sqrt() * (std::f64::consts::TAU * turn).cos()) as f32
 }
 
 #[cfg(test)]

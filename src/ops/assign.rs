@@ -11,18 +11,17 @@
 //! mean within the budget. That is a fractional knapsack. The rows of largest `A - B > 0` get 1,
 //! and those at the edge share what is left equally.
 
-use std::ops::Range;
-
 use super::batch::{Samples, Scores};
-use super::case::{Case, Expected, Fixture, widen};
 use super::loss::reference::{sigmoid, softplus};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, TILE, kernel_struct};
+use crate::runtime::prelude::*;
 
-pub static INFO: OpInfo = OpInfo { name: "assign", cuda: &["plain"], cases: || cases(Form::Soft) };
-pub static LP: OpInfo = OpInfo { name: "assign-lp", cuda: &["plain"], cases: || cases(Form::Lp) };
+pub static INFO: OpInfo =
+    OpInfo::new("assign", &[&CudaVariant::new("plain", "assign", GRID)], |s| cases(s, Form::Soft));
+pub static LP: OpInfo =
+    OpInfo::new("assign-lp", &[&CudaVariant::new("plain", "assign_lp", GRID)], |s| {
+        cases(s, Form::Lp)
+    });
+const GRID: GridOf<Assign> = |op, _| Some(Grid::blocks(op.scores.models, 512));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -53,11 +52,9 @@ impl Assign {
         q: &Buffer<f32>,
     ) -> Result<Self> {
         let (models, rows) = (budgets.len(), listed.total);
-        assert_eq!(
-            (scores.models, scores.heads, scores.rows, q.len()),
-            (models, 2, rows, models * rows)
-        );
-        assert!(models.is_multiple_of(listed.groups));
+        assert_eq!([scores.models, scores.heads, scores.rows], [models, 2, rows]);
+        assert!(q.len() == models * rows && models.is_multiple_of(listed.groups));
+        assert_disjoint(&[q], &[&scores.data]);
         Ok(Self {
             form,
             scores: scores.clone(),
@@ -67,6 +64,18 @@ impl Assign {
             q: q.clone(),
             change: device.zeros(models)?,
         })
+    }
+
+    /// `[model][rows]`: `A - B` in f64.
+    fn exact_gaps(&self, device: &Device) -> Result<Vec<f64>> {
+        let (scores, listed) = (widen(device, &self.scores.data)?, self.listed.read(device)?);
+        let Scores { models, rows, .. } = self.scores;
+        let gap = |(model, i): (usize, usize)| {
+            let (f, u) = (scores[model * 2 * rows + i], scores[(model * 2 + 1) * rows + i]);
+            let y = 2.0 * f64::from(listed[self.listed.start_for(model, models) + i].answer) - 1.0;
+            softplus(-y * f) + softplus(u) - softplus(-u)
+        };
+        Ok((0..models * rows).map(|at| gap((at / rows, at % rows))).collect())
     }
 }
 
@@ -112,11 +121,8 @@ fn pack(gaps: &mut [f32], allowed: f64) {
     let (mut low, mut high) = (0, f32::INFINITY.to_bits());
     while low < high {
         let middle = low.midpoint(high);
-        if f64::from(above(f32::from_bits(middle))) > allowed {
-            low = middle + 1
-        } else {
-            high = middle
-        }
+        let too_many = f64::from(above(f32::from_bits(middle))) > allowed;
+        if too_many { low = middle + 1 } else { high = middle }
     }
     let edge = f32::from_bits(high);
     let tied = gaps.iter().filter(|&&gap| gap == edge).count() as f64;
@@ -176,29 +182,22 @@ impl Op for Assign {
         cpu.launch(self, self.scores.models, self.scores.rows * 500);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                scores: u64, listed: u64, budgets: u64, gaps: u64, q: u64, change: u64,
-                per_group: u32, rows: u32,
-            }
-        }
-        let args = Args {
-            scores: self.scores.data.address(),
-            listed: self.listed.buffer.address(),
-            budgets: self.budgets.address(),
-            gaps: self.gaps.address(),
-            q: self.q.address(),
-            change: self.change.address(),
-            per_group: to_u32(self.scores.models / self.listed.groups)?,
-            rows: to_u32(self.scores.rows)?,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            scores: self.scores.data,
+            listed: self.listed.buffer,
+            budgets: self.budgets,
+            gaps: self.gaps,
+            q: self.q,
+            change: self.change,
+            per_group: self.scores.models / self.listed.groups,
+            rows: self.scores.rows,
         };
-        let entry = if self.form == Form::Lp { "assign_lp" } else { "assign" };
         // SAFETY: `new` held every buffer to the numbers of models and rows.
-        unsafe { gpu.launch(entry, Grid::blocks(self.scores.models, 512), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let rows = self.scores.rows;
         let (old, mut new, mut change) = (widen(device, &self.q)?, Vec::new(), Vec::new());
         let (gaps, budgets) = (self.exact_gaps(device)?, widen(device, &self.budgets)?);
@@ -212,20 +211,6 @@ impl Op for Assign {
             Expected::new("q", &self.q, new, 2e-5).in_place(),
             Expected::new("change", &self.change, change, 2e-5),
         ])
-    }
-}
-
-impl Assign {
-    /// `[model][rows]`: `A - B` in f64.
-    fn exact_gaps(&self, device: &Device) -> Result<Vec<f64>> {
-        let (scores, listed) = (widen(device, &self.scores.data)?, self.listed.read(device)?);
-        let Scores { models, rows, .. } = self.scores;
-        let gap = |(model, i): (usize, usize)| {
-            let (f, u) = (scores[model * 2 * rows + i], scores[(model * 2 + 1) * rows + i]);
-            let y = 2.0 * f64::from(listed[self.listed.start_for(model, models) + i].answer) - 1.0;
-            softplus(-y * f) + softplus(u) - softplus(-u)
-        };
-        Ok((0..models * rows).map(|at| gap((at / rows, at % rows))).collect())
     }
 }
 
@@ -259,22 +244,25 @@ fn sample(
     f: &mut Fixture<'_>,
     form: Form,
     budgets: &[f32],
-    rows: usize,
+    [groups, rows]: [usize; 2],
     tied: bool,
 ) -> Result<Assign> {
-    let (models, len) = (budgets.len(), budgets.len() * 2 * rows);
+    let models = budgets.len();
+    let len = models * 2 * rows;
     let logits = if tied { f.picks(len, &[-3.0, 0.5, 1.75]) } else { f.values(len, -6.0, 6.0) };
     let scores = Scores { data: f.device.upload(&logits)?, models, heads: 2, rows };
-    let (listed, q) = (f.samples(models.min(2), rows, 2)?, f.uniform(models * rows, 0.0, 1.0)?);
-    Assign::new(f.device, form, &scores, &listed, budgets, &q)
+    let listed = f.samples(groups, rows, 2)?;
+    Assign::new(f.device, form, &scores, &listed, budgets, &f.uniform(models * rows, 0.0, 1.0)?)
 }
 
-fn cases(form: Form) -> Vec<Case> {
-    let case = |(budgets, rows, tied): (&'static [f32], usize, bool)| {
-        let name = format!("{}x{rows}{}", budgets.len(), if tied { "-tied" } else { "" });
-        Case::new(name, move |f| sample(f, form, budgets, rows, tied))
-    };
-    [(&[0.001][..], 1, false), (BUDGETS, 1091, false), (&[0.1, 0.4], 67, true)].map(case).into()
+fn cases(&Shapes { rows, .. }: &Shapes, form: Form) -> Vec<Case> {
+    vec![
+        Case::new("1x1", move |f| sample(f, form, &[0.001], [1, 1], false)),
+        Case::new("6x1091", move |f| sample(f, form, BUDGETS, [2, 1091], false)),
+        Case::new("2x67-tied", move |f| sample(f, form, &[0.1, 0.4], [2, 67], true)),
+        Case::new("round", move |f| sample(f, form, &[0.1, 0.3, 0.5, 0.7], [1, rows], false))
+            .benchmark(Cost::new(&[rows, 4], 0, 4 * 16 * rows)),
+    ]
 }
 
 #[cfg(test)]
@@ -290,7 +278,7 @@ mod tests {
         for (seed, rows) in (0..).zip([1, 2, 7, 50, 333, 1000]) {
             let device = &context.device;
             let f = &mut Fixture { device, random: SeedableRng::seed_from_u64(seed) };
-            let op = sample(f, Form::Lp, BUDGETS, rows, seed % 2 == 1).unwrap();
+            let op = sample(f, Form::Lp, BUDGETS, [2, rows], seed % 2 == 1).unwrap();
             context.run(&op).unwrap();
             let (gaps, q) = (op.exact_gaps(device).unwrap(), widen(device, &op.q).unwrap());
             for ((gaps, q), &budget) in gaps.chunks(rows).zip(q.chunks(rows)).zip(BUDGETS) {

@@ -1,10 +1,9 @@
 //! Rows on the device: the inputs, each group's list of them, and the batch of the current step.
 
-use super::case::{Case, Element, Expected, widen};
-use crate::device::simd::Cpu;
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, kernel_struct};
+use rand::RngExt;
+use rand::seq::SliceRandom;
+
+use crate::runtime::prelude::*;
 
 kernel_struct! {
     /// One row of a group's list.
@@ -81,25 +80,23 @@ impl Samples {
         assert!(total > 0 && lists.iter().all(|list| list.len() == total));
         assert!(all.iter().all(|draw| (draw.position as usize) < total));
         let bound = |of: fn(&Sample) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
-        let (row_bound, class_bound) = (bound(|draw| draw.row), bound(|draw| draw.answer));
-        Ok(Self {
-            buffer: device.upload(&all)?,
-            groups: lists.len(),
-            total,
-            row_bound,
-            class_bound,
-        })
+        let row_bound = bound(|draw| draw.row);
+        let class_bound = bound(|draw| draw.answer);
+        let buffer = device.upload(&all)?;
+        Ok(Self { buffer, groups: lists.len(), total, row_bound, class_bound })
     }
 
     /// These rows with these answers, in this order.
     pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Sample> {
-        let draw = |((&row, &answer), position)| Sample {
-            row,
-            position,
-            answer: u32::from(answer),
-            view: 0,
-        };
-        rows.iter().zip(answers).zip(0..).map(draw).collect()
+        let samples = itertools::izip!(rows, answers, 0..);
+        samples
+            .map(|(&row, &answer, position)| Sample {
+                row,
+                position,
+                answer: answer.into(),
+                view: 0,
+            })
+            .collect()
     }
 
     /// One group: see [`Self::list`].
@@ -151,10 +148,6 @@ impl Row<'_> {
             Self::Floats(row) => row[column],
         }
     }
-}
-
-kernel_struct! {
-    pub(super) struct InputsArgs { words: u64, width: u32, pitch: u32, floats: u32, unused: u32 }
 }
 
 impl Inputs {
@@ -217,17 +210,15 @@ impl Inputs {
     pub fn widen(&self, device: &Device, scaling: Scaling) -> Result<Vec<Vec<f64>>> {
         let words = device.read(&self.words)?;
         let scaled = |raw: f64| raw * f64::from(scaling.scale) + f64::from(scaling.shift);
-        let widen = |row| match self.row(&words, row) {
-            Row::Bytes(row) => row.iter().map(|&raw| scaled(raw.into())).collect(),
-            Row::Floats(row) => row.iter().map(|&raw| scaled(raw.into())).collect(),
+        let widen = |row: usize| {
+            let row = self.row(&words, row);
+            (0..self.width).map(|column| scaled(row.at(column).into())).collect()
         };
         Ok((0..self.rows).map(widen).collect())
     }
 
-    pub(super) fn args(&self) -> Result<InputsArgs> {
-        let (width, pitch) = (to_u32(self.width)?, to_u32(self.pitch)?);
-        let (words, floats) = (self.words.address(), self.floats.into());
-        Ok(InputsArgs { words, width, pitch, floats, unused: 0 })
+    pub(super) fn args(&self) -> Args {
+        args! { words: self.words, width: self.width, pitch: self.pitch, floats: self.floats }
     }
 }
 
@@ -239,7 +230,7 @@ pub struct Scaling {
 }
 
 /// The batch of the current step. A graph freezes its arguments, so the step is in device memory.
-/// Whoever runs the ops keeps `step * size + rows` within `samples.total`.
+/// A step past the list's end takes its last rows.
 #[derive(Clone)]
 pub struct Batch {
     pub samples: Samples,
@@ -250,21 +241,21 @@ pub struct Batch {
     pub rows: usize,
 }
 
-kernel_struct! {
-    pub(super) struct BatchArgs { samples: u64, step: u64, groups: u32, total: u32, size: u32, rows: u32 }
-}
-
 impl Batch {
     pub fn tiles(&self) -> usize {
         self.rows.div_ceil(TILE)
+    }
+
+    /// Where the batch of a step starts in a list.
+    pub(super) fn start_of(&self, step: u32) -> usize {
+        (step as usize * self.size).min(self.samples.total - self.rows)
     }
 
     /// # Safety
     /// Nothing writes to the step.
     pub(super) unsafe fn start(&self) -> usize {
         // SAFETY: passed on to the caller.
-        let step = unsafe { self.step.all() }[0];
-        step as usize * self.size
+        self.start_of(unsafe { self.step.all() }[0])
     }
 
     /// One model's draws, on the host.
@@ -279,21 +270,15 @@ impl Batch {
 
     /// Each model's draws, for a reference.
     pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Sample>>> {
-        let (all, start) =
-            (self.samples.read(device)?, device.read(&self.step)?[0] as usize * self.size);
+        let (all, start) = (self.samples.read(device)?, self.start_of(device.read(&self.step)?[0]));
         let of = |model| all[self.samples.start_for(model, models) + start..][..self.rows].to_vec();
         Ok((0..models).map(of).collect())
     }
 
-    pub(super) fn args(&self) -> Result<BatchArgs> {
-        Ok(BatchArgs {
-            samples: self.samples.buffer.address(),
-            step: self.step.address(),
-            groups: to_u32(self.samples.groups)?,
-            total: to_u32(self.samples.total)?,
-            size: to_u32(self.size)?,
-            rows: to_u32(self.rows)?,
-        })
+    pub(super) fn args(&self) -> Args {
+        let Samples { buffer, groups, total, .. } = &self.samples;
+        assert!(self.rows <= *total, "a batch must lie within its list");
+        args! { samples: buffer, step: self.step, groups, total, size: self.size, rows: self.rows }
     }
 }
 
@@ -317,17 +302,78 @@ impl Scores {
         Self { data: self.data.view(group * len, len), models: self.models / groups, ..*self }
     }
 
+    /// One model's `[row][head]`, for a reference.
+    pub fn by_row(&self, device: &Device, model: usize) -> Result<Vec<f64>> {
+        let by_head = widen(device, &self.of_model(model))?;
+        Ok((0..by_head.len())
+            .map(|at| by_head[at % self.heads * self.rows + at / self.heads])
+            .collect())
+    }
+
     /// One model's `[head][rows]`.
     pub fn of_model(&self, model: usize) -> Buffer<f32> {
         self.data.view(model * self.heads * self.rows, self.heads * self.rows)
     }
 }
 
-pub static ADVANCE: OpInfo = OpInfo {
-    name: "advance",
-    cuda: &["plain"],
-    cases: || vec![Case::new("1", |f| Ok(Advance(f.batch(1, 1, 1, 1)?)))],
-};
+impl Fixture<'_> {
+    /// Floats in (-1, 1), or bytes of which four fifths are zero, as in MNIST.
+    pub fn inputs(&mut self, rows: usize, width: usize, floats: bool) -> Result<Inputs> {
+        if floats {
+            return Inputs::upload(self.device, &self.values(rows * width, -1.0, 1.0), width);
+        }
+        let mut pixel = || if self.random.random_bool(0.2) { self.random.random() } else { 0_u8 };
+        let pixels: Vec<u8> = (0..rows * width).map(|_| pixel()).collect();
+        Inputs::upload(self.device, &pixels, width)
+    }
+
+    /// For each group, `total` draws in a random order, of rows below `total`.
+    pub fn samples(&mut self, groups: usize, total: usize, classes: u32) -> Result<Samples> {
+        let total = to_u32(total)?;
+        let mut lists = Vec::new();
+        for _ in 0..groups {
+            let mut list = Vec::from_iter((0..total).map(|position| Sample {
+                row: self.random.random_range(0..total),
+                position,
+                answer: self.random.random_range(0..classes),
+                view: 0,
+            }));
+            list.shuffle(&mut self.random);
+            lists.push(list);
+        }
+        Samples::upload(self.device, &lists)
+    }
+
+    /// The same draws, each with a random view.
+    pub fn viewed(&mut self, samples: &Samples) -> Result<Samples> {
+        let mut all = samples.read(self.device)?;
+        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..CropFlip::COUNT));
+        Samples::upload(self.device, &Vec::from_iter(all.chunks(samples.total).map(Vec::from)))
+    }
+
+    /// The last batch of an epoch: `rows` rows, after one batch of `size`.
+    pub fn batch(
+        &mut self,
+        groups: usize,
+        size: usize,
+        rows: usize,
+        classes: u32,
+    ) -> Result<Batch> {
+        let samples = self.samples(groups, size + rows, classes)?;
+        Ok(Batch { samples, step: self.device.upload(&[1])?, size, rows })
+    }
+
+    /// A batch of 3 rows among 8, at a step far past the end of their list.
+    pub(super) fn late_batch(&mut self) -> Result<Batch> {
+        Ok(Batch { step: self.device.upload(&[1000])?, ..self.batch(1, 5, 3, 2)? })
+    }
+}
+
+pub static ADVANCE: OpInfo = OpInfo::new(
+    "advance",
+    &[&CudaVariant::new("plain", "advance", |_: &Advance, _| Some(Grid::blocks(1, 1)))],
+    |_| vec![Case::new("1", |f| Ok(Advance(f.batch(1, 1, 1, 1)?)))],
+);
 
 /// Moves on to the next batch: the last op of a step.
 pub struct Advance(pub Batch);
@@ -343,12 +389,12 @@ impl Op for Advance {
         step[0] += 1;
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: the kernel's struct is the step's address alone.
-        unsafe { gpu.launch("advance", Grid::blocks(1, 1), self.0.step.address()) }
+        unsafe { launch.queue(&args! { step: self.0.step }) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let next = vec![widen(device, &self.0.step)?[0] + 1.0];
         Ok(vec![Expected::new("step", &self.0.step, next, 0.0).in_place()])
     }

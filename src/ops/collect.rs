@@ -1,13 +1,12 @@
 //! A batch's logits, into the scores of a whole list.
 
-use super::batch::{Batch, BatchArgs, Scores};
-use super::case::{Case, Expected, widen};
-use crate::device::simd::Cpu;
-use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use super::batch::{Batch, Scores};
+use crate::runtime::prelude::*;
 
-pub static INFO: OpInfo = OpInfo { name: "collect", cuda: &["plain"], cases };
+pub static INFO: OpInfo =
+    OpInfo::new("collect", &[&CudaVariant::new("plain", "collect", GRID)], cases);
+const GRID: GridOf<Collect> =
+    |op, _| Some(Grid::covering(op.scores.models * op.scores.heads * op.batch.rows));
 
 /// `scores[model][head][start of the batch + r] = logits[model][r][head]`.
 pub struct Collect {
@@ -20,6 +19,7 @@ impl Collect {
     pub fn new(batch: &Batch, logits: &Tensor, scores: &Scores) -> Self {
         assert_eq!(logits.dimensions(), (scores.models, batch.tiles(), Shape::flat(scores.heads)));
         assert_eq!(scores.rows, batch.samples.total);
+        assert_disjoint(&[&scores.data], &[&logits.data]);
         Self { batch: batch.clone(), logits: logits.clone(), scores: scores.clone() }
     }
 
@@ -40,48 +40,48 @@ impl Op for Collect {
     }
 
     fn cpu(&self, _: Cpu<'_>) {
-        // SAFETY: no other op is running, and the three buffers are of different kinds.
+        // SAFETY: no other op is running, and `new` found the logits and the scores disjoint.
         unsafe { self.copy(self.batch.start(), self.logits.data.all(), self.scores.data.all_mut()) }
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args { batch: BatchArgs, logits: u64, scores: u64, models: u32, heads: u32 }
-        }
-        let Scores { models, heads, .. } = self.scores;
-        let args = Args {
-            batch: self.batch.args()?,
-            logits: self.logits.data.address(),
-            scores: self.scores.data.address(),
-            models: to_u32(models)?,
-            heads: to_u32(heads)?,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            batch: self.batch.args(),
+            logits: self.logits,
+            scores: self.scores.data,
+            models: self.scores.models,
+            heads: self.scores.heads,
         };
         // SAFETY: `new` matched the logits and the scores to the batch.
-        unsafe { gpu.launch("collect", Grid::covering(models * heads * self.batch.rows), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (logits, mut scores) =
             (widen(device, &self.logits.data)?, widen(device, &self.scores.data)?);
         let Scores { heads, rows, .. } = self.scores;
-        let start = device.read(&self.batch.step)?[0] as usize * self.batch.size;
-        for (at, score) in scores.iter_mut().enumerate() {
-            if (start..start + self.batch.rows).contains(&(at % rows)) {
-                *score = logits
-                    [self.logits.index(at / rows / heads, at % rows - start, at / rows % heads)];
-            }
+        let start = self.batch.start_of(device.read(&self.batch.step)?[0]);
+        for (line, row) in itertools::iproduct!(0..scores.len() / rows, 0..self.batch.rows) {
+            scores[line * rows + start + row] =
+                logits[self.logits.index(line / heads, row, line % heads)];
         }
         Ok(vec![Expected::new("scores", &self.scores.data, scores, 0.0).in_place()])
     }
 }
 
-fn cases() -> Vec<Case> {
-    let case = |(models, heads, size, rows): (usize, usize, usize, usize)| {
-        Case::new(format!("{models}x{heads}x{rows}"), move |f| {
-            let batch = f.batch(1, size, rows, 2)?;
-            let logits = f.tensor(models, batch.tiles(), Shape::flat(heads))?;
-            Ok(Collect::new(&batch, &logits, &Scores::zeros(f.device, models, heads, size + rows)?))
-        })
+fn cases(&Shapes { batch: rows, models, .. }: &Shapes) -> Vec<Case> {
+    let on = |f: &mut Fixture<'_>, batch: Batch, models, heads| {
+        let logits = f.tensor(models, batch.tiles(), Shape::flat(heads))?;
+        let scores = Scores::zeros(f.device, models, heads, batch.samples.total)?;
+        Ok(Collect::new(&batch, &logits, &scores))
     };
-    [(1, 1, 1, 1), (5, 3, 41, 37)].map(case).into()
+    vec![
+        Case::new("1x1x1", move |f| f.batch(1, 1, 1, 2).and_then(|batch| on(f, batch, 1, 1))),
+        Case::new("5x3x37", move |f| f.batch(1, 41, 37, 2).and_then(|batch| on(f, batch, 5, 3))),
+        Case::new("past-the-end", move |f| f.late_batch().and_then(|batch| on(f, batch, 2, 2))),
+        Case::new("sweep", move |f| {
+            f.batch(1, rows, rows, 2).and_then(|batch| on(f, batch, models, 1))
+        })
+        .benchmark(Cost::new(&[rows, models], 0, 8 * rows * models)),
+    ]
 }

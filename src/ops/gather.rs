@@ -1,15 +1,11 @@
 //! A batch's rows, as the first layer's input.
 
-use std::ops::Range;
+use super::batch::{Batch, CropFlip, Inputs, Row, Scaling};
+use crate::runtime::prelude::*;
 
-use super::batch::{Batch, BatchArgs, CropFlip, Inputs, InputsArgs, Row, Scaling};
-use super::case::{Case, Expected};
-use crate::device::simd::{Cpu, Kernel, Simd};
-use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
-
-pub static INFO: OpInfo = OpInfo { name: "gather", cuda: &["plain"], cases };
+pub static INFO: OpInfo =
+    OpInfo::new("gather", &[&CudaVariant::new("plain", "gather", GRID)], cases);
+const GRID: GridOf<Gather> = |op, _| Some(Grid::covering(op.x.data.len()));
 
 /// `x[group][r][c] = inputs[row of draw r][c] * scale + shift`, and 0 in padding rows. An
 /// image is taken in its draw's view.
@@ -78,29 +74,21 @@ impl Op for Gather {
         cpu.launch(self, self.x.models * self.x.tiles, self.inputs.width * TILE * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                inputs: InputsArgs, batch: BatchArgs, x: u64,
-                scale: f32, shift: f32, height: u32, width: u32,
-            }
-        }
-        let (Scaling { scale, shift }, x) = (self.scaling, self.x.data.address());
-        let (height, width) = (to_u32(self.x.shape.height)?, to_u32(self.x.shape.width)?);
-        let args = Args {
-            inputs: self.inputs.args()?,
-            batch: self.batch.args()?,
-            x,
-            scale,
-            shift,
-            height,
-            width,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            inputs: self.inputs.args(),
+            batch: self.batch.args(),
+            x: self.x,
+            scale: self.scaling.scale,
+            shift: self.scaling.shift,
+            height: self.x.shape.height,
+            width: self.x.shape.width,
         };
-        // SAFETY: `new` sized `x` for the batch, and held the draws' rows to the inputs.
-        unsafe { gpu.launch("gather", Grid::covering(self.x.data.len()), args) }
+        // SAFETY: `new` sized `x` for the batch, and held the samples' rows to the inputs.
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let seen = self.inputs.viewer(device, self.scaling, self.x.shape)?;
         let mut x = vec![0.0; self.x.data.len()];
         for (group, samples) in self.batch.read(device, self.x.models)?.iter().enumerate() {
@@ -112,33 +100,32 @@ impl Op for Gather {
     }
 }
 
-fn cases() -> Vec<Case> {
-    let shapes = [
-        (1, 1, 1, 1, false),
-        (3, 37, 17, 13, false),
-        (2, 19, 19, 7, true),
-        (1, 64, 64, 784, false),
-    ];
-    let case = |(groups, size, rows, width, floats)| {
-        let kind = if floats { "floats" } else { "bytes" };
-        Case::new(format!("{groups}x{rows}x{width}-{kind}"), move |f| {
+fn cases(&Shapes { batch: rows, .. }: &Shapes) -> Vec<Case> {
+    const SCALING: Scaling = Scaling { scale: 0.013, shift: -0.4 };
+    let flat = |name: &str, [groups, size, rows, width]: [usize; 4], floats| {
+        Case::new(name, move |f| {
             let inputs = f.inputs(size + rows, width, floats)?;
-            let scaling = Scaling { scale: 0.013, shift: -0.4 };
-            Gather::new(
-                f.device,
-                &inputs,
-                &f.batch(groups, size, rows, 2)?,
-                scaling,
-                Shape::flat(width),
-            )
+            let batch = f.batch(groups, size, rows, 2)?;
+            Gather::new(f.device, &inputs, &batch, SCALING, Shape::flat(width))
         })
-        .timed(width == 784)
     };
-    let viewed = Case::new("views", |f| {
-        let (shape, batch) = (Shape::image(2, 7, 11), f.batch(2, 19, 19, 2)?);
-        let (inputs, samples) = (f.inputs(38, shape.features(), true)?, f.viewed(&batch.samples)?);
-        let scaling = Scaling { scale: 1.3, shift: -0.4 };
-        Gather::new(f.device, &inputs, &Batch { samples, ..batch }, scaling, shape)
-    });
-    shapes.map(case).into_iter().chain([viewed]).collect()
+    let width = Shapes::MNIST;
+    let cost = Cost { bytes: 5 * rows * width, ..Cost::with_twin(&[rows, width], 0, 0) };
+    vec![
+        flat("1x1x1-bytes", [1, 1, 1, 1], false),
+        flat("3x17x13-bytes", [3, 37, 17, 13], false),
+        flat("2x19x7-floats", [2, 19, 19, 7], true),
+        flat("1x64x784-bytes", [1, 64, 64, 784], false).tuned(true),
+        Case::new("views", |f| {
+            let shape = Shape::image(2, 7, 11);
+            let batch = f.batch(2, 19, 19, 2)?;
+            let inputs = f.inputs(38, shape.features(), true)?;
+            let batch = Batch { samples: f.viewed(&batch.samples)?, ..batch };
+            Gather::new(f.device, &inputs, &batch, Scaling { scale: 1.3, ..SCALING }, shape)
+        }),
+        Case::new("past-the-end", |f| {
+            Gather::new(f.device, &f.inputs(8, 2, true)?, &f.late_batch()?, SCALING, Shape::flat(2))
+        }),
+        flat("mnist", [1, rows, rows, width], false).benchmark(cost),
+    ]
 }

@@ -5,13 +5,11 @@
 //! logits[model][k n + h] = outputs[net][2h + 1] - outputs[net][2h]
 //! ```
 
-use super::case::{Case, Expected, widen};
-use crate::device::simd::Cpu;
-use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use crate::runtime::prelude::*;
 
-pub static INFO: OpInfo = OpInfo { name: "contrast", cuda: &["plain"], cases };
+pub static INFO: OpInfo =
+    OpInfo::new("contrast", &[&CudaVariant::new("plain", "contrast", GRID)], cases);
+const GRID: GridOf<LogitDiff> = |op, _| Some(Grid::covering(op.logits.data.len()));
 
 /// In the backward pass both tensors hold gradients, and `outputs` is the one written.
 pub struct LogitDiff {
@@ -44,11 +42,7 @@ impl LogitDiff {
         self.outputs.shape.features() / 2
     }
 
-    fn apply<T: Copy + std::ops::Sub<Output = T> + std::ops::Neg<Output = T>>(
-        &self,
-        outputs: &mut [T],
-        logits: &mut [T],
-    ) {
+    fn apply(&self, outputs: &mut [f32], logits: &mut [f32]) {
         let (each, nets) = (self.heads_of_a_net(), self.outputs.models / self.logits.models);
         for (line, pair) in outputs.chunks_mut(2 * TILE).enumerate() {
             let (net, tile) = (line / each / self.logits.tiles, line / each % self.logits.tiles);
@@ -75,39 +69,31 @@ impl Op for LogitDiff {
         unsafe { self.apply(self.outputs.data.all_mut(), self.logits.data.all_mut()) }
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                outputs: u64, logits: u64, count: u64,
-                tiles: u32, heads: u32, each: u32, backward: u32,
-            }
-        }
-        let args = Args {
-            outputs: self.outputs.data.address(),
-            logits: self.logits.data.address(),
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            outputs: self.outputs,
+            logits: self.logits,
             count: self.logits.data.len() as u64,
-            tiles: to_u32(self.logits.tiles)?,
-            heads: to_u32(self.logits.shape.features())?,
-            each: to_u32(self.heads_of_a_net())?,
-            backward: self.backward.into(),
+            tiles: self.logits.tiles,
+            heads: self.logits.shape.features(),
+            each: self.heads_of_a_net(),
+            backward: self.backward,
         };
         // SAFETY: the constructors gave each logit two outputs.
-        unsafe { gpu.launch("contrast", Grid::covering(self.logits.data.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (mut outputs, mut logits) =
             (widen(device, &self.outputs.data)?, widen(device, &self.logits.data)?);
         let nets = self.outputs.models / self.logits.models;
-        for model in 0..self.logits.models {
-            for row in 0..self.logits.tiles * TILE {
-                let places = (0..nets).flat_map(|k| self.outputs.row(model * nets + k, row));
-                let places = Vec::from_iter(places);
-                for (at, &[zero, one]) in self.logits.row(model, row).zip(places.as_chunks().0) {
-                    let slope = logits[at];
-                    logits[at] = reference(&[outputs[zero], outputs[one]])[0];
-                    (outputs[zero], outputs[one]) = (-slope, slope);
-                }
+        for (model, row) in self.logits.all_rows() {
+            let places = (0..nets).flat_map(|k| self.outputs.row(model * nets + k, row));
+            let places = Vec::from_iter(places);
+            for (at, &[zero, one]) in self.logits.row(model, row).zip(places.as_chunks().0) {
+                let slope = logits[at];
+                logits[at] = reference(&[outputs[zero], outputs[one]])[0];
+                (outputs[zero], outputs[one]) = (-slope, slope);
             }
         }
         Ok(vec![match self.backward {
@@ -117,18 +103,28 @@ impl Op for LogitDiff {
     }
 }
 
-fn cases() -> Vec<Case> {
-    let shapes = [(1, 1, 1, false), (3, 2, 3, false), (5, 1, 3, true), (3, 2, 2, true)];
-    let case = |(models, nets, heads, backward): (usize, usize, usize, bool)| {
-        let pass = if backward { "backward" } else { "forward" };
-        Case::new(format!("{pass}-{models}x{nets}x{heads}"), move |f| {
-            let outputs = f.tensor(models * nets, models, Shape::flat(2 * heads))?;
+fn cases(shapes: &Shapes) -> Vec<Case> {
+    let case = |name: &str, [models, nets, heads, tiles]: [usize; 4]| {
+        let backward = name.starts_with("backward");
+        Case::new(name, move |f| {
+            let outputs = f.tensor(models * nets, tiles, Shape::flat(2 * heads))?;
             if !backward {
                 return LogitDiff::forward(f.device, &outputs, nets);
             }
-            let slopes = f.tensor(models, models, Shape::flat(nets * heads))?;
-            LogitDiff::backward(f.device, &outputs, &slopes)
+            let dlogits = f.tensor(models, tiles, Shape::flat(nets * heads))?;
+            LogitDiff::backward(f.device, &outputs, &dlogits)
         })
     };
-    shapes.map(case).into()
+    let &Shapes { batch, models, .. } = shapes;
+    vec![
+        case("forward-1x1x1", [1, 1, 1, 1]),
+        case("forward-3x2x3", [3, 2, 3, 3]),
+        case("backward-5x1x3", [5, 1, 3, 5]),
+        case("backward-3x2x2", [3, 2, 2, 3]),
+        case("pairs", [models, 2, 1, shapes.tiles()]).benchmark(Cost::new(
+            &[batch, models],
+            0,
+            24 * batch * models,
+        )),
+    ]
 }

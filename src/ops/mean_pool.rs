@@ -1,19 +1,16 @@
 //! Global mean pooling: `y[c]` is the mean of `x[c]`'s pixels, and each pixel's gradient is
 //! `dy[c] / pixels`.
 
-use std::ops::Range;
-
-use super::case::{Case, Expected, widen};
-use crate::device::simd::{Cpu, Kernel, Simd};
-use crate::device::{Device, Gpu, Grid};
-use crate::error::Result;
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use crate::runtime::prelude::*;
 
 /// Forward, then backward.
 pub static MEAN_POOL: [OpInfo; 2] = [
-    OpInfo { name: "mean-pool-forward", cuda: &["plain"], cases: || cases(false) },
-    OpInfo { name: "mean-pool-backward", cuda: &["plain"], cases: || cases(true) },
+    OpInfo::new("mean-pool-forward", VARIANTS, |shapes| cases(shapes, false)),
+    OpInfo::new("mean-pool-backward", VARIANTS, |shapes| cases(shapes, true)),
 ];
+const VARIANTS: Variants = &[&CudaVariant::new("plain", "{op}", |op: &MeanPool, _| {
+    Some(Grid::covering(if op.backward { op.x.data.len() } else { op.y.data.len() }))
+})];
 
 /// In the backward pass both tensors hold gradients, and `x` is the one written.
 pub struct MeanPool {
@@ -74,39 +71,30 @@ impl Op for MeanPool {
         cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args { x: u64, y: u64, planes: u64, pixels: u64 }
-        }
-        let args = Args {
-            x: self.x.data.address(),
-            y: self.y.data.address(),
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            x: self.x,
+            y: self.y,
             planes: self.x.planes() as u64,
             pixels: self.x.shape.pixels() as u64,
         };
-        let (entry, written) = match self.backward {
-            false => ("mean_pool_forward", &self.y),
-            true => ("mean_pool_backward", &self.x),
-        };
         // SAFETY: the constructors gave `y` one column for each plane of `x`.
-        unsafe { gpu.launch(entry, Grid::covering(written.data.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (mut x, mut y) = (widen(device, &self.x.data)?, widen(device, &self.y.data)?);
         let shape = self.x.shape;
-        for model in 0..self.x.models {
-            for row in 0..self.x.tiles * TILE {
-                if self.backward {
-                    for (feature, at) in self.x.row(model, row).enumerate() {
-                        let slope = y[self.y.index(model, row, feature / shape.pixels())];
-                        x[at] = slope / shape.pixels() as f64;
-                    }
-                } else {
-                    let x = Vec::from_iter(self.x.row(model, row).map(|at| x[at]));
-                    let means = self.y.row(model, row).zip(reference(shape, &x));
-                    means.for_each(|(at, mean)| y[at] = mean);
+        for (model, row) in self.x.all_rows() {
+            if self.backward {
+                for (feature, at) in self.x.row(model, row).enumerate() {
+                    let slope = y[self.y.index(model, row, feature / shape.pixels())];
+                    x[at] = slope / shape.pixels() as f64;
                 }
+            } else {
+                let x = Vec::from_iter(self.x.row(model, row).map(|at| x[at]));
+                let means = self.y.row(model, row).zip(reference(shape, &x));
+                means.for_each(|(at, mean)| y[at] = mean);
             }
         }
         Ok(vec![match self.backward {
@@ -116,16 +104,22 @@ impl Op for MeanPool {
     }
 }
 
-fn cases(backward: bool) -> Vec<Case> {
-    let case = |(name, models, tiles, shape): (&'static str, _, _, Shape)| {
+fn cases(shapes: &Shapes, backward: bool) -> Vec<Case> {
+    let case = |name: &str, models, tiles, shape: Shape| {
+        let pooled = Shape::flat(shape.channels);
         Case::new(name, move |f| match backward {
             false => MeanPool::forward(f.device, &f.tensor(models, tiles, shape)?),
-            true => {
-                let dy = f.tensor(models, tiles, Shape::flat(shape.channels))?;
-                MeanPool::backward(f.device, shape, &dy)
-            }
+            true => MeanPool::backward(f.device, shape, &f.tensor(models, tiles, pooled)?),
         })
-        .timed(name == "primes")
     };
-    [("one", 1, 1, Shape::flat(1)), ("primes", 3, 2, Shape::image(5, 7, 11))].map(case).into()
+    let last = shapes.resnet_stage(3);
+    vec![
+        case("one", 1, 1, Shape::flat(1)),
+        case("primes", 3, 2, Shape::image(5, 7, 11)).tuned(true),
+        case("resnet", 1, shapes.tiles(), last).benchmark(Cost::streaming(
+            shapes.batch,
+            last,
+            last.features(),
+        )),
+    ]
 }

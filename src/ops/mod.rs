@@ -7,8 +7,8 @@
 pub mod assign;
 pub mod batch;
 pub mod batch_norm;
-pub mod case;
 pub mod collect;
+mod fused;
 pub mod gather;
 pub mod gemm;
 pub mod gram;
@@ -24,6 +24,8 @@ pub mod relu;
 pub mod select;
 pub mod shortcut;
 pub mod shuffle;
+#[cfg(test)]
+mod tests;
 
 use crate::runtime::OpInfo;
 

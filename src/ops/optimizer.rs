@@ -6,20 +6,16 @@
 //! Adam      m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
 //! ```
 
-use std::ops::Range;
+use crate::runtime::prelude::*;
 
-use super::case::{Case, Expected, widen};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::Result;
-use crate::runtime::{Op, OpInfo, TILE, kernel_struct};
-
-pub static SGD: OpInfo =
-    OpInfo { name: "sgd", cuda: &["plain"], cases: || cases(OptimizerKind::Sgd) };
+pub static SGD: OpInfo = OpInfo::new("sgd", UPDATE, |shapes| cases(shapes, OptimizerKind::Sgd));
+pub static ADAM: OpInfo = OpInfo::new("adam", UPDATE, |shapes| cases(shapes, OptimizerKind::Adam));
 pub static MOMENTUM: OpInfo =
-    OpInfo { name: "momentum", cuda: &["plain"], cases: || cases(OptimizerKind::Momentum) };
-pub static ADAM: OpInfo =
-    OpInfo { name: "adam", cuda: &["plain"], cases: || cases(OptimizerKind::Adam) };
+    OpInfo::new("momentum", &[&CudaVariant::new("plain", "momentum", GRID)], |shapes| {
+        cases(shapes, OptimizerKind::Momentum)
+    });
+const UPDATE: Variants = &[&CudaVariant::new("plain", "update", GRID)];
+const GRID: GridOf<OptimizerStep> = |op, _| Some(Grid::covering(op.gradients.len()));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptimizerKind {
@@ -50,15 +46,10 @@ impl OptimizerKind {
 #[derive(Clone)]
 pub struct Optimizer {
     pub parameters: Buffer<f32>,
-    /// Adam's first and second moments. SGD has none.
-    pub(super) moments: Option<[Buffer<f32>; 2]>,
-    /// Momentum's `u`.
-    pub(super) velocity: Option<Buffer<f32>>,
+    pub(super) kind: OptimizerKind,
+    /// Adam's `m` and `v`, or momentum's `u`. SGD has none.
+    pub(super) moments: Vec<Buffer<f32>>,
     pub(super) decay: f32,
-}
-
-kernel_struct! {
-    pub(super) struct OptimizerArgs { first: u64, second: u64, decay: f32, last_step: u32 }
 }
 
 impl Optimizer {
@@ -66,30 +57,27 @@ impl Optimizer {
     pub fn new(
         device: &Device,
         parameters: &Buffer<f32>,
-        rule: OptimizerKind,
+        kind: OptimizerKind,
         decay: f32,
     ) -> Result<Self> {
         assert!(parameters.len().is_multiple_of(TILE));
-        let moments = match rule {
-            OptimizerKind::Sgd | OptimizerKind::Momentum => None,
-            OptimizerKind::Adam => {
-                Some([device.zeros(parameters.len())?, device.zeros(parameters.len())?])
-            }
+        let count = match kind {
+            OptimizerKind::Sgd => 0,
+            OptimizerKind::Momentum => 1,
+            OptimizerKind::Adam => 2,
         };
-        let velocity = (rule == OptimizerKind::Momentum).then(|| device.zeros(parameters.len()));
-        Ok(Self { parameters: parameters.clone(), moments, velocity: velocity.transpose()?, decay })
+        let moments = (0..count).map(|_| device.zeros(parameters.len())).collect::<Result<_>>()?;
+        Ok(Self { parameters: parameters.clone(), kind, moments, decay })
     }
 
-    /// The parameters, and then any moments or velocity.
+    /// The parameters, and then any moments.
     pub fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
-        std::iter::once(&self.parameters).chain(self.moments.iter().flatten()).chain(&self.velocity)
+        std::iter::once(&self.parameters).chain(&self.moments)
     }
 
-    pub(super) fn args(&self) -> OptimizerArgs {
-        let [first, second] =
-            self.moments.as_ref().map_or([0; 2], |m| m.each_ref().map(Buffer::address));
-        let first = self.velocity.as_ref().map_or(first, Buffer::address);
-        OptimizerArgs { first, second, decay: self.decay, last_step: 0 }
+    /// Only a kernel that reads the step from memory looks at `last_step`.
+    pub(super) fn args(&self, last_step: usize) -> Args {
+        args! { first: self.moments.first(), second: self.moments.get(1), decay: self.decay, last_step }
     }
 }
 
@@ -98,70 +86,59 @@ pub(super) fn sgd<S: Simd>(w: Floats<S>, gradient: Floats<S>, decay: f32, rate: 
     w.mul_add(w.like(decay), gradient).mul_add(w.like(-rate.step), w)
 }
 
-/// Adam on one vector. Returns the new `[w, m, v]`.
+/// Adam on one vector, whose `[w, m, v]` it replaces.
 #[inline(always)]
-pub(super) fn adam<S: Simd>(
-    [w, m, v]: [Floats<S>; 3],
-    gradient: Floats<S>,
-    decay: f32,
-    rate: Rate,
-) -> [Floats<S>; 3] {
+pub(super) fn adam<S: Simd>(state: [&mut S::f32s; 3], gradient: Floats<S>, decay: f32, rate: Rate) {
     // The L2 term drives a dead unit's state toward subnormal numbers, which cost some processors
     // a hundred cycles each. So what is too small to matter becomes zero.
     #[inline(always)]
     fn flush<S: Simd>(value: Floats<S>, under: f32) -> Floats<S> {
         value.like(under).above(value.abs()).select(value.like(0.0), value)
     }
+    let [w, m, v] = [gradient.with(*state[0]), gradient.with(*state[1]), gradient.with(*state[2])];
     let g = flush(w.mul_add(w.like(decay), gradient), 1e-17);
     let m = flush((g - m).mul_add(w.like(0.1), m), 1e-25);
     let v = flush((g * g - v).mul_add(w.like(0.001), v), 1e-34);
-    [flush(w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8)), 1e-12), m, v]
+    let w = flush(w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8)), 1e-12);
+    (*state[0], *state[1], *state[2]) = (w.1, m.1, v.1);
 }
 
 /// An [`Optimizer`] in f64.
 pub(super) struct Reference {
     pub parameters: Vec<f64>,
-    moments: Option<[Vec<f64>; 2]>,
-    velocity: Option<Vec<f64>>,
+    moments: Vec<Vec<f64>>,
     decay: f64,
 }
 
 impl Reference {
     pub fn read(device: &Device, of: &Optimizer) -> Result<Self> {
-        let moments = match &of.moments {
-            Some([first, second]) => Some([widen(device, first)?, widen(device, second)?]),
-            None => None,
-        };
-        let velocity = of.velocity.as_ref().map(|velocity| widen(device, velocity)).transpose()?;
-        Ok(Self {
-            parameters: widen(device, &of.parameters)?,
-            moments,
-            velocity,
-            decay: of.decay.into(),
-        })
+        let moments =
+            of.moments.iter().map(|moment| widen(device, moment)).collect::<Result<_>>()?;
+        Ok(Self { parameters: widen(device, &of.parameters)?, moments, decay: of.decay.into() })
     }
 
     pub fn apply(&mut self, index: usize, gradient: f64, rate: Rate) {
         let g = gradient + self.decay * self.parameters[index];
-        let g = self.velocity.as_mut().map_or(g, |u| {
-            u[index] = 0.9 * u[index] + g;
-            u[index]
-        });
-        let direction = self.moments.as_mut().map_or(g, |[m, v]| {
-            m[index] = 0.9 * m[index] + 0.1 * g;
-            v[index] = 0.999 * v[index] + 0.001 * g * g;
-            m[index] / (f64::from(rate.spread) * v[index].sqrt() + 1e-8)
-        });
+        let direction = match &mut self.moments[..] {
+            [u] => {
+                u[index] = 0.9 * u[index] + g;
+                u[index]
+            }
+            [m, v] => {
+                m[index] = 0.9 * m[index] + 0.1 * g;
+                v[index] = 0.999 * v[index] + 0.001 * g * g;
+                m[index] / (f64::from(rate.spread) * v[index].sqrt() + 1e-8)
+            }
+            _ => g,
+        };
         self.parameters[index] -= f64::from(rate.step) * direction;
     }
 
     pub fn expected(self, of: &Optimizer, tolerance: f64) -> impl Iterator<Item = Expected> {
-        let values = std::iter::once(self.parameters).chain(self.moments.into_iter().flatten());
-        let values = values.chain(self.velocity);
-        (["parameters", "first moments", "second moments"].into_iter().zip(of.state()).zip(values))
-            .map(move |((name, buffer), values)| {
-                Expected::new(name, buffer, values, tolerance).in_place()
-            })
+        let values = std::iter::once(self.parameters).chain(self.moments);
+        itertools::izip!(["parameters", "first moments", "second moments"], of.state(), values).map(
+            move |(name, buffer, values)| Expected::new(name, buffer, values, tolerance).in_place(),
+        )
     }
 }
 
@@ -174,7 +151,7 @@ pub struct OptimizerStep {
 }
 
 impl OptimizerStep {
-    /// Whoever runs it keeps `step` below the number of rates.
+    /// A step past the last rate takes that one.
     pub fn new(
         optimizer: &Optimizer,
         gradients: &Buffer<f32>,
@@ -182,8 +159,18 @@ impl OptimizerStep {
         step: &Buffer<u32>,
     ) -> Self {
         assert_eq!(optimizer.parameters.len(), gradients.len());
-        let (gradients, rates, step) = (gradients.clone(), rates.clone(), step.clone());
-        Self { optimizer: optimizer.clone(), gradients, rates, step }
+        assert!(rates.len() > 0 && step.len() == 1);
+        assert_disjoint(&Vec::from_iter(optimizer.state()), &[gradients]);
+        Self {
+            optimizer: optimizer.clone(),
+            gradients: gradients.clone(),
+            rates: rates.clone(),
+            step: step.clone(),
+        }
+    }
+
+    fn rate_of(rates: &[Rate], step: &[u32]) -> Rate {
+        rates[(step[0] as usize).min(rates.len() - 1)]
     }
 }
 
@@ -193,39 +180,33 @@ impl Kernel for OptimizerStep {
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         let (start, len, decay) = (tasks.start * TILE, tasks.len() * TILE, self.optimizer.decay);
         // SAFETY: these parameters and moments belong to these tasks, and no task writes the rest.
-        let (w, gradients, mut moments, rate) = unsafe {
-            (
-                self.optimizer.parameters.part_mut(start, len),
-                self.gradients.part(start, len),
-                self.optimizer
-                    .moments
-                    .as_ref()
-                    .map(|m| m.each_ref().map(|m| m.part_mut(start, len))),
-                self.rates.all()[self.step.all()[0] as usize],
-            )
+        let (mut state, gradients, rate) = unsafe {
+            let state = self
+                .optimizer
+                .state()
+                .map(|buffer| S::as_mut_simd_f32s(buffer.part_mut(start, len)).0);
+            let rate = Self::rate_of(self.rates.all(), self.step.all());
+            (state, S::as_simd_f32s(self.gradients.part(start, len)).0, rate)
         };
-        if let Some(velocity) = &self.optimizer.velocity {
-            // SAFETY: like the moments.
-            let velocity = unsafe { velocity.part_mut(start, len) };
-            for at in (0..len).step_by(S::F32_LANES) {
-                let old = Floats::load(simd, w, at);
-                let g = old.mul_add(old.like(decay), Floats::load(simd, gradients, at));
-                let u = Floats::load(simd, velocity, at).mul_add(old.like(0.9), g);
-                u.store(velocity, at);
-                u.mul_add(old.like(-rate.step), old).store(w, at);
+        let steps = state.next().unwrap_or_default().iter_mut().zip(gradients);
+        match (state.next(), state.next()) {
+            (Some(m), Some(v)) => {
+                for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
+                    adam([w, m, v], Floats::new(simd, gradient), decay, rate);
+                }
             }
-            return;
-        }
-        for at in (0..len).step_by(S::F32_LANES) {
-            let (old, gradient) = (Floats::load(simd, w, at), Floats::load(simd, gradients, at));
-            if let Some([m, v]) = &mut moments {
-                let state = [old, Floats::load(simd, m, at), Floats::load(simd, v, at)];
-                let state = adam(state, gradient, decay, rate);
-                state[0].store(w, at);
-                state[1].store(m, at);
-                state[2].store(v, at);
-            } else {
-                sgd(old, gradient, decay, rate).store(w, at);
+            (Some(u), None) => {
+                for ((w, &gradient), u) in steps.zip(u) {
+                    let old = Floats::new(simd, *w);
+                    let g = old.mul_add(old.like(decay), old.with(gradient));
+                    *u = old.with(*u).mul_add(old.like(0.9), g).1;
+                    *w = old.with(*u).mul_add(old.like(-rate.step), old).1;
+                }
+            }
+            _ => {
+                for (w, &gradient) in steps {
+                    *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
+                }
             }
         }
     }
@@ -233,10 +214,10 @@ impl Kernel for OptimizerStep {
 
 impl Op for OptimizerStep {
     fn info(&self) -> &'static OpInfo {
-        match self.optimizer {
-            Optimizer { moments: Some(_), .. } => &ADAM,
-            Optimizer { velocity: Some(_), .. } => &MOMENTUM,
-            _ => &SGD,
+        match self.optimizer.kind {
+            OptimizerKind::Sgd => &SGD,
+            OptimizerKind::Momentum => &MOMENTUM,
+            OptimizerKind::Adam => &ADAM,
         }
     }
 
@@ -244,31 +225,21 @@ impl Op for OptimizerStep {
         cpu.launch(self, self.gradients.len() / TILE, TILE * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                optimizer: OptimizerArgs,
-                parameters: u64, gradients: u64, rates: u64, step: u64, count: u64,
-            }
-        }
-        let args = Args {
-            optimizer: OptimizerArgs {
-                last_step: crate::error::to_u32(self.rates.len() - 1)?,
-                ..self.optimizer.args()
-            },
-            parameters: self.optimizer.parameters.address(),
-            gradients: self.gradients.address(),
-            rates: self.rates.address(),
-            step: self.step.address(),
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            optimizer: self.optimizer.args(self.rates.len() - 1),
+            parameters: self.optimizer.parameters,
+            gradients: self.gradients,
+            rates: self.rates,
+            step: self.step,
             count: self.gradients.len() as u64,
         };
-        let entry = if self.optimizer.velocity.is_some() { "momentum" } else { "update" };
         // SAFETY: the constructors gave the parameters, moments and gradients one length.
-        unsafe { gpu.launch(entry, Grid::covering(self.gradients.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
-        let rate = device.read(&self.rates)?[device.read(&self.step)?[0] as usize];
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
+        let rate = Self::rate_of(&device.read(&self.rates)?, &device.read(&self.step)?);
         let mut state = Reference::read(device, &self.optimizer)?;
         for (index, gradient) in widen(device, &self.gradients)?.into_iter().enumerate() {
             state.apply(index, gradient, rate);
@@ -277,28 +248,37 @@ impl Op for OptimizerStep {
     }
 }
 
-fn cases(rule: OptimizerKind) -> Vec<Case> {
-    let case = |len: usize| {
-        Case::new(len.to_string(), move |f| {
-            let optimizer = Optimizer::new(f.device, &f.uniform(len, -1.0, 1.0)?, rule, 0.03)?;
-            if let Some([first, second]) = &optimizer.moments {
-                f.device.write(first, &f.values(len, -1.0, 1.0))?;
-                f.device.write(second, &f.values(len, 0.0, 0.1))?;
+fn cases(shapes: &Shapes, kind: OptimizerKind) -> Vec<Case> {
+    let case = |name: &str, len: usize, step: u32, decay: f32, rates: [f64; 2]| {
+        Case::new(name, move |f| {
+            let optimizer = Optimizer::new(f.device, &f.uniform(len, -1.0, 1.0)?, kind, decay)?;
+            for (moment, (low, high)) in optimizer.moments.iter().zip([(-1.0, 1.0), (0.0, 0.1)]) {
+                f.fill(moment, low, high)?;
             }
-            if let Some(velocity) = &optimizer.velocity {
-                f.device.write(velocity, &f.values(len, -1.0, 1.0))?;
-            }
-            let rates = f.device.upload(&[rule.rate(0.5, 0), rule.rate(0.1, 1)])?;
-            Ok(OptimizerStep::new(
-                &optimizer,
-                &f.uniform(len, -1.0, 1.0)?,
-                &rates,
-                &f.device.upload(&[1])?,
-            ))
+            let rates = f.device.upload(&[kind.rate(rates[0], 0), kind.rate(rates[1], 1)])?;
+            let step = f.device.upload(&[step])?;
+            Ok(OptimizerStep::new(&optimizer, &f.uniform(len, -1.0, 1.0)?, &rates, &step))
         })
-        .timed(len > 40_000)
     };
-    [TILE, 37 * TILE, 43_792].map(case).into()
+    let checked = |name, len, step| case(name, len, step, 0.03, [0.5, 0.1]);
+    // The parameters, and for each of them the FLOPs and the floats that are read or written.
+    let (name, count, flops, floats) = match kind {
+        OptimizerKind::Sgd => ("sweep", shapes.models * (Shapes::MNIST + 1), 4, 3),
+        OptimizerKind::Momentum => ("resnet", 464_154, 6, 5),
+        OptimizerKind::Adam => ("lenet", 43_746, 14, 7),
+    };
+    let count = count.next_multiple_of(TILE);
+    vec![
+        checked("16", 16, 1),
+        checked("592", 592, 1),
+        checked("43792", 43_792, 1).tuned(true),
+        checked("past-the-end", 16, 1000),
+        case(name, count, 0, 1e-5, [1e-3; 2]).benchmark(Cost::with_twin(
+            &[count],
+            flops * count,
+            floats * count,
+        )),
+    ]
 }
 
 #[cfg(test)]
@@ -310,15 +290,12 @@ mod tests {
     /// With the bias corrections, a constant gradient moves a weight by the rate at every step.
     #[test]
     fn adam_is_unbiased_from_its_first_step() {
-        let moments = Some([vec![0.0], vec![0.0]]);
-        let mut state = Reference { parameters: vec![0.0], moments, velocity: None, decay: 0.0 };
+        let mut state =
+            Reference { parameters: vec![0.0], moments: vec![vec![0.0]; 2], decay: 0.0 };
         for done in 0..50 {
             state.apply(0, 3.0, OptimizerKind::Adam.rate(0.01, done));
-            assert_relative_eq!(
-                state.parameters[0],
-                -0.01 * (done + 1) as f64,
-                max_relative = 1e-6
-            );
+            let expected = -0.01 * (done + 1) as f64;
+            assert_relative_eq!(state.parameters[0], expected, max_relative = 1e-6);
         }
     }
 }

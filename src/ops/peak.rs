@@ -1,18 +1,13 @@
 //! `value = value * factor + addend`, some number of rounds. One round on a large buffer measures a
 //! device's bandwidth, and many rounds in registers its arithmetic.
 
-use std::ops::Range;
+use crate::runtime::prelude::*;
 
-use super::case::{Case, Expected, widen};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::Result;
-use crate::runtime::{Op, OpInfo, TILE, kernel_struct};
-
-pub static ARITHMETIC: OpInfo =
-    OpInfo { name: "peak-arithmetic", cuda: &["plain"], cases: || cases(19) };
-pub static BANDWIDTH: OpInfo =
-    OpInfo { name: "peak-bandwidth", cuda: &["plain"], cases: || cases(1) };
+pub static ARITHMETIC: OpInfo = OpInfo::new("peak-arithmetic", VARIANTS, |_| cases(19));
+pub static BANDWIDTH: OpInfo = OpInfo::new("peak-bandwidth", VARIANTS, |_| cases(1));
+const VARIANTS: Variants = &[&CudaVariant::new("plain", "{op}", |op: &Peak, _| {
+    Some(Grid::covering(op.values.len() / if op.rounds == 1 { 4 } else { 16 }))
+})];
 
 /// Independent sums: enough to cover the latency of two FMA units, and few enough for 16 registers.
 const CHAINS: usize = 12;
@@ -32,9 +27,9 @@ impl Peak {
         Ok(Self { values: device.zeros(count.next_multiple_of(BLOCK))?, rounds })
     }
 
-    /// Read and written.
-    pub fn bytes(&self) -> u64 {
-        8 * self.values.len() as u64
+    pub fn cost(&self) -> Cost {
+        let count = self.values.len();
+        Cost::new(&[count], 2 * count * self.rounds as usize, 8 * count)
     }
 }
 
@@ -71,34 +66,27 @@ impl Op for Peak {
         cpu.launch(self, self.values.len() / BLOCK, BLOCK * self.rounds as usize);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args { values: u64, count: u64, rounds: u32, factor: f32, addend: f32, unused: u32 }
-        }
-        let (values, count, rounds) = (self.values.address(), self.values.len(), self.rounds);
-        let args =
-            Args { values, count: count as u64, rounds, factor: FACTOR, addend: ADDEND, unused: 0 };
-        let (entry, each) =
-            if rounds == 1 { ("peak_bandwidth", 4) } else { ("peak_arithmetic", 16) };
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            values: self.values,
+            count: self.values.len() as u64,
+            rounds: self.rounds,
+            factor: FACTOR,
+            addend: ADDEND,
+        };
         // SAFETY: `new` made the count a multiple of 16.
-        unsafe { gpu.launch(entry, Grid::covering(count / each), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let rounds =
             |value| (0..self.rounds).fold(value, |v, _| v * f64::from(FACTOR) + f64::from(ADDEND));
         let values = widen(device, &self.values)?.into_iter().map(rounds).collect();
         Ok(vec![Expected::new("values", &self.values, values, 1e-5).in_place()])
     }
-
-    fn flops(&self) -> Option<u64> {
-        Some(2 * self.values.len() as u64 * u64::from(self.rounds))
-    }
 }
 
 fn cases(rounds: u32) -> Vec<Case> {
     let count = 23 * BLOCK;
-    vec![Case::new(count.to_string(), move |f| {
-        Ok(Peak { values: f.uniform(count, -1.0, 1.0)?, rounds })
-    })]
+    vec![Case::new(count, move |f| Ok(Peak { values: f.uniform(count, -1.0, 1.0)?, rounds }))]
 }

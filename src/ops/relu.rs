@@ -3,25 +3,27 @@
 //! The gradient goes to the square's first largest pixel, if that is above 0. Pixels beyond the
 //! last whole square are dropped. NaN passes through, so that a broken model shows in its loss.
 
-use std::ops::Range;
-
-use super::case::{Case, Expected, widen};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
+use crate::runtime::prelude::*;
 
 /// Forward, then backward.
 pub static RELU: [OpInfo; 2] = [
-    OpInfo { name: "relu-forward", cuda: &["plain"], cases: || cases(false, false) },
-    OpInfo { name: "relu-backward", cuda: &["plain"], cases: || cases(false, true) },
+    OpInfo::new("relu-forward", FORWARD, |shapes| cases(shapes, false, false)),
+    OpInfo::new("relu-backward", BACKWARD, |shapes| cases(shapes, false, true)),
 ];
 
 /// Forward, then backward.
 pub static RELU_POOL: [OpInfo; 2] = [
-    OpInfo { name: "relu-pool-forward", cuda: &["plain"], cases: || cases(true, false) },
-    OpInfo { name: "relu-pool-backward", cuda: &["plain"], cases: || cases(true, true) },
+    OpInfo::new("relu-pool-forward", FORWARD, |shapes| cases(shapes, true, false)),
+    OpInfo::new("relu-pool-backward", BACKWARD, |shapes| cases(shapes, true, true)),
 ];
+
+const FORWARD: Variants = &[&CudaVariant::new("plain", "rectify_forward", |op: &Relu, _| {
+    Some(Grid::covering(op.out.data.len()))
+})];
+const BACKWARD: Variants = &[&CudaVariant::new("plain", "rectify_backward", |op: &Relu, _| {
+    let squares = op.x.shape.height.div_ceil(op.window) * op.x.shape.width.div_ceil(op.window);
+    Some(Grid::covering(op.x.planes() * squares * TILE))
+})];
 
 pub struct Relu {
     window: usize,
@@ -68,10 +70,8 @@ impl Relu {
     }
 
     pub fn backward(device: &Device, x: &Tensor, pool: bool, dy: &Tensor) -> Result<Self> {
-        assert_eq!(
-            dy.data.len(),
-            x.models * x.tiles * output_shape(x.shape, pool).features() * TILE
-        );
+        let outputs = output_shape(x.shape, pool).features();
+        assert_eq!(dy.data.len(), x.models * x.tiles * outputs * TILE);
         let out = x.zeros_like(device)?;
         Ok(Self { window: window(pool), x: x.clone(), dy: Some(dy.clone()), out })
     }
@@ -147,63 +147,41 @@ impl Op for Relu {
         cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                x: u64, dy: u64, out: u64, planes: u64,
-                height: u32, width: u32, window: u32, unused: u32,
-            }
-        }
-        let Shape { height, width, .. } = self.x.shape;
-        let args = Args {
-            x: self.x.data.address(),
-            dy: self.dy.as_ref().map_or(0, |dy| dy.data.address()),
-            out: self.out.data.address(),
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            x: self.x,
+            dy: self.dy,
+            out: self.out,
             planes: self.x.planes() as u64,
-            height: to_u32(height)?,
-            width: to_u32(width)?,
-            window: to_u32(self.window)?,
-            unused: 0,
-        };
-        let squares = height.div_ceil(self.window) * width.div_ceil(self.window);
-        let (entry, threads) = match self.dy {
-            None => ("rectify_forward", self.out.data.len()),
-            Some(_) => ("rectify_backward", self.x.planes() * squares * TILE),
+            height: self.x.shape.height,
+            width: self.x.shape.width,
+            window: self.window,
         };
         // SAFETY: the constructors sized `out`, and held `dy` to the output's size.
-        unsafe { gpu.launch(entry, Grid::covering(threads), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (x, pool) = (widen(device, &self.x.data)?, self.window == 2);
         let dy = self.dy.as_ref().map(|dy| widen(device, &dy.data).map(|v| (dy, v))).transpose()?;
         let mut out = vec![0.0; self.out.data.len()];
-        for model in 0..self.x.models {
-            for row in 0..self.x.tiles * TILE {
-                let x: Vec<_> = self.x.row(model, row).map(|at| x[at]).collect();
-                for (output, winner) in winners(self.x.shape, pool, &x).enumerate() {
-                    let Some(input) = winner else { continue };
-                    match &dy {
-                        None => out[self.out.index(model, row, output)] = x[input],
-                        Some((dy, slopes)) => {
-                            out[self.out.index(model, row, input)] =
-                                slopes[dy.index(model, row, output)];
-                        }
-                    }
-                }
+        for (model, row) in self.x.all_rows() {
+            let x: Vec<_> = self.x.row(model, row).map(|at| x[at]).collect();
+            for (output, winner) in winners(self.x.shape, pool, &x).enumerate() {
+                let Some(input) = winner else { continue };
+                let (feature, value) = match &dy {
+                    None => (output, x[input]),
+                    Some((dy, values)) => (input, values[dy.index(model, row, output)]),
+                };
+                out[self.out.index(model, row, feature)] = value;
             }
         }
         Ok(vec![Expected::new("out", &self.out.data, out, 0.0)])
     }
 }
 
-fn cases(pool: bool, backward: bool) -> Vec<Case> {
-    let shapes = [
-        ("smallest", 1, 1, Shape::image(1, window(pool), window(pool))),
-        ("primes-with-ties", 3, 2, Shape::image(5, 7, 11)),
-        ("lenet", 1, 4, if pool { Shape::image(6, 24, 24) } else { Shape::flat(120) }),
-    ];
-    let case = |(name, models, tiles, shape): (&'static str, _, _, _)| {
+fn cases(shapes: &Shapes, pool: bool, backward: bool) -> Vec<Case> {
+    let case = |name: &'static str, models, tiles, shape| {
         Case::new(name, move |f| {
             let x = f.tensor(models, tiles, shape)?;
             if name.ends_with("ties") {
@@ -215,7 +193,19 @@ fn cases(pool: bool, backward: bool) -> Vec<Case> {
                 true => Relu::backward(f.device, &x, pool, &dy),
             }
         })
-        .timed(name == "lenet")
     };
-    shapes.map(case).into()
+    let benchmark = |name, shape: Shape| {
+        let floats =
+            shape.features() * (1 + usize::from(backward)) + output_shape(shape, pool).features();
+        case(name, 1, shapes.tiles(), shape).benchmark(Cost::streaming(shapes.batch, shape, floats))
+    };
+    let lenet = if pool { Shape::image(6, 24, 24) } else { Shape::flat(120) };
+    let mut cases = vec![
+        case("smallest", 1, 1, Shape::image(1, window(pool), window(pool))),
+        case("primes-with-ties", 3, 2, Shape::image(5, 7, 11)),
+        case("lenet", 1, 4, lenet).tuned(true),
+        benchmark(if pool { "lenet-1" } else { "lenet-3" }, lenet),
+    ];
+    cases.extend(pool.then(|| benchmark("lenet-2", Shape::image(16, 8, 8))));
+    cases
 }

@@ -5,18 +5,14 @@
 //! ```
 //!
 //! Where `y` has half of `x`'s rows and columns the stride is 2. Where it has more channels, `x` goes
-//! in the middle ones. Going forward this is a [`Epilogue`], which the op that makes `z` applies before
+//! in the middle ones. Going forward this is an [`Epilogue`], which the op that makes `z` applies before
 //! it stores. Going backward it is an op, which also adds up the gradients of a tensor with two uses.
 
-use std::ops::Range;
+use crate::runtime::prelude::*;
 
-use super::case::{Case, Expected, Fixture, widen};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::device::{Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor, kernel_struct};
-
-pub static BACKWARD: OpInfo = OpInfo { name: "shortcut-backward", cuda: &["vector"], cases };
+pub static BACKWARD: OpInfo = OpInfo::new("shortcut-backward", VARIANTS, cases);
+const VARIANTS: Variants = &[&CudaVariant::new("vector", "shortcut_backward_vector", GRID)];
+const GRID: GridOf<ShortcutGradient> = |op, _| Some(Grid::covering(op.dx.data.len() / 4));
 
 /// How the features of `x` lie among those of `y`.
 #[derive(Clone, Copy)]
@@ -26,10 +22,6 @@ pub struct Shortcut {
     stride: usize,
     /// The channels of `y` before the first that `x` reaches.
     skipped: usize,
-}
-
-kernel_struct! {
-    pub(super) struct ShortcutArgs { channels: u32, height: u32, width: u32, stride: u32, skipped: u32 }
 }
 
 impl Shortcut {
@@ -50,17 +42,9 @@ impl Shortcut {
         })
     }
 
-    fn args(self) -> Result<ShortcutArgs> {
+    fn args(self) -> Args {
         let Self { from: Shape { channels, height, width }, stride, skipped, .. } = self;
-        let [channels, height, width, stride, skipped] =
-            [channels, height, width, stride, skipped].map(to_u32);
-        Ok(ShortcutArgs {
-            channels: channels?,
-            height: height?,
-            width: width?,
-            stride: stride?,
-            skipped: skipped?,
-        })
+        args! { channels, height, width, stride, skipped }
     }
 }
 
@@ -69,10 +53,6 @@ impl Shortcut {
 pub struct Epilogue {
     pub shortcut: Option<Tensor>,
     pub relu: bool,
-}
-
-kernel_struct! {
-    pub(super) struct EpilogueArgs { x: u64, shortcut: ShortcutArgs, relu: u32 }
 }
 
 /// Pixels on the CPU: the first, and the floats from one channel, row and column to the next.
@@ -100,7 +80,7 @@ impl Pixels {
     }
 }
 
-/// A [`Epilogue`] for one tile, on the CPU.
+/// An [`Epilogue`] for one tile, on the CPU.
 #[derive(Clone, Copy)]
 pub(super) struct TileFinish {
     /// With no shortcut it has no channels.
@@ -118,7 +98,8 @@ impl Epilogue {
 
     pub(super) fn assert_suits(&self, y: &Tensor) {
         if let Some(x) = &self.shortcut {
-            assert!((x.models, x.tiles) == (y.models, y.tiles) && x.is_apart_from(y));
+            assert!((x.models, x.tiles) == (y.models, y.tiles));
+            assert_disjoint(&[&y.data], &[&x.data]);
             Shortcut::between(x.shape, y.shape);
         }
     }
@@ -135,12 +116,12 @@ impl Epilogue {
         TileFinish { source: Pixels::of(x, tile, stride), skipped, floor }
     }
 
-    pub(super) fn args(&self, y: Shape) -> Result<EpilogueArgs> {
-        let (x, from) = self.shortcut.as_ref().map_or((0, y), |x| (x.data.address(), x.shape));
-        Ok(EpilogueArgs { x, shortcut: Shortcut::between(from, y).args()?, relu: self.relu.into() })
+    pub(super) fn args(&self, y: Shape) -> Args {
+        let from = self.shortcut.as_ref().map_or(y, |x| x.shape);
+        args! { x: self.shortcut, shortcut: Shortcut::between(from, y).args(), relu: self.relu }
     }
 
-    /// Finishes `values`, which are laid out like `y`, in f64.
+    /// Applies it to `values`, which are laid out like `y`, in f64.
     pub(super) fn reference(&self, device: &Device, y: &Tensor, values: &mut [f64]) -> Result<()> {
         if let Some(x) = &self.shortcut {
             let added = widen(device, &x.data)?;
@@ -173,9 +154,8 @@ impl TileFinish {
 /// Calls `link(in y, in x)` with the places of every pair of elements that the shortcut joins.
 fn for_each_link(x: &Tensor, y: &Tensor, mut link: impl FnMut(usize, usize)) {
     for (to, from) in Shortcut::between(x.shape, y.shape).links() {
-        for model in 0..y.models {
-            (0..y.tiles * TILE)
-                .for_each(|row| link(y.index(model, row, to), x.index(model, row, from)));
+        for (model, row) in y.all_rows() {
+            link(y.index(model, row, to), x.index(model, row, from));
         }
     }
 }
@@ -200,13 +180,14 @@ impl Slopes {
 
     pub(super) fn assert_suits(&self, dx: &Tensor) {
         assert!((self.dy.models, self.dy.tiles) == (dx.models, dx.tiles));
-        let sound = |y: &Tensor| y.dimensions() == self.dy.dimensions() && y.is_apart_from(dx);
-        assert!(sound(&self.dy) && self.y.iter().all(sound));
+        for read in self.y.iter().chain([&self.dy]) {
+            assert_eq!(read.dimensions(), self.dy.dimensions());
+            assert_disjoint(&[&dx.data], &[&read.data]);
+        }
     }
 
-    /// `dy` and `y` for a kernel.
-    pub(super) fn args(&self) -> [u64; 2] {
-        [self.dy.data.address(), self.y.as_ref().map_or(0, |y| y.data.address())]
+    pub(super) fn args(&self) -> Args {
+        args! { dy: self.dy, y: self.y }
     }
 
     /// # Safety
@@ -259,7 +240,10 @@ pub struct ShortcutGradient {
 impl ShortcutGradient {
     pub fn new(slopes: Slopes, other: Option<Tensor>, dx: &Tensor) -> Self {
         slopes.assert_suits(dx);
-        assert!(other.iter().all(|x| x.dimensions() == dx.dimensions() && x.is_apart_from(dx)));
+        if let Some(other) = &other {
+            assert_eq!(other.dimensions(), dx.dimensions());
+            assert_disjoint(&[&dx.data], &[&other.data]);
+        }
         let shortcut = Shortcut::between(dx.shape, slopes.dy.shape);
         Self { slopes, other, shortcut, dx: dx.clone() }
     }
@@ -310,27 +294,20 @@ impl Op for ShortcutGradient {
         cpu.launch(self, self.dx.planes(), self.dx.shape.pixels() * TILE * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                slopes: [u64; 2], other: u64, dx: u64, planes: u64,
-                shortcut: ShortcutArgs, out_channels: u32,
-            }
-        }
-        let args = Args {
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
             slopes: self.slopes.args(),
-            other: self.other.as_ref().map_or(0, |other| other.data.address()),
-            dx: self.dx.data.address(),
+            other: self.other,
+            dx: self.dx,
             planes: self.dx.planes() as u64,
-            shortcut: self.shortcut.args()?,
-            out_channels: to_u32(self.shortcut.to.channels)?,
+            shortcut: self.shortcut.args(),
+            out_channels: self.shortcut.to.channels,
         };
-        let grid = Grid::covering(self.dx.data.len() / 4);
         // SAFETY: `new` held the tensors to the shortcut's shapes.
-        unsafe { gpu.launch("shortcut_backward_vector", grid, args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let other = self.other.as_ref().map(|other| widen(device, &other.data)).transpose()?;
         let mut dx = other.unwrap_or_else(|| vec![0.0; self.dx.data.len()]);
         let slopes = self.slopes.reference(device)?;
@@ -339,27 +316,24 @@ impl Op for ShortcutGradient {
     }
 }
 
-fn cases() -> Vec<Case> {
-    let image = Shape::image;
-    // A name, the models, the tiles, x, y, and whether there are a ReLU and another gradient.
-    let shapes = [
-        ("one", 1, 1, image(1, 1, 1), image(1, 1, 1), false, true),
-        ("same", 2, 3, image(3, 5, 7), image(3, 5, 7), true, true),
-        ("halved", 3, 2, image(3, 7, 6), image(8, 4, 3), true, true),
-        ("alone", 1, 1, image(2, 4, 5), image(4, 2, 3), true, false),
-    ];
+fn cases(shapes: &Shapes) -> Vec<Case> {
     let case =
-        |(name, models, tiles, from, to, relu, other): (&'static str, _, _, _, _, _, bool)| {
+        |name: &str, [models, tiles]: [usize; 2], [from, to]: [Shape; 2], relu, other: bool| {
             Case::new(name, move |f| {
                 let slopes = Slopes::sample(f, &Tensor::zeros(f.device, models, tiles, to)?, relu)?;
                 let other = other.then(|| f.tensor(models, tiles, from)).transpose()?;
-                Ok(ShortcutGradient::new(
-                    slopes,
-                    other,
-                    &Tensor::zeros(f.device, models, tiles, from)?,
-                ))
+                let dx = Tensor::zeros(f.device, models, tiles, from)?;
+                Ok(ShortcutGradient::new(slopes, other, &dx))
             })
-            .timed(name == "halved")
         };
-    shapes.map(case).into()
+    let image = Shape::image;
+    let stage = shapes.resnet_stage(2);
+    let cost = Cost::streaming(shapes.batch, stage, 4 * stage.features());
+    vec![
+        case("one", [1, 1], [image(1, 1, 1); 2], false, true),
+        case("same", [2, 3], [image(3, 5, 7); 2], true, true),
+        case("halved", [3, 2], [image(3, 7, 6), image(8, 4, 3)], true, true).tuned(true),
+        case("alone", [1, 1], [image(2, 4, 5), image(4, 2, 3)], true, false),
+        case("resnet-2", [1, shapes.tiles()], [stage; 2], true, true).benchmark(cost),
+    ]
 }

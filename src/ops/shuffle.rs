@@ -1,19 +1,15 @@
 //! An epoch's order: `shuffled[group][i] = listed[group][p(i)]`.
 //!
 //! `p` is a six-round Feistel network, keyed by the group's seed and the epoch, and applied again
-//! until it lands in range. It has no state, so both back ends draw the same order.
+//! until it lands in range. It has no state, so both back ends give the same order.
 //! To augment, each draw also gets a view, from a hash of the same key and `i`.
 
-use std::ops::Range;
-
 use super::batch::{CropFlip, Sample, Samples};
-use super::case::{Case, Expected};
-use crate::device::simd::{Cpu, Kernel, Simd};
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Op, OpInfo, kernel_struct};
+use crate::runtime::prelude::*;
 
-pub static INFO: OpInfo = OpInfo { name: "shuffle", cuda: &["plain"], cases };
+pub static INFO: OpInfo =
+    OpInfo::new("shuffle", &[&CudaVariant::new("plain", "shuffle", GRID)], cases);
+const GRID: GridOf<Shuffle> = |op, _| Some(Grid::covering(op.listed.buffer.len()));
 
 pub struct Shuffle {
     listed: Samples,
@@ -29,13 +25,8 @@ impl Shuffle {
         assert_eq!(seeds.len(), listed.groups);
         to_u32(listed.total)?;
         let shuffled = Samples { buffer: device.zeros(listed.buffer.len())?, ..listed.clone() };
-        Ok(Self {
-            listed: listed.clone(),
-            seeds: device.upload(seeds)?,
-            shuffled,
-            epoch: 0,
-            augment: false,
-        })
+        let seeds = device.upload(seeds)?;
+        Ok(Self { listed: listed.clone(), seeds, shuffled, epoch: 0, augment: false })
     }
 
     #[inline(always)]
@@ -125,50 +116,40 @@ impl Op for Shuffle {
         cpu.launch(self, 1, 0);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                listed: u64, seeds: u64, shuffled: u64,
-                groups: u32, total: u32, half_bits: u32, epoch: u32, views: u32, unused: u32,
-            }
-        }
-        let args = Args {
-            listed: self.listed.buffer.address(),
-            seeds: self.seeds.address(),
-            shuffled: self.shuffled.buffer.address(),
-            groups: to_u32(self.listed.groups)?,
-            total: to_u32(self.listed.total)?,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            listed: self.listed.buffer,
+            seeds: self.seeds,
+            shuffled: self.shuffled.buffer,
+            groups: self.listed.groups,
+            total: self.listed.total,
             half_bits: half_bits(self.listed.total),
             epoch: self.epoch,
             views: if self.augment { CropFlip::COUNT } else { 0 },
-            unused: 0,
         };
         // SAFETY: `new` gave the output the input's size, and checked the seeds' count.
-        unsafe { gpu.launch("shuffle", Grid::covering(self.listed.buffer.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
     /// The CPU's order is the definition. The tests below hold that to what a shuffle must be.
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let listed = self.listed.read(device)?;
         let mut shuffled = listed.clone();
         self.apply(&listed, &device.read(&self.seeds)?, &mut shuffled);
-        let words = bytemuck::cast_slice::<_, u32>(&shuffled).iter().map(|&word| word.into());
-        Ok(vec![Expected::new("shuffled", &self.shuffled.buffer.words(), words.collect(), 0.0)])
+        Ok(vec![Expected::words("shuffled", &self.shuffled.buffer, &shuffled)])
     }
 }
 
-fn cases() -> Vec<Case> {
-    let case = |(groups, total): (usize, usize)| {
+fn cases(&Shapes { rows, .. }: &Shapes) -> Vec<Case> {
+    let case = |groups: usize, total: usize| {
         Case::new(format!("{groups}x{total}"), move |f| {
-            let seeds = [7, u64::MAX, 1 << 40];
-            Ok(Shuffle {
-                epoch: 5,
-                augment: groups > 1,
-                ..Shuffle::new(f.device, &f.samples(groups, total, 2)?, &seeds[..groups])?
-            })
+            let seeds = &[7, u64::MAX, 1 << 40][..groups];
+            let op = Shuffle::new(f.device, &f.samples(groups, total, 2)?, seeds)?;
+            Ok(Shuffle { epoch: 5, augment: groups > 1, ..op })
         })
     };
-    [(1, 1), (3, 257), (1, 4096)].map(case).into()
+    let epoch = Case::new("epoch", move |f| Shuffle::new(f.device, &f.samples(1, rows, 2)?, &[0]));
+    vec![case(1, 1), case(3, 257), case(1, 4096), epoch.benchmark(Cost::new(&[rows], 0, 32 * rows))]
 }
 
 #[cfg(test)]
@@ -179,7 +160,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn every_row_is_drawn_once(total in 1_usize..3000, seed: u64, epoch: u32) {
+        fn every_row_comes_once(total in 1_usize..3000, seed: u64, epoch: u32) {
             let mut order = permutation(total, seed, epoch);
             order.sort_unstable();
             prop_assert!(order.into_iter().eq((0..).take(total)));
@@ -191,9 +172,8 @@ mod tests {
         let mut counts = [[0.0_f64; CropFlip::COUNT as usize]; 2];
         for key in (0..16_200).map(|epoch| key(1, epoch)) {
             counts[0][view(key, 7) as usize] += 1.0;
-            counts[1]
-                [((view(key, 7) + CropFlip::COUNT - view(key, 8)) % CropFlip::COUNT) as usize] +=
-                1.0;
+            let gap = (view(key, 7) + CropFlip::COUNT - view(key, 8)) % CropFlip::COUNT;
+            counts[1][gap as usize] += 1.0;
         }
         for counts in counts {
             // Its mean is 161, and its standard deviation 18.
@@ -207,10 +187,9 @@ mod tests {
         let (total, epochs) = (20, 20_000);
         let mut counts = vec![0.0_f64; total * total];
         for epoch in 0..epochs {
-            permutation(total, 1, epoch)
-                .into_iter()
-                .enumerate()
-                .for_each(|(at, row)| counts[at * total + row as usize] += 1.0);
+            for (at, row) in permutation(total, 1, epoch).into_iter().enumerate() {
+                counts[at * total + row as usize] += 1.0;
+            }
         }
         let expected = f64::from(epochs) / total as f64;
         let chi_square: f64 =

@@ -2,17 +2,47 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use super::{Op, OpInfo, Precision, custom};
+use itertools::Itertools;
+
+use super::op::{Launch, Op, OpInfo};
+use super::precision::Precision;
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Graph};
-use crate::error::{Error, Result};
+use crate::error::{Caller, Error, Result};
+
+/// One way to run an op on a context's device.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub name: &'static str,
+    pub precision: Precision,
+    code: Code,
+}
+
+#[derive(Clone, Copy)]
+enum Code {
+    Cpu(Isa),
+    /// The row of the op's table that has the variant's name.
+    Cuda,
+    /// The row of this name, with a user's kernels in place of ours.
+    Custom(&'static str),
+}
+
+/// Only the name, which is what cache keys hold.
+impl fmt::Debug for Variant {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(out)
+    }
+}
 
 /// `OP=NAME` from the command line. The op `all` stands for every op that has the variant.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Pin {
     pub op: String,
     pub variant: String,
+    /// The ops that there are.
+    pub ops: Vec<&'static OpInfo>,
 }
 
 /// For each op, the variants that passed their checks, the fastest first.
@@ -25,14 +55,16 @@ type Profile = BTreeMap<(&'static str, &'static str), (u64, f64)>;
 pub struct Context {
     pub device: Device,
     pub precision: Precision,
+    /// Who reads the errors.
+    pub caller: Caller,
     /// Stands in for `precision` during [`Self::with_precision`].
     scoped: Cell<Option<Precision>>,
     isas: Vec<Isa>,
-    pinned: BTreeMap<&'static str, &'static str>,
+    pinned: BTreeMap<&'static str, Variant>,
     /// An op that is in it takes only these variants, in this order.
     pub ranking: Ranking,
     /// The variants that run a user's own kernel, by op.
-    pub(super) custom: BTreeMap<&'static str, Vec<&'static str>>,
+    custom: BTreeMap<&'static str, Vec<Variant>>,
     used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
     /// If set, each op is timed as it runs, and so no graph is used.
     pub profile: Option<RefCell<Profile>>,
@@ -40,31 +72,30 @@ pub struct Context {
 
 impl Context {
     pub fn new(device: Device, pins: &[Pin]) -> Result<Self> {
-        let (precision, scoped, pinned, ranking, custom, used, profile) = Default::default();
         let mut context = Self {
             device,
-            precision,
-            scoped,
+            precision: Precision::F32,
+            caller: Caller::default(),
+            scoped: Cell::default(),
             isas: Isa::available(),
-            pinned,
-            ranking,
-            custom,
-            used,
-            profile,
+            pinned: BTreeMap::new(),
+            ranking: Ranking::new(),
+            custom: BTreeMap::new(),
+            used: RefCell::default(),
+            profile: None,
         };
-        for pin in pins {
-            context.pin(pin)?;
-        }
+        pins.iter().try_for_each(|pin| context.pin(pin))?;
         Ok(context)
     }
 
     /// Ops that have variants of this precision then prefer them. The rest stay in f32.
     pub fn at_precision(self, precision: Precision) -> Result<Self> {
-        if precision != Precision::F32 && matches!(self.device.backend(), Backend::Cpu(_)) {
-            return Err(Error::Failed(format!(
-                "the CPU back end has no {}: that needs a GPU's tensor cores. Use --precision f32.",
-                precision.name()
-            )));
+        if precision != Precision::F32 && self.device.gpu().is_none() {
+            let name = precision.name();
+            let fix = self.caller.choose("Use --precision f32.", "Use f32.");
+            let problem =
+                format!("the CPU back end has no {name}: that needs a GPU's tensor cores");
+            return Err(Error::Failed(format!("{problem}. {fix}")));
         }
         Ok(Self { precision, ..self })
     }
@@ -77,22 +108,24 @@ impl Context {
         result
     }
 
-    fn pin(&mut self, Pin { op, variant }: &Pin) -> Result<()> {
+    fn pin(&mut self, Pin { op, variant, ops }: &Pin) -> Result<()> {
         let mut offered = BTreeSet::new();
-        for info in crate::ops::all().filter(|info| op == "all" || op == info.name) {
-            for name in self.variants(info) {
-                offered.insert(name);
-                if name == variant {
-                    self.pinned.insert(info.name, name);
-                }
-            }
+        for info in ops.iter().filter(|info| op == "all" || op == info.name) {
+            let variants = self.variants(info);
+            offered.extend(variants.iter().map(|one| one.name));
+            self.pinned.extend(
+                variants.iter().find(|one| one.name == variant).map(|&one| (info.name, one)),
+            );
         }
         let problem = if offered.is_empty() {
-            let ops: Vec<_> = crate::ops::all().map(|info| info.name).collect();
-            format!("there is no op {op:?}. Choose from: all, {}", ops.join(", "))
+            let ops = ops.iter().map(|info| info.name).join(", ");
+            format!("there is no op {op:?}. Choose from: all, {ops}")
         } else if !offered.contains(variant.as_str()) {
-            let (device, offered) = (self.device.label(), Vec::from_iter(offered).join(", "));
-            format!("there is no variant {variant:?} on {device}. Choose from: {offered}")
+            let device = self.device.label();
+            format!(
+                "there is no variant {variant:?} on {device}. Choose from: {}",
+                offered.iter().join(", ")
+            )
         } else {
             return Ok(());
         };
@@ -100,44 +133,62 @@ impl Context {
     }
 
     /// The variants that an op has on this device, the preferred first.
-    fn variants(&self, info: &OpInfo) -> Vec<&'static str> {
-        match self.device.backend() {
-            Backend::Cpu(_) => self.isas.iter().map(|isa| isa.name()).collect(),
-            Backend::Cuda(_) => info.cuda.to_vec(),
+    pub fn variants(&self, info: &OpInfo) -> Vec<Variant> {
+        let on_cpu = |&isa: &Isa| Variant {
+            name: isa.name(),
+            precision: Precision::F32,
+            code: Code::Cpu(isa),
+        };
+        let rows = info.cuda_variants();
+        match self.device.gpu() {
+            None => self.isas.iter().map(on_cpu).collect(),
+            Some(_) => rows
+                .map(|row| Variant { name: row.name, precision: row.precision, code: Code::Cuda })
+                .collect(),
         }
+    }
+
+    /// Gives a variant a twin that launches the user's kernels, named `custom-` and its own name.
+    pub fn add_custom(&mut self, info: &OpInfo, ours: Variant) {
+        // Variants' names are static, and a process makes only these few.
+        let name = format!("custom-{}", ours.name).leak();
+        let twin = Variant { name, code: Code::Custom(ours.name), ..ours };
+        self.custom.entry(info.name).or_default().push(twin);
     }
 
     /// What can be checked and timed: the pinned variant, or else all of them; and a user's own.
-    pub fn allowed(&self, info: &OpInfo) -> Vec<&'static str> {
-        let mut names =
-            self.pinned.get(info.name).map_or_else(|| self.variants(info), |&name| vec![name]);
-        names.extend(self.custom.get(info.name).into_iter().flatten());
-        names
+    pub fn allowed(&self, info: &OpInfo) -> Vec<Variant> {
+        let mut all =
+            self.pinned.get(info.name).map_or_else(|| self.variants(info), |&one| vec![one]);
+        all.extend(self.custom.get(info.name).into_iter().flatten());
+        all
     }
 
     /// The variants that a run may take, the preferred first.
-    pub fn candidates(&self, info: &OpInfo) -> Vec<&'static str> {
-        let mut names = self.allowed(info);
-        if !self.pinned.contains_key(info.name) {
-            let precision = self.scoped.get().unwrap_or(self.precision);
-            names.retain(|name| [precision, Precision::F32].contains(&Precision::of_variant(name)));
-            if let Some(ranked) = self.ranking.get(info.name) {
-                let place = |name: &&str| ranked.iter().position(|other| other == name);
-                names.retain(|name| place(name).is_some());
-                names.sort_by_key(place);
-            }
-            names.sort_by_key(|name| Precision::of_variant(name) != precision);
+    pub fn candidates(&self, info: &OpInfo) -> Vec<Variant> {
+        if let Some(&pinned) = self.pinned.get(info.name) {
+            return vec![pinned];
         }
-        names.retain(|name| !name.starts_with(custom::PREFIX));
-        names
+        let precision = self.scoped.get().unwrap_or(self.precision);
+        let mut variants = self.variants(info);
+        variants.retain(|variant| [precision, Precision::F32].contains(&variant.precision));
+        if let Some(ranked) = self.ranking.get(info.name) {
+            let place = |variant: &Variant| ranked.iter().position(|name| name == variant.name);
+            variants.retain(|variant| place(variant).is_some());
+            variants.sort_by_key(place);
+        }
+        variants.sort_by_key(|variant| variant.precision != precision);
+        variants
+    }
+
+    fn plan(&self, op: &dyn Op, variant: Variant) -> Option<Launch<'_>> {
+        let row = if let Code::Custom(ours) = variant.code { ours } else { variant.name };
+        Launch::plan(self.device.gpu()?, op, row)
     }
 
     /// Whether a variant can take an op's shapes.
-    pub fn fits(&self, op: &dyn Op, variant: &str) -> bool {
-        match self.device.backend() {
-            Backend::Cpu(_) => true,
-            Backend::Cuda(gpu) => op.fits(gpu, variant.trim_start_matches(custom::PREFIX)),
-        }
+    pub fn fits(&self, op: &dyn Op, variant: Variant) -> bool {
+        matches!(variant.code, Code::Cpu(_)) || self.plan(op, variant).is_some()
     }
 
     /// The variants that have been chosen so far, by op.
@@ -147,17 +198,21 @@ impl Context {
     }
 
     /// The variant that [`Self::run`] takes.
-    pub fn choose(&self, op: &dyn Op) -> Result<&'static str> {
-        let name = op.info().name;
-        let variant = self.candidates(op.info()).into_iter().find(|variant| self.fits(op, variant));
-        let variant = variant.ok_or_else(|| {
-            Error::Failed(format!(
-                "the pinned or tuned variants of {name} cannot take these shapes on this card. Leave \
-                 out --variant, add --no-tune, or lower --batch."
-            ))
-        })?;
-        self.used.borrow_mut().entry(name).or_default().insert(variant);
+    pub fn choose(&self, op: &dyn Op) -> Result<Variant> {
+        let variant =
+            self.candidates(op.info()).into_iter().find(|&variant| self.fits(op, variant));
+        let variant = variant.ok_or_else(|| self.misfit(op))?;
+        self.used.borrow_mut().entry(op.info().name).or_default().insert(variant.name);
         Ok(variant)
+    }
+
+    fn misfit(&self, op: &dyn Op) -> Error {
+        let flags = "Leave out --variant, add --no-tune, or lower --batch.";
+        Error::Failed(format!(
+            "the pinned or tuned variants of {} cannot take these shapes on this card. {}",
+            op.info().name,
+            self.caller.choose(flags, "Use a smaller batch.")
+        ))
     }
 
     /// Runs an op, or on a GPU queues it.
@@ -166,29 +221,27 @@ impl Context {
     }
 
     /// Runs one of the op's allowed variants, which must fit.
-    pub fn run_variant(&self, op: &dyn Op, variant: &'static str) -> Result<()> {
+    pub fn run_variant(&self, op: &dyn Op, variant: Variant) -> Result<()> {
         let Some(profile) = &self.profile else { return self.dispatch(op, variant) };
         if let Some(gpu) = self.device.gpu() {
             gpu.load_for(|| self.dispatch(op, variant))?;
         }
         let seconds = self.device.time(|| self.dispatch(op, variant))?;
         let mut profile = profile.borrow_mut();
-        let entry = profile.entry((op.info().name, variant)).or_default();
+        let entry = profile.entry((op.info().name, variant.name)).or_default();
         *entry = (entry.0 + 1, entry.1 + seconds);
         Ok(())
     }
 
-    fn dispatch(&self, op: &dyn Op, variant: &str) -> Result<()> {
-        match self.device.backend() {
-            Backend::Cpu(pool) => {
-                let isa = self.isas.iter().find(|isa| isa.name() == variant);
-                op.cpu(Cpu { pool, isa: *isa.expect("the variant came from `allowed`") });
-                Ok(())
-            }
-            Backend::Cuda(gpu) => match variant.strip_prefix(custom::PREFIX) {
-                Some(built_in) => gpu.with_custom(|| op.cuda(gpu, built_in)),
-                None => op.cuda(gpu, variant),
-            },
+    fn dispatch(&self, op: &dyn Op, variant: Variant) -> Result<()> {
+        if let (Code::Cpu(isa), Backend::Cpu(pool)) = (variant.code, self.device.backend()) {
+            op.cpu(Cpu { pool, isa });
+            return Ok(());
+        }
+        let launch = self.plan(op, variant).ok_or_else(|| self.misfit(op))?;
+        match variant.code {
+            Code::Custom(_) => launch.gpu.with_custom(|| op.cuda(&launch)),
+            _ => op.cuda(&launch),
         }
     }
 
@@ -208,7 +261,7 @@ impl Context {
 pub struct Program<'a> {
     context: &'a Context,
     graph: Option<Graph>,
-    ops: Vec<(&'static str, Box<dyn Op>)>,
+    ops: Vec<(Variant, Box<dyn Op>)>,
 }
 
 impl Program<'_> {
@@ -216,9 +269,10 @@ impl Program<'_> {
         match &self.graph {
             // SAFETY: `ops` holds every buffer that the graph refers to.
             Some(graph) => unsafe { graph.launch() },
-            None => {
-                self.ops.iter().try_for_each(|(name, op)| self.context.run_variant(&**op, name))
-            }
+            None => self
+                .ops
+                .iter()
+                .try_for_each(|(variant, op)| self.context.run_variant(&**op, *variant)),
         }
     }
 }

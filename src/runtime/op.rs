@@ -1,50 +1,199 @@
-//! The contract that every op meets.
+//! The contract that every op meets: its two forms, its reference, its variants and its cases.
 
-use super::Precision;
+use std::any::Any;
+
+use itertools::Itertools;
+
+use super::expected::Expected;
+use super::fixture::{Fixture, Shapes};
+use super::precision::Precision;
+use super::tensor::Shape;
 use crate::device::simd::Cpu;
-use crate::device::{Device, Gpu};
+use crate::device::{Args, Card, Device, Gpu, Grid};
 use crate::error::Result;
-use crate::ops::case::{Case, Expected};
 
 /// One operation on buffers.
-pub trait Op {
+pub trait Op: Any {
     fn info(&self) -> &'static OpInfo;
 
     /// Runs on the CPU, where the variant is the instruction set.
     fn cpu(&self, cpu: Cpu<'_>);
 
-    /// Queues one of `info().cuda`. It may be inside a graph's capture.
-    fn cuda(&self, gpu: &Gpu, variant: &str) -> Result<()>;
-
-    /// Whether a CUDA variant can take these shapes on this card.
-    fn fits(&self, _gpu: &Gpu, _variant: &str) -> bool {
-        true
-    }
+    /// Queues one of its CUDA variants. It may be inside a graph's capture.
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()>;
 
     /// What the outputs should be after a run, worked out in f64 from the buffers as they are now.
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>>;
-
-    /// The same for a variant of reduced precision, which rounds its products' operands.
-    fn reference_at(&self, device: &Device, _precision: Precision) -> Result<Vec<Expected>> {
-        self.reference(device)
-    }
-
-    /// The floating-point operations of the plain dense algorithm, where they dominate.
-    fn flops(&self) -> Option<u64> {
-        None
-    }
+    /// A variant of reduced precision rounds the operands of its GEMMs, and so may this.
+    fn reference(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>>;
 }
 
 /// What is known of an op apart from any shape.
 pub struct OpInfo {
     pub name: &'static str,
-    /// The CUDA variants, the preferred first. The last is f32, and takes any shape.
-    pub cuda: &'static [&'static str],
-    /// Serves the tests, `engine check` and the benchmarks.
-    pub cases: fn() -> Vec<Case>,
+    cuda: Variants,
+    cases: fn(&Shapes) -> Vec<Case>,
 }
 
-/// Declares the Rust twin of a kernel's struct. Deriving `Pod` refuses any hidden padding.
+impl OpInfo {
+    /// The cases serve the tests, `engine check`, `engine tune` and the benchmarks.
+    pub const fn new(name: &'static str, cuda: Variants, cases: fn(&Shapes) -> Vec<Case>) -> Self {
+        Self { name, cuda, cases }
+    }
+
+    /// One row for each name in its table.
+    pub fn cuda_variants(&self) -> impl Iterator<Item = &'static CudaVariant> {
+        self.cuda.iter().copied().unique_by(|row| row.name)
+    }
+
+    /// The cases of fixed shapes, for checking and tuning.
+    pub fn cases(&self) -> impl Iterator<Item = Case> + use<> {
+        (self.cases)(&Shapes::new(true)).into_iter().filter(|case| case.cost.is_none())
+    }
+
+    pub fn benchmarks(&self, shapes: &Shapes) -> impl Iterator<Item = (Cost, Case)> + use<> {
+        (self.cases)(shapes).into_iter().filter_map(|case| Some((case.cost.clone()?, case)))
+    }
+}
+
+/// An op's CUDA variants, the preferred first. The last is f32, and takes any shape. Rows may share
+/// a name, if they take different shapes.
+pub type Variants = &'static [&'static CudaVariant];
+
+/// One row of [`Variants`].
+pub struct CudaVariant<G: ?Sized = dyn GridOfAnyOp> {
+    pub name: &'static str,
+    pub precision: Precision,
+    entry: &'static str,
+    grid: G,
+}
+
+/// A variant's launch for an op, or `None` if it does not take the op's shapes.
+pub type GridOf<O> = fn(&O, &Card) -> Option<Grid>;
+
+/// Lets the tables of all ops have one type.
+pub trait GridOfAnyOp: Sync {
+    fn of(&self, op: &dyn Any, card: &Card) -> Option<Grid>;
+}
+
+impl<O: Any> GridOfAnyOp for GridOf<O> {
+    fn of(&self, op: &dyn Any, card: &Card) -> Option<Grid> {
+        self(op.downcast_ref().expect("an op's table is written for that op"), card)
+    }
+}
+
+impl<O> CudaVariant<GridOf<O>> {
+    /// An f32 variant. In a table that several ops share, `{op}` in the entry stands for their names.
+    pub const fn new(name: &'static str, entry: &'static str, grid: GridOf<O>) -> Self {
+        Self { name, precision: Precision::F32, entry, grid }
+    }
+
+    /// The same on tensor cores.
+    pub const fn at(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+}
+
+/// A variant's kernel and grid for one op.
+pub struct Launch<'a> {
+    pub gpu: &'a Gpu,
+    pub entry: String,
+    pub grid: Grid,
+}
+
+impl<'a> Launch<'a> {
+    /// `None` if this build, this GPU or the op's shapes rule the variant out.
+    pub(super) fn plan(gpu: &'a Gpu, op: &dyn Op, variant: &str) -> Option<Self> {
+        let rows = op.info().cuda.iter();
+        rows.filter(|row| row.name == variant && row.precision.is_built()).find_map(|row| {
+            let grid = row.grid.of(op, gpu.card())?;
+            let entry = row.entry.replace("{op}", &op.info().name.replace('-', "_"));
+            (grid.shared_bytes <= gpu.card().shared_limit).then_some(Self { gpu, entry, grid })
+        })
+    }
+
+    /// # Safety
+    /// As for [`Gpu::launch`].
+    pub unsafe fn queue(&self, args: &Args) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.gpu.launch(&self.entry, self.grid, args) }
+    }
+}
+
+type Build = dyn Fn(&mut Fixture<'_>) -> Result<Box<dyn Op>>;
+
+/// An op at one set of shapes, on seeded inputs.
+pub struct Case {
+    pub name: String,
+    /// Whether `engine tune` races the variants on it.
+    pub tuned: bool,
+    /// False if it is too large for the reference.
+    pub checked: bool,
+    cost: Option<Cost>,
+    build: Box<Build>,
+}
+
+impl Case {
+    pub fn new<O: Op>(
+        name: impl ToString,
+        build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
+    ) -> Self {
+        let build: Box<Build> = Box::new(move |f| Ok(Box::new(build(f)?)));
+        Self { name: name.to_string(), tuned: false, checked: true, cost: None, build }
+    }
+
+    pub fn tuned(self, tuned: bool) -> Self {
+        Self { tuned, ..self }
+    }
+
+    pub fn only_tuned(self) -> Self {
+        Self { tuned: true, checked: false, ..self }
+    }
+
+    /// Makes it the benchmark `op/OP/NAME`, or `op/NAME` if its name has a slash of its own.
+    pub fn benchmark(self, cost: Cost) -> Self {
+        Self { cost: Some(cost), ..self }
+    }
+
+    /// The op, on the same inputs every time.
+    pub fn build(&self, device: &Device) -> Result<Box<dyn Op>> {
+        (self.build)(&mut Fixture::new(device))
+    }
+}
+
+/// The work in one call of a benchmark.
+#[derive(Clone, Default)]
+pub struct Cost {
+    /// In the order in which `benches/libtorch/ops.h` takes them.
+    pub sizes: Vec<usize>,
+    /// Of the plain dense algorithm, where they dominate.
+    pub flops: usize,
+    /// Each input and output, once.
+    pub bytes: usize,
+    pub in_libtorch: bool,
+    /// Whether the op reads nothing that it writes, so that all variants can run on one copy of it.
+    pub repeatable: bool,
+}
+
+impl Cost {
+    /// Above this many FLOPs the f64 reference is too slow, and only the op's fixed cases are checked.
+    pub const MOST_CHECKED_FLOPS: usize = 300_000_000;
+
+    pub fn new(sizes: &[usize], flops: usize, bytes: usize) -> Self {
+        Self { sizes: sizes.to_vec(), flops, bytes, ..Self::default() }
+    }
+
+    /// For an op that libtorch has too, whose inputs and outputs are this many floats.
+    pub fn with_twin(sizes: &[usize], flops: usize, floats: usize) -> Self {
+        Self { in_libtorch: true, ..Self::new(sizes, flops, 4 * floats) }
+    }
+
+    /// For such an op that only streams this many floats for each row of a batch of images.
+    pub fn streaming(rows: usize, shape: Shape, floats: usize) -> Self {
+        Self::with_twin(&[rows, shape.channels, shape.height, shape.width], 0, rows * floats)
+    }
+}
+
+/// Declares the Rust twin of a struct in device memory. Deriving `Pod` refuses any hidden padding.
 macro_rules! kernel_struct {
     ($(#[$meta:meta])* $vis:vis struct $name:ident { $($fields:tt)* }) => {
         $(#[$meta])*

@@ -1,6 +1,8 @@
-//! The precision of a product's operands. Master weights and sums are always f32.
+//! The precision of a GEMM's operands. Master weights and sums are always f32.
 
 use half::{bf16, f16};
+
+use crate::device::ptx;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Precision {
@@ -12,6 +14,8 @@ pub enum Precision {
 }
 
 impl Precision {
+    pub const REDUCED: [Self; 3] = [Self::Tf32, Self::Bf16, Self::F16];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
@@ -21,13 +25,20 @@ impl Precision {
         }
     }
 
-    /// A variant on tensor cores ends its name with its precision, as `tensor-bf16` does.
-    pub fn of_variant(variant: &str) -> Self {
-        let last = variant.rsplit('-').next();
-        [Self::Tf32, Self::Bf16, Self::F16]
-            .into_iter()
-            .find(|p| Some(p.name()) == last)
-            .unwrap_or_default()
+    /// Whether this build has the kernels of this precision. `kernels/tensor.cuh` has the same limits.
+    pub fn is_built(self) -> bool {
+        let needs = match self {
+            Self::F32 => 0,
+            Self::F16 => 70,
+            Self::Tf32 | Self::Bf16 => 80,
+        };
+        ptx::build().is_some_and(|build| build.arch >= needs)
+    }
+
+    /// A gradient as the tensor cores see it. For f16 it is scaled first, as in `kernels/tensor.cuh`.
+    pub fn round_gradient(self, value: f32) -> f32 {
+        let scale = if self == Self::F16 { 256.0 } else { 1.0 };
+        self.round(value * scale) / scale
     }
 
     /// An operand as the tensor cores see it.

@@ -1,6 +1,6 @@
 //! Activations, in the layout that both back ends use.
 
-use crate::device::{Buffer, Device};
+use crate::device::{Arg, Args, Buffer, Device};
 use crate::error::{Result, to_u32};
 
 /// Rows of a batch that lie side by side: one AVX-512 vector, one cache line, four `float4`.
@@ -70,8 +70,9 @@ impl Tensor {
         self.models * self.tiles * self.shape.channels
     }
 
-    pub fn is_apart_from(&self, other: &Self) -> bool {
-        !self.data.is_akin_to(&other.data)
+    /// Each row of each model, padding included, as (model, row).
+    pub fn all_rows(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        itertools::iproduct!(0..self.models, 0..self.tiles * TILE)
     }
 
     /// Where one element lies in `data`.
@@ -82,5 +83,11 @@ impl Tensor {
     /// Where each of a row's features lies in `data`.
     pub fn row(&self, model: usize, row: usize) -> impl Iterator<Item = usize> + use<> {
         (self.index(model, row, 0)..).step_by(TILE).take(self.shape.features())
+    }
+}
+
+impl Arg for Tensor {
+    fn append(&self, args: &mut Args) {
+        self.data.append(args);
     }
 }

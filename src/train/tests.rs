@@ -2,8 +2,8 @@ use super::*;
 use crate::device::Device;
 use crate::nn::Architecture;
 use crate::ops::batch::Scaling;
-use crate::ops::case::Fixture;
 use crate::ops::loss::Loss;
+use crate::runtime::Fixture;
 
 /// So the snapshot has the momentum and the running statistics, and nothing hangs on what the tape's
 /// tensors held before.

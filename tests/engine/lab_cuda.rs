@@ -107,7 +107,7 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
     let checks = sandbox.emulated("check custom --ptx mine.ptx --device cuda").json();
     let names: Vec<_> =
         checks["checks"].as_array().unwrap().iter().map(|check| &check["name"]).collect();
-    assert_eq!((names.len(), names[0].as_str()), (6, Some("op/sgd/16/custom-plain")));
+    assert_eq!((names.len(), names[0].as_str()), (12, Some("op/sgd/16/custom-plain")));
     let results = sandbox.emulated("bench op/adam --quick --ptx mine.ptx --device cuda").json();
     assert_eq!(
         Vec::from_iter(cases(&results).iter().map(|case| &case["variant"])),

@@ -24,7 +24,7 @@ pub fn architecture_of(input: Shape, layers: &[Layer], nets: usize) -> Architect
         Layer::Conv { filters, window } => net.conv(filters, window),
         Layer::Relu => net.relu(),
         Layer::ReluPool => net.relu_pool(),
-        Layer::LogitDiff => net.contrast(nets),
+        Layer::LogitDiff => net.logit_diff(nets),
     })
 }
 

@@ -1,36 +1,38 @@
 //! Counts what each variant of each case executes, from the lines that the stand-in driver writes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Bench, Case, Shapes};
+use super::cases;
+use super::subject::{Bench, Case};
 use crate::device::ptx::{self, version_text};
 use crate::error::{Error, Result};
 use crate::progress::Stages;
 use crate::report::{FORMAT, VERSION, plain_table};
-use crate::runtime::{Context, Precision};
+use crate::runtime::{Context, Shapes};
 
-/// docs/counts.md gives the rule of each.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Totals {
-    instructions: u64,
-    busiest_block: u64,
-    fma: u64,
-    mma: u64,
-    shared_wavefronts: u64,
-    global_sectors: u64,
-    barriers: u64,
-}
+/// Each count's key and the heading of its column. docs/counts.md gives their rules.
+const COUNTS: [(&str, &str); 7] = [
+    ("instructions", "instructions"),
+    ("busiest_block", "busiest block"),
+    ("fma", "FMA"),
+    ("mma", "MMA"),
+    ("shared_wavefronts", "wavefronts"),
+    ("global_sectors", "sectors"),
+    ("barriers", "barriers"),
+];
 
 /// A line of `EMULATOR_COUNTS`.
 #[derive(Deserialize)]
 struct Launch {
     kernel: String,
     #[serde(flatten)]
-    totals: Totals,
+    counts: BTreeMap<String, u64>,
 }
 
 /// The means for one step or call.
@@ -38,46 +40,33 @@ struct Launch {
 struct Mean {
     /// A fraction where a launch serves several steps.
     launches: serde_json::Number,
-    #[serde(flatten)]
-    totals: Totals,
+    #[serde(flatten, serialize_with = "by_key")]
+    counts: [u64; COUNTS.len()],
+}
+
+fn by_key<S: Serializer>(
+    counts: &[u64; COUNTS.len()],
+    out: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    out.collect_map(COUNTS.iter().map(|(key, _)| key).zip(counts))
 }
 
 impl Mean {
     fn of(launches: &[&Launch], steps: u64) -> Self {
-        let mean = |field: fn(&Totals) -> u64| {
-            (launches.iter().map(|launch| field(&launch.totals)).sum::<u64>() + steps / 2) / steps
-        };
+        let total =
+            |key: &str| launches.iter().filter_map(|launch| launch.counts.get(key)).sum::<u64>();
         let count = launches.len() as u64;
         let fraction = serde_json::Number::from_f64(count as f64 / steps as f64);
-        Self {
-            launches: fraction
-                .filter(|_| !count.is_multiple_of(steps))
-                .unwrap_or((count / steps).into()),
-            totals: Totals {
-                instructions: mean(|totals| totals.instructions),
-                busiest_block: mean(|totals| totals.busiest_block),
-                fma: mean(|totals| totals.fma),
-                mma: mean(|totals| totals.mma),
-                shared_wavefronts: mean(|totals| totals.shared_wavefronts),
-                global_sectors: mean(|totals| totals.global_sectors),
-                barriers: mean(|totals| totals.barriers),
-            },
-        }
+        let launches =
+            fraction.filter(|_| !count.is_multiple_of(steps)).unwrap_or((count / steps).into());
+        Self { launches, counts: COUNTS.map(|(key, _)| (total(key) + steps / 2) / steps) }
     }
 
-    fn cells(&self) -> impl Iterator<Item = String> {
-        let t = self.totals;
-        let counts = [
-            t.instructions,
-            t.busiest_block,
-            t.fma,
-            t.mma,
-            t.shared_wavefronts,
-            t.global_sectors,
-            t.barriers,
-        ];
+    /// A line of the table.
+    fn row(&self, case: &str, variant: String) -> Vec<String> {
         let launches = (self.launches.as_f64().unwrap_or(0.0) * 1e3).round() / 1e3;
-        std::iter::once(launches.to_string()).chain(counts.map(|count| count.to_string()))
+        let counts = self.counts.map(|count| count.to_string());
+        [case.into(), variant, launches.to_string()].into_iter().chain(counts).collect()
     }
 }
 
@@ -124,11 +113,8 @@ impl<'a> Log<'a> {
     fn open(context: &'a Context) -> Result<Self> {
         let path = std::env::var_os("EMULATOR_COUNTS")
             .filter(|path| !path.is_empty() && context.device.is_emulator());
-        let path = PathBuf::from(path.ok_or_else(|| {
-            Error::Usage(
-                "--count needs the stand-in driver and EMULATOR_COUNTS. Use scripts/count.".into(),
-            )
-        })?);
+        let usage = "--count needs the stand-in driver and EMULATOR_COUNTS. Use scripts/count.";
+        let path = PathBuf::from(path.ok_or_else(|| Error::Usage(usage.into()))?);
         let file = File::options().read(true).append(true).create(true).open(&path);
         let mut log = Self { context, file: file.map_err(unreadable(&path))?, path };
         io::copy(&mut log.file, &mut io::sink()).map_err(unreadable(&log.path))?;
@@ -153,14 +139,11 @@ fn unreadable(path: &std::path::Path) -> impl Fn(io::Error) -> Error {
 }
 
 fn by_kernel(launches: &[Launch], steps: u64) -> Vec<OfKernel> {
-    let mut kernels = Vec::<OfKernel>::new();
-    for Launch { kernel, .. } in launches {
-        if kernels.iter().all(|known| known.kernel != *kernel) {
-            let own = Vec::from_iter(launches.iter().filter(|launch| launch.kernel == *kernel));
-            kernels.push(OfKernel { kernel: kernel.clone(), mean: Mean::of(&own, steps) });
-        }
-    }
-    kernels
+    let of_kernel = |kernel: &String| {
+        let own = launches.iter().filter(|launch| launch.kernel == *kernel).collect_vec();
+        OfKernel { kernel: kernel.clone(), mean: Mean::of(&own, steps) }
+    };
+    launches.iter().map(|launch| &launch.kernel).unique().map(of_kernel).collect()
 }
 
 /// Runs each contender once from its start, unchecked. What sets a case up is not counted.
@@ -171,27 +154,22 @@ pub fn count(
     default_only: bool,
 ) -> Result<Counts> {
     let (bench, mut log) = (Bench::new(context, shapes, false), Log::open(context)?);
-    let (cases, mut counted) = (bench.cases(filter)?, Vec::new());
+    let (cases, mut counted) = (cases::matching(shapes, filter)?, Vec::new());
     Stages::default().run("count", "Counting", cases.len(), |bar| {
         for Case(name, build) in &cases {
             let subject = build(&bench)?;
-            for mut contender in
-                subject.contenders.into_iter().filter(|one| one.default || !default_only)
-            {
+            let shape = subject.shape();
+            let wanted = subject.contenders.into_iter().filter(|one| one.default || !default_only);
+            for mut contender in wanted {
                 log.take()?;
                 (contender.run)()?;
-                let (launches, steps) = (log.take()?, subject.steps.max(1) as u64);
-                let precision = if subject.whole {
-                    context.precision
-                } else {
-                    Precision::of_variant(&contender.variant)
-                };
+                let (launches, steps) = (log.take()?, subject.steps as u64);
                 counted.push(Counted {
                     name: name.clone(),
                     variant: contender.variant,
                     default: contender.default,
-                    precision: precision.name(),
-                    shape: subject.shape.clone(),
+                    precision: contender.precision.unwrap_or(context.precision).name(),
+                    shape: shape.clone(),
                     mean: Mean::of(&Vec::from_iter(&launches), steps),
                     kernels: by_kernel(&launches, steps),
                 });
@@ -213,31 +191,15 @@ pub fn count(
 impl Counts {
     /// A table. With only one case in it, each kernel gets a row too.
     pub fn text(&self) -> String {
-        let header = [
-            "case",
-            "variant",
-            "launches",
-            "instructions",
-            "busiest block",
-            "FMA",
-            "MMA",
-            "wavefronts",
-            "sectors",
-            "barriers",
-        ];
-        let mut rows = vec![Vec::from(header.map(String::from))];
-        let is_one_case = self.cases.iter().all(|case| case.name == self.cases[0].name);
+        let header = ["case", "variant", "launches"].into_iter().chain(COUNTS.map(|count| count.1));
+        let mut rows = vec![header.map(String::from).collect()];
+        let is_one_case = self.cases.iter().map(|case| &case.name).all_equal();
         for case in &self.cases {
-            let variant = format!("{}{}", case.variant, if case.default { " *" } else { "" });
-            rows.push([case.name.clone(), variant].into_iter().chain(case.mean.cells()).collect());
-            for OfKernel { kernel, mean } in
-                case.kernels.iter().filter(|_| is_one_case && case.kernels.len() > 1)
-            {
-                rows.push(
-                    [String::new(), format!("  {kernel}")]
-                        .into_iter()
-                        .chain(mean.cells())
-                        .collect(),
+            let star = if case.default { " *" } else { "" };
+            rows.push(case.mean.row(&case.name, format!("{}{star}", case.variant)));
+            if is_one_case && case.kernels.len() > 1 {
+                rows.extend(
+                    case.kernels.iter().map(|one| one.mean.row("", format!("  {}", one.kernel))),
                 );
             }
         }

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::cases;
 use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
-use super::{Bench, Case, Shapes, Subject};
+use super::subject::{Bench, Case, Subject};
 use crate::device::ptx::{self, version_text};
 use crate::error::Result;
 use crate::lab::libtorch::{Libtorch, Rung, Work};
 use crate::lab::timing::{Effort, Timer, Timing};
 use crate::ops::batch::Advance;
-use crate::ops::case::Fixture;
 use crate::ops::peak::Peak;
 use crate::progress::Stages;
 use crate::report::{FORMAT, VERSION, to_json};
-use crate::runtime::{Context, Op, Precision};
+use crate::runtime::{Context, Cost, Fixture, Op, Precision, Shapes};
 use crate::store::write_atomically;
 
 pub struct Options {
@@ -50,19 +50,17 @@ struct Race<'a> {
 
 pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     let (device, bench) = (&context.device, Bench::new(context, &options.shapes, true));
-    let mut cases = bench.cases(&options.filter)?;
+    let mut cases = cases::matching(&options.shapes, &options.filter)?;
     let mut effort =
         if options.quick || device.is_emulator() { Effort::LEAST } else { Effort::FULL };
     effort.samples = options.samples.unwrap_or(effort.samples);
-    let libtorch = options
-        .libtorch
-        .then(|| Libtorch::start(context, options.threads, options.compiled))
-        .transpose()?;
+    let start = || Libtorch::start(context, options.threads, options.compiled);
+    let libtorch = options.libtorch.then(start).transpose()?;
     let stream = Peak::new(device, if device.is_emulator() { 1 << 10 } else { 64 << 20 }, 1)?;
     let race = Race { context, options, effort, stream, libtorch };
 
     let Options { cold, quick, threads, .. } = *options;
-    let (filter, shapes) = (options.filter.clone(), options.shapes.clone());
+
     let mut results = Results {
         format: FORMAT,
         version: VERSION.into(),
@@ -79,12 +77,12 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
             libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),
         },
         settings: Settings {
-            filter,
+            filter: options.filter.clone(),
             precision: context.precision.name().into(),
             cold,
             quick,
             samples: effort.samples,
-            shapes,
+            shapes: options.shapes.clone(),
         },
         peak: race.peaks()?,
         cases: Vec::new(),
@@ -100,11 +98,8 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
         for Case(name, build) in &cases {
             race.run(name, build(&bench)?, &mut results)?;
             if let Some(path) = &options.resume {
-                write_atomically(
-                    path,
-                    to_json(&results)?.as_bytes(),
-                    "Give --resume another file.",
-                )?;
+                let fix = "Give --resume another file.";
+                write_atomically(path, to_json(&results)?.as_bytes(), fix)?;
             }
             bar.advance();
         }
@@ -140,8 +135,8 @@ impl Race<'_> {
         }
         let timings = self.effort.race(&mut timers)?;
         Ok(Peaks {
-            gflops: arithmetic.flops().unwrap_or(0) as f64 / timings[0].seconds / 1e9,
-            gbs: self.stream.bytes() as f64 / timings[1].seconds / 1e9,
+            gflops: arithmetic.cost().flops as f64 / timings[0].seconds / 1e9,
+            gbs: self.stream.cost().bytes as f64 / timings[1].seconds / 1e9,
             launch_seconds: timings[2].seconds,
         })
     }
@@ -169,12 +164,8 @@ impl Race<'_> {
                 .min_by(|&a, &b| timings[a].seconds.total_cmp(&timings[b].seconds));
             counts.swap(0, best.unwrap_or(0));
         }
-        Ok(Ok(RungDetail {
-            spread: 0.0,
-            samples: 0,
-            threads: counts[0],
-            gap: (!ours.is_empty()).then_some(gap),
-        }))
+        let gap = (!ours.is_empty()).then_some(gap);
+        Ok(Ok(RungDetail { spread: 0.0, samples: 0, threads: counts[0], gap }))
     }
 
     /// The rungs that can be timed. The others go to `refuse`.
@@ -184,16 +175,11 @@ impl Race<'_> {
         mut refuse: impl FnMut(String, String),
     ) -> Vec<(Rung<'_>, RungDetail)> {
         let work = subject.baseline.as_ref().filter(|_| !subject.contenders.is_empty());
-        let set_up = self
-            .libtorch
-            .as_ref()
-            .zip(work)
-            .map_or(Ok(Vec::new()), |(torch, work)| torch.set_up(work));
+        let Some((torch, work)) = self.libtorch.as_ref().zip(work) else { return Vec::new() };
+        let rungs =
+            torch.set_up(work).inspect_err(|error| refuse("libtorch".into(), error.to_string()));
         let mut admitted = Vec::new();
-        for rung in set_up
-            .inspect_err(|error| refuse("libtorch".into(), error.to_string()))
-            .unwrap_or_default()
-        {
+        for rung in rungs.unwrap_or_default() {
             match self.admit(&rung, &subject.result).unwrap_or_else(|error| Err(error.to_string()))
             {
                 Ok(detail) => admitted.push((rung, detail)),
@@ -216,10 +202,8 @@ impl Race<'_> {
             && subject.baseline.as_ref().is_some_and(capturable)
             && !rungs.iter().any(|(rung, _)| rung.name.starts_with("graph-"));
         if lacks_graph {
-            refuse(
-                GRAPH.into(),
-                "there is no such rung, and a ratio to the others would flatter us".into(),
-            );
+            let reason = "there is no such rung, and a ratio to the others would flatter us";
+            refuse(GRAPH.into(), reason.into());
         }
 
         let mut timers = Vec::<Timer<'_>>::new();
@@ -236,16 +220,9 @@ impl Race<'_> {
             timers.push(Box::new(move |times| rung.time(times, detail.threads, cold)));
         }
         // A cold sample is a single run, since a second would find the caches warm.
-        let effort = if cold {
-            Effort { warm_up_seconds: 0.0, sample_seconds: 0.0, ..self.effort }
-        } else {
-            self.effort
-        };
-        let per_step = |timing: Timing| Timing {
-            seconds: timing.seconds / subject.steps.max(1) as f64,
-            ..timing
-        };
-        let mut timings: Vec<_> = effort.race(&mut timers)?.into_iter().map(per_step).collect();
+        let single = Effort { warm_up_seconds: 0.0, sample_seconds: 0.0, ..self.effort };
+        let mut timings = if cold { single } else { self.effort }.race(&mut timers)?;
+        timings.iter_mut().for_each(|timing| timing.seconds /= subject.steps as f64);
         drop(timers);
 
         let (mut libtorch, mut details) = (BTreeMap::new(), BTreeMap::new());
@@ -256,20 +233,22 @@ impl Race<'_> {
             details.insert(rung.name, RungDetail { spread, samples, ..detail });
         }
         let fastest = libtorch.values().copied().reduce(f64::min).filter(|_| !lacks_graph);
+        let shape = subject.shape();
+        let Cost { flops, bytes, .. } = subject.cost;
+        let clock = if whole || context.device.gpu().is_none() { "wall" } else { "events" };
         for (contender, timing) in subject.contenders.into_iter().zip(timings) {
-            let [gflops, gbs] =
-                [subject.flops, subject.bytes].map(|count| count as f64 / timing.seconds / 1e9);
-            let fair = [Precision::F32, context.precision]
-                .contains(&Precision::of_variant(&contender.variant));
+            let [gflops, gbs] = [flops, bytes].map(|count| count as f64 / timing.seconds / 1e9);
+            let fair = contender
+                .precision
+                .is_none_or(|own| [Precision::F32, context.precision].contains(&own));
             results.cases.push(Measured {
                 name: name.into(),
                 variant: contender.variant,
-                shape: subject.shape.clone(),
-                clock: if whole || context.device.gpu().is_none() { "wall" } else { "events" }
-                    .into(),
+                shape: shape.clone(),
+                clock: clock.into(),
                 timing,
-                flops: subject.flops,
-                bytes: subject.bytes,
+                flops: flops as u64,
+                bytes: bytes as u64,
                 gflops,
                 gbs,
                 peak_share: gflops / results.peak.gflops,

@@ -1,6 +1,9 @@
 //! A benchmark as text, and as a page.
 
-use super::results::{Measured, Results};
+use itertools::Itertools;
+
+use super::results::{Measured, Refused, Results};
+use super::subject::SCALING;
 use crate::report::html::{self, Series, escape};
 use crate::report::{duration, plain_table};
 
@@ -8,15 +11,12 @@ impl Results {
     fn heading(&self) -> Vec<String> {
         let Self { device, hardware, commit, settings, peak, .. } = self;
         let caches = if settings.cold { "cold" } else { "hot" };
-        let libtorch = self
-            .software
-            .libtorch
-            .as_ref()
-            .map_or(String::new(), |version| format!(", libtorch {version}"));
+        let libtorch =
+            self.software.libtorch.iter().map(|version| format!(", libtorch {version}")).join("");
+        let precision = &settings.precision;
         let mut lines = vec![
             format!(
-                "{device} ({hardware}), {}, {caches} caches, commit {commit}{libtorch}",
-                settings.precision
+                "{device} ({hardware}), {precision}, {caches} caches, commit {commit}{libtorch}"
             ),
             format!(
                 "Measured peaks: {:.1} GFLOP/s in f32, and {:.1} GB/s from memory. An empty kernel takes {}.",
@@ -25,12 +25,9 @@ impl Results {
                 duration(peak.launch_seconds)
             ),
         ];
-        if !self.meaningful {
-            lines.push(
-                "THESE TIMINGS ARE MEANINGLESS: they are of the stand-in driver, not of a GPU."
-                    .into(),
-            );
-        }
+        let warning =
+            "THESE TIMINGS ARE MEANINGLESS: they are of the stand-in driver, not of a GPU.";
+        lines.extend((!self.meaningful).then(|| warning.into()));
         lines
     }
 
@@ -68,31 +65,25 @@ impl Results {
             "Figures are for one call, or one training step. Spread is the distance between the quartiles.".into(),
             "FLOPs are the dense algorithm's: a kernel that skips zeros, or uses Winograd's method, can pass the peak.".into(),
         ];
-        lines
-            .extend(self.op_ratio().map(|ratio| {
-                format!("op/ cases against libtorch: {ratio:.2}x in geometric mean.")
-            }));
+        if let Some(ratio) = self.op_ratio() {
+            lines.push(format!("op/ cases against libtorch: {ratio:.2}x in geometric mean."));
+        }
         for cases in self.cases.chunk_by(|a, b| a.name == b.name) {
             let gap = cases[0].rungs.values().filter_map(|rung| rung.gap).reduce(f64::max);
             lines.extend(gap.map(|gap| {
                 format!("{}: libtorch's results are within {gap:.1e} of ours.", cases[0].name)
             }));
         }
-        lines.extend(
-            self.refused
-                .iter()
-                .map(|r| format!("NOT TIMED: {} {}: {}", r.name, r.variant, r.reason)),
-        );
+        for Refused { name, variant, reason } in &self.refused {
+            lines.push(format!("NOT TIMED: {name} {variant}: {reason}"));
+        }
         lines
     }
 
     pub fn text(&self) -> String {
-        format!(
-            "{}\n\n{}\n\n{}\n",
-            self.heading().join("\n"),
-            plain_table(self.rows(), 2),
-            self.remarks().join("\n")
-        )
+        let parts =
+            [self.heading().join("\n"), plain_table(self.rows(), 2), self.remarks().join("\n")];
+        parts.join("\n\n") + "\n"
     }
 
     fn roofline(&self) -> String {
@@ -118,28 +109,19 @@ impl Results {
     }
 
     fn scaling(&self) -> Option<String> {
-        let mut series: Vec<Series> = Vec::new();
-        for case in &self.cases {
-            let Some(models) =
-                case.name.strip_prefix(super::SCALING).and_then(|n| n.parse::<f64>().ok())
-            else {
-                continue;
-            };
-            if series.iter().all(|series| series.name != case.variant) {
-                series.push(Series {
-                    name: case.variant.clone(),
-                    points: Vec::new(),
-                    joined: true,
-                });
-            }
-            let each = duration(case.timing.seconds / models);
-            let point = (
-                models,
-                models / case.timing.seconds / 1e3,
-                format!("{models} models: {each} for each"),
-            );
-            series.iter_mut().find(|series| series.name == case.variant)?.points.push(point);
-        }
+        let point = |case: &Measured| {
+            let models: f64 = case.name.strip_prefix(SCALING)?.parse().ok()?;
+            let label =
+                format!("{models} models: {} for each", duration(case.timing.seconds / models));
+            Some((models, models / case.timing.seconds / 1e3, label))
+        };
+        let of_variant = |name: &String| {
+            let points = self.cases.iter().filter(|case| case.variant == *name).filter_map(point);
+            Series { name: name.clone(), points: points.collect(), joined: true }
+        };
+        let mut series =
+            self.cases.iter().map(|case| &case.variant).unique().map(of_variant).collect_vec();
+        series.retain(|series| !series.points.is_empty());
         (!series.is_empty()).then(|| {
             html::log_plot(["models in the linear sweep", "thousand model-steps a second"], &series)
         })
@@ -147,7 +129,7 @@ impl Results {
 
     pub fn page(&self) -> String {
         let paragraphs = |lines: Vec<String>| {
-            Vec::from_iter(lines.iter().map(|line| format!("<p>{}</p>\n", escape(line)))).concat()
+            lines.iter().map(|line| format!("<p>{}</p>\n", escape(line))).join("")
         };
         let mut body = paragraphs(self.heading());
         body += "<h2>Roofline</h2>\n<p>Hover over a point for its case. A point can pass the slope if its data is in a cache.</p>\n";

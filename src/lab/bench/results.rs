@@ -5,10 +5,10 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Shapes;
 use crate::error::{Error, Result};
 use crate::lab::timing::Timing;
 use crate::report::FORMAT;
+use crate::runtime::Shapes;
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -111,11 +111,8 @@ impl Results {
         let foreign = |error| Error::file(path, format!("is not a benchmark file: {error}"), fix);
         let mut value: serde_json::Value = serde_json::from_slice(&bytes).map_err(foreign)?;
         if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT.into()) {
-            return Err(Error::file(
-                path,
-                format!("has format {format}, and this engine reads up to {FORMAT}"),
-                "Update the engine.",
-            ));
+            let problem = format!("has format {format}, and this engine reads up to {FORMAT}");
+            return Err(Error::file(path, problem, "Update the engine."));
         }
         // The file of `scripts/gpu-check` holds one.
         let inner = value.pointer_mut("/parts/bench/result").map(serde_json::Value::take);
@@ -148,10 +145,8 @@ impl Results {
     pub fn op_ratio(&self) -> Option<f64> {
         let best =
             |variants: &[Measured]| variants.iter().filter_map(|case| case.ratio).reduce(f64::max);
-        let by_case = self
-            .cases
-            .chunk_by(|a, b| a.name == b.name)
-            .filter(|cases| cases[0].name.starts_with("op/"));
+        let by_case = self.cases.chunk_by(|a, b| a.name == b.name);
+        let by_case = by_case.filter(|cases| cases[0].name.starts_with("op/"));
         let logs: Vec<_> = by_case.filter_map(best).map(f64::ln).collect();
         (!logs.is_empty()).then(|| (logs.iter().sum::<f64>() / logs.len() as f64).exp())
     }

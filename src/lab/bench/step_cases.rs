@@ -1,22 +1,20 @@
-//! Whole training steps, and selection from scores to the chosen candidate.
+//! Whole training steps, ResNet-32's inference, and selection from scores to the chosen candidate.
 
-use rand::RngExt;
-
-use super::{Bench, Case, Contender, SCALING, Shapes, Subject};
+use super::subject::{Bench, Case, Contender, SCALING, Subject};
 use crate::bracketing::select::{Family, Selector, pairs};
 use crate::data::mnist::PIXELS;
 use crate::error::{Result, to_u32};
 use crate::experiments::mnist::{LOCAL_SCALING, PAPER, standardising};
-use crate::experiments::{cifar_pair, cloud};
+use crate::experiments::{cifar_cloud, cifar_pair, cloud};
 use crate::lab::libtorch::Work;
-use crate::nn::{Architecture, Net};
+use crate::lab::resnet_checks::{inference, reference_logits};
+use crate::nn::{Architecture, Net, RESNET_CHANNELS};
 use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
-use crate::ops::case::{Fixture, widen};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::select::Reading;
-use crate::ops::{AUTOGRAD_OPS, linear_sweep, narrow_sweep};
-use crate::runtime::{OpInfo, Shape};
+use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, linear_sweep, narrow_sweep};
+use crate::runtime::{Cost, Precision, Shape, Shapes, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
@@ -32,6 +30,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
             linear(b, b.mnist_rows(false)?, models, false)
         }));
     }
+    cases.push(Case::new("infer/resnet32", infer));
     cases
 }
 
@@ -53,26 +52,10 @@ impl Bench<'_> {
 
     /// Floats of which none is zero, with about MNIST's length.
     fn dense_rows(&self) -> Result<Rows> {
-        let (f, total) =
-            (&mut Fixture::new(&self.context.device), self.shapes.steps * self.shapes.batch);
+        let (f, total) = (&mut self.fixture(), self.shapes.steps * self.shapes.batch);
         let scaling = Scaling { scale: 0.5, shift: 0.0 };
-        Ok(Rows {
-            inputs: f.inputs(total, self.shapes.width, true)?,
-            scaling,
-            listed: f.samples(1, total, 2)?,
-        })
-    }
-
-    /// How the preferred variant of one of these ops fails, if one does.
-    pub(super) fn first_fault(&self, ops: &[&'static OpInfo]) -> Result<Option<String>> {
-        for &info in ops {
-            for variant in self.context.candidates(info).into_iter().take(1) {
-                if let Some(fault) = self.fault(info, variant)? {
-                    return Ok(Some(fault));
-                }
-            }
-        }
-        Ok(None)
+        let inputs = f.inputs(total, self.shapes.width, true)?;
+        Ok(Rows { inputs, scaling, listed: f.samples(1, total, 2)? })
     }
 }
 
@@ -81,19 +64,15 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     let (device, scores) = (&bench.context.device, Scorer::once(bench.context, rows, &sweep.net)?);
     let (reference, samples) =
         (Reference::read(device, &sweep.objective)?, rows.listed.read(device)?);
-    let of_model = |model| {
-        let by_head = widen(device, &scores.of_model(model))?;
-        let by_row = (0..by_head.len())
-            .map(|at| by_head[at % scores.heads * scores.rows + at / scores.heads]);
-        Ok(reference.mean(model, &samples, &by_row.collect::<Vec<_>>()))
-    };
+    let of_model = |model| Ok(reference.mean(model, &samples, &scores.by_row(device, model)?));
     (0..scores.models).map(of_model).collect()
 }
 
-/// A contender for each path, the default first, all from one start. With `baseline`, the first also runs once here,
-/// and its start, batches and final losses are kept for libtorch.
+/// A contender for each path, the default first, all from one start. With `baseline`, the first also
+/// runs once here, and its start, batches and final losses are kept for libtorch.
 fn training<'a>(
     bench: &'a Bench<'a>,
+    cost: Cost,
     (rows, config): (&Rows, TrainConfig),
     sweep: impl Fn() -> Result<Sweep>,
     fused: &[bool],
@@ -101,19 +80,16 @@ fn training<'a>(
 ) -> Result<Subject<'a>> {
     let (context, device) = (bench.context, &bench.context.device);
     let steps = rows.listed.total / bench.shapes.batch;
-    let mut subject = Subject { steps, whole: true, ..Subject::default() };
+    let mut subject = Subject { steps, ..Subject::new(cost) };
     // However many runs the timing takes, the rate stays the first.
     let config = TrainConfig { halve_every: usize::MAX, batch: bench.shapes.batch, ..config };
     for &fuse in fused {
-        let variant = if fuse { "fused" } else { "autograd" }.to_owned();
+        let variant = if fuse { "fused" } else { "autograd" };
         let sweep = sweep()?;
-        let kernel = [if sweep.net.as_narrow().is_some() {
-            &narrow_sweep::TRAIN
-        } else {
-            &linear_sweep::INFO
-        }];
+        let is_narrow = sweep.net.as_narrow().is_some();
+        let kernel = [if is_narrow { &narrow_sweep::TRAIN } else { &linear_sweep::INFO }];
         if let Some(fault) = bench.first_fault(if fuse { &kernel } else { AUTOGRAD_OPS })? {
-            subject.refused.push((variant, fault));
+            subject.refused.push((variant.into(), fault));
             continue;
         }
         let mut trainer =
@@ -123,26 +99,17 @@ fn training<'a>(
             trainer.epoch()?;
             let (order, inputs) =
                 (trainer.order().read(device)?, rows.inputs.widen(device, rows.scaling)?);
+            let x = order.iter().flat_map(|draw| &inputs[draw.row as usize]);
             work.files = vec![
-                (
-                    "x",
-                    order
-                        .iter()
-                        .flat_map(|draw| &inputs[draw.row as usize])
-                        .map(|&x| x as f32)
-                        .collect(),
-                ),
+                ("x", x.map(|&x| x as f32).collect()),
                 ("answers", order.iter().map(|draw| draw.answer as f32).collect()),
                 ("parameters", start),
                 ("knobs", device.read(&sweep.objective.knobs)?.concat()),
             ];
             (subject.baseline, subject.result) = (Some(work), losses(bench, rows, &sweep)?);
         }
-        subject.contenders.push(Contender {
-            variant,
-            default: fuse == fused[0],
-            run: Box::new(move || trainer.epoch().map(drop)),
-        });
+        let contender = Contender::new(variant, move || trainer.epoch().map(drop));
+        subject.enter(Contender { default: fuse == fused[0], ..contender }, None);
     }
     Ok(subject)
 }
@@ -169,23 +136,21 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let (f, batch, models) =
         (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
     let (steps, net) = (bench.shapes.steps.div_ceil(10), Architecture::narrow_lenet(1, 1));
-    let mut pixels = vec![0_u8; steps * batch * net.input.features()];
-    f.random.fill(&mut pixels[..]);
+    let pixels = f.bytes(steps * batch * net.input.features());
     let rows = Rows {
         inputs: Inputs::upload(f.device, &pixels, net.input.features())?,
         scaling: cifar_pair::LOCAL_SCALING,
         listed: f.samples(1, steps * batch, 2)?,
     };
     let config = TrainConfig { augment: false, ..cifar_pair::PAPER.local };
-    let numbers = vec![steps as f64, batch as f64, models as f64, config.rate, config.decay.into()];
-    let work = Work { kind: "step/narrow-sweep", numbers, files: Vec::new() };
+    let work = Work::new(
+        "step/narrow-sweep",
+        &[steps, batch, models],
+        &[config.rate, config.decay.into()],
+    );
     let sweep = || brackets(bench, &net, models, &rows);
-    Ok(Subject {
-        shape: format!("{batch}x{models}"),
-        flops: (batch * models * net.training_flops()) as u64,
-        bytes: (batch * net.input.features() + 24 * models * net.parameter_count()) as u64,
-        ..training(bench, (&rows, config), sweep, &[true, false], Some(work))?
-    })
+    let cost = narrow_sweep::cases::cost(bench.shapes, true);
+    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
 }
 
 /// Bracketing's linear sweep. Without `in_full`, the fused path alone.
@@ -199,68 +164,80 @@ fn linear<'a>(
     let config = PAPER.local.for_difference_of_outputs();
     let architecture = Architecture::on(Shape::flat(width)).linear(1);
     let sweep = || brackets(bench, &architecture, models, &rows);
-    let numbers = [steps, batch, width, models]
-        .map(|n| n as f64)
-        .into_iter()
-        .chain([config.rate, config.decay.into()]);
-    let work = in_full.then(|| Work {
-        kind: "step/linear-sweep",
-        numbers: numbers.collect(),
-        files: Vec::new(),
-    });
-    Ok(Subject {
-        shape: format!("{batch}x{width}x{models}"),
-        flops: 4 * (batch * width * models) as u64,
-        bytes: (batch * rows.inputs.row_bytes() + 8 * models * (width + 1)) as u64,
-        ..training(
-            bench,
-            (&rows, config),
-            sweep,
-            if in_full { &[true, false] } else { &[true] },
-            work,
-        )?
-    })
+    let settings = [config.rate, config.decay.into()];
+    let work = Work::new("step/linear-sweep", &[steps, batch, width, models], &settings);
+    let flops = batch * models * architecture.training_flops();
+    let bytes = batch * rows.inputs.row_bytes() + 8 * models * architecture.parameter_count();
+    let cost = Cost::new(&[batch, width, models], flops, bytes);
+    let paths: &[bool] = if in_full { &[true, false] } else { &[true] };
+    training(bench, cost, (&rows, config), sweep, paths, in_full.then_some(work))
 }
 
 fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let (rows, config, lenet) = (bench.mnist_rows(true)?, PAPER.cloud, Architecture::lenet(2));
     let &Shapes { steps, batch, .. } = bench.shapes;
-    let numbers = vec![steps as f64, batch as f64, config.rate, config.decay.into()];
-    let work = Work { kind: "step/lenet", numbers, files: Vec::new() };
-    Ok(Subject {
-        shape: batch.to_string(),
-        flops: (batch * lenet.training_flops()) as u64,
-        // The images; and the weights and both moments, read and written.
-        bytes: (batch * PIXELS + 24 * lenet.parameter_count()) as u64,
-        ..training(
-            bench,
-            (&rows, config),
-            || cloud::untrained(bench.context, &lenet, &rows),
-            &[false],
-            Some(work),
-        )?
-    })
+    let work = Work::new("step/lenet", &[steps, batch], &[config.rate, config.decay.into()]);
+    // The images; and the weights and both moments, read and written.
+    let bytes = batch * PIXELS + 24 * lenet.parameter_count();
+    let cost = Cost::new(&[batch], batch * lenet.training_flops(), bytes);
+    let sweep = || cloud::untrained(bench.context, &lenet, &rows);
+    training(bench, cost, (&rows, config), sweep, &[false], Some(work))
+}
+
+/// From bytes to logits, with random weights. The first row is held to the f64 reference of the net
+/// before folding, in f32 whatever the precision, and libtorch to each logit's mean square.
+fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let context = bench.context;
+    let f = &mut bench.fixture();
+    let [count, side, blocks] = bench.shapes.resnet;
+    let resnet = Architecture::resnet(side, 16, blocks, 10);
+    let parameters = resnet.initial(&mut f.random);
+    let moments = f.values(resnet.statistic_count() / 2, -0.5, 0.5).into_iter();
+    let statistics = Vec::from_iter(moments.flat_map(|mean| [mean, 3.0 + mean]));
+    let (folded, weights) = resnet.folded(&parameters, &statistics);
+    let pixels = f.picks(count * resnet.input.features(), &Vec::from_iter(0..=u8::MAX));
+    let rows = cifar_cloud::rows(context, &pixels, &vec![0; count])?;
+    let net = Net::new(f.device, &folded, std::slice::from_ref(&weights))?;
+    let bytes = pixels.len() + 4 * weights.len();
+    let mut subject =
+        Subject::new(Cost::new(&bench.shapes.resnet, count * resnet.forward_flops(), bytes));
+    let scorer = Scorer::new(context, &rows, &net, false)?;
+    let mut fault = bench.first_fault(RESIDUAL_OPS)?;
+    if bench.checking && fault.is_none() {
+        let expected = reference_logits(context, &rows, &resnet, [&parameters, &statistics], 1)?;
+        let check = || inference(context, &rows, &net, &expected);
+        fault = context.with_precision(Precision::F32, check)?.err();
+        scorer.run()?;
+        let logits = widen(f.device, &scorer.scores.data)?;
+        let mean_square = |logits: &[f64]| logits.iter().map(|z| z * z).sum::<f64>() / count as f64;
+        subject.result = logits.chunks(count).map(mean_square).collect();
+        let planes = pixels.chunks(side * side).zip(RESNET_CHANNELS.iter().cycle());
+        let x = planes.flat_map(|(plane, [mean, deviation])| {
+            plane.iter().map(move |&pixel| (f32::from(pixel) / 255.0 - mean) / deviation)
+        });
+        let work = Work::new("infer/resnet32", &[count, side, blocks, weights.len()], &[]);
+        subject.baseline =
+            Some(Work { files: vec![("x", x.collect()), ("parameters", weights)], ..work });
+    }
+    subject.enter(Contender::new("folded", move || scorer.run()), fault);
+    Ok(subject)
 }
 
 /// Bracketing's selection at the target 0.98, on scores about as good as the trained models'.
 pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
-    let (f, side) = (&mut Fixture::new(&bench.context.device), bench.shapes.models.div_ceil(2));
+    let (f, side) = (&mut bench.fixture(), bench.shapes.models.div_ceil(2));
     let mut files = Vec::new();
     let mut scored = |rows: usize, names: [&'static str; 2]| -> Result<(Scores, Samples)> {
-        let answers: Vec<u8> = (0..rows)
-            .map(|row| (row % 2) as u8)
-            .zip(f.picks(rows, &[0, 1]))
-            .map(|(a, b)| a ^ b)
-            .collect();
+        let flips = f.picks(rows, &[0, 1]).into_iter().enumerate();
+        let answers = Vec::from_iter(flips.map(|(row, flip)| (row % 2) as u8 ^ flip));
         let (difficulty, mut logits) =
             (f.values(rows, -2.0, 2.0), f.values(2 * side * rows, -1.0, 1.0));
         for (at, logit) in logits.iter_mut().enumerate() {
             *logit += difficulty[at % rows] + 3.0 * f32::from(answers[at % rows]) - 1.5;
         }
         let scores = Scores { data: f.device.upload(&logits)?, models: 2 * side, heads: 1, rows };
-        files.extend(
-            names.into_iter().zip([logits, answers.iter().map(|&answer| answer.into()).collect()]),
-        );
+        files.push((names[0], logits));
+        files.push((names[1], answers.iter().map(|&answer| answer.into()).collect()));
         Ok((scores, Samples::listed(f.device, &vec![0; rows], &answers)?))
     };
     let (train_rows, rows) = (bench.shapes.rows, bench.shapes.rows / 9);
@@ -274,32 +251,20 @@ pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
     let selector =
         Selector::new(&bench.context.device, Family::Brackets, (&readings, pairs), sets, &[0.98])?;
     let limit = selector.limits[0];
-    let numbers =
-        vec![side as f64, train_rows as f64, rows as f64, limit.indices.into(), limit.wrong.into()];
-    Ok((selector, Work { kind: "select/bracket", numbers, files }))
+    let sizes = [side, train_rows, rows, limit.indices as usize, limit.wrong as usize];
+    Ok((selector, Work { files, ..Work::new("select/bracket", &sizes, &[]) }))
 }
 
 fn select<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let (context, (selector, work)) = (bench.context, selection(bench)?);
-    let mut subject = Subject {
-        shape: Vec::from_iter(work.numbers.iter().map(f64::to_string)).join("x"),
-        whole: true,
-        bytes: work.files.iter().map(|(_, values)| 4 * values.len() as u64).sum(),
-        baseline: Some(work),
-        ..Subject::default()
-    };
-    if let Some(fault) = bench.first_fault(&selector.ops().map(|op| op.info()))? {
-        subject.refused.push(("sweep".into(), fault));
-        return Ok(subject);
-    }
-    if bench.checking {
+    let sizes = Vec::from_iter(work.numbers.iter().map(|&size| size as usize));
+    let bytes = work.files.iter().map(|(_, values)| 4 * values.len()).sum();
+    let mut subject = Subject { baseline: Some(work), ..Subject::new(Cost::new(&sizes, 0, bytes)) };
+    let fault = bench.first_fault(&selector.ops().map(|op| op.info()))?;
+    if bench.checking && fault.is_none() {
         selector.run(context)?;
         subject.result = vec![selector.choices(&context.device)?[0].validation.local as f64];
     }
-    subject.contenders.push(Contender {
-        variant: "sweep".into(),
-        default: true,
-        run: Box::new(move || selector.run(context)),
-    });
+    subject.enter(Contender::new("sweep", move || selector.run(context)), fault);
     Ok(subject)
 }

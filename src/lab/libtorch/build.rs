@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{env, fs};
 
-use super::write_file;
 use crate::error::{Error, Result};
 use crate::progress::{Stages, note};
 use crate::store::{cache_dir, sha256, write_atomically};
@@ -34,6 +33,12 @@ const HOW_TO_GET_ONE: &str = "Run `pip install torch`, so that python3 imports i
 
 /// A header that every libtorch has, and which changes with its version.
 const MARKER: &str = "include/torch/csrc/api/include/torch/version.h";
+
+pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    std::fs::write(path, bytes).map_err(|e| {
+        Error::file(path, format!("cannot be written: {e}"), "Set TMPDIR to a folder with room.")
+    })
+}
 
 fn find() -> Result<PathBuf> {
     let whole = |root: &PathBuf| root.join(MARKER).is_file() && root.join("lib").is_dir();
@@ -70,35 +75,29 @@ fn cuda_folders(root: &Path) -> Vec<PathBuf> {
 }
 
 fn arguments(root: &Path, cuda: bool, graphs: bool) -> Vec<String> {
-    let at = |folder: &str| root.join(folder).display().to_string();
-    let mut words = Vec::from(
-        ["-std=c++20", "-O2", "main.cpp", "-o", "baseline", "-rdynamic"].map(String::from),
-    );
-    words.extend([
-        format!("-I{}", at("include")),
-        format!("-I{}", at("include/torch/csrc/api/include")),
-    ]);
-    // The path is for the libraries that libtorch loads too, which a RUNPATH would not be.
-    words.extend([
-        format!("-L{}", at("lib")),
-        format!("-Wl,--disable-new-dtags,-rpath,{}", at("lib")),
-    ]);
-    words.extend(
-        ["-Wl,--no-as-needed,--allow-shlib-undefined", "-ltorch", "-ltorch_cpu", "-lc10"]
-            .map(String::from),
-    );
-    let config = fs::read_to_string(at("share/cmake/Torch/TorchConfig.cmake")).unwrap_or_default();
-    if config.contains("_GLIBCXX_USE_CXX11_ABI=0") {
-        words.push("-D_GLIBCXX_USE_CXX11_ABI=0".into());
+    let words = |text: &str| Vec::from_iter(text.split(' ').map(String::from));
+    let mut all = words("-std=c++20 -O2 main.cpp -o baseline -rdynamic");
+    // The last is for the libraries that libtorch loads too, which a RUNPATH would not be.
+    let folders = [
+        ("-I", "include"),
+        ("-I", "include/torch/csrc/api/include"),
+        ("-L", "lib"),
+        ("-Wl,--disable-new-dtags,-rpath,", "lib"),
+    ];
+    all.extend(folders.map(|(flag, folder)| format!("{flag}{}", root.join(folder).display())));
+    all.extend(words("-Wl,--no-as-needed,--allow-shlib-undefined -ltorch -ltorch_cpu -lc10"));
+    let config = fs::read_to_string(root.join("share/cmake/Torch/TorchConfig.cmake"));
+    if config.is_ok_and(|text| text.contains("_GLIBCXX_USE_CXX11_ABI=0")) {
+        all.push("-D_GLIBCXX_USE_CXX11_ABI=0".into());
     }
     if cuda {
-        words.extend(["-ltorch_cuda", "-lc10_cuda"].map(String::from));
+        all.extend(words("-ltorch_cuda -lc10_cuda"));
     }
     if graphs {
-        words.push("-DWITH_CUDA_GRAPHS".into());
-        words.extend(cuda_folders(root).iter().map(|home| format!("-I{}/include", home.display())));
+        all.push("-DWITH_CUDA_GRAPHS".into());
+        all.extend(cuda_folders(root).iter().map(|home| format!("-I{}/include", home.display())));
     }
-    words
+    all
 }
 
 pub(super) struct Program {
@@ -111,11 +110,8 @@ pub(super) struct Program {
 pub(super) fn program(scratch: &Path, cuda: bool) -> Result<Program> {
     let root = find()?;
     if cuda && !root.join("lib/libtorch_cuda.so").is_file() {
-        return Err(Error::file(
-            &root,
-            "is a libtorch without CUDA",
-            "Use one with CUDA, or --device cpu.",
-        ));
+        let fix = "Use one with CUDA, or --device cpu.";
+        return Err(Error::file(&root, "is a libtorch without CUDA", fix));
     }
     for (name, text) in SOURCES {
         write_file(&scratch.join(name), text.as_bytes())?;
@@ -124,10 +120,8 @@ pub(super) fn program(scratch: &Path, cuda: bool) -> Result<Program> {
         // The other rungs' times are still worth having, though the benchmark fails.
         Err(error) if cuda => {
             let path = compile(scratch, &root, &arguments(&root, cuda, false))?;
-            let why = format!(
-                "the graph rungs need CUDA's headers (set CUDA_HOME), and with them {error}"
-            );
-            Ok(Program { path, why_no_graphs: Some(why) })
+            let why = "the graph rungs need CUDA's headers (set CUDA_HOME), and with them";
+            Ok(Program { path, why_no_graphs: Some(format!("{why} {error}")) })
         }
         built => built.map(|path| Program { path, why_no_graphs: None }),
     }
@@ -178,18 +172,14 @@ fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf>
         .map(|path| path.with_extension(format!("{}.failed", &compiler_version[..8])));
     let failed = |errors: &str, more: &str| {
         let problem = format!("the baseline does not build against this libtorch:\n{errors}\n");
-        Error::file(
-            root,
-            problem,
-            format!("It needs libtorch 2.4 or later, and a compiler with C++20.{more}"),
-        )
+        let fix = format!("It needs libtorch 2.4 or later, and a compiler with C++20.{more}");
+        Error::file(root, problem, fix)
     };
     if let Some((path, Ok(errors))) = failure.as_ref().map(|path| (path, fs::read_to_string(path)))
     {
-        let more = format!(
-            " This is remembered from an earlier build; delete {} to try again.",
-            path.display()
-        );
+        let path = path.display();
+        let more =
+            format!(" This is remembered from an earlier build; delete {path} to try again.");
         return Err(failed(&errors, &more));
     }
 

@@ -4,11 +4,13 @@ mod build;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
-use self::build::Program;
+use itertools::Itertools;
+
+use self::build::{Program, write_file};
 use crate::error::{Error, Result};
 use crate::progress::note;
 use crate::runtime::Context;
@@ -22,6 +24,15 @@ pub struct Work {
     pub kind: &'static str,
     pub numbers: Vec<f64>,
     pub files: Vec<(&'static str, Vec<f32>)>,
+}
+
+impl Work {
+    /// With no files yet. Its numbers are the sizes, and then any other settings.
+    pub fn new(kind: &'static str, sizes: &[usize], settings: &[f64]) -> Self {
+        let numbers =
+            sizes.iter().map(|&size| size as f64).chain(settings.iter().copied()).collect();
+        Self { kind, numbers, files: Vec::new() }
+    }
 }
 
 struct Process {
@@ -50,9 +61,8 @@ impl Process {
                 _ => {}
             }
         }
-        Err(Error::Failed(
-            "the libtorch baseline has stopped; any message of its own is above".into(),
-        ))
+        let stopped = "the libtorch baseline has stopped; any message of its own is above";
+        Err(Error::Failed(stopped.into()))
     }
 
     fn ask(&self, command: &str) -> Result<String> {
@@ -103,9 +113,8 @@ impl Libtorch {
         let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.card().ordinal));
         let start = |command: &mut Command| {
             command.args([&device, &threads.to_string(), context.precision.name()]);
-            command
-                .env("OMP_NUM_THREADS", threads.to_string())
-                .env("KMP_BLOCKTIME", SPIN.as_millis().to_string());
+            command.env("OMP_NUM_THREADS", threads.to_string());
+            command.env("KMP_BLOCKTIME", SPIN.as_millis().to_string());
             Process::start(command.current_dir(folder.path()))
         };
         let Program { path, why_no_graphs } = build::program(folder.path(), gpu.is_some())?;
@@ -127,20 +136,15 @@ impl Libtorch {
         for (name, values) in &work.files {
             write_file(&self.folder.path().join(name), bytemuck::cast_slice(values))?;
         }
-        let numbers: Vec<_> = work.numbers.iter().map(f64::to_string).collect();
+
         let mut rungs = Vec::new();
         for process in &self.processes {
-            let names = process.ask(&format!("case {} {}", work.kind, numbers.join(" ")))?;
+            let names =
+                process.ask(&format!("case {} {}", work.kind, work.numbers.iter().join(" ")))?;
             rungs.extend(names.split_whitespace().map(|name| Rung { name: name.into(), process }));
         }
         Ok(rungs)
     }
-}
-
-fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    std::fs::write(path, bytes).map_err(|e| {
-        Error::file(path, format!("cannot be written: {e}"), "Set TMPDIR to a folder with room.")
-    })
 }
 
 /// One of libtorch's ways to do the work.
@@ -152,12 +156,8 @@ pub struct Rung<'a> {
 impl Rung<'_> {
     fn numbers(&self, command: &str) -> Result<Vec<f64>> {
         // What is not a number becomes NaN, which passes no comparison.
-        Ok(self
-            .process
-            .ask(command)?
-            .split_whitespace()
-            .map(|word| word.parse().unwrap_or(f64::NAN))
-            .collect())
+        let reply = self.process.ask(command)?;
+        Ok(reply.split_whitespace().map(|word| word.parse().unwrap_or(f64::NAN)).collect())
     }
 
     /// What one run from the start ends with. Ask before timing.

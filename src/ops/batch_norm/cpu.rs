@@ -1,11 +1,8 @@
 //! Batch norm on the CPU. A task is one channel of one model, over all tiles, so that its sums need
 //! no second launch and its later passes find it in cache.
 
-use std::ops::Range;
-
-use super::{BatchNorm, BatchNormBackward, EPSILON, MOMENTUM};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd};
-use crate::runtime::{TILE, Tensor};
+use super::layer::{BatchNorm, BatchNormBackward, EPSILON, MOMENTUM};
+use crate::runtime::prelude::*;
 
 pub(super) fn launch(cpu: Cpu<'_>, kernel: &impl Kernel, x: &Tensor) {
     cpu.launch(kernel, x.models * x.shape.channels, x.tiles * x.shape.pixels() * TILE * 16);

@@ -10,108 +10,45 @@
 //! Inference takes the running ones. Padding rows enter no sum, and their `dx` is zero.
 
 mod cpu;
-mod cuda;
+mod layer;
 pub mod reference;
 
-use super::case::{Case, Expected, Fixture};
+pub use layer::{BatchNorm, BatchNormBackward, EPSILON, Measured, Moments};
+
 use super::gemm::Parameters;
 use super::shortcut::{Epilogue, Slopes};
-use crate::device::simd::Cpu;
-use crate::device::{Buffer, Device, Gpu};
-use crate::error::Result;
-use crate::runtime::{Op, OpInfo, Shape, TILE, Tensor};
+use crate::runtime::prelude::*;
 
-/// `kernels/batch_norm.cu` has both too.
-pub const EPSILON: f64 = 1e-5;
-const MOMENTUM: f64 = 0.1;
+pub static FORWARD: OpInfo = OpInfo::new("batch-norm-forward", FORWARD_VARIANTS, |shapes| {
+    cases(shapes, 3, |case, f| case.forward(f, true))
+});
+pub static INFERENCE: OpInfo = OpInfo::new("batch-norm-inference", FORWARD_VARIANTS, |shapes| {
+    cases(shapes, 3, |case, f| case.forward(f, false))
+});
+pub static BACKWARD: OpInfo = OpInfo::new("batch-norm-backward", BACKWARD_VARIANTS, |shapes| {
+    cases(shapes, 4, CaseShape::backward)
+});
+const FORWARD_VARIANTS: Variants =
+    &[&CudaVariant::new("vector", "norm_forward_vector", |op: &BatchNorm, _| grid(&op.x))];
+const BACKWARD_VARIANTS: Variants =
+    &[&CudaVariant::new("vector", "norm_backward_vector", |op: &BatchNormBackward, _| grid(&op.x))];
 
-pub static FORWARD: OpInfo = OpInfo {
-    name: "batch-norm-forward",
-    cuda: &["vector"],
-    cases: || cases(|f, shape| Ok(Box::new(BatchNorm::sample(f, shape, true)?))),
-};
-pub static INFERENCE: OpInfo = OpInfo {
-    name: "batch-norm-inference",
-    cuda: &["vector"],
-    cases: || cases(|f, shape| Ok(Box::new(BatchNorm::sample(f, shape, false)?))),
-};
-pub static BACKWARD: OpInfo = OpInfo {
-    name: "batch-norm-backward",
-    cuda: &["vector"],
-    cases: || cases(|f, shape| Ok(Box::new(BatchNormBackward::sample(f, shape)?))),
-};
-
-/// `[model][channel][mean, variance]`
-pub type Moments = Buffer<f32>;
-
-/// What a training pass finds out about its batch.
-#[derive(Clone)]
-pub struct Measured {
-    /// The real ones.
-    rows: usize,
-    moments: Moments,
-    /// On a GPU, two sums for each plane. Both passes use them.
-    partial: Buffer<f32>,
+/// A thread block takes a plane, and a thread four rows of about four pixels, if there are enough.
+fn grid(x: &Tensor) -> Option<Grid> {
+    Some(Grid::blocks(x.planes(), x.shape.pixels().next_multiple_of(32).min(512) as u32))
 }
 
-impl Measured {
-    pub fn new(device: &Device, x: &Tensor, rows: usize) -> Result<Self> {
-        let moments = device.zeros(2 * x.models * x.shape.channels)?;
-        Ok(Self { rows, moments, partial: device.zeros(2 * x.planes())? })
-    }
-
-    fn assert_suits(&self, x: &Tensor) {
-        assert!(self.rows.div_ceil(TILE) == x.tiles && self.partial.len() == 2 * x.planes());
-        assert_eq!(self.moments.len(), 2 * x.models * x.shape.channels);
-    }
-}
-
-/// The forward pass. The parameters' weights are the scales, and their biases the shifts.
-pub struct BatchNorm {
-    x: Tensor,
-    parameters: Parameters,
-    running: Moments,
-    /// Present in training.
-    measured: Option<Measured>,
-    finish: Epilogue,
-    y: Tensor,
-}
-
-impl BatchNorm {
-    pub fn new(
-        x: &Tensor,
-        (parameters, running): (&Parameters, &Moments),
-        measured: Option<Measured>,
-        finish: Epilogue,
-        y: &Tensor,
-    ) -> Self {
-        let channels = x.models * x.shape.channels;
-        assert!(x.dimensions() == y.dimensions() && x.is_apart_from(y));
-        assert_eq!([parameters.weights.len(), parameters.bias.len()], [channels; 2]);
-        assert_eq!(running.len(), 2 * channels);
-        measured.iter().for_each(|measured| measured.assert_suits(x));
-        finish.assert_suits(y);
-        let (parameters, running) = (parameters.clone(), running.clone());
-        Self { x: x.clone(), parameters, running, measured, finish, y: y.clone() }
-    }
-
-    /// `y = (x - mean) / deviation`, given those two for each channel.
-    pub fn fixed(device: &Device, x: &Tensor, channels: &[[f32; 2]], y: &Tensor) -> Result<Self> {
-        let (channels, epsilon) = (channels.repeat(x.models), EPSILON as f32);
-        let moments = channels.iter().flat_map(|&[mean, spread]| [mean, spread * spread - epsilon]);
-        let (running, count) = (device.upload(&Vec::from_iter(moments))?, channels.len());
-        let parameters =
-            Parameters { weights: device.upload(&vec![1.0; count])?, bias: device.zeros(count)? };
-        Ok(Self::new(x, (&parameters, &running), None, Epilogue::default(), y))
-    }
-
-    pub fn sample(f: &mut Fixture<'_>, sample: Sample, training: bool) -> Result<Self> {
-        let (x, channels) = (sample.input(f)?, sample.models * sample.shape.channels);
-        let parameters = sample.parameters(f)?;
-        let running = f.uniform(2 * channels, 0.1, 2.0)?;
-        let measured = training.then(|| Measured::new(f.device, &x, sample.rows)).transpose()?;
-        let finish = Epilogue { relu: sample.relu, ..Epilogue::sample(f, sample.shortcut, &x)? };
-        Ok(Self::new(&x, (&parameters, &running), measured, finish, &x.zeros_like(f.device)?))
+/// `Planes` in the kernels.
+fn planes(x: &Tensor, measured: Option<&Measured>) -> Args {
+    args! {
+        x,
+        moments: measured.map(|measured| &measured.moments),
+        partial: measured.map(|measured| &measured.partial),
+        tiles: x.tiles,
+        channels: x.shape.channels,
+        width: x.shape.width,
+        pixels: x.shape.pixels(),
+        rows: measured.map_or(0, |measured| measured.rows),
     }
 }
 
@@ -124,50 +61,27 @@ impl Op for BatchNorm {
         cpu::launch(cpu, self, &self.x);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        cuda::forward(self, gpu)
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let planes = planes(&self.x, self.measured.as_ref());
+        let args = args! {
+            planes,
+            finish: self.finish.args(self.y.shape),
+            scales: self.parameters.weights,
+            shifts: self.parameters.bias,
+            running: self.running,
+            y: self.y,
+        };
+        // SAFETY: `new` held every buffer to the planes of `x`.
+        unsafe {
+            if self.measured.is_some() {
+                launch.gpu.launch("norm_moments_vector", launch.grid, &planes)?;
+            }
+            launch.queue(&args)
+        }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         reference::forward(self, device)
-    }
-}
-
-/// The backward pass of a training pass. It replaces `dx` and `gradients`.
-pub struct BatchNormBackward {
-    x: Tensor,
-    scales: Buffer<f32>,
-    measured: Measured,
-    slopes: Slopes,
-    gradients: Parameters,
-    dx: Tensor,
-}
-
-impl BatchNormBackward {
-    pub fn new(
-        x: &Tensor,
-        (scales, measured): (&Buffer<f32>, Measured),
-        slopes: Slopes,
-        gradients: &Parameters,
-        dx: &Tensor,
-    ) -> Self {
-        assert!(x.dimensions() == dx.dimensions() && x.is_apart_from(dx));
-        assert_eq!(slopes.dy.shape, x.shape);
-        let lengths = [scales, &gradients.weights, &gradients.bias].map(Buffer::len);
-        assert_eq!(lengths, [x.models * x.shape.channels; 3]);
-        measured.assert_suits(x);
-        slopes.assert_suits(dx);
-        let (scales, gradients) = (scales.clone(), gradients.clone());
-        Self { x: x.clone(), scales, measured, slopes, gradients, dx: dx.clone() }
-    }
-
-    pub fn sample(f: &mut Fixture<'_>, sample: Sample) -> Result<Self> {
-        let (x, scales) = (sample.input(f)?, sample.parameters(f)?.weights);
-        let measured = Measured::new(f.device, &x, sample.rows)?;
-        let moments = reference::batch_moments(f.device, &x, sample.rows)?;
-        f.device.write(&measured.moments, &Vec::from_iter(moments.iter().map(|&m| m as f32)))?;
-        let (slopes, gradients) = (Slopes::sample(f, &x, sample.relu)?, sample.parameters(f)?);
-        Ok(Self::new(&x, (&scales, measured), slopes, &gradients, &x.zeros_like(f.device)?))
     }
 }
 
@@ -180,31 +94,67 @@ impl Op for BatchNormBackward {
         cpu::launch(cpu, self, &self.x);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        cuda::backward(self, gpu)
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            planes: planes(&self.x, Some(&self.measured)),
+            slopes: self.slopes.args(),
+            scales: self.scales,
+            dscales: self.gradients.weights,
+            dshifts: self.gradients.bias,
+            dx: self.dx,
+        };
+        // SAFETY: `new` held every buffer to the planes of `x`.
+        unsafe {
+            launch.gpu.launch("norm_sums_vector", launch.grid, &args)?;
+            launch.queue(&args)
+        }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         reference::backward(self, device)
     }
 }
 
 /// The shapes of a case. Its padding rows hold noise, which must not reach the sums.
 #[derive(Clone, Copy)]
-pub struct Sample {
-    pub models: usize,
-    pub rows: usize,
-    pub shape: Shape,
-    pub shortcut: Option<Shape>,
-    pub relu: bool,
+struct CaseShape {
+    models: usize,
+    rows: usize,
+    shape: Shape,
+    shortcut: Option<Shape>,
+    relu: bool,
     /// Of the inputs, which lie within 1 of it.
-    pub centre: f32,
+    centre: f32,
 }
 
-impl Sample {
+impl CaseShape {
+    fn forward(self, f: &mut Fixture<'_>, training: bool) -> Result<BatchNorm> {
+        let (x, channels) = (self.input(f)?, self.models * self.shape.channels);
+        let parameters = self.parameters(f)?;
+        let running = f.uniform(2 * channels, 0.1, 2.0)?;
+        let measured = training.then(|| Measured::new(f.device, &x, self.rows)).transpose()?;
+        let finish = Epilogue { relu: self.relu, ..Epilogue::sample(f, self.shortcut, &x)? };
+        Ok(BatchNorm::new(&x, (&parameters, &running), measured, finish, &x.zeros_like(f.device)?))
+    }
+
+    fn backward(self, f: &mut Fixture<'_>) -> Result<BatchNormBackward> {
+        let (x, scales) = (self.input(f)?, self.parameters(f)?.weights);
+        let measured = Measured::new(f.device, &x, self.rows)?;
+        let moments = reference::batch_moments(f.device, &x, self.rows)?;
+        f.device.write(&measured.moments, &Vec::from_iter(moments.iter().map(|&m| m as f32)))?;
+        let (slopes, gradients) = (Slopes::sample(f, &x, self.relu)?, self.parameters(f)?);
+        Ok(BatchNormBackward::new(
+            &x,
+            (&scales, measured),
+            slopes,
+            &gradients,
+            &x.zeros_like(f.device)?,
+        ))
+    }
+
     fn input(self, f: &mut Fixture<'_>) -> Result<Tensor> {
         let x = Tensor::zeros(f.device, self.models, self.rows.div_ceil(TILE), self.shape)?;
-        f.device.write(&x.data, &f.values(x.data.len(), self.centre - 1.0, self.centre + 1.0))?;
+        f.fill(&x.data, self.centre - 1.0, self.centre + 1.0)?;
         Ok(x)
     }
 
@@ -214,19 +164,29 @@ impl Sample {
     }
 }
 
-fn cases(build: fn(&mut Fixture<'_>, Sample) -> Result<Box<dyn Op>>) -> Vec<Case> {
-    let (image, shape) = (Shape::image, Shape::image(3, 7, 11));
-    let base = Sample { models: 2, rows: 37, shape, shortcut: None, relu: true, centre: 0.3 };
-    let small = Sample { models: 1, rows: 19, shape: image(5, 3, 2), ..base };
-    let samples = [
-        ("one", Sample { rows: 1, shape: Shape::flat(1), relu: false, ..small }),
-        ("short-batch", Sample { shortcut: Some(shape), ..base }),
-        ("halved-shortcut", Sample { rows: 32, shortcut: Some(image(2, 5, 4)), ..small }),
+/// The op reads and writes this many tensors of one shape.
+fn cases<O: Op>(
+    shapes: &Shapes,
+    tensors: usize,
+    build: fn(CaseShape, &mut Fixture<'_>) -> Result<O>,
+) -> Vec<Case> {
+    let case = |name: &str, shape: CaseShape| Case::new(name, move |f| build(shape, f));
+    let image = Shape::image;
+    let shape = image(3, 7, 11);
+    let base = CaseShape { models: 1, rows: 37, shape, shortcut: None, relu: true, centre: 0.3 };
+    let small = CaseShape { rows: 19, shape: image(5, 3, 2), ..base };
+    let stage = shapes.resnet_stage(2);
+    let resnet = CaseShape { rows: shapes.batch, shape: stage, shortcut: Some(stage), ..base };
+    vec![
+        case("one", CaseShape { rows: 1, shape: Shape::flat(1), relu: false, ..base }),
+        case("short-batch", CaseShape { models: 2, shortcut: Some(shape), ..base }).tuned(true),
+        case("halved-shortcut", CaseShape { rows: 32, shortcut: Some(image(2, 5, 4)), ..small }),
         // The mean of the squares less the square of the mean would keep too few bits here.
-        ("far-from-zero", Sample { centre: 30.0, relu: false, ..small }),
-    ];
-    let case = |(name, sample): (&'static str, Sample)| {
-        Case::boxed(name, move |f| build(f, sample)).timed(name == "short-batch")
-    };
-    samples.map(case).into()
+        case("far-from-zero", CaseShape { centre: 30.0, relu: false, ..small }),
+        case("resnet-2", resnet).benchmark(Cost::streaming(
+            shapes.batch,
+            stage,
+            tensors * stage.features(),
+        )),
+    ]
 }

@@ -1,10 +1,7 @@
 //! Batch norm in plain f64.
 
-use super::{BatchNorm, BatchNormBackward, EPSILON, MOMENTUM};
-use crate::device::Device;
-use crate::error::Result;
-use crate::ops::case::{Expected, widen};
-use crate::runtime::{TILE, Tensor};
+use super::layer::{BatchNorm, BatchNormBackward, EPSILON, MOMENTUM};
+use crate::runtime::prelude::*;
 
 const TOLERANCE: f64 = 2e-5;
 

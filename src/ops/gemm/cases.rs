@@ -1,122 +1,148 @@
-//! The shapes at which the layers are checked and tuned.
+//! The shapes at which the layers are checked, tuned and benchmarked.
 
-use super::{Gemm, Geometry, Parameters, Pass};
-use crate::error::Result;
-use crate::ops::case::{Case, Fixture};
+use itertools::Itertools;
+
+use super::layer::{Gemm, Geometry, Parameters, Pass};
 use crate::ops::shortcut::Epilogue;
-use crate::runtime::{Shape, TILE};
+use crate::runtime::prelude::*;
 
-impl Gemm {
-    /// On random operands. `sharing` models read each of `groups` inputs.
-    pub fn sample(
-        f: &mut Fixture<'_>,
-        pass: Pass,
-        geometry: Geometry,
-        [groups, sharing, tiles]: [usize; 3],
-    ) -> Result<Self> {
-        let models = groups * sharing;
-        let weights = f.uniform(models * geometry.filters * geometry.taps(), -1.0, 1.0)?;
-        let bias = f.uniform(models * geometry.biases(), -1.0, 1.0)?;
-        let parameters = Parameters { weights, bias };
-        let x = f.tensor(groups, tiles, geometry.input)?;
-        let dy = f.tensor(models, tiles, geometry.output())?;
-        match pass {
-            Pass::Forward => Self::forward(f.device, geometry, &x, &parameters),
-            Pass::InputGradient => Self::input_gradient(f.device, geometry, &parameters, &dy),
-            Pass::WeightGradient => Self::weight_gradient(f.device, geometry, &x, &dy, &parameters),
-        }
-    }
+/// On random operands. `sharing` models read each of `groups` inputs.
+fn sample(
+    f: &mut Fixture<'_>,
+    pass: Pass,
+    geometry: Geometry,
+    [groups, sharing, tiles]: [usize; 3],
+) -> Result<Gemm> {
+    let models = groups * sharing;
+    let weights = f.uniform(models * geometry.filters * geometry.taps(), -1.0, 1.0)?;
+    let parameters =
+        Parameters { weights, bias: f.uniform(models * geometry.biases(), -1.0, 1.0)? };
+    let x =
+        f.tensor(if pass == Pass::InputGradient { models } else { groups }, tiles, geometry.input)?;
+    let y = f.tensor(models, tiles, geometry.output())?;
+    Gemm::new(f.device, pass, geometry, [&x, &y], &parameters)
 }
 
-/// A name, the groups, the models in each, the tiles, and the layer.
-type CaseShape = (&'static str, usize, usize, usize, Geometry);
+fn case(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
+    Case::new(name, move |f| sample(f, pass, geometry, sizes))
+}
 
-const fn conv(
-    channels: usize,
-    height: usize,
-    width: usize,
-    filters: usize,
-    window: usize,
-) -> Geometry {
+fn layer([channels, height, width, filters, window]: [usize; 5]) -> Geometry {
     Geometry::conv(Shape::image(channels, height, width), filters, window)
 }
 
-pub const CONV: &[CaseShape] = &[
-    ("one-position", 1, 1, 1, conv(1, 3, 3, 1, 3)),
-    ("window-1", 2, 1, 1, conv(3, 1, 2, 2, 1)),
-    ("primes", 3, 1, 3, conv(3, 7, 11, 7, 3)),
-    ("shared-input", 2, 7, 2, conv(2, 6, 9, 3, 5)),
-    ("many-channels", 1, 1, 1, conv(19, 5, 4, 17, 2)),
-    ("past-one-block", 1, 1, 1, conv(33, 3, 4, 131, 2)),
-    ("lenet-1", 1, 1, 4, conv(1, 28, 28, 6, 5)),
-    ("lenet-2", 1, 1, 4, conv(6, 12, 12, 16, 5)),
-];
-
-pub const LINEAR: &[CaseShape] = &[
-    ("one", 1, 1, 1, Geometry::linear(1, 1)),
-    ("primes", 3, 1, 5, Geometry::linear(67, 23)),
-    ("shared-input", 2, 13, 3, Geometry::linear(131, 3)),
-    ("two-panels", 1, 1, 1, Geometry::linear(1031, 521)),
-    ("long-batch", 1, 2, 37, Geometry::linear(64, 5)),
-    ("past-one-block", 1, 1, 9, Geometry::linear(133, 139)),
-    ("small-gradients", 1, 1, 2, Geometry::linear(19, 21)),
-    ("lenet-3", 1, 1, 64 / TILE, Geometry::linear(256, 120)),
-];
-
-pub fn of(shapes: &[CaseShape], pass: Pass) -> Vec<Case> {
-    let case = |&(name, groups, sharing, tiles, geometry): &CaseShape| {
-        let build = move |f: &mut Fixture<'_>| {
-            let op = Gemm::sample(f, pass, geometry, [groups, sharing, tiles])?;
-            if name == "small-gradients" {
-                // Unscaled, f16 would keep four bits of these at most.
-                f.device.write(&op.y.data, &f.values(op.y.data.len(), -1e-6, 1e-6))?;
-            }
-            Ok(op)
-        };
-        Case::new(name, build).timed(name.starts_with("lenet"))
+/// `models` share one input of `rows` rows.
+fn benchmark(name: &str, pass: Pass, geometry: Geometry, models: usize, rows: usize) -> Case {
+    let Shape { channels, height, width } = geometry.input;
+    let filters = models * geometry.filters;
+    let sizes = match geometry {
+        _ if geometry.is_padded() => vec![rows, channels, height, width, filters, geometry.stride],
+        _ if geometry.is_linear() => vec![rows, channels, filters],
+        _ => vec![rows, channels, height, width, filters, geometry.window],
     };
-    shapes.iter().map(case).collect()
+    let activations = rows * (geometry.input.features() + models * geometry.output().features());
+    let floats = activations + filters * geometry.taps() + models * geometry.biases();
+    let cost = Cost::with_twin(&sizes, rows * models * geometry.flops(), floats);
+    case(name, pass, [1, models, rows.div_ceil(TILE)], geometry)
+        .benchmark(Cost { repeatable: true, ..cost })
 }
 
-pub fn padded(pass: Pass) -> Vec<Case> {
-    let layer = |unpadded, padding, stride, bias| Geometry { padding, stride, bias, ..unpadded };
-    let mut cases = of(
-        &[
-            ("one-pixel", 1, 1, 1, layer(conv(1, 1, 1, 1, 3), 1, 1, true)),
-            ("primes", 2, 1, 2, layer(conv(3, 5, 11, 7, 3), 1, 1, true)),
-            ("wide-margin", 1, 1, 1, layer(conv(2, 3, 2, 3, 3), 2, 1, false)),
-            ("no-margin", 1, 1, 1, layer(conv(2, 7, 3, 1, 3), 0, 1, false)),
-            ("halving", 1, 1, 2, layer(conv(5, 6, 7, 11, 3), 1, 2, false)),
-            ("shared-input", 2, 3, 1, layer(conv(2, 8, 5, 3, 5), 2, 3, true)),
-            ("past-one-block", 1, 1, 1, layer(conv(17, 2, 2, 67, 3), 1, 1, false)),
-        ],
-        pass,
+/// The benchmarks of the experiments' layers and the user's, of one kind.
+fn unpadded_benchmarks(shapes: &Shapes, pass: Pass, linear: bool) -> impl Iterator<Item = Case> {
+    let mut layers = vec![
+        ("lenet-2".to_owned(), layer([6, 12, 12, 16, 5]), 1),
+        ("lenet-3".into(), Geometry::linear(256, 120), 1),
+        ("lenet-4".into(), Geometry::linear(120, 84), 1),
+        ("lenet-5".into(), Geometry::linear(84, 2), 1),
+    ];
+    // A first layer has no input gradient.
+    if pass != Pass::InputGradient {
+        layers.insert(0, ("lenet-1".into(), layer([1, 28, 28, 6, 5]), 1));
+        layers.push(("sweep".into(), Geometry::linear(Shapes::MNIST, 1), shapes.models));
+    }
+    layers.extend(shapes.convs.iter().map(|&sizes| (sizes.iter().join("x"), layer(sizes), 1)));
+    layers.extend(
+        shapes.linears.iter().map(|&[i, o]| (format!("{i}x{o}"), Geometry::linear(i, o), 1)),
     );
-    // Tuning needs a layer that fills a card. Elsewhere that would only slow the checks down.
-    let timed = Case::new("resnet", move |f| {
-        let on_a_card = f.device.gpu().is_some() && !f.device.is_emulator();
-        let (channels, side, tiles) = if on_a_card { (32, 16, 4) } else { (16, 4, 1) };
-        let geometry = layer(conv(channels, side, side, channels, 3), 1, 1, false);
-        Gemm::sample(f, pass, geometry, [1, 1, tiles])
+    layers.retain(|(_, geometry, _)| geometry.is_linear() == linear);
+    layers
+        .into_iter()
+        .map(move |(name, layer, models)| benchmark(&name, pass, layer, models, shapes.batch))
+}
+
+pub fn conv(shapes: &Shapes, pass: Pass) -> Vec<Case> {
+    let checks = [
+        case("one-position", pass, [1, 1, 1], layer([1, 3, 3, 1, 3])),
+        case("window-1", pass, [2, 1, 1], layer([3, 1, 2, 2, 1])),
+        case("primes", pass, [3, 1, 3], layer([3, 7, 11, 7, 3])),
+        case("shared-input", pass, [2, 7, 2], layer([2, 6, 9, 3, 5])),
+        case("many-channels", pass, [1, 1, 1], layer([19, 5, 4, 17, 2])),
+        case("past-one-block", pass, [1, 1, 1], layer([33, 3, 4, 131, 2])),
+        case("lenet-1", pass, [1, 1, 4], layer([1, 28, 28, 6, 5])).tuned(true),
+        case("lenet-2", pass, [1, 1, 4], layer([6, 12, 12, 16, 5])).tuned(true),
+    ];
+    checks.into_iter().chain(unpadded_benchmarks(shapes, pass, false)).collect()
+}
+
+pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
+    let checks = [
+        case("one", pass, [1, 1, 1], Geometry::linear(1, 1)),
+        case("primes", pass, [3, 1, 5], Geometry::linear(67, 23)),
+        case("shared-input", pass, [2, 13, 3], Geometry::linear(131, 3)),
+        case("two-panels", pass, [1, 1, 1], Geometry::linear(1031, 521)),
+        case("long-batch", pass, [1, 2, 37], Geometry::linear(64, 5)),
+        case("past-one-block", pass, [1, 1, 9], Geometry::linear(133, 139)),
+        Case::new("small-gradients", move |f| {
+            let op = sample(f, pass, Geometry::linear(19, 21), [1, 1, 2])?;
+            // Unscaled, f16 would keep four bits of these at most.
+            f.fill(&op.y.data, -1e-6, 1e-6).map(|()| op)
+        }),
+        case("lenet-3", pass, [1, 1, 4], Geometry::linear(256, 120)).tuned(true),
+    ];
+    let square = |&n: &usize| benchmark(&format!("matmul/{n}"), pass, Geometry::linear(n, n), 1, n);
+    let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).map(square);
+    checks.into_iter().chain(unpadded_benchmarks(shapes, pass, true)).chain(squares).collect()
+}
+
+pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
+    // Tuning needs a layer that fills a GPU. Elsewhere that would only slow the checks down.
+    let resnet = Case::new("resnet", move |f| {
+        let on_a_gpu = f.device.gpu().is_some() && !f.device.is_emulator();
+        let [channels, side, tiles] = if on_a_gpu { [32, 16, 4] } else { [16, 4, 1] };
+        let geometry = layer([channels, side, side, channels, 3]).padded(1, 1, false);
+        sample(f, pass, geometry, [1, 1, tiles])
     });
-    cases.push(timed.timed(true));
-    let finished = |(name, stride, from): (&str, usize, Shape)| {
+    let mut cases = vec![
+        case("one-pixel", pass, [1, 1, 1], layer([1, 1, 1, 1, 3]).padded(1, 1, true)),
+        case("primes", pass, [2, 1, 2], layer([3, 5, 11, 7, 3]).padded(1, 1, true)),
+        case("wide-margin", pass, [1, 1, 1], layer([2, 3, 2, 3, 3]).padded(2, 1, false)),
+        case("no-margin", pass, [1, 1, 1], layer([2, 7, 3, 1, 3]).padded(0, 1, false)),
+        case("halving", pass, [1, 1, 2], layer([5, 6, 7, 11, 3]).padded(1, 2, false)),
+        case("shared-input", pass, [2, 3, 1], layer([2, 8, 5, 3, 5]).padded(2, 3, true)),
+        case("past-one-block", pass, [1, 1, 1], layer([17, 2, 2, 67, 3]).padded(1, 1, false)),
+        resnet.tuned(true),
+    ];
+    let with_shortcut = |name: &str, stride, from| {
         Case::new(name, move |f| {
-            let op = Gemm::sample(f, pass, layer(conv(2, 5, 6, 5, 3), 1, stride, true), [2, 2, 2])?;
-            let finish = Epilogue::sample(f, Some(from), &op.y)?;
-            Gemm::forward_into(f.device, op.geometry, &op.x, &op.parameters, finish, &op.y)
+            let op = sample(f, pass, layer([2, 5, 6, 5, 3]).padded(1, stride, true), [2, 2, 2])?;
+            Epilogue::sample(f, Some(from), &op.y).map(|finish| op.with_epilogue(finish))
         })
     };
     if pass == Pass::Forward {
-        let image = Shape::image;
-        cases.extend(
-            [
-                ("shortcut", 1, image(5, 5, 6)),
-                ("halved-shortcut", 1, image(2, 9, 12)),
-                ("halving-with-shortcut", 2, image(3, 5, 6)),
-            ]
-            .map(finished),
-        );
+        cases.push(with_shortcut("shortcut", 1, Shape::image(5, 5, 6)));
+        cases.push(with_shortcut("halved-shortcut", 1, Shape::image(2, 9, 12)));
+        cases.push(with_shortcut("halving-with-shortcut", 2, Shape::image(3, 5, 6)));
+    }
+    for (name, from, to) in [("resnet-1", 1, 1), ("resnet-2-halving", 1, 2), ("resnet-3", 3, 3)] {
+        let unpadded =
+            Geometry::conv(shapes.resnet_stage(from), shapes.resnet_stage(to).channels, 3);
+        cases.push(benchmark(
+            name,
+            pass,
+            unpadded.padded(1, 1 + to - from, false),
+            1,
+            shapes.batch,
+        ));
     }
     cases
 }

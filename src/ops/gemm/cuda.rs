@@ -1,76 +1,56 @@
 //! Launches `kernels/gemm.cu`, `kernels/gemm_padded.cu` and `kernels/gemm_tensor.cu`.
 
-use super::{Gemm, Pass};
-use crate::device::{Gpu, Grid, ptx};
-use crate::error::{Result, to_u32};
-use crate::ops::shortcut::EpilogueArgs;
-use crate::runtime::{Op, Precision, TILE, kernel_struct};
+use super::layer::{Gemm, Parameters, Pass};
+use crate::runtime::prelude::*;
 
-pub(super) const VARIANTS: &[&str] =
-    &["tiled", "tiled-8x8", "tensor-tf32", "tensor-bf16", "tensor-f16", "shared", "plain"];
-pub(super) const PADDED_VARIANTS: &[&str] =
-    &["tiled", "tiled-wide", "tensor-tf32", "tensor-bf16", "tensor-f16", "plain"];
+pub(super) const VARIANTS: Variants = &[
+    &CudaVariant::new("tiled", "{op}_tiled", tiles::<16, 64, 64>),
+    &CudaVariant::new("tiled-8x8", "{op}_tiled_8x8", tiles::<128, 128, 256>),
+    &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
+    &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
+    &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
+    &CudaVariant::new("shared", "{op}_shared", tiles::<16, 16, 256>),
+    &CudaVariant::new("plain", "{op}_plain", elements),
+];
+pub(super) const PADDED_VARIANTS: Variants = &[
+    &CudaVariant::new("tiled", "{op}_tiled", tiles::<16, 64, 64>),
+    &CudaVariant::new("tiled-wide", "{op}_tiled_wide", tiles::<32, 128, 64>),
+    &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
+    &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
+    &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
+    &CudaVariant::new("plain", "{op}_plain", elements),
+];
+const TENSOR: GridOf<Gemm> = tiles::<64, 128, 256>;
 
-/// Whether this build has the kernels of a precision. `kernels/tensor.cuh` has the same limits.
-pub fn is_built(precision: Precision) -> bool {
-    let needs = match precision {
-        Precision::F32 => 0,
-        Precision::F16 => 70,
-        Precision::Tf32 | Precision::Bf16 => 80,
-    };
-    ptx::build().is_some_and(|build| build.arch >= needs)
+/// A thread block takes `M` x `N` of the result, over one slice of k. The split is the slices.
+fn tiles<const M: usize, const N: usize, const THREADS: u32>(op: &Gemm, _: &Card) -> Option<Grid> {
+    let [m, n, k] = sizes(op);
+    let split = k.div_ceil(slice_length(op));
+    let blocks = op.x.models * split * m.div_ceil(M) * n.div_ceil(N);
+    Some(Grid { split, ..Grid::blocks(blocks, THREADS) })
 }
 
-/// The rows and columns of the product that one block takes, and its threads.
-fn block_of(variant: &str) -> Option<(usize, usize, u32)> {
-    match variant {
-        "shared" => Some((16, 16, 256)),
-        "tiled" => Some((16, 64, 64)),
-        "tiled-wide" => Some((32, 128, 64)),
-        "tiled-8x8" => Some((128, 128, 256)),
-        "tensor-tf32" | "tensor-bf16" | "tensor-f16" => Some((64, 128, 256)),
-        _ => None,
-    }
+/// A thread takes one element of the result.
+fn elements(op: &Gemm, _: &Card) -> Option<Grid> {
+    let [m, n, _] = sizes(op);
+    Some(Grid::covering(op.x.models * m * n))
 }
 
-kernel_struct! {
-    /// Division by `value`, as `(umulhi(n, magic) + n) >> shift`.
-    struct Divisor { value: u32, magic: u32, shift: u32 }
-}
-
-fn divisor(value: usize) -> Result<Divisor> {
-    let value = to_u32(value)?;
+/// The `magic` and `shift` that divide by `value`, below 2^31, as `(umulhi(n, magic) + n) >> shift`.
+fn magic(value: usize) -> (u32, u32) {
     let shift = value.next_power_of_two().ilog2();
-    let magic = (((1_u64 << shift) - u64::from(value)) << 32) / u64::from(value) + 1;
-    Ok(Divisor { value, magic: u32::try_from(magic).expect("2^shift < 2 * value"), shift })
+    let magic = (((1_u64 << shift) - value as u64) << 32) / value as u64 + 1;
+    // It fits, since 2^shift < 2 * value.
+    (magic as u32, shift)
 }
 
-kernel_struct! {
-    struct Args {
-        x: u64, weights: u64, bias: u64, dy: u64, out: u64, bias_out: u64,
-        models: u32, sharing: u32, tiles: u32, channels: u32, out_height: u32, taps: u32,
-        slices: u32, slice_length: u32,
-        filters: Divisor, window: Divisor, window_area: Divisor, width: Divisor, pixels: Divisor,
-        out_width: Divisor, positions: Divisor,
-        unused: u32,
-    }
+fn divisor(value: usize) -> Args {
+    let (magic, shift) = magic(value);
+    args! { value, magic, shift }
 }
 
-kernel_struct! {
-    struct PaddedArgs {
-        unpadded: Args, finish: EpilogueArgs, stride: Divisor, height: u32, padding: u32, biased: u32,
-    }
-}
-
-kernel_struct! {
-    struct SumSlicesArgs {
-        weight_slices: u64, bias_slices: u64, dw: u64, db: u64,
-        weights: u64, biases: u64, slices: u64,
-    }
-}
-
-/// The sizes m, n and k of the product for one copy of `x`.
-fn product(op: &Gemm) -> [usize; 3] {
+/// The sizes m, n and k of the GEMM for one copy of `x`.
+fn sizes(op: &Gemm) -> [usize; 3] {
     let (geometry, rows) = (op.geometry, op.y.tiles * TILE);
     let columns = rows * op.y.shape.pixels();
     match op.pass {
@@ -89,7 +69,7 @@ fn product(op: &Gemm) -> [usize; 3] {
 /// long sum, so it is cut into up to 128 slices to fill the card. The cuts depend on one model's
 /// shapes alone, so that a model's bits do not depend on what shares its launch.
 fn slice_length(op: &Gemm) -> usize {
-    let k = product(op)[2];
+    let k = sizes(op)[2];
     match op.pass {
         Pass::WeightGradient => k.div_ceil(128).next_multiple_of(TILE).max(8 * TILE),
         _ => k,
@@ -97,89 +77,75 @@ fn slice_length(op: &Gemm) -> usize {
 }
 
 pub(super) fn scratch_len(op: &Gemm) -> usize {
-    match product(op)[2].div_ceil(slice_length(op)) {
+    match sizes(op)[2].div_ceil(slice_length(op)) {
         1 => 0,
         slices => slices * (op.parameters.weights.len() + op.parameters.bias.len()),
     }
 }
 
-pub(super) fn run(op: &Gemm, gpu: &Gpu, variant: &str) -> Result<()> {
-    let ([m, n, k], geometry) = (product(op), op.geometry);
-    let (weights, bias) = (&op.parameters.weights, &op.parameters.bias);
-    let (slices, grid) = if let Some((rows, columns, threads)) = block_of(variant) {
-        let slices = k.div_ceil(slice_length(op));
-        let blocks = op.x.models * slices * m.div_ceil(rows) * n.div_ceil(columns);
-        (slices, Grid::blocks(blocks, threads))
-    } else {
-        (1, Grid::covering(op.x.models * m * n))
-    };
+pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
+    let Gemm { geometry, x, y, parameters: Parameters { weights, bias }, .. } = op;
+    let slices = launch.grid.split;
     let (out, bias_out) = match op.pass {
-        Pass::Forward => (op.y.data.address(), 0),
-        Pass::InputGradient => (op.x.data.address(), 0),
-        Pass::WeightGradient if slices == 1 => (weights.address(), bias.address()),
+        Pass::Forward => (y.data.clone(), None),
+        Pass::InputGradient => (x.data.clone(), None),
+        Pass::WeightGradient if slices == 1 => (weights.clone(), Some(bias.clone())),
         Pass::WeightGradient => {
             let biases = op.scratch.view(slices * weights.len(), slices * bias.len());
-            (op.scratch.address(), biases.address())
+            (op.scratch.clone(), Some(biases))
         }
     };
-    to_u32(m)?;
-    let args = Args {
-        x: op.x.data.address(),
-        weights: weights.address(),
-        bias: bias.address(),
-        dy: op.y.data.address(),
+    to_u32(sizes(op)[0])?;
+    let mut args = args! {
+        x,
+        weights,
+        bias,
+        dy: y,
         out,
         bias_out,
-        models: to_u32(op.y.models)?,
-        sharing: to_u32(op.y.models / op.x.models)?,
-        tiles: to_u32(op.y.tiles)?,
-        channels: to_u32(geometry.input.channels)?,
-        out_height: to_u32(op.y.shape.height)?,
-        taps: to_u32(geometry.taps())?,
-        slices: to_u32(slices)?,
-        slice_length: to_u32(slice_length(op))?,
-        filters: divisor(geometry.filters)?,
-        window: divisor(geometry.window)?,
-        window_area: divisor(geometry.window * geometry.window)?,
-        width: divisor(geometry.input.width)?,
-        pixels: divisor(geometry.input.pixels())?,
-        out_width: divisor(op.y.shape.width)?,
-        positions: divisor(op.y.shape.pixels())?,
-        unused: 0,
+        models: y.models,
+        sharing: y.models / x.models,
+        tiles: y.tiles,
+        channels: x.shape.channels,
+        out_height: y.shape.height,
+        taps: geometry.taps(),
+        slices,
+        slice_length: slice_length(op),
+        filters: divisor(geometry.filters),
+        window: divisor(geometry.window),
+        window_area: divisor(geometry.window * geometry.window),
+        width: divisor(x.shape.width),
+        pixels: divisor(x.shape.pixels()),
+        out_width: divisor(y.shape.width),
+        positions: divisor(y.shape.pixels()),
     };
-    let entry = format!("{}_{variant}", op.info().name).replace('-', "_");
-    let padded = || -> Result<_> {
-        Ok(PaddedArgs {
+    if geometry.is_padded() {
+        args = args! {
             unpadded: args,
-            finish: op.finish.args(op.y.shape)?,
-            stride: divisor(geometry.stride)?,
-            height: to_u32(geometry.input.height)?,
-            padding: to_u32(geometry.padding)?,
-            biased: geometry.bias.into(),
-        })
-    };
+            finish: op.finish.args(y.shape),
+            stride: divisor(geometry.stride),
+            height: x.shape.height,
+            padding: geometry.padding,
+            biased: geometry.bias,
+        };
+    }
     // SAFETY: `Gemm::new` held the three operands to the geometry, and sized the scratch for
     // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
-    unsafe {
-        match geometry.is_padded() {
-            true => gpu.launch(&entry, grid, padded()?),
-            false => gpu.launch(&entry, grid, args),
-        }
-    }?;
+    unsafe { launch.queue(&args) }?;
     if slices == 1 {
         return Ok(());
     }
-    let args = SumSlicesArgs {
+    let args = args! {
         weight_slices: out,
         bias_slices: bias_out,
-        dw: weights.address(),
-        db: bias.address(),
+        dw: weights,
+        db: bias,
         weights: weights.len() as u64,
         biases: bias.len() as u64,
         slices: slices as u64,
     };
     // SAFETY: the scratch holds `slices` copies of both gradients.
-    unsafe { gpu.launch("sum_slices", Grid::covering(weights.len() + bias.len()), args) }
+    unsafe { launch.gpu.launch("sum_slices", Grid::covering(weights.len() + bias.len()), &args) }
 }
 
 #[cfg(test)]
@@ -189,10 +155,11 @@ mod tests {
     proptest! {
         #[test]
         fn magic_division_is_exact(bits in 0_u32..31, value in 1_u32..1 << 31, n in 0_u32..1 << 31) {
-            let by = super::divisor((value >> bits).max(1) as usize).unwrap();
-            for n in [n, n / by.value * by.value, (n / by.value * by.value).saturating_sub(1)] {
-                let high = ((u64::from(n) * u64::from(by.magic)) >> 32) as u32;
-                prop_assert_eq!((high + n) >> by.shift, n / by.value);
+            let value = (value >> bits).max(1);
+            let (magic, shift) = super::magic(value as usize);
+            for n in [n, n / value * value, (n / value * value).saturating_sub(1)] {
+                let high = ((u64::from(n) * u64::from(magic)) >> 32) as u32;
+                prop_assert_eq!((high + n) >> shift, n / value);
             }
         }
     }

@@ -1,12 +1,9 @@
 //! Convolution and linear layers in plain f64.
 
-use super::{Gemm, Geometry, Pass};
-use crate::device::{Buffer, Device};
-use crate::error::Result;
-use crate::ops::case::{Expected, widen};
-use crate::runtime::{Precision, TILE};
+use super::layer::{Gemm, Geometry, Pass};
+use crate::runtime::prelude::*;
 
-/// Calls `term(output, weight, input)` with the indices of every product in one row's formula.
+/// Calls `term(output, weight, input)` with the indices of every term of one row's formula.
 fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
     let (input, output, window) = (geometry.input, geometry.output(), geometry.window);
     for out in 0..output.features() {
@@ -39,12 +36,6 @@ pub fn forward(geometry: Geometry, weights: &[f64], bias: &[f64], x: &[f64]) -> 
     y
 }
 
-/// A gradient as the tensor cores see it. For f16 it is scaled first, as in `kernels/tensor.cuh`.
-pub fn round_gradient(precision: Precision, value: f32) -> f32 {
-    let scale = if precision == Precision::F16 { 256.0 } else { 1.0 };
-    precision.round(value * scale) / scale
-}
-
 pub(super) fn expected(op: &Gemm, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
     // The operands are rounded here too, so only the sums differ. Tensor cores may truncate theirs.
     let tolerance = if precision == Precision::F32 { 3e-5 } else { 6e-5 };
@@ -52,7 +43,8 @@ pub(super) fn expected(op: &Gemm, device: &Device, precision: Precision) -> Resu
         Ok(device.read(buffer)?.into_iter().map(|value| round(precision, value).into()).collect())
     };
     let (geometry, parameters) = (op.geometry, &op.parameters);
-    let (x, y) = (operands(&op.x.data, Precision::round)?, operands(&op.y.data, round_gradient)?);
+    let (x, y) =
+        (operands(&op.x.data, Precision::round)?, operands(&op.y.data, Precision::round_gradient)?);
     let (w, b) =
         (operands(&parameters.weights, Precision::round)?, widen(device, &parameters.bias)?);
     let [mut new_x, mut new_y, mut new_w, mut new_b] = [&x, &y, &w, &b].map(|v| vec![0.0; v.len()]);

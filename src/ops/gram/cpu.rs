@@ -1,10 +1,9 @@
 //! The Gram matrix on the CPU, with a chunk's rows in the lanes. A panel of weighted columns stays
 //! in the first cache while the others stream past, and 4 x 3 dot products stay in registers.
 
-use std::ops::Range;
-
-use super::{CHUNK, Gram, Run, Tile};
-use crate::device::simd::{Cpu, Kernel, Simd};
+use super::columns::{CHUNK, Run};
+use super::layout::{Gram, Tile};
+use crate::runtime::prelude::*;
 
 pub(super) const PANEL: usize = 8;
 
@@ -48,7 +47,7 @@ impl Kernel for Panels<'_> {
                         let at = |n: usize| &x[listed[left + (b + n).min(width - 1)] as usize];
                         let (others, count) = ([at(0), at(1), at(2)], 3.min(width - b));
                         for a in (0..height).step_by(4).filter(|&a| diagonal == 0 || a < b + 3) {
-                            let sums = products(simd, &panel.as_chunks().0[a / 4], others);
+                            let sums = dots(simd, &panel.as_chunks().0[a / 4], others);
                             for (m, sums) in sums.iter().enumerate().take(height - a) {
                                 let at = (slice * order + top + a + m) * order + left + b;
                                 // SAFETY: this tile of this slice belongs to this task.
@@ -66,7 +65,7 @@ impl Kernel for Panels<'_> {
 }
 
 #[inline(always)]
-fn products<S: Simd>(simd: S, panel: &[Run; 4], others: [&Run; 3]) -> [[f64; 3]; 4] {
+fn dots<S: Simd>(simd: S, panel: &[Run; 4], others: [&Run; 3]) -> [[f64; 3]; 4] {
     #[inline(always)]
     fn vector<S: Simd>(run: &Run, index: usize) -> S::f64s {
         // SAFETY: the loop below keeps the vector within the run, whose alignment covers it.

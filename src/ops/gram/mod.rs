@@ -10,106 +10,31 @@
 
 mod columns;
 mod cpu;
-mod cuda;
+mod layout;
 
 pub use columns::{CHUNK, Columns, Run, add_up};
+pub use layout::{Gram, pair};
 
 use rand::RngExt;
 
-use super::case::{Case, Expected, Fixture};
-use crate::device::simd::Cpu;
-use crate::device::{Buffer, Device, Gpu};
-use crate::error::{Result, to_u32};
-use crate::runtime::{Context, Op, OpInfo, kernel_struct};
+use self::layout::{sources, tiles};
+use crate::runtime::Context;
+use crate::runtime::prelude::*;
 
-pub static INFO: OpInfo = OpInfo { name: "gram", cuda: &["tiled", "shared", "plain"], cases };
+pub static INFO: OpInfo = OpInfo::new("gram", VARIANTS, cases);
+const VARIANTS: Variants = &[
+    &CudaVariant::new("tiled", "gram_tiled", grid::<2>),
+    &CudaVariant::new("shared", "gram_shared", grid::<1>),
+    &CudaVariant::new("plain", "gram_plain", grid::<1>),
+];
 
-/// Where the weights of blocks `j <= k` lie among a chunk's.
-pub const fn pair(j: usize, k: usize) -> usize {
-    k * (k + 1) / 2 + j
+/// A thread block takes one slice of one tile. The split is the tile's place in [`SHAPES`].
+fn grid<const SHAPE: usize>(op: &Gram, _: &Card) -> Option<Grid> {
+    Some(Grid { split: SHAPE, ..Grid::blocks(op.tiles[SHAPE].len() * op.slices, 256) })
 }
 
-kernel_struct! {
-    /// A rectangle of `H`, within one pair of blocks.
-    struct Tile {
-        pair: u32, top: u32, left: u32, height: u32, width: u32,
-        /// 1 if it starts on a diagonal, below which nothing is wanted.
-        diagonal: u32,
-    }
-}
-
-pub struct Gram {
-    /// `[chunk][column][CHUNK]`
-    x: Buffer<f64>,
-    chunks: usize,
-    blocks: Vec<Vec<usize>>,
-    /// The blocks' columns, one block after another.
-    listed: Buffer<u32>,
-    /// `[chunk][pair][CHUNK]`
-    weights: Buffer<f64>,
-    /// The tiles of each of `SHAPES`.
-    tiles: Vec<Buffer<Tile>>,
-    /// `[slice][order][order]`: a slice is a range of chunks.
-    partial: Buffer<f64>,
-    slices: usize,
-    /// For each entry of `H`, the one that is computed in its place.
-    sources: Buffer<u32>,
-    /// `[order][order]`
-    matrix: Buffer<f64>,
-}
-
-/// The largest tile of the CPU, of the variants `plain` and `shared`, and of `tiled`.
+/// The largest tile of the CPU, and then those of the CUDA variants.
 const SHAPES: [(usize, usize); 3] = [(cpu::PANEL, usize::MAX), (16, 16), (64, 64)];
-
-/// Two blocks: where each starts in `H`, its length, and how many first columns they share.
-struct Pair {
-    starts: [usize; 2],
-    lens: [usize; 2],
-    common: usize,
-}
-
-/// In the order of [`pair`].
-fn pairs(blocks: &[Vec<usize>]) -> impl Iterator<Item = Pair> {
-    (0..blocks.len()).flat_map(|k| (0..=k).map(move |j| [j, k])).map(|both| Pair {
-        starts: both.map(|block| blocks[..block].iter().map(Vec::len).sum()),
-        lens: both.map(|block| blocks[block].len()),
-        common: blocks[both[0]].iter().zip(&blocks[both[1]]).take_while(|(a, b)| a == b).count(),
-    })
-}
-
-fn tiles(blocks: &[Vec<usize>], (most_height, most_width): (usize, usize)) -> Result<Vec<Tile>> {
-    let mut tiles = Vec::new();
-    for (pair, Pair { starts, lens, common }) in (0..).zip(pairs(blocks)) {
-        for a in (0..lens[0]).step_by(most_height) {
-            let height = most_height.min(lens[0] - a);
-            let mirrored = a + height <= common;
-            for b in (if mirrored { a } else { 0 }..lens[1]).step_by(most_width) {
-                tiles.push(Tile {
-                    pair,
-                    top: to_u32(starts[0] + a)?,
-                    left: to_u32(starts[1] + b)?,
-                    height: to_u32(height)?,
-                    width: to_u32(most_width.min(lens[1] - b))?,
-                    diagonal: (mirrored && a == b).into(),
-                });
-            }
-        }
-    }
-    Ok(tiles)
-}
-
-fn sources(blocks: &[Vec<usize>], order: usize) -> Result<Vec<u32>> {
-    let mut sources = vec![0; to_u32(order * order)? as usize];
-    for Pair { starts: [top, left], lens, common } in pairs(blocks) {
-        for (a, b) in (0..lens[0]).flat_map(|a| (0..lens[1]).map(move |b| (a, b))) {
-            let (row, column) = if b < a && a < common { (b, a) } else { (a, b) };
-            let source = to_u32((top + row) * order + left + column)?;
-            sources[(top + a) * order + left + b] = source;
-            sources[(left + b) * order + top + a] = source;
-        }
-    }
-    Ok(sources)
-}
 
 impl Gram {
     /// There is at least one chunk, and one listed column. The weights start at zero.
@@ -139,7 +64,7 @@ impl Gram {
     }
 
     /// On seeded numbers.
-    pub fn sample(f: &mut Fixture<'_>, chunks: usize, blocks: &[Vec<usize>]) -> Result<Self> {
+    fn sample(f: &mut Fixture<'_>, chunks: usize, blocks: &[Vec<usize>]) -> Result<Self> {
         let mut values = |len| Vec::from_iter((0..len).map(|_| f.random.random_range(-1.0..1.0)));
         let columns = blocks.iter().flatten().max().map_or(0, |last| last + 1);
         let x: Vec<f64> = values(chunks * columns * CHUNK);
@@ -155,18 +80,6 @@ impl Gram {
         context.run(self)?;
         context.device.read(&self.matrix)
     }
-
-    fn order(&self) -> usize {
-        self.listed.len()
-    }
-
-    fn columns(&self) -> usize {
-        self.x.len() / (self.chunks * CHUNK)
-    }
-
-    fn pairs(&self) -> usize {
-        pair(0, self.blocks.len())
-    }
 }
 
 impl Op for Gram {
@@ -178,11 +91,30 @@ impl Op for Gram {
         cpu::run(self, cpu);
     }
 
-    fn cuda(&self, gpu: &Gpu, variant: &str) -> Result<()> {
-        cuda::run(self, gpu, variant)
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            x: self.x,
+            listed: self.listed,
+            weights: self.weights,
+            tiles: self.tiles[launch.grid.split],
+            partial: self.partial,
+            sources: self.sources,
+            matrix: self.matrix,
+            chunks: self.chunks,
+            columns: self.columns(),
+            pairs: self.pairs(),
+            order: self.order(),
+            slices: self.slices,
+        };
+        // SAFETY: `on` held the listed columns to `x`, and made the tiles, the sources and the other
+        // buffers for these blocks. The tiles are no larger than this variant's.
+        unsafe {
+            launch.queue(&args)?;
+            launch.gpu.launch("gram_add_slices", Grid::covering(self.matrix.len()), &args)
+        }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (x, weights) = (device.read(&self.x)?, device.read(&self.weights)?);
         let (columns, pairs) = (self.columns(), self.pairs());
         let listed = self.blocks.iter().enumerate();
@@ -197,11 +129,6 @@ impl Op for Gram {
         let entries = listed.iter().flat_map(|&p| listed.iter().map(move |&q| entry(p, q)));
         Ok(vec![Expected::new("matrix", &self.matrix, entries.collect(), 1e-12)])
     }
-
-    /// Of one triangle.
-    fn flops(&self) -> Option<u64> {
-        Some((self.chunks * CHUNK * self.order() * (self.order() + 1)) as u64)
-    }
 }
 
 /// Blocks that each take the first so many columns.
@@ -209,9 +136,22 @@ pub fn nested(widths: &[usize]) -> Vec<Vec<usize>> {
     widths.iter().map(|&width| (0..width).collect()).collect()
 }
 
-fn cases() -> Vec<Case> {
+fn cases(shapes: &Shapes) -> Vec<Case> {
     let case = |name: &str, chunks: usize, blocks: Vec<Vec<usize>>| {
         Case::new(name, move |f| Gram::sample(f, chunks, &blocks))
+    };
+    // One iteration's matrix, for a cascade whose gates have these widths. It computes one triangle.
+    let benchmark = |name, rows: usize, widths: [usize; 3]| {
+        let chunks = rows.min(shapes.rows).div_ceil(CHUNK);
+        let rows = chunks * CHUNK;
+        let order: usize = widths.iter().sum();
+        let doubles = rows * (widths[2] + pair(0, 3)) + order * order;
+        let cost = Cost::with_twin(
+            &[&[rows], &widths[..]].concat(),
+            rows * order * (order + 1),
+            2 * doubles,
+        );
+        case(name, chunks, nested(&widths)).benchmark(cost)
     };
     let own_last = |(width, own): (usize, usize)| (0..width).chain([own]).collect();
     vec![
@@ -219,7 +159,9 @@ fn cases() -> Vec<Case> {
         case("many-slices", 19, nested(&[2, 5])),
         case("own-columns", 2, [(9, 17), (17, 18)].map(own_last).into()),
         case("unordered", 1, vec![vec![4, 2, 9, 0, 7], vec![], vec![4, 2, 1], vec![3]]),
-        case("past-one-tile", 1, nested(&[17, 71])).timed(true),
-        case("landsat", 3, nested(&[10, 19, 28])).timed(true),
+        case("past-one-tile", 1, nested(&[17, 71])).tuned(true),
+        case("landsat", 3, nested(&[10, 19, 28])).tuned(true),
+        benchmark("landsat", 4_435, [10, 19, 28]),
+        benchmark("mnist", 60_000, [17, 64, (shapes.width / 4).max(64)]),
     ]
 }

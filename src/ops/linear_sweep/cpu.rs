@@ -6,16 +6,15 @@
 //! stay in registers. A thread takes a pack through a whole epoch, and waits for no other. Lanes
 //! never mix, so a model's bits do not depend on its pack.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 
-use super::{Job, LinearSweep, Model};
-use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart, ones, pack_flags, prefetch};
+use super::layout::{Job, LinearSweep, Model};
+use crate::device::simd::{ones, pack_flags};
 use crate::ops::batch::{Row, Sample};
+use crate::ops::fused::{LossBuffers, split_off};
 use crate::ops::loss::Sides;
 use crate::ops::optimizer::{Rate, adam, sgd};
-use crate::runtime::TILE;
+use crate::runtime::prelude::*;
 
 /// The widest pack: a row's sums then take half of AVX2's registers.
 const MAX_VECTORS: usize = 8;
@@ -111,11 +110,7 @@ fn cut_packs(models: &[Model], lanes: usize, threads: usize) -> Vec<&[Model]> {
         let mut wanted = heads.div_ceil(most).next_multiple_of(threads.div_ceil(groups.len()));
         while !rest.is_empty() {
             let room = heads.div_ceil(wanted).next_multiple_of(lanes).min(most).max(rest[0].heads);
-            let mut taken = 0;
-            let count =
-                rest.iter().take_while(|model| (taken += model.heads, taken <= room).1).count();
-            let pack;
-            (pack, rest) = rest.split_at(count);
+            let pack = split_off(&mut rest, room, |model| model.heads);
             heads -= pack.iter().map(|model| model.heads).sum::<usize>();
             wanted = (wanted - 1).max(1);
             packs.push(pack);
@@ -149,7 +144,7 @@ macro_rules! with_vectors {
     };
     ($pack:ident, $N:ident, $body:expr, $($n:tt)*) => {
         match $pack.vectors {
-            $($n => { const $N: usize = $n; apart($pack.simd, #[inline(always)] || $body) })*
+            $($n => { const $N: usize = $n; outlined!($pack.simd, $body) })*
             _ => unreachable!("`Pack::new` checked the width"),
         }
     };
@@ -173,8 +168,7 @@ struct Pack<'a, S: Simd> {
     /// For the one-sided models, each `[vector]`: the fields of [`Sides`], of which the sign is 0
     /// in other models' lanes; and the summed loss.
     one_sided: [Aligned<S>; 6],
-    /// One model's logits and slopes as the loss wants them, and the loss's scratch.
-    for_loss: [Vec<f32>; 3],
+    for_loss: LossBuffers,
 }
 
 impl<'a, S: Simd> Pack<'a, S> {
@@ -182,24 +176,23 @@ impl<'a, S: Simd> Pack<'a, S> {
     fn new(simd: S, op: &'a LinearSweep, masks: &'a [u64], models: &'a [Model]) -> Self {
         let vectors = models.iter().map(|model| model.heads).sum::<usize>().div_ceil(S::F32_LANES);
         assert!(vectors <= MAX_VECTORS);
-        let (adam, width) = (op.jobs[0].optimizer.moments.is_some(), op.inputs.width);
+        let width = op.inputs.width;
+        let staged_word = if op.inputs.floats { WORD } else { WORD / 4 };
         Self {
             simd,
             op,
             masks,
             models,
             vectors,
-            state: vec![Aligned::zeros((width + 1) * vectors); if adam { 3 } else { 1 }],
+            state: vec![
+                Aligned::zeros((width + 1) * vectors);
+                op.jobs[0].optimizer.state().count()
+            ],
             outputs: Aligned::zeros(op.batch * vectors),
             squares: vec![[0; WORD]; width.div_ceil(WORD) * op.batch.div_ceil(WORD)],
-            staged: vec![
-                0.0;
-                width.div_ceil(WORD)
-                    * op.batch
-                    * if op.inputs.floats { WORD } else { WORD / 4 }
-            ],
+            staged: vec![0.0; width.div_ceil(WORD) * op.batch * staged_word],
             one_sided: std::array::from_fn(|_| Aligned::zeros(vectors)),
-            for_loss: [3, 3, 2].map(|lines| vec![0.0; lines * op.batch.next_multiple_of(TILE)]),
+            for_loss: LossBuffers::new(op.batch),
         }
     }
 
@@ -216,10 +209,9 @@ impl<'a, S: Simd> Pack<'a, S> {
                 (objective.knobs.all()[model.index], objective.totals.part_mut(model.index, 1))
             };
             if let Some(sides) = objective.loss.sides(knob) {
-                let [class, sign, miss, leak, bounded, sum] = self
-                    .one_sided
-                    .each_mut()
-                    .map(|line| &mut bytemuck::cast_slice_mut::<_, f32>(line)[lane]);
+                let lines =
+                    self.one_sided.each_mut().map(|line| bytemuck::cast_slice_mut::<_, f32>(line));
+                let [class, sign, miss, leak, bounded, sum] = lines.map(|line| &mut line[lane]);
                 Sides { class: *class, sign: *sign, weights: [*miss, *leak], bounded: *bounded } =
                     sides;
                 total[0] += std::mem::take(sum);
@@ -229,14 +221,11 @@ impl<'a, S: Simd> Pack<'a, S> {
                 for head in 0..model.heads {
                     // SAFETY: passed on to the caller.
                     let (weights, bias) = unsafe {
-                        (
-                            buffer.part_mut(model.parameter(head, 0, width), width),
-                            buffer.part_mut(model.parameter(head, width, width), 1),
-                        )
+                        let weights = buffer.part_mut(model.weights + head * width, width);
+                        (weights, buffer.part_mut(model.bias + head, 1))
                     };
-                    for (far, line) in
-                        weights.iter_mut().chain(bias).zip(packed.chunks_exact_mut(stride))
-                    {
+                    let lines = packed.chunks_exact_mut(stride);
+                    for (far, line) in weights.iter_mut().chain(bias).zip(lines) {
                         if inward { line[lane + head] = *far } else { *far = line[lane + head] }
                     }
                 }
@@ -255,11 +244,8 @@ impl<'a, S: Simd> Pack<'a, S> {
         // SAFETY: passed on to the caller.
         let (order, inputs, rates) = unsafe {
             self.exchange(true);
-            (
-                op.samples.buffer.part(self.models[0].group * total, total),
-                op.inputs.words.all(),
-                op.rates.all(),
-            )
+            let order = op.samples.buffer.part(self.models[0].group * total, total);
+            (order, op.inputs.words.all(), op.rates.all())
         };
         let row = |draw: &Sample| {
             &bytemuck::cast_slice::<u32, T>(&inputs[draw.row as usize * op.inputs.pitch..])
@@ -312,9 +298,8 @@ impl<'a, S: Simd> Pack<'a, S> {
         for (r, (row, logits)) in rows.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate() {
             let mut sum = [Floats::splat(simd, 0.0); N];
             let ahead = next.get(r).unwrap_or(row);
-            for (word, (squares, values)) in
-                self.squares.chunks_exact(down).zip(row.chunks(WORD)).enumerate()
-            {
+            let words = self.squares.chunks_exact(down).zip(row.chunks(WORD));
+            for (word, (squares, values)) in words.enumerate() {
                 // Rows come in random order, from more memory than the nearer caches hold.
                 for line in (0..WORD).step_by(64 / size_of::<T>()) {
                     prefetch(ahead.as_ptr().wrapping_add(word * WORD + line));
@@ -325,13 +310,10 @@ impl<'a, S: Simd> Pack<'a, S> {
                     None => staged[..values.len()].copy_from_slice(values),
                 }
                 for bit in ones(squares[r / WORD][r % WORD]) {
+                    let at = word * WORD + bit;
                     // SAFETY: no bit is set past the width.
-                    let (x, weights) = unsafe {
-                        (
-                            row.get_unchecked(word * WORD + bit),
-                            weights.get_unchecked(word * WORD + bit),
-                        )
-                    };
+                    let (x, weights) =
+                        unsafe { (row.get_unchecked(at), weights.get_unchecked(at)) };
                     for (sum, &w) in sum.iter_mut().zip(weights) {
                         *sum = Floats::splat(simd, x.value()).mul_add(Floats::new(simd, w), *sum);
                     }
@@ -343,7 +325,7 @@ impl<'a, S: Simd> Pack<'a, S> {
         }
     }
 
-    /// Replaces the logits by the slopes, for models whose loss couples heads or rows. It takes
+    /// Replaces the logits by the slopes, for models whose loss has no [`Sides`]. Such a loss takes
     /// the rows in the lanes, so each model's logits are turned around for it.
     ///
     /// # Safety
@@ -351,32 +333,29 @@ impl<'a, S: Simd> Pack<'a, S> {
     #[inline(always)]
     unsafe fn loss(&mut self, samples: &[Sample]) {
         let outputs: &mut [f32] = bytemuck::cast_slice_mut(&mut self.outputs);
-        let (stride, [logits, slopes, scratch]) = (self.vectors * S::F32_LANES, &mut self.for_loss);
+        let stride = self.vectors * S::F32_LANES;
         let (outputs, mut lane) = (&mut outputs[..samples.len() * stride], 0);
         for model in self.models {
             let objective = &self.op.jobs[model.job].objective;
-            if model.heads == 1 {
+            if objective.loss.sides([0.0; 2]).is_some() {
                 lane += 1;
                 continue;
             }
             for (tile, rows) in outputs.chunks(TILE * stride).enumerate() {
                 for head in 0..model.heads {
-                    let line = &mut logits[(tile * model.heads + head) * TILE..][..TILE];
-                    line.iter_mut()
-                        .zip(rows.chunks_exact(stride))
-                        .for_each(|(z, row)| *z = row[lane + head]);
+                    let line =
+                        &mut self.for_loss.logits[(tile * model.heads + head) * TILE..][..TILE];
+                    let pairs = line.iter_mut().zip(rows.chunks_exact(stride));
+                    pairs.for_each(|(z, row)| *z = row[lane + head]);
                 }
             }
             // SAFETY: passed on to the caller.
-            unsafe {
-                objective.add_batch(self.simd, model.index, samples, logits, slopes, scratch)
-            };
+            unsafe { self.for_loss.run(self.simd, objective, model.index, samples) };
             for (tile, rows) in outputs.chunks_mut(TILE * stride).enumerate() {
                 for head in 0..model.heads {
-                    let line = &slopes[(tile * model.heads + head) * TILE..][..TILE];
-                    rows.chunks_exact_mut(stride)
-                        .zip(line)
-                        .for_each(|(row, &dz)| row[lane + head] = dz);
+                    let line = &self.for_loss.grads[(tile * model.heads + head) * TILE..][..TILE];
+                    let pairs = rows.chunks_exact_mut(stride).zip(line);
+                    pairs.for_each(|(row, &dz)| row[lane + head] = dz);
                 }
             }
             lane += model.heads;
@@ -389,16 +368,12 @@ impl<'a, S: Simd> Pack<'a, S> {
         let (simd, per_row, [class, sign, miss, leak, bounded, sums]) =
             (self.simd, 1.0 / samples.len() as f32, &mut self.one_sided);
         for vector in 0..self.vectors {
-            let lines = Sides {
-                class: &*class,
-                sign: &*sign,
-                weights: [&*miss, &*leak],
-                bounded: &*bounded,
+            let sides = Sides {
+                class: Floats::new(simd, class[vector]),
+                sign: Floats::new(simd, sign[vector]),
+                weights: [Floats::new(simd, miss[vector]), Floats::new(simd, leak[vector])],
+                bounded: Floats::new(simd, bounded[vector]),
             };
-            let sides = lines.map(
-                #[inline(always)]
-                |line| Floats::new(simd, line[vector]),
-            );
             let (flag, mut sum) = (sides.sign * sides.sign, Floats::splat(simd, 0.0));
             if flag.sum() == 0.0 {
                 continue;
@@ -433,9 +408,8 @@ impl<'a, S: Simd> Pack<'a, S> {
                     }
                 }
             } else {
-                for (square, masks) in
-                    self.squares[column / WORD * down..][..down].iter().enumerate()
-                {
+                let squares = &self.squares[column / WORD * down..][..down];
+                for (square, masks) in squares.iter().enumerate() {
                     let inputs =
                         staged.as_ptr().wrapping_add(column / WORD * batch + square * WORD);
                     let slopes = slopes.as_ptr().wrapping_add(square * WORD);
@@ -443,22 +417,16 @@ impl<'a, S: Simd> Pack<'a, S> {
                         // SAFETY: only the batch's rows have bits.
                         let (x, slopes) =
                             unsafe { ((*inputs.add(bit))[column % WORD], &*slopes.add(bit)) };
+                        let x = Floats::splat(simd, x.value());
                         for (sum, &slope) in sum.iter_mut().zip(slopes) {
-                            *sum = Floats::splat(simd, x.value())
-                                .mul_add(Floats::new(simd, slope), *sum);
+                            *sum = x.mul_add(Floats::new(simd, slope), *sum);
                         }
                     }
                 }
             }
             if let [first, second] = moments {
                 for (at, (w, sum)) in (column * N..).zip(weights.iter_mut().zip(sum)) {
-                    let old = [
-                        Floats::new(simd, *w),
-                        Floats::new(simd, first[at]),
-                        Floats::new(simd, second[at]),
-                    ];
-                    let new = adam(old, sum * scale, decay, rate);
-                    (*w, first[at], second[at]) = (new[0].1, new[1].1, new[2].1);
+                    adam([w, &mut first[at], &mut second[at]], sum * scale, decay, rate);
                 }
             } else {
                 for (w, sum) in weights.iter_mut().zip(sum) {

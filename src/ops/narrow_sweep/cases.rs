@@ -1,42 +1,38 @@
 //! Seeded sweeps on which f32 and f64 must agree closely.
 //!
 //! Where pooling or ReLU is near a tie, rounding decides which way a whole gradient goes. So an
-//! image that brings any net near one is drawn again. And so that every precision meets the same
+//! image that brings any net near one is replaced. And so that every precision meets the same
 //! ties, the first layer's weights and the pixels are exact in bf16, and stay so from step to step.
 
-use rand::RngExt;
+use std::cell::RefCell;
 
-use super::reference::Simulation;
-use super::{IMAGE, Job, NarrowSweep, Nets, TAPS, Task};
-use crate::error::{Result, to_u32};
+use super::layout::{HIDDEN, IMAGE, Job, NarrowSweep, Nets, TAPS};
+use super::reference::simulate;
 use crate::ops::batch::{CropFlip, Inputs, Sample, Samples, Scaling, Scores};
-use crate::ops::case::{Case, Fixture};
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::{Optimizer, OptimizerKind};
-use crate::runtime::{Precision, TILE};
+use crate::runtime::prelude::*;
 
-/// Several times the error that f32 leaves in a layer's outputs.
-const MARGIN: f64 = 2e-5;
 const SCALING: Scaling = Scaling { scale: 1.0 / 64.0, shift: -1.9 };
 
 #[derive(Clone, Copy)]
 pub struct CaseShape {
-    pub groups: usize,
+    groups: usize,
     /// Of each loss, in each group.
-    pub models: usize,
-    pub losses: &'static [Loss],
-    pub batch: usize,
-    pub total: usize,
-    pub floats: bool,
+    models: usize,
+    losses: &'static [Loss],
+    batch: usize,
+    total: usize,
+    floats: bool,
     /// More than one step needs Adam, whose state can hold the first layer still.
-    pub rule: OptimizerKind,
+    rule: OptimizerKind,
     /// At 0 the weights stay, so that one op can be checked again after it has run.
-    pub rate: f64,
+    rate: f64,
 }
 
 impl CaseShape {
     /// One step of bracketing's sweep in the paper's experiment.
-    pub const BRACKETING: Self = Self {
+    const BRACKETING: Self = Self {
         groups: 1,
         models: 72,
         losses: &[Loss::OneSided],
@@ -56,11 +52,8 @@ impl CaseShape {
             for len in [units * inputs, units] {
                 let bound = 2.0 / (inputs as f32).sqrt();
                 starts.push(values.len());
-                values.extend(f.values(
-                    (models * nets * len).next_multiple_of(TILE),
-                    -bound,
-                    bound,
-                ));
+                let len = (models * nets * len).next_multiple_of(TILE);
+                values.extend(f.values(len, -bound, bound));
             }
         }
         values[..starts[1]].iter_mut().for_each(|w| *w = Precision::Bf16.round(*w));
@@ -78,18 +71,17 @@ impl CaseShape {
 
     /// Each draw has an image of its own.
     fn images(self, f: &mut Fixture<'_>) -> Result<(Vec<u8>, Samples)> {
-        let mut pixels = vec![0; self.groups * self.total * IMAGE.features()];
-        f.random.fill(&mut pixels[..]);
+        let pixels = f.bytes(self.groups * self.total * IMAGE.features());
         let (samples, total) = (f.samples(self.groups, self.total, 2)?, to_u32(self.total)?);
         let mut all = f.viewed(&samples)?.read(f.device)?;
-        all.iter_mut()
-            .zip(0..)
-            .for_each(|(draw, at)| draw.row = at / total * total + draw.position);
+        for (draw, at) in all.iter_mut().zip(0..) {
+            draw.row = at / total * total + draw.position;
+        }
         let lists: Vec<Vec<Sample>> = all.chunks(self.total).map(Vec::from).collect();
         Ok((pixels, Samples::upload(f.device, &lists)?))
     }
 
-    pub fn scoring(self, f: &mut Fixture<'_>) -> Result<NarrowSweep> {
+    fn scoring(self, f: &mut Fixture<'_>) -> Result<NarrowSweep> {
         let ((pixels, samples), nets) = (self.images(f)?, self.nets(f, self.losses[0])?);
         let scores = Scores::zeros(f.device, nets.models, nets.nets * nets.heads, self.total)?;
         NarrowSweep::score(f.device, (&self.inputs(f, &pixels)?, SCALING, &samples), nets, &scores)
@@ -97,7 +89,8 @@ impl CaseShape {
 
     /// Without `checked`, ties are left in: finding them takes as long as the reference.
     pub fn training(self, f: &mut Fixture<'_>, checked: bool) -> Result<NarrowSweep> {
-        let ((mut pixels, samples), steps) = (self.images(f)?, self.total.div_ceil(self.batch));
+        let (pixels, samples) = self.images(f)?;
+        let steps = self.total.div_ceil(self.batch);
         let mut jobs = Vec::new();
         for &loss in self.losses {
             let nets = self.nets(f, loss)?;
@@ -118,78 +111,97 @@ impl CaseShape {
         let images = (&self.inputs(f, &pixels)?, SCALING, &samples);
         let mut op = NarrowSweep::train(f.device, images, self.batch, &rates, jobs)?;
         if checked {
-            redraw_ties(f, &op, &mut pixels)?;
+            let pixels = without_ties(f, &op, pixels)?;
             op.inputs = self.inputs(f, &pixels)?;
         }
         Ok(op)
     }
 }
 
-fn redraw_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: &mut [u8]) -> Result<()> {
-    let Task::Train { jobs, batch, rates } = &op.task else { return Ok(()) };
-    let (all, rates) = (op.samples.read(f.device)?, f.device.read(rates)?);
-    let (mut simulation, len) = (Simulation::new(op, f.device, jobs)?, IMAGE.features());
+/// The op's pixels, with a new image for each one that comes near a tie.
+fn without_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: Vec<u8>) -> Result<Vec<u8>> {
+    let pixels = RefCell::new(pixels);
+    let start = |sample: &Sample| sample.row as usize * IMAGE.features();
     let scaled = |raw: u8| f64::from(raw) * f64::from(SCALING.scale) + f64::from(SCALING.shift);
-    for (group, order) in
-        op.models.chunk_by(|a, b| a.group == b.group).zip(all.chunks(op.samples.total))
-    {
-        for (samples, &rate) in order.chunks(*batch).zip(&rates) {
-            let untied = |draw: &Sample| loop {
-                let image = &mut pixels[draw.row as usize * len..][..len];
-                let seen =
-                    CropFlip::new(draw.view).sources(IMAGE).map(|at| at.map_or(0, |at| image[at]));
-                let traces = simulation.forward(group, &Vec::from_iter(seen.map(scaled)));
-                if traces.iter().flatten().all(|trace| trace.margin > MARGIN) {
-                    return traces;
-                }
-                f.random.fill(image);
-            };
-            let rows = Vec::from_iter(samples.iter().map(untied));
-            simulation.step(group, samples, &rows, rate);
-        }
-    }
-    Ok(())
+    let seen = |sample: &Sample| {
+        let image = &pixels.borrow()[start(sample)..];
+        CropFlip::new(sample.view)
+            .sources(IMAGE)
+            .map(|at| scaled(at.map_or(0, |at| image[at])))
+            .collect()
+    };
+    simulate(op, f.device, seen, |sample| {
+        let image = f.bytes(IMAGE.features());
+        pixels.borrow_mut()[start(sample)..][..image.len()].copy_from_slice(&image);
+        true
+    })?;
+    Ok(pixels.into_inner())
+}
+
+/// One step of bracketing's sweep, or one batch's scores.
+pub fn cost(shapes: &Shapes, training: bool) -> Cost {
+    let models = shapes.narrow_models();
+    // Training also takes each layer's weight gradient, and for all but the first its input gradient.
+    let first = 2 * 3 * 28 * 28 * TAPS;
+    let rest = 2 * (3 * 10 * 10 * TAPS + HIDDEN * TAPS + 2 * HIDDEN);
+    let flops = if training { 2 * first + 3 * rest } else { first + rest };
+    // Adam reads and writes each parameter and both of its moments.
+    let parameters: usize =
+        Nets::layers(1).iter().map(|(units, inputs)| units * (inputs + 1)).sum();
+    let state = models * parameters * if training { 24 } else { 4 };
+    Cost::new(
+        &[shapes.batch, models],
+        shapes.batch * models * flops,
+        shapes.batch * IMAGE.features() + state,
+    )
 }
 
 const ONE: CaseShape = CaseShape::ONE;
-const ALL: &[Loss] = &Loss::OF_METHODS;
+const ALL: &[Loss] = Loss::OF_METHODS;
 
 /// The stand-in driver's timings mean nothing, so it is spared the size.
-fn timed(f: &Fixture<'_>) -> CaseShape {
+fn tuned(f: &Fixture<'_>) -> CaseShape {
     if f.device.is_emulator() { ONE } else { CaseShape::BRACKETING }
 }
 
-pub(super) fn training() -> Vec<Case> {
-    let samples = [
-        ("one", ONE),
-        ("all-losses", CaseShape { losses: ALL, batch: 3, total: 3, ..ONE }),
-        ("steps", CaseShape { groups: 2, losses: ALL, batch: 2, total: 3, ..ONE }),
-        (
-            "floats-sgd",
-            CaseShape {
-                floats: true,
-                rule: OptimizerKind::Sgd,
-                rate: 0.05,
-                batch: 9,
-                total: 5,
-                ..ONE
-            },
-        ),
-        ("many-models", CaseShape { models: 17, ..ONE }),
-        ("long-batch", CaseShape { losses: &[Loss::Selective], batch: 67, total: 67, ..ONE }),
-    ];
-    let checked = samples.map(|(name, sample)| Case::new(name, move |f| sample.training(f, true)));
-    let large = Case::new("bracketing", |f| timed(f).training(f, false));
-    checked.into_iter().chain([large.only_timed()]).collect()
+fn benchmarked(shapes: &Shapes) -> CaseShape {
+    let &Shapes { batch, .. } = shapes;
+    CaseShape { models: shapes.narrow_models(), batch, total: batch, rate: 0.0, ..ONE }
 }
 
-pub(super) fn scoring() -> Vec<Case> {
-    let samples = [
-        ("one", ONE),
-        ("pairs", CaseShape { groups: 2, models: 5, losses: &[Loss::Gated], floats: true, ..ONE }),
-        ("three-heads", CaseShape { losses: &[Loss::Selective], total: 67, ..ONE }),
-    ];
-    let checked = samples.map(|(name, sample)| Case::new(name, move |f| sample.scoring(f)));
-    let large = Case::new("bracketing", |f| timed(f).scoring(f));
-    checked.into_iter().chain([large.only_timed()]).collect()
+pub(super) fn training(shapes: &Shapes) -> Vec<Case> {
+    let case = |name: &str, shape: CaseShape, checked| {
+        Case::new(name, move |f| shape.training(f, checked))
+    };
+    let sgd = CaseShape { rule: OptimizerKind::Sgd, rate: 0.05, ..ONE };
+    let cost = cost(shapes, true);
+    vec![
+        case("one", ONE, true),
+        case("all-losses", CaseShape { losses: ALL, batch: 3, total: 3, ..ONE }, true),
+        case("steps", CaseShape { groups: 2, losses: ALL, batch: 2, total: 3, ..ONE }, true),
+        case("floats-sgd", CaseShape { floats: true, batch: 9, total: 5, ..sgd }, true),
+        case("many-models", CaseShape { models: 17, ..ONE }, true),
+        case(
+            "long-batch",
+            CaseShape { losses: &[Loss::Selective], batch: 67, total: 67, ..ONE },
+            true,
+        ),
+        Case::new("bracketing", |f| tuned(f).training(f, false)).only_tuned(),
+        case("one-step", benchmarked(shapes), cost.flops <= Cost::MOST_CHECKED_FLOPS)
+            .benchmark(cost),
+    ]
+}
+
+pub(super) fn scoring(shapes: &Shapes) -> Vec<Case> {
+    let case = |name: &str, shape: CaseShape| Case::new(name, move |f| shape.scoring(f));
+    vec![
+        case("one", ONE),
+        case(
+            "pairs",
+            CaseShape { groups: 2, models: 5, losses: &[Loss::Gated], floats: true, ..ONE },
+        ),
+        case("three-heads", CaseShape { losses: &[Loss::Selective], total: 67, ..ONE }),
+        Case::new("bracketing", |f| tuned(f).scoring(f)).only_tuned(),
+        case("one-batch", benchmarked(shapes)).benchmark(cost(shapes, false)),
+    ]
 }

@@ -1,13 +1,14 @@
 //! The narrow LeNet in plain f64. Every layer is a convolution here: a linear one has a window as
 //! large as its input. It rounds nothing, so cases hold only what every precision holds exactly.
 
-use super::{HIDDEN, IMAGE, Job, Model, NarrowSweep, Task};
-use crate::device::Device;
-use crate::error::Result;
+use super::layout::{HIDDEN, IMAGE, Model, NarrowSweep, Task};
 use crate::ops::batch::Sample;
-use crate::ops::case::{Expected, widen};
-use crate::ops::optimizer::{self, Rate};
-use crate::ops::{logit_diff, loss};
+use crate::ops::fused::Simulated;
+use crate::ops::logit_diff;
+use crate::runtime::prelude::*;
+
+/// Several times the error that f32 leaves in a layer's outputs.
+const MARGIN: f64 = 2e-5;
 
 #[derive(Clone, Copy)]
 struct Layer {
@@ -34,13 +35,13 @@ fn layers(heads: usize) -> [Layer; 4] {
 }
 
 /// One net on one row.
-pub(super) struct Trace {
+struct Trace {
     /// The image, and each layer's outputs.
     values: Vec<Vec<f64>>,
     /// For each output of each layer, the corner of the window that it came from, unless ReLU cut it.
     corners: Vec<Vec<Option<usize>>>,
     /// How near ReLU or pooling came to deciding otherwise.
-    pub(super) margin: f64,
+    margin: f64,
 }
 
 impl Trace {
@@ -53,9 +54,8 @@ impl Trace {
             for unit in parameters[..own].chunks(taps.len() + 1) {
                 for cell in 0..cells * cells {
                     let mut rivals = Vec::from_iter((0..pool * pool).map(|k| {
-                        let corner = (cell / cells * pool + k / pool) * side
-                            + cell % cells * pool
-                            + k % pool;
+                        let y = cell / cells * pool + k / pool;
+                        let corner = y * side + cell % cells * pool + k % pool;
                         let terms = taps.iter().zip(unit).map(|(tap, w)| w * x[corner + tap]);
                         (terms.sum::<f64>() + unit[taps.len()], Some(corner))
                     }));
@@ -101,106 +101,99 @@ impl Trace {
     }
 }
 
-/// An op's sweeps, as training moves them.
-pub(super) struct Simulation<'a> {
-    op: &'a NarrowSweep,
-    states: Vec<optimizer::Reference>,
-    losses: Vec<loss::reference::Reference>,
-    totals: Vec<Vec<f64>>,
-}
-
-impl<'a> Simulation<'a> {
-    pub(super) fn new(op: &'a NarrowSweep, device: &Device, jobs: &[Job]) -> Result<Self> {
-        let mut new = Self { op, states: Vec::new(), losses: Vec::new(), totals: Vec::new() };
-        for Job { objective, optimizer, .. } in jobs {
-            new.states.push(optimizer::Reference::read(device, optimizer)?);
-            new.losses.push(loss::reference::Reference::read(device, objective)?);
-            new.totals.push(widen(device, &objective.totals)?);
-        }
-        Ok(new)
-    }
-
-    /// For each net of each of a group's models.
-    pub(super) fn forward(&self, group: &[Model], image: &[f64]) -> Vec<Vec<Trace>> {
-        let of =
-            |model: &Model| traces(self.op, model, &self.states[model.sweep].parameters, image);
-        group.iter().map(of).collect()
-    }
-
-    /// Takes a group through one batch, given what [`Self::forward`] says of each row.
-    pub(super) fn step(
-        &mut self,
-        group: &[Model],
-        samples: &[Sample],
-        rows: &[Vec<Vec<Trace>>],
-        rate: Rate,
-    ) {
-        for (seat, model) in group.iter().enumerate() {
-            let (nets, loss) = (&self.op.sweeps[model.sweep], &self.losses[model.sweep]);
-            let logits =
-                Vec::from_iter(rows.iter().flat_map(|row| &row[seat]).flat_map(Trace::logits));
-            self.totals[model.sweep][model.index] +=
-                loss.mean(model.index, samples, &logits) * samples.len() as f64;
-            let (slopes, state) =
-                (loss.slopes(model.index, samples, &logits), &mut self.states[model.sweep]);
-            for (k, net) in self.op.nets_of(model).enumerate() {
-                let own = Vec::from_iter(nets.places(net).map(|at| state.parameters[at]));
-                let mut gradient = vec![0.0; own.len()];
-                for (row, slopes) in rows.iter().zip(slopes.chunks(nets.nets * nets.heads)) {
-                    row[seat][k].backward(
-                        &own,
-                        &slopes[k * nets.heads..][..nets.heads],
-                        &mut gradient,
-                    );
-                }
-                nets.places(net).zip(gradient).for_each(|(at, slope)| state.apply(at, slope, rate));
-            }
-        }
-    }
-}
-
+/// One model's nets on one image.
 fn traces(op: &NarrowSweep, model: &Model, parameters: &[f64], image: &[f64]) -> Vec<Trace> {
     let nets = &op.sweeps[model.sweep];
     let own = |net| Vec::from_iter(nets.places(net).map(|at| parameters[at]));
     op.nets_of(model).map(|net| Trace::forward(nets.heads, &own(net), image.into())).collect()
 }
 
+/// Takes an op's jobs through their epoch. `image` gives a sample's image as the nets see it. While
+/// that brings a net near a tie of pooling or ReLU, `retry` says whether to ask for it again.
+pub(super) fn simulate(
+    op: &NarrowSweep,
+    device: &Device,
+    image: impl Fn(&Sample) -> Vec<f64>,
+    mut retry: impl FnMut(&Sample) -> bool,
+) -> Result<Vec<Simulated>> {
+    let Task::Train { jobs, batch, rates } = &op.task else { return Ok(Vec::new()) };
+    let jobs = jobs.iter().map(|job| Simulated::read(device, &job.objective, &job.optimizer));
+    let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
+    let rates = device.read(rates)?;
+    for (group, order) in op.groups().zip(op.samples.read(device)?.chunks(op.samples.total)) {
+        for (samples, &rate) in order.chunks(*batch).zip(&rates) {
+            let forward = |sample: &Sample| loop {
+                let image = image(sample);
+                let of =
+                    |model: &Model| traces(op, model, &jobs[model.sweep].state.parameters, &image);
+                let row = Vec::from_iter(group.iter().map(of));
+                if row.iter().flatten().all(|trace| trace.margin > MARGIN) || !retry(sample) {
+                    return row;
+                }
+            };
+            // `[row][model][net]`
+            let rows = Vec::from_iter(samples.iter().map(forward));
+            for (m, model) in group.iter().enumerate() {
+                let nets = &op.sweeps[model.sweep];
+                let job = &mut jobs[model.sweep];
+                let logits = rows.iter().flat_map(|row| &row[m]).flat_map(Trace::logits);
+                let dz = job.add_batch(model.index, samples, &Vec::from_iter(logits));
+                for (k, net) in op.nets_of(model).enumerate() {
+                    let own = Vec::from_iter(nets.places(net).map(|at| job.state.parameters[at]));
+                    let mut gradient = vec![0.0; own.len()];
+                    for (row, dz) in
+                        rows.iter().zip(dz.chunks(nets.heads).skip(k).step_by(nets.nets))
+                    {
+                        row[m][k].backward(&own, dz, &mut gradient);
+                    }
+                    nets.places(net).zip(gradient).for_each(|(at, g)| job.state.apply(at, g, rate));
+                }
+            }
+        }
+    }
+    Ok(jobs)
+}
+
+impl NarrowSweep {
+    /// Whether its epoch comes so near a tie of pooling or ReLU that rounding could decide where a
+    /// whole gradient goes.
+    pub fn meets_a_tie(&self, device: &Device) -> Result<bool> {
+        let mut tied = false;
+        let seen = self.inputs.viewer(device, self.scaling, IMAGE)?;
+        simulate(self, device, seen, |_| {
+            tied = true;
+            false
+        })?;
+        Ok(tied)
+    }
+}
+
 pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected>> {
     const TOLERANCE: f64 = 1e-4;
-    let (seen, all) = (op.inputs.viewer(device, op.scaling, IMAGE)?, op.samples.read(device)?);
-    let groups = op.models.chunk_by(|a, b| a.group == b.group).zip(all.chunks(op.samples.total));
+    let seen = op.inputs.viewer(device, op.scaling, IMAGE)?;
     match &op.task {
         Task::Score(scores) => {
             let parameters = widen(device, &op.sweeps[0].parameters)?;
+            let samples = op.samples.read(device)?;
             let mut values = vec![0.0; scores.data.len()];
-            for (group, samples) in groups {
-                for (row, image) in samples.iter().map(&seen).enumerate() {
-                    for model in group {
-                        let traces = traces(op, model, &parameters, &image);
-                        for (head, logit) in traces.iter().flat_map(Trace::logits).enumerate() {
-                            values[(model.index * scores.heads + head) * scores.rows + row] = logit;
-                        }
-                    }
+            for (model, row) in itertools::iproduct!(&op.models, 0..scores.rows) {
+                let traces = traces(
+                    op,
+                    model,
+                    &parameters,
+                    &seen(&samples[model.group * scores.rows + row]),
+                );
+                for (head, logit) in traces.iter().flat_map(Trace::logits).enumerate() {
+                    values[(model.index * scores.heads + head) * scores.rows + row] = logit;
                 }
             }
             Ok(vec![Expected::new("scores", &scores.data, values, TOLERANCE)])
         }
-        Task::Train { jobs, batch, rates } => {
-            let (mut simulation, rates) = (Simulation::new(op, device, jobs)?, device.read(rates)?);
-            for (group, order) in groups {
-                for (samples, &rate) in order.chunks(*batch).zip(&rates) {
-                    let rows = samples.iter().map(|draw| simulation.forward(group, &seen(draw)));
-                    simulation.step(group, samples, &Vec::from_iter(rows), rate);
-                }
-            }
-            let mut expected = Vec::new();
-            for ((job, state), totals) in jobs.iter().zip(simulation.states).zip(simulation.totals)
-            {
-                expected.extend(state.expected(&job.optimizer, TOLERANCE));
-                let totals = Expected::new("totals", &job.objective.totals, totals, TOLERANCE);
-                expected.push(totals.in_place());
-            }
-            Ok(expected)
+        Task::Train { jobs, .. } => {
+            let ends = simulate(op, device, seen, |_| false)?.into_iter().zip(jobs);
+            Ok(ends
+                .flat_map(|(end, job)| end.expected(&job.objective, &job.optimizer, TOLERANCE))
+                .collect())
         }
     }
 }

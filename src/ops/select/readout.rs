@@ -1,14 +1,12 @@
 //! From logits to offers.
 
-use super::Offers;
-use crate::device::simd::Cpu;
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
+use super::offers::Offers;
 use crate::ops::batch::{Samples, Scores};
-use crate::ops::case::{Case, Expected};
-use crate::runtime::{Op, OpInfo, kernel_struct};
+use crate::runtime::prelude::*;
 
-pub static READOUT: OpInfo = OpInfo { name: "readout", cuda: &["plain"], cases };
+pub static READOUT: OpInfo =
+    OpInfo::new("readout", &[&CudaVariant::new("plain", "readout", GRID)], cases);
+const GRID: GridOf<Readout> = |op, _| Some(Grid::covering(op.offers.wrong.len()));
 
 /// How a model whose first logit is `z` makes its offer. In the order of `Reading` in `select.cu`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +39,10 @@ impl Reading {
 }
 
 pub struct Readout {
-    pub(super) scores: Scores,
-    pub(super) listed: Samples,
-    pub(super) readings: Vec<Reading>,
-    pub(super) codes: Buffer<u32>,
+    scores: Scores,
+    listed: Samples,
+    readings: Vec<Reading>,
+    codes: Buffer<u32>,
     pub offers: Offers,
 }
 
@@ -58,21 +56,60 @@ impl Readout {
     ) -> Result<Self> {
         let (models, rows) = (readings.len(), listed.total);
         let gated = readings.iter().any(|r| matches!(r, Reading::GateHigh | Reading::GateLow));
-        assert!(
-            (scores.models, scores.rows) == (models, rows) && scores.heads > usize::from(gated)
-        );
-        assert!(models.is_multiple_of(listed.groups));
-        let codes =
-            device.upload(&Vec::from_iter(readings.iter().map(|&reading| reading as u32)))?;
-        let (confidence, wrong) = (device.zeros(models * rows)?, device.zeros(models * rows)?);
-        let offers = Offers { confidence, wrong, models, rows };
-        Ok(Self {
-            scores: scores.clone(),
-            listed: listed.clone(),
-            readings: readings.to_vec(),
-            codes,
-            offers,
-        })
+        assert_eq!([scores.models, scores.rows], [models, rows]);
+        assert!(scores.heads > usize::from(gated) && models.is_multiple_of(listed.groups));
+        let codes = device.upload(&Vec::from_iter(readings.iter().map(|&one| one as u32)))?;
+        let confidence = device.zeros(models * rows)?;
+        let offers = Offers { confidence, wrong: device.zeros(models * rows)?, models, rows };
+        let readings = readings.to_vec();
+        Ok(Self { scores: scores.clone(), listed: listed.clone(), readings, codes, offers })
+    }
+}
+
+impl Kernel for Readout {
+    /// A task is one model.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let Scores { models, heads, rows, .. } = self.scores;
+        let (mut answers, mut of_list) = (Vec::new(), None);
+        for model in tasks {
+            let list = self.listed.start_for(model, models);
+            // SAFETY: this model's offers belong to this task, and no task writes the rest.
+            let (logits, samples, confidence, wrong) = unsafe {
+                (
+                    self.scores.data.part(model * heads * rows, heads * rows),
+                    self.listed.buffer.part(list, rows),
+                    self.offers.confidence.part_mut(model * rows, rows),
+                    self.offers.wrong.part_mut(model * rows, rows),
+                )
+            };
+            if of_list.replace(list) != Some(list) {
+                answers = samples.iter().map(|draw| draw.answer).collect();
+            }
+            let inputs = (&logits[..rows], &logits[heads.min(2) * rows - rows..], &answers[..]);
+            // With the reading a constant, each loop becomes vector code.
+            match self.readings[model] {
+                Reading::FromBelow => read(Reading::FromBelow, inputs, confidence, wrong),
+                Reading::FromAbove => read(Reading::FromAbove, inputs, confidence, wrong),
+                Reading::Margin => read(Reading::Margin, inputs, confidence, wrong),
+                Reading::GateHigh => read(Reading::GateHigh, inputs, confidence, wrong),
+                Reading::GateLow => read(Reading::GateLow, inputs, confidence, wrong),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn read(
+    reading: Reading,
+    (first, second, answers): (&[f32], &[f32], &[u32]),
+    confidence: &mut [f32],
+    wrong: &mut [u8],
+) {
+    let rows = first.iter().zip(second).zip(answers);
+    for ((confidence, wrong), ((&z, &t), &cloud)) in confidence.iter_mut().zip(wrong).zip(rows) {
+        let (sure, answer) = reading.offer(|head| if head == 0 { z } else { t });
+        (*confidence, *wrong) = (sure, u8::from(u32::from(answer) != cloud));
     }
 }
 
@@ -85,29 +122,23 @@ impl Op for Readout {
         cpu.launch(self, self.scores.models, self.scores.rows * 8);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                scores: u64, listed: u64, readings: u64, confidence: u64, wrong: u64,
-                models: u32, per_group: u32, heads: u32, rows: u32,
-            }
-        }
-        let args = Args {
-            scores: self.scores.data.address(),
-            listed: self.listed.buffer.address(),
-            readings: self.codes.address(),
-            confidence: self.offers.confidence.address(),
-            wrong: self.offers.wrong.address(),
-            models: to_u32(self.scores.models)?,
-            per_group: to_u32(self.scores.models / self.listed.groups)?,
-            heads: to_u32(self.scores.heads)?,
-            rows: to_u32(self.scores.rows)?,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            scores: self.scores.data,
+            listed: self.listed.buffer,
+            readings: self.codes,
+            confidence: self.offers.confidence,
+            wrong: self.offers.wrong,
+            models: self.scores.models,
+            per_group: self.scores.models / self.listed.groups,
+            heads: self.scores.heads,
+            rows: self.scores.rows,
         };
         // SAFETY: `new` matched the sizes, and checked that a gate has a second head to read.
-        unsafe { gpu.launch("readout", Grid::covering(self.offers.wrong.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (logits, listed) = (device.read(&self.scores.data)?, self.listed.read(device)?);
         let Scores { models, heads, rows, .. } = self.scores;
         let offer = |at: usize| {
@@ -125,19 +156,14 @@ impl Op for Readout {
     }
 }
 
-fn cases() -> Vec<Case> {
+fn cases(_: &Shapes) -> Vec<Case> {
     use Reading::{FromAbove, FromBelow, GateHigh, GateLow, Margin};
     let case = |groups, readings: &'static [Reading], heads: usize, rows: usize| {
         let models = readings.len();
         Case::new(format!("{models}x{heads}x{rows}"), move |f| {
-            let data =
-                f.device.upload(&f.picks(models * heads * rows, &[-2.5, -0.0, 0.0, 0.75, 3.0]))?;
-            Readout::new(
-                f.device,
-                &Scores { data, models, heads, rows },
-                &f.samples(groups, rows, 2)?,
-                readings,
-            )
+            let logits = f.picks(models * heads * rows, &[-2.5, -0.0, 0.0, 0.75, 3.0]);
+            let scores = Scores { data: f.device.upload(&logits)?, models, heads, rows };
+            Readout::new(f.device, &scores, &f.samples(groups, rows, 2)?, readings)
         })
     };
     vec![

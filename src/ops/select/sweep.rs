@@ -7,15 +7,23 @@
 
 use std::cmp::Reverse;
 
-use super::{FirstFire, Offers, Thresholds, cpu, fires};
-use crate::device::simd::Cpu;
-use crate::device::{Backend, Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::ops::case::{Case, Expected, Fixture};
-use crate::runtime::{Op, OpInfo, kernel_struct};
+use super::offers::{Offers, Thresholds, fires};
+use super::thresholds::FirstFire;
+use crate::device::simd::{ones, pack_flags};
+use crate::runtime::prelude::*;
 
-pub static THRESHOLD_SWEEP: OpInfo =
-    OpInfo { name: "threshold-sweep", cuda: &["shared", "global", "plain"], cases };
+pub static THRESHOLD_SWEEP: OpInfo = OpInfo::new("threshold-sweep", VARIANTS, cases);
+const VARIANTS: Variants = &[
+    &CudaVariant::new("shared", "threshold_sweep_shared", grid::<8>),
+    &CudaVariant::new("global", "threshold_sweep_global", grid::<0>),
+    &CudaVariant::new("plain", "threshold_sweep_plain", grid::<0>),
+];
+
+/// With this many bytes of shared memory for each threshold.
+fn grid<const BYTES: usize>(op: &ThresholdSweep, _: &Card) -> Option<Grid> {
+    let shared_bytes = BYTES * op.fired.thresholds.count;
+    Some(Grid { shared_bytes, ..Grid::blocks(op.pairs.len().min(MOST_BLOCKS), 256) })
+}
 
 const NONE: u32 = u32::MAX;
 /// Each block of the kernel goes through its share of the pairs, with a difference array of its own.
@@ -32,10 +40,8 @@ impl Pair {
     }
 
     pub fn models(self) -> impl Iterator<Item = usize> + Clone {
-        [self.one, self.other]
-            .into_iter()
-            .filter(|&model| model != NONE)
-            .map(|model| model as usize)
+        let both = [self.one, self.other].into_iter();
+        both.filter(|&model| model != NONE).map(|model| model as usize)
     }
 }
 
@@ -55,10 +61,10 @@ kernel_struct! {
 }
 
 impl Best {
-    pub(super) const NONE: Self = Self { local: 0, wrong: 0, pair: NONE, index: NONE };
+    const NONE: Self = Self { local: 0, wrong: 0, pair: NONE, index: NONE };
 
     /// More local answers, then fewer wrong ones, then the earlier pair and index.
-    pub(super) fn better(self, other: Self) -> Self {
+    fn better(self, other: Self) -> Self {
         std::cmp::min_by_key(self, other, |b| (Reverse(b.local), b.wrong, b.pair, b.index))
     }
 
@@ -68,13 +74,13 @@ impl Best {
 }
 
 pub struct ThresholdSweep {
-    pub(super) fired: FirstFire,
-    pub(super) pairs: Buffer<Pair>,
-    pub(super) limits: Buffer<Limit>,
-    /// The difference arrays of the `global` and `plain` variants; on the CPU, see `cpu.rs`.
-    pub(super) scratch: Buffer<u64>,
+    fired: FirstFire,
+    pairs: Buffer<Pair>,
+    limits: Buffer<Limit>,
+    /// The difference arrays of the `global` and `plain` variants; on the CPU, see [`Op::cpu`] below.
+    scratch: Buffer<u64>,
     /// `[target][pair]`
-    pub(super) pair_bests: Buffer<Best>,
+    pair_bests: Buffer<Best>,
     /// `[target]`
     pub bests: Buffer<Best>,
 }
@@ -87,14 +93,13 @@ impl ThresholdSweep {
         pairs: &[Pair],
         limits: &[Limit],
     ) -> Result<Self> {
-        assert!(
-            pairs.iter().flat_map(|pair| pair.models()).all(|model| model < fired.offers.models)
-        );
+        let mut models = pairs.iter().flat_map(|pair| pair.models());
+        assert!(models.all(|model| model < fired.offers.models));
         assert!(!pairs.is_empty() && !limits.is_empty());
         to_u32(pairs.len())?;
-        let scratch = match device.backend() {
-            Backend::Cpu(_) => fired.offers.models * cpu::scratch_for_a_model(&fired),
-            Backend::Cuda(_) => pairs.len().min(MOST_BLOCKS) * fired.thresholds.count,
+        let scratch = match device.gpu() {
+            None => fired.offers.models * scratch_for_a_model(&fired),
+            Some(_) => pairs.len().min(MOST_BLOCKS) * fired.thresholds.count,
         };
         Ok(Self {
             pairs: device.upload(pairs)?,
@@ -105,9 +110,113 @@ impl ThresholdSweep {
             fired,
         })
     }
+}
 
-    fn shared_bytes(&self) -> usize {
-        self.fired.thresholds.count * size_of::<u64>()
+fn scratch_for_a_model(fired: &FirstFire) -> usize {
+    fired.thresholds.count + fired.offers.rows.div_ceil(64)
+}
+
+#[inline(always)]
+fn mark(wrong: u8) -> u64 {
+    1 + (u64::from(wrong) << 32)
+}
+
+struct CountModels<'a>(&'a ThresholdSweep);
+
+impl Kernel for CountModels<'_> {
+    /// A task is one model.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (fired, len) = (&self.0.fired, scratch_for_a_model(&self.0.fired));
+        let (rows, count) = (fired.offers.rows, fired.thresholds.count);
+        for model in tasks {
+            // SAFETY: this model's scratch belongs to this task, and no task writes the rest.
+            let (first, wrong, scratch) = unsafe {
+                (
+                    fired.first.part(model * rows, rows),
+                    fired.offers.wrong.part(model * rows, rows),
+                    self.0.scratch.part_mut(model * len, len),
+                )
+            };
+            let (counts, ever) = scratch.split_at_mut(count);
+            counts.fill(0);
+            for ((ever, first), wrong) in
+                ever.iter_mut().zip(first.chunks(64)).zip(wrong.chunks(64))
+            {
+                let mut flags = [0; 64];
+                for (flag, &index) in flags.iter_mut().zip(first) {
+                    *flag = u8::from((index as usize) < count);
+                }
+                *ever = pack_flags(&flags);
+                ones(*ever).for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
+            }
+            let mut sum = 0;
+            for step in counts {
+                sum += *step;
+                *step = sum;
+            }
+        }
+    }
+}
+
+struct SweepPairs<'a>(&'a ThresholdSweep);
+
+impl Kernel for SweepPairs<'_> {
+    /// A task is one pair.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (op, len) = (self.0, scratch_for_a_model(&self.0.fired));
+        let (rows, count) = (op.fired.offers.rows, op.fired.thresholds.count);
+        // SAFETY: no task writes these.
+        let (pairs, limits, scratch) =
+            unsafe { (op.pairs.all(), op.limits.all(), op.scratch.all()) };
+        // SAFETY: nor these.
+        let (first, wrong) = unsafe { (op.fired.first.all(), op.fired.offers.wrong.all()) };
+        let (of, mut counts) =
+            (|model: usize| scratch[model * len..][..len].split_at(count), vec![0; count]);
+        for number in tasks {
+            let mut models = pairs[number].models();
+            match (models.next(), models.next()) {
+                (Some(one), Some(other)) => {
+                    counts.fill(0);
+                    for (word, (a, b)) in of(one).1.iter().zip(of(other).1).enumerate() {
+                        for row in ones(a & b) {
+                            let [a, b] = [one, other].map(|model| model * rows + word * 64 + row);
+                            counts[first[a].max(first[b]) as usize] +=
+                                mark(wrong[a]) + mark(wrong[b]);
+                        }
+                    }
+                    let mut both = 0;
+                    for ((here, a), b) in counts.iter_mut().zip(of(one).0).zip(of(other).0) {
+                        both += *here;
+                        *here = a + b - both;
+                    }
+                }
+                (one, _) => one.into_iter().for_each(|one| counts.copy_from_slice(of(one).0)),
+            }
+            for (target, limit) in limits.iter().enumerate() {
+                // The more local answers, and then the fewer wrong ones, the higher the rank.
+                let rank = |counts: u64| {
+                    let allowed = (counts >> 32) as u32 <= limit.wrong;
+                    if allowed { (counts.rotate_left(32) ^ 0xffff_ffff).cast_signed() } else { 0 }
+                };
+                let counts = &counts[..count.min(limit.indices as usize)];
+                let highest = counts.iter().fold(0, |highest, &counts| rank(counts).max(highest));
+                let found = counts
+                    .iter()
+                    .position(|&counts| rank(counts) == highest)
+                    .filter(|_| highest >> 32 > 0);
+                // `ThresholdSweep::new` and `FirstFire::new` checked that the numbers fit.
+                let best = found.map_or(Best::NONE, |index| Best {
+                    local: counts[index] as u32,
+                    wrong: (counts[index] >> 32) as u32,
+                    pair: number as u32,
+                    index: index as u32,
+                });
+                // SAFETY: this pair's bests belong to this task.
+                unsafe { op.pair_bests.part_mut(target * pairs.len() + number, 1)[0] = best };
+            }
+        }
     }
 }
 
@@ -116,46 +225,45 @@ impl Op for ThresholdSweep {
         &THRESHOLD_SWEEP
     }
 
+    /// A pair answers where either model fires, less twice where both do. The first is known for each
+    /// model alone, and both fire on few rows, which bitsets find. So a pair never reads most rows.
+    ///
+    /// For each model the scratch has its counts at each index, and then the rows on which it ever fires.
     fn cpu(&self, cpu: Cpu<'_>) {
-        cpu::sweep(self, cpu);
-    }
-
-    fn fits(&self, gpu: &Gpu, variant: &str) -> bool {
-        variant != "shared" || self.shared_bytes() <= gpu.card().shared_limit
-    }
-
-    fn cuda(&self, gpu: &Gpu, variant: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                first: u64, wrong: u64, pairs: u64, limits: u64, scratch: u64, pair_bests: u64, bests: u64,
-                rows: u32, count: u32, pair_count: u32, targets: u32,
-            }
+        let (offers, count) = (&self.fired.offers, self.fired.thresholds.count);
+        cpu.launch(&CountModels(self), offers.models, (offers.rows + count) * 32);
+        cpu.launch(&SweepPairs(self), self.pairs.len(), offers.rows + count * 32);
+        // SAFETY: the threads are done.
+        let (bests, pair_bests) = unsafe { (self.bests.all_mut(), self.pair_bests.all()) };
+        for (best, of_pairs) in bests.iter_mut().zip(pair_bests.chunks(self.pairs.len())) {
+            *best = of_pairs.iter().copied().fold(Best::NONE, Best::better);
         }
-        let args = Args {
-            first: self.fired.first.address(),
-            wrong: self.fired.offers.wrong.address(),
-            pairs: self.pairs.address(),
-            limits: self.limits.address(),
-            scratch: self.scratch.address(),
-            pair_bests: self.pair_bests.address(),
-            bests: self.bests.address(),
-            rows: to_u32(self.fired.offers.rows)?,
-            count: to_u32(self.fired.thresholds.count)?,
-            pair_count: to_u32(self.pairs.len())?,
-            targets: to_u32(self.limits.len())?,
+    }
+
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            first: self.fired.first,
+            wrong: self.fired.offers.wrong,
+            pairs: self.pairs,
+            limits: self.limits,
+            scratch: self.scratch,
+            pair_bests: self.pair_bests,
+            bests: self.bests,
+            rows: self.fired.offers.rows,
+            count: self.fired.thresholds.count,
+            pair_count: self.pairs.len(),
+            targets: self.limits.len(),
         };
-        let shared_bytes = if variant == "shared" { self.shared_bytes() } else { 0 };
-        let grid = Grid { blocks: self.pairs.len().min(MOST_BLOCKS), threads: 256, shared_bytes };
         // SAFETY: `new` held the pairs to the models and sized the outputs, each block has a
         // difference array, and a first index is at most the count.
         unsafe {
-            gpu.launch(&format!("threshold_sweep_{variant}"), grid, args)?;
-            gpu.launch("best_pair", Grid::blocks(self.limits.len(), 256), args)
+            launch.queue(&args)?;
+            launch.gpu.launch("best_pair", Grid::blocks(self.limits.len(), 256), &args)
         }
     }
 
     /// Brute force: applies every candidate to every row, from the confidences themselves.
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let FirstFire { offers, thresholds, inclusive, .. } = &self.fired;
         let (confidence, wrong) = (device.read(&offers.confidence)?, device.read(&offers.wrong)?);
         let (values, pairs, limits) = (
@@ -180,28 +288,20 @@ impl Op for ThresholdSweep {
                         here.wrong += u32::from(wrong[model * offers.rows + row]);
                     }
                 }
-                for (target, _) in
-                    limits.iter().enumerate().filter(|&(_, &limit)| here.within(limit))
-                {
-                    for best in [&mut pair_bests[target * pairs.len() + number], &mut bests[target]]
-                    {
-                        // Candidates come in order, so only a strictly better one takes over.
-                        if here.local > best.local
-                            || (here.local == best.local && here.wrong < best.wrong)
-                        {
-                            *best = here;
-                        }
-                    }
+                // Candidates come in order, so only a strictly better one takes over.
+                let beats = |best: &Best| {
+                    here.local > best.local || (here.local == best.local && here.wrong < best.wrong)
+                };
+                for target in (0..limits.len()).filter(|&target| here.within(limits[target])) {
+                    let kept = [&mut pair_bests[target * pairs.len() + number], &mut bests[target]];
+                    kept.into_iter().filter(|best| beats(best)).for_each(|best| *best = here);
                 }
             }
         }
-        let expect = |name, buffer: &Buffer<Best>, values: &[Best]| {
-            let words = bytemuck::cast_slice::<_, u32>(values).iter().map(|&word| word.into());
-            Expected::new(name, &buffer.words(), words.collect(), 0.0)
-        };
+
         Ok(vec![
-            expect("pair bests", &self.pair_bests, &pair_bests),
-            expect("bests", &self.bests, &bests),
+            Expected::words("pair bests", &self.pair_bests, &pair_bests),
+            Expected::words("bests", &self.bests, &bests),
         ])
     }
 }
@@ -209,7 +309,7 @@ impl Op for ThresholdSweep {
 /// A name, the models on each side (none on the second: no pairs), rows, thresholds and levels.
 type CaseShape = (&'static str, [usize; 2], usize, usize, f32);
 
-fn cases() -> Vec<Case> {
+fn cases(_: &Shapes) -> Vec<Case> {
     let shapes: [CaseShape; 8] = [
         ("one", [1, 0], 1, 1, 4.0),
         ("pairs-with-ties", [3, 5], 307, 41, 8.0),
@@ -221,11 +321,8 @@ fn cases() -> Vec<Case> {
         // Few pairs, but enough rows and thresholds that the one-pass variants show their gain.
         ("bracketing", [3, 3], 2000, 1000, 1e6),
     ];
-    shapes
-        .map(|shape| {
-            Case::new(shape.0, move |f| build_case(f, shape)).timed(shape.0 == "bracketing")
-        })
-        .into()
+    let case = |shape: CaseShape| Case::new(shape.0, move |f| build_case(f, shape));
+    shapes.map(|shape| case(shape).tuned(shape.0 == "bracketing")).into()
 }
 
 fn build_case(
@@ -241,10 +338,6 @@ fn build_case(
     let (rows, count) = (to_u32(rows)?, to_u32(count)?);
     let limits =
         [(count, 0), (count / 3, rows / 50), (count, rows / 20), (count + 7, rows), (0, rows)];
-    ThresholdSweep::new(
-        f.device,
-        fired,
-        &pairs,
-        &limits.map(|(indices, wrong)| Limit { indices, wrong }),
-    )
+    let limits = limits.map(|(indices, wrong)| Limit { indices, wrong });
+    ThresholdSweep::new(f.device, fired, &pairs, &limits)
 }

@@ -1,13 +1,16 @@
 //! Each model's list of thresholds, and the place in it where each row starts to fire.
 
-use super::{Offers, Thresholds, fires};
-use crate::device::simd::Cpu;
-use crate::device::{Buffer, Device, Gpu, Grid};
-use crate::error::{Result, to_u32};
-use crate::ops::case::{Case, Expected};
-use crate::runtime::{Op, OpInfo, kernel_struct};
+use std::hint::select_unpredictable;
 
-pub static TOP_SCORES: OpInfo = OpInfo { name: "top-scores", cuda: &["bitonic"], cases: top_cases };
+use super::offers::{Offers, Thresholds, fires};
+use crate::device::simd::{ones, pack_flags};
+use crate::runtime::prelude::*;
+
+pub static TOP_SCORES: OpInfo = OpInfo::new("top-scores", TOP_VARIANTS, top_cases);
+const TOP_VARIANTS: Variants =
+    &[&CudaVariant::new("bitonic", "top_scores", |op: &TopScores, _| {
+        Some(Grid::blocks(op.offers.models, 1024))
+    })];
 
 /// Each model's largest confidences, falling; minus infinity where they run out. NaN is left out.
 pub struct TopScores {
@@ -27,6 +30,66 @@ impl TopScores {
     }
 }
 
+/// An integer that falls as the float rises, and is quicker to sort. It is its own inverse on bits.
+#[inline(always)]
+fn falling(bits: u32) -> u32 {
+    bits ^ if bits >> 31 == 0 { 0x7fff_ffff } else { 0 }
+}
+
+impl Kernel for TopScores {
+    /// A task is one model. A sample of the rows gives a cut that few more than the wanted ones pass,
+    /// and only those are sorted. If too few pass, the cut is dropped; so the sample decides the time,
+    /// not the result.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        const STRIDE: usize = 32;
+        let (rows, count, any) =
+            (self.offers.rows, self.thresholds.count, u8::from(!self.only_wrong));
+        for model in tasks {
+            // SAFETY: this model's scratch and thresholds belong to this task, and no task
+            // writes the offers.
+            let (confidence, wrong, keys, out) = unsafe {
+                (
+                    self.offers.confidence.part(model * rows, rows),
+                    self.offers.wrong.part(model * rows, rows),
+                    bytemuck::cast_slice_mut::<f32, u32>(self.scratch.part_mut(model * rows, rows)),
+                    self.thresholds.values.part_mut(model * count, count),
+                )
+            };
+            let mut len = 0;
+            for row in (0..rows).step_by(STRIDE) {
+                keys[len] = falling(confidence[row].to_bits());
+                len += usize::from((wrong[row] | any != 0) & !confidence[row].is_nan());
+            }
+            let rank = count / STRIDE + 3 * (count / STRIDE + 1).isqrt();
+            let sampled = (rank < len)
+                .then(|| f32::from_bits(falling(*keys[..len].select_nth_unstable(rank).1)));
+
+            for cut in sampled.into_iter().chain([f32::NEG_INFINITY]) {
+                len = 0;
+                for (confidence, wrong) in confidence.chunks(64).zip(wrong.chunks(64)) {
+                    let mut flags = [0; 64];
+                    for ((flag, &sure), &wrong) in flags.iter_mut().zip(confidence).zip(wrong) {
+                        *flag = u8::from(sure >= cut) & (wrong | any);
+                    }
+                    for row in ones(pack_flags(&flags)) {
+                        keys[len] = falling(confidence[row].to_bits());
+                        len += 1;
+                    }
+                }
+                if len >= count {
+                    keys[..len].select_nth_unstable(count - 1);
+                    break;
+                }
+            }
+            let keys = &mut keys[..len.min(count)];
+            keys.sort_unstable();
+            out[keys.len()..].fill(f32::NEG_INFINITY);
+            out.iter_mut().zip(keys).for_each(|(out, key)| *out = f32::from_bits(falling(*key)));
+        }
+    }
+}
+
 impl Op for TopScores {
     fn info(&self) -> &'static OpInfo {
         &TOP_SCORES
@@ -36,28 +99,21 @@ impl Op for TopScores {
         cpu.launch(self, self.offers.models, self.offers.rows * 16);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                confidence: u64, only: u64, scratch: u64, thresholds: u64,
-                rows: u32, padded: u32, count: u32, unused: u32,
-            }
-        }
-        let args = Args {
-            confidence: self.offers.confidence.address(),
-            only: if self.only_wrong { self.offers.wrong.address() } else { 0 },
-            scratch: self.scratch.address(),
-            thresholds: self.thresholds.values.address(),
-            rows: to_u32(self.offers.rows)?,
-            padded: to_u32(self.offers.rows.next_power_of_two())?,
-            count: to_u32(self.thresholds.count)?,
-            unused: 0,
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            confidence: self.offers.confidence,
+            only: self.only_wrong.then_some(&self.offers.wrong),
+            scratch: self.scratch,
+            thresholds: self.thresholds.values,
+            rows: self.offers.rows,
+            padded: self.offers.rows.next_power_of_two(),
+            count: self.thresholds.count,
         };
         // SAFETY: `new` sized the scratch and the thresholds for these offers.
-        unsafe { gpu.launch("top_scores", Grid::blocks(self.offers.models, 1024), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (confidence, wrong) =
             (device.read(&self.offers.confidence)?, device.read(&self.offers.wrong)?);
         let mut thresholds = Vec::new();
@@ -74,7 +130,7 @@ impl Op for TopScores {
     }
 }
 
-fn top_cases() -> Vec<Case> {
+fn top_cases(_: &Shapes) -> Vec<Case> {
     let shapes = [
         ("one", 1, 1, 1, false, 4.0),
         ("all-rows", 2, 2311, 2311, false, 1e6),
@@ -101,7 +157,11 @@ fn top_cases() -> Vec<Case> {
     shapes.map(case).into()
 }
 
-pub static FIRST_FIRE: OpInfo = OpInfo { name: "first-fire", cuda: &["plain"], cases: first_cases };
+pub static FIRST_FIRE: OpInfo = OpInfo::new("first-fire", FIRST_VARIANTS, first_cases);
+const FIRST_VARIANTS: Variants =
+    &[&CudaVariant::new("plain", "first_fire", |op: &FirstFire, _| {
+        Some(Grid::covering(op.first.len()))
+    })];
 
 /// For each model and row, the first index at which it fires, or the count if it never does.
 #[derive(Clone)]
@@ -130,17 +190,69 @@ impl FirstFire {
     pub(super) fn by_scanning(&self, device: &Device) -> Result<Vec<u32>> {
         let (confidence, thresholds) =
             (device.read(&self.offers.confidence)?, device.read(&self.thresholds.values)?);
-        let mut first = Vec::new();
-        for (rows, list) in
-            confidence.chunks(self.offers.rows).zip(thresholds.chunks(self.thresholds.count))
-        {
-            for &sure in rows {
-                first.push(to_u32(
-                    list.iter().take_while(|&&t| !fires(sure, t, self.inclusive)).count(),
-                )?);
+        let scan = |(at, &sure): (usize, &f32)| {
+            let count = self.thresholds.count;
+            let list = &thresholds[at / self.offers.rows * count..][..count];
+            to_u32(list.iter().take_while(|&&t| !fires(sure, t, self.inclusive)).count())
+        };
+        confidence.iter().enumerate().map(scan).collect()
+    }
+}
+
+impl Kernel for FirstFire {
+    /// A task is one model.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        let (rows, count) = (self.offers.rows, self.thresholds.count);
+        for model in tasks {
+            // SAFETY: this model's indices belong to this task, and no task writes the rest.
+            let (confidence, list, first) = unsafe {
+                (
+                    self.offers.confidence.part(model * rows, rows),
+                    self.thresholds.values.part(model * count, count),
+                    self.first.part_mut(model * rows, rows),
+                )
+            };
+            match self.inclusive {
+                true => bisect(confidence, list, first, true),
+                false => bisect(confidence, list, first, false),
             }
         }
-        Ok(first)
+    }
+}
+
+/// Most rows fire at the first threshold or never, which vector code settles. The rest are bisected
+/// several at a time and without branches, so that their loads overlap.
+#[inline(always)]
+fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) {
+    const TOGETHER: usize = 8;
+    let (Some(&highest), Some(&lowest)) = (list.first(), list.last()) else { return first.fill(0) };
+    let mut between = Vec::with_capacity(confidence.len());
+    for (word, (confidence, first)) in confidence.chunks(64).zip(first.chunks_mut(64)).enumerate() {
+        let mut flags = [0; 64];
+        for ((flag, first), &sure) in flags.iter_mut().zip(first).zip(confidence) {
+            let [always, ever] = [fires(sure, highest, inclusive), fires(sure, lowest, inclusive)];
+            // `FirstFire::new` checked that the count fits.
+            (*flag, *first) =
+                (u8::from(ever & !always), if always { 0 } else { list.len() as u32 });
+        }
+        ones(pack_flags(&flags)).for_each(|bit| between.push(word * 64 + bit));
+    }
+    for rows in between.chunks(TOGETHER) {
+        let sure: [f32; TOGETHER] =
+            std::array::from_fn(|i| confidence[rows[i.min(rows.len() - 1)]]);
+        // The answer is among the `left` indices from `low`.
+        let (mut low, mut left) = ([0; TOGETHER], list.len());
+        while left > 1 {
+            let half = left / 2;
+            for (low, sure) in low.iter_mut().zip(sure) {
+                // SAFETY: `low + left` is at most the length, and `1 <= half < left`.
+                let threshold = unsafe { *list.get_unchecked(*low + half - 1) };
+                *low = select_unpredictable(fires(sure, threshold, inclusive), *low, *low + half);
+            }
+            left -= half;
+        }
+        rows.iter().zip(low).for_each(|(&row, low)| first[row] = low as u32);
     }
 }
 
@@ -153,33 +265,27 @@ impl Op for FirstFire {
         cpu.launch(self, self.offers.models, self.offers.rows * 100);
     }
 
-    fn cuda(&self, gpu: &Gpu, _: &str) -> Result<()> {
-        kernel_struct! {
-            struct Args {
-                confidence: u64, thresholds: u64, first: u64,
-                models: u32, rows: u32, count: u32, inclusive: u32,
-            }
-        }
-        let args = Args {
-            confidence: self.offers.confidence.address(),
-            thresholds: self.thresholds.values.address(),
-            first: self.first.address(),
-            models: to_u32(self.offers.models)?,
-            rows: to_u32(self.offers.rows)?,
-            count: to_u32(self.thresholds.count)?,
-            inclusive: self.inclusive.into(),
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let args = args! {
+            confidence: self.offers.confidence,
+            thresholds: self.thresholds.values,
+            first: self.first,
+            models: self.offers.models,
+            rows: self.offers.rows,
+            count: self.thresholds.count,
+            inclusive: self.inclusive,
         };
         // SAFETY: `new` matched the thresholds to the offers, and sized the output.
-        unsafe { gpu.launch("first_fire", Grid::covering(self.first.len()), args) }
+        unsafe { launch.queue(&args) }
     }
 
-    fn reference(&self, device: &Device) -> Result<Vec<Expected>> {
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let first = self.by_scanning(device)?.into_iter().map(f64::from).collect();
         Ok(vec![Expected::new("first", &self.first, first, 0.0)])
     }
 }
 
-fn first_cases() -> Vec<Case> {
+fn first_cases(_: &Shapes) -> Vec<Case> {
     let shapes = [
         ("one", 1, 1, 1, false, 4.0),
         ("ties", 3, 131, 29, false, 8.0),
@@ -189,12 +295,8 @@ fn first_cases() -> Vec<Case> {
     let case = |(name, models, rows, count, inclusive, levels): (&'static str, _, _, _, _, _)| {
         Case::new(name, move |f| {
             let offers = Offers::sample(f, models, rows, levels)?;
-            FirstFire::new(
-                f.device,
-                &offers,
-                &Thresholds::sample(f, models, count, levels)?,
-                inclusive,
-            )
+            let thresholds = Thresholds::sample(f, models, count, levels)?;
+            FirstFire::new(f.device, &offers, &thresholds, inclusive)
         })
     };
     shapes.map(case).into()

@@ -3,48 +3,20 @@
 //! A column is the `TILE` rows at one position of one tile. Threads take runs of columns or tiles,
 //! so a tile's activations stay in one core's cache from layer to layer.
 
+mod mapping;
+mod microkernel;
 mod padded;
 mod pixel_gradient;
 mod weight_gradient;
 mod winograd;
 mod workspace;
 
-use std::ops::Range;
+use self::mapping::Mapping;
+use self::microkernel::{ROWS, Strided, microkernel};
+use super::layer::{Gemm, Pass};
+use crate::device::simd::has_32_registers;
+use crate::runtime::prelude::*;
 
-use super::{Gemm, Geometry, Pass};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
-use crate::runtime::{TILE, Tensor};
-
-/// Offsets, in floats. Those in `x` are in a tile of it with its padding.
-pub(super) struct Offsets {
-    /// In `x`, from a window's corner to each tap.
-    taps: Vec<usize>,
-    /// In `x`, of the corner of each position's window.
-    corners: Vec<usize>,
-    /// In `y`, of the first tile's plane for each filter of each model.
-    planes: Vec<usize>,
-}
-
-impl Offsets {
-    pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
-        let (input, output, window) = (geometry.framed(), geometry.output(), geometry.window);
-        let tap = |t: usize| {
-            (t / (window * window) * input.height + t / window % window) * input.width + t % window
-        };
-        let corner =
-            |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
-        let plane =
-            |f: usize| y.index(f / output.channels, 0, f % output.channels * output.pixels());
-        Self {
-            taps: (0..geometry.taps()).map(|t| tap(t) * TILE).collect(),
-            corners: (0..output.pixels()).map(|p| corner(p) * TILE).collect(),
-            planes: (0..y.models * output.channels).map(plane).collect(),
-        }
-    }
-}
-
-/// The most rows of a register tile. With two vectors across, it fills 12 of 16 registers.
-const ROWS: usize = 6;
 /// A layer with more weights than this is taken in several panels of rows.
 const PANEL_WEIGHTS: usize = 1 << 19;
 /// The most floats in a strip.
@@ -53,7 +25,7 @@ const STRIP: usize = 4 * TILE;
 pub(super) fn scratch_len(op: &Gemm) -> usize {
     match op.pass {
         Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
-            padded::Mapping::of(op).scratch_len()
+            Mapping::of(op).scratch_len()
         }
         Pass::Forward => 0,
         Pass::InputGradient => {
@@ -68,7 +40,7 @@ pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
     let column_work = op.wide_filters() * op.geometry.taps() * TILE;
     match op.pass {
         Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
-            padded::Mapping::of(op).run(cpu);
+            padded::run(Mapping::of(op), cpu)
         }
         Pass::Forward => cpu.launch(&Forward(op), tiles * positions, column_work),
         Pass::InputGradient if positions > 1 && cpu.isa.lanes() < TILE => {
@@ -77,48 +49,6 @@ pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
         Pass::InputGradient => cpu.launch(&InputGradient(op), tiles, positions * column_work),
         Pass::WeightGradient => weight_gradient::run(op, cpu),
     }
-}
-
-impl Gemm {
-    #[inline(always)]
-    fn x_tile(&self) -> usize {
-        self.x.shape.features() * TILE
-    }
-
-    #[inline(always)]
-    fn y_tile(&self) -> usize {
-        self.y.shape.features() * TILE
-    }
-}
-
-/// The register tile: `sum[m][n] += a[m * a_row + k * a_step] * b[n][k-th offset..]` over all k.
-///
-/// # Safety
-/// Each of those floats of `a`, and vectors of `b`, can be read.
-#[inline(always)]
-unsafe fn product<S: Simd, const M: usize, const N: usize>(
-    simd: S,
-    mut sum: [[Floats<S>; N]; M],
-    (mut a, a_row, a_step): (*const f32, usize, usize),
-    b: [*const f32; N],
-    offsets: impl Iterator<Item = usize>,
-) -> [[Floats<S>; N]; M] {
-    for offset in offsets {
-        let mut right = [Floats::splat(simd, 0.0); N];
-        for (right, b) in right.iter_mut().zip(b) {
-            // SAFETY: passed on to the caller.
-            *right = unsafe { Floats::read(simd, b.add(offset)) };
-        }
-        for (m, sum) in sum.iter_mut().enumerate() {
-            // SAFETY: passed on to the caller.
-            let left = Floats::splat(simd, unsafe { *a.add(m * a_row) });
-            for (sum, right) in sum.iter_mut().zip(right) {
-                *sum = left.mul_add(right, *sum);
-            }
-        }
-        a = a.wrapping_add(a_step);
-    }
-    sum
 }
 
 /// Up to N vectors of consecutive columns: where each lies in one copy of `x` and in a plane of `y`.
@@ -132,10 +62,10 @@ struct Strip<const N: usize> {
     len: usize,
 }
 
-/// A pass that is a product with the columns across.
+/// A pass that is a GEMM with the columns across.
 trait OverColumns {
     fn op(&self) -> &Gemm;
-    fn product_rows(&self) -> usize;
+    fn gemm_rows(&self) -> usize;
 
     /// Called before a strip's blocks.
     ///
@@ -144,7 +74,7 @@ trait OverColumns {
     #[inline(always)]
     unsafe fn prepare<S: Simd, const N: usize>(&self, _simd: S, _strip: &Strip<N>) {}
 
-    /// Rows `first..first + M` of the product.
+    /// Rows `first..first + M` of the GEMM.
     ///
     /// # Safety
     /// The rows and the strip are in range, and this thread alone writes the strip's outputs.
@@ -161,7 +91,7 @@ trait OverColumns {
     unsafe fn columns<S: Simd>(&self, simd: S, input: usize, columns: Range<usize>) {
         // Every strip reads all the weights of a panel, so a panel should stay in cache.
         let (rows, weights) =
-            (self.product_rows(), self.op().wide_filters() * self.op().offsets.taps.len());
+            (self.gemm_rows(), self.op().wide_filters() * self.op().offsets.taps.len());
         let panel = rows.div_ceil(weights.div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
         for rows in (0..rows).step_by(panel).map(|first| first..rows.min(first + panel)) {
             // SAFETY: passed on to the caller.
@@ -231,7 +161,7 @@ fn by_block(tasks: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Ra
     })
 }
 
-/// A task is one column. The product's rows are the filters, and k runs over the taps.
+/// A task is one column. The GEMM's rows are the filters, and k runs over the taps.
 struct Forward<'a>(&'a Gemm);
 
 impl Kernel for Forward<'_> {
@@ -249,7 +179,7 @@ impl OverColumns for Forward<'_> {
         self.0
     }
 
-    fn product_rows(&self) -> usize {
+    fn gemm_rows(&self) -> usize {
         self.0.wide_filters()
     }
 
@@ -272,7 +202,8 @@ impl OverColumns for Forward<'_> {
             }
             let weights = op.parameters.weights.pointer().add(filter * taps.len()).cast_const();
             let windows = strip.x.map(|at| x.add(at));
-            let sum = product(simd, sum, (weights, taps.len(), 1), windows, taps.iter().copied());
+            let weights = Strided { start: weights, m_step: taps.len(), k_step: 1 };
+            let sum = microkernel(simd, sum, weights, windows, taps.iter().copied());
             for (m, sum) in sum.into_iter().enumerate() {
                 let plane = y.add(op.offsets.planes[filter + m]);
                 for (n, sum) in sum.into_iter().enumerate() {
@@ -285,7 +216,7 @@ impl OverColumns for Forward<'_> {
     }
 }
 
-/// A task is one tile. The product's rows are the taps, and k runs over the filters; each result is
+/// A task is one tile. The GEMM's rows are the taps, and k runs over the filters; each result is
 /// added to the pixel under its tap. That needs no test for the image's edge, and wastes no FMA.
 struct InputGradient<'a>(&'a Gemm);
 
@@ -321,7 +252,7 @@ impl OverColumns for InputGradient<'_> {
         self.0
     }
 
-    fn product_rows(&self) -> usize {
+    fn gemm_rows(&self) -> usize {
         self.0.offsets.taps.len()
     }
 
@@ -334,9 +265,8 @@ impl OverColumns for InputGradient<'_> {
         let (packed, dy) = unsafe {
             (op.scratch.part_mut(self.packed_at(strip), filters * STRIP), op.y.data.all())
         };
-        for (filter, plane) in
-            op.offsets.planes[strip.input * filters..][..filters].iter().enumerate()
-        {
+        let planes = &op.offsets.planes[strip.input * filters..][..filters];
+        for (filter, plane) in planes.iter().enumerate() {
             for (n, column) in strip.y.iter().enumerate() {
                 Floats::load(simd, dy, plane + column)
                     .store(packed, (filter * N + n) * S::F32_LANES);
@@ -362,7 +292,8 @@ impl OverColumns for InputGradient<'_> {
             let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
             let (zero, lines) =
                 ([[Floats::splat(simd, 0.0); N]; M], (0..filters).map(|f| f * N * S::F32_LANES));
-            let sum = product(simd, zero, (weights, 1, taps.len()), columns, lines);
+            let weights = Strided { start: weights, m_step: 1, k_step: taps.len() };
+            let sum = microkernel(simd, zero, weights, columns, lines);
             for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {
                 for (n, sum) in sum.into_iter().enumerate() {
                     if n < strip.len {

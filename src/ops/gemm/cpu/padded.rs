@@ -5,177 +5,23 @@
 //!
 //! Work goes a pair of vectors at a time: with AVX2 the two halves of a column, with AVX-512 two columns.
 
-use std::ops::Range;
-
+use super::mapping::{Inputs, Mapping, multiply, pairs};
+use super::winograd;
 use super::workspace::Workspace;
-use super::{Gemm, Pass, ROWS, product, winograd};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd, prefetch};
-use crate::ops::shortcut::{Pixels, TileFinish};
-use crate::runtime::{TILE, Tensor};
+use crate::ops::gemm::layer::Pass;
+use crate::runtime::prelude::*;
 
-/// One pass, from the tensor that it reads to the one that it writes.
-#[derive(Clone, Copy)]
-pub struct Mapping<'a> {
-    pub op: &'a Gemm,
-    pub from: &'a Tensor,
-    pub to: &'a Tensor,
-    /// The length of a matrix's lines: the channels written, and zeros up to a whole block.
-    pub outs: usize,
-}
-
-impl<'a> Mapping<'a> {
-    pub fn of(op: &'a Gemm) -> Self {
-        let (from, to) = if op.pass == Pass::Forward { (&op.x, &op.y) } else { (&op.y, &op.x) };
-        Self { op, from, to, outs: to.shape.channels.next_multiple_of(4) }
-    }
-
-    fn is_winograd(self) -> bool {
-        (self.op.geometry.window, self.op.geometry.stride) == (3, 1)
-    }
-
-    fn matrices(self) -> usize {
-        if self.is_winograd() { winograd::POINTS } else { self.op.geometry.window.pow(2) }
-    }
-
-    #[inline(always)]
-    pub fn matrix_len(self) -> usize {
-        self.from.shape.channels * self.outs
-    }
-
-    pub fn scratch_len(self) -> usize {
-        self.to.models * self.matrices() * self.matrix_len()
-    }
-
-    pub fn run(self, cpu: Cpu<'_>) {
-        let (tiles, to) = (self.to.models * self.to.tiles, self.to.shape);
-        let lines = self.to.models * self.from.shape.channels;
-        cpu.launch(&Stack(self), lines, self.matrices() * self.outs * 16);
-        let row_work = to.width * self.op.geometry.window.pow(2) * self.matrix_len() * TILE;
-        match self.is_winograd() {
-            true => {
-                let bands = tiles * to.height.div_ceil(winograd::SQUARE);
-                cpu.launch(&winograd::Bands(self), bands, row_work);
-            }
-            false => cpu.launch(&Direct(self), tiles * to.height, row_work),
+pub fn run(map: Mapping<'_>, cpu: Cpu<'_>) {
+    let (tiles, to) = (map.to.models * map.to.tiles, map.to.shape);
+    let lines = map.to.models * map.from.shape.channels;
+    cpu.launch(&Stack(map), lines, map.matrices() * map.outs * 16);
+    let row_work = to.width * map.op.geometry.window.pow(2) * map.matrix_len() * TILE;
+    match map.is_winograd() {
+        true => {
+            let bands = tiles * to.height.div_ceil(winograd::SQUARE);
+            cpu.launch(&winograd::Bands(map), bands, row_work);
         }
-    }
-
-    /// `tile` counts those of `to`, over all models.
-    ///
-    /// # Safety
-    /// Nothing writes to `from`, the matrices or the biases while the result lives.
-    #[inline(always)]
-    pub unsafe fn tile(self, tile: usize) -> Tile<'a> {
-        let (op, model, channels) = (self.op, tile / self.to.tiles, self.to.shape.channels);
-        let read =
-            model / (self.to.models / self.from.models) * self.to.tiles + tile % self.to.tiles;
-        let (len, stack) = (self.from.shape.features() * TILE, self.matrices() * self.matrix_len());
-        let biased = op.pass == Pass::Forward && op.geometry.bias;
-        // SAFETY: passed on to the caller.
-        unsafe {
-            Tile {
-                x: self.from.data.part(read * len, len),
-                matrices: op.scratch.part(model * stack, stack),
-                bias: if biased {
-                    op.parameters.bias.part(model * channels, channels)
-                } else {
-                    &[]
-                },
-                from: Pixels::of(self.from, read, 1),
-                to: Pixels::of(self.to, tile, 1),
-                finish: op.finish.tile(self.to, tile),
-            }
-        }
-    }
-}
-
-/// One tile that is being written, and what is read for it.
-#[derive(Clone, Copy)]
-pub struct Tile<'a> {
-    pub x: &'a [f32],
-    pub matrices: &'a [f32],
-    bias: &'a [f32],
-    pub from: Pixels,
-    pub to: Pixels,
-    pub finish: TileFinish,
-}
-
-impl Tile<'_> {
-    #[inline(always)]
-    pub fn bias(self, channel: usize) -> f32 {
-        self.bias.get(channel).copied().unwrap_or(0.0)
-    }
-
-    /// Finishes a vector that has its bias, and stores it.
-    ///
-    /// # Safety
-    /// The pixel lies in the tile, and belongs to this thread.
-    #[inline(always)]
-    pub unsafe fn store<S: Simd>(self, simd: S, z: Floats<S>, at @ [c, i, j, lane]: [usize; 4]) {
-        // SAFETY: passed on to the caller.
-        unsafe { self.finish.apply(simd, z, at).write(self.to.at(c, i, j).add(lane)) }
-    }
-}
-
-/// The vectors of a row of columns in pairs, each as (column, first lane). An odd one comes twice.
-#[inline(always)]
-pub fn pairs<S: Simd>(columns: usize) -> impl Iterator<Item = [(usize, usize); 2]> {
-    let last = columns * TILE - S::F32_LANES;
-    (0..=last)
-        .step_by(2 * S::F32_LANES)
-        .map(move |at| [at, last.min(at + S::F32_LANES)].map(|at| (at / TILE, at % TILE)))
-}
-
-/// `sums[m] = sum over k of matrix[k][m] * input k`, plus the old `sums[m]` if `ADD`. Each is a pair
-/// of vectors, and there is a multiple of four sums. The `ins` inputs lie `step` floats apart, and
-/// each of a pair in its own slice.
-#[inline(always)]
-pub fn multiply<S: Simd, const ADD: bool>(
-    simd: S,
-    matrix: &[f32],
-    operand @ (inputs, ins, step): ([&[f32]; 2], usize, usize),
-    sums: &mut [f32],
-) {
-    #[inline(always)]
-    fn block<S: Simd, const M: usize, const ADD: bool>(
-        simd: S,
-        matrix: &[f32],
-        (inputs, ins, step): ([&[f32]; 2], usize, usize),
-        sums: &mut [f32],
-        first: usize,
-    ) -> usize {
-        let (pair, outs) = (2 * S::F32_LANES, sums.len() / (2 * S::F32_LANES));
-        let sums = &mut sums[first * pair..][..M * pair];
-        let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
-        if ADD {
-            for (n, sum) in sum.as_flattened_mut().iter_mut().enumerate() {
-                *sum = Floats::load(simd, sums, n * S::F32_LANES);
-            }
-        }
-        // A block reads down the matrix, which the processor does not foresee. So each asks for its
-        // share of the next matrix.
-        let next = matrix.as_ptr().wrapping_add((outs + first) * ins);
-        (0..M * ins).step_by(TILE).for_each(|at| prefetch(next.wrapping_add(at)));
-        // SAFETY: the matrix has `ins` lines of `outs`, the block lies within a line as it does
-        // within `sums`, and the inputs are long enough.
-        let sum = unsafe {
-            let columns = [inputs[0].as_ptr(), inputs[1].as_ptr()];
-            let steps = (0..ins).map(|k| k * step);
-            product(simd, sum, (matrix.as_ptr().add(first), 1, outs), columns, steps)
-        };
-        for (n, sum) in sum.as_flattened().iter().enumerate() {
-            sum.store(sums, n * S::F32_LANES);
-        }
-        M
-    }
-    let (mut first, outs) = (0, sums.len() / (2 * S::F32_LANES));
-    let shorter = inputs[0].len().min(inputs[1].len());
-    assert!(matrix.len() == ins * outs && shorter + step >= ins * step + S::F32_LANES);
-    while first < outs {
-        first += match outs - first {
-            4 | 8 => block::<S, 4, ADD>(simd, matrix, operand, sums, first),
-            _ => block::<S, ROWS, ADD>(simd, matrix, operand, sums, first),
-        };
+        false => cpu.launch(&Direct(map), tiles * to.height, row_work),
     }
 }
 
@@ -273,15 +119,15 @@ impl Kernel for Direct<'_> {
                 for v in 0..window {
                     let columns = vectors.map(|(j, _)| self.source(j, v, from.width));
                     for (u, row) in under.clone().filter(|_| columns != [None; 2]) {
-                        let inputs = [0, 1].map(|n| match columns[n] {
-                            Some(j) => {
-                                &rows[row % window * row_len + j * pixel_len + vectors[n].1..]
-                            }
-                            None => &rows[window * row_len..],
-                        });
+                        let start = |n: usize| match columns[n] {
+                            Some(j) => row % window * row_len + j * pixel_len + vectors[n].1,
+                            None => window * row_len,
+                        };
+                        let inputs = [&rows[start(0)..], &rows[start(1)..]];
                         let matrix = &tile.matrices[(u * window + v) * map.matrix_len()..];
                         let matrix = &matrix[..map.matrix_len()];
-                        multiply::<S, true>(simd, matrix, (inputs, from.channels, TILE), sums);
+                        let inputs = Inputs { pair: inputs, ins: from.channels, step: TILE };
+                        multiply::<S, true>(simd, matrix, inputs, sums);
                     }
                 }
                 for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {

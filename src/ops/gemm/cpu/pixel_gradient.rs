@@ -4,11 +4,9 @@
 //! That needs a column to be at least two vectors. With one, too few sums would be in flight, and
 //! `InputGradient` spreads its vectors over several positions instead.
 
-use std::ops::Range;
-
-use super::{Gemm, ROWS, product};
-use crate::device::simd::{Floats, Kernel, Simd};
-use crate::runtime::TILE;
+use super::microkernel::{ROWS, Strided, microkernel};
+use crate::ops::gemm::layer::Gemm;
+use crate::runtime::prelude::*;
 
 pub struct PixelGradient<'a>(pub &'a Gemm);
 
@@ -33,13 +31,10 @@ impl Kernel for PixelGradient<'_> {
             // To `[position][filter]`. Planes are often a multiple of 4 KB apart, and a position's
             // columns would all fall in one set of the L1 cache.
             let columns = packed.as_chunks_mut::<TILE>().0;
-            for (filter, plane) in dy.as_chunks::<TILE>().0.chunks(op.y.shape.pixels()).enumerate()
-            {
-                columns[filter..]
-                    .iter_mut()
-                    .step_by(filters)
-                    .zip(plane)
-                    .for_each(|(to, from)| *to = *from);
+            let planes = dy.as_chunks::<TILE>().0.chunks(op.y.shape.pixels());
+            for (filter, plane) in planes.enumerate() {
+                let spread = columns[filter..].iter_mut().step_by(filters);
+                spread.zip(plane).for_each(|(to, from)| *to = *from);
             }
             let mut first = 0;
             while first < channels {
@@ -66,11 +61,9 @@ impl PixelGradient<'_> {
     ) -> usize {
         let (geometry, input, output) = (self.0.geometry, self.0.x.shape, self.0.y.shape);
         let (window, filters) = (geometry.window, geometry.filters);
-        assert!(
-            first + M <= input.channels
-                && weights.len() == filters * geometry.taps()
-                && dy.len() == output.features() * TILE
-        );
+        let m_step = window * window;
+        assert!(first + M <= input.channels && weights.len() == filters * geometry.taps());
+        assert!(dy.len() == output.features() * TILE);
         // The places in a window from which a pixel is seen, along one axis.
         let reach = |pixel: usize, outputs: usize| {
             (pixel + 1).saturating_sub(outputs)..window.min(pixel + 1)
@@ -85,19 +78,11 @@ impl PixelGradient<'_> {
                             // SAFETY: by the assertion, each filter has these channels' weights at
                             // this tap, and a column at this position.
                             sum = unsafe {
-                                let taps = weights.as_ptr().add((first * window + u) * window + v);
-                                let columns = [
-                                    dy.as_ptr().add(position),
-                                    dy.as_ptr().add(position + S::F32_LANES),
-                                ];
+                                let start = weights.as_ptr().add((first * window + u) * window + v);
+                                let taps = Strided { start, m_step, k_step: geometry.taps() };
+                                let low = dy.as_ptr().add(position);
                                 let steps = (0..filters).map(|filter| filter * TILE);
-                                product(
-                                    simd,
-                                    sum,
-                                    (taps, window * window, geometry.taps()),
-                                    columns,
-                                    steps,
-                                )
+                                microkernel(simd, sum, taps, [low, low.add(S::F32_LANES)], steps)
                             };
                         }
                     }

@@ -1,11 +1,10 @@
 //! The weight gradients on the CPU. Each takes two launches, with a scratch buffer between them.
 
-use std::ops::Range;
-
+use super::microkernel::{ROWS, Strided, microkernel};
 use super::workspace::Workspace;
-use super::{Gemm, Geometry, Offsets, ROWS, product};
-use crate::device::simd::{Cpu, Floats, Kernel, Simd, has_32_registers};
-use crate::runtime::TILE;
+use crate::device::simd::has_32_registers;
+use crate::ops::gemm::layer::{Gemm, Geometry, Offsets};
+use crate::runtime::prelude::*;
 
 pub fn scratch_len(op: &Gemm) -> usize {
     let (rows, taps) = (op.y.tiles * TILE, op.geometry.taps());
@@ -78,10 +77,9 @@ impl Kernel for ConvWeightGradient<'_> {
                     for lane in (0..TILE).step_by(S::F32_LANES) {
                         // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
                         unsafe {
-                            let upper =
-                                Floats::read(simd, dy[0].as_ptr().add(position * TILE + lane));
-                            let lower =
-                                Floats::read(simd, dy[1].as_ptr().add(position * TILE + lane));
+                            let at = position * TILE + lane;
+                            let upper = Floats::read(simd, dy[0].as_ptr().add(at));
+                            let lower = Floats::read(simd, dy[1].as_ptr().add(at));
                             for (n, under) in under.iter().enumerate() {
                                 let x = Floats::read(simd, under.add(corner + lane));
                                 sum[0][n] = upper.mul_add(x, sum[0][n]);
@@ -217,8 +215,9 @@ impl LinearWeightGradient<'_> {
             });
             let (zero, steps) =
                 ([[Floats::splat(simd, 0.0); N]; ROWS], (0..rows).map(|row| row * TILE));
+            let left = Strided { start: packed.as_ptr(), m_step: rows, k_step: 1 };
             // SAFETY: `packed` has ROWS lines of `rows`, and a panel has `rows` lines of TILE.
-            let sum = unsafe { product(simd, zero, (packed.as_ptr(), rows, 1), columns, steps) };
+            let sum = unsafe { microkernel(simd, zero, left, columns, steps) };
             for (m, sum) in sum.into_iter().enumerate() {
                 for (n, sum) in sum.into_iter().enumerate() {
                     let tap = start + n * S::F32_LANES;

@@ -1,22 +1,18 @@
-//! Winograd's F(4x4, 3x3): a square of 4x4 outputs from a patch of 6x6 inputs, with 36 products for
+//! Winograd's F(4x4, 3x3): a square of 4x4 outputs from a patch of 6x6 inputs, with 36 multiplies for
 //! each pair of channels where the formula has 144.
 //!
 //! Along one axis, the window and the patch are taken to their values at six points, multiplied there,
 //! and brought back. The points are 0, ±A, ±B and infinity. The batch is in the lanes, so each step is
 //! plain vector arithmetic, with no shuffles.
 
-use std::ops::Range;
-
-use super::Pass;
-use super::padded::{Mapping, Tile, multiply, pairs};
+use super::mapping::{Inputs, Mapping, POINTS, Tile, multiply, pairs};
 use super::workspace::Workspace;
-use crate::device::simd::{Floats, Kernel, Simd, apart, prefetch};
+use crate::ops::gemm::layer::Pass;
 use crate::ops::shortcut::Pixels;
-use crate::runtime::TILE;
+use crate::runtime::prelude::*;
 
 pub const SQUARE: usize = 4;
 const PATCH: usize = 6;
-pub const POINTS: usize = PATCH * PATCH;
 
 /// Nearly each other's inverse, which keeps the powers, and so the rounding errors, small.
 const A: f32 = 0.625;
@@ -113,7 +109,7 @@ impl Bands<'_> {
 
     /// Asks for one point's share of what these squares will store and add, and of what the next ones
     /// will read. Those are too many short runs for the processor to foresee, and it can fetch them
-    /// during the products.
+    /// during the GEMMs.
     #[inline(always)]
     fn foresee<S: Simd>(&self, place: &Place<'_>, point: usize) {
         #[inline(always)]
@@ -190,9 +186,8 @@ impl Bands<'_> {
     #[inline(always)]
     unsafe fn gather<S: Simd>(&self, simd: S, points: &Points<'_>, place: Place<'_>) {
         let (shape, zero, pitch) = (self.0.to.shape, Floats::splat(simd, 0.0), points.pitch);
-        assert!(
-            points.values.len() == POINTS * pitch && shape.channels * 2 * S::F32_LANES <= pitch
-        );
+        assert!(points.values.len() == POINTS * pitch);
+        assert!(shape.channels * 2 * S::F32_LANES <= pitch);
         for channel in 0..shape.channels {
             let bias = place.tile.bias(channel);
             for (n, (square, lane)) in place.vectors.into_iter().enumerate() {
@@ -212,14 +207,9 @@ impl Bands<'_> {
                     for (v, value) in row.into_iter().enumerate() {
                         let j = square * SQUARE + v;
                         if j < shape.width {
+                            let at = [channel, place.top + u, j, lane];
                             // SAFETY: the pixel lies in the plane; the rest is the caller's.
-                            unsafe {
-                                place.tile.store(
-                                    simd,
-                                    value + bias,
-                                    [channel, place.top + u, j, lane],
-                                )
-                            };
+                            unsafe { place.tile.store(simd, value + bias, at) };
                         }
                     }
                 }
@@ -243,24 +233,20 @@ impl Kernel for Bands<'_> {
             let tile = unsafe { map.tile(task / bands) };
             for vectors in pairs::<S>(to.width.div_ceil(SQUARE)) {
                 let place = Place { tile, top: task % bands * SQUARE, vectors };
-                apart(
-                    simd,
-                    #[inline(always)]
-                    || self.spread(simd, place, &mut inputs),
-                );
+                outlined!(simd, self.spread(simd, place, &mut inputs));
                 for (point, matrix) in tile.matrices.chunks(map.matrix_len()).enumerate() {
                     self.foresee::<S>(&place, point);
                     let inputs = &inputs.values[point * inputs.pitch..][..ins];
                     let sums = &mut sums.values[point * sums.pitch..][..outs];
-                    let inputs = ([inputs, &inputs[S::F32_LANES..]], map.from.shape.channels, pair);
+                    let inputs = Inputs {
+                        pair: [inputs, &inputs[S::F32_LANES..]],
+                        ins: ins / pair,
+                        step: pair,
+                    };
                     multiply::<S, false>(simd, matrix, inputs, sums);
                 }
-                apart(
-                    simd,
-                    // SAFETY: this row of squares belongs to this task.
-                    #[inline(always)]
-                    || unsafe { self.gather(simd, &sums, place) },
-                );
+                // SAFETY: this row of squares belongs to this task.
+                outlined!(simd, unsafe { self.gather(simd, &sums, place) });
             }
         }
     }

@@ -7,9 +7,9 @@
 //! they go one at a time, with the window's 75 inputs in the lanes.
 
 use super::tile::largest;
-use crate::device::simd::{Aligned, Floats, Simd, apart, prefetch};
 use crate::ops::batch::{CropFlip, Row, Sample, Scaling};
-use crate::ops::narrow_sweep::{IMAGE, NarrowSweep, TAPS};
+use crate::ops::narrow_sweep::layout::{IMAGE, NarrowSweep, TAPS};
+use crate::runtime::prelude::*;
 
 const SIDE: usize = IMAGE.width;
 /// Of the convolution's output, and of the pooled one.
@@ -74,24 +74,20 @@ impl<'a> Images<'a> {
         // SAFETY: passed on to the caller.
         let words = unsafe { op.inputs.words.all() };
         let row = |draw: &Sample| op.inputs.row(words, draw.row as usize);
-        apart(
-            simd,
-            #[inline(always)]
-            || {
-                let mut planes = [[[0.0; SIDE]; SIDE]; 3];
-                for (r, draw) in samples.iter().enumerate() {
-                    if let Some(Row::Bytes(next)) = samples.get(r + 1).map(row) {
-                        next.iter().step_by(64).for_each(|line| prefetch(line));
-                    }
-                    let (view, interleaved) = (CropFlip::new(draw.view), &mut self.interleaved[r]);
-                    match row(draw) {
-                        Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
-                        Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
-                    }
-                    transform_image(simd, &planes, &mut self.transformed[r]);
+        outlined!(simd, {
+            let mut planes = [[[0.0; SIDE]; SIDE]; 3];
+            for (r, draw) in samples.iter().enumerate() {
+                if let Some(Row::Bytes(next)) = samples.get(r + 1).map(row) {
+                    next.iter().step_by(64).for_each(|line| prefetch(line));
                 }
-            },
-        );
+                let (view, interleaved) = (CropFlip::new(draw.view), &mut self.interleaved[r]);
+                match row(draw) {
+                    Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
+                    Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
+                }
+                transform_image(simd, &planes, &mut self.transformed[r]);
+            }
+        });
     }
 }
 
@@ -247,9 +243,8 @@ impl<S: Simd> FirstLayer<S> {
     ) {
         self.transform_weights(parameters);
         let rows = outputs.chunks_exact_mut(OUTPUTS).zip(winners.chunks_exact_mut(OUTPUTS));
-        for (image, (outputs, winners)) in
-            images.transformed[..images.samples.len()].iter().zip(rows)
-        {
+        let images = &images.transformed[..images.samples.len()];
+        for (image, (outputs, winners)) in images.iter().zip(rows) {
             for (band, points) in image.iter().enumerate() {
                 let products = self.products[..3 * WIDE * 8].as_chunks_mut::<8>().0;
                 for (at, weights) in self.weights.as_chunks().0.iter().enumerate() {
@@ -320,8 +315,8 @@ impl<S: Simd> FirstLayer<S> {
                                 2 * (x * STRIP + y * LINE) + *winners.get_unchecked(at) as usize;
                             let window = strips.as_ptr().add(corner);
                             for (k, sum) in sums[..Self::WINDOW].iter_mut().enumerate() {
-                                *sum = Floats::read(simd, window.add(k * S::F32_LANES))
-                                    .mul_add(slope, *sum);
+                                let x = Floats::read(simd, window.add(k * S::F32_LANES));
+                                *sum = x.mul_add(slope, *sum);
                             }
                         }
                     }

@@ -8,17 +8,14 @@ mod first_layer;
 mod net;
 mod tile;
 
-use std::ops::Range;
-
-use first_layer::Images;
-use net::{CHUNK, Workspace};
-
-use super::{Job, MOST_HEADS, Model, NarrowSweep, PARAMETERS, Task};
-use crate::device::Buffer;
-use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, apart};
+use self::first_layer::Images;
+use self::net::{CHUNK, Workspace};
+use super::layout::{Job, Model, NarrowSweep, PARAMETERS, Task};
 use crate::ops::batch::{Sample, Scores};
+use crate::ops::fused::LossBuffers;
+use crate::ops::loss::MOST_HEADS;
 use crate::ops::optimizer::{Rate, adam, sgd};
-use crate::runtime::TILE;
+use crate::runtime::prelude::*;
 
 pub(super) fn run(op: &NarrowSweep, cpu: Cpu<'_>) {
     let packs = op.packs(cpu.isa.lanes().max(2));
@@ -89,12 +86,15 @@ impl<'a, S: Simd> Pack<'a, S> {
         Self { models, states: vec![state; nets.div_ceil(S::F32_LANES)] }
     }
 
-    /// Each model, with the seat of its first net. Seats are counted along the vectors' lanes.
-    fn seated(&self, op: &'a NarrowSweep) -> impl Iterator<Item = (&'a Model, usize)> + use<'a, S> {
+    /// Each model, with the slot of its first net. Slots are counted along the vectors' lanes.
+    fn slotted(
+        &self,
+        op: &'a NarrowSweep,
+    ) -> impl Iterator<Item = (&'a Model, usize)> + use<'a, S> {
         self.models.iter().scan(0, |end, model| {
-            let seat = *end;
+            let slot = *end;
             *end += op.nets_of(model).len();
-            Some((model, seat))
+            Some((model, slot))
         })
     }
 
@@ -103,15 +103,13 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// # Safety
     /// No other thread touches these models' parameters and moments.
     unsafe fn exchange(&mut self, op: &'a NarrowSweep, inward: bool) {
-        for (model, first) in self.seated(op) {
-            for (seat, net) in (first..).zip(op.nets_of(model)) {
-                let state = &mut self.states[seat / S::F32_LANES];
+        for (model, first) in self.slotted(op) {
+            for (slot, net) in (first..).zip(op.nets_of(model)) {
+                let state = &mut self.states[slot / S::F32_LANES];
                 for (buffer, packed) in state_of(op, model.sweep).into_iter().zip(state) {
-                    let lane = bytemuck::cast_slice_mut::<_, f32>(packed)[seat % S::F32_LANES..]
-                        .iter_mut();
-                    for (near, at) in
-                        lane.step_by(S::F32_LANES).zip(op.sweeps[model.sweep].places(net))
-                    {
+                    let lanes: &mut [f32] = bytemuck::cast_slice_mut(packed);
+                    let lane = lanes[slot % S::F32_LANES..].iter_mut().step_by(S::F32_LANES);
+                    for (near, at) in lane.zip(op.sweeps[model.sweep].places(net)) {
                         // SAFETY: passed on to the caller.
                         let far = unsafe { &mut buffer.part_mut(at, 1)[0] };
                         if inward { *near = *far } else { *far = *near }
@@ -131,8 +129,7 @@ struct Worker<'a, S: Simd> {
     spaces: Vec<Workspace<S>>,
     /// Likewise, `[row][head]`: the batch's logits, and then their slopes.
     logits: Vec<Aligned<S>>,
-    /// One model's logits and slopes as the loss wants them, and the loss's scratch.
-    for_loss: [Vec<f32>; 3],
+    for_loss: LossBuffers,
 }
 
 impl<'a, S: Simd> Worker<'a, S> {
@@ -144,17 +141,17 @@ impl<'a, S: Simd> Worker<'a, S> {
             images: Images::new(rows),
             spaces: (0..vectors).map(|_| Workspace::new(simd, rows)).collect(),
             logits: vec![Aligned::zeros(batch * MOST_HEADS); vectors],
-            for_loss: [3, 3, 2].map(|lines| vec![0.0; lines * batch.next_multiple_of(TILE)]),
+            for_loss: LossBuffers::new(batch),
         }
     }
 
     /// Where a model's logit for a row is kept.
     #[inline(always)]
-    fn logit(&mut self, (model, seat): (&Model, usize), row: usize, head: usize) -> &mut f32 {
+    fn logit(&mut self, (model, slot): (&Model, usize), row: usize, head: usize) -> &mut f32 {
         let heads = self.op.sweeps[model.sweep].heads;
-        let (seat, head) = if head < heads { (seat, head) } else { (seat + 1, head - heads) };
-        let lanes: &mut [f32] = bytemuck::cast_slice_mut(&mut self.logits[seat / S::F32_LANES]);
-        &mut lanes[(row * MOST_HEADS + head) * S::F32_LANES + seat % S::F32_LANES]
+        let (slot, head) = if head < heads { (slot, head) } else { (slot + 1, head - heads) };
+        let lanes: &mut [f32] = bytemuck::cast_slice_mut(&mut self.logits[slot / S::F32_LANES]);
+        &mut lanes[(row * MOST_HEADS + head) * S::F32_LANES + slot % S::F32_LANES]
     }
 
     /// # Safety
@@ -168,9 +165,8 @@ impl<'a, S: Simd> Worker<'a, S> {
                 self.spaces.iter_mut().zip(&pack.states).zip(&mut self.logits)
             {
                 space.forward(&state[0], &self.images);
-                space.logits(
-                    &mut logits[chunk * CHUNK * MOST_HEADS..][..samples.len() * MOST_HEADS],
-                );
+                let logits = &mut logits[chunk * CHUNK * MOST_HEADS..];
+                space.logits(&mut logits[..samples.len() * MOST_HEADS]);
             }
         }
     }
@@ -178,14 +174,14 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// # Safety
     /// No other thread touches these models' scores.
     unsafe fn collect(&mut self, pack: &Pack<'a, S>, scores: &Scores, start: usize, rows: usize) {
-        for seated @ (model, _) in pack.seated(self.op) {
+        for slotted @ (model, _) in pack.slotted(self.op) {
             for head in 0..scores.heads {
                 let line = (model.index * scores.heads + head) * scores.rows;
                 // SAFETY: passed on to the caller.
                 let line = unsafe { scores.data.part_mut(line + start, rows) };
-                line.iter_mut()
-                    .zip(0..)
-                    .for_each(|(score, row)| *score = *self.logit(seated, row, head));
+                for (row, score) in line.iter_mut().enumerate() {
+                    *score = *self.logit(slotted, row, head);
+                }
             }
         }
     }
@@ -196,29 +192,22 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// No other thread touches these models' totals, or writes the knobs or the side data.
     #[inline(always)]
     unsafe fn loss(&mut self, pack: &Pack<'a, S>, jobs: &[Job], samples: &[Sample]) {
-        let [mut logits, mut slopes, mut scratch] = std::mem::take(&mut self.for_loss);
-        for seated @ (model, _) in pack.seated(self.op) {
+        let mut buffers = std::mem::take(&mut self.for_loss);
+        for slotted @ (model, _) in pack.slotted(self.op) {
             let objective = &jobs[model.sweep].objective;
             let heads = objective.loss.heads();
-            let places = (0..samples.len()).flat_map(|row| {
-                (0..heads)
-                    .map(move |head| (row, head, (row / TILE * heads + head) * TILE + row % TILE))
+            let places = itertools::iproduct!(0..samples.len(), 0..heads);
+            let at = |row: usize, head: usize| (row / TILE * heads + head) * TILE + row % TILE;
+            places.clone().for_each(|(row, head)| {
+                buffers.logits[at(row, head)] = *self.logit(slotted, row, head)
             });
-            places.clone().for_each(|(row, head, at)| logits[at] = *self.logit(seated, row, head));
             // SAFETY: passed on to the caller.
-            unsafe {
-                objective.add_batch(
-                    self.simd,
-                    model.index,
-                    samples,
-                    &logits,
-                    &mut slopes,
-                    &mut scratch,
-                )
-            };
-            places.for_each(|(row, head, at)| *self.logit(seated, row, head) = slopes[at]);
+            unsafe { buffers.run(self.simd, objective, model.index, samples) };
+            places.for_each(|(row, head)| {
+                *self.logit(slotted, row, head) = buffers.grads[at(row, head)]
+            });
         }
-        self.for_loss = [logits, slopes, scratch];
+        self.for_loss = buffers;
     }
 
     /// The activations of one chunk are kept, so a longer batch goes forward again.
@@ -247,25 +236,17 @@ impl<'a, S: Simd> Worker<'a, S> {
     fn update(&mut self, pack: &mut Pack<'a, S>, decay: f32, rate: Rate) {
         let simd = self.simd;
         for (space, state) in self.spaces.iter_mut().zip(&mut pack.states) {
-            apart(
-                simd,
-                #[inline(always)]
-                || {
-                    for (at, slope) in space.gradient.iter_mut().enumerate() {
-                        let (w, gradient) =
-                            (Floats::new(simd, state[0][at]), Floats::new(simd, *slope));
-                        if let [weights, first, second] = &mut state[..] {
-                            let old =
-                                [w, Floats::new(simd, first[at]), Floats::new(simd, second[at])];
-                            let new = adam(old, gradient, decay, rate);
-                            (weights[at], first[at], second[at]) = (new[0].1, new[1].1, new[2].1);
-                        } else {
-                            state[0][at] = sgd(w, gradient, decay, rate).1;
-                        }
-                        *slope = w.like(0.0).1;
+            outlined!(simd, {
+                for (at, slope) in space.gradient.iter_mut().enumerate() {
+                    let gradient =
+                        Floats::new(simd, std::mem::replace(slope, simd.splat_f32s(0.0)));
+                    if let [w, m, v] = &mut state[..] {
+                        adam([&mut w[at], &mut m[at], &mut v[at]], gradient, decay, rate);
+                    } else {
+                        state[0][at] = sgd(gradient.with(state[0][at]), gradient, decay, rate).1;
                     }
-                },
-            );
+                }
+            });
         }
     }
 }

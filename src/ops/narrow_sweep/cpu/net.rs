@@ -1,9 +1,10 @@
 //! Forward and backward for one vector of nets, on a chunk of rows.
 
 use super::first_layer::{FirstLayer, Images, OUTPUTS, POOLED};
-use super::tile::{Terms, four, largest, product, terms, through_relu};
-use crate::device::simd::{Aligned, Floats, Simd, apart, prefetch};
-use crate::ops::narrow_sweep::{HIDDEN, MOST_HEADS, PARAMETERS, TAPS};
+use super::tile::{Terms, four, largest, microkernel, terms, through_relu};
+use crate::ops::loss::MOST_HEADS;
+use crate::ops::narrow_sweep::layout::{HIDDEN, PARAMETERS, TAPS};
+use crate::runtime::prelude::*;
 
 /// The most rows whose activations are kept.
 pub(super) const CHUNK: usize = 64;
@@ -30,7 +31,7 @@ struct Linear {
     inputs: usize,
 }
 
-/// A linear layer's terms, for each of its three products.
+/// A linear layer's terms, for each of its three GEMMs.
 struct LinearTerms([Terms; 3]);
 
 impl Linear {
@@ -58,7 +59,7 @@ impl Linear {
                 let weights = parameters[start + unit * inputs..][..3 * inputs].as_ptr();
                 let rows = four(x.as_ptr(), [0, inputs, 2 * inputs, 3 * inputs]);
                 // SAFETY: the terms go along three units' weights and four rows.
-                let sums = unsafe { product(simd, (weights, inputs), rows, &terms.0[0]) };
+                let sums = unsafe { microkernel(simd, (weights, inputs), rows, &terms.0[0]) };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (row, sum) in sums.into_iter().enumerate() {
                         y[row * (units + 1) + unit + i] = sum.at_least(floor).1;
@@ -84,7 +85,7 @@ impl Linear {
                 let columns = four(x.as_ptr(), [input, input + 1, input + 2, input + 3]);
                 // SAFETY: the terms go down the rows.
                 let sums = unsafe {
-                    product(simd, (dy[unit..].as_ptr(), 1), columns, &terms.0[2][..rows])
+                    microkernel(simd, (dy[unit..].as_ptr(), 1), columns, &terms.0[2][..rows])
                 };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (sum, slope) in
@@ -101,7 +102,7 @@ impl Linear {
                 let rows = four(dy.as_ptr(), [0, pitch, 2 * pitch, 3 * pitch]);
                 // SAFETY: the terms go down the weights, and along four rows.
                 let sums =
-                    unsafe { product(simd, (weights[input..].as_ptr(), 1), rows, &terms.0[1]) };
+                    unsafe { microkernel(simd, (weights[input..].as_ptr(), 1), rows, &terms.0[1]) };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (row, sum) in sums.into_iter().enumerate() {
                         let x = &mut x[row * inputs + input + i];
@@ -184,50 +185,31 @@ impl<S: Simd> Workspace<S> {
     pub(super) fn forward(&mut self, parameters: &[S::f32s], images: &Images<'_>) {
         let (simd, [first, second, third, fourth]) = (self.simd, &mut self.outputs);
         let [first_winners, second_winners] = &mut self.winners;
-        apart(
-            simd,
-            #[inline(always)]
-            || self.first_layer.forward(parameters, images, [first, first_winners]),
-        );
+        outlined!(simd, self.first_layer.forward(parameters, images, [first, first_winners]));
         let filters = &parameters[SECOND..][..3 * UNIT];
-        apart(
-            simd,
-            #[inline(always)]
-            || {
-                let rows = second.chunks_exact_mut(UNIT).zip(second_winners.chunks_exact_mut(TAPS));
-                for (x, (y, winners)) in
-                    first.chunks_exact(OUTPUTS).zip(rows).take(images.samples.len())
-                {
-                    for cell in 0..25 {
-                        ahead(x, cell, 25);
-                        let corner = x[2 * (cell / 5 * POOLED + cell % 5)..].as_ptr();
-                        // SAFETY: the square's four windows lie within the row's planes.
-                        let sums = unsafe {
-                            product(
-                                simd,
-                                (filters.as_ptr(), UNIT),
-                                four(corner, SQUARE),
-                                &self.convolution.forward,
-                            )
-                        };
-                        for (f, square) in sums.into_iter().enumerate() {
-                            let [value, winner] = largest(square, LABELS);
-                            let value = value + Floats::new(simd, filters[f * UNIT + TAPS]);
-                            (y[25 * f + cell], winners[25 * f + cell]) =
-                                (value.at_least(0.0).1, winner.1);
-                        }
+        let terms = &self.convolution.forward;
+        outlined!(simd, {
+            let rows = second.chunks_exact_mut(UNIT).zip(second_winners.chunks_exact_mut(TAPS));
+            for (x, (y, winners)) in
+                first.chunks_exact(OUTPUTS).zip(rows).take(images.samples.len())
+            {
+                for cell in 0..25 {
+                    ahead(x, cell, 25);
+                    let windows = four(x[2 * (cell / 5 * POOLED + cell % 5)..].as_ptr(), SQUARE);
+                    // SAFETY: the square's four windows lie within the row's planes.
+                    let sums =
+                        unsafe { microkernel(simd, (filters.as_ptr(), UNIT), windows, terms) };
+                    for (f, square) in sums.into_iter().enumerate() {
+                        let [value, winner] = largest(square, LABELS);
+                        let value = value + Floats::new(simd, filters[f * UNIT + TAPS]);
+                        (y[25 * f + cell], winners[25 * f + cell]) =
+                            (value.at_least(0.0).1, winner.1);
                     }
                 }
-                THIRD.forward(simd, &self.linear[0], [parameters, second], third, 0.0);
-                FOURTH.forward(
-                    simd,
-                    &self.linear[1],
-                    [parameters, third],
-                    fourth,
-                    f32::NEG_INFINITY,
-                );
-            },
-        );
+            }
+            THIRD.forward(simd, &self.linear[0], [parameters, second], third, 0.0);
+            FOURTH.forward(simd, &self.linear[1], [parameters, third], fourth, f32::NEG_INFINITY);
+        });
     }
 
     /// `[row][head]`, once the rows have gone forward.
@@ -251,45 +233,23 @@ impl<S: Simd> Workspace<S> {
         slopes: &[S::f32s],
     ) {
         let (simd, rows) = (self.simd, images.samples.len());
-        apart(
-            simd,
-            #[inline(always)]
-            || {
-                let [_, second, third, fourth] = &mut self.outputs;
-                for (slopes, row) in
-                    slopes.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1))
-                {
-                    for (&slope, pair) in slopes.iter().zip(row.as_chunks_mut().0) {
-                        *pair = [simd.neg_f32s(slope), slope];
-                    }
+        outlined!(simd, {
+            let [_, second, third, fourth] = &mut self.outputs;
+            for (slopes, row) in slopes.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1))
+            {
+                for (&slope, pair) in slopes.iter().zip(row.as_chunks_mut().0) {
+                    *pair = [simd.neg_f32s(slope), slope];
                 }
-                FOURTH.backward(
-                    simd,
-                    (&self.linear[1], rows),
-                    [parameters, fourth],
-                    [third, &mut self.gradient],
-                );
-                THIRD.backward(
-                    simd,
-                    (&self.linear[0], rows),
-                    [parameters, third],
-                    [second, &mut self.gradient],
-                );
-            },
-        );
+            }
+            let gradient = &mut self.gradient[..];
+            FOURTH.backward(simd, (&self.linear[1], rows), [parameters, fourth], [third, gradient]);
+            THIRD.backward(simd, (&self.linear[0], rows), [parameters, third], [second, gradient]);
+        });
         for row in 0..rows {
-            apart(
-                simd,
-                #[inline(always)]
-                || self.second_backward(parameters, row),
-            );
+            outlined!(simd, self.second_backward(parameters, row));
             let of_row =
                 [&self.outputs[0], &self.winners[0]].map(|all| &all[row * OUTPUTS..][..OUTPUTS]);
-            apart(
-                simd,
-                #[inline(always)]
-                || self.first_layer.backward(images, row, of_row),
-            );
+            outlined!(simd, self.first_layer.backward(images, row, of_row));
         }
         self.first_layer.hand_over(&mut self.gradient);
     }
@@ -317,15 +277,11 @@ impl<S: Simd> Workspace<S> {
             ahead(x, tap / 4, TAPS.div_ceil(4));
             let taps =
                 [tap, tap + 1, tap + 2, (tap + 3).min(TAPS - 1)].map(ConvolutionTerms::offset);
+            let taps = four(x.as_ptr(), taps);
+            let terms = &self.convolution.weight_gradient;
             // SAFETY: the terms cover each filter's positions, whose windows lie within the row.
-            let sums = unsafe {
-                product(
-                    simd,
-                    (unpooled.as_ptr(), FRAMED * FRAMED),
-                    four(x.as_ptr(), taps),
-                    &self.convolution.weight_gradient,
-                )
-            };
+            let sums =
+                unsafe { microkernel(simd, (unpooled.as_ptr(), FRAMED * FRAMED), taps, terms) };
             for (f, sums) in sums.into_iter().enumerate() {
                 for (j, sum) in sums.into_iter().enumerate() {
                     if tap + j < TAPS {
@@ -339,7 +295,12 @@ impl<S: Simd> Workspace<S> {
             ahead(&self.winners[0][row * OUTPUTS..][..OUTPUTS], square, 49);
             // SAFETY: each term is a tap of channel 0, and a square within the frame.
             let sums = unsafe {
-                product(simd, (filters.as_ptr(), 25), four(unpooled.as_ptr(), FRAMED_SQUARE), terms)
+                microkernel(
+                    simd,
+                    (filters.as_ptr(), 25),
+                    four(unpooled.as_ptr(), FRAMED_SQUARE),
+                    terms,
+                )
             };
             for (c, sums) in sums.into_iter().enumerate() {
                 let (corner, bias) = (

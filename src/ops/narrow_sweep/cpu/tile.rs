@@ -20,7 +20,7 @@ pub(super) fn terms(all: impl Iterator<Item = [usize; 2]>) -> Terms {
 /// # Safety
 /// Every operand can be read.
 #[inline(always)]
-pub(super) unsafe fn product<S: Simd>(
+pub(super) unsafe fn microkernel<S: Simd>(
     simd: S,
     (a, stride): (*const S::f32s, usize),
     b: [*const S::f32s; 4],
@@ -43,7 +43,7 @@ pub(super) unsafe fn product<S: Simd>(
     sums
 }
 
-/// Four places in a run of vectors, for [`product`].
+/// Four places in a run of vectors, for [`microkernel`].
 #[inline(always)]
 pub(super) fn four<V>(start: *const V, [a, b, c, d]: [usize; 4]) -> [*const V; 4] {
     [a, b, c, d].map(|at| start.wrapping_add(at))

@@ -1,132 +1,9 @@
-//! An op's cases: seeded inputs, and how outputs are held to the f64 reference.
+//! How an op's outputs are held to its f64 reference.
 
 use bytemuck::Pod;
-use rand::rngs::ChaCha8Rng;
-use rand::seq::SliceRandom;
-use rand::{RngExt, SeedableRng};
 
-use super::batch::{Batch, CropFlip, Inputs, Sample, Samples};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::runtime::{Op, Shape, Tensor};
-
-type Build = dyn Fn(&mut Fixture<'_>) -> Result<Box<dyn Op>>;
-
-/// One set of shapes for an op.
-pub struct Case {
-    pub name: String,
-    /// Whether it has an experiment's shapes, and so is worth timing.
-    pub timed: bool,
-    /// False if it is too large for the reference.
-    pub checked: bool,
-    build: Box<Build>,
-}
-
-impl Case {
-    pub fn new<O: Op + 'static>(
-        name: impl Into<String>,
-        build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
-    ) -> Self {
-        Self::boxed(name, move |f| Ok(Box::new(build(f)?)))
-    }
-
-    pub fn boxed(
-        name: impl Into<String>,
-        build: impl Fn(&mut Fixture<'_>) -> Result<Box<dyn Op>> + 'static,
-    ) -> Self {
-        Self { name: name.into(), timed: false, checked: true, build: Box::new(build) }
-    }
-
-    pub fn timed(self, timed: bool) -> Self {
-        Self { timed, ..self }
-    }
-
-    pub fn only_timed(self) -> Self {
-        Self { timed: true, checked: false, ..self }
-    }
-
-    /// The op, on the same inputs every time.
-    pub fn build(&self, device: &Device) -> Result<Box<dyn Op>> {
-        (self.build)(&mut Fixture::new(device))
-    }
-}
-
-/// Makes seeded inputs.
-pub struct Fixture<'a> {
-    pub device: &'a Device,
-    pub random: ChaCha8Rng,
-}
-
-impl<'a> Fixture<'a> {
-    pub fn new(device: &'a Device) -> Self {
-        Self { device, random: ChaCha8Rng::seed_from_u64(0) }
-    }
-
-    pub fn values(&mut self, len: usize, low: f32, high: f32) -> Vec<f32> {
-        (0..len).map(|_| self.random.random_range(low..high)).collect()
-    }
-
-    pub fn uniform(&mut self, len: usize, low: f32, high: f32) -> Result<Buffer<f32>> {
-        self.device.upload(&self.values(len, low, high))
-    }
-
-    /// Values from a short list, so that many are tied.
-    pub fn picks<T: Pod>(&mut self, len: usize, from: &[T]) -> Vec<T> {
-        (0..len).map(|_| from[self.random.random_range(0..from.len())]).collect()
-    }
-
-    pub fn tensor(&mut self, models: usize, tiles: usize, shape: Shape) -> Result<Tensor> {
-        let tensor = Tensor::zeros(self.device, models, tiles, shape)?;
-        self.device.write(&tensor.data, &self.values(tensor.data.len(), -1.0, 1.0))?;
-        Ok(tensor)
-    }
-
-    /// Floats in (-1, 1), or bytes of which four fifths are zero, as in MNIST.
-    pub fn inputs(&mut self, rows: usize, width: usize, floats: bool) -> Result<Inputs> {
-        if floats {
-            return Inputs::upload(self.device, &self.values(rows * width, -1.0, 1.0), width);
-        }
-        let mut pixel = || if self.random.random_bool(0.2) { self.random.random() } else { 0_u8 };
-        let pixels: Vec<u8> = (0..rows * width).map(|_| pixel()).collect();
-        Inputs::upload(self.device, &pixels, width)
-    }
-
-    /// For each group, `total` draws in a random order, of rows below `total`.
-    pub fn samples(&mut self, groups: usize, total: usize, classes: u32) -> Result<Samples> {
-        let total = crate::error::to_u32(total)?;
-        let mut lists = Vec::new();
-        for _ in 0..groups {
-            let mut list = Vec::from_iter((0..total).map(|position| Sample {
-                row: self.random.random_range(0..total),
-                position,
-                answer: self.random.random_range(0..classes),
-                view: 0,
-            }));
-            list.shuffle(&mut self.random);
-            lists.push(list);
-        }
-        Samples::upload(self.device, &lists)
-    }
-
-    /// The same draws, each with a random view.
-    pub fn viewed(&mut self, samples: &Samples) -> Result<Samples> {
-        let mut all = samples.read(self.device)?;
-        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..CropFlip::COUNT));
-        Samples::upload(self.device, &Vec::from_iter(all.chunks(samples.total).map(Vec::from)))
-    }
-
-    /// The last batch of an epoch: `rows` rows, after one batch of `size`.
-    pub fn batch(
-        &mut self,
-        groups: usize,
-        size: usize,
-        rows: usize,
-        classes: u32,
-    ) -> Result<Batch> {
-        let samples = self.samples(groups, size + rows, classes)?;
-        Ok(Batch { samples, step: self.device.upload(&[1])?, size, rows })
-    }
-}
 
 /// A number that a kernel writes.
 pub trait Element: Pod + Into<f64> {}
@@ -177,6 +54,12 @@ impl Expected {
         Self { name, buffer: Box::new(buffer.clone()), values, tolerance, updated_in_place: false }
     }
 
+    /// An output of structs whose fields are all `u32`, which must be met exactly.
+    pub fn words<T: Pod>(name: &'static str, buffer: &Buffer<T>, values: &[T]) -> Self {
+        let words = bytemuck::cast_slice::<_, u32>(values).iter().map(|&word| word.into());
+        Self::new(name, &buffer.cast::<u32>(), words.collect(), 0.0)
+    }
+
     /// The op reads this output too, so it must not be poisoned.
     pub fn in_place(self) -> Self {
         Self { updated_in_place: true, ..self }
@@ -199,6 +82,11 @@ impl Expected {
 
 /// The largest error, or the first element that is wrong.
 pub type Verdict = std::result::Result<f64, String>;
+
+/// The first failure, or else the largest error.
+pub fn worst(verdicts: impl IntoIterator<Item = Verdict>) -> Verdict {
+    verdicts.into_iter().try_fold(0.0, |worst: f64, verdict| Ok(worst.max(verdict?)))
+}
 
 /// Compares element by element. An error is measured against the element's own size plus the root
 /// mean square of them all, since a sum that cancels is only as exact as its terms. NaN never
@@ -224,7 +112,7 @@ pub fn compare(name: &str, found: &[f64], expected: &[f64], tolerance: f64) -> V
 pub fn differences(point: &[f64], f: impl Fn(&[f64]) -> f64) -> Vec<f64> {
     const STEP: f64 = 1e-6;
     let mut moved = point.to_vec();
-    let slope = |index: usize| {
+    let derivative = |index: usize| {
         moved[index] = point[index] + STEP;
         let above = f(&moved);
         moved[index] = point[index] - STEP;
@@ -232,7 +120,7 @@ pub fn differences(point: &[f64], f: impl Fn(&[f64]) -> f64) -> Vec<f64> {
         moved[index] = point[index];
         (above - below) / (2.0 * STEP)
     };
-    (0..point.len()).map(slope).collect()
+    (0..point.len()).map(derivative).collect()
 }
 
 #[cfg(test)]

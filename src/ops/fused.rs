@@ -1,0 +1,98 @@
+//! What the fused sweeps share: the rules for their jobs, and those jobs' training in f64.
+
+use super::batch::{Sample, Samples};
+use super::loss::{self, Objective};
+use super::optimizer::{self, Optimizer, OptimizerKind};
+use crate::runtime::prelude::*;
+
+/// Asserts that these jobs can train in one launch: they have losses and one optimiser that the fused
+/// kernels know, and none writes where another reads or writes.
+pub(super) fn assert_can_fuse(jobs: &[(&Objective, &Optimizer)], samples: &Samples) {
+    let mut written = Vec::new();
+    let mut read = Vec::new();
+    for (objective, optimizer) in jobs {
+        assert!(objective.loss.code().is_some() && objective.suits(samples));
+        assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
+        assert!(optimizer.kind == jobs[0].1.kind && optimizer.decay == jobs[0].1.decay);
+        written.extend(optimizer.state().chain([&objective.totals]));
+        read.extend(&objective.side);
+    }
+    assert_disjoint(&written, &read);
+}
+
+/// Cuts a run of models after as many as fit in `room`, given each one's size.
+pub(super) fn split_off<'a, M>(
+    models: &mut &'a [M],
+    room: usize,
+    size: impl Fn(&M) -> usize,
+) -> &'a [M] {
+    let ends = models.iter().scan(0, |end, model| {
+        *end += size(model);
+        Some(*end)
+    });
+    let count = ends.take_while(|&end| end <= room).count();
+    models.split_off(..count).unwrap_or_default()
+}
+
+/// One job in f64, as training moves it.
+pub(super) struct Simulated {
+    pub state: optimizer::Reference,
+    loss: loss::reference::Reference,
+    totals: Vec<f64>,
+}
+
+impl Simulated {
+    pub fn read(device: &Device, objective: &Objective, optimizer: &Optimizer) -> Result<Self> {
+        let loss = loss::reference::Reference::read(device, objective)?;
+        let state = optimizer::Reference::read(device, optimizer)?;
+        Ok(Self { state, loss, totals: widen(device, &objective.totals)? })
+    }
+
+    /// Adds a batch to a model's total, and gives the gradients of its logits, which are `[row][head]`.
+    pub fn add_batch(&mut self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
+        self.totals[model] += self.loss.mean(model, samples, logits) * samples.len() as f64;
+        self.loss.slopes(model, samples, logits)
+    }
+
+    pub fn expected(
+        self,
+        objective: &Objective,
+        optimizer: &Optimizer,
+        tolerance: f64,
+    ) -> Vec<Expected> {
+        let totals = Expected::new("totals", &objective.totals, self.totals, tolerance).in_place();
+        self.state.expected(optimizer, tolerance).chain([totals]).collect()
+    }
+}
+
+/// One model's logits and their gradients in the layout that the loss wants, and the loss's scratch.
+#[derive(Default)]
+pub(super) struct LossBuffers {
+    pub logits: Vec<f32>,
+    pub grads: Vec<f32>,
+    scratch: Vec<f32>,
+}
+
+impl LossBuffers {
+    pub fn new(batch: usize) -> Self {
+        let lines = |count: usize| vec![0.0; count * batch.next_multiple_of(TILE)];
+        Self { logits: lines(loss::MOST_HEADS), grads: lines(loss::MOST_HEADS), scratch: lines(2) }
+    }
+
+    /// From the logits to their gradients.
+    ///
+    /// # Safety
+    /// As for [`Objective::add_batch`].
+    #[inline(always)]
+    pub unsafe fn run<S: Simd>(
+        &mut self,
+        simd: S,
+        of: &Objective,
+        model: usize,
+        samples: &[Sample],
+    ) {
+        let Self { logits, grads, scratch } = self;
+        // SAFETY: passed on to the caller.
+        unsafe { of.add_batch(simd, model, samples, logits, grads, scratch) }
+    }
+}

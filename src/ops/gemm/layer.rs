@@ -1,0 +1,145 @@
+//! A layer's sizes and parameters, and the operands of one of its passes.
+
+use crate::ops::shortcut::Epilogue;
+use crate::runtime::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    Forward,
+    InputGradient,
+    WeightGradient,
+}
+
+/// The sizes of one layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Geometry {
+    pub input: Shape,
+    pub filters: usize,
+    pub window: usize,
+    /// On each side. It is less than the window.
+    pub padding: usize,
+    pub stride: usize,
+    pub bias: bool,
+}
+
+impl Geometry {
+    pub const fn linear(inputs: usize, outputs: usize) -> Self {
+        Self::conv(Shape::flat(inputs), outputs, 1)
+    }
+
+    pub const fn conv(input: Shape, filters: usize, window: usize) -> Self {
+        Self { input, filters, window, padding: 0, stride: 1, bias: true }
+    }
+
+    /// With a margin of zeros, a stride, or no bias.
+    pub const fn padded(self, padding: usize, stride: usize, bias: bool) -> Self {
+        Self { padding, stride, bias, ..self }
+    }
+
+    /// Whether it needs the ops of a padded convolution.
+    pub fn is_padded(self) -> bool {
+        self.padding > 0 || self.stride > 1 || !self.bias
+    }
+
+    pub fn is_linear(self) -> bool {
+        self.input.pixels() == 1 && !self.is_padded()
+    }
+
+    /// The input with its padding.
+    pub(super) fn framed(self) -> Shape {
+        let Shape { channels, height, width } = self.input;
+        Shape::image(channels, height + 2 * self.padding, width + 2 * self.padding)
+    }
+
+    pub fn output(self) -> Shape {
+        let positions = |side: usize| (side - self.window) / self.stride + 1;
+        Shape::image(self.filters, positions(self.framed().height), positions(self.framed().width))
+    }
+
+    pub fn biases(self) -> usize {
+        if self.bias { self.filters } else { 0 }
+    }
+
+    /// Of any one pass on one row.
+    pub fn flops(self) -> usize {
+        2 * self.output().features() * self.taps()
+    }
+
+    /// The weights of one filter.
+    pub fn taps(self) -> usize {
+        self.input.channels * self.window * self.window
+    }
+}
+
+/// A layer's parameters, or their gradients.
+#[derive(Clone)]
+pub struct Parameters {
+    /// `[model][filter][tap]`
+    pub weights: Buffer<f32>,
+    /// `[model][filter]`, or empty.
+    pub bias: Buffer<f32>,
+}
+
+impl Parameters {
+    pub fn models(&self, geometry: Geometry) -> usize {
+        self.weights.len() / (geometry.filters * geometry.taps())
+    }
+}
+
+/// One pass of one layer. Which of the three operands it writes depends on the pass; in the two
+/// backward passes the one written, and `y`, hold gradients.
+pub struct Gemm {
+    pub(super) pass: Pass,
+    pub(super) geometry: Geometry,
+    pub x: Tensor,
+    pub(super) parameters: Parameters,
+    pub y: Tensor,
+    pub(super) finish: Epilogue,
+    pub(super) offsets: Offsets,
+    pub(super) scratch: Buffer<f32>,
+}
+
+impl Gemm {
+    /// The filters of all models that read one copy of `x`.
+    pub(super) fn wide_filters(&self) -> usize {
+        self.y.models / self.x.models * self.geometry.filters
+    }
+
+    #[inline(always)]
+    pub(super) fn x_tile(&self) -> usize {
+        self.x.shape.features() * TILE
+    }
+
+    #[inline(always)]
+    pub(super) fn y_tile(&self) -> usize {
+        self.y.shape.features() * TILE
+    }
+}
+
+/// Offsets for the CPU, in floats. Those in `x` are in a tile of it with its padding.
+pub(super) struct Offsets {
+    /// In `x`, from a window's corner to each tap.
+    pub(super) taps: Vec<usize>,
+    /// In `x`, of the corner of each position's window.
+    pub(super) corners: Vec<usize>,
+    /// In `y`, of the first tile's plane for each filter of each model.
+    pub(super) planes: Vec<usize>,
+}
+
+impl Offsets {
+    pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
+        let (input, output, window) = (geometry.framed(), geometry.output(), geometry.window);
+        let tap = |t: usize| {
+            (t / (window * window) * input.height + t / window % window) * input.width + t % window
+        };
+        let corner =
+            |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
+        let plane =
+            |f: usize| y.index(f / output.channels, 0, f % output.channels * output.pixels());
+        Self {
+            taps: (0..geometry.taps()).map(|t| tap(t) * TILE).collect(),
+            corners: (0..output.pixels()).map(|p| corner(p) * TILE).collect(),
+            planes: (0..y.models * output.channels).map(plane).collect(),
+        }
+    }
+}

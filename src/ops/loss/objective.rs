@@ -1,0 +1,177 @@
+//! A sweep's loss with its knobs, and its form on the CPU, which has the batch's rows in the lanes.
+
+use super::table::{Knob, Loss, MOST_HEADS, Rows};
+use crate::ops::batch::{Sample, Samples};
+use crate::runtime::prelude::*;
+
+const LANE_NUMBERS: [f32; TILE] =
+    [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+/// A sweep's loss, and where it adds up.
+#[derive(Clone)]
+pub struct Objective {
+    pub loss: Loss,
+    /// `[model]`
+    pub knobs: Buffer<Knob>,
+    /// `[model][position]`, for a loss that has side data.
+    pub side: Option<Buffer<f32>>,
+    /// `[model]`: the sum over rows, since it was last cleared.
+    pub totals: Buffer<f32>,
+}
+
+impl Objective {
+    /// For training lists of `rows` rows. The side data starts at zero.
+    pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
+        let side = loss.spec().side_data.then(|| device.zeros(knobs.len() * rows)).transpose()?;
+        Ok(Self { loss, knobs: device.upload(knobs)?, side, totals: device.zeros(knobs.len())? })
+    }
+
+    /// With knobs across their whole range, and random side data.
+    pub fn sample(f: &mut Fixture<'_>, loss: Loss, models: usize, rows: usize) -> Result<Self> {
+        let knobs: Vec<_> = loss.spec().knobs.iter().copied().cycle().take(models).collect();
+        let objective = Self::new(f.device, loss, &knobs, rows)?;
+        objective.side.iter().try_for_each(|side| f.fill(side, 0.0, 1.0))?;
+        Ok(objective)
+    }
+
+    /// A model's own side data, if the loss has any.
+    pub(in crate::ops) fn side_of(&self, model: usize) -> Option<Buffer<f32>> {
+        let side = self.side.as_ref()?;
+        let len = side.len() / self.models();
+        Some(side.view(model * len, len))
+    }
+
+    pub fn models(&self) -> usize {
+        self.knobs.len()
+    }
+
+    /// Whether kernels can index this objective with these draws.
+    pub(in crate::ops) fn suits(&self, samples: &Samples) -> bool {
+        self.models().is_multiple_of(samples.groups)
+            && (samples.class_bound <= self.loss.classes() || self.loss.spec().any_classes)
+            && self.totals.len() == self.models()
+            && self.side.is_some() == self.loss.spec().side_data
+            && self.side.as_ref().is_none_or(|side| side.len() == self.models() * samples.total)
+    }
+
+    /// One model's batch: adds to its total, and writes the mean loss's derivatives. `logits` and
+    /// `slopes` are `[tile][head][TILE]`, and `scratch` has room for two floats for each padded row.
+    ///
+    /// # Safety
+    /// No other thread touches this model's total, or writes the knobs or the side data.
+    #[inline(always)]
+    pub(in crate::ops) unsafe fn add_batch<S: Simd>(
+        &self,
+        simd: S,
+        model: usize,
+        samples: &[Sample],
+        logits: &[f32],
+        slopes: &mut [f32],
+        scratch: &mut [f32],
+    ) {
+        // SAFETY: passed on to the caller.
+        let (total, knob) =
+            unsafe { (&mut self.totals.part_mut(model, 1)[0], self.knobs.all()[model]) };
+        if let Loss::CrossEntropy(classes) = self.loss {
+            *total += cross_entropy(classes, samples, logits, slopes);
+            return;
+        }
+        let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
+        answers.iter_mut().zip(samples).for_each(|(answer, draw)| *answer = draw.answer as f32);
+        if let Some(side) = &self.side {
+            let len = side.len() / self.models();
+            // SAFETY: passed on to the caller.
+            let side = unsafe { side.part(model * len, len) };
+            sides.iter_mut().zip(samples).for_each(|(q, draw)| *q = side[draw.position as usize]);
+        }
+        let heads = self.loss.heads();
+        let batch = ModelBatch { simd, heads, rows: samples.len(), logits, answers, sides };
+        *total += batch.run(self.loss, knob, slopes);
+    }
+}
+
+fn cross_entropy(classes: usize, samples: &[Sample], logits: &[f32], slopes: &mut [f32]) -> f32 {
+    slopes.fill(0.0);
+    let mut total = 0.0;
+    for (row, draw) in samples.iter().enumerate() {
+        let at = |class| (row / TILE * classes + class) * TILE + row % TILE;
+        let top = (0..classes).map(|class| logits[at(class)]).fold(f32::NEG_INFINITY, f32::max);
+        let mut sum = 0.0;
+        for class in 0..classes {
+            // Below exp(-40) a slope would only breed subnormal numbers in the backward pass.
+            let below = logits[at(class)] - top;
+            slopes[at(class)] = if below < -40.0 { 0.0 } else { below.exp() };
+            sum += slopes[at(class)];
+        }
+        for class in 0..classes {
+            let wanted = f32::from(class == draw.answer as usize);
+            slopes[at(class)] = (slopes[at(class)] / sum - wanted) / samples.len() as f32;
+        }
+        total += sum.ln() + (top - logits[at(draw.answer as usize)]);
+    }
+    total
+}
+
+/// One model's batch. The logits are `[tile][head][TILE]`.
+struct ModelBatch<'a, S> {
+    simd: S,
+    heads: usize,
+    rows: usize,
+    logits: &'a [f32],
+    answers: &'a [f32],
+    sides: &'a [f32],
+}
+
+impl<S: Simd> ModelBatch<'_, S> {
+    #[inline(always)]
+    fn at(&self, row: usize, head: usize) -> usize {
+        (row / TILE * self.heads + head) * TILE + row % TILE
+    }
+
+    /// The vector of rows from `row`.
+    #[inline(always)]
+    fn load(&self, row: usize) -> Rows<S> {
+        let mut z = [Floats::zero(self.simd); MOST_HEADS];
+        for (head, z) in z.iter_mut().enumerate() {
+            if head < self.heads {
+                *z = Floats::load(self.simd, self.logits, self.at(row, head));
+            }
+        }
+        let answer = Floats::load(self.simd, self.answers, row);
+        Rows { z, answer, side: Floats::load(self.simd, self.sides, row) }
+    }
+
+    /// A value for those rows, with zeros for the padding.
+    #[inline(always)]
+    fn unpadded(&self, row: usize, value: Floats<S>) -> Floats<S> {
+        let left = value.like(self.rows.saturating_sub(row) as f32);
+        left.above(Floats::load(self.simd, &LANE_NUMBERS, 0)).select(value, value.like(0.0))
+    }
+
+    /// Writes the mean loss's derivatives, and returns the summed loss.
+    #[inline(always)]
+    fn run(&self, loss: Loss, knob: Knob, grads: &mut [f32]) -> f32 {
+        let mut means = [0.0; 2];
+        if loss.spec().batch_means {
+            let mut sums = [Floats::zero(self.simd); 2];
+            for row in (0..self.rows).step_by(S::F32_LANES) {
+                let terms = loss.mean_terms(self.load(row));
+                sums = [
+                    sums[0] + self.unpadded(row, terms[0]),
+                    sums[1] + self.unpadded(row, terms[1]),
+                ];
+            }
+            means = [sums[0].sum() / self.rows as f32, sums[1].sum() / self.rows as f32];
+        }
+        let mut total = Floats::zero(self.simd);
+        let per_row = 1.0 / self.rows as f32;
+        for row in (0..self.rows.next_multiple_of(TILE)).step_by(S::F32_LANES) {
+            let (losses, derivatives) = loss.vector(knob, self.load(row), means);
+            total = total + self.unpadded(row, losses);
+            for (head, grad) in derivatives.into_iter().enumerate().take(self.heads) {
+                self.unpadded(row, grad * per_row).store(grads, self.at(row, head));
+            }
+        }
+        total.sum()
+    }
+}
