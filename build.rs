@@ -70,7 +70,9 @@ fn commit() -> Option<String> {
 fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     println!("cargo::rerun-if-changed={}", nvcc.display());
     println!("cargo::rustc-cfg=cuda_kernels");
-    let (version, arch, files) = (cuda_version(nvcc)?, architecture()?, kernel_files()?);
+    let version = cuda_version(nvcc)?;
+    let arch = architecture()?;
+    let files = kernel_files()?;
     if arch < 75 && version >= 13000 {
         return Err(format!(
             "ENGINE_CUDA_ARCH is sm_{arch}, and CUDA 13 builds for sm_75 and later. Set NVCC to a \
@@ -82,7 +84,8 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     let names = Vec::from_iter(files.keys().filter_map(|file| file.strip_suffix(".cu")));
     let mut hasher = DefaultHasher::new();
     (nvcc, version, arch, &files, include_str!("build.rs")).hash(&mut hasher);
-    let (stamp, stamp_file) = (hasher.finish().to_string(), ptx_dir.join("stamp"));
+    let stamp = hasher.finish().to_string();
+    let stamp_file = ptx_dir.join("stamp");
     if fs::read_to_string(&stamp_file).ok().as_ref() != Some(&stamp) {
         // Absent on a first build; otherwise it may hold the PTX of a kernel file that is gone.
         let _ = fs::remove_dir_all(ptx_dir);

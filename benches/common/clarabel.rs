@@ -9,13 +9,16 @@ pub type Program = (Vec<f64>, Vec<Vec<(usize, f64)>>, Vec<f64>);
 /// The least cost. On a degenerate program clarabel may stop just short of the tolerance, which is
 /// let pass: every caller compares the objective.
 pub fn minimum((costs, columns, floors): &Program, tolerance: f64) -> f64 {
-    let (mut starts, mut rows, mut values) = (vec![0], Vec::new(), Vec::new());
+    let mut starts = vec![0];
+    let mut rows = Vec::new();
+    let mut values = Vec::new();
     for column in columns {
         rows.extend(column.iter().map(|term| term.0));
         values.extend(column.iter().map(|term| -term.1));
         starts.push(rows.len());
     }
-    let (variables, constraints) = (costs.len(), floors.len());
+    let variables = costs.len();
+    let constraints = floors.len();
     let settings = DefaultSettings {
         verbose: false,
         tol_gap_abs: tolerance,

@@ -149,7 +149,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         // Counts have no noise to average out, and interpreting a step is slow.
         base.steps = base.steps.min(10);
     }
-    let (filter, shapes) = (args.filter.clone().unwrap_or_default(), args.shapes.over(base));
+    let filter = args.filter.clone().unwrap_or_default();
+    let shapes = args.shapes.over(base);
     if args.count {
         let context = with_custom(common.open()?, args.ptx.as_deref())?;
         let counts = bench::count(&context, &shapes, &filter, args.default_only)?;

@@ -73,7 +73,8 @@ impl Card {
 
     /// Whether this build's kernels run on the card.
     pub fn check(&self) -> Result<()> {
-        let (build, has) = (built_kernels()?, self.arch);
+        let build = built_kernels()?;
+        let has = self.arch;
         if has >= build.arch {
             return Ok(());
         }
@@ -86,7 +87,8 @@ impl Card {
             ),
             _ => format!("Build again with ENGINE_CUDA_ARCH=sm_{has}, or use the CPU."),
         };
-        let (name, needs) = (&self.name, build.arch);
+        let name = &self.name;
+        let needs = build.arch;
         let cause =
             format!("{name} is sm_{has}, and the kernels were built for sm_{needs} or later");
         Err(Error::no_gpu(cause, fix))

@@ -359,7 +359,8 @@ impl<S: Simd> Floats<S> {
     fn decay(self) -> Self {
         // Adding 1.5 * 2^23 rounds to an integer n, left in the low bits; 127 biases the exponent.
         const ROUND: f32 = 12_582_912.0 + 127.0;
-        let (simd, x) = (self.0, (-self.abs()).at_least(-60.0));
+        let simd = self.0;
+        let x = (-self.abs()).at_least(-60.0);
         let rounded = x.mul_add(self.like(std::f32::consts::LOG2_E), self.like(ROUND));
         let n = rounded - ROUND;
         // ln 2 in two parts, of which the first times n is exact.
@@ -387,7 +388,8 @@ impl<S: Simd> Floats<S> {
         let e = self.decay();
         let s = e / (e + 2.0);
         let floored = s.at_least(1e-9);
-        let (square, mut series) = (floored * floored, self.like(1.0 / 15.0));
+        let square = floored * floored;
+        let mut series = self.like(1.0 / 15.0);
         for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
             series = series.mul_add(square, self.like(1.0 / odd));
         }
@@ -406,7 +408,8 @@ mod tests {
         let vector = |z| Floats::splat(pulp::Scalar, z);
         for z in (-10_000..=10_000).map(|i| i as f32 * 0.01) {
             let e = f64::from(z).exp();
-            let (sigmoid, softplus) = (vector(z).sigmoid().1, vector(z).softplus().1);
+            let sigmoid = vector(z).sigmoid().1;
+            let softplus = vector(z).softplus().1;
             let exact = (e / (1.0 + e)) as f32;
             assert_relative_eq!(sigmoid, exact, epsilon = 1e-25, max_relative = 5e-7);
             assert_relative_eq!(softplus, e.ln_1p() as f32, epsilon = 1e-25, max_relative = 5e-7);

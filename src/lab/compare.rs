@@ -34,7 +34,8 @@ pub struct Judged {
 /// only where the spreads are small enough that a real change would have shown.
 fn judge(before: &Measured, after: &Measured) -> (Verdict, &'static str) {
     let change = (after.timing.seconds / before.timing.seconds).ln();
-    let (noise, least) = (before.timing.spread + after.timing.spread, LEAST_CHANGE.ln_1p());
+    let noise = before.timing.spread + after.timing.spread;
+    let least = LEAST_CHANGE.ln_1p();
     if before.shape != after.shape {
         (Verdict::Unclear, "the shapes differ")
     } else if before.timing.samples.min(after.timing.samples) < 3 || !change.is_finite() {

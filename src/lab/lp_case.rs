@@ -28,7 +28,8 @@ impl LpCase {
 
     /// For a general solver: in the paper's form, and in our shorter one.
     pub fn forms(&self) -> Result<[(&'static str, Sparse); 2]> {
-        let (features, savings) = (&self.1.features(&Host::new(&self.0, 1)?), &self.1.savings);
+        let features = &self.1.features(&Host::new(&self.0, 1)?);
+        let savings = &self.1.savings;
         Ok([
             ("paper", sparse(&Paper(features, savings))),
             ("chained", sparse(&Chained(features, savings))),

@@ -48,7 +48,8 @@ pub(super) fn inference(
 /// must then give the reference's logits, as it is and folded.
 fn training(context: &Context) -> Result<Verdict> {
     const ROWS: usize = 41;
-    let (device, resnet) = (&context.device, Architecture::resnet(4, 2, 1, 2));
+    let device = &context.device;
+    let resnet = Architecture::resnet(4, 2, 1, 2);
     // There is something to learn: an image of class 1 is the brighter.
     let labels = Vec::from_iter((0..ROWS).map(|row| (row % 2) as u8));
     let mut pixels = Fixture::new(device).picks(ROWS * 48, &[0_u8, 37, 90, 141]);
@@ -65,8 +66,8 @@ fn training(context: &Context) -> Result<Verdict> {
     let mut verdicts =
         vec![fell.then_some(0.0).ok_or(format!("the loss did not halve: {losses:?}"))];
 
-    let (parameters, statistics) =
-        (sweep.net.read(device)?.remove(0), sweep.net.read_statistics(device)?);
+    let parameters = sweep.net.read(device)?.remove(0);
+    let statistics = sweep.net.read_statistics(device)?;
     let (folded, weights) = resnet.folded(&parameters, &statistics);
     let expected = reference_logits(context, &rows, &resnet, [&parameters, &statistics], ROWS)?;
     for net in [&sweep.net, &Net::new(device, &folded, &[weights])?] {

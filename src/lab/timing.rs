@@ -27,7 +27,8 @@ impl Effort {
     /// Warms a contender up, and returns the seconds that it needs for the work once.
     pub fn warm_up(self, timer: &mut Timer<'_>) -> Result<f64> {
         // The first call pays for whatever is set up lazily, so it says little.
-        let (mut spent, mut times) = (timer(1)?, 1);
+        let mut spent = timer(1)?;
+        let mut times = 1;
         let mut once = spent;
         while spent < self.warm_up_seconds || (times == 1 && spent < self.most_seconds / 4.0) {
             let seconds = timer(times)?.max(1e-9);

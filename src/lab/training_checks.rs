@@ -94,7 +94,8 @@ pub(super) fn gradient(
     loss: Loss,
     [groups, models, count]: [usize; 3],
 ) -> Result<Verdict> {
-    let (device, f) = (&context.device, &mut Fixture::new(&context.device));
+    let device = &context.device;
+    let f = &mut Fixture::new(&context.device);
     let batch = f.batch(groups, count, count, to_u32(loss.classes())?)?;
     let inputs = f.inputs(batch.samples.total, architecture.input.features(), true)?;
     let rows =
@@ -108,9 +109,10 @@ pub(super) fn gradient(
     tape.minimise(logits, &objective, &batch)?;
     context.compile(tape.ops)?.run()?;
 
-    let (found, parameters) = (net.by_model(&device.read(&gradients)?), net.read(device)?);
-    let (reference, x) =
-        (Reference::read(device, &objective)?, rows.inputs.widen(device, rows.scaling)?);
+    let found = net.by_model(&device.read(&gradients)?);
+    let parameters = net.read(device)?;
+    let reference = Reference::read(device, &objective)?;
+    let x = rows.inputs.widen(device, rows.scaling)?;
     let mut verdicts = Vec::new();
     for (model, samples) in batch.read(device, models)?.iter().enumerate() {
         let mut start = 0;
@@ -136,7 +138,8 @@ pub(super) fn gradient(
 fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> Result<Verdict> {
     let device = &context.device;
     let train = |fuse: bool| -> Result<Vec<Vec<f64>>> {
-        let (f, total) = (&mut Fixture::new(device), 3 * config.batch + 5);
+        let f = &mut Fixture::new(device);
+        let total = 3 * config.batch + 5;
         let scaling = Scaling { scale: if floats { 1.0 } else { 1.0 / 255.0 }, shift: 0.0 };
         let inputs = f.inputs(total, width, floats)?;
         let rows = Rows { inputs, scaling, listed: f.samples(2, total, 2)? };

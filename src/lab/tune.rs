@@ -204,8 +204,8 @@ mod tests {
                 trial("scalar", Some(2.0), false),
                 trial("lanes4", None, true),
             ];
-            let (ops, (version, device, hardware)) =
-                (vec![Tuned { op: "sgd".into(), variants }], Default::default());
+            let ops = vec![Tuned { op: "sgd".into(), variants }];
+            let (version, device, hardware) = Default::default();
             Ok(Tuning { format: FORMAT, version, device, hardware, meaningful: false, ops })
         });
         let names =

@@ -141,14 +141,15 @@ impl Architecture {
     /// One model, as PyTorch starts it: uniform within 1 / sqrt(fan-in) of zero. A residual net's
     /// weights have Kaiming's start instead, and its batch norms a scale of 1 and no shift.
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
-        let (mut values, residual) = (Vec::new(), self.layers.contains(&Layer::Fork));
+        let mut values = Vec::new();
+        let residual = self.layers.contains(&Layer::Fork);
         for layer in &self.layers {
             if let Layer::BatchNorm { shape, .. } = layer {
                 values.extend([1.0, 0.0].iter().flat_map(|&value| vec![value; shape.channels]));
             }
             let Some(layer) = layer.geometry() else { continue };
-            let (weights, bound) =
-                (layer.filters * layer.taps(), (layer.taps() as f32).sqrt().recip());
+            let weights = layer.filters * layer.taps();
+            let bound = (layer.taps() as f32).sqrt().recip();
             values.extend((0..weights + layer.biases()).map(|at| match residual && at < weights {
                 true => kaiming(layer.taps(), random),
                 false => random.random_range(-bound..bound),

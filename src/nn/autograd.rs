@@ -77,8 +77,14 @@ pub struct Tape<'a> {
 
 impl<'a> Tape<'a> {
     pub fn new(device: &'a Device) -> Self {
-        let (ops, nodes, flows, rows, pool) = Default::default();
-        Self { device, ops, nodes, flows, rows, pool }
+        Self {
+            device,
+            ops: Vec::new(),
+            nodes: Vec::new(),
+            flows: BTreeMap::new(),
+            rows: 0,
+            pool: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, op: impl Op + 'static) {
@@ -193,8 +199,8 @@ impl<'a> Tape<'a> {
         (parameters, running): (Parameters, &Moments),
         gradients: Option<Parameters>,
     ) -> Result<Value> {
-        let (y, finish) =
-            (self.unused_tensor(x.tensor.dimensions())?, with_relu(shortcut.as_ref()));
+        let y = self.unused_tensor(x.tensor.dimensions())?;
+        let finish = with_relu(shortcut.as_ref());
         let measure = |_| Measured::new(self.device, &x.tensor, self.rows);
         let measured = gradients.as_ref().map(measure).transpose()?;
         let state = (&parameters, running);
@@ -237,7 +243,8 @@ impl<'a> Tape<'a> {
         self.send(logits, slopes, None);
         // A node's uses all come after it, so the last one with a flow has all of its flows.
         while let Some((node, flows)) = self.flows.pop_last() {
-            let (dy, node) = (self.total(flows)?, self.nodes[node].take());
+            let dy = self.total(flows)?;
+            let node = self.nodes[node].take();
             self.backward(node.expect("a value leads to one loss"), dy)?;
         }
         Ok(())
@@ -283,8 +290,8 @@ impl<'a> Tape<'a> {
             }
             Node::BatchNorm(node) => {
                 let BatchNormNode { x, shortcut, y, parameters, gradients, measured } = *node;
-                let (dx, kept) =
-                    (self.unused_tensor(x.tensor.dimensions())?, (&parameters.weights, measured));
+                let dx = self.unused_tensor(x.tensor.dimensions())?;
+                let kept = (&parameters.weights, measured);
                 let slopes = Slopes { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
                 self.push(BatchNormBackward::new(&x.tensor, kept, slopes, &gradients, &dx.tensor));
                 if let Some(shortcut) = shortcut {
@@ -293,7 +300,8 @@ impl<'a> Tape<'a> {
                 (dx, x)
             }
             Node::Gemm { x, geometry, parameters, gradients } => {
-                let (input, dy) = (x.tensor.reshaped(geometry.input), &dy.tensor);
+                let input = x.tensor.reshaped(geometry.input);
+                let dy = &dy.tensor;
                 if let Some(gradients) = gradients {
                     self.push(Gemm::new(
                         device,
@@ -335,13 +343,16 @@ mod tests {
 
     #[test]
     fn resnet32_holds_only_the_tensors_that_it_still_needs() {
-        let (device, resnet) = (Device::cpu(1).unwrap(), Architecture::resnet32());
+        let device = Device::cpu(1).unwrap();
+        let resnet = Architecture::resnet32();
         let f = &mut Fixture::new(&device);
-        let (inputs, batch) = (f.inputs(2, 3072, false).unwrap(), f.batch(1, 1, 1, 10).unwrap());
+        let inputs = f.inputs(2, 3072, false).unwrap();
+        let batch = f.batch(1, 1, 1, 10).unwrap();
         let net = Net::new(&device, &resnet, &[vec![0.0; resnet.parameter_count()]]).unwrap();
         let objective = Objective::sample(f, Loss::CrossEntropy(10), 1, 2).unwrap();
         let pooled = |gradients: Option<&_>| {
-            let (mut tape, scaling) = (Tape::new(&device), Scaling { scale: 1.0, shift: 0.0 });
+            let mut tape = Tape::new(&device);
+            let scaling = Scaling { scale: 1.0, shift: 0.0 };
             let x = tape.input(&inputs, &batch, scaling, resnet.input).unwrap();
             let logits = net.forward(&mut tape, x, gradients).unwrap();
             tape.minimise(logits, &objective, &batch).unwrap();

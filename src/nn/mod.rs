@@ -42,7 +42,8 @@ impl Net {
         let tensors = architecture.tensor_lengths().map(place).collect();
         let fresh = [0.0, 1.0].repeat(models.len() * architecture.statistic_count() / 2);
         let statistics = (!fresh.is_empty()).then(|| device.upload(&fresh)).transpose()?;
-        let (architecture, parameters) = (architecture.clone(), device.zeros(end)?);
+        let architecture = architecture.clone();
+        let parameters = device.zeros(end)?;
         let net = Self { architecture, models: models.len(), parameters, statistics, tensors };
         net.write(device, models)?;
         Ok(net)
@@ -113,7 +114,9 @@ impl Net {
         mut x: Value,
         gradients: Option<&Buffer<f32>>,
     ) -> Result<Value> {
-        let (mut tensors, mut forked, mut statistics_used) = (&self.tensors[..], None, 0);
+        let mut tensors = &self.tensors[..];
+        let mut forked = None;
+        let mut statistics_used = 0;
         for &layer in &self.architecture.layers {
             let own;
             (own, tensors) = tensors.split_at(layer.tensor_lengths().count());

@@ -21,7 +21,8 @@ impl Architecture {
         let mut net = Self::on(input).then(Layer::Standardise(&RESNET_CHANNELS), input);
         net = net.normed_conv(filters, 1, None);
         for block in 0..3 * blocks {
-            let (input, wide) = (net.output, filters << (block / blocks));
+            let input = net.output;
+            let wide = filters << (block / blocks);
             net = net.then(Layer::Fork, input).normed_conv(wide, wide / input.channels, None);
             net = net.normed_conv(wide, 1, Some(input));
         }
@@ -49,7 +50,8 @@ impl Architecture {
     pub fn folded(&self, mut parameters: &[f32], mut statistics: &[f32]) -> (Self, Vec<f32>) {
         assert!(parameters.len() == self.parameter_count());
         assert!(statistics.len() == self.statistic_count());
-        let (mut layers, mut folded) = (Vec::new(), Vec::new());
+        let mut layers = Vec::new();
+        let mut folded = Vec::new();
         for &layer in &self.layers {
             let own;
             (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
@@ -61,7 +63,8 @@ impl Architecture {
             let Some(Layer::Gemm(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
                 unreachable!("`normed_conv` makes every batch norm")
             };
-            let (moments, (scales, shifts)) = (statistics, own.split_at(shape.channels));
+            let moments = statistics;
+            let (scales, shifts) = own.split_at(shape.channels);
             let weights = folded.len() - geometry.filters * geometry.taps();
             for (filter, &[mean, variance]) in (0..geometry.filters).zip(moments.as_chunks().0) {
                 let gain = f64::from(scales[filter]) / (f64::from(variance) + EPSILON).sqrt();

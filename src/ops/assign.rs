@@ -51,7 +51,8 @@ impl Assign {
         budgets: &[f32],
         q: &Buffer<f32>,
     ) -> Result<Self> {
-        let (models, rows) = (budgets.len(), listed.total);
+        let models = budgets.len();
+        let rows = listed.total;
         assert_eq!([scores.models, scores.heads, scores.rows], [models, 2, rows]);
         assert!(q.len() == models * rows && models.is_multiple_of(listed.groups));
         assert_disjoint(&[q], &[&scores.data]);
@@ -68,7 +69,8 @@ impl Assign {
 
     /// `[model][rows]`: `A - B` in f64.
     fn exact_gaps(&self, device: &Device) -> Result<Vec<f64>> {
-        let (scores, listed) = (widen(device, &self.scores.data)?, self.listed.read(device)?);
+        let scores = widen(device, &self.scores.data)?;
+        let listed = self.listed.read(device)?;
         let Scores { models, rows, .. } = self.scores;
         let gap = |(model, i): (usize, usize)| {
             let (f, u) = (scores[model * 2 * rows + i], scores[(model * 2 + 1) * rows + i]);
@@ -97,7 +99,9 @@ fn mass<S: Simd>(simd: S, gaps: &[f32], beta: f32) -> f32 {
 /// Turns the gaps, of which those past `rows` are padding, into the soft assignment.
 #[inline(always)]
 fn soften<S: Simd>(simd: S, gaps: &mut [f32], rows: usize, budget: f32) {
-    let (allowed, mut low, mut high) = (budget * rows as f32, 0.0, 0.0);
+    let allowed = budget * rows as f32;
+    let mut low = 0.0;
+    let mut high = 0.0;
     if budget > 0.0 && mass(simd, gaps, 0.0) > allowed {
         high = 1.0;
         while high < 1e30 && mass(simd, gaps, high) > allowed {
@@ -135,7 +139,8 @@ impl Kernel for Assign {
     /// A task is one model.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (rows, padded) = (self.scores.rows, self.scores.rows.next_multiple_of(TILE));
+        let rows = self.scores.rows;
+        let padded = self.scores.rows.next_multiple_of(TILE);
         for model in tasks {
             // SAFETY: this model's gaps, q and change belong to this task, and no task writes the rest.
             let (scores, samples, budget, gaps, q, change) = unsafe {
@@ -199,8 +204,11 @@ impl Op for Assign {
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let rows = self.scores.rows;
-        let (old, mut new, mut change) = (widen(device, &self.q)?, Vec::new(), Vec::new());
-        let (gaps, budgets) = (self.exact_gaps(device)?, widen(device, &self.budgets)?);
+        let old = widen(device, &self.q)?;
+        let mut new = Vec::new();
+        let mut change = Vec::new();
+        let gaps = self.exact_gaps(device)?;
+        let budgets = widen(device, &self.budgets)?;
         for (model, (gaps, budget)) in gaps.chunks(rows).zip(budgets).enumerate() {
             let reference = if self.form == Form::Lp { lp_reference } else { soft_reference };
             new.extend(reference(gaps, budget * rows as f64));
@@ -226,7 +234,8 @@ fn soft_reference(gaps: &[f64], allowed: f64) -> Vec<f64> {
 }
 
 fn lp_reference(gaps: &[f64], mut allowed: f64) -> Vec<f64> {
-    let (mut q, mut gainful) = (vec![0.0; gaps.len()], Vec::from_iter(0..gaps.len()));
+    let mut q = vec![0.0; gaps.len()];
+    let mut gainful = Vec::from_iter(0..gaps.len());
     gainful.retain(|&i| gaps[i] > 0.0);
     gainful.sort_by(|&a, &b| gaps[b].total_cmp(&gaps[a]));
     for tied in gainful.chunk_by(|&a, &b| gaps[a] == gaps[b]) {
@@ -280,7 +289,8 @@ mod tests {
             let f = &mut Fixture { device, random: SeedableRng::seed_from_u64(seed) };
             let op = sample(f, Form::Lp, BUDGETS, [2, rows], seed % 2 == 1).unwrap();
             context.run(&op).unwrap();
-            let (gaps, q) = (op.exact_gaps(device).unwrap(), widen(device, &op.q).unwrap());
+            let gaps = op.exact_gaps(device).unwrap();
+            let q = widen(device, &op.q).unwrap();
             for ((gaps, q), &budget) in gaps.chunks(rows).zip(q.chunks(rows)).zip(BUDGETS) {
                 let allowed = f64::from(budget) * rows as f64;
                 assert!(q.iter().all(|q| (0.0..=1.0).contains(q)));

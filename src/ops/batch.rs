@@ -76,7 +76,8 @@ pub struct Samples {
 impl Samples {
     /// One list for each group, all of one length, which is not zero.
     pub fn upload(device: &Device, lists: &[Vec<Sample>]) -> Result<Self> {
-        let (all, total) = (lists.concat(), lists[0].len());
+        let all = lists.concat();
+        let total = lists[0].len();
         assert!(total > 0 && lists.iter().all(|list| list.len() == total));
         assert!(all.iter().all(|draw| (draw.position as usize) < total));
         let bound = |of: fn(&Sample) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
@@ -270,7 +271,8 @@ impl Batch {
 
     /// Each model's draws, for a reference.
     pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Sample>>> {
-        let (all, start) = (self.samples.read(device)?, self.start_of(device.read(&self.step)?[0]));
+        let all = self.samples.read(device)?;
+        let start = self.start_of(device.read(&self.step)?[0]);
         let of = |model| all[self.samples.start_for(model, models) + start..][..self.rows].to_vec();
         Ok((0..models).map(of).collect())
     }

@@ -57,8 +57,8 @@ impl Op for Collect {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (logits, mut scores) =
-            (widen(device, &self.logits.data)?, widen(device, &self.scores.data)?);
+        let logits = widen(device, &self.logits.data)?;
+        let mut scores = widen(device, &self.scores.data)?;
         let Scores { heads, rows, .. } = self.scores;
         let start = self.batch.start_of(device.read(&self.batch.step)?[0]);
         for (line, row) in itertools::iproduct!(0..scores.len() / rows, 0..self.batch.rows) {

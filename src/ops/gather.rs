@@ -34,7 +34,8 @@ impl Kernel for Gather {
     /// A task is one tile of one group.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (Scaling { scale, shift }, size) = (self.scaling, self.inputs.width * TILE);
+        let Scaling { scale, shift } = self.scaling;
+        let size = self.inputs.width * TILE;
         for task in tasks {
             // SAFETY: only this task writes this tile, and no task writes anything else.
             let (tile, samples, words) = unsafe {

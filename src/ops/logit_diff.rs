@@ -43,7 +43,8 @@ impl LogitDiff {
     }
 
     fn apply(&self, outputs: &mut [f32], logits: &mut [f32]) {
-        let (each, nets) = (self.heads_of_a_net(), self.outputs.models / self.logits.models);
+        let each = self.heads_of_a_net();
+        let nets = self.outputs.models / self.logits.models;
         for (line, pair) in outputs.chunks_mut(2 * TILE).enumerate() {
             let (net, tile) = (line / each / self.logits.tiles, line / each % self.logits.tiles);
             let at = self.logits.index(net / nets, tile * TILE, net % nets * each + line % each);
@@ -84,8 +85,8 @@ impl Op for LogitDiff {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (mut outputs, mut logits) =
-            (widen(device, &self.outputs.data)?, widen(device, &self.logits.data)?);
+        let mut outputs = widen(device, &self.outputs.data)?;
+        let mut logits = widen(device, &self.logits.data)?;
         let nets = self.outputs.models / self.logits.models;
         for (model, row) in self.logits.all_rows() {
             let places = (0..nets).flat_map(|k| self.outputs.row(model * nets + k, row));

@@ -83,7 +83,8 @@ impl Op for MeanPool {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (mut x, mut y) = (widen(device, &self.x.data)?, widen(device, &self.y.data)?);
+        let mut x = widen(device, &self.x.data)?;
+        let mut y = widen(device, &self.y.data)?;
         let shape = self.x.shape;
         for (model, row) in self.x.all_rows() {
             if self.backward {

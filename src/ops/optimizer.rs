@@ -178,7 +178,9 @@ impl Kernel for OptimizerStep {
     /// A task is `TILE` parameters.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (start, len, decay) = (tasks.start * TILE, tasks.len() * TILE, self.optimizer.decay);
+        let start = tasks.start * TILE;
+        let len = tasks.len() * TILE;
+        let decay = self.optimizer.decay;
         // SAFETY: these parameters and moments belong to these tasks, and no task writes the rest.
         let (mut state, gradients, rate) = unsafe {
             let state = self

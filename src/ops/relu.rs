@@ -44,7 +44,8 @@ pub fn output_shape(input: Shape, pool: bool) -> Shape {
 
 /// For each output of one row, the index of the input that it copies, if any is above 0.
 fn winners(shape: Shape, pool: bool, x: &[f64]) -> impl Iterator<Item = Option<usize>> {
-    let (output, window) = (output_shape(shape, pool), window(pool));
+    let output = output_shape(shape, pool);
+    let window = window(pool);
     (0..output.features()).map(move |out| {
         let (c, i, j) =
             (out / output.pixels(), out / output.width % output.height, out % output.width);
@@ -80,9 +81,11 @@ impl Relu {
     /// As for [`Kernel::run`].
     #[inline(always)]
     unsafe fn run_planes<S: Simd, const W: usize>(&self, simd: S, planes: Range<usize>) {
-        let (Shape { height, width, .. }, zero) = (self.x.shape, Floats::splat(simd, 0.0));
+        let Shape { height, width, .. } = self.x.shape;
+        let zero = Floats::splat(simd, 0.0);
         let (x_len, y_len) = (height * width * TILE, height / W * (width / W) * TILE);
-        let (x, out) = (self.x.data.pointer(), self.out.data.pointer());
+        let x = self.x.data.pointer();
+        let out = self.out.data.pointer();
         let dy = self.dy.as_ref().map(|dy| dy.data.pointer());
         for plane in planes {
             if dy.is_some() && (height % W != 0 || width % W != 0) {
@@ -162,7 +165,8 @@ impl Op for Relu {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (x, pool) = (widen(device, &self.x.data)?, self.window == 2);
+        let x = widen(device, &self.x.data)?;
+        let pool = self.window == 2;
         let dy = self.dy.as_ref().map(|dy| widen(device, &dy.data).map(|v| (dy, v))).transpose()?;
         let mut out = vec![0.0; self.out.data.len()];
         for (model, row) in self.x.all_rows() {

@@ -34,7 +34,7 @@ impl Shortcut {
 
     /// Each feature of `y` that the shortcut reaches, with the feature of `x` that it adds.
     pub fn links(self) -> impl Iterator<Item = (usize, usize)> {
-        let (from, to) = (self.from, self.to);
+        let Self { from, to, .. } = self;
         (0..from.channels * to.pixels()).map(move |at| {
             let (c, i, j) = (at / to.pixels(), at / to.width % to.height, at % to.width);
             let source = (c * from.height + i * self.stride) * from.width + j * self.stride;
@@ -220,7 +220,8 @@ pub(super) struct PlaneSlopes<'a>(&'a [f32], Option<&'a [f32]>);
 impl PlaneSlopes<'_> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S, at: usize) -> Floats<S> {
-        let (dy, zero) = (Floats::load(simd, self.0, at), Floats::splat(simd, 0.0));
+        let dy = Floats::load(simd, self.0, at);
+        let zero = Floats::splat(simd, 0.0);
         match self.1 {
             Some(y) => Floats::load(simd, y, at).above(zero).select(dy, zero),
             None => dy,

@@ -69,7 +69,8 @@ fn half_bits(total: usize) -> u32 {
 
 #[inline(always)]
 fn permutation(total: usize, seed: u64, epoch: u32) -> Vec<u32> {
-    let (bits, mask) = (half_bits(total), (1 << half_bits(total)) - 1);
+    let bits = half_bits(total);
+    let mask = (1 << half_bits(total)) - 1;
     let key = key(seed, epoch);
     let keys =
         [1, 2, 3, 4, 5, 6_u32].map(|round| mix(key.wrapping_add(round.wrapping_mul(0x9e37_79b9))));
@@ -184,7 +185,8 @@ mod tests {
 
     #[test]
     fn over_the_epochs_every_row_is_equally_likely_in_every_place() {
-        let (total, epochs) = (20, 20_000);
+        let total = 20;
+        let epochs = 20_000;
         let mut counts = vec![0.0_f64; total * total];
         for epoch in 0..epochs {
             for (at, row) in permutation(total, 1, epoch).into_iter().enumerate() {

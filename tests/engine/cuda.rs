@@ -93,7 +93,8 @@ fn a_module_is_loaded_on_first_use_from_the_cards_machine_code_or_else_from_ptx(
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn a_quick_run_agrees_with_the_cpu() {
-    let (sandbox, quick) = (Sandbox::new(), "run mnist-odd-even --quick");
+    let sandbox = Sandbox::new();
+    let quick = "run mnist-odd-even --quick";
     // The other tests look for races in the same kernels, and that takes a fifth of the time.
     let emulated =
         sandbox.emulated(quick).args(["--device", "cuda"]).env("EMULATOR_RACES", "off").json();

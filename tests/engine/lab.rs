@@ -60,7 +60,8 @@ fn bench_times_every_kind_of_case_and_writes_its_file_and_page() {
 
 #[test]
 fn with_no_libtorch_the_message_says_how_to_get_one() {
-    let (sandbox, words) = (Sandbox::new(), "bench --quick --against libtorch");
+    let sandbox = Sandbox::new();
+    let words = "bench --quick --against libtorch";
     sandbox
         .cpu(words)
         .env("LIBTORCH", "nowhere")
@@ -160,7 +161,8 @@ fn a_run_takes_the_remembered_tuning_unless_told_not_to_or_it_is_damaged() {
         let _ = fs::remove_dir_all(sandbox.path("cache/clouds"));
         sandbox.cpu(&format!("{SMALL} {flags}")).json()["variants"]["adam"][0].clone()
     };
-    let (default, mut tuning) = (adam(""), sandbox.cpu("tune").json());
+    let default = adam("");
+    let mut tuning = sandbox.cpu("tune").json();
     let file = fs::read_dir(sandbox.path("cache/tuning")).unwrap().next().unwrap().unwrap().path();
     assert_eq!(serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap(), tuning);
     let tuned =
@@ -197,7 +199,8 @@ fn a_profile_counts_every_call_and_changes_no_result() {
 
 #[test]
 fn bench_goes_on_from_the_cases_that_it_has_kept() {
-    let (sandbox, words) = (Sandbox::new(), "bench op/relu-pool --quick --resume kept.json");
+    let sandbox = Sandbox::new();
+    let words = "bench op/relu-pool --quick --resume kept.json";
     let whole = sandbox.cpu(words).json();
     let mut kept: Value = serde_json::from_str(&sandbox.read("kept.json")).unwrap();
     assert_eq!(kept, whole);

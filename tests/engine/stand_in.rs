@@ -46,8 +46,8 @@ python_tests! {
 fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
     let mut barriers = 0;
     for file in fs::read_dir(format!("{ROOT}/kernels")).unwrap().map(Result::unwrap) {
-        let (name, source) =
-            (file.file_name().into_string().unwrap(), fs::read_to_string(file.path()).unwrap());
+        let name = file.file_name().into_string().unwrap();
+        let source = fs::read_to_string(file.path()).unwrap();
         for (line, _) in
             (1..).zip(source.lines()).filter(|(_, text)| text.contains("__syncthreads()"))
         {

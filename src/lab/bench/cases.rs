@@ -105,8 +105,8 @@ mod tests {
     /// the portable variants of 16 and of 4 lanes here.
     #[test]
     fn no_variant_is_checked_on_what_another_has_left() {
-        let (context, shapes) =
-            (Context::new(Device::cpu(1).unwrap(), &[]).unwrap(), Shapes::new(true));
+        let context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        let shapes = Shapes::new(true);
         let bench = Bench::new(&context, &shapes, true);
         for filter in
             ["op/assign", "op/sgd", "op/momentum", "op/adam", "op/linear-sweep", "op/method-loss"]

@@ -153,8 +153,10 @@ pub fn count(
     filter: &str,
     default_only: bool,
 ) -> Result<Counts> {
-    let (bench, mut log) = (Bench::new(context, shapes, false), Log::open(context)?);
-    let (cases, mut counted) = (cases::matching(shapes, filter)?, Vec::new());
+    let bench = Bench::new(context, shapes, false);
+    let mut log = Log::open(context)?;
+    let cases = cases::matching(shapes, filter)?;
+    let mut counted = Vec::new();
     Stages::default().run("count", "Counting", cases.len(), |bar| {
         for Case(name, build) in &cases {
             let subject = build(&bench)?;
@@ -163,7 +165,8 @@ pub fn count(
             for mut contender in wanted {
                 log.take()?;
                 (contender.run)()?;
-                let (launches, steps) = (log.take()?, subject.steps as u64);
+                let launches = log.take()?;
+                let steps = subject.steps as u64;
                 counted.push(Counted {
                     name: name.clone(),
                     variant: contender.variant,

@@ -49,7 +49,8 @@ struct Race<'a> {
 }
 
 pub fn measure(context: &Context, options: &Options) -> Result<Results> {
-    let (device, bench) = (&context.device, Bench::new(context, &options.shapes, true));
+    let device = &context.device;
+    let bench = Bench::new(context, &options.shapes, true);
     let mut cases = cases::matching(&options.shapes, &options.filter)?;
     let mut effort =
         if options.quick || device.is_emulator() { Effort::LEAST } else { Effort::FULL };
@@ -117,14 +118,15 @@ fn gap(theirs: &[f64], ours: &[f64]) -> f64 {
 
 impl Race<'_> {
     fn peaks(&self) -> Result<Peaks> {
-        let (context, device) = (self.context, &self.context.device);
+        let context = self.context;
+        let device = &self.context.device;
         let (values, rounds) = match device.gpu() {
             _ if device.is_emulator() => (1, 2),
             Some(gpu) => (gpu.card().multiprocessors * 2048 * 16 * 4, 2048),
             None => (self.options.threads * 192 * 64, 2048),
         };
-        let (arithmetic, empty) =
-            (Peak::new(device, values, rounds)?, Advance(Fixture::new(device).batch(1, 1, 1, 1)?));
+        let arithmetic = Peak::new(device, values, rounds)?;
+        let empty = Advance(Fixture::new(device).batch(1, 1, 1, 1)?);
         let ops: [&dyn Op; 3] = [&arithmetic, &self.stream, &empty];
         let mut timers = Vec::<Timer<'_>>::new();
         for op in ops {
@@ -190,7 +192,9 @@ impl Race<'_> {
     }
 
     fn run(&self, name: &str, mut subject: Subject<'_>, results: &mut Results) -> Result<()> {
-        let (context, cold, whole) = (self.context, self.options.cold, subject.whole);
+        let context = self.context;
+        let cold = self.options.cold;
+        let whole = subject.whole;
         let mut refuse =
             |variant, reason| results.refused.push(Refused { name: name.into(), variant, reason });
         subject.refused.drain(..).for_each(|(variant, reason)| refuse(variant, reason));
@@ -225,7 +229,8 @@ impl Race<'_> {
         timings.iter_mut().for_each(|timing| timing.seconds /= subject.steps as f64);
         drop(timers);
 
-        let (mut libtorch, mut details) = (BTreeMap::new(), BTreeMap::new());
+        let mut libtorch = BTreeMap::new();
+        let mut details = BTreeMap::new();
         for ((rung, detail), Timing { seconds, spread, samples }) in
             rungs.into_iter().zip(timings.split_off(subject.contenders.len()))
         {

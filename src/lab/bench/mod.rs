@@ -19,7 +19,8 @@ use crate::runtime::{Context, Shapes};
 
 /// Runs each variant of each case once, unchecked and untimed, for a profiler. Returns what ran.
 pub fn run_once(context: &Context, shapes: &Shapes, filter: &str) -> Result<Vec<String>> {
-    let (bench, mut names) = (Bench::new(context, shapes, false), Vec::new());
+    let bench = Bench::new(context, shapes, false);
+    let mut names = Vec::new();
     for Case(name, build) in cases::matching(shapes, filter)? {
         for mut contender in build(&bench)?.contenders {
             (contender.run)()?;

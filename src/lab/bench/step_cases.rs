@@ -37,8 +37,9 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
 impl Bench<'_> {
     /// One run's rows of real MNIST, for odd against even. A long run repeats images.
     fn mnist_rows(&self, standardised: bool) -> Result<Rows> {
-        let (device, images, total) =
-            (&self.context.device, &self.mnist()?.train, self.shapes.steps * self.shapes.batch);
+        let device = &self.context.device;
+        let images = &self.mnist()?.train;
+        let total = self.shapes.steps * self.shapes.batch;
         let kept = total.min(images.labels.len());
         let listed: Vec<_> = (0..to_u32(kept)?).cycle().take(total).collect();
         let answers: Vec<_> =
@@ -52,7 +53,8 @@ impl Bench<'_> {
 
     /// Floats of which none is zero, with about MNIST's length.
     fn dense_rows(&self) -> Result<Rows> {
-        let (f, total) = (&mut self.fixture(), self.shapes.steps * self.shapes.batch);
+        let f = &mut self.fixture();
+        let total = self.shapes.steps * self.shapes.batch;
         let scaling = Scaling { scale: 0.5, shift: 0.0 };
         let inputs = f.inputs(total, self.shapes.width, true)?;
         Ok(Rows { inputs, scaling, listed: f.samples(1, total, 2)? })
@@ -61,9 +63,10 @@ impl Bench<'_> {
 
 /// Each model's mean loss over all rows.
 fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
-    let (device, scores) = (&bench.context.device, Scorer::once(bench.context, rows, &sweep.net)?);
-    let (reference, samples) =
-        (Reference::read(device, &sweep.objective)?, rows.listed.read(device)?);
+    let device = &bench.context.device;
+    let scores = Scorer::once(bench.context, rows, &sweep.net)?;
+    let reference = Reference::read(device, &sweep.objective)?;
+    let samples = rows.listed.read(device)?;
     let of_model = |model| Ok(reference.mean(model, &samples, &scores.by_row(device, model)?));
     (0..scores.models).map(of_model).collect()
 }
@@ -78,7 +81,8 @@ fn training<'a>(
     fused: &[bool],
     mut baseline: Option<Work>,
 ) -> Result<Subject<'a>> {
-    let (context, device) = (bench.context, &bench.context.device);
+    let context = bench.context;
+    let device = &bench.context.device;
     let steps = rows.listed.total / bench.shapes.batch;
     let mut subject = Subject { steps, ..Subject::new(cost) };
     // However many runs the timing takes, the rate stays the first.
@@ -97,8 +101,8 @@ fn training<'a>(
         if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
             let start = sweep.net.read(device)?.concat();
             trainer.epoch()?;
-            let (order, inputs) =
-                (trainer.order().read(device)?, rows.inputs.widen(device, rows.scaling)?);
+            let order = trainer.order().read(device)?;
+            let inputs = rows.inputs.widen(device, rows.scaling)?;
             let x = order.iter().flat_map(|draw| &inputs[draw.row as usize]);
             work.files = vec![
                 ("x", x.map(|&x| x as f32).collect()),
@@ -121,7 +125,8 @@ fn brackets(
     models: usize,
     rows: &Rows,
 ) -> Result<Sweep> {
-    let (device, f) = (&bench.context.device, &mut bench.fixture());
+    let device = &bench.context.device;
+    let f = &mut bench.fixture();
     let starts: Vec<_> = (0..models).map(|_| architecture.initial(&mut f.random)).collect();
     let xi = |model: usize| 1.2 * (model / 2 % 21) as f32;
     let knobs: Vec<_> =
@@ -133,9 +138,11 @@ fn brackets(
 /// Bracketing's sweep on images of noise, so that no download is needed. Nothing that is timed on
 /// the CPU depends on the pixels. A GPU skips the squares that ReLU cuts, which are few here.
 fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (f, batch, models) =
-        (&mut bench.fixture(), bench.shapes.batch, bench.shapes.narrow_models());
-    let (steps, net) = (bench.shapes.steps.div_ceil(10), Architecture::narrow_lenet(1, 1));
+    let f = &mut bench.fixture();
+    let batch = bench.shapes.batch;
+    let models = bench.shapes.narrow_models();
+    let steps = bench.shapes.steps.div_ceil(10);
+    let net = Architecture::narrow_lenet(1, 1);
     let pixels = f.bytes(steps * batch * net.input.features());
     let rows = Rows {
         inputs: Inputs::upload(f.device, &pixels, net.input.features())?,
@@ -160,7 +167,8 @@ fn linear<'a>(
     models: usize,
     in_full: bool,
 ) -> Result<Subject<'a>> {
-    let (&Shapes { steps, batch, .. }, width) = (bench.shapes, rows.inputs.width);
+    let &Shapes { steps, batch, .. } = bench.shapes;
+    let width = rows.inputs.width;
     let config = PAPER.local.for_difference_of_outputs();
     let architecture = Architecture::on(Shape::flat(width)).linear(1);
     let sweep = || brackets(bench, &architecture, models, &rows);
@@ -174,7 +182,9 @@ fn linear<'a>(
 }
 
 fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (rows, config, lenet) = (bench.mnist_rows(true)?, PAPER.cloud, Architecture::lenet(2));
+    let rows = bench.mnist_rows(true)?;
+    let config = PAPER.cloud;
+    let lenet = Architecture::lenet(2);
     let &Shapes { steps, batch, .. } = bench.shapes;
     let work = Work::new("step/lenet", &[steps, batch], &[config.rate, config.decay.into()]);
     // The images; and the weights and both moments, read and written.
@@ -225,13 +235,14 @@ fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
 
 /// Bracketing's selection at the target 0.98, on scores about as good as the trained models'.
 pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
-    let (f, side) = (&mut bench.fixture(), bench.shapes.models.div_ceil(2));
+    let f = &mut bench.fixture();
+    let side = bench.shapes.models.div_ceil(2);
     let mut files = Vec::new();
     let mut scored = |rows: usize, names: [&'static str; 2]| -> Result<(Scores, Samples)> {
         let flips = f.picks(rows, &[0, 1]).into_iter().enumerate();
         let answers = Vec::from_iter(flips.map(|(row, flip)| (row % 2) as u8 ^ flip));
-        let (difficulty, mut logits) =
-            (f.values(rows, -2.0, 2.0), f.values(2 * side * rows, -1.0, 1.0));
+        let difficulty = f.values(rows, -2.0, 2.0);
+        let mut logits = f.values(2 * side * rows, -1.0, 1.0);
         for (at, logit) in logits.iter_mut().enumerate() {
             *logit += difficulty[at % rows] + 3.0 * f32::from(answers[at % rows]) - 1.5;
         }
@@ -256,7 +267,8 @@ pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
 }
 
 fn select<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
-    let (context, (selector, work)) = (bench.context, selection(bench)?);
+    let context = bench.context;
+    let (selector, work) = selection(bench)?;
     let sizes = Vec::from_iter(work.numbers.iter().map(|&size| size as usize));
     let bytes = work.files.iter().map(|(_, values)| 4 * values.len()).sum();
     let mut subject = Subject { baseline: Some(work), ..Subject::new(Cost::new(&sizes, 0, bytes)) };

@@ -149,8 +149,8 @@ fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf>
             Error::Failed(format!("cannot start {compiler}: {e}. Install g++, or set CXX."))
         })
     };
-    let (version, line) =
-        (fs::read(root.join(MARKER)).unwrap_or_default(), format!("{compiler} {arguments:?}"));
+    let version = fs::read(root.join(MARKER)).unwrap_or_default();
+    let line = format!("{compiler} {arguments:?}");
     let inputs =
         SOURCES.iter().map(|(_, text)| text.as_bytes()).chain([&version[..], line.as_bytes()]);
     let name = format!("baseline-{}", &sha256(&inputs.collect::<Vec<_>>())[..32]);

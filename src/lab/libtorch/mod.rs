@@ -109,7 +109,8 @@ pub fn build_only(cuda: bool) -> Result<PathBuf> {
 impl Libtorch {
     /// Builds the program if need be. `compiled` adds the rung of `torch.compile`.
     pub fn start(context: &Context, threads: usize, compiled: bool) -> Result<Self> {
-        let (folder, gpu) = (scratch()?, context.device.gpu());
+        let folder = scratch()?;
+        let gpu = context.device.gpu();
         let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.card().ordinal));
         let start = |command: &mut Command| {
             command.args([&device, &threads.to_string(), context.precision.name()]);

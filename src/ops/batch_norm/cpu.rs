@@ -33,7 +33,8 @@ fn inverse_deviation(variance: f32) -> f64 {
 /// Nothing writes to `x`.
 #[inline(always)]
 unsafe fn mean(x: &Tensor, task: usize, rows: usize, term: impl Fn(f32) -> f32) -> f64 {
-    let (len, mut sum) = (x.shape.pixels() * TILE, 0.0);
+    let len = x.shape.pixels() * TILE;
+    let mut sum = 0.0;
     for (plane, real) in planes(x, task, rows) {
         let mut lanes = [0.0; TILE];
         // SAFETY: passed on to the caller.
@@ -73,11 +74,13 @@ impl BatchNorm {
 impl Kernel for BatchNorm {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (shape, len) = (self.x.shape, self.x.shape.pixels() * TILE);
+        let shape = self.x.shape;
+        let len = self.x.shape.pixels() * TILE;
         for task in tasks {
             // SAFETY: this channel of `y` belongs to this task, and no task writes what is read.
             unsafe {
-                let ([mean, variance], channel) = (self.moments(task), task % shape.channels);
+                let [mean, variance] = self.moments(task);
+                let channel = task % shape.channels;
                 let scale = f64::from(self.parameters.weights.all()[task]);
                 let gain = Floats::splat(simd, (scale * inverse_deviation(variance)) as f32);
                 let shift = gain.like(self.parameters.bias.all()[task]);
@@ -103,18 +106,21 @@ impl Kernel for BatchNorm {
 impl Kernel for BatchNormBackward {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (rows, len) = (self.measured.rows, self.x.shape.pixels() * TILE);
-        let (n, zero) = ((rows * self.x.shape.pixels()) as f64, Floats::splat(simd, 0.0));
+        let rows = self.measured.rows;
+        let len = self.x.shape.pixels() * TILE;
+        let n = (rows * self.x.shape.pixels()) as f64;
+        let zero = Floats::splat(simd, 0.0);
         let lane_numbers: [f32; TILE] = std::array::from_fn(|lane| lane as f32);
         for task in tasks {
             // SAFETY: this channel's gradients belong to this task, and no task writes the rest.
             unsafe {
                 let moments = self.measured.moments.part(2 * task, 2);
-                let (mean, inverse) = (moments[0], inverse_deviation(moments[1]));
+                let mean = moments[0];
+                let inverse = inverse_deviation(moments[1]);
                 let (mut dshift, mut dscale) = (0.0, 0.0);
                 for (plane, real) in planes(&self.x, task, rows) {
-                    let (x, slopes) =
-                        (self.x.data.part(plane * len, len), self.slopes.plane(plane));
+                    let x = self.x.data.part(plane * len, len);
+                    let slopes = self.slopes.plane(plane);
                     let (mut sums, mut products) = ([0.0; TILE], [0.0; TILE]);
                     for lane in (0..TILE).step_by(S::F32_LANES) {
                         let (mut sum, mut product) = (zero, zero);
@@ -135,8 +141,8 @@ impl Kernel for BatchNormBackward {
                 let gain = (f64::from(self.scales.all()[task]) * inverse) as f32;
                 let (level, tilt) = ((dshift / n) as f32, (dscale * inverse / n) as f32);
                 for (plane, real) in planes(&self.x, task, rows) {
-                    let (x, slopes) =
-                        (self.x.data.part(plane * len, len), self.slopes.plane(plane));
+                    let x = self.x.data.part(plane * len, len);
+                    let slopes = self.slopes.plane(plane);
                     let dx = self.dx.data.part_mut(plane * len, len);
                     for at in (0..len).step_by(S::F32_LANES) {
                         let fitted = (Floats::load(simd, x, at) - mean) * tilt + level;

@@ -60,15 +60,18 @@ impl BatchNorm {
         assert_eq!(running.len(), 2 * channels);
         measured.iter().for_each(|measured| measured.assert_suits(x));
         finish.assert_suits(y);
-        let (parameters, running) = (parameters.clone(), running.clone());
+        let parameters = parameters.clone();
+        let running = running.clone();
         Self { x: x.clone(), parameters, running, measured, finish, y: y.clone() }
     }
 
     /// `y = (x - mean) / deviation`, given those two for each channel.
     pub fn fixed(device: &Device, x: &Tensor, channels: &[[f32; 2]], y: &Tensor) -> Result<Self> {
-        let (channels, epsilon) = (channels.repeat(x.models), EPSILON as f32);
+        let channels = channels.repeat(x.models);
+        let epsilon = EPSILON as f32;
         let moments = channels.iter().flat_map(|&[mean, spread]| [mean, spread * spread - epsilon]);
-        let (running, count) = (device.upload(&Vec::from_iter(moments))?, channels.len());
+        let running = device.upload(&Vec::from_iter(moments))?;
+        let count = channels.len();
         let parameters =
             Parameters { weights: device.upload(&vec![1.0; count])?, bias: device.zeros(count)? };
         Ok(Self::new(x, (&parameters, &running), None, Epilogue::default(), y))
@@ -99,7 +102,8 @@ impl BatchNormBackward {
         assert_eq!(lengths, [x.models * x.shape.channels; 3]);
         measured.assert_suits(x);
         slopes.assert_suits(dx);
-        let (scales, gradients) = (scales.clone(), gradients.clone());
+        let scales = scales.clone();
+        let gradients = gradients.clone();
         Self { x: x.clone(), scales, measured, slopes, gradients, dx: dx.clone() }
     }
 }

@@ -129,7 +129,8 @@ struct CaseShape {
 
 impl CaseShape {
     fn forward(self, f: &mut Fixture<'_>, training: bool) -> Result<BatchNorm> {
-        let (x, channels) = (self.input(f)?, self.models * self.shape.channels);
+        let x = self.input(f)?;
+        let channels = self.models * self.shape.channels;
         let parameters = self.parameters(f)?;
         let running = f.uniform(2 * channels, 0.1, 2.0)?;
         let measured = training.then(|| Measured::new(f.device, &x, self.rows)).transpose()?;
@@ -138,11 +139,13 @@ impl CaseShape {
     }
 
     fn backward(self, f: &mut Fixture<'_>) -> Result<BatchNormBackward> {
-        let (x, scales) = (self.input(f)?, self.parameters(f)?.weights);
+        let x = self.input(f)?;
+        let scales = self.parameters(f)?.weights;
         let measured = Measured::new(f.device, &x, self.rows)?;
         let moments = reference::batch_moments(f.device, &x, self.rows)?;
         f.device.write(&measured.moments, &Vec::from_iter(moments.iter().map(|&m| m as f32)))?;
-        let (slopes, gradients) = (Slopes::sample(f, &x, self.relu)?, self.parameters(f)?);
+        let slopes = Slopes::sample(f, &x, self.relu)?;
+        let gradients = self.parameters(f)?;
         Ok(BatchNormBackward::new(
             &x,
             (&scales, measured),

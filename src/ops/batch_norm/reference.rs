@@ -30,7 +30,8 @@ pub(super) fn batch_moments(device: &Device, x: &Tensor, rows: usize) -> Result<
 }
 
 pub(super) fn forward(op: &BatchNorm, device: &Device) -> Result<Vec<Expected>> {
-    let (mut used, mut expected) = (widen(device, &op.running)?, Vec::new());
+    let mut used = widen(device, &op.running)?;
+    let mut expected = Vec::new();
     if let Some(measured) = &op.measured {
         let mut running =
             std::mem::replace(&mut used, batch_moments(device, &op.x, measured.rows)?);
@@ -56,12 +57,17 @@ pub(super) fn forward(op: &BatchNorm, device: &Device) -> Result<Vec<Expected>> 
 }
 
 pub(super) fn backward(op: &BatchNormBackward, device: &Device) -> Result<Vec<Expected>> {
-    let (x, g) = (widen(device, &op.x.data)?, op.slopes.reference(device)?);
-    let (scales, all) = (widen(device, &op.scales)?, widen(device, &op.measured.moments)?);
-    let (mut dx, mut dscales, mut dshifts) = (vec![0.0; x.len()], Vec::new(), Vec::new());
+    let x = widen(device, &op.x.data)?;
+    let g = op.slopes.reference(device)?;
+    let scales = widen(device, &op.scales)?;
+    let all = widen(device, &op.measured.moments)?;
+    let mut dx = vec![0.0; x.len()];
+    let mut dscales = Vec::new();
+    let mut dshifts = Vec::new();
     for (line, &moments) in all.as_chunks().0.iter().enumerate() {
         let real = places(&op.x, line, op.measured.rows);
-        let (h, n) = (|at: usize| standardised(x[at], moments), real.clone().count() as f64);
+        let h = |at: usize| standardised(x[at], moments);
+        let n = real.clone().count() as f64;
         let dshift: f64 = real.clone().map(|at| g[at]).sum();
         let dscale: f64 = real.clone().map(|at| g[at] * h(at)).sum();
         let gain = scales[line] / (moments[1] + EPSILON).sqrt();

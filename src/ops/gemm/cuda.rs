@@ -51,7 +51,8 @@ fn divisor(value: usize) -> Args {
 
 /// The sizes m, n and k of the GEMM for one copy of `x`.
 fn sizes(op: &Gemm) -> [usize; 3] {
-    let (geometry, rows) = (op.geometry, op.y.tiles * TILE);
+    let geometry = op.geometry;
+    let rows = op.y.tiles * TILE;
     let columns = rows * op.y.shape.pixels();
     match op.pass {
         Pass::Forward => [op.wide_filters(), columns, geometry.taps()],

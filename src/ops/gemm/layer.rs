@@ -128,7 +128,9 @@ pub(super) struct Offsets {
 
 impl Offsets {
     pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
-        let (input, output, window) = (geometry.framed(), geometry.output(), geometry.window);
+        let input = geometry.framed();
+        let output = geometry.output();
+        let window = geometry.window;
         let tap = |t: usize| {
             (t / (window * window) * input.height + t / window % window) * input.width + t % window
         };

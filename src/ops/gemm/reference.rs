@@ -5,11 +5,15 @@ use crate::runtime::prelude::*;
 
 /// Calls `term(output, weight, input)` with the indices of every term of one row's formula.
 fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
-    let (input, output, window) = (geometry.input, geometry.output(), geometry.window);
+    let input = geometry.input;
+    let output = geometry.output();
+    let window = geometry.window;
     for out in 0..output.features() {
         let (f, i, j) =
             (out / output.pixels(), out / output.width % output.height, out % output.width);
-        let (top, left, padding) = (i * geometry.stride, j * geometry.stride, geometry.padding);
+        let top = i * geometry.stride;
+        let left = j * geometry.stride;
+        let padding = geometry.padding;
         // The places in the window that lie over the input, along one axis.
         let inside = |start: usize, side: usize| {
             padding.saturating_sub(start)..window.min(side + padding - start)
@@ -42,11 +46,12 @@ pub(super) fn expected(op: &Gemm, device: &Device, precision: Precision) -> Resu
     let operands = |buffer: &Buffer<f32>, round: fn(Precision, f32) -> f32| -> Result<Vec<f64>> {
         Ok(device.read(buffer)?.into_iter().map(|value| round(precision, value).into()).collect())
     };
-    let (geometry, parameters) = (op.geometry, &op.parameters);
+    let geometry = op.geometry;
+    let parameters = &op.parameters;
     let (x, y) =
         (operands(&op.x.data, Precision::round)?, operands(&op.y.data, Precision::round_gradient)?);
-    let (w, b) =
-        (operands(&parameters.weights, Precision::round)?, widen(device, &parameters.bias)?);
+    let w = operands(&parameters.weights, Precision::round)?;
+    let b = widen(device, &parameters.bias)?;
     let [mut new_x, mut new_y, mut new_w, mut new_b] = [&x, &y, &w, &b].map(|v| vec![0.0; v.len()]);
 
     for model in 0..op.y.models {

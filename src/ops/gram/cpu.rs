@@ -8,7 +8,8 @@ use crate::runtime::prelude::*;
 pub(super) const PANEL: usize = 8;
 
 pub(super) fn run(op: &Gram, cpu: Cpu<'_>) {
-    let (tasks, order) = (op.slices * op.tiles[0].len(), op.order());
+    let tasks = op.slices * op.tiles[0].len();
+    let order = op.order();
     cpu.launch(&Panels(op), tasks, op.chunks * CHUNK * order * order / tasks);
     cpu.launch(&AddSlices(op), order, 4 * op.slices * order);
 }
@@ -19,7 +20,8 @@ struct Panels<'a>(&'a Gram);
 impl Kernel for Panels<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (op, order) = (self.0, self.0.order());
+        let op = self.0;
+        let order = self.0.order();
         // SAFETY: no task writes these.
         let (x, weights, listed, tiles) =
             unsafe { (op.x.all(), op.weights.all(), op.listed.all(), op.tiles[0].all()) };
@@ -45,7 +47,8 @@ impl Kernel for Panels<'_> {
                     for b in (0..width).step_by(3) {
                         // Past the tile's edge, something is computed and not stored.
                         let at = |n: usize| &x[listed[left + (b + n).min(width - 1)] as usize];
-                        let (others, count) = ([at(0), at(1), at(2)], 3.min(width - b));
+                        let others = [at(0), at(1), at(2)];
+                        let count = 3.min(width - b);
                         for a in (0..height).step_by(4).filter(|&a| diagonal == 0 || a < b + 3) {
                             let sums = dots(simd, &panel.as_chunks().0[a / 4], others);
                             for (m, sums) in sums.iter().enumerate().take(height - a) {
@@ -96,7 +99,8 @@ struct AddSlices<'a>(&'a Gram);
 impl Kernel for AddSlices<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (op, order) = (self.0, self.0.order());
+        let op = self.0;
+        let order = self.0.order();
         let (start, len) = (tasks.start * order, tasks.len() * order);
         // SAFETY: these rows belong to these tasks, and no task writes the rest.
         let (out, sources, partial) = unsafe {

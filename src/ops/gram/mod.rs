@@ -44,7 +44,8 @@ impl Gram {
 
     fn on(device: &Device, x: Buffer<f64>, chunks: usize, blocks: &[Vec<usize>]) -> Result<Self> {
         let listed = blocks.concat().into_iter().map(to_u32).collect::<Result<Vec<_>>>()?;
-        let (order, columns) = (listed.len(), x.len() / (chunks * CHUNK));
+        let order = listed.len();
+        let columns = x.len() / (chunks * CHUNK);
         assert!(order > 0 && listed.iter().all(|&column| (column as usize) < columns));
         // The cuts depend on the shapes alone, and so do the bits. A large `H` has tiles enough.
         let slices = chunks.min(if order <= 512 { 16 } else { 4 });
@@ -115,8 +116,10 @@ impl Op for Gram {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (x, weights) = (device.read(&self.x)?, device.read(&self.weights)?);
-        let (columns, pairs) = (self.columns(), self.pairs());
+        let x = device.read(&self.x)?;
+        let weights = device.read(&self.weights)?;
+        let columns = self.columns();
+        let pairs = self.pairs();
         let listed = self.blocks.iter().enumerate();
         let listed = Vec::from_iter(listed.flat_map(|(k, list)| list.iter().map(move |&c| (k, c))));
         let entry = |(j, a): (usize, usize), (k, b): (usize, usize)| {

@@ -41,7 +41,8 @@ impl Raw for u8 {
     #[inline(always)]
     fn value(self) -> f32 {
         static VALUES: [f32; 256] = {
-            let (mut values, mut byte) = ([0.0; 256], 0);
+            let mut values = [0.0; 256];
+            let mut byte = 0;
             while byte < 256 {
                 values[byte] = byte as f32;
                 byte += 1;
@@ -62,7 +63,8 @@ fn row_masks(op: &LinearSweep) -> Vec<u64> {
         })
     }
     // SAFETY: no other op is running.
-    let (words, mut masks) = (unsafe { op.inputs.words.all() }, Vec::new());
+    let words = unsafe { op.inputs.words.all() };
+    let mut masks = Vec::new();
     for row in 0..op.inputs.rows {
         match op.inputs.row(words, row) {
             Row::Bytes(row) => masks.extend(of(row)),
@@ -201,7 +203,9 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// # Safety
     /// No other thread touches these models' parameters, moments and totals.
     unsafe fn exchange(&mut self, inward: bool) {
-        let (width, stride, mut lane) = (self.op.inputs.width, self.vectors * S::F32_LANES, 0);
+        let width = self.op.inputs.width;
+        let stride = self.vectors * S::F32_LANES;
+        let mut lane = 0;
         for model in self.models {
             let Job { optimizer, objective, .. } = &self.op.jobs[model.job];
             // SAFETY: passed on to the caller.
@@ -239,8 +243,9 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// buffer of the op.
     #[inline(always)]
     unsafe fn train<T: Raw>(&mut self) {
-        let (op, total, words) =
-            (self.op, self.op.samples.total, self.op.inputs.width.div_ceil(WORD));
+        let op = self.op;
+        let total = self.op.samples.total;
+        let words = self.op.inputs.width.div_ceil(WORD);
         // SAFETY: passed on to the caller.
         let (order, inputs, rates) = unsafe {
             self.exchange(true);
@@ -251,7 +256,8 @@ impl<'a, S: Simd> Pack<'a, S> {
             &bytemuck::cast_slice::<u32, T>(&inputs[draw.row as usize * op.inputs.pitch..])
                 [..op.inputs.width]
         };
-        let (mut rows, mut next) = (Vec::new(), Vec::from_iter(order[..op.batch].iter().map(row)));
+        let mut rows = Vec::new();
+        let mut next = Vec::from_iter(order[..op.batch].iter().map(row));
         for (step, (samples, &rate)) in order.chunks(op.batch).zip(rates).enumerate() {
             std::mem::swap(&mut rows, &mut next);
             next.clear();
@@ -277,7 +283,8 @@ impl<'a, S: Simd> Pack<'a, S> {
 
     #[inline(always)]
     fn gather_masks(&mut self, samples: &[Sample]) {
-        let (words, down) = (self.op.inputs.width.div_ceil(WORD), self.op.batch.div_ceil(WORD));
+        let words = self.op.inputs.width.div_ceil(WORD);
+        let down = self.op.batch.div_ceil(WORD);
         self.squares.fill([0; WORD]);
         for (r, draw) in samples.iter().enumerate() {
             for (word, &mask) in self.masks[draw.row as usize * words..][..words].iter().enumerate()
@@ -289,11 +296,10 @@ impl<'a, S: Simd> Pack<'a, S> {
 
     #[inline(always)]
     fn forward<T: Raw, const N: usize>(&mut self, [rows, next]: [&[&[T]]; 2]) {
-        let (batch, staged) = (
-            self.op.batch,
-            bytemuck::cast_slice_mut::<f32, T>(&mut self.staged).as_chunks_mut::<WORD>().0,
-        );
-        let (simd, down) = (self.simd, self.op.batch.div_ceil(WORD));
+        let batch = self.op.batch;
+        let staged = bytemuck::cast_slice_mut::<f32, T>(&mut self.staged).as_chunks_mut::<WORD>().0;
+        let simd = self.simd;
+        let down = self.op.batch.div_ceil(WORD);
         let (weights, bias) = self.state[0].as_chunks::<N>().0.split_at(self.op.inputs.width);
         for (r, (row, logits)) in rows.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate() {
             let mut sum = [Floats::splat(simd, 0.0); N];
@@ -334,7 +340,8 @@ impl<'a, S: Simd> Pack<'a, S> {
     unsafe fn loss(&mut self, samples: &[Sample]) {
         let outputs: &mut [f32] = bytemuck::cast_slice_mut(&mut self.outputs);
         let stride = self.vectors * S::F32_LANES;
-        let (outputs, mut lane) = (&mut outputs[..samples.len() * stride], 0);
+        let outputs = &mut outputs[..samples.len() * stride];
+        let mut lane = 0;
         for model in self.models {
             let objective = &self.op.jobs[model.job].objective;
             if objective.loss.sides([0.0; 2]).is_some() {
@@ -365,8 +372,9 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// The same for the one-sided models, whose logits can stay where they are.
     #[inline(always)]
     fn one_sided_loss(&mut self, samples: &[Sample]) {
-        let (simd, per_row, [class, sign, miss, leak, bounded, sums]) =
-            (self.simd, 1.0 / samples.len() as f32, &mut self.one_sided);
+        let simd = self.simd;
+        let per_row = 1.0 / samples.len() as f32;
+        let [class, sign, miss, leak, bounded, sums] = &mut self.one_sided;
         for vector in 0..self.vectors {
             let sides = Sides {
                 class: Floats::new(simd, class[vector]),
@@ -374,7 +382,8 @@ impl<'a, S: Simd> Pack<'a, S> {
                 weights: [Floats::new(simd, miss[vector]), Floats::new(simd, leak[vector])],
                 bounded: Floats::new(simd, bounded[vector]),
             };
-            let (flag, mut sum) = (sides.sign * sides.sign, Floats::splat(simd, 0.0));
+            let flag = sides.sign * sides.sign;
+            let mut sum = Floats::splat(simd, 0.0);
             if flag.sum() == 0.0 {
                 continue;
             }
@@ -392,14 +401,17 @@ impl<'a, S: Simd> Pack<'a, S> {
     /// Sums each column's gradient over the batch, and updates its weights at once.
     #[inline(always)]
     fn backward<T: Raw, const N: usize>(&mut self, rows: usize, rate: Rate) {
-        let (batch, staged) =
-            (self.op.batch, bytemuck::cast_slice::<f32, T>(&self.staged).as_chunks::<WORD>().0);
-        let (simd, width, down) = (self.simd, self.op.inputs.width, self.op.batch.div_ceil(WORD));
-        let (slopes, decay) =
-            (&self.outputs.as_chunks::<N>().0[..rows], self.op.jobs[0].optimizer.decay);
+        let batch = self.op.batch;
+        let staged = bytemuck::cast_slice::<f32, T>(&self.staged).as_chunks::<WORD>().0;
+        let simd = self.simd;
+        let width = self.op.inputs.width;
+        let down = self.op.batch.div_ceil(WORD);
+        let slopes = &self.outputs.as_chunks::<N>().0[..rows];
+        let decay = self.op.jobs[0].optimizer.decay;
         let (weights, moments) = self.state.split_at_mut(1);
         for (column, weights) in weights[0].as_chunks_mut::<N>().0.iter_mut().enumerate() {
-            let (mut sum, mut scale) = ([Floats::splat(simd, 0.0); N], self.op.scale);
+            let mut sum = [Floats::splat(simd, 0.0); N];
+            let mut scale = self.op.scale;
             if column == width {
                 scale = 1.0;
                 for slopes in slopes {

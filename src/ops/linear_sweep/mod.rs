@@ -42,7 +42,8 @@ impl LinearSweep {
         );
         let mut models = Vec::new();
         for (number, job) in jobs.iter().enumerate() {
-            let (count, heads) = (job.objective.models(), job.objective.loss.heads());
+            let count = job.objective.models();
+            let heads = job.objective.loss.heads();
             assert!(count * heads * inputs.width <= job.bias_start);
             assert!(job.bias_start + count * heads <= job.optimizer.parameters.len());
             models.extend((0..count).map(|index| Model {
@@ -221,7 +222,8 @@ const GENTLE: Pace = Pace { bound: 0.05, decay: 1e-5, rate: |_| 1e-3 };
 fn build_case(f: &mut Fixture<'_>, shape: CaseShape, pace: Pace) -> Result<LinearSweep> {
     let CaseShape { groups, width, floats, batch, total, rule, .. } = shape;
     let classes = shape.losses.iter().map(|loss| loss.classes() as u32).min().unwrap_or(2);
-    let (inputs, samples) = (f.inputs(total, width, floats)?, f.samples(groups, total, classes)?);
+    let inputs = f.inputs(total, width, floats)?;
+    let samples = f.samples(groups, total, classes)?;
     let mut jobs = Vec::new();
     for &loss in shape.losses {
         let heads = groups * shape.models * loss.heads();

@@ -44,7 +44,8 @@ impl LossOp {
         batch: &Batch,
         logits: &Tensor,
     ) -> Result<Self> {
-        let (models, heads) = (objective.models(), objective.loss.heads());
+        let models = objective.models();
+        let heads = objective.loss.heads();
         assert_eq!(logits.dimensions(), (models, batch.tiles(), Shape::flat(heads)));
         assert!(objective.suits(&batch.samples));
         assert_disjoint(
@@ -65,14 +66,15 @@ impl Kernel for LossOp {
     /// A task is one model.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (rows, models) = (self.logits.tiles * TILE, self.logits.models);
+        let rows = self.logits.tiles * TILE;
+        let models = self.logits.models;
         let len = rows * self.objective.loss.heads();
         for model in tasks {
             // SAFETY: this model's slopes, scratch and total belong to this task, and no task
             // writes anything else.
             unsafe {
-                let (samples, logits) =
-                    (self.batch.of_model(model, models), self.logits.data.part(model * len, len));
+                let samples = self.batch.of_model(model, models);
+                let logits = self.logits.data.part(model * len, len);
                 let slopes = self.slopes.data.part_mut(model * len, len);
                 let scratch = self.scratch.part_mut(model * 2 * rows, 2 * rows);
                 self.objective.add_batch(simd, model, samples, logits, slopes, scratch);
@@ -108,12 +110,10 @@ impl Op for LossOp {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (reference, logits) = (
-            reference::Reference::read(device, &self.objective)?,
-            widen(device, &self.logits.data)?,
-        );
-        let (mut totals, mut slopes) =
-            (widen(device, &self.objective.totals)?, vec![0.0; logits.len()]);
+        let reference = reference::Reference::read(device, &self.objective)?;
+        let logits = widen(device, &self.logits.data)?;
+        let mut totals = widen(device, &self.objective.totals)?;
+        let mut slopes = vec![0.0; logits.len()];
         for (model, samples) in self.batch.read(device, totals.len())?.iter().enumerate() {
             let places: Vec<_> =
                 (0..samples.len()).flat_map(|row| self.logits.row(model, row)).collect();

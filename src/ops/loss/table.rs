@@ -309,11 +309,13 @@ impl<S: Simd> Sides<Floats<S>> {
     /// The loss of a logit, and its derivative.
     #[inline(always)]
     pub(in crate::ops) fn loss(self, answer: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
-        let (off, zero) = (answer - self.class, z.like(0.0));
+        let off = answer - self.class;
+        let zero = z.like(0.0);
         let other = (off * off).above(zero);
-        let (y, weight) =
-            (other.select(-self.sign, self.sign), other.select(self.weights[1], self.weights[0]));
-        let (bounded, s) = (other.select(zero, self.bounded).above(zero), (-y * z).sigmoid());
+        let y = other.select(-self.sign, self.sign);
+        let weight = other.select(self.weights[1], self.weights[0]);
+        let bounded = other.select(zero, self.bounded).above(zero);
+        let s = (-y * z).sigmoid();
         let loss = bounded.select(s, (-y * z).softplus());
         (weight * loss, weight * (-y * bounded.select(s * (z.like(1.0) - s), s)))
     }

@@ -46,8 +46,11 @@ impl CaseShape {
     pub const ONE: Self = Self { models: 1, batch: 1, total: 1, ..Self::BRACKETING };
 
     fn nets(self, f: &mut Fixture<'_>, loss: Loss) -> Result<Nets> {
-        let (models, nets) = (self.groups * self.models, loss.nets());
-        let (heads, mut values, mut starts) = (loss.heads() / nets, Vec::new(), Vec::new());
+        let models = self.groups * self.models;
+        let nets = loss.nets();
+        let heads = loss.heads() / nets;
+        let mut values = Vec::new();
+        let mut starts = Vec::new();
         for (units, inputs) in Nets::layers(heads) {
             for len in [units * inputs, units] {
                 let bound = 2.0 / (inputs as f32).sqrt();
@@ -72,7 +75,8 @@ impl CaseShape {
     /// Each draw has an image of its own.
     fn images(self, f: &mut Fixture<'_>) -> Result<(Vec<u8>, Samples)> {
         let pixels = f.bytes(self.groups * self.total * IMAGE.features());
-        let (samples, total) = (f.samples(self.groups, self.total, 2)?, to_u32(self.total)?);
+        let samples = f.samples(self.groups, self.total, 2)?;
+        let total = to_u32(self.total)?;
         let mut all = f.viewed(&samples)?.read(f.device)?;
         for (draw, at) in all.iter_mut().zip(0..) {
             draw.row = at / total * total + draw.position;
@@ -82,7 +86,8 @@ impl CaseShape {
     }
 
     fn scoring(self, f: &mut Fixture<'_>) -> Result<NarrowSweep> {
-        let ((pixels, samples), nets) = (self.images(f)?, self.nets(f, self.losses[0])?);
+        let (pixels, samples) = self.images(f)?;
+        let nets = self.nets(f, self.losses[0])?;
         let scores = Scores::zeros(f.device, nets.models, nets.nets * nets.heads, self.total)?;
         NarrowSweep::score(f.device, (&self.inputs(f, &pixels)?, SCALING, &samples), nets, &scores)
     }

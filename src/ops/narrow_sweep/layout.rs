@@ -34,7 +34,8 @@ impl Nets {
 
     /// Where a net's parameters lie: layer by layer and unit by unit, the weights and then the bias.
     pub(super) fn places(&self, net: usize) -> impl Iterator<Item = usize> + use<> {
-        let (layers, starts) = (Self::layers(self.heads), self.starts);
+        let layers = Self::layers(self.heads);
+        let starts = self.starts;
         layers.into_iter().enumerate().flat_map(move |(layer, (units, inputs))| {
             (net * units..(net + 1) * units).flat_map(move |unit| {
                 let weights = starts[2 * layer] + unit * inputs;

@@ -53,7 +53,8 @@ impl NarrowSweep {
             );
         }
         let sweeps = jobs.iter().map(|job| job.nets.clone()).collect();
-        let (batch, rates) = (batch.min(samples.total), rates.clone());
+        let batch = batch.min(samples.total);
+        let rates = rates.clone();
         Self::new(device, images, sweeps, Task::Train { jobs, batch, rates })
     }
 
@@ -87,7 +88,8 @@ impl NarrowSweep {
         }
         let kind = |nets: &Nets| (2 - nets.nets, nets.heads);
         models.sort_by_key(|model| (model.group, kind(&sweeps[model.sweep])));
-        let (inputs, samples) = (inputs.clone(), samples.clone());
+        let inputs = inputs.clone();
+        let samples = samples.clone();
         let mut op = Self { inputs, scaling, samples, sweeps, models, task, on_gpu: None };
         op.on_gpu = device.gpu().map(|gpu| cuda::tables(device, gpu, &op)).transpose()?;
         Ok(op)

@@ -48,9 +48,13 @@ impl Trace {
     fn forward(heads: usize, mut parameters: &[f64], image: Vec<f64>) -> Self {
         let mut trace = Self { values: vec![image], corners: Vec::new(), margin: f64::INFINITY };
         for (number, layer) in layers(heads).into_iter().enumerate() {
-            let (x, taps, Layer { side, pool, .. }) = (&trace.values[number], layer.taps(), layer);
-            let (own, cells) = (layer.units * (taps.len() + 1), (side - layer.window + 1) / pool);
-            let (mut values, mut corners) = (Vec::new(), Vec::new());
+            let x = &trace.values[number];
+            let taps = layer.taps();
+            let Layer { side, pool, .. } = layer;
+            let own = layer.units * (taps.len() + 1);
+            let cells = (side - layer.window + 1) / pool;
+            let mut values = Vec::new();
+            let mut corners = Vec::new();
             for unit in parameters[..own].chunks(taps.len() + 1) {
                 for cell in 0..cells * cells {
                     let mut rivals = Vec::from_iter((0..pool * pool).map(|k| {
@@ -84,8 +88,10 @@ impl Trace {
         let mut dy = Vec::from_iter(slopes.iter().flat_map(|&slope| [-slope, slope]));
         let mut end = parameters.len();
         for (number, layer) in layers(slopes.len()).into_iter().enumerate().rev() {
-            let (x, taps) = (&self.values[number], layer.taps());
-            let (mut dx, cells) = (vec![0.0; x.len()], dy.len() / layer.units);
+            let x = &self.values[number];
+            let taps = layer.taps();
+            let mut dx = vec![0.0; x.len()];
+            let cells = dy.len() / layer.units;
             end -= layer.units * (taps.len() + 1);
             for (out, (slope, corner)) in dy.iter().zip(&self.corners[number]).enumerate() {
                 let Some(corner) = corner else { continue };

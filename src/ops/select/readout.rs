@@ -54,7 +54,8 @@ impl Readout {
         listed: &Samples,
         readings: &[Reading],
     ) -> Result<Self> {
-        let (models, rows) = (readings.len(), listed.total);
+        let models = readings.len();
+        let rows = listed.total;
         let gated = readings.iter().any(|r| matches!(r, Reading::GateHigh | Reading::GateLow));
         assert_eq!([scores.models, scores.rows], [models, rows]);
         assert!(scores.heads > usize::from(gated) && models.is_multiple_of(listed.groups));
@@ -71,7 +72,8 @@ impl Kernel for Readout {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         let Scores { models, heads, rows, .. } = self.scores;
-        let (mut answers, mut of_list) = (Vec::new(), None);
+        let mut answers = Vec::new();
+        let mut of_list = None;
         for model in tasks {
             let list = self.listed.start_for(model, models);
             // SAFETY: this model's offers belong to this task, and no task writes the rest.
@@ -139,7 +141,8 @@ impl Op for Readout {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (logits, listed) = (device.read(&self.scores.data)?, self.listed.read(device)?);
+        let logits = device.read(&self.scores.data)?;
+        let listed = self.listed.read(device)?;
         let Scores { models, heads, rows, .. } = self.scores;
         let offer = |at: usize| {
             let (model, row) = (at / rows, at % rows);

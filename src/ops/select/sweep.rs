@@ -127,7 +127,8 @@ impl Kernel for CountModels<'_> {
     /// A task is one model.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (fired, len) = (&self.0.fired, scratch_for_a_model(&self.0.fired));
+        let fired = &self.0.fired;
+        let len = scratch_for_a_model(&self.0.fired);
         let (rows, count) = (fired.offers.rows, fired.thresholds.count);
         for model in tasks {
             // SAFETY: this model's scratch belongs to this task, and no task writes the rest.
@@ -165,15 +166,16 @@ impl Kernel for SweepPairs<'_> {
     /// A task is one pair.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (op, len) = (self.0, scratch_for_a_model(&self.0.fired));
+        let op = self.0;
+        let len = scratch_for_a_model(&self.0.fired);
         let (rows, count) = (op.fired.offers.rows, op.fired.thresholds.count);
         // SAFETY: no task writes these.
         let (pairs, limits, scratch) =
             unsafe { (op.pairs.all(), op.limits.all(), op.scratch.all()) };
         // SAFETY: nor these.
         let (first, wrong) = unsafe { (op.fired.first.all(), op.fired.offers.wrong.all()) };
-        let (of, mut counts) =
-            (|model: usize| scratch[model * len..][..len].split_at(count), vec![0; count]);
+        let of = |model: usize| scratch[model * len..][..len].split_at(count);
+        let mut counts = vec![0; count];
         for number in tasks {
             let mut models = pairs[number].models();
             match (models.next(), models.next()) {
@@ -230,7 +232,8 @@ impl Op for ThresholdSweep {
     ///
     /// For each model the scratch has its counts at each index, and then the rows on which it ever fires.
     fn cpu(&self, cpu: Cpu<'_>) {
-        let (offers, count) = (&self.fired.offers, self.fired.thresholds.count);
+        let offers = &self.fired.offers;
+        let count = self.fired.thresholds.count;
         cpu.launch(&CountModels(self), offers.models, (offers.rows + count) * 32);
         cpu.launch(&SweepPairs(self), self.pairs.len(), offers.rows + count * 32);
         // SAFETY: the threads are done.
@@ -265,12 +268,11 @@ impl Op for ThresholdSweep {
     /// Brute force: applies every candidate to every row, from the confidences themselves.
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let FirstFire { offers, thresholds, inclusive, .. } = &self.fired;
-        let (confidence, wrong) = (device.read(&offers.confidence)?, device.read(&offers.wrong)?);
-        let (values, pairs, limits) = (
-            device.read(&thresholds.values)?,
-            device.read(&self.pairs)?,
-            device.read(&self.limits)?,
-        );
+        let confidence = device.read(&offers.confidence)?;
+        let wrong = device.read(&offers.wrong)?;
+        let values = device.read(&thresholds.values)?;
+        let pairs = device.read(&self.pairs)?;
+        let limits = device.read(&self.limits)?;
         let mut pair_bests = vec![Best::NONE; self.pair_bests.len()];
         let mut bests = vec![Best::NONE; limits.len()];
         for (number, pair) in pairs.iter().enumerate() {

@@ -43,8 +43,9 @@ impl Kernel for TopScores {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         const STRIDE: usize = 32;
-        let (rows, count, any) =
-            (self.offers.rows, self.thresholds.count, u8::from(!self.only_wrong));
+        let rows = self.offers.rows;
+        let count = self.thresholds.count;
+        let any = u8::from(!self.only_wrong);
         for model in tasks {
             // SAFETY: this model's scratch and thresholds belong to this task, and no task
             // writes the offers.
@@ -114,8 +115,8 @@ impl Op for TopScores {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let (confidence, wrong) =
-            (device.read(&self.offers.confidence)?, device.read(&self.offers.wrong)?);
+        let confidence = device.read(&self.offers.confidence)?;
+        let wrong = device.read(&self.offers.wrong)?;
         let mut thresholds = Vec::new();
         for model in 0..self.offers.models {
             let mut list: Vec<_> = (model * self.offers.rows..(model + 1) * self.offers.rows)
@@ -188,8 +189,8 @@ impl FirstFire {
 
     /// The result, by looking at each threshold in turn.
     pub(super) fn by_scanning(&self, device: &Device) -> Result<Vec<u32>> {
-        let (confidence, thresholds) =
-            (device.read(&self.offers.confidence)?, device.read(&self.thresholds.values)?);
+        let confidence = device.read(&self.offers.confidence)?;
+        let thresholds = device.read(&self.thresholds.values)?;
         let scan = |(at, &sure): (usize, &f32)| {
             let count = self.thresholds.count;
             let list = &thresholds[at / self.offers.rows * count..][..count];
@@ -242,7 +243,8 @@ fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) 
         let sure: [f32; TOGETHER] =
             std::array::from_fn(|i| confidence[rows[i.min(rows.len() - 1)]]);
         // The answer is among the `left` indices from `low`.
-        let (mut low, mut left) = ([0; TOGETHER], list.len());
+        let mut low = [0; TOGETHER];
+        let mut left = list.len();
         while left > 1 {
             let half = left / 2;
             for (low, sure) in low.iter_mut().zip(sure) {

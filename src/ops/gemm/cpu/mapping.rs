@@ -51,7 +51,8 @@ impl<'a> Mapping<'a> {
         let model = tile / self.to.tiles;
         let read =
             model / (self.to.models / self.from.models) * self.to.tiles + tile % self.to.tiles;
-        let (len, stack) = (self.from.shape.features() * TILE, self.matrices() * self.matrix_len());
+        let len = self.from.shape.features() * TILE;
+        let stack = self.matrices() * self.matrix_len();
         let biases = if op.pass == Pass::Forward { op.geometry.biases() } else { 0 };
         // SAFETY: passed on to the caller.
         unsafe {
@@ -130,7 +131,8 @@ pub fn multiply<S: Simd, const ADD: bool>(
         sums: &mut [f32],
         first: usize,
     ) -> usize {
-        let (pair, outs) = (2 * S::F32_LANES, sums.len() / (2 * S::F32_LANES));
+        let pair = 2 * S::F32_LANES;
+        let outs = sums.len() / (2 * S::F32_LANES);
         let sums = &mut sums[first * pair..][..M * pair];
         let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
         if ADD {
@@ -155,7 +157,8 @@ pub fn multiply<S: Simd, const ADD: bool>(
         }
         M
     }
-    let (mut first, outs) = (0, sums.len() / (2 * S::F32_LANES));
+    let mut first = 0;
+    let outs = sums.len() / (2 * S::F32_LANES);
     let shorter = inputs[0].len().min(inputs[1].len());
     assert!(matrix.len() == ins * outs && shorter + step >= ins * step + S::F32_LANES);
     while first < outs {

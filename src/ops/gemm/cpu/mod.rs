@@ -36,7 +36,8 @@ pub(super) fn scratch_len(op: &Gemm) -> usize {
 }
 
 pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
-    let (tiles, positions) = (op.x.models * op.x.tiles, op.y.shape.pixels());
+    let tiles = op.x.models * op.x.tiles;
+    let positions = op.y.shape.pixels();
     let column_work = op.wide_filters() * op.geometry.taps() * TILE;
     match op.pass {
         Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
@@ -90,8 +91,8 @@ trait OverColumns {
     #[inline(always)]
     unsafe fn columns<S: Simd>(&self, simd: S, input: usize, columns: Range<usize>) {
         // Every strip reads all the weights of a panel, so a panel should stay in cache.
-        let (rows, weights) =
-            (self.gemm_rows(), self.op().wide_filters() * self.op().offsets.taps.len());
+        let rows = self.gemm_rows();
+        let weights = self.op().wide_filters() * self.op().offsets.taps.len();
         let panel = rows.div_ceil(weights.div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
         for rows in (0..rows).step_by(panel).map(|first| first..rows.min(first + panel)) {
             // SAFETY: passed on to the caller.
@@ -115,10 +116,13 @@ trait OverColumns {
         rows: Range<usize>,
     ) {
         let op = self.op();
-        let (corners, x_tile, y_tile) = (&op.offsets.corners[..], op.x_tile(), op.y_tile());
+        let corners = &op.offsets.corners[..];
+        let x_tile = op.x_tile();
+        let y_tile = op.y_tile();
         let (mut tile, mut position) =
             (columns.start / corners.len(), columns.start % corners.len());
-        let (mut lane, mut left) = (0, columns.len() * TILE / S::F32_LANES);
+        let mut lane = 0;
+        let mut left = columns.len() * TILE / S::F32_LANES;
         while left > 0 {
             let mut strip = Strip { input, tile, x: [0; N], y: [0; N], len: left.min(N) };
             for n in 0..N {
@@ -190,7 +194,8 @@ impl OverColumns for Forward<'_> {
         strip: &Strip<N>,
         first: usize,
     ) {
-        let (op, taps) = (self.0, &self.0.offsets.taps);
+        let op = self.0;
+        let taps = &self.0.offsets.taps;
         let filter = strip.input * op.wide_filters() + first;
         let (x, y) = (op.x.data.pointer().cast_const(), op.y.data.pointer());
         // SAFETY: the filters exist, a corner plus a tap lies within a tile of `x`, and the strip's
@@ -223,7 +228,8 @@ struct InputGradient<'a>(&'a Gemm);
 impl Kernel for InputGradient<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (op, positions) = (self.0, self.0.y.shape.pixels());
+        let op = self.0;
+        let positions = self.0.y.shape.pixels();
         for (model, tiles) in by_block(tasks, op.x.tiles) {
             // Windows overlap, so the order of the additions depends on where strips start. They
             // start afresh in each tile, and so do not move with the number of threads.
@@ -260,7 +266,8 @@ impl OverColumns for InputGradient<'_> {
     /// apart, and would all fall in one set of the L1 cache.
     #[inline(always)]
     unsafe fn prepare<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
-        let (op, filters) = (self.0, self.0.geometry.filters);
+        let op = self.0;
+        let filters = self.0.geometry.filters;
         // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes `dy`.
         let (packed, dy) = unsafe {
             (op.scratch.part_mut(self.packed_at(strip), filters * STRIP), op.y.data.all())
@@ -281,17 +288,19 @@ impl OverColumns for InputGradient<'_> {
         strip: &Strip<N>,
         first: usize,
     ) {
-        let (op, taps, filters) = (self.0, &self.0.offsets.taps, self.0.geometry.filters);
+        let op = self.0;
+        let taps = &self.0.offsets.taps;
+        let filters = self.0.geometry.filters;
         // SAFETY: the taps exist, a corner plus a tap lies within a tile of `dx`, and that tile is
         // this thread's.
         unsafe {
             let weights =
                 op.parameters.weights.pointer().add(strip.input * filters * taps.len() + first);
-            let (dx, packed) =
-                (op.x.data.pointer(), op.scratch.pointer().add(self.packed_at(strip)));
+            let dx = op.x.data.pointer();
+            let packed = op.scratch.pointer().add(self.packed_at(strip));
             let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
-            let (zero, lines) =
-                ([[Floats::splat(simd, 0.0); N]; M], (0..filters).map(|f| f * N * S::F32_LANES));
+            let zero = [[Floats::splat(simd, 0.0); N]; M];
+            let lines = (0..filters).map(|f| f * N * S::F32_LANES);
             let weights = Strided { start: weights, m_step: 1, k_step: taps.len() };
             let sum = microkernel(simd, zero, weights, columns, lines);
             for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {

@@ -8,11 +8,12 @@
 use super::mapping::{Inputs, Mapping, multiply, pairs};
 use super::winograd;
 use super::workspace::Workspace;
-use crate::ops::gemm::layer::Pass;
+use crate::ops::gemm::layer::{Geometry, Pass};
 use crate::runtime::prelude::*;
 
 pub fn run(map: Mapping<'_>, cpu: Cpu<'_>) {
-    let (tiles, to) = (map.to.models * map.to.tiles, map.to.shape);
+    let tiles = map.to.models * map.to.tiles;
+    let to = map.to.shape;
     let lines = map.to.models * map.from.shape.channels;
     cpu.launch(&Stack(map), lines, map.matrices() * map.outs * 16);
     let row_work = to.width * map.op.geometry.window.pow(2) * map.matrix_len() * TILE;
@@ -31,13 +32,18 @@ struct Stack<'a>(Mapping<'a>);
 impl Kernel for Stack<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (map, op) = (self.0, self.0.op);
-        let (ins, written) = (map.from.shape.channels, map.to.shape.channels);
-        let (area, forward) = (op.geometry.window.pow(2), op.pass == Pass::Forward);
+        let map = self.0;
+        let op = self.0.op;
+        let ins = map.from.shape.channels;
+        let written = map.to.shape.channels;
+        let area = op.geometry.window.pow(2);
+        let forward = op.pass == Pass::Forward;
         // From one channel's window of weights to the next channel's: read, and written.
         let (by_in, by_out) = if forward { (area, ins * area) } else { (written * area, area) };
         for task in tasks {
-            let (model, channel, len) = (task / ins, task % ins, ins * written * area);
+            let model = task / ins;
+            let channel = task % ins;
+            let len = ins * written * area;
             // SAFETY: no task writes the weights.
             let weights =
                 &unsafe { op.parameters.weights.part(model * len, len) }[channel * by_in..];
@@ -79,7 +85,7 @@ impl Direct<'_> {
     /// Along one axis, the pixel read that a place in the window joins to a pixel written.
     #[inline(always)]
     fn source(&self, pixel: usize, place: usize, side: usize) -> Option<usize> {
-        let (stride, padding) = (self.0.op.geometry.stride, self.0.op.geometry.padding);
+        let Geometry { stride, padding, .. } = self.0.op.geometry;
         let source = match self.0.op.pass {
             Pass::Forward => (pixel * stride + place).checked_sub(padding)?,
             _ => (pixel + padding).checked_sub(place).filter(|at| at % stride == 0)? / stride,
@@ -91,8 +97,12 @@ impl Direct<'_> {
 impl Kernel for Direct<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (map, pair, mut workspace) = (self.0, 2 * S::F32_LANES, Workspace::take());
-        let (from, to, window) = (map.from.shape, map.to.shape, map.op.geometry.window);
+        let map = self.0;
+        let pair = 2 * S::F32_LANES;
+        let mut workspace = Workspace::take();
+        let from = map.from.shape;
+        let to = map.to.shape;
+        let window = map.op.geometry.window;
         let (pixel_len, row_len) = (from.channels * TILE, from.width * from.channels * TILE);
         let floats = workspace.floats(window * row_len + pixel_len + map.outs * pair);
         let (rows, sums) = floats.split_at_mut(window * row_len + pixel_len);
@@ -101,7 +111,8 @@ impl Kernel for Direct<'_> {
         let mut first_new = 0;
         for task in tasks {
             // SAFETY: no task writes what is read.
-            let (tile, i) = (unsafe { map.tile(task / to.height) }, task % to.height);
+            let tile = unsafe { map.tile(task / to.height) };
+            let i = task % to.height;
             let under = (0..window).filter_map(|u| Some((u, self.source(i, u, from.height)?)));
             let old = if i == 0 { 0 } else { first_new };
             first_new = under.clone().map(|(_, row)| row + 1).fold(old, usize::max);

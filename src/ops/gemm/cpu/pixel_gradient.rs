@@ -5,7 +5,7 @@
 //! `InputGradient` spreads its vectors over several positions instead.
 
 use super::microkernel::{ROWS, Strided, microkernel};
-use crate::ops::gemm::layer::Gemm;
+use crate::ops::gemm::layer::{Gemm, Geometry};
 use crate::runtime::prelude::*;
 
 pub struct PixelGradient<'a>(pub &'a Gemm);
@@ -15,7 +15,9 @@ impl Kernel for PixelGradient<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         assert!(TILE.is_multiple_of(2 * S::F32_LANES));
-        let (op, filters, channels) = (self.0, self.0.geometry.filters, self.0.x.shape.channels);
+        let op = self.0;
+        let filters = self.0.geometry.filters;
+        let channels = self.0.x.shape.channels;
         for task in tasks {
             // SAFETY: this tile of `dx` and of the scratch belongs to this task, and no task writes
             // the rest.
@@ -59,8 +61,10 @@ impl PixelGradient<'_> {
         dy: &[f32],
         dx: &mut [f32],
     ) -> usize {
-        let (geometry, input, output) = (self.0.geometry, self.0.x.shape, self.0.y.shape);
-        let (window, filters) = (geometry.window, geometry.filters);
+        let geometry = self.0.geometry;
+        let input = self.0.x.shape;
+        let output = self.0.y.shape;
+        let Geometry { window, filters, .. } = geometry;
         let m_step = window * window;
         assert!(first + M <= input.channels && weights.len() == filters * geometry.taps());
         assert!(dy.len() == output.features() * TILE);

@@ -7,7 +7,8 @@ use crate::ops::gemm::layer::{Gemm, Geometry, Offsets};
 use crate::runtime::prelude::*;
 
 pub fn scratch_len(op: &Gemm) -> usize {
-    let (rows, taps) = (op.y.tiles * TILE, op.geometry.taps());
+    let rows = op.y.tiles * TILE;
+    let taps = op.geometry.taps();
     op.x.models
         * match op.geometry.is_linear() {
             true => rows * (taps.next_multiple_of(TILE) + op.wide_filters().next_multiple_of(ROWS)),
@@ -16,7 +17,9 @@ pub fn scratch_len(op: &Gemm) -> usize {
 }
 
 pub fn run(op: &Gemm, cpu: Cpu<'_>) {
-    let (tiles, filters, taps) = (op.x.models * op.x.tiles, op.wide_filters(), op.geometry.taps());
+    let tiles = op.x.models * op.x.tiles;
+    let filters = op.wide_filters();
+    let taps = op.geometry.taps();
     if op.geometry.is_linear() {
         cpu.launch(&Transpose(op), tiles, taps * TILE * 16);
         let blocks = op.x.models * filters.div_ceil(ROWS);
@@ -30,7 +33,9 @@ pub fn run(op: &Gemm, cpu: Cpu<'_>) {
 
 /// Copies a tile of `x` into the middle of its padding.
 fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
-    let (input, frame, padding) = (geometry.input, geometry.framed(), geometry.padding);
+    let input = geometry.input;
+    let frame = geometry.framed();
+    let padding = geometry.padding;
     framed.fill(0.0);
     for (line, pixels) in x.chunks(input.width * TILE).enumerate() {
         let row = line / input.height * frame.height + line % input.height + padding;
@@ -46,16 +51,20 @@ impl Kernel for ConvWeightGradient<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         const TAPS: usize = 5;
-        let (op, zero) = (self.0, Floats::splat(simd, 0.0));
-        let (filters, Offsets { taps, corners, planes }) = (op.wide_filters(), &op.offsets);
-        let (mut workspace, mut framed_tile) = (Workspace::take(), None);
+        let op = self.0;
+        let zero = Floats::splat(simd, 0.0);
+        let filters = op.wide_filters();
+        let Offsets { taps, corners, planes } = &op.offsets;
+        let mut workspace = Workspace::take();
+        let mut framed_tile = None;
         for task in tasks {
             let (x_tile, first) = (task / filters.div_ceil(2), task % filters.div_ceil(2) * 2);
             let (input, tile) = (x_tile / op.x.tiles, x_tile % op.x.tiles);
             // Past the last filter or tap, the last one is computed again and not stored.
             let count = (filters - first).min(2);
             let plane = |m| planes[input * filters + first + m] + tile * op.y_tile();
-            let (line, plane_len) = (taps.len() + 1, corners.len() * TILE);
+            let line = taps.len() + 1;
+            let plane_len = corners.len() * TILE;
             // SAFETY: these lines of the scratch belong to this task, and no task writes the rest.
             let (mut x, dy, out) = unsafe {
                 let x = op.x.data.part(x_tile * op.x_tile(), op.x_tile());
@@ -113,7 +122,9 @@ struct SumTiles<'a>(&'a Gemm);
 impl Kernel for SumTiles<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (op, filters, taps) = (self.0, self.0.wide_filters(), self.0.geometry.taps());
+        let op = self.0;
+        let filters = self.0.wide_filters();
+        let taps = self.0.geometry.taps();
         for task in tasks {
             // SAFETY: this filter's gradients belong to this task, and no task writes the scratch.
             unsafe {
@@ -142,7 +153,8 @@ struct Transpose<'a>(&'a Gemm);
 impl Kernel for Transpose<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (op, panels) = (self.0, self.0.geometry.taps().div_ceil(TILE));
+        let op = self.0;
+        let panels = self.0.geometry.taps().div_ceil(TILE);
         for task in tasks {
             // SAFETY: no task writes `x`.
             let x = unsafe { op.x.data.part(task * op.x_tile(), op.x_tile()) };
@@ -183,9 +195,12 @@ impl LinearWeightGradient<'_> {
     #[inline(always)]
     unsafe fn task<S: Simd, const N: usize>(&self, simd: S, task: usize) {
         let op = self.0;
-        let (filters, taps, rows) = (op.wide_filters(), op.geometry.taps(), op.x.tiles * TILE);
+        let filters = op.wide_filters();
+        let taps = op.geometry.taps();
+        let rows = op.x.tiles * TILE;
         let (input, first) = (task / filters.div_ceil(ROWS), task % filters.div_ceil(ROWS) * ROWS);
-        let (filter, count) = (input * filters + first, (filters - first).min(ROWS));
+        let filter = input * filters + first;
+        let count = (filters - first).min(ROWS);
         let panels_len = taps.next_multiple_of(TILE) * rows;
         // SAFETY: these filters' gradients and their part of the scratch belong to this task, and
         // no task writes the panels or `dy`.
@@ -213,8 +228,8 @@ impl LinearWeightGradient<'_> {
                 let tap = Some(start + n * S::F32_LANES).filter(|&tap| tap < taps).unwrap_or(start);
                 panels[tap / TILE * rows * TILE + tap % TILE..].as_ptr()
             });
-            let (zero, steps) =
-                ([[Floats::splat(simd, 0.0); N]; ROWS], (0..rows).map(|row| row * TILE));
+            let zero = [[Floats::splat(simd, 0.0); N]; ROWS];
+            let steps = (0..rows).map(|row| row * TILE);
             let left = Strided { start: packed.as_ptr(), m_step: rows, k_step: 1 };
             // SAFETY: `packed` has ROWS lines of `rows`, and a panel has `rows` lines of TILE.
             let sum = unsafe { microkernel(simd, zero, left, columns, steps) };

@@ -67,7 +67,8 @@ fn from_points<S: Simd>([m0, m1, m2, m3, m4, m5]: [Floats<S>; PATCH]) -> [Floats
 #[inline(always)]
 pub fn weights<S: Simd>(simd: S, taps: &[[f32; TILE]; 9]) -> [Floats<S>; POINTS] {
     let zero = Floats::splat(simd, 0.0);
-    let (mut columns, mut out) = ([[zero; PATCH]; 3], [zero; POINTS]);
+    let mut columns = [[zero; PATCH]; 3];
+    let mut out = [zero; POINTS];
     for (v, column) in columns.iter_mut().enumerate() {
         let mut window = [zero; 3];
         for (u, tap) in window.iter_mut().enumerate() {
@@ -119,7 +120,8 @@ impl Bands<'_> {
                 (0..SQUARE).for_each(|j| prefetch(start.wrapping_add(j * pixels.steps[2])));
             }
         }
-        let (tile, across) = (&place.tile, self.0.to.shape.width.next_multiple_of(SQUARE));
+        let tile = &place.tile;
+        let across = self.0.to.shape.width.next_multiple_of(SQUARE);
         for (square, _) in place.vectors.into_iter().filter(|&(_, lane)| lane == 0) {
             fetch::<SQUARE>(tile.to, [place.top, square * SQUARE], point);
             fetch::<SQUARE>(tile.finish.source, [place.top, square * SQUARE], point);
@@ -134,8 +136,11 @@ impl Bands<'_> {
     /// Takes each channel's patches to the points.
     #[inline(always)]
     fn spread<S: Simd>(&self, simd: S, place: Place<'_>, points: &mut Points<'_>) {
-        let (shape, zero) = (self.0.from.shape, Floats::splat(simd, 0.0));
-        let (x, plane_len, pitch) = (place.tile.x, shape.pixels() * TILE, points.pitch);
+        let shape = self.0.from.shape;
+        let zero = Floats::splat(simd, 0.0);
+        let x = place.tile.x;
+        let plane_len = shape.pixels() * TILE;
+        let pitch = points.pitch;
         assert!(x.len() == shape.channels * plane_len && points.values.len() == POINTS * pitch);
         assert!(shape.channels * 2 * S::F32_LANES <= pitch);
         // In a plane, as `[v][u]`. Those off its edge lie past its end.
@@ -185,7 +190,9 @@ impl Bands<'_> {
     /// The squares belong to this thread.
     #[inline(always)]
     unsafe fn gather<S: Simd>(&self, simd: S, points: &Points<'_>, place: Place<'_>) {
-        let (shape, zero, pitch) = (self.0.to.shape, Floats::splat(simd, 0.0), points.pitch);
+        let shape = self.0.to.shape;
+        let zero = Floats::splat(simd, 0.0);
+        let pitch = points.pitch;
         assert!(points.values.len() == POINTS * pitch);
         assert!(shape.channels * 2 * S::F32_LANES <= pitch);
         for channel in 0..shape.channels {
@@ -221,8 +228,12 @@ impl Bands<'_> {
 impl Kernel for Bands<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (map, pair, mut workspace) = (self.0, 2 * S::F32_LANES, Workspace::take());
-        let (ins, outs, to) = (map.from.shape.channels * pair, map.outs * pair, map.to.shape);
+        let map = self.0;
+        let pair = 2 * S::F32_LANES;
+        let mut workspace = Workspace::take();
+        let ins = map.from.shape.channels * pair;
+        let outs = map.outs * pair;
+        let to = map.to.shape;
         let floats = workspace.floats(POINTS * (ins + outs + 2 * pair));
         let (inputs, sums) = floats.split_at_mut(POINTS * (ins + pair));
         let mut inputs = Points { values: inputs, pitch: ins + pair };

@@ -80,7 +80,8 @@ impl<'a> Images<'a> {
                 if let Some(Row::Bytes(next)) = samples.get(r + 1).map(row) {
                     next.iter().step_by(64).for_each(|line| prefetch(line));
                 }
-                let (view, interleaved) = (CropFlip::new(draw.view), &mut self.interleaved[r]);
+                let view = CropFlip::new(draw.view);
+                let interleaved = &mut self.interleaved[r];
                 match row(draw) {
                     Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
                     Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
@@ -109,10 +110,8 @@ fn look<T: Copy + Into<f32>>(
     for (plane, stored) in planes.iter_mut().zip(row.chunks_exact(SIDE * SIDE)) {
         for (y, line) in plane.iter_mut().enumerate() {
             let Some(y) = view.line(y, SIDE) else { continue };
-            let (to, from) = (
-                &mut line[columns.clone()],
-                &stored[y * SIDE..][first.min(last)..=first.max(last)],
-            );
+            let to = &mut line[columns.clone()];
+            let from = &stored[y * SIDE..][first.min(last)..=first.max(last)];
             to.iter_mut().zip(from).for_each(|(x, &raw)| *x = raw.into() * scale + shift);
             if first > last {
                 to.reverse();
@@ -129,7 +128,8 @@ fn look<T: Copy + Into<f32>>(
 fn transform_image<S: Simd>(simd: S, planes: &Planes, transformed: &mut Transformed) {
     for at in (0..WIDE / 4 * 3 * SIDE).step_by(S::F32_LANES) {
         let (band, c, x) = (at / (3 * SIDE), at / SIDE % 3, at % SIDE);
-        let (mut d, out) = ([Floats::splat(simd, 0.0); 8], &mut transformed[band]);
+        let mut d = [Floats::splat(simd, 0.0); 8];
+        let out = &mut transformed[band];
         for y in 0..8 {
             d[y] = Floats::load(simd, &planes[c][4 * band + y], x);
         }
@@ -204,7 +204,8 @@ impl<S: Simd> FirstLayer<S> {
             macro_rules! spread {
                 ($($at:literal)*) => {$(
                     for v in ($at + 1_usize).saturating_sub(RUN)..5.min($at + 1) {
-                        let (input, weight) = (Floats::splat(simd, inputs[$at]), weights[v]);
+                        let input = Floats::splat(simd, inputs[$at]);
+                        let weight = weights[v];
                         sums[$at - v] = input.mul_add(Floats::new(simd, weight), sums[$at - v]);
                     }
                 )*};
@@ -217,8 +218,9 @@ impl<S: Simd> FirstLayer<S> {
     /// Four lines' outputs at one column, from its eight products.
     #[inline(always)]
     fn lines(&self, m: &[S::f32s]) -> [Floats<S>; 4] {
-        let (simd, mut sums, mut gaps) =
-            (self.simd, [Floats::new(self.simd, m[0]); 3], [Floats::new(self.simd, m[7]); 3]);
+        let simd = self.simd;
+        let mut sums = [Floats::new(self.simd, m[0]); 3];
+        let mut gaps = [Floats::new(self.simd, m[7]); 3];
         for pair in 0..3 {
             let (plus, minus) =
                 (Floats::new(simd, m[1 + 2 * pair]), Floats::new(simd, m[2 + 2 * pair]));
@@ -263,8 +265,8 @@ impl<S: Simd> FirstLayer<S> {
                 for (f, products) in self.products.chunks_exact(WIDE * 8).enumerate() {
                     let bias = Floats::new(self.simd, parameters[f * (TAPS + 1) + TAPS]);
                     let start = (f * POOLED + 2 * band) * POOLED;
-                    let (outputs, winners) =
-                        (&mut outputs[start..][..2 * POOLED], &mut winners[start..][..2 * POOLED]);
+                    let outputs = &mut outputs[start..][..2 * POOLED];
+                    let winners = &mut winners[start..][..2 * POOLED];
                     for (x, both) in (0..POOLED).zip(products.as_chunks::<16>().0) {
                         let (left, right) = (self.lines(&both[..8]), self.lines(&both[8..]));
                         for y in 0..2 {
@@ -288,7 +290,8 @@ impl<S: Simd> FirstLayer<S> {
         row: usize,
         [slopes, winners]: [&[S::f32s]; 2],
     ) {
-        let (simd, image) = (self.simd, &images.interleaved[row]);
+        let simd = self.simd;
+        let image = &images.interleaved[row];
         let slopes = &bytemuck::cast_slice::<_, f32>(slopes)[..OUTPUTS * S::F32_LANES];
         let winners = &bytemuck::cast_slice::<_, u32>(winners)[..OUTPUTS * S::F32_LANES];
         for first in (0..WIDE).step_by(STRIPS) {

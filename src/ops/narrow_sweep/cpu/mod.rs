@@ -31,7 +31,8 @@ impl Kernel for Epoch<'_> {
     /// A task is one pack.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let (op, total) = (self.op, self.op.samples.total);
+        let op = self.op;
+        let total = self.op.samples.total;
         let batch = if let Task::Train { batch, .. } = op.task { batch } else { CHUNK.min(total) };
         let mut worker = Worker::new(simd, op, batch);
         for group in self.packs[tasks].chunk_by(|a, b| a[0].group == b[0].group) {
@@ -134,7 +135,8 @@ struct Worker<'a, S: Simd> {
 
 impl<'a, S: Simd> Worker<'a, S> {
     fn new(simd: S, op: &'a NarrowSweep, batch: usize) -> Self {
-        let (vectors, rows) = (2_usize.div_ceil(S::F32_LANES), batch.min(CHUNK));
+        let vectors = 2_usize.div_ceil(S::F32_LANES);
+        let rows = batch.min(CHUNK);
         Self {
             simd,
             op,

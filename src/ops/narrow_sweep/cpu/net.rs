@@ -78,7 +78,8 @@ impl Linear {
         [parameters, dy]: [&[S::f32s]; 2],
         [x, gradient]: [&mut [S::f32s]; 2],
     ) {
-        let (Self { start, units, inputs }, pitch) = (self, self.units + 1);
+        let Self { start, units, inputs } = self;
+        let pitch = self.units + 1;
         assert!(x.len() >= rows * inputs && dy.len() >= rows * pitch);
         for unit in (0..units).step_by(3) {
             for input in (0..inputs).step_by(4) {
@@ -183,7 +184,8 @@ impl<S: Simd> Workspace<S> {
 
     #[inline(never)]
     pub(super) fn forward(&mut self, parameters: &[S::f32s], images: &Images<'_>) {
-        let (simd, [first, second, third, fourth]) = (self.simd, &mut self.outputs);
+        let simd = self.simd;
+        let [first, second, third, fourth] = &mut self.outputs;
         let [first_winners, second_winners] = &mut self.winners;
         outlined!(simd, self.first_layer.forward(parameters, images, [first, first_winners]));
         let filters = &parameters[SECOND..][..3 * UNIT];
@@ -232,7 +234,8 @@ impl<S: Simd> Workspace<S> {
         images: &Images<'_>,
         slopes: &[S::f32s],
     ) {
-        let (simd, rows) = (self.simd, images.samples.len());
+        let simd = self.simd;
+        let rows = images.samples.len();
         outlined!(simd, {
             let [_, second, third, fourth] = &mut self.outputs;
             for (slopes, row) in slopes.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1))
@@ -257,14 +260,17 @@ impl<S: Simd> Workspace<S> {
     /// The second convolution's gradients for one row, and the first's for its biases.
     #[inline(always)]
     fn second_backward(&mut self, parameters: &[S::f32s], row: usize) {
-        let (simd, [first, second, ..]) = (self.simd, &mut self.outputs);
-        let (x, gradient) =
-            (&mut first[row * OUTPUTS..][..OUTPUTS], &mut self.gradient[..6 * UNIT]);
-        let (unpooled, filters) =
-            (&mut self.unpooled[..3 * FRAMED * FRAMED], &parameters[SECOND..][..3 * UNIT]);
+        let simd = self.simd;
+        let [first, second, ..] = &mut self.outputs;
+        let x = &mut first[row * OUTPUTS..][..OUTPUTS];
+        let gradient = &mut self.gradient[..6 * UNIT];
+        let unpooled = &mut self.unpooled[..3 * FRAMED * FRAMED];
+        let filters = &parameters[SECOND..][..3 * UNIT];
         let pooled = second[row * UNIT..].iter().zip(&self.winners[1][row * TAPS..][..TAPS]);
         for (at, (&slope, &winner)) in pooled.enumerate() {
-            let (f, slope, winner) = (at / 25, Floats::new(simd, slope), Floats::new(simd, winner));
+            let f = at / 25;
+            let slope = Floats::new(simd, slope);
+            let winner = Floats::new(simd, winner);
             let corner = (f * FRAMED + 2 * (at / 5 % 5) + 1) * FRAMED + 2 * (at % 5) + 1;
             for (pixel, label) in FRAMED_SQUARE.into_iter().zip(LABELS) {
                 unpooled[corner + pixel] =
@@ -303,10 +309,8 @@ impl<S: Simd> Workspace<S> {
                 )
             };
             for (c, sums) in sums.into_iter().enumerate() {
-                let (corner, bias) = (
-                    c * PLANE + 2 * (square / 7 * POOLED + square % 7),
-                    &mut gradient[c * UNIT + TAPS],
-                );
+                let corner = c * PLANE + 2 * (square / 7 * POOLED + square % 7);
+                let bias = &mut gradient[c * UNIT + TAPS];
                 for (pixel, sum) in SQUARE.into_iter().zip(sums) {
                     x[corner + pixel] = through_relu(sum, x[corner + pixel], simd).1;
                     *bias = simd.add_f32s(*bias, x[corner + pixel]);
@@ -319,7 +323,7 @@ impl<S: Simd> Workspace<S> {
 /// Asks for one of `parts` parts of the row after this one: a batch's rows outgrow the near caches.
 #[inline(always)]
 fn ahead<V>(row: &[V], part: usize, parts: usize) {
-    let (next, lines) =
-        (row.as_ptr_range().end.cast::<u8>(), size_of_val(row).div_ceil(64 * parts));
+    let next = row.as_ptr_range().end.cast::<u8>();
+    let lines = size_of_val(row).div_ceil(64 * parts);
     (part * lines..(part + 1) * lines).for_each(|line| prefetch(next.wrapping_add(64 * line)));
 }

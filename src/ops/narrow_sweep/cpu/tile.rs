@@ -30,7 +30,8 @@ pub(super) unsafe fn microkernel<S: Simd>(
     for &[in_a, in_b] in terms {
         // SAFETY: passed on to the caller.
         unsafe {
-            let (a, in_b) = (a.add(in_a.into()), usize::from(in_b));
+            let a = a.add(in_a.into());
+            let in_b = usize::from(in_b);
             let a = [*a, *a.add(stride), *a.add(2 * stride)];
             for (j, b) in b.into_iter().enumerate() {
                 let b = Floats::new(simd, *b.add(in_b));
