@@ -49,7 +49,7 @@ fn outcome(check: &Check<'_>, guards: Option<&Device>) -> Outcome {
         Ok(Some(Ok(0.0))) => ("passed", "exact".into()),
         Ok(Some(Ok(error))) => ("passed", format!("largest error {error:.1e}")),
         Ok(Some(Err(wrong))) => ("failed", wrong),
-        Ok(None) => ("skipped", "the variant does not take these shapes on this card".into()),
+        Ok(None) => ("skipped", "the variant does not take these shapes on this GPU".into()),
         Err(error) => ("failed", error.to_string()),
     };
     Outcome { name: check.name.clone(), status, detail }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::Common;
 use crate::device::simd::Isa;
-use crate::device::{Card, Device, describe_cpu, ptx};
+use crate::device::{Device, GpuInfo, describe_cpu, ptx};
 use crate::error::{Caller, Result};
 use crate::report::{FORMAT, VERSION, plain_table};
 
@@ -36,10 +36,11 @@ fn entry(name: String, detail: Result<String>) -> Entry {
 
 pub(super) fn run(common: &Common) -> Result<()> {
     let mut devices = vec![entry("cpu".into(), Ok(describe_cpu(common.threads())))];
-    match Card::count() {
-        // Only opening a card shows whether it is busy.
+    match GpuInfo::count() {
+        // Only opening a GPU shows whether it is busy.
         Ok(count) => devices.extend((0..count).map(|ordinal| {
-            let name = Card::find(ordinal).map_or(format!("cuda:{ordinal}"), |card| card.label());
+            let name =
+                GpuInfo::find(ordinal).map_or(format!("cuda:{ordinal}"), |info| info.label());
             entry(name, Device::cuda(ordinal).map(|device| device.description()))
         })),
         Err(why) => devices.push(entry("cuda".into(), Err(why))),
@@ -47,7 +48,7 @@ pub(super) fn run(common: &Common) -> Result<()> {
     let listing = Listing {
         format: FORMAT,
         version: VERSION,
-        device: devices[1..].iter().find(|card| card.usable).unwrap_or(&devices[0]).name.clone(),
+        device: devices[1..].iter().find(|info| info.usable).unwrap_or(&devices[0]).name.clone(),
         threads: common.threads(),
         instruction_sets: Isa::available().into_iter().map(Isa::name).collect(),
         kernels: ptx::build().map(ToString::to_string),

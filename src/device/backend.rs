@@ -56,7 +56,7 @@ impl Device {
 
     /// Whether this is the stand-in driver, on which timings mean nothing.
     pub fn is_emulator(&self) -> bool {
-        self.gpu().is_some_and(|gpu| gpu.card().is_emulator())
+        self.gpu().is_some_and(|gpu| gpu.info().is_emulator())
     }
 
     pub fn backend(&self) -> &Backend {
@@ -65,21 +65,21 @@ impl Device {
 
     /// `cpu`, `cuda:N`, or `emulator` on the stand-in driver.
     pub fn label(&self) -> String {
-        self.gpu().map_or("cpu".into(), |gpu| gpu.card().label())
+        self.gpu().map_or("cpu".into(), |gpu| gpu.info().label())
     }
 
     /// The hardware, in words.
     pub fn description(&self) -> String {
         match &self.backend {
             Backend::Cpu(pool) => describe_cpu(pool.threads()),
-            Backend::Cuda(gpu) => gpu.card().to_string(),
+            Backend::Cuda(gpu) => gpu.info().to_string(),
         }
     }
 
     /// What decides the bits of a result, apart from the variants. Threads do not.
     pub fn arithmetic(&self) -> String {
-        let Some(card) = self.gpu().map(Gpu::card) else { return "cpu".into() };
-        format!("{} sm_{} {:?}", card.name, card.arch, ptx::build().map(|build| build.cuda))
+        let Some(info) = self.gpu().map(Gpu::info) else { return "cpu".into() };
+        format!("{} sm_{} {:?}", info.name, info.arch, ptx::build().map(|build| build.cuda))
     }
 
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::backend::Device;
-use super::card::Card;
+use super::gpu_info::GpuInfo;
 use crate::error::{Caller, Result};
 use crate::progress::note;
 
@@ -34,8 +34,8 @@ impl FromStr for Choice {
 }
 
 fn first_usable(threads: usize, caller: Caller) -> Result<Device> {
-    // Where there is no card, opening the first says why.
-    let count = Card::count().unwrap_or(1);
+    // Where there is no GPU, opening the first says why.
+    let count = GpuInfo::count().unwrap_or(1);
     for ordinal in 0..count {
         match Device::cuda(ordinal).map_err(|why| caller.explain(&why)) {
             Ok(device) => return Ok(device),
@@ -44,7 +44,7 @@ fn first_usable(threads: usize, caller: Caller) -> Result<Device> {
         }
     }
     if count > 1 {
-        note("Using the CPU, because none of the cards can be used.");
+        note("Using the CPU, because none of the GPUs can be used.");
     }
     Device::cpu(threads)
 }

@@ -83,13 +83,13 @@ fn explain(status: u32) -> Option<(&'static str, &'static str)> {
     Some(match status {
         34 => ("libcuda is the toolkit's stub, and not a driver", NOT_THE_STUB),
         46 => (
-            "the card is busy: another process holds it in exclusive mode, or its use is prohibited",
+            "the GPU is busy: another process holds it in exclusive mode, or its use is prohibited",
             "`nvidia-smi -q -d COMPUTE,PIDS` shows the mode and the process. Wait for that, choose \
-             another card, or use the CPU.",
+             another GPU, or use the CPU.",
         ),
         100 | 101 => (
-            "the NVIDIA driver finds no card",
-            "Check that nvidia-smi lists a card and that CUDA_VISIBLE_DEVICES does not hide it, or \
+            "the NVIDIA driver finds no GPU",
+            "Check that nvidia-smi lists a GPU and that CUDA_VISIBLE_DEVICES does not hide it, or \
              use the CPU.",
         ),
         102 => (
@@ -97,14 +97,14 @@ fn explain(status: u32) -> Option<(&'static str, &'static str)> {
             "`nvidia-smi -q` shows its licence. Get one, or use the CPU.",
         ),
         214 => (
-            "the card's memory has an uncorrectable ECC error",
-            "`nvidia-smi -q -d ECC` shows it. Choose another card, or use \
+            "the GPU's memory has an uncorrectable ECC error",
+            "`nvidia-smi -q -d ECC` shows it. Choose another GPU, or use \
              the CPU.",
         ),
         221 | 223 => (
-            "this card needs the driver's PTX compiler, which is missing or switched off",
+            "this GPU needs the driver's PTX compiler, which is missing or switched off",
             "Unset CUDA_DISABLE_PTX_JIT and install the driver's libnvidia-ptxjitcompiler, or build \
-             again with ENGINE_CUDA_ARCH set to this card's, such as sm_120.",
+             again with ENGINE_CUDA_ARCH set to this GPU's, such as sm_120.",
         ),
         222 => (
             "the driver's PTX compiler is older than the nvcc that built the kernels",
@@ -120,7 +120,7 @@ fn explain(status: u32) -> Option<(&'static str, &'static str)> {
              such as that of cuda-compat, off LD_LIBRARY_PATH. Or use the CPU.",
         ),
         804 => (
-            "libcuda is a forward-compatibility library, which this card does not support",
+            "libcuda is a forward-compatibility library, which this GPU does not support",
             "Take cuda-compat off LD_LIBRARY_PATH and update the driver itself, or use the CPU.",
         ),
         805..=810 => (
@@ -169,7 +169,7 @@ pub(super) struct Started {
     /// The CUDA version that the driver serves: 13.0 is 13000.
     pub version: u32,
     /// At least one.
-    pub cards: usize,
+    pub gpus: usize,
 }
 
 /// It must come before any other call of the driver, and may be repeated.
@@ -178,12 +178,12 @@ pub(super) fn start(build: &Build) -> Result<Started> {
     require(&["cuInit"])?;
     cudarc::driver::result::init().map_err(failed_to_start("starting"))?;
     require(&["cuDeviceGetCount"])?;
-    let cards = CudaContext::device_count().and_then(|count| match count {
+    let gpus = CudaContext::device_count().and_then(|count| match count {
         ..=0 => Err(DriverError(sys::CUresult::CUDA_ERROR_NO_DEVICE)),
         _ => Ok(count.unsigned_abs() as usize),
     });
-    let cards = cards.map_err(failed_to_start("counting the cards"))?;
-    require(FOR_LISTING).map(|()| Started { version, cards })
+    let gpus = gpus.map_err(failed_to_start("counting the GPUs"))?;
+    require(FOR_LISTING).map(|()| Started { version, gpus })
 }
 
 fn version(build: &Build) -> Result<u32> {
@@ -213,7 +213,7 @@ fn version(build: &Build) -> Result<u32> {
     ))
 }
 
-/// A card's primary context. After this, every function that the engine calls is there.
+/// A GPU's primary context. After this, every function that the engine calls is there.
 pub(super) fn context(ordinal: usize) -> Result<Arc<CudaContext>> {
     require(FOR_A_CONTEXT)?;
     let context = CudaContext::new(ordinal).map_err(failed_to_start("making a context"))?;

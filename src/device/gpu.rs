@@ -11,8 +11,8 @@ use cudarc::driver::{
 
 use super::args::Args;
 use super::buffer::{Buffer, DeviceId, Storage};
-use super::card::{Card, STATIC_SHARED_RESERVE};
 use super::driver::{self, failed};
+use super::gpu_info::{GpuInfo, STATIC_SHARED_RESERVE};
 use super::modules::Modules;
 use crate::error::{Error, Result, to_u32};
 
@@ -39,10 +39,10 @@ impl Grid {
     }
 }
 
-/// An open card.
+/// An open GPU.
 pub struct Gpu {
     id: DeviceId,
-    card: Card,
+    info: GpuInfo,
     stream: Arc<CudaStream>,
     modules: Box<Modules>,
     /// While it is set, a user's own kernels take the place of those of the same name.
@@ -53,16 +53,16 @@ pub struct Gpu {
 
 impl Gpu {
     pub(super) fn open(ordinal: usize, id: DeviceId) -> Result<Self> {
-        let card = Card::find(ordinal)?;
-        card.check()?;
+        let info = GpuInfo::find(ordinal)?;
+        info.check()?;
         let context = driver::context(ordinal)?;
         // SAFETY: all work is on one stream, which orders it. The events would break capture.
         unsafe { context.disable_event_tracking() };
         let stream = context.new_stream().map_err(failed("making a stream"))?;
-        let modules = Box::new(Modules::new(context, card.arch)?);
+        let modules = Box::new(Modules::new(context, info.arch)?);
         Ok(Self {
             id,
-            card,
+            info,
             stream,
             modules,
             use_custom: Cell::default(),
@@ -107,8 +107,8 @@ impl Gpu {
         Ok(f64::from(milliseconds.map_err(failed("timing kernels"))?) / 1e3)
     }
 
-    pub fn card(&self) -> &Card {
-        &self.card
+    pub fn info(&self) -> &GpuInfo {
+        &self.info
     }
 
     pub(super) fn allocate(&self, bytes: usize) -> Result<Storage> {
@@ -123,7 +123,7 @@ impl Gpu {
         // SAFETY: `Device::write` has matched the lengths, and `values` is borrowed until the stream
         // has drained. NVIDIA does not promise that pageable memory has been read any sooner.
         unsafe { result::memcpy_htod_async(buffer.address(), values, self.stream.cu_stream()) }
-            .map_err(failed("copying to the card"))?;
+            .map_err(failed("copying to the GPU"))?;
         self.synchronise()
     }
 
@@ -133,7 +133,7 @@ impl Gpu {
         unsafe {
             result::memcpy_dtoh_async(&mut values, buffer.address(), self.stream.cu_stream())
         }
-        .map_err(failed("copying from the card"))?;
+        .map_err(failed("copying from the GPU"))?;
         self.synchronise()?;
         Ok(values)
     }
@@ -176,7 +176,7 @@ impl Gpu {
         if grid.shared_bytes + STATIC_SHARED_RESERVE > SHARED_WITHOUT_OPT_IN {
             let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let allowed =
-                function.set_attribute(most, to_u32(self.card.shared_limit)?.cast_signed());
+                function.set_attribute(most, to_u32(self.info.shared_limit)?.cast_signed());
             allowed.map_err(failed(format_args!("giving {name} its shared memory")))?;
         }
         // SAFETY: passed on to the caller.

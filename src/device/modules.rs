@@ -1,4 +1,4 @@
-//! The kernels on a card. Each file of `kernels/` is a module, which is loaded on first use.
+//! The kernels on a GPU. Each file of `kernels/` is a module, which is loaded on first use.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 use cudarc::driver::{CudaContext, CudaFunction, CudaModule, DriverError};
 use cudarc::nvrtc::Ptx;
 
-use super::card::built_kernels;
 use super::driver::failed;
+use super::gpu_info::built_kernels;
 use super::ptx::{self, Module};
 use crate::error::Result;
 use crate::progress::note;
@@ -20,7 +20,7 @@ type Entries = HashMap<String, Entry>;
 
 pub(super) struct Modules {
     context: Arc<CudaContext>,
-    /// The card's: 90 for sm_90.
+    /// The GPU's: 90 for sm_90.
     arch: u32,
     /// The module that has each of our kernels.
     homes: HashMap<&'static str, &'static Module>,

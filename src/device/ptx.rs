@@ -48,9 +48,9 @@ impl Module {
         entries(self.ptx).map(|(name, _)| name)
     }
 
-    /// Machine code runs on cards of its own major version, from its minor version on.
-    pub fn machine_code(&self, card: u32) -> Option<&'static [u8]> {
-        let fits = |arch: u32| arch / 10 == card / 10 && arch <= card;
+    /// Machine code runs on GPUs of its own major version, from its minor version on.
+    pub fn machine_code(&self, info: u32) -> Option<&'static [u8]> {
+        let fits = |arch: u32| arch / 10 == info / 10 && arch <= info;
         self.cubins.iter().find(|cubin| fits(cubin.0)).map(|cubin| cubin.1)
     }
 

@@ -56,8 +56,7 @@ pub fn with_custom(mut context: Context, path: Option<&Path>) -> Result<Context>
     let no_gpu = || Error::Failed("--ptx needs a GPU. Use --device cuda.".into());
     let gpu = context.device.gpu().ok_or_else(no_gpu)?;
     gpu.load_custom(&text).map_err(|status| {
-        let fix =
-            "Compile it with an nvcc no newer than the driver, for this card or an older one.";
+        let fix = "Compile it with an nvcc no newer than the driver, for this GPU or an older one.";
         Error::file(path, format!("was refused by the CUDA driver ({status})"), fix)
     })?;
 

@@ -123,7 +123,7 @@ pub(super) fn gradient(
             let expected = differences(&at_probes(&parameters[model]), |moved| {
                 let mut all = wide(&parameters[model]);
                 probes.iter().zip(moved).for_each(|(&at, &value)| all[at] = value);
-                let batch = samples.iter().map(|draw| x[draw.row as usize].clone()).collect();
+                let batch = samples.iter().map(|sample| x[sample.row as usize].clone()).collect();
                 reference.mean(model, samples, &architecture.reference(&all, None, batch).concat())
             });
             let name = format!("model {model}, tensor {tensor}: probe");

@@ -123,7 +123,7 @@ fn ranked(mut trials: Vec<Trial>) -> Vec<Trial> {
 
 fn cache_file(context: &Context) -> Option<PathBuf> {
     let device = &context.device;
-    let driver = device.gpu().map(|gpu| gpu.card().driver);
+    let driver = device.gpu().map(|gpu| gpu.info().driver);
     let machine = format!("{VERSION} {} {driver:?}", device.description());
     let kernels = ptx::modules().iter().map(|m| m.ptx.as_bytes());
     let key = sha256(&Vec::from_iter(kernels.chain([machine.as_bytes()])));

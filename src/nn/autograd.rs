@@ -16,7 +16,7 @@ use crate::ops::logit_diff::LogitDiff;
 use crate::ops::loss::{LossOp, Objective};
 use crate::ops::mean_pool::MeanPool;
 use crate::ops::relu::Relu;
-use crate::ops::shortcut::{Epilogue, ShortcutGradient, Slopes};
+use crate::ops::shortcut::{Epilogue, MaskedGrad, ShortcutGradient};
 use crate::runtime::{Op, Shape, Tensor};
 
 /// A tensor on the tape.
@@ -56,8 +56,8 @@ struct BatchNormNode {
 struct Flow {
     /// Of the value.
     shape: Shape,
-    slopes: Value,
-    /// If the use is a shortcut, the ReLU's output that it led to. The slopes are then that output's.
+    grads: Value,
+    /// If the use is a shortcut, the ReLU's output that it led to. The gradients are then that output's.
     relu_output: Option<Value>,
 }
 
@@ -200,11 +200,11 @@ impl<'a> Tape<'a> {
         gradients: Option<Parameters>,
     ) -> Result<Value> {
         let y = self.unused_tensor(x.tensor.dimensions())?;
-        let finish = with_relu(shortcut.as_ref());
+        let epilogue = with_relu(shortcut.as_ref());
         let measure = |_| Measured::new(self.device, &x.tensor, self.rows);
         let measured = gradients.as_ref().map(measure).transpose()?;
         let state = (&parameters, running);
-        self.push(BatchNorm::new(&x.tensor, state, measured.clone(), finish, &y.tensor));
+        self.push(BatchNorm::new(&x.tensor, state, measured.clone(), epilogue, &y.tensor));
         let Some((gradients, measured)) = gradients.zip(measured) else {
             assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
             return Ok(y);
@@ -234,13 +234,13 @@ impl<'a> Tape<'a> {
     /// Records the loss, and the whole backward pass from it.
     pub fn minimise(&mut self, logits: Value, objective: &Objective, batch: &Batch) -> Result<()> {
         let loss = LossOp::new(self.device, objective, batch, &logits.tensor)?;
-        let slopes = self.record(loss, |op| &op.slopes);
-        self.backpropagate(&logits, slopes)
+        let grads = self.record(loss, |op| &op.grads);
+        self.backpropagate(&logits, grads)
     }
 
     /// Records the whole backward pass from these derivatives of a loss.
-    pub fn backpropagate(&mut self, logits: &Value, slopes: Value) -> Result<()> {
-        self.send(logits, slopes, None);
+    pub fn backpropagate(&mut self, logits: &Value, grads: Value) -> Result<()> {
+        self.send(logits, grads, None);
         // A node's uses all come after it, so the last one with a flow has all of its flows.
         while let Some((node, flows)) = self.flows.pop_last() {
             let dy = self.total(flows)?;
@@ -250,24 +250,24 @@ impl<'a> Tape<'a> {
         Ok(())
     }
 
-    fn send(&mut self, to: &Value, mut slopes: Value, relu_output: Option<Value>) {
+    fn send(&mut self, to: &Value, mut grads: Value, relu_output: Option<Value>) {
         let (Some(node), shape) = (to.origin, to.tensor.shape) else { return };
         if relu_output.is_none() {
-            slopes.tensor = slopes.tensor.reshaped(shape);
+            grads.tensor = grads.tensor.reshaped(shape);
         }
-        self.flows.entry(node).or_default().push(Flow { shape, slopes, relu_output });
+        self.flows.entry(node).or_default().push(Flow { shape, grads, relu_output });
     }
 
     /// Adds up a value's flows, of which there is at least one.
     fn total(&mut self, mut flows: Vec<Flow>) -> Result<Value> {
         // One that is the value's own gradient starts the sum as it is.
         let whole = flows.iter().position(|flow| flow.relu_output.is_none());
-        let mut total = whole.map(|place| flows.remove(place).slopes);
-        for Flow { shape, slopes, relu_output } in &flows {
-            let sum = self.unused_tensor((slopes.tensor.models, slopes.tensor.tiles, *shape))?;
-            let slopes =
-                Slopes { dy: slopes.tensor.clone(), y: relu_output.clone().map(|y| y.tensor) };
-            self.push(ShortcutGradient::new(slopes, total.map(|total| total.tensor), &sum.tensor));
+        let mut total = whole.map(|place| flows.remove(place).grads);
+        for Flow { shape, grads, relu_output } in &flows {
+            let sum = self.unused_tensor((grads.tensor.models, grads.tensor.tiles, *shape))?;
+            let grads =
+                MaskedGrad { dy: grads.tensor.clone(), y: relu_output.clone().map(|y| y.tensor) };
+            self.push(ShortcutGradient::new(grads, total.map(|total| total.tensor), &sum.tensor));
             total = Some(sum);
         }
         Ok(total.expect("there is a flow"))
@@ -292,8 +292,8 @@ impl<'a> Tape<'a> {
                 let BatchNormNode { x, shortcut, y, parameters, gradients, measured } = *node;
                 let dx = self.unused_tensor(x.tensor.dimensions())?;
                 let kept = (&parameters.weights, measured);
-                let slopes = Slopes { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
-                self.push(BatchNormBackward::new(&x.tensor, kept, slopes, &gradients, &dx.tensor));
+                let grads = MaskedGrad { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
+                self.push(BatchNormBackward::new(&x.tensor, kept, grads, &gradients, &dx.tensor));
                 if let Some(shortcut) = shortcut {
                     self.send(&shortcut, dy, Some(y));
                 }

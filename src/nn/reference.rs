@@ -45,9 +45,9 @@ impl Architecture {
                 }
             }
             match layer {
-                Layer::BatchNorm { shape, shortcut } => finish(&mut x, shape, shortcut, &forked),
+                Layer::BatchNorm { shape, shortcut } => epilogue(&mut x, shape, shortcut, &forked),
                 Layer::Folded { geometry, shortcut } => {
-                    finish(&mut x, geometry.output(), shortcut, &forked);
+                    epilogue(&mut x, geometry.output(), shortcut, &forked);
                 }
                 _ => {}
             }
@@ -64,7 +64,7 @@ fn channel(rows: &mut Rows, c: usize, channels: usize) -> impl Iterator<Item = &
 }
 
 /// Any shortcut, and ReLU.
-fn finish(rows: &mut Rows, shape: Shape, shortcut: Option<Shape>, forked: &Rows) {
+fn epilogue(rows: &mut Rows, shape: Shape, shortcut: Option<Shape>, forked: &Rows) {
     for (r, row) in rows.iter_mut().enumerate() {
         for (to, from) in shortcut.iter().flat_map(|&from| Shortcut::between(from, shape).links()) {
             row[to] += forked[r][from];

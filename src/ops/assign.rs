@@ -87,7 +87,7 @@ fn mass<S: Simd>(simd: S, gaps: &[f32], beta: f32) -> f32 {
     let mut total = 0.0;
     // Short runs keep the rounding of a long sum small.
     for run in gaps.chunks(64 * TILE) {
-        let mut sum = Floats::splat(simd, 0.0);
+        let mut sum = Floats::zero(simd);
         for at in (0..run.len()).step_by(S::F32_LANES) {
             sum = sum + (Floats::load(simd, run, at) - beta).sigmoid();
         }
@@ -154,8 +154,8 @@ impl Kernel for Assign {
                 )
             };
             let (f, u) = scores.split_at(rows);
-            for ((gap, &f), draw) in gaps.iter_mut().zip(f).zip(samples) {
-                *gap = if draw.answer == 0 { f } else { -f };
+            for ((gap, &f), sample) in gaps.iter_mut().zip(f).zip(samples) {
+                *gap = if sample.answer == 0 { f } else { -f };
             }
             for at in (0..padded).step_by(S::F32_LANES) {
                 Floats::load(simd, gaps, at).softplus().store(gaps, at);

@@ -68,7 +68,7 @@ pub struct Samples {
     pub(super) buffer: Buffer<Sample>,
     pub groups: usize,
     pub total: usize,
-    /// Every draw's row and answer are below these.
+    /// Every sample's row and answer are below these.
     pub(super) row_bound: usize,
     pub(super) class_bound: usize,
 }
@@ -79,10 +79,10 @@ impl Samples {
         let all = lists.concat();
         let total = lists[0].len();
         assert!(total > 0 && lists.iter().all(|list| list.len() == total));
-        assert!(all.iter().all(|draw| (draw.position as usize) < total));
+        assert!(all.iter().all(|sample| (sample.position as usize) < total));
         let bound = |of: fn(&Sample) -> u32| all.iter().map(of).max().map_or(0, |m| m as usize + 1);
-        let row_bound = bound(|draw| draw.row);
-        let class_bound = bound(|draw| draw.answer);
+        let row_bound = bound(|sample| sample.row);
+        let class_bound = bound(|sample| sample.answer);
         let buffer = device.upload(&all)?;
         Ok(Self { buffer, groups: lists.len(), total, row_bound, class_bound })
     }
@@ -192,7 +192,7 @@ impl Inputs {
         }
     }
 
-    /// For a reference: gives the image of a draw as a net sees it, mirrored, cropped and scaled.
+    /// For a reference: gives the image of a sample as a net sees it, mirrored, cropped and scaled.
     pub fn viewer(
         &self,
         device: &Device,
@@ -200,9 +200,9 @@ impl Inputs {
         shape: Shape,
     ) -> Result<impl Fn(&Sample) -> Vec<f64> + use<>> {
         let rows = self.widen(device, scaling)?;
-        Ok(move |draw: &Sample| {
-            let seen = |at: Option<usize>| at.map(|at| rows[draw.row as usize][at]);
-            let sources = CropFlip::new(draw.view).sources(shape);
+        Ok(move |sample: &Sample| {
+            let seen = |at: Option<usize>| at.map(|at| rows[sample.row as usize][at]);
+            let sources = CropFlip::new(sample.view).sources(shape);
             sources.map(|at| seen(at).unwrap_or(scaling.shift.into())).collect()
         })
     }
@@ -259,17 +259,17 @@ impl Batch {
         self.start_of(unsafe { self.step.all() }[0])
     }
 
-    /// One model's draws, on the host.
+    /// One model's samples, on the host.
     ///
     /// # Safety
-    /// Nothing writes to the step or the draws while the slice lives.
+    /// Nothing writes to the step or the samples while the slice lives.
     pub(super) unsafe fn of_model(&self, model: usize, models: usize) -> &[Sample] {
         let list = self.samples.start_for(model, models);
         // SAFETY: passed on to the caller.
         unsafe { self.samples.buffer.part(list + self.start(), self.rows) }
     }
 
-    /// Each model's draws, for a reference.
+    /// Each model's samples, for a reference.
     pub fn read(&self, device: &Device, models: usize) -> Result<Vec<Vec<Sample>>> {
         let all = self.samples.read(device)?;
         let start = self.start_of(device.read(&self.step)?[0]);
@@ -329,7 +329,7 @@ impl Fixture<'_> {
         Inputs::upload(self.device, &pixels, width)
     }
 
-    /// For each group, `total` draws in a random order, of rows below `total`.
+    /// For each group, `total` samples in a random order, of rows below `total`.
     pub fn samples(&mut self, groups: usize, total: usize, classes: u32) -> Result<Samples> {
         let total = to_u32(total)?;
         let mut lists = Vec::new();
@@ -346,10 +346,11 @@ impl Fixture<'_> {
         Samples::upload(self.device, &lists)
     }
 
-    /// The same draws, each with a random view.
+    /// The same samples, each with a random view.
     pub fn viewed(&mut self, samples: &Samples) -> Result<Samples> {
         let mut all = samples.read(self.device)?;
-        all.iter_mut().for_each(|draw| draw.view = self.random.random_range(0..CropFlip::COUNT));
+        all.iter_mut()
+            .for_each(|sample| sample.view = self.random.random_range(0..CropFlip::COUNT));
         Samples::upload(self.device, &Vec::from_iter(all.chunks(samples.total).map(Vec::from)))
     }
 

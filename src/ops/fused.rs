@@ -51,7 +51,7 @@ impl Simulated {
     /// Adds a batch to a model's total, and gives the gradients of its logits, which are `[row][head]`.
     pub fn add_batch(&mut self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
         self.totals[model] += self.loss.mean(model, samples, logits) * samples.len() as f64;
-        self.loss.slopes(model, samples, logits)
+        self.loss.grads(model, samples, logits)
     }
 
     pub fn expected(

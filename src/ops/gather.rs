@@ -7,8 +7,8 @@ pub static INFO: OpInfo =
     OpInfo::new("gather", &[&CudaVariant::new("plain", "gather", GRID)], cases);
 const GRID: GridOf<Gather> = |op, _| Some(Grid::covering(op.x.data.len()));
 
-/// `x[group][r][c] = inputs[row of draw r][c] * scale + shift`, and 0 in padding rows. An
-/// image is taken in its draw's view.
+/// `x[group][r][c] = inputs[row of sample r][c] * scale + shift`, and 0 in padding rows. An
+/// image is taken in its sample's view.
 pub struct Gather {
     inputs: Inputs,
     batch: Batch,
@@ -46,8 +46,8 @@ impl Kernel for Gather {
             let tile = tile.as_chunks_mut::<TILE>().0;
             for lane in 0..TILE {
                 let column = tile.iter_mut().map(|feature| &mut feature[lane]);
-                let view = samples.get(lane).map_or(0, |draw| draw.view);
-                match samples.get(lane).map(|draw| self.inputs.row(words, draw.row as usize)) {
+                let view = samples.get(lane).map_or(0, |sample| sample.view);
+                match samples.get(lane).map(|sample| self.inputs.row(words, sample.row as usize)) {
                     Some(row) if view != 0 => {
                         for (x, at) in column.zip(CropFlip::new(view).sources(self.x.shape)) {
                             *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
@@ -93,8 +93,8 @@ impl Op for Gather {
         let seen = self.inputs.viewer(device, self.scaling, self.x.shape)?;
         let mut x = vec![0.0; self.x.data.len()];
         for (group, samples) in self.batch.read(device, self.x.models)?.iter().enumerate() {
-            for (r, draw) in samples.iter().enumerate() {
-                self.x.row(group, r).zip(seen(draw)).for_each(|(at, v)| x[at] = v);
+            for (r, sample) in samples.iter().enumerate() {
+                self.x.row(group, r).zip(seen(sample)).for_each(|(at, v)| x[at] = v);
             }
         }
         Ok(vec![Expected::new("x", &self.x.data, x, 1e-6)])

@@ -32,10 +32,10 @@ impl LogitDiff {
         Ok(Self { outputs: outputs.clone(), logits, backward: false })
     }
 
-    pub fn backward(device: &Device, outputs: &Tensor, slopes: &Tensor) -> Result<Self> {
-        assert!(outputs.data.len() == 2 * slopes.data.len() && outputs.tiles == slopes.tiles);
-        assert!(outputs.models.is_multiple_of(slopes.models));
-        Ok(Self { outputs: outputs.zeros_like(device)?, logits: slopes.clone(), backward: true })
+    pub fn backward(device: &Device, outputs: &Tensor, grads: &Tensor) -> Result<Self> {
+        assert!(outputs.data.len() == 2 * grads.data.len() && outputs.tiles == grads.tiles);
+        assert!(outputs.models.is_multiple_of(grads.models));
+        Ok(Self { outputs: outputs.zeros_like(device)?, logits: grads.clone(), backward: true })
     }
 
     fn heads_of_a_net(&self) -> usize {
@@ -92,9 +92,9 @@ impl Op for LogitDiff {
             let places = (0..nets).flat_map(|k| self.outputs.row(model * nets + k, row));
             let places = Vec::from_iter(places);
             for (at, &[zero, one]) in self.logits.row(model, row).zip(places.as_chunks().0) {
-                let slope = logits[at];
+                let grad = logits[at];
                 logits[at] = reference(&[outputs[zero], outputs[one]])[0];
-                (outputs[zero], outputs[one]) = (-slope, slope);
+                (outputs[zero], outputs[one]) = (-grad, grad);
             }
         }
         Ok(vec![match self.backward {

@@ -50,7 +50,7 @@ impl Kernel for MeanPool {
                 (x.as_chunks_mut::<TILE>().0, &mut y.as_chunks_mut::<TILE>().0[0])
             };
             if self.backward {
-                x.fill(y.map(|slope| slope / pixels as f32));
+                x.fill(y.map(|grad| grad / pixels as f32));
                 continue;
             }
             let mut sum = [0.0; TILE];
@@ -89,8 +89,8 @@ impl Op for MeanPool {
         for (model, row) in self.x.all_rows() {
             if self.backward {
                 for (feature, at) in self.x.row(model, row).enumerate() {
-                    let slope = y[self.y.index(model, row, feature / shape.pixels())];
-                    x[at] = slope / shape.pixels() as f64;
+                    let grad = y[self.y.index(model, row, feature / shape.pixels())];
+                    x[at] = grad / shape.pixels() as f64;
                 }
             } else {
                 let x = Vec::from_iter(self.x.row(model, row).map(|at| x[at]));

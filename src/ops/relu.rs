@@ -82,7 +82,7 @@ impl Relu {
     #[inline(always)]
     unsafe fn run_planes<S: Simd, const W: usize>(&self, simd: S, planes: Range<usize>) {
         let Shape { height, width, .. } = self.x.shape;
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         let (x_len, y_len) = (height * width * TILE, height / W * (width / W) * TILE);
         let x = self.x.data.pointer();
         let out = self.out.data.pointer();
@@ -113,10 +113,10 @@ impl Relu {
                                 best.write(out.add(at));
                                 continue;
                             };
-                            let slope = Floats::read(simd, dy.add(at));
+                            let grad = Floats::read(simd, dy.add(at));
                             for k in 0..W * W {
                                 let won = winner.equals(zero.like(k as f32));
-                                won.select(slope, zero).write(out.add(pixel(k)));
+                                won.select(grad, zero).write(out.add(pixel(k)));
                             }
                         }
                     }

@@ -82,7 +82,7 @@ impl Pixels {
 
 /// An [`Epilogue`] for one tile, on the CPU.
 #[derive(Clone, Copy)]
-pub(super) struct TileFinish {
+pub(super) struct TileEpilogue {
     /// With no shortcut it has no channels.
     pub source: Pixels,
     skipped: usize,
@@ -106,14 +106,14 @@ impl Epilogue {
 
     /// `tile` counts the tiles of all models.
     #[inline(always)]
-    pub(super) fn tile(&self, y: &Tensor, tile: usize) -> TileFinish {
+    pub(super) fn tile(&self, y: &Tensor, tile: usize) -> TileEpilogue {
         let floor = if self.relu { 0.0 } else { f32::NEG_INFINITY };
         let Some(x) = &self.shortcut else {
             let source = Pixels { channels: 0, ..Pixels::of(y, tile, 1) };
-            return TileFinish { source, skipped: 0, floor };
+            return TileEpilogue { source, skipped: 0, floor };
         };
         let Shortcut { stride, skipped, .. } = Shortcut::between(x.shape, y.shape);
-        TileFinish { source: Pixels::of(x, tile, stride), skipped, floor }
+        TileEpilogue { source: Pixels::of(x, tile, stride), skipped, floor }
     }
 
     pub(super) fn args(&self, y: Shape) -> Args {
@@ -132,7 +132,7 @@ impl Epilogue {
     }
 }
 
-impl TileFinish {
+impl TileEpilogue {
     /// # Safety
     /// The pixel lies in `y`, and nothing writes to the shortcut.
     #[inline(always)]
@@ -162,13 +162,13 @@ fn for_each_link(x: &Tensor, y: &Tensor, mut link: impl FnMut(usize, usize)) {
 
 /// The gradient of a tensor that may have come out of a ReLU.
 #[derive(Clone)]
-pub struct Slopes {
+pub struct MaskedGrad {
     pub dy: Tensor,
     /// The ReLU's output. Where it is not above 0, `dy` does not pass.
     pub y: Option<Tensor>,
 }
 
-impl Slopes {
+impl MaskedGrad {
     pub fn sample(f: &mut Fixture<'_>, like: &Tensor, relu: bool) -> Result<Self> {
         let (models, tiles, shape) = like.dimensions();
         let y = relu.then(|| like.zeros_like(f.device)).transpose()?;
@@ -193,35 +193,35 @@ impl Slopes {
     /// # Safety
     /// Nothing writes to either tensor while the result lives.
     #[inline(always)]
-    pub(super) unsafe fn plane(&self, plane: usize) -> PlaneSlopes<'_> {
+    pub(super) unsafe fn plane(&self, plane: usize) -> PlaneGrad<'_> {
         let len = self.dy.shape.pixels() * TILE;
         // SAFETY: passed on to the caller.
         unsafe {
             let y = self.y.as_ref().map(|y| y.data.part(plane * len, len));
-            PlaneSlopes(self.dy.data.part(plane * len, len), y)
+            PlaneGrad(self.dy.data.part(plane * len, len), y)
         }
     }
 
     /// What passes, in f64.
     pub(super) fn reference(&self, device: &Device) -> Result<Vec<f64>> {
-        let mut slopes = widen(device, &self.dy.data)?;
+        let mut grads = widen(device, &self.dy.data)?;
         if let Some(y) = &self.y {
-            let pairs = slopes.iter_mut().zip(device.read(&y.data)?);
-            pairs.for_each(|(slope, y)| *slope = if y > 0.0 { *slope } else { 0.0 });
+            let pairs = grads.iter_mut().zip(device.read(&y.data)?);
+            pairs.for_each(|(grad, y)| *grad = if y > 0.0 { *grad } else { 0.0 });
         }
-        Ok(slopes)
+        Ok(grads)
     }
 }
 
-/// One channel of one tile of [`Slopes`], on the CPU.
+/// One channel of one tile of [`MaskedGrad`], on the CPU.
 #[derive(Clone, Copy)]
-pub(super) struct PlaneSlopes<'a>(&'a [f32], Option<&'a [f32]>);
+pub(super) struct PlaneGrad<'a>(&'a [f32], Option<&'a [f32]>);
 
-impl PlaneSlopes<'_> {
+impl PlaneGrad<'_> {
     #[inline(always)]
     pub fn load<S: Simd>(self, simd: S, at: usize) -> Floats<S> {
         let dy = Floats::load(simd, self.0, at);
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         match self.1 {
             Some(y) => Floats::load(simd, y, at).above(zero).select(dy, zero),
             None => dy,
@@ -229,9 +229,9 @@ impl PlaneSlopes<'_> {
     }
 }
 
-/// `dx = other + the slopes, carried back along the shortcut`.
+/// `dx = other + the gradients, carried back along the shortcut`.
 pub struct ShortcutGradient {
-    slopes: Slopes,
+    grads: MaskedGrad,
     /// The gradient from `x`'s other uses.
     other: Option<Tensor>,
     shortcut: Shortcut,
@@ -239,14 +239,14 @@ pub struct ShortcutGradient {
 }
 
 impl ShortcutGradient {
-    pub fn new(slopes: Slopes, other: Option<Tensor>, dx: &Tensor) -> Self {
-        slopes.assert_suits(dx);
+    pub fn new(grads: MaskedGrad, other: Option<Tensor>, dx: &Tensor) -> Self {
+        grads.assert_suits(dx);
         if let Some(other) = &other {
             assert_eq!(other.dimensions(), dx.dimensions());
             assert_disjoint(&[&dx.data], &[&other.data]);
         }
-        let shortcut = Shortcut::between(dx.shape, slopes.dy.shape);
-        Self { slopes, other, shortcut, dx: dx.clone() }
+        let shortcut = Shortcut::between(dx.shape, grads.dy.shape);
+        Self { grads, other, shortcut, dx: dx.clone() }
     }
 }
 
@@ -259,13 +259,13 @@ impl Kernel for ShortcutGradient {
         for plane in tasks {
             let source = plane / from.channels * to.channels + skipped + plane % from.channels;
             // SAFETY: this plane of `dx` belongs to this task, and no task writes the rest.
-            let (dx, slopes, other) = unsafe {
+            let (dx, grads, other) = unsafe {
                 let other = self.other.as_ref().map(|other| other.data.part(plane * len, len));
-                (self.dx.data.part_mut(plane * len, len), self.slopes.plane(source), other)
+                (self.dx.data.part_mut(plane * len, len), self.grads.plane(source), other)
             };
             if let Some(other) = other.filter(|_| stride == 1) {
                 for at in (0..len).step_by(S::F32_LANES) {
-                    (Floats::load(simd, other, at) + slopes.load(simd, at)).store(dx, at);
+                    (Floats::load(simd, other, at) + grads.load(simd, at)).store(dx, at);
                 }
                 continue;
             }
@@ -277,8 +277,8 @@ impl Kernel for ShortcutGradient {
                 for j in 0..to.width {
                     for lane in (0..TILE).step_by(S::F32_LANES) {
                         let at = (i * from.width + j) * stride * TILE + lane;
-                        let slope = slopes.load(simd, (i * to.width + j) * TILE + lane);
-                        (Floats::load(simd, dx, at) + slope).store(dx, at);
+                        let grad = grads.load(simd, (i * to.width + j) * TILE + lane);
+                        (Floats::load(simd, dx, at) + grad).store(dx, at);
                     }
                 }
             }
@@ -297,7 +297,7 @@ impl Op for ShortcutGradient {
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
-            slopes: self.slopes.args(),
+            grads: self.grads.args(),
             other: self.other,
             dx: self.dx,
             planes: self.dx.planes() as u64,
@@ -311,8 +311,8 @@ impl Op for ShortcutGradient {
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let other = self.other.as_ref().map(|other| widen(device, &other.data)).transpose()?;
         let mut dx = other.unwrap_or_else(|| vec![0.0; self.dx.data.len()]);
-        let slopes = self.slopes.reference(device)?;
-        for_each_link(&self.dx, &self.slopes.dy, |to, from| dx[from] += slopes[to]);
+        let grads = self.grads.reference(device)?;
+        for_each_link(&self.dx, &self.grads.dy, |to, from| dx[from] += grads[to]);
         Ok(vec![Expected::new("dx", &self.dx.data, dx, 1e-7)])
     }
 }
@@ -321,10 +321,11 @@ fn cases(shapes: &Shapes) -> Vec<Case> {
     let case =
         |name: &str, [models, tiles]: [usize; 2], [from, to]: [Shape; 2], relu, other: bool| {
             Case::new(name, move |f| {
-                let slopes = Slopes::sample(f, &Tensor::zeros(f.device, models, tiles, to)?, relu)?;
+                let grads =
+                    MaskedGrad::sample(f, &Tensor::zeros(f.device, models, tiles, to)?, relu)?;
                 let other = other.then(|| f.tensor(models, tiles, from)).transpose()?;
                 let dx = Tensor::zeros(f.device, models, tiles, from)?;
-                Ok(ShortcutGradient::new(slopes, other, &dx))
+                Ok(ShortcutGradient::new(grads, other, &dx))
             })
         };
     let image = Shape::image;

@@ -2,7 +2,7 @@
 //!
 //! `p` is a six-round Feistel network, keyed by the group's seed and the epoch, and applied again
 //! until it lands in range. It has no state, so both back ends give the same order.
-//! To augment, each draw also gets a view, from a hash of the same key and `i`.
+//! To augment, each sample also gets a view, from a hash of the same key and `i`.
 
 use super::batch::{CropFlip, Sample, Samples};
 use crate::runtime::prelude::*;
@@ -36,10 +36,13 @@ impl Shuffle {
             listed.chunks(total).zip(shuffled.chunks_mut(total)).zip(seeds)
         {
             let order = permutation(total, seed, self.epoch);
-            shuffled.iter_mut().zip(order).for_each(|(draw, from)| *draw = listed[from as usize]);
+            shuffled
+                .iter_mut()
+                .zip(order)
+                .for_each(|(sample, from)| *sample = listed[from as usize]);
             if self.augment {
                 let key = key(seed, self.epoch);
-                shuffled.iter_mut().zip(0..).for_each(|(draw, at)| draw.view = view(key, at));
+                shuffled.iter_mut().zip(0..).for_each(|(sample, at)| sample.view = view(key, at));
             }
         }
     }

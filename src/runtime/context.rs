@@ -209,7 +209,7 @@ impl Context {
     fn misfit(&self, op: &dyn Op) -> Error {
         let flags = "Leave out --variant, add --no-tune, or lower --batch.";
         Error::Failed(format!(
-            "the pinned or tuned variants of {} cannot take these shapes on this card. {}",
+            "the pinned or tuned variants of {} cannot take these shapes on this GPU. {}",
             op.info().name,
             self.caller.choose(flags, "Use a smaller batch.")
         ))

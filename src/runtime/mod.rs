@@ -27,6 +27,6 @@ pub mod prelude {
     pub(crate) use crate::device::args;
     pub(crate) use crate::device::simd::outlined;
     pub use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, prefetch};
-    pub use crate::device::{Args, Buffer, Card, Device, Grid, assert_disjoint};
+    pub use crate::device::{Args, Buffer, Device, GpuInfo, Grid, assert_disjoint};
     pub use crate::error::{Result, to_u32};
 }

@@ -9,7 +9,7 @@ use super::fixture::{Fixture, Shapes};
 use super::precision::Precision;
 use super::tensor::Shape;
 use crate::device::simd::Cpu;
-use crate::device::{Args, Card, Device, Gpu, Grid};
+use crate::device::{Args, Device, Gpu, GpuInfo, Grid};
 use crate::error::Result;
 
 /// One operation on buffers.
@@ -68,16 +68,16 @@ pub struct CudaVariant<G: ?Sized = dyn GridOfAnyOp> {
 }
 
 /// A variant's launch for an op, or `None` if it does not take the op's shapes.
-pub type GridOf<O> = fn(&O, &Card) -> Option<Grid>;
+pub type GridOf<O> = fn(&O, &GpuInfo) -> Option<Grid>;
 
 /// Lets the tables of all ops have one type.
 pub trait GridOfAnyOp: Sync {
-    fn of(&self, op: &dyn Any, card: &Card) -> Option<Grid>;
+    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<Grid>;
 }
 
 impl<O: Any> GridOfAnyOp for GridOf<O> {
-    fn of(&self, op: &dyn Any, card: &Card) -> Option<Grid> {
-        self(op.downcast_ref().expect("an op's table is written for that op"), card)
+    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<Grid> {
+        self(op.downcast_ref().expect("an op's table is written for that op"), info)
     }
 }
 
@@ -105,9 +105,9 @@ impl<'a> Launch<'a> {
     pub(super) fn plan(gpu: &'a Gpu, op: &dyn Op, variant: &str) -> Option<Self> {
         let rows = op.info().cuda.iter();
         rows.filter(|row| row.name == variant && row.precision.is_built()).find_map(|row| {
-            let grid = row.grid.of(op, gpu.card())?;
+            let grid = row.grid.of(op, gpu.info())?;
             let entry = row.entry.replace("{op}", &op.info().name.replace('-', "_"));
-            (grid.shared_bytes <= gpu.card().shared_limit).then_some(Self { gpu, entry, grid })
+            (grid.shared_bytes <= gpu.info().shared_limit).then_some(Self { gpu, entry, grid })
         })
     }
 

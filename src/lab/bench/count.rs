@@ -95,7 +95,7 @@ struct Counted {
 pub struct Counts {
     format: u32,
     version: &'static str,
-    /// The compiler and the card that is posed as, on both of which the counts depend.
+    /// The compiler and the GPU that is posed as, on both of which the counts depend.
     nvcc: Option<String>,
     hardware: String,
     shapes: Shapes,

@@ -74,7 +74,7 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
         software: Software {
             rustc: env!("ENGINE_RUSTC").into(),
             nvcc: ptx::build().map(|build| version_text(build.cuda)),
-            driver: device.gpu().map(|gpu| version_text(gpu.card().driver)),
+            driver: device.gpu().map(|gpu| version_text(gpu.info().driver)),
             libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),
         },
         settings: Settings {
@@ -122,7 +122,7 @@ impl Race<'_> {
         let device = &self.context.device;
         let (values, rounds) = match device.gpu() {
             _ if device.is_emulator() => (1, 2),
-            Some(gpu) => (gpu.card().multiprocessors * 2048 * 16 * 4, 2048),
+            Some(gpu) => (gpu.info().multiprocessors * 2048 * 16 * 4, 2048),
             None => (self.options.threads * 192 * 64, 2048),
         };
         let arithmetic = Peak::new(device, values, rounds)?;

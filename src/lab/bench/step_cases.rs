@@ -103,10 +103,10 @@ fn training<'a>(
             trainer.epoch()?;
             let order = trainer.order().read(device)?;
             let inputs = rows.inputs.widen(device, rows.scaling)?;
-            let x = order.iter().flat_map(|draw| &inputs[draw.row as usize]);
+            let x = order.iter().flat_map(|sample| &inputs[sample.row as usize]);
             work.files = vec![
                 ("x", x.map(|&x| x as f32).collect()),
-                ("answers", order.iter().map(|draw| draw.answer as f32).collect()),
+                ("answers", order.iter().map(|sample| sample.answer as f32).collect()),
                 ("parameters", start),
                 ("knobs", device.read(&sweep.objective.knobs)?.concat()),
             ];

@@ -111,7 +111,7 @@ impl Libtorch {
     pub fn start(context: &Context, threads: usize, compiled: bool) -> Result<Self> {
         let folder = scratch()?;
         let gpu = context.device.gpu();
-        let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.card().ordinal));
+        let device = gpu.map_or("cpu".into(), |gpu| format!("cuda:{}", gpu.info().ordinal));
         let start = |command: &mut Command| {
             command.args([&device, &threads.to_string(), context.precision.name()]);
             command.env("OMP_NUM_THREADS", threads.to_string());

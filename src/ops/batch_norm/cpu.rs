@@ -87,13 +87,13 @@ impl Kernel for BatchNorm {
                 for (plane, _) in planes(&self.x, task, self.x.tiles * TILE) {
                     let x = self.x.data.part(plane * len, len);
                     let y = self.y.data.part_mut(plane * len, len);
-                    let finish = self.finish.tile(&self.y, plane / shape.channels);
+                    let epilogue = self.epilogue.tile(&self.y, plane / shape.channels);
                     for i in 0..shape.height {
                         for j in 0..shape.width {
                             for lane in (0..TILE).step_by(S::F32_LANES) {
                                 let at = (i * shape.width + j) * TILE + lane;
                                 let z = (Floats::load(simd, x, at) - mean).mul_add(gain, shift);
-                                finish.apply(simd, z, [channel, i, j, lane]).store(y, at);
+                                epilogue.apply(simd, z, [channel, i, j, lane]).store(y, at);
                             }
                         }
                     }
@@ -109,7 +109,7 @@ impl Kernel for BatchNormBackward {
         let rows = self.measured.rows;
         let len = self.x.shape.pixels() * TILE;
         let n = (rows * self.x.shape.pixels()) as f64;
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         let lane_numbers: [f32; TILE] = std::array::from_fn(|lane| lane as f32);
         for task in tasks {
             // SAFETY: this channel's gradients belong to this task, and no task writes the rest.
@@ -120,20 +120,20 @@ impl Kernel for BatchNormBackward {
                 let (mut dshift, mut dscale) = (0.0, 0.0);
                 for (plane, real) in planes(&self.x, task, rows) {
                     let x = self.x.data.part(plane * len, len);
-                    let slopes = self.slopes.plane(plane);
-                    let (mut sums, mut products) = ([0.0; TILE], [0.0; TILE]);
+                    let grads = self.grads.plane(plane);
+                    let (mut sums, mut dots) = ([0.0; TILE], [0.0; TILE]);
                     for lane in (0..TILE).step_by(S::F32_LANES) {
-                        let (mut sum, mut product) = (zero, zero);
+                        let (mut sum, mut dot) = (zero, zero);
                         for at in (lane..len).step_by(TILE) {
-                            let g = slopes.load(simd, at);
+                            let g = grads.load(simd, at);
                             sum = sum + g;
-                            product = g.mul_add(Floats::load(simd, x, at) - mean, product);
+                            dot = g.mul_add(Floats::load(simd, x, at) - mean, dot);
                         }
                         sum.store(&mut sums, lane);
-                        product.store(&mut products, lane);
+                        dot.store(&mut dots, lane);
                     }
                     dshift += total(&sums[..real]);
-                    dscale += total(&products[..real]) * inverse;
+                    dscale += total(&dots[..real]) * inverse;
                 }
                 self.gradients.weights.part_mut(task, 1)[0] = dscale as f32;
                 self.gradients.bias.part_mut(task, 1)[0] = dshift as f32;
@@ -142,13 +142,13 @@ impl Kernel for BatchNormBackward {
                 let (level, tilt) = ((dshift / n) as f32, (dscale * inverse / n) as f32);
                 for (plane, real) in planes(&self.x, task, rows) {
                     let x = self.x.data.part(plane * len, len);
-                    let slopes = self.slopes.plane(plane);
+                    let grads = self.grads.plane(plane);
                     let dx = self.dx.data.part_mut(plane * len, len);
                     for at in (0..len).step_by(S::F32_LANES) {
                         let fitted = (Floats::load(simd, x, at) - mean) * tilt + level;
-                        let slope = (slopes.load(simd, at) - fitted) * gain;
+                        let grad = (grads.load(simd, at) - fitted) * gain;
                         let lanes = Floats::load(simd, &lane_numbers, at % TILE);
-                        zero.like(real as f32).above(lanes).select(slope, zero).store(dx, at);
+                        zero.like(real as f32).above(lanes).select(grad, zero).store(dx, at);
                     }
                 }
             }

@@ -1,7 +1,7 @@
 //! The two passes, and what they share.
 
 use crate::ops::gemm::Parameters;
-use crate::ops::shortcut::{Epilogue, Slopes};
+use crate::ops::shortcut::{Epilogue, MaskedGrad};
 use crate::runtime::prelude::*;
 
 /// `kernels/batch_norm.cu` has both too.
@@ -41,7 +41,7 @@ pub struct BatchNorm {
     pub(super) running: Moments,
     /// Present in training.
     pub(super) measured: Option<Measured>,
-    pub(super) finish: Epilogue,
+    pub(super) epilogue: Epilogue,
     pub(super) y: Tensor,
 }
 
@@ -50,7 +50,7 @@ impl BatchNorm {
         x: &Tensor,
         (parameters, running): (&Parameters, &Moments),
         measured: Option<Measured>,
-        finish: Epilogue,
+        epilogue: Epilogue,
         y: &Tensor,
     ) -> Self {
         let channels = x.models * x.shape.channels;
@@ -59,10 +59,10 @@ impl BatchNorm {
         assert_eq!([parameters.weights.len(), parameters.bias.len()], [channels; 2]);
         assert_eq!(running.len(), 2 * channels);
         measured.iter().for_each(|measured| measured.assert_suits(x));
-        finish.assert_suits(y);
+        epilogue.assert_suits(y);
         let parameters = parameters.clone();
         let running = running.clone();
-        Self { x: x.clone(), parameters, running, measured, finish, y: y.clone() }
+        Self { x: x.clone(), parameters, running, measured, epilogue, y: y.clone() }
     }
 
     /// `y = (x - mean) / deviation`, given those two for each channel.
@@ -83,7 +83,7 @@ pub struct BatchNormBackward {
     pub(super) x: Tensor,
     pub(super) scales: Buffer<f32>,
     pub(super) measured: Measured,
-    pub(super) slopes: Slopes,
+    pub(super) grads: MaskedGrad,
     pub(super) gradients: Parameters,
     pub(super) dx: Tensor,
 }
@@ -92,18 +92,18 @@ impl BatchNormBackward {
     pub fn new(
         x: &Tensor,
         (scales, measured): (&Buffer<f32>, Measured),
-        slopes: Slopes,
+        grads: MaskedGrad,
         gradients: &Parameters,
         dx: &Tensor,
     ) -> Self {
-        assert!(x.dimensions() == dx.dimensions() && slopes.dy.shape == x.shape);
+        assert!(x.dimensions() == dx.dimensions() && grads.dy.shape == x.shape);
         assert_disjoint(&[&dx.data, &gradients.weights, &gradients.bias], &[&x.data, scales]);
         let lengths = [scales, &gradients.weights, &gradients.bias].map(Buffer::len);
         assert_eq!(lengths, [x.models * x.shape.channels; 3]);
         measured.assert_suits(x);
-        slopes.assert_suits(dx);
+        grads.assert_suits(dx);
         let scales = scales.clone();
         let gradients = gradients.clone();
-        Self { x: x.clone(), scales, measured, slopes, gradients, dx: dx.clone() }
+        Self { x: x.clone(), scales, measured, grads, gradients, dx: dx.clone() }
     }
 }

@@ -1,11 +1,11 @@
 //! Batch norm. For each model and channel, over the `n` pixels of the batch's real rows:
 //!
 //! ```text
-//! h = (x - mean) / sqrt(variance + 1e-5)        y = finish(scale * h + shift)
+//! h = (x - mean) / sqrt(variance + 1e-5)        y = epilogue(scale * h + shift)
 //! dshift = sum of g      dscale = sum of g h    dx = scale (g - dshift / n - h dscale / n) / sqrt(..)
 //! ```
 //!
-//! where `g` is the gradient that passes the finish's ReLU. Training takes the batch's own mean and
+//! where `g` is the gradient that passes the epilogue's ReLU. Training takes the batch's own mean and
 //! variance, and moves the running ones a tenth of the way to them (the variance times `n / (n - 1)`).
 //! Inference takes the running ones. Padding rows enter no sum, and their `dx` is zero.
 
@@ -16,7 +16,7 @@ pub mod reference;
 pub use layer::{BatchNorm, BatchNormBackward, EPSILON, Measured, Moments};
 
 use super::gemm::Parameters;
-use super::shortcut::{Epilogue, Slopes};
+use super::shortcut::{Epilogue, MaskedGrad};
 use crate::runtime::prelude::*;
 
 pub static FORWARD: OpInfo = OpInfo::new("batch-norm-forward", FORWARD_VARIANTS, |shapes| {
@@ -65,7 +65,7 @@ impl Op for BatchNorm {
         let planes = planes(&self.x, self.measured.as_ref());
         let args = args! {
             planes,
-            finish: self.finish.args(self.y.shape),
+            epilogue: self.epilogue.args(self.y.shape),
             scales: self.parameters.weights,
             shifts: self.parameters.bias,
             running: self.running,
@@ -97,7 +97,7 @@ impl Op for BatchNormBackward {
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
             planes: planes(&self.x, Some(&self.measured)),
-            slopes: self.slopes.args(),
+            grads: self.grads.args(),
             scales: self.scales,
             dscales: self.gradients.weights,
             dshifts: self.gradients.bias,
@@ -134,8 +134,14 @@ impl CaseShape {
         let parameters = self.parameters(f)?;
         let running = f.uniform(2 * channels, 0.1, 2.0)?;
         let measured = training.then(|| Measured::new(f.device, &x, self.rows)).transpose()?;
-        let finish = Epilogue { relu: self.relu, ..Epilogue::sample(f, self.shortcut, &x)? };
-        Ok(BatchNorm::new(&x, (&parameters, &running), measured, finish, &x.zeros_like(f.device)?))
+        let epilogue = Epilogue { relu: self.relu, ..Epilogue::sample(f, self.shortcut, &x)? };
+        Ok(BatchNorm::new(
+            &x,
+            (&parameters, &running),
+            measured,
+            epilogue,
+            &x.zeros_like(f.device)?,
+        ))
     }
 
     fn backward(self, f: &mut Fixture<'_>) -> Result<BatchNormBackward> {
@@ -144,12 +150,12 @@ impl CaseShape {
         let measured = Measured::new(f.device, &x, self.rows)?;
         let moments = reference::batch_moments(f.device, &x, self.rows)?;
         f.device.write(&measured.moments, &Vec::from_iter(moments.iter().map(|&m| m as f32)))?;
-        let slopes = Slopes::sample(f, &x, self.relu)?;
+        let grads = MaskedGrad::sample(f, &x, self.relu)?;
         let gradients = self.parameters(f)?;
         Ok(BatchNormBackward::new(
             &x,
             (&scales, measured),
-            slopes,
+            grads,
             &gradients,
             &x.zeros_like(f.device)?,
         ))

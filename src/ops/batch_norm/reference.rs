@@ -51,14 +51,14 @@ pub(super) fn forward(op: &BatchNorm, device: &Device) -> Result<Vec<Expected>> 
             y[at] = scales[line] * standardised(y[at], moments) + shifts[line];
         }
     }
-    op.finish.reference(device, &op.y, &mut y)?;
+    op.epilogue.reference(device, &op.y, &mut y)?;
     expected.push(Expected::new("y", &op.y.data, y, TOLERANCE));
     Ok(expected)
 }
 
 pub(super) fn backward(op: &BatchNormBackward, device: &Device) -> Result<Vec<Expected>> {
     let x = widen(device, &op.x.data)?;
-    let g = op.slopes.reference(device)?;
+    let g = op.grads.reference(device)?;
     let scales = widen(device, &op.scales)?;
     let all = widen(device, &op.measured.moments)?;
     let mut dx = vec![0.0; x.len()];

@@ -125,7 +125,7 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
     let with_shortcut = |name: &str, stride, from| {
         Case::new(name, move |f| {
             let op = sample(f, pass, layer([2, 5, 6, 5, 3]).padded(1, stride, true), [2, 2, 2])?;
-            Epilogue::sample(f, Some(from), &op.y).map(|finish| op.with_epilogue(finish))
+            Epilogue::sample(f, Some(from), &op.y).map(|epilogue| op.with_epilogue(epilogue))
         })
     };
     if pass == Pass::Forward {

@@ -23,7 +23,10 @@ pub(super) const PADDED_VARIANTS: Variants = &[
 const TENSOR: GridOf<Gemm> = tiles::<64, 128, 256>;
 
 /// A thread block takes `M` x `N` of the result, over one slice of k. The split is the slices.
-fn tiles<const M: usize, const N: usize, const THREADS: u32>(op: &Gemm, _: &Card) -> Option<Grid> {
+fn tiles<const M: usize, const N: usize, const THREADS: u32>(
+    op: &Gemm,
+    _: &GpuInfo,
+) -> Option<Grid> {
     let [m, n, k] = sizes(op);
     let split = k.div_ceil(slice_length(op));
     let blocks = op.x.models * split * m.div_ceil(M) * n.div_ceil(N);
@@ -31,7 +34,7 @@ fn tiles<const M: usize, const N: usize, const THREADS: u32>(op: &Gemm, _: &Card
 }
 
 /// A thread takes one element of the result.
-fn elements(op: &Gemm, _: &Card) -> Option<Grid> {
+fn elements(op: &Gemm, _: &GpuInfo) -> Option<Grid> {
     let [m, n, _] = sizes(op);
     Some(Grid::covering(op.x.models * m * n))
 }
@@ -67,7 +70,7 @@ fn sizes(op: &Gemm) -> [usize; 3] {
 }
 
 /// How much of k one block takes. A weight gradient is a small matrix with a
-/// long sum, so it is cut into up to 128 slices to fill the card. The cuts depend on one model's
+/// long sum, so it is cut into up to 128 slices to fill the GPU. The cuts depend on one model's
 /// shapes alone, so that a model's bits do not depend on what shares its launch.
 fn slice_length(op: &Gemm) -> usize {
     let k = sizes(op)[2];
@@ -123,7 +126,7 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
     if geometry.is_padded() {
         args = args! {
             unpadded: args,
-            finish: op.finish.args(y.shape),
+            epilogue: op.epilogue.args(y.shape),
             stride: divisor(geometry.stride),
             height: x.shape.height,
             padding: geometry.padding,

@@ -94,7 +94,7 @@ pub struct Gemm {
     pub x: Tensor,
     pub(super) parameters: Parameters,
     pub y: Tensor,
-    pub(super) finish: Epilogue,
+    pub(super) epilogue: Epilogue,
     pub(super) offsets: Offsets,
     pub(super) scratch: Buffer<f32>,
 }

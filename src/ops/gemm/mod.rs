@@ -64,7 +64,7 @@ impl Gemm {
             x: x.clone(),
             parameters: parameters.clone(),
             y: y.clone(),
-            finish: Epilogue::default(),
+            epilogue: Epilogue::default(),
             offsets: Offsets::new(geometry, y),
             scratch: device.zeros(0)?,
         };
@@ -74,10 +74,10 @@ impl Gemm {
     }
 
     /// Only the forward pass of a padded convolution can have one.
-    pub fn with_epilogue(self, finish: Epilogue) -> Self {
+    pub fn with_epilogue(self, epilogue: Epilogue) -> Self {
         assert!(self.geometry.is_padded() && self.pass == Pass::Forward);
-        finish.assert_suits(&self.y);
-        Self { finish, ..self }
+        epilogue.assert_suits(&self.y);
+        Self { epilogue, ..self }
     }
 }
 

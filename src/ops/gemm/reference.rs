@@ -80,7 +80,7 @@ pub(super) fn expected(op: &Gemm, device: &Device, precision: Precision) -> Resu
             }
         }
     }
-    op.finish.reference(device, &op.y, &mut new_y)?;
+    op.epilogue.reference(device, &op.y, &mut new_y)?;
     Ok(match op.pass {
         Pass::Forward => vec![Expected::new("y", &op.y.data, new_y, tolerance)],
         Pass::InputGradient => vec![Expected::new("dx", &op.x.data, new_x, tolerance)],

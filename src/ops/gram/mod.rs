@@ -29,7 +29,7 @@ const VARIANTS: Variants = &[
 ];
 
 /// A thread block takes one slice of one tile. The split is the tile's place in [`SHAPES`].
-fn grid<const SHAPE: usize>(op: &Gram, _: &Card) -> Option<Grid> {
+fn grid<const SHAPE: usize>(op: &Gram, _: &GpuInfo) -> Option<Grid> {
     Some(Grid { split: SHAPE, ..Grid::blocks(op.tiles[SHAPE].len() * op.slices, 256) })
 }
 

@@ -160,7 +160,7 @@ struct Pack<'a, S: Simd> {
     vectors: usize,
     /// The weights and then, for Adam, both moments. Each is `[column][vector]`, the bias last.
     state: Vec<Aligned<S>>,
-    /// `[row][vector]`: the logits, then the slopes.
+    /// `[row][vector]`: the logits, then the gradients.
     outputs: Aligned<S>,
     /// `[word][square of rows]`: the batch's masks, first by row and then by column.
     squares: Vec<[u64; WORD]>,
@@ -252,8 +252,8 @@ impl<'a, S: Simd> Pack<'a, S> {
             let order = op.samples.buffer.part(self.models[0].group * total, total);
             (order, op.inputs.words.all(), op.rates.all())
         };
-        let row = |draw: &Sample| {
-            &bytemuck::cast_slice::<u32, T>(&inputs[draw.row as usize * op.inputs.pitch..])
+        let row = |sample: &Sample| {
+            &bytemuck::cast_slice::<u32, T>(&inputs[sample.row as usize * op.inputs.pitch..])
                 [..op.inputs.width]
         };
         let mut rows = Vec::new();
@@ -261,9 +261,9 @@ impl<'a, S: Simd> Pack<'a, S> {
         for (step, (samples, &rate)) in order.chunks(op.batch).zip(rates).enumerate() {
             std::mem::swap(&mut rows, &mut next);
             next.clear();
-            for draw in order.iter().skip((step + 1) * op.batch).take(op.batch) {
-                next.push(row(draw));
-                for line in self.masks[draw.row as usize * words..][..words].iter().step_by(6) {
+            for sample in order.iter().skip((step + 1) * op.batch).take(op.batch) {
+                next.push(row(sample));
+                for line in self.masks[sample.row as usize * words..][..words].iter().step_by(6) {
                     prefetch(line);
                 }
             }
@@ -286,8 +286,9 @@ impl<'a, S: Simd> Pack<'a, S> {
         let words = self.op.inputs.width.div_ceil(WORD);
         let down = self.op.batch.div_ceil(WORD);
         self.squares.fill([0; WORD]);
-        for (r, draw) in samples.iter().enumerate() {
-            for (word, &mask) in self.masks[draw.row as usize * words..][..words].iter().enumerate()
+        for (r, sample) in samples.iter().enumerate() {
+            for (word, &mask) in
+                self.masks[sample.row as usize * words..][..words].iter().enumerate()
             {
                 self.squares[word * down + r / WORD][r % WORD] = mask;
             }
@@ -302,7 +303,7 @@ impl<'a, S: Simd> Pack<'a, S> {
         let down = self.op.batch.div_ceil(WORD);
         let (weights, bias) = self.state[0].as_chunks::<N>().0.split_at(self.op.inputs.width);
         for (r, (row, logits)) in rows.iter().zip(self.outputs.as_chunks_mut::<N>().0).enumerate() {
-            let mut sum = [Floats::splat(simd, 0.0); N];
+            let mut sum = [Floats::zero(simd); N];
             let ahead = next.get(r).unwrap_or(row);
             let words = self.squares.chunks_exact(down).zip(row.chunks(WORD));
             for (word, (squares, values)) in words.enumerate() {
@@ -331,7 +332,7 @@ impl<'a, S: Simd> Pack<'a, S> {
         }
     }
 
-    /// Replaces the logits by the slopes, for models whose loss has no [`Sides`]. Such a loss takes
+    /// Replaces the logits by the gradients, for models whose loss has no [`Sides`]. Such a loss takes
     /// the rows in the lanes, so each model's logits are turned around for it.
     ///
     /// # Safety
@@ -383,16 +384,16 @@ impl<'a, S: Simd> Pack<'a, S> {
                 bounded: Floats::new(simd, bounded[vector]),
             };
             let flag = sides.sign * sides.sign;
-            let mut sum = Floats::splat(simd, 0.0);
+            let mut sum = Floats::zero(simd);
             if flag.sum() == 0.0 {
                 continue;
             }
             let ours = flag.above(sum);
-            for (draw, row) in samples.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
+            for (sample, row) in samples.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
                 let z = Floats::new(simd, row[vector]);
-                let (loss, slope) = sides.loss(z.like(draw.answer as f32), z);
+                let (loss, grad) = sides.loss(z.like(sample.answer as f32), z);
                 sum = sum + loss;
-                row[vector] = ours.select(slope * per_row, z).1;
+                row[vector] = ours.select(grad * per_row, z).1;
             }
             sums[vector] = (Floats::new(simd, sums[vector]) + sum).1;
         }
@@ -406,17 +407,17 @@ impl<'a, S: Simd> Pack<'a, S> {
         let simd = self.simd;
         let width = self.op.inputs.width;
         let down = self.op.batch.div_ceil(WORD);
-        let slopes = &self.outputs.as_chunks::<N>().0[..rows];
+        let grads = &self.outputs.as_chunks::<N>().0[..rows];
         let decay = self.op.jobs[0].optimizer.decay;
         let (weights, moments) = self.state.split_at_mut(1);
         for (column, weights) in weights[0].as_chunks_mut::<N>().0.iter_mut().enumerate() {
-            let mut sum = [Floats::splat(simd, 0.0); N];
+            let mut sum = [Floats::zero(simd); N];
             let mut scale = self.op.scale;
             if column == width {
                 scale = 1.0;
-                for slopes in slopes {
-                    for (sum, &slope) in sum.iter_mut().zip(slopes) {
-                        *sum = *sum + Floats::new(simd, slope);
+                for grads in grads {
+                    for (sum, &grad) in sum.iter_mut().zip(grads) {
+                        *sum = *sum + Floats::new(simd, grad);
                     }
                 }
             } else {
@@ -424,14 +425,14 @@ impl<'a, S: Simd> Pack<'a, S> {
                 for (square, masks) in squares.iter().enumerate() {
                     let inputs =
                         staged.as_ptr().wrapping_add(column / WORD * batch + square * WORD);
-                    let slopes = slopes.as_ptr().wrapping_add(square * WORD);
+                    let grads = grads.as_ptr().wrapping_add(square * WORD);
                     for bit in ones(masks[column % WORD]) {
                         // SAFETY: only the batch's rows have bits.
-                        let (x, slopes) =
-                            unsafe { ((*inputs.add(bit))[column % WORD], &*slopes.add(bit)) };
+                        let (x, grads) =
+                            unsafe { ((*inputs.add(bit))[column % WORD], &*grads.add(bit)) };
                         let x = Floats::splat(simd, x.value());
-                        for (sum, &slope) in sum.iter_mut().zip(slopes) {
-                            *sum = x.mul_add(Floats::new(simd, slope), *sum);
+                        for (sum, &grad) in sum.iter_mut().zip(grads) {
+                            *sum = x.mul_add(Floats::new(simd, grad), *sum);
                         }
                     }
                 }

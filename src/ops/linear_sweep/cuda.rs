@@ -25,24 +25,24 @@ const SLOTS: usize = 16;
 /// is a quarter of a second, well short of a display's watchdog. An MNIST epoch is a tenth of it.
 const WORK_FOR_A_LAUNCH: usize = 250_000_000;
 
-fn plain(op: &LinearSweep, _: &Card) -> Option<Grid> {
+fn plain(op: &LinearSweep, _: &GpuInfo) -> Option<Grid> {
     Some(Grid::blocks(op.models.len(), THREADS))
 }
 
 /// Its dynamic shared memory is that of `Staged` in the kernel.
-fn staged<const FLOATS: bool>(op: &LinearSweep, card: &Card) -> Option<Grid> {
+fn staged<const FLOATS: bool>(op: &LinearSweep, info: &GpuInfo) -> Option<Grid> {
     let heads = op.models.iter().map(|model| model.heads).max()?;
     let weights = heads * MAX_WORDS * if FLOATS { 1 } else { 4 } + 4;
     let pitch = (op.inputs.pitch + 15) / 32 * 32 + 16;
     let shared_bytes = 4 * (weights + op.batch * (4 + 4 + 1 + pitch));
     let takes = op.inputs.floats == FLOATS && op.inputs.pitch <= MAX_WORDS;
-    takes.then_some(Grid { shared_bytes, ..plain(op, card)? })
+    takes.then_some(Grid { shared_bytes, ..plain(op, info)? })
 }
 
 /// For operands of `SIZE` bytes, in lines that are padded by `SKEW` bytes. Its dynamic shared memory
 /// is that of `TensorSweep` in the kernel. The split is the rows that it stages at once, which do not
 /// change the bits, since each sum runs over the rows in order.
-fn tensor<const SIZE: usize, const SKEW: usize>(op: &LinearSweep, card: &Card) -> Option<Grid> {
+fn tensor<const SIZE: usize, const SKEW: usize>(op: &LinearSweep, info: &GpuInfo) -> Option<Grid> {
     let [columns, batch] = [op.inputs.width, op.batch].map(|count| count.next_multiple_of(SLOTS));
     let line = |count: usize| SKEW + count * SIZE;
     let fixed = 4 * (4 * SLOTS * batch.max(64) + SLOTS) + SLOTS * line(batch);
@@ -55,7 +55,7 @@ fn tensor<const SIZE: usize, const SKEW: usize>(op: &LinearSweep, card: &Card) -
     });
     grids
         .into_iter()
-        .find(|grid| grid.shared_bytes <= card.shared_limit && columns <= 4 * MAX_WORDS)
+        .find(|grid| grid.shared_bytes <= info.shared_limit && columns <= 4 * MAX_WORDS)
 }
 
 pub(super) fn tables(device: &Device, gpu: &Gpu, op: &LinearSweep) -> Result<Tables> {
@@ -105,7 +105,7 @@ fn slots(models: &[Model]) -> Result<Vec<[u32; 2]>> {
 pub(super) fn run(op: &LinearSweep, launch: &Launch<'_>) -> Result<()> {
     let tables = op.on_gpu.as_ref().expect("the op was built for a GPU");
     // However small the batch, a step's barriers and latencies cost as much as some thousand inputs.
-    let waves = launch.grid.blocks.div_ceil(launch.gpu.card().multiprocessors);
+    let waves = launch.grid.blocks.div_ceil(launch.gpu.info().multiprocessors);
     let steps = (WORK_FOR_A_LAUNCH / (waves * (op.batch * op.inputs.width + 4_000))).max(1);
     for first_step in (0..op.rates.len()).step_by(steps) {
         let args = args! {

@@ -24,7 +24,7 @@ const VARIANTS: Variants = &[
     &CudaVariant::new("plain", "method_loss_plain", models_to_a_block::<1>),
 ];
 
-fn models_to_a_block<const MODELS: usize>(op: &LossOp, _: &Card) -> Option<Grid> {
+fn models_to_a_block<const MODELS: usize>(op: &LossOp, _: &GpuInfo) -> Option<Grid> {
     Some(Grid::blocks(op.logits.models.div_ceil(MODELS), 128))
 }
 
@@ -32,7 +32,7 @@ pub struct LossOp {
     objective: Objective,
     batch: Batch,
     logits: Tensor,
-    pub slopes: Tensor,
+    pub grads: Tensor,
     /// `[model][answers, side data][row]`, on the CPU.
     scratch: Buffer<f32>,
 }
@@ -56,7 +56,7 @@ impl LossOp {
             objective: objective.clone(),
             batch: batch.clone(),
             logits: logits.clone(),
-            slopes: logits.zeros_like(device)?,
+            grads: logits.zeros_like(device)?,
             scratch: device.zeros(models * 2 * batch.tiles() * TILE)?,
         })
     }
@@ -70,14 +70,14 @@ impl Kernel for LossOp {
         let models = self.logits.models;
         let len = rows * self.objective.loss.heads();
         for model in tasks {
-            // SAFETY: this model's slopes, scratch and total belong to this task, and no task
+            // SAFETY: this model's gradients, scratch and total belong to this task, and no task
             // writes anything else.
             unsafe {
                 let samples = self.batch.of_model(model, models);
                 let logits = self.logits.data.part(model * len, len);
-                let slopes = self.slopes.data.part_mut(model * len, len);
+                let grads = self.grads.data.part_mut(model * len, len);
                 let scratch = self.scratch.part_mut(model * 2 * rows, 2 * rows);
-                self.objective.add_batch(simd, model, samples, logits, slopes, scratch);
+                self.objective.add_batch(simd, model, samples, logits, grads, scratch);
             }
         }
     }
@@ -99,7 +99,7 @@ impl Op for LossOp {
             logits: self.logits,
             knobs,
             side,
-            dlogits: self.slopes,
+            dlogits: self.grads,
             totals,
             models: knobs.len(),
             heads: loss.heads(),
@@ -113,18 +113,18 @@ impl Op for LossOp {
         let reference = reference::Reference::read(device, &self.objective)?;
         let logits = widen(device, &self.logits.data)?;
         let mut totals = widen(device, &self.objective.totals)?;
-        let mut slopes = vec![0.0; logits.len()];
+        let mut grads = vec![0.0; logits.len()];
         for (model, samples) in self.batch.read(device, totals.len())?.iter().enumerate() {
             let places: Vec<_> =
                 (0..samples.len()).flat_map(|row| self.logits.row(model, row)).collect();
             let z: Vec<_> = places.iter().map(|&at| logits[at]).collect();
             totals[model] += reference.mean(model, samples, &z) * samples.len() as f64;
-            for (&at, slope) in places.iter().zip(reference.slopes(model, samples, &z)) {
-                slopes[at] = slope;
+            for (&at, grad) in places.iter().zip(reference.grads(model, samples, &z)) {
+                grads[at] = grad;
             }
         }
         Ok(vec![
-            Expected::new("slopes", &self.slopes.data, slopes, 1e-5),
+            Expected::new("grads", &self.grads.data, grads, 1e-5),
             Expected::new("totals", &self.objective.totals, totals, 1e-5).in_place(),
         ])
     }

@@ -45,7 +45,7 @@ impl Objective {
         self.knobs.len()
     }
 
-    /// Whether kernels can index this objective with these draws.
+    /// Whether kernels can index this objective with these samples.
     pub(in crate::ops) fn suits(&self, samples: &Samples) -> bool {
         self.models().is_multiple_of(samples.groups)
             && (samples.class_bound <= self.loss.classes() || self.loss.spec().any_classes)
@@ -55,7 +55,7 @@ impl Objective {
     }
 
     /// One model's batch: adds to its total, and writes the mean loss's derivatives. `logits` and
-    /// `slopes` are `[tile][head][TILE]`, and `scratch` has room for two floats for each padded row.
+    /// `gradients` are `[tile][head][TILE]`, and `scratch` has room for two floats for each padded row.
     ///
     /// # Safety
     /// No other thread touches this model's total, or writes the knobs or the side data.
@@ -66,48 +66,51 @@ impl Objective {
         model: usize,
         samples: &[Sample],
         logits: &[f32],
-        slopes: &mut [f32],
+        grads: &mut [f32],
         scratch: &mut [f32],
     ) {
         // SAFETY: passed on to the caller.
         let (total, knob) =
             unsafe { (&mut self.totals.part_mut(model, 1)[0], self.knobs.all()[model]) };
         if let Loss::CrossEntropy(classes) = self.loss {
-            *total += cross_entropy(classes, samples, logits, slopes);
+            *total += cross_entropy(classes, samples, logits, grads);
             return;
         }
         let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
-        answers.iter_mut().zip(samples).for_each(|(answer, draw)| *answer = draw.answer as f32);
+        answers.iter_mut().zip(samples).for_each(|(answer, sample)| *answer = sample.answer as f32);
         if let Some(side) = &self.side {
             let len = side.len() / self.models();
             // SAFETY: passed on to the caller.
             let side = unsafe { side.part(model * len, len) };
-            sides.iter_mut().zip(samples).for_each(|(q, draw)| *q = side[draw.position as usize]);
+            sides
+                .iter_mut()
+                .zip(samples)
+                .for_each(|(q, sample)| *q = side[sample.position as usize]);
         }
         let heads = self.loss.heads();
         let batch = ModelBatch { simd, heads, rows: samples.len(), logits, answers, sides };
-        *total += batch.run(self.loss, knob, slopes);
+        *total += batch.run(self.loss, knob, grads);
     }
 }
 
-fn cross_entropy(classes: usize, samples: &[Sample], logits: &[f32], slopes: &mut [f32]) -> f32 {
-    slopes.fill(0.0);
+fn cross_entropy(classes: usize, samples: &[Sample], logits: &[f32], grads: &mut [f32]) -> f32 {
+    grads.fill(0.0);
     let mut total = 0.0;
-    for (row, draw) in samples.iter().enumerate() {
+    for (row, sample) in samples.iter().enumerate() {
         let at = |class| (row / TILE * classes + class) * TILE + row % TILE;
         let top = (0..classes).map(|class| logits[at(class)]).fold(f32::NEG_INFINITY, f32::max);
         let mut sum = 0.0;
         for class in 0..classes {
-            // Below exp(-40) a slope would only breed subnormal numbers in the backward pass.
+            // Below exp(-40) a gradient would only breed subnormal numbers in the backward pass.
             let below = logits[at(class)] - top;
-            slopes[at(class)] = if below < -40.0 { 0.0 } else { below.exp() };
-            sum += slopes[at(class)];
+            grads[at(class)] = if below < -40.0 { 0.0 } else { below.exp() };
+            sum += grads[at(class)];
         }
         for class in 0..classes {
-            let wanted = f32::from(class == draw.answer as usize);
-            slopes[at(class)] = (slopes[at(class)] / sum - wanted) / samples.len() as f32;
+            let wanted = f32::from(class == sample.answer as usize);
+            grads[at(class)] = (grads[at(class)] / sum - wanted) / samples.len() as f32;
         }
-        total += sum.ln() + (top - logits[at(draw.answer as usize)]);
+        total += sum.ln() + (top - logits[at(sample.answer as usize)]);
     }
     total
 }

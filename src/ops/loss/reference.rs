@@ -33,7 +33,7 @@ impl Reference {
     }
 
     /// The derivatives of [`Self::mean`] by the logits.
-    pub fn slopes(&self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
+    pub fn grads(&self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
         differences(logits, |logits| self.mean(model, samples, logits))
     }
 }

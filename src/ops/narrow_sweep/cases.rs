@@ -72,14 +72,14 @@ impl CaseShape {
         }
     }
 
-    /// Each draw has an image of its own.
+    /// Each sample has an image of its own.
     fn images(self, f: &mut Fixture<'_>) -> Result<(Vec<u8>, Samples)> {
         let pixels = f.bytes(self.groups * self.total * IMAGE.features());
         let samples = f.samples(self.groups, self.total, 2)?;
         let total = to_u32(self.total)?;
         let mut all = f.viewed(&samples)?.read(f.device)?;
-        for (draw, at) in all.iter_mut().zip(0..) {
-            draw.row = at / total * total + draw.position;
+        for (sample, at) in all.iter_mut().zip(0..) {
+            sample.row = at / total * total + sample.position;
         }
         let lists: Vec<Vec<Sample>> = all.chunks(self.total).map(Vec::from).collect();
         Ok((pixels, Samples::upload(f.device, &lists)?))

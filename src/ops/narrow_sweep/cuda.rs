@@ -15,12 +15,12 @@ pub(super) const VARIANTS: Variants = &[
 ];
 
 /// The kernel holds its shared memory to these kilobytes. Each launch sets the number of blocks.
-fn block<const THREADS: u32, const KB: usize>(_: &NarrowSweep, _: &Card) -> Option<Grid> {
+fn block<const THREADS: u32, const KB: usize>(_: &NarrowSweep, _: &GpuInfo) -> Option<Grid> {
     Some(Grid { shared_bytes: KB << 10, ..Grid::blocks(0, THREADS) })
 }
 
 /// A block's share of a batch, until there are this many slices. Neither number depends on the
-/// card or on the count of models, since they set the order of the sums.
+/// GPU or on the count of models, since they set the order of the sums.
 const SLICE_ROWS: usize = 8;
 const MOST_SLICES: usize = 16;
 /// Scoring takes this many rows in a launch, and more of them in a block.

@@ -83,24 +83,24 @@ impl Trace {
         logit_diff::reference(&self.values[4])
     }
 
-    /// Adds to `gradient`, given the slopes of the logits.
-    fn backward(&self, parameters: &[f64], slopes: &[f64], gradient: &mut [f64]) {
-        let mut dy = Vec::from_iter(slopes.iter().flat_map(|&slope| [-slope, slope]));
+    /// Adds to `gradient`, given the gradients of the logits.
+    fn backward(&self, parameters: &[f64], grads: &[f64], gradient: &mut [f64]) {
+        let mut dy = Vec::from_iter(grads.iter().flat_map(|&grad| [-grad, grad]));
         let mut end = parameters.len();
-        for (number, layer) in layers(slopes.len()).into_iter().enumerate().rev() {
+        for (number, layer) in layers(grads.len()).into_iter().enumerate().rev() {
             let x = &self.values[number];
             let taps = layer.taps();
             let mut dx = vec![0.0; x.len()];
             let cells = dy.len() / layer.units;
             end -= layer.units * (taps.len() + 1);
-            for (out, (slope, corner)) in dy.iter().zip(&self.corners[number]).enumerate() {
+            for (out, (grad, corner)) in dy.iter().zip(&self.corners[number]).enumerate() {
                 let Some(corner) = corner else { continue };
                 let unit = end + out / cells * (taps.len() + 1);
                 for (weight, tap) in (unit..).zip(&taps) {
-                    gradient[weight] += slope * x[corner + tap];
-                    dx[corner + tap] += slope * parameters[weight];
+                    gradient[weight] += grad * x[corner + tap];
+                    dx[corner + tap] += grad * parameters[weight];
                 }
-                gradient[unit + taps.len()] += slope;
+                gradient[unit + taps.len()] += grad;
             }
             dy = dx;
         }

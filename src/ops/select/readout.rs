@@ -86,7 +86,7 @@ impl Kernel for Readout {
                 )
             };
             if of_list.replace(list) != Some(list) {
-                answers = samples.iter().map(|draw| draw.answer).collect();
+                answers = samples.iter().map(|sample| sample.answer).collect();
             }
             let inputs = (&logits[..rows], &logits[heads.min(2) * rows - rows..], &answers[..]);
             // With the reading a constant, each loop becomes vector code.

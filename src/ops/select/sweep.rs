@@ -20,7 +20,7 @@ const VARIANTS: Variants = &[
 ];
 
 /// With this many bytes of shared memory for each threshold.
-fn grid<const BYTES: usize>(op: &ThresholdSweep, _: &Card) -> Option<Grid> {
+fn grid<const BYTES: usize>(op: &ThresholdSweep, _: &GpuInfo) -> Option<Grid> {
     let shared_bytes = BYTES * op.fired.thresholds.count;
     Some(Grid { shared_bytes, ..Grid::blocks(op.pairs.len().min(MOST_BLOCKS), 256) })
 }

@@ -2,7 +2,7 @@
 
 use super::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::gemm::layer::{Gemm, Pass};
-use crate::ops::shortcut::{Pixels, TileFinish};
+use crate::ops::shortcut::{Pixels, TileEpilogue};
 use crate::runtime::prelude::*;
 
 /// The matrices of Winograd's form: one for each point of a 6x6 patch.
@@ -62,7 +62,7 @@ impl<'a> Mapping<'a> {
                 bias: op.parameters.bias.part(model * biases, biases),
                 from: Pixels::of(self.from, read, 1),
                 to: Pixels::of(self.to, tile, 1),
-                finish: op.finish.tile(self.to, tile),
+                epilogue: op.epilogue.tile(self.to, tile),
             }
         }
     }
@@ -76,7 +76,7 @@ pub struct Tile<'a> {
     bias: &'a [f32],
     pub from: Pixels,
     pub to: Pixels,
-    pub finish: TileFinish,
+    pub epilogue: TileEpilogue,
 }
 
 impl Tile<'_> {
@@ -92,7 +92,7 @@ impl Tile<'_> {
     #[inline(always)]
     pub unsafe fn store<S: Simd>(self, simd: S, z: Floats<S>, at @ [c, i, j, lane]: [usize; 4]) {
         // SAFETY: passed on to the caller.
-        unsafe { self.finish.apply(simd, z, at).write(self.to.at(c, i, j).add(lane)) }
+        unsafe { self.epilogue.apply(simd, z, at).write(self.to.at(c, i, j).add(lane)) }
     }
 }
 
@@ -134,7 +134,7 @@ pub fn multiply<S: Simd, const ADD: bool>(
         let pair = 2 * S::F32_LANES;
         let outs = sums.len() / (2 * S::F32_LANES);
         let sums = &mut sums[first * pair..][..M * pair];
-        let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
+        let mut sum = [[Floats::zero(simd); 2]; M];
         if ADD {
             for (n, sum) in sum.as_flattened_mut().iter_mut().enumerate() {
                 *sum = Floats::load(simd, sums, n * S::F32_LANES);

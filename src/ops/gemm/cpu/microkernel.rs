@@ -26,7 +26,7 @@ pub(super) unsafe fn microkernel<S: Simd, const M: usize, const N: usize>(
     offsets: impl Iterator<Item = usize>,
 ) -> [[Floats<S>; N]; M] {
     for offset in offsets {
-        let mut right = [Floats::splat(simd, 0.0); N];
+        let mut right = [Floats::zero(simd); N];
         for (right, b) in right.iter_mut().zip(b) {
             // SAFETY: passed on to the caller.
             *right = unsafe { Floats::read(simd, b.add(offset)) };

@@ -201,7 +201,7 @@ impl OverColumns for Forward<'_> {
         // SAFETY: the filters exist, a corner plus a tap lies within a tile of `x`, and the strip's
         // outputs are this thread's.
         unsafe {
-            let mut sum = [[Floats::splat(simd, 0.0); N]; M];
+            let mut sum = [[Floats::zero(simd); N]; M];
             for (sum, &bias) in sum.iter_mut().zip(op.parameters.bias.part(filter, M)) {
                 *sum = [Floats::splat(simd, bias); N];
             }
@@ -299,7 +299,7 @@ impl OverColumns for InputGradient<'_> {
             let dx = op.x.data.pointer();
             let packed = op.scratch.pointer().add(self.packed_at(strip));
             let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
-            let zero = [[Floats::splat(simd, 0.0); N]; M];
+            let zero = [[Floats::zero(simd); N]; M];
             let lines = (0..filters).map(|f| f * N * S::F32_LANES);
             let weights = Strided { start: weights, m_step: 1, k_step: taps.len() };
             let sum = microkernel(simd, zero, weights, columns, lines);

@@ -75,7 +75,7 @@ impl PixelGradient<'_> {
         for i in 0..input.height {
             for j in 0..input.width {
                 for lane in (0..TILE).step_by(2 * S::F32_LANES) {
-                    let mut sum = [[Floats::splat(simd, 0.0); 2]; M];
+                    let mut sum = [[Floats::zero(simd); 2]; M];
                     for u in reach(i, output.height) {
                         for v in reach(j, output.width) {
                             let position = ((i - u) * output.width + j - v) * filters * TILE + lane;

@@ -52,7 +52,7 @@ impl Kernel for ConvWeightGradient<'_> {
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         const TAPS: usize = 5;
         let op = self.0;
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         let filters = op.wide_filters();
         let Offsets { taps, corners, planes } = &op.offsets;
         let mut workspace = Workspace::take();
@@ -214,7 +214,7 @@ impl LinearWeightGradient<'_> {
             )
         };
         for (m, (packed, db)) in packed.chunks_mut(rows).zip(db).enumerate() {
-            let mut sum = Floats::splat(simd, 0.0);
+            let mut sum = Floats::zero(simd);
             for row in (0..rows).step_by(S::F32_LANES) {
                 let at = op.offsets.planes[filter + m] + row / TILE * op.y_tile() + row % TILE;
                 let dy = Floats::load(simd, dy, at);
@@ -228,7 +228,7 @@ impl LinearWeightGradient<'_> {
                 let tap = Some(start + n * S::F32_LANES).filter(|&tap| tap < taps).unwrap_or(start);
                 panels[tap / TILE * rows * TILE + tap % TILE..].as_ptr()
             });
-            let zero = [[Floats::splat(simd, 0.0); N]; ROWS];
+            let zero = [[Floats::zero(simd); N]; ROWS];
             let steps = (0..rows).map(|row| row * TILE);
             let left = Strided { start: packed.as_ptr(), m_step: rows, k_step: 1 };
             // SAFETY: `packed` has ROWS lines of `rows`, and a panel has `rows` lines of TILE.

@@ -66,7 +66,7 @@ fn from_points<S: Simd>([m0, m1, m2, m3, m4, m5]: [Floats<S>; PATCH]) -> [Floats
 /// A 3x3 window in each lane, at the points.
 #[inline(always)]
 pub fn weights<S: Simd>(simd: S, taps: &[[f32; TILE]; 9]) -> [Floats<S>; POINTS] {
-    let zero = Floats::splat(simd, 0.0);
+    let zero = Floats::zero(simd);
     let mut columns = [[zero; PATCH]; 3];
     let mut out = [zero; POINTS];
     for (v, column) in columns.iter_mut().enumerate() {
@@ -124,7 +124,7 @@ impl Bands<'_> {
         let across = self.0.to.shape.width.next_multiple_of(SQUARE);
         for (square, _) in place.vectors.into_iter().filter(|&(_, lane)| lane == 0) {
             fetch::<SQUARE>(tile.to, [place.top, square * SQUARE], point);
-            fetch::<SQUARE>(tile.finish.source, [place.top, square * SQUARE], point);
+            fetch::<SQUARE>(tile.epilogue.source, [place.top, square * SQUARE], point);
             let left = (square + (2 * S::F32_LANES).div_ceil(TILE)) * SQUARE;
             let [top, left] =
                 if left < across { [place.top, left] } else { [place.top + SQUARE, left - across] };
@@ -137,7 +137,7 @@ impl Bands<'_> {
     #[inline(always)]
     fn spread<S: Simd>(&self, simd: S, place: Place<'_>, points: &mut Points<'_>) {
         let shape = self.0.from.shape;
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         let x = place.tile.x;
         let plane_len = shape.pixels() * TILE;
         let pitch = points.pitch;
@@ -191,7 +191,7 @@ impl Bands<'_> {
     #[inline(always)]
     unsafe fn gather<S: Simd>(&self, simd: S, points: &Points<'_>, place: Place<'_>) {
         let shape = self.0.to.shape;
-        let zero = Floats::splat(simd, 0.0);
+        let zero = Floats::zero(simd);
         let pitch = points.pitch;
         assert!(points.values.len() == POINTS * pitch);
         assert!(shape.channels * 2 * S::F32_LANES <= pitch);

@@ -1,6 +1,6 @@
 //! The first convolution, which is 88% of the plain algorithm's forward pass.
 //!
-//! Forward, it is Winograd's F(4, 5) down the columns: eight products give four outputs, where the
+//! Forward, it is Winograd's F(4, 5) down the columns: eight multiplies give four outputs, where the
 //! plain sum takes twenty. The images' side of that transform is shared by all nets.
 //!
 //! Backward, pooling leaves one pixel of each square with a gradient. Nets differ in which, so here
@@ -73,16 +73,16 @@ impl<'a> Images<'a> {
         }
         // SAFETY: passed on to the caller.
         let words = unsafe { op.inputs.words.all() };
-        let row = |draw: &Sample| op.inputs.row(words, draw.row as usize);
+        let row = |sample: &Sample| op.inputs.row(words, sample.row as usize);
         outlined!(simd, {
             let mut planes = [[[0.0; SIDE]; SIDE]; 3];
-            for (r, draw) in samples.iter().enumerate() {
+            for (r, sample) in samples.iter().enumerate() {
                 if let Some(Row::Bytes(next)) = samples.get(r + 1).map(row) {
                     next.iter().step_by(64).for_each(|line| prefetch(line));
                 }
-                let view = CropFlip::new(draw.view);
+                let view = CropFlip::new(sample.view);
                 let interleaved = &mut self.interleaved[r];
-                match row(draw) {
+                match row(sample) {
                     Row::Bytes(row) => look(row, view, op.scaling, &mut planes, interleaved),
                     Row::Floats(row) => look(row, view, op.scaling, &mut planes, interleaved),
                 }
@@ -128,7 +128,7 @@ fn look<T: Copy + Into<f32>>(
 fn transform_image<S: Simd>(simd: S, planes: &Planes, transformed: &mut Transformed) {
     for at in (0..WIDE / 4 * 3 * SIDE).step_by(S::F32_LANES) {
         let (band, c, x) = (at / (3 * SIDE), at / SIDE % 3, at % SIDE);
-        let mut d = [Floats::splat(simd, 0.0); 8];
+        let mut d = [Floats::zero(simd); 8];
         let out = &mut transformed[band];
         for y in 0..8 {
             d[y] = Floats::load(simd, &planes[c][4 * band + y], x);
@@ -197,7 +197,7 @@ impl<S: Simd> FirstLayer<S> {
         lines: &[[f32; SIDE]; 3],
         x: usize,
     ) -> [Floats<S>; RUN] {
-        let mut sums = [Floats::splat(simd, 0.0); RUN];
+        let mut sums = [Floats::zero(simd); RUN];
         for (weights, line) in weights.as_chunks::<5>().0.iter().zip(lines) {
             let inputs = &line[x..x + RUN + 4];
             // Written out, since the compiler would leave a loop with this test in it rolled up.
@@ -282,17 +282,17 @@ impl<S: Simd> FirstLayer<S> {
         }
     }
 
-    /// Adds one image's share to the weights' gradients, given the slopes of the pooled outputs.
+    /// Adds one image's share to the weights' gradients, given the gradients of the pooled outputs.
     #[inline(always)]
     pub(super) fn backward(
         &mut self,
         images: &Images<'_>,
         row: usize,
-        [slopes, winners]: [&[S::f32s]; 2],
+        [grads, winners]: [&[S::f32s]; 2],
     ) {
         let simd = self.simd;
         let image = &images.interleaved[row];
-        let slopes = &bytemuck::cast_slice::<_, f32>(slopes)[..OUTPUTS * S::F32_LANES];
+        let grads = &bytemuck::cast_slice::<_, f32>(grads)[..OUTPUTS * S::F32_LANES];
         let winners = &bytemuck::cast_slice::<_, u32>(winners)[..OUTPUTS * S::F32_LANES];
         for first in (0..WIDE).step_by(STRIPS) {
             let strips: &mut [f32] = bytemuck::cast_slice_mut(&mut self.strips);
@@ -302,7 +302,7 @@ impl<S: Simd> FirstLayer<S> {
                 }
             }
             for (unit, gradient) in self.gradients.chunks_exact_mut(Self::WINDOW).enumerate() {
-                let mut sums = [Floats::splat(simd, 0.0); 5 * LINE];
+                let mut sums = [Floats::zero(simd); 5 * LINE];
                 for k in 0..Self::WINDOW {
                     sums[k] = Floats::new(simd, gradient[k]);
                 }
@@ -313,13 +313,13 @@ impl<S: Simd> FirstLayer<S> {
                         // SAFETY: `at` is one lane of one output. `forward` made its winner one of
                         // the offsets, all of whose windows lie in these strips.
                         unsafe {
-                            let slope = Floats::splat(simd, *slopes.get_unchecked(at));
+                            let grad = Floats::splat(simd, *grads.get_unchecked(at));
                             let corner =
                                 2 * (x * STRIP + y * LINE) + *winners.get_unchecked(at) as usize;
                             let window = strips.as_ptr().add(corner);
                             for (k, sum) in sums[..Self::WINDOW].iter_mut().enumerate() {
                                 let x = Floats::read(simd, window.add(k * S::F32_LANES));
-                                *sum = x.mul_add(slope, *sum);
+                                *sum = x.mul_add(grad, *sum);
                             }
                         }
                     }

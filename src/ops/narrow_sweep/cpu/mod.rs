@@ -128,7 +128,7 @@ struct Worker<'a, S: Simd> {
     images: Images<'a>,
     /// One for each vector of a pack.
     spaces: Vec<Workspace<S>>,
-    /// Likewise, `[row][head]`: the batch's logits, and then their slopes.
+    /// Likewise, `[row][head]`: the batch's logits, and then their gradients.
     logits: Vec<Aligned<S>>,
     for_loss: LossBuffers,
 }
@@ -188,7 +188,7 @@ impl<'a, S: Simd> Worker<'a, S> {
         }
     }
 
-    /// Replaces the logits by their slopes. Those of absent nets and heads are zero already.
+    /// Replaces the logits by their gradients. Those of absent nets and heads are zero already.
     ///
     /// # Safety
     /// No other thread touches these models' totals, or writes the knobs or the side data.
@@ -221,14 +221,14 @@ impl<'a, S: Simd> Worker<'a, S> {
         for (chunk, rows) in samples.chunks(CHUNK).enumerate().rev() {
             // SAFETY: passed on to the caller.
             unsafe { self.images.stage(self.simd, self.op, rows) };
-            for ((space, state), slopes) in
+            for ((space, state), grads) in
                 self.spaces.iter_mut().zip(&pack.states).zip(&self.logits)
             {
                 if (chunk + 1) * CHUNK < samples.len() {
                     space.forward(&state[0], &self.images);
                 }
-                let slopes = &slopes[chunk * CHUNK * MOST_HEADS..][..rows.len() * MOST_HEADS];
-                space.backward(&state[0], &self.images, slopes);
+                let grads = &grads[chunk * CHUNK * MOST_HEADS..][..rows.len() * MOST_HEADS];
+                space.backward(&state[0], &self.images, grads);
             }
         }
     }
@@ -239,9 +239,8 @@ impl<'a, S: Simd> Worker<'a, S> {
         let simd = self.simd;
         for (space, state) in self.spaces.iter_mut().zip(&mut pack.states) {
             outlined!(simd, {
-                for (at, slope) in space.gradient.iter_mut().enumerate() {
-                    let gradient =
-                        Floats::new(simd, std::mem::replace(slope, simd.splat_f32s(0.0)));
+                for (at, grad) in space.gradient.iter_mut().enumerate() {
+                    let gradient = Floats::new(simd, std::mem::replace(grad, simd.splat_f32s(0.0)));
                     if let [w, m, v] = &mut state[..] {
                         adam([&mut w[at], &mut m[at], &mut v[at]], gradient, decay, rate);
                     } else {

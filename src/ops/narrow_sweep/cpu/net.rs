@@ -69,7 +69,7 @@ impl Linear {
         }
     }
 
-    /// Adds to the gradient, and then replaces `x`, which came from a ReLU, by its slopes.
+    /// Adds to the gradient, and then replaces `x`, which came from a ReLU, by its gradients.
     #[inline(always)]
     fn backward<S: Simd>(
         self,
@@ -89,10 +89,10 @@ impl Linear {
                     microkernel(simd, (dy[unit..].as_ptr(), 1), columns, &terms.0[2][..rows])
                 };
                 for (i, sums) in sums.into_iter().enumerate() {
-                    for (sum, slope) in
+                    for (sum, grad) in
                         sums.into_iter().zip(&mut gradient[start + (unit + i) * inputs + input..])
                     {
-                        *slope = (Floats::new(simd, *slope) + sum).1;
+                        *grad = (Floats::new(simd, *grad) + sum).1;
                     }
                 }
             }
@@ -154,11 +154,11 @@ pub(super) struct Workspace<S: Simd> {
     first_layer: FirstLayer<S>,
     convolution: ConvolutionTerms,
     linear: [LinearTerms; 2],
-    /// Each layer's outputs, `[row][feature]`. The backward pass replaces them by their slopes.
+    /// Each layer's outputs, `[row][feature]`. The backward pass replaces them by their gradients.
     outputs: [Aligned<S>; 4],
     /// For both convolutions, which pixel of its square each output is.
     winners: [Aligned<S>; 2],
-    /// `[filter][FRAMED][FRAMED]`: one row's slopes before the second pooling.
+    /// `[filter][FRAMED][FRAMED]`: one row's gradients before the second pooling.
     unpooled: Aligned<S>,
     pub(super) gradient: Aligned<S>,
 }
@@ -226,22 +226,21 @@ impl<S: Simd> Workspace<S> {
         }
     }
 
-    /// Adds to the gradient, given the logits' slopes for the rows that last went forward.
+    /// Adds to the gradient, given the logits' gradients for the rows that last went forward.
     #[inline(never)]
     pub(super) fn backward(
         &mut self,
         parameters: &[S::f32s],
         images: &Images<'_>,
-        slopes: &[S::f32s],
+        grads: &[S::f32s],
     ) {
         let simd = self.simd;
         let rows = images.samples.len();
         outlined!(simd, {
             let [_, second, third, fourth] = &mut self.outputs;
-            for (slopes, row) in slopes.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1))
-            {
-                for (&slope, pair) in slopes.iter().zip(row.as_chunks_mut().0) {
-                    *pair = [simd.neg_f32s(slope), slope];
+            for (grads, row) in grads.chunks(MOST_HEADS).zip(fourth.chunks_mut(FOURTH.units + 1)) {
+                for (&grad, pair) in grads.iter().zip(row.as_chunks_mut().0) {
+                    *pair = [simd.neg_f32s(grad), grad];
                 }
             }
             let gradient = &mut self.gradient[..];
@@ -267,17 +266,17 @@ impl<S: Simd> Workspace<S> {
         let unpooled = &mut self.unpooled[..3 * FRAMED * FRAMED];
         let filters = &parameters[SECOND..][..3 * UNIT];
         let pooled = second[row * UNIT..].iter().zip(&self.winners[1][row * TAPS..][..TAPS]);
-        for (at, (&slope, &winner)) in pooled.enumerate() {
+        for (at, (&grad, &winner)) in pooled.enumerate() {
             let f = at / 25;
-            let slope = Floats::new(simd, slope);
+            let grad = Floats::new(simd, grad);
             let winner = Floats::new(simd, winner);
             let corner = (f * FRAMED + 2 * (at / 5 % 5) + 1) * FRAMED + 2 * (at % 5) + 1;
             for (pixel, label) in FRAMED_SQUARE.into_iter().zip(LABELS) {
                 unpooled[corner + pixel] =
-                    winner.equals(slope.like(label)).select(slope, slope.like(0.0)).1;
+                    winner.equals(grad.like(label)).select(grad, grad.like(0.0)).1;
             }
             let bias = &mut gradient[SECOND + f * UNIT + TAPS];
-            *bias = simd.add_f32s(*bias, slope.1);
+            *bias = simd.add_f32s(*bias, grad.1);
         }
         for tap in (0..TAPS).step_by(4) {
             ahead(x, tap / 4, TAPS.div_ceil(4));
@@ -291,8 +290,8 @@ impl<S: Simd> Workspace<S> {
             for (f, sums) in sums.into_iter().enumerate() {
                 for (j, sum) in sums.into_iter().enumerate() {
                     if tap + j < TAPS {
-                        let slope = &mut gradient[SECOND + f * UNIT + tap + j];
-                        *slope = simd.add_f32s(*slope, sum.1);
+                        let grad = &mut gradient[SECOND + f * UNIT + tap + j];
+                        *grad = simd.add_f32s(*grad, sum.1);
                     }
                 }
             }

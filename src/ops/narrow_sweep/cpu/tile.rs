@@ -26,7 +26,7 @@ pub(super) unsafe fn microkernel<S: Simd>(
     b: [*const S::f32s; 4],
     terms: &[[u16; 2]],
 ) -> Sums<S> {
-    let mut sums = [[Floats::splat(simd, 0.0); 4]; 3];
+    let mut sums = [[Floats::zero(simd); 4]; 3];
     for &[in_a, in_b] in terms {
         // SAFETY: passed on to the caller.
         unsafe {
@@ -61,8 +61,8 @@ pub(super) fn largest<S: Simd>([a, b, c, d]: [Floats<S>; 4], labels: [f32; 4]) -
     [lower.select(bottom, top), lower.select(bottom_label, top_label)]
 }
 
-/// The slope where ReLU's output is above zero, and zero elsewhere.
+/// The gradient where ReLU's output is above zero, and zero elsewhere.
 #[inline(always)]
-pub(super) fn through_relu<S: Simd>(slope: Floats<S>, output: S::f32s, simd: S) -> Floats<S> {
-    Floats::new(simd, output).above(slope.like(0.0)).select(slope, slope.like(0.0))
+pub(super) fn through_relu<S: Simd>(grad: Floats<S>, output: S::f32s, simd: S) -> Floats<S> {
+    Floats::new(simd, output).above(grad.like(0.0)).select(grad, grad.like(0.0))
 }

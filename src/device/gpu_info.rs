@@ -1,4 +1,4 @@
-//! Finding the cards, and saying why there is none to use.
+//! Finding the GPUs, and saying why there is none to use.
 
 use std::fmt;
 
@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 /// More than the static shared memory of any kernel that also takes dynamic shared memory.
 pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 
-/// A card's facts, which need no context.
-pub struct Card {
+/// A GPU's facts, which need no context.
+pub struct GpuInfo {
     pub ordinal: usize,
     pub name: String,
     /// The CUDA version that its driver serves: 13.0 is 13000.
@@ -26,20 +26,20 @@ pub struct Card {
     pub shared_limit: usize,
 }
 
-impl Card {
-    /// How many cards the driver shows, or why there is none to use.
+impl GpuInfo {
+    /// How many GPUs the driver shows, or why there is none to use.
     pub fn count() -> Result<usize> {
-        driver::start(built_kernels()?).map(|started| started.cards)
+        driver::start(built_kernels()?).map(|started| started.gpus)
     }
 
     pub fn find(ordinal: usize) -> Result<Self> {
         let started = driver::start(built_kernels()?)?;
-        if ordinal >= started.cards {
-            let last = started.cards - 1;
-            let cause = format!("there is no cuda:{ordinal}; the last card is cuda:{last}");
+        if ordinal >= started.gpus {
+            let last = started.gpus - 1;
+            let cause = format!("there is no cuda:{ordinal}; the last GPU is cuda:{last}");
             return Err(Error::no_gpu(cause, "`engine devices` lists them."));
         }
-        Self::query(ordinal, started.version).map_err(failed_to_start("describing the card"))
+        Self::query(ordinal, started.version).map_err(failed_to_start("describing the GPU"))
     }
 
     fn query(ordinal: usize, driver: u32) -> std::result::Result<Self, DriverError> {
@@ -71,7 +71,7 @@ impl Card {
         if self.is_emulator() { self.name.clone() } else { format!("cuda:{}", self.ordinal) }
     }
 
-    /// Whether this build's kernels run on the card.
+    /// Whether this build's kernels run on the GPU.
     pub fn check(&self) -> Result<()> {
         let build = built_kernels()?;
         let has = self.arch;
@@ -95,7 +95,7 @@ impl Card {
     }
 }
 
-impl fmt::Display for Card {
+impl fmt::Display for GpuInfo {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_emulator() {
             return write!(out, "the stand-in driver, posing as sm_{}; not a GPU", self.arch);
