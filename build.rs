@@ -26,7 +26,8 @@ fn build() -> Result<(), String> {
     // rebuild the crate on every `cargo run`.
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rerun-if-changed=kernels");
-    println!("cargo::rustc-check-cfg=cfg(cuda_kernels)");
+    println!("cargo::rustc-check-cfg=cfg(cuda_kernels, pinned_kernels)");
+    find_test_tools();
     println!("cargo::rustc-env=ENGINE_COMMIT={}", commit().unwrap_or_else(|| "unknown".into()));
     let rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg("-V").output();
     let rustc = rustc.map(|output| output.stdout).unwrap_or_default();
@@ -47,6 +48,27 @@ fn build() -> Result<(), String> {
         }
     };
     write(&out.join("ptx.rs"), &format!("static BUILD: Option<Build> = {build};\n"))
+}
+
+/// Sets a cfg for each tool that is here, without which a test is marked as ignored. These variables
+/// are not watched, as that would rebuild the engine: `--include-ignored` runs such a test anyway.
+fn find_test_tools() {
+    let is_set = |name: &str| env::var_os(name).is_some();
+    let browsers = ["chromium", "chromium-browser", "google-chrome"];
+    let resnet_files = ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"];
+    for (tool, found) in [
+        ("libtorch", is_set("LIBTORCH")),
+        (
+            "chromium",
+            is_set("CHROMIUM") || browsers.into_iter().any(|name| on_path(name).is_some()),
+        ),
+        ("published_resnet", resnet_files.into_iter().all(is_set)),
+    ] {
+        println!("cargo::rustc-check-cfg=cfg({tool})");
+        if found {
+            println!("cargo::rustc-cfg={tool}");
+        }
+    }
 }
 
 /// The commit of a git checkout, for benchmark files, with `-dirty` if the sources differ from it.
@@ -79,7 +101,11 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
              compiler from CUDA 12.0 to 12.9, or {CPU_ONLY}."
         ));
     }
-    // Machine code for sm_80 also serves sm_86 and sm_89. Other cards take the PTX.
+    // The committed counts, and the docs' figures for the machine code, hold for this build alone.
+    if arch == 80 && pinned_home().is_some_and(|home| nvcc.starts_with(home)) {
+        println!("cargo::rustc-cfg=pinned_kernels");
+    }
+    // Machine code for sm_80 also serves sm_86 and sm_89. Other GPUs take the PTX.
     let targets = if arch == 80 { vec![80, 90] } else { vec![arch] };
     let names = Vec::from_iter(files.keys().filter_map(|file| file.strip_suffix(".cu")));
     let mut hasher = DefaultHasher::new();
@@ -148,18 +174,24 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
+}
+
+/// Where `scripts/install-nvcc` puts its toolkit.
+fn pinned_home() -> Option<PathBuf> {
+    // Not `env!`: checkouts that share a target folder also share this script's binary.
+    Some(PathBuf::from(env::var_os("CARGO_MANIFEST_DIR")?).join("target/nvcc/nvidia/cu13"))
+}
+
 /// Tries `NVCC`, `CUDA_HOME`, the pinned install, then `PATH`.
 fn find_nvcc() -> Option<PathBuf> {
-    let on_path = |name: &str| {
-        env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(name)).find(|p| p.is_file())
-    };
     if let Some(nvcc) = variable("NVCC") {
         return (nvcc != "none").then(|| on_path(&nvcc).unwrap_or_else(|| nvcc.into()));
     }
     let program = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
-    // Not `env!`: checkouts that share a target folder also share this script's binary.
-    let pinned = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR")?).join("target/nvcc/nvidia/cu13");
-    (variable("CUDA_HOME").map(PathBuf::from).into_iter().chain([pinned]))
+
+    (variable("CUDA_HOME").map(PathBuf::from).into_iter().chain(pinned_home()))
         .map(|home| home.join("bin").join(program))
         .find(|path| path.is_file())
         .or_else(|| on_path(program))

@@ -107,19 +107,13 @@ impl Drop for Browser {
 }
 
 #[test]
+#[cfg_attr(not(chromium), ignore = "NOT RUN: built with no Chromium on PATH or in CHROMIUM")]
 fn the_report_shows_its_plots_and_asks_the_network_for_nothing() {
     let named = std::env::var("CHROMIUM").ok();
     let usual = ["chromium", "chromium-browser", "google-chrome"].map(String::from);
-    let Some(program) = named.or_else(|| {
-        usual.into_iter().find(|name| Command::new(name).arg("--version").output().is_ok())
-    }) else {
-        // Past the test harness, which would hide it.
-        let _ = writeln!(
-            std::io::stderr(),
-            "NOT RUN: the report in a browser. Install Chromium, or set CHROMIUM."
-        );
-        return;
-    };
+    let starts = |name: &String| Command::new(name).arg("--version").output().is_ok();
+    let program = named.or_else(|| usual.into_iter().find(starts));
+    let program = program.expect("install Chromium, or set CHROMIUM");
     let sandbox = Sandbox::new();
     sandbox.cpu("run synthetic --quick --out out").outputs(0);
     let mut browser = Browser::start(&program, &sandbox);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::lab::cases;
-use crate::sandbox::{Outcomes, Sandbox, assert_has, is_pinned_build, script};
+use crate::sandbox::{Outcomes, Sandbox, assert_has, require_pinned_build, script};
 
 /// `scripts/count FLAGS --json` makes `benches/counts.json`.
 const FLAGS: &str = "--default-only --steps 4 --images 16 --sizes 256";
@@ -49,11 +49,9 @@ fn committed() -> Value {
 }
 
 #[test]
-#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+#[cfg_attr(not(pinned_kernels), ignore = "NOT RUN: needs the pinned nvcc; use scripts/test")]
 fn no_default_variants_count_has_risen_by_more_than_two_percent() {
-    if !is_pinned_build("the test of the committed counts") {
-        return;
-    }
+    require_pinned_build();
     let rises = rises(&committed(), &count(FLAGS));
     assert!(
         rises.is_empty(),

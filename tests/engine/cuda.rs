@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::run::assert_diverged_models_are_left_out;
 use crate::sandbox::{
-    Outcomes, SMALL, Sandbox, assert_close, assert_has, figure, is_pinned_build, script,
+    Outcomes, SMALL, Sandbox, assert_close, assert_has, figure, require_pinned_build, script,
 };
 
 fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
@@ -162,11 +162,9 @@ fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_sm
 
 /// The build's own PTX and machine code, so that nothing is compiled twice.
 #[test]
-#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+#[cfg_attr(not(pinned_kernels), ignore = "NOT RUN: needs the pinned nvcc; use scripts/test")]
 fn the_machine_code_that_ships_is_as_the_docs_say() {
-    if !is_pinned_build("the test of the machine code") {
-        return;
-    }
+    require_pinned_build();
     let table =
         script("check-kernels").args(["--built", concat!(env!("OUT_DIR"), "/ptx")]).outputs(0).0;
     assert_has(&table, &["linear_sweep_staged_bytes", "sm_80", "sm_90"]);

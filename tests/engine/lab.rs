@@ -2,7 +2,6 @@
 //! takes.
 
 use std::fs;
-use std::io::Write;
 
 use approx::assert_relative_eq;
 use serde_json::{Value, json};
@@ -74,12 +73,9 @@ fn with_no_libtorch_the_message_says_how_to_get_one() {
 }
 
 #[test]
+#[cfg_attr(not(libtorch), ignore = "NOT RUN: built without LIBTORCH set")]
 fn every_rung_of_libtorch_runs_and_ends_where_the_engine_does() {
-    if std::env::var_os("LIBTORCH").is_none() {
-        // Not `eprintln!`, which the test harness would hide.
-        return writeln!(std::io::stderr(), "NOT RUN: the libtorch baseline's test; set LIBTORCH")
-            .unwrap();
-    }
+    std::env::var_os("LIBTORCH").expect("set LIBTORCH to a folder with include/ and lib/");
     let results =
         Sandbox::new().cpu("bench --quick --steps 10 --threads 2 --against libtorch").json();
     for (name, rungs) in [

@@ -2,7 +2,6 @@
 //! it took the CPU, and `engine devices` explains.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
 use assert_cmd::Command;
 
@@ -33,19 +32,17 @@ fn no_driver_or_no_kernels() {
             |words| sandbox.engine(words),
             &["built without nvcc", "scripts/install-nvcc"],
         );
-    // SAFETY: this loads the system's libcuda, whose initialisers are safe to run.
-    } else if unsafe { cudarc::driver::sys::is_culib_present() } {
-        // Not `eprintln!`, which the test harness would hide.
-        writeln!(
-            std::io::stderr(),
-            "NOT RUN: no_driver_or_no_kernels, as this machine has a driver"
-        )
-        .unwrap();
     } else {
-        assert_unavailable(
-            |words| sandbox.engine(words),
-            &["no NVIDIA driver", "Install a driver"],
-        );
+        // The loader stops at the first file of a name, so these hide any driver that the machine has.
+        for name in ["libcuda.so", "libcuda.so.1"] {
+            sandbox.write(name, b"not a library");
+        }
+        let engine = |words: &str| {
+            let mut command = sandbox.engine(words);
+            command.env("LD_LIBRARY_PATH", sandbox.path(""));
+            command
+        };
+        assert_unavailable(engine, &["no NVIDIA driver", "Install a driver"]);
     }
 }
 
@@ -78,7 +75,7 @@ fn an_old_driver_an_old_card_or_no_card() {
         &["is sm_70", compiler, "ENGINE_CUDA_ARCH=sm_70"],
     );
     assert_unavailable(posing(&sandbox, "EMULATOR_CARD", "sm_35"), &["is sm_35", "No compiler"]);
-    assert_unavailable(posing(&sandbox, "EMULATOR_CARD", "none"), &["finds no card", "nvidia-smi"]);
+    assert_unavailable(posing(&sandbox, "EMULATOR_CARD", "none"), &["finds no GPU", "nvidia-smi"]);
     sandbox.emulated(&format!("{SMALL} --device cuda:3")).says(1, &["no cuda:3", "engine devices"]);
     assert_eq!(sandbox.emulated("devices").json()["device"], "emulator");
 }

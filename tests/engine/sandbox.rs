@@ -107,19 +107,11 @@ pub fn nvcc() -> PathBuf {
     fs::read_to_string(concat!(env!("OUT_DIR"), "/ptx/nvcc-path")).unwrap().into()
 }
 
-/// Whether the kernels are from the pinned compiler, for the default cards. If not, it says loudly
-/// that `test` does not run.
-pub fn is_pinned_build(test: &str) -> bool {
-    let has_cubin =
-        |arch| fs::exists(format!("{}/ptx/optimizer.{arch}.cubin", env!("OUT_DIR"))).unwrap();
-    let pinned =
-        nvcc().starts_with(format!("{ROOT}/target/nvcc")) && has_cubin(80) && has_cubin(90);
-    if !pinned {
-        // Not `eprintln!`, which the test harness would hide.
-        let fix = "build with scripts/install-nvcc's compiler, for sm_80";
-        let _ = writeln!(std::io::stderr(), "NOT RUN: {test}; {fix}");
+/// Fails unless the kernels are from the pinned compiler, for the default GPUs.
+pub fn require_pinned_build() {
+    if !cfg!(pinned_kernels) {
+        panic!("build with scripts/install-nvcc's compiler, for sm_80");
     }
-    pinned
 }
 
 pub trait Outcomes {

@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::path::PathBuf;
 
 use super::*;
@@ -6,16 +5,11 @@ use crate::data::checkpoint;
 use crate::device::Device;
 
 #[test]
+#[cfg_attr(not(published_resnet), ignore = "NOT RUN: needs the files that docs/resnet.md names")]
 fn the_published_checkpoint_gives_the_published_logits() {
     let names = ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"];
-    let [Some(weights), Some(logits), Some(batch)] =
-        names.map(|name| std::env::var_os(name).map(PathBuf::from))
-    else {
-        // Not `eprintln!`, which the test harness would hide.
-        let names = names.join(", ");
-        return writeln!(std::io::stderr(), "NOT RUN: the published ResNet-32's test; set {names}")
-            .unwrap();
-    };
+    let [weights, logits, batch] =
+        names.map(|name| PathBuf::from(std::env::var_os(name).expect(name)));
     let resnet = ResNet32::from_tensors(&weights, &checkpoint::read(&weights).unwrap()).unwrap();
     let records = std::fs::read(batch).unwrap();
     let (labels, images): (Vec<_>, Vec<_>) =
