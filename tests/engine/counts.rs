@@ -62,8 +62,8 @@ fn no_default_variants_count_has_risen_by_more_than_two_percent() {
 
 #[test]
 fn a_rise_of_three_percent_is_caught_and_one_of_one_percent_is_not() {
-    let committed = committed();
     let mut now = committed();
+    let committed = committed();
     for field in HELD {
         let old = committed["cases"][0][field].as_f64().unwrap();
         for (factor, caught) in [(1.03, 1), (1.01, 0), (0.5, 0)] {

@@ -1,7 +1,7 @@
 //! A folder to run `engine` in, with a cache of its own; small data sets; the stand-in driver.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
