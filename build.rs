@@ -50,8 +50,9 @@ fn build() -> Result<(), String> {
     write(&out.join("ptx.rs"), &format!("static BUILD: Option<Build> = {build};\n"))
 }
 
-/// Sets a cfg for each tool that is here, without which a test is marked as ignored. These variables
-/// are not watched, as that would rebuild the engine: `--include-ignored` runs such a test anyway.
+/// Sets a cfg for each tool that is here, without which a test is marked as ignored. These
+/// variables are not watched, as that would rebuild the engine: `--include-ignored` runs such a
+/// test anyway.
 fn find_test_tools() {
     let is_set = |name: &str| env::var_os(name).is_some();
     let browsers = ["chromium", "chromium-browser", "google-chrome"];

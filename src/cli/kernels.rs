@@ -41,7 +41,7 @@ struct Kernel {
     name: &'static str,
     file: String,
     registers: usize,
-    /// Static; a launch may add dynamic shared memory.
+    /// This is the static shared memory, to which a launch may add.
     shared_bytes: usize,
     spill_bytes: usize,
     local_bytes: usize,

@@ -12,7 +12,7 @@ use super::pool::Pool;
 use super::{ptx, simd};
 use crate::error::Result;
 
-/// As long as the alignment of an allocation, which it therefore keeps.
+/// A guard zone is as long as an allocation's alignment, which it therefore keeps.
 const GUARD: [u8; 256] = [0xff; 256];
 
 /// The CPU or one GPU.
@@ -130,8 +130,9 @@ impl Device {
         }
     }
 
-    /// Puts a zone of NaN on both sides of each buffer that `work` makes, so that a stray read spoils
-    /// a result. Also returns whether the zones are still intact, which a stray write would change.
+    /// Puts a zone of NaN on both sides of each buffer that `work` makes, so that a stray read
+    /// spoils a result. Also returns whether the zones are still intact, which a stray write would
+    /// change.
     ///
     /// The stand-in driver checks every access itself, and zones would only hide a buffer's ends.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {

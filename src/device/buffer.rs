@@ -43,7 +43,7 @@ unsafe impl Send for Storage {}
 unsafe impl Sync for Storage {}
 
 impl Storage {
-    /// Aligned to a cache line, so that no vector load straddles two.
+    /// Host memory is aligned to a cache line, so that no vector load straddles two.
     pub(super) fn host(bytes: usize) -> Result<Self> {
         let allocate = || {
             let layout = Layout::from_size_align(bytes.max(1), 64).ok()?;

@@ -50,7 +50,7 @@ const WITHOUT_MEMORY_POOLS: &[&str] = &["cuMemAlloc_v2", "cuMemFree_v2"];
 const NOT_THE_STUB: &str = "Take the stub's folder off LD_LIBRARY_PATH; in a container, give it the \
     host's driver, as `docker run --gpus all` does. Or use the CPU.";
 
-/// libcuda must be known to load.
+/// Whether libcuda, which must be known to load, has this function.
 fn has(function: &str) -> bool {
     // SAFETY: libcuda's initialisers are safe to run, and the symbol is not used.
     unsafe { sys::culib().get::<*const ()>(function.as_bytes()) }.is_ok()
@@ -168,11 +168,11 @@ pub(super) fn failed(doing: impl Display) -> impl FnOnce(DriverError) -> Error {
 pub(super) struct Started {
     /// The CUDA version that the driver serves: 13.0 is 13000.
     pub version: u32,
-    /// At least one.
+    /// There is at least one.
     pub gpus: usize,
 }
 
-/// It must come before any other call of the driver, and may be repeated.
+/// Starts the driver. This must come before any other call of it, and may be repeated.
 pub(super) fn start(build: &Build) -> Result<Started> {
     let version = version(build)?;
     require(&["cuInit"])?;

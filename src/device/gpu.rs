@@ -120,8 +120,9 @@ impl Gpu {
     }
 
     pub(super) fn write<T: Pod>(&self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
-        // SAFETY: `Device::write` has matched the lengths, and `values` is borrowed until the stream
-        // has drained. NVIDIA does not promise that pageable memory has been read any sooner.
+        // SAFETY: `Device::write` has matched the lengths, and `values` is borrowed until the
+        // stream has drained. NVIDIA does not promise that pageable memory has been read any
+        // sooner.
         unsafe { result::memcpy_htod_async(buffer.address(), values, self.stream.cu_stream()) }
             .map_err(failed("copying to the GPU"))?;
         self.synchronise()
@@ -151,8 +152,8 @@ impl Gpu {
     /// Queues a kernel. cudarc does not check arguments, so their size is held to the PTX here.
     ///
     /// # Safety
-    /// `args` has the fields of the kernel's struct, its buffers are alive and of the sizes that the
-    /// kernel expects, and `grid` is one that the kernel is written for.
+    /// `args` has the fields of the kernel's struct, its buffers are alive and of the sizes that
+    /// the kernel expects, and `grid` is one that the kernel is written for.
     pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args) -> Result<()> {
         #[repr(transparent)]
         struct ByValue([u64; 32]);

@@ -18,7 +18,7 @@ pub struct GpuInfo {
     pub name: String,
     /// The CUDA version that its driver serves: 13.0 is 13000.
     pub driver: u32,
-    /// 90 for sm_90.
+    /// Its architecture: 90 for sm_90.
     pub arch: u32,
     pub memory: usize,
     pub multiprocessors: usize,

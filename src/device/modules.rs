@@ -20,7 +20,7 @@ type Entries = HashMap<String, Entry>;
 
 pub(super) struct Modules {
     context: Arc<CudaContext>,
-    /// The GPU's: 90 for sm_90.
+    /// The GPU's architecture: 90 for sm_90.
     arch: u32,
     /// The module that has each of our kernels.
     homes: HashMap<&'static str, &'static Module>,

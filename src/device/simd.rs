@@ -27,7 +27,7 @@ pub enum Isa {
 }
 
 impl Isa {
-    /// The fastest first.
+    /// Lists this processor's sets, the fastest first.
     pub fn available() -> Vec<Self> {
         let mut all = Vec::new();
         #[cfg(target_arch = "x86_64")]
@@ -126,8 +126,8 @@ pub fn call_outlined<S: Simd>(simd: S, work: impl FnOnce()) {
     simd.vectorize(work);
 }
 
-/// Runs some code as a function of its own, with the instruction set. Inlining many copies of a loop
-/// into one kernel takes the compiler minutes.
+/// Runs some code as a function of its own, with the instruction set. Inlining many copies of a
+/// loop into one kernel takes the compiler minutes.
 macro_rules! outlined {
     ($simd:expr, $work:expr) => {
         $crate::device::simd::call_outlined(

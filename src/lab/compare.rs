@@ -22,7 +22,7 @@ pub enum Verdict {
 pub struct Judged {
     pub name: String,
     pub variant: String,
-    /// Medians, in seconds.
+    /// The median times, in seconds.
     pub before: Option<f64>,
     pub after: Option<f64>,
     pub verdict: Verdict,

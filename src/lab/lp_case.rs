@@ -12,7 +12,7 @@ use crate::runtime::Context;
 pub struct LpCase(Context, Sample);
 
 impl LpCase {
-    /// With the paper's savings, or shifted ones.
+    /// Makes the program with the paper's savings, or with shifted ones.
     pub fn new(rows: usize, shifted: bool) -> Result<Self> {
         Ok(Self(Context::new(Device::cpu(1)?, &[])?, Sample::new(rows, &[19, 38], shifted, 0)))
     }
@@ -26,7 +26,7 @@ impl LpCase {
         Ok((optimum.objective, solution.iterations))
     }
 
-    /// For a general solver: in the paper's form, and in our shorter one.
+    /// Gives the program to a general solver, in the paper's form and in our shorter one.
     pub fn forms(&self) -> Result<[(&'static str, Sparse); 2]> {
         let features = &self.1.features(&Host::new(&self.0, 1)?);
         let savings = &self.1.savings;

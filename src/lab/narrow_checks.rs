@@ -13,7 +13,8 @@ use crate::runtime::{Context, Fixture, Precision, Verdict, compare, widen, worst
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
 
 /// How many random sweeps must agree, and among how many they are sought. Rounding alone can turn a
-/// near tie of pooling or ReLU, and so move a whole gradient: a sweep that meets one is passed over.
+/// near tie of pooling or ReLU, and so move a whole gradient: a sweep that meets one is passed
+/// over.
 const SAMPLES: usize = 3;
 const MOST_TRIED: u64 = 50;
 

@@ -44,8 +44,8 @@ pub(super) fn inference(
     Ok(compare("logits", &found[..expected.len()], expected, 1e-4))
 }
 
-/// The published recipe, on batches of which the last is short, must lower the loss. The trained net
-/// must then give the reference's logits, as it is and folded.
+/// The published recipe, on batches of which the last is short, must lower the loss. The trained
+/// net must then give the reference's logits, as it is and folded.
 fn training(context: &Context) -> Result<Verdict> {
     const ROWS: usize = 41;
     let device = &context.device;

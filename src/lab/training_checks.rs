@@ -192,8 +192,9 @@ fn prefers(context: &Context, op: &OpInfo, precision: Precision) -> bool {
         && context.candidates(op).first().is_some_and(|first| first.precision == precision)
 }
 
-/// Holds each of the losses that `train` gives at a precision to within 2% of its value in f32. `None`
-/// if `takes` says that this build, this GPU or a pin leaves either precision without its kernels.
+/// Holds each of the losses that `train` gives at a precision to within 2% of its value in f32.
+/// `None` if `takes` says that this build, this GPU or a pin leaves either precision without its
+/// kernels.
 pub(super) fn against_f32(
     context: &Context,
     precision: Precision,

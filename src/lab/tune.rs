@@ -24,7 +24,7 @@ pub struct Tuning {
     pub version: String,
     pub device: String,
     pub hardware: String,
-    /// False on the stand-in driver.
+    /// This is false on the stand-in driver, whose timings mean nothing.
     pub meaningful: bool,
     pub ops: Vec<Tuned>,
 }
@@ -32,14 +32,14 @@ pub struct Tuning {
 #[derive(Serialize, Deserialize)]
 pub struct Tuned {
     pub op: String,
-    /// The best first.
+    /// The best variant comes first.
     pub variants: Vec<Trial>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Trial {
     pub variant: String,
-    /// Over the op's timed cases. `None` if it has none, or the variant cannot take them all.
+    /// The time of the op's tuned cases, unless it has none or the variant cannot take them all.
     pub seconds: Option<f64>,
     /// Why it is never used.
     pub fault: Option<String>,
@@ -75,7 +75,7 @@ impl Tuning {
         self.ops.iter().map(sound).collect()
     }
 
-    /// Returns where it went. Timings from the stand-in driver are never kept.
+    /// Caches the tuning, and returns its path. Timings from the stand-in driver are never kept.
     pub fn remember(&self, context: &Context) -> Result<Option<PathBuf>> {
         let Some(path) = cache_file(context).filter(|_| self.meaningful) else { return Ok(None) };
         let fix = "Set ENGINE_CACHE_DIR to a folder that can be written.";
@@ -135,7 +135,8 @@ fn with_a_choice(context: &Context) -> impl Iterator<Item = &'static OpInfo> {
     ops::all().filter(|info| context.allowed(info).len() > 1)
 }
 
-/// `None` if the entry is absent or damaged, or lacks a variant, as one made under `--variant` does.
+/// `None` if the entry is absent or damaged, or lacks a variant, as one made under `--variant`
+/// does.
 fn remembered(context: &Context) -> Option<Tuning> {
     let tuning: Tuning = serde_json::from_slice(&std::fs::read(cache_file(context)?).ok()?).ok()?;
     let tried = |info: &OpInfo| {

@@ -28,7 +28,7 @@ pub(super) enum Layer {
         geometry: Geometry,
         shortcut: Option<Shape>,
     },
-    /// Over the pixels of an input of this shape.
+    /// Each channel's mean over the pixels of an input of this shape.
     Mean(Shape),
 }
 
@@ -40,7 +40,7 @@ impl Layer {
         }
     }
 
-    /// Of its weights and of its biases, if it has parameters.
+    /// The lengths of its weights and of its biases, if it has parameters.
     pub(super) fn tensor_lengths(&self) -> impl Iterator<Item = usize> + use<> {
         let lengths = match self {
             Self::BatchNorm { shape, .. } => Some([shape.channels; 2]),
@@ -127,12 +127,12 @@ impl Architecture {
         self.tensor_lengths().sum()
     }
 
-    /// Of one row.
+    /// The FLOPs of one row's forward pass.
     pub fn forward_flops(&self) -> usize {
         self.geometries().map(Geometry::flops).sum()
     }
 
-    /// Of one row's forward and backward passes. The first layer needs no input gradient.
+    /// The FLOPs of one row's two passes. The first layer needs no input gradient.
     pub fn training_flops(&self) -> usize {
         let passes = std::iter::once(2).chain(std::iter::repeat(3));
         self.geometries().zip(passes).map(|(layer, passes)| passes * layer.flops()).sum()

@@ -1,7 +1,8 @@
 //! The tape. Building a net's forward pass on it records the ops of the backward pass too.
 //!
 //! Nothing runs here: the result is a list of ops on fixed buffers, which is compiled once and
-//! replayed for every step. A [`Value`] that is cloned has several uses, and their gradients are added.
+//! replayed for every step. A [`Value`] that is cloned has several uses, and their gradients are
+//! added.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -17,7 +18,7 @@ use crate::ops::loss::{LossOp, Objective};
 use crate::ops::mean_pool::MeanPool;
 use crate::ops::relu::Relu;
 use crate::ops::shortcut::{Epilogue, MaskedGrad, ShortcutGradient};
-use crate::runtime::{Op, Shape, Tensor};
+use crate::runtime::{Dimensions, Op, Shape, Tensor};
 
 /// A tensor on the tape.
 #[derive(Clone)]
@@ -25,7 +26,8 @@ pub struct Value {
     pub tensor: Tensor,
     /// The node that made it, unless no gradient is wanted through it.
     origin: Option<usize>,
-    /// Marks a pooled tensor as in use. Once no value holds this, a later op may write to the tensor.
+    /// Marks a pooled tensor as in use. Once no value holds this, a later op may write to the
+    /// tensor.
     _in_use: Option<Rc<()>>,
 }
 
@@ -54,18 +56,19 @@ struct BatchNormNode {
 
 /// The gradient from one use of a value.
 struct Flow {
-    /// Of the value.
+    /// The value's shape.
     shape: Shape,
     grads: Value,
-    /// If the use is a shortcut, the ReLU's output that it led to. The gradients are then that output's.
+    /// If the use is a shortcut, the ReLU's output that it led to. The gradients are then that
+    /// output's.
     relu_output: Option<Value>,
 }
 
 pub struct Tape<'a> {
     device: &'a Device,
-    /// In the order in which they must run.
+    /// The ops, in the order in which they must run.
     pub ops: Vec<Box<dyn Op>>,
-    /// Each is taken when its backward pass is recorded.
+    /// Each node is taken when its backward pass is recorded.
     nodes: Vec<Option<Node>>,
     /// What has reached each node so far.
     flows: BTreeMap<usize, Vec<Flow>>,
@@ -99,10 +102,7 @@ impl<'a> Tape<'a> {
     }
 
     /// A tensor that no value has, for an op that writes all of it.
-    fn unused_tensor(
-        &mut self,
-        dimensions @ (models, tiles, shape): (usize, usize, Shape),
-    ) -> Result<Value> {
+    fn unused_tensor(&mut self, dimensions @ (models, tiles, shape): Dimensions) -> Result<Value> {
         let free = |(tensor, in_use): &(Tensor, Rc<()>)| {
             tensor.dimensions() == dimensions && Rc::strong_count(in_use) == 1
         };
@@ -132,7 +132,7 @@ impl<'a> Tape<'a> {
         Ok(self.record(Gather::new(self.device, inputs, batch, scaling, shape)?, |op| &op.x))
     }
 
-    /// Of inputs: each channel less a fixed mean, over a fixed deviation.
+    /// Subtracts a fixed mean from each channel of the inputs, and divides by a fixed deviation.
     pub fn standardise(&mut self, x: Value, channels: &[[f32; 2]]) -> Result<Value> {
         assert!(x.origin.is_none());
         let y = self.unused_tensor(x.tensor.dimensions())?;
@@ -151,23 +151,14 @@ impl<'a> Tape<'a> {
         let input = x.tensor.reshaped(geometry.input);
         let y = self
             .gemm_output(geometry, (parameters.models(geometry), input.tiles, geometry.output()))?;
-        self.push(Gemm::new(
-            self.device,
-            Pass::Forward,
-            geometry,
-            [&input, &y.tensor],
-            &parameters,
-        )?);
+        let operands = [&input, &y.tensor];
+        self.push(Gemm::new(self.device, Pass::Forward, geometry, operands, &parameters)?);
         let wanted = gradients.is_some() || x.origin.is_some();
         Ok(self.made_by(y, wanted, Node::Gemm { x, geometry, parameters, gradients }))
     }
 
     /// Only a residual net, whose convolutions are padded, is deep enough to need the pool.
-    fn gemm_output(
-        &mut self,
-        geometry: Geometry,
-        dimensions: (usize, usize, Shape),
-    ) -> Result<Value> {
+    fn gemm_output(&mut self, geometry: Geometry, dimensions: Dimensions) -> Result<Value> {
         let (models, tiles, shape) = dimensions;
         match geometry.is_padded() {
             true => self.unused_tensor(dimensions),
@@ -191,8 +182,8 @@ impl<'a> Tape<'a> {
         Ok(y)
     }
 
-    /// Batch norm, any shortcut, and ReLU. Without `gradients` it takes the running moments, and has
-    /// no backward pass.
+    /// Batch norm, any shortcut, and ReLU. Without `gradients` it takes the running moments, and
+    /// has no backward pass.
     pub fn batch_norm(
         &mut self,
         (x, shortcut): (Value, Option<Value>),
@@ -302,26 +293,16 @@ impl<'a> Tape<'a> {
             Node::Gemm { x, geometry, parameters, gradients } => {
                 let input = x.tensor.reshaped(geometry.input);
                 let dy = &dy.tensor;
+                let gemm =
+                    |pass, x, of: &Parameters| Gemm::new(device, pass, geometry, [x, dy], of);
                 if let Some(gradients) = gradients {
-                    self.push(Gemm::new(
-                        device,
-                        Pass::WeightGradient,
-                        geometry,
-                        [&input, dy],
-                        &gradients,
-                    )?);
+                    self.push(gemm(Pass::WeightGradient, &input, &gradients)?);
                 }
                 if x.origin.is_none() {
                     return Ok(());
                 }
                 let dx = self.gemm_output(geometry, (dy.models, dy.tiles, geometry.input))?;
-                self.push(Gemm::new(
-                    device,
-                    Pass::InputGradient,
-                    geometry,
-                    [&dx.tensor, dy],
-                    &parameters,
-                )?);
+                self.push(gemm(Pass::InputGradient, &dx.tensor, &parameters)?);
                 (dx, x)
             }
         };

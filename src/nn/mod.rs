@@ -142,11 +142,8 @@ impl Net {
                     let running = all.view(statistics_used, 2 * own[0].len());
                     statistics_used += running.len();
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
-                    tape.batch_norm(
-                        inputs,
-                        (within(&self.parameters), &running),
-                        gradients.map(within),
-                    )?
+                    let state = (within(&self.parameters), &running);
+                    tape.batch_norm(inputs, state, gradients.map(within))?
                 }
             };
         }

@@ -14,8 +14,9 @@ impl Architecture {
         Self::resnet(32, 16, 5, 10)
     }
 
-    /// Three stages of `blocks` blocks, on square RGB images with values from 0 to 1. The first stage
-    /// has `filters` channels. Each later one has twice as many, and half the rows and columns.
+    /// Three stages of `blocks` blocks, on square RGB images with values from 0 to 1. The first
+    /// stage has `filters` channels. Each later one has twice as many, and half the rows and
+    /// columns.
     pub fn resnet(side: usize, filters: usize, blocks: usize, classes: usize) -> Self {
         let input = Shape::image(3, side, side);
         let mut net = Self::on(input).then(Layer::Standardise(&RESNET_CHANNELS), input);
@@ -36,7 +37,7 @@ impl Architecture {
         self.then(Layer::Gemm(geometry), shape).then(Layer::BatchNorm { shape, shortcut }, shape)
     }
 
-    /// Of one model's running statistics. On the host they are `[layer][channel][mean, variance]`.
+    /// Counts one model's running statistics, which are `[layer][channel][mean, variance]`.
     pub fn statistic_count(&self) -> usize {
         let of = |layer: &Layer| match layer {
             Layer::BatchNorm { shape, .. } => 2 * shape.channels,

@@ -142,7 +142,8 @@ impl Kernel for Assign {
         let rows = self.scores.rows;
         let padded = self.scores.rows.next_multiple_of(TILE);
         for model in tasks {
-            // SAFETY: this model's gaps, q and change belong to this task, and no task writes the rest.
+            // SAFETY: this model's gaps, q and change belong to this task, and no task writes the
+            // rest.
             let (scores, samples, budget, gaps, q, change) = unsafe {
                 (
                     self.scores.data.part(model * 2 * rows, 2 * rows),

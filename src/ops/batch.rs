@@ -8,9 +8,9 @@ use crate::runtime::prelude::*;
 kernel_struct! {
     /// One row of a group's list.
     pub struct Sample {
-        /// In the uploaded inputs.
+        /// Its row in the uploaded inputs.
         pub row: u32,
-        /// In the group's own list, where side data is kept.
+        /// Its place in the group's own list, where side data is kept.
         pub position: u32,
         /// The class to learn.
         pub answer: u32,
@@ -89,15 +89,8 @@ impl Samples {
 
     /// These rows with these answers, in this order.
     pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Sample> {
-        let samples = itertools::izip!(rows, answers, 0..);
-        samples
-            .map(|(&row, &answer, position)| Sample {
-                row,
-                position,
-                answer: answer.into(),
-                view: 0,
-            })
-            .collect()
+        let sample = |(&row, answer, position)| Sample { row, position, answer, view: 0 };
+        itertools::izip!(rows, answers.iter().map(|&class| class.into()), 0..).map(sample).collect()
     }
 
     /// One group: see [`Self::list`].
@@ -298,7 +291,7 @@ impl Scores {
         Ok(Self { data: device.zeros(models * heads * rows)?, models, heads, rows })
     }
 
-    /// Those of one of this many groups.
+    /// The scores of one of this many groups.
     pub fn of_group(&self, group: usize, groups: usize) -> Self {
         let len = self.data.len() / groups;
         Self { data: self.data.view(group * len, len), models: self.models / groups, ..*self }

@@ -5,12 +5,15 @@ use super::loss::{self, Objective};
 use super::optimizer::{self, Optimizer, OptimizerKind};
 use crate::runtime::prelude::*;
 
-/// Asserts that these jobs can train in one launch: they have losses and one optimiser that the fused
-/// kernels know, and none writes where another reads or writes.
-pub(super) fn assert_can_fuse(jobs: &[(&Objective, &Optimizer)], samples: &Samples) {
+type Job<'a> = (&'a Objective, &'a Optimizer);
+
+/// Asserts that these jobs can train in one launch: they have losses and one optimiser that the
+/// fused kernels know, and none writes where another reads or writes.
+pub(super) fn assert_can_fuse<'a>(jobs: impl Iterator<Item = Job<'a>>, samples: &Samples) {
+    let jobs = Vec::from_iter(jobs);
     let mut written = Vec::new();
     let mut read = Vec::new();
-    for (objective, optimizer) in jobs {
+    for (objective, optimizer) in &jobs {
         assert!(objective.loss.code().is_some() && objective.suits(samples));
         assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
         assert!(optimizer.kind == jobs[0].1.kind && optimizer.decay == jobs[0].1.decay);
@@ -48,7 +51,8 @@ impl Simulated {
         Ok(Self { state, loss, totals: widen(device, &objective.totals)? })
     }
 
-    /// Adds a batch to a model's total, and gives the gradients of its logits, which are `[row][head]`.
+    /// Adds a batch to a model's total, and gives the gradients of its logits, which are
+    /// `[row][head]`.
     pub fn add_batch(&mut self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
         self.totals[model] += self.loss.mean(model, samples, logits) * samples.len() as f64;
         self.loss.grads(model, samples, logits)
@@ -65,7 +69,8 @@ impl Simulated {
     }
 }
 
-/// One model's logits and their gradients in the layout that the loss wants, and the loss's scratch.
+/// One model's logits and their gradients in the layout that the loss wants, and the loss's
+/// scratch.
 #[derive(Default)]
 pub(super) struct LossBuffers {
     pub logits: Vec<f32>,
@@ -79,7 +84,7 @@ impl LossBuffers {
         Self { logits: lines(loss::MOST_HEADS), grads: lines(loss::MOST_HEADS), scratch: lines(2) }
     }
 
-    /// From the logits to their gradients.
+    /// Adds the batch to the model's total, and writes the logits' gradients.
     ///
     /// # Safety
     /// As for [`Objective::add_batch`].

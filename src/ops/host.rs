@@ -11,7 +11,7 @@ use crate::runtime::Context;
 
 pub struct Host<'a> {
     pub context: &'a Context,
-    /// Beside a GPU. The CPU back end lends its own.
+    /// These threads serve beside a GPU. The CPU back end has its own.
     pool: Pool,
     /// Passes run up and down in turn, so that each starts on what the last left in the cache.
     downward: Cell<bool>,

@@ -117,15 +117,12 @@ fn cases(shapes: &Shapes) -> Vec<Case> {
         })
     };
     let &Shapes { batch, models, .. } = shapes;
+    let cost = Cost::new(&[batch, models], 0, 24 * batch * models);
     vec![
         case("forward-1x1x1", [1, 1, 1, 1]),
         case("forward-3x2x3", [3, 2, 3, 3]),
         case("backward-5x1x3", [5, 1, 3, 5]),
         case("backward-3x2x2", [3, 2, 2, 3]),
-        case("pairs", [models, 2, 1, shapes.tiles()]).benchmark(Cost::new(
-            &[batch, models],
-            0,
-            24 * batch * models,
-        )),
+        case("pairs", [models, 2, 1, shapes.tiles()]).benchmark(cost),
     ]
 }

@@ -3,7 +3,7 @@
 
 use crate::runtime::prelude::*;
 
-/// Forward, then backward.
+/// The forward op, and then the backward one.
 pub static MEAN_POOL: [OpInfo; 2] = [
     OpInfo::new("mean-pool-forward", VARIANTS, |shapes| cases(shapes, false)),
     OpInfo::new("mean-pool-backward", VARIANTS, |shapes| cases(shapes, true)),
@@ -114,13 +114,10 @@ fn cases(shapes: &Shapes, backward: bool) -> Vec<Case> {
         })
     };
     let last = shapes.resnet_stage(3);
+    let cost = Cost::streaming(shapes.batch, last, last.features());
     vec![
         case("one", 1, 1, Shape::flat(1)),
         case("primes", 3, 2, Shape::image(5, 7, 11)).tuned(true),
-        case("resnet", 1, shapes.tiles(), last).benchmark(Cost::streaming(
-            shapes.batch,
-            last,
-            last.features(),
-        )),
+        case("resnet", 1, shapes.tiles(), last).benchmark(cost),
     ]
 }

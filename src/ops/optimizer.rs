@@ -183,10 +183,8 @@ impl Kernel for OptimizerStep {
         let decay = self.optimizer.decay;
         // SAFETY: these parameters and moments belong to these tasks, and no task writes the rest.
         let (mut state, gradients, rate) = unsafe {
-            let state = self
-                .optimizer
-                .state()
-                .map(|buffer| S::as_mut_simd_f32s(buffer.part_mut(start, len)).0);
+            let parts = self.optimizer.state().map(|buffer| buffer.part_mut(start, len));
+            let state = parts.map(|part| S::as_mut_simd_f32s(part).0);
             let rate = Self::rate_of(self.rates.all(), self.step.all());
             (state, S::as_simd_f32s(self.gradients.part(start, len)).0, rate)
         };
@@ -270,16 +268,13 @@ fn cases(shapes: &Shapes, kind: OptimizerKind) -> Vec<Case> {
         OptimizerKind::Adam => ("lenet", 43_746, 14, 7),
     };
     let count = count.next_multiple_of(TILE);
+    let cost = Cost::with_twin(&[count], flops * count, floats * count);
     vec![
         checked("16", 16, 1),
         checked("592", 592, 1),
         checked("43792", 43_792, 1).tuned(true),
         checked("past-the-end", 16, 1000),
-        case(name, count, 0, 1e-5, [1e-3; 2]).benchmark(Cost::with_twin(
-            &[count],
-            flops * count,
-            floats * count,
-        )),
+        case(name, count, 0, 1e-5, [1e-3; 2]).benchmark(cost),
     ]
 }
 

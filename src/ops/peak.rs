@@ -22,7 +22,7 @@ pub struct Peak {
 }
 
 impl Peak {
-    /// On at least `count` values.
+    /// Makes the op on at least `count` values.
     pub fn new(device: &Device, count: usize, rounds: u32) -> Result<Self> {
         Ok(Self { values: device.zeros(count.next_multiple_of(BLOCK))?, rounds })
     }

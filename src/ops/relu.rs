@@ -5,13 +5,13 @@
 
 use crate::runtime::prelude::*;
 
-/// Forward, then backward.
+/// The forward op, and then the backward one.
 pub static RELU: [OpInfo; 2] = [
     OpInfo::new("relu-forward", FORWARD, |shapes| cases(shapes, false, false)),
     OpInfo::new("relu-backward", BACKWARD, |shapes| cases(shapes, false, true)),
 ];
 
-/// Forward, then backward.
+/// The forward op, and then the backward one.
 pub static RELU_POOL: [OpInfo; 2] = [
     OpInfo::new("relu-pool-forward", FORWARD, |shapes| cases(shapes, true, false)),
     OpInfo::new("relu-pool-backward", BACKWARD, |shapes| cases(shapes, true, true)),
@@ -28,7 +28,7 @@ const BACKWARD: Variants = &[&CudaVariant::new("plain", "rectify_backward", |op:
 pub struct Relu {
     window: usize,
     x: Tensor,
-    /// Present in the backward pass.
+    /// Only the backward pass has this.
     dy: Option<Tensor>,
     /// `y`, or `dx`.
     pub out: Tensor,

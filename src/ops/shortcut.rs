@@ -4,9 +4,10 @@
 //! y[c][i][j] = max(0, z[c][i][j] + x[c - skipped][stride * i][stride * j])
 //! ```
 //!
-//! Where `y` has half of `x`'s rows and columns the stride is 2. Where it has more channels, `x` goes
-//! in the middle ones. Going forward this is an [`Epilogue`], which the op that makes `z` applies before
-//! it stores. Going backward it is an op, which also adds up the gradients of a tensor with two uses.
+//! Where `y` has half of `x`'s rows and columns the stride is 2. Where it has more channels, `x`
+//! goes in the middle ones. Going forward this is an [`Epilogue`], which the op that makes `z`
+//! applies before it stores. Going backward it is an op, which also adds up the gradients of a
+//! tensor with two uses.
 
 use crate::runtime::prelude::*;
 

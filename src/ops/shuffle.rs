@@ -36,10 +36,9 @@ impl Shuffle {
             listed.chunks(total).zip(shuffled.chunks_mut(total)).zip(seeds)
         {
             let order = permutation(total, seed, self.epoch);
-            shuffled
-                .iter_mut()
-                .zip(order)
-                .for_each(|(sample, from)| *sample = listed[from as usize]);
+            for (sample, from) in shuffled.iter_mut().zip(order) {
+                *sample = listed[from as usize];
+            }
             if self.augment {
                 let key = key(seed, self.epoch);
                 shuffled.iter_mut().zip(0..).for_each(|(sample, at)| sample.view = view(key, at));

@@ -42,14 +42,8 @@ fn the_jobs_of_a_fused_sweep_share_no_buffer() {
             bias_start: 1,
         });
         let inputs = f.inputs(1, 1, true)?;
-        LinearSweep::new(
-            f.device,
-            (&inputs, 1.0),
-            &f.samples(1, 1, 2)?,
-            1,
-            &f.device.zeros(1)?,
-            jobs.into(),
-        )
+        let rates = f.device.zeros(1)?;
+        LinearSweep::new(f.device, (&inputs, 1.0), &f.samples(1, 1, 2)?, 1, &rates, jobs.into())
     });
     assert_refuses_overlap(2048, |f, buffers| {
         let jobs = buffers.map(|parameters| {

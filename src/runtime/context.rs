@@ -266,13 +266,10 @@ pub struct Program<'a> {
 
 impl Program<'_> {
     pub fn run(&self) -> Result<()> {
-        match &self.graph {
+        if let Some(graph) = &self.graph {
             // SAFETY: `ops` holds every buffer that the graph refers to.
-            Some(graph) => unsafe { graph.launch() },
-            None => self
-                .ops
-                .iter()
-                .try_for_each(|(variant, op)| self.context.run_variant(&**op, *variant)),
+            return unsafe { graph.launch() };
         }
+        self.ops.iter().try_for_each(|(variant, op)| self.context.run_variant(&**op, *variant))
     }
 }

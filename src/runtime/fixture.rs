@@ -55,16 +55,16 @@ impl<'a> Fixture<'a> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shapes {
     pub batch: usize,
-    /// In a linear sweep.
+    /// The models in a linear sweep.
     pub models: usize,
-    /// In a sweep of narrow LeNets. Files from before that case have none.
+    /// The models in a sweep of narrow LeNets. Files from before that case have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub narrow_models: Option<usize>,
-    /// Of the dense linear sweep's inputs.
+    /// The width of the dense linear sweep's inputs.
     pub width: usize,
-    /// In one run of a step case.
+    /// The steps in one run of a step case.
     pub steps: usize,
-    /// Of the square GEMMs.
+    /// The sides of the square GEMMs.
     pub sizes: Vec<usize>,
     /// More convolutions: channels, height, width, filters and window.
     pub convs: Vec<[usize; 5]>,
@@ -74,7 +74,8 @@ pub struct Shapes {
     pub rows: usize,
     /// Where the scaling cases stop.
     pub most_models: usize,
-    /// Of ResNet inference: the rows, the images' side, and the blocks in each stage.
+    /// ResNet inference takes this many images, of this side, through this many blocks in each
+    /// stage.
     #[serde(default, skip_serializing_if = "is_absent")]
     pub resnet: [usize; 3],
 }

@@ -13,4 +13,4 @@ pub use expected::{Verdict, compare, differences, widen, worst};
 pub use fixture::{Fixture, Shapes};
 pub use op::{Cost, Op, OpInfo};
 pub use precision::Precision;
-pub use tensor::{Shape, TILE, Tensor};
+pub use tensor::{Dimensions, Shape, TILE, Tensor};

@@ -82,7 +82,8 @@ impl<O: Any> GridOfAnyOp for GridOf<O> {
 }
 
 impl<O> CudaVariant<GridOf<O>> {
-    /// An f32 variant. In a table that several ops share, `{op}` in the entry stands for their names.
+    /// An f32 variant. In a table that several ops share, `{op}` in the entry stands for their
+    /// names.
     pub const fn new(name: &'static str, entry: &'static str, grid: GridOf<O>) -> Self {
         Self { name, precision: Precision::F32, entry, grid }
     }
@@ -163,11 +164,11 @@ impl Case {
 /// The work in one call of a benchmark.
 #[derive(Clone, Default)]
 pub struct Cost {
-    /// In the order in which `benches/libtorch/ops.h` takes them.
+    /// The sizes, in the order in which `benches/libtorch/ops.h` takes them.
     pub sizes: Vec<usize>,
-    /// Of the plain dense algorithm, where they dominate.
+    /// The FLOPs of the plain dense algorithm, where they dominate.
     pub flops: usize,
-    /// Each input and output, once.
+    /// The bytes of each input and output, counted once.
     pub bytes: usize,
     pub in_libtorch: bool,
     /// Whether the op reads nothing that it writes, so that all variants can run on one copy of it.
@@ -175,7 +176,8 @@ pub struct Cost {
 }
 
 impl Cost {
-    /// Above this many FLOPs the f64 reference is too slow, and only the op's fixed cases are checked.
+    /// Above this many FLOPs the f64 reference is too slow, and only the op's fixed cases are
+    /// checked.
     pub const MOST_CHECKED_FLOPS: usize = 300_000_000;
 
     pub fn new(sizes: &[usize], flops: usize, bytes: usize) -> Self {

@@ -25,7 +25,8 @@ impl Precision {
         }
     }
 
-    /// Whether this build has the kernels of this precision. `kernels/tensor.cuh` has the same limits.
+    /// Whether this build has the kernels of this precision. `kernels/tensor.cuh` has the same
+    /// limits.
     pub fn is_built(self) -> bool {
         let needs = match self {
             Self::F32 => 0,
@@ -35,7 +36,8 @@ impl Precision {
         ptx::build().is_some_and(|build| build.arch >= needs)
     }
 
-    /// A gradient as the tensor cores see it. For f16 it is scaled first, as in `kernels/tensor.cuh`.
+    /// A gradient as the tensor cores see it. For f16 it is scaled first, as in
+    /// `kernels/tensor.cuh`.
     pub fn round_gradient(self, value: f32) -> f32 {
         let scale = if self == Self::F16 { 256.0 } else { 1.0 };
         self.round(value * scale) / scale

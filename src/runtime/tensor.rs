@@ -32,6 +32,9 @@ impl Shape {
     }
 }
 
+/// A tensor's models, tiles and shape.
+pub type Dimensions = (usize, usize, Shape);
+
 /// `[model][tile][feature][TILE]`, with the rows of the batch innermost.
 ///
 /// Rows past the batch's end are padding. Gathering makes their inputs zero and the losses make
@@ -61,7 +64,7 @@ impl Tensor {
         Self { shape, ..self.clone() }
     }
 
-    pub fn dimensions(&self) -> (usize, usize, Shape) {
+    pub fn dimensions(&self) -> Dimensions {
         (self.models, self.tiles, self.shape)
     }
 

@@ -58,8 +58,9 @@ fn selection_ops() -> [Case; 4] {
     })
 }
 
-/// Every variant that fits, and passes both the op's fixed cases and this one. `build` makes something
-/// that holds the op. Each variant gets its own, so that none sees what another has changed.
+/// Every variant that fits, and passes both the op's fixed cases and this one. `build` makes
+/// something that holds the op. Each variant gets its own, so that none sees what another has
+/// changed.
 fn race<'a, T: 'a>(
     bench: &'a Bench<'a>,
     build: impl Fn() -> Result<T>,

@@ -87,7 +87,7 @@ struct Counted {
     shape: String,
     #[serde(flatten)]
     mean: Mean,
-    /// In the order of their first launches.
+    /// The kernels come in the order of their first launches.
     kernels: Vec<OfKernel>,
 }
 

@@ -43,7 +43,7 @@ struct Race<'a> {
     context: &'a Context,
     options: &'a Options,
     effort: Effort,
-    /// Larger than any cache.
+    /// This streams a buffer that is larger than any cache.
     stream: Peak,
     libtorch: Option<Libtorch>,
 }

@@ -35,7 +35,7 @@ pub fn run_once(context: &Context, shapes: &Shapes, filter: &str) -> Result<Vec<
 pub struct Workload<'a> {
     /// The case's name, and then the variant.
     pub name: String,
-    /// Of one call or step.
+    /// The FLOPs of one call or step.
     pub flops: u64,
     /// Returns the seconds of this many calls or steps.
     pub time: &'a mut dyn FnMut(u64) -> Result<f64>,

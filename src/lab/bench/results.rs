@@ -19,7 +19,7 @@ pub struct Results {
     pub hardware: String,
     pub threads: usize,
     pub seed: u64,
-    /// False on the stand-in driver.
+    /// This is false on the stand-in driver, whose timings mean nothing.
     pub meaningful: bool,
     pub software: Software,
     pub settings: Settings,
@@ -48,12 +48,12 @@ pub struct Settings {
     pub shapes: Shapes,
 }
 
-/// Measured in the same run.
+/// The device's limits, measured in the same run.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Peaks {
-    /// In f32, without tensor cores.
+    /// The rate of f32 arithmetic, without tensor cores.
     pub gflops: f64,
-    /// From main memory.
+    /// The bandwidth of main memory.
     pub gbs: f64,
     /// The time of a kernel that does next to nothing.
     pub launch_seconds: f64,
@@ -69,9 +69,9 @@ pub struct Measured {
     pub clock: String,
     #[serde(flatten)]
     pub timing: Timing,
-    /// Of the plain dense algorithm.
+    /// The FLOPs of the plain dense algorithm.
     pub flops: u64,
-    /// Each input and output, once.
+    /// The bytes of each input and output, counted once.
     pub bytes: u64,
     pub gflops: f64,
     pub gbs: f64,
@@ -89,7 +89,7 @@ pub struct Measured {
 pub struct RungDetail {
     pub spread: f64,
     pub samples: usize,
-    /// Its best count, up to ours.
+    /// The number of threads, up to ours, with which the rung is fastest.
     pub threads: usize,
     /// The largest relative difference between its result and ours, for cases that have one.
     pub gap: Option<f64>,
@@ -98,7 +98,7 @@ pub struct RungDetail {
 #[derive(Serialize, Deserialize)]
 pub struct Refused {
     pub name: String,
-    /// Ours, or `libtorch` and a rung.
+    /// One of our variants, or `libtorch` and a rung.
     pub variant: String,
     pub reason: String,
 }

@@ -71,8 +71,8 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     (0..scores.models).map(of_model).collect()
 }
 
-/// A contender for each path, the default first, all from one start. With `baseline`, the first also
-/// runs once here, and its start, batches and final losses are kept for libtorch.
+/// A contender for each path, the default first, all from one start. With `baseline`, the first
+/// also runs once here, and its start, batches and final losses are kept for libtorch.
 fn training<'a>(
     bench: &'a Bench<'a>,
     cost: Cost,
@@ -150,11 +150,8 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         listed: f.samples(1, steps * batch, 2)?,
     };
     let config = TrainConfig { augment: false, ..cifar_pair::PAPER.local };
-    let work = Work::new(
-        "step/narrow-sweep",
-        &[steps, batch, models],
-        &[config.rate, config.decay.into()],
-    );
+    let settings = [config.rate, config.decay.into()];
+    let work = Work::new("step/narrow-sweep", &[steps, batch, models], &settings);
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = narrow_sweep::cases::cost(bench.shapes, true);
     training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))

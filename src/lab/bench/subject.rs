@@ -34,7 +34,7 @@ impl<'a> Contender<'a> {
 
 /// A case, set up and checked.
 pub(super) struct Subject<'a> {
-    /// For one call or step.
+    /// The work in one call or step.
     pub(super) cost: Cost,
     /// The training steps in one run, or 1 for a single call.
     pub(super) steps: usize,
@@ -93,7 +93,7 @@ impl Case {
 pub(super) struct Bench<'a> {
     pub(super) context: &'a Context,
     pub(super) shapes: &'a Shapes,
-    /// Off when each kernel must be launched just once, for a profiler.
+    /// This is off when each kernel must be launched just once, for a profiler.
     pub(super) checking: bool,
     faults: RefCell<BTreeMap<(&'static str, &'static str), Option<String>>>,
     mnist: OnceCell<Dataset>,

@@ -58,7 +58,8 @@ fn find() -> Result<PathBuf> {
 }
 
 /// Where the CUDA runtime's headers may be. The wheels beside PyTorch's come first, as they are of
-/// its own version. They lack `crt/`, which a toolkit has, and so does the Triton that PyTorch needs.
+/// its own version. They lack `crt/`, which a toolkit has, and so does the Triton that PyTorch
+/// needs.
 fn cuda_folders(root: &Path) -> Vec<PathBuf> {
     let wheels = fs::read_dir(root.join("../nvidia")).into_iter().flatten().flatten();
     let mut homes = Vec::from_iter(wheels.map(|entry| entry.path()));

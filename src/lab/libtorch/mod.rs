@@ -27,7 +27,7 @@ pub struct Work {
 }
 
 impl Work {
-    /// With no files yet. Its numbers are the sizes, and then any other settings.
+    /// It has no files yet. Its numbers are the sizes, and then any other settings.
     pub fn new(kind: &'static str, sizes: &[usize], settings: &[f64]) -> Self {
         let numbers =
             sizes.iter().map(|&size| size as f64).chain(settings.iter().copied()).collect();
@@ -41,7 +41,7 @@ struct Process {
 }
 
 impl Process {
-    /// Also returns its libtorch's version.
+    /// Starts the process, and also returns its libtorch's version.
     fn start(command: &mut Command) -> Result<(Self, String)> {
         let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let mut child = started
@@ -81,7 +81,7 @@ impl Drop for Process {
 
 pub struct Libtorch {
     pub version: String,
-    /// Set on a GPU if the program could be built only without its graph rungs.
+    /// This is set on a GPU if the program could be built only without its graph rungs.
     pub why_no_graphs: Option<String>,
     /// The C++ program, and perhaps the script for `torch.compile`.
     processes: Vec<Process>,

@@ -47,7 +47,8 @@ unsafe fn mean(x: &Tensor, task: usize, rows: usize, term: impl Fn(f32) -> f32) 
 }
 
 impl BatchNorm {
-    /// The mean and the variance to use. In training, it also stores them and moves the running ones.
+    /// The mean and the variance to use. In training, it also stores them and moves the running
+    /// ones.
     ///
     /// # Safety
     /// As for [`Kernel::run`].

@@ -15,7 +15,7 @@ pub type Moments = Buffer<f32>;
 /// What a training pass finds out about its batch.
 #[derive(Clone)]
 pub struct Measured {
-    /// The real ones.
+    /// The rows that are not padding.
     pub(super) rows: usize,
     pub(super) moments: Moments,
     /// On a GPU, two sums for each plane. Both passes use them.
@@ -39,7 +39,7 @@ pub struct BatchNorm {
     pub(super) x: Tensor,
     pub(super) parameters: Parameters,
     pub(super) running: Moments,
-    /// Present in training.
+    /// Only a training pass has this.
     pub(super) measured: Option<Measured>,
     pub(super) epilogue: Epilogue,
     pub(super) y: Tensor,

@@ -5,9 +5,9 @@
 //! dshift = sum of g      dscale = sum of g h    dx = scale (g - dshift / n - h dscale / n) / sqrt(..)
 //! ```
 //!
-//! where `g` is the gradient that passes the epilogue's ReLU. Training takes the batch's own mean and
-//! variance, and moves the running ones a tenth of the way to them (the variance times `n / (n - 1)`).
-//! Inference takes the running ones. Padding rows enter no sum, and their `dx` is zero.
+//! where `g` is the gradient that passes the epilogue's ReLU. Training takes the batch's own mean
+//! and variance, and moves the running ones a tenth of the way to them (the variance times `n / (n
+//! - 1)`). Inference takes the running ones. Padding rows enter no sum, and their `dx` is zero.
 
 mod cpu;
 mod layer;
@@ -123,7 +123,7 @@ struct CaseShape {
     shape: Shape,
     shortcut: Option<Shape>,
     relu: bool,
-    /// Of the inputs, which lie within 1 of it.
+    /// The inputs lie within 1 of this.
     centre: f32,
 }
 
@@ -135,13 +135,8 @@ impl CaseShape {
         let running = f.uniform(2 * channels, 0.1, 2.0)?;
         let measured = training.then(|| Measured::new(f.device, &x, self.rows)).transpose()?;
         let epilogue = Epilogue { relu: self.relu, ..Epilogue::sample(f, self.shortcut, &x)? };
-        Ok(BatchNorm::new(
-            &x,
-            (&parameters, &running),
-            measured,
-            epilogue,
-            &x.zeros_like(f.device)?,
-        ))
+        let y = x.zeros_like(f.device)?;
+        Ok(BatchNorm::new(&x, (&parameters, &running), measured, epilogue, &y))
     }
 
     fn backward(self, f: &mut Fixture<'_>) -> Result<BatchNormBackward> {
@@ -152,13 +147,8 @@ impl CaseShape {
         f.device.write(&measured.moments, &Vec::from_iter(moments.iter().map(|&m| m as f32)))?;
         let grads = MaskedGrad::sample(f, &x, self.relu)?;
         let gradients = self.parameters(f)?;
-        Ok(BatchNormBackward::new(
-            &x,
-            (&scales, measured),
-            grads,
-            &gradients,
-            &x.zeros_like(f.device)?,
-        ))
+        let dx = x.zeros_like(f.device)?;
+        Ok(BatchNormBackward::new(&x, (&scales, measured), grads, &gradients, &dx))
     }
 
     fn input(self, f: &mut Fixture<'_>) -> Result<Tensor> {
@@ -186,16 +176,13 @@ fn cases<O: Op>(
     let small = CaseShape { rows: 19, shape: image(5, 3, 2), ..base };
     let stage = shapes.resnet_stage(2);
     let resnet = CaseShape { rows: shapes.batch, shape: stage, shortcut: Some(stage), ..base };
+    let cost = Cost::streaming(shapes.batch, stage, tensors * stage.features());
     vec![
         case("one", CaseShape { rows: 1, shape: Shape::flat(1), relu: false, ..base }),
         case("short-batch", CaseShape { models: 2, shortcut: Some(shape), ..base }).tuned(true),
         case("halved-shortcut", CaseShape { rows: 32, shortcut: Some(image(2, 5, 4)), ..small }),
         // The mean of the squares less the square of the mean would keep too few bits here.
         case("far-from-zero", CaseShape { centre: 30.0, relu: false, ..small }),
-        case("resnet-2", resnet).benchmark(Cost::streaming(
-            shapes.batch,
-            stage,
-            tensors * stage.features(),
-        )),
+        case("resnet-2", resnet).benchmark(cost),
     ]
 }

@@ -16,7 +16,8 @@ pub fn standardised(x: f64, [mean, variance]: [f64; 2]) -> f64 {
     (x - mean) / (variance + EPSILON).sqrt()
 }
 
-/// Where a channel's elements lie in the first `rows` rows. `line` counts the channels of all models.
+/// Where a channel's elements lie in the first `rows` rows. `line` counts the channels of all
+/// models.
 fn places(x: &Tensor, line: usize, rows: usize) -> impl Iterator<Item = usize> + Clone {
     let (model, channel) = (line / x.shape.channels, line % x.shape.channels);
     let features = channel * x.shape.pixels()..(channel + 1) * x.shape.pixels();

@@ -6,7 +6,7 @@ use super::layer::{Gemm, Geometry, Parameters, Pass};
 use crate::ops::shortcut::Epilogue;
 use crate::runtime::prelude::*;
 
-/// On random operands. `sharing` models read each of `groups` inputs.
+/// Makes a pass on random operands. `sharing` models read each of `groups` inputs.
 fn sample(
     f: &mut Fixture<'_>,
     pass: Pass,
@@ -136,13 +136,8 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
     for (name, from, to) in [("resnet-1", 1, 1), ("resnet-2-halving", 1, 2), ("resnet-3", 3, 3)] {
         let unpadded =
             Geometry::conv(shapes.resnet_stage(from), shapes.resnet_stage(to).channels, 3);
-        cases.push(benchmark(
-            name,
-            pass,
-            unpadded.padded(1, 1 + to - from, false),
-            1,
-            shapes.batch,
-        ));
+        let geometry = unpadded.padded(1, 1 + to - from, false);
+        cases.push(benchmark(name, pass, geometry, 1, shapes.batch));
     }
     cases
 }

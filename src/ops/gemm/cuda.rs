@@ -39,7 +39,8 @@ fn elements(op: &Gemm, _: &GpuInfo) -> Option<Grid> {
     Some(Grid::covering(op.x.models * m * n))
 }
 
-/// The `magic` and `shift` that divide by `value`, below 2^31, as `(umulhi(n, magic) + n) >> shift`.
+/// The `magic` and `shift` that divide by `value`, below 2^31, as `(umulhi(n, magic) + n) >>
+/// shift`.
 fn magic(value: usize) -> (u32, u32) {
     let shift = value.next_power_of_two().ilog2();
     let magic = (((1_u64 << shift) - value as u64) << 32) / value as u64 + 1;

@@ -16,7 +16,7 @@ pub struct Geometry {
     pub input: Shape,
     pub filters: usize,
     pub window: usize,
-    /// On each side. It is less than the window.
+    /// The zeros on each side, which are fewer than the window is wide.
     pub padding: usize,
     pub stride: usize,
     pub bias: bool,
@@ -31,7 +31,7 @@ impl Geometry {
         Self { input, filters, window, padding: 0, stride: 1, bias: true }
     }
 
-    /// With a margin of zeros, a stride, or no bias.
+    /// The same layer with a margin of zeros, a stride, or no bias.
     pub const fn padded(self, padding: usize, stride: usize, bias: bool) -> Self {
         Self { padding, stride, bias, ..self }
     }
@@ -60,7 +60,7 @@ impl Geometry {
         if self.bias { self.filters } else { 0 }
     }
 
-    /// Of any one pass on one row.
+    /// The FLOPs of any one pass on one row.
     pub fn flops(self) -> usize {
         2 * self.output().features() * self.taps()
     }
@@ -118,11 +118,11 @@ impl Gemm {
 
 /// Offsets for the CPU, in floats. Those in `x` are in a tile of it with its padding.
 pub(super) struct Offsets {
-    /// In `x`, from a window's corner to each tap.
+    /// How far each tap lies from its window's corner in `x`.
     pub(super) taps: Vec<usize>,
-    /// In `x`, of the corner of each position's window.
+    /// Where the corner of each position's window lies in `x`.
     pub(super) corners: Vec<usize>,
-    /// In `y`, of the first tile's plane for each filter of each model.
+    /// Where the first tile's plane of each filter of each model lies in `y`.
     pub(super) planes: Vec<usize>,
 }
 

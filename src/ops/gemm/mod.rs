@@ -4,8 +4,8 @@
 //! y[f][i][j] = b[f] + sum over (c, u, v) of w[f][c][u][v] * x[c][i + u][j + v]
 //! ```
 //!
-//! A padded convolution is an op of its own. It reads `x[c][stride * i + u - padding][..]`, which is
-//! zero off the edge; it need not have a bias; and it can end in an [`Epilogue`].
+//! A padded convolution is an op of its own. It reads `x[c][stride * i + u - padding][..]`, which
+//! is zero off the edge; it need not have a bias; and it can end in an [`Epilogue`].
 //!
 //! A linear layer is the case of one pixel and a 1x1 window. Where `x` has fewer copies than there
 //! are models, consecutive models share one, and are computed as a single wide layer.
@@ -42,8 +42,8 @@ pub static LINEAR: [OpInfo; 3] = passes!("linear", cuda::VARIANTS, cases::linear
 pub static PADDED_CONV: [OpInfo; 3] = passes!("padded-conv", cuda::PADDED_VARIANTS, cases::padded);
 
 impl Gemm {
-    /// The forward pass writes `y`. Given its gradient there, the other two write that of `x`, which
-    /// then has a copy for each model, or those of the parameters.
+    /// The forward pass writes `y`. Given its gradient there, the other two write that of `x`,
+    /// which then has a copy for each model, or those of the parameters.
     pub fn new(
         device: &Device,
         pass: Pass,

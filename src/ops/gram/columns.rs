@@ -112,7 +112,7 @@ pub fn add_up(parts: impl IntoIterator<Item = Vec<f64>>) -> Vec<f64> {
 /// A matrix that never changes, which both the device and the host read.
 pub struct Columns {
     pub(super) buffer: Buffer<f64>,
-    /// Beside a GPU. On the CPU the buffer serves both.
+    /// The host needs its own copy only beside a GPU. On the CPU the buffer serves both.
     copy: Option<Vec<Run>>,
     pub chunks: usize,
     pub count: usize,

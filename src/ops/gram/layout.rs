@@ -58,7 +58,7 @@ struct Pair {
     common: usize,
 }
 
-/// In the order of [`pair`].
+/// Lists the pairs of blocks in the order of [`pair`].
 fn pairs(blocks: &[Vec<usize>]) -> impl Iterator<Item = Pair> {
     (0..blocks.len()).flat_map(|k| (0..=k).map(move |j| [j, k])).map(|both| Pair {
         starts: both.map(|block| blocks[..block].iter().map(Vec::len).sum()),

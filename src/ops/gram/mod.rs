@@ -64,7 +64,7 @@ impl Gram {
         })
     }
 
-    /// On seeded numbers.
+    /// Makes the op on seeded numbers.
     fn sample(f: &mut Fixture<'_>, chunks: usize, blocks: &[Vec<usize>]) -> Result<Self> {
         let mut values = |len| Vec::from_iter((0..len).map(|_| f.random.random_range(-1.0..1.0)));
         let columns = blocks.iter().flatten().max().map_or(0, |last| last + 1);
@@ -107,8 +107,8 @@ impl Op for Gram {
             order: self.order(),
             slices: self.slices,
         };
-        // SAFETY: `on` held the listed columns to `x`, and made the tiles, the sources and the other
-        // buffers for these blocks. The tiles are no larger than this variant's.
+        // SAFETY: `on` held the listed columns to `x`, and made the tiles, the sources and the
+        // other buffers for these blocks. The tiles are no larger than this variant's.
         unsafe {
             launch.queue(&args)?;
             launch.gpu.launch("gram_add_slices", Grid::covering(self.matrix.len()), &args)
@@ -143,17 +143,15 @@ fn cases(shapes: &Shapes) -> Vec<Case> {
     let case = |name: &str, chunks: usize, blocks: Vec<Vec<usize>>| {
         Case::new(name, move |f| Gram::sample(f, chunks, &blocks))
     };
-    // One iteration's matrix, for a cascade whose gates have these widths. It computes one triangle.
+    // One iteration's matrix, for a cascade whose gates have these widths. It computes one
+    // triangle.
     let benchmark = |name, rows: usize, widths: [usize; 3]| {
         let chunks = rows.min(shapes.rows).div_ceil(CHUNK);
         let rows = chunks * CHUNK;
         let order: usize = widths.iter().sum();
         let doubles = rows * (widths[2] + pair(0, 3)) + order * order;
-        let cost = Cost::with_twin(
-            &[&[rows], &widths[..]].concat(),
-            rows * order * (order + 1),
-            2 * doubles,
-        );
+        let sizes = [&[rows], &widths[..]].concat();
+        let cost = Cost::with_twin(&sizes, rows * order * (order + 1), 2 * doubles);
         case(name, chunks, nested(&widths)).benchmark(cost)
     };
     let own_last = |(width, own): (usize, usize)| (0..width).chain([own]).collect();

@@ -332,8 +332,8 @@ impl<'a, S: Simd> Pack<'a, S> {
         }
     }
 
-    /// Replaces the logits by the gradients, for models whose loss has no [`Sides`]. Such a loss takes
-    /// the rows in the lanes, so each model's logits are turned around for it.
+    /// Replaces the logits by the gradients, for models whose loss has no [`Sides`]. Such a loss
+    /// takes the rows in the lanes, so each model's logits are turned around for it.
     ///
     /// # Safety
     /// As for [`Self::train`].

@@ -39,9 +39,9 @@ fn staged<const FLOATS: bool>(op: &LinearSweep, info: &GpuInfo) -> Option<Grid> 
     takes.then_some(Grid { shared_bytes, ..plain(op, info)? })
 }
 
-/// For operands of `SIZE` bytes, in lines that are padded by `SKEW` bytes. Its dynamic shared memory
-/// is that of `TensorSweep` in the kernel. The split is the rows that it stages at once, which do not
-/// change the bits, since each sum runs over the rows in order.
+/// For operands of `SIZE` bytes, in lines that are padded by `SKEW` bytes. Its dynamic shared
+/// memory is that of `TensorSweep` in the kernel. The split is the rows that it stages at once,
+/// which do not change the bits, since each sum runs over the rows in order.
 fn tensor<const SIZE: usize, const SKEW: usize>(op: &LinearSweep, info: &GpuInfo) -> Option<Grid> {
     let [columns, batch] = [op.inputs.width, op.batch].map(|count| count.next_multiple_of(SLOTS));
     let line = |count: usize| SKEW + count * SIZE;
@@ -104,7 +104,8 @@ fn slots(models: &[Model]) -> Result<Vec<[u32; 2]>> {
 
 pub(super) fn run(op: &LinearSweep, launch: &Launch<'_>) -> Result<()> {
     let tables = op.on_gpu.as_ref().expect("the op was built for a GPU");
-    // However small the batch, a step's barriers and latencies cost as much as some thousand inputs.
+    // However small the batch, a step's barriers and latencies cost as much as some thousand
+    // inputs.
     let waves = launch.grid.blocks.div_ceil(launch.gpu.info().multiprocessors);
     let steps = (WORK_FOR_A_LAUNCH / (waves * (op.batch * op.inputs.width + 4_000))).max(1);
     for first_step in (0..op.rates.len()).step_by(steps) {

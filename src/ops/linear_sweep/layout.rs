@@ -31,7 +31,7 @@ pub(super) struct Model {
 pub struct LinearSweep {
     pub(super) inputs: Inputs,
     pub(super) scale: f32,
-    /// In the epoch's order. Between runs they may be shuffled, but not replaced.
+    /// The rows in the epoch's order. Between runs they may be shuffled, but not replaced.
     pub(super) samples: Samples,
     pub(super) batch: usize,
     /// One for each step of the epoch.
@@ -49,6 +49,6 @@ pub(super) struct Tables {
     pub models: Buffer<u64>,
     /// `[thread block][16]`: a model and one of its heads, for the tensor variants.
     pub slots: Buffer<[u32; 2]>,
-    /// For the plain variant.
+    /// The plain variant keeps its logits and gradients here.
     pub scratch: Buffer<[f32; 4]>,
 }

@@ -36,10 +36,7 @@ impl LinearSweep {
         jobs: Vec<Job>,
     ) -> Result<Self> {
         assert!(samples.row_bound <= inputs.rows && rates.len() == samples.total.div_ceil(batch));
-        assert_can_fuse(
-            &Vec::from_iter(jobs.iter().map(|job| (&job.objective, &job.optimizer))),
-            samples,
-        );
+        assert_can_fuse(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
         let mut models = Vec::new();
         for (number, job) in jobs.iter().enumerate() {
             let count = job.objective.models();
@@ -115,10 +112,8 @@ impl Op for LinearSweep {
                     let all = &job.state.parameters;
                     // The bias takes no part in the GEMMs, and so is never rounded.
                     let logit = |(x, head): (&&Vec<f64>, usize)| {
-                        let terms = weights(head)
-                            .zip(*x)
-                            .map(|(at, x)| operand(Precision::round, all[at]) * x);
-                        terms.sum::<f64>() + all[model.bias + head]
+                        let w = weights(head).map(|at| operand(Precision::round, all[at]));
+                        w.zip(*x).map(|(w, x)| w * x).sum::<f64>() + all[model.bias + head]
                     };
                     let logits =
                         Vec::from_iter(itertools::iproduct!(&x, 0..model.heads).map(logit));
@@ -129,11 +124,8 @@ impl Op for LinearSweep {
                             dz.clone().map(|&dz| operand(Precision::round_gradient, dz)),
                         );
                         for (c, at) in weights(head).enumerate() {
-                            job.state.apply(
-                                at,
-                                rounded.iter().zip(&x).map(|(dz, x)| dz * x[c]).sum(),
-                                rate,
-                            );
+                            let terms = rounded.iter().zip(&x).map(|(dz, x)| dz * x[c]);
+                            job.state.apply(at, terms.sum(), rate);
                         }
                         job.state.apply(model.bias + head, dz.sum(), rate);
                     }
@@ -148,7 +140,7 @@ impl Op for LinearSweep {
 #[derive(Clone, Copy)]
 struct CaseShape {
     groups: usize,
-    /// Of each loss, in each group.
+    /// The models of each loss in each group.
     models: usize,
     width: usize,
     floats: bool,

@@ -48,10 +48,8 @@ impl LossOp {
         let heads = objective.loss.heads();
         assert_eq!(logits.dimensions(), (models, batch.tiles(), Shape::flat(heads)));
         assert!(objective.suits(&batch.samples));
-        assert_disjoint(
-            &[&objective.totals],
-            &Vec::from_iter(objective.side.iter().chain([&logits.data])),
-        );
+        let read = Vec::from_iter(objective.side.iter().chain([&logits.data]));
+        assert_disjoint(&[&objective.totals], &read);
         Ok(Self {
             objective: objective.clone(),
             batch: batch.clone(),
@@ -163,7 +161,7 @@ fn cases(&Shapes { batch, models, .. }: &Shapes, losses: &[Loss]) -> Vec<Case> {
     cases
 }
 
-/// With logits within `bound` of zero.
+/// Makes the op on logits within `bound` of zero.
 fn sample(
     f: &mut Fixture<'_>,
     loss: Loss,

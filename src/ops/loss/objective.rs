@@ -20,13 +20,13 @@ pub struct Objective {
 }
 
 impl Objective {
-    /// For training lists of `rows` rows. The side data starts at zero.
+    /// Makes one for training lists of `rows` rows. The side data starts at zero.
     pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
         let side = loss.spec().side_data.then(|| device.zeros(knobs.len() * rows)).transpose()?;
         Ok(Self { loss, knobs: device.upload(knobs)?, side, totals: device.zeros(knobs.len())? })
     }
 
-    /// With knobs across their whole range, and random side data.
+    /// Makes one with knobs across their whole range, and random side data.
     pub fn sample(f: &mut Fixture<'_>, loss: Loss, models: usize, rows: usize) -> Result<Self> {
         let knobs: Vec<_> = loss.spec().knobs.iter().copied().cycle().take(models).collect();
         let objective = Self::new(f.device, loss, &knobs, rows)?;
@@ -55,7 +55,8 @@ impl Objective {
     }
 
     /// One model's batch: adds to its total, and writes the mean loss's derivatives. `logits` and
-    /// `gradients` are `[tile][head][TILE]`, and `scratch` has room for two floats for each padded row.
+    /// `gradients` are `[tile][head][TILE]`, and `scratch` has room for two floats for each padded
+    /// row.
     ///
     /// # Safety
     /// No other thread touches this model's total, or writes the knobs or the side data.
@@ -82,10 +83,9 @@ impl Objective {
             let len = side.len() / self.models();
             // SAFETY: passed on to the caller.
             let side = unsafe { side.part(model * len, len) };
-            sides
-                .iter_mut()
-                .zip(samples)
-                .for_each(|(q, sample)| *q = side[sample.position as usize]);
+            for (q, sample) in sides.iter_mut().zip(samples) {
+                *q = side[sample.position as usize];
+            }
         }
         let heads = self.loss.heads();
         let batch = ModelBatch { simd, heads, rows: samples.len(), logits, answers, sides };
@@ -158,11 +158,9 @@ impl<S: Simd> ModelBatch<'_, S> {
         if loss.spec().batch_means {
             let mut sums = [Floats::zero(self.simd); 2];
             for row in (0..self.rows).step_by(S::F32_LANES) {
-                let terms = loss.mean_terms(self.load(row));
-                sums = [
-                    sums[0] + self.unpadded(row, terms[0]),
-                    sums[1] + self.unpadded(row, terms[1]),
-                ];
+                for (sum, term) in sums.iter_mut().zip(loss.mean_terms(self.load(row))) {
+                    *sum = *sum + self.unpadded(row, term);
+                }
             }
             means = [sums[0].sum() / self.rows as f32, sums[1].sum() / self.rows as f32];
         }

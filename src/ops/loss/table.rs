@@ -61,7 +61,7 @@ macro_rules! losses {
     };
 }
 
-// In the order of `LossKind` in `kernels/loss.cuh`.
+// The rows are in the order of `LossKind` in `kernels/loss.cuh`.
 losses! {
     /// The log-loss with a weight for each class: the knob is (weight of 1, weight of 0).
     OneSided => Spec {
@@ -160,8 +160,8 @@ pub(super) type Row<'a> = Example<&'a [f64], f64>;
 pub(super) type Rows<S> = Example<[Floats<S>; MOST_HEADS], Floats<S>>;
 
 impl Loss {
-    /// A batch's mean loss, as the papers write it. There is no gradient formula here: the checks take
-    /// finite differences, so a slip in a kernel's algebra cannot be repeated.
+    /// A batch's mean loss, as the papers write it. There is no gradient formula here: the checks
+    /// take finite differences, so a slip in a kernel's algebra cannot be repeated.
     pub(super) fn reference(self, [a, b]: [f64; 2], rows: &[Row<'_>]) -> f64 {
         let mean = |of: &dyn Fn(Row<'_>) -> f64| {
             rows.iter().copied().map(of).sum::<f64>() / rows.len() as f64
@@ -208,7 +208,8 @@ impl Loss {
         }
     }
 
-    /// The losses of a vector of rows, and the derivatives of the batch's summed loss by their logits.
+    /// The losses of a vector of rows, and the derivatives of the batch's summed loss by their
+    /// logits.
     #[inline(always)]
     pub(super) fn vector<S: Simd>(
         self,
@@ -237,12 +238,9 @@ impl Loss {
                 let reject = z[1] * -steepness + a;
                 let rejects = reject.above(predict);
                 let half = predict.above(zero).select(y.like(0.5), zero);
-                let grads = [
-                    rejects.select(zero, -y * half),
-                    rejects.select(y.like(-steepness), half),
-                    zero,
-                ];
-                (rejects.select(reject, predict), grads)
+                let dh = rejects.select(zero, -y * half);
+                let dr = rejects.select(y.like(-steepness), half);
+                (rejects.select(reject, predict), [dh, dr, zero])
             }
             Self::Selective => {
                 let coverage = means[0].max(1e-30);
@@ -262,8 +260,8 @@ impl Loss {
         }
     }
 
-    /// A model's loss, if it only weighs the two sides of one logit. The linear sweep then takes many
-    /// such models at once, one in each lane.
+    /// A model's loss, if it only weighs the two sides of one logit. The linear sweep then takes
+    /// many such models at once, one in each lane.
     #[inline(always)]
     pub(in crate::ops) fn sides(self, [a, b]: Knob) -> Option<Sides<f32>> {
         let sign = if b == 0.0 { -1.0 } else { 1.0 };
@@ -286,9 +284,9 @@ fn log_loss<S: Simd>(y: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
 #[derive(Clone, Copy)]
 pub(in crate::ops) struct Sides<T> {
     pub class: T,
-    /// Of the logit that the class's rows should have.
+    /// The sign of the logit that the class's rows should have.
     pub sign: T,
-    /// Of a miss, and of a leak.
+    /// The weights of a miss and of a leak.
     pub weights: [T; 2],
     /// 1 if a miss costs a sigmoid, and 0 if a softplus.
     pub bounded: T,

@@ -18,7 +18,7 @@ const SCALING: Scaling = Scaling { scale: 1.0 / 64.0, shift: -1.9 };
 #[derive(Clone, Copy)]
 pub struct CaseShape {
     groups: usize,
-    /// Of each loss, in each group.
+    /// The models of each loss in each group.
     models: usize,
     losses: &'static [Loss],
     batch: usize,
@@ -130,10 +130,8 @@ fn without_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: Vec<u8>) -> Resul
     let scaled = |raw: u8| f64::from(raw) * f64::from(SCALING.scale) + f64::from(SCALING.shift);
     let seen = |sample: &Sample| {
         let image = &pixels.borrow()[start(sample)..];
-        CropFlip::new(sample.view)
-            .sources(IMAGE)
-            .map(|at| scaled(at.map_or(0, |at| image[at])))
-            .collect()
+        let sources = CropFlip::new(sample.view).sources(IMAGE);
+        sources.map(|at| scaled(at.map_or(0, |at| image[at]))).collect()
     };
     simulate(op, f.device, seen, |sample| {
         let image = f.bytes(IMAGE.features());
@@ -146,7 +144,8 @@ fn without_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: Vec<u8>) -> Resul
 /// One step of bracketing's sweep, or one batch's scores.
 pub fn cost(shapes: &Shapes, training: bool) -> Cost {
     let models = shapes.narrow_models();
-    // Training also takes each layer's weight gradient, and for all but the first its input gradient.
+    // Training also takes each layer's weight gradient, and for all but the first its input
+    // gradient.
     let first = 2 * 3 * 28 * 28 * TAPS;
     let rest = 2 * (3 * 10 * 10 * TAPS + HIDDEN * TAPS + 2 * HIDDEN);
     let flops = if training { 2 * first + 3 * rest } else { first + rest };
@@ -154,11 +153,8 @@ pub fn cost(shapes: &Shapes, training: bool) -> Cost {
     let parameters: usize =
         Nets::layers(1).iter().map(|(units, inputs)| units * (inputs + 1)).sum();
     let state = models * parameters * if training { 24 } else { 4 };
-    Cost::new(
-        &[shapes.batch, models],
-        shapes.batch * models * flops,
-        shapes.batch * IMAGE.features() + state,
-    )
+    let bytes = shapes.batch * IMAGE.features() + state;
+    Cost::new(&[shapes.batch, models], shapes.batch * models * flops, bytes)
 }
 
 const ONE: CaseShape = CaseShape::ONE;
@@ -179,6 +175,7 @@ pub(super) fn training(shapes: &Shapes) -> Vec<Case> {
         Case::new(name, move |f| shape.training(f, checked))
     };
     let sgd = CaseShape { rule: OptimizerKind::Sgd, rate: 0.05, ..ONE };
+    let selective = CaseShape { losses: &[Loss::Selective], ..ONE };
     let cost = cost(shapes, true);
     vec![
         case("one", ONE, true),
@@ -186,11 +183,7 @@ pub(super) fn training(shapes: &Shapes) -> Vec<Case> {
         case("steps", CaseShape { groups: 2, losses: ALL, batch: 2, total: 3, ..ONE }, true),
         case("floats-sgd", CaseShape { floats: true, batch: 9, total: 5, ..sgd }, true),
         case("many-models", CaseShape { models: 17, ..ONE }, true),
-        case(
-            "long-batch",
-            CaseShape { losses: &[Loss::Selective], batch: 67, total: 67, ..ONE },
-            true,
-        ),
+        case("long-batch", CaseShape { batch: 67, total: 67, ..selective }, true),
         Case::new("bracketing", |f| tuned(f).training(f, false)).only_tuned(),
         case("one-step", benchmarked(shapes), cost.flops <= Cost::MOST_CHECKED_FLOPS)
             .benchmark(cost),
@@ -199,12 +192,10 @@ pub(super) fn training(shapes: &Shapes) -> Vec<Case> {
 
 pub(super) fn scoring(shapes: &Shapes) -> Vec<Case> {
     let case = |name: &str, shape: CaseShape| Case::new(name, move |f| shape.scoring(f));
+    let gated = CaseShape { losses: &[Loss::Gated], ..ONE };
     vec![
         case("one", ONE),
-        case(
-            "pairs",
-            CaseShape { groups: 2, models: 5, losses: &[Loss::Gated], floats: true, ..ONE },
-        ),
+        case("pairs", CaseShape { groups: 2, models: 5, floats: true, ..gated }),
         case("three-heads", CaseShape { losses: &[Loss::Selective], total: 67, ..ONE }),
         Case::new("bracketing", |f| tuned(f).scoring(f)).only_tuned(),
         case("one-batch", benchmarked(shapes)).benchmark(cost(shapes, false)),

@@ -1,6 +1,6 @@
 //! Launches `kernels/narrow_sweep.cu`.
 
-use super::layout::{Job, Model, NarrowSweep, Nets, PARAMETERS, Tables, Task};
+use super::layout::{Duos, Job, Model, NarrowSweep, Nets, PARAMETERS, Tables, Task};
 use crate::device::Gpu;
 use crate::runtime::prelude::*;
 
@@ -19,8 +19,8 @@ fn block<const THREADS: u32, const KB: usize>(_: &NarrowSweep, _: &GpuInfo) -> O
     Some(Grid { shared_bytes: KB << 10, ..Grid::blocks(0, THREADS) })
 }
 
-/// A block's share of a batch, until there are this many slices. Neither number depends on the
-/// GPU or on the count of models, since they set the order of the sums.
+/// A thread block's share of a batch, until there are this many slices. Neither number depends on
+/// the GPU or on the count of models, since they set the order of the sums.
 const SLICE_ROWS: usize = 8;
 const MOST_SLICES: usize = 16;
 /// Scoring takes this many rows in a launch, and more of them in a block.
@@ -90,7 +90,9 @@ pub(super) fn tables(device: &Device, gpu: &Gpu, op: &NarrowSweep) -> Result<Tab
             ahead.extend(duo);
         }
     }
-    let upload = |nets: &[Args]| Ok((device.upload(&gpu.array_of(nets)?)?, nets.len() / 2));
+    let upload = |nets: &[Args]| {
+        Ok(Duos { nets: device.upload(&gpu.array_of(nets)?)?, count: nets.len() / 2 })
+    };
     let slices = if jobs.is_empty() { 0 } else { slices(line) };
     Ok(Tables {
         duos: upload(&duos)?,
@@ -126,18 +128,19 @@ pub(super) fn run(op: &NarrowSweep, launch: &Launch<'_>) -> Result<()> {
                 scale: op.scaling.scale,
                 shift: op.scaling.shift,
             };
-            // SAFETY: the constructors held each net's parameters, side data, scores and rows to their
-            // buffers, which the op keeps alive, and `tables` made room for a full batch's slices.
+            // SAFETY: the constructors held each net's parameters, side data, scores and rows to
+            // their buffers, which the op keeps alive, and `tables` made room for a full batch's
+            // slices.
             unsafe { launch.gpu.launch(entry, grid, &args) }
         };
-        let sweep = |(nets, duos): &(Buffer<u64>, usize), scoring| {
-            queue(&launch.entry, Grid { blocks: duos * slices, ..launch.grid }, nets, scoring)
+        let sweep = |Duos { nets, count }: &Duos, scoring| {
+            queue(&launch.entry, Grid { blocks: count * slices, ..launch.grid }, nets, scoring)
         };
         tables.ahead.iter().try_for_each(|ahead| sweep(ahead, true))?;
         sweep(&tables.duos, rates.is_none())?;
         if rates.is_some() {
-            let blocks = 2 * tables.duos.1 * (PARAMETERS + 1).div_ceil(256);
-            queue("narrow_update", Grid::blocks(blocks, 256), &tables.duos.0, false)?;
+            let blocks = 2 * tables.duos.count * (PARAMETERS + 1).div_ceil(256);
+            queue("narrow_update", Grid::blocks(blocks, 256), &tables.duos.nets, false)?;
         }
     }
     Ok(())

@@ -10,7 +10,7 @@ pub const IMAGE: Shape = Shape::image(3, 32, 32);
 /// The inputs of each unit of the first three layers.
 pub(super) const TAPS: usize = 75;
 pub(super) const HIDDEN: usize = 15;
-/// Of a net with the most heads.
+/// The parameters of a net with the most heads.
 pub(super) const PARAMETERS: usize = (6 + HIDDEN) * (TAPS + 1) + 2 * MOST_HEADS * (HIDDEN + 1);
 
 /// The nets of one sweep.
@@ -20,9 +20,9 @@ pub struct Nets {
     /// Where each layer's weights, `[net][unit][input]`, and then its biases start.
     pub starts: [usize; 8],
     pub models: usize,
-    /// Of each model.
+    /// The nets of each model.
     pub nets: usize,
-    /// Of each net.
+    /// The heads of each net.
     pub heads: usize,
 }
 
@@ -32,7 +32,8 @@ impl Nets {
         [(3, TAPS), (3, TAPS), (HIDDEN, TAPS), (2 * heads, HIDDEN)]
     }
 
-    /// Where a net's parameters lie: layer by layer and unit by unit, the weights and then the bias.
+    /// Where a net's parameters lie: layer by layer and unit by unit, the weights and then the
+    /// bias.
     pub(super) fn places(&self, net: usize) -> impl Iterator<Item = usize> + use<> {
         let layers = Self::layers(self.heads);
         let starts = self.starts;
@@ -62,9 +63,9 @@ pub(super) struct Model {
 }
 
 pub(super) enum Task {
-    /// With a job for each sweep, and a rate for each step of the epoch.
+    /// Trains with a job for each sweep, and a rate for each step of the epoch.
     Train { jobs: Vec<Job>, batch: usize, rates: Buffer<Rate> },
-    /// Of the one sweep.
+    /// Writes the scores of the one sweep.
     Score(Scores),
 }
 
@@ -74,8 +75,8 @@ pub struct NarrowSweep {
     /// Between runs they may be shuffled, but not replaced.
     pub(super) samples: Samples,
     pub(super) sweeps: Vec<Nets>,
-    /// By group. In a group pairs of nets come first, so that packs have no gaps, and then the
-    /// rest by their heads, so that those which a GPU must score ahead share blocks.
+    /// Sorted by group. In a group pairs of nets come first, so that packs have no gaps, and then
+    /// the rest by their heads, so that those which a GPU must score ahead share blocks.
     pub(super) models: Vec<Model>,
     pub(super) task: Task,
     pub(super) on_gpu: Option<Tables>,
@@ -105,12 +106,17 @@ impl NarrowSweep {
     }
 }
 
-/// What the kernels read the nets from. A duo is the two nets of one thread block.
+/// An array of the kernels' `Net`. A duo is the two nets of one thread block.
+pub(super) struct Duos {
+    pub nets: Buffer<u64>,
+    pub count: usize,
+}
+
+/// What the kernels read the nets from.
 pub(super) struct Tables {
-    /// An array of the kernels' `Net`, and its number of duos.
-    pub duos: (Buffer<u64>, usize),
-    /// The same for the duos with a loss that needs the whole batch's logits first.
-    pub ahead: Option<(Buffer<u64>, usize)>,
+    pub duos: Duos,
+    /// The duos with a loss that needs the whole batch's logits first.
+    pub ahead: Option<Duos>,
     /// `[duo][slice][net]`: a gradient, and then a loss.
     pub partials: Buffer<f32>,
     /// `[model][head][batch]`, for each sweep that goes ahead.

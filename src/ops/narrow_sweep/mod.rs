@@ -38,19 +38,12 @@ impl NarrowSweep {
     ) -> Result<Self> {
         let samples = images.2;
         assert_eq!(rates.len(), samples.total.div_ceil(batch));
-        assert_can_fuse(
-            &Vec::from_iter(jobs.iter().map(|job| (&job.objective, &job.optimizer))),
-            samples,
-        );
+        assert_can_fuse(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
         for Job { nets, objective, optimizer } in &jobs {
-            assert!(
-                objective.models() == nets.models
-                    && objective.loss.heads() == nets.nets * nets.heads
-            );
-            assert!(
-                optimizer.parameters.len() == nets.parameters.len()
-                    && optimizer.parameters.overlaps(&nets.parameters)
-            );
+            assert_eq!(objective.models(), nets.models);
+            assert_eq!(objective.loss.heads(), nets.nets * nets.heads);
+            assert_eq!(optimizer.parameters.len(), nets.parameters.len());
+            assert!(optimizer.parameters.overlaps(&nets.parameters));
         }
         let sweeps = jobs.iter().map(|job| job.nets.clone()).collect();
         let batch = batch.min(samples.total);

@@ -38,7 +38,8 @@ fn layers(heads: usize) -> [Layer; 4] {
 struct Trace {
     /// The image, and each layer's outputs.
     values: Vec<Vec<f64>>,
-    /// For each output of each layer, the corner of the window that it came from, unless ReLU cut it.
+    /// For each output of each layer, the corner of the window that it came from, unless ReLU cut
+    /// it.
     corners: Vec<Vec<Option<usize>>>,
     /// How near ReLU or pooling came to deciding otherwise.
     margin: f64,
@@ -183,12 +184,8 @@ pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected
             let samples = op.samples.read(device)?;
             let mut values = vec![0.0; scores.data.len()];
             for (model, row) in itertools::iproduct!(&op.models, 0..scores.rows) {
-                let traces = traces(
-                    op,
-                    model,
-                    &parameters,
-                    &seen(&samples[model.group * scores.rows + row]),
-                );
+                let image = seen(&samples[model.group * scores.rows + row]);
+                let traces = traces(op, model, &parameters, &image);
                 for (head, logit) in traces.iter().flat_map(Trace::logits).enumerate() {
                     values[(model.index * scores.heads + head) * scores.rows + row] = logit;
                 }

@@ -27,7 +27,8 @@ pub fn fires(confidence: f32, threshold: f32, inclusive: bool) -> bool {
 }
 
 impl Offers {
-    /// Confidences on `levels` values, so that few levels give many ties. The surer, the less often wrong.
+    /// Confidences on `levels` values, so that few levels give many ties. The surer, the less often
+    /// wrong.
     pub(super) fn sample(
         f: &mut Fixture<'_>,
         models: usize,
@@ -45,7 +46,7 @@ impl Offers {
 }
 
 impl Thresholds {
-    /// On the same levels as [`Offers::sample`].
+    /// Makes thresholds on the same levels as [`Offers::sample`].
     pub(super) fn sample(
         f: &mut Fixture<'_>,
         models: usize,

@@ -19,14 +19,15 @@ const VARIANTS: Variants = &[
     &CudaVariant::new("plain", "threshold_sweep_plain", grid::<0>),
 ];
 
-/// With this many bytes of shared memory for each threshold.
+/// The variant takes this many bytes of shared memory for each threshold.
 fn grid<const BYTES: usize>(op: &ThresholdSweep, _: &GpuInfo) -> Option<Grid> {
     let shared_bytes = BYTES * op.fired.thresholds.count;
     Some(Grid { shared_bytes, ..Grid::blocks(op.pairs.len().min(MOST_BLOCKS), 256) })
 }
 
 const NONE: u32 = u32::MAX;
-/// Each block of the kernel goes through its share of the pairs, with a difference array of its own.
+/// Each thread block of the kernel goes through its share of the pairs, with a difference array of
+/// its own.
 const MOST_BLOCKS: usize = 512;
 
 kernel_struct! {
@@ -48,9 +49,9 @@ impl Pair {
 kernel_struct! {
     /// What a target allows.
     pub struct Limit {
-        /// Only indices below this.
+        /// It allows only indices below this.
         pub indices: u32,
-        /// At most this many wrong answers.
+        /// It allows at most this many wrong answers.
         pub wrong: u32,
     }
 }
@@ -63,7 +64,7 @@ kernel_struct! {
 impl Best {
     const NONE: Self = Self { local: 0, wrong: 0, pair: NONE, index: NONE };
 
-    /// More local answers, then fewer wrong ones, then the earlier pair and index.
+    /// Prefers more local answers, then fewer wrong ones, then the earlier pair and index.
     fn better(self, other: Self) -> Self {
         std::cmp::min_by_key(self, other, |b| (Reverse(b.local), b.wrong, b.pair, b.index))
     }
@@ -77,7 +78,8 @@ pub struct ThresholdSweep {
     fired: FirstFire,
     pairs: Buffer<Pair>,
     limits: Buffer<Limit>,
-    /// The difference arrays of the `global` and `plain` variants; on the CPU, see [`Op::cpu`] below.
+    /// The difference arrays of the `global` and `plain` variants; on the CPU, see [`Op::cpu`]
+    /// below.
     scratch: Buffer<u64>,
     /// `[target][pair]`
     pair_bests: Buffer<Best>,
@@ -227,10 +229,12 @@ impl Op for ThresholdSweep {
         &THRESHOLD_SWEEP
     }
 
-    /// A pair answers where either model fires, less twice where both do. The first is known for each
-    /// model alone, and both fire on few rows, which bitsets find. So a pair never reads most rows.
+    /// A pair answers where either model fires, less twice where both do. The first is known for
+    /// each model alone, and both fire on few rows, which bitsets find. So a pair never reads most
+    /// rows.
     ///
-    /// For each model the scratch has its counts at each index, and then the rows on which it ever fires.
+    /// For each model the scratch has its counts at each index, and then the rows on which it ever
+    /// fires.
     fn cpu(&self, cpu: Cpu<'_>) {
         let offers = &self.fired.offers;
         let count = self.fired.thresholds.count;

@@ -22,7 +22,8 @@ pub struct TopScores {
 }
 
 impl TopScores {
-    /// With `only_wrong`, exactly the `i` rows before threshold `i` leak, or fewer if some are tied.
+    /// With `only_wrong`, exactly the `i` rows before threshold `i` leak, or fewer if some are
+    /// tied.
     pub fn new(device: &Device, offers: &Offers, count: usize, only_wrong: bool) -> Result<Self> {
         let scratch = device.zeros(offers.models * offers.rows.next_power_of_two())?;
         let thresholds = Thresholds { values: device.zeros(offers.models * count)?, count };
@@ -37,9 +38,9 @@ fn falling(bits: u32) -> u32 {
 }
 
 impl Kernel for TopScores {
-    /// A task is one model. A sample of the rows gives a cut that few more than the wanted ones pass,
-    /// and only those are sorted. If too few pass, the cut is dropped; so the sample decides the time,
-    /// not the result.
+    /// A task is one model. A sample of the rows gives a cut that few more than the wanted ones
+    /// pass, and only those are sorted. If too few pass, the cut is dropped; so the sample decides
+    /// the time, not the result.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         const STRIDE: usize = 32;

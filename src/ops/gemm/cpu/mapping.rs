@@ -114,8 +114,8 @@ pub struct Inputs<'a> {
     pub step: usize,
 }
 
-/// `sums[m] = sum over k of matrix[k][m] * input k`, plus the old `sums[m]` if `ADD`. Each is a pair
-/// of vectors, and there is a multiple of four sums.
+/// `sums[m] = sum over k of matrix[k][m] * input k`, plus the old `sums[m]` if `ADD`. Each is a
+/// pair of vectors, and there is a multiple of four sums.
 #[inline(always)]
 pub fn multiply<S: Simd, const ADD: bool>(
     simd: S,

@@ -52,10 +52,11 @@ pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
     }
 }
 
-/// Up to N vectors of consecutive columns: where each lies in one copy of `x` and in a plane of `y`.
+/// Up to N vectors of consecutive columns: where each lies in one copy of `x` and in a plane of
+/// `y`.
 struct Strip<const N: usize> {
     input: usize,
-    /// Of the first vector.
+    /// The tile of the first vector.
     tile: usize,
     x: [usize; N],
     y: [usize; N],
@@ -68,7 +69,7 @@ trait OverColumns {
     fn op(&self) -> &Gemm;
     fn gemm_rows(&self) -> usize;
 
-    /// Called before a strip's blocks.
+    /// This runs before a strip's blocks.
     ///
     /// # Safety
     /// As for [`Self::block`].
@@ -268,7 +269,8 @@ impl OverColumns for InputGradient<'_> {
     unsafe fn prepare<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
         let op = self.0;
         let filters = self.0.geometry.filters;
-        // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes `dy`.
+        // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes
+        // `dy`.
         let (packed, dy) = unsafe {
             (op.scratch.part_mut(self.packed_at(strip), filters * STRIP), op.y.data.all())
         };

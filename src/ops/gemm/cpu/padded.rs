@@ -1,9 +1,10 @@
 //! The forward pass and the input gradient of a padded convolution. Each maps the channels of one
-//! tensor to those of another through a stack of small matrices: one for each place in the window, or
-//! for a 3x3 window at stride 1 those of [`winograd`]. A first launch lays the weights out as that
-//! stack, `[model][matrix][channel read][channel written]`.
+//! tensor to those of another through a stack of small matrices: one for each place in the window,
+//! or for a 3x3 window at stride 1 those of [`winograd`]. A first launch lays the weights out as
+//! that stack, `[model][matrix][channel read][channel written]`.
 //!
-//! Work goes a pair of vectors at a time: with AVX2 the two halves of a column, with AVX-512 two columns.
+//! Work goes a pair of vectors at a time: with AVX2 the two halves of a column, with AVX-512 two
+//! columns.
 
 use super::mapping::{Inputs, Mapping, multiply, pairs};
 use super::winograd;
@@ -76,9 +77,9 @@ impl Kernel for Stack<'_> {
     }
 }
 
-/// Any window and stride. A task is one row of pixels of one tile. It keeps the rows under its window
-/// as `[column][channel]`: planes are often a multiple of 4 KB apart, and a pixel's channels would all
-/// fall in one set of the L1 cache.
+/// Any window and stride. A task is one row of pixels of one tile. It keeps the rows under its
+/// window as `[column][channel]`: planes are often a multiple of 4 KB apart, and a pixel's channels
+/// would all fall in one set of the L1 cache.
 struct Direct<'a>(Mapping<'a>);
 
 impl Direct<'_> {

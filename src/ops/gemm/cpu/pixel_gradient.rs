@@ -1,8 +1,8 @@
 //! A convolution's input gradient, one pixel at a time.
 //!
-//! A pixel's sums stay in registers over all the taps and filters that reach it, and are stored once.
-//! That needs a column to be at least two vectors. With one, too few sums would be in flight, and
-//! `InputGradient` spreads its vectors over several positions instead.
+//! A pixel's sums stay in registers over all the taps and filters that reach it, and are stored
+//! once. That needs a column to be at least two vectors. With one, too few sums would be in flight,
+//! and `InputGradient` spreads its vectors over several positions instead.
 
 use super::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::gemm::layer::{Gemm, Geometry};

@@ -44,7 +44,8 @@ fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
 }
 
 /// A task is two filters on one tile. Their sums for five taps at a time stay in registers over all
-/// positions, and the lanes are added at the end. The scratch is `[input][tile][filter][tap, bias]`.
+/// positions, and the lanes are added at the end. The scratch is `[input][tile][filter][tap,
+/// bias]`.
 struct ConvWeightGradient<'a>(&'a Gemm);
 
 impl Kernel for ConvWeightGradient<'_> {

@@ -1,9 +1,9 @@
-//! Winograd's F(4x4, 3x3): a square of 4x4 outputs from a patch of 6x6 inputs, with 36 multiplies for
-//! each pair of channels where the formula has 144.
+//! Winograd's F(4x4, 3x3): a square of 4x4 outputs from a patch of 6x6 inputs, with 36 multiplies
+//! for each pair of channels where the formula has 144.
 //!
-//! Along one axis, the window and the patch are taken to their values at six points, multiplied there,
-//! and brought back. The points are 0, ±A, ±B and infinity. The batch is in the lanes, so each step is
-//! plain vector arithmetic, with no shuffles.
+//! Along one axis, the window and the patch are taken to their values at six points, multiplied
+//! there, and brought back. The points are 0, ±A, ±B and infinity. The batch is in the lanes, so
+//! each step is plain vector arithmetic, with no shuffles.
 
 use super::mapping::{Inputs, Mapping, POINTS, Tile, multiply, pairs};
 use super::workspace::Workspace;
@@ -14,7 +14,7 @@ use crate::runtime::prelude::*;
 pub const SQUARE: usize = 4;
 const PATCH: usize = 6;
 
-/// Nearly each other's inverse, which keeps the powers, and so the rounding errors, small.
+/// `A` and `B` are nearly inverses, which keeps the powers, and so the rounding errors, small.
 const A: f32 = 0.625;
 const B: f32 = 1.5;
 
@@ -85,8 +85,8 @@ pub fn weights<S: Simd>(simd: S, taps: &[[f32; TILE]; 9]) -> [Floats<S>; POINTS]
 /// A task is one row of squares of one tile.
 pub struct Bands<'a>(pub Mapping<'a>);
 
-/// A pair of squares' values at the points: `[point][channel][pair of vectors]`. Points lie one pair
-/// further apart than they need to, or they would all fall in one set of the L1 cache.
+/// A pair of squares' values at the points: `[point][channel][pair of vectors]`. Points lie one
+/// pair further apart than they need to, or they would all fall in one set of the L1 cache.
 struct Points<'a> {
     values: &'a mut [f32],
     pitch: usize,
@@ -108,9 +108,9 @@ impl Bands<'_> {
         if self.0.op.pass == Pass::Forward { padding } else { 2 - padding }
     }
 
-    /// Asks for one point's share of what these squares will store and add, and of what the next ones
-    /// will read. Those are too many short runs for the processor to foresee, and it can fetch them
-    /// during the GEMMs.
+    /// Asks for one point's share of what these squares will store and add, and of what the next
+    /// ones will read. Those are too many short runs for the processor to foresee, and it can fetch
+    /// them during the GEMMs.
     #[inline(always)]
     fn foresee<S: Simd>(&self, place: &Place<'_>, point: usize) {
         #[inline(always)]
@@ -143,7 +143,7 @@ impl Bands<'_> {
         let pitch = points.pitch;
         assert!(x.len() == shape.channels * plane_len && points.values.len() == POINTS * pitch);
         assert!(shape.channels * 2 * S::F32_LANES <= pitch);
-        // In a plane, as `[v][u]`. Those off its edge lie past its end.
+        // Each patch's offsets in a plane are `[v][u]`. Those off its edge lie past its end.
         let offsets = place.vectors.map(|(square, lane)| {
             let mut offsets = [[usize::MAX; PATCH]; PATCH];
             for (v, column) in offsets.iter_mut().enumerate() {

@@ -1,5 +1,5 @@
-//! Memory that a thread keeps from op to op, so that it stays in that core's cache and the layers of a
-//! deep net do not each hold their own.
+//! Memory that a thread keeps from op to op, so that it stays in that core's cache and the layers
+//! of a deep net do not each hold their own.
 
 use std::cell::Cell;
 

@@ -1,7 +1,7 @@
 //! The first convolution, which is 88% of the plain algorithm's forward pass.
 //!
-//! Forward, it is Winograd's F(4, 5) down the columns: eight multiplies give four outputs, where the
-//! plain sum takes twenty. The images' side of that transform is shared by all nets.
+//! Forward, it is Winograd's F(4, 5) down the columns: eight multiplies give four outputs, where
+//! the plain sum takes twenty. The images' side of that transform is shared by all nets.
 //!
 //! Backward, pooling leaves one pixel of each square with a gradient. Nets differ in which, so here
 //! they go one at a time, with the window's 75 inputs in the lanes.
@@ -12,14 +12,14 @@ use crate::ops::narrow_sweep::layout::{IMAGE, NarrowSweep, TAPS};
 use crate::runtime::prelude::*;
 
 const SIDE: usize = IMAGE.width;
-/// Of the convolution's output, and of the pooled one.
+/// The sides of the convolution's output and of the pooled one.
 const WIDE: usize = SIDE - 4;
 pub(super) const POOLED: usize = WIDE / 2;
 pub(super) const OUTPUTS: usize = 3 * POOLED * POOLED;
 
 /// The transform evaluates polynomials at these points, and at infinity.
 const POINTS: [f32; 7] = [0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5];
-/// For each, the inverse of the product of its distances from the others, up to sign.
+/// Each point's scale is one over the product of its distances from the others, up to sign.
 const SCALES: [f32; 7] =
     [1.0, -2.0 / 9.0, -2.0 / 9.0, 1.0 / 90.0, 1.0 / 90.0, 32.0 / 45.0, 32.0 / 45.0];
 

@@ -128,7 +128,7 @@ struct Worker<'a, S: Simd> {
     images: Images<'a>,
     /// One for each vector of a pack.
     spaces: Vec<Workspace<S>>,
-    /// Likewise, `[row][head]`: the batch's logits, and then their gradients.
+    /// For each vector, `[row][head]`: the batch's logits, and then their gradients.
     logits: Vec<Aligned<S>>,
     for_loss: LossBuffers,
 }
@@ -233,7 +233,7 @@ impl<'a, S: Simd> Worker<'a, S> {
         }
     }
 
-    /// Leaves the gradients zero.
+    /// Steps the optimiser, and leaves the gradients zero.
     #[inline(always)]
     fn update(&mut self, pack: &mut Pack<'a, S>, decay: f32, rate: Rate) {
         let simd = self.simd;

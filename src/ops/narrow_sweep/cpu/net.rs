@@ -124,7 +124,7 @@ struct ConvolutionTerms {
 }
 
 impl ConvolutionTerms {
-    /// Of the input of a tap, from the window's corner.
+    /// How far a tap's input lies from the window's corner.
     const fn offset(tap: usize) -> usize {
         tap / 25 * PLANE + tap / 5 % 5 * POOLED + tap % 5
     }
@@ -298,15 +298,9 @@ impl<S: Simd> Workspace<S> {
         }
         for (square, terms) in self.convolution.input_gradient.iter().enumerate() {
             ahead(&self.winners[0][row * OUTPUTS..][..OUTPUTS], square, 49);
+            let pixels = four(unpooled.as_ptr(), FRAMED_SQUARE);
             // SAFETY: each term is a tap of channel 0, and a square within the frame.
-            let sums = unsafe {
-                microkernel(
-                    simd,
-                    (filters.as_ptr(), 25),
-                    four(unpooled.as_ptr(), FRAMED_SQUARE),
-                    terms,
-                )
-            };
+            let sums = unsafe { microkernel(simd, (filters.as_ptr(), 25), pixels, terms) };
             for (c, sums) in sums.into_iter().enumerate() {
                 let corner = c * PLANE + 2 * (square / 7 * POOLED + square % 7);
                 let bias = &mut gradient[c * UNIT + TAPS];
