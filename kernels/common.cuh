@@ -108,13 +108,15 @@ struct WarpSums {
 };
 
 // The sum over a thread block of whole warps, in every thread. It may be called again at once.
-DEVICE float block_sum(float value, u32 threads = blockDim.x) {
+// A kernel with a fixed number of threads can give it as THREADS.
+template <u32 THREADS = 0>
+DEVICE float block_sum(float value) {
   WarpSums& sums = block_shared<WarpSums>();
   const u32 lane = threadIdx.x % WARP;
   value = warp_sum(value);
   if (lane == 0) sums.of[threadIdx.x / WARP] = value;
   __syncthreads();
-  value = lane < threads / WARP ? sums.of[lane] : 0.0f;
+  value = lane < (THREADS ? THREADS : blockDim.x) / WARP ? sums.of[lane] : 0.0f;
   __syncthreads();
   return warp_sum(value);
 }

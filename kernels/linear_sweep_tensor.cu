@@ -110,7 +110,7 @@ struct TensorSweep {
       }
     };
     const float total = batch_loss(Loss<>{model.kind}, model.knob, rows, load, store, lane, WARP);
-    if (rows + lane < whole_fragments(rows)) store(rows + lane, make_float4(0, 0, 0, 0));
+    if (lane < -rows % FRAGMENT) store(rows + lane, make_float4(0, 0, 0, 0));
     __syncwarp();
 #pragma unroll
     for (u32 h = 0; h < 3; ++h) {

@@ -20,7 +20,7 @@ DEVICE void add_total(const LossArgs& a, float total) {
     float* at = a.dlogits + a.batch.locate(blockIdx.x, padding, a.heads);
     for (u32 head = 0; head < a.heads; ++head) at[head * TILE] = 0.0f;
   }
-  total = block_sum(total, THREADS);
+  total = block_sum<THREADS>(total);
   if (threadIdx.x == 0) a.totals[blockIdx.x] += total;
 }
 
@@ -72,8 +72,7 @@ KERNEL(THREADS) method_loss_plain(LossArgs a) {
     if (a.heads > 1) dz[TILE] = grad.y;
     if (a.heads > 2) dz[2 * TILE] = grad.z;
   };
-  add_total(a, batch_loss(Loss<>{a.kind}, a.knobs[model], a.batch.rows, load, store, threadIdx.x,
-                          THREADS));
+  add_total(a, batch_loss(Loss<>{a.kind}, a.knobs[model], a.batch.rows, load, store));
 }
 
 // The same, with no barrier and no shared memory. A warp takes a model, and a lane four rows at a
