@@ -24,19 +24,16 @@ pub fn all(context: &Context) -> Vec<Check<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::device::Device;
-    use crate::device::simd::Isa;
+    use crate::device::simd::{Cpu, Isa};
+    use crate::device::{Device, Pool};
     use crate::runtime::{Pin, Precision, worst};
-
-    fn on_cpu(isa: Isa, threads: usize) -> Context {
-        let pin = Pin { op: "all".into(), variant: isa.name().into(), ops: ops::all().collect() };
-        Context::new(Device::cpu(threads).unwrap(), &[pin]).unwrap()
-    }
 
     #[test]
     fn every_check_passes_on_the_cpu_with_every_instruction_set() {
         for isa in Isa::available() {
-            let context = on_cpu(isa, 3);
+            let pin =
+                Pin { op: "all".into(), variant: isa.name().into(), ops: ops::all().collect() };
+            let context = Context::new(Device::cpu(3).unwrap(), &[pin]).unwrap();
             for check in all(&context) {
                 let verdict =
                     check.guarded(&context.device).unwrap().expect("the CPU takes every shape");
@@ -47,17 +44,21 @@ mod tests {
 
     #[test]
     fn every_op_gives_the_same_bits_for_any_number_of_threads() {
-        let cases: Vec<_> =
-            ops::all().flat_map(|info| info.cases()).filter(|case| case.checked).collect();
-        for isa in Isa::available().into_iter().filter(|isa| isa.lanes() > 1) {
-            let contexts = [1, 2, 5].map(|threads| on_cpu(isa, threads));
-            for case in &cases {
-                let [one, two, five] = contexts.each_ref().map(|context| {
-                    let op = case.build(&context.device).unwrap();
-                    let outputs = op.reference(&context.device, Precision::F32).unwrap();
-                    context.run(&*op).unwrap();
-                    let found = outputs.iter().map(|output| output.found(&context.device));
-                    Vec::from_iter(found.map(Result::unwrap))
+        let device = &Device::cpu(1).unwrap();
+        let pools = [1, 2, 5].map(|threads| Pool::new(threads).unwrap());
+        for case in ops::all().flat_map(|info| info.cases()).filter(|case| case.checked) {
+            let op = case.build(device).unwrap();
+            let outputs = op.reference(device, Precision::F32).unwrap();
+            outputs.iter().for_each(|output| output.poison(device).unwrap());
+            let start =
+                Vec::from_iter(outputs.iter().map(|output| device.read(&output.bytes).unwrap()));
+            for isa in Isa::available().into_iter().filter(|isa| isa.lanes() > 1) {
+                let [one, two, five] = pools.each_ref().map(|pool| {
+                    for (output, start) in outputs.iter().zip(&start) {
+                        device.write(&output.bytes, start).unwrap();
+                    }
+                    op.cpu(Cpu { pool, isa });
+                    Vec::from_iter(outputs.iter().map(|output| output.found(device).unwrap()))
                 });
                 assert!(one == two && one == five, "{} with {}", case.name, isa.name());
             }

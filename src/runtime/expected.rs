@@ -14,30 +14,12 @@ pub fn widen<T: Element>(device: &Device, buffer: &Buffer<T>) -> Result<Vec<f64>
     Ok(device.read(buffer)?.into_iter().map(Into::into).collect())
 }
 
-trait Output {
-    fn read(&self, device: &Device) -> Result<Vec<f64>>;
-    fn poison(&self, device: &Device) -> Result<()>;
-}
-
-impl<T: Element> Output for Buffer<T> {
-    fn read(&self, device: &Device) -> Result<Vec<f64>> {
-        widen(device, self)
-    }
-
-    fn poison(&self, device: &Device) -> Result<()> {
-        let mut values = vec![T::zeroed(); self.len()];
-        // NaN as a float. As an integer it is not the all-ones word, which may be a right answer.
-        bytemuck::cast_slice_mut::<T, u8>(&mut values)
-            .chunks_mut(4)
-            .for_each(|word| word.copy_from_slice(&0xfffe_fdfc_u32.to_ne_bytes()[..word.len()]));
-        device.write(self, &values)
-    }
-}
-
 /// What one output should hold.
 pub struct Expected {
     name: &'static str,
-    buffer: Box<dyn Output>,
+    pub bytes: Buffer<u8>,
+    /// Reads those bytes as the output's own type.
+    read: fn(&Device, &Buffer<u8>) -> Result<Vec<f64>>,
     values: Vec<f64>,
     tolerance: f64,
     updated_in_place: bool,
@@ -51,7 +33,8 @@ impl Expected {
         values: Vec<f64>,
         tolerance: f64,
     ) -> Self {
-        Self { name, buffer: Box::new(buffer.clone()), values, tolerance, updated_in_place: false }
+        let read = |device: &Device, bytes: &Buffer<u8>| widen(device, &bytes.cast::<T>());
+        Self { name, bytes: buffer.cast(), read, values, tolerance, updated_in_place: false }
     }
 
     /// An output of structs whose fields are all `u32`, which must be met exactly.
@@ -67,12 +50,17 @@ impl Expected {
 
     /// Spoils the output before a run, so that an element which the op skips shows.
     pub fn poison(&self, device: &Device) -> Result<()> {
-        if self.updated_in_place { Ok(()) } else { self.buffer.poison(device) }
+        if self.updated_in_place {
+            return Ok(());
+        }
+        // NaN as a float. As an integer it is not the all-ones word, which may be a right answer.
+        let poison = 0xfffe_fdfc_u32.to_ne_bytes().repeat(self.bytes.len().div_ceil(4));
+        device.write(&self.bytes, &poison[..self.bytes.len()])
     }
 
     /// What the output holds now.
     pub fn found(&self, device: &Device) -> Result<Vec<f64>> {
-        self.buffer.read(device)
+        (self.read)(device, &self.bytes)
     }
 
     pub fn verdict(&self, device: &Device) -> Result<Verdict> {
