@@ -4,8 +4,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::Common;
+use crate::device::built_kernels;
+use crate::device::ptx::{self, Module};
 use crate::device::simd::Isa;
-use crate::device::{built_kernels, ptx};
 use crate::error::{Error, Result};
 use crate::ops;
 use crate::report::{FORMAT, VERSION, plain_table};
@@ -49,7 +50,10 @@ struct Kernel {
 
 fn show_ptx(common: &Common, filter: &str, named: impl Fn(&str) -> bool) -> Result<()> {
     let modules = built_kernels()?.modules;
-    let mut found: Vec<_> = modules.iter().filter(|module| module.name == filter).collect();
+    // The whole name of a file or of a kernel comes before a part of one.
+    let is_named =
+        |module: &&Module| module.name == filter || module.entries().any(|name| name == filter);
+    let mut found = modules.iter().filter(is_named).collect_vec();
     if found.is_empty() {
         found.extend(modules.iter().filter(|module| module.entries().any(&named)));
     }

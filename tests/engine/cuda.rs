@@ -82,11 +82,14 @@ fn a_module_is_loaded_on_first_use_from_the_cards_machine_code_or_else_from_ptx(
     // The stand-in refuses all machine code, as a driver may.
     for (card, arch) in [("sm_80", 80), ("sm_86", 80), ("sm_89", 80), ("sm_90", 90)] {
         let (loaded, log) = loads(card, "check op/sgd/");
-        assert_eq!(loaded, [format!("machine code for sm_{arch}"), "PTX of optimizer".into()]);
+        assert_eq!(
+            loaded,
+            [&format!("machine code for sm_{arch}"), "PTX of update", "PTX of momentum"]
+        );
         assert_eq!(log.matches("The driver is compiling").count(), 1, "{log}");
     }
     let (loaded, log) = loads("sm_120", "check op/sgd/");
-    assert!(loaded.iter().all(|what| what.starts_with("PTX")) && loaded.len() <= 2, "{loaded:?}");
+    assert!(loaded.iter().all(|what| what.starts_with("PTX")) && loaded.len() <= 3, "{loaded:?}");
     assert_has(&log, &["The driver is compiling optimizer.cu from PTX for sm_120"]);
 }
 
