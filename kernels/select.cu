@@ -1,6 +1,6 @@
 // Selection, from logits to the best candidate for each target.
 //
-// On each row a model offers an answer with a confidence, and fires where that passes a threshold.
+// On each row a model gives an answer with a confidence, and fires where that passes a threshold.
 // A candidate is one model or a pair, and an index into each one's falling list of thresholds. It
 // answers locally where exactly one of its models fires.
 #include "common.cuh"
@@ -9,32 +9,32 @@ constexpr u32 NONE = ~0u;
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
 
-enum Reading : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
+enum ScoreRule : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
 
 struct ReadoutArgs {
   const float* scores;   // [model][head][rows]
   const Sample* listed;  // [group][rows]
-  const u32* readings;   // [model]
+  const u32* rules;   // [model]
   float* confidence;     // [model][rows]
-  u8* wrong;             // [model][rows]: the offer is not the cloud's answer
+  u8* wrong;             // [model][rows]: the answer is not the cloud's answer
   u32 models, per_group, heads, rows;
 };
 
 // With z the first logit and t the second, and one thread for each (model, row):
 //
-//   reading      FROM_BELOW  FROM_ABOVE  MARGIN  GATE_HIGH  GATE_LOW
+//   rule         FROM_BELOW  FROM_ABOVE  MARGIN  GATE_HIGH  GATE_LOW
 //   confidence   z           -z          |z|     t          -t
-//   offer        1           0           z > 0   z > 0      z > 0
+//   answer       1           0           z > 0   z > 0      z > 0
 KERNEL(256) readout(ReadoutArgs a) {
   const u64 index = thread_in_grid(), model = index / a.rows;
   if (model >= a.models) return;
-  const u32 row = index % a.rows, reading = a.readings[model];
+  const u32 row = index % a.rows, rule = a.rules[model];
   const float* z = a.scores + model * a.heads * a.rows + row;
-  const float gate = reading >= GATE_HIGH ? z[a.rows] : *z;
-  const bool negate = reading == FROM_ABOVE || reading == GATE_LOW;
-  a.confidence[index] = reading == MARGIN ? fabsf(gate) : negate ? -gate : gate;
-  const u32 offer = reading >= MARGIN ? *z > 0.0f : reading == FROM_BELOW;
-  a.wrong[index] = offer != a.listed[model / a.per_group * a.rows + row].answer;
+  const float gate = rule >= GATE_HIGH ? z[a.rows] : *z;
+  const bool negate = rule == FROM_ABOVE || rule == GATE_LOW;
+  a.confidence[index] = rule == MARGIN ? fabsf(gate) : negate ? -gate : gate;
+  const u32 answer = rule >= MARGIN ? *z > 0.0f : rule == FROM_BELOW;
+  a.wrong[index] = answer != a.listed[model / a.per_group * a.rows + row].answer;
 }
 
 struct TopArgs {
@@ -230,7 +230,7 @@ KERNEL(SWEEP_THREADS) threshold_sweep_plain(SweepArgs a) {
 }
 
 // Scores every index of a pair in one pass over the rows. A row on which the two models first fire
-// at indices i and j is local on [min(i, j), max(i, j)), with the earlier model's offer. So mark
+// at indices i and j is local on [min(i, j), max(i, j)), with the earlier model's answer. So mark
 // both ends in a difference array, and take its prefix sums. An entry holds the local count in its
 // low half and the wrong count in its high half; borrows between the halves cancel in the sums.
 // Integer atomics commute, so the result is exact and the same in every run.

@@ -51,8 +51,8 @@ impl Entry {
     /// done `instead`.
     pub fn load(&self, lengths: &[usize], instead: &str) -> Option<Vec<Vec<f32>>> {
         let parse = |file: Vec<u8>| {
-            let (header, tensors) =
-                (SafeTensors::read_metadata(&file).ok()?.1, SafeTensors::deserialize(&file).ok()?);
+            let header = SafeTensors::read_metadata(&file).ok()?.1;
+            let tensors = SafeTensors::deserialize(&file).ok()?;
             let array = |(index, &len): (usize, &usize)| {
                 let bytes = tensors.tensor(&index.to_string()).ok()?.data();
                 (bytes.len() == 4 * len).then_some(bytes)

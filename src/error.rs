@@ -1,6 +1,9 @@
 //! The one error type. Every message gives the cause and, where there is one, the fix.
 
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
 
 /// A result with this crate's error.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -78,6 +81,69 @@ impl Caller {
     }
 }
 
+/// What is wrong with a file, and what to do about it. A parser returns this, and its caller, which
+/// knows the path, makes an [`Error`] of it.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    /// A sentence without its subject, which is the file: "is empty".
+    pub problem: String,
+    /// A sentence without its full stop, so that `options` can follow.
+    fix: String,
+    /// Other ways out, each with the caller who can take it.
+    options: Vec<(Caller, String)>,
+}
+
+/// The result of parsing a file.
+pub type Parsed<T> = std::result::Result<T, Refusal>;
+
+impl Refusal {
+    pub fn new(problem: impl ToString, fix: impl ToString) -> Self {
+        Self { problem: problem.to_string(), fix: fix.to_string(), options: Vec::new() }
+    }
+
+    /// Refuses a file that was probably cut or corrupted on its way here.
+    pub fn damaged(problem: impl ToString) -> Self {
+        Self::new(problem, "Download, copy or save the file again")
+    }
+
+    /// Adds a way out that only the command line has.
+    pub fn or_use(mut self, flags: impl ToString) -> Self {
+        self.options.push((Caller::CommandLine, flags.to_string()));
+        self
+    }
+
+    /// Adds a way out that only a Rust caller has.
+    pub fn or_use_in_rust(mut self, argument: impl ToString) -> Self {
+        self.options.push((Caller::Rust, argument.to_string()));
+        self
+    }
+
+    /// Names the file, and advises as for the command line.
+    pub fn error(self, path: &Path) -> Error {
+        self.error_for(Caller::CommandLine, path)
+    }
+
+    /// Names the file, and gives only the advice that `caller` can take.
+    pub fn error_for(self, caller: Caller, path: &Path) -> Error {
+        let options = self.options.iter().filter(|(reader, _)| *reader == caller);
+        let options = options.map(|(_, option)| option).join(", or ");
+        let link = if options.is_empty() { "" } else { ", or use " };
+        Error::file(path, self.problem, format!("{}{link}{options}.", self.fix))
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => Self::damaged("is cut short"),
+            ErrorKind::InvalidData | ErrorKind::InvalidInput => {
+                Self::damaged(format!("is damaged: {error}"))
+            }
+            ErrorKind::OutOfMemory => Self::new("does not fit in memory", "Give it less data"),
+            _ => Self::new(format!("cannot be read: {error}"), "Check its path and permissions"),
+        }
+    }
+}
 /// The advice for a size that is too large.
 pub const USE_LESS: &str = "Use a smaller grid of models, or a smaller batch.";
 

@@ -8,23 +8,31 @@ use sha2::{Digest, Sha256};
 
 use crate::error::{Error, Result};
 
-/// `ENGINE_CACHE_DIR`, or else the user's cache folder, if there is one.
+/// Returns `ENGINE_CACHE_DIR`, or else the user's cache folder, if there is one.
 pub fn cache_dir() -> Option<PathBuf> {
     let chosen = env::var_os("ENGINE_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
     chosen.or_else(|| Some(directories::BaseDirs::new()?.cache_dir().join("bracket-engine")))
 }
 
-/// The SHA-256 of the parts one after another, in hexadecimal.
+/// Reads at most `limit + 1` bytes, which is enough to tell that an input is over the limit.
+pub fn read_limited(input: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Returns the SHA-256 of the parts one after another, in hexadecimal.
 pub fn sha256(parts: &[&[u8]]) -> String {
     let mut hasher = Sha256::new();
     parts.iter().for_each(|part| hasher.update(part));
     hexadecimal(hasher)
 }
 
-/// The same of a file, which is never held whole.
+/// Returns the SHA-256 of a file, which is never held whole.
 pub fn sha256_of_file(path: &Path) -> io::Result<String> {
-    let (mut file, mut hasher, mut chunk) =
-        (fs::File::open(path)?, Sha256::new(), vec![0; 1 << 16]);
+    let mut file = fs::File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut chunk = vec![0; 1 << 16];
     loop {
         match file.read(&mut chunk)? {
             0 => return Ok(hexadecimal(hasher)),
@@ -37,7 +45,7 @@ fn hexadecimal(hasher: Sha256) -> String {
     hasher.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// A new file beside `path`, in a folder that is made if need be. It is removed when dropped.
+/// Makes a new file beside `path`, in a folder that is made if need be. It is removed when dropped.
 fn temporary(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder)?;
@@ -45,7 +53,7 @@ fn temporary(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))
 }
 
-fn unwritable(path: &Path, fix: &str) -> impl FnOnce(io::Error) -> Error {
+pub fn unwritable(path: &Path, fix: &str) -> impl FnOnce(io::Error) -> Error {
     move |error| Error::file(path, format!("cannot be written: {error}"), fix)
 }
 
@@ -59,7 +67,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8], fix: &str) -> Result<()> {
     stream_atomically(path, fix, |file| file.write_all(bytes))
 }
 
-/// [`write_atomically`], of whatever `fill` writes.
+/// Does what [`write_atomically`] does, with whatever `fill` writes.
 pub fn stream_atomically(
     path: &Path,
     fix: &str,

@@ -9,12 +9,12 @@ use crate::ops::loss::reference::{sigmoid, softplus};
 #[derive(Clone, Copy, Debug)]
 pub struct Dual {
     pub(super) value: f64,
-    pub(super) slope: f64,
+    pub(super) grad: f64,
 }
 
 impl From<f64> for Dual {
     fn from(value: f64) -> Self {
-        Self { value, slope: 0.0 }
+        Self { value, grad: 0.0 }
     }
 }
 
@@ -25,7 +25,7 @@ impl Dual {
     }
 
     fn through(self, value: f64, derivative: f64) -> Self {
-        Self { value, slope: self.slope * derivative }
+        Self { value, grad: self.grad * derivative }
     }
 
     /// `e^x`
@@ -63,12 +63,12 @@ impl Neg for Dual {
 }
 
 macro_rules! operator {
-    ($Trait:ident, $method:ident, |$a:ident, $b:ident| $slope:expr) => {
+    ($Trait:ident, $method:ident, |$a:ident, $b:ident| $grad:expr) => {
         impl<T: Into<Dual>> $Trait<T> for Dual {
             type Output = Self;
             fn $method(self, other: T) -> Self {
                 let ($a, $b): (Self, Self) = (self, other.into());
-                Self { value: $a.value.$method($b.value), slope: $slope }
+                Self { value: $a.value.$method($b.value), grad: $grad }
             }
         }
         impl $Trait<Dual> for f64 {
@@ -80,17 +80,17 @@ macro_rules! operator {
     };
 }
 
-operator!(Add, add, |a, b| a.slope + b.slope);
-operator!(Sub, sub, |a, b| a.slope - b.slope);
-operator!(Mul, mul, |a, b| a.slope * b.value + a.value * b.slope);
-operator!(Div, div, |a, b| (a.slope - a.value / b.value * b.slope) / b.value);
+operator!(Add, add, |a, b| a.grad + b.grad);
+operator!(Sub, sub, |a, b| a.grad - b.grad);
+operator!(Mul, mul, |a, b| a.grad * b.value + a.value * b.grad);
+operator!(Div, div, |a, b| (a.grad - a.value / b.value * b.grad) / b.value);
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn every_operation_has_the_slope_of_finite_differences() {
+    fn every_operation_has_the_derivative_of_finite_differences() {
         let of = |x: Dual| {
             (2.0 - x).exp() * x.sigmoid() / (1.0 + x * x).ln() - (-x).softplus().max(0.5)
                 + x.max(x / 2.0)
@@ -98,7 +98,7 @@ mod tests {
         for x in [-1.3, 0.4, 2.5] {
             let difference = (of((x + 1e-6).into()).value - of((x - 1e-6).into()).value) / 2e-6;
             approx::assert_relative_eq!(
-                of(Dual { value: x, slope: 1.0 }).slope,
+                of(Dual { value: x, grad: 1.0 }).grad,
                 difference,
                 max_relative = 1e-6
             );

@@ -1,22 +1,30 @@
 //! A sweep of your own: many copies of one small model, trained side by side through the autograd,
 //! each with its own value of a knob in your loss.
 //!
+//! [`Engine::sweep`] trains them, and [`Engine::certify`] makes a policy of the best.
+//!
 //! The layers and the optimiser run on the device. The loss runs on the host, so a GPU waits for it
 //! in every step; `docs/own-kernel.md` says how to move a loss that has proved itself into a kernel.
+
+use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 pub use super::dual::Dual;
-use super::{Engine, Table};
-use crate::bracketing::methods::architecture_of;
+use super::engine::{Engine, Fitted};
+use super::table::Table;
+use crate::bracketing::select::Family;
+use crate::bracketing::{HeldOutSearch, Shipped, Shipper, TrainedModels};
 use crate::error::{Error, Result};
-use crate::experiments::fit::prepare;
-use crate::nn::Net;
+use crate::experiments::fit::{FitOptions, prepare};
+use crate::nn::{Architecture, Net};
+use crate::ops::batch::Sample;
+use crate::ops::host::Host;
 use crate::ops::optimizer::OptimizerKind;
-use crate::policy::{self, Layer, Scaling, Scratch};
+use crate::policy::{self, Checked, Layer, Policy, Scaling, ScoreRule, Scratch};
 use crate::runtime::Shape;
-use crate::train::{TrainConfig, train_on};
+use crate::train::{TrainConfig, Trainer};
 
 /// A chain of layers. Whether they fit together is checked when it is swept.
 #[derive(Clone, Debug)]
@@ -90,8 +98,31 @@ impl Default for Schedule {
 #[derive(Clone, Debug)]
 pub struct Trained {
     model: policy::Model,
-    scaling: Scaling,
+    training: Arc<Training>,
     loss: f64,
+}
+
+/// What the models of a sweep have from the table that trained them.
+#[derive(Debug, PartialEq)]
+struct Training {
+    columns: Vec<String>,
+    classes: Vec<String>,
+    scaling: Scaling,
+}
+
+/// How a model's outputs give an answer and a confidence. It answers where that is above a threshold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Score {
+    /// It answers this class, and its first output is the confidence. A policy takes at most one
+    /// such model for each class, and answers where exactly one is confident.
+    Class(u8),
+    /// It answers class 1 where its first output `z` is above 0, and else class 0, with confidence `|z|`.
+    Margin,
+    /// It answers as for `Margin`, and its second output is the confidence.
+    Gate,
+    /// It has a logit for each class, and answers the likeliest.
+    Softmax,
 }
 
 impl Trained {
@@ -105,15 +136,15 @@ impl Trained {
     /// # Errors
     /// If the row does not have one value for each column.
     pub fn outputs(&self, row: &[f32]) -> Result<Vec<f32>> {
-        let (mut scaled, mut outputs) = (vec![0.0; self.scaling.scale.len()], Vec::new());
+        let mut scaled = vec![0.0; self.training.columns.len()];
         if row.len() != scaled.len() {
+            let [given, taken] = [row.len(), scaled.len()];
             return Err(Error::Usage(format!(
-                "the row has {} values, and the model takes {}.",
-                row.len(),
-                scaled.len()
+                "the row has {given} values, and the model takes {taken}."
             )));
         }
-        self.scaling.apply(row, &mut scaled);
+        self.training.scaling.apply(row, &mut scaled);
+        let mut outputs = Vec::new();
         self.model.heads(&scaled, &mut Scratch::default(), &mut outputs);
         Ok(outputs)
     }
@@ -134,7 +165,8 @@ impl Engine {
         loss: impl Fn(&[Dual], usize, &K) -> Dual,
         schedule: &Schedule,
     ) -> Result<Vec<Trained>> {
-        let (Schedule { epochs, batch, rate, decay, seed }, table) = (*schedule, &table.rows);
+        let Schedule { epochs, batch, rate, decay, seed } = *schedule;
+        let table = &table.rows;
         model
             .check_layers(table.columns.len())
             .map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
@@ -146,104 +178,167 @@ impl Engine {
                     .into(),
             ));
         }
-        let (device, all, input) =
-            (&self.context.device, Vec::from_iter(0..table.answers.len()), model.input);
-        let shape = Shape::image(input[0], input[1], input[2]);
+        let device = &self.context.device;
+        let all = Vec::from_iter(0..table.answers.len());
+        let shape = Shape::image(model.input[0], model.input[1], model.input[2]);
         let scaling = prepare::standardising(table, &all, shape.pixels() > 1);
-        let (architecture, mut random) =
-            (architecture_of(shape, &model.layers, 1), ChaCha8Rng::seed_from_u64(seed));
+        let architecture = Architecture::new(shape, &model.layers, 1);
         // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
         let each = 5.0 * architecture.parameter_count() as f64
             + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;
         let bytes = 4.0 * each * knobs.len() as f64 + 4.0 * table.values.len() as f64;
-        prepare::check_memory(
-            "the sweep".as_ref(),
-            bytes,
-            "Give fewer knobs, or a smaller model or batch.",
-        )?;
-        let net = Net::new(
-            device,
-            &architecture,
-            &Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random))),
-        )?;
-        let rows = prepare::upload(device, table, &all, (&scaling, None), &[])?;
-        let config = TrainConfig {
-            rule: OptimizerKind::Adam,
-            rate,
-            halve_every: epochs.div_ceil(6),
-            tenth_after: &[],
-            epochs,
-            batch,
-            decay,
-            augment: false,
+        let fix = "Give fewer knobs, or a smaller model or batch.";
+        prepare::check_memory("the sweep".as_ref(), bytes, fix)?;
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let weights = Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random)));
+        let net = Net::new(device, &architecture, &weights)?;
+        let rows = prepare::upload(device, table, &all, &scaling, None, &[])?;
+        let adam = TrainConfig::new(OptimizerKind::Adam, rate, epochs, epochs.div_ceil(6));
+        let config = TrainConfig { batch: batch.min(all.len()), decay, ..adam };
+        // Forward-mode differentiation takes one pass for each output.
+        let host_loss = |model: usize, sample: &Sample, outputs: &[f32], grads: &mut [f32]| {
+            let mut duals = Vec::from_iter(outputs.iter().map(|&z| Dual::from(f64::from(z))));
+            let mut result = Dual::from(0.0);
+            for (output, grad) in grads.iter_mut().enumerate() {
+                duals[output].grad = 1.0;
+                result = loss(&duals, sample.answer as usize, &knobs[model]);
+                duals[output].grad = 0.0;
+                *grad = result.grad as f32;
+            }
+            result.value
         };
-
-        let losses = train_on(
-            &self.context,
-            (&rows, &net),
-            (config, seed),
-            &|model, draw, outputs, slopes| {
-                let (mut duals, mut value) =
-                    (Vec::from_iter(outputs.iter().map(|&z| Dual::from(f64::from(z)))), 0.0);
-                for (output, slope) in slopes.iter_mut().enumerate() {
-                    duals[output].slope = 1.0;
-                    let result = loss(&duals, draw.answer as usize, &knobs[model]);
-                    (value, *slope, duals[output].slope) = (result.value, result.slope as f32, 0.0);
-                }
-                value
-            },
-        )?;
-        let trained = |(net, loss)| Trained {
+        let mut trainer =
+            Trainer::with_host_loss(&self.context, &rows, seed, config, &net, &host_loss)?;
+        let losses = (0..epochs).try_fold(Vec::new(), |_, _| trainer.epoch())?.remove(0);
+        let training = Arc::new(Training {
+            columns: table.columns.clone(),
+            classes: table.classes.clone(),
+            scaling,
+        });
+        let trained = |(net, loss): (_, f32)| Trained {
             model: policy::Model { nets: vec![net], ..model.clone() },
-            scaling: scaling.clone(),
-            loss,
+            training: training.clone(),
+            loss: loss.into(),
         };
         Ok(net.read(device)?.into_iter().zip(losses).map(trained).collect())
     }
+
+    /// Picks among trained models, sets their thresholds, and certifies the policy, as [`Self::fit`]
+    /// does. The certificate holds only if no row of `held_out` has trained them. Of the options, it
+    /// takes the target, delta and the seed.
+    ///
+    /// # Errors
+    /// If there is no model, the models were trained on different tables, `held_out` has other columns
+    /// or classes, a score does not fit its model, or the rows are too few to certify.
+    pub fn certify(
+        &self,
+        models: &[(&Trained, Score)],
+        held_out: &Table,
+        options: &FitOptions,
+    ) -> Result<Fitted> {
+        let (training, trained) = candidates(models, held_out)
+            .map_err(|problem| Error::Usage(format!("no policy can be made: {problem}.")))?;
+        let goal = &options.goal()?;
+        let source = held_out.source();
+        let sets = source.split(goal.promise(options.target), options.seed)?;
+        let shipper = Shipper {
+            host: &Host::new(&self.context, self.threads)?,
+            features: &source.features(training.scaling.clone(), false),
+            goal,
+            group: &source.group(&sets, options.seed, goal.select.name()),
+            trained: &trained,
+        };
+        // Nothing is left to train, so those rows set the thresholds too.
+        let validation = source.held_out(&[sets.train, sets.validation].concat());
+        let validation = shipper.exact_scores(&validation, 0..models.len());
+        let search = HeldOutSearch { trained: trained.clone(), validation };
+        let Shipped { policy, row, .. } =
+            shipper.ship(&search.shortlist(goal, sets.calibration.len()), None)?.0.remove(0);
+        Ok(Fitted {
+            policy,
+            usage: row.usage,
+            agreement: row.agreement,
+            notes: held_out.rows.notes.clone(),
+        })
+    }
+}
+
+/// The models as selection takes them. The error is a clause.
+fn candidates<'a>(
+    models: &[(&'a Trained, Score)],
+    table: &Table,
+) -> Checked<(&'a Training, TrainedModels)> {
+    let training = &*models.first().ok_or("there is no model")?.0.training;
+    let brackets = models.iter().filter(|(_, score)| matches!(score, Score::Class(_))).count();
+    if models.iter().any(|(trained, _)| *trained.training != *training) {
+        return Err("the models were trained on different tables".into());
+    } else if training.columns != table.columns() || training.classes != table.classes() {
+        return Err(
+            "the held-out table has other columns or classes than the training table".into()
+        );
+    } else if (1..models.len()).contains(&brackets) {
+        return Err("either every model is scored by `Score::Class`, or none is".into());
+    }
+    let rule = |&(_, score): &(_, Score)| match score {
+        Score::Class(class) => ScoreRule::Class { class, negated: false },
+        Score::Margin => ScoreRule::Margin,
+        Score::Gate => ScoreRule::GateHigh,
+        Score::Softmax => ScoreRule::Softmax,
+    };
+    let all = TrainedModels {
+        method: "own-loss",
+        family: if brackets > 0 { Family::Brackets } else { Family::Gates },
+        models: models.iter().map(|(trained, _)| trained.model.clone()).collect(),
+        rules: models.iter().map(rule).collect(),
+        labels: Policy::numbered(models.len()),
+        usable: models
+            .iter()
+            .map(|(own, _)| own.model.nets[0].iter().all(|w| w.is_finite()))
+            .collect(),
+    };
+    for (at, (model, &rule)) in all.models.iter().zip(&all.rules).enumerate() {
+        model
+            .check_rule(rule, training.classes.len())
+            .map_err(|problem| format!("model {at} {problem}"))?;
+    }
+    Ok((training, all))
 }
 
 #[cfg(test)]
 mod tests {
+    use rand::RngExt;
+
     use super::*;
     use crate::ops::loss::{Loss, Objective};
-    use crate::train::{Sweep, Trainer};
+    use crate::train::Sweep;
 
     #[test]
     fn a_users_loss_trains_as_the_same_loss_in_a_kernel_does() {
         let values = Vec::from_iter((0..3 * 70_u16).map(|at| f32::from(at * 37 % 101)));
         let answers =
             Vec::from_iter(values.chunks(3).map(|row| if row[0] > row[1] { "1" } else { "0" }));
-        let (table, engine) =
-            (Table::new(&["a", "b", "c"], values, &answers).unwrap(), Engine::open("cpu").unwrap());
-        let (model, schedule) = (
-            Model::flat(3).linear(4).relu().linear(1),
-            Schedule { epochs: 3, batch: 32, ..Schedule::default() },
-        );
+        let table = Table::new(&["a", "b", "c"], values, &answers).unwrap();
+        let engine = Engine::open("cpu").unwrap();
+        let model = Model::flat(3).linear(4).relu().linear(1);
+        let schedule = Schedule { epochs: 3, batch: 32, ..Schedule::default() };
         let loss = |z: &[Dual], class, &xi: &f64| {
             if class == 1 { (-z[0]).softplus() } else { xi * z[0].softplus() }
         };
         let trained = engine.sweep(&table, &model, &[2.0, 9.0], loss, &schedule).unwrap();
 
-        let (device, all, mut random) =
-            (&engine.context.device, Vec::from_iter(0..70), ChaCha8Rng::seed_from_u64(0));
-        let architecture = architecture_of(Shape::flat(3), &model.0.layers, 1);
+        let device = &engine.context.device;
+        let all = Vec::from_iter(0..70);
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        let architecture = Architecture::new(Shape::flat(3), &model.0.layers, 1);
         let net =
             Net::new(device, &architecture, &[(); 2].map(|()| architecture.initial(&mut random)))
                 .unwrap();
         let objective =
             Objective::new(device, Loss::OneSided, &[[1.0, 2.0], [1.0, 9.0]], 70).unwrap();
         let rows =
-            prepare::upload(device, &table.rows, &all, (&trained[0].scaling, None), &[]).unwrap();
-        let config = TrainConfig {
-            rule: OptimizerKind::Adam,
-            rate: 0.01,
-            halve_every: 1,
-            tenth_after: &[],
-            epochs: 3,
-            batch: 32,
-            decay: 1e-5,
-            augment: false,
-        };
+            prepare::upload(device, &table.rows, &all, &trained[0].training.scaling, None, &[])
+                .unwrap();
+        let config = TrainConfig { batch: 32, ..TrainConfig::new(OptimizerKind::Adam, 0.01, 3, 1) };
         let sweeps = [Sweep { net, objective }];
         let mut trainer =
             Trainer::new(&engine.context, &rows, &[0], config, &sweeps, false).unwrap();
@@ -264,6 +359,47 @@ mod tests {
                 engine.sweep(&table, &wrong, &[1.0], loss, &schedule),
                 Err(Error::Usage(_))
             ));
+        }
+    }
+
+    #[test]
+    fn a_sweep_becomes_a_policy_that_keeps_its_promise_on_fresh_rows() {
+        let table = |seed: u64| {
+            let mut random = ChaCha8Rng::seed_from_u64(seed);
+            let values = Vec::from_iter((0..2 * 3_000).map(|_| random.random::<f32>()));
+            let noisy = |row: &[f32]| {
+                if row[0] + 0.3 * random.random::<f32>() > row[1] { "1" } else { "0" }
+            };
+            let answers = Vec::from_iter(values.chunks(2).map(noisy));
+            Table::new(&["a", "b"], values, &answers).unwrap()
+        };
+        let engine = Engine::open("cpu").unwrap();
+        let loss = |z: &[Dual], class, &own: &u8| {
+            if class == usize::from(own) { -z[0] } else { z[0] }.softplus()
+        };
+        let schedule = Schedule { epochs: 12, rate: 0.1, ..Schedule::default() };
+        let sweep =
+            engine.sweep(&table(0), &Model::flat(2).linear(1), &[0, 1], loss, &schedule).unwrap();
+        let certify = |scores: &[Score], table: &Table| {
+            let models = Vec::from_iter(sweep.iter().zip(scores.iter().copied()));
+            engine.certify(&models, table, &FitOptions::default())
+        };
+        let Fitted { policy, usage, .. } =
+            certify(&[Score::Class(0), Score::Class(1)], &table(1)).unwrap();
+        assert!(policy.certificate().is_some() && (0.05..0.4).contains(&usage), "{usage}");
+        let is_wrong =
+            |&(row, class): &(&[f32], usize)| policy.decide(row).unwrap().answer == Some(1 - class);
+        assert!(table(2).rows().filter(is_wrong).count() <= 30);
+
+        let other = Table::new(&["a", "c"], vec![0.0; 4], &["0", "1"]).unwrap();
+        for (scores, table, says) in [
+            (&[][..], &table(1), "no model"),
+            (&[Score::Margin], &other, "other columns"),
+            (&[Score::Margin, Score::Class(1)], &table(1), "or none is"),
+            (&[Score::Margin, Score::Gate], &table(1), "model 1 cannot be scored"),
+            (&[Score::Class(2)], &table(1), "2 classes"),
+        ] {
+            assert!(certify(scores, table).unwrap_err().to_string().contains(says), "{says}");
         }
     }
 }

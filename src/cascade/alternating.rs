@@ -14,9 +14,9 @@ const STARTS: usize = 5;
 const PASSES: usize = 10;
 
 struct Gate {
-    /// On its block of the basis.
+    /// They are on its block of the basis.
     weights: Vec<f64>,
-    /// For each row.
+    /// Whether each row goes on.
     goes: Vec<bool>,
     fitted_to: Vec<Example>,
 }
@@ -30,8 +30,8 @@ pub(super) fn fit(
     seed: u64,
 ) -> Result<Vec<Vec<f64>>> {
     let Basis { columns, blocks, .. } = basis;
-    let (mut random, rows) =
-        (ChaCha8Rng::seed_from_u64(seed), || risks.chunks(blocks.len() + 1).enumerate());
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    let rows = || risks.chunks(blocks.len() + 1).enumerate();
     let gate = |k: usize, weights: Vec<f64>, fitted_to| {
         let goes = host.map(0..columns.chunks, CHUNK * weights.len(), |chunk| {
             Run::combine(columns.chunk(chunk), &blocks[k], &weights).map(|score| score > 0.0)
@@ -43,7 +43,8 @@ pub(super) fn fit(
         from + gates[from..].iter().take_while(|gate| gate.goes[row]).count()
     };
 
-    let (mut least, mut best) = (f64::INFINITY, Vec::new());
+    let mut least = f64::INFINITY;
+    let mut best = Vec::new();
     for _ in 0..STARTS {
         let mut noise = |len| Vec::from_iter((0..len).map(|_| random.random_range(-1.0..1.0)));
         let mut gates =
@@ -58,12 +59,14 @@ pub(super) fn fit(
                 if !examples.is_empty() && examples != gates[k].fitted_to {
                     let weights =
                         logistic::fit(host, basis, k, &examples, gates[k].weights.clone())?;
-                    (gates[k], changed) = (gate(k, weights, examples), true);
+                    gates[k] = gate(k, weights, examples);
+                    changed = true;
                 }
             }
             let risk: f64 = rows().map(|(row, risk)| risk[stop(&gates, row, 0)]).sum();
             if risk < least {
-                (least, best) = (risk, gates.iter().map(|gate| gate.weights.clone()).collect());
+                least = risk;
+                best = gates.iter().map(|gate| gate.weights.clone()).collect();
             }
             if !changed {
                 break;

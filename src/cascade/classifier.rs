@@ -2,23 +2,22 @@
 
 use std::collections::VecDeque;
 
-use super::curvature::Curvature;
+use super::curvature::{Curvature, DECAY};
+use super::feature::Feature;
 use super::lp::dot;
-use super::policy::{Feature, Linear};
 use crate::data::table::Table;
 use crate::device::Buffer;
-use crate::error::{Result, to_u32};
-use crate::nn::autograd::Tape;
+use crate::error::Result;
+
 use crate::nn::{Architecture, Net};
-use crate::ops::batch::{Advance, Batch, Inputs, Samples, Scaling};
+use crate::ops::batch::Inputs;
 use crate::ops::host::Host;
 use crate::ops::loss::{Loss, Objective};
-use crate::runtime::{Context, Program, Shape};
-use crate::train::{Rows, Scorer};
+use crate::policy::Linear;
+use crate::runtime::Context;
+use crate::train::{Pass, Rows, Scorer, UNSCALED};
 
-/// The L2 term's weight in the gradient.
-pub(super) const DECAY: f64 = 1e-5;
-/// Converged when no entry of the gradient is larger.
+/// The fit has converged when no entry of the gradient is larger.
 pub(super) const TOLERANCE: f64 = 1e-5;
 const MOST_STEPS: usize = 1_000;
 const MEMORY: usize = 30;
@@ -40,9 +39,7 @@ struct Problem<'a> {
     net: Net,
     gradients: Buffer<f32>,
     objective: Objective,
-    step: Buffer<u32>,
-    /// Each with the rows of its batch, and how often it runs.
-    programs: Vec<(Program<'a>, usize, usize)>,
+    pass: Pass<'a>,
 }
 
 struct Point {
@@ -58,65 +55,48 @@ impl<'a> Problem<'a> {
         features: &[Feature],
         classes: usize,
     ) -> Result<Self> {
-        let (device, total) = (&context.device, table.rows());
-        let standard = |row| features.iter().map(move |feature| feature.of(table.row(row)) as f32);
-        let rows = Rows {
-            inputs: Inputs::upload(
-                device,
-                &Vec::from_iter((0..total).flat_map(standard)),
-                features.len(),
-            )?,
-            scaling: Scaling { scale: 1.0, shift: 0.0 },
-            listed: Samples::listed(device, &Vec::from_iter(0..to_u32(total)?), &table.labels)?,
-        };
-        let architecture = Architecture::on(Shape::flat(features.len())).linear(classes);
+        let device = &context.device;
+        let inputs =
+            Inputs::filled(device, [table.rows(), features.len()], |row, out: &mut [f32]| {
+                out.iter_mut()
+                    .zip(features)
+                    .for_each(|(x, feature)| *x = feature.of(table.row(row)) as f32);
+            })?;
+        let rows = Rows::all(device, inputs, UNSCALED, &table.labels)?;
+        let architecture = Architecture::linear(features.len(), classes);
         let net = Net::new(device, &architecture, &[vec![0.0; architecture.parameter_count()]])?;
-        let objective = Objective::new(device, Loss::CrossEntropy(classes), &[[0.0; 2]], total)?;
-        let (gradients, step) = (device.zeros(net.parameters.len())?, device.zeros(1)?);
-        let mut programs = Vec::new();
-        for (count, repeats) in [(BATCH, total / BATCH), (total % BATCH, 1)] {
-            if count * repeats > 0 {
-                let batch = Batch {
-                    samples: rows.listed.clone(),
-                    step: step.clone(),
-                    size: BATCH,
-                    rows: count,
-                };
-                let mut tape = Tape::new(device);
-                let logits = rows.logits(&mut tape, &batch, &net, Some(&gradients))?;
-                tape.minimise(logits, &objective, &batch)?;
-                tape.push(Advance(batch));
-                programs.push((context.compile(tape.ops)?, count, repeats));
-            }
-        }
-        Ok(Self { context, rows, net, gradients, objective, step, programs })
+        let objective =
+            Objective::new(device, Loss::CrossEntropy(classes), &[[0.0; 2]], table.rows())?;
+        let gradients = device.zeros(net.parameters.len())?;
+        let pass = Pass::new(context, &rows.listed, BATCH, |tape, batch| {
+            let logits = rows.logits(tape, batch, &net, Some(&gradients))?;
+            tape.minimise(logits, &objective, batch)
+        })?;
+        Ok(Self { context, rows, net, gradients, objective, pass })
     }
 
     /// Also leaves the net at these parameters.
     fn at(&self, parameters: Vec<f64>) -> Result<Point> {
-        let (device, width) = (&self.context.device, self.rows.inputs.width);
+        let device = &self.context.device;
+        let width = self.rows.inputs.width;
         // The net keeps all weights first, and then the biases.
         let (weights, biases): (Vec<_>, Vec<_>) =
             (0..parameters.len()).partition(|at| at % (width + 1) < width);
         let places = [weights, biases].concat();
         self.net.write(device, &[places.iter().map(|&at| parameters[at] as f32).collect()])?;
-        device.write(&self.step, &[0])?;
-        let (total, mut loss) =
-            (self.rows.listed.total as f64, 0.5 * DECAY * dot(&parameters, &parameters));
+        let total = self.rows.listed.total as f64;
+        let mut loss = 0.5 * DECAY * dot(&parameters, &parameters);
         let mut gradient = Vec::from_iter(parameters.iter().map(|w| DECAY * w));
-        for &(ref program, rows, repeats) in &self.programs {
-            for _ in 0..repeats {
-                device.write(&self.objective.totals, &[0.0])?;
-                program.run()?;
-                loss += f64::from(device.read(&self.objective.totals)?[0]) / total;
-                let (slopes, share) =
-                    (self.net.by_model(&device.read(&self.gradients)?), rows as f64 / total);
-                places
-                    .iter()
-                    .zip(&slopes[0])
-                    .for_each(|(&at, &slope)| gradient[at] += share * f64::from(slope));
-            }
-        }
+        self.pass.run_with(|rows| {
+            loss += f64::from(device.read(&self.objective.totals)?[0]) / total;
+            let grads = self.net.by_model(&device.read(&self.gradients)?).remove(0);
+            let share = rows as f64 / total;
+            places
+                .iter()
+                .zip(grads)
+                .for_each(|(&at, grad)| gradient[at] += share * f64::from(grad));
+            device.write(&self.objective.totals, &[0.0])
+        })?;
         Ok(Point { parameters, loss, gradient })
     }
 
@@ -152,7 +132,8 @@ fn descent(
     history: &VecDeque<[Vec<f64>; 2]>,
     precondition: impl Fn(&[f64]) -> Vec<f64>,
 ) -> Vec<f64> {
-    let (mut rest, mut shares) = (gradient.to_vec(), Vec::new());
+    let mut rest = gradient.to_vec();
+    let mut shares = Vec::new();
     for [step, change] in history.iter().rev() {
         let share = dot(step, &rest) / dot(step, change);
         rest = plus(&rest, -share, change);
@@ -174,18 +155,19 @@ pub(super) fn fit(
     table: &Table,
     features: &[Feature],
 ) -> Result<(Vec<Linear>, Convergence)> {
-    let (width, classes) =
-        (features.len(), table.labels.iter().max().map_or(1, |&last| usize::from(last) + 1));
+    let width = features.len();
+    let classes = table.labels.iter().max().map_or(1, |&last| usize::from(last) + 1);
     let problem = Problem::new(host.context, table, features, classes)?;
     let mut curvature = Curvature::new(host, table, features, classes)?;
-    let (mut point, mut history, mut steps) =
-        (problem.at(vec![0.0; classes * (width + 1)])?, VecDeque::new(), 0);
-    let settled = |point: &Point| point.gradient.iter().all(|slope| slope.abs() <= TOLERANCE);
+    let mut point = problem.at(vec![0.0; classes * (width + 1)])?;
+    let mut history = VecDeque::new();
+    let mut steps = 0;
+    let settled = |point: &Point| point.gradient.iter().all(|grad| grad.abs() <= TOLERANCE);
     while !settled(&point) && steps < MOST_STEPS {
         if [8, 24, 64, 160, 400].contains(&steps) {
             curvature.update(&problem.logits()?)?;
         }
-        let descent = descent(&point.gradient, &history, |slopes| curvature.solve(slopes));
+        let descent = descent(&point.gradient, &history, |grads| curvature.solve(grads));
         let Some(next) = problem.search(&point, &descent)? else { break };
         let step = plus(&next.parameters, -1.0, &point.parameters);
         let change = plus(&next.gradient, -1.0, &point.gradient);
@@ -193,7 +175,8 @@ pub(super) fn fit(
             history.push_back([step, change]);
             history.drain(..history.len().saturating_sub(MEMORY));
         }
-        (point, steps) = (next, steps + 1);
+        point = next;
+        steps += 1;
     }
     let logit = |class: &[f64]| Linear { weights: class[..width].to_vec(), bias: class[width] };
     let classifier = point.parameters.chunks(width + 1).map(logit).collect();

@@ -3,14 +3,15 @@
 //! With so small an L2 term, and pixels that light up in only a few images, L-BFGS alone takes
 //! thousands of passes. With this it takes about a hundred. It changes the path, not the optimum.
 
-use super::classifier::DECAY;
+use super::feature::Feature;
 use super::lp::Factor;
-use super::policy::Feature;
 use crate::data::table::Table;
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Columns, Gram, Run, add_up, nested};
 use crate::ops::host::Host;
 
+/// The L2 term's weight in the classifier's gradient.
+pub(super) const DECAY: f64 = 1e-5;
 /// Every row counts as at least this share of the mean. A row that is fitted well has no curvature,
 /// and a step in a feature that only it has would be far too long.
 const FLOOR: f64 = 0.02;
@@ -66,8 +67,10 @@ impl<'a> Curvature<'a> {
 
     /// `logits` is `[class][row]`.
     pub fn update(&mut self, logits: &[f32]) -> Result<()> {
-        let (host, table, features, rows) =
-            (self.host, self.table, self.features, self.table.rows());
+        let host = self.host;
+        let table = self.table;
+        let features = self.features;
+        let rows = self.table.rows();
         // Each row's squared length, and the logarithm of its softmax's denominator.
         let facts = host.map(0..rows, 4 * features.len(), |row| {
             let logits = logits[row..].iter().step_by(rows).map(|&logit| f64::from(logit));
@@ -97,8 +100,8 @@ impl<'a> Curvature<'a> {
     pub fn solve(&self, slopes: &[f64]) -> Vec<f64> {
         let len = self.features.len() + 1;
         let centred = |all: &[f64]| {
-            let (sums, classes) =
-                (add_up(all.chunks(len).map(Vec::from)), (all.len() / len) as f64);
+            let sums = add_up(all.chunks(len).map(Vec::from));
+            let classes = (all.len() / len) as f64;
             Vec::from_iter(
                 all.iter().zip(sums.iter().cycle()).map(|(own, sum)| own - sum / classes),
             )

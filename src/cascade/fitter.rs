@@ -4,9 +4,12 @@ use std::time::Instant;
 
 use super::lp::general::Paper;
 use super::lp::{self, Basis, Savings, Solution};
-use super::{Cascade, Method, Training, alternating, myopic, program};
+use super::method::Method;
+use super::training::Training;
+use super::{alternating, myopic, program};
 use crate::error::Result;
 use crate::ops::host::Host;
+use crate::policy::Gate;
 
 pub struct Fitter<'a> {
     host: &'a Host<'a>,
@@ -20,7 +23,7 @@ pub struct Fitter<'a> {
 
 /// One linear program, and how its solve ended.
 pub struct Solved {
-    /// From 0, if it is for one gate alone.
+    /// The gate, from 0, if it is for one gate alone.
     pub gate: Option<usize>,
     savings: Savings,
     pub solution: Solution,
@@ -29,7 +32,7 @@ pub struct Solved {
 
 pub struct Fit {
     /// `None` if a program was not solved.
-    pub cascade: Option<Cascade>,
+    pub gates: Option<Vec<Gate>>,
     pub programs: Vec<Solved>,
 }
 
@@ -40,10 +43,8 @@ impl<'a> Fitter<'a> {
         method: Method,
         seed: u64,
     ) -> Result<Self> {
-        let (gates, confidence) = (
-            training.stages.len() - 1,
-            matches!(method, Method::LpConfidence | Method::LpStagewise),
-        );
+        let gates = training.stages.len() - 1;
+        let confidence = matches!(method, Method::LpConfidence | Method::LpStagewise);
         let basis = |gates| Basis::new(host, training.gate_features(host, gates, confidence));
         let bases = match method {
             Method::Myopic => Vec::new(),
@@ -56,31 +57,27 @@ impl<'a> Fitter<'a> {
     }
 
     pub fn fit(&self, knob: f64) -> Result<Fit> {
-        let (&Self { host, training, .. }, stages) = (self, self.training.stages.len());
-        let unsolved = |cascade| Ok(Fit { cascade: Some(cascade), programs: Vec::new() });
+        let &Self { host, training, .. } = self;
+        let stages = training.stages.len();
+        let risks = &training.risks(knob);
+        let unsolved = |gates| Ok(Fit { gates: Some(gates), programs: Vec::new() });
         let savings = match self.method {
             Method::Myopic => return unsolved(myopic::fit(training, knob)),
             Method::Alternating => {
-                return unsolved(training.weighted(&alternating::fit(
-                    host,
-                    &self.bases[0],
-                    &training.risks(knob),
-                    self.seed,
-                )?));
+                let weights = alternating::fit(host, &self.bases[0], risks, self.seed)?;
+                return unsolved(training.weighted(&weights));
             }
-            Method::LpStagewise => return self.stagewise(&training.risks(knob)),
+            Method::LpStagewise => return self.stagewise(risks),
             Method::Lp => {
                 let costs: f64 = training.stages.iter().map(|stage| stage.cost).sum();
-                program::paper(&training.risks(knob), stages, knob * costs)
+                program::paper(risks, stages, knob * costs)
             }
-            Method::LpShifted | Method::LpConfidence => {
-                program::shifted(&training.risks(knob), stages)
-            }
+            Method::LpShifted | Method::LpConfidence => program::shifted(risks, stages),
         };
         let solved = self.solve(None, savings)?;
-        let cascade =
+        let gates =
             solved.solution.optimum.as_ref().map(|optimum| training.weighted(&optimum.weights));
-        Ok(Fit { cascade, programs: vec![solved] })
+        Ok(Fit { gates, programs: vec![solved] })
     }
 
     fn solve(&self, gate: Option<usize>, savings: Savings) -> Result<Solved> {
@@ -95,24 +92,24 @@ impl<'a> Fitter<'a> {
     fn stagewise(&self, risks: &[f64]) -> Result<Fit> {
         let stages = self.training.stages.len();
         let mut ahead = Vec::from_iter(risks.chunks(stages).map(|risks| risks[stages - 1]));
-        let (mut programs, mut weights) = (Vec::new(), Vec::new());
+        let mut programs = Vec::new();
+        let mut weights = Vec::new();
         for (gate, Basis { features, .. }) in self.bases.iter().enumerate().rev() {
             let choices =
                 risks.chunks(stages).zip(&ahead).flat_map(|(risks, &ahead)| [risks[gate], ahead]);
             let solved = self.solve(Some(gate), program::shifted(&Vec::from_iter(choices), 2))?;
             let own = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
             programs.push(solved);
-            let Some(own) = own else { return Ok(Fit { cascade: None, programs }) };
-            for (row, (ahead, score)) in
-                ahead.iter_mut().zip(features.scores(self.host, 0, &own)).enumerate()
-            {
+            let Some(own) = own else { return Ok(Fit { gates: None, programs }) };
+            let scores = features.scores(self.host, 0, &own);
+            for (row, (ahead, score)) in ahead.iter_mut().zip(scores).enumerate() {
                 if score <= 0.0 {
                     *ahead = risks[row * stages + gate];
                 }
             }
             weights.insert(0, own);
         }
-        Ok(Fit { cascade: Some(self.training.weighted(&weights)), programs })
+        Ok(Fit { gates: Some(self.training.weighted(&weights)), programs })
     }
 
     /// One of this fitter's programs, as other solvers take it.

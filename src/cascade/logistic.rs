@@ -1,6 +1,6 @@
 //! Weighted logistic regression for one gate, by Newton's method.
 
-use super::classifier::DECAY;
+use super::curvature::DECAY;
 use super::lp::{Basis, Factor, dot};
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Columns, Gram, Run, add_up, nested};
@@ -43,15 +43,19 @@ pub(super) fn fit(
             run.iter_mut().zip(&rows).for_each(|(x, &(from, i))| *x = from[column][i]);
         }
     })?;
-    let (all, total) = (nested(&[order]), examples.iter().map(|e| e.1.abs()).sum::<f64>());
+    let all = nested(&[order]);
+    let total = examples.iter().map(|e| e.1.abs()).sum::<f64>();
     let at = |weights: Vec<f64>| {
         let parts =
             host.map(examples.chunks(CHUNK).enumerate(), CHUNK * (order + 100), |(chunk, own)| {
-                let (x, mut loss) = (x.chunk(chunk), 0.0);
-                let (scores, mut slopes, mut curvatures) =
-                    (Run::combine(x, &all[0], &weights), Run::ZERO, Run::ZERO);
+                let x = x.chunk(chunk);
+                let mut loss = 0.0;
+                let scores = Run::combine(x, &all[0], &weights);
+                let mut slopes = Run::ZERO;
+                let mut curvatures = Run::ZERO;
                 for (i, &(_, gain)) in own.iter().enumerate() {
-                    let (margin, weight) = (gain.signum() * scores[i], gain.abs() / total);
+                    let margin = gain.signum() * scores[i];
+                    let weight = gain.abs() / total;
                     let odds = (-margin.abs()).max(-60.0).exp();
                     loss += weight * (odds.ln_1p() - margin.min(0.0));
                     slopes[i] =
@@ -68,12 +72,14 @@ pub(super) fn fit(
         Point { weights, loss, gradient, curvatures }
     };
 
-    let (gram, mut point) = (Gram::new(&host.context.device, &x, &all)?, at(start));
+    let gram = Gram::new(&host.context.device, &x, &all)?;
+    let mut point = at(start);
     // Old weights may suit new labels worse than none do.
     if point.loss > std::f64::consts::LN_2 {
         point = at(vec![0.0; order]);
     }
-    let (mut factor, mut last_promise) = (None::<Factor>, f64::INFINITY);
+    let mut factor = None::<Factor>;
+    let mut last_promise = f64::INFINITY;
     for _ in 0..MOST_STEPS {
         // The old matrix serves for as long as it converges fast.
         let newton = |factor: &Factor| factor.solve(point.gradient.clone());

@@ -1,10 +1,10 @@
 //! Go on where the top probability is at or under a threshold. Every stage passes on the same
 //! share of the training rows that reach it.
 
-use super::Training;
-use super::policy::{Cascade, Gate};
+use super::training::Training;
+use crate::policy::Gate;
 
-pub(super) fn fit(training: &Training<'_>, share: f64) -> Cascade {
+pub(super) fn fit(training: &Training<'_>, share: f64) -> Vec<Gate> {
     let mut reaching = Vec::from_iter(&training.answers);
     let gate = |k: usize| {
         let mut tops = Vec::from_iter(reaching.iter().map(|row| row[k].confidence));
@@ -17,5 +17,5 @@ pub(super) fn fit(training: &Training<'_>, share: f64) -> Cascade {
         reaching.retain(|row| row[k].confidence < threshold);
         Gate::blind(threshold, -1.0)
     };
-    training.cascade((0..training.stages.len() - 1).map(gate).collect())
+    (0..training.stages.len() - 1).map(gate).collect()
 }

@@ -1,15 +1,19 @@
 use approx::assert_relative_eq;
 use proptest::prelude::*;
 
-use super::hull::{Point, budget_for, lower_hull};
+use super::curvature::DECAY;
+use super::fitter::Fitter;
 use super::lp::general::sparse;
 use super::lp::{self, dot};
+use super::training::Training;
 use super::*;
+use crate::data::sensors::LANDSAT;
 use crate::data::table::Table;
 use crate::device::Device;
-use crate::experiments::cascade_data::Task;
 use crate::ops::host::Host;
-use crate::progress::Stages;
+use crate::policy::{Decision, Gate};
+use crate::progress::Progress;
+use crate::report::hull::{Point, budget_for, lower_hull};
 use crate::runtime::Context;
 
 proptest! {
@@ -60,13 +64,29 @@ proptest! {
 /// On some of landsat's rows, with so many of its bands at these costs.
 fn on_landsat(rows: usize, costs: &[f64], test: impl FnOnce(&Host<'_>, &Table, &Training<'_>)) {
     let context = Context::new(Device::cpu(2).unwrap(), &[]).unwrap();
-    let (host, table) =
-        (&Host::new(&context, 2).unwrap(), Task::Landsat.load(None, rows).unwrap().train);
-    let sensors = Task::Landsat.sensors().into_iter().zip(costs);
-    let sensors = Vec::from_iter(sensors.map(|(sensor, &cost)| Sensor { cost, ..sensor }));
-    let training =
-        Stages::default().run("", "Training", 0, |bar| Training::new(host, &table, &sensors, bar));
-    test(host, &table, &training.unwrap());
+    let host = &Host::new(&context, 2).unwrap();
+    let table = LANDSAT.load(None, rows).unwrap().train;
+    let sensors = (LANDSAT.sensors)().into_iter().zip(costs);
+    let sensors = Vec::from_iter(
+        sensors.map(|(columns, &cost)| Sensor { cost, ..Sensor::of_unit_cost(columns) }),
+    );
+    test(host, &table, &Training::new(host, &Progress::start(), &table, &sensors).unwrap());
+}
+
+/// Each row's decision. Only the bands before `known(row)` are numbers.
+fn decisions(
+    training: &Training<'_>,
+    gates: &[Gate],
+    table: &Table,
+    known: impl Fn(usize) -> usize,
+) -> Vec<Decision> {
+    let policy = training.policy(gates).unwrap();
+    let value = |row, column: usize| {
+        if column % 4 < known(row) { table.row(row)[column] as f32 } else { f32::NAN }
+    };
+    let decide =
+        |row| policy.decide(&Vec::from_iter((0..36).map(|column| value(row, column)))).unwrap();
+    (0..table.rows()).map(decide).collect()
 }
 
 #[test]
@@ -98,22 +118,23 @@ fn each_program_on_landsat_has_clarabels_objective() {
 #[test]
 fn the_classifiers_gradient_vanishes_in_f64() {
     on_landsat(600, &[1.0; 2], |_, table, training| {
-        let Cascade { stages, .. } = training.fixed(1);
-        let features = || stages.iter().flat_map(|stage| &stage.features);
+        let stages = &training.stages;
         for (class, own) in stages[1].classifier.iter().enumerate() {
             let all = own.weights.iter().chain([&own.bias]);
-            let mut gradient = Vec::from_iter(all.map(|w| classifier::DECAY * w));
+            let mut gradient = Vec::from_iter(all.map(|w| DECAY * w));
             for (row, &label) in table.values.chunks(table.width).zip(&table.labels) {
-                let x = Vec::from_iter(features().map(|feature| feature.of(row)).chain([1.0]));
+                let x = Vec::from_iter(
+                    training.features.iter().map(|feature| feature.of(row)).chain([1.0]),
+                );
                 let odds = Vec::from_iter(
                     stages[1].classifier.iter().map(|c| (dot(&c.weights, &x) + c.bias).exp()),
                 );
-                let slope =
+                let grad =
                     odds[class] / odds.iter().sum::<f64>() - f64::from(class == usize::from(label));
-                gradient.iter_mut().zip(x).for_each(|(g, x)| *g += slope * x / table.rows() as f64);
+                gradient.iter_mut().zip(x).for_each(|(g, x)| *g += grad * x / table.rows() as f64);
             }
             assert!(
-                gradient.iter().all(|slope| slope.abs() < 1.1 * classifier::TOLERANCE),
+                gradient.iter().all(|grad| grad.abs() < 1.1 * classifier::TOLERANCE),
                 "{gradient:?}"
             );
         }
@@ -122,10 +143,11 @@ fn the_classifiers_gradient_vanishes_in_f64() {
 
 #[test]
 fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
-    let (costs, alpha) = ([2.0, 7.0, 0.5], 0.02);
+    let costs = [2.0, 7.0, 0.5];
+    let alpha = 0.02;
     on_landsat(900, &costs, |host, table, training| {
-        let risk = |cascade: &Cascade| {
-            let Point { budget, error } = Point::measure(host, cascade, table);
+        let risk = |gates: &[Gate]| {
+            let Point { budget, error } = training.measure(host, gates, table).unwrap();
             error + alpha * (2.0 + 7.5 * budget)
         };
         for method in
@@ -135,15 +157,13 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
             let rivals = if method.is_program() { 0..1 } else { 0..3 };
             let fixed = rivals.map(|stage| risk(&training.fixed(stage))).fold(1.0, f64::min);
             let fit = Fitter::new(host, training, method, 0).unwrap().fit(alpha).unwrap();
-            let cascade = fit.cascade.unwrap();
-            assert!(risk(&cascade) < fixed, "{method:?}: {} against {fixed}", risk(&cascade));
-            for row in table.values.chunks(table.width) {
-                let decision = cascade.decide(row);
-                assert_eq!(decision.cost, costs[..=decision.stage].iter().sum::<f64>());
-                let bought =
-                    |column| if column % 4 <= decision.stage { row[column] } else { f64::NAN };
-                assert_eq!(cascade.decide(&Vec::from_iter((0..36).map(bought))), decision);
-            }
+            let gates = fit.gates.unwrap();
+            assert!(risk(&gates) < fixed, "{method:?}: {} against {fixed}", risk(&gates));
+            let all = decisions(training, &gates, table, |_| 4);
+            assert!(
+                all.iter().all(|own| own.cost == Some(costs[..own.stage.unwrap()].iter().sum()))
+            );
+            assert_eq!(decisions(training, &gates, table, |row| all[row].stage.unwrap()), all);
         }
     });
 }
@@ -152,9 +172,8 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
 fn every_myopic_stage_passes_on_the_same_share() {
     on_landsat(400, &[1.0; 3], |_, table, training| {
         for (share, reaching) in [(0.001, [400, 0, 0]), (0.3, [400, 120, 36]), (0.999, [400; 3])] {
-            let cascade = myopic::fit(training, share);
-            let count =
-                |k| (0..400).filter(|&row| cascade.decide(table.row(row)).stage >= k).count();
+            let all = decisions(training, &myopic::fit(training, share), table, |_| 4);
+            let count = |k| all.iter().filter(|own| own.stage > Some(k)).count();
             assert_eq!([0, 1, 2].map(count), reaching);
         }
     });
@@ -162,7 +181,7 @@ fn every_myopic_stage_passes_on_the_same_share() {
 
 #[test]
 fn alphas_span_the_range_in_units_of_the_later_sensors_cost() {
-    let sensors = [100.0, 1.0, 3.0].map(|cost| Sensor { columns: vec![0], cost });
+    let sensors = [100.0, 1.0, 3.0].map(|cost| Sensor { cost, ..Sensor::of_unit_cost(vec![0]) });
     let grid = Method::Lp.grid(16, &sensors);
     assert_eq!((grid.len(), grid[0], grid[15]), (16, 0.001, 0.25));
     assert_eq!(Method::Myopic.grid(3, &sensors), [0.25, 0.5, 0.75]);

@@ -1,19 +1,23 @@
 //! The training rows with the stage classifiers fitted to them: what every method starts from.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::classifier::{self, Convergence};
-use super::lp::Features;
-use super::policy::{Cascade, Feature, Gate, Linear, Sensor, Stage};
+use super::feature::{Feature, Sensor, standardising};
+use super::lp::{Features, dot};
 use crate::data::table::Table;
 use crate::error::Result;
 use crate::ops::host::Host;
-use crate::progress::Bar;
+use crate::policy::{About, Cascade, Gate, Linear, Policy, Rule, Scaling, Stage};
+use crate::progress::Progress;
+use crate::report::hull::Point;
 
 pub struct Training<'a> {
     table: &'a Table,
-    pub stages: Arc<[Stage]>,
+    /// Every sensor's features, in the order of reading.
+    pub(super) features: Vec<Feature>,
+    /// They have no gates yet.
+    pub(super) stages: Vec<Stage>,
     pub convergence: Vec<Convergence>,
     /// `[row][stage]`
     pub(super) answers: Vec<Vec<Answer>>,
@@ -26,53 +30,45 @@ pub(super) struct Answer {
     pub confidence: f64,
 }
 
-/// To a mean of 0 and a standard deviation of 1. A constant column becomes 0.
-fn standardising(table: &Table, columns: &[usize]) -> Vec<Feature> {
-    let means = |term: &dyn Fn(usize, f64) -> f64| {
-        let mut sums = vec![0.0; columns.len()];
-        for row in table.values.chunks(table.width) {
-            sums.iter_mut().enumerate().for_each(|(i, sum)| *sum += term(i, row[columns[i]]));
-        }
-        Vec::from_iter(sums.iter().map(|sum| sum / table.rows() as f64))
-    };
-    // Measured from the first row, a constant column's mean is exact.
-    let first = |i: usize| table.row(0)[columns[i]];
-    let offsets = means(&|i, value| value - first(i));
-    let variances = means(&|i, value| (value - first(i) - offsets[i]).powi(2));
-    let feature = |(i, variance): (usize, f64)| Feature {
-        column: columns[i],
-        mean: first(i) + offsets[i],
-        scale: if variance > 0.0 { variance.sqrt().recip() } else { 0.0 },
-    };
-    variances.into_iter().enumerate().map(feature).collect()
+/// The likeliest class and its probability. Each class has weights for the first of the features.
+/// A policy must keep one order of sums, where this is free to be vectorised.
+fn classify(classifier: &[Linear], features: &[f64]) -> (usize, f64) {
+    let features = &features[..classifier[0].weights.len()];
+    let logits =
+        Vec::from_iter(classifier.iter().map(|class| dot(&class.weights, features) + class.bias));
+    let top = (0..logits.len()).fold(0, |top, c| if logits[c] > logits[top] { c } else { top });
+    (top, logits.iter().map(|logit| (logit - logits[top]).exp()).sum::<f64>().recip())
 }
 
 impl<'a> Training<'a> {
-    /// There are at least two sensors, each with a column, and one row. The bar counts the stages.
+    /// There are at least two sensors, each with a column, and one row.
     pub fn new(
         host: &Host<'_>,
+        progress: &Progress,
         table: &'a Table,
         sensors: &[Sensor],
-        bar: &mut Bar,
     ) -> Result<Self> {
-        let (mut read, mut stages, mut convergence) = (Vec::new(), Vec::new(), Vec::new());
-        for &Sensor { ref columns, cost } in sensors {
-            let features = standardising(table, columns);
-            read.extend(&features);
-            let (classifier, outcome) = classifier::fit(host, table, &read)?;
-            stages.push(Stage { features, cost, classifier });
+        let mut bar = progress.stage("classifiers", "Training the classifiers", sensors.len());
+        let mut features = Vec::new();
+        let mut stages = Vec::new();
+        let mut convergence = Vec::new();
+        for Sensor { name, columns, cost } in sensors.iter().cloned() {
+            features.extend(standardising(table, &columns));
+            let (classifier, outcome) = classifier::fit(host, table, &features)?;
+            stages.push(Stage { sensor: name, columns, cost, classifier, gate: None });
             convergence.push(outcome);
-            bar.advance();
+            bar.advance(1);
         }
-        let answers = host.map(0..table.rows(), 20 * read.len(), |row| {
-            let mut read = Vec::new();
+        let answers = host.map(0..table.rows(), 20 * features.len(), |row| {
+            let read = Vec::from_iter(features.iter().map(|feature| feature.of(table.row(row))));
             let answer = |stage: &Stage| {
-                let (class, confidence) = stage.read(table.row(row), &mut read);
+                let (class, confidence) = classify(&stage.classifier, &read);
                 Answer { wrong: class != usize::from(table.labels[row]), confidence }
             };
             stages.iter().map(answer).collect()
         });
-        Ok(Self { table, stages: stages.into(), convergence, answers })
+        bar.finish();
+        Ok(Self { table, features, stages, convergence, answers })
     }
 
     pub fn error(&self, stage: usize) -> f64 {
@@ -80,20 +76,57 @@ impl<'a> Training<'a> {
             / self.answers.len() as f64
     }
 
-    pub(super) fn cascade(&self, gates: Vec<Gate>) -> Cascade {
-        Cascade { stages: self.stages.clone(), gates }
+    /// The policy with these gates. Its columns and classes are named by their numbers.
+    pub fn policy(&self, gates: &[Gate]) -> Result<Policy> {
+        let width = self.table.width;
+        let mut scaling = Scaling { centre: vec![0.0; width], scale: vec![0.0; width] };
+        for &Feature { column, mean, scale } in &self.features {
+            scaling.centre[column] = mean as f32;
+            scaling.scale[column] = (scale as f32).min(f32::MAX);
+        }
+        let mut stages = self.stages.clone();
+        stages.iter_mut().zip(gates).for_each(|(stage, gate)| stage.gate = Some(gate.clone()));
+        let [columns, classes] = [width, stages[0].classifier.len().max(2)].map(Policy::numbered);
+        let rule = Rule::Cascade(Cascade { stages });
+        Policy { columns, classes, scaling, rule, about: About::default() }.validated()
     }
 
-    /// The cascade that stops every row at this stage.
-    pub fn fixed(&self, stage: usize) -> Cascade {
+    /// The budget and the error of the policy with these gates.
+    pub fn measure(&self, host: &Host<'_>, gates: &[Gate], table: &Table) -> Result<Point> {
+        const CHUNK: usize = 64;
+        let policy = self.policy(gates)?;
+        let chunks = table.values.chunks(CHUNK * table.width);
+        let decisions = host.map(chunks, 10 * CHUNK * table.width, |values| {
+            let mut decider = policy.decider();
+            let values = Vec::from_iter(values.iter().map(|&value| value as f32));
+            Vec::from_iter(values.chunks(table.width).map(|row| decider.decide(row)))
+        });
+        let first = self.stages[0].cost;
+        let mut spent = 0.0;
+        let mut wrong = 0.0;
+        for (decision, &label) in decisions.into_iter().flatten().zip(&table.labels) {
+            let decision = decision?;
+            spent += decision.cost.unwrap_or(first) - first;
+            wrong += f64::from(decision.answer != Some(label.into()));
+        }
+        let rows = table.rows() as f64;
+        let most = self.stages.iter().map(|stage| stage.cost).sum::<f64>() - first;
+        Ok(Point {
+            budget: if most > 0.0 { spent / rows / most } else { 0.0 },
+            error: wrong / rows,
+        })
+    }
+
+    /// The gates that stop every row at this stage.
+    pub fn fixed(&self, stage: usize) -> Vec<Gate> {
         let gate = |k| Gate::blind(if k < stage { 1.0 } else { -1.0 }, 0.0);
-        self.cascade((0..self.stages.len() - 1).map(gate).collect())
+        (0..self.stages.len() - 1).map(gate).collect()
     }
 
     /// `[row][stage]`: what stopping there costs, which is any error and alpha times the sensors.
     pub(super) fn risks(&self, alpha: f64) -> Vec<f64> {
         let of_row = |row: &'_ Vec<Answer>| {
-            Vec::from_iter(row.iter().zip(&*self.stages).scan(0.0, |paid, (answer, stage)| {
+            Vec::from_iter(row.iter().zip(&self.stages).scan(0.0, |paid, (answer, stage)| {
                 *paid += stage.cost;
                 Some(f64::from(answer.wrong) + alpha * *paid)
             }))
@@ -108,14 +141,14 @@ impl<'a> Training<'a> {
         gates: Range<usize>,
         confidence: bool,
     ) -> Features {
-        let (mut read, mut widths, first) = (Vec::<Feature>::new(), Vec::new(), gates.start);
-        for stage in &self.stages[..gates.end] {
-            read.extend(&stage.features);
-            widths.push(read.len());
-        }
+        let first = gates.start;
+        let widths = Vec::from_iter(
+            self.stages[gates].iter().map(|stage| stage.classifier[0].weights.len()),
+        );
+        let read = &self.features[..widths[widths.len() - 1]];
         let list =
             |(k, &width)| (0..=width).chain(confidence.then_some(read.len() + 1 + k)).collect();
-        let gates = widths[gates].iter().enumerate().map(list).collect();
+        let gates = widths.iter().enumerate().map(list).collect();
         Features::new(host, self.table.rows(), gates, |row, column| match column {
             0 => 1.0,
             _ if column <= read.len() => read[column - 1].of(self.table.row(row)),
@@ -123,13 +156,13 @@ impl<'a> Training<'a> {
         })
     }
 
-    /// The cascade with these weights on [`Self::gate_features`].
-    pub(super) fn weighted(&self, weights: &[Vec<f64>]) -> Cascade {
+    /// The gates with these weights on [`Self::gate_features`].
+    pub(super) fn weighted(&self, weights: &[Vec<f64>]) -> Vec<Gate> {
         let gate = |(weights, stage): (&Vec<f64>, &Stage)| {
             let (own, extra) = weights[1..].split_at(stage.classifier[0].weights.len());
             let linear = Linear { weights: own.to_vec(), bias: weights[0] };
             Gate { linear, confidence: extra.first().copied().unwrap_or(0.0) }
         };
-        self.cascade(weights.iter().zip(&*self.stages).map(gate).collect())
+        weights.iter().zip(&self.stages).map(gate).collect()
     }
 }

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::common::Common;
 use super::out_dir::{Kind, OutDir};
-use super::{Common, up_to};
+use super::values::up_to;
 use crate::error::{Error, Result};
 use crate::lab::bench::{self, Options};
 use crate::lab::custom::with_custom;
@@ -177,8 +178,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         resume: args.resume.clone(),
     };
     let results = bench::measure(&context, &options)?;
-    let saved = out.write(&to_json(&results)?, &[("bench.html".into(), results.page().into())]);
-    common.print(&results, || results.text())?;
+    let saved =
+        out.write(&to_json(&results)?, &[("bench.html".into(), results.document().html().into())]);
+    common.print(&results, || results.document().text())?;
     note(format_args!("Results are in {}, and a page beside it", saved?.display()));
     let Some(first) = results.refused.first() else { return Ok(()) };
     let problem = format!("{} contenders were refused, and not timed", results.refused.len());

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use super::Common;
+use super::common::Common;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::lab::check::{self, Check};
 use crate::lab::custom::with_custom;
-use crate::progress::Stages;
+use crate::progress::Bar;
 use crate::report::{FORMAT, VERSION, plain_table};
 
 #[derive(clap::Args)]
@@ -69,24 +69,23 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         let listing = serde_json::json!({"format": FORMAT, "version": VERSION, "names": names});
         return common.print(&listing, || names.join("\n") + "\n");
     }
-    let outcomes = Stages::default().run("check", "Checking", checks.len(), |bar| {
-        let guards = (!args.no_guards).then_some(&context.device);
-        // A kernel that faults leaves the GPU's context unusable, which says nothing of the rest.
-        let mut ruined_by: Option<&str> = None;
-        let mut outcomes = Vec::new();
-        for check in &checks {
-            outcomes.push(match ruined_by {
-                None => outcome(check, guards),
-                Some(culprit) => {
-                    let detail = format!("not run, since {culprit} left the GPU unusable");
-                    Outcome { name: check.name.clone(), status: "skipped", detail }
-                }
-            });
-            ruined_by = ruined_by.or(context.device.finish().is_err().then_some(&check.name));
-            bar.advance();
-        }
-        Ok(outcomes)
-    })?;
+    let mut bar = Bar::new("Checking", checks.len());
+    let guards = (!args.no_guards).then_some(&context.device);
+    // A kernel that faults leaves the GPU's context unusable, which says nothing of the rest.
+    let mut ruined_by: Option<&str> = None;
+    let mut outcomes = Vec::new();
+    for check in &checks {
+        outcomes.push(match ruined_by {
+            None => outcome(check, guards),
+            Some(culprit) => {
+                let detail = format!("not run, since {culprit} left the GPU unusable");
+                Outcome { name: check.name.clone(), status: "skipped", detail }
+            }
+        });
+        ruined_by = ruined_by.or(context.device.finish().is_err().then_some(&check.name));
+        bar.advance(1);
+    }
+    bar.finish();
     let summary = Summary {
         format: FORMAT,
         version: VERSION,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Common;
+use super::common::Common;
 use crate::error::{Error, Result};
 use crate::lab::bench::Results;
 use crate::lab::compare::{Judged, Verdict, compare};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Common;
+use super::common::Common;
 use crate::device::simd::Isa;
 use crate::device::{Device, GpuInfo, describe_cpu, ptx};
 use crate::error::{Caller, Result};

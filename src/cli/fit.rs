@@ -1,18 +1,21 @@
 //! `engine fit`
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
+use super::common::Common;
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
-use super::{Common, command_line, delta_for, parse_delta, parse_rate, parse_target, up_to};
-use crate::bracketing::methods::Method;
+use super::values::{delta_for, parse_delta, parse_rate, parse_target, up_to};
+use crate::bracketing::Method;
 use crate::bracketing::select::Select;
-use crate::data::table::{self, Labelled, Wanted};
-use crate::error::{Error, Result};
-use crate::experiments::fit::{self, FitOptions, LocalModel, Outcome, Source};
-use crate::experiments::merge::distinct;
-use crate::progress::Stages;
-use crate::report::{page, render};
+use crate::data::table::{self, Wanted};
+use crate::error::{Caller, Error, Result};
+use crate::experiments::Output;
+use crate::experiments::fit::{self, FitOptions, LocalModel, Source};
+use crate::policy::Policy;
+use crate::progress::Bar;
+use crate::report::Results;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
@@ -40,25 +43,34 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn out_dir(&self, command: &str) -> Result<OutDir> {
-        let name = self.table.file_name().unwrap_or_default().to_string_lossy();
+    /// Reads the table, has `fit` make a policy of it, and delivers that with the results.
+    pub(super) fn run<T: Results>(
+        &self,
+        command: &str,
+        common: &Common,
+        flags: &TableFlags,
+        wanted: &Wanted,
+        fit: impl FnOnce(&Source<'_>) -> Result<(Policy, Output<T>)>,
+    ) -> Result<()> {
+        let path = self.table.as_path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
         let stem = String::from_iter(name.split('.').take(1).flat_map(str::chars).take(40));
-        OutDir::new(
-            self.out.as_deref(),
-            format!("{command}-{stem}-seed{}", self.seed),
-            Kind::Run,
-            self.force,
-        )?
-        .sparing([self.table.as_path()])
+        let folder = format!("{command}-{stem}-seed{}", self.seed);
+        let out =
+            OutDir::new(self.out.as_deref(), folder, Kind::Run, self.force)?.sparing([path])?;
+        let started = Instant::now();
+        let bar = Bar::new("Reading the table", 1);
+        let table = &table::load(path, &flags.dialect(), wanted)?;
+        bar.finish();
+        let reading = started.elapsed().as_secs_f64();
+        let (policy, mut output) =
+            fit(&Source { path, wanted, table, caller: Caller::CommandLine })?;
+        for stage in ["data", "total"] {
+            *output.report.header.seconds.entry(stage.into()).or_default() += reading;
+        }
+        output.files.push(("policy.safetensors".into(), policy.to_bytes()?));
+        common.deliver(&out, output).map(drop)
     }
-}
-
-/// Also gives the seconds that it took.
-pub(super) fn load(path: &Path, flags: &TableFlags, wanted: &Wanted) -> Result<(Labelled, f64)> {
-    let mut stages = Stages::default();
-    let table = stages
-        .run("read", "Reading the table", 1, |_| table::load(path, &flags.dialect(), wanted))?;
-    Ok((table, stages.seconds[0].1))
 }
 
 #[derive(clap::Args)]
@@ -131,7 +143,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         model,
         image: args.image.clone(),
         select,
-        methods: distinct(args.methods.clone()),
+        methods: args.methods.clone(),
         quick: shared.quick,
         fuse: !args.no_fuse,
         epochs,
@@ -142,17 +154,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let ignore = args.ignore.iter().flat_map(|list| names(list)).collect();
     let wanted =
         Wanted { label: shared.label.clone(), truth: args.truth.clone(), ignore, only: Vec::new() };
-    let (out, (table, reading)) =
-        (shared.out_dir("fit")?, load(&shared.table, &args.flags, &wanted)?);
-    let source = Source { path: &shared.table, wanted: &wanted, table: &table };
-    let Outcome { policy, mut report, mut files } = common.on_device(args.profile, |context| {
-        fit::run(context, &source, &options, common.threads())
-    })?;
-    for stage in ["data", "total"] {
-        *report.seconds.entry(stage.into()).or_default() += reading;
-    }
-    report.command = Some(command_line());
-    files.0.extend(page::files(&report, ""));
-    files.add("policy.safetensors", policy.to_bytes()?);
-    common.deliver(&out, (&report, &report.notes), render(&report), &files.0).map(drop)
+    shared.run("fit", common, &args.flags, &wanted, |source| {
+        common.on_device(args.profile, |context| {
+            fit::run(context, source, &options, common.threads())
+        })
+    })
 }

@@ -1,14 +1,13 @@
 //! `engine fit-cascade`
 
-use super::fit::{Shared, load, names};
+use super::common::{Common, refuse};
+use super::fit::{Shared, names};
 use super::table_flags::TableFlags;
-use super::{Common, command_line, up_to};
-use crate::cascade::Method;
+use super::values::up_to;
+use crate::cascade::{Method, Sensor};
 use crate::data::table::Wanted;
 use crate::error::{Error, Result};
 use crate::experiments::fit::cascade::{self, Options};
-use crate::experiments::fit::{Outcome, Source};
-use crate::experiments::merge::distinct;
 use crate::runtime::Precision;
 
 const MOST_SENSORS: usize = 32;
@@ -55,38 +54,32 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
             "a cascade takes from 2 to {MOST_SENSORS} sensors. Give --sensor once for each."
         )));
     }
-    super::run::refuse("fit-cascade", [("--precision", common.precision != Precision::F32)])?;
-    let (shared, lists) =
-        (&args.shared, Vec::from_iter(args.sensor.iter().map(|sensor| names(&sensor.0))));
-    let wanted = Wanted { label: shared.label.clone(), only: lists.concat(), ..Wanted::default() };
-    let (out, (table, reading)) =
-        (shared.out_dir("fit-cascade")?, load(&shared.table, &args.flags, &wanted)?);
-    // The name of an array stands for all of its columns.
-    let mut widths = table.widths.iter();
-    let options = Options {
-        sensors: args.sensor.clone(),
-        widths: lists.iter().map(|names| widths.by_ref().take(names.len()).sum()).collect(),
-        budget: args.budget,
-        methods: if args.methods.is_empty() {
-            Method::ALL.into()
-        } else {
-            distinct(args.methods.clone())
-        },
-        grid: shared.grid.unwrap_or(if shared.quick { 4 } else { 16 }),
-        train_rows: args.train_rows.unwrap_or(if shared.quick { 1_000 } else { 50_000 }),
-        quick: shared.quick,
-        seed: shared.seed,
-        threads: common.threads(),
-    };
-    let source = Source { path: &shared.table, wanted: &wanted, table: &table };
-    let Outcome { policy, mut report, mut files } =
-        common.on_device(false, |context| cascade::run(context, &source, &options))?;
-    for stage in ["data", "total"] {
-        *report.seconds.entry(stage.into()).or_default() += reading;
-    }
-    report.command = Some(command_line());
-    files.add("report.html", report.html());
-    files.add("curves.csv", report.csv());
-    files.add("policy.safetensors", policy.to_bytes()?);
-    common.deliver(&out, (&report, &report.notes), report.text(), &files.0).map(drop)
+    refuse("fit-cascade", [("--precision", common.precision != Precision::F32)])?;
+    let shared = &args.shared;
+    let only = args.sensor.iter().flat_map(|sensor| names(&sensor.0)).collect();
+    let wanted = Wanted { label: shared.label.clone(), only, ..Wanted::default() };
+    shared.run("fit-cascade", common, &args.flags, &wanted, |source| {
+        // The table has the sensors' columns in their order. An array's name stands for all of its columns.
+        let mut widths = source.table.widths.iter();
+        let mut columns = 0..;
+        let sensor = |(name, cost): &(String, f64)| {
+            let width = widths.by_ref().take(names(name).len()).sum();
+            Sensor {
+                name: name.clone(),
+                columns: columns.by_ref().take(width).collect(),
+                cost: *cost,
+            }
+        };
+        let options = Options {
+            sensors: args.sensor.iter().map(sensor).collect(),
+            budget: args.budget,
+            methods: Method::chosen(&args.methods),
+            grid: shared.grid.unwrap_or(if shared.quick { 4 } else { 16 }),
+            train_rows: args.train_rows.unwrap_or(if shared.quick { 1_000 } else { 50_000 }),
+            quick: shared.quick,
+            seed: shared.seed,
+            threads: common.threads(),
+        };
+        common.on_device(false, |context| cascade::run(context, source, &options))
+    })
 }

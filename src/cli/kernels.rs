@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::Common;
+use super::common::Common;
 use crate::device::built_kernels;
 use crate::device::ptx::{self, Module};
 use crate::device::simd::Isa;

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::Common;
+use super::common::{Common, printed};
 use super::table_flags::TableFlags;
 use crate::data::table;
 use crate::error::{Error, Result};
 use crate::policy::{Decision, Policy};
 use crate::progress::note;
-use crate::report::curves::{inert, to_csv_verbatim};
+use crate::report::csv::{self, inert};
 use crate::report::{FORMAT, VERSION};
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub(super) struct Args {
 /// Writes a line of CSV, or an element of a JSON array, for each decision.
 struct Printer<W> {
     out: W,
-    /// As they are written, and then what stands for no answer.
+    /// The classes as they are written, and then what stands for no answer.
     answers: Vec<String>,
     cascade: bool,
     json: bool,
@@ -45,7 +45,7 @@ impl<W: Write> Printer<W> {
                 return json!(name).to_string();
             }
             let line =
-                to_csv_verbatim([vec![if verbatim { name.clone() } else { inert(name).into() }]]);
+                csv::verbatim([vec![if verbatim { name.clone() } else { inert(name).into() }]]);
             String::from_utf8_lossy(&line[..line.len() - 1]).into()
         };
         let answers = policy
@@ -73,8 +73,8 @@ impl<W: Write> Printer<W> {
         }
         *rows += 1;
         let class = decision.and_then(|decision| decision.answer);
-        let (answer, defer) =
-            (&answers[class.unwrap_or(answers.len() - 1)], u8::from(class.is_none()));
+        let answer = &answers[class.unwrap_or(answers.len() - 1)];
+        let defer = u8::from(class.is_none());
         let (stage, cost) = decision.and_then(|own| own.stage.zip(own.cost)).unwrap_or((0, 0.0));
         match (*cascade, *json) {
             (true, true) => {
@@ -100,7 +100,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         Printer::new(BufWriter::new(io::stdout().lock()), &policy, common.json, args.verbatim);
     // Whoever feeds a pipe may be waiting for each answer.
     let live = args.table == Path::new("-") || !args.table.is_file();
-    let (mut decider, mut unwritten) = (policy.decider(), None);
+    let mut decider = policy.decider();
+    let mut unwritten = None;
     let notes = table::stream(&args.table, &args.flags.dialect(), policy.columns(), &mut |row| {
         let decision = row.map(|row| decider.decide(row)).transpose()?;
         let written =
@@ -108,9 +109,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         written.map_err(|error| Error::Failed(unwritten.insert(error).to_string()))
     });
     if let Some(error) = unwritten {
-        return super::printed(Err(error));
+        return printed(Err(error));
     }
     let finished = printer.finish(notes.as_ref().err());
     notes?.iter().for_each(|text| note(format_args!("Note: {text}")));
-    super::printed(finished)
+    printed(finished)
 }

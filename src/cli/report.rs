@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Common;
+use super::common::Common;
 use super::out_dir::{Kind, OutDir};
 use crate::error::{Error, Result};
 use crate::experiments::merge::merge;
-use crate::report::{FORMAT, Report, Row, page, render};
+use crate::experiments::{Output, published_for};
+use crate::report::bracketing::{Bracketing, Row};
+use crate::report::{FORMAT, Report};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -21,7 +23,7 @@ pub(super) struct Args {
     force: bool,
 }
 
-fn read(run: &Path) -> Result<(PathBuf, Report)> {
+fn read(run: &Path) -> Result<(PathBuf, Report<Bracketing>)> {
     const FIX: &str = "Give the folder of a finished `engine run` of a bracketing experiment.";
     let path = if run.is_dir() { run.join("results.json") } else { run.into() };
     let bytes = std::fs::read(&path)
@@ -33,8 +35,9 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
         let problem = format!("has format {newer}, and this engine reads up to {FORMAT}");
         return Err(Error::file(&path, problem, "Install a newer engine."));
     }
-    let report: Report = serde_json::from_slice(&bytes).map_err(unfit)?;
-    let mut rows = report.results.iter().chain(report.parts.iter().flat_map(|part| &part.results));
+    let report: Report<Bracketing> = serde_json::from_slice(&bytes).map_err(unfit)?;
+    let Bracketing { results, parts, .. } = &report.body;
+    let mut rows = results.iter().chain(parts.iter().flat_map(|part| &part.results));
     let shares = |row: &Row| {
         [row.usage, row.agreement, row.accuracy].iter().all(|share| (0.0..=1.0).contains(share))
     };
@@ -46,9 +49,9 @@ fn read(run: &Path) -> Result<(PathBuf, Report)> {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let report = merge(args.runs.iter().map(|run| read(run)).collect::<Result<_>>()?)?;
+    let runs = args.runs.iter().map(|run| read(run)).collect::<Result<Vec<_>>>()?;
+    let look_up = published_for(&runs[0].1.header.experiment);
+    let Report { header, body } = merge(runs, look_up)?;
     let out = OutDir::new(args.out.as_deref(), "report".into(), Kind::Report, args.force)?;
-    common
-        .deliver(&out, (&report, &report.notes), render(&report), &page::files(&report, ""))
-        .map(drop)
+    common.deliver(&out, Output::new(header, body, Vec::new())).map(drop)
 }

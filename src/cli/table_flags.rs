@@ -35,7 +35,7 @@ impl TableFlags {
             None if no_header => HeaderRow::Absent,
             None => HeaderRow::Found,
         };
-        Dialect { delimiter, decimal, encoding, header, drop_bad_rows }
+        Dialect { delimiter, decimal, encoding, header, drop_bad_rows, ..Dialect::default() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! `engine tune`
 
-use super::Common;
+use super::common::Common;
 use crate::error::{Error, Result};
 use crate::lab::tune::Tuning;
 use crate::progress::note;

@@ -1,72 +1,61 @@
 //! The IDX format: a magic number, the size of each dimension in big-endian, then the bytes.
 
+use std::cmp::Ordering;
 use std::io::{self, BufRead, ErrorKind, Read};
-use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
+use itertools::Itertools;
 
-use crate::error::{Error, Result};
-
-const FETCH_AGAIN: &str = "Download or copy the file again.";
+use crate::error::{Parsed, Refusal};
+use crate::store::read_limited;
 
 /// Reads a list of items of unsigned bytes, each with the dimensions `item`, gzipped or not.
 /// Memory grows with what the file really holds, whatever its header claims.
-pub fn read(path: &Path, mut source: impl BufRead, item: &[u32]) -> Result<Vec<u8>> {
-    let broken = |problem: String| Error::file(path, problem, FETCH_AGAIN);
+pub fn read(mut source: impl BufRead, item: &[u32]) -> Parsed<Vec<u8>> {
+    let truncated = |how: String| Refusal::damaged(format!("is truncated: {how}"));
     let unreadable = |error: io::Error| match error.kind() {
-        ErrorKind::UnexpectedEof => broken("is truncated: its gzip stream ends early".into()),
-        ErrorKind::InvalidInput | ErrorKind::InvalidData => broken(format!("is damaged: {error}")),
-        _ => Error::file(path, format!("cannot be read: {error}"), "Check the file and its disk."),
+        ErrorKind::UnexpectedEof => truncated("its gzip stream ends early".into()),
+        _ => error.into(),
     };
-    let mut source: Box<dyn Read> = match source.fill_buf().map_err(unreadable)? {
+    let mut source: Box<dyn Read> = match source.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(source)),
         _ => Box::new(source),
     };
-    let mut take = |most: u64| {
-        let mut bytes = Vec::new();
-        source.by_ref().take(most).read_to_end(&mut bytes).map(|_| bytes).map_err(unreadable)
-    };
 
-    let header_len = 8 + 4 * item.len();
-    let header = take(header_len as u64)?;
-    let words: Vec<_> = header.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word)).collect();
-    let (kind, magic) =
-        (if item.is_empty() { "labels" } else { "images" }, 0x801 + item.len() as u32);
+    let length = 8 + 4 * item.len();
+    let mut header = Vec::new();
+    source.by_ref().take(length as u64).read_to_end(&mut header).map_err(unreadable)?;
+    let words = header.as_chunks().0.iter().map(|&word| u32::from_be_bytes(word)).collect_vec();
+    let kind = if item.is_empty() { "labels" } else { "images" };
+    let magic = 0x801 + item.len() as u32;
     if let Some(found) = words.first().filter(|&&found| found != magic) {
-        let problem = format!(
-            "has the magic number {found:#010x} at byte 0, and IDX {kind} have {magic:#010x}"
-        );
-        return Err(Error::file(
-            path,
-            problem,
-            format!("Put an IDX file of {kind}, in unsigned bytes, here."),
+        return Err(Refusal::new(
+            format!(
+                "has the magic number {found:#010x} at byte 0, and IDX {kind} have {magic:#010x}"
+            ),
+            format!("Put an IDX file of {kind}, in unsigned bytes, here"),
+        ));
+    } else if header.len() < length {
+        return Err(truncated(format!(
+            "it ends at byte {} of its {length}-byte header",
+            header.len()
+        )));
+    } else if words[2..] != *item {
+        return Err(Refusal::new(
+            format!("holds {kind} of {}, by its header from byte 8", words[2..].iter().join("x")),
+            format!("Resize them to {}", item.iter().join("x")),
         ));
     }
-    if header.len() < header_len {
-        let problem = format!(
-            "is truncated: it ends at byte {} of its {header_len}-byte header",
-            header.len()
-        );
-        return Err(broken(problem));
-    }
-    let (count, dimensions) = (words[1], &words[2..]);
-    if dimensions != item {
-        let text = |sizes: &[u32]| sizes.iter().map(u32::to_string).collect::<Vec<_>>().join("x");
-        let problem = format!("holds {kind} of {}, by its header from byte 8", text(dimensions));
-        return Err(Error::file(path, problem, format!("Resize them to {}.", text(item))));
-    }
 
-    let claimed = item.iter().fold(u64::from(count), |bytes, &size| bytes * u64::from(size));
-    // Asking for one byte more finds surplus data, and makes gzip verify its checksum.
-    let bytes = take(claimed + 1)?;
-    let claim = format!("its header claims {count} {kind}, which is {claimed} bytes");
+    let claimed = words[1..].iter().copied().map(u64::from).product();
+    // Reading one byte more finds surplus data, and makes gzip verify its checksum.
+    let bytes = read_limited(source, claimed).map_err(unreadable)?;
+    let claim = format!("its header claims {} {kind}, which is {claimed} bytes", words[1]);
     match (bytes.len() as u64).cmp(&claimed) {
-        std::cmp::Ordering::Equal => Ok(bytes),
-        std::cmp::Ordering::Less => {
-            Err(broken(format!("is truncated: {claim}, but only {} follow", bytes.len())))
-        }
-        std::cmp::Ordering::Greater => {
-            Err(broken(format!("is too long: {claim}, but more follow")))
+        Ordering::Equal => Ok(bytes),
+        Ordering::Less => Err(truncated(format!("{claim}, but only {} follow", bytes.len()))),
+        Ordering::Greater => {
+            Err(Refusal::damaged(format!("is too long: {claim}, but more follow")))
         }
     }
 }
@@ -85,7 +74,7 @@ mod tests {
         ) {
             let file = [start, &rest].concat();
             let sound = file.len() >= 8 && file[..7] == [0, 0, 8, 1, 0, 0, 0] && file.len() == 8 + usize::from(file[7]);
-            let labels = read(Path::new("labels"), &file[..], &[]).ok();
+            let labels = read(&file[..], &[]).ok();
             prop_assert_eq!(labels.as_deref(), sound.then(|| &file[8..]));
         }
     }

@@ -1,13 +1,12 @@
 //! MNIST, built in; or any other IDX set of 28x28 images, from a folder.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 pub use super::Images;
-use super::idx;
+use super::{fingerprint, idx, list};
 use crate::error::{Error, Result};
-use crate::store::sha256;
 
 pub const SIDE: usize = 28;
 pub const PIXELS: usize = SIDE * SIDE;
@@ -17,8 +16,9 @@ const IMAGE: [u32; 2] = [SIDE as u32; 2];
 const MNIST_FINGERPRINT: &str = "eb2109aee0932b86fc5b546213a59e9c22de3489445db3edcacb9d959c9f4e31";
 
 macro_rules! built_in {
-    ($name:literal) => {
-        (Path::new($name), &include_bytes!(concat!("../../data/mnist/", $name))[..])
+    ($name:literal, $item:expr) => {
+        idx::read(&include_bytes!(concat!("../../data/mnist/", $name))[..], $item)
+            .map_err(|refusal| refusal.error(Path::new($name)))?
     };
 }
 
@@ -34,31 +34,20 @@ impl Dataset {
     const FEWEST: usize = 10;
 
     pub fn built_in() -> Result<Self> {
-        let part = |(image_path, images), (label_path, labels)| -> Result<Images> {
-            Ok(Images {
-                pixels: idx::read(image_path, images, &IMAGE)?,
-                labels: idx::read(label_path, labels, &[])?,
-            })
+        let train = Images {
+            pixels: built_in!("train-images-idx3-ubyte.gz", &IMAGE),
+            labels: built_in!("train-labels-idx1-ubyte.gz", &[]),
         };
-        Ok(Self::new(
-            part(built_in!("train-images-idx3-ubyte.gz"), built_in!("train-labels-idx1-ubyte.gz"))?,
-            part(built_in!("t10k-images-idx3-ubyte.gz"), built_in!("t10k-labels-idx1-ubyte.gz"))?,
-        ))
+        let test = Images {
+            pixels: built_in!("t10k-images-idx3-ubyte.gz", &IMAGE),
+            labels: built_in!("t10k-labels-idx1-ubyte.gz", &[]),
+        };
+        Ok(Self::new(train, test))
     }
 
     pub fn from_folder(folder: &Path) -> Result<Self> {
-        let unlisted = |error| {
-            Error::file(
-                folder,
-                format!("cannot be listed: {error}"),
-                "Give --data-dir the folder that holds the four IDX files.",
-            )
-        };
-        let entries = fs::read_dir(folder)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut files: Vec<PathBuf> = entries.map_err(unlisted)?;
+        let mut files = list(folder, "the four IDX files")?;
         files.retain(|path| path.is_file());
-        files.sort();
         let part = |prefixes: &[&str], fewest: usize| {
             let images = find(folder, &files, prefixes, "images-idx3")?;
             let labels = find(folder, &files, prefixes, "labels-idx1")?;
@@ -68,10 +57,7 @@ impl Dataset {
     }
 
     fn new(train: Images, test: Images) -> Self {
-        let count = (train.labels.len() as u64).to_le_bytes();
-        let fingerprint =
-            sha256(&[&count, &train.pixels, &train.labels, &test.pixels, &test.labels]);
-        Self { train, test, fingerprint }
+        Self { fingerprint: fingerprint(&train, &test), train, test }
     }
 
     pub fn is_mnist(&self) -> bool {
@@ -79,7 +65,7 @@ impl Dataset {
     }
 }
 
-/// The file whose name has, say, `train-images-idx3`, with dashes, dots or underscores.
+/// Returns the file whose name has, say, `train-images-idx3`, with dashes, dots or underscores.
 fn find<'a>(
     folder: &Path,
     files: &'a [PathBuf],
@@ -111,24 +97,20 @@ fn find<'a>(
 
 fn read_part(images: &Path, labels: &Path, fewest: usize) -> Result<Images> {
     let read = |path: &Path, item: &[u32]| {
-        let refused = |error| {
-            Error::file(path, format!("cannot be opened: {error}"), "Check its permissions.")
-        };
-        idx::read(path, BufReader::new(File::open(path).map_err(refused)?), item)
+        let read = || idx::read(BufReader::new(File::open(path)?), item);
+        read().map_err(|refusal| refusal.error(path))
     };
     let part = Images { pixels: read(images, &IMAGE)?, labels: read(labels, &[])? };
-    let (count, label_count) = (part.pixels.len() / PIXELS, part.labels.len());
+    let count = part.pixels.len() / PIXELS;
+    let label_count = part.labels.len();
     if count != label_count {
         let problem =
             format!("holds {label_count} labels, but {} holds {count} images", images.display());
         return Err(Error::file(labels, problem, "Use the two files of one data set."));
     }
     if count < fewest {
-        return Err(Error::file(
-            images,
-            format!("holds {count} images"),
-            format!("Give it at least {fewest}."),
-        ));
+        let fix = format!("Give it at least {fewest}.");
+        return Err(Error::file(images, format!("holds {count} images"), fix));
     }
     Ok(part)
 }
@@ -136,6 +118,7 @@ fn read_part(images: &Path, labels: &Path, fewest: usize) -> Result<Images> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::sha256;
 
     #[test]
     fn the_built_in_files_are_the_canonical_mnist() {

@@ -8,7 +8,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::download::{Pinned, Remote};
+use proptest::test_runner::{Config, RngSeed};
+
+use super::download::sources::{Pinned, Remote};
 use crate::error::Result;
 use crate::store::sha256;
 
@@ -19,7 +21,19 @@ pub fn says<T>(outcome: Result<T>, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{parts:?} is not in: {message}");
 }
 
-/// The names in a folder, but for locks.
+/// Makes a property test try the same cases on every run.
+pub fn seeded(cases: u32, seed: u64) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() }
+}
+
+/// Makes an npy file of version 1, with a header in Latin-1 that may be malformed.
+pub fn npy(descr: &str, fortran: &str, shape: &str, values: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': ({shape})}}\n");
+    let header = Vec::from_iter(header.chars().map(|letter| letter as u8));
+    [&b"\x93NUMPY\x01\0"[..], &(header.len() as u16).to_le_bytes(), &header, values].concat()
+}
+
+/// Returns the names in a folder, but for locks.
 pub fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
     let mut names: Vec<_> =
@@ -40,12 +54,12 @@ pub enum Reply {
     IgnoreRange,
     /// Hangs up after so many bytes of the body.
     Cut(usize),
-    /// Falls silent after so many.
+    /// Falls silent after so many bytes of the body.
     Stall(usize),
     Silence,
-    /// A status, perhaps with headers, and no body.
+    /// Sends a status, perhaps with headers, and no body.
     Status(&'static str),
-    /// Another body, with or without its length.
+    /// Sends another body, with or without its length.
     Other(Vec<u8>, bool),
 }
 
@@ -76,12 +90,12 @@ impl Server {
         Remote { base: self.url, file: pin(name, &self.file) }
     }
 
-    /// Each request's method and target.
+    /// Returns each request's method and target.
     pub fn targets(&self) -> Vec<String> {
         self.requests.lock().unwrap().iter().map(|(target, _)| target.clone()).collect()
     }
 
-    /// The first byte that each request asked for.
+    /// Returns the first byte that each request asked for.
     pub fn starts(&self) -> Vec<usize> {
         self.requests.lock().unwrap().iter().map(|&(_, start)| start).collect()
     }

@@ -1,25 +1,69 @@
-//! `cascade-*`: sweeps each method's knob, and reads the budget for a target error off the hull.
+//! `cascade-*`: the four tasks of Wang, Trapeznikov and Saligrama, "An LP for Sequential Learning
+//! Under Budgets", AISTATS 2014. The budget for a target error is read off each method's hull.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
-use super::cascade_data::{Data, Task};
-use crate::cascade::hull::{Point, budget_for, lower_hull};
-use crate::cascade::lp::general::write_mps;
-use crate::cascade::{Fitter, Method, Solved, Training};
+use super::output::Output;
+use crate::cascade::{Method, Pipeline, Sensor};
+use crate::data::sensors::{self, SensorData};
 use crate::error::Result;
 use crate::ops::host::Host;
-use crate::progress::{Bar, Stages};
-use crate::report::cascade::{Figures, Report, Row, Settings, Solve, Stage, Swept};
-use crate::report::{self, FORMAT, VERSION};
+use crate::progress::Progress;
+use crate::report::Header;
+use crate::report::cascade::{Cascades, Row, Settings, Stage, Swept};
+use crate::report::hull::{Point, budget_for, lower_hull};
 use crate::runtime::Context;
-use crate::store::{check_writable, stream_atomically};
 
 const QUICK_ROWS: usize = 1_000;
-const EXPORT_FIX: &str = "Give --export-lp a folder that can be written, on a disk with room.";
 
+pub struct Experiment {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub data: &'static SensorData,
+    alpha_values: usize,
+    target_error: f64,
+    /// The budgets at which the paper's `myopic`, `alternating` and `lp` reach that error.
+    published: [f64; 3],
+}
+
+pub const MNIST: Experiment = Experiment {
+    name: "cascade-mnist",
+    help: "Sensor cascades on MNIST at four resolutions",
+    data: &sensors::MNIST,
+    alpha_values: 16,
+    target_error: 0.11,
+    published: [0.81, 0.51, 0.33],
+};
+
+pub const LANDSAT: Experiment = Experiment {
+    name: "cascade-landsat",
+    help: "Sensor cascades on the four bands of Landsat images",
+    data: &sensors::LANDSAT,
+    alpha_values: 32,
+    target_error: 0.19,
+    published: [0.71, 0.42, 0.44],
+};
+
+pub const LETTER: Experiment = Experiment {
+    name: "cascade-letter",
+    help: "Sensor cascades on three groups of features of printed letters",
+    data: &sensors::LETTER,
+    alpha_values: 32,
+    target_error: 0.40,
+    published: [0.73, 0.51, 0.51],
+};
+
+pub const PIMA: Experiment = Experiment {
+    name: "cascade-pima",
+    help: "Sensor cascades on the Pima diabetes tests; needs pima.csv in --data-dir",
+    data: &sensors::PIMA,
+    alpha_values: 32,
+    target_error: 0.22,
+    published: [0.73, 0.48, 0.51],
+};
+
+#[derive(Default)]
 pub struct Options {
-    pub task: Task,
     pub quick: bool,
     pub methods: Vec<Method>,
     pub grid: Option<usize>,
@@ -30,196 +74,126 @@ pub struct Options {
     pub most_iterations: usize,
 }
 
-impl Options {
-    /// The number of values of a method's knob. A myopic cascade costs next to nothing.
-    fn count(&self, method: Method) -> usize {
-        let alphas = if self.quick {
-            4
-        } else if self.task == Task::Mnist {
-            16
-        } else {
-            32
+impl Experiment {
+    pub fn run(&self, context: &Context, options: &Options) -> Result<Output<Cascades>> {
+        let &Options { quick, ref methods, grid, seed, threads, most_iterations, .. } = options;
+        let progress = &Progress::start();
+        let bar = progress.stage("data", "Loading the rows", 1);
+        let data = self
+            .data
+            .load(options.data_dir.as_deref(), if quick { QUICK_ROWS } else { usize::MAX })?;
+        bar.finish();
+        let sensors = Vec::from_iter((self.data.sensors)().into_iter().map(Sensor::of_unit_cost));
+        let alphas = if quick { 4 } else { self.alpha_values };
+        let pipeline = Pipeline {
+            name: self.name,
+            methods,
+            alpha_values: grid.unwrap_or(alphas),
+            // A myopic cascade costs next to nothing.
+            share_values: grid.unwrap_or(2 * alphas),
+            seed,
+            most_iterations,
+            export: options.export.clone(),
         };
-        self.grid.unwrap_or(if method == Method::Myopic { 2 * alphas } else { alphas })
-    }
-}
+        let outcome = pipeline.run(
+            &Host::new(context, threads)?,
+            progress,
+            &sensors,
+            &data.train,
+            &data.test,
+        )?;
 
-impl From<Point> for Figures {
-    fn from(Point { budget, error }: Point) -> Self {
-        Self { budget, error }
-    }
-}
-
-struct Sweeper<'a> {
-    host: &'a Host<'a>,
-    options: &'a Options,
-    data: &'a Data,
-    training: &'a Training<'a>,
-    /// The cascades that always stop, and never.
-    ends: [Point; 2],
-    solves: Vec<Solve>,
-}
-
-impl Sweeper<'_> {
-    fn sweep(&mut self, method: Method, bar: &mut Bar) -> Result<Row> {
-        let Self { host, options, data, training, ends, .. } = *self;
-        let (task, mut fitter) = (options.task, Fitter::new(host, training, method, options.seed)?);
-        fitter.most_iterations = options.most_iterations;
-        let (mut points, mut cascades) = (ends.to_vec(), Vec::new());
-        for (index, knob) in
-            method.grid(options.count(method), &task.sensors()).into_iter().enumerate()
-        {
-            let fit = fitter.fit(knob)?;
-            for solved @ Solved { gate, solution, seconds, .. } in &fit.programs {
-                let gate = gate.map_or(String::new(), |gate| format!("-gate{}", gate + 1));
-                let name = format!("{}-{}-{index:02}{gate}", task.name(), method.name());
-                if let Some(folder) = &options.export {
-                    let (path, program) =
-                        (folder.join(format!("{name}.mps")), fitter.program(solved));
-                    stream_atomically(&path, EXPORT_FIX, |out| write_mps(out, &name, &program))?;
-                }
-                self.solves.push(Solve {
-                    name,
-                    method: method.name().into(),
-                    alpha: knob,
-                    status: solution.status,
-                    iterations: solution.iterations,
-                    gap: Some(solution.gap).filter(|gap| gap.is_finite()),
-                    objective: solution.optimum.as_ref().map(|optimum| optimum.objective),
-                    seconds: *seconds,
-                });
+        let fixed = |stage: usize| outcome.cascades[stage].held_out;
+        let stage = |(k, sensor): (usize, &Sensor)| Stage {
+            features: sensor.columns.len(),
+            cost: sensor.cost,
+            budget: fixed(k).budget,
+            train_error: outcome.training.error(k),
+            test_error: fixed(k).error,
+            steps: outcome.training.convergence[k].steps,
+            converged: outcome.training.convergence[k].converged,
+        };
+        let row = |&method: &Method| {
+            let own = || outcome.cascades.iter().filter(|swept| swept.method == Some(method));
+            let ends = [0, sensors.len() - 1].map(fixed);
+            let hull =
+                lower_hull(ends.into_iter().chain(own().map(|swept| swept.held_out)).collect());
+            let cascades = own().filter_map(|swept| {
+                let Point { budget, error } = swept.held_out;
+                Some(Swept { knob: swept.knob?, budget, error })
+            });
+            let listed = [Method::Myopic, Method::Alternating, Method::Lp];
+            let place = listed.iter().position(|&other| other == method && data.canonical);
+            Row {
+                method: method.name().into(),
+                target_error: self.target_error,
+                // The two ends alone are no method's work.
+                budget: own().next().and(budget_for(&hull, self.target_error)),
+                published: place.map(|place| self.published[place]),
+                knob: method.knob().into(),
+                cascades: cascades.collect(),
+                hull,
             }
-            if let Some(cascade) = &fit.cascade {
-                let point @ Point { budget, error } = Point::measure(host, cascade, &data.test);
-                cascades.push(Swept { knob, budget, error });
-                points.push(point);
-            }
-            bar.advance();
+        };
+        let results = Cascades {
+            settings: Settings {
+                quick,
+                methods: methods.iter().map(|method| method.name().into()).collect(),
+                alpha_values: pipeline.alpha_values,
+                share_values: pipeline.share_values,
+                train_rows: data.train.rows(),
+                test_rows: data.test.rows(),
+                data_dir: options.data_dir.as_ref().map(|dir| dir.display().to_string()),
+                data_sha256: data.fingerprint.clone(),
+            },
+            stages: sensors.iter().enumerate().map(stage).collect(),
+            results: methods.iter().map(row).collect(),
+            solves: outcome.solves,
+        };
+        let mut notes = outcome.notes;
+        if self.data.tests_on_training_rows() {
+            notes.push("as in the paper, the rows that train are also those that test.".into());
         }
-        let hull = lower_hull(points);
-        Ok(Row {
-            method: method.name().into(),
-            target_error: task.target_error(),
-            // The two ends alone are no method's work.
-            budget: budget_for(&hull, task.target_error()).filter(|_| !cascades.is_empty()),
-            published: task.published(method).filter(|_| data.canonical),
-            knob: method.knob().into(),
-            cascades,
-            hull: hull.into_iter().map(Figures::from).collect(),
-        })
+        if !data.canonical {
+            notes.push("these are not the paper's rows, so its figures are not shown.".into());
+        } else if quick {
+            notes.push(
+                "this is a quick run, so the figures do not compare with the paper's.".into(),
+            );
+        }
+        let header = Header::on_host(self.name, threads, seed, progress).on_device(context);
+        Ok(Output::new(Header { notes, ..header }, results, Vec::new()))
     }
-}
-
-pub fn run(context: &Context, options: &Options) -> Result<Report> {
-    let (started, mut timed) = (Instant::now(), Stages::default());
-    let (task, sensors) = (options.task, options.task.sensors());
-    let host = &Host::new(context, options.threads)?;
-    let most = if options.quick { QUICK_ROWS } else { usize::MAX };
-    let data = &timed
-        .run("data", "Loading the rows", 1, |_| task.load(options.data_dir.as_deref(), most))?;
-    if let Some(folder) = &options.export {
-        check_writable(&folder.join(format!("{}.mps", task.name())), EXPORT_FIX)?;
-    }
-    let training = &timed.run("classifiers", "Training the classifiers", sensors.len(), |bar| {
-        Training::new(host, &data.train, &sensors, bar)
-    })?;
-    let fixed = Vec::from_iter(
-        (0..sensors.len()).map(|k| Point::measure(host, &training.fixed(k), &data.test)),
-    );
-    let stages = Vec::from_iter(sensors.iter().enumerate().map(|(k, sensor)| Stage {
-        features: sensor.columns.len(),
-        cost: sensor.cost,
-        budget: fixed[k].budget,
-        train_error: training.error(k),
-        test_error: fixed[k].error,
-        steps: training.convergence[k].steps,
-        converged: training.convergence[k].converged,
-    }));
-
-    let ends = [fixed[0], fixed[fixed.len() - 1]];
-    let mut sweeper = Sweeper { host, options, data, training, ends, solves: Vec::new() };
-    let sweep = |&method: &Method| {
-        let title = format!("Sweeping {}", method.name());
-        timed.run(method.name(), &title, options.count(method), |bar| sweeper.sweep(method, bar))
-    };
-    let results = options.methods.iter().map(sweep).collect::<Result<_>>()?;
-    timed.seconds.push(("total", started.elapsed().as_secs_f64()));
-    Ok(Report {
-        format: FORMAT,
-        version: VERSION.into(),
-        experiment: task.name().into(),
-        device: context.device.label(),
-        hardware: context.device.description(),
-        threads: options.threads,
-        seed: options.seed,
-        settings: Settings {
-            quick: options.quick,
-            methods: options.methods.iter().map(|method| method.name().into()).collect(),
-            alpha_values: options.count(Method::Lp),
-            share_values: options.count(Method::Myopic),
-            train_rows: data.train.rows(),
-            test_rows: data.test.rows(),
-            data_dir: options.data_dir.as_ref().map(|dir| dir.display().to_string()),
-            data_sha256: data.fingerprint.clone(),
-        },
-        variants: context.variants_used(),
-        seconds: timed.totals(),
-        command: None,
-        notes: notes(options, data, &stages, &sweeper.solves),
-        stages,
-        results,
-        solves: sweeper.solves,
-        profile: report::profile_of(context),
-    })
-}
-
-fn notes(options: &Options, data: &Data, stages: &[Stage], solves: &[Solve]) -> Vec<String> {
-    let mut notes = Vec::new();
-    for (number, stage) in (1..).zip(stages).filter(|(_, stage)| !stage.converged) {
-        notes.push(format!(
-            "stage {number}'s classifier had not converged after {} steps.",
-            stage.steps
-        ));
-    }
-    for Solve { name, iterations, .. } in solves.iter().filter(|solve| solve.objective.is_none()) {
-        notes.push(format!("{name} did not converge in {iterations} iterations, and is left out."));
-    }
-    if options.task == Task::Pima {
-        notes.push("as in the paper, the rows that train are also those that test.".into());
-    }
-    if !data.canonical {
-        notes.push("these are not the paper's rows, so its figures are not shown.".into());
-    } else if options.quick {
-        notes.push("this is a quick run, so the figures do not compare with the paper's.".into());
-    }
-    notes
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cascade::lp::Status;
     use crate::device::Device;
 
     #[test]
     fn a_solve_that_does_not_converge_is_reported_and_never_used() {
+        let methods = vec![Method::LpShifted];
         let options = Options {
-            task: Task::Landsat,
             quick: true,
-            methods: vec![Method::LpShifted],
+            methods,
             grid: Some(2),
-            seed: 0,
-            threads: 1,
-            data_dir: None,
-            export: None,
             most_iterations: 2,
+            ..Options::default()
         };
-        let report = run(&Context::new(Device::cpu(1).unwrap(), &[]).unwrap(), &options).unwrap();
-        assert_eq!(report.solves.len(), 2);
-        for solve in &report.solves {
-            assert_eq!((solve.status, solve.objective), (Status::IterationLimit, None));
-            assert!(report.text().contains(&format!("{} did not converge", solve.name)));
+        let context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        let report = LANDSAT.run(&context, &options).unwrap().report;
+        let Cascades { solves, results, .. } = &report.body;
+        assert_eq!(solves.len(), 2);
+        for solve in solves {
+            assert_eq!((&solve.status[..], solve.objective), ("iteration-limit", None));
+            assert!(
+                report
+                    .document(Vec::new())
+                    .text()
+                    .contains(&format!("{} did not converge", solve.name))
+            );
         }
-        assert!(report.results[0].cascades.is_empty() && report.results[0].budget.is_none());
+        assert!(results[0].cascades.is_empty() && results[0].budget.is_none());
     }
 }

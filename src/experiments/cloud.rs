@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::nn::{Architecture, Net};
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS};
-use crate::progress::{Bar, Stages, note};
+use crate::progress::{Bar, Progress, note};
 use crate::report::VERSION;
 use crate::runtime::Context;
 use crate::train::{Resume, Rows, Scorer, Sweep, TrainConfig, Trainer};
@@ -25,12 +25,10 @@ pub struct Cloud {
 
 /// A net with its initial weights, to be trained with cross entropy.
 pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) -> Result<Sweep> {
-    let (device, loss) = (&context.device, Loss::CrossEntropy(architecture.output.features()));
-    let net = Net::new(
-        device,
-        architecture,
-        &[architecture.initial(&mut ChaCha8Rng::seed_from_u64(SEED))],
-    )?;
+    let device = &context.device;
+    let loss = Loss::CrossEntropy(architecture.output.features());
+    let weights = architecture.initial(&mut ChaCha8Rng::seed_from_u64(SEED));
+    let net = Net::new(device, architecture, &[weights])?;
     Ok(Sweep { net, objective: Objective::new(device, loss, &[[0.0; 2]], rows.listed.total)? })
 }
 
@@ -49,53 +47,49 @@ pub(super) fn keep(entry: &Entry, arrays: &[Vec<f32>], what: &str) -> bool {
     entry.save(arrays).inspect_err(warn).is_ok()
 }
 
-/// Trains a net from its initial weights, or from a checkpoint. The bar counts epochs.
+/// Trains a net from its initial weights, or from a checkpoint.
 pub(super) fn fit(
     context: &Context,
     architecture: &Architecture,
     rows: &Rows,
     config: TrainConfig,
-    resume: &mut Resume,
-    bar: &mut Bar,
+    resume: &Resume,
+    mut bar: Bar<'_>,
 ) -> Result<Net> {
     let sweep = untrained(context, architecture, rows)?;
     let mut trainer =
         Trainer::new(context, rows, &[SEED], config, std::slice::from_ref(&sweep), false)?;
-    resume.load(&mut trainer, &mut [])?;
-    bar.skip(trainer.epochs_done());
-    for epoch in trainer.epochs_done() + 1..=config.epochs {
-        if !trainer.epoch()?[0][0].is_finite() {
-            return Err(Error::Failed(format!(
-                "the cloud model's loss stopped being finite in epoch {epoch}. Run `engine check` \
-                 on this device to look for a faulty kernel."
-            )));
-        }
-        resume.keep(&trainer, &[])?;
-        bar.advance();
-    }
+    resume.train(&mut trainer, &mut bar, &mut [], |trainer, _| match trainer.epoch()?[0][0].is_finite() {
+true => Ok(true),
+false => Err(Error::Failed(format!(
+                "the cloud model's loss stopped being finite in epoch {}. Run `engine check` on this \
+                 device to look for a faulty kernel.", trainer.epochs_done()))),
+})?;
+    bar.finish();
     Ok(sweep.net)
 }
 
 impl Cloud {
-    /// From the cache, or else trained on `rows`, which `data` must identify.
+    /// Loads it from the cache, or else trains it on `rows`, which `data` must identify.
     pub fn obtain(
         context: &Context,
         architecture: &Architecture,
-        (rows, data): (&Rows, &str),
+        rows: &Rows,
+        data: &str,
         config: TrainConfig,
-        stages: &mut Stages,
+        progress: &Progress,
     ) -> Result<Self> {
         let inputs = format!("{:?}", (data, rows.listed.total, rows.scaling, config));
         let entry = Entry::new("clouds", &identity(context, architecture, &inputs));
-        let (device, lengths) = (&context.device, [architecture.parameter_count()]);
-        if let Some(parameters) = entry.load(&lengths, "the cloud model is trained again") {
-            let load = |_: &mut _| Net::new(device, architecture, &parameters);
-            let net = stages.run("cloud", "Loading the cloud model from the cache", 1, load)?;
-            return Ok(Self { net, cached: true });
+        let device = &context.device;
+        if let Some(parameters) =
+            entry.load(&[architecture.parameter_count()], "the cloud model is trained again")
+        {
+            progress.stage("cloud", "Loading the cloud model from the cache", 1).finish();
+            return Ok(Self { net: Net::new(device, architecture, &parameters)?, cached: true });
         }
-        let net = stages.run("cloud", "Training the cloud model", config.epochs, |bar| {
-            fit(context, architecture, rows, config, &mut Resume::new(None), bar)
-        })?;
+        let bar = progress.stage("cloud", "Training the cloud model", config.epochs);
+        let net = fit(context, architecture, rows, config, &Resume::default(), bar)?;
         keep(&entry, &net.read(device)?, "the cloud model");
         Ok(Self { net, cached: false })
     }

@@ -2,17 +2,21 @@
 
 use std::f64::consts::TAU;
 use std::sync::OnceLock;
-use std::time::Instant;
 
+use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::merge::mean_and_spread;
+use super::output::Output;
 use crate::device::Pool;
 use crate::error::{Error, Result};
-use crate::report::constructions::{BoxesPicture, PolygonPicture, Report, Row, Settings, Spread};
-use crate::report::{FORMAT, VERSION};
+use crate::progress::Progress;
+use crate::report::Header;
+use crate::report::constructions::{
+    BoxesPicture, Constructions, PolygonPicture, Row, Settings, Spread,
+};
 use crate::theory::exact::boxes::Boxes;
 use crate::theory::exact::points::Points;
 use crate::theory::exact::polygon::Polygon;
@@ -49,13 +53,6 @@ const THRESHOLDS: Plan =
     Plan { method: "thresholds", knob: "d", size: 32, budgets: [2, 5, 9, 17, 25, 33] };
 const POLYGON: Plan =
     Plan { method: "polygon", knob: "d", size: 24, budgets: [4, 6, 8, 12, 16, 24] };
-
-pub struct Options {
-    pub seeds: Vec<u64>,
-    pub quick: bool,
-    pub threads: usize,
-    pub command: String,
-}
 
 /// One construction at one budget and one seed.
 struct Trial {
@@ -183,9 +180,10 @@ fn summarise(trials: &[&Trial]) -> Row {
     let total = |figure: fn(&Counts) -> usize| {
         trials.iter().map(|trial| figure(&trial.built) + figure(&trial.fresh)).sum::<usize>() as f64
     };
-    let (usage, fresh) =
-        (moments(|trial| trial.built.usage()), moments(|trial| trial.fresh.usage()));
-    let (bound, inputs) = (moments(|trial| trial.bound), total(|counts| counts.inputs));
+    let usage = moments(|trial| trial.built.usage());
+    let fresh = moments(|trial| trial.fresh.usage());
+    let bound = moments(|trial| trial.bound);
+    let inputs = total(|counts| counts.inputs);
     let Trial { plan, budget, .. } = *trials[0];
     Row {
         method: plan.method.into(),
@@ -201,14 +199,14 @@ fn summarise(trials: &[&Trial]) -> Row {
     }
 }
 
-pub fn run(options: &Options) -> Result<Report> {
-    let (start, seeds) = (Instant::now(), &options.seeds);
+pub fn run(seeds: &[u64], quick: bool, threads: usize) -> Result<Output<Constructions>> {
+    let progress = Progress::start();
     let Some(&seed) = seeds.first() else {
         return Err(Error::Usage("there is no seed to run. Give --seeds 1 or more.".into()));
     };
-    let rows = if options.quick { QUICK_ROWS } else { ROWS };
+    let rows = if quick { QUICK_ROWS } else { ROWS };
     let slots = Vec::from_iter(seeds.iter().map(|_| OnceLock::new()));
-    Pool::new(options.threads.min(seeds.len()))?.split(seeds.len(), 1_000 * rows, |part| {
+    Pool::new(threads.min(seeds.len()))?.split(seeds.len(), 1_000 * rows, |part| {
         for index in part {
             slots[index].get_or_init(|| run_seed(seeds[index], rows));
         }
@@ -220,37 +218,26 @@ pub fn run(options: &Options) -> Result<Report> {
     let (_, boxes, polygon) = runs.swap_remove(0);
 
     let over = Vec::from_iter(results.iter().filter(|row| row.fresh_usage > row.bound));
-    let mut methods = Vec::from_iter(over.iter().map(|row| row.method.as_str()));
-    methods.dedup();
+    let methods = over.iter().map(|row| &row.method).dedup().join(" and ");
     let note = over.iter().map(|row| row.fresh_usage - row.bound).reduce(f64::max).map(|most| {
         format!(
-            "fresh usage is up to {most:.4} over the bound for {}: a bound is on the building sample.",
-            methods.join(" and ")
-        )
+            "fresh usage is up to {most:.4} over the bound for {methods}: a bound is on the building sample.")
     });
-    Ok(Report {
-        format: FORMAT,
-        version: VERSION.into(),
-        experiment: NAME.into(),
-        device: "cpu".into(),
-        threads: options.threads,
-        seed,
-        settings: Settings { quick: options.quick, seeds: seeds.clone(), sample_rows: rows },
-        seconds: [("total".into(), start.elapsed().as_secs_f64())].into(),
-        command: options.command.clone(),
-        results,
-        boxes,
-        polygon,
+    let header = Header {
         notes: note.into_iter().collect(),
-    })
+        ..Header::on_host(NAME, threads, seed, &progress)
+    };
+    let settings = Settings { quick, seeds: seeds.into(), sample_rows: rows };
+    Ok(Output::new(header, Constructions { settings, results, boxes, polygon }, Vec::new()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::Results;
 
-    fn quick(seeds: &[u64], threads: usize) -> Result<Report> {
-        run(&Options { seeds: seeds.into(), quick: true, threads, command: "engine".into() })
+    fn quick(seeds: &[u64], threads: usize) -> Result<Constructions> {
+        Ok(run(seeds, true, threads)?.report.body)
     }
 
     #[test]
@@ -270,7 +257,7 @@ mod tests {
         assert!((row.fresh_usage - truth).abs() < 0.01 && row.usage < truth - 0.01, "{row:?}");
         assert_eq!(report.boxes.rows.concat().matches('0').count(), report.boxes.budget);
         assert_eq!(report.polygon.outer.len(), report.polygon.budget);
-        assert_eq!(report.csv(), quick(&[0, 1, 2], 1).unwrap().csv());
+        assert_eq!(report.curve_files(), quick(&[0, 1, 2], 1).unwrap().curve_files());
     }
 
     #[test]
@@ -280,6 +267,10 @@ mod tests {
             assert_eq!((both.usage, a.spread.usage), ((a.usage + b.usage) / 2.0, 0.0));
             assert!((both.spread.usage - (a.usage - b.usage).abs() / 2_f64.sqrt()).abs() < 1e-12);
         }
-        assert!(a.csv() != b.csv() && both.boxes.rows == a.boxes.rows && quick(&[], 1).is_err());
+        assert!(
+            a.curve_files() != b.curve_files()
+                && both.boxes.rows == a.boxes.rows
+                && quick(&[], 1).is_err()
+        );
     }
 }

@@ -2,79 +2,70 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::json;
 
-use super::published;
-use crate::bracketing::methods::Method;
-use crate::error::{Error, Result};
-use crate::report::{self, Diverged, Figures, Part, Report, Row, Settings, Spread, ratio};
+use super::published::LookUp;
+use crate::bracketing::{Role, methods};
+use crate::error::{Caller, Error, Result};
+use crate::report::bracketing::{
+    Bracketing, Diverged, Figures, Part, Published, Row, Settings, Spread, ratio,
+};
+use crate::report::{Header, Report, VERSION};
 use crate::store::sha256;
 
-/// In the order of their first appearance.
-pub fn distinct<T: PartialEq>(values: impl IntoIterator<Item = T>) -> Vec<T> {
-    values.into_iter().fold(Vec::new(), |mut seen, value| {
-        if !seen.contains(&value) {
-            seen.push(value);
-        }
-        seen
-    })
-}
-
-fn find<'a>(part: &'a Part, method: &str, target: f64) -> Option<&'a Row> {
-    part.results.iter().find(|row| row.method == method && row.target == target)
-}
-
-/// Fills in all of a report that follows from its parts, of which there is at least one.
-pub(super) fn summarise(mut report: Report, mut parts: Vec<Part>) -> Report {
+/// Fills in all of a report that follows from its parts, of which there is at least one. The notes
+/// that follow from them go before the others.
+pub(super) fn summarise(Report { header, body }: &mut Report<Bracketing>, look_up: LookUp) {
+    let mut parts = std::mem::take(&mut body.parts);
     let all = || parts.iter().flat_map(|part| &part.results);
-    let (targets, methods) =
-        (distinct(all().map(|row| row.target)), distinct(all().map(|row| row.method.clone())));
-    let places =
-        || targets.iter().flat_map(|&target| methods.iter().map(move |method| (method, target)));
+    let targets = all().map(|row| row.target).unique_by(|target| target.to_bits()).collect_vec();
+    let methods = all().map(|row| row.method.clone()).unique().collect_vec();
+    let places = || targets.iter().copied().cartesian_product(&methods);
     for part in &mut parts {
         part.results = places()
-            .filter_map(|(method, target)| completed(&report.experiment, part, method, target))
+            .filter_map(|(target, method)| completed(part, method, target, look_up))
             .collect();
     }
-    report.results = match &parts[..] {
+    body.results = match &parts[..] {
         [part] => part.results.clone(),
-        _ => places()
-            .filter_map(|(method, target)| mean(&report.experiment, &parts, method, target))
-            .collect(),
+        _ => {
+            places().filter_map(|(target, method)| mean(&parts, method, target, look_up)).collect()
+        }
     };
     let notes = parts.iter().flat_map(|part| {
         let name = if parts.len() > 1 { part.name() + ": " } else { String::new() };
-        notes(part, &report.settings).into_iter().map(move |note| name.clone() + &note)
+        notes(part, &body.settings).into_iter().map(move |note| name.clone() + &note)
     });
-    report.notes.splice(0..0, notes);
-    report.diverged = parts.iter().flat_map(|part| part.diverged.clone()).collect();
-    report.cloud.accuracy =
+    header.notes.splice(0..0, notes);
+    body.diverged = parts.iter().flat_map(|part| part.diverged.clone()).collect();
+    body.cloud.accuracy =
         parts.iter().map(|part| part.cloud_accuracy).sum::<f64>() / parts.len() as f64;
-    report.settings.data_sha256 = match &distinct(parts.iter().map(|part| &part.data_sha256))[..] {
-        [one] => one.to_string(),
-        several => sha256(&Vec::from_iter(several.iter().map(|sum| sum.as_bytes()))),
-    };
-    (report.settings.methods, report.settings.targets) = (methods, targets);
+    body.settings.data_sha256 =
+        match parts.iter().map(|part| &part.data_sha256).unique().exactly_one() {
+            Ok(one) => one.clone(),
+            Err(several) => sha256(&several.map(String::as_bytes).collect_vec()),
+        };
+    body.settings.methods = methods;
+    body.settings.targets = targets;
     if parts.len() > 1 || parts[0].pair.is_some() {
-        report.parts = parts;
+        body.parts = parts;
     }
-    report
+}
+
+/// The paper's figures are shown only beside runs on its own data.
+fn published(parts: &[&Part], method: &str, target: f64, look_up: LookUp) -> Option<Published> {
+    look_up(parts, method, target).filter(|_| parts.iter().all(|part| part.canonical))
 }
 
 /// A part's row, with its gain and the paper's figures.
-fn completed(experiment: &str, part: &Part, method: &str, target: f64) -> Option<Row> {
-    let row = find(part, method, target)?;
-    let rivals = Method::PAPER.into_iter().filter(|&rival| rival != Method::Bracketing);
+fn completed(part: &Part, method: &str, target: f64, look_up: LookUp) -> Option<Row> {
+    let row = part.row(method, target)?;
+    let rivals = methods::ALL.iter().filter(|rival| rival.role == Role::Rival);
     let best =
-        rivals.filter_map(|rival| Some(find(part, rival.name(), target)?.usage)).reduce(f64::min);
-    Some(Row {
-        gain: [Method::Bracketing, Method::BracketingBounded]
-            .map(Method::name)
-            .contains(&method)
-            .then(|| ratio(best?, row.usage)),
-        published: published::look_up(experiment, &[part], method, target),
-        ..row.clone()
-    })
+        rivals.filter_map(|rival| Some(part.row(rival.name, target)?.usage)).reduce(f64::min);
+    let gain = row.gain.map(|_| ratio(best?, row.usage));
+    Some(Row { gain, published: published(&[part], method, target, look_up), ..row.clone() })
 }
 
 /// The spread is the sample standard deviation, and 0 for one value.
@@ -85,19 +76,21 @@ pub(super) fn mean_and_spread(values: &[f64]) -> [f64; 2] {
     [mean, (squares / (count - 1.0).max(1.0)).sqrt()]
 }
 
-/// Over the parts that have the row. A ratio that one of them lacks has no mean.
-fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<Row> {
-    let having = parts.iter().filter_map(|part| Some((part, find(part, method, target)?)));
+/// The mean over the parts that have the row. A ratio that one of them lacks has no mean.
+fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<Row> {
+    let having = parts.iter().filter_map(|part| Some((part, part.row(method, target)?)));
     let (parts, rows): (Vec<_>, Vec<_>) = having.unzip();
     let first = rows.first()?;
     let moments = |of: &dyn Fn(&Row) -> Option<f64>| {
         Some(mean_and_spread(&rows.iter().map(|row| of(row)).collect::<Option<Vec<_>>>()?))
     };
     let always = |of: fn(&Row) -> f64| moments(&|row| Some(of(row)));
-    let (usage, agreement, accuracy) =
-        (always(|row| row.usage)?, always(|row| row.agreement)?, always(|row| row.accuracy)?);
-    let (rol, gain, equal) =
-        (moments(&|row| row.rol), moments(&|row| row.gain?), moments(&|row| row.equal_usage));
+    let usage = always(|row| row.usage)?;
+    let agreement = always(|row| row.agreement)?;
+    let accuracy = always(|row| row.accuracy)?;
+    let rol = moments(&|row| row.rol);
+    let gain = moments(&|row| row.gain?);
+    let equal = moments(&|row| row.equal_usage);
     Some(Row {
         method: method.into(),
         target,
@@ -115,7 +108,7 @@ fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<R
         models: Vec::new(),
         size: rows.iter().filter_map(|row| row.size).max_by_key(|size| size.parameters),
         certificate: None,
-        published: published::look_up(experiment, &parts, method, target),
+        published: published(&parts, method, target, look_up),
         spread: Some(Spread {
             parts: rows.len(),
             usage: usage[1],
@@ -128,22 +121,19 @@ fn mean(experiment: &str, parts: &[Part], method: &str, target: f64) -> Option<R
     })
 }
 
-pub(super) fn diverged_notes(diverged: &[Diverged]) -> Vec<String> {
+pub(super) fn diverged_notes(diverged: &[Diverged], caller: Caller) -> Vec<String> {
     let note = |models: &[Diverged]| {
-        let list: Vec<_> =
-            models.iter().map(|model| format!("{} (epoch {})", model.knob, model.epoch)).collect();
-        format!(
-            "{}: the loss stopped being finite, so these models were left out of selection: {}. Lower --rate.",
-            models[0].method,
-            list.join("; "),
-        )
+        let list =
+            models.iter().map(|model| format!("{} (epoch {})", model.knob, model.epoch)).join("; ");
+        let cause = "the loss stopped being finite, so these models were left out of selection";
+        format!("{}: {cause}: {list}.{}", models[0].method, caller.choose(" Lower --rate.", ""))
     };
     diverged.chunk_by(|a, b| a.method == b.method).map(note).collect()
 }
 
 /// What a reader of the table must know about models left out, and policies that always defer.
 fn notes(part: &Part, settings: &Settings) -> Vec<String> {
-    let mut notes = diverged_notes(&part.diverged);
+    let mut notes = diverged_notes(&part.diverged, Caller::CommandLine);
     for row in part.results.iter().filter(|row| row.models.is_empty() && row.candidates > 0) {
         let why = match settings.delta {
             Some(_) => "even its most cautious policy could not be certified.",
@@ -157,26 +147,23 @@ fn notes(part: &Part, settings: &Settings) -> Vec<String> {
     notes
 }
 
-/// A report's parts, and its notes that do not follow from them.
-fn take_apart(report: &mut Report) -> (Vec<Part>, Vec<String>) {
-    let mut parts = std::mem::take(&mut report.parts);
+/// Undoes [`summarise`]: it takes a report's parts out, and drops the notes that follow from them.
+fn take_parts(Report { header, body }: &mut Report<Bracketing>) -> Vec<Part> {
+    let mut parts = std::mem::take(&mut body.parts);
     if parts.is_empty() {
         parts.push(Part {
             pair: None,
-            seed: report.seed,
-            data_sha256: report.settings.data_sha256.clone(),
-            canonical: report.results.iter().any(|row| row.published.is_some()),
-            cloud_accuracy: report.cloud.accuracy,
-            results: report.results.clone(),
-            diverged: report.diverged.clone(),
+            seed: header.seed,
+            data_sha256: body.settings.data_sha256.clone(),
+            canonical: body.results.iter().any(|row| row.published.is_some()),
+            cloud_accuracy: body.cloud.accuracy,
+            results: body.results.clone(),
+            diverged: body.diverged.clone(),
         });
     }
-    let (derived, mut own) = (
-        Vec::from_iter(parts.iter().flat_map(|part| notes(part, &report.settings))),
-        std::mem::take(&mut report.notes),
-    );
-    own.retain(|note| !derived.iter().any(|derived| note.ends_with(derived)));
-    (parts, own)
+    let derived: usize = parts.iter().map(|part| notes(part, &body.settings).len()).sum();
+    header.notes.drain(..derived.min(header.notes.len()));
+    parts
 }
 
 /// Adds a part to those so far. The same pair and seed may come again, with other methods or targets.
@@ -191,85 +178,76 @@ fn join(parts: &mut Vec<Part>, part: Part, path: &Path) -> Result<()> {
         parts.push(part);
         return Ok(());
     };
-    if let Some(row) =
-        part.results.iter().find(|row| find(known, &row.method, row.target).is_some())
+    if let Some(Row { method, .. }) =
+        part.results.iter().find(|row| known.row(&row.method, row.target).is_some())
     {
-        return refuse(format!(
-            "has {} for {}, and so has an earlier run",
-            row.method,
-            part.name()
-        ));
+        return refuse(format!("has {method} for {}, and so has an earlier run", part.name()));
     }
     known.results.extend(part.results);
-    known.diverged = distinct(known.diverged.drain(..).chain(part.diverged));
+    known.diverged = known.diverged.drain(..).chain(part.diverged).unique().collect();
     known.canonical |= part.canonical;
     Ok(())
 }
 
-/// The settings in which the reports differ, other than those that a merge is for.
-fn differences(reports: &[(PathBuf, Report)]) -> Vec<String> {
-    let fields = |(_, report): &(PathBuf, Report)| match serde_json::to_value(&report.settings) {
-        Ok(Value::Object(fields)) => fields,
-        _ => Default::default(),
-    };
-    let all = Vec::from_iter(reports.iter().map(fields));
-    let names = distinct(all.iter().flat_map(|fields| fields.keys())).into_iter();
-    let names = names
-        .filter(|name| !["methods", "targets", "data_dir", "data_sha256"].contains(&name.as_str()));
-    let differing = names.filter_map(|name| {
-        let values = distinct(all.iter().filter_map(|fields| Some(fields.get(name)?.to_string())));
-        (values.len() > 1).then(|| format!("{name} ({})", values.join(", ")))
-    });
-    differing.collect()
+/// A note on the settings in which the reports differ, other than those that a merge is for.
+fn differences(reports: &[(PathBuf, Report<Bracketing>)]) -> Option<String> {
+    let all = reports.iter().map(|(_, report)| json!(report.body.settings)).collect_vec();
+    let names = all.iter().filter_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
+    let merged = ["methods", "targets", "data_dir", "data_sha256"];
+    let mut differing =
+        names.unique().filter(|name| !merged.contains(&name.as_str())).filter_map(|name| {
+            let values = all.iter().filter_map(|fields| fields.get(name)).unique().collect_vec();
+            (values.len() > 1).then(|| format!("{name} ({})", values.iter().join(", ")))
+        });
+    let list = Some(differing.join(", ")).filter(|list| !list.is_empty())?;
+    Some(format!("the runs differ in {list}. The settings given are the first's."))
 }
 
-/// Runs of one experiment, each with the file that it came from. There is at least one.
-pub fn merge(mut reports: Vec<(PathBuf, Report)>) -> Result<Report> {
-    let (mut parts, mut notes, experiment) =
-        (Vec::new(), Vec::new(), reports[0].1.experiment.clone());
+/// Merges runs of one experiment, each with the file that it came from. There is at least one.
+pub fn merge(
+    mut reports: Vec<(PathBuf, Report<Bracketing>)>,
+    look_up: LookUp,
+) -> Result<Report<Bracketing>> {
+    let first = reports[0].1.header.experiment.clone();
+    let mut parts = Vec::new();
     for (path, report) in &mut reports {
-        if report.experiment != experiment {
+        if report.header.experiment != first {
             let problem =
-                format!("is a run of {}, and the first is of {experiment}", report.experiment);
+                format!("is a run of {}, and the first is of {first}", report.header.experiment);
             return Err(Error::file(path, problem, "Report each experiment on its own."));
+        } else if report.body.fit.is_some() {
+            let fix = "Give only the folders of `engine run`.";
+            return Err(Error::file(path, "is from `engine fit`", fix));
         }
-        if report.fit.is_some() {
-            return Err(Error::file(
-                path,
-                "is from `engine fit`",
-                "Give only the folders of `engine run`.",
-            ));
-        }
-        let (own_parts, own_notes) = take_apart(report);
-        own_parts.into_iter().try_for_each(|part| join(&mut parts, part, path))?;
-        notes.extend(own_notes);
+        take_parts(report).into_iter().try_for_each(|part| join(&mut parts, part, path))?;
     }
-    let differing = differences(&reports);
-    if !differing.is_empty() {
-        notes.push(format!(
-            "the runs differ in {}. The settings given are the first's.",
-            differing.join(", ")
-        ));
-    }
-    let listed =
-        |of: fn(&Report) -> &str| distinct(reports.iter().map(|(_, report)| of(report))).join("; ");
-    let (device, hardware) = (listed(|report| &report.device), listed(|report| &report.hardware));
-
-    let (_, mut merged) = reports.remove(0);
+    let headers = || reports.iter().map(|(_, report)| &report.header);
+    let notes = headers().flat_map(|own| own.notes.clone()).chain(differences(&reports));
+    let mut header = Header {
+        version: VERSION.into(),
+        device: headers().map(|own| &own.device).unique().join("; "),
+        hardware: headers().map(|own| &own.hardware).unique().join("; "),
+        command: headers()
+            .map(|own| own.command.clone())
+            .reduce(|a, b| Some(a? + "\n" + &b?))
+            .flatten(),
+        notes: notes.unique().collect(),
+        profile: Vec::new(),
+        ..reports[0].1.header.clone()
+    };
+    let mut body = Bracketing { parts, ..reports.remove(0).1.body };
     for (_, report) in reports {
-        report
-            .seconds
-            .into_iter()
-            .for_each(|(stage, seconds)| *merged.seconds.entry(stage).or_default() += seconds);
-        for (op, names) in report.variants {
-            let known = merged.variants.entry(op).or_default();
-            *known = distinct(known.drain(..).chain(names));
+        for (stage, seconds) in report.header.seconds {
+            *header.seconds.entry(stage).or_default() += seconds;
         }
-        merged.settings.quick |= report.settings.quick;
-        merged.curves.extend(report.curves);
-        merged.command =
-            merged.command.zip(report.command).map(|(these, more)| these + "\n" + &more);
+        for (op, names) in report.header.variants {
+            let known = header.variants.entry(op).or_default();
+            *known = known.drain(..).chain(names).unique().collect();
+        }
+        body.settings.quick |= report.body.settings.quick;
+        body.curves.extend(report.body.curves);
     }
-    let (version, notes, profile) = (report::VERSION.into(), distinct(notes), Vec::new());
-    Ok(summarise(Report { version, device, hardware, notes, profile, ..merged }, parts))
+    let mut merged = Report { header, body };
+    summarise(&mut merged, look_up);
+    Ok(merged)
 }

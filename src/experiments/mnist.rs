@@ -1,80 +1,53 @@
 //! `mnist-odd-even` and `mnist-digits`: linear local models, and a LeNet cloud that tells odd digits
 //! from even, or names the digit.
 
-use std::collections::BTreeSet;
-use std::time::Instant;
+use itertools::Itertools;
 
 use super::cloud::Cloud;
-use super::compare::{Compared, Group, Split, Task};
-use super::options::{OTHER_SCHEDULE, Options, Run, Schedule};
-use crate::bracketing::methods::{Grids, Local};
-use crate::data::mnist::{Dataset, Images, PIXELS};
+use super::published;
+use super::runner::{Experiment, OTHER_SCHEDULE, Runner, Schedule};
+use crate::bracketing::{Features, Grids, Group, HeldOut, Local, Protocol, SweepConfig, Task};
+use crate::data::Images;
+use crate::data::mnist::{Dataset, PIXELS};
 use crate::device::Device;
 use crate::error::{Result, to_u32};
 use crate::nn::Architecture;
 use crate::ops::batch::{Inputs, Samples, Scaling};
-use crate::ops::optimizer::OptimizerKind;
-use crate::policy;
-use crate::progress::Stages;
-use crate::runtime::Context;
+use crate::ops::optimizer::OptimizerKind::{Adam, Sgd};
+use crate::policy::Policy;
 use crate::train::{Rows, TrainConfig};
 
-/// What the cloud is asked of an image.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Question {
-    OddEven,
-    Digit,
-}
+pub const ODD_EVEN: Experiment = Experiment {
+    name: "mnist-odd-even",
+    help: "Linear models that defer to a LeNet, on odd against even digits",
+    classes: 2,
+    paper: PAPER,
+    quick: QUICK,
+    is_default: |_| true,
+    published: published::mnist_odd_even,
+    run: |runner| run(runner, vec!["even".into(), "odd".into()]),
+};
 
-impl Question {
-    pub fn name(self) -> &'static str {
-        if self == Self::OddEven { "mnist-odd-even" } else { "mnist-digits" }
-    }
-
-    fn classes(self) -> Vec<String> {
-        match self {
-            Self::OddEven => vec!["even".into(), "odd".into()],
-            Self::Digit => (0..10).map(|digit| digit.to_string()).collect(),
-        }
-    }
-}
+pub const DIGITS: Experiment = Experiment {
+    name: "mnist-digits",
+    help: "The same on all ten digits, with a bracket for each",
+    classes: 10,
+    published: published::NONE,
+    run: |runner| run(runner, Policy::numbered(10)),
+    ..ODD_EVEN
+};
 
 /// The local models see pixels from 0 to 1.
 pub const LOCAL_SCALING: Scaling = Scaling { scale: 1.0 / 255.0, shift: 0.0 };
 
-/// The bounded recipe is ours, and was tuned on images of the training set that the models never saw.
+/// The bounded schedule is ours, and was tuned on images of the training set that the models never saw.
 pub const PAPER: Schedule = Schedule {
-    cloud: TrainConfig {
-        rule: OptimizerKind::Adam,
-        rate: 1e-3,
-        halve_every: 20,
-        tenth_after: &[],
-        epochs: 60,
-        batch: 64,
-        decay: 1e-5,
-        augment: false,
+    cloud: TrainConfig::new(Adam, 1e-3, 60, 20),
+    local: SweepConfig {
+        train: TrainConfig::new(Sgd, 1e-2, 120, 25),
+        bounded: TrainConfig { batch: 256, decay: 3e-5, ..TrainConfig::new(Adam, 1e-2, 120, 20) },
+        grids: Grids::new(21, 24.0, 25),
     },
-    local: TrainConfig {
-        rule: OptimizerKind::Sgd,
-        rate: 1e-2,
-        halve_every: 25,
-        tenth_after: &[],
-        epochs: 120,
-        batch: 64,
-        decay: 1e-5,
-        augment: false,
-    },
-    bounded: TrainConfig {
-        rule: OptimizerKind::Adam,
-        rate: 1e-2,
-        halve_every: 20,
-        tenth_after: &[],
-        epochs: 120,
-        batch: 256,
-        decay: 3e-5,
-        augment: false,
-    },
-    grids: Grids::new((21, 24.0), 25),
     cloud_rows: usize::MAX,
     train_rows: 27_000,
     validation_rows: 3_000,
@@ -85,11 +58,13 @@ pub const PAPER: Schedule = Schedule {
 /// alone sends two cloud models apart, through one flipped ReLU. The falling rate keeps them
 /// close, and the many validation rows keep a few changed answers from swaying the selection. When
 /// one does put the best bracket over its target, the fine grid of xi has another that is near it.
-pub const QUICK: Schedule = Schedule {
+const QUICK: Schedule = Schedule {
     cloud: TrainConfig { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
-    local: TrainConfig { epochs: 10, halve_every: 5, ..PAPER.local },
-    bounded: TrainConfig { epochs: 10, halve_every: 4, ..PAPER.bounded },
-    grids: Grids::new((17, 24.0), 5),
+    local: SweepConfig {
+        train: TrainConfig { epochs: 10, halve_every: 5, ..PAPER.local.train },
+        bounded: TrainConfig { epochs: 10, halve_every: 4, ..PAPER.local.bounded },
+        grids: Grids::new(17, 24.0, 5),
+    },
     cloud_rows: 8_000,
     train_rows: 4_000,
     validation_rows: 20_000,
@@ -119,95 +94,88 @@ impl Uploaded {
 
     /// These images, with their true labels as the answers.
     fn labelled(&self, device: &Device, images: &[u32], scaling: Scaling) -> Result<Rows> {
-        Ok(Rows {
-            inputs: self.inputs.clone(),
-            scaling,
-            listed: Samples::listed(device, images, &self.labels(images))?,
-        })
+        Rows::of(device, &self.inputs, scaling, &[Samples::list(images, &self.labels(images))])
     }
 }
 
-/// To a mean of 0 and a standard deviation of 1. The sums are exact.
+/// Scales to a mean of 0 and a standard deviation of 1. The sums are exact.
 pub fn standardising(pixels: &[u8]) -> Scaling {
     let mean = |of: fn(u64) -> u64| {
         pixels.iter().map(|&pixel| of(pixel.into())).sum::<u64>() as f64 / pixels.len() as f64
     };
-    let (centre, square) = (mean(|pixel| pixel), mean(|pixel| pixel * pixel));
+    let centre = mean(|pixel| pixel);
+    let square = mean(|pixel| pixel * pixel);
     let spread = (square - centre * centre).max(1.0).sqrt();
     Scaling { scale: spread.recip() as f32, shift: (-centre / spread) as f32 }
 }
 
-pub fn run(context: &Context, question: Question, options: &Options) -> Result<Run> {
-    let (name, classes) = (question.name(), question.classes());
-    let (started, mut stages) = (Instant::now(), Stages::default());
-    let (device, schedule) = (&context.device, &options.schedule);
-    let (data, train, test, standard) = stages.run("data", "Loading the images", 1, |_| {
-        let data =
-            options.data_dir.as_deref().map_or_else(Dataset::built_in, Dataset::from_folder)?;
-        let (train, test) = (
-            Uploaded::new(device, &data.train, classes.len())?,
-            Uploaded::new(device, &data.test, classes.len())?,
-        );
-        let standard = standardising(&data.train.pixels);
-        Ok((data, train, test, standard))
-    })?;
+fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
+    let &mut Runner { experiment, context, options, progress, .. } = runner;
+    let device = &context.device;
+    let schedule = &options.schedule;
+    let bar = progress.stage("data", "Loading the images", 1);
+    let data = options.data_dir.as_deref().map_or_else(Dataset::built_in, Dataset::from_folder)?;
+    let train = Uploaded::new(device, &data.train, classes.len())?;
+    let test = Uploaded::new(device, &data.test, classes.len())?;
+    let standard = standardising(&data.train.pixels);
+    bar.finish();
 
     let lenet = Architecture::lenet(classes.len());
     let cloud_rows = train.labelled(device, &train.first(schedule.cloud_rows)?, standard)?;
-    let identity = format!("{name} {}", data.fingerprint);
-    let cloud =
-        Cloud::obtain(context, &lenet, (&cloud_rows, &identity), schedule.cloud, &mut stages)?;
+    let identity = format!("{} {}", experiment.name, data.fingerprint);
+    let cloud = Cloud::obtain(context, &lenet, &cloud_rows, &identity, schedule.cloud, progress)?;
 
-    let split = stages.run("answers", "Asking the cloud", 3, |bar| {
-        let mut ask = |from: &Uploaded, lists: Vec<Vec<u32>>| -> Result<(Rows, Vec<u8>)> {
-            // Each image once, however many seeds draw it.
-            let images = Vec::from_iter(BTreeSet::from_iter(lists.concat()));
-            let answers = cloud.answers(context, &from.labelled(device, &images, standard)?)?;
-            let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
-            let list = |own: &Vec<u32>| Samples::list(own, &Vec::from_iter(own.iter().map(answer)));
-            let listed = Samples::upload(device, &Vec::from_iter(lists.iter().map(list)))?;
-            bar.advance();
-            Ok((Rows { inputs: from.inputs.clone(), scaling: LOCAL_SCALING, listed }, answers))
-        };
-        let (all, for_test) = (train.first(usize::MAX)?, test.first(schedule.test_rows)?);
-        let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed));
-        let (for_training, for_validation) =
-            splits.map(|[train, validation]| (train, validation)).collect();
-        let test_labels = test.labels(&for_test);
-        let (test, test_answers) = ask(&test, vec![for_test; options.seeds.len()])?;
-        let (train, validation) = (ask(&train, for_training)?.0, ask(&train, for_validation)?.0);
-        let group = |&seed: &u64| Group {
-            pair: None,
-            seed,
-            classes: classes.clone(),
-            data_sha256: data.fingerprint.clone(),
-            canonical: data.is_mnist(),
-            test_answers: test_answers.clone(),
-            test_labels: test_labels.clone(),
-        };
-        Ok(Split { train, validation, test, groups: options.seeds.iter().map(group).collect() })
-    })?;
-
+    let bar = progress.stage("answers", "Asking the cloud", 1);
+    let ask = |from: &Uploaded, images: &[u32]| {
+        cloud.answers(context, &from.labelled(device, images, standard)?)
+    };
+    let all = train.first(usize::MAX)?;
+    let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed)).collect_vec();
+    let answered = |set: usize| {
+        // The cloud sees each image once, however many seeds draw it.
+        let images =
+            splits.iter().flat_map(|split| &split[set]).copied().sorted().dedup().collect_vec();
+        let answers = ask(&train, &images)?;
+        let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
+        let list = |own: &Vec<u32>| Samples::list(own, &own.iter().map(answer).collect_vec());
+        Rows::of(
+            device,
+            &train.inputs,
+            LOCAL_SCALING,
+            &splits.iter().map(|split| list(&split[set])).collect_vec(),
+        )
+    };
+    let rows = test.first(schedule.test_rows)?;
+    let group = Group {
+        classes,
+        data_sha256: data.fingerprint.clone(),
+        canonical: data.is_mnist(),
+        test: HeldOut { cloud: ask(&test, &rows)?, labels: Some(test.labels(&rows)), rows },
+        ..Group::default()
+    };
     let task = Task {
-        name,
+        features: Features::of_pixels(experiment.name, PIXELS, LOCAL_SCALING, &data.test.pixels),
         local: Local::Linear,
-        columns: (0..PIXELS).map(|pixel| pixel.to_string()).collect(),
-        scaling: policy::Scaling::uniform(PIXELS, LOCAL_SCALING.scale, LOCAL_SCALING.shift),
-        several: options.seeds.len() > 1,
+        train: answered(0)?,
+        validation: answered(1)?,
+        groups: options.seeds.iter().map(|&seed| runner.seeded(&group, seed)).collect(),
+        protocol: Protocol::Paper { test: test.inputs },
         checkpoints: None,
     };
-    let mut compared = Compared::default();
-    compared.add(context, (options, &task), &split, &mut stages)?;
-    let cloud = (lenet.parameter_count(), cloud.cached);
-    let settings = options.settings(context, cloud_rows.listed.total, &split);
-    let mut run = options.report(context, name, (settings, cloud), compared, (&stages, started));
-    let notes = &mut run.report.notes;
+    bar.finish();
+
+    runner.compare(&task)?;
+    runner.results.settings.cloud_rows = cloud_rows.listed.total;
+    runner.results.cloud.parameters = lenet.parameter_count();
+    runner.results.cloud.cached = cloud.cached;
     if !data.is_mnist() {
-        notes.push("these images are not MNIST, so the paper's figures are not shown.".into());
-    } else if question == Question::OddEven && *schedule != PAPER {
-        notes.push(OTHER_SCHEDULE.into());
+        runner
+            .notes
+            .push("these images are not MNIST, so the paper's figures are not shown.".into());
+    } else if experiment.name == ODD_EVEN.name && *schedule != PAPER {
+        runner.notes.push(OTHER_SCHEDULE.into());
     }
-    Ok(run)
+    Ok(())
 }
 
 #[cfg(test)]

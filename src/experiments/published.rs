@@ -1,10 +1,17 @@
 //! Figures from Acar, Gangrade and Saligrama, "Budget Learning via Bracketing", AISTATS 2020.
 
-use super::{cifar_pair, mnist};
-use crate::bracketing::methods::Method;
-use crate::report::{Part, Published};
+use crate::report::bracketing::{Part, Published};
 
-/// A target, bracketing's gain, and the usage and test agreement of each of [`Method::PAPER`].
+/// Gives the paper's figures for a method at a target, in a row that is the mean of these parts.
+pub type LookUp = fn(&[&Part], &str, f64) -> Option<Published>;
+
+pub const NONE: LookUp = |_, _, _| None;
+
+/// The columns of the paper's tables.
+const METHODS: [&str; 5] =
+    ["bracketing", "local-threshold", "adapt-lin", "sum-relaxation", "selective-net"];
+
+/// A target, bracketing's gain, and the usage and test agreement of each of [`METHODS`].
 type Table = [(f64, f64, [(f64, f64); 5]); 3];
 
 const MNIST_ODD_EVEN: Table = [
@@ -46,22 +53,23 @@ pub const PAIRS: [([u8; 2], [f64; 2]); 10] = [
 
 fn in_table(table: &Table, method: &str, target: f64) -> Option<Published> {
     let (_, gain, figures) = table.iter().find(|row| row.0 == target)?;
-    let (other, &(usage, agreement)) =
-        Method::PAPER.iter().zip(figures).find(|(other, _)| other.name() == method)?;
-    let gain = (*other == Method::Bracketing).then_some(*gain);
+    let column = METHODS.iter().position(|&other| other == method)?;
+    let (usage, agreement) = figures[column];
+    let gain = (column == 0).then_some(*gain);
     Some(Published { usage, agreement: Some(agreement), gain, rol: None })
 }
 
-/// The paper's figures for a row that is the mean of these parts, if it has any.
-pub fn look_up(experiment: &str, parts: &[&Part], method: &str, target: f64) -> Option<Published> {
-    if parts.iter().any(|part| !part.canonical) {
-        return None;
-    }
-    if experiment == mnist::Question::OddEven.name() {
-        return in_table(&MNIST_ODD_EVEN, method, target);
-    }
+pub fn mnist_odd_even(_: &[&Part], method: &str, target: f64) -> Option<Published> {
+    in_table(&MNIST_ODD_EVEN, method, target)
+}
+
+pub fn pair_name([a, b]: [u8; 2]) -> String {
+    format!("{a}-{b}")
+}
+
+pub fn cifar(parts: &[&Part], method: &str, target: f64) -> Option<Published> {
     let number = |part: &&Part| {
-        let is = |classes| part.pair == Some(cifar_pair::name(classes));
+        let is = |classes| part.pair == Some(pair_name(classes));
         PAIRS.iter().position(|&([a, b], _)| is([a, b]) || is([b, a]))
     };
     let pairs = parts.iter().map(number).collect::<Option<Vec<_>>>()?;
@@ -74,8 +82,8 @@ pub fn look_up(experiment: &str, parts: &[&Part], method: &str, target: f64) -> 
             .find(|(row, _)| row.0 == target && published.gain.is_some());
         return Some(Published { rol: Some(rol.map(|(_, rol)| rol)), ..published });
     }
-    let listed = [Method::Bracketing, Method::SelectiveNet];
-    let column = listed.iter().position(|other| other.name() == method && target == 0.99)?;
+    let listed = ["bracketing", "selective-net"];
+    let column = listed.iter().position(|&other| other == method && target == 0.99)?;
     let mean = |of: fn(f64) -> f64| {
         pairs.iter().map(|&pair| of(PAIRS[pair].1[column])).sum::<f64>() / pairs.len() as f64
     };

@@ -79,7 +79,7 @@ fn train(context: &Context, (rows, sweep): (Rows, Sweep), fuse: bool) -> Result<
 /// The f64 reference decides this, so a wrong kernel cannot have its sweeps passed over.
 fn meets_a_tie(context: &Context, (rows, sweep): (Rows, Sweep), order: &Samples) -> Result<bool> {
     let device = &context.device;
-    let TrainConfig { rule, rate, batch, decay, .. } = TRAINING;
+    let TrainConfig { optimizer: rule, rate, batch, decay, .. } = TRAINING;
     let nets = sweep.net.as_narrow().expect("`sample` makes narrow LeNets");
     let optimizer = Optimizer::new(device, &nets.parameters, rule, decay)?;
     let jobs = vec![Job { nets, objective: sweep.objective, optimizer }];

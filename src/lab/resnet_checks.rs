@@ -56,7 +56,7 @@ fn training(context: &Context) -> Result<Verdict> {
     pixels.iter_mut().enumerate().for_each(|(at, pixel)| *pixel += 90 * labels[at / 48]);
     let rows = cifar_cloud::rows(context, &pixels, &labels)?;
     // A crop would leave little of so small an image.
-    let config = TrainConfig { epochs: 6, batch: 24, augment: false, ..cifar_cloud::RECIPE };
+    let config = TrainConfig { epochs: 6, batch: 24, augment: false, ..cifar_cloud::SCHEDULE };
     let sweep = cloud::untrained(context, &resnet, &rows)?;
     let mut trainer =
         Trainer::new(context, &rows, &[1], config, std::slice::from_ref(&sweep), true)?;

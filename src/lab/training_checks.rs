@@ -6,7 +6,7 @@ use itertools::{Itertools, iproduct};
 use super::op_checks::Check;
 use crate::error::{Result, to_u32};
 use crate::nn::autograd::Tape;
-use crate::nn::{Architecture, Net};
+use crate::nn::{Architecture, Layer, Net};
 use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
@@ -18,16 +18,8 @@ use crate::runtime::{
 use crate::train::{Rows, Sweep, TrainConfig, Trainer};
 
 /// What the checks train with, but for the settings that each has of its own.
-pub(super) const CONFIG: TrainConfig = TrainConfig {
-    rule: OptimizerKind::Sgd,
-    rate: 0.02,
-    halve_every: 1,
-    tenth_after: &[],
-    epochs: 2,
-    batch: 64,
-    decay: 0.01,
-    augment: false,
-};
+pub(super) const CONFIG: TrainConfig =
+    TrainConfig { decay: 0.01, ..TrainConfig::new(OptimizerKind::Sgd, 0.02, 2, 1) };
 
 pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     let mut checks = Vec::new();
@@ -37,9 +29,11 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     };
     gradient("lenet", Architecture::lenet(2), Loss::CrossEntropy(2), [1, 1, 2]);
     for loss in Loss::OF_METHODS.iter().copied().chain([Loss::CrossEntropy(3)]) {
-        let features =
-            Architecture::on(Shape::image(2, 9, 8)).conv(3, 3).relu_pool().conv(2, 2).relu();
-        let architecture = features.linear(5).relu().linear(loss.heads());
+        let conv = |filters, window| Layer::Conv { filters, window };
+        let [hidden, last] = [5, loss.heads()].map(|outputs| Layer::Linear { outputs });
+        let layers =
+            [conv(3, 3), Layer::ReluPool, conv(2, 2), Layer::Relu, hidden, Layer::Relu, last];
+        let architecture = Architecture::new(Shape::image(2, 9, 8), &layers, 1);
         gradient(&format!("small-conv-{loss}"), architecture, loss, [2, 4, 19]);
     }
     for (name, rule, floats, width, batch) in [
@@ -47,7 +41,8 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         ("sgd-floats", OptimizerKind::Sgd, true, 7, 13),
         ("adam-floats", OptimizerKind::Adam, true, 29, 37),
     ] {
-        let run = move || fused(context, TrainConfig { rule, batch, ..CONFIG }, floats, width);
+        let run =
+            move || fused(context, TrainConfig { optimizer: rule, batch, ..CONFIG }, floats, width);
         checks.push(Check::new(format!("fused/{name}"), run));
     }
     let reduced_paths = iproduct!(Precision::REDUCED, [("fused", true), ("autograd", false)]);
@@ -74,7 +69,7 @@ pub(super) fn sample_sweep(
 /// Four linear models for each loss.
 fn linear_sweeps(f: &mut Fixture<'_>, rows: &Rows) -> Result<Vec<Sweep>> {
     let sweep = |&loss: &Loss| {
-        let architecture = Architecture::on(Shape::flat(rows.inputs.width)).linear(loss.heads());
+        let architecture = Architecture::linear(rows.inputs.width, loss.heads());
         sample_sweep(f, &architecture, loss, 4, rows.listed.total)
     };
     Loss::OF_METHODS.iter().map(sweep).collect()

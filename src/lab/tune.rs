@@ -9,7 +9,7 @@ use super::timing::{Effort, Timer};
 use crate::device::ptx;
 use crate::error::Result;
 use crate::ops;
-use crate::progress::{Stages, note};
+use crate::progress::{Bar, note};
 use crate::report::{FORMAT, VERSION, to_json};
 use crate::runtime::{Context, OpInfo, Ranking};
 use crate::store::{cache_dir, sha256, write_atomically};
@@ -50,9 +50,13 @@ impl Tuning {
     pub fn measure(context: &Context) -> Result<Self> {
         let device = &context.device;
         let infos: Vec<_> = with_a_choice(context).collect();
-        let ops = Stages::default().run("tune", "Tuning the kernels", infos.len(), |bar| {
-            infos.iter().map(|info| tune(context, info)).inspect(|_| bar.advance()).collect()
-        })?;
+        let mut bar = Bar::new("Tuning the kernels", infos.len());
+        let ops = infos
+            .iter()
+            .map(|info| tune(context, info))
+            .inspect(|_| bar.advance(1))
+            .collect::<Result<_>>()?;
+        bar.finish();
         Ok(Self {
             format: FORMAT,
             version: VERSION.into(),

@@ -2,12 +2,14 @@
 
 use rand::{Rng, RngExt};
 
+use super::layer::Layer;
 use crate::ops::gemm::Geometry;
 use crate::ops::relu;
 use crate::runtime::Shape;
 
+/// A step of the forward pass, with the shapes that it has in its net.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Layer {
+pub(super) enum Node {
     Gemm(Geometry),
     Relu {
         input: Shape,
@@ -32,7 +34,7 @@ pub(super) enum Layer {
     Mean(Shape),
 }
 
-impl Layer {
+impl Node {
     fn geometry(&self) -> Option<Geometry> {
         match *self {
             Self::Gemm(geometry) | Self::Folded { geometry, .. } => Some(geometry),
@@ -58,69 +60,64 @@ pub struct Architecture {
     pub output: Shape,
     /// How many nets in a row make one model of a sweep, whose heads are all of their outputs.
     pub nets: usize,
-    pub(super) layers: Vec<Layer>,
+    pub(super) layers: Vec<Node>,
 }
 
 impl Architecture {
-    pub fn on(input: Shape) -> Self {
+    pub(super) fn on(input: Shape) -> Self {
         Self { input, output: input, nets: 1, layers: Vec::new() }
+    }
+
+    /// A model of so many nets of these layers.
+    pub fn new(input: Shape, layers: &[Layer], nets: usize) -> Self {
+        layers.iter().fold(Self { nets, ..Self::on(input) }, |net, &layer| net.with(layer))
+    }
+
+    /// One linear layer.
+    pub fn linear(inputs: usize, outputs: usize) -> Self {
+        Self::new(Shape::flat(inputs), &[Layer::Linear { outputs }], 1)
     }
 
     /// The cloud model of the MNIST experiments.
     pub fn lenet(classes: usize) -> Self {
-        let features =
-            Self::on(Shape::image(1, 28, 28)).conv(6, 5).relu_pool().conv(16, 5).relu_pool();
-        features.linear(120).relu().linear(84).relu().linear(classes)
+        let convs = [6, 16].map(|filters| [Layer::Conv { filters, window: 5 }, Layer::ReluPool]);
+        let hidden = [120, 84].map(|outputs| [Layer::Linear { outputs }, Layer::Relu]);
+        let body = [convs, hidden].concat().concat();
+        Self::new(Shape::image(1, 28, 28), &body, 1).with(Layer::Linear { outputs: classes })
     }
 
-    /// The local model of the CIFAR-10 experiment. Each head is the difference of two outputs.
+    /// The local model of the CIFAR-10 experiment.
     pub fn narrow_lenet(nets: usize, heads: usize) -> Self {
-        let features =
-            Self::on(Shape::image(3, 32, 32)).conv(3, 5).relu_pool().conv(3, 5).relu_pool();
-        features.linear(15).relu().linear(2 * heads / nets).logit_diff(nets)
+        let layers = [&Layer::NARROW_LENET_BODY[..], &Layer::differences(heads / nets)].concat();
+        Self::new(Shape::image(3, 32, 32), &layers, nets)
     }
 
-    /// The last layer of a model that has `nets` nets: two outputs give one logit.
-    pub fn logit_diff(self, nets: usize) -> Self {
-        let output = Shape::flat(self.output.features() / 2);
-        Self { nets, ..self.then(Layer::LogitDiff, output) }
-    }
-
-    pub fn conv(self, filters: usize, window: usize) -> Self {
-        let geometry = Geometry::conv(self.output, filters, window);
-        self.then(Layer::Gemm(geometry), geometry.output())
-    }
-
-    pub fn linear(self, outputs: usize) -> Self {
-        let geometry = Geometry::linear(self.output.features(), outputs);
-        self.then(Layer::Gemm(geometry), geometry.output())
-    }
-
-    pub fn relu(self) -> Self {
-        self.relu_layer(false)
-    }
-
-    pub fn relu_pool(self) -> Self {
-        self.relu_layer(true)
-    }
-
-    fn relu_layer(self, pool: bool) -> Self {
+    pub(super) fn with(self, layer: Layer) -> Self {
         let input = self.output;
-        self.then(Layer::Relu { input, pool }, relu::output_shape(input, pool))
+        let gemm = |geometry: Geometry| (Node::Gemm(geometry), geometry.output());
+        let relu = |pool| (Node::Relu { input, pool }, relu::output_shape(input, pool));
+        let (node, output) = match layer {
+            Layer::Linear { outputs } => gemm(Geometry::linear(input.features(), outputs)),
+            Layer::Conv { filters, window } => gemm(Geometry::conv(input, filters, window)),
+            Layer::Relu => relu(false),
+            Layer::ReluPool => relu(true),
+            Layer::LogitDiff => (Node::LogitDiff, Shape::flat(input.features() / 2)),
+        };
+        self.then(node, output)
     }
 
-    pub(super) fn then(mut self, layer: Layer, output: Shape) -> Self {
+    pub(super) fn then(mut self, layer: Node, output: Shape) -> Self {
         self.layers.push(layer);
         Self { output, ..self }
     }
 
     fn geometries(&self) -> impl Iterator<Item = Geometry> {
-        self.layers.iter().filter_map(Layer::geometry)
+        self.layers.iter().filter_map(Node::geometry)
     }
 
     /// The length of each of one model's parameter tensors. Absent biases count, as 0.
     pub fn tensor_lengths(&self) -> impl Iterator<Item = usize> {
-        self.layers.iter().flat_map(Layer::tensor_lengths)
+        self.layers.iter().flat_map(Node::tensor_lengths)
     }
 
     pub fn parameter_count(&self) -> usize {
@@ -142,9 +139,9 @@ impl Architecture {
     /// weights have Kaiming's start instead, and its batch norms a scale of 1 and no shift.
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
         let mut values = Vec::new();
-        let residual = self.layers.contains(&Layer::Fork);
+        let residual = self.layers.contains(&Node::Fork);
         for layer in &self.layers {
-            if let Layer::BatchNorm { shape, .. } = layer {
+            if let Node::BatchNorm { shape, .. } = layer {
                 values.extend([1.0, 0.0].iter().flat_map(|&value| vec![value; shape.channels]));
             }
             let Some(layer) = layer.geometry() else { continue };

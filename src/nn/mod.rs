@@ -2,15 +2,17 @@
 
 mod architecture;
 pub mod autograd;
+mod layer;
 mod reference;
 mod residual;
 
 pub use architecture::Architecture;
+pub use layer::Layer;
 pub use residual::RESNET_CHANNELS;
 
 use std::ops::Range;
 
-use self::architecture::Layer;
+use self::architecture::Node;
 use self::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
@@ -83,7 +85,7 @@ impl Net {
     /// Where the biases start, if the net is a single linear layer.
     pub fn linear_bias_start(&self) -> Option<usize> {
         let linear =
-            matches!(self.architecture.layers[..], [Layer::Gemm(layer)] if layer.is_linear());
+            matches!(self.architecture.layers[..], [Node::Gemm(layer)] if layer.is_linear());
         linear.then(|| self.tensors[1].start)
     }
 
@@ -125,19 +127,19 @@ impl Net {
                 Parameters { weights, bias }
             };
             x = match layer {
-                Layer::Relu { pool, .. } => tape.relu(x, pool)?,
-                Layer::LogitDiff => tape.logit_diff(x, self.architecture.nets)?,
-                Layer::Standardise(channels) => tape.standardise(x, channels)?,
-                Layer::Mean(_) => tape.mean(x)?,
-                Layer::Fork => forked.insert(x).clone(),
-                Layer::Gemm(geometry) => {
+                Node::Relu { pool, .. } => tape.relu(x, pool)?,
+                Node::LogitDiff => tape.logit_diff(x, self.architecture.nets)?,
+                Node::Standardise(channels) => tape.standardise(x, channels)?,
+                Node::Mean(_) => tape.mean(x)?,
+                Node::Fork => forked.insert(x).clone(),
+                Node::Gemm(geometry) => {
                     tape.gemm(x, geometry, within(&self.parameters), gradients.map(within))?
                 }
-                Layer::Folded { geometry, shortcut } => {
+                Node::Folded { geometry, shortcut } => {
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
                     tape.folded(inputs, geometry, &within(&self.parameters))?
                 }
-                Layer::BatchNorm { shortcut, .. } => {
+                Node::BatchNorm { shortcut, .. } => {
                     let all = self.statistics.as_ref().expect("`new` counted this layer");
                     let running = all.view(statistics_used, 2 * own[0].len());
                     statistics_used += running.len();

@@ -1,6 +1,6 @@
 //! A whole net in plain f64.
 
-use super::architecture::{Architecture, Layer};
+use super::architecture::{Architecture, Node};
 use crate::ops::batch_norm::reference::{moments, standardised};
 use crate::ops::shortcut::Shortcut;
 use crate::ops::{gemm, logit_diff, mean_pool, relu};
@@ -20,20 +20,20 @@ impl Architecture {
             let (weights, bias) = own.split_at(layer.tensor_lengths().next().unwrap_or(0));
             let mut each = |f: &dyn Fn(&[f64]) -> Vec<f64>| x.iter_mut().for_each(|x| *x = f(x));
             match layer {
-                Layer::Gemm(geometry) | Layer::Folded { geometry, .. } => {
+                Node::Gemm(geometry) | Node::Folded { geometry, .. } => {
                     each(&|x| gemm::reference::forward(geometry, weights, bias, x));
                 }
-                Layer::Relu { input, pool } => each(&|x| relu::reference(input, pool, x)),
-                Layer::LogitDiff => each(&logit_diff::reference),
-                Layer::Mean(input) => each(&|x| mean_pool::reference(input, x)),
-                Layer::Fork => forked.clone_from(&x),
-                Layer::Standardise(channels) => {
+                Node::Relu { input, pool } => each(&|x| relu::reference(input, pool, x)),
+                Node::LogitDiff => each(&logit_diff::reference),
+                Node::Mean(input) => each(&|x| mean_pool::reference(input, x)),
+                Node::Fork => forked.clone_from(&x),
+                Node::Standardise(channels) => {
                     for (c, &[mean, deviation]) in channels.iter().enumerate() {
                         let values = channel(&mut x, c, channels.len());
                         values.for_each(|x| *x = (*x - f64::from(mean)) / f64::from(deviation));
                     }
                 }
-                Layer::BatchNorm { shape: Shape { channels, .. }, .. } => {
+                Node::BatchNorm { shape: Shape { channels, .. }, .. } => {
                     for c in 0..channels {
                         let mut values = Vec::from_iter(channel(&mut x, c, channels));
                         let kept = running.as_mut().and_then(Iterator::next).copied();
@@ -45,8 +45,8 @@ impl Architecture {
                 }
             }
             match layer {
-                Layer::BatchNorm { shape, shortcut } => epilogue(&mut x, shape, shortcut, &forked),
-                Layer::Folded { geometry, shortcut } => {
+                Node::BatchNorm { shape, shortcut } => epilogue(&mut x, shape, shortcut, &forked),
+                Node::Folded { geometry, shortcut } => {
                     epilogue(&mut x, geometry.output(), shortcut, &forked);
                 }
                 _ => {}

@@ -1,6 +1,7 @@
 //! Residual nets: their layers, their start, and their faster form for inference.
 
-use super::architecture::{Architecture, Layer};
+use super::architecture::{Architecture, Node};
+use super::layer::Layer;
 use crate::ops::batch_norm::EPSILON;
 use crate::ops::gemm::Geometry;
 use crate::runtime::Shape;
@@ -19,28 +20,29 @@ impl Architecture {
     /// columns.
     pub fn resnet(side: usize, filters: usize, blocks: usize, classes: usize) -> Self {
         let input = Shape::image(3, side, side);
-        let mut net = Self::on(input).then(Layer::Standardise(&RESNET_CHANNELS), input);
+        let mut net = Self::on(input).then(Node::Standardise(&RESNET_CHANNELS), input);
         net = net.normed_conv(filters, 1, None);
         for block in 0..3 * blocks {
             let input = net.output;
             let wide = filters << (block / blocks);
-            net = net.then(Layer::Fork, input).normed_conv(wide, wide / input.channels, None);
+            net = net.then(Node::Fork, input).normed_conv(wide, wide / input.channels, None);
             net = net.normed_conv(wide, 1, Some(input));
         }
         let input = net.output;
-        net.then(Layer::Mean(input), Shape::flat(input.channels)).linear(classes)
+        net.then(Node::Mean(input), Shape::flat(input.channels))
+            .with(Layer::Linear { outputs: classes })
     }
 
     fn normed_conv(self, filters: usize, stride: usize, shortcut: Option<Shape>) -> Self {
         let geometry = Geometry::conv(self.output, filters, 3).padded(1, stride, false);
         let shape = geometry.output();
-        self.then(Layer::Gemm(geometry), shape).then(Layer::BatchNorm { shape, shortcut }, shape)
+        self.then(Node::Gemm(geometry), shape).then(Node::BatchNorm { shape, shortcut }, shape)
     }
 
     /// Counts one model's running statistics, which are `[layer][channel][mean, variance]`.
     pub fn statistic_count(&self) -> usize {
-        let of = |layer: &Layer| match layer {
-            Layer::BatchNorm { shape, .. } => 2 * shape.channels,
+        let of = |layer: &Node| match layer {
+            Node::BatchNorm { shape, .. } => 2 * shape.channels,
             _ => 0,
         };
         self.layers.iter().map(of).sum()
@@ -56,12 +58,12 @@ impl Architecture {
         for &layer in &self.layers {
             let own;
             (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
-            let Layer::BatchNorm { shape, shortcut } = layer else {
+            let Node::BatchNorm { shape, shortcut } = layer else {
                 layers.push(layer);
                 folded.extend(own);
                 continue;
             };
-            let Some(Layer::Gemm(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
+            let Some(Node::Gemm(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
                 unreachable!("`normed_conv` makes every batch norm")
             };
             let moments = statistics;
@@ -75,7 +77,7 @@ impl Architecture {
                 folded.push((f64::from(shifts[filter]) - f64::from(mean) * gain) as f32);
             }
             statistics = &statistics[own.len()..];
-            layers.push(Layer::Folded { geometry: Geometry { bias: true, ..geometry }, shortcut });
+            layers.push(Node::Folded { geometry: Geometry { bias: true, ..geometry }, shortcut });
         }
         (Self { layers, ..self.clone() }, folded)
     }
@@ -83,7 +85,7 @@ impl Architecture {
     /// Up to the features that its last layer, a linear one, reads. Its parameters are the first of
     /// the whole net's.
     pub fn without_head(mut self) -> Self {
-        let Some(Layer::Gemm(head)) = self.layers.pop() else { unreachable!("it has a head") };
+        let Some(Node::Gemm(head)) = self.layers.pop() else { unreachable!("it has a head") };
         Self { output: head.input, ..self }
     }
 }

@@ -2,7 +2,7 @@
 //! the probabilities near 1 between which a gate's threshold often lies.
 
 use super::arithmetic::{exp_f64, top};
-use super::{Checked, Decision, require};
+use super::check::{Checked, require};
 
 const MOST_STAGES: usize = 1024;
 
@@ -39,14 +39,38 @@ pub(crate) struct Gate {
     pub confidence: f64,
 }
 
+impl Gate {
+    /// A gate that looks at no column.
+    pub fn blind(bias: f64, confidence: f64) -> Self {
+        Self { linear: Linear { weights: Vec::new(), bias }, confidence }
+    }
+}
+
+/// Where a row leaves a cascade.
+pub(super) struct Stop {
+    pub answer: Option<usize>,
+    pub stages: usize,
+    pub cost: f64,
+}
+
 impl Linear {
-    fn score(&self, read: &[f32]) -> f64 {
+    fn score(&self, read: &[f64]) -> f64 {
         let terms = self.weights.iter().zip(read);
-        terms.fold(0.0, |sum, (weight, &x)| sum + weight * f64::from(x)) + self.bias
+        terms.fold(0.0, |sum, (weight, &x)| sum + weight * x) + self.bias
     }
 }
 
 impl Stage {
+    /// The likeliest class and its probability, unless a logit is not finite.
+    fn classify(&self, read: &[f64], logits: &mut Vec<f64>) -> Option<(usize, f64)> {
+        logits.clear();
+        logits.extend(self.classifier.iter().map(|class| class.score(read)));
+        logits.iter().all(|logit| logit.is_finite()).then(|| {
+            let top = top(logits);
+            (top, 1.0 / logits.iter().fold(0.0, |sum, logit| sum + exp_f64(logit - logits[top])))
+        })
+    }
+
     /// `read` counts this stage's columns too.
     fn complete(&mut self, read: usize, columns: usize, classes: usize, last: bool) -> Checked {
         require(!self.columns.is_empty(), || "reads no column".into())?;
@@ -78,7 +102,8 @@ impl Stage {
 impl Cascade {
     /// Checks it, and gives each gate all of its weights.
     pub(super) fn complete(&mut self, columns: usize, classes: usize) -> Checked {
-        let (count, mut read) = (self.stages.len(), 0);
+        let count = self.stages.len();
+        let mut read = 0;
         require((1..=MOST_STAGES).contains(&count), || {
             format!("it needs 1 to {MOST_STAGES} stages, and has {count}")
         })?;
@@ -95,30 +120,26 @@ impl Cascade {
     pub(super) fn decide(
         &self,
         scaled: impl Fn(usize) -> f32,
-        read: &mut Vec<f32>,
+        read: &mut Vec<f64>,
         logits: &mut Vec<f64>,
-    ) -> Decision {
-        let (mut stages, mut cost) = (0, 0.0);
+    ) -> Stop {
+        let mut stages = 0;
+        let mut cost = 0.0;
         read.clear();
         let answer = loop {
             let stage = &self.stages[stages];
-            (stages, cost) = (stages + 1, cost + stage.cost);
-            read.extend(stage.columns.iter().map(|&column| scaled(column)));
-            logits.clear();
-            logits.extend(stage.classifier.iter().map(|class| class.score(read)));
-            if !logits.iter().all(|logit| logit.is_finite()) {
-                break None;
-            }
-            let top = top(logits);
+            stages += 1;
+            cost += stage.cost;
+            read.extend(stage.columns.iter().map(|&column| f64::from(scaled(column))));
+            let Some((top, probability)) = stage.classify(read, logits) else { break None };
             let Some(gate) = &stage.gate else { break Some(top) };
-            let sum = logits.iter().fold(0.0, |sum, logit| sum + exp_f64(logit - logits[top]));
-            let score = gate.linear.score(read) + gate.confidence * (1.0 / sum);
+            let score = gate.linear.score(read) + gate.confidence * probability;
             if !score.is_finite() {
                 break None;
             } else if score <= 0.0 {
                 break Some(top);
             }
         };
-        Decision { answer, stage: Some(stages), cost: Some(cost) }
+        Stop { answer, stages, cost }
     }
 }

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
@@ -13,9 +12,9 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::quoted;
-use crate::error::{Error, Result};
-use crate::store::sha256;
+use super::check::quoted;
+use crate::error::{Error, Parsed, Refusal, Result};
+use crate::store::{read_limited, sha256};
 
 const KIND: &str = "bracket-engine policy";
 const FORMAT: u64 = 1;
@@ -25,32 +24,20 @@ const LARGEST_HEADER: usize = 16 << 20;
 const BEFORE_CHECKSUM: &[u8] = b"\"sha256\":\"";
 const BLANK_CHECKSUM: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
-/// What is wrong with a file, and what to do about it.
-#[derive(Debug)]
-pub(super) struct Refusal {
-    pub problem: String,
-    pub fix: &'static str,
+pub(super) fn damaged(cause: impl Display) -> Refusal {
+    // A parser's message may repeat any amount of the file.
+    let cause = cause.to_string();
+    let shown = String::from_iter(cause.chars().filter(|c| !c.is_control()).take(300));
+    Refusal::new(format!("is damaged: {shown}"), "Copy the file again, or fit the policy again")
 }
 
-pub(super) type Parsed<T> = std::result::Result<T, Refusal>;
+fn foreign(cause: impl Display) -> Refusal {
+    let fix = "Give a policy file that engine fit, fit-cascade or run wrote";
+    Refusal::new(format!("is not a policy: {cause}"), fix)
+}
 
-impl Refusal {
-    pub fn damaged(cause: impl Display) -> Self {
-        // A parser's message may repeat any amount of the file.
-        let cause = cause.to_string();
-        let shown = String::from_iter(cause.chars().filter(|c| !c.is_control()).take(300));
-        let fix = "Copy the file again, or fit the policy again.";
-        Self { problem: format!("is damaged: {shown}"), fix }
-    }
-
-    fn foreign(cause: impl Display) -> Self {
-        let fix = "Give a policy file that engine fit, fit-cascade or run wrote.";
-        Self { problem: format!("is not a policy: {cause}"), fix }
-    }
-
-    fn truncated(file: &[u8], within: &str) -> Self {
-        Self::damaged(format!("it is truncated, and ends at byte {} within {within}", file.len()))
-    }
+fn truncated(file: &[u8], within: &str) -> Refusal {
+    damaged(format!("it is truncated, and ends at byte {} within {within}", file.len()))
 }
 
 pub(super) trait Element: Copy {
@@ -135,14 +122,7 @@ pub(super) fn seal(file: &mut [u8]) {
 
 /// At most one byte more than a policy can have.
 pub(super) fn read(path: &Path) -> Parsed<Vec<u8>> {
-    let mut file = Vec::new();
-    File::open(path)
-        .and_then(|source| source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut file))
-        .map_err(|error| Refusal {
-            problem: format!("cannot be read: {error}"),
-            fix: "Check its path and permissions.",
-        })?;
-    Ok(file)
+    Ok(read_limited(File::open(path)?, LARGEST_FILE as u64)?)
 }
 
 pub(super) struct Reader<'a> {
@@ -155,80 +135,78 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(file: &'a [u8]) -> Parsed<Self> {
         let (length, rest) = match file.split_first_chunk() {
-            _ if file.is_empty() => return Err(Refusal::damaged("it is empty")),
+            _ if file.is_empty() => return Err(damaged("it is empty")),
             _ if file.len() > LARGEST_FILE => {
-                return Err(Refusal::foreign(format!("it is over {} MiB", LARGEST_FILE >> 20)));
+                return Err(foreign(format!("it is over {} MiB", LARGEST_FILE >> 20)));
             }
             Some((&length, rest @ [b'{', ..])) => (u64::from_le_bytes(length), rest),
-            _ => return Err(Refusal::foreign("it does not start as safetensors does")),
+            _ => return Err(foreign("it does not start as safetensors does")),
         };
         if length > LARGEST_HEADER as u64 {
-            return Err(Refusal::damaged(format!("it claims a header of {length} bytes")));
+            return Err(damaged(format!("it claims a header of {length} bytes")));
         }
         let (header, body) = (rest.split_at_checked(length as usize))
-            .ok_or_else(|| Refusal::truncated(file, "its header"))?;
+            .ok_or_else(|| truncated(file, "its header"))?;
         let header: Metadata = serde_json::from_slice(header)
-            .map_err(|error| Refusal::damaged(format!("its header is malformed: {error}")))?;
+            .map_err(|error| damaged(format!("its header is malformed: {error}")))?;
         let tensors =
             header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
         let reader =
             Self { metadata: header.metadata().clone().unwrap_or_default(), tensors, body };
         if reader.text("kind").ok() != Some(KIND) {
-            return Err(Refusal::foreign("it is safetensors, but without a policy's metadata"));
+            return Err(foreign("it is safetensors, but without a policy's metadata"));
         }
         // Before the checksum, which a newer format may take in another way.
         match reader.json("format")? {
             FORMAT => {}
-            0 => return Err(Refusal::damaged("it claims format 0")),
+            0 => return Err(damaged("it claims format 0")),
             newer => {
-                return Err(Refusal {
-                    problem: format!(
+                return Err(Refusal::new(
+                    format!(
                         "is of the newer policy format {newer}, and this engine reads format \
                          {FORMAT}"
                     ),
-                    fix: "Upgrade bracket-engine, or fit the policy again with this version.",
-                });
+                    "Upgrade bracket-engine, or fit the policy again with this version",
+                ));
             }
         }
         if body.len() < header.data_len() {
-            return Err(Refusal::truncated(file, "its tensors"));
+            return Err(truncated(file, "its tensors"));
         } else if body.len() > header.data_len() {
-            return Err(Refusal::damaged("it goes on after its last tensor"));
+            return Err(damaged("it goes on after its last tensor"));
         }
         match checksum(file) {
             Some((place, digits)) if file[place.clone()] == *digits.as_bytes() => Ok(reader),
-            _ => Err(Refusal::damaged("it does not match its checksum")),
+            _ => Err(damaged("it does not match its checksum")),
         }
     }
 
     pub fn text(&self, key: &str) -> Parsed<&str> {
         let text = self.metadata.get(key).map(String::as_str);
-        text.ok_or_else(|| Refusal::damaged(format!("its metadata has no \"{key}\"")))
+        text.ok_or_else(|| damaged(format!("its metadata has no \"{key}\"")))
     }
 
     pub fn json<T: DeserializeOwned>(&self, key: &str) -> Parsed<T> {
         serde_json::from_str(self.text(key)?)
-            .map_err(|error| Refusal::damaged(format!("its \"{key}\" is malformed: {error}")))
+            .map_err(|error| damaged(format!("its \"{key}\" is malformed: {error}")))
     }
 
     /// Each can be taken once, so that together they need no more memory than the file.
     pub fn tensor<T: Element>(&mut self, name: &str, shape: &[usize]) -> Parsed<Vec<T>> {
         let info = (self.tensors.remove(name))
-            .ok_or_else(|| Refusal::damaged(format!("it has no tensor {name}")))?;
+            .ok_or_else(|| damaged(format!("it has no tensor {name}")))?;
         let fits = info.dtype == T::DTYPE && info.shape == shape;
         let bytes = self.body.get(info.data_offsets.0..info.data_offsets.1).filter(|_| fits);
         bytes.map(T::all).ok_or_else(|| {
-            let (dtype, found) = (T::DTYPE, info.dtype);
-            Refusal::damaged(format!(
-                "{name} should be {dtype} {shape:?}, and is {found} {:?}",
-                info.shape
-            ))
+            let dtype = T::DTYPE;
+            let found = info.dtype;
+            damaged(format!("{name} should be {dtype} {shape:?}, and is {found} {:?}", info.shape))
         })
     }
 
     pub fn finish(self) -> Parsed<()> {
         self.tensors.keys().next().map_or(Ok(()), |name| {
-            Err(Refusal::damaged(format!("its tensor {} belongs to no layer", quoted(name))))
+            Err(damaged(format!("its tensor {} belongs to no layer", quoted(name))))
         })
     }
 }

@@ -1,14 +1,48 @@
 //! Format 1: which tensors and metadata hold a policy. docs/policy.md describes it.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::container::{Parsed, Reader, Refusal, Writer};
-use super::{
-    About, Cascade, Gate, Layer, Linear, Model, Policy, Rule, Scaling, ScoreRule, Stage,
-    ThresholdedModel, quoted,
-};
-use crate::error::Result;
+use super::cascade::{Cascade, Gate, Linear, Stage};
+use super::check::{MOST_CLASSES, quoted};
+use super::container::{self, Reader, Writer};
+use super::decide::{About, Policy, Rule};
+use super::model::Model;
+use super::scaling::Scaling;
+use super::thresholded::ThresholdedModel;
+use crate::error::{Parsed, Result};
+use crate::nn::Layer;
+use crate::ops::select::ScoreRule;
+use crate::store::write_atomically;
+
+impl Policy {
+    /// Reads a `policy.safetensors`.
+    ///
+    /// # Errors
+    /// If the file cannot be read, is damaged, is not a policy, or is of a newer format.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        container::read(path)
+            .and_then(|bytes| decode(&bytes))
+            .map_err(|refusal| refusal.error(path))
+    }
+
+    /// Writes the policy as safetensors. A crash leaves the old file or the new, never a part.
+    ///
+    /// # Errors
+    /// If the file cannot be written, or would be too large to load.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let fix = "Choose a folder that can be written, on a disk with room.";
+        write_atomically(path.as_ref(), &self.to_bytes()?, fix)
+    }
+
+    /// The same policy always gives the same bytes.
+    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+        encode(self, env!("CARGO_PKG_VERSION"))
+    }
+}
 
 /// Widened, so that a reader that parses doubles gets the very same numbers.
 #[derive(Serialize, Deserialize)]
@@ -17,13 +51,15 @@ struct ScalingEntry {
     scale: Vec<f64>,
 }
 
+/// The file calls a thresholded model a voice, and its score rule an offer.
 #[derive(Serialize, Deserialize)]
-struct VoiceEntry {
+struct ModelEntry {
     input: [usize; 3],
     channels_last: bool,
     layers: Vec<Layer>,
     nets: usize,
-    offer: ScoreRule,
+    #[serde(rename = "offer")]
+    rule: ScoreRule,
     /// As text, since JSON has no infinities.
     threshold: String,
 }
@@ -37,7 +73,8 @@ struct StageEntry {
 }
 
 pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
-    let (Policy { columns, classes, scaling, rule, about }, mut file) = (policy, Writer::default());
+    let Policy { columns, classes, scaling, rule, about } = policy;
+    let mut file = Writer::default();
     let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
     let scaling = ScalingEntry { centre: widen(&scaling.centre), scale: widen(&scaling.scale) };
     file.text("version", version);
@@ -50,9 +87,9 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     file.text("certificate", json!(about.certificate));
     file.text("settings", &about.settings);
     let (key, entries) = match rule {
-        Rule::Voices(voices) => {
-            let entry = |(v, voice)| json!(encode_voice(&mut file, v, voice));
-            ("voices", Vec::from_iter(voices.iter().enumerate().map(entry)))
+        Rule::Models(models) => {
+            let entry = |(v, thresholded)| json!(encode_model(&mut file, v, thresholded));
+            ("voices", Vec::from_iter(models.iter().enumerate().map(entry)))
         }
         Rule::Cascade(cascade) => {
             let entry = |(k, stage)| json!(encode_stage(&mut file, k, stage));
@@ -66,10 +103,11 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
 
 pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
     let mut file = Reader::new(bytes)?;
-    let (columns, classes): (Vec<String>, _) = (file.json("columns")?, file.json("classes")?);
+    let columns: Vec<String> = file.json("columns")?;
+    let classes = file.json("classes")?;
     let ScalingEntry { centre, scale } = file.json("scaling")?;
-    let narrow = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
-    let scaling = Scaling { centre: narrow(centre), scale: narrow(scale) };
+    let to_f32 = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
+    let scaling = Scaling { centre: to_f32(centre), scale: to_f32(scale) };
     let about = About {
         method: file.text("method")?.into(),
         source: file.text("source")?.into(),
@@ -79,23 +117,23 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
     };
     let rule = match file.text("rule")? {
         "voices" => {
-            let entries = file.json::<Vec<VoiceEntry>>("voices")?.into_iter().enumerate();
-            let voices = entries.map(|(v, entry)| decode_voice(&mut file, v, entry, columns.len()));
-            Rule::Voices(voices.collect::<Parsed<_>>()?)
+            let entries = file.json::<Vec<ModelEntry>>("voices")?.into_iter().enumerate();
+            let models = entries.map(|(v, entry)| decode_model(&mut file, v, entry, columns.len()));
+            Rule::Models(models.collect::<Parsed<_>>()?)
         }
         "stages" => Rule::Cascade(decode_cascade(&mut file)?),
-        other => return Err(Refusal::damaged(format!("its rule is {}", quoted(other)))),
+        other => return Err(container::damaged(format!("its rule is {}", quoted(other)))),
     };
     file.finish()?;
-    Policy { columns, classes, scaling, rule, about }.checked().map_err(Refusal::damaged)
+    Policy { columns, classes, scaling, rule, about }.checked().map_err(container::damaged)
 }
 
-fn layer_name(voice: usize, net: usize, layer: usize, part: &str) -> String {
-    format!("voices.{voice}.nets.{net}.layers.{layer}.{part}")
+fn layer_name(model: usize, net: usize, layer: usize, part: &str) -> String {
+    format!("voices.{model}.nets.{net}.layers.{layer}.{part}")
 }
 
-fn encode_voice(file: &mut Writer, v: usize, voice: &ThresholdedModel) -> VoiceEntry {
-    let model = &voice.model;
+fn encode_model(file: &mut Writer, v: usize, thresholded: &ThresholdedModel) -> ModelEntry {
+    let model = &thresholded.model;
     for (n, net) in model.nets.iter().enumerate() {
         let mut parameters = &net[..];
         for (l, step) in model.steps().enumerate() {
@@ -105,24 +143,24 @@ fn encode_voice(file: &mut Writer, v: usize, voice: &ThresholdedModel) -> VoiceE
             file.tensor(layer_name(v, n, l, "bias"), &shape[..1], biases);
         }
     }
-    VoiceEntry {
+    ModelEntry {
         input: model.input,
         channels_last: model.channels_last,
         layers: model.layers.clone(),
         nets: model.nets.len(),
-        offer: voice.offer,
-        threshold: format!("{:?}", f64::from(voice.threshold)),
+        rule: thresholded.rule,
+        threshold: format!("{:?}", f64::from(thresholded.threshold)),
     }
 }
 
-fn decode_voice(
+fn decode_model(
     file: &mut Reader<'_>,
     v: usize,
-    entry: VoiceEntry,
+    entry: ModelEntry,
     columns: usize,
 ) -> Parsed<ThresholdedModel> {
-    let VoiceEntry { input, channels_last, layers, nets, offer, threshold } = entry;
-    let damaged = |problem: String| Refusal::damaged(format!("voice {v} {problem}"));
+    let ModelEntry { input, channels_last, layers, nets, rule, threshold } = entry;
+    let damaged = |problem: String| container::damaged(format!("model {v} {problem}"));
     let mut model = Model { input, channels_last, layers, nets: Vec::new() };
     model.check_layers(columns).map_err(damaged)?;
     if nets > 2 {
@@ -139,14 +177,15 @@ fn decode_voice(
     }
     let threshold = (threshold.parse())
         .map_err(|_| damaged(format!("has a threshold of {}", quoted(&threshold))))?;
-    Ok(ThresholdedModel { model, offer, threshold })
+    Ok(ThresholdedModel { model, rule, threshold })
 }
 
 fn encode_stage(file: &mut Writer, k: usize, stage: &Stage) -> StageEntry {
     let mut put = |part: &str, shape: &[usize], values: &[f64]| {
         file.tensor(format!("stages.{k}.{part}"), shape, values);
     };
-    let (logits, read) = (stage.classifier.len(), stage.classifier[0].weights.len());
+    let logits = stage.classifier.len();
+    let read = stage.classifier[0].weights.len();
     let weights = Vec::from_iter(stage.classifier.iter().flat_map(|class| &class.weights).copied());
     let biases = Vec::from_iter(stage.classifier.iter().map(|class| class.bias));
     put("classifier.weight", &[logits, read], &weights);
@@ -166,16 +205,17 @@ fn encode_stage(file: &mut Writer, k: usize, stage: &Stage) -> StageEntry {
 
 fn decode_cascade(file: &mut Reader<'_>) -> Parsed<Cascade> {
     let entries: Vec<StageEntry> = file.json("stages")?;
-    let (count, mut read, mut stages) = (entries.len(), 0, Vec::new());
+    let count = entries.len();
+    let mut read = 0;
+    let mut stages = Vec::new();
     for (k, StageEntry { sensor, columns, cost, logits }) in entries.into_iter().enumerate() {
         let mut take =
             |part: &str, shape: &[usize]| file.tensor::<f64>(&format!("stages.{k}.{part}"), shape);
         read += columns.len();
-        if columns.is_empty() || logits > super::MOST_CLASSES {
-            let (stage, columns) = (k + 1, columns.len());
-            return Err(Refusal::damaged(format!(
-                "stage {stage} has {columns} columns and {logits} logits"
-            )));
+        if columns.is_empty() || logits > MOST_CLASSES {
+            let problem =
+                format!("stage {} has {} columns and {logits} logits", k + 1, columns.len());
+            return Err(container::damaged(problem));
         }
         let weights = take("classifier.weight", &[logits, read])?;
         let classes = weights.chunks(read).zip(take("classifier.bias", &[logits])?);

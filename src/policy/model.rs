@@ -1,37 +1,17 @@
 //! A local model on the host: one row at a time, in f32.
 
-use serde::{Deserialize, Serialize};
-
 use super::arithmetic::dot;
-use super::{Checked, all_finite, require};
+use super::check::{Checked, all_finite, require};
+use crate::nn::Layer;
 
 const MOST_LAYERS: usize = 64;
-/// In one layer's input or output.
+/// The most values in one layer's input or output.
 const MOST_VALUES: usize = 1 << 22;
-/// In one layer, for one row.
+/// The most multiply-adds in one layer, for one row.
 const MOST_PRODUCTS: usize = 1 << 30;
 
 /// Channels, height and width.
 type Shape = [usize; 3];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "kebab-case")]
-pub(crate) enum Layer {
-    Linear {
-        outputs: usize,
-    },
-    /// Unpadded, with a stride of 1.
-    Conv {
-        filters: usize,
-        window: usize,
-    },
-    Relu,
-    /// ReLU, then 2x2 max pooling, which drops an odd edge.
-    ReluPool,
-    /// Each pair of outputs gives `z1 - z0`.
-    #[serde(rename = "contrast")]
-    LogitDiff,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Model {
@@ -51,12 +31,12 @@ pub(super) struct Step {
     pub layer: Layer,
     pub input: Shape,
     pub output: Shape,
-    /// How many of each it has.
+    /// How many weights it has.
     pub weights: usize,
     pub biases: usize,
 }
 
-/// Of a shape that [`bounded`] has passed.
+/// The number of values in a shape that [`bounded`] has passed.
 pub(super) fn size(shape: Shape) -> usize {
     shape.iter().product()
 }
@@ -69,7 +49,8 @@ fn bounded(factors: &[usize], most: usize) -> Option<usize> {
 impl Step {
     /// `None` if the layer does not fit that input, or is too large.
     fn new(layer: Layer, input: Shape) -> Option<Self> {
-        let ([channels, height, width], inputs) = (input, bounded(&input, MOST_VALUES)?);
+        let [channels, height, width] = input;
+        let inputs = bounded(&input, MOST_VALUES)?;
         let (output, taps) = match layer {
             Layer::Linear { outputs } => ([outputs, 1, 1], inputs),
             Layer::Conv { filters, window } => {
@@ -85,7 +66,7 @@ impl Step {
         Some(Self { layer, input, output, weights: biases * taps, biases })
     }
 
-    /// As PyTorch has it.
+    /// The shape of the layer's weights, as PyTorch has it.
     pub fn weight_shape(&self) -> Option<Vec<usize>> {
         match self.layer {
             Layer::Linear { outputs } => Some(vec![outputs, size(self.input)]),
@@ -102,7 +83,8 @@ impl Step {
     }
 
     fn run(&self, (weights, biases): (&[f32], &[f32]), x: &[f32], y: &mut Vec<f32>) {
-        let ([_, height, width], [_, rows, columns]) = (self.input, self.output);
+        let [_, height, width] = self.input;
+        let [_, rows, columns] = self.output;
         // Unlike `f32::max`, this lets NaN through.
         let larger =
             |best: f32, value: f32| if value > best || value.is_nan() { value } else { best };
@@ -170,7 +152,7 @@ impl Model {
         self.steps().last().map_or(0, |step| size(step.output))
     }
 
-    /// All but the nets.
+    /// Checks all but the weights.
     pub fn check_layers(&self, columns: usize) -> Checked {
         require(bounded(&self.input, columns) == Some(columns), || {
             format!("takes an input of {:?}, and there are {columns} columns", self.input)
@@ -201,7 +183,8 @@ impl Model {
     /// Replaces `out` with the heads of one scaled row, whose columns are in their stored order.
     pub fn heads(&self, scaled: &[f32], scratch: &mut Scratch, out: &mut Vec<f32>) {
         assert_eq!(scaled.len(), size(self.input));
-        let (Scratch { planes, last, next }, channels) = (scratch, self.input[0]);
+        let Scratch { planes, last, next } = scratch;
+        let channels = self.input[0];
         let input = if self.channels_last {
             planes.clear();
             (0..channels).for_each(|c| planes.extend(scaled[c..].iter().step_by(channels)));

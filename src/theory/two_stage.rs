@@ -170,7 +170,10 @@ mod tests {
 
     #[test]
     fn the_guarantee_holds_on_its_samples_and_fails_on_tiny_ones() {
-        let (lambda, epsilon, delta, trials) = (0.2, 0.05, 0.1, 500);
+        let lambda = 0.2;
+        let epsilon = 0.05;
+        let delta = 0.1;
+        let trials = 500;
         // The more a model leaks the less it misses, and several lie just past each limit.
         let models = Vec::from_iter((0..20).map(|step| {
             let step = f64::from(step);
@@ -190,7 +193,8 @@ mod tests {
 
         let learner = Learner::new(lambda, epsilon, delta).unwrap();
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        let (mut full, mut tiny) = (0, 0);
+        let mut full = 0;
+        let mut tiny = 0;
         for _ in 0..trials {
             let [first, second] = learner.sample_sizes(models.len()).unwrap().map(|size| {
                 Vec::from_iter((0..size).map(|_| random.random()).map(|x| (x, CLOUD.contains(&x))))

@@ -1,13 +1,13 @@
-//! An optimiser and its schedule.
+//! An optimizer and its schedule.
 
 use crate::ops::optimizer::{OptimizerKind, Rate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TrainConfig {
-    pub rule: OptimizerKind,
-    /// The first epoch's.
+    pub optimizer: OptimizerKind,
+    /// The first epoch's learning rate.
     pub rate: f64,
-    /// In epochs.
+    /// The rate halves after every so many epochs.
     pub halve_every: usize,
     /// The rate also falls to a tenth after each of these shares of the epochs.
     pub tenth_after: &'static [f64],
@@ -20,6 +20,25 @@ pub struct TrainConfig {
 }
 
 impl TrainConfig {
+    /// A schedule with batches of 64, a decay of 1e-5 and no augmentation, as the paper has.
+    pub const fn new(
+        optimizer: OptimizerKind,
+        rate: f64,
+        epochs: usize,
+        halve_every: usize,
+    ) -> Self {
+        Self {
+            optimizer,
+            rate,
+            halve_every,
+            tenth_after: &[],
+            epochs,
+            batch: 64,
+            decay: 1e-5,
+            augment: false,
+        }
+    }
+
     /// The same schedule, stretched or squeezed to this many epochs.
     pub fn over(self, epochs: usize) -> Self {
         Self {
@@ -29,7 +48,7 @@ impl TrainConfig {
         }
     }
 
-    /// The recipe under which one logit moves as `z1 - z0` of a net with two outputs does. The two
+    /// The schedule under which one logit moves as `z1 - z0` of a net with two outputs does. The two
     /// get opposite gradients, so their difference moves twice as far; the decay per step stays.
     pub fn for_difference_of_outputs(self) -> Self {
         Self { rate: 2.0 * self.rate, decay: self.decay / 2.0, ..self }
@@ -41,7 +60,7 @@ impl TrainConfig {
         let passed =
             self.tenth_after.iter().filter(|&share| epoch as f64 >= share * self.epochs as f64);
         let rate = passed.fold(rate, |rate, _| rate / 10.0);
-        (0..steps).map(|step| self.rule.rate(rate, (epoch * steps + step) as u64)).collect()
+        (0..steps).map(|step| self.optimizer.rate(rate, (epoch * steps + step) as u64)).collect()
     }
 }
 
@@ -51,16 +70,7 @@ mod tests {
 
     #[test]
     fn the_rate_halves_on_schedule_and_the_schedule_scales() {
-        let config = TrainConfig {
-            rule: OptimizerKind::Sgd,
-            rate: 1.0,
-            halve_every: 25,
-            tenth_after: &[],
-            epochs: 120,
-            batch: 64,
-            decay: 0.0,
-            augment: false,
-        };
+        let config = TrainConfig::new(OptimizerKind::Sgd, 1.0, 120, 25);
         let rate = |config: TrainConfig, epoch| config.rates(epoch, 1)[0].step;
         assert_eq!([0, 24, 25, 119].map(|epoch| rate(config, epoch)), [1.0, 1.0, 0.5, 0.0625]);
         assert_eq!([4, 5, 23].map(|epoch| rate(config.over(24), epoch)), [1.0, 0.5, 0.0625]);

@@ -1,13 +1,16 @@
 //! One pass over a list of rows, batch by batch.
 
-use crate::device::Buffer;
-use crate::error::Result;
+use crate::device::{Buffer, Device};
+use crate::error::{Result, to_u32};
 use crate::nn::Net;
 use crate::nn::autograd::{Tape, Value};
-use crate::ops::batch::{Advance, Batch, Inputs, Samples, Scaling, Scores};
+use crate::ops::batch::{Advance, Batch, Inputs, Sample, Samples, Scaling, Scores};
 use crate::ops::collect::Collect;
 use crate::ops::narrow_sweep::NarrowSweep;
 use crate::runtime::{Context, Program};
+
+/// The scaling of inputs that were scaled before they were uploaded.
+pub const UNSCALED: Scaling = Scaling { scale: 1.0, shift: 0.0 };
 
 /// Rows on the device, as a net sees them.
 #[derive(Clone)]
@@ -18,6 +21,22 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Every row of `inputs` in its order, as one group with these answers.
+    pub fn all(device: &Device, inputs: Inputs, scaling: Scaling, answers: &[u8]) -> Result<Self> {
+        let order = Vec::from_iter(0..to_u32(answers.len())?);
+        Ok(Self { inputs, scaling, listed: Samples::listed(device, &order, answers)? })
+    }
+
+    /// One list of rows for each group.
+    pub fn of(
+        device: &Device,
+        inputs: &Inputs,
+        scaling: Scaling,
+        lists: &[Vec<Sample>],
+    ) -> Result<Self> {
+        Ok(Self { inputs: inputs.clone(), scaling, listed: Samples::upload(device, lists)? })
+    }
+
     /// Records a net's forward pass on a batch of these rows.
     pub fn logits(
         &self,
@@ -31,38 +50,55 @@ impl Rows {
     }
 }
 
-pub(super) struct Pass<'a> {
+/// The full batches of a list and then a short last one, each with how often it runs. A CUDA graph
+/// freezes its arguments, so the two need programs of their own.
+pub(super) fn batches(
+    samples: &Samples,
+    step: &Buffer<u32>,
+    size: usize,
+) -> impl Iterator<Item = (Batch, usize)> {
+    let kinds = [(size, samples.total / size), (samples.total % size, 1)];
+    kinds.into_iter().filter(|(rows, repeats)| rows * repeats > 0).map(move |(rows, repeats)| {
+        (Batch { samples: samples.clone(), step: step.clone(), size, rows }, repeats)
+    })
+}
+
+/// One pass over a list of rows.
+pub struct Pass<'a> {
     context: &'a Context,
     step: Buffer<u32>,
-    /// With how often each runs: one for the full batches, and one for a short last batch.
-    programs: Vec<(Program<'a>, usize)>,
+    /// Each program, with the rows of its batch and how often it runs.
+    programs: Vec<(Program<'a>, usize, usize)>,
 }
 
 impl<'a> Pass<'a> {
     /// `record` puts one step on the tape.
-    pub(super) fn new(
+    pub fn new(
         context: &'a Context,
         samples: &Samples,
         size: usize,
         record: impl Fn(&mut Tape<'_>, &Batch) -> Result<()>,
     ) -> Result<Self> {
-        let (step, mut programs) = (context.device.zeros(1)?, Vec::new());
-        for (rows, repeats) in [(size, samples.total / size), (samples.total % size, 1)] {
-            if rows * repeats > 0 {
-                let batch = Batch { samples: samples.clone(), step: step.clone(), size, rows };
-                let mut tape = Tape::new(&context.device);
-                record(&mut tape, &batch)?;
-                tape.push(Advance(batch));
-                programs.push((context.compile(tape.ops)?, repeats));
-            }
+        let step = context.device.zeros(1)?;
+        let mut programs = Vec::new();
+        for (batch, repeats) in batches(samples, &step, size) {
+            let mut tape = Tape::new(&context.device);
+            record(&mut tape, &batch)?;
+            tape.push(Advance(batch.clone()));
+            programs.push((context.compile(tape.ops)?, batch.rows, repeats));
         }
         Ok(Self { context, step, programs })
     }
 
-    pub(super) fn run(&self) -> Result<()> {
+    pub fn run(&self) -> Result<()> {
+        self.run_with(|_| Ok(()))
+    }
+
+    /// Calls `after_step` with the number of rows in each batch.
+    pub fn run_with(&self, mut after_step: impl FnMut(usize) -> Result<()>) -> Result<()> {
         self.context.device.write(&self.step, &[0])?;
-        for (program, repeats) in &self.programs {
-            (0..*repeats).try_for_each(|_| program.run())?;
+        for (program, rows, repeats) in &self.programs {
+            (0..*repeats).try_for_each(|_| program.run().and_then(|()| after_step(*rows)))?;
         }
         Ok(())
     }

@@ -1,14 +1,16 @@
-//! Checkpoints, from which a long stage of training goes on after a kill, to the same bits.
+//! The epoch loop, and the checkpoints from which it goes on after a kill, to the same bits.
 
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::Trainer;
+use serde_json::json;
+
+use super::trainer::Trainer;
 use crate::cache::Entry;
 use crate::error::Result;
 use crate::ops;
-use crate::progress::note;
+use crate::progress::{Bar, note};
 use crate::runtime::{Context, Ranking};
 use crate::store::{cache_dir, sha256, write_atomically};
 
@@ -36,24 +38,19 @@ impl Checkpoints {
         let key = (build(), context.device.arithmetic(), context.precision, choices, command);
         let key = sha256(&[format!("{key:?}").as_bytes()]);
         let checkpoints = Self { folder: format!("{FOLDER}/{}", &key[..32]) };
-        if let Some(path) = checkpoints.path().map(|folder| folder.join("variants.json")) {
-            match fs::read(&path)
-                .ok()
-                .and_then(|json| serde_json::from_slice::<Ranking>(&json).ok())
-            {
-                Some(ranking) if ranking == context.ranking => {}
-                Some(ranking) => {
-                    note(
-                        "This command was stopped before, and keeps the variants that it had then.",
-                    );
-                    context.ranking = ranking;
-                }
-                // If this fails so will the first checkpoint, which warns of it.
-                None => drop(
-                    serde_json::to_vec(&context.ranking)
-                        .map(|json| write_atomically(&path, &json, "")),
-                ),
+        let Some(path) = checkpoints.path().map(|folder| folder.join("variants.json")) else {
+            return checkpoints;
+        };
+        let saved =
+            fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Ranking>(&json).ok());
+        match saved {
+            Some(ranking) if ranking == context.ranking => {}
+            Some(ranking) => {
+                note("This command was stopped before, and keeps the variants that it had then.");
+                context.ranking = ranking;
             }
+            // If this fails so will the first checkpoint, which warns of it.
+            None => _ = write_atomically(&path, json!(context.ranking).to_string().as_bytes(), ""),
         }
         checkpoints
     }
@@ -64,7 +61,7 @@ impl Checkpoints {
 
     /// `identity` names the stage and its data.
     pub fn stage(&self, identity: &str) -> Resume {
-        Resume::with(Some(Entry::new(&self.folder, identity)))
+        Resume(Some(Entry::new(&self.folder, identity)))
     }
 
     pub fn discard(self) {
@@ -73,59 +70,62 @@ impl Checkpoints {
     }
 }
 
-/// One stage's checkpoint. It has the trainer's state, and arrays of the caller's `own`.
-pub struct Resume {
-    /// `None` for a stage that keeps no checkpoint.
-    entry: Option<Entry>,
-    interval: Duration,
-    saved: Instant,
-}
+/// One stage's checkpoint. By default a stage keeps none.
+#[derive(Default)]
+pub struct Resume(Option<Entry>);
 
 impl Resume {
     /// `identity` says all that decides the bits that the stage ends with.
-    pub fn new(identity: Option<&str>) -> Self {
-        Self::with(identity.map(|identity| Entry::new(FOLDER, identity)))
+    pub fn new(identity: &str) -> Self {
+        Self(Some(Entry::new(FOLDER, identity)))
     }
 
-    fn with(entry: Option<Entry>) -> Self {
+    /// Calls `epoch`, which runs one of the trainer's, until all are done or it returns false.
+    /// `state` holds what else the caller hands from one epoch to the next.
+    ///
+    /// It starts from any checkpoint, and saves one now and then and after the last epoch. If the
+    /// cache cannot be written, a warning says so and the training goes on.
+    pub fn train<State: AsMut<[Vec<f32>]>>(
+        &self,
+        trainer: &mut Trainer<'_>,
+        bar: &mut Bar<'_>,
+        state: &mut State,
+        mut epoch: impl FnMut(&mut Trainer<'_>, &mut State) -> Result<bool>,
+    ) -> Result<()> {
+        let epochs = trainer.config.epochs;
+        let buffers = trainer.state().map(|buffer| buffer.len());
+        let lengths = Vec::from_iter(state.as_mut().iter().map(Vec::len).chain([1]).chain(buffers));
+        if let Some(entry) = &self.0
+            && let Some(arrays) = entry.load(&lengths, "this stage starts again")
+        {
+            let (own, snapshot) = arrays.split_at(state.as_mut().len());
+            state.as_mut().clone_from_slice(own);
+            trainer.restore(snapshot)?;
+            let done = trainer.epochs_done();
+            note(format_args!("Going on from a checkpoint, after epoch {done} of {epochs}."));
+            bar.skip(done as u64);
+        }
         let seconds = std::env::var("ENGINE_CHECKPOINT_SECONDS").ok().and_then(|s| s.parse().ok());
-        Self {
-            entry,
-            interval: seconds.map_or(INTERVAL, Duration::from_secs),
-            saved: Instant::now(),
-        }
-    }
-
-    /// If there is a checkpoint, puts a new trainer and `own` back as they were.
-    pub fn load(&self, trainer: &mut Trainer<'_>, own: &mut [Vec<f32>]) -> Result<()> {
-        let Some(entry) = &self.entry else { return Ok(()) };
-        let state = trainer.state().map(|buffer| buffer.len());
-        let lengths = Vec::from_iter(own.iter().map(Vec::len).chain([1]).chain(state));
-        if let Some(arrays) = entry.load(&lengths, "this stage starts again") {
-            own.clone_from_slice(&arrays[..own.len()]);
-            trainer.restore(&arrays[own.len()..])?;
-            let (done, all) = (trainer.epochs_done, trainer.config.epochs);
-            note(format_args!("Going on from a checkpoint, after epoch {done} of {all}."));
+        let mut interval = seconds.map_or(INTERVAL, Duration::from_secs);
+        let mut saved = Instant::now();
+        while trainer.epochs_done() < epochs && epoch(trainer, state)? {
+            let due = trainer.epochs_done() == epochs || saved.elapsed() >= interval;
+            if let Some(entry) = self.0.as_ref().filter(|_| due) {
+                if let Err(error) =
+                    entry.save(&[state.as_mut().to_vec(), trainer.snapshot()?].concat())
+                {
+                    note(format_args!("warning: no checkpoint is kept. {error}"));
+                    interval = Duration::MAX;
+                }
+                saved = Instant::now();
+            }
+            bar.advance(1);
         }
         Ok(())
     }
 
-    /// Call it after each epoch. It saves now and then, and after the last. If the cache cannot be
-    /// written, a warning says so, and the training goes on.
-    pub fn keep(&mut self, trainer: &Trainer<'_>, own: &[Vec<f32>]) -> Result<()> {
-        let last = trainer.epochs_done == trainer.config.epochs;
-        let due = last || self.saved.elapsed() >= self.interval;
-        let Some(entry) = self.entry.as_ref().filter(|_| due) else { return Ok(()) };
-        if let Err(error) = entry.save(&[own.to_vec(), trainer.snapshot()?].concat()) {
-            note(format_args!("warning: no checkpoint is kept. {error}"));
-            self.interval = Duration::MAX;
-        }
-        self.saved = Instant::now();
-        Ok(())
-    }
-
-    /// Once the outcome is safe elsewhere.
+    /// Removes the checkpoint, once the outcome is safe elsewhere.
     pub fn discard(&self) {
-        self.entry.iter().for_each(Entry::remove);
+        self.0.iter().for_each(Entry::remove);
     }
 }

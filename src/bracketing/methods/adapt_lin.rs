@@ -2,81 +2,103 @@
 //! defers where it is high. Each round assigns rows softly to the cloud, at most lambda of them on
 //! average, and then fits both models to that assignment. The LP form assigns them outright.
 
-use super::fit::{Fitted, Setup};
-use super::{Grids, Method, Plan};
+use crate::bracketing::method::{Method, Role, Start};
+use crate::bracketing::plan::{Plan, linspace};
+use crate::bracketing::sweep::{MethodSweep, Setup, watch};
 use crate::error::Result;
 use crate::ops::assign::{Assign, Form};
 use crate::ops::loss::Loss;
 use crate::policy::ScoreRule;
-use crate::progress::Bar;
-use crate::runtime::Context;
 use crate::train::Scorer;
 
 const ROUNDS: usize = 10;
 /// A model is done when a round moves its assignment less than this, on average.
 const SETTLED: f32 = 1e-4;
 
-pub(super) fn plan(grids: Grids) -> Plan {
-    Plan::of_gates(Loss::Gated, ScoreRule::GateLow, "lambda", grids.others, grids.lambda)
-}
+const SOFT: Method = Method {
+    name: "adapt-lin",
+    help: "A predictor and a gate, by alternating minimisation",
+    role: Role::Rival,
+    many_classes: false,
+    stream: 3,
+    plan: |grids, _| {
+        let lambdas = linspace(grids.lambda, grids.knob_values);
+        Plan::of_gates(Loss::Gated, ScoreRule::GateLow, "lambda", lambdas)
+    },
+    start: Start::Warm,
+    train: Some(|setup, own| alternate(setup, own, Form::Soft)),
+};
 
-/// Trains a sweep that has its warm start.
-pub(super) fn fit(
-    context: &Context,
-    setup: &Setup<'_>,
-    fitted: &mut Fitted,
-    bar: &mut Bar,
-) -> Result<()> {
-    let (device, sweep, epochs) = (&context.device, fitted.sweep.clone(), setup.config.epochs);
-    let mut trainer =
-        setup.trainer(context, setup.recipe_for(Loss::Gated), std::slice::from_ref(&sweep))?;
-    let scorer = Scorer::new(context, &setup.train, &sweep.net, setup.fuse)?;
+pub(super) const METHODS: &[Method] = &[
+    SOFT,
+    Method {
+        name: "adapt-lin-lp",
+        help: "adapt-lin, with its assignment as a linear program",
+        role: Role::Added,
+        stream: 6,
+        train: Some(|setup, own| alternate(setup, own, Form::Lp)),
+        ..SOFT
+    },
+];
+
+fn alternate(setup: &Setup<'_>, own: &mut MethodSweep, form: Form) -> Result<()> {
+    let &Setup { context, rows, .. } = setup;
+    let device = &context.device;
+    let config = setup.config_for(Loss::Gated);
+    let sweep = &own.sweep;
+    let title = format!("Alternating minimisation of {} models", own.diverged.len());
+    let mut bar = setup.progress.stage("alternation", &title, config.epochs);
+    let mut trainer = setup.trainer(config, std::slice::from_ref(sweep))?;
+    let scorer = Scorer::new(context, rows, &sweep.net, setup.fuse)?;
     let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
     let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
-    let form = if fitted.method == Method::AdaptLinLp { Form::Lp } else { Form::Soft };
-    let assign = Assign::new(device, form, &scorer.scores, &setup.train.listed, &budgets, q)?;
+    let assign = Assign::new(device, form, &scorer.scores, &rows.listed, &budgets, q)?;
 
     // A settled model rides along in the sweep, and gets back the weights that it settled with.
-    // These are: which have settled; with what; and which have diverged.
     let weights = || Ok(sweep.net.read(device)?.concat());
-    let mut state = [vec![0.0; budgets.len()], weights()?, fitted.diverged.clone()];
     let keep_the_unsettled = |settled: &[f32], kept: &mut [f32]| -> Result<()> {
-        let (now, each) = (weights()?, kept.len() / settled.len());
-        let models = kept.chunks_mut(each).zip(now.chunks(each)).zip(settled);
-        models
-            .filter(|(_, settled)| **settled == 0.0)
-            .for_each(|((kept, now), _)| kept.copy_from_slice(now));
+        let each = kept.len() / settled.len();
+        for ((kept, now), _) in kept
+            .chunks_mut(each)
+            .zip(weights()?.chunks(each))
+            .zip(settled)
+            .filter(|(_, done)| **done == 0.0)
+        {
+            kept.copy_from_slice(now);
+        }
         Ok(())
     };
-    let mut resume = setup.resume(fitted.method.name());
-    resume.load(&mut trainer, &mut state)?;
-    fitted.diverged.clone_from(&state[2]);
-    bar.skip(trainer.epochs_done());
-
-    let rounds = ROUNDS.min(epochs);
-    for epoch in trainer.epochs_done()..epochs {
-        let [settled, kept, diverged] = &mut state;
-        if (0..rounds).any(|round| epoch == epochs * round / rounds) {
-            scorer.run()?;
-            context.run(&assign)?;
-            keep_the_unsettled(settled, kept)?;
-            for (settled, change) in settled.iter_mut().zip(device.read(&assign.change)?) {
-                if epoch > 0 && change < SETTLED {
-                    *settled = 1.0;
+    let rounds = ROUNDS.min(config.epochs);
+    let mut state = [vec![0.0; budgets.len()], weights()?, own.diverged.clone()];
+    setup.resume(own.method).train(
+        &mut trainer,
+        &mut bar,
+        &mut state,
+        |trainer, [settled, kept, diverged]| {
+            let epoch = trainer.epochs_done();
+            if (0..rounds).any(|round| epoch == config.epochs * round / rounds) {
+                scorer.run()?;
+                context.run(&assign)?;
+                keep_the_unsettled(settled, kept)?;
+                for (settled, change) in settled.iter_mut().zip(device.read(&assign.change)?) {
+                    if epoch > 0 && change < SETTLED {
+                        *settled = 1.0;
+                    }
+                }
+                if !settled.contains(&0.0) {
+                    return Ok(false);
                 }
             }
-            if !settled.contains(&0.0) {
-                break;
-            }
-        }
-        let losses = trainer.epoch()?.remove(0).into_iter().enumerate();
-        fitted.watch(epoch, losses.filter(|&(model, _)| settled[model] == 0.0));
-        diverged.clone_from(&fitted.diverged);
-        resume.keep(&trainer, &state)?;
-        bar.advance();
-    }
-    let [settled, kept, _] = &mut state;
-    keep_the_unsettled(settled, kept)?;
+            let losses = trainer.epoch()?.remove(0).into_iter().enumerate();
+            watch(diverged, epoch + 1, losses.filter(|&(model, _)| settled[model] == 0.0));
+            Ok(true)
+        },
+    )?;
+    let [settled, mut kept, diverged] = state;
+    keep_the_unsettled(&settled, &mut kept)?;
     let nets = kept.chunks(sweep.net.architecture.parameter_count());
-    sweep.net.write(device, &Vec::from_iter(nets.map(Vec::from)))
+    sweep.net.write(device, &Vec::from_iter(nets.map(Vec::from)))?;
+    own.diverged = diverged;
+    bar.finish();
+    Ok(())
 }

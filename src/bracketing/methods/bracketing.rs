@@ -1,16 +1,45 @@
-//! Bracketing (Acar, Gangrade and Saligrama, 2020). One model approaches the cloud from below and
-//! one from above. Each pays xi times as much for a leak as for a miss.
+//! Bracketing. One model approaches the cloud from below, and one from above. Each pays xi times as
+//! much for a leak as for a miss.
+//!
+//! The bounded form is ours. The log-loss keeps pulling a model toward rows that it can never cover.
+//! So after a start on that loss, the models go on with one that charges at most 1 for a miss.
 
-use super::{Grids, Member, Plan, evenly, label};
+use crate::bracketing::method::{Method, Role, Start};
+use crate::bracketing::plan::{Grids, Member, Plan, label, linspace, shares};
 use crate::bracketing::select::Family;
+use crate::bracketing::sweep::{MethodSweep, Phase, Setup};
+use crate::error::Result;
 use crate::ops::loss::Loss;
 use crate::policy::ScoreRule;
 
-pub(super) fn plan(Grids { xi: (count, top), .. }: Grids, classes: usize) -> Plan {
-    let xis = Vec::from_iter(evenly(count, [0.0, top]));
-    let mut plan = by_class(&xis, classes);
+const BRACKETING: Method = Method {
+    name: "bracketing",
+    help: "Two one-sided models; defer where they differ",
+    role: Role::Proposed,
+    many_classes: true,
+    stream: 1,
+    plan,
+    start: Start::WarmIfDeep,
+    train: None,
+};
+
+pub(super) const METHODS: &[Method] = &[
+    BRACKETING,
+    Method {
+        name: "bracketing-bounded",
+        help: "Ours: bracketing, with a bounded cost for a miss",
+        role: Role::Added,
+        stream: 7,
+        plan: bounded_plan,
+        train: Some(train_bounded),
+        ..BRACKETING
+    },
+];
+
+fn plan(grids: Grids, classes: usize) -> Plan {
+    let mut plan = by_class(&linspace([0.0, grids.largest_xi], grids.xi_values), classes);
     if classes == 2 {
-        // The same loss, as the paper writes it.
+        // This is the same loss, as the paper writes it.
         plan.loss = Loss::OneSided;
         for Member { knob, .. } in &mut plan.members {
             let [xi, class] = *knob;
@@ -20,8 +49,16 @@ pub(super) fn plan(Grids { xi: (count, top), .. }: Grids, classes: usize) -> Pla
     plan
 }
 
+/// Xi acts through its logarithm, so the steps are geometric. The loss is that of the first stage.
+fn bounded_plan(grids: Grids, classes: usize) -> Plan {
+    const ENDS: [f64; 2] = [1.5, 64.0];
+    let xis =
+        shares(grids.xi_values).map(|share| (ENDS[0] * (ENDS[1] / ENDS[0]).powf(share)) as f32);
+    by_class(&Vec::from_iter(xis), classes)
+}
+
 /// A model from below for each class and each xi. Of two classes, that of 0 is the model from above.
-pub(super) fn by_class(xis: &[f32], classes: usize) -> Plan {
+fn by_class(xis: &[f32], classes: usize) -> Plan {
     let order = if classes == 2 { vec![1, 0] } else { (0..=u8::MAX).take(classes).collect() };
     let members = order.into_iter().flat_map(|class| {
         let name = match (classes, class) {
@@ -31,9 +68,22 @@ pub(super) fn by_class(xis: &[f32], classes: usize) -> Plan {
         };
         xis.iter().map(move |&xi| Member {
             knob: [xi, class.into()],
-            offer: ScoreRule::Class { class, negated: class == 0 },
+            rule: ScoreRule::Class { class, negated: class == 0 },
             label: label(&name, xi),
         })
     });
-    Plan { loss: Loss::OneClass, family: Family::Brackets, members: members.collect() }
+    Plan::new(Loss::OneClass, Family::Brackets, members)
+}
+
+/// A third of the epochs go to the log-loss, and the rest to the bounded one. Each stage has the
+/// whole schedule of rates.
+fn train_bounded(setup: &Setup<'_>, own: &mut MethodSweep) -> Result<()> {
+    let config = setup.config.bounded;
+    let first = config.epochs.div_ceil(3);
+    let phase = |checkpoint, title_end| Phase { stage: "bounded", checkpoint, title_end };
+    let own = std::slice::from_mut(own);
+    setup.train(config.over(first), own, phase("bounded-start", " for the bounded loss"))?;
+    own[0].sweep.objective.loss = Loss::Bounded;
+    let rest = (config.epochs - first).max(1);
+    setup.train(config.over(rest), own, phase("bounded", " on the bounded loss"))
 }

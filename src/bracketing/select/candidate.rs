@@ -1,51 +1,57 @@
-//! A candidate: which of a sweep's models speak, at which thresholds. And how it fares on rows.
+//! A candidate: which of a sweep's models it uses, at which thresholds. And how it fares on rows.
 
-use super::Scored;
+use itertools::izip;
+
 use crate::device::Device;
 use crate::error::Result;
+use crate::ops::batch::{Samples, Scores};
 use crate::policy::ScoreRule;
+
+/// A sweep's scores on a list of rows.
+pub type Scored<'a> = (&'a Scores, &'a Samples);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pick {
-    /// In its sweep.
+    /// The model's number in its sweep.
     pub model: usize,
     /// The model fires where its confidence is above this.
     pub threshold: f32,
 }
 
-/// Answers where exactly one of its models fires, and otherwise defers. With none it always defers.
+/// It answers where exactly one of its models fires, and otherwise defers. With none it always defers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Candidate {
     pub picks: Vec<Pick>,
 }
 
-/// What models offer on a set of rows, on the host.
+/// Models' answers and confidences on a set of rows, on the host.
 pub struct ScoreTable {
     pub cloud: Vec<u8>,
     /// `[model][row]`. A model that no candidate picks may be left empty.
     pub confidence: Vec<Vec<f32>>,
-    pub offered: Vec<Vec<u8>>,
+    pub answers: Vec<Vec<u8>>,
 }
 
 impl ScoreTable {
     /// Each model gives each row's confidence and answer.
     pub fn new(cloud: Vec<u8>, models: impl IntoIterator<Item = (Vec<f32>, Vec<u8>)>) -> Self {
-        let (confidence, offered) = models.into_iter().unzip();
-        Self { cloud, confidence, offered }
+        let (confidence, answers) = models.into_iter().unzip();
+        Self { cloud, confidence, answers }
     }
 
     pub fn read(
         device: &Device,
         (scores, listed): Scored<'_>,
-        offers: &[ScoreRule],
+        rules: &[ScoreRule],
     ) -> Result<Self> {
-        let cloud = listed.read(device)?.iter().map(|draw| draw.answer as u8).collect();
-        let (mut models, mut heads) = (Vec::new(), vec![0.0; scores.heads]);
-        for (model, offer) in offers.iter().enumerate() {
+        let cloud = listed.read(device)?.iter().map(|sample| sample.answer as u8).collect();
+        let mut models = Vec::new();
+        let mut heads = vec![0.0; scores.heads];
+        for (model, rule) in rules.iter().enumerate() {
             let logits = device.read(&scores.of_model(model))?;
             let of_row = |row| {
                 heads.iter_mut().zip(logits.chunks(scores.rows)).for_each(|(z, all)| *z = all[row]);
-                offer.of(&heads)
+                rule.of(&heads)
             };
             models.push((0..scores.rows).map(of_row).unzip());
         }
@@ -60,29 +66,26 @@ impl ScoreTable {
         fn of<T: Copy>(all: &[T], rows: &[usize]) -> Vec<T> {
             rows.iter().map(|&row| all[row]).collect()
         }
-        let models = self.confidence.iter().zip(&self.offered);
+        let models = self.confidence.iter().zip(&self.answers);
         Self::new(of(&self.cloud, rows), models.map(|(c, o)| (of(c, rows), of(o, rows))))
     }
 
     /// The local answer for each row, or `None` where it defers.
     pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u8>> {
-        let (mut voices, mut answers) = (vec![0_u8; self.rows()], vec![0; self.rows()]);
+        let mut fired = vec![0_u8; self.rows()];
+        let mut local = vec![0; self.rows()];
         for &Pick { model, threshold } in &candidate.picks {
-            let offers = self.confidence[model].iter().zip(&self.offered[model]);
-            for ((voices, answer), (&sure, &offer)) in
-                voices.iter_mut().zip(&mut answers).zip(offers)
+            for (fired, local, &confidence, &answer) in
+                izip!(&mut fired, &mut local, &self.confidence[model], &self.answers[model])
             {
                 // As in a policy, a score that is not a number makes the row defer.
-                *voices =
-                    voices.saturating_add(u8::from(sure > threshold) + 2 * u8::from(sure.is_nan()));
-                *answer = if sure > threshold { offer } else { *answer };
+                *fired = fired.saturating_add(
+                    u8::from(confidence > threshold) + 2 * u8::from(confidence.is_nan()),
+                );
+                *local = if confidence > threshold { answer } else { *local };
             }
         }
-        voices
-            .into_iter()
-            .zip(answers)
-            .map(|(voices, answer)| (voices == 1).then_some(answer))
-            .collect()
+        fired.into_iter().zip(local).map(|(fired, answer)| (fired == 1).then_some(answer)).collect()
     }
 
     pub fn tally(&self, candidate: &Candidate) -> Tally {
@@ -94,8 +97,11 @@ impl ScoreTable {
     pub fn centred(&self, candidate: &Candidate) -> Candidate {
         let centre = |&Pick { model, threshold }: &Pick| {
             let all = || self.confidence[model].iter().copied();
-            let below = all().filter(|&sure| sure <= threshold).fold(f32::NEG_INFINITY, f32::max);
-            let above = all().filter(|&sure| sure > threshold).fold(f32::INFINITY, f32::min);
+            let below = all()
+                .filter(|&confidence| confidence <= threshold)
+                .fold(f32::NEG_INFINITY, f32::max);
+            let above =
+                all().filter(|&confidence| confidence > threshold).fold(f32::INFINITY, f32::min);
             let middle = below.midpoint(above);
             let between = middle.is_finite() && middle < above;
             Pick { model, threshold: if between { middle } else { threshold } }
@@ -111,7 +117,7 @@ impl ScoreTable {
         let mut all = vec![Candidate::default(); percents.len()];
         for &Pick { model, threshold } in &candidate.picks {
             let mut fired = self.confidence[model].clone();
-            fired.retain(|&sure| sure > threshold);
+            fired.retain(|&confidence| confidence > threshold);
             fired.sort_unstable_by(|a, b| b.total_cmp(a));
             for (percent, tighter) in percents.iter().zip(&mut all) {
                 let threshold =
@@ -172,20 +178,22 @@ mod tests {
     #[test]
     fn a_bracket_answers_where_one_side_fires_and_its_thresholds_move_midway() {
         // One side fires; the other; neither; both; a score is on its threshold.
-        let (cloud, labels) = ([1, 1, 0, 1, 1], [1, 0, 0, 0, 0]);
+        let cloud = [1, 1, 0, 1, 1];
+        let labels = [1, 0, 0, 0, 0];
         let sides = [
             (vec![1.0, -1.0, -1.0, 1.0, 0.0], vec![1; 5]),
             (vec![-1.0, 1.0, -1.0, 1.0, -1.0], vec![0; 5]),
         ];
-        let (sheet, candidate) = (ScoreTable::new(cloud.into(), sides), bracket([0.0; 2]));
-        let decisions = sheet.decide(&candidate);
+        let table = ScoreTable::new(cloud.into(), sides);
+        let candidate = bracket([0.0; 2]);
+        let decisions = table.decide(&candidate);
         assert_eq!(decisions, [Some(1), Some(0), None, None, None]);
 
-        let tally = sheet.tally(&candidate);
+        let tally = table.tally(&candidate);
         assert_eq!((tally.usage(), tally.agreement()), (0.6, 0.8));
         assert_eq!(accuracy(&decisions, &cloud, &labels), 0.6);
-        assert_eq!(sheet.decide(&Candidate::default()), [None; 5]);
-        assert_eq!(sheet.centred(&candidate), bracket([0.5, 0.0]));
-        assert_eq!(sheet.centred(&bracket([-7.0, 7.0])), bracket([-7.0, 7.0]));
+        assert_eq!(table.decide(&Candidate::default()), [None; 5]);
+        assert_eq!(table.centred(&candidate), bracket([0.5, 0.0]));
+        assert_eq!(table.centred(&bracket([-7.0, 7.0])), bracket([-7.0, 7.0]));
     }
 }

@@ -5,7 +5,8 @@
 //! The first that fails ends the list. A policy under the target is returned only if the first such
 //! policy in the list passed, which has a chance of at most `delta` however long the list is.
 
-use super::{Choice, ScoreTable};
+use super::candidate::ScoreTable;
+use super::choice::Choice;
 use crate::policy::Certificate;
 
 /// The usual chance that a certificate is false.
@@ -20,9 +21,10 @@ pub struct Promise {
 impl Promise {
     /// The most disagreements `k` with P(Binomial(rows, 1 - target) <= k) <= delta, if any.
     pub fn allowed(self, rows: usize) -> Option<usize> {
-        // In logarithms, since the first terms underflow.
+        // The terms are kept as logarithms, since the first ones underflow.
         let odds = ((1.0 - self.target) / self.target).ln();
-        let (mut term, mut sum) = (rows as f64 * self.target.ln(), 0.0);
+        let mut term = rows as f64 * self.target.ln();
+        let mut sum = 0.0;
         let passing = (0..rows).take_while(|&k| {
             sum += term.exp();
             term += odds + ((rows - k) as f64 / (k + 1) as f64).ln();
@@ -53,7 +55,8 @@ impl Promise {
         list: &[Choice],
         calibration: &ScoreTable,
     ) -> Option<(Choice, Certificate)> {
-        let (Self { target, delta }, rows) = (self, calibration.rows());
+        let Self { target, delta } = self;
+        let rows = calibration.rows();
         let allowed = self.allowed(rows)?;
         let counted =
             list.iter().map(|choice| (choice, calibration.tally(&choice.candidate).wrong));
@@ -113,19 +116,20 @@ mod tests {
     fn in_1000_trials_the_certificate_holds_and_the_papers_rule_misses_half_the_time() {
         const TRIALS: u32 = 1_000;
         const ROWS: usize = 1_000;
-        let (promise, mut random) =
-            (Promise { target: 0.99, delta: 0.05 }, ChaCha8Rng::seed_from_u64(0));
-        let mut sheet = || {
-            let sure = Vec::from_iter((0..ROWS).map(|_| random.random::<f32>()));
-            let offers =
-                sure.iter().map(|c| u8::from(random.random::<f32>() < (1.0 - c) / 10.0)).collect();
-            ScoreTable::new(vec![0; ROWS], [(sure, offers)])
+        let promise = Promise { target: 0.99, delta: 0.05 };
+        let mut random = ChaCha8Rng::seed_from_u64(0);
+        let mut table = || {
+            let confidence = Vec::from_iter((0..ROWS).map(|_| random.random::<f32>()));
+            let answers = confidence
+                .iter()
+                .map(|c| u8::from(random.random::<f32>() < (1.0 - c) / 10.0))
+                .collect();
+            ScoreTable::new(vec![0; ROWS], [(confidence, answers)])
         };
-        let models =
-            Models { family: Family::Gates, offers: &[ScoreRule::Margin], usable: &[true] };
-        let (mut misses, mut usage) = ([0.0; 2], [0.0; 2]);
+        let models = Models { family: Family::Gates, rules: &[ScoreRule::Margin], usable: &[true] };
+        let [mut misses, mut usage] = [[0.0; 2]; 2];
         for _ in 0..TRIALS {
-            let (validation, calibration) = (&sheet(), &sheet());
+            let [validation, calibration] = &[table(), table()];
             let best = |targets: &[f64]| best_by_price(models, [validation; 2], targets);
             let list =
                 in_order(&front(best(&targets_of_a_front(promise.target, ROWS))), validation);

@@ -4,39 +4,33 @@
 //! - Brackets: each model from below with each from above. For each `i` up to the target's share of
 //!   the source rows, both thresholds are set so that each side leaks `i` of them.
 
-use super::{Candidate, Choice, Family, Pick, Scored, Tally, allowance};
+use super::candidate::{Candidate, Pick, ScoreTable, Scored, Tally};
+use super::choice::{Choice, Family, Models, allowance};
+use super::priced::best_by_price;
 use crate::device::Device;
 use crate::error::{Result, to_u32};
-use crate::ops::select::{FirstFire, Limit, Pair, Reading, Readout, ThresholdSweep, TopScores};
+use crate::ops::select::{FirstFire, Limit, Pair, Readout, ThresholdSweep, TopScores};
 use crate::policy::ScoreRule;
 use crate::runtime::{Context, Op};
 
-/// The ops' name for an offer, if they have one.
-pub(super) fn reading(offer: &ScoreRule) -> Option<Reading> {
-    match offer {
-        ScoreRule::Class { class: 1, negated: false } => Some(Reading::FromBelow),
-        ScoreRule::Class { class: 0, negated: true } => Some(Reading::FromAbove),
-        ScoreRule::Margin => Some(Reading::Margin),
-        ScoreRule::GateHigh => Some(Reading::GateHigh),
-        ScoreRule::GateLow => Some(Reading::GateLow),
-        ScoreRule::Class { .. } | ScoreRule::Softmax => None,
-    }
-}
-
-/// One choice for each target, among the models that are `usable`.
-pub(super) fn choose(
+/// [`best_by_price`] if there are more than two classes. With two, the candidates are the paper's.
+pub fn best(
     context: &Context,
-    family: Family,
-    (readings, usable): (&[Reading], &[bool]),
-    [train, validation]: [Scored<'_>; 2],
+    models: Models<'_>,
+    [source, validation]: [Scored<'_>; 2],
     targets: &[f64],
 ) -> Result<Vec<Choice>> {
-    let pairs = pairs(family, readings, usable)?;
+    let Models { family, rules, usable } = models;
+    if rules.iter().any(|rule| rule.code().is_none()) {
+        let read = |scored| ScoreTable::read(&context.device, scored, rules);
+        return Ok(best_by_price(models, [&read(source)?, &read(validation)?], targets));
+    }
+    let pairs = pairs(family, rules, usable)?;
     if pairs.is_empty() {
         return Ok(vec![Choice::always_defer(validation.1.total, 0); targets.len()]);
     }
     let selector =
-        Selector::new(&context.device, family, (readings, pairs), [train, validation], targets)?;
+        Selector::new(&context.device, family, (rules, pairs), [source, validation], targets)?;
     selector.run(context)?;
     selector.choices(&context.device)
 }
@@ -58,11 +52,12 @@ impl Selector {
     pub fn new(
         device: &Device,
         family: Family,
-        (readings, pairs): (&[Reading], Vec<Pair>),
+        (rules, pairs): (&[ScoreRule], Vec<Pair>),
         [train, validation]: [Scored<'_>; 2],
         targets: &[f64],
     ) -> Result<Self> {
-        let (rows, inclusive) = (validation.1.total, family == Family::Gates);
+        let rows = validation.1.total;
+        let inclusive = family == Family::Gates;
         let limit = |&target: &f64| {
             let indices = match family {
                 Family::Gates => train.1.total,
@@ -72,15 +67,16 @@ impl Selector {
         };
         let limits = targets.iter().map(limit).collect::<Result<Vec<_>>>()?;
         let count = limits.iter().fold(1, |most, limit| most.max(limit.indices as usize));
-        let read = |(scores, listed): Scored<'_>| Readout::new(device, scores, listed, readings);
+        let read = |(scores, listed): Scored<'_>| Readout::new(device, scores, listed, rules);
         let readouts = [read(train)?, read(validation)?];
-        let top = TopScores::new(device, &readouts[0].offers, count, family == Family::Brackets)?;
-        let fired = FirstFire::new(device, &readouts[1].offers, &top.thresholds, inclusive)?;
+        let top =
+            TopScores::new(device, &readouts[0].predictions, count, family == Family::Brackets)?;
+        let fired = FirstFire::new(device, &readouts[1].predictions, &top.thresholds, inclusive)?;
         let sweep = ThresholdSweep::new(device, fired.clone(), &pairs, &limits)?;
         Ok(Self { pairs, limits, rows, inclusive, readouts, top, fired, sweep })
     }
 
-    /// In the order in which they must run.
+    /// The ops, in the order in which they must run.
     pub fn ops(&self) -> [&dyn Op; 5] {
         [&self.readouts[0], &self.top, &self.readouts[1], &self.fired, &self.sweep]
     }
@@ -89,10 +85,10 @@ impl Selector {
         self.ops().into_iter().try_for_each(|op| context.run(op))
     }
 
-    /// Once the ops have run.
+    /// Reads the best candidate for each target, once the ops have run.
     pub fn choices(&self, device: &Device) -> Result<Vec<Choice>> {
-        let (count, thresholds) =
-            (self.top.thresholds.count, device.read(&self.top.thresholds.values)?);
+        let count = self.top.thresholds.count;
+        let thresholds = device.read(&self.top.thresholds.values)?;
         let mut choices = Vec::new();
         for (limit, best) in self.limits.iter().zip(device.read(&self.sweep.bests)?) {
             let pick = |model: usize| {
@@ -119,14 +115,14 @@ impl Selector {
 }
 
 /// A family's candidates, apart from their thresholds.
-pub fn pairs(family: Family, readings: &[Reading], usable: &[bool]) -> Result<Vec<Pair>> {
-    let models = || (0..readings.len()).filter(|&model| usable[model]);
-    let side = |reading| models().filter(move |&model| readings[model] == reading);
+pub fn pairs(family: Family, rules: &[ScoreRule], usable: &[bool]) -> Result<Vec<Pair>> {
+    let models = || (0..rules.len()).filter(|&model| usable[model]);
+    let side = |rule| models().filter(move |&model| rules[model] == rule);
     match family {
         Family::Gates => models().map(|model| Pair::new(model, None)).collect(),
-        Family::Brackets => side(Reading::FromBelow)
+        Family::Brackets => side(ScoreRule::FROM_BELOW)
             .flat_map(|below| {
-                side(Reading::FromAbove).map(move |above| Pair::new(below, Some(above)))
+                side(ScoreRule::FROM_ABOVE).map(move |above| Pair::new(below, Some(above)))
             })
             .collect(),
     }
@@ -137,12 +133,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::bracketing::select::{Models, ScoreTable, best};
+
     use crate::ops::batch::{Samples, Scores};
 
     const ROWS: usize = 40;
-    const BELOW: ScoreRule = ScoreRule::Class { class: 1, negated: false };
-    const ABOVE: ScoreRule = ScoreRule::Class { class: 0, negated: true };
+    const BELOW: ScoreRule = ScoreRule::FROM_BELOW;
+    const ABOVE: ScoreRule = ScoreRule::FROM_ABOVE;
     const BRACKETS: [ScoreRule; 4] = [BELOW, BELOW, ABOVE, ABOVE];
 
     /// The cloud's answers, and four models' logits that lean toward them, with many ties.
@@ -160,7 +156,7 @@ mod tests {
 
     fn choose(
         family: Family,
-        offers: &[ScoreRule],
+        rules: &[ScoreRule],
         usable: &[bool],
         sets: [&Sample; 2],
         target: f64,
@@ -174,9 +170,9 @@ mod tests {
         });
         let both = scored.each_ref().map(|(scores, listed)| (scores, listed));
         let choice =
-            best(&context, Models { family, offers, usable }, both, &[target]).unwrap().remove(0);
+            best(&context, Models { family, rules, usable }, both, &[target]).unwrap().remove(0);
         let tally =
-            |i: usize| ScoreTable::read(device, both[i], offers).unwrap().tally(&choice.candidate);
+            |i: usize| ScoreTable::read(device, both[i], rules).unwrap().tally(&choice.candidate);
         let tallies = [tally(0), tally(1)];
         (choice, tallies)
     }

@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 
-use super::{Savings, forgone};
+use super::factor::dot;
+use super::savings::{Savings, forgone};
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Columns, Run, add_up};
 use crate::ops::host::Host;
@@ -42,7 +43,7 @@ impl Features {
         self.chunks[row / CHUNK][column][row % CHUNK]
     }
 
-    /// One gate's score for each row, and then some padding.
+    /// Returns one gate's score for each row, and then some padding.
     pub fn scores(&self, host: &Host<'_>, gate: usize, weights: &[f64]) -> Vec<f64> {
         host.map(&self.chunks, CHUNK * weights.len(), |chunk| {
             *Run::combine(chunk, &self.gates[gate], weights)
@@ -50,7 +51,7 @@ impl Features {
         .concat()
     }
 
-    /// The least objective that the program can have with these weights for each gate.
+    /// Returns the least objective that the program can have with these weights for each gate.
     pub fn objective(&self, host: &Host<'_>, savings: &Savings, weights: &[Vec<f64>]) -> f64 {
         let parts = self.chunks.iter().zip(savings.values.chunks(CHUNK * savings.stages));
         let sums = host.map(parts, CHUNK * self.chunks[0].len(), |(chunk, values)| {
@@ -72,60 +73,59 @@ impl Features {
 pub struct Basis {
     pub features: Features,
     pub columns: Columns,
-    /// Each gate's columns.
+    /// Each gate has a block of these columns.
     pub blocks: Vec<Vec<usize>>,
-    /// Each column, as weights on the features.
-    recipes: Vec<Vec<f64>>,
+    /// Each column is the sum of the features with these coefficients.
+    coefficients: Vec<Vec<f64>>,
 }
 
 impl Basis {
     pub fn new(host: &Host<'_>, features: Features) -> Result<Self> {
-        let mut growing = Growing {
+        let mut built = GramSchmidt {
             chunks: features.chunks.iter().map(|all| Vec::with_capacity(all.len())).collect(),
-            recipes: Vec::new(),
+            coefficients: Vec::new(),
         };
-        let (mut known, mut blocks) = (HashMap::new(), Vec::new());
+        let mut known = HashMap::new();
+        let mut blocks = Vec::new();
         for list in &features.gates {
             let mut block = Vec::new();
             for (place, &feature) in list.iter().enumerate() {
-                let column = known.entry(&list[..=place]);
-                block.extend(
-                    *column.or_insert_with(|| growing.add(host, &features, &block, feature)),
-                );
+                let add = || built.add(host, &features, &block, feature);
+                block.extend(*known.entry(&list[..=place]).or_insert_with(add));
             }
             blocks.push(block);
         }
-        let Growing { chunks, recipes } = growing;
-        let columns = Columns::new(host, chunks.len(), recipes.len(), |chunk, runs| {
+        let GramSchmidt { chunks, coefficients } = built;
+        let columns = Columns::new(host, chunks.len(), coefficients.len(), |chunk, runs| {
             runs.copy_from_slice(&chunks[chunk]);
         })?;
-        Ok(Self { features, columns, blocks, recipes })
+        Ok(Self { features, columns, blocks, coefficients })
     }
 
-    /// A gate's weights on its own features, given those on its block.
+    /// Returns a gate's weights on its own features, given those on its block.
     pub fn weights(&self, gate: usize, on_block: &[f64]) -> Vec<f64> {
         let weight = |&feature: &usize| {
             let terms = self.blocks[gate].iter().zip(on_block);
-            terms.map(|(&column, w)| w * self.recipes[column][feature]).sum()
+            terms.map(|(&column, w)| w * self.coefficients[column][feature]).sum()
         };
         self.features.gates[gate].iter().map(weight).collect()
     }
 
-    /// Each block's part of a vector that covers them all.
+    /// Returns each block's part of a vector that covers them all.
     pub fn split<'a>(&self, mut all: &'a [f64]) -> Vec<&'a [f64]> {
         let parts = self.blocks.iter().map(|block| all.split_off(..block.len()));
         parts.map(|part| part.expect("the vector covers every block")).collect()
     }
 }
 
-struct Growing {
+struct GramSchmidt {
     /// `[chunk][column]`
     chunks: Vec<Vec<Run>>,
-    recipes: Vec<Vec<f64>>,
+    coefficients: Vec<Vec<f64>>,
 }
 
-impl Growing {
-    /// Gram-Schmidt: adds what `block` leaves of a feature as a column, unless that is nothing.
+impl GramSchmidt {
+    /// Adds what `block` leaves of a feature as a column, unless that is nothing.
     fn add(
         &mut self,
         host: &Host<'_>,
@@ -133,12 +133,14 @@ impl Growing {
         block: &[usize],
         feature: usize,
     ) -> Option<usize> {
-        let (new, rows) = (self.recipes.len(), features.rows as f64);
-        let mut config = vec![0.0; features.chunks[0].len()];
-        config[feature] = 1.0;
+        let new = self.coefficients.len();
+        let rows = features.rows as f64;
+        let mut weights = vec![0.0; features.chunks[0].len()];
+        weights[feature] = 1.0;
         self.chunks.iter_mut().zip(&features.chunks).for_each(|(runs, x)| runs.push(x[feature]));
         let list = [block, &[new]].concat();
-        // Takes so much of each column away. Gives how much of each is left, and the mean square.
+        // This takes so much of each column away. It returns how much of each is left, and the mean
+        // square.
         let mut subtract = |shares: &[f64]| {
             let sums = add_up(host.map(&mut self.chunks, 2 * CHUNK * list.len(), |runs| {
                 let along = Run::combine(runs, &block[..shares.len()], shares);
@@ -146,7 +148,10 @@ impl Growing {
                 runs[new].project(runs, &list)
             }));
             for (&column, share) in block.iter().zip(shares) {
-                config.iter_mut().zip(&self.recipes[column]).for_each(|(r, c)| *r -= share * c);
+                weights
+                    .iter_mut()
+                    .zip(&self.coefficients[column])
+                    .for_each(|(r, c)| *r -= share * c);
             }
             let mut means = Vec::from_iter(sums.iter().map(|sum| sum / rows));
             let square = means.pop().unwrap_or(0.0);
@@ -155,7 +160,7 @@ impl Growing {
         let (shares, before) = subtract(&[]);
         let (shares, mut left) = subtract(&shares);
         // After much cancellation, the rounding that is left needs taking away too.
-        if super::dot(&shares, &shares) > 1e-20 * left {
+        if dot(&shares, &shares) > 1e-20 * left {
             left = subtract(&shares).1;
         }
         if left <= DEPENDENT * DEPENDENT * before {
@@ -164,7 +169,7 @@ impl Growing {
         }
         let scale = left.sqrt().recip();
         self.chunks.iter_mut().for_each(|runs| runs[new].iter_mut().for_each(|v| *v *= scale));
-        self.recipes.push(config.iter().map(|weight| weight * scale).collect());
+        self.coefficients.push(weights.iter().map(|weight| weight * scale).collect());
         Some(new)
     }
 }

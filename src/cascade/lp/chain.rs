@@ -27,7 +27,7 @@ const GO: usize = 1;
 const FREE: usize = 2;
 /// A product of slack and dual counts as centred within this factor of its target.
 const BAND: f64 = 10.0;
-/// The cache lines of the next chunk that one loop over this one hides.
+/// Each loop over a chunk prefetches so many cache lines of the next chunk.
 const AHEAD: usize = 64;
 
 /// One gate's variables, or a step in them.
@@ -58,7 +58,8 @@ struct Springs {
     /// The shares of `go` and `free` in their joint stiffness.
     go_share: Run,
     free_share: Run,
-    /// In series: `stop` with the rest of the chain, and `go` with `free`.
+    /// These are the stiffnesses in series: of `stop` with the rest of the chain, and of `go` with
+    /// `free`.
     outer: Run,
     inner: Run,
 }
@@ -66,11 +67,13 @@ struct Springs {
 /// What a solve adds to the step. Each changes the products of slack and dual.
 #[derive(Clone, Copy)]
 pub(super) enum Aim {
-    /// From no step at all, takes every product to 0.
+    /// The predictor starts from no step at all, and takes every product to 0.
     Predict,
-    /// Mehrotra's: takes them to `mu` instead, and undoes the step's own second-order term.
+    /// Mehrotra's corrector takes them to `mu` instead, and undoes the step's own second-order
+    /// term.
     Correct { mu: f64 },
-    /// Gondzio's: brings those near `mu` that steps of these lengths would leave far from it.
+    /// Gondzio's corrector brings near `mu` the products that steps of these lengths would leave
+    /// far from it.
     Centre { mu: f64, primal: f64, dual: f64 },
 }
 
@@ -91,10 +94,19 @@ impl Reach {
         self
     }
 
-    /// The primal and dual lengths that go this share of the way to the boundary, or else 1.
+    /// Returns the primal and dual lengths that go this share of the way to the boundary, or else
+    /// 1.
     pub fn lengths(self, share: f64) -> [f64; 2] {
         self.falls.map(|fall| share / larger(fall, share))
     }
+}
+
+/// The sums over examples that tell how near the optimum is.
+pub(super) struct Totals {
+    pub objective: f64,
+    pub dual_objective: f64,
+    /// The sum of slack times dual over all constraints.
+    pub products: f64,
 }
 
 /// Unlike `f64::max`, it is one vector instruction.
@@ -107,18 +119,21 @@ fn larger(a: f64, b: f64) -> f64 {
 pub(super) struct Chain(Vec<Link>);
 
 impl Chain {
-    /// At `g = 0`, near the central path's point for `mu`. `savings` is `[row][stage]`. The rows
-    /// that it lacks save nothing, and so change nothing.
+    /// Starts at `g = 0`, near the central path's point for `mu`. `savings` is `[row][stage]`. The
+    /// rows that it lacks save nothing, and so change nothing.
     pub fn new(savings: &[f64], stages: usize, mu: f64) -> Self {
         let blank = Link { pi: Run::ZERO, later: Run::ZERO, now: ORIGIN, step: ORIGIN };
-        let (mut links, mut flow) = (vec![blank; stages - 1], 1.0);
+        let mut links = vec![blank; stages - 1];
+        let mut flow = 1.0;
         for (k, link) in links.iter_mut().enumerate() {
             let stopped = flow / (3 * (stages - 1 - k)) as f64;
             flow -= stopped;
             link.now.dual = [stopped, flow / 2.0, flow / 2.0].map(Run::all);
         }
         for i in 0..CHUNK {
-            let (row, mut t, mut later) = (savings.get(i * stages..(i + 1) * stages), 0.0, 0.0);
+            let row = savings.get(i * stages..(i + 1) * stages);
+            let mut t = 0.0;
+            let mut later = 0.0;
             for (k, link) in links.iter_mut().enumerate().rev() {
                 let (pi, next) = row.map_or((0.0, 0.0), |row| (row[k], row[k + 1]));
                 later += next;
@@ -137,9 +152,11 @@ impl Chain {
         lines(&self.0)
     }
 
-    /// Takes the step, so far. Returns the objective, the dual objective and the sum of products.
-    pub fn advance(&mut self, primal: f64, dual: f64) -> [f64; 3] {
-        let (mut t, mut bound, mut products) = (Run::ZERO, 0.0, 0.0);
+    /// Takes the step, with these primal and dual lengths.
+    pub fn advance(&mut self, primal: f64, dual: f64) -> Totals {
+        let mut t = Run::ZERO;
+        let mut bound = 0.0;
+        let mut products = 0.0;
         widely(
             #[inline(always)]
             || {
@@ -162,11 +179,11 @@ impl Chain {
                 }
             },
         );
-        [Run::sum(|i| t[i]), bound, products]
+        Totals { objective: Run::sum(|i| t[i]), dual_objective: bound, products }
     }
 
-    /// Each row's pull on each gate's score, now or after the whole step. At the optimum these are
-    /// orthogonal to the gate's features.
+    /// Returns each row's pull on each gate's score, now or after the whole step. At the optimum
+    /// these are orthogonal to the gate's features.
     pub fn forces(&self, stepped: bool) -> Vec<Run> {
         let mut forces = vec![Run::ZERO; self.0.len()];
         for (force, Link { pi, later, now, step }) in forces.iter_mut().zip(&self.0) {
@@ -180,8 +197,9 @@ impl Chain {
     }
 
     fn springs(&self) -> Vec<Springs> {
-        // How far the chain behind a gate yields to a unit force.
-        let (mut all, mut yields) = (vec![Springs::zeroed(); self.0.len()], Run::ZERO);
+        // `yields` is how far the chain behind a gate yields to a unit force.
+        let mut all = vec![Springs::zeroed(); self.0.len()];
+        let mut yields = Run::ZERO;
         widely(
             #[inline(always)]
             || {
@@ -208,12 +226,13 @@ impl Chain {
     /// Writes the stiffness that is left between each pair of gates' scores.
     pub fn eliminate(&self, weights: &mut [Run]) {
         weights.fill(Run::ZERO);
-        // How each score moves the end of the chain behind a gate.
+        // `moves` is how each score moves the end of the chain behind a gate.
         let mut moves = vec![Run::ZERO; self.0.len()];
         for (k, (Link { pi, later, .. }, at)) in
             self.0.iter().zip(&self.springs()).enumerate().rev()
         {
-            let (own, diagonal) = (&mut moves[k], &mut weights[pair(k, k)]);
+            let own = &mut moves[k];
+            let diagonal = &mut weights[pair(k, k)];
             fetch_ahead(AHEAD);
             for i in 0..CHUNK {
                 own[i] = later[i] + at.go_share[i] * pi[i];
@@ -239,7 +258,8 @@ impl Chain {
         }
     }
 
-    /// The first half of a solve: adds to the step what the aim asks for while the scores stay.
+    /// Does the first half of a solve: adds to the step what the aim asks for while the scores
+    /// stay.
     pub fn aim(&mut self, aim: Aim) {
         let mut stretches = vec![[Run::ZERO; 3]; self.0.len()];
         widely(
@@ -273,7 +293,7 @@ impl Chain {
         self.settle(&mut stretches);
     }
 
-    /// The second half: adds what this change in each gate's scores brings.
+    /// Does the second half of a solve: adds what this change in each gate's scores brings.
     pub fn follow(&mut self, scores: &[Run]) -> Reach {
         let mut stretches = vec![[Run::ZERO; 3]; self.0.len()];
         for ((link, [stop, go, _]), dg) in self.0.iter_mut().zip(&mut stretches).zip(scores) {
@@ -314,7 +334,9 @@ impl Chain {
     /// Lets the chain settle after each spring is stretched so much, and adds that to the step.
     /// The stretches serve as scratch, and end as the changes in the duals.
     fn settle(&mut self, stretches: &mut [[Run; 3]]) {
-        let (springs, mut end, mut flow) = (self.springs(), Run::ZERO, Run::ZERO);
+        let springs = self.springs();
+        let mut end = Run::ZERO;
+        let mut flow = Run::ZERO;
         widely(
             #[inline(always)]
             || {

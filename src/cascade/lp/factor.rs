@@ -10,7 +10,7 @@ const HUGE: f64 = 1e128;
 pub struct Factor(Cholesky<f64, Dyn>);
 
 impl Factor {
-    /// Of a square matrix, with `ridge` added to its diagonal.
+    /// Takes the Cholesky factor of a square matrix, with `ridge` added to its diagonal.
     pub fn new(entries: Vec<f64>, ridge: f64) -> Self {
         let order = entries.len().isqrt();
         let mut matrix = DMatrix::from_vec(order, order, entries);

@@ -3,10 +3,10 @@
 //! `chain.rs` eliminates each example's variables, which leaves one dense system in the gates'
 //! weights. Its matrix is the op `gram`; the rest of an iteration is a few passes over the rows.
 
-use serde::{Deserialize, Serialize};
-
-use super::chain::{Aim, Chain, Reach};
-use super::{Basis, Factor, Savings, dot};
+use super::basis::Basis;
+use super::chain::{Aim, Chain, Reach, Totals};
+use super::factor::{Factor, dot};
+use super::savings::Savings;
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Gram, Run, add_up, pair};
 use crate::ops::host::{Host, lines};
@@ -25,13 +25,22 @@ const CORRECTORS: usize = 2;
 const LONG_ENOUGH: f64 = 0.8;
 const TO_BOUNDARY: f64 = 0.98;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Optimal,
     IterationLimit,
     /// Rounding, or a number that is not finite, ended the progress.
     Stalled,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Optimal => "optimal",
+            Self::IterationLimit => "iteration-limit",
+            Self::Stalled => "stalled",
+        }
+    }
 }
 
 pub struct Solution {
@@ -45,7 +54,7 @@ pub struct Solution {
 
 pub struct Optimum {
     pub objective: f64,
-    /// For each gate, on its own features.
+    /// Each gate has a weight for each of its own features.
     pub weights: Vec<Vec<f64>>,
 }
 
@@ -53,9 +62,9 @@ struct Solver<'a> {
     host: &'a Host<'a>,
     basis: &'a Basis,
     chains: Vec<Chain>,
-    /// What a pass reads of each chunk.
+    /// A pass reads these cache lines of each chunk, and prefetches them.
     memory: Vec<[std::ops::Range<usize>; 2]>,
-    /// Of one pass over one chunk.
+    /// One pass over one chunk takes about so many operations.
     work: usize,
 }
 
@@ -72,7 +81,9 @@ pub fn solve(
     savings: &Savings,
     most_iterations: usize,
 ) -> Result<Solution> {
-    let (stages, gates, rows) = (savings.stages, basis.blocks.len(), basis.features.rows);
+    let stages = savings.stages;
+    let gates = basis.blocks.len();
+    let rows = basis.features.rows;
     assert!(rows > 0 && stages == gates + 1 && savings.values.len() == rows * stages);
     let order = basis.blocks.iter().map(Vec::len).sum();
     let work = CHUNK * (order + 60 * gates);
@@ -88,11 +99,13 @@ pub fn solve(
     let memory = chains.iter().enumerate().map(of_chunk).collect();
     let mut solver = Solver { host, basis, chains, memory, work };
 
-    let (mut weights, mut iterations) = (vec![0.0; order], 0);
-    let (mut sums, mut force) = solver.advance([0.0; 2], &mut stiffness);
-    let (floor, mut gram) = (NEAR_ZERO * sums[0], None);
+    let mut weights = vec![0.0; order];
+    let mut iterations = 0;
+    let (mut totals, mut force) = solver.advance([0.0; 2], &mut stiffness);
+    let floor = NEAR_ZERO * totals.objective;
+    let mut gram = None;
     loop {
-        let [objective, dual, products] = sums;
+        let Totals { objective, dual_objective: dual, products } = totals;
         let gap = |objective: f64, bound: f64| match objective {
             0.0 => 0.0,
             _ => (objective - bound.max(0.0)).abs() / objective.max(floor),
@@ -107,12 +120,8 @@ pub fn solve(
             let optimum = solver.optimum(savings, &weights);
             let gap = gap(optimum.objective, bound);
             if gap <= TOLERANCE {
-                return Ok(Solution {
-                    status: Status::Optimal,
-                    iterations,
-                    gap,
-                    optimum: Some(optimum),
-                });
+                let optimum = Some(optimum);
+                return Ok(Solution { status: Status::Optimal, iterations, gap, optimum });
             } else if last {
                 let status = if stalled { Status::Stalled } else { Status::IterationLimit };
                 return Ok(Solution { status, iterations, gap, optimum: None });
@@ -127,12 +136,12 @@ pub fn solve(
         let step = solver.step(&factor, force, products, constraints, CORRECTORS);
         let lengths = step.reach.lengths(TO_BOUNDARY);
         weights.iter_mut().zip(&step.weights).for_each(|(w, dw)| *w += lengths[0] * dw);
-        (sums, force) = solver.advance(lengths, &mut stiffness);
+        (totals, force) = solver.advance(lengths, &mut stiffness);
         iterations += 1;
     }
 }
 
-/// One chunk's force on each weight, given that on each gate's scores.
+/// Returns one chunk's force on each weight, given that on each gate's scores.
 fn project(basis: &Basis, chunk: usize, forces: &[Run]) -> Vec<f64> {
     let x = basis.columns.chunk(chunk);
     forces.iter().zip(&basis.blocks).flat_map(|(force, block)| force.project(x, block)).collect()
@@ -140,26 +149,32 @@ fn project(basis: &Basis, chunk: usize, forces: &[Run]) -> Vec<f64> {
 
 impl Solver<'_> {
     /// Takes the step, and starts on the next: the elimination, and the predictor's first half. A
-    /// large program's chunks come from main memory, so one visit does all three. Gives the sums of
-    /// [`Chain::advance`], and the predictor's net force.
-    fn advance(&mut self, [primal, dual]: [f64; 2], stiffness: &mut [Run]) -> ([f64; 3], Vec<f64>) {
-        let (basis, pairs) = (self.basis, pair(0, self.basis.blocks.len()));
+    /// large program's chunks come from main memory, so one visit does all three. Returns the
+    /// totals, and the predictor's net force.
+    fn advance(&mut self, [primal, dual]: [f64; 2], stiffness: &mut [Run]) -> (Totals, Vec<f64>) {
+        let basis = self.basis;
+        let pairs = pair(0, self.basis.blocks.len());
         let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pairs));
         let all = self.host.map_ahead(
             (parts, &self.memory),
             3 * self.work,
             |chunk, (chain, stiffness)| {
-                let sums = chain.advance(primal, dual);
+                let totals = chain.advance(primal, dual);
                 chain.eliminate(stiffness);
                 chain.aim(Aim::Predict);
-                (sums, project(basis, chunk, &chain.forces(true)))
+                (totals, project(basis, chunk, &chain.forces(true)))
             },
         );
-        let sums = std::array::from_fn(|sum| all.iter().map(|(sums, _)| sums[sum]).sum());
-        (sums, add_up(all.into_iter().map(|(_, net)| net)))
+        let sum = |part: fn(&Totals) -> f64| all.iter().map(|(totals, _)| part(totals)).sum();
+        let totals = Totals {
+            objective: sum(|it| it.objective),
+            dual_objective: sum(|it| it.dual_objective),
+            products: sum(|it| it.products),
+        };
+        (totals, add_up(all.into_iter().map(|(_, net)| net)))
     }
 
-    /// The net force on each weight, given that on each gate's scores in each chunk.
+    /// Returns the net force on each weight, given that on each gate's scores in each chunk.
     fn net(&mut self, forces: impl Fn(&mut Chain) -> Vec<Run> + Sync) -> Vec<f64> {
         let basis = self.basis;
         add_up(self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
@@ -172,14 +187,15 @@ impl Solver<'_> {
         dot(&net, &net).sqrt()
     }
 
-    /// In the features' own terms, with the objective worked out afresh from them.
+    /// Returns the solution as weights on the features, with the objective worked out afresh from
+    /// them.
     fn optimum(&self, savings: &Savings, weights: &[f64]) -> Optimum {
         let parts = self.basis.split(weights).into_iter().enumerate();
         let weights = Vec::from_iter(parts.map(|(gate, part)| self.basis.weights(gate, part)));
         Optimum { objective: self.basis.features.objective(self.host, savings, &weights), weights }
     }
 
-    /// The first half of a solve, and the net force that it leaves.
+    /// Does the first half of a solve, and returns the net force that it leaves.
     fn aim(&mut self, aim: Aim) -> Vec<f64> {
         self.net(|chain| {
             chain.aim(aim);
@@ -187,10 +203,12 @@ impl Solver<'_> {
         })
     }
 
-    /// `step` with one more solve added. That also makes up for the rounding of the earlier ones.
+    /// Returns `step` with one more solve added. That also makes up for the rounding of the earlier
+    /// ones.
     fn extend(&mut self, factor: &Factor, step: &Step, force: Vec<f64>) -> Step {
         let mut weights = factor.solve(force);
-        let (Basis { columns, blocks, .. }, parts) = (self.basis, self.basis.split(&weights));
+        let Basis { columns, blocks, .. } = self.basis;
+        let parts = self.basis.split(&weights);
         let reaches =
             self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
                 let scores = blocks.iter().zip(&parts);
@@ -203,7 +221,8 @@ impl Solver<'_> {
         Step { weights, reach }
     }
 
-    /// `force` is the predictor's. `products` is the sum of slack times dual over so many `constraints`.
+    /// Finds one iteration's step. `force` is the predictor's. `products` is the sum of slack times
+    /// dual over so many `constraints`.
     fn step(
         &mut self,
         factor: &Factor,

@@ -3,7 +3,9 @@
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Features, Savings, dot};
+use super::basis::Features;
+use super::factor::dot;
+use super::savings::Savings;
 use crate::ops::gram::nested;
 use crate::ops::host::Host;
 
@@ -20,14 +22,16 @@ impl Sample {
     /// each row's least saving is 0.
     pub fn new(rows: usize, widths: &[usize], shifted: bool, seed: u64) -> Self {
         const ALPHA: f64 = 0.05;
-        let (mut random, stages) = (ChaCha8Rng::seed_from_u64(seed), widths.len() + 1);
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let stages = widths.len() + 1;
         let mut noise = |len| Vec::from_iter((0..len).map(|_| random.random_range(-1.0..1.0)));
         let widest = widths.iter().copied().max().unwrap_or(1);
         let hard = Vec::from_iter((0..stages).map(|k| noise(*widths.get(k).unwrap_or(&widest))));
-        let (mut table, mut values) = (Vec::new(), Vec::new());
+        let mut table = Vec::new();
+        let mut values = Vec::new();
         for _ in 0..rows {
-            let (row, luck): (Vec<f64>, _) =
-                ([vec![1.0], noise(widest - 1)].concat(), noise(stages));
+            let row = [vec![1.0], noise(widest - 1)].concat();
+            let luck = noise(stages);
             let risks = Vec::from_iter((0..stages).map(|k| {
                 let tilt = 6.0 * dot(&hard[k][1..], &row[1..]) / (hard[k].len() as f64).sqrt();
                 f64::from(tilt + luck[k] > 0.4 * k as f64) + ALPHA * (k + 1) as f64

@@ -3,6 +3,7 @@
 use approx::assert_relative_eq;
 
 use super::general::{Chained, Paper, sparse};
+use super::interior::Status;
 use super::sample::Sample;
 use super::*;
 use crate::clarabel::minimum;

@@ -6,11 +6,10 @@ mod replace;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use self::replace::FIX;
 use crate::error::{Error, Result};
 use crate::progress::note;
 use crate::store::check_writable;
-
-const FIX: &str = "Give --out a folder that can be written.";
 
 /// What a command writes.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +26,7 @@ pub(super) struct OutDir {
     chosen: Option<PathBuf>,
     /// Otherwise, that folder's name. A number is added if it is taken.
     name: String,
-    kind: Kind,
+    pub kind: Kind,
     force: bool,
     /// The chosen folder, locked for as long as the command runs.
     _lock: Option<File>,
@@ -113,7 +112,8 @@ impl OutDir {
         let taken = |folder: &Path| {
             fs::create_dir(folder).is_err_and(|e| e.kind() == std::io::ErrorKind::AlreadyExists)
         };
-        let (mut folder, mut number) = (Path::new("runs").join(&self.name), 1);
+        let mut folder = Path::new("runs").join(&self.name);
+        let mut number = 1;
         // If this fails so will the write, which says why.
         let _ = fs::create_dir_all("runs");
         while taken(&folder) {

@@ -43,7 +43,7 @@ pub(super) fn written_by(results: &Value) -> Vec<String> {
     names.push("curves.svg".into());
     let example = |prefix: &str, kind: &str| format!("examples/{prefix}{kind}.npy");
     if experiment == "fit" {
-        let has_truth = results["command"].as_str().is_some_and(|line| line.contains(" --truth"));
+        let has_truth = results["fit"]["truth"].is_string();
         let kinds = ["rows", "cloud", "scores", "decisions"]
             .into_iter()
             .chain(has_truth.then_some("labels"));

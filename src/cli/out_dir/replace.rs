@@ -7,19 +7,17 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::FIX;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::store::unwritable;
+
+pub(super) const FIX: &str = "Give --out a folder that can be written.";
 
 /// `files` are names within the folder with their contents, and the last is the results.
 /// `obsolete` names what goes, besides.
 pub(super) fn replace(folder: &Path, files: &[(&str, &[u8])], obsolete: &[String]) -> Result<()> {
-    let unwritable = |path: &Path| {
-        let path = path.to_owned();
-        move |error: io::Error| Error::file(&path, format!("cannot be written: {error}"), FIX)
-    };
     let real = fs::create_dir_all(folder)
         .and_then(|()| folder.canonicalize())
-        .map_err(unwritable(folder))?;
+        .map_err(unwritable(folder, FIX))?;
     let going = Vec::from_iter(
         files.iter().rev().map(|file| file.0).chain(obsolete.iter().map(String::as_str)),
     );
@@ -27,7 +25,7 @@ pub(super) fn replace(folder: &Path, files: &[(&str, &[u8])], obsolete: &[String
     let is_twin = twin.is_some();
     let staging = twin.unwrap_or_else(|| Staging::new(real.join(".engine-partial")));
     for (name, bytes) in files {
-        write_new(&staging.0.join(name), bytes).map_err(unwritable(&folder.join(name)))?;
+        write_new(&staging.0.join(name), bytes).map_err(unwritable(&folder.join(name), FIX))?;
     }
     if is_twin && exchange(&real, &staging.0).is_ok() {
         return Ok(());
@@ -37,7 +35,7 @@ pub(super) fn replace(folder: &Path, files: &[(&str, &[u8])], obsolete: &[String
     for name in going {
         match fs::remove_file(real.join(name)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                return Err(unwritable(&folder.join(name))(error));
+                return Err(unwritable(&folder.join(name), FIX)(error));
             }
             _ => {}
         }
@@ -46,7 +44,7 @@ pub(super) fn replace(folder: &Path, files: &[(&str, &[u8])], obsolete: &[String
         let to = real.join(name);
         let moved = fs::create_dir_all(to.parent().unwrap_or(&real))
             .and_then(|()| fs::rename(staging.0.join(name), &to));
-        moved.map_err(unwritable(&folder.join(name)))
+        moved.map_err(unwritable(&folder.join(name), FIX))
     })
 }
 
@@ -83,13 +81,18 @@ fn make_twin(folder: &Path, going: &[&str]) -> Option<Staging> {
     let twin = Staging::new(
         folder.with_file_name(format!(".{}.engine-partial", folder.file_name()?.to_str()?)),
     );
-    let (mut folders, mut entries) = (vec![PathBuf::new()], 0);
+    let mut folders = vec![PathBuf::new()];
+    let mut entries = 0;
     while let Some(inner) = folders.pop() {
         copy_folder(&folder.join(&inner), &twin.0.join(&inner))?;
         for entry in fs::read_dir(folder.join(&inner)).ok()? {
-            let (entry, count) = (entry.ok()?, entries + 1);
-            let (name, kind) = (inner.join(entry.file_name()), entry.file_type().ok()?);
-            entries = Some(count).filter(|&count| count <= MOST_ENTRIES && !kind.is_symlink())?;
+            let entry = entry.ok()?;
+            let name = inner.join(entry.file_name());
+            let kind = entry.file_type().ok()?;
+            entries += 1;
+            if entries > MOST_ENTRIES || kind.is_symlink() {
+                return None;
+            }
             if kind.is_dir() {
                 folders.push(name);
             } else if !going.iter().any(|gone| name == Path::new(gone)) {

@@ -3,8 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::element::Element;
-use super::{Parsed, Refusal, quoted};
+use safetensors::Dtype;
+
+use super::tensors::{quoted, truncated, unsupported};
+use crate::error::{Parsed, Refusal};
 
 /// Bounds a pickle's instructions, and so its memory. A ResNet-32 takes 4,510.
 pub const MOST_STEPS: usize = 1 << 19;
@@ -18,7 +20,7 @@ pub enum Global {
     OrderedDict,
     RebuildTensor,
     RebuildParameter,
-    Storage(Element),
+    Storage(Dtype),
 }
 
 impl Global {
@@ -27,7 +29,19 @@ impl Global {
             (b"collections", b"OrderedDict") => Self::OrderedDict,
             (b"torch._utils", b"_rebuild_tensor" | b"_rebuild_tensor_v2") => Self::RebuildTensor,
             (b"torch._utils", b"_rebuild_parameter") => Self::RebuildParameter,
-            (b"torch" | b"torch.cuda", _) => Self::Storage(Element::of_storage(name)?),
+            (b"torch" | b"torch.cuda", _) => {
+                Self::Storage(match name.strip_suffix(b"Storage")? {
+                    b"Half" => Dtype::F16,
+                    b"BFloat16" => Dtype::BF16,
+                    b"Float" => Dtype::F32,
+                    b"Double" => Dtype::F64,
+                    b"Bool" | b"Byte" | b"Char" => Dtype::U8,
+                    b"Short" => Dtype::I16,
+                    b"Int" => Dtype::I32,
+                    b"Long" => Dtype::I64,
+                    _ => return None,
+                })
+            }
             _ => return None,
         })
     }
@@ -43,7 +57,7 @@ pub enum Value<'a> {
     Text(&'a [u8]),
     /// A list or a tuple.
     List(Vec<Id>),
-    /// Keys and values by turns.
+    /// The items are keys and values by turns.
     Dict(Vec<Id>),
     Global(Global),
     /// The arguments that would rebuild a tensor.
@@ -89,7 +103,7 @@ impl<'a> Cursor<'a> {
         Ok(taken)
     }
 
-    /// An unsigned little-endian number of `width` bytes.
+    /// Reads an unsigned little-endian number of `width` bytes.
     pub fn number(&mut self, width: usize) -> Parsed<usize> {
         Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
@@ -105,20 +119,21 @@ impl<'a> Cursor<'a> {
     }
 
     fn truncated(&self) -> Refusal {
-        Refusal::truncated(self.file, format_args!("what starts at byte {}", self.at))
+        truncated(self.file, format_args!("what starts at byte {}", self.at))
     }
 
     /// Reads one pickle, and stops after it.
     pub fn pickle(&mut self) -> Parsed<Pickle<'a>> {
         let mut machine = Machine::default();
         while machine.steps < MOST_STEPS {
-            (machine.at, machine.steps) = (self.at, machine.steps + 1);
+            machine.at = self.at;
+            machine.steps += 1;
             match self.take(1)?[0] {
                 b'.' => return Ok(Pickle { root: machine.pop()?, ..machine.pickle }),
                 code => machine.step(code, self)?,
             }
         }
-        Err(Refusal::unsupported(format!("has a pickle of over {MOST_STEPS} steps")))
+        Err(unsupported(format!("has a pickle of over {MOST_STEPS} steps")))
     }
 }
 
@@ -187,7 +202,7 @@ impl<'a> Machine<'a> {
 
     fn global(&self, module: &[u8], name: &[u8]) -> Parsed<Value<'a>> {
         Global::named(module, name).map(Value::Global).ok_or_else(|| {
-            Refusal::unsupported(format!(
+            unsupported(format!(
                 "names the function {}.{} at byte {}, which is no part of a tensor. Nothing was run",
                 quoted(module),
                 quoted(name),
@@ -196,9 +211,10 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// REDUCE: what a call would return.
+    /// Runs REDUCE: pushes what the call would return, without making it.
     fn reduce(&mut self) -> Parsed<()> {
-        let (tuple, function) = (self.pop()?, self.pop()?);
+        let tuple = self.pop()?;
+        let function = self.pop()?;
         let value = match (&self.pickle.values[function], self.pickle.list(tuple)) {
             (Value::Global(Global::OrderedDict), Some([])) => Value::Dict(Vec::new()),
             // Python 2 passes a list of pairs.
@@ -273,7 +289,7 @@ impl<'a> Machine<'a> {
     }
 }
 
-/// A little-endian integer in two's complement.
+/// Decodes a little-endian integer in two's complement.
 fn signed(bytes: &[u8]) -> Value<'_> {
     if bytes.len() > 8 {
         return Value::Long(bytes);

@@ -2,12 +2,11 @@ use std::fs;
 
 use half::{bf16, f16};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use tempfile::tempdir;
 
 use super::pickle::MOST_STEPS;
 use super::*;
-use crate::data::testing::says;
+use crate::data::testing::{says, seeded};
 
 fn text(text: &str) -> Vec<u8> {
     [&b"X"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat()
@@ -140,8 +139,8 @@ fn what_is_written_is_read_back() {
     let path = folder.path().join("new/weights");
     let odd = Stored { shape: vec![1, 3], values: vec![0.1, f32::MIN_POSITIVE / 2.0, f32::MAX] };
     let tensors = Tensors::from([("a".into(), odd), ("b".into(), stored(&[], &[7]))]);
-    write(&path, &tensors).unwrap();
-    says(write(&path, &[("a".into(), stored(&[2], &[7]))].into()), &["cannot be made"]);
+    fs::write(&path, to_bytes(&tensors).unwrap()).unwrap();
+    says(to_bytes(&[("a".into(), stored(&[2], &[7]))].into()), &["cannot be saved"]);
     assert_eq!(read(&path).unwrap(), tensors);
     says(read(&folder.path().join("absent")), &["absent: cannot be read"]);
 }
@@ -215,12 +214,7 @@ fn a_file_cut_anywhere_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 4000,
-        rng_seed: RngSeed::Fixed(32),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(4000, 32))]
 
     #[test]
     fn a_mutated_file_is_refused_or_gives_sound_tensors(

@@ -9,18 +9,15 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::slice;
 
+use itertools::Itertools;
+
+pub use self::batch::{CLASSES, PIXELS};
 use self::folder::TEST;
 use self::official::{CLASS_HASHES, OFFICIAL};
-use super::Images;
 use super::download::Cache;
+use super::{Images, fingerprint};
 use crate::error::{Error, Result};
 use crate::store::{sha256, sha256_of_file, stream_atomically};
-
-pub const SIDE: usize = 32;
-/// The red, green and blue planes, each row by row.
-pub const PIXELS: usize = 3 * SIDE * SIDE;
-pub const CLASSES: [&str; 10] =
-    ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
 
 pub struct Cifar {
     pub train: Images,
@@ -38,12 +35,13 @@ pub struct Pair {
 }
 
 impl Cifar {
-    /// From the cache, into which it is downloaded if need be.
+    /// Reads the data set from the cache, into which it is downloaded if need be.
     pub fn obtain() -> Result<Self> {
         Self::from_folder(&OFFICIAL.cached(&Cache::from_env()?)?)
     }
 
-    /// From the batch files, the folder that the archive unpacks to, or the archive.
+    /// Reads the data set from the batch files, the folder that the archive unpacks to, or the
+    /// archive.
     pub fn from_folder(folder: &Path) -> Result<Self> {
         let [train, test] = folder::read(folder, &OFFICIAL)?;
         Ok(Self { train, test, folder: folder.into() })
@@ -62,7 +60,7 @@ impl Cifar {
         Ok(Pair { classes, train, test, fingerprint })
     }
 
-    /// Whether all ten classes are here, each with exactly its official images.
+    /// Tells whether all ten classes are here, each with exactly its official images.
     pub fn is_canonical(&self) -> bool {
         (0..CLASSES.len() as u8).all(|class| is_canonical(&self.train, &self.test, class))
     }
@@ -102,9 +100,7 @@ impl Cifar {
             for (part, images) in [("training", &self.train), ("test", &self.test)] {
                 if !images.labels.contains(class) {
                     let held = (0..).zip(CLASSES).filter(|(held, _)| images.labels.contains(held));
-                    let held: Vec<_> =
-                        held.map(|(held, name)| format!("{held} ({name})")).collect();
-                    let held = held.join(", ");
+                    let held = held.map(|(held, name)| format!("{held} ({name})")).join(", ");
                     return Err(Error::file(
                         &self.folder,
                         format!("has no {part} images of class {class} ({name}), only of {held}"),
@@ -118,22 +114,18 @@ impl Cifar {
 }
 
 impl Pair {
-    /// Whether each class has exactly its official images, in their order.
+    /// Tells whether each class has exactly its official images, in their order.
     pub fn is_canonical(&self) -> bool {
         self.classes.iter().all(|&class| is_canonical(&self.train, &self.test, class))
     }
-}
-
-fn fingerprint(train: &Images, test: &Images) -> String {
-    let count = (train.labels.len() as u64).to_le_bytes();
-    sha256(&[&count, &train.pixels, &train.labels, &test.pixels, &test.labels])
 }
 
 fn is_canonical(train: &Images, test: &Images, class: u8) -> bool {
     class_hash(train, test, class) == CLASS_HASHES[usize::from(class)]
 }
 
-/// The SHA-256 of two others, in hexadecimal: of a class's training pixels, and of its test pixels.
+/// Returns the SHA-256 of two others, in hexadecimal: of a class's training pixels, and of its test
+/// pixels.
 fn class_hash(train: &Images, test: &Images, class: u8) -> String {
     let [train, test] = [train, test].map(|images| {
         sha256(&batch::records(images, &[class]).map(|(_, pixels)| pixels).collect::<Vec<_>>())

@@ -1,15 +1,15 @@
 //! CIFAR-10 as it is published: its checksums, its archive, and its copy in the cache.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 
-use crate::data::download::sources::{CIFAR, CIFAR_FOLDER};
-use crate::data::download::{Cache, MAKE_ROOM, Pinned, Remote};
-use crate::error::{Error, Result};
-use crate::store::{sha256, write_atomically};
+use crate::data::download::sources::{CIFAR, CIFAR_FOLDER, Pinned, Remote};
+use crate::data::download::{Cache, MAKE_ROOM};
+use crate::error::{Refusal, Result};
+use crate::store::{read_limited, sha256, write_atomically};
 
 /// An archive, and in it five training batches and the test batch.
 pub struct Edition {
@@ -34,7 +34,7 @@ pub const OFFICIAL: Edition = Edition {
     ],
 };
 
-/// [`super::class_hash`] of each class of the official files.
+/// The `class_hash` of each class of the official files.
 pub const CLASS_HASHES: [&str; 10] = [
     "3bc82dd57fdcba1d3b109ba34f84d34cbcd168831579f861539c674e1078a9a0",
     "bc5d96d39d0d58dea31d754f0de29f13875fb4566af3799da286a6a46b69d696",
@@ -49,10 +49,10 @@ pub const CLASS_HASHES: [&str; 10] = [
 ];
 
 impl Edition {
-    /// The cache's folder of the six batches, each of them verified.
+    /// Returns the cache's folder of the six batches, each of them verified.
     pub fn cached(&self, cache: &Cache) -> Result<PathBuf> {
         let folder = cache.folder.join(CIFAR_FOLDER);
-        // Without the lock first, so that a full cache may be read-only.
+        // Check without the lock first, so that a full cache may be read-only.
         if self.batches.iter().all(|batch| batch.is_in(&folder).unwrap_or(false)) {
             return Ok(folder);
         }
@@ -85,16 +85,16 @@ impl Edition {
         archive: &Path,
         mut take: impl FnMut(usize, Vec<u8>) -> Result<()>,
     ) -> Result<()> {
-        let broken = |problem: String| Error::file(archive, problem, self.download_it());
+        let broken = |problem: String| self.refusal(problem).error(archive);
         let unreadable = |error: io::Error| broken(format!("cannot be unpacked: {error}"));
         let mut tar = tar::Archive::new(GzDecoder::new(File::open(archive).map_err(unreadable)?));
         let mut found = [false; 6];
-        // Raw, because a long name would be read into memory whatever its length.
+        // The entries are raw, because a long name would be read into memory whatever its length.
         for entry in tar.entries().map_err(unreadable)?.raw(true) {
             let entry = entry.map_err(unreadable)?;
             let path = PathBuf::from(&*String::from_utf8_lossy(&entry.path_bytes()));
             let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if let Some(other) = super::folder::other_edition(&name) {
+            if let Some(other) = other_edition(&name) {
                 return Err(broken(format!("holds {other}")));
             }
             let index = self.batches.iter().position(|batch| batch.name == name);
@@ -102,8 +102,7 @@ impl Edition {
                 continue;
             };
             let batch = &self.batches[index];
-            let mut bytes = Vec::with_capacity(batch.size as usize + 1);
-            entry.take(batch.size + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+            let bytes = read_limited(entry, batch.size).map_err(unreadable)?;
             if sha256(&[&bytes]) != batch.sha256 {
                 return Err(broken(format!("holds a {name} that fails its checksum")));
             }
@@ -116,8 +115,27 @@ impl Edition {
         }
     }
 
-    pub fn download_it(&self) -> String {
+    /// Refuses a file that is not of this edition.
+    pub fn refusal(&self, problem: impl ToString) -> Refusal {
         let url = self.archive.url();
-        format!("Use CIFAR-10's binary edition, {url}, or leave out --data-dir to download it.")
+        let fix =
+            format!("Use CIFAR-10's binary edition, {url}, or leave out --data-dir to download it");
+        Refusal::new(problem, fix)
     }
+}
+
+/// Says what a file of this name belongs to, if that is often mistaken for the binary CIFAR-10.
+pub fn other_edition(name: &str) -> Option<String> {
+    let python = ["cifar-10-python", "cifar-10-batches-py"].iter().any(|it| name.starts_with(it));
+    let edition = match name.trim_end_matches(['1', '2', '3', '4', '5']) {
+        "data_batch_" | "test_batch" => "CIFAR-10's Python edition",
+        _ if python => "CIFAR-10's Python edition",
+        "cifar-10-matlab.tar.gz" | "cifar-10-batches-mat" | "test_batch.mat" => {
+            "CIFAR-10's Matlab edition"
+        }
+        "fine_label_names.txt" | "train.bin" => "CIFAR-100",
+        _ if name.starts_with("cifar-100") => "CIFAR-100",
+        _ => return None,
+    };
+    Some(format!("{name}, which is of {edition}"))
 }

@@ -54,7 +54,8 @@ fn archive_of(files: &Files) -> Vec<u8> {
 
 /// [`batches`], as if they were the official ones and `archive` were published.
 fn publish(archive: &[u8]) -> (Server, Edition) {
-    let (server, files) = (Server::start(archive, &[]), batches());
+    let server = Server::start(archive, &[]);
+    let files = batches();
     let batches = std::array::from_fn(|index| pin(OFFICIAL.batches[index].name, &files[index].1));
     let archive = server.remote(OFFICIAL.archive.file.name);
     (server, Edition { archive, batches })
@@ -73,11 +74,13 @@ fn every_layout_gives_the_records_in_order() {
     assert!(firsts.copied().eq(0..120));
     assert!(!data.is_canonical());
 
-    let (nested, parts) = (within(CIFAR_FOLDER, batches()), [data.train, data.test]);
+    let nested = within(CIFAR_FOLDER, batches());
+    let parts = [data.train, data.test];
     let archive = archive_of(&nested);
     let (_, edition) = publish(&archive);
     let name = edition.archive.file.name;
-    let (unpacked, packed) = (folder_of(&nested), folder_of(&[(name.into(), archive)]));
+    let unpacked = folder_of(&nested);
+    let packed = folder_of(&[(name.into(), archive)]);
     for path in [unpacked.path(), packed.path(), &packed.path().join(name)] {
         assert!(folder::read(path, &edition).unwrap() == parts);
     }
@@ -85,7 +88,8 @@ fn every_layout_gives_the_records_in_order() {
 
 #[test]
 fn a_subset_gives_the_same_pair_as_the_whole() {
-    let (whole, folder) = (load(&batches()).unwrap(), tempdir().unwrap());
+    let whole = load(&batches()).unwrap();
+    let folder = tempdir().unwrap();
     let pair = whole.of_classes([7, 4]).unwrap();
     assert_eq!(pair.test.labels, [7, 4, 7, 4]);
     assert!(pair.test.pixels.iter().step_by(PIXELS).eq(&[101, 102, 111, 112]));
@@ -113,7 +117,8 @@ fn a_subset_gives_the_same_pair_as_the_whole() {
 
 #[test]
 fn a_subset_replaces_no_other_images() {
-    let (source, folder) = (folder_of(&batches()), tempdir().unwrap());
+    let source = folder_of(&batches());
+    let folder = tempdir().unwrap();
     let whole = Cifar::from_folder(source.path()).unwrap();
     says(whole.write_subset(&[0, 3], source.path()), &["data_batch_1.bin", "other images"]);
     assert_eq!(contents(&Cifar::from_folder(source.path()).unwrap()), contents(&whole));
@@ -172,7 +177,8 @@ fn other_editions_and_missing_files_are_named() {
 
 #[test]
 fn beside_an_official_batch_none_may_be_short_or_absent() {
-    let ((_, edition), mut files) = (publish(&[]), batches());
+    let (_, edition) = publish(&[]);
+    let mut files = batches();
     files[4].1.truncate(12 * RECORD);
     let cut = ["data_batch_5.bin: is truncated", "12 records of 20"];
     says(folder::read(folder_of(&files).path(), &edition), &cut);
@@ -185,9 +191,10 @@ fn beside_an_official_batch_none_may_be_short_or_absent() {
 fn the_cache_takes_only_the_six_batches_and_mends_them() {
     let mut files = within(CIFAR_FOLDER, batches());
     files.extend(["../escape", "cifar-10-batches-bin/readme.html"].map(|it| (it.into(), vec![1])));
-    let (archive, root) = (archive_of(&files), tempdir().unwrap());
-    let ((server, edition), cache) =
-        (publish(&archive), Cache::for_test(&root.path().join("data")));
+    let archive = archive_of(&files);
+    let root = tempdir().unwrap();
+    let (server, edition) = publish(&archive);
+    let cache = Cache::for_test(&root.path().join("data"));
     let check = |requests: usize| {
         let folder = edition.cached(&cache).unwrap();
         let read = |name: String| (name.clone(), fs::read(folder.join(name)).unwrap());
@@ -219,7 +226,8 @@ fn a_bad_archive_leaves_no_bad_batch() {
         (archive_of(&batches().split_off(1)), "holds no data_batch_1.bin", 5),
         (whole[..whole.len() / 4].into(), "cannot be unpacked", 1),
     ] {
-        let ((_, edition), root) = (publish(&archive), tempdir().unwrap());
+        let (_, edition) = publish(&archive);
+        let root = tempdir().unwrap();
         says(edition.cached(&Cache::for_test(root.path())), &[fault]);
         let folder = root.path().join(CIFAR_FOLDER);
         let sound = edition.batches.iter().filter(|batch| batch.is_in(&folder).unwrap_or(false));

@@ -6,68 +6,23 @@ mod tests;
 mod transfer;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
 use indicatif::DecimalBytes;
 
-use self::transfer::Fault;
+use self::sources::{Pinned, Remote};
+use self::transfer::{Client, Fault, length};
 use crate::error::{Error, Result};
 use crate::progress::note;
-use crate::store::{cache_dir, sha256_of_file};
+use crate::store::{cache_dir, unwritable};
 
 pub const MAKE_ROOM: &str =
     "Make room on its disk, or set ENGINE_CACHE_DIR to a folder that can be written.";
-/// Tries in a row that get no further, and tries in all.
+/// A download fails after so many tries in a row that get no further, or so many in all.
 const FRUITLESS_TRIES: u32 = 5;
 const TRIES: u32 = 50;
-
-/// A file whose contents are known.
-pub struct Pinned {
-    pub name: &'static str,
-    pub size: u64,
-    pub sha256: &'static str,
-}
-
-impl Pinned {
-    pub fn is_in(&self, folder: &Path) -> io::Result<bool> {
-        let path = folder.join(self.name);
-        Ok(fs::metadata(&path)?.len() == self.size && sha256_of_file(&path)? == self.sha256)
-    }
-
-    /// [`Self::is_in`], but anything else under its name is removed.
-    pub fn keep_if_sound(&self, folder: &Path) -> Result<bool> {
-        let path = folder.join(self.name);
-        let refused = |action: &str, error: io::Error| {
-            Error::file(&path, format!("{action}: {error}"), "Check its permissions, or remove it.")
-        };
-        match self.is_in(folder) {
-            Ok(true) => return Ok(true),
-            Ok(false) => {
-                fs::remove_file(&path)
-                    .map_err(|error| refused("fails its checksum and cannot be removed", error))?;
-                note(format_args!("{} failed its checksum, and was removed.", path.display()));
-            }
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(refused("cannot be read", error)),
-        }
-        Ok(false)
-    }
-}
-
-/// A file, and the URL of the folder where it is published.
-pub struct Remote {
-    pub base: &'static str,
-    pub file: Pinned,
-}
-
-impl Remote {
-    pub fn url(&self) -> String {
-        format!("{}/{}", self.base, self.file.name)
-    }
-}
 
 /// The sole right to fetch one file. It ends when dropped, or with its process.
 pub struct Lock {
@@ -77,13 +32,9 @@ pub struct Lock {
 pub struct Cache {
     pub folder: PathBuf,
     mirror: Option<String>,
-    proxy: Option<ureq::Proxy>,
-    /// How long a server may be silent.
-    patience: Duration,
+    client: Client,
     /// The pause before a second try. It doubles with each one that gets no further.
     pause: Duration,
-    /// Opens a partial file to add to it.
-    append: fn(&Path) -> io::Result<Box<dyn Write>>,
 }
 
 impl Cache {
@@ -95,16 +46,14 @@ impl Cache {
         Ok(Self {
             folder: root.join("data"),
             mirror: mirror.map(|url| url.to_string_lossy().into_owned()),
-            proxy: ureq::Proxy::try_from_env(),
-            patience: Duration::from_secs(30),
+            client: Client::new(ureq::Proxy::try_from_env()),
             pause: Duration::from_millis(500),
-            append,
         })
     }
 
-    /// The verified file, downloaded if need be.
+    /// Returns the verified file, downloaded if need be.
     pub fn obtain(&self, remote: &Remote) -> Result<PathBuf> {
-        // Without the lock first, so that a full cache may be read-only.
+        // Check without the lock first, so that a full cache may be read-only.
         if !remote.file.is_in(&self.folder).unwrap_or(false) {
             let lock = self.lock(remote)?;
             if !remote.file.keep_if_sound(&self.folder)? {
@@ -120,7 +69,7 @@ impl Cache {
         let path = self.folder.join(format!("{}.lock", remote.file.name));
         let file = fs::create_dir_all(&self.folder)
             .and_then(|()| File::options().create(true).append(true).open(&path))
-            .map_err(|error| unwritable(&path, &error))?;
+            .map_err(unwritable(&path, MAKE_ROOM))?;
         let locked = file.try_lock().or_else(|refusal| match refusal {
             TryLockError::Error(error) => Err(error),
             TryLockError::WouldBlock => {
@@ -137,7 +86,8 @@ impl Cache {
     /// Downloads by way of `NAME.part`, which outlives a failure only if it is worth resuming.
     pub fn download(&self, remote: &Remote, _: &Lock) -> Result<()> {
         let Pinned { name, size, .. } = remote.file;
-        let (path, part) = (self.folder.join(name), self.folder.join(format!("{name}.part")));
+        let path = self.folder.join(name);
+        let part = self.folder.join(format!("{name}.part"));
         let base = self.mirror.as_deref().unwrap_or(remote.base);
         let url = format!("{}/{name}", base.trim_end_matches('/'));
         let shown = without_password(&url);
@@ -152,7 +102,7 @@ impl Cache {
             let _ = fs::remove_file(&part);
         }
         let problem = match fault {
-            Fault::Disk(error) => return Err(unwritable(&path, &error)),
+            Fault::Disk(error) => return Err(unwritable(&path, MAKE_ROOM)(error)),
             Fault::Wrong(how) => format!("was not kept, because {shown} {how}"),
             Fault::Passing(why) | Fault::Lasting(why) => {
                 format!("cannot be downloaded from {shown}: {why}")
@@ -161,11 +111,12 @@ impl Cache {
         Err(Error::file(&path, problem, self.by_hand(remote)))
     }
 
-    /// What to put where: this file, and any other that an offline machine would miss next.
+    /// Says where to put this file, and any other that an offline machine would miss next.
     fn by_hand(&self, failed: &Remote) -> String {
         let directions = |remote: &Remote| {
             let Pinned { name, size, sha256 } = remote.file;
-            let (url, path) = (remote.url(), self.folder.join(name));
+            let url = remote.url();
+            let path = self.folder.join(name);
             let path = path.display();
             format!(
                 "\n  from     {url}\n  to       {path}\n  size     {size} bytes\n  SHA-256  {sha256}"
@@ -186,14 +137,17 @@ impl Cache {
     }
 
     fn retry(&self, url: &str, file: &Pinned, part: &Path) -> std::result::Result<(), Fault> {
-        let (mut furthest, mut fruitless, mut tries) = (length(part), 0, 0);
+        let mut furthest = length(part);
+        let mut fruitless = 0;
+        let mut tries = 0;
         loop {
-            let why = match self.transfer(url, file, part) {
+            let why = match self.client.transfer(url, file, part) {
                 Err(Fault::Passing(why)) => why,
                 outcome => return outcome,
             };
             fruitless = if length(part) > furthest { 0 } else { fruitless + 1 };
-            (furthest, tries) = (furthest.max(length(part)), tries + 1);
+            furthest = furthest.max(length(part));
+            tries += 1;
             if fruitless == FRUITLESS_TRIES || tries == TRIES {
                 return Err(Fault::Passing(format!("{why}, on the last of {tries} tries")));
             }
@@ -203,19 +157,7 @@ impl Cache {
     }
 }
 
-fn append(path: &Path) -> io::Result<Box<dyn Write>> {
-    Ok(Box::new(File::options().create(true).append(true).open(path)?))
-}
-
-fn length(path: &Path) -> u64 {
-    fs::metadata(path).map_or(0, |metadata| metadata.len())
-}
-
-fn unwritable(path: &Path, error: &io::Error) -> Error {
-    Error::file(path, format!("cannot be written: {error}"), MAKE_ROOM)
-}
-
-/// A URL that is fit for a log.
+/// Returns a URL that is fit for a log.
 fn without_password(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
     let user = rest.split('/').next().and_then(|authority| authority.rfind('@'));

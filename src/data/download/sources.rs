@@ -1,6 +1,57 @@
 //! The files that are downloaded.
 
-use super::{Pinned, Remote};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use crate::error::{Error, Result};
+use crate::progress::note;
+use crate::store::sha256_of_file;
+
+/// A file whose contents are known.
+pub struct Pinned {
+    pub name: &'static str,
+    pub size: u64,
+    pub sha256: &'static str,
+}
+
+impl Pinned {
+    pub fn is_in(&self, folder: &Path) -> io::Result<bool> {
+        let path = folder.join(self.name);
+        Ok(fs::metadata(&path)?.len() == self.size && sha256_of_file(&path)? == self.sha256)
+    }
+
+    /// Tells whether the file is in `folder`, and removes anything else that has its name.
+    pub fn keep_if_sound(&self, folder: &Path) -> Result<bool> {
+        let path = folder.join(self.name);
+        let refused = |action: &str, error: io::Error| {
+            Error::file(&path, format!("{action}: {error}"), "Check its permissions, or remove it.")
+        };
+        match self.is_in(folder) {
+            Ok(true) => return Ok(true),
+            Ok(false) => {
+                fs::remove_file(&path)
+                    .map_err(|error| refused("fails its checksum and cannot be removed", error))?;
+                note(format_args!("{} failed its checksum, and was removed.", path.display()));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(refused("cannot be read", error)),
+        }
+        Ok(false)
+    }
+}
+
+/// A file, and the URL of the folder where it is published.
+pub struct Remote {
+    pub base: &'static str,
+    pub file: Pinned,
+}
+
+impl Remote {
+    pub fn url(&self) -> String {
+        format!("{}/{}", self.base, self.file.name)
+    }
+}
 
 /// Alex Krizhevsky's CIFAR-10, in its binary edition.
 pub const CIFAR: Remote = Remote {
@@ -12,7 +63,7 @@ pub const CIFAR: Remote = Remote {
     },
 };
 
-/// What that unpacks to.
+/// The archive unpacks to this folder.
 pub const CIFAR_FOLDER: &str = "cifar-10-batches-bin";
 
 /// Yerlan Idelbayev's ResNet-32 for CIFAR-10.

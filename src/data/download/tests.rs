@@ -1,5 +1,8 @@
+use std::io::{self, ErrorKind, Write};
+
 use tempfile::{TempDir, tempdir};
 
+use super::transfer::append;
 use super::*;
 use crate::data::testing::Reply::{self, *};
 use crate::data::testing::{Server, names, says};
@@ -10,8 +13,12 @@ const BUSY: Reply = Status("500 Internal Server Error");
 impl Cache {
     /// One that takes nothing from the environment, and does not pause.
     pub fn for_test(folder: &Path) -> Self {
-        let (patience, pause) = (Duration::from_secs(30), Duration::ZERO);
-        Self { folder: folder.into(), mirror: None, proxy: None, patience, pause, append }
+        Self {
+            folder: folder.into(),
+            mirror: None,
+            client: Client::new(None),
+            pause: Duration::ZERO,
+        }
     }
 }
 
@@ -97,7 +104,7 @@ fn the_next_run_resumes_and_a_bad_partial_file_does_no_harm() {
 #[test]
 fn a_stall_is_given_up_on() {
     let mut scene = Scene::new(&[Silence, Stall(900)]);
-    scene.cache.patience = Duration::from_millis(400);
+    scene.cache.client.timeout = Duration::from_millis(400);
     assert!(fs::read(scene.obtain().unwrap()).unwrap() == contents());
     // A busy machine may add stalls of its own.
     let starts = scene.server.starts();
@@ -119,7 +126,8 @@ fn tries_are_bounded_and_spaced_and_a_refusal_gets_only_one() {
 #[test]
 fn a_failure_says_what_to_put_where_and_that_file_is_used() {
     let scene = Scene::new(&[Status("403 Forbidden")]);
-    let (remote, path) = (scene.server.remote("file"), scene.folder.path().join("file"));
+    let remote = scene.server.remote("file");
+    let path = scene.folder.path().join("file");
     let to = format!("to       {}\n", path.display());
     scene.fails(&[&remote.url(), &to, remote.file.sha256, "200000 bytes", "ENGINE_MIRROR"], 1);
     scene.with("file", &contents()).succeeds(&[0]);
@@ -164,7 +172,7 @@ fn a_full_disk_is_named_and_nothing_is_left_on_it() {
         }
     }
     let mut scene = Scene::new(&[]);
-    scene.cache.append = |path| Ok(Box::new(Small(append(path)?, SIZE / 2)));
+    scene.cache.client.append = |path| Ok(Box::new(Small(append(path)?, SIZE / 2)));
     scene.fails(&["file: cannot be written", "no storage space", "Make room"], 1);
 }
 
@@ -186,8 +194,9 @@ fn a_mirror_and_its_redirect_are_followed_and_its_password_is_not_shown() {
 
 #[test]
 fn a_proxy_carries_the_request() {
-    let (proxy, mut scene) = (Server::start(&contents(), &[]), Scene::new(&[]));
-    scene.cache.proxy = Some(ureq::Proxy::new(proxy.url).unwrap());
+    let proxy = Server::start(&contents(), &[]);
+    let mut scene = Scene::new(&[]);
+    scene.cache.client.proxy = Some(ureq::Proxy::new(proxy.url).unwrap());
     scene.succeeds(&[]);
     assert_eq!(proxy.targets().last().map(|target| target.ends_with("/file")), Some(true));
 }

@@ -1,14 +1,15 @@
 //! One try at completing a partial file over HTTP.
 
-use std::fs;
-use std::io::{self, ErrorKind, Read};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::{Cache, Pinned, length};
-use crate::progress::ByteBar;
+use super::sources::Pinned;
+use crate::progress::Bar;
 use crate::store::sha256_of_file;
 
 pub enum Fault {
@@ -48,9 +49,21 @@ fn cut() -> Fault {
     Fault::Passing("the connection was cut".into())
 }
 
-impl Cache {
+pub struct Client {
+    pub proxy: Option<ureq::Proxy>,
+    /// How long a server may be silent.
+    pub timeout: Duration,
+    /// Opens a partial file to add to it. A test replaces this, to fill the disk.
+    pub append: fn(&Path) -> io::Result<Box<dyn Write>>,
+}
+
+impl Client {
+    pub fn new(proxy: Option<ureq::Proxy>) -> Self {
+        Self { proxy, timeout: Duration::from_secs(30), append }
+    }
+
     /// Succeeds only if `part` is then the whole of `file`.
-    pub(super) fn transfer(&self, url: &str, file: &Pinned, part: &Path) -> Result<(), Fault> {
+    pub fn transfer(&self, url: &str, file: &Pinned, part: &Path) -> Result<(), Fault> {
         let held = length(part);
         let kept = if held < file.size { self.receive(url, file, part, held)? } else { held };
         let found = sha256_of_file(part).map_err(Fault::Disk)?;
@@ -81,7 +94,8 @@ impl Cache {
             408 | 425 | 429 | 500.. => return Err(Fault::Passing(answer)),
             _ => return Err(Fault::Lasting(answer)),
         };
-        let (size, body) = (file.size, response.into_body());
+        let size = file.size;
+        let body = response.into_body();
         let offered = body.content_length().map(|rest| rest.saturating_add(kept));
         // A server may send less of a range than was asked for.
         if let Some(all) = offered.filter(|&all| all > size || (all < size && kept == 0)) {
@@ -91,10 +105,11 @@ impl Cache {
             fs::remove_file(part).map_err(Fault::Disk)?;
         }
 
-        let (mut source, mut sink) =
-            (body.into_reader(), (self.append)(part).map_err(Fault::Disk)?);
-        let (mut done, mut chunk) = (kept, vec![0; 1 << 16]);
-        let mut bar = ByteBar::new(file.name, done, size);
+        let mut source = body.into_reader();
+        let mut sink = (self.append)(part).map_err(Fault::Disk)?;
+        let mut done = kept;
+        let mut chunk = vec![0; 1 << 16];
+        let mut bar = Bar::of_bytes(file.name, done, size);
         loop {
             let count = source.read(&mut chunk).map_err(ureq::Error::from)?;
             done += count as u64;
@@ -113,20 +128,28 @@ impl Cache {
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
             .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let patience = Some(self.patience);
+        let timeout = Some(self.timeout);
         let config = ureq::Agent::config_builder()
             .tls_config(tls.build())
             .proxy(self.proxy.clone())
             .user_agent(concat!("bracket-engine/", env!("CARGO_PKG_VERSION")))
             .http_status_as_error(false)
-            .timeout_resolve(patience)
-            .timeout_connect(patience)
-            .timeout_per_read(patience)
-            .timeout_per_write(patience);
+            .timeout_resolve(timeout)
+            .timeout_connect(timeout)
+            .timeout_per_read(timeout)
+            .timeout_per_write(timeout);
         config.build().new_agent()
     }
 }
 
 fn start_again(part: &Path, why: &str) -> Fault {
     fs::remove_file(part).map_or_else(Fault::Disk, |()| Fault::Passing(why.into()))
+}
+
+pub fn append(path: &Path) -> io::Result<Box<dyn Write>> {
+    Ok(Box::new(File::options().create(true).append(true).open(path)?))
+}
+
+pub fn length(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |metadata| metadata.len())
 }

@@ -3,60 +3,42 @@
 use std::fmt::Write;
 
 use half::f16;
+use npyz::TypeChar::{self, Bool, ByteStr, Float, Int, Uint, UnicodeStr};
+use npyz::{Endianness, TypeStr};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
-    Bool,
-    Signed,
-    Unsigned,
-    Float,
-    Unicode,
-    Bytes,
-    /// Dates, complex numbers, padding and the like: only their size is known.
-    Other,
-}
-
+/// npyz reads values only into a type that is known at compile time, and a table's are not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Element {
-    kind: Kind,
+    kind: TypeChar,
     big_endian: bool,
-    /// In bytes.
+    /// One value takes so many bytes.
     pub size: usize,
 }
 
 impl Element {
-    /// From a dtype such as `<f4` or `<M8[ns]`.
-    pub(super) fn parse(dtype: &str) -> Option<Self> {
-        let mut letters = dtype.trim_start_matches(['<', '>', '|', '=']).chars();
-        let letter = letters.next()?;
-        let count: usize = letters.as_str().split('[').next()?.parse().ok()?;
-        let (kind, size) = match (letter, count) {
-            ('b', 1) => (Kind::Bool, 1),
-            ('i', 1 | 2 | 4 | 8) => (Kind::Signed, count),
-            ('u', 1 | 2 | 4 | 8) => (Kind::Unsigned, count),
-            ('f', 2 | 4 | 8) => (Kind::Float, count),
-            ('U', 1..) => (Kind::Unicode, count.checked_mul(4)?),
-            ('S', 1..) => (Kind::Bytes, count),
-            ('f' | 'c' | 'm' | 'M' | 'V' | 'U' | 'S', _) => (Kind::Other, count),
-            _ => return None,
-        };
-        Some(Self { kind, big_endian: dtype.starts_with('>'), size })
+    pub(super) fn new(dtype: &TypeStr) -> Option<Self> {
+        let big_endian = dtype.endianness() == Endianness::Big;
+        Some(Self { kind: dtype.type_char(), big_endian, size: dtype.num_bytes()? })
     }
 
+    /// Dates, complex numbers and padding are not readable: only their size is known.
     pub fn is_readable(self) -> bool {
-        self.kind != Kind::Other
+        matches!(
+            (self.kind, self.size),
+            (Bool | Int | Uint | Float, ..=8) | (ByteStr | UnicodeStr, 1..)
+        )
     }
 
-    /// `bytes` are one value's. `None` unless the type is a number's.
+    /// Returns the value in `bytes`, if the dtype is a number's.
     pub fn number(self, bytes: &[u8]) -> Option<f64> {
         Some(match (self.kind, self.size) {
-            (Kind::Bool, _) => f64::from(self.bits(bytes) != 0),
-            (Kind::Signed, _) => self.signed(bytes) as f64,
-            (Kind::Unsigned, _) => self.bits(bytes) as f64,
-            (Kind::Float, 2) => f16::from_bits(self.bits(bytes) as u16).to_f64(),
-            (Kind::Float, 4) => f32::from_bits(self.bits(bytes) as u32).into(),
-            (Kind::Float, _) => f64::from_bits(self.bits(bytes)),
-            (Kind::Unicode | Kind::Bytes | Kind::Other, _) => return None,
+            (Bool, _) => f64::from(self.bits(bytes) != 0),
+            (Int, _) => self.signed(bytes) as f64,
+            (Uint, _) => self.bits(bytes) as f64,
+            (Float, 2) => f16::from_bits(self.bits(bytes) as u16).to_f64(),
+            (Float, 4) => f32::from_bits(self.bits(bytes) as u32).into(),
+            (Float, _) => f64::from_bits(self.bits(bytes)),
+            _ => return None,
         })
     }
 
@@ -66,20 +48,20 @@ impl Element {
         let number = self.number(bytes).unwrap_or_default();
         // Writing to a string cannot fail.
         let _ = match self.kind {
-            Kind::Bool => text.write_str(if number == 0.0 { "False" } else { "True" }),
-            Kind::Signed => write!(text, "{}", self.signed(bytes)),
-            Kind::Unsigned => write!(text, "{}", self.bits(bytes)),
-            Kind::Float if self.size == 8 => write!(text, "{number}"),
-            Kind::Float => write!(text, "{}", number as f32),
-            Kind::Unicode => bytes.chunks(4).try_for_each(|unit| {
+            Bool => text.write_str(if number == 0.0 { "False" } else { "True" }),
+            Int => write!(text, "{}", self.signed(bytes)),
+            Uint => write!(text, "{}", self.bits(bytes)),
+            Float if self.size == 8 => write!(text, "{number}"),
+            Float => write!(text, "{}", number as f32),
+            UnicodeStr => bytes.chunks(4).try_for_each(|unit| {
                 let letter = char::from_u32(self.bits(unit) as u32);
                 text.write_char(letter.unwrap_or(char::REPLACEMENT_CHARACTER))
             }),
-            Kind::Bytes => match str::from_utf8(bytes) {
+            ByteStr => match str::from_utf8(bytes) {
                 Ok(valid) => text.write_str(valid),
                 Err(_) => write!(text, "{}", bytes.escape_ascii().to_string().replace("\\x00", "")),
             },
-            Kind::Other => Ok(()),
+            _ => Ok(()),
         };
     }
 

@@ -1,188 +1,170 @@
-//! The start of a file: a Python dictionary with the array's type, order and shape.
+//! The start of a file: a Python dictionary with the array's dtype, order and shape.
 
-use std::io::{self, Read};
+use std::io::Read;
 
-use super::{Element, MAGIC};
+use npyz::{DType, NpyHeader, Order, TypeStr};
 
+use super::element::Element;
+use crate::error::{Parsed, Refusal};
+
+pub const MAGIC: &[u8; 6] = b"\x93NUMPY";
+pub const AS_NUMBERS: &str = "Save numbers with .astype(float), and labels with .astype(str)";
 const LARGEST_HEADER: usize = 1 << 20;
-const DEEPEST: usize = 16;
+/// The dictionary holds a list of fields, which holds a field, which holds its shape.
+const DEEPEST: usize = 4;
 const MOST_DIMENSIONS: usize = 64;
 
-#[derive(Debug, PartialEq)]
 pub struct Header {
     /// A plain array has one field, with no name.
     pub fields: Vec<Field>,
-    /// The bytes of all fields. Times the sides of `shape`, it does not overflow.
-    pub item: usize,
+    /// NumPy's `itemsize`, in bytes. Its product with the sides of `shape` does not overflow.
+    pub item_size: usize,
     pub fortran: bool,
     pub shape: Vec<usize>,
 }
 
-#[derive(Debug, PartialEq)]
 pub struct Field {
     pub name: String,
     pub element: Element,
-    /// In bytes, within an item.
+    /// The field starts so many bytes into an item.
     pub offset: usize,
     pub shape: Vec<usize>,
 }
 
-#[derive(Debug)]
-pub enum Unread {
-    Io(io::Error),
-    Malformed,
-    /// The values are a pickle.
-    Objects,
-    /// A type that is unknown, or has fields within fields.
-    Dtype,
-}
-
 impl Header {
-    /// Leaves `input` at the first value.
-    pub fn read(input: &mut dyn Read) -> Result<Self, Unread> {
-        let (mut start, mut length) = ([0; 8], [0; 4]);
-        input.read_exact(&mut start).map_err(Unread::Io)?;
-        let (version, width) = match start.strip_prefix(MAGIC) {
-            Some([1, _]) => (1, 2),
-            Some(&[version @ (2 | 3), _]) => (version, 4),
-            _ => return Err(Unread::Malformed),
-        };
-        input.read_exact(&mut length[..width]).map_err(Unread::Io)?;
-        let length = u32::from_le_bytes(length) as usize;
-        if length > LARGEST_HEADER {
-            return Err(Unread::Malformed);
+    /// Reads a header, and leaves `input` at the first value.
+    pub fn read(input: &mut dyn Read) -> Parsed<Self> {
+        let text = screen(&read_dictionary(input)?)?;
+        let file = [&MAGIC[..], &[3, 0], &(text.len() as u32).to_le_bytes(), text.as_bytes()];
+        let header = NpyHeader::from_reader(&file.concat()[..]).map_err(|_| malformed())?;
+        if header.uses_pickled_array() {
+            return Err(Refusal::new("holds Python objects, which are not read", AS_NUMBERS));
         }
-        let mut bytes = vec![0; length];
-        input.read_exact(&mut bytes).map_err(Unread::Io)?;
-        Self::parse(&match version {
-            3 => String::from_utf8(bytes).map_err(|_| Unread::Malformed)?,
-            _ => bytes.into_iter().map(char::from).collect(),
-        })
+        let members = match header.dtype() {
+            DType::Record(members) => members,
+            dtype => vec![npyz::Field { name: String::new(), dtype }],
+        };
+        let mut fields = Vec::new();
+        let mut item_size = 0;
+        for npyz::Field { name, mut dtype } in members {
+            let offset = item_size;
+            item_size += dtype.num_bytes().ok_or_else(malformed)?;
+            let mut shape = Vec::new();
+            while let DType::Array(side, inner) = dtype {
+                shape.push(side as usize);
+                dtype = *inner;
+            }
+            let DType::Plain(dtype) = dtype else { return Err(unknown_dtype()) };
+            let element = Element::new(&dtype).ok_or_else(malformed)?;
+            fields.push(Field { name, element, offset, shape });
+        }
+        if let DType::Record(_) = header.dtype() {
+            // A field with no name is padding.
+            fields.retain(|field| !field.name.is_empty());
+        }
+        let shape = Vec::from_iter(header.shape().iter().map(|&side| side as usize));
+        check_shape(item_size, &shape)?;
+        Ok(Self { fields, item_size, fortran: header.order() == Order::Fortran, shape })
     }
 
-    fn parse(mut text: &str) -> Result<Self, Unread> {
-        let Some(Literal::List(entries)) = literal(&mut text, 0) else {
-            return Err(Unread::Malformed);
-        };
-        let entry = |key: &str| {
-            let found = entries.chunks(2).find_map(|pair| match pair {
-                [Literal::Text(name), value] if name == key => Some(value),
-                _ => None,
-            });
-            found.ok_or(Unread::Malformed)
-        };
-        let (mut fields, mut item) = (Vec::new(), 0_usize);
-        let mut add = |name: &str, dtype: &str, shape: Vec<usize>| {
-            let element = Element::parse(dtype).ok_or(if dtype.contains('O') {
-                Unread::Objects
-            } else {
-                Unread::Dtype
-            })?;
-            let offset = item;
-            item = item.checked_add(bytes(element.size, &shape)?).ok_or(Unread::Malformed)?;
-            fields.push(Field { name: name.into(), element, offset, shape });
-            Ok(())
-        };
-        match entry("descr")? {
-            Literal::Text(dtype) => add("", dtype, Vec::new())?,
-            Literal::List(list) => {
-                for field in list {
-                    let Literal::List(parts) = field else { return Err(Unread::Malformed) };
-                    let [Literal::Text(name), Literal::Text(dtype), shape @ ..] = &parts[..] else {
-                        return Err(Unread::Dtype);
-                    };
-                    add(name, dtype, shape.first().map_or(Ok(Vec::new()), sides)?)?;
-                }
-                // What has no name is padding.
-                fields.retain(|field| !field.name.is_empty());
-            }
-            _ => return Err(Unread::Malformed),
-        }
-        let &Literal::Bool(fortran) = entry("fortran_order")? else {
-            return Err(Unread::Malformed);
-        };
-        let shape = sides(entry("shape")?)?;
-        bytes(item, &shape)?;
-        Ok(Self { fields, item, fortran, shape })
+    /// Tells an array of single values from one with fields.
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.fields[..], [field] if field.name.is_empty())
     }
 }
 
-/// Fails if any part of the product would overflow, even beside a factor of 0.
-fn bytes(size: usize, shape: &[usize]) -> Result<usize, Unread> {
-    let bound = shape.iter().try_fold(size.max(1), |bound, &side| bound.checked_mul(side.max(1)));
-    bound.map(|_| size * shape.iter().product::<usize>()).ok_or(Unread::Malformed)
-}
-
-fn sides(shape: &Literal) -> Result<Vec<usize>, Unread> {
-    let side = |side: &Literal| match side {
-        &Literal::Count(count) => Ok(count),
-        _ => Err(Unread::Malformed),
-    };
-    match shape {
-        Literal::List(sides) if sides.len() <= MOST_DIMENSIONS => sides.iter().map(side).collect(),
-        _ => Err(Unread::Malformed),
+/// npyz would allocate whatever length a file claims, and lacks the Latin-1 of versions 1 and 2.
+fn read_dictionary(input: &mut dyn Read) -> Parsed<String> {
+    let mut start = [0; 8];
+    input.read_exact(&mut start)?;
+    let Some(&[version @ 1..=3, _]) = start.strip_prefix(MAGIC) else { return Err(malformed()) };
+    let mut length = [0; 4];
+    input.read_exact(&mut length[..if version == 1 { 2 } else { 4 }])?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > LARGEST_HEADER {
+        return Err(malformed());
+    }
+    let mut bytes = vec![0; length];
+    input.read_exact(&mut bytes)?;
+    match version {
+        3 => String::from_utf8(bytes).map_err(|_| malformed()),
+        _ => Ok(bytes.into_iter().map(char::from).collect()),
     }
 }
 
-enum Literal {
-    Text(String),
-    Count(usize),
-    Bool(bool),
-    /// A list, a tuple, or a dictionary's keys and values in turn.
-    List(Vec<Literal>),
-}
-
-/// Takes one literal off the front of `text`.
-fn literal(text: &mut &str, depth: usize) -> Option<Literal> {
-    *text = text.trim_start();
-    let mut letters = text.chars();
-    match letters.next()? {
-        '(' | '[' | '{' if depth < DEEPEST => {
-            *text = letters.as_str();
-            let mut list = Vec::new();
-            loop {
-                *text = text.trim_start_matches([' ', '\n', ',', ':']);
-                if let Some(rest) = text.strip_prefix([')', ']', '}']) {
-                    *text = rest;
-                    return Some(Literal::List(list));
-                }
-                list.push(literal(text, depth + 1)?);
-            }
-        }
-        quote @ ('\'' | '"') => {
-            let mut string = String::new();
-            loop {
-                match letters.next()? {
-                    '\\' => string.push(escaped(&mut letters)?),
-                    letter if letter == quote => break,
-                    letter => string.push(letter),
-                }
-            }
-            *text = letters.as_str();
-            Some(Literal::Text(string))
-        }
-        _ => {
-            let word;
-            (word, *text) = text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric())?);
-            Some(match word {
-                "True" | "False" => Literal::Bool(word == "True"),
+/// Makes a dictionary fit for npyz, whose parser takes time exponential in the depth of brackets,
+/// multiplies a shape's sides unchecked, and refuses some spellings that NumPy reads.
+fn screen(mut rest: &str) -> Parsed<String> {
+    let mut text = String::new();
+    // This holds the numbers within each bracket that is open.
+    let mut open = Vec::<Vec<usize>>::new();
+    while !text.ends_with('}') {
+        let token;
+        (token, rest) = split_token(rest).ok_or_else(malformed)?;
+        let follows = |mark| text.trim_end().ends_with(mark);
+        match token.as_bytes()[0] {
+            b'(' | b'[' | b'{' if open.len() == DEEPEST => return Err(unknown_dtype()),
+            b'(' | b'[' | b'{' => open.push(Vec::new()),
+            b')' | b']' | b'}' => check_shape(1, &open.pop().ok_or_else(malformed)?)?,
+            b'0'..=b'9' => {
                 // Python 2 wrote an L after a long integer.
-                _ => Literal::Count(word.trim_end_matches('L').parse().ok()?),
-            })
+                let side = token.trim_end_matches('L').parse().map_err(|_| malformed())?;
+                open.last_mut().ok_or_else(malformed)?.push(side);
+                text += &format!("{side}{}", if rest.starts_with(')') { "," } else { "" });
+                continue;
+            }
+            b'\'' | b'"' if follows(':') || (open.len() == 3 && follows(',')) => {
+                text += &format!("'{}'", parse_dtype(&token[1..token.len() - 1])?);
+                continue;
+            }
+            b'\'' | b'"' | b',' | b':' | b' ' | b'\n' | b'T' | b'F' => {}
+            _ => return Err(malformed()),
+        }
+        text += if token == "\n" { " " } else { token };
+    }
+    Ok(text)
+}
+
+/// Splits a string literal, a word or one mark off the front of `text`.
+fn split_token(text: &str) -> Option<(&str, &str)> {
+    let mut bytes = text.bytes();
+    let quote = bytes.next()?;
+    if !matches!(quote, b'\'' | b'"') {
+        return text.split_at_checked(text.find(|c: char| !c.is_ascii_alphanumeric())?.max(1));
+    }
+    loop {
+        match bytes.next()? {
+            // To npyz, the escape \N{...} may run on past the closing quote.
+            b'\\' => _ = bytes.next().filter(|&escaped| escaped != b'N')?,
+            byte if byte == quote => return Some(text.split_at(text.len() - bytes.len())),
+            _ => {}
         }
     }
 }
 
-/// What follows a backslash.
-fn escaped(letters: &mut std::str::Chars<'_>) -> Option<char> {
-    let digits = match letters.next()? {
-        'x' => 2,
-        'u' => 4,
-        'U' => 8,
-        'n' => return Some('\n'),
-        'r' => return Some('\r'),
-        't' => return Some('\t'),
-        letter => return Some(letter),
+/// Takes any byte order but `>` for `<`, and a date or a 12-byte float for so many raw bytes.
+fn parse_dtype(dtype: &str) -> Parsed<TypeStr> {
+    let order = if dtype.starts_with('>') { '>' } else { '<' };
+    let code = dtype.trim_start_matches(['<', '>', '|', '=']).split('[').next().unwrap_or_default();
+    let code = match code {
+        "m8" | "M8" => "V8",
+        "f12" => "V12",
+        "c24" => "V24",
+        _ => code,
     };
-    char::from_u32(u32::from_str_radix(&String::from_iter(letters.take(digits)), 16).ok()?)
+    format!("{order}{code}").parse().map_err(|_| unknown_dtype())
+}
+
+/// Fails if any part of the array's size would overflow, even beside a side of 0.
+fn check_shape(size: usize, shape: &[usize]) -> Parsed<()> {
+    let bound = shape.iter().try_fold(size.max(1), |bound, &side| bound.checked_mul(side.max(1)));
+    if bound.is_some() && shape.len() <= MOST_DIMENSIONS { Ok(()) } else { Err(malformed()) }
+}
+
+fn malformed() -> Refusal {
+    Refusal::new("has a malformed npy header", "Save it again with numpy.save")
+}
+
+fn unknown_dtype() -> Refusal {
+    Refusal::new("has a dtype that is not read, such as one with fields within fields", AS_NUMBERS)
 }

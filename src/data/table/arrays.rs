@@ -2,19 +2,20 @@
 
 use std::io::{self, Read, Seek};
 
+use itertools::Itertools;
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::message::{Parsed, Refusal, ignore_flag, listed, quoted};
+use super::limits::{MOST_BYTES, MOST_COLUMNS, MOST_ROW_BYTES, too_large};
+use super::message::{listed, or_ignore, quoted};
 use super::names::{Group, Names, trimmed};
 use super::reader::{Chosen, Fault, Row, Source, Step, checked};
-use super::{LONGEST_ROW, MOST_BYTES, MOST_COLUMNS};
-use crate::data::npy::{Element, Field, Header, Unread};
+use crate::data::npy::{AS_NUMBERS, Element, Field, Header};
+use crate::error::{Caller, Parsed, Refusal};
 
 const MOST_ARRAYS: usize = 10_000;
-/// In bytes. An array's name is repeated in each of its columns.
-const LONGEST_NAME: usize = 250;
-const AS_NUMBERS: &str = "Save numbers with .astype(float), and labels with .astype(str)";
+/// An array's name is repeated in each of its columns, so its length is bounded.
+const MOST_NAME_BYTES: usize = 250;
 
 pub trait Seekable: Read + Seek {}
 
@@ -26,13 +27,13 @@ enum Origin {
 }
 
 struct Array {
-    /// Empty for an npy file's.
+    /// The array of an npy file has an empty name.
     name: String,
-    /// Its place in the archive.
+    /// An array of an npz file has this index in the archive.
     member: Option<usize>,
     rows: usize,
     row_bytes: usize,
-    /// Whether `bytes` holds only the current row.
+    /// This is set if `bytes` holds only the current row.
     streamed: bool,
     bytes: Vec<u8>,
 }
@@ -46,26 +47,22 @@ struct Column {
     step: usize,
 }
 
+#[derive(Default)]
 pub struct Arrays {
-    origin: Origin,
+    origin: Option<Origin>,
     arrays: Vec<Array>,
     /// What cannot be read is refused only if it is asked for.
-    columns: Vec<Result<Column, Box<Refusal>>>,
+    columns: Vec<Parsed<Column>>,
     rows: usize,
     done: usize,
     scratch: String,
 }
 
 impl Arrays {
-    fn new(origin: Origin) -> Self {
-        let (arrays, columns, scratch) = Default::default();
-        Self { origin, arrays, columns, rows: 0, done: 0, scratch }
-    }
-
     pub fn npy(mut input: Box<dyn Read>) -> Parsed<(Names, Self)> {
-        let header = Header::read(&mut input).map_err(refusal)?;
-        let mut names = Names { made_up: is_plain(&header), ..Names::default() };
-        let mut arrays = Self::new(Origin::Npy(input));
+        let header = Header::read(&mut input)?;
+        let mut names = Names { made_up: header.is_plain(), ..Names::default() };
+        let mut arrays = Self { origin: Some(Origin::Npy(input)), ..Self::default() };
         arrays.add(&mut names, "", None, &header)?;
         Ok((names, arrays))
     }
@@ -73,25 +70,24 @@ impl Arrays {
     pub fn npz(input: Box<dyn Seekable>) -> Parsed<(Names, Self)> {
         let mut zip = ZipArchive::new(input).map_err(damaged)?;
         if zip.len() > MOST_ARRAYS {
-            return Err(Refusal::too_large(format_args!("{MOST_ARRAYS} arrays")));
+            return Err(too_large(MOST_ARRAYS, "arrays"));
         }
-        // The archive moves in once its members are known.
-        let (mut names, mut arrays) =
-            (Names::default(), Self::new(Origin::Npy(Box::new(io::empty()))));
+        let mut names = Names::default();
+        let mut arrays = Self::default();
         for member in 0..zip.len() {
             let mut file = zip.by_index(member).map_err(damaged)?;
             let Some(name) = file.name().strip_suffix(".npy").map(|name| trimmed(name).to_owned())
             else {
                 continue;
             };
-            let added = Header::read(&mut file).map_err(refusal).and_then(|header| {
-                names.made_up = names.columns.is_empty() && is_plain(&header);
+            let added = Header::read(&mut file).and_then(|header| {
+                names.made_up = names.columns.is_empty() && header.is_plain();
                 arrays.add(&mut names, &name, Some(member), &header)
             });
             if let Err(mut refusal) = added {
                 refusal.problem = format!("the array {} {}", quoted(&name), refusal.problem);
-                arrays.columns.push(Err(Box::new(refusal)));
-                names.columns.push(name.chars().take(LONGEST_NAME).collect());
+                arrays.columns.push(Err(refusal));
+                names.columns.push(name.chars().take(MOST_NAME_BYTES).collect());
             }
         }
         if names.columns.is_empty() {
@@ -100,7 +96,7 @@ impl Arrays {
                 "Save a workbook as CSV, and unpack an archive",
             ));
         }
-        arrays.origin = Origin::Npz(zip);
+        arrays.origin = Some(Origin::Npz(zip));
         Ok((names, arrays))
     }
 
@@ -113,12 +109,15 @@ impl Arrays {
         header: &Header,
     ) -> Parsed<()> {
         let (rows, inner) = self.check(name, header)?;
-        let (first, array, plain) = (self.columns.len(), self.arrays.len(), is_plain(header));
-        let row_bytes = header.item * inner.iter().product::<usize>();
+        let first = self.columns.len();
+        let array = self.arrays.len();
+        let plain = header.is_plain();
+        let row_bytes = header.item_size * inner.iter().product::<usize>();
         let fortran = header.fortran && !inner.is_empty();
         let streamed = member.is_none() && !fortran;
         for Field { name: field, element, offset, shape } in &header.fields {
-            let (shape, base) = (if plain { inner } else { shape }, joined(name, trimmed(field)));
+            let shape = if plain { inner } else { shape };
+            let base = joined(name, trimmed(field));
             let places = self.columns.len()..self.columns.len() + shape.iter().product::<usize>();
             for index in 0..places.len() {
                 let bare = shape.is_empty() && !base.is_empty();
@@ -129,10 +128,10 @@ impl Arrays {
                 };
                 self.columns.push(match element.is_readable() {
                     true => Ok(Column { array, element: *element, start, step }),
-                    false => Err(Box::new(Refusal::new(
+                    false => Err(Refusal::new(
                         format!("column {} holds neither real numbers nor text", quoted(&column)),
                         AS_NUMBERS,
-                    ))),
+                    )),
                 });
                 names.columns.push(column);
             }
@@ -149,13 +148,13 @@ impl Arrays {
         Ok(())
     }
 
-    /// The rows and the shape of each, if the array can be part of a table.
+    /// Returns the rows and the shape of each, if the array can be part of a table.
     fn check<'a>(&self, name: &str, header: &'a Header) -> Parsed<(usize, &'a [usize])> {
         let fix = "Save an array with one row for each example";
         let Some((&rows, inner)) = header.shape.split_first() else {
             return Err(Refusal::new("is a single value", fix));
         };
-        if !is_plain(header) && !inner.is_empty() {
+        if !header.is_plain() && !inner.is_empty() {
             return Err(Refusal::new("has fields, and more than one dimension", fix));
         }
         let items: usize = inner.iter().product();
@@ -164,24 +163,26 @@ impl Arrays {
         if width == 0 || widths.clone().any(|width| width == 0) {
             Err(Refusal::new("has no columns, or a field with none", fix))
         } else if width.saturating_add(self.columns.len()) > MOST_COLUMNS {
-            Err(Refusal::too_large(format_args!("{MOST_COLUMNS} columns")))
-        } else if items * header.item > LONGEST_ROW {
-            Err(Refusal::too_large(format_args!("{} MiB in a row", LONGEST_ROW >> 20)))
-        } else if header.fields.iter().any(|field| name.len() + field.name.len() > LONGEST_NAME) {
-            Err(Refusal::new(format!("has a name of over {LONGEST_NAME} bytes"), "Shorten it"))
+            Err(too_large(MOST_COLUMNS, "columns"))
+        } else if items * header.item_size > MOST_ROW_BYTES {
+            Err(too_large(MOST_ROW_BYTES >> 20, "MiB in a row"))
+        } else if header.fields.iter().any(|field| name.len() + field.name.len() > MOST_NAME_BYTES)
+        {
+            Err(Refusal::new(format!("has a name of over {MOST_NAME_BYTES} bytes"), "Shorten it"))
         } else {
             Ok((rows, inner))
         }
     }
 
+    fn column(&self, place: usize) -> Parsed<&Column> {
+        self.columns[place].as_ref().map_err(Refusal::clone)
+    }
+
     fn cell(&self, place: usize) -> Parsed<(Element, &[u8])> {
-        let column = self.columns[place].as_ref().map_err(|refusal| Refusal::clone(refusal))?;
-        let array = &self.arrays[column.array];
+        let &Column { array, element, start, step } = self.column(place)?;
+        let array = &self.arrays[array];
         let row = if array.streamed { 0 } else { self.done - 1 };
-        Ok((
-            column.element,
-            &array.bytes[column.start + row * column.step..][..column.element.size],
-        ))
+        Ok((element, &array.bytes[start + row * step..][..element.size]))
     }
 }
 
@@ -189,17 +190,11 @@ impl Source for Arrays {
     fn prepare(&mut self, names: &Names, chosen: &Chosen) -> Parsed<()> {
         let mut used = Vec::new();
         for &place in chosen.labels.iter().chain(&chosen.features) {
-            match &self.columns[place] {
-                Ok(column) => used.push(column.array),
-                Err(refusal) if chosen.can_ignore && !chosen.labels.contains(&place) => {
-                    return Err(Refusal::clone(refusal).or_use(ignore_flag(&names.columns[place])));
-                }
-                Err(refusal) => return Err(Refusal::clone(refusal)),
-            }
+            let advise = |refusal| chosen.or_ignore(refusal, place, &names.columns[place], "");
+            used.push(self.column(place).map_err(advise)?.array);
         }
         let Some(first) = used.first().map(|&array| &self.arrays[array]) else { return Ok(()) };
-        used.sort_unstable();
-        used.dedup();
+        let used = used.into_iter().sorted().dedup().collect_vec();
         let arrays = used.iter().map(|&array| &self.arrays[array]);
         if let Some(other) = arrays.clone().find(|other| other.rows != first.rows) {
             let [one, another] =
@@ -207,7 +202,7 @@ impl Source for Arrays {
             let problem = format!("has arrays that differ in their rows: {one}, and {another}");
             let refusal = Refusal::new(problem, "Save arrays of one length");
             return Err(if chosen.can_ignore {
-                refusal.or_use(ignore_flag(&other.name))
+                or_ignore(refusal, &other.name, "")
             } else {
                 refusal
             });
@@ -216,30 +211,29 @@ impl Source for Arrays {
         chosen.check_size(self.rows)?;
         let held = arrays.filter(|array| !array.streamed).map(|array| array.rows * array.row_bytes);
         if held.fold(0, usize::saturating_add) as u64 > MOST_BYTES {
-            return Err(Refusal::too_large(format_args!("{} GiB of arrays", MOST_BYTES >> 30)));
+            return Err(too_large(MOST_BYTES >> 30, "GiB of arrays"));
         }
         for array in used {
             let array = &mut self.arrays[array];
-            match &mut self.origin {
-                Origin::Npy(_) if array.streamed => array.bytes.resize(array.row_bytes, 0),
-                Origin::Npy(input) => array.fill(input)?,
-                Origin::Npz(zip) => {
-                    let mut file =
-                        zip.by_index(array.member.unwrap_or_default()).map_err(damaged)?;
-                    Header::read(&mut file).map_err(refusal)?;
+            match (&mut self.origin, array.member) {
+                (Some(Origin::Npz(zip)), Some(member)) => {
+                    let mut file = zip.by_index(member).map_err(damaged)?;
+                    Header::read(&mut file)?;
                     array.fill(&mut file)?;
                 }
+                (Some(Origin::Npy(input)), _) if !array.streamed => array.fill(input)?,
+                _ => array.bytes.resize(array.row_bytes, 0),
             }
         }
         Ok(())
     }
 
     fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step> {
-        if let (Origin::Npy(input), [array @ Array { streamed: true, .. }]) =
+        if let (Some(Origin::Npy(input)), [array @ Array { streamed: true, .. }]) =
             (&mut self.origin, &mut self.arrays[..])
         {
             if self.done < self.rows {
-                input.read_exact(&mut array.bytes).map_err(Refusal::unreadable)?;
+                input.read_exact(&mut array.bytes)?;
             } else {
                 check_end(input)?;
             }
@@ -256,9 +250,8 @@ impl Source for Arrays {
                 element.spell(bytes, &mut text);
                 trimmed(&text).parse().ok()
             });
-            match checked(number, || {
-                stored.map_or_else(|| trimmed(&text).into(), |it| format!("{it:e}"))
-            }) {
+            let shown = || stored.map_or_else(|| trimmed(&text).into(), |it| format!("{it:e}"));
+            match checked(number, shown) {
                 Ok(number) => *value = number,
                 Err(cause) => return Ok(Step::Bad(Fault::Cell(place, cause))),
             }
@@ -276,8 +269,8 @@ impl Source for Arrays {
         format!("row {} (from 0)", self.done.saturating_sub(1))
     }
 
-    fn notes(&self) -> Vec<String> {
-        let Origin::Npz(zip) = &self.origin else { return Vec::new() };
+    fn notes(&self, _: Caller) -> Vec<String> {
+        let Some(Origin::Npz(zip)) = &self.origin else { return Vec::new() };
         let others = listed(zip.file_names().filter(|name| !name.ends_with(".npy")).map(quoted));
         Vec::from_iter((!others.is_empty()).then(|| format!("skipped what is no array: {others}")))
     }
@@ -287,9 +280,9 @@ impl Array {
     /// Memory grows with the bytes that come, not with those that the header claims.
     fn fill(&mut self, input: &mut dyn Read) -> Parsed<()> {
         let length = self.rows * self.row_bytes;
-        input.take(length as u64).read_to_end(&mut self.bytes).map_err(Refusal::unreadable)?;
+        input.take(length as u64).read_to_end(&mut self.bytes)?;
         if self.bytes.len() < length {
-            return Err(Refusal::unreadable(io::ErrorKind::UnexpectedEof.into()));
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         check_end(input)
     }
@@ -297,14 +290,10 @@ impl Array {
 
 /// Reaching the end also has gzip and zip check their sums.
 fn check_end(input: &mut dyn Read) -> Parsed<()> {
-    match input.take(1).read_to_end(&mut Vec::new()).map_err(Refusal::unreadable)? {
+    match input.take(1).read_to_end(&mut Vec::new())? {
         0 => Ok(()),
         _ => Err(Refusal::new("goes on after its array's last row", "Save all rows as one array")),
     }
-}
-
-fn is_plain(header: &Header) -> bool {
-    matches!(&header.fields[..], [field] if field.name.is_empty())
 }
 
 fn joined(outer: &str, inner: &str) -> String {
@@ -312,7 +301,7 @@ fn joined(outer: &str, inner: &str) -> String {
     format!("{outer}{dot}{inner}")
 }
 
-/// The place in Fortran order of what is at `index` in C order.
+/// Returns the place in Fortran order of what is at `index` in C order.
 fn transposed(mut index: usize, shape: &[usize]) -> usize {
     shape.iter().rfold(0, |place, side| {
         let along = index % side;
@@ -321,20 +310,7 @@ fn transposed(mut index: usize, shape: &[usize]) -> usize {
     })
 }
 
-fn refusal(unread: Unread) -> Refusal {
-    match unread {
-        Unread::Io(error) => Refusal::unreadable(error),
-        Unread::Malformed => {
-            Refusal::new("has a malformed npy header", "Save it again with numpy.save")
-        }
-        Unread::Objects => Refusal::new("holds Python objects, which are not read", AS_NUMBERS),
-        Unread::Dtype => Refusal::new("has a dtype that is not read", AS_NUMBERS),
-    }
-}
-
 fn damaged(error: ZipError) -> Refusal {
-    Refusal::new(
-        format!("is a zip file that cannot be read: {error}"),
-        "Save it again with numpy.savez",
-    )
+    let problem = format!("is a zip file that cannot be read: {error}");
+    Refusal::new(problem, "Save it again with numpy.savez")
 }

@@ -2,24 +2,25 @@
 
 use std::collections::HashSet;
 
+use super::dialect::{Dialect, HeaderRow};
 use super::lines::Lines;
-use super::message::{ADVICE, Parsed, Refusal, Tally};
+use super::message::{Tally, guess};
 use super::names::Names;
 use super::number::is_number;
 use super::records::{Record, Splitter};
-use super::{Dialect, HeaderRow};
+use crate::error::{Parsed, Refusal};
 
 /// In a tie the first wins, so a lone column may have decimal commas.
 const DELIMITERS: &[u8] = b"\t;,|";
-/// How far down a header is looked for, and how many lines it may span.
+/// A header is looked for in so many lines, and may span as many.
 const EARLY_LINES: u64 = 100;
 
 /// The names by which the header is known.
 pub struct Sought {
-    /// As `key` gives them.
+    /// The names are normalised by `key`.
     pub keys: HashSet<String>,
     pub key: fn(&str) -> String,
-    /// Whether they are all the columns that will be read. A row with all of them is the header.
+    /// This is set if no other column will be read. A row with all the names is then the header.
     pub complete: bool,
 }
 
@@ -42,23 +43,25 @@ impl Candidate {
         let cells = Vec::from_iter(record.cells().filter(|cell| !cell.is_empty()));
         let keys = HashSet::from_iter(cells.iter().map(|cell| (sought.key)(cell)));
         let known = keys.intersection(&sought.keys).count();
-        let (numbers, filled) = (cells.iter().filter(|cell| is_number(cell)).count(), cells.len());
+        let numbers = cells.iter().filter(|cell| is_number(cell)).count();
+        let filled = cells.len();
         // A row of numbers may hold a name by chance.
         let counts = cells.iter().enumerate().all(|(place, cell)| cell.parse() == Ok(place));
         let likely = numbers < filled || counts || (sought.complete && known == sought.keys.len());
         Self { record, delimiter, known: if likely { known } else { 0 }, numbers, filled }
     }
 
-    /// A name that stands alone may be a title.
+    /// Ranks the rows by their likeness to a header. A name that stands alone may be a title.
     fn rank(&self) -> impl Ord + use<> {
         let several = self.filled > 1;
         (self.known > 0 && several, self.known, several, self.numbers == 0, self.filled)
     }
 }
 
-/// Leaves `lines` at the first row of data.
+/// Finds the header, and leaves `lines` at the first row of data.
 pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Header> {
-    let (mut line, mut skipped) = (String::new(), Tally::default());
+    let mut line = String::new();
+    let mut skipped = Tally::default();
     lines.keep(true);
     lines.next(&mut line)?;
     let declared = declared_delimiter(&line);
@@ -74,7 +77,7 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
     }
     let top = lines.number;
     let best = search(lines, delimiters, dialect.header, sought)?;
-    let (first, last) = best.record.lines;
+    let first = best.record.first_line;
     lines.number = top;
     while lines.number + 1 < first && lines.next(&mut line)? {
         skipped.add(lines.number);
@@ -93,23 +96,25 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
                 return Err(Refusal::new(problem, "Start it with a row of names")
                     .or_use("--no-header, which names them 0, 1, ..."));
             }
-            notes.push(format!("row {first}: only numbers, read as the header{ADVICE}--no-header"));
+            let note = format!("row {first}: only numbers, read as the header");
+            notes.push(guess(&note, "--no-header", dialect.caller));
         }
-        lines.number = last;
+        lines.number = best.record.last_line;
         let columns = places.map(|place| best.record.cell(place).into()).collect();
         Names { columns, line: Some(first), ..Names::default() }
     };
     Ok(Header { names, delimiter: best.delimiter, notes })
 }
 
-/// Excel's first line, such as `sep=;`.
+/// Reads the delimiter from Excel's first line, such as `sep=;`.
 fn declared_delimiter(line: &str) -> Option<u8> {
     let (word, rest) = line.trim_start_matches('"').split_at_checked(4)?;
     let delimiter = rest.bytes().next().filter(|byte| b"\t;,|: ".contains(byte));
     delimiter.filter(|_| word.eq_ignore_ascii_case("sep="))
 }
 
-/// The early row that is most like the header. Where its place is given, the first with any cell.
+/// Returns the early row that is most like a header or, if its line is given, the first with any
+/// cell.
 fn search(
     lines: &mut Lines,
     delimiters: &[u8],
@@ -117,9 +122,11 @@ fn search(
     sought: &Sought,
 ) -> Parsed<Candidate> {
     let mut splitters = Vec::from_iter(delimiters.iter().map(|&byte| Splitter::new(byte)));
-    let (mut best, mut binary) = (None::<Candidate>, false);
+    let mut best = None::<Candidate>;
+    let mut binary = false;
     for above in lines.number..lines.number + EARLY_LINES {
-        let (mut here, mut ended) = (Vec::new(), false);
+        let mut here = Vec::new();
+        let mut ended = false;
         for splitter in &mut splitters {
             let mut record = Record::default();
             lines.number = above;

@@ -7,28 +7,30 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 
 use super::arrays::Arrays;
+use super::dialect::Dialect;
 use super::header::Sought;
+use super::limits::{MOST_BYTES, too_large};
 use super::lines::Lines;
-use super::message::{Parsed, Refusal};
 use super::names::Names;
 use super::reader::Source;
 use super::text::Text;
-use super::{Dialect, MOST_BYTES};
 use crate::data::npy::MAGIC;
+use crate::error::Parsed;
+use crate::store::read_limited;
 
 pub struct Input {
     bytes: Box<dyn Read>,
-    /// The same bytes, if they can be read in any order.
+    /// A regular file is kept too, since a zip archive needs to seek.
     file: Option<File>,
 }
 
 impl Input {
-    /// `-` is standard input.
+    /// Opens a file, or standard input for the path `-`.
     pub fn open(path: &Path) -> Parsed<Self> {
         if path == Path::new("-") {
             return Ok(Self::of(io::stdin()));
         }
-        let file = File::open(path).map_err(Refusal::unreadable)?;
+        let file = File::open(path)?;
         let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
         Ok(Self { file: file.try_clone().ok().filter(|_| is_file), bytes: Box::new(file) })
     }
@@ -38,19 +40,19 @@ impl Input {
     }
 
     pub fn source(self, dialect: &Dialect, sought: &Sought) -> Parsed<(Names, Box<dyn Source>)> {
-        let ((mut start, mut bytes), mut file) = (peek(self.bytes)?, self.file);
-        if start.starts_with(&[0x1f, 0x8b]) {
-            ((start, bytes), file) = (peek(Box::new(MultiGzDecoder::new(bytes)))?, None);
+        let (mut start, mut bytes) = peek(self.bytes)?;
+        let gzipped = start.starts_with(&[0x1f, 0x8b]);
+        if gzipped {
+            (start, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
         }
-        let (names, arrays) = match (&start[..], file) {
+        let (names, arrays) = match (&start[..], self.file.filter(|_| !gzipped)) {
             (b"PK\x03\x04" | b"PK\x05\x06", Some(file)) => {
                 Arrays::npz(Box::new(BufReader::new(file)))?
             }
             (b"PK\x03\x04" | b"PK\x05\x06", None) => {
-                let mut all = Vec::new();
-                bytes.take(MOST_BYTES + 1).read_to_end(&mut all).map_err(Refusal::unreadable)?;
+                let all = read_limited(bytes, MOST_BYTES)?;
                 if all.len() as u64 > MOST_BYTES {
-                    return Err(Refusal::too_large(format_args!("{} GiB", MOST_BYTES >> 30)));
+                    return Err(too_large(MOST_BYTES >> 30, "GiB"));
                 }
                 Arrays::npz(Box::new(Cursor::new(all)))?
             }
@@ -65,9 +67,9 @@ impl Input {
     }
 }
 
-/// The first four bytes, and all the bytes.
+/// Returns the first four bytes, and all the bytes.
 fn peek(mut bytes: Box<dyn Read>) -> Parsed<(Vec<u8>, Box<dyn Read>)> {
     let mut start = Vec::new();
-    bytes.by_ref().take(4).read_to_end(&mut start).map_err(Refusal::unreadable)?;
+    bytes.by_ref().take(4).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
 }

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
-use super::message::{listed, quoted};
+use super::message::{EMPTY, listed, quoted};
 use super::names;
 
-/// In bytes.
-const LONGEST_LABEL: usize = 1000;
+const MOST_LABEL_BYTES: usize = 1000;
 const MOST_SPELLINGS: usize = 10_000;
 const SPREADSHEET_ERRORS: [&str; 7] =
     ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"];
@@ -20,9 +20,9 @@ const PERHAPS_MISSING: [&str; 5] = ["na", "n/a", "<na>", "null", "?"];
 pub fn check_label(label: &str) -> Result<(), String> {
     let word = label.trim_start_matches(['-', '+']);
     if label.is_empty() {
-        Err("the cell is empty".into())
-    } else if label.len() > LONGEST_LABEL {
-        Err(format!("{} is over a label's limit of {LONGEST_LABEL} bytes", quoted(label)))
+        Err(EMPTY.into())
+    } else if label.len() > MOST_LABEL_BYTES {
+        Err(format!("{} is over a label's limit of {MOST_LABEL_BYTES} bytes", quoted(label)))
     } else if SPREADSHEET_ERRORS.contains(&label)
         || ["nan", "inf", "infinity"].iter().any(|other| word.eq_ignore_ascii_case(other))
     {
@@ -33,15 +33,15 @@ pub fn check_label(label: &str) -> Result<(), String> {
 }
 
 pub struct Class {
-    /// What is equal for all of its spellings.
+    /// All the spellings of a class have this key.
     pub key: String,
     pub value: Option<f64>,
-    /// Each with its count of rows.
+    /// Each spelling comes with its count of rows.
     spellings: Vec<(String, usize)>,
 }
 
 impl Class {
-    /// The commonest spelling. A number that has a mark or an exponent is written plainly.
+    /// Returns the commonest spelling. A number that has a mark or an exponent is written plainly.
     pub fn name(&self) -> String {
         let rank =
             |&(text, rows): &&(String, usize)| (Reverse(*rows), text.len(), Reverse(text.clone()));
@@ -58,7 +58,7 @@ impl Class {
     }
 }
 
-/// A label's value, if an f64 keeps it apart from other labels.
+/// Returns a label's value, if an f64 keeps it apart from other labels.
 fn value(label: &str) -> Option<f64> {
     let value: f64 = match label.split_once(',') {
         Some((whole, fraction)) if fraction.len() != 3 => format!("{whole}.{fraction}").parse(),
@@ -73,16 +73,16 @@ fn value(label: &str) -> Option<f64> {
 
 #[derive(Default)]
 pub struct Labels {
-    /// As they first appear.
+    /// The classes are in the order in which they first appear.
     pub classes: Vec<Class>,
     by_key: HashMap<String, usize>,
-    /// The class, and the place among its spellings.
+    /// This gives a spelling's class, and its index among that class's spellings.
     by_spelling: HashMap<String, (usize, usize)>,
 }
 
 impl Labels {
-    /// Counts a row, and gives its class. `None` if there would be more classes than `most`, or
-    /// too many spellings.
+    /// Counts a row, and returns its class, or `None` if there would be more classes than `most`,
+    /// or too many spellings.
     pub fn add(&mut self, label: &str, most: usize) -> Option<usize> {
         if let Some(&(class, spelling)) = self.by_spelling.get(label) {
             self.classes[class].spellings[spelling].1 += 1;
@@ -107,23 +107,24 @@ impl Labels {
         self.by_key.get(key).copied()
     }
 
-    /// The classes by value if all are numbers, and else by text.
+    /// Returns the classes by value if all are numbers, and else by text.
     pub fn order(&self) -> Vec<usize> {
-        let mut order = Vec::from_iter(0..self.classes.len());
-        order.sort_by_key(|&class| &self.classes[class].key);
-        if let Some(values) =
-            self.classes.iter().map(|class| class.value).collect::<Option<Vec<_>>>()
-        {
-            order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
-        }
-        order
+        let numeric = self.classes.iter().all(|class| class.value.is_some());
+        let compare = |a: &Class, b: &Class| match a.value.zip(b.value) {
+            Some((a, b)) if numeric => a.total_cmp(&b),
+            _ => a.key.cmp(&b.key),
+        };
+        (0..self.classes.len())
+            .sorted_by(|&a, &b| compare(&self.classes[a], &self.classes[b]))
+            .collect()
     }
 
     pub fn listed(&self) -> String {
         listed(self.classes.iter().map(|class| quoted(&class.name())))
     }
 
-    /// `column` describes the labels' column.
+    /// Notes merged spellings, and classes that look like missing values. `column` starts each
+    /// note.
     pub fn notes(&self, column: &str) -> Vec<String> {
         let classes = || self.order().into_iter().map(|class| &self.classes[class]);
         let merged = listed(classes().flat_map(|class| {
@@ -133,14 +134,10 @@ impl Labels {
         }));
         let mut notes =
             Vec::from_iter((!merged.is_empty()).then(|| format!("{column}: read {merged}")));
-        notes.extend(classes().filter(|class| PERHAPS_MISSING.contains(&&*class.key)).map(
-            |class| {
-                format!(
-                    "{column}: {} is read as a class, not as a missing value",
-                    quoted(&class.name())
-                )
-            },
-        ));
+        for class in classes().filter(|class| PERHAPS_MISSING.contains(&&*class.key)) {
+            let name = quoted(&class.name());
+            notes.push(format!("{column}: {name} is read as a class, not as a missing value"));
+        }
         notes
     }
 }

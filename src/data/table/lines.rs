@@ -2,22 +2,23 @@
 
 use std::io::{BufRead, BufReader, ErrorKind, Read};
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::LONGEST_ROW;
-use super::message::{ADVICE, Parsed, Refusal, Tally};
+use super::limits::MOST_ROW_BYTES;
+use super::message::{Tally, guess};
+use crate::error::{Caller, Parsed, Refusal};
 
 pub struct Lines {
     input: BufReader<Box<dyn Read>>,
     bytes: Vec<u8>,
     /// A line ends at its CR, so that nothing waits to see whether an LF follows.
     after_cr: bool,
-    /// Of the line last given, from 1.
+    /// This is the number of the line that `next` last gave, counted from 1.
     pub number: u64,
-    /// Of the line last taken from the input.
+    /// This is the number of the line last read from the input. It is higher after a look ahead.
     taken: u64,
-    /// The lines up to `taken`.
+    /// These lines, of which `taken` is the last, can be given again.
     kept: Vec<String>,
     kept_bytes: usize,
     keeping: bool,
@@ -28,19 +29,22 @@ pub struct Lines {
 impl Lines {
     /// `start` is a copy of the input's first bytes.
     pub fn new(start: &[u8], input: Box<dyn Read>, given: Option<&'static Encoding>) -> Self {
-        let marked = Encoding::for_bom(start).map(|(encoding, _)| encoding);
-        let encoding = marked.or(given).unwrap_or(match start {
-            [1..=255, 0, 1..=255, 0] => UTF_16LE,
-            [0, 1..=255, 0, 1..=255] => UTF_16BE,
-            _ => UTF_8,
-        });
-        let input: Box<dyn Read> = if encoding == UTF_8 && given.is_none() {
-            input
-        } else {
-            Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(input))
+        // Text in UTF-16 with no byte order mark shows by the zero byte beside each ASCII letter.
+        let encoding = match start {
+            [0xff, 0xfe, ..] => Some(UTF_16LE),
+            [0xfe, 0xff, ..] => Some(UTF_16BE),
+            _ if given.is_some() => given,
+            [1..=255, 0, 1..=255, 0] => Some(UTF_16LE),
+            [0, 1..=255, 0, 1..=255] => Some(UTF_16BE),
+            _ => None,
         };
+        let input = DecodeReaderBytesBuilder::new()
+            .encoding(encoding)
+            .bom_override(true)
+            .utf8_passthru(given.is_none())
+            .build(input);
         Self {
-            input: BufReader::with_capacity(1 << 16, input),
+            input: BufReader::with_capacity(1 << 16, Box::new(input)),
             bytes: Vec::new(),
             after_cr: false,
             number: 0,
@@ -53,7 +57,7 @@ impl Lines {
         }
     }
 
-    /// Replaces `line` by the next one, without its end. False if there is none.
+    /// Replaces `line` by the next one, without its end. Returns false if there is none.
     pub fn next(&mut self, line: &mut String) -> Parsed<bool> {
         line.clear();
         if self.number < self.taken {
@@ -68,6 +72,8 @@ impl Lines {
         self.number += 1;
         match str::from_utf8(&self.bytes) {
             Ok(text) => line.push_str(text.trim_start_matches('\u{feff}')),
+            // Only text of no known encoding gets here. A pipe cannot be read twice to tell which
+            // it has, and a log that two programs appended to may have both.
             Err(_) => {
                 self.not_utf8.add(self.number);
                 line.push_str(&WINDOWS_1252.decode_without_bom_handling(&self.bytes).0);
@@ -91,13 +97,13 @@ impl Lines {
         self.keeping = keeping;
     }
 
-    /// Whether looking further ahead would take too much memory.
+    /// Tells whether looking further ahead would take too much memory.
     pub fn is_full(&self) -> bool {
-        self.keeping && self.number == self.taken && self.kept_bytes > LONGEST_ROW
+        self.keeping && self.number == self.taken && self.kept_bytes > MOST_ROW_BYTES
     }
 
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let guessed = format!("not UTF-8, and read as Windows-1252{ADVICE}--encoding");
+    pub fn notes(&self, caller: Caller) -> impl Iterator<Item = String> {
+        let guessed = guess("not UTF-8, and read as Windows-1252", "--encoding", caller);
         let undecoded = "holds U+FFFD, the mark of a character that could not be decoded";
         self.not_utf8.note(&guessed).into_iter().chain(self.undecoded.note(undecoded))
     }
@@ -109,7 +115,7 @@ impl Lines {
                 Ok([]) => return Ok(!self.bytes.is_empty()),
                 Ok(chunk) => chunk,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
-                Err(error) => return Err(Refusal::unreadable(error)),
+                Err(error) => return Err(error.into()),
             };
             if std::mem::take(&mut self.after_cr) && chunk[0] == b'\n' {
                 self.input.consume(1);
@@ -117,7 +123,7 @@ impl Lines {
             }
             let end = chunk.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
             let length = end.unwrap_or(chunk.len());
-            if self.bytes.len() + length > LONGEST_ROW {
+            if self.bytes.len() + length > MOST_ROW_BYTES {
                 return Err(too_long(self.taken + 1));
             }
             self.bytes.extend_from_slice(&chunk[..length]);
@@ -132,7 +138,7 @@ impl Lines {
 
 pub fn too_long(row: u64) -> Refusal {
     Refusal::new(
-        format!("row {row} is over the limit of {} MiB", LONGEST_ROW >> 20),
+        format!("row {row} is over the limit of {} MiB", MOST_ROW_BYTES >> 20),
         "Check that the file is a table with a row on each line, and that its quotes are closed",
     )
 }

@@ -1,65 +1,23 @@
 //! The wording of refusals and notes.
 
-use std::io;
 use std::path::Path;
 
-use crate::error::Error;
+use crate::error::{Caller, Error, Refusal};
 
-/// What is wrong with a file, and what to do about it.
-#[derive(Clone, Debug)]
-pub struct Refusal {
-    pub problem: String,
-    /// A change to the file, with no full stop.
-    fix: String,
-    /// The way out for a command that has the flags for tables.
-    flags: Option<String>,
+pub const EMPTY: &str = "the cell is empty";
+
+/// Makes the error for a table, whose path may stand for standard input.
+pub fn table_error(refusal: Refusal, path: &Path, caller: Caller) -> Error {
+    refusal
+        .error_for(caller, if path == Path::new("-") { Path::new("standard input") } else { path })
 }
 
-pub type Parsed<T> = Result<T, Refusal>;
-
-impl Refusal {
-    pub fn new(problem: impl ToString, fix: impl ToString) -> Self {
-        Self { problem: problem.to_string(), fix: fix.to_string(), flags: None }
-    }
-
-    pub fn or_use(self, flags: impl ToString) -> Self {
-        Self { flags: Some(flags.to_string()), ..self }
-    }
-
-    pub fn unreadable(error: io::Error) -> Self {
-        use io::ErrorKind::{InvalidData, InvalidInput, OutOfMemory, UnexpectedEof};
-        let again = "Save or copy the file again";
-        match error.kind() {
-            UnexpectedEof => Self::new("is cut short", again),
-            InvalidData | InvalidInput => Self::new(format!("is damaged: {error}"), again),
-            OutOfMemory => Self::no_memory(),
-            _ => Self::new(format!("cannot be read: {error}"), "Check its path and permissions"),
-        }
-    }
-
-    pub fn no_memory() -> Self {
-        Self::new("does not fit in memory", "Give it fewer rows or columns")
-    }
-
-    pub fn too_large(limit: impl std::fmt::Display) -> Self {
-        Self::new(format!("is over the limit of {limit}"), "Give it fewer rows or columns")
-    }
-
-    pub fn error(self, path: &Path) -> Error {
-        let path = if path == Path::new("-") { Path::new("standard input") } else { path };
-        let flags = self.flags.map(|flags| format!(", or use {flags}")).unwrap_or_default();
-        Error::file(path, self.problem, format!("{}{flags}.", self.fix))
-    }
-
-    pub fn without_flags(self) -> Self {
-        Self { flags: None, ..self }
-    }
+/// Ends the note on a guess with the flag that overrules it, for a caller who has flags.
+pub fn guess(note: &str, flag: &str, caller: Caller) -> String {
+    caller.choose(format!("{note}; if that is wrong, use {flag}"), note.into())
 }
 
-/// Parts a note from the advice at its end that names a flag.
-pub const ADVICE: &str = "; if that is wrong, use ";
-
-/// The rows on which something was seen.
+/// Counts the rows on which something was seen, for one note on them all.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     count: u64,
@@ -85,13 +43,13 @@ impl Tally {
     }
 }
 
-/// A user's text, short and with no control characters.
+/// Quotes a user's text, cut short and with its control characters escaped.
 pub fn quoted(text: &str) -> String {
     let short: String = text.chars().take(40).collect();
     format!("{short:?}{}", if short.len() < text.len() { "..." } else { "" })
 }
 
-/// The first few of `items`.
+/// Lists the first few of `items`, and counts the rest.
 pub fn listed(mut items: impl Iterator<Item = String>) -> String {
     let shown = Vec::from_iter(items.by_ref().take(8)).join(", ");
     match items.count() {
@@ -100,8 +58,11 @@ pub fn listed(mut items: impl Iterator<Item = String>) -> String {
     }
 }
 
-/// The flag that leaves a column out.
-pub fn ignore_flag(name: &str) -> String {
+/// Adds the advice to leave a column out. `when` ends the sentence.
+pub fn or_ignore(refusal: Refusal, name: &str, when: &str) -> Refusal {
     let plain = name.len() <= 40 && name.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
-    format!("--ignore {}", if plain { name.into() } else { quoted(name) })
+    let word = if plain { name.into() } else { quoted(name) };
+    refusal
+        .or_use(format!("--ignore {word}{when}"))
+        .or_use_in_rust(format!("{} in `ignore`{when}", quoted(name)))
 }

@@ -3,26 +3,28 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use itertools::Itertools;
 use unicode_normalization::UnicodeNormalization;
 
-use super::message::{Parsed, Refusal, listed, quoted};
+use super::message::{listed, quoted};
+use crate::error::{Parsed, Refusal};
 
-/// Whether two names differ only in letter case, in spacing, or in how accents are encoded.
+/// Tells whether two names differ only in letter case, in spacing, or in how accents are encoded.
 pub fn same_name(a: &str, b: &str) -> bool {
     key(a) == key(b)
 }
 
-/// What is equal for two spellings of one name.
+/// Normalises a name, so that two spellings of it are equal.
 pub fn key(name: &str) -> String {
-    let name = Vec::from_iter(trimmed(name).split_whitespace()).join(" ");
+    let name = trimmed(name).split_whitespace().join(" ");
     if name.is_ascii() {
         return name.to_ascii_lowercase();
     }
-    // By way of capitals, so that ß meets SS.
+    // Going by way of capitals makes ß equal to SS.
     name.to_uppercase().to_lowercase().nfc().collect()
 }
 
-/// Without what cannot be seen at either end.
+/// Removes the characters that cannot be seen from both ends.
 pub fn trimmed(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{200b}' | '\u{feff}'))
 }
@@ -31,7 +33,7 @@ pub fn trimmed(text: &str) -> &str {
 pub struct Group {
     pub name: String,
     pub places: Range<usize>,
-    /// Of one row.
+    /// This is the shape of one row.
     pub shape: Vec<usize>,
 }
 
@@ -41,7 +43,7 @@ pub struct Names {
     pub groups: Vec<Group>,
     /// The header's line, in a text that has one.
     pub line: Option<u64>,
-    /// Whether the names only number the columns.
+    /// This is set if the names only number the columns.
     pub made_up: bool,
 }
 
@@ -53,10 +55,7 @@ pub struct Index<'a> {
 
 impl Names {
     pub fn index(&self) -> Index<'_> {
-        let mut places = HashMap::<_, Vec<_>>::new();
-        for (place, name) in self.columns.iter().enumerate() {
-            places.entry(key(name)).or_default().push(place);
-        }
+        let places = self.columns.iter().map(|name| key(name)).zip(0..).into_group_map();
         Index { names: self, places }
     }
 
@@ -75,14 +74,14 @@ impl Names {
         name.is_empty() || number.is_some_and(|number| number.parse::<f64>().is_ok())
     }
 
-    /// The start of a sentence about the names.
+    /// Returns the start of a sentence about the names.
     pub fn has(&self) -> String {
         self.line.map_or("has".into(), |line| format!("row {line}, the header, has"))
     }
 }
 
 impl Index<'_> {
-    /// Every column of this name, or else those of the array of this name.
+    /// Returns every column of this name, or else those of the array of this name.
     pub fn all(&self, name: &str) -> Parsed<Vec<usize>> {
         if let Some(places) = self.places.get(&key(name)) {
             return Ok(places.clone());
@@ -107,7 +106,7 @@ impl Index<'_> {
     pub fn check_unique(&self, place: usize) -> Parsed<()> {
         let name = &self.names.columns[place];
         let [first, second, ..] = self.places[&key(name)][..] else { return Ok(()) };
-        let (first, second) = (self.names.describe(first), self.names.describe(second));
+        let [first, second] = [first, second].map(|place| self.names.describe(place));
         let problem = format!("{} one name for both {first} and {second}", self.names.has());
         Err(Refusal::new(problem, "Rename or remove one of them"))
     }
@@ -119,10 +118,8 @@ impl Index<'_> {
             let last = columns.len().saturating_sub(1);
             let problem =
                 format!("{problem}: its columns have no names, and count from 0 to {last}");
-            return Refusal::new(
-                problem,
-                "Ask for a column by its number, or save them with names",
-            );
+            let fix = "Ask for a column by its number, or save them with names";
+            return Refusal::new(problem, fix);
         }
         let short = |name: &str| String::from_iter(key(name).chars().take(100));
         let wanted = short(name);

@@ -1,15 +1,16 @@
 //! Numbers as people write them, with a decimal point or a decimal comma.
 
-use super::Decimal;
-use super::message::{ADVICE, Parsed, Refusal, Tally, quoted};
+use super::dialect::Decimal;
+use super::message::{Tally, guess, quoted};
+use crate::error::{Caller, Parsed, Refusal};
 
-/// With which decimal marks a cell is a number.
+/// This says with which decimal marks a cell is a number.
 #[derive(Clone, Copy)]
 pub enum Reading {
     Text,
     Either,
     Only(Decimal),
-    /// Like 1,234. It has its value with a decimal point.
+    /// A number like 1,234 fits both marks. This is its value with a decimal point.
     Ambiguous(f64),
 }
 
@@ -28,7 +29,7 @@ fn reading(cell: &str, scratch: &mut String) -> Reading {
     }
 }
 
-/// The value, and whether its thousands were marked.
+/// Returns the value, and whether its thousands were marked.
 fn parse(cell: &str, mark: Decimal, scratch: &mut String) -> Option<(f64, bool)> {
     let (mark, other) = if mark == Decimal::Point { ('.', ',') } else { (',', '.') };
     let digits = cell.strip_prefix(['-', '\u{2212}', '+']).unwrap_or(cell);
@@ -83,18 +84,20 @@ impl Numbers {
         let reading = reading(cell, &mut self.scratch);
         if let (None, Reading::Only(mark)) = (self.mark, reading) {
             if let (Decimal::Comma, Some((first, assumed))) = (mark, &self.assumed) {
-                let (cell, assumed) = (quoted(cell), quoted(assumed));
+                let [cell, assumed] = [cell, assumed].map(quoted);
                 return Err(ambiguous(format!(
                     "row {row} has {cell}, with a decimal comma, so {assumed} in row {first} may \
                      be a fraction or over a thousand"
                 )));
             }
-            (self.mark, self.witness) = (Some(mark), Some((row, cell.into())));
+            self.mark = Some(mark);
+            self.witness = Some((row, cell.into()));
         }
         Ok(reading)
     }
 
-    /// `None` if it is no number. `column` describes the cell's column.
+    /// Returns the cell's value, or `None` if it is no number. `column` describes the cell's
+    /// column.
     pub fn read(
         &mut self,
         row: u64,
@@ -109,7 +112,8 @@ impl Numbers {
         if self.mark.is_none() {
             match self.observe(row, cell)? {
                 Reading::Ambiguous(_) if cell.contains(',') => {
-                    let (column, cell) = (column(), quoted(cell));
+                    let column = column();
+                    let cell = quoted(cell);
                     return Err(ambiguous(format!(
                         "row {row}, {column}: the comma in {cell} may mark decimals or thousands"
                     )));
@@ -135,7 +139,7 @@ impl Numbers {
         Ok(truth.map(|truth| truth as f64))
     }
 
-    /// Why a cell that would be a number with the other mark is none.
+    /// Says why a cell that would be a number with the other mark is none.
     pub fn clash(&mut self, cell: &str) -> Option<String> {
         let Reading::Only(mark) = reading(cell, &mut self.scratch) else { return None };
         let (has, expected) =
@@ -147,18 +151,19 @@ impl Numbers {
         Some(format!("{} needs a decimal {has}, but {why}", quoted(cell)))
     }
 
-    /// Between commas, a decimal point is no guess.
-    pub fn notes(&self, delimiter: u8) -> impl Iterator<Item = String> {
-        let guess = match (self.mark, &self.witness, &self.assumed) {
+    /// Returns the notes. In comma-separated text, a decimal point is no guess and gets none.
+    pub fn notes(&self, delimiter: u8, caller: Caller) -> impl Iterator<Item = String> {
+        let guessed = match (self.mark, &self.witness, &self.assumed) {
             (Some(Decimal::Comma), Some(cell), _) => Some((cell, "comma", "point")),
             (None, _, Some(cell)) if delimiter != b',' => Some((cell, "point", "comma")),
             _ => None,
         };
-        let guess = guess.map(|((row, cell), mark, other)| {
+        let guessed = guessed.map(|((row, cell), mark, other)| {
             let cell = quoted(cell);
-            format!("numbers like {cell} in row {row} are read with a decimal {mark}{ADVICE}--decimal {other}")
+            let note = format!("numbers like {cell} in row {row} are read with a decimal {mark}");
+            guess(&note, &format!("--decimal {other}"), caller)
         });
-        (guess.into_iter())
+        (guessed.into_iter())
             .chain(self.grouped.note("a mark between digits is read as one between thousands"))
             .chain(self.truths.note("true and false are read as 1 and 0"))
     }

@@ -1,29 +1,42 @@
 //! Good rows from any format. A bad row is refused, or dropped and counted.
 
-use super::labels::check_label;
-use super::message::{Parsed, Refusal, ignore_flag, quoted};
-use super::names::Names;
-use super::{MOST_CELLS, MOST_ROWS};
+use itertools::Itertools;
 
-/// How many dropped rows a note describes.
+use super::dialect::Dialect;
+use super::labels::check_label;
+use super::limits::{MOST_CELLS, MOST_ROWS, too_large};
+use super::message::{EMPTY, or_ignore, quoted};
+use super::names::Names;
+use crate::error::{Caller, Parsed, Refusal};
+
+/// A note describes so many of the dropped rows.
 const SHOWN: usize = 3;
 
-/// The places of the columns that are read.
+/// The columns that are read, by their indices in the file.
 pub struct Chosen {
     pub features: Vec<usize>,
     pub labels: Vec<usize>,
-    /// Whether `--ignore` would leave a feature out.
+    /// This is set if the caller can leave a feature out by name.
     pub can_ignore: bool,
-    /// Whether every row will be held in memory.
+    /// This is set if every row will be held in memory, so that the limits on size apply.
     pub held: bool,
 }
 
 impl Chosen {
+    /// Adds the advice to leave out the column at `place`, if that would help.
+    pub fn or_ignore(&self, refusal: Refusal, place: usize, name: &str, when: &str) -> Refusal {
+        if self.can_ignore && !self.labels.contains(&place) {
+            or_ignore(refusal, name, when)
+        } else {
+            refusal
+        }
+    }
+
     pub fn check_size(&self, rows: usize) -> Parsed<()> {
         if self.held && rows > MOST_ROWS {
-            Err(Refusal::too_large(format_args!("{MOST_ROWS} rows")))
+            Err(too_large(MOST_ROWS, "rows"))
         } else if self.held && rows.saturating_mul(self.features.len()) > MOST_CELLS {
-            Err(Refusal::too_large(format_args!("{MOST_CELLS} cells")))
+            Err(too_large(MOST_CELLS, "cells"))
         } else {
             Ok(())
         }
@@ -31,9 +44,9 @@ impl Chosen {
 }
 
 pub struct Row {
-    /// Each is finite as an f32 too.
+    /// Each value is finite as an f32 too.
     pub values: Vec<f64>,
-    /// Trimmed.
+    /// Each label is trimmed.
     pub labels: Vec<String>,
 }
 
@@ -44,29 +57,29 @@ pub enum Step {
 }
 
 pub enum Fault {
-    /// So many cells.
+    /// The row has so many cells, and the header has another number.
     Ragged(usize),
-    /// A place, and what is wrong there.
+    /// The cell in this column is bad, for this reason.
     Cell(usize, String),
-    /// As `Cell`, for a number with the other decimal mark.
+    /// The cell in this column is a number with the other decimal mark.
     Mark(usize, String),
 }
 
 pub trait Source {
-    /// Called once, before any row.
+    /// Checks the chosen columns and gets them ready, once, before any row is read.
     fn prepare(&mut self, _names: &Names, _chosen: &Chosen) -> Parsed<()> {
         Ok(())
     }
 
     fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step>;
 
-    /// Where the last row is, for a message.
+    /// Returns where the last row is, for a message.
     fn row(&self) -> String;
 
-    fn notes(&self) -> Vec<String>;
+    fn notes(&self, caller: Caller) -> Vec<String>;
 }
 
-/// A feature's value, or what is wrong with its cell.
+/// Returns a feature's value, or what is wrong with its cell.
 pub fn checked(number: Option<f64>, cell: impl FnOnce() -> String) -> Result<f64, String> {
     let cause = match number {
         Some(number) if (number as f32).is_finite() => return Ok(number),
@@ -75,21 +88,17 @@ pub fn checked(number: Option<f64>, cell: impl FnOnce() -> String) -> Result<f64
         None => "is not a number",
     };
     let cell = cell();
-    Err(if cell.is_empty() {
-        "the cell is empty".into()
-    } else {
-        format!("{} {cause}", quoted(&cell))
-    })
+    Err(if cell.is_empty() { EMPTY.into() } else { format!("{} {cause}", quoted(&cell)) })
 }
 
 pub struct Reader {
     pub names: Names,
     pub chosen: Chosen,
     pub row: Row,
-    /// Of data, good or bad, so far.
+    /// So many rows of data have been read, good or bad.
     pub rows: usize,
     source: Box<dyn Source>,
-    drop_bad_rows: bool,
+    dialect: Dialect,
     dropped: usize,
     first_dropped: Vec<Refusal>,
 }
@@ -99,16 +108,17 @@ impl Reader {
         names: Names,
         mut source: Box<dyn Source>,
         chosen: Chosen,
-        drop_bad_rows: bool,
+        dialect: &Dialect,
     ) -> Parsed<Self> {
         source.prepare(&names, &chosen)?;
         let values = vec![0.0; chosen.features.len()];
         let row = Row { values, labels: vec![String::new(); chosen.labels.len()] };
+        let dialect = dialect.clone();
         let first_dropped = Vec::new();
-        Ok(Self { names, chosen, row, rows: 0, source, drop_bad_rows, dropped: 0, first_dropped })
+        Ok(Self { names, chosen, row, rows: 0, source, dialect, dropped: 0, first_dropped })
     }
 
-    /// Moves to the next row, and says whether it is good. `None` at the end.
+    /// Moves to the next row, and says whether it is good. Returns `None` at the end.
     pub fn advance(&mut self) -> Parsed<Option<bool>> {
         let fault = match self.source.next(&self.names, &self.chosen, &mut self.row)? {
             Step::End if self.rows == 0 => {
@@ -122,7 +132,7 @@ impl Reader {
         self.rows = self.rows.saturating_add(1);
         self.chosen.check_size(self.rows)?;
         let Some(fault) = fault else { return Ok(Some(true)) };
-        if !self.drop_bad_rows {
+        if !self.dialect.drop_bad_rows {
             return Err(self.refusal(fault));
         }
         self.dropped = self.dropped.saturating_add(1);
@@ -132,7 +142,7 @@ impl Reader {
         Ok(Some(false))
     }
 
-    /// A cell of the last row, for a message.
+    /// Names a cell of the last row, for a message.
     pub fn cell(&self, place: usize) -> String {
         format!("{}, {}", self.source.row(), self.names.describe(place))
     }
@@ -148,43 +158,44 @@ impl Reader {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = self.source.notes();
+        let mut notes = self.source.notes(self.dialect.caller);
         if self.dropped > 0 {
-            let shown = Vec::from_iter(self.first_dropped.iter().map(|first| &*first.problem));
+            let shown = self.first_dropped.iter().map(|first| &first.problem).join("; ");
             let more = if self.dropped > SHOWN { "; ..." } else { "" };
-            let (dropped, rows, shown) = (self.dropped, self.rows, shown.join("; "));
+            let Self { dropped, rows, .. } = self;
             notes.push(format!("dropped {dropped} of {rows} rows as bad: {shown}{more}"));
         }
         notes
     }
 
     fn refusal(&self, fault: Fault) -> Refusal {
-        let mut flags = Vec::from_iter((!self.drop_bad_rows).then(|| "--drop-bad-rows".to_owned()));
-        let refusal = match fault {
+        let refuse = |problem: String, fix: &str| {
+            let refusal = Refusal::new(problem, fix);
+            if self.dialect.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
+        };
+        match fault {
             Fault::Ragged(found) => {
-                let (row, width) = (self.source.row(), self.names.columns.len());
+                let row = self.source.row();
+                let width = self.names.columns.len();
                 let cells = if found == 1 { "cell" } else { "cells" };
                 let model = if self.names.line.is_some() { "the header" } else { "the first row" };
-                Refusal::new(
+                refuse(
                     format!("{row} has {found} {cells}, and {model} {width}"),
                     "Give it one cell for each column, with quotes around any that holds the \
                      delimiter, or remove the row",
                 )
             }
             Fault::Cell(place, cause) => {
-                if self.chosen.can_ignore && !self.chosen.labels.contains(&place) {
-                    let flag = ignore_flag(&self.names.columns[place]);
-                    flags.push(format!("{flag} if the column is no feature"));
-                }
                 let problem = format!("{}: {cause}", self.cell(place));
-                Refusal::new(problem, "Correct the cell or remove the row")
+                let refusal = refuse(problem, "Correct the cell or remove the row");
+                let name = &self.names.columns[place];
+                self.chosen.or_ignore(refusal, place, name, " if the column is no feature")
             }
             Fault::Mark(place, cause) => {
-                flags.push("--decimal to say which mark is right".into());
                 let problem = format!("{}: {cause}", self.cell(place));
-                Refusal::new(problem, "Write every number with the same mark")
+                refuse(problem, "Write every number with the same mark")
+                    .or_use("--decimal to say which mark is right")
             }
-        };
-        if flags.is_empty() { refusal } else { refusal.or_use(flags.join(", or ")) }
+        }
     }
 }

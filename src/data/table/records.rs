@@ -2,18 +2,19 @@
 
 use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
 
+use super::limits::{MOST_COLUMNS, MOST_ROW_BYTES, too_large};
 use super::lines::{Lines, too_long};
-use super::message::{Parsed, Refusal};
 use super::names::trimmed;
-use super::{LONGEST_ROW, MOST_COLUMNS};
+use crate::error::{Parsed, Refusal};
 
 #[derive(Clone, Default)]
 pub struct Record {
     text: String,
     ends: Vec<usize>,
-    /// The first and the last. They differ where a quoted cell holds a line break.
-    pub lines: (u64, u64),
-    /// Whether its last cell's quote was never closed.
+    pub first_line: u64,
+    /// This is a later line if a quoted cell holds a line break.
+    pub last_line: u64,
+    /// This is set if the last cell's quote was never closed.
     pub open: bool,
 }
 
@@ -22,7 +23,7 @@ impl Record {
         self.ends.len()
     }
 
-    /// Trimmed.
+    /// Returns a cell, trimmed.
     pub fn cell(&self, place: usize) -> &str {
         let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
         let cell = &self.text[start..self.ends[place]];
@@ -38,7 +39,7 @@ impl Record {
         (0..self.width()).map(|place| self.cell(place))
     }
 
-    /// The cells up to the last that is not empty. Spreadsheets add and drop the others.
+    /// Counts the cells up to the last that is not empty. Spreadsheets add and drop the others.
     pub fn filled(&self) -> usize {
         (0..self.width()).rfind(|&place| !self.cell(place).is_empty()).map_or(0, |last| last + 1)
     }
@@ -48,7 +49,11 @@ impl Record {
             return Ok(());
         }
         Err(Refusal::new(
-            format!("row {}, column {}: a quote is never closed", self.lines.0, self.width() + 1),
+            format!(
+                "row {}, column {}: a quote is never closed",
+                self.first_line,
+                self.width() + 1
+            ),
             "Close or remove it",
         ))
     }
@@ -69,7 +74,7 @@ impl Splitter {
         Self { delimiter, csv, line: String::new(), output: Vec::new(), ends: Vec::new() }
     }
 
-    /// Replaces `record` by the next row, which may be blank. False if there is none.
+    /// Replaces `record` by the next row, which may be blank. Returns false if there is none.
     pub fn read(
         &mut self,
         lines: &mut Lines,
@@ -79,22 +84,25 @@ impl Splitter {
         if !lines.next(&mut self.line)? {
             return Ok(false);
         }
-        let (first, mut bytes, mut cells) = (lines.number, 0, 0);
+        let first = lines.number;
+        let mut bytes = 0;
+        let mut cells = 0;
         record.open = !self.line.is_empty();
         while record.open {
             self.line.push('\n');
-            let (room, ends) = (bytes + self.line.len() + 1, cells + self.line.len() + 1);
+            let room = bytes + self.line.len() + 1;
+            let ends = cells + self.line.len() + 1;
             self.output.resize(room.max(self.output.len()), 0);
             self.ends.resize(ends.min(MOST_COLUMNS + 1).max(self.ends.len()), 0);
-            let (output, ends) = (&mut self.output[bytes..], &mut self.ends[cells..]);
+            let output = &mut self.output[bytes..];
+            let ends = &mut self.ends[cells..];
             let (result, _, written, ended) =
                 self.csv.read_record(self.line.as_bytes(), output, ends);
-            (bytes, cells) = (bytes + written, cells + ended);
+            bytes += written;
+            cells += ended;
             if cells > MOST_COLUMNS {
-                return Err(Refusal::too_large(format_args!(
-                    "{MOST_COLUMNS} columns, in row {first}"
-                )));
-            } else if bytes > LONGEST_ROW {
+                return Err(too_large(MOST_COLUMNS, &format!("columns, in row {first}")));
+            } else if bytes > MOST_ROW_BYTES {
                 return Err(too_long(first));
             }
             record.open = result != ReadRecordResult::Record;
@@ -103,7 +111,8 @@ impl Splitter {
                 break;
             }
         }
-        record.lines = (first, lines.number);
+        record.first_line = first;
+        record.last_line = lines.number;
         record.text.clear();
         record.ends.clear();
         // Only ASCII was taken out of valid text, so this is valid, and so is each cell.

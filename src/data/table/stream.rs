@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::Dialect;
+use super::dialect::Dialect;
 use super::header::Sought;
 use super::input::Input;
-use super::message::Parsed;
+use super::message::table_error;
 use super::names::key;
 use super::reader::{Chosen, Reader};
-use crate::error::Result;
+use crate::error::{Parsed, Result};
 
 /// Gives `each` every row's values in the order of `columns`, or `None` for a row that is dropped.
 /// Returns the notes. The path `-` is standard input.
@@ -18,7 +18,8 @@ pub fn stream(
     columns: &[String],
     each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    read(path, Input::open(path).map_err(|refusal| refusal.error(path))?, dialect, columns, each)
+    let input = Input::open(path).map_err(|it| table_error(it, path, dialect.caller))?;
+    read(path, input, dialect, columns, each)
 }
 
 pub(super) fn read(
@@ -28,9 +29,10 @@ pub(super) fn read(
     columns: &[String],
     each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let (mut reader, mut notes) = open(input, dialect, columns).map_err(|it| it.error(path))?;
+    let error = |refusal| table_error(refusal, path, dialect.caller);
+    let (mut reader, mut notes) = open(input, dialect, columns).map_err(error)?;
     let mut values = Vec::new();
-    while let Some(good) = reader.advance().map_err(|refusal| refusal.error(path))? {
+    while let Some(good) = reader.advance().map_err(error)? {
         values.clear();
         values.extend(reader.row.values.iter().map(|&value| value as f32));
         each(good.then_some(&values))?;
@@ -42,7 +44,9 @@ pub(super) fn read(
 fn open(input: Input, dialect: &Dialect, columns: &[String]) -> Parsed<(Reader, Vec<String>)> {
     let keys = columns.iter().map(|name| key(name)).collect();
     let (names, source) = input.source(dialect, &Sought { keys, key, complete: true })?;
-    let (index, width, mut notes) = (names.index(), names.columns.len(), Vec::new());
+    let index = names.index();
+    let width = names.columns.len();
+    let mut notes = Vec::new();
     let features = match columns.iter().map(|name| index.one(name)).collect() {
         Ok(places) => places,
         Err(_) if names.made_up && width == columns.len() => {
@@ -59,5 +63,5 @@ fn open(input: Input, dialect: &Dialect, columns: &[String]) -> Parsed<(Reader, 
         }
     };
     let chosen = Chosen { features, labels: Vec::new(), can_ignore: false, held: false };
-    Ok((Reader::new(names, source, chosen, dialect.drop_bad_rows)?, notes))
+    Ok((Reader::new(names, source, chosen, dialect)?, notes))
 }

@@ -1,17 +1,19 @@
 //! The rows of a delimited text.
 
-use super::Dialect;
+use super::dialect::Dialect;
 use super::header::{self, Header, Sought};
 use super::lines::Lines;
-use super::message::{Parsed, Refusal, Tally};
+use super::message::Tally;
 use super::names::Names;
 use super::number::{Numbers, Reading};
 use super::reader::{Chosen, Fault, Row, Source, Step, checked};
 use super::records::{Record, Splitter};
+use crate::error::{Caller, Parsed, Refusal};
 
-/// How many lines are searched for the decimal mark, after a number like 1,234.
+/// So many lines are searched for the decimal mark, after a number like 1,234.
 const LOOK_AHEAD: u64 = 1000;
-/// One after another. A spreadsheet may pad a table to its full million rows.
+/// So many blank rows may follow each other. A spreadsheet may pad a table to its full million
+/// rows.
 const MOST_BLANK_ROWS: u64 = 2_000_000;
 
 pub struct Text {
@@ -51,7 +53,7 @@ impl Text {
             if self.record.filled() > 0 {
                 return Ok(true);
             }
-            self.blank.add(self.record.lines.0);
+            self.blank.add(self.record.first_line);
         }
         let problem = format!("has over {MOST_BLANK_ROWS} blank rows on end");
         Err(Refusal::new(problem, "Remove them"))
@@ -59,7 +61,8 @@ impl Text {
 
     /// If only later rows can tell what this row's numbers mean, looks at them.
     fn settle_mark(&mut self, width: usize, places: &[usize]) -> Parsed<()> {
-        let (row, mut unclear) = (self.record.lines.0, false);
+        let row = self.record.first_line;
+        let mut unclear = false;
         for cell in places.iter().map(|&place| self.record.cell(place)) {
             if cell.contains(['.', ','])
                 && let Reading::Ambiguous(_) = self.numbers.observe(row, cell)?
@@ -70,7 +73,8 @@ impl Text {
         if !unclear {
             return Ok(());
         }
-        let (here, mut later) = (self.lines.number, Record::default());
+        let here = self.lines.number;
+        let mut later = Record::default();
         self.looked_ahead = true;
         self.lines.keep(true);
         while !self.numbers.knows_mark()
@@ -80,7 +84,7 @@ impl Text {
             && !later.open
         {
             for &place in places.iter().filter(|_| fits(&later, width)) {
-                self.numbers.observe(later.lines.0, later.cell(place))?;
+                self.numbers.observe(later.first_line, later.cell(place))?;
             }
         }
         self.lines.keep(false);
@@ -98,8 +102,9 @@ impl Source for Text {
         if !self.advance()? {
             return Ok(Step::End);
         }
-        let ((line, last), width) = (self.record.lines, names.columns.len());
-        if last > line {
+        let line = self.record.first_line;
+        let width = names.columns.len();
+        if self.record.last_line > line {
             self.spanning.add(line);
         }
         if !fits(&self.record, width) {
@@ -129,12 +134,12 @@ impl Source for Text {
     }
 
     fn row(&self) -> String {
-        format!("row {}", self.record.lines.0)
+        format!("row {}", self.record.first_line)
     }
 
-    fn notes(&self) -> Vec<String> {
-        (self.notes.iter().cloned().chain(self.lines.notes()))
-            .chain(self.numbers.notes(self.splitter.delimiter))
+    fn notes(&self, caller: Caller) -> Vec<String> {
+        (self.notes.iter().cloned().chain(self.lines.notes(caller)))
+            .chain(self.numbers.notes(self.splitter.delimiter, caller))
             .chain(self.blank.note("blank, and skipped"))
             .chain(self.spanning.note("a quoted cell spans several lines, which make one row"))
             .collect()

@@ -21,8 +21,8 @@ fn the_published_checkpoint_gives_the_published_logits() {
     let context = Context::new(Device::cpu(2).unwrap(), &[]).unwrap();
     let (architecture, parameters) = resnet.folded();
     let net = Net::new(&context.device, &architecture, &[parameters]).unwrap();
-    let run = |bar: &mut Bar| outputs(&context, &net, &images.concat(), bar);
-    let found = Stages::default().run("logits", "Running ResNet-32", 10, run).unwrap();
+    let found =
+        outputs(&context, &net, &images.concat(), Bar::new("Running ResNet-32", 10)).unwrap();
 
     assert_eq!((found.len(), expected.len()), (100_000, 100_000));
     let gaps = Vec::from_iter(found.iter().zip(&expected).map(|(a, b)| (a - b).abs()));

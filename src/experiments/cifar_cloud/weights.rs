@@ -18,7 +18,8 @@ pub struct ResNet32 {
 
 /// The name and shape of each tensor of parameters, in order.
 fn parameter_tensors() -> Vec<(String, Vec<usize>)> {
-    let (mut tensors, mut channels) = (Vec::new(), 3);
+    let mut tensors = Vec::new();
+    let mut channels = 3;
     let mut layer = |prefix: &str, number: usize, filters: usize| {
         tensors.push((format!("{prefix}conv{number}.weight"), vec![filters, channels, 3, 3]));
         let norm = |part| (format!("{prefix}bn{number}.{part}"), vec![filters]);
@@ -67,7 +68,8 @@ impl ResNet32 {
                 None => Ok(&found.values),
             }
         };
-        let (mut parameters, mut statistics) = (Vec::new(), Vec::new());
+        let mut parameters = Vec::new();
+        let mut statistics = Vec::new();
         for (name, shape) in parameter_tensors() {
             parameters.extend(take(&name, &shape)?);
         }
@@ -89,7 +91,8 @@ impl ResNet32 {
 
     /// What [`Self::from_tensors`] takes.
     pub fn to_tensors(&self) -> Tensors {
-        let (mut tensors, mut parameters) = (Tensors::new(), self.parameters.iter().copied());
+        let mut tensors = Tensors::new();
+        let mut parameters = self.parameters.iter().copied();
         for (name, shape) in parameter_tensors() {
             let values = parameters.by_ref().take(shape.iter().product()).collect();
             tensors.insert(name, Stored { shape, values });
@@ -118,8 +121,8 @@ mod tests {
     use crate::nn::Architecture;
 
     fn numbered() -> ResNet32 {
-        let (resnet, count) =
-            (Architecture::resnet32(), |len| (0..len).map(|i| i as f32).collect());
+        let resnet = Architecture::resnet32();
+        let count = |len| (0..len).map(|i| i as f32).collect();
         ResNet32 {
             parameters: count(resnet.parameter_count()),
             statistics: count(resnet.statistic_count()),
@@ -132,9 +135,10 @@ mod tests {
             parameter_tensors().into_iter().map(|(_, shape)| shape.iter().product::<usize>());
         assert!(Architecture::resnet32().tensor_lengths().filter(|&len| len > 0).eq(lengths));
 
-        let (resnet, folder) = (numbered(), tempfile::tempdir().unwrap());
+        let resnet = numbered();
+        let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("cloud.safetensors");
-        checkpoint::write(&path, &resnet.to_tensors()).unwrap();
+        std::fs::write(&path, checkpoint::to_bytes(&resnet.to_tensors()).unwrap()).unwrap();
         let tensors = checkpoint::read(&path).unwrap();
         assert_eq!(tensors.len(), 157);
         assert_eq!(tensors["layer1.0.bn1.running_var"].values[..2], [33.0, 35.0]);

@@ -3,15 +3,14 @@
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
-use super::prepare::{Sets, row};
+use super::prepare::row;
+use super::source::Sets;
 use crate::data::table::Labelled;
 use crate::policy::Scaling;
 
 const SAMPLE_ROWS: usize = 2_000;
 /// A column is wild if its few extreme values multiply its standard deviation by this.
 const WILD: f32 = 5.0;
-/// In a wild column, training sees no value further from the centre, in standard deviations.
-pub const CLIP: f32 = 10.0;
 
 /// A column's mean and standard deviation, with the hundredth at each end pulled in.
 fn bulk(table: &Labelled, rows: &[usize], column: usize) -> [f32; 2] {
@@ -21,7 +20,8 @@ fn bulk(table: &Labelled, rows: &[usize], column: usize) -> [f32; 2] {
             .map(|&at| f64::from(row(table, at)[column])),
     );
     values.sort_unstable_by(f64::total_cmp);
-    let (count, end) = (values.len(), values.len().div_ceil(100).min((values.len() - 1) / 2));
+    let count = values.len();
+    let end = count.div_ceil(100).min((count - 1) / 2);
     let pulled = || values.iter().map(|x| x.clamp(values[end], values[count - 1 - end]));
     let mean = f64::from((pulled().sum::<f64>() / count as f64) as f32);
     [mean, (pulled().map(|x| (x - mean).powi(2)).sum::<f64>() / count as f64).sqrt()]
@@ -47,7 +47,9 @@ pub fn tame(
         let off = |at: usize| (row(table, at)[column] - scaling.centre[column]).abs();
         let worst = rows.iter().copied().max_by(|&a, &b| off(a).total_cmp(&off(b)))?;
         let others = if wild.len() > 1 { format!(", and so have {} more columns", wild.len() - 1) } else { String::new() };
-        let (name, value, number) = (&table.columns[column], row(table, worst)[column], table.rows[worst] + 1);
+        let name = &table.columns[column];
+        let value = row(table, worst)[column];
+        let number = table.rows[worst] + 1;
         Some(format!("column {name:?} has a few values far from the rest, such as {value} in data row {number}{others}"))
     });
     (wild, clause)

@@ -1,12 +1,11 @@
 //! What `fit` is told, and the schedule that it works out from the table's size.
 
-use std::path::Path;
-
 use super::prepare::{Image, check_memory};
-use crate::bracketing::methods::{Grids, Local, Method};
+use super::source::{Sets, Source};
 use crate::bracketing::select::Select;
-use crate::bracketing::select::certify::{DELTA, Promise};
-use crate::data::table::Labelled;
+use crate::bracketing::select::certify::DELTA;
+use crate::bracketing::{Goal, Grids, Local, Method, SweepConfig, methods};
+
 use crate::error::{Error, Result};
 use crate::ops::optimizer::OptimizerKind;
 use crate::train::TrainConfig;
@@ -77,13 +76,12 @@ pub(super) struct Plan {
     pub methods: Vec<Method>,
     pub local: Local,
     pub image: Option<Image>,
-    pub config: TrainConfig,
-    pub grids: Grids,
+    pub config: SweepConfig,
 }
 
 impl FitOptions {
-    pub(super) fn promise(&self) -> Result<Option<Promise>> {
-        let Self { target, delta, .. } = *self;
+    pub(crate) fn goal(&self) -> Result<Goal> {
+        let Self { target, delta, select, .. } = *self;
         if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
             let ranges =
                 "The target must be above 0 and at most 1, and delta above 0 and at most 0.5.";
@@ -91,36 +89,31 @@ impl FitOptions {
                 "the target is {target}, and delta {delta}. {ranges}"
             )));
         }
-        Ok((self.select == Select::Certified).then_some(Promise { target, delta }))
+        Ok(Goal { targets: vec![target], select, delta })
     }
 
-    fn image(&self, path: &Path, table: &Labelled) -> Result<Image> {
-        let (width, side) = (table.columns.len(), table.columns.len().isqrt());
-        let sizes = self.image.clone().or(table.shape.clone()).unwrap_or(vec![side, side]);
+    fn image(&self, &Source { path, table, caller, .. }: &Source<'_>) -> Result<Image> {
+        let width = table.columns.len();
+        let sizes = self.image.clone().or(table.shape.clone()).unwrap_or(vec![width.isqrt(); 2]);
         let fits = |Image { shape, .. }: &Image| {
             shape.features() == width && shape.height.min(shape.width) >= LEAST_SIDE
         };
         Image::of(&sizes).filter(fits).ok_or_else(|| {
             let problem = format!("has {width} columns, which are not an image of {sizes:?} with sides of at least {LEAST_SIDE}");
-            Error::file(path, problem, "Give the shape, as in --image 28x28, 3x32x32 or 32x32x3, or choose another --model.")
+            let flags = "Give the shape, as in --image 28x28, 3x32x32 or 32x32x3, or choose another --model.";
+            let fields = "Give the shape in `image`, as in [28, 28] or [3, 32, 32], or choose another `model`.";
+            Error::file(path, problem, caller.choose(flags, fields))
         })
     }
 
-    /// For this many training and validation rows.
-    pub(super) fn plan(
-        &self,
-        path: &Path,
-        table: &Labelled,
-        [rows, held_out]: [usize; 2],
-    ) -> Result<Plan> {
-        let (classes, width) = (table.classes.len(), table.columns.len());
-        let apply: &[_] = if classes == 2 { &Method::ALL } else { &Method::MANY_CLASSES };
-        if let Some(method) = self.methods.iter().find(|method| !apply.contains(method)) {
-            return Err(Error::Usage(method.needs_two_classes(classes)));
-        }
+    pub(super) fn plan(&self, source: &Source<'_>, sets: &Sets) -> Result<Plan> {
+        let [rows, held_out] = [&sets.train, &sets.validation].map(Vec::len);
+        let classes = source.table.classes.len();
+        let width = source.table.columns.len();
+        let methods = methods::chosen(&self.methods, classes)?;
         let image =
-            (self.model == LocalModel::NarrowLenet).then(|| self.image(path, table)).transpose()?;
-        // With each: the rate, the values of a knob, and the floats of a net and of a row's activations.
+            (self.model == LocalModel::NarrowLenet).then(|| self.image(source)).transpose()?;
+        // Each has its rate, the values of a knob, and the floats of a net and of a row's activations.
         let (local, rate, grid, sizes) = match (image, self.model) {
             (Some(Image { shape, .. }), _) => {
                 (Local::NarrowLenet(shape), 3e-3, 4, [3 * width, 10 * width])
@@ -137,28 +130,28 @@ impl FitOptions {
         let epochs = self.epochs.unwrap_or(
             steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 3 }, 300),
         );
-        let config = TrainConfig {
-            rule: OptimizerKind::Adam,
-            rate: self.rate.unwrap_or(rate),
-            halve_every: epochs.div_ceil(6),
-            tenth_after: &[],
-            epochs,
+        let train = TrainConfig {
             batch,
             // It keeps a model that could memorise a few rows from growing without end.
             decay: (0.1 / rows as f32).max(1e-5),
-            augment: false,
+            ..TrainConfig::new(
+                OptimizerKind::Adam,
+                self.rate.unwrap_or(rate),
+                epochs,
+                epochs.div_ceil(6),
+            )
         };
 
         let nets = (grid * if classes == 2 { 13 } else { 2 * classes }) as f64;
         let each = 5 * sizes[0] + (batch.min(rows) + 256) * sizes[1] + 3 * held_out;
         let assignments = if classes == 2 { 4 * grid * rows } else { 0 };
         let floats = nets * each as f64 + ((rows + held_out) * (width + 16) + assignments) as f64;
-        check_memory(
-            path,
-            4.0 * floats,
+        let fix = source.caller.choose(
             "Give fewer rows or columns, or lower --grid or --batch.",
-        )?;
-        let methods = if self.methods.is_empty() { apply.into() } else { self.methods.clone() };
-        Ok(Plan { methods, local, image, config, grids: Grids::new((grid, 24.0), grid) })
+            "Give fewer rows or columns.",
+        );
+        check_memory(source.path, 4.0 * floats, fix)?;
+        let config = SweepConfig { train, bounded: train, grids: Grids::new(grid, 24.0, grid) };
+        Ok(Plan { methods, local, image, config })
     }
 }

@@ -12,7 +12,7 @@ use super::cases;
 use super::subject::{Bench, Case};
 use crate::device::ptx::{self, version_text};
 use crate::error::{Error, Result};
-use crate::progress::Stages;
+use crate::progress::Bar;
 use crate::report::{FORMAT, VERSION, plain_table};
 use crate::runtime::{Context, Shapes};
 
@@ -157,30 +157,29 @@ pub fn count(
     let mut log = Log::open(context)?;
     let cases = cases::matching(shapes, filter)?;
     let mut counted = Vec::new();
-    Stages::default().run("count", "Counting", cases.len(), |bar| {
-        for Case(name, build) in &cases {
-            let subject = build(&bench)?;
-            let shape = subject.shape();
-            let wanted = subject.contenders.into_iter().filter(|one| one.default || !default_only);
-            for mut contender in wanted {
-                log.take()?;
-                (contender.run)()?;
-                let launches = log.take()?;
-                let steps = subject.steps as u64;
-                counted.push(Counted {
-                    name: name.clone(),
-                    variant: contender.variant,
-                    default: contender.default,
-                    precision: contender.precision.unwrap_or(context.precision).name(),
-                    shape: shape.clone(),
-                    mean: Mean::of(&Vec::from_iter(&launches), steps),
-                    kernels: by_kernel(&launches, steps),
-                });
-            }
-            bar.advance();
+    let mut bar = Bar::new("Counting", cases.len());
+    for Case(name, build) in &cases {
+        let subject = build(&bench)?;
+        let shape = subject.shape();
+        let wanted = subject.contenders.into_iter().filter(|one| one.default || !default_only);
+        for mut contender in wanted {
+            log.take()?;
+            (contender.run)()?;
+            let launches = log.take()?;
+            let steps = subject.steps as u64;
+            counted.push(Counted {
+                name: name.clone(),
+                variant: contender.variant,
+                default: contender.default,
+                precision: contender.precision.unwrap_or(context.precision).name(),
+                shape: shape.clone(),
+                mean: Mean::of(&Vec::from_iter(&launches), steps),
+                kernels: by_kernel(&launches, steps),
+            });
         }
-        Ok(())
-    })?;
+        bar.advance(1);
+    }
+    bar.finish();
     Ok(Counts {
         format: FORMAT,
         version: VERSION,

@@ -12,7 +12,7 @@ use crate::lab::libtorch::{Libtorch, Rung, Work};
 use crate::lab::timing::{Effort, Timer, Timing};
 use crate::ops::batch::Advance;
 use crate::ops::peak::Peak;
-use crate::progress::Stages;
+use crate::progress::Bar;
 use crate::report::{FORMAT, VERSION, to_json};
 use crate::runtime::{Context, Cost, Fixture, Op, Precision, Shapes};
 use crate::store::write_atomically;
@@ -95,17 +95,16 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     }
     options.resume.as_deref().map_or(Ok(()), |path| results.resume(path))?;
     cases.retain(|case| !results.has(&case.0));
-    Stages::default().run("bench", "Timing", cases.len(), |bar| {
-        for Case(name, build) in &cases {
-            race.run(name, build(&bench)?, &mut results)?;
-            if let Some(path) = &options.resume {
-                let fix = "Give --resume another file.";
-                write_atomically(path, to_json(&results)?.as_bytes(), fix)?;
-            }
-            bar.advance();
+    let mut bar = Bar::new("Timing", cases.len());
+    for Case(name, build) in &cases {
+        race.run(name, build(&bench)?, &mut results)?;
+        if let Some(path) = &options.resume {
+            let fix = "Give --resume another file.";
+            write_atomically(path, to_json(&results)?.as_bytes(), fix)?;
         }
-        Ok(())
-    })?;
+        bar.advance(1);
+    }
+    bar.finish();
     Ok(results)
 }
 

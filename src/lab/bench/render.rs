@@ -4,8 +4,7 @@ use itertools::Itertools;
 
 use super::results::{Measured, Refused, Results};
 use super::subject::SCALING;
-use crate::report::html::{self, Series, escape};
-use crate::report::{duration, plain_table};
+use crate::report::{Block, Document, Mark, Plot, Series, Table, duration};
 
 impl Results {
     fn heading(&self) -> Vec<String> {
@@ -80,13 +79,29 @@ impl Results {
         lines
     }
 
-    pub fn text(&self) -> String {
-        let parts =
-            [self.heading().join("\n"), plain_table(self.rows(), 2), self.remarks().join("\n")];
-        parts.join("\n\n") + "\n"
+    pub fn document(&self) -> Document {
+        let table = Block::Table(Table { rows: self.rows(), first_number: 2, rule: None });
+        let hint = "Hover over a point for its case. A point can pass the slope if its data is in a cache.";
+        let mut details =
+            vec![Block::heading("Roofline"), Block::line(hint), Block::Plot(self.roofline())];
+        let scaling = self.scaling();
+        if !scaling.series.is_empty() {
+            details.extend([
+                Block::heading("Throughput against the number of models"),
+                Block::Plot(scaling),
+            ]);
+        }
+        let mut heading = self.heading();
+        let title = heading.remove(0);
+        Document {
+            title,
+            body: vec![Block::Text(heading), table, Block::Text(self.remarks())],
+            details,
+            summary: None,
+        }
     }
 
-    fn roofline(&self) -> String {
+    fn roofline(&self) -> Plot {
         let placed = || self.cases.iter().filter(|case| case.flops > 0 && case.bytes > 0);
         let intensity = |case: &Measured| case.flops as f64 / case.bytes as f64;
         let ridge = self.peak.gflops / self.peak.gbs;
@@ -95,50 +110,36 @@ impl Results {
             ridge,
             placed().map(intensity).fold(ridge * 2.0, f64::max),
         ];
-        let roof = ends.map(|x| (x, self.peak.gflops.min(x * self.peak.gbs), String::new()));
-        let mut series =
-            vec![Series { name: "measured peaks".into(), points: roof.into(), joined: true }];
-        for kind in ["op/", "step/"] {
-            let point = |case: &Measured| {
-                (intensity(case), case.gflops, format!("{} {}", case.name, case.variant))
-            };
-            let points = placed().filter(|case| case.name.starts_with(kind)).map(point).collect();
-            series.push(Series { name: format!("{kind} cases"), points, joined: false });
-        }
-        html::log_plot(["FLOPs for each byte", "GFLOP/s"], &series)
+        let roof = ends.map(|x| Mark::new(x, self.peak.gflops.min(x * self.peak.gbs), ""));
+        let mark = |case: &Measured| {
+            Mark::new(intensity(case), case.gflops, format!("{} {}", case.name, case.variant))
+        };
+        let dots = |kind| {
+            Series::dots(
+                format!("{kind} cases"),
+                placed().filter(|case| case.name.starts_with(kind)).map(mark),
+            )
+        };
+        let series = [Series::line("measured peaks", roof), dots("op/"), dots("step/")];
+        Plot { logarithmic: true, ..Plot::new("FLOPs for each byte", "GFLOP/s", series) }
     }
 
-    fn scaling(&self) -> Option<String> {
-        let point = |case: &Measured| {
+    fn scaling(&self) -> Plot {
+        let mark = |case: &Measured| {
             let models: f64 = case.name.strip_prefix(SCALING)?.parse().ok()?;
             let label =
                 format!("{models} models: {} for each", duration(case.timing.seconds / models));
-            Some((models, models / case.timing.seconds / 1e3, label))
+            Some(Mark::new(models, models / case.timing.seconds / 1e3, label))
         };
-        let of_variant = |name: &String| {
-            let points = self.cases.iter().filter(|case| case.variant == *name).filter_map(point);
-            Series { name: name.clone(), points: points.collect(), joined: true }
-        };
-        let mut series =
-            self.cases.iter().map(|case| &case.variant).unique().map(of_variant).collect_vec();
-        series.retain(|series| !series.points.is_empty());
-        (!series.is_empty()).then(|| {
-            html::log_plot(["models in the linear sweep", "thousand model-steps a second"], &series)
-        })
-    }
-
-    pub fn page(&self) -> String {
-        let paragraphs = |lines: Vec<String>| {
-            lines.iter().map(|line| format!("<p>{}</p>\n", escape(line))).join("")
-        };
-        let mut body = paragraphs(self.heading());
-        body += "<h2>Roofline</h2>\n<p>Hover over a point for its case. A point can pass the slope if its data is in a cache.</p>\n";
-        body += &self.roofline();
-        if let Some(plot) = self.scaling() {
-            body += &format!("<h2>Throughput against the number of models</h2>\n{plot}");
+        let series = self.cases.iter().map(|case| &case.variant).unique().map(|variant| {
+            Series::line(
+                variant,
+                self.cases.iter().filter(|case| case.variant == *variant).filter_map(mark),
+            )
+        });
+        Plot {
+            logarithmic: true,
+            ..Plot::new("models in the linear sweep", "thousand model-steps a second", series)
         }
-        body +=
-            &format!("<h2>Cases</h2>\n{}{}", html::table(&self.rows()), paragraphs(self.remarks()));
-        html::page("bracket-engine benchmarks", &body)
     }
 }

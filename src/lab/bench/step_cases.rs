@@ -12,9 +12,9 @@ use crate::nn::{Architecture, Net, RESNET_CHANNELS};
 use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::select::Reading;
+use crate::ops::select::ScoreRule;
 use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, linear_sweep, narrow_sweep};
-use crate::runtime::{Cost, Precision, Shape, Shapes, widen};
+use crate::runtime::{Cost, Precision, Shapes, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
@@ -149,7 +149,7 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         scaling: cifar_pair::LOCAL_SCALING,
         listed: f.samples(1, steps * batch, 2)?,
     };
-    let config = TrainConfig { augment: false, ..cifar_pair::PAPER.local };
+    let config = TrainConfig { augment: false, ..cifar_pair::LOCAL };
     let settings = [config.rate, config.decay.into()];
     let work = Work::new("step/narrow-sweep", &[steps, batch, models], &settings);
     let sweep = || brackets(bench, &net, models, &rows);
@@ -166,8 +166,8 @@ fn linear<'a>(
 ) -> Result<Subject<'a>> {
     let &Shapes { steps, batch, .. } = bench.shapes;
     let width = rows.inputs.width;
-    let config = PAPER.local.for_difference_of_outputs();
-    let architecture = Architecture::on(Shape::flat(width)).linear(1);
+    let config = PAPER.local.train.for_difference_of_outputs();
+    let architecture = Architecture::linear(width, 1);
     let sweep = || brackets(bench, &architecture, models, &rows);
     let settings = [config.rate, config.decay.into()];
     let work = Work::new("step/linear-sweep", &[steps, batch, width, models], &settings);
@@ -253,11 +253,11 @@ pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
         scored(train_rows, ["train-scores", "train-answers"])?,
         scored(rows, ["scores", "answers"])?,
     ];
-    let readings = [vec![Reading::FromBelow; side], vec![Reading::FromAbove; side]].concat();
-    let pairs = pairs(Family::Brackets, &readings, &vec![true; 2 * side])?;
+    let rules = [vec![ScoreRule::FROM_BELOW; side], vec![ScoreRule::FROM_ABOVE; side]].concat();
+    let pairs = pairs(Family::Brackets, &rules, &vec![true; 2 * side])?;
     let sets = sets.each_ref().map(|(scores, listed)| (scores, listed));
     let selector =
-        Selector::new(&bench.context.device, Family::Brackets, (&readings, pairs), sets, &[0.98])?;
+        Selector::new(&bench.context.device, Family::Brackets, (&rules, pairs), sets, &[0.98])?;
     let limit = selector.limits[0];
     let sizes = [side, train_rows, rows, limit.indices as usize, limit.wrong as usize];
     Ok((selector, Work { files, ..Work::new("select/bracket", &sizes, &[]) }))

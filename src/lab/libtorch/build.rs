@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 use std::{env, fs};
 
 use crate::error::{Error, Result};
-use crate::progress::{Stages, note};
+use crate::progress::{Bar, note};
 use crate::store::{cache_dir, sha256, write_atomically};
 
 macro_rules! sources {
@@ -186,11 +186,9 @@ fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf>
 
     let not_cached =
         |error: &dyn Display| note(format_args!("warning: the build is not cached: {error}"));
-    Stages::default().run("baseline", "Building the libtorch baseline, once", 1, |_| {
-        let output = run(arguments)?;
-        if output.status.success() {
-            return Ok(());
-        }
+    let bar = Bar::new("Building the libtorch baseline, once", 1);
+    let output = run(arguments)?;
+    if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
         let errors =
             said.lines().filter(|line| line.contains("error") || line.contains("undefined"));
@@ -199,8 +197,9 @@ fn compile(scratch: &Path, root: &Path, arguments: &[String]) -> Result<PathBuf>
             write_atomically(&path, errors.as_bytes(), "Set ENGINE_CACHE_DIR.")
                 .unwrap_or_else(|e| not_cached(&e));
         }
-        Err(failed(&errors, ""))
-    })?;
+        return Err(failed(&errors, ""));
+    }
+    bar.finish();
     let built = scratch.join("baseline");
     let keep = |path: PathBuf| {
         fs::create_dir_all(path.parent().unwrap_or(&path))?;

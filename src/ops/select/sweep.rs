@@ -1,13 +1,13 @@
 //! The threshold sweep: every index of every pair, scored in one pass over the rows for each pair.
 //!
 //! A row on which two models first fire at indices `i` and `j` is local on `min(i, j)..max(i, j)`,
-//! with the earlier model's offer. So both ends are marked in a difference array, whose prefix sums
+//! with the earlier model's answer. So both ends are marked in a difference array, whose prefix sums
 //! are the counts. An entry has the local count in its low half and the wrong count in its high
 //! half; borrows between the halves cancel in the sums.
 
 use std::cmp::Reverse;
 
-use super::offers::{Offers, Thresholds, fires};
+use super::predictions::{Predictions, Thresholds, fires};
 use super::thresholds::FirstFire;
 use crate::device::simd::{ones, pack_flags};
 use crate::runtime::prelude::*;
@@ -96,11 +96,11 @@ impl ThresholdSweep {
         limits: &[Limit],
     ) -> Result<Self> {
         let mut models = pairs.iter().flat_map(|pair| pair.models());
-        assert!(models.all(|model| model < fired.offers.models));
+        assert!(models.all(|model| model < fired.predictions.models));
         assert!(!pairs.is_empty() && !limits.is_empty());
         to_u32(pairs.len())?;
         let scratch = match device.gpu() {
-            None => fired.offers.models * scratch_for_a_model(&fired),
+            None => fired.predictions.models * scratch_for_a_model(&fired),
             Some(_) => pairs.len().min(MOST_BLOCKS) * fired.thresholds.count,
         };
         Ok(Self {
@@ -115,7 +115,7 @@ impl ThresholdSweep {
 }
 
 fn scratch_for_a_model(fired: &FirstFire) -> usize {
-    fired.thresholds.count + fired.offers.rows.div_ceil(64)
+    fired.thresholds.count + fired.predictions.rows.div_ceil(64)
 }
 
 #[inline(always)]
@@ -131,13 +131,13 @@ impl Kernel for CountModels<'_> {
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         let fired = &self.0.fired;
         let len = scratch_for_a_model(&self.0.fired);
-        let (rows, count) = (fired.offers.rows, fired.thresholds.count);
+        let (rows, count) = (fired.predictions.rows, fired.thresholds.count);
         for model in tasks {
             // SAFETY: this model's scratch belongs to this task, and no task writes the rest.
             let (first, wrong, scratch) = unsafe {
                 (
                     fired.first.part(model * rows, rows),
-                    fired.offers.wrong.part(model * rows, rows),
+                    fired.predictions.wrong.part(model * rows, rows),
                     self.0.scratch.part_mut(model * len, len),
                 )
             };
@@ -170,12 +170,12 @@ impl Kernel for SweepPairs<'_> {
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         let op = self.0;
         let len = scratch_for_a_model(&self.0.fired);
-        let (rows, count) = (op.fired.offers.rows, op.fired.thresholds.count);
+        let (rows, count) = (op.fired.predictions.rows, op.fired.thresholds.count);
         // SAFETY: no task writes these.
         let (pairs, limits, scratch) =
             unsafe { (op.pairs.all(), op.limits.all(), op.scratch.all()) };
         // SAFETY: nor these.
-        let (first, wrong) = unsafe { (op.fired.first.all(), op.fired.offers.wrong.all()) };
+        let (first, wrong) = unsafe { (op.fired.first.all(), op.fired.predictions.wrong.all()) };
         let of = |model: usize| scratch[model * len..][..len].split_at(count);
         let mut counts = vec![0; count];
         for number in tasks {
@@ -236,10 +236,10 @@ impl Op for ThresholdSweep {
     /// For each model the scratch has its counts at each index, and then the rows on which it ever
     /// fires.
     fn cpu(&self, cpu: Cpu<'_>) {
-        let offers = &self.fired.offers;
+        let predictions = &self.fired.predictions;
         let count = self.fired.thresholds.count;
-        cpu.launch(&CountModels(self), offers.models, (offers.rows + count) * 32);
-        cpu.launch(&SweepPairs(self), self.pairs.len(), offers.rows + count * 32);
+        cpu.launch(&CountModels(self), predictions.models, (predictions.rows + count) * 32);
+        cpu.launch(&SweepPairs(self), self.pairs.len(), predictions.rows + count * 32);
         // SAFETY: the threads are done.
         let (bests, pair_bests) = unsafe { (self.bests.all_mut(), self.pair_bests.all()) };
         for (best, of_pairs) in bests.iter_mut().zip(pair_bests.chunks(self.pairs.len())) {
@@ -250,13 +250,13 @@ impl Op for ThresholdSweep {
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
             first: self.fired.first,
-            wrong: self.fired.offers.wrong,
+            wrong: self.fired.predictions.wrong,
             pairs: self.pairs,
             limits: self.limits,
             scratch: self.scratch,
             pair_bests: self.pair_bests,
             bests: self.bests,
-            rows: self.fired.offers.rows,
+            rows: self.fired.predictions.rows,
             count: self.fired.thresholds.count,
             pair_count: self.pairs.len(),
             targets: self.limits.len(),
@@ -271,9 +271,9 @@ impl Op for ThresholdSweep {
 
     /// Brute force: applies every candidate to every row, from the confidences themselves.
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let FirstFire { offers, thresholds, inclusive, .. } = &self.fired;
-        let confidence = device.read(&offers.confidence)?;
-        let wrong = device.read(&offers.wrong)?;
+        let FirstFire { predictions, thresholds, inclusive, .. } = &self.fired;
+        let confidence = device.read(&predictions.confidence)?;
+        let wrong = device.read(&predictions.wrong)?;
         let values = device.read(&thresholds.values)?;
         let pairs = device.read(&self.pairs)?;
         let limits = device.read(&self.limits)?;
@@ -283,15 +283,19 @@ impl Op for ThresholdSweep {
             for index in 0..thresholds.count {
                 let mut here =
                     Best { local: 0, wrong: 0, pair: to_u32(number)?, index: to_u32(index)? };
-                for row in 0..offers.rows {
+                for row in 0..predictions.rows {
                     let threshold = |model| values[model * thresholds.count + index];
                     let fire = |&model: &usize| {
-                        fires(confidence[model * offers.rows + row], threshold(model), *inclusive)
+                        fires(
+                            confidence[model * predictions.rows + row],
+                            threshold(model),
+                            *inclusive,
+                        )
                     };
                     let mut firing = pair.models().filter(fire);
                     if let (Some(model), None) = (firing.next(), firing.next()) {
                         here.local += 1;
-                        here.wrong += u32::from(wrong[model * offers.rows + row]);
+                        here.wrong += u32::from(wrong[model * predictions.rows + row]);
                     }
                 }
                 // Candidates come in order, so only a strictly better one takes over.
@@ -335,9 +339,9 @@ fn build_case(
     f: &mut Fixture<'_>,
     (_, [ones, others], rows, count, levels): CaseShape,
 ) -> Result<ThresholdSweep> {
-    let offers = Offers::sample(f, ones + others, rows, levels)?;
+    let predictions = Predictions::sample(f, ones + others, rows, levels)?;
     let thresholds = Thresholds::sample(f, ones + others, count, levels)?;
-    let fired = FirstFire::new(f.device, &offers, &thresholds, others == 0)?;
+    let fired = FirstFire::new(f.device, &predictions, &thresholds, others == 0)?;
     f.device.write(&fired.first, &fired.by_scanning(f.device)?)?;
     let pair = |at| Pair::new(at % ones, (others > 0).then_some(ones + at / ones));
     let pairs = (0..ones * others.max(1)).map(pair).collect::<Result<Vec<_>>>()?;

@@ -2,19 +2,19 @@
 
 use std::hint::select_unpredictable;
 
-use super::offers::{Offers, Thresholds, fires};
+use super::predictions::{Predictions, Thresholds, fires};
 use crate::device::simd::{ones, pack_flags};
 use crate::runtime::prelude::*;
 
 pub static TOP_SCORES: OpInfo = OpInfo::new("top-scores", TOP_VARIANTS, top_cases);
 const TOP_VARIANTS: Variants =
     &[&CudaVariant::new("bitonic", "top_scores", |op: &TopScores, _| {
-        Some(Grid::blocks(op.offers.models, 1024))
+        Some(Grid::blocks(op.predictions.models, 1024))
     })];
 
 /// Each model's largest confidences, falling; minus infinity where they run out. NaN is left out.
 pub struct TopScores {
-    pub(super) offers: Offers,
+    pub(super) predictions: Predictions,
     pub(super) only_wrong: bool,
     /// `[model][rows, up to a power of two]`
     pub(super) scratch: Buffer<f32>,
@@ -24,10 +24,15 @@ pub struct TopScores {
 impl TopScores {
     /// With `only_wrong`, exactly the `i` rows before threshold `i` leak, or fewer if some are
     /// tied.
-    pub fn new(device: &Device, offers: &Offers, count: usize, only_wrong: bool) -> Result<Self> {
-        let scratch = device.zeros(offers.models * offers.rows.next_power_of_two())?;
-        let thresholds = Thresholds { values: device.zeros(offers.models * count)?, count };
-        Ok(Self { offers: offers.clone(), only_wrong, scratch, thresholds })
+    pub fn new(
+        device: &Device,
+        predictions: &Predictions,
+        count: usize,
+        only_wrong: bool,
+    ) -> Result<Self> {
+        let scratch = device.zeros(predictions.models * predictions.rows.next_power_of_two())?;
+        let thresholds = Thresholds { values: device.zeros(predictions.models * count)?, count };
+        Ok(Self { predictions: predictions.clone(), only_wrong, scratch, thresholds })
     }
 }
 
@@ -44,16 +49,16 @@ impl Kernel for TopScores {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
         const STRIDE: usize = 32;
-        let rows = self.offers.rows;
+        let rows = self.predictions.rows;
         let count = self.thresholds.count;
         let any = u8::from(!self.only_wrong);
         for model in tasks {
             // SAFETY: this model's scratch and thresholds belong to this task, and no task
-            // writes the offers.
+            // writes the predictions.
             let (confidence, wrong, keys, out) = unsafe {
                 (
-                    self.offers.confidence.part(model * rows, rows),
-                    self.offers.wrong.part(model * rows, rows),
+                    self.predictions.confidence.part(model * rows, rows),
+                    self.predictions.wrong.part(model * rows, rows),
                     bytemuck::cast_slice_mut::<f32, u32>(self.scratch.part_mut(model * rows, rows)),
                     self.thresholds.values.part_mut(model * count, count),
                 )
@@ -98,29 +103,30 @@ impl Op for TopScores {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        cpu.launch(self, self.offers.models, self.offers.rows * 16);
+        cpu.launch(self, self.predictions.models, self.predictions.rows * 16);
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
-            confidence: self.offers.confidence,
-            only: self.only_wrong.then_some(&self.offers.wrong),
+            confidence: self.predictions.confidence,
+            only: self.only_wrong.then_some(&self.predictions.wrong),
             scratch: self.scratch,
             thresholds: self.thresholds.values,
-            rows: self.offers.rows,
-            padded: self.offers.rows.next_power_of_two(),
+            rows: self.predictions.rows,
+            padded: self.predictions.rows.next_power_of_two(),
             count: self.thresholds.count,
         };
-        // SAFETY: `new` sized the scratch and the thresholds for these offers.
+        // SAFETY: `new` sized the scratch and the thresholds for these predictions.
         unsafe { launch.queue(&args) }
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let confidence = device.read(&self.offers.confidence)?;
-        let wrong = device.read(&self.offers.wrong)?;
+        let confidence = device.read(&self.predictions.confidence)?;
+        let wrong = device.read(&self.predictions.wrong)?;
         let mut thresholds = Vec::new();
-        for model in 0..self.offers.models {
-            let mut list: Vec<_> = (model * self.offers.rows..(model + 1) * self.offers.rows)
+        for model in 0..self.predictions.models {
+            let mut list: Vec<_> = (model * self.predictions.rows
+                ..(model + 1) * self.predictions.rows)
                 .filter(|&at| (wrong[at] == 1 || !self.only_wrong) && !confidence[at].is_nan())
                 .map(|at| f64::from(confidence[at]))
                 .collect();
@@ -143,17 +149,17 @@ fn top_cases(_: &Shapes) -> Vec<Case> {
     ];
     let case = |(name, models, rows, count, only_wrong, levels): (&'static str, _, _, _, _, _)| {
         Case::new(name, move |f| {
-            let offers = Offers::sample(f, models, rows, levels)?;
+            let predictions = Predictions::sample(f, models, rows, levels)?;
             if name.ends_with("nan") {
-                f.device.write(&offers.confidence.view(0, 40), &[f32::NAN; 40])?;
+                f.device.write(&predictions.confidence.view(0, 40), &[f32::NAN; 40])?;
             }
             if name == "misleading-sample" {
                 // The CPU's sample sees only the largest values, so too few pass its cut.
-                let mut values = f.device.read(&offers.confidence)?;
+                let mut values = f.device.read(&predictions.confidence)?;
                 values.iter_mut().step_by(32).for_each(|value| *value += 2.0);
-                f.device.write(&offers.confidence, &values)?;
+                f.device.write(&predictions.confidence, &values)?;
             }
-            TopScores::new(f.device, &offers, count, only_wrong)
+            TopScores::new(f.device, &predictions, count, only_wrong)
         })
     };
     shapes.map(case).into()
@@ -168,7 +174,7 @@ const FIRST_VARIANTS: Variants =
 /// For each model and row, the first index at which it fires, or the count if it never does.
 #[derive(Clone)]
 pub struct FirstFire {
-    pub(super) offers: Offers,
+    pub(super) predictions: Predictions,
     pub(super) thresholds: Thresholds,
     pub(super) inclusive: bool,
     /// `[model][rows]`
@@ -178,23 +184,28 @@ pub struct FirstFire {
 impl FirstFire {
     pub fn new(
         device: &Device,
-        offers: &Offers,
+        predictions: &Predictions,
         thresholds: &Thresholds,
         inclusive: bool,
     ) -> Result<Self> {
-        assert_eq!(thresholds.values.len(), offers.models * thresholds.count);
+        assert_eq!(thresholds.values.len(), predictions.models * thresholds.count);
         to_u32(thresholds.count)?;
-        let first = device.zeros(offers.confidence.len())?;
-        Ok(Self { offers: offers.clone(), thresholds: thresholds.clone(), inclusive, first })
+        let first = device.zeros(predictions.confidence.len())?;
+        Ok(Self {
+            predictions: predictions.clone(),
+            thresholds: thresholds.clone(),
+            inclusive,
+            first,
+        })
     }
 
     /// The result, by looking at each threshold in turn.
     pub(super) fn by_scanning(&self, device: &Device) -> Result<Vec<u32>> {
-        let confidence = device.read(&self.offers.confidence)?;
+        let confidence = device.read(&self.predictions.confidence)?;
         let thresholds = device.read(&self.thresholds.values)?;
         let scan = |(at, &sure): (usize, &f32)| {
             let count = self.thresholds.count;
-            let list = &thresholds[at / self.offers.rows * count..][..count];
+            let list = &thresholds[at / self.predictions.rows * count..][..count];
             to_u32(list.iter().take_while(|&&t| !fires(sure, t, self.inclusive)).count())
         };
         confidence.iter().enumerate().map(scan).collect()
@@ -205,12 +216,12 @@ impl Kernel for FirstFire {
     /// A task is one model.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
-        let (rows, count) = (self.offers.rows, self.thresholds.count);
+        let (rows, count) = (self.predictions.rows, self.thresholds.count);
         for model in tasks {
             // SAFETY: this model's indices belong to this task, and no task writes the rest.
             let (confidence, list, first) = unsafe {
                 (
-                    self.offers.confidence.part(model * rows, rows),
+                    self.predictions.confidence.part(model * rows, rows),
                     self.thresholds.values.part(model * count, count),
                     self.first.part_mut(model * rows, rows),
                 )
@@ -265,20 +276,20 @@ impl Op for FirstFire {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        cpu.launch(self, self.offers.models, self.offers.rows * 100);
+        cpu.launch(self, self.predictions.models, self.predictions.rows * 100);
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
-            confidence: self.offers.confidence,
+            confidence: self.predictions.confidence,
             thresholds: self.thresholds.values,
             first: self.first,
-            models: self.offers.models,
-            rows: self.offers.rows,
+            models: self.predictions.models,
+            rows: self.predictions.rows,
             count: self.thresholds.count,
             inclusive: self.inclusive,
         };
-        // SAFETY: `new` matched the thresholds to the offers, and sized the output.
+        // SAFETY: `new` matched the thresholds to the predictions, and sized the output.
         unsafe { launch.queue(&args) }
     }
 
@@ -297,9 +308,9 @@ fn first_cases(_: &Shapes) -> Vec<Case> {
     ];
     let case = |(name, models, rows, count, inclusive, levels): (&'static str, _, _, _, _, _)| {
         Case::new(name, move |f| {
-            let offers = Offers::sample(f, models, rows, levels)?;
+            let predictions = Predictions::sample(f, models, rows, levels)?;
             let thresholds = Thresholds::sample(f, models, count, levels)?;
-            FirstFire::new(f.device, &offers, &thresholds, inclusive)
+            FirstFire::new(f.device, &predictions, &thresholds, inclusive)
         })
     };
     shapes.map(case).into()

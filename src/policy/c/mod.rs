@@ -4,21 +4,37 @@ mod text;
 
 pub(crate) use self::text::Prefix;
 use self::text::{Source, double, float};
+use super::cascade::{Cascade, Linear};
+use super::decide::{Certificate, Policy, Rule};
 use super::model::{Step, size};
-use super::{Cascade, Layer, Linear, Policy, Rule, ScoreRule, ThresholdedModel};
+use super::thresholded::ThresholdedModel;
+use crate::nn::Layer;
+use crate::ops::select::ScoreRule;
 
-pub(super) fn header(policy: &Policy, prefix: &Prefix) -> String {
+impl Policy {
+    /// A C99 header with no dependency, whose `int policy_decide(const float *x)` decides as
+    /// [`Self::decide`] does: it gives the class's index, or -1 to defer.
+    pub fn to_c(&self) -> String {
+        self.to_c_with(&Prefix::default())
+    }
+
+    pub(crate) fn to_c_with(&self, prefix: &Prefix) -> String {
+        header(self, prefix)
+    }
+}
+
+fn header(policy: &Policy, prefix: &Prefix) -> String {
     let mut c = Source::new(prefix);
     preamble(&mut c, policy);
     match &policy.rule {
-        Rule::Voices(voices) if voices.is_empty() => {
+        Rule::Models(models) if models.is_empty() => {
             c.line("/* This policy always defers. */");
             c.line("static inline int policy_decide(const float *x) {");
             c.line("    (void)x;\n    return POLICY_DEFER;\n}\n");
         }
-        Rule::Voices(all) => {
+        Rule::Models(all) => {
             scaling(&mut c, policy);
-            voices(&mut c, all);
+            models(&mut c, all);
         }
         Rule::Cascade(stages) => {
             scaling(&mut c, policy);
@@ -39,7 +55,7 @@ fn preamble(c: &mut Source<'_>, policy: &Policy) {
         c.line(" * To read a sensor only when it is wanted, see policy_start and policy_step.");
     }
     if let Some(certificate) = policy.certificate() {
-        let super::Certificate { target, delta, rows, disagreements } = certificate;
+        let Certificate { target, delta, rows, disagreements } = certificate;
         c.line(format!(
             " *\n * With probability 1 - {delta:?} its agreement is at least {target:?}."
         ));
@@ -64,39 +80,39 @@ fn scaling(c: &mut Source<'_>, policy: &Policy) {
     c.line(concat!("\n", include_str!("arithmetic.h")));
 }
 
-fn voices(c: &mut Source<'_>, voices: &[ThresholdedModel]) {
-    c.line(include_str!("voices.h"));
-    if voices.iter().any(|voice| voice.offer == ScoreRule::Softmax) {
+fn models(c: &mut Source<'_>, models: &[ThresholdedModel]) {
+    c.line(include_str!("layers.h"));
+    if models.iter().any(|thresholded| thresholded.rule == ScoreRule::Softmax) {
         c.line(include_str!("softmax.h"));
     }
     // Layers write to two buffers in turn, and the last to the heads.
     let mut room = [0; 2];
-    for (v, ThresholdedModel { model, .. }) in voices.iter().enumerate() {
+    for (v, ThresholdedModel { model, .. }) in models.iter().enumerate() {
         for (n, net) in model.nets.iter().enumerate().filter(|(_, net)| !net.is_empty()) {
-            c.table(&format!("float policy_voice_{v}_net_{n}"), net.iter().map(float));
+            c.table(&format!("float policy_model_{v}_net_{n}"), net.iter().map(float));
         }
         for (l, step) in model.steps().take(model.layers.len() - 1).enumerate() {
             room[l % 2] = size(step.output).max(room[l % 2]);
         }
     }
-    let heads = voices.iter().map(ThresholdedModel::head_count).fold(1, usize::max);
-    c.line("\n/* The answer where exactly one voice fires, and all values and scores are finite.");
+    let heads = models.iter().map(|own| own.model.head_count()).fold(1, usize::max);
+    c.line("\n/* The answer where exactly one model fires, and all values and scores are finite.");
     c.line(" * Otherwise -1. */\nstatic inline int policy_decide(const float *x) {");
     c.line(format!("    float input[POLICY_COLUMNS], heads[{heads}], confidence;"));
     for (name, room) in BUFFERS.iter().zip(room).filter(|&(_, room)| room > 0) {
         c.line(format!("    float {name}[{room}];"));
     }
-    c.line("    int offer, answer = POLICY_DEFER, fired = 0;");
+    c.line("    int label, answer = POLICY_DEFER, fired = 0;");
     let mut prepared = None;
-    for (v, voice) in voices.iter().enumerate() {
-        let channels = if voice.model.channels_last { voice.model.input[0] } else { 1 };
+    for (v, thresholded) in models.iter().enumerate() {
+        let channels = if thresholded.model.channels_last { thresholded.model.input[0] } else { 1 };
         if prepared.replace(channels) != Some(channels) {
             c.line(format!("\n    policy_prepare(x, input, {channels});"));
             c.line("    if (!policy_finite(input, POLICY_COLUMNS)) return POLICY_DEFER;");
         }
         c.line("");
-        nets(c, v, voice);
-        vote(c, voice);
+        nets(c, v, thresholded);
+        vote(c, thresholded);
     }
     c.line("    return fired == 1 ? answer : POLICY_DEFER;\n}\n");
 }
@@ -105,22 +121,25 @@ const BUFFERS: [&str; 2] = ["even", "odd"];
 
 fn nets(c: &mut Source<'_>, v: usize, ThresholdedModel { model, .. }: &ThresholdedModel) {
     for n in 0..model.nets.len() {
-        let (mut from, mut start) = (String::from("input"), 0);
+        let mut from = String::from("input");
+        let mut start = 0;
         for (l, step) in model.steps().enumerate() {
             let to = match l + 1 == model.layers.len() {
                 true => format!("heads + {}", n * size(step.output)),
                 false => BUFFERS[l % 2].into(),
             };
-            let (function, rest) = call(step, &format!("policy_voice_{v}_net_{n} + {start}"));
+            let (function, rest) = call(step, &format!("policy_model_{v}_net_{n} + {start}"));
             c.line(format!("    policy_{function}({from}, {to}, {rest});"));
-            (from, start) = (to, start + step.weights + step.biases);
+            from = to;
+            start += step.weights + step.biases;
         }
     }
 }
 
 /// A layer's function, and its arguments after the input and the output.
 fn call(step: Step, weights: &str) -> (&'static str, String) {
-    let ([channels, height, width], inputs) = (step.input, size(step.input));
+    let [channels, height, width] = step.input;
+    let inputs = size(step.input);
     match step.layer {
         Layer::Linear { outputs } => ("linear", format!("{weights}, {inputs}, {outputs}")),
         Layer::Conv { filters, window } => {
@@ -132,31 +151,31 @@ fn call(step: Step, weights: &str) -> (&'static str, String) {
     }
 }
 
-fn vote(c: &mut Source<'_>, voice: &ThresholdedModel) {
-    let heads = voice.head_count();
+fn vote(c: &mut Source<'_>, thresholded: &ThresholdedModel) {
+    let heads = thresholded.model.head_count();
     c.line(format!("    if (!policy_finite(heads, {heads})) return POLICY_DEFER;"));
     let sign = || String::from("heads[0] > 0.0f");
-    let (offer, confidence) = match voice.offer {
+    let (label, confidence) = match thresholded.rule {
         ScoreRule::Class { class, negated } => {
             (class.to_string(), Some(if negated { "-heads[0]" } else { "heads[0]" }))
         }
-        ScoreRule::Margin => (sign(), Some("offer ? heads[0] : -heads[0]")),
+        ScoreRule::Margin => (sign(), Some("label ? heads[0] : -heads[0]")),
         ScoreRule::GateHigh => (sign(), Some("heads[1]")),
         ScoreRule::GateLow => (sign(), Some("-heads[1]")),
         ScoreRule::Softmax => (format!("policy_softmax(heads, {heads}, &confidence)"), None),
     };
-    c.line(format!("    offer = {offer};"));
+    c.line(format!("    label = {label};"));
     c.line(match confidence {
         Some(confidence) => format!("    confidence = {confidence};"),
         None => "    if (!policy_finite(&confidence, 1)) return POLICY_DEFER;".into(),
     });
     // C has no literal for an infinity, but here the confidence is finite.
-    let fires = match voice.threshold {
+    let fires = match thresholded.threshold {
         f32::NEG_INFINITY => format!(">= (float){}", float(&f32::MIN)),
         threshold => format!("> (float){}", float(&threshold.min(f32::MAX))),
     };
     c.line(format!(
-        "    if (confidence {fires}) {{\n        answer = offer;\n        fired++;\n    }}"
+        "    if (confidence {fires}) {{\n        answer = label;\n        fired++;\n    }}"
     ));
 }
 

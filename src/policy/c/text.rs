@@ -66,7 +66,8 @@ impl<'a> Source<'a> {
 
     /// Our own code, with the prefix put in. A user's text never comes this way.
     fn prefixed(&self, code: &str) -> String {
-        let (plain, capitals) = (format!("{}_", self.prefix), self.prefix.to_uppercase() + "_");
+        let plain = format!("{}_", self.prefix);
+        let capitals = self.prefix.to_uppercase() + "_";
         Vec::from_iter(code.split("POLICY_").map(|part| part.replace("policy_", &plain)))
             .join(&capitals)
     }

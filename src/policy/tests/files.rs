@@ -9,7 +9,7 @@ use tempfile::tempdir;
 use super::*;
 use crate::policy::container::seal;
 
-const VOICES: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.safetensors");
+const MODELS: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.safetensors");
 const CASCADE: &[u8] =
     include_bytes!("../../../tests/fixtures/policy-format-1-cascade.safetensors");
 
@@ -41,8 +41,9 @@ fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
 
 #[test]
 fn every_kind_comes_back_as_it_was_saved() {
-    let (folder, mut samples) = (tempdir().unwrap(), Samples::new(4));
-    let mut silent = samples.policy(12, 12, Rule::Voices(Vec::new()));
+    let folder = tempdir().unwrap();
+    let mut samples = Samples::new(4);
+    let mut silent = samples.policy(12, 12, Rule::Models(Vec::new()));
     (silent.columns, silent.classes) = (awkward_names(), awkward_names());
     silent.about =
         About { source: awkward_names().concat(), target: None, certificate: None, ..about() };
@@ -52,7 +53,8 @@ fn every_kind_comes_back_as_it_was_saved() {
     for policy in all {
         let path = folder.path().join("new/policy.safetensors");
         policy.save(&path).unwrap();
-        let (back, bytes) = (Policy::load(&path).unwrap(), fs::read(&path).unwrap());
+        let back = Policy::load(&path).unwrap();
+        let bytes = fs::read(&path).unwrap();
         assert!(
             back.rule == policy.rule
                 && back.scaling == policy.scaling
@@ -78,12 +80,12 @@ fn files_of_format_1_open_whole_and_decide_as_recorded() {
         };
         String::from_iter((0..if policy.is_cascade() { 16 } else { 40 }).map(show))
     };
-    assert_eq!(decisions(VOICES), "----11--1-1--121-------------111---1-11-");
+    assert_eq!(decisions(MODELS), "----11--1-1--121-------------111---1-11-");
     assert_eq!(
         decisions(CASCADE),
         "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
     );
-    let tensors = SafeTensors::deserialize(VOICES).unwrap();
+    let tensors = SafeTensors::deserialize(MODELS).unwrap();
     let conv = tensors.tensor("voices.0.nets.1.layers.0.weight").unwrap();
     assert_eq!((conv.dtype(), conv.shape()), (Dtype::F32, &[2, 2, 2, 2][..]));
 }
@@ -94,22 +96,22 @@ fn a_refusal_gives_the_cause_and_the_fix() {
     says(load(b""), "policy.safetensors: is damaged: it is empty. Copy the file again");
     says(load(b"a,b,answer\n1,2,yes\n"), "is not a policy");
     says(load(&joined("{}", b"")), "is not a policy: it is safetensors");
-    says(load(&VOICES[..100]), "truncated, and ends at byte 100 within its header");
-    says(load(&VOICES[..VOICES.len() - 1]), "within its tensors");
-    says(load(&[VOICES, b"\n"].concat()), "after its last tensor");
+    says(load(&MODELS[..100]), "truncated, and ends at byte 100 within its header");
+    says(load(&MODELS[..MODELS.len() - 1]), "within its tensors");
+    says(load(&[MODELS, b"\n"].concat()), "after its last tensor");
     says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), "claims a header of");
     for (file, old, new, part) in [
         (
-            VOICES,
+            MODELS,
             r#""format":"1""#,
             r#""format":"2""#,
             "newer policy format 2, and this engine reads format 1. Upgrade",
         ),
-        (VOICES, "[2,2,2,2]", "[2,8]", "should be F32 [2, 2, 2, 2], and is F32 [2, 8]"),
-        (VOICES, r#"outputs\":9"#, r#"outputs\":4000000000"#, "too large"),
-        (VOICES, r#"nets\":2"#, r#"nets\":1"#, "belongs to no layer"),
-        (VOICES, r#"\"inf\""#, r#"\"NaN\""#, "not a number"),
-        (VOICES, r#""classes""#, r#""labels""#, "has no \"classes\""),
+        (MODELS, "[2,2,2,2]", "[2,8]", "should be F32 [2, 2, 2, 2], and is F32 [2, 8]"),
+        (MODELS, r#"outputs\":9"#, r#"outputs\":4000000000"#, "too large"),
+        (MODELS, r#"nets\":2"#, r#"nets\":1"#, "belongs to no layer"),
+        (MODELS, r#"\"inf\""#, r#"\"NaN\""#, "not a number"),
+        (MODELS, r#""classes""#, r#""labels""#, "has no \"classes\""),
         (CASCADE, "[4,0]", "[4,9]", "beyond the 7"),
         (CASCADE, "[4,0]", "[]", "0 columns"),
     ] {
@@ -180,7 +182,7 @@ proptest! {
         cascade: bool,
         edits in prop::collection::vec((any::<Index>(), 0..8, any::<u8>()), 1..4),
     ) {
-        let original = if cascade { CASCADE } else { VOICES };
+        let original = if cascade { CASCADE } else { MODELS };
         let mut bytes = original.to_vec();
         for (at, edit, byte) in edits {
             let at = at.index(bytes.len());
@@ -201,7 +203,7 @@ proptest! {
         cascade: bool,
         edits in prop::collection::vec((any::<Index>(), select(NUMBERS)), 1..3),
     ) {
-        let (header, body) = parts(if cascade { CASCADE } else { VOICES });
+        let (header, body) = parts(if cascade { CASCADE } else { MODELS });
         let mut header = header.to_owned();
         for (which, number) in edits {
             let starts = Vec::from_iter((1..header.len()).filter(|&at| {

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -28,12 +29,14 @@ fn fusing() -> &'static str {
 
 /// Random rows; the two neighbours of each change of decision between them; and extreme values.
 fn rows(policy: &Policy, samples: &mut Samples) -> Vec<Vec<f32>> {
-    let (width, mut decider) = (policy.columns.len(), policy.decider());
+    let width = policy.columns.len();
+    let mut decider = policy.decider();
     let mut decide = |row: &[f32]| decider.decide(row).unwrap();
     let count = if width > 100 { 24 } else { 100 };
     let mut rows = Vec::from_iter((0..count).map(|_| samples.values(width, 2.0)));
     for at in 1..count {
-        let (mut near, mut far) = (rows[at - 1].clone(), rows[at].clone());
+        let mut near = rows[at - 1].clone();
+        let mut far = rows[at].clone();
         let first = decide(&near);
         if first != decide(&far) {
             for _ in 0..30 {
@@ -58,7 +61,7 @@ const DRIVER: &str = r#"
 static FILE *rows;
 static float x[4096];
 static int next(long width) { return fread(x, sizeof *x, (size_t)width, rows) == (size_t)width; }
-#define VOICES(p, P) while (next(P##_COLUMNS)) printf("%d\n", p##_decide(x));
+#define MODELS(p, P) while (next(P##_COLUMNS)) printf("%d\n", p##_decide(x));
 #define CASCADE(p, P) while (next(P##_COLUMNS)) { \
     int stage, answer; double cost; p##_state state; float values[P##_READINGS] = {0}; \
     p##_start(&state); \
@@ -78,7 +81,8 @@ int main(void) {
 fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
     let folder = tempdir().unwrap();
     let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
-    let (mut includes, mut calls) = (String::from("#include <stdio.h>\n"), String::new());
+    let mut includes = String::from("#include <stdio.h>\n");
+    let mut calls = String::new();
     for (p, (policy, rows)) in cases.iter().enumerate() {
         write(&format!("{p}.h"), policy.to_c_with(&format!("p{p}").parse().unwrap()).as_bytes());
         write(
@@ -86,7 +90,7 @@ fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
             &Vec::from_iter(rows.iter().flatten().flat_map(|x| x.to_ne_bytes())),
         );
         includes += &format!("#include \"{p}.h\"\n");
-        let kind = if policy.is_cascade() { "CASCADE" } else { "VOICES" };
+        let kind = if policy.is_cascade() { "CASCADE" } else { "MODELS" };
         calls +=
             &format!("rows = fopen(\"{p}.rows\", \"rb\");\n{kind}(p{p}, P{p})\nfclose(rows);\n");
     }
@@ -117,7 +121,7 @@ fn c_decides_every_kind_of_policy_as_rust_does() {
         assert!(BTreeSet::from_iter(rows[..24].iter().map(outcome)).len() > 1, "{}", cases.len());
         cases.push((policy, rows));
     }
-    let silent = samples.policy(3, 2, Rule::Voices(Vec::new()));
+    let silent = samples.policy(3, 2, Rule::Models(Vec::new()));
     for policy in [silent, one_column_each([f32::INFINITY, f32::NEG_INFINITY])] {
         let rows = rows(&policy, &mut samples);
         cases.push((policy, rows));
@@ -128,19 +132,21 @@ fn c_decides_every_kind_of_policy_as_rust_does() {
 /// Each pair of policies puts a threshold on the two sides of one row's score.
 #[test]
 fn c_agrees_to_the_last_bit_of_a_score() {
-    let (mut samples, mut cases) = (Samples::new(6), Vec::new());
+    let mut samples = Samples::new(6);
+    let mut cases = Vec::new();
     for _ in 0..4 {
         let model = samples.mlp(13, 6, 1);
-        let (mut policy, row) =
-            (samples.voices(6, vec![(model, ScoreRule::Softmax)]), samples.values(13, 2.0));
+        let mut policy = samples.models(6, vec![(model, ScoreRule::Softmax)]);
+        let row = samples.values(13, 2.0);
         let score = confidence(&policy, 0, &row);
         for (threshold, fires) in [(score, false), (score.next_down(), true)] {
-            voices_of(&mut policy)[0].threshold = threshold;
+            models_of(&mut policy)[0].threshold = threshold;
             assert_eq!(policy.decide(&row).unwrap().answer.is_some(), fires);
             cases.push((policy.clone(), vec![row.clone()]));
         }
 
-        let (cascade, row) = (samples.cascade(true, true), samples.values(7, 2.0));
+        let cascade = samples.cascade(true, true);
+        let row = samples.values(7, 2.0);
         let biased = |bias: f64| {
             let mut policy = cascade.clone();
             stages_of(&mut policy)[0].gate.as_mut().unwrap().linear.bias = bias;
@@ -158,18 +164,20 @@ fn c_agrees_to_the_last_bit_of_a_score() {
 
 #[test]
 fn names_stay_text_and_the_header_stands_alone() {
-    let (folder, mut samples) = (tempdir().unwrap(), Samples::new(7));
+    let folder = tempdir().unwrap();
+    let mut samples = Samples::new(7);
     let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
-    let (mut policy, names) = (samples.cascade(true, false), awkward_names());
+    let mut policy = samples.cascade(true, false);
+    let names = awkward_names();
     (policy.columns, policy.classes) = (names[..7].into(), names.clone());
     (policy.about.source, policy.about.method) = (names.concat(), names[5].clone());
     stages_of(&mut policy)[2].sensor.clone_from(&names[8]);
     let header = policy.to_c();
     assert!(header.is_ascii() && header.lines().all(|line| line.len() < 4095));
     write("policy.h", &header);
-    write("voices.h", &samples.small_voices().to_c_with(&"My_POLICY".parse().unwrap()));
-    write("silent.h", &samples.policy(1, 2, Rule::Voices(Vec::new())).to_c());
-    write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"voices.h\"\n");
+    write("models.h", &samples.small_models().to_c_with(&"My_POLICY".parse().unwrap()));
+    write("silent.h", &samples.policy(1, 2, Rule::Models(Vec::new())).to_c());
+    write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"models.h\"\n");
     write(
         "main.c",
         r#"#include <stdio.h>
@@ -183,9 +191,11 @@ fn names_stay_text_and_the_header_stands_alone() {
     );
     run(folder.path(), "cc", &format!("-std=c99 {STRICT} main.c idle.c -o main"));
     run(folder.path(), "cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only idle.c"));
-    let alone = "-nostdinc -ffreestanding -c policy.h voices.h silent.h";
+    let alone = "-nostdinc -ffreestanding -c policy.h models.h silent.h";
     run(folder.path(), "cc", &format!("-x c -std=c99 {STRICT} {alone}"));
-    let (columns, classes, source) = (names[..7].join("|"), names.join("|"), names.concat());
+    let columns = names[..7].join("|");
+    let classes = names.join("|");
+    let source = names.concat();
     let expected = format!("{columns}||{classes}||{source}|{}|{}", names[5], names[8]);
     assert_eq!(run(folder.path(), folder.path().join("main"), ""), expected);
 

@@ -2,8 +2,9 @@ mod files;
 mod header;
 mod samples;
 
-use self::samples::{Samples, about, awkward_names, names, stages_of, voices_of};
+use self::samples::{Samples, about, awkward_names, models_of, names, stages_of};
 use super::*;
+use crate::error::Result;
 
 fn says<T>(outcome: Result<T>, part: &str) {
     let Err(error) = outcome else { panic!("no error, where one should say {part:?}") };
@@ -24,7 +25,8 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
         let shape =
             match layer {
                 Layer::Linear { outputs } => {
-                    let (w, b) = (take(outputs * x.len()), take(outputs));
+                    let w = take(outputs * x.len());
+                    let b = take(outputs);
                     y.extend((0..outputs).map(|o| {
                         b[o] + (0..x.len()).map(|i| w[o * x.len() + i] * x[i]).sum::<f64>()
                     }));
@@ -32,7 +34,8 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
                 }
                 Layer::Conv { filters, window: k } => {
                     let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
-                    let (w, b) = (take(filters * taps), take(filters));
+                    let w = take(filters * taps);
+                    let b = take(filters);
                     for at in 0..filters * rows * columns {
                         let (f, i, j) = (at / columns / rows, at / columns % rows, at % columns);
                         let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
@@ -65,10 +68,12 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
 
 #[test]
 fn heads_are_those_of_plain_f64() {
-    let (mut samples, mut scratch, mut heads) = (Samples::new(1), Scratch::default(), Vec::new());
+    let mut samples = Samples::new(1);
+    let mut scratch = Scratch::default();
+    let mut heads = Vec::new();
     for policy in samples.every_kind() {
-        let Rule::Voices(voices) = &policy.rule else { continue };
-        for ThresholdedModel { model, .. } in voices.iter().cycle().take(3 * voices.len()) {
+        let Rule::Models(models) = &policy.rule else { continue };
+        for ThresholdedModel { model, .. } in models.iter().cycle().take(3 * models.len()) {
             let row = samples.values(policy.columns.len(), 2.0);
             model.heads(&row, &mut scratch, &mut heads);
             let exact =
@@ -86,7 +91,7 @@ fn heads_are_those_of_plain_f64() {
 }
 
 #[test]
-fn offers_read_their_heads() {
+fn score_rules_read_their_heads() {
     let heads = [-2.0, 3.0];
     assert_eq!(ScoreRule::Class { class: 7, negated: false }.of(&heads), (-2.0, 7));
     assert_eq!(ScoreRule::Class { class: 0, negated: true }.of(&heads), (2.0, 0));
@@ -105,29 +110,25 @@ fn offers_read_their_heads() {
 
 /// Class `c` fires where twice column `c`, less 2, is above its threshold.
 fn one_column_each(thresholds: [f32; 2]) -> Policy {
-    let voice = |class: u8| {
+    let thresholded = |class: u8| {
         let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
         let layers = vec![Layer::Linear { outputs: 1 }];
         let model = Model { input: [2, 1, 1], channels_last: false, layers, nets };
         ThresholdedModel {
             model,
-            offer: ScoreRule::Class { class, negated: false },
+            rule: ScoreRule::Class { class, negated: false },
             threshold: thresholds[usize::from(class)],
         }
     };
     let scaling = Scaling { centre: vec![1.0; 2], scale: vec![2.0; 2] };
-    Policy::new(
-        names("x", 2),
-        names("c", 2),
-        scaling,
-        Rule::Voices(vec![voice(0), voice(1)]),
-        about(),
-    )
-    .unwrap()
+    let rule = Rule::Models(vec![thresholded(0), thresholded(1)]);
+    Policy { columns: names("x", 2), classes: names("c", 2), scaling, rule, about: about() }
+        .validated()
+        .unwrap()
 }
 
 #[test]
-fn it_answers_where_exactly_one_voice_fires() {
+fn it_answers_where_exactly_one_model_fires() {
     let policy = one_column_each([2.0, 2.0]);
     let rows = [[3.0, 0.0], [0.0, 3.0], [3.0, 3.0], [0.0, 0.0], [2.0, 0.0], [3.0, f32::NAN]];
     let answers = rows.map(|row| policy.decide(&row).unwrap().answer);
@@ -141,9 +142,9 @@ fn it_answers_where_exactly_one_voice_fires() {
 }
 
 #[test]
-fn one_voice_that_overflows_silences_the_others() {
+fn one_model_that_overflows_silences_the_others() {
     let mut policy = one_column_each([0.0, 0.0]);
-    voices_of(&mut policy)[1].model.nets[0][1] = f32::MAX;
+    models_of(&mut policy)[1].model.nets[0][1] = f32::MAX;
     assert_eq!(
         [[3.0, 0.9], [3.0, -5.0]].map(|row| policy.decide(&row).unwrap().answer),
         [Some(0), None]
@@ -157,7 +158,8 @@ fn a_cascade_decides_as_its_formulas_say_and_reads_only_what_it_pays_for() {
     let (stages, mut stops) = (stages_of(&mut policy).clone(), [0; 3]);
     for _ in 0..300 {
         let (row, mut paid) = (samples.values(7, 2.0), [f32::NAN; 7]);
-        let (mut read, mut cost) = (Vec::new(), 0.0);
+        let mut read = Vec::new();
+        let mut cost = 0.0;
         let expected = stages.iter().enumerate().find_map(|(k, stage)| {
             stage.columns.iter().for_each(|&column| paid[column] = row[column]);
             read.extend(stage.columns.iter().map(|&c| f64::from(policy.scaling.one(&row, c))));
@@ -181,25 +183,26 @@ fn a_cascade_decides_as_its_formulas_say_and_reads_only_what_it_pays_for() {
 
 #[test]
 fn an_unsound_policy_cannot_be_made() {
-    let (voices, cascade) = (Samples::new(3).small_voices(), Samples::new(3).cascade(true, true));
+    let models = Samples::new(3).small_models();
+    let cascade = Samples::new(3).cascade(true, true);
     let refused = |policy: &Policy, part: &str, spoil: fn(&mut Policy)| {
         let mut p = policy.clone();
         spoil(&mut p);
-        says(Policy::new(p.columns, p.classes, p.scaling, p.rule, p.about), part);
+        says(p.validated(), part);
     };
-    refused(&voices, "2 to 255 classes", |p| p.classes = names("c", 256));
-    refused(&voices, "the column \"x0\" twice", |p| p.columns[1] = "x0".into());
-    refused(&voices, "the scale of \"x2\"", |p| p.scaling.scale[2] = f32::INFINITY);
-    refused(&voices, "0 centres", |p| p.scaling.centre.clear());
-    refused(&voices, "target", |p| p.about.target = Some(f64::NAN));
-    refused(&voices, "certificate", |p| p.about.certificate.as_mut().unwrap().rows = 3);
-    refused(&voices, "threshold", |p| voices_of(p)[0].threshold = f32::NAN);
-    refused(&voices, "not finite", |p| voices_of(p)[0].model.nets[1][0] = f32::NAN);
-    refused(&voices, "parameters", |p| voices_of(p)[1].model.nets[0].push(0.0));
-    refused(&voices, "layer 1 that", |p| voices_of(p)[2].model.layers.push(Layer::LogitDiff));
-    refused(&voices, "24 columns", |p| voices_of(p)[0].model.input = [usize::MAX; 3]);
-    refused(&voices, "GateLow with 1 heads", |p| voices_of(p)[2].offer = ScoreRule::GateLow);
-    refused(&voices, "and 2 classes", |p| p.classes.truncate(2));
+    refused(&models, "2 to 255 classes", |p| p.classes = names("c", 256));
+    refused(&models, "the column \"x0\" twice", |p| p.columns[1] = "x0".into());
+    refused(&models, "the scale of \"x2\"", |p| p.scaling.scale[2] = f32::INFINITY);
+    refused(&models, "0 centres", |p| p.scaling.centre.clear());
+    refused(&models, "target", |p| p.about.target = Some(f64::NAN));
+    refused(&models, "certificate", |p| p.about.certificate.as_mut().unwrap().rows = 3);
+    refused(&models, "threshold", |p| models_of(p)[0].threshold = f32::NAN);
+    refused(&models, "not finite", |p| models_of(p)[0].model.nets[1][0] = f32::NAN);
+    refused(&models, "parameters", |p| models_of(p)[1].model.nets[0].push(0.0));
+    refused(&models, "layer 1 that", |p| models_of(p)[2].model.layers.push(Layer::LogitDiff));
+    refused(&models, "24 columns", |p| models_of(p)[0].model.input = [usize::MAX; 3]);
+    refused(&models, "GateLow with 1 heads", |p| models_of(p)[2].rule = ScoreRule::GateLow);
+    refused(&models, "and 2 classes", |p| p.classes.truncate(2));
     refused(&cascade, "stage 2 has no gate", |p| stages_of(p)[1].gate = None);
     refused(&cascade, "is the last", |p| stages_of(p).truncate(2));
     refused(&cascade, "beyond the 7", |p| stages_of(p)[0].columns[0] = 7);

@@ -40,9 +40,9 @@ pub fn awkward_names() -> Vec<String> {
     short.map(String::from).into_iter().chain(["é'?\\".repeat(1000)]).collect()
 }
 
-pub fn voices_of(policy: &mut Policy) -> &mut Vec<ThresholdedModel> {
-    let Rule::Voices(voices) = &mut policy.rule else { panic!("a cascade") };
-    voices
+pub fn models_of(policy: &mut Policy) -> &mut Vec<ThresholdedModel> {
+    let Rule::Models(models) = &mut policy.rule else { panic!("a cascade") };
+    models
 }
 
 pub fn stages_of(policy: &mut Policy) -> &mut Vec<Stage> {
@@ -83,8 +83,8 @@ impl Samples {
     }
 
     pub fn lenet(&mut self, input: [usize; 3], window: usize, nets: usize) -> Model {
-        let (conv, linear) =
-            (Layer::Conv { filters: 3, window }, |outputs| Layer::Linear { outputs });
+        let conv = Layer::Conv { filters: 3, window };
+        let linear = |outputs| Layer::Linear { outputs };
         let layers = [
             conv,
             Layer::ReluPool,
@@ -101,20 +101,25 @@ impl Samples {
     pub fn policy(&mut self, columns: usize, classes: usize, rule: Rule) -> Policy {
         let scale = self.values(columns, 0.5).iter().map(|value| 1.0 + value).collect();
         let scaling = Scaling { centre: self.values(columns, 0.5), scale };
-        Policy::new(names("x", columns), names("class ", classes), scaling, rule, about()).unwrap()
+        let [columns, classes] = [names("x", columns), names("class ", classes)];
+        Policy { columns, classes, scaling, rule, about: about() }.validated().unwrap()
     }
 
-    /// Each voice fires on about one row in `1 + the number of voices`.
-    pub fn voices(&mut self, classes: usize, offers: Vec<(Model, ScoreRule)>) -> Policy {
-        let (columns, count) = (offers[0].0.input.iter().product(), offers.len());
-        let voice = |(model, offer)| ThresholdedModel { model, offer, threshold: 0.0 };
-        let mut policy =
-            self.policy(columns, classes, Rule::Voices(offers.into_iter().map(voice).collect()));
+    /// Each model fires on about one row in `1 + the number of models`.
+    pub fn models(&mut self, classes: usize, rules: Vec<(Model, ScoreRule)>) -> Policy {
+        let columns = rules[0].0.input.iter().product();
+        let count = rules.len();
+        let thresholded = |(model, rule)| ThresholdedModel { model, rule, threshold: 0.0 };
+        let mut policy = self.policy(
+            columns,
+            classes,
+            Rule::Models(rules.into_iter().map(thresholded).collect()),
+        );
         for v in 0..count {
             let mut all =
                 Vec::from_iter((0..16).map(|_| confidence(&policy, v, &self.values(columns, 2.0))));
             all.sort_by(f32::total_cmp);
-            voices_of(&mut policy)[v].threshold = all[16 * count / (count + 1)];
+            models_of(&mut policy)[v].threshold = all[16 * count / (count + 1)];
         }
         policy
     }
@@ -126,7 +131,8 @@ impl Samples {
             weights: (0..count).map(|_| self.0.random_range(-1.0..1.0)).collect(),
             bias: self.0.random_range(-0.1..0.1),
         };
-        let (mut stages, mut read) = (Vec::new(), 0);
+        let mut stages = Vec::new();
+        let mut read = 0;
         for (k, columns) in [vec![4, 0], vec![6], vec![1, 2, 5, 0]].into_iter().enumerate() {
             read += columns.len();
             let mut gate =
@@ -146,7 +152,7 @@ impl Samples {
     }
 
     /// Two nets, pixels stored channels last, and thresholds that are finite and not.
-    pub fn small_voices(&mut self) -> Policy {
+    pub fn small_models(&mut self) -> Policy {
         let layers = [
             Layer::Conv { filters: 2, window: 2 },
             Layer::ReluPool,
@@ -154,14 +160,14 @@ impl Samples {
             Layer::LogitDiff,
         ];
         let image = Model { channels_last: true, ..self.model([2, 3, 4], &layers, 2) };
-        let offers = vec![
+        let rules = vec![
             (image, ScoreRule::GateLow),
             (self.mlp(24, 3, 1), ScoreRule::Softmax),
             (self.linear(24, 1), ScoreRule::Class { class: 2, negated: true }),
             (self.linear(24, 1), ScoreRule::Margin),
         ];
-        let mut policy = self.voices(3, offers);
-        voices_of(&mut policy)[3].threshold = f32::INFINITY;
+        let mut policy = self.models(3, rules);
+        models_of(&mut policy)[3].threshold = f32::INFINITY;
         policy
     }
 
@@ -169,7 +175,7 @@ impl Samples {
     pub fn every_kind(&mut self) -> Vec<Policy> {
         let class = |class, negated| ScoreRule::Class { class, negated };
         let pixels = Model { channels_last: true, ..self.lenet([3, 13, 16], 3, 2) };
-        let voices = [
+        let models = [
             (2, vec![(self.linear(37, 1), class(1, false)), (self.linear(37, 1), class(0, true))]),
             (5, Vec::from_iter((0..5).map(|c| (self.mlp(8, 1, 1), class(c, false))))),
             (2, vec![(self.linear(1, 1), ScoreRule::Margin)]),
@@ -181,17 +187,16 @@ impl Samples {
             (2, vec![(self.lenet([3, 32, 32], 5, 1), ScoreRule::Margin)]),
             (2, vec![(pixels, ScoreRule::GateHigh)]),
         ];
-        let mut all = Vec::from(voices.map(|(classes, offers)| self.voices(classes, offers)));
-        all.push(self.small_voices());
+        let mut all = Vec::from(models.map(|(classes, rules)| self.models(classes, rules)));
+        all.push(self.small_models());
         all.extend([(true, false), (false, true), (true, true)].map(|(w, c)| self.cascade(w, c)));
         all
     }
 }
 
 pub fn confidence(policy: &Policy, v: usize, row: &[f32]) -> f32 {
-    let Rule::Voices(voices) = &policy.rule else { panic!("a cascade") };
-    let (mut scaled, mut heads) = (vec![0.0; row.len()], Vec::new());
-    policy.scaling.apply(row, &mut scaled);
-    voices[v].model.heads(&scaled, &mut Scratch::default(), &mut heads);
-    voices[v].offer.of(&heads).0
+    let Rule::Models(models) = &policy.rule else { panic!("a cascade") };
+    let mut scorer = RowScorer::default();
+    scorer.load(&policy.scaling, row);
+    scorer.score(&models[v].model, models[v].rule).0
 }

@@ -18,7 +18,7 @@ impl<const AXES: usize> Grid<AXES> {
     }
 }
 
-/// It is 0 off the cube.
+/// This cloud has an answer for each box, and is 0 off the cube.
 pub struct Boxes<const AXES: usize> {
     grid: Grid<AXES>,
     answers: Vec<bool>,
@@ -32,7 +32,7 @@ pub struct KnownBoxes<const AXES: usize> {
 }
 
 impl<const AXES: usize> Boxes<AXES> {
-    /// `side` boxes along each axis, and an answer for each box.
+    /// Takes `side` boxes along each axis, and an answer for each box.
     pub fn new(side: usize, answers: Vec<bool>) -> Result<Self> {
         require(
             side > 0 && side.checked_pow(AXES as u32) == Some(answers.len()),
@@ -45,7 +45,8 @@ impl<const AXES: usize> Boxes<AXES> {
     ///
     /// The κ heaviest of all are among them. So the sample need not be uniform, only on the cube.
     pub fn bracket(&self, sample: &[[f64; AXES]], kappa: usize) -> Result<KnownBoxes<AXES>> {
-        let (grid, boxes) = (self.grid, self.answers.len());
+        let grid = self.grid;
+        let boxes = self.answers.len();
         require_sample(sample)?;
         require(kappa <= boxes, format_args!("kappa is {kappa}, but there are {boxes} boxes"))?;
         let mut mass = vec![0; boxes];
@@ -91,7 +92,8 @@ mod tests {
     fn random_grids<const AXES: usize>() {
         for mut random in cases(300) {
             let side: usize = random.random_range(1..=6);
-            let (boxes, share) = (side.pow(AXES as u32), random.random_range(-0.2..1.2));
+            let boxes = side.pow(AXES as u32);
+            let share = random.random_range(-0.2..1.2);
             let answers = (0..boxes).map(|_| random.random::<f64>() < share).collect();
             let cloud = Boxes::<AXES>::new(side, answers).unwrap();
             let skew = random.random_range(1..=4);

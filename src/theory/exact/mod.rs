@@ -11,6 +11,8 @@ pub mod thresholds;
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 
 pub trait Cloud<X> {
@@ -18,16 +20,16 @@ pub trait Cloud<X> {
 }
 
 pub trait Bracket<X> {
-    /// h⁻: true only where the cloud is.
+    /// This is h⁻, which is true only where the cloud is.
     fn lower(&self, input: &X) -> bool;
 
-    /// h⁺: false only where the cloud is.
+    /// This is h⁺, which is false only where the cloud is.
     fn upper(&self, input: &X) -> bool;
 
-    /// The paper's bound on the usage of the sample that built the bracket.
+    /// Returns the paper's bound on the usage of the sample that built the bracket.
     fn bound(&self) -> f64;
 
-    /// `None` defers.
+    /// Returns the answer, or `None` to defer.
     fn decide(&self, input: &X) -> Option<bool> {
         let lower = self.lower(input);
         (lower == self.upper(input)).then_some(lower)
@@ -39,9 +41,9 @@ pub trait Bracket<X> {
 pub struct Counts {
     pub inputs: usize,
     pub deferred: usize,
-    /// Answered locally, and not as the cloud would.
+    /// So many inputs were answered locally, and not as the cloud would.
     pub wrong: usize,
-    /// Those of h⁻ and those of h⁺ together.
+    /// This adds the leaks of h⁻ to those of h⁺.
     pub leaks: usize,
 }
 
@@ -49,7 +51,8 @@ impl Counts {
     pub fn of<X>(bracket: &impl Bracket<X>, cloud: &impl Cloud<X>, inputs: &[X]) -> Self {
         let mut counts = Self { inputs: inputs.len(), ..Self::default() };
         for input in inputs {
-            let (truth, decision) = (cloud.answer(input), bracket.decide(input));
+            let truth = cloud.answer(input);
+            let decision = bracket.decide(input);
             counts.deferred += usize::from(decision.is_none());
             counts.wrong += usize::from(decision == Some(!truth));
             counts.leaks +=
@@ -63,18 +66,16 @@ impl Counts {
     }
 }
 
-/// 1 − part / whole. It rounds once, as a usage does, so a bound that is met exactly compares so.
+/// Returns 1 − part / whole. It rounds once, as a usage does, so a bound that is met exactly
+/// compares so.
 fn all_but(part: usize, whole: usize) -> f64 {
     (whole - part) as f64 / whole as f64
 }
 
-/// The `count` candidates of most mass, in rising order of index. Of equals, the earlier wins.
+/// Returns the `count` candidates of most mass, in rising order of index. Of equals, the earlier
+/// wins.
 fn heaviest(candidates: impl Iterator<Item = usize>, mass: &[usize], count: usize) -> Vec<usize> {
-    let mut kept = Vec::from_iter(candidates);
-    kept.sort_by_key(|&index| Reverse(mass[index]));
-    kept.truncate(count);
-    kept.sort_unstable();
-    kept
+    candidates.sorted_by_key(|&index| Reverse(mass[index])).take(count).sorted().collect()
 }
 
 fn require(condition: bool, problem: impl ToString) -> Result<()> {
@@ -96,7 +97,7 @@ mod tests {
         (0..count).map(ChaCha8Rng::seed_from_u64)
     }
 
-    /// A sample, often so small that masses tie, and fresh inputs.
+    /// Returns a sample, often so small that masses tie, and fresh inputs.
     pub fn samples<X>(
         random: &mut ChaCha8Rng,
         mut draw: impl FnMut(&mut ChaCha8Rng) -> X,

@@ -1,10 +1,12 @@
 //! A cloud that is 1 on finitely many points. The bracket knows the heaviest, and never answers 0.
 
+use itertools::Itertools;
+
 use super::{Bracket, Cloud, all_but, heaviest, require_sample};
 use crate::error::Result;
 
 pub struct Points<X> {
-    /// Sorted, and each once.
+    /// The points are sorted, and none comes twice.
     ones: Vec<X>,
 }
 
@@ -14,10 +16,8 @@ pub struct KnownPoints<X> {
 }
 
 impl<X: Clone + Ord> Points<X> {
-    pub fn new(mut ones: Vec<X>) -> Self {
-        ones.sort_unstable();
-        ones.dedup();
-        Self { ones }
+    pub fn new(ones: Vec<X>) -> Self {
+        Self { ones: ones.into_iter().sorted().dedup().collect() }
     }
 
     /// Keeps the d heaviest points, or all if there are fewer. Its usage is 1 − their mass.
@@ -65,7 +65,8 @@ mod tests {
     #[test]
     fn no_set_leaks_and_its_usage_is_the_least_that_d_points_allow() {
         for mut random in cases(500) {
-            let (keys, skew) = (random.random_range(1..60_u32), random.random_range(1..=4));
+            let keys = random.random_range(1..60_u32);
+            let skew = random.random_range(1..=4);
             let count = random.random_range(0..50);
             let ones = Vec::from_iter((0..count).map(|_| random.random_range(0..keys)));
             let [sample, others] = samples(&mut random, |random| {

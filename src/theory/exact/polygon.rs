@@ -3,6 +3,8 @@
 //! Coordinates are integers, so every test of a side is exact. With rounding, a point near a
 //! corner could pass a chord of the inner polygon and yet fail a side of the cloud.
 
+use itertools::Itertools;
+
 use super::{Bracket, Cloud, all_but, require, require_sample};
 use crate::error::Result;
 
@@ -25,7 +27,7 @@ impl Side {
         Self { from, along: [to[0] - from[0], to[1] - from[1]] }
     }
 
-    /// Positive on the left.
+    /// Returns a multiple of the point's distance from the line, which is positive on the left.
     fn height(&self, point: [i64; 2]) -> i128 {
         cross(self.along, [point[0] - self.from[0], point[1] - self.from[1]])
     }
@@ -34,13 +36,13 @@ impl Side {
         self.height(point.map(i64::from)) >= 0
     }
 
-    /// Whether the turn to `later` is under a half turn, so that the two meet ahead.
+    /// Tells whether the turn to `later` is under a half turn, so that the two meet ahead.
     fn meets(&self, later: &Self) -> bool {
         cross(self.along, later.along) > 0
     }
 }
 
-/// Closed and strictly convex. Its sides run anticlockwise.
+/// A polygon is closed and strictly convex. Its sides run anticlockwise.
 pub struct Polygon {
     sides: Vec<Side>,
 }
@@ -52,9 +54,10 @@ pub struct Nested {
 }
 
 impl Polygon {
-    /// The corners, anticlockwise.
+    /// Takes the corners in anticlockwise order.
     pub fn new(corners: &[Point]) -> Result<Self> {
-        let (polygon, count) = (Self::through(corners), corners.len());
+        let polygon = Self::through(corners);
+        let count = corners.len();
         // Left turns alone would let a star through.
         let supports = |(index, side): (usize, &Side)| {
             (2..count).all(|step| side.height(corners[(index + step) % count].map(i64::from)) > 0)
@@ -67,21 +70,21 @@ impl Polygon {
     }
 
     fn through(corners: &[Point]) -> Self {
-        let ends = corners.iter().zip(corners.iter().cycle().skip(1));
+        let ends = corners.iter().circular_tuple_windows();
         Self { sides: ends.map(|(&from, &to)| Side::new(from, to)).collect() }
     }
 
-    /// For drawing: an outer polygon's corners are not integers.
+    /// Returns the corners, for drawing. An outer polygon's corners are not integers.
     pub fn corners(&self) -> Vec<[f64; 2]> {
         let corner = |(side, next): (&Side, &Side)| {
             let reach = next.height(side.from) as f64 / cross(side.along, next.along) as f64;
             [0, 1].map(|axis| side.from[axis] as f64 + reach * side.along[axis] as f64)
         };
-        self.sides.iter().zip(self.sides.iter().cycle().skip(1)).map(corner).collect()
+        self.sides.iter().circular_tuple_windows().map(corner).collect()
     }
 
-    /// Two polygons of at most d sides, for a usage of at most 1 − 1/⌈D/(d − 2)⌉. From d = D up
-    /// both are the cloud. No triangle is made by dropping a parallelogram's side, so d ≥ 4.
+    /// Builds two polygons of at most d sides, for a usage of at most 1 − 1/⌈D/(d − 2)⌉. From d = D
+    /// up both are the cloud. No triangle is made by dropping a parallelogram's side, so d ≥ 4.
     pub fn bracket(&self, sample: &[Point], d: usize) -> Result<Nested> {
         require_sample(sample)?;
         require(d >= 4, format_args!("d is {d}, but a polygon's bracket needs at least 4 sides"))?;
@@ -92,7 +95,8 @@ impl Polygon {
         Ok(Nested { inner: self.inner(&inside, d), outer: self.outer(&outside, d), bound })
     }
 
-    /// The heaviest piece of the fan from the first corner. The last piece may have fewer sides.
+    /// Returns the heaviest piece of the fan from the first corner. The last piece may have fewer
+    /// sides.
     fn inner(&self, inside: &[Point], d: usize) -> Self {
         let corners = Vec::from_iter(self.sides.iter().map(|side| side.from.map(|at| at as i32)));
         let piece = |first: usize| {
@@ -114,8 +118,7 @@ impl Polygon {
             // Dropping a side lets in the points that it alone keeps out.
             let mut added = vec![0_usize; count];
             for point in outside {
-                let mut against = (0..count).filter(|&index| !sides[index].admits(point));
-                if let (Some(only), None) = (against.next(), against.next()) {
+                if let Ok(only) = sides.iter().positions(|side| !side.admits(point)).exactly_one() {
                     added[only] += 1;
                 }
             }
@@ -165,7 +168,7 @@ mod tests {
     /// The floor's neighbours are parallel.
     const HOUSE: [Point; 5] = [[0, 0], [4, 0], [4, 4], [2, 6], [0, 4]];
 
-    /// The corners and their neighbours, the middles of sides and chords, and the far ends.
+    /// Returns the corners and their neighbours, the middles of sides and chords, and the far ends.
     fn awkward(corners: &[Point]) -> Vec<Point> {
         let mut points = vec![[i32::MIN; 2], [i32::MAX; 2], [i32::MIN, i32::MAX]];
         for &[x, y] in corners {
@@ -177,8 +180,10 @@ mod tests {
     }
 
     fn hold_at_every_d(corners: &[Point], reach: f64, random: &mut ChaCha8Rng) {
-        let (cloud, awkward) = (Polygon::new(corners).unwrap(), awkward(corners));
-        let (skew, edgy) = (random.random_range(1..=3), random.random::<f64>());
+        let cloud = Polygon::new(corners).unwrap();
+        let awkward = awkward(corners);
+        let skew = random.random_range(1..=3);
+        let edgy = random.random::<f64>();
         let [sample, mut others] = samples(random, |random| {
             if random.random_bool(edgy) {
                 return awkward[random.random_range(0..awkward.len())];
@@ -194,15 +199,15 @@ mod tests {
                 let pieces = (corners.len() - 2).div_ceil(d - 2);
                 assert!(hold(&bracket, &cloud, sample, &others) <= all_but(1, pieces));
                 for Polygon { sides } in [&bracket.inner, &bracket.outer] {
-                    let mut pairs = sides.iter().zip(sides.iter().cycle().skip(1));
+                    let mut pairs = sides.iter().circular_tuple_windows();
                     assert!((3..=d).contains(&sides.len()) && pairs.all(|(a, b)| a.meets(b)));
                 }
             }
         }
     }
 
-    /// Some of a small lattice's directions, in order, each followed by the same steps back.
-    /// Sides come in parallel pairs, and many inputs lie on them.
+    /// Returns some of a small lattice's directions, in order, each followed by the same steps
+    /// back. Sides come in parallel pairs, and many inputs lie on them.
     fn symmetric(random: &mut ChaCha8Rng) -> Vec<Point> {
         let all = [[1, 0], [2, 1], [1, 1], [1, 2], [0, 1], [-1, 2], [-1, 1], [-2, 1]];
         let steps = Vec::from_iter(all.iter().filter(|[x, y]| x * y == 0 || random.random()));
@@ -220,7 +225,8 @@ mod tests {
     fn no_random_polygon_leaks_or_passes_its_bound() {
         for mut random in cases(150) {
             // A short arc leaves one long side, whose neighbours diverge.
-            let (count, arc) = (random.random_range(3..=14), TAU * random.random_range(0.1..1.0));
+            let count = random.random_range(3..=14);
+            let arc = TAU * random.random_range(0.1..1.0);
             let radii = [2e9, random.random_range(2e7..2e9)];
             let corners = Vec::from_iter((0..count).map(|index| {
                 let angle = arc * (index as f64 + random.random_range(0.0..0.8)) / count as f64;

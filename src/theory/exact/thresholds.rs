@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::{Bracket, Cloud, all_but, heaviest, require, require_sample};
 use crate::error::Result;
 
-/// It is 1 from its part's threshold up. A cut belongs to the part on its right.
+/// This cloud is 1 from its part's threshold up. A cut belongs to the part on its right.
 pub struct Thresholds {
     cuts: Vec<f64>,
     thresholds: Vec<f64>,
 }
 
 pub struct KnownParts {
-    /// From left to right, each with its threshold.
+    /// The parts run from left to right, each with its threshold.
     parts: Vec<(Range<f64>, f64)>,
     bound: f64,
 }
@@ -90,7 +90,8 @@ mod tests {
     #[test]
     fn no_line_leaks_or_passes_its_bound() {
         for mut random in cases(500) {
-            let (count, skew) = (random.random_range(1..=20_usize), random.random_range(1..=4));
+            let count = random.random_range(1..=20_usize);
+            let skew = random.random_range(1..=4);
             let mut marks = Vec::from_iter((1..2 * count).map(|_| random.random::<f64>()));
             marks.sort_by(f64::total_cmp);
             let [cuts, thresholds] =

@@ -2,12 +2,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use super::*;
-use crate::data::npy::{start, to_bytes};
-
-pub fn npy(descr: &str, fortran: &str, shape: &str, values: &[u8]) -> Vec<u8> {
-    let header = format!("{{'descr': {descr}, 'fortran_order': {fortran}, 'shape': ({shape})}}");
-    [&start(&header), values].concat()
-}
+use crate::data::npy::to_bytes;
 
 pub fn npz(method: CompressionMethod, arrays: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
@@ -44,7 +39,8 @@ fn a_bare_array_has_numbered_columns() {
 
 #[test]
 fn an_archives_arrays_stand_side_by_side_and_only_those_in_use_must_fit() {
-    let (labels, pickle) = (to_bytes(&[2, 1], &[7_i64, 3]), npy("'|O'", "False", "2,", b"?"));
+    let labels = to_bytes(&[2, 1], &[7_i64, 3]);
+    let pickle = npy("'|O'", "False", "2,", b"?");
     let arrays: [(_, &[u8]); 4] = [
         ("X.npy", &images()),
         ("y.npy", &labels),
@@ -68,6 +64,8 @@ fn an_archives_arrays_stand_side_by_side_and_only_those_in_use_must_fit() {
     assert_eq!((table.widths, table.shape, table.values[0]), (vec![1, 5], None, 4.0));
     assert_says(&read("y", "n", "").unwrap_err(), "\"o\" holds Python objects…astype…--ignore o");
     assert_says(&read("y", "o", "").unwrap_err(), "2 in \"y\", and 1 in \"n\"…--ignore n");
+    assert_says(&told(std::fs::read(&path).unwrap(), "y"), "--ignore o");
+    assert_says(&told(npz(CompressionMethod::Stored, &[arrays[1], arrays[3]]), "y"), "--ignore n");
     assert_says(&read("x", "", "").unwrap_err(), "6 columns…argmax");
 }
 
@@ -94,6 +92,6 @@ fn a_bad_array_is_refused_before_its_values_are_read() {
         (to_bytes(&[1, 2], &[0.0, 1e300]), "row 0 (from 0), column \"1\": \"1e300\" is too large"),
         (npz(CompressionMethod::Stored, &[("xl/workbook.xml", b"")]), "workbook as CSV"),
     ] {
-        assert_says(&load_from(source(bytes), &Dialect::default(), &label("0")).unwrap_err(), says);
+        assert_says(&told(bytes, "0"), says);
     }
 }

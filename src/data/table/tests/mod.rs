@@ -10,6 +10,8 @@ use flate2::write::GzEncoder;
 
 use super::input::Input;
 use super::*;
+use crate::data::testing::npy;
+use crate::error::Caller;
 
 type Rows = Vec<Option<Vec<f32>>>;
 
@@ -34,7 +36,8 @@ fn load_from(
     dialect: &Dialect,
     wanted: &Wanted,
 ) -> Result<Labelled, String> {
-    load::read(Input::of(input), dialect, wanted).map_err(|it| it.error(Path::new("t")).to_string())
+    let table = load::read(Input::of(input), dialect, wanted);
+    table.map_err(|it| it.error_for(dialect.caller, Path::new("t")).to_string())
 }
 
 /// With the labels in `y`.
@@ -47,7 +50,8 @@ fn streamed(
     dialect: &Dialect,
     columns: &str,
 ) -> Result<(Rows, Vec<String>), String> {
-    let (input, mut rows) = (Input::of(source(bytes)), Vec::new());
+    let input = Input::of(source(bytes));
+    let mut rows = Vec::new();
     let notes = stream::read(Path::new("t"), input, dialect, &strings(columns), &mut |row| {
         rows.push(row.map(<[f32]>::to_vec));
         Ok(())
@@ -65,4 +69,23 @@ fn gzipped(bytes: &[u8]) -> Vec<u8> {
 #[track_caller]
 fn assert_says(text: &str, parts: &str) {
     assert!(parts.split('…').all(|part| text.contains(part)), "{text}\nlacks {parts}");
+}
+
+/// Reads a file for both callers, with the labels in `name`. Returns the command line's refusal or
+/// notes, having checked that a Rust caller is told the same, and of no flag.
+#[track_caller]
+fn told(bytes: impl AsRef<[u8]>, name: &str) -> String {
+    let [command_line, rust] = [Caller::CommandLine, Caller::Rust].map(|caller| {
+        let dialect = Dialect { caller, ..Dialect::default() };
+        let table = load_from(source(&bytes), &dialect, &label(name));
+        table.map_or_else(|refusal| refusal, |table| table.notes.join("\n"))
+    });
+    assert!(!rust.contains("--"), "{rust}");
+    assert_eq!(rust.contains("in `ignore`"), command_line.contains("--ignore"), "{rust}");
+    assert_eq!(rust.lines().count(), command_line.lines().count());
+    for (plain, advised) in rust.lines().zip(command_line.lines()) {
+        let plain = plain.split(", or use ").next().unwrap().trim_end_matches('.');
+        assert!(advised.starts_with(plain), "{plain}\ndoes not start {advised}");
+    }
+    command_line
 }

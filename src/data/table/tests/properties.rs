@@ -1,11 +1,11 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use zip::CompressionMethod;
 
 use super::arrays::{images, npz, structured};
 use super::*;
+use crate::data::testing::seeded;
 
 /// Whatever is not refused is a whole table of finite numbers.
 fn check(bytes: &[u8]) {
@@ -33,12 +33,7 @@ fn valid_files() -> Vec<Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 400,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(400, 7))]
 
     #[test]
     fn no_bytes_panic(

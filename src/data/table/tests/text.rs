@@ -1,6 +1,7 @@
 use std::io;
 
 use super::*;
+use crate::data::table::limits::MOST_COLUMNS;
 
 #[test]
 fn a_table_reads_the_same_however_it_was_saved_and_each_guess_is_noted() {
@@ -20,9 +21,15 @@ fn a_table_reads_the_same_however_it_was_saved_and_each_guess_is_noted() {
         (b"a|b|y\n1234.5|2|no\n-3|0.25|s\xed\n", "row 3: not UTF-8…--encoding"),
     ] {
         let table = loaded(bytes).unwrap();
-        assert_says(&table.notes.join("\n"), note);
+        assert_says(&told(bytes, "y"), note);
         assert_eq!(Labelled { notes: Vec::new(), ..table }, clean, "{note}");
     }
+}
+
+#[test]
+fn lines_in_utf8_and_in_windows_1252_may_be_mixed() {
+    let table = loaded(b"a,y\n1,s\xc3\xad\n2,no\n3,s\xed\n4,s\xc3\xad\n").unwrap();
+    assert_eq!((table.classes, table.answers), (strings("no sí"), vec![1, 0, 1, 1]));
 }
 
 #[test]
@@ -36,11 +43,11 @@ fn a_number_like_1_234_is_settled_by_other_cells_or_by_the_flag() {
     assert_eq!(first("1.234;p\n0,5;q", None), Ok(1234.0));
     assert_eq!(first("1,234;p\n5;q", Some(Decimal::Point)), Ok(1234.0));
     assert_eq!(first("1,234;p\n5;q", Some(Decimal::Comma)), Ok(1.234));
-    assert_says(&first("1,234;p\n5;q", None).unwrap_err(), "row 2, column 1…thousands…--decimal");
-    assert_says(&first("0.5;p\n0,5;q", None).unwrap_err(), "row 3…but row 2 has…--decimal");
-    let late = format!("1.234;p\n{}0,5;q", "1;p\n".repeat(1001));
-    assert_says(&first(&late, None).unwrap_err(), "row 1004…row 2…--decimal");
-    assert_says(&loaded("a;y\n1.234;p\n5;q").unwrap().notes[0], "decimal point…--decimal comma");
+    assert_says(&told("a;y\n1,234;p\n5;q", "y"), "row 2, column 1…thousands…--decimal");
+    assert_says(&told("a;y\n0.5;p\n0,5;q", "y"), "row 3…but row 2 has…--decimal");
+    let late = format!("a;y\n1.234;p\n{}0,5;q", "1;p\n".repeat(1001));
+    assert_says(&told(late, "y"), "row 1004…row 2…--decimal");
+    assert_says(&told("a;y\n1.234;p\n5;q", "y"), "decimal point…--decimal comma");
 }
 
 #[test]
@@ -56,7 +63,7 @@ fn a_bad_row_is_refused_with_its_place_or_dropped_with_a_note() {
         ("1,2", "row 4 has 2 cells"),
     ] {
         let text = format!("a,b,y\r\n1,2,p\r\n\r\n{row}\r\n3,true,q");
-        assert_says(&loaded(&text).unwrap_err(), &format!("t: …{says}…--drop-bad-rows"));
+        assert_says(&told(&text, "y"), &format!("t: …{says}…--drop-bad-rows"));
         let table = load_from(source(text), &dropping(), &label("y")).unwrap();
         assert_eq!((table.rows, table.values), (vec![0, 2], vec![1.0, 2.0, 3.0, 1.0]));
         assert_says(&table.notes.join("\n"), &format!("dropped 1 of 3…{says}…true and false"));
@@ -83,8 +90,9 @@ fn a_bad_table_is_refused_with_the_way_out() {
         (&format!("a,y\n{}", ids(30)), "30 different values in 30 rows"),
         (&",".repeat(MOST_COLUMNS), "limit of 100000 columns"),
     ] {
-        assert_says(&loaded(text).unwrap_err(), says);
+        assert_says(&told(text, "y"), says);
     }
+    assert_says(&told(b"\xff\xfe", "y"), "no rows");
     assert_says(&loaded(&gzipped(b"a,y\n1,p\n2,q\n")[..25]).unwrap_err(), "cut short");
     let endless = load_from(io::repeat(b'1'), &dropping(), &label("y"));
     assert_says(&endless.unwrap_err(), "row 1 is over the limit of 16 MiB");
@@ -112,7 +120,9 @@ fn classes_are_merged_and_sorted_whatever_the_order_of_the_rows() {
 #[test]
 fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
     let read = |ignore, only| {
-        let (ignore, only, truth) = (strings(ignore), strings(only), Some("T".into()));
+        let ignore = strings(ignore);
+        let only = strings(only);
+        let truth = Some("T".into());
         let text = source("id,a,b,y,t\nx,1,2,q,Q\nz,3,4,p,r\n");
         load_from(text, &Dialect::default(), &Wanted { ignore, only, truth, ..label("y") })
     };
@@ -127,9 +137,11 @@ fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
 #[test]
 fn flags_overrule_what_is_found() {
     let read = |bytes: &[u8], dialect| load_from(source(bytes), &dialect, &label("1")).unwrap();
+    assert_says(&told("0,1\n5,6\n7,8\n", "1"), "only numbers, read as the header…--no-header");
     let absent = Dialect { header: HeaderRow::Absent, ..Dialect::default() };
     assert_eq!(read(b"0,5;1\n2,5;0\n", absent).values, [0.5, 2.5]);
-    let (header, encoding) = (HeaderRow::At(2), Some(encoding_rs::WINDOWS_1251));
+    let header = HeaderRow::At(2);
+    let encoding = Some(encoding_rs::WINDOWS_1251);
     let given = Dialect { header, encoding, delimiter: Some(b' '), ..Dialect::default() };
     let table = read(b"x 1\n7 1\n5 \xe4\xe0\n6 no\n", given);
     assert_eq!((table.columns, table.classes), (strings("7"), strings("no да")));
@@ -148,8 +160,10 @@ fn a_stream_takes_its_columns_by_name_and_marks_bad_rows() {
 fn a_row_from_a_pipe_is_given_before_the_next_is_written() {
     let (reader, mut writer) = io::pipe().unwrap();
     writer.write_all(b"a,b\r1.234,0\r").unwrap();
-    let (mut writer, mut seen) = (Some(writer), Vec::new());
-    let (input, columns) = (Input::of(reader), strings("b"));
+    let mut writer = Some(writer);
+    let mut seen = Vec::new();
+    let input = Input::of(reader);
+    let columns = strings("b");
     let notes = stream::read(Path::new("-"), input, &dropping(), &columns, &mut |row| {
         seen.extend_from_slice(row.unwrap());
         match &mut writer {

@@ -1,0 +1,71 @@
+//! What a method declares. Training and selection are common to all, and never ask for a name.
+
+use std::fmt;
+
+use super::local::Local;
+use super::plan::{Grids, Plan};
+use super::sweep::{MethodSweep, Setup};
+use crate::error::Result;
+
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub role: Role,
+    /// Whether it takes more than two classes.
+    pub many_classes: bool,
+    /// The stream of the seed that draws its initial weights. Never reuse a number.
+    pub(super) stream: u64,
+    /// Its loss, and each model's knob and score rule, for so many classes.
+    pub(super) plan: fn(Grids, usize) -> Plan,
+    pub(super) start: Start,
+    /// Its own rounds or stages. Without any, it shares one run of epochs with the other methods.
+    pub(super) train: Option<fn(&Setup<'_>, &mut MethodSweep) -> Result<()>>,
+}
+
+/// Where a method stands in the table of results.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The paper's own method.
+    Proposed,
+    /// One of the paper's other methods, over which gains are measured.
+    Rival,
+    /// It is not in the paper's tables.
+    Added,
+}
+
+/// Where a method's weights start.
+#[derive(Clone, Copy)]
+pub(super) enum Start {
+    Random,
+    /// They start from the plain model if they have hidden layers, and there are two classes.
+    WarmIfDeep,
+    /// They always start from the plain model.
+    Warm,
+}
+
+impl Method {
+    pub fn takes(&self, classes: usize) -> bool {
+        self.many_classes || classes == 2
+    }
+
+    pub(super) fn starts_warm(&self, setup: &Setup<'_>) -> bool {
+        match self.start {
+            Start::Random => false,
+            Start::WarmIfDeep => setup.local != Local::Linear && setup.classes == 2,
+            Start::Warm => true,
+        }
+    }
+}
+
+impl PartialEq for Method {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Debug for Method {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.name)
+    }
+}

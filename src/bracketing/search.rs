@@ -1,0 +1,144 @@
+//! From a method's trained models to a shortlist of candidates, in the paper's way or in `fit`'s.
+
+use super::select::certify::{Promise, in_order};
+use super::select::{self, Choice, Family, Models, ScoreTable, Scored, Select};
+use crate::error::Result;
+use crate::policy::{Model, ScoreRule};
+use crate::report::bracketing::{Curve, Figures};
+use crate::report::hull::{Point, lower_hull};
+use crate::runtime::Context;
+
+/// What the policies should achieve.
+#[derive(Clone, Debug)]
+pub struct Goal {
+    /// There is a policy for each of these agreements.
+    pub targets: Vec<f64>,
+    pub select: Select,
+    pub delta: f64,
+}
+
+impl Goal {
+    pub fn is_certified(&self) -> bool {
+        self.select == Select::Certified
+    }
+
+    /// What the certificate for a target would say, if there is to be one.
+    pub fn promise(&self, target: f64) -> Option<Promise> {
+        self.is_certified().then_some(Promise { target, delta: self.delta })
+    }
+
+    /// The agreement that a policy must show to pass at the first target, which is more than that.
+    pub(super) fn needed(&self, calibration_rows: usize) -> f64 {
+        let allowed = self.promise(self.targets[0]).and_then(|own| own.allowed(calibration_rows));
+        allowed.map_or(self.targets[0], |wrong| 1.0 - wrong as f64 / calibration_rows as f64)
+    }
+}
+
+/// One group's models of one method, on the host. Each list has an entry for each model.
+#[derive(Clone)]
+pub struct TrainedModels {
+    pub method: &'static str,
+    pub family: Family,
+    pub models: Vec<Model>,
+    pub rules: Vec<ScoreRule>,
+    /// The knobs, as a person would name them.
+    pub labels: Vec<String>,
+    /// It is false for those that diverged.
+    pub usable: Vec<bool>,
+}
+
+impl TrainedModels {
+    fn for_selection(&self) -> Models<'_> {
+        Models { family: self.family, rules: &self.rules, usable: &self.usable }
+    }
+
+    /// How choices that were made elsewhere fare on these rows: the corners of their hull.
+    pub(super) fn curve<'a>(
+        &self,
+        choices: impl IntoIterator<Item = &'a Choice>,
+        scores: &ScoreTable,
+    ) -> Curve {
+        let tallies = choices.into_iter().map(|choice| scores.tally(&choice.candidate));
+        let points =
+            tallies.map(|tally| Point { budget: tally.usage(), error: 1.0 - tally.agreement() });
+        let hull = lower_hull(points.chain([Point { budget: 1.0, error: 0.0 }]).collect());
+        let corners = hull.iter().map(|at| Figures { usage: at.budget, agreement: 1.0 - at.error });
+        Curve { method: self.method.into(), pair: None, seed: 0, corners: corners.collect() }
+    }
+}
+
+/// What selection makes of the validation rows.
+pub struct Shortlist {
+    /// The best choices from cautious to bold, which trace the method's curve.
+    pub(super) front: Vec<Choice>,
+    /// If the goal is certified, the choices in their order of testing. If not, one for each target.
+    pub(super) choices: Vec<Choice>,
+    /// Whether the policies that ship count towards the curve too.
+    pub(super) curve_has_policies: bool,
+    pub(super) validation_rows: usize,
+}
+
+/// The paper's search, which takes its thresholds from the scores of `source`.
+pub(super) fn paper_search(
+    context: &Context,
+    trained: &TrainedModels,
+    goal: &Goal,
+    source: Scored<'_>,
+    validation: Scored<'_>,
+) -> Result<Shortlist> {
+    let validation_rows = validation.1.total;
+    let boldest = goal.targets.iter().copied().fold(1.0, f64::min);
+    let targets =
+        [goal.targets.clone(), select::targets_of_a_front(boldest, validation_rows)].concat();
+    let mut choices =
+        select::best(context, trained.for_selection(), [source, validation], &targets)?;
+    let front = select::front(choices.split_off(goal.targets.len()));
+    if goal.is_certified() {
+        choices = in_order(&front, &ScoreTable::read(&context.device, validation, &trained.rules)?);
+    }
+    Ok(Shortlist { front, choices, curve_has_policies: false, validation_rows })
+}
+
+/// The search of `fit`, for one target. Its thresholds come from the validation rows, since those
+/// of training would mislead if a model memorises them.
+pub struct HeldOutSearch {
+    pub trained: TrainedModels,
+    pub validation: ScoreTable,
+}
+
+impl HeldOutSearch {
+    fn best(&self, scores: &ScoreTable, targets: &[f64]) -> Vec<Choice> {
+        select::best_by_price(self.trained.for_selection(), [scores; 2], targets)
+    }
+
+    fn front(&self, scores: &ScoreTable, target: f64) -> Vec<Choice> {
+        select::front(self.best(scores, &select::targets_of_a_front(target, scores.rows())))
+    }
+
+    /// The usage at an agreement, by two-fold cross-validation. On the rows that set its thresholds,
+    /// the method with the most to choose from would win.
+    pub(super) fn usage(&self, agreement: f64) -> f64 {
+        let rows = |first| Vec::from_iter((first..self.validation.rows()).step_by(2));
+        let halves = [0, 1].map(|first| self.validation.subset(&rows(first)));
+        let judged = |one: usize| {
+            let choices = in_order(&self.front(&halves[one], agreement), &halves[one]);
+            self.trained.curve(&choices, &halves[1 - one]).usage_at(agreement).unwrap_or(1.0)
+        };
+        judged(0) / 2.0 + judged(1) / 2.0
+    }
+
+    pub fn shortlist(&self, goal: &Goal, calibration_rows: usize) -> Shortlist {
+        let scores = &self.validation;
+        let front = self.front(scores, goal.targets[0]);
+        let choices = if goal.is_certified() {
+            // On few rows the cautious end of a front is mere luck, and would end the list early.
+            let safe = goal.needed(calibration_rows).midpoint(1.0);
+            let start = front.iter().rposition(|own| own.validation.agreement() >= safe);
+            in_order(&front[start.unwrap_or(0)..], scores)
+        } else {
+            let best = self.best(scores, &goal.targets).remove(0);
+            vec![Choice { candidate: scores.centred(&best.candidate), ..best }]
+        };
+        Shortlist { front, choices, curve_has_policies: true, validation_rows: scores.rows() }
+    }
+}

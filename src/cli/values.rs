@@ -1,0 +1,34 @@
+//! Parsers of the values that several commands take.
+
+use clap::builder::RangedU64ValueParser;
+
+use crate::bracketing::select::Select;
+use crate::bracketing::select::certify::DELTA;
+use crate::error::{self, Error};
+
+pub(super) fn up_to(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+pub(super) fn parse_target(text: &str) -> Result<f64, &'static str> {
+    let target = text.trim().parse().ok().filter(|target| *target > 0.0 && *target <= 1.0);
+    target.ok_or("a target is a share above 0 and at most 1, such as 0.99")
+}
+
+pub(super) fn parse_rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate: &f64| *rate > 0.0 && rate.is_finite());
+    rate.ok_or("a rate is a number above 0, such as 0.01")
+}
+
+pub(super) fn parse_delta(text: &str) -> Result<f64, &'static str> {
+    let delta = text.trim().parse().ok().filter(|delta| (1e-100..=0.5).contains(delta));
+    delta.ok_or("delta is a chance above 0 and at most 0.5, such as 0.05")
+}
+
+/// `--delta`, or its default. Only a certificate has one.
+pub(super) fn delta_for(select: Select, delta: Option<f64>) -> error::Result<f64> {
+    if delta.is_some() && select != Select::Certified {
+        return Err(Error::Usage("--delta needs --select certified.".into()));
+    }
+    Ok(delta.unwrap_or(DELTA))
+}

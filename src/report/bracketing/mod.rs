@@ -1,0 +1,6 @@
+//! The results of the bracketing experiments, and of `engine fit`.
+
+mod page;
+mod results;
+
+pub use results::*;

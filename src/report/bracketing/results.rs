@@ -1,0 +1,257 @@
+//! The stored form. docs/results.md describes each field.
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::policy::Certificate;
+use crate::report::hull::{Point, budget_for};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Bracketing {
+    pub settings: Settings,
+    pub cloud: Cloud,
+    pub results: Vec<Row>,
+    pub diverged: Vec<Diverged>,
+    /// The class pairs and seeds that `results` are the means of. One run of MNIST lists none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
+    /// Only `engine fit` has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fit: Option<Fit>,
+}
+
+/// A user's table, and how the method was picked.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fit {
+    pub table: String,
+    pub label: String,
+    /// The column of true labels. Without one, accuracy is against the cloud's answers.
+    pub truth: Option<String>,
+    pub model: String,
+    pub columns: Vec<String>,
+    pub classes: Vec<String>,
+    /// Each method's usage at the agreement that it would have to show, on validation rows that set
+    /// none of its thresholds.
+    pub contest: Vec<Entrant>,
+    pub summary: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entrant {
+    pub method: String,
+    pub usage: f64,
+}
+
+/// One class pair, or one data set, at one seed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// It is written as in `0-3`.
+    pub pair: Option<String>,
+    pub seed: u64,
+    pub data_sha256: String,
+    /// Whether the images are the paper's.
+    pub canonical: bool,
+    pub cloud_accuracy: f64,
+    pub results: Vec<Row>,
+    pub diverged: Vec<Diverged>,
+}
+
+impl Part {
+    pub fn row(&self, method: &str, target: f64) -> Option<&Row> {
+        self.results.iter().find(|row| row.method == method && row.target == target)
+    }
+
+    pub fn name(&self) -> String {
+        let pair = self.pair.as_ref().map_or(String::new(), |pair| format!("pair {pair}, "));
+        format!("{pair}seed {}", self.seed)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Settings {
+    pub quick: bool,
+    pub methods: Vec<String>,
+    pub targets: Vec<f64>,
+    pub select: String,
+    /// These two are for certified selection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delta: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calibration_rows: Option<usize>,
+    pub fused: bool,
+    /// Absent means f32.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precision: Option<String>,
+    pub epochs: usize,
+    pub batch: usize,
+    pub rate: f64,
+    pub xi_values: usize,
+    pub knob_values: usize,
+    pub cloud_epochs: usize,
+    pub cloud_rows: usize,
+    pub train_rows: usize,
+    pub validation_rows: usize,
+    pub test_rows: usize,
+    pub data_dir: Option<String>,
+    pub data_sha256: String,
+    /// For ResNet-32: `published`, `file` or `trained`; and a SHA-256 of its weights.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_weights: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_sha256: Option<String>,
+    /// If it was trained here. `cloud_epochs` are then those of the pair's head.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resnet_epochs: Option<usize>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Cloud {
+    pub accuracy: f64,
+    pub parameters: usize,
+    pub cached: bool,
+}
+
+/// One method at one target. The figures are on test data.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Row {
+    pub method: String,
+    pub target: f64,
+    pub usage: f64,
+    pub agreement: f64,
+    pub accuracy: f64,
+    /// `None` if nothing is deferred.
+    pub rol: Option<f64>,
+    /// Only the two forms of bracketing have the field. It is null without a rival, or if nothing is deferred.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub gain: Option<Option<f64>>,
+    /// The usage at which the method's curve has exactly the target as its test agreement.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub equal_usage: Option<f64>,
+    pub validation: Figures,
+    pub candidates: usize,
+    /// Empty if the policy always defers.
+    pub models: Vec<Chosen>,
+    /// Over several parts, it is the largest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Certificate>,
+    pub published: Option<Published>,
+    /// Present if the row is a mean over parts. It then lists no models.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
+}
+
+/// The sample standard deviations over the parts that have a row. They are 0 for one part.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spread {
+    pub parts: usize,
+    pub usage: f64,
+    pub agreement: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rol: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gain: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub equal_usage: Option<f64>,
+}
+
+/// The size of a policy's local models together.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Size {
+    pub parameters: usize,
+    /// They are counted for one input.
+    pub multiply_adds: usize,
+}
+
+/// Tells a null field from an absent one.
+fn present<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(field).map(Some)
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Figures {
+    pub usage: f64,
+    pub agreement: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Published {
+    pub usage: f64,
+    /// The paper gives none for a single class pair.
+    pub agreement: Option<f64>,
+    pub gain: Option<f64>,
+    /// Present if the usage is a mean, whose inverse is not the mean ROL.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "present")]
+    pub rol: Option<Option<f64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Chosen {
+    pub knob: String,
+    /// `None` if the model always fires.
+    pub threshold: Option<f64>,
+}
+
+/// A model that was left out of selection.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Diverged {
+    pub method: String,
+    pub knob: String,
+    pub epoch: usize,
+}
+
+/// `numerator / denominator`, if that is a number.
+pub fn ratio(numerator: f64, denominator: f64) -> Option<f64> {
+    Some(numerator / denominator).filter(|ratio| ratio.is_finite())
+}
+
+/// One method on one part. Its policies were chosen on validation data, and these are the corners
+/// of their lower convex hull on test data, by rising usage. Mixing two reaches the line between.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Curve {
+    pub method: String,
+    pub pair: Option<String>,
+    pub seed: u64,
+    pub corners: Vec<Figures>,
+}
+
+impl Curve {
+    pub fn usage_at(&self, agreement: f64) -> Option<f64> {
+        let points =
+            self.corners.iter().map(|at| Point { budget: at.usage, error: 1.0 - at.agreement });
+        budget_for(&Vec::from_iter(points), 1.0 - agreement)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::header::open_whole;
+
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        for text in [
+            include_str!("../../../tests/fixtures/results-format-1.json"),
+            include_str!("../../../tests/fixtures/results-format-1-pairs.json"),
+            include_str!("../../../tests/fixtures/results-format-1-certified.json"),
+            include_str!("../../../tests/fixtures/fit-format-1.json"),
+        ] {
+            let report = open_whole::<Bracketing>(text);
+            assert!(report.document(Vec::new()).text().contains(&report.body.results[0].method));
+        }
+    }
+
+    #[test]
+    fn a_curve_is_read_between_its_corners() {
+        let corners = [(0.2, 0.96), (0.4, 0.98), (1.0, 1.0)]
+            .map(|(usage, agreement)| Figures { usage, agreement });
+        let curve = Curve { method: "a".into(), pair: None, seed: 0, corners: corners.into() };
+        for (agreement, usage) in [(0.9, 0.2), (0.97, 0.3), (0.99, 0.7), (1.0, 1.0)] {
+            approx::assert_abs_diff_eq!(curve.usage_at(agreement).unwrap(), usage, epsilon = 1e-12);
+        }
+    }
+}

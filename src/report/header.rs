@@ -1,0 +1,157 @@
+//! What every kind of results has in common: the header of its file, and the end of its document.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::document::{Block, Document, cells, duration};
+use crate::error::{Error, Result};
+use crate::progress::Progress;
+use crate::runtime::Context;
+
+/// The version of every JSON object that the engine writes. A new field keeps it; anything else
+/// needs a new version, a migration, and a sample in `tests/fixtures`.
+pub const FORMAT: u32 = 1;
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The contents of files, by their paths in the folder of results.
+pub type Files = Vec<(String, Vec<u8>)>;
+
+/// `results.json`. docs/results.md describes each field.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Report<T> {
+    #[serde(flatten)]
+    pub header: Header,
+    #[serde(flatten)]
+    pub body: T,
+}
+
+/// One kind of results.
+pub trait Results: Serialize {
+    /// Describes the results. The notes, the times and the command are added after it.
+    fn document(&self, header: &Header) -> Document;
+
+    /// The curves, as files for other tools.
+    fn curve_files(&self) -> Files;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Header {
+    pub format: u32,
+    pub version: String,
+    pub experiment: String,
+    pub device: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub hardware: String,
+    pub threads: usize,
+    pub seed: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variants: BTreeMap<String, Vec<String>>,
+    pub seconds: BTreeMap<String, f64>,
+    /// What makes these results again, with a line for each run that was merged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
+    pub notes: Vec<String>,
+    /// Under `--profile`, each kernel's time, with the costliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub profile: Vec<KernelTime>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KernelTime {
+    pub op: String,
+    pub variant: String,
+    pub calls: u64,
+    pub seconds: f64,
+}
+
+impl Header {
+    /// For work that has just ended, and that used no device.
+    pub fn on_host(experiment: &str, threads: usize, seed: u64, progress: &Progress) -> Self {
+        Self {
+            format: FORMAT,
+            version: VERSION.into(),
+            experiment: experiment.into(),
+            device: "cpu".into(),
+            threads,
+            seed,
+            seconds: progress.seconds(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds the device, and what ran on it.
+    pub fn on_device(self, context: &Context) -> Self {
+        let times = context.profile.iter().flat_map(|profile| profile.borrow().clone());
+        let profile = times.map(|((op, variant), (calls, seconds))| KernelTime {
+            op: op.into(),
+            variant: variant.into(),
+            calls,
+            seconds,
+        });
+        Self {
+            device: context.device.label(),
+            hardware: context.device.description(),
+            variants: context.variants_used(),
+            profile: profile.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect(),
+            ..self
+        }
+    }
+
+    /// `which` names the seeds or parts.
+    pub(super) fn title(&self, quick: bool, which: &str) -> String {
+        let Self { experiment, device, hardware, .. } = self;
+        let quick = if quick { " (quick)" } else { "" };
+        let hardware = if hardware.is_empty() { String::new() } else { format!(" ({hardware})") };
+        format!("{experiment}{quick}, {which}, on {device}{hardware}")
+    }
+
+    /// The stages in the order in which they run. A cascade's methods go with `bounded`.
+    fn times(&self) -> String {
+        let order = "data resnet features cloud answers classifiers sweep warm-sweep alternation bounded selection total";
+        let place = |stage: &str| order.find(stage).or(order.find("bounded"));
+        let stages = self.seconds.iter().sorted_by_key(|(stage, _)| place(stage));
+        format!("Seconds: {}", stages.map(|(stage, time)| format!("{stage} {time:.1}")).join(", "))
+    }
+
+    fn profile_table(&self) -> Block {
+        let total: f64 = self.profile.iter().map(|kernel| kernel.seconds).sum();
+        let line = |&KernelTime { ref op, ref variant, calls, seconds }: &KernelTime| {
+            let share = format!("{:.1}%", 100.0 * seconds / total);
+            cells![op, variant, calls, duration(seconds), duration(seconds / calls as f64), share]
+        };
+        let header = cells!["kernel", "variant", "calls", "time", "each", "share"];
+        Block::table(header, self.profile.iter().map(line), 2)
+    }
+}
+
+impl<T: Results> Report<T> {
+    /// `pictures` go on the page, after the results' own details.
+    pub fn document(&self, pictures: Vec<Block>) -> Document {
+        let header = &self.header;
+        let mut document = self.body.document(header);
+        let notes = header.notes.iter().map(|note| format!("Note: {note}"));
+        document.body.extend([Block::Text(notes.collect()), Block::line(header.times())]);
+        document.body.extend((!header.profile.is_empty()).then(|| header.profile_table()));
+        document.details.extend(pictures);
+        if let Some(command) = &header.command {
+            document.details.extend([Block::heading("To reproduce"), Block::Code(command.clone())]);
+        }
+        document
+    }
+}
+
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    let text = serde_json::to_string_pretty(value);
+    Ok(text.map_err(|error| Error::Failed(error.to_string()))? + "\n")
+}
+
+/// Opens a stored sample, and asserts that nothing of it is lost.
+#[cfg(test)]
+pub(super) fn open_whole<T: Results + serde::de::DeserializeOwned>(text: &str) -> Report<T> {
+    let report = serde_json::from_str(text).unwrap();
+    let stored: serde_json::Value = serde_json::from_str(text).unwrap();
+    assert_eq!(serde_json::to_value(&report).unwrap(), stored);
+    report
+}

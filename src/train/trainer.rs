@@ -1,0 +1,203 @@
+//! The sweep trainer. It shuffles, sets the learning rates, and runs one epoch by any of its paths.
+
+use super::config::TrainConfig;
+use super::host_loss::{HostLoss, HostPass};
+use super::pass::{Pass, Rows};
+use crate::device::Buffer;
+use crate::error::{Result, to_u32};
+use crate::nn::Net;
+use crate::ops::batch::Samples;
+use crate::ops::linear_sweep::{self, LinearSweep};
+use crate::ops::loss::Objective;
+use crate::ops::narrow_sweep::{self, NarrowSweep};
+use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
+use crate::ops::shuffle::Shuffle;
+use crate::runtime::{Context, Op};
+
+/// Models that differ only in their start and their loss's knob.
+#[derive(Clone)]
+pub struct Sweep {
+    pub net: Net,
+    pub objective: Objective,
+}
+
+enum Path<'a> {
+    /// All sweeps share one launch.
+    Fused(Box<dyn Op>),
+    /// Each sweep has a pass of its own.
+    Autograd(Vec<Pass<'a>>),
+    /// One net trains on a loss that the host computes.
+    Host(HostPass<'a>),
+}
+
+/// Trains several sweeps on the same batches.
+pub struct Trainer<'a> {
+    context: &'a Context,
+    pub(super) config: TrainConfig,
+    sweeps: Vec<Sweep>,
+    optimizers: Vec<Optimizer>,
+    shuffle: Shuffle,
+    rates: Buffer<Rate>,
+    path: Path<'a>,
+    epochs_done: usize,
+}
+
+impl<'a> Trainer<'a> {
+    /// `seeds` draw each group's order. With `fuse`, a fused kernel is used if one can be.
+    pub fn new(
+        context: &'a Context,
+        rows: &Rows,
+        seeds: &[u64],
+        config: TrainConfig,
+        sweeps: &[Sweep],
+        fuse: bool,
+    ) -> Result<Self> {
+        let nets = sweeps.iter().map(|sweep| &sweep.net);
+        let mut trainer = Self::without_path(context, rows, seeds, config, nets)?;
+        trainer.sweeps = sweeps.to_vec();
+        let fusable = fuse
+            && config.optimizer != OptimizerKind::Momentum
+            && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
+        trainer.path = match fusable.then(|| trainer.fused(rows)).transpose()?.flatten() {
+            // Choosing now puts the variant on record even if a checkpoint leaves no epoch to run.
+            Some(op) => context.choose(&*op).map(|_| Path::Fused(op))?,
+            None => Path::Autograd(trainer.passes(rows)?),
+        };
+        Ok(trainer)
+    }
+
+    /// Trains one net on one group of rows, with a loss that the host computes.
+    pub fn with_host_loss(
+        context: &'a Context,
+        rows: &Rows,
+        seed: u64,
+        config: TrainConfig,
+        net: &Net,
+        loss: HostLoss<'a>,
+    ) -> Result<Self> {
+        let mut trainer = Self::without_path(context, rows, &[seed], config, [net])?;
+        let shuffled = Rows { listed: trainer.order().clone(), ..rows.clone() };
+        let step = |gradients: &_, step: &_| {
+            OptimizerStep::new(&trainer.optimizers[0], gradients, &trainer.rates, step)
+        };
+        trainer.path =
+            Path::Host(HostPass::new(context, &shuffled, config.batch, net, step, loss)?);
+        Ok(trainer)
+    }
+
+    fn without_path<'n>(
+        context: &'a Context,
+        rows: &Rows,
+        seeds: &[u64],
+        config: TrainConfig,
+        nets: impl IntoIterator<Item = &'n Net>,
+    ) -> Result<Self> {
+        let device = &context.device;
+        let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
+        shuffle.augment = config.augment;
+        let optimizer =
+            |net: &Net| Optimizer::new(device, &net.parameters, config.optimizer, config.decay);
+        Ok(Self {
+            context,
+            config,
+            sweeps: Vec::new(),
+            optimizers: nets.into_iter().map(optimizer).collect::<Result<_>>()?,
+            shuffle,
+            rates: device.zeros(rows.listed.total.div_ceil(config.batch))?,
+            path: Path::Autograd(Vec::new()),
+            epochs_done: 0,
+        })
+    }
+
+    /// The fused op that takes all of the sweeps, if there is one.
+    fn fused(&self, rows: &Rows) -> Result<Option<Box<dyn Op>>> {
+        let Self { context: Context { device, .. }, config, rates, .. } = self;
+        let parts = || {
+            let sweeps = self.sweeps.iter().cloned();
+            sweeps.zip(self.optimizers.iter().cloned())
+        };
+        let linear = parts().map(|(Sweep { net, objective }, optimizer)| {
+            Some(linear_sweep::Job { objective, optimizer, bias_start: net.linear_bias_start()? })
+        });
+        // The linear sweep skips zeros, which a shift would turn into something else.
+        let keeps_zeros = !config.augment && rows.scaling.shift == 0.0;
+        if keeps_zeros && let Some(jobs) = linear.collect() {
+            let inputs = (&rows.inputs, rows.scaling.scale);
+            let op = LinearSweep::new(device, inputs, self.order(), config.batch, rates, jobs)?;
+            return Ok(Some(Box::new(op)));
+        }
+        let narrow = parts().map(|(Sweep { net, objective }, optimizer)| {
+            Some(narrow_sweep::Job { nets: net.as_narrow()?, objective, optimizer })
+        });
+        let Some(jobs) = narrow.collect() else { return Ok(None) };
+        let images = (&rows.inputs, rows.scaling, self.order());
+        Ok(Some(Box::new(NarrowSweep::train(device, images, config.batch, rates, jobs)?)))
+    }
+
+    fn passes(&self, rows: &Rows) -> Result<Vec<Pass<'a>>> {
+        let pass = |(sweep, optimizer): (&Sweep, &Optimizer)| {
+            let gradients = self.context.device.zeros(sweep.net.parameters.len())?;
+            Pass::new(self.context, self.order(), self.config.batch, |tape, batch| {
+                let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
+                tape.minimise(logits, &sweep.objective, batch)?;
+                tape.push(OptimizerStep::new(optimizer, &gradients, &self.rates, &batch.step));
+                Ok(())
+            })
+        };
+        self.sweeps.iter().zip(&self.optimizers).map(pass).collect()
+    }
+
+    /// Each group's rows, in the order of the last epoch.
+    pub fn order(&self) -> &Samples {
+        &self.shuffle.shuffled
+    }
+
+    pub fn is_fused(&self) -> bool {
+        matches!(self.path, Path::Fused(_))
+    }
+
+    pub fn epochs_done(&self) -> usize {
+        self.epochs_done
+    }
+
+    /// All that one epoch hands on to the next.
+    pub(super) fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
+        let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
+        let statistics = self.sweeps.iter().filter_map(|sweep| sweep.net.statistics.as_ref());
+        self.optimizers.iter().flat_map(Optimizer::state).chain(sides).chain(statistics)
+    }
+
+    /// The number of epochs done, which an `f32` holds exactly, and then the state.
+    pub(super) fn snapshot(&self) -> Result<Vec<Vec<f32>>> {
+        let state = self.state().map(|buffer| self.context.device.read(buffer));
+        std::iter::once(Ok(vec![self.epochs_done as f32])).chain(state).collect()
+    }
+
+    pub(super) fn restore(&mut self, snapshot: &[Vec<f32>]) -> Result<()> {
+        self.epochs_done = snapshot[0][0] as usize;
+        let mut parts = self.state().zip(&snapshot[1..]);
+        parts.try_for_each(|(buffer, values)| self.context.device.write(buffer, values))
+    }
+
+    /// Runs the next epoch. Returns each sweep's mean loss for each model.
+    pub fn epoch(&mut self) -> Result<Vec<Vec<f32>>> {
+        let device = &self.context.device;
+        self.shuffle.epoch = to_u32(self.epochs_done)?;
+        self.context.run(&self.shuffle)?;
+        device.write(&self.rates, &self.config.rates(self.epochs_done, self.rates.len()))?;
+        for sweep in &self.sweeps {
+            device.write(&sweep.objective.totals, &vec![0.0; sweep.objective.models()])?;
+        }
+        self.epochs_done += 1;
+        match &self.path {
+            Path::Fused(op) => self.context.run(&**op)?,
+            Path::Autograd(passes) => passes.iter().try_for_each(Pass::run)?,
+            Path::Host(pass) => return Ok(vec![pass.run()?]),
+        }
+        let rows = self.order().total as f32;
+        let means = |sweep: &Sweep| {
+            Ok(device.read(&sweep.objective.totals)?.iter().map(|total| total / rows).collect())
+        };
+        self.sweeps.iter().map(means).collect()
+    }
+}
