@@ -76,7 +76,8 @@ impl Plot {
         } else {
             self.draw(x, y)
         };
-        drawn.expect("drawing to a string cannot fail")
+        let svg = drawn.expect("drawing to a string cannot fail");
+        svg.replacen("<svg ", "<svg style=\"background:white\" ", 1)
     }
 
     /// The plot as a part of a page, which needs no namespace.
@@ -94,13 +95,13 @@ impl Plot {
         {
             let font = ("sans-serif", 16).into_font();
             let root = SVGBackend::with_string(&mut svg, (880, 425)).into_drawing_area();
-            root.fill(&WHITE)?;
             let mut layout = ChartBuilder::on(&root);
             layout.margin(15).margin_right(240).x_label_area_size(40).y_label_area_size(60);
             let mut chart = layout.build_cartesian_2d(x, y)?;
             let tick = |value: &f64| ((value * 1e9).round() / 1e9).to_string();
             let mut mesh = chart.configure_mesh();
-            mesh.max_light_lines(0).x_label_formatter(&tick).y_label_formatter(&tick);
+            mesh.max_light_lines(0).axis_style(TRANSPARENT);
+            mesh.x_label_formatter(&tick).y_label_formatter(&tick);
             mesh.label_style(font.clone()).x_desc(&self.x_title).y_desc(&self.y_title).draw()?;
             for ((series, rgb), row) in self.series.iter().zip(COLOURS.iter().cycle()).zip(1..) {
                 let [_, red, green, blue] = rgb.to_be_bytes();

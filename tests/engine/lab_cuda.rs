@@ -102,6 +102,10 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
     );
     assert_eq!(listing["ops"][0]["cuda_variants"][0], "tiled");
     sandbox.engine("kernels forward --show-ptx").says(2, &["Name one of"]);
+    let ptx_of = |file: &str| sandbox.engine(&format!("kernels {file} --show-ptx")).outputs(0).0;
+    for (former, file) in [("affine", "gemm"), ("padded", "gemm_padded"), ("rectify", "relu")] {
+        assert_eq!(ptx_of(former), ptx_of(file));
+    }
 
     sandbox.write("mine.ptx", sandbox.engine("kernels update --show-ptx").outputs(0).0.as_bytes());
     let checks = sandbox.emulated("check custom --ptx mine.ptx --device cuda").json();

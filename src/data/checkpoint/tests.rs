@@ -136,7 +136,7 @@ fn older_and_newer_pickles_are_read() {
 #[test]
 fn what_is_written_is_read_back() {
     let folder = tempdir().unwrap();
-    let path = folder.path().join("new/weights");
+    let path = folder.path().join("weights");
     let odd = Stored { shape: vec![1, 3], values: vec![0.1, f32::MIN_POSITIVE / 2.0, f32::MAX] };
     let tensors = Tensors::from([("a".into(), odd), ("b".into(), stored(&[], &[7]))]);
     fs::write(&path, to_bytes(&tensors).unwrap()).unwrap();
