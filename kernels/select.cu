@@ -9,6 +9,27 @@ constexpr u32 NONE = ~0u;
 
 DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
 
+template <class T>
+struct WarpCounts {
+  T of[WARP];
+};
+
+// The sum of `value` over the threads before this one. A barrier must pass between two calls.
+template <class T>
+DEVICE T sum_before(T value) {
+  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+  T through = value;
+  for (u32 distance = 1; distance < WARP; distance *= 2) {
+    const T lower = __shfl_up_sync(ALL_LANES, through, distance);
+    if (lane >= distance) through += lower;
+  }
+  WarpCounts<T>& counts = block_shared<WarpCounts<T>>();
+  if (lane == WARP - 1) counts.of[warp] = through;
+  __syncthreads();
+  for (u32 earlier = 0; earlier < warp; ++earlier) through += counts.of[earlier];
+  return through - value;
+}
+
 enum ScoreRule : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
 
 struct ReadoutArgs {
@@ -20,21 +41,46 @@ struct ReadoutArgs {
   u32 models, per_group, heads, rows;
 };
 
-// With z the first logit and t the second, and one thread for each (model, row):
+// With z the first logit and t the second:
 //
 //   rule         FROM_BELOW  FROM_ABOVE  MARGIN  GATE_HIGH  GATE_LOW
 //   confidence   z           -z          |z|     t          -t
 //   answer       1           0           z > 0   z > 0      z > 0
+DEVICE float confidence_of(u32 rule, const float* z, u32 rows) {
+  const float gate = rule >= GATE_HIGH ? z[rows] : *z;
+  const bool negate = rule == FROM_ABOVE || rule == GATE_LOW;
+  return rule == MARGIN ? fabsf(gate) : negate ? -gate : gate;
+}
+DEVICE u32 answer_of(u32 rule, const float* z) {
+  return rule >= MARGIN ? *z > 0.0f : rule == FROM_BELOW;
+}
+
+// One thread takes each (model, row).
 KERNEL(256) readout(ReadoutArgs a) {
   const u64 index = thread_in_grid(), model = index / a.rows;
   if (model >= a.models) return;
   const u32 row = index % a.rows, rule = a.rules[model];
   const float* z = a.scores + model * a.heads * a.rows + row;
-  const float gate = rule >= GATE_HIGH ? z[a.rows] : *z;
-  const bool negate = rule == FROM_ABOVE || rule == GATE_LOW;
-  a.confidence[index] = rule == MARGIN ? fabsf(gate) : negate ? -gate : gate;
-  const u32 answer = rule >= MARGIN ? *z > 0.0f : rule == FROM_BELOW;
-  a.wrong[index] = answer != a.listed[model / a.per_group * a.rows + row].answer;
+  a.confidence[index] = confidence_of(rule, z, a.rows);
+  a.wrong[index] = answer_of(rule, z) != a.listed[model / a.per_group * a.rows + row].answer;
+}
+
+// Most of the plain variant's instructions find the model and its pointers. Here a thread block
+// takes 2,048 rows of one model, so a thread finds them once for eight rows.
+KERNEL(256) readout_strided(ReadoutArgs a) {
+  constexpr u32 EACH = 8, BLOCK_ROWS = EACH * 256;
+  const u32 blocks = (a.rows + BLOCK_ROWS - 1) / BLOCK_ROWS, model = blockIdx.x / blocks;
+  const u32 first = blockIdx.x % blocks * BLOCK_ROWS + threadIdx.x, rule = a.rules[model];
+  const u64 index = u64(model) * a.rows + first;
+  const float* z = a.scores + u64(model) * a.heads * a.rows + first;
+  const Sample* listed = a.listed + u64(model / a.per_group) * a.rows + first;
+#pragma unroll
+  for (u32 i = 0; i < BLOCK_ROWS; i += 256) {
+    if (first + i >= a.rows) return;
+    const float confidence = confidence_of(rule, z + i, a.rows);
+    a.wrong[index + i] = answer_of(rule, z + i) != listed[i].answer;
+    a.confidence[index + i] = confidence;
+  }
 }
 
 struct TopArgs {
@@ -46,21 +92,13 @@ struct TopArgs {
   u32 count, unused;
 };
 
-// Each model's `count` largest confidences, falling; minus infinity where they run out.
-// One thread block sorts one model with a bitonic network. It runs once for each method, on data
-// that stays in L2, so it works in global memory and has no limit on the rows.
-KERNEL(1024) top_scores(TopArgs a) {
-  const u64 model = blockIdx.x;
-  float* keys = a.scratch + model * a.padded;
-  for (u32 i = threadIdx.x; i < a.padded; i += blockDim.x) {
-    const bool counts = i < a.rows && (!a.only || a.only[model * a.rows + i]);
-    // fmaxf turns NaN into minus infinity.
-    keys[i] = counts ? fmaxf(a.confidence[model * a.rows + i], minus_infinity()) : minus_infinity();
-  }
-  for (u32 run = 2; run <= a.padded; run *= 2) {
+// Sorts a power of two of keys with a bitonic network, into falling order. It starts and ends with
+// a barrier.
+DEVICE void sort_falling(float* keys, u32 count) {
+  for (u32 run = 2; run <= count; run *= 2) {
     for (u32 distance = run / 2; distance > 0; distance /= 2) {
       __syncthreads();
-      for (u32 pair = threadIdx.x; pair < a.padded / 2; pair += blockDim.x) {
+      for (u32 pair = threadIdx.x; pair < count / 2; pair += blockDim.x) {
         const u32 i = 2 * pair - (pair & (distance - 1));
         const float first = keys[i], second = keys[i + distance];
         if ((first < second) == ((i & run) == 0)) {
@@ -71,8 +109,103 @@ KERNEL(1024) top_scores(TopArgs a) {
     }
   }
   __syncthreads();
+}
+
+// Each model's `count` largest confidences, falling; minus infinity where they run out.
+// One thread block takes one model. This variant sorts all of its rows in global memory, and so has
+// no limit on their number.
+KERNEL(1024) top_scores(TopArgs a) {
+  const u64 model = blockIdx.x;
+  float* keys = a.scratch + model * a.padded;
+  for (u32 i = threadIdx.x; i < a.padded; i += blockDim.x) {
+    const bool counts = i < a.rows && (!a.only || a.only[model * a.rows + i]);
+    // fmaxf turns NaN into minus infinity.
+    keys[i] = counts ? fmaxf(a.confidence[model * a.rows + i], minus_infinity()) : minus_infinity();
+  }
+  sort_falling(keys, a.padded);
   for (u32 i = threadIdx.x; i < a.count; i += blockDim.x) {
     a.thresholds[model * a.count + i] = i < a.padded ? keys[i] : minus_infinity();
+  }
+}
+
+// An integer that falls as the float rises. It is its own inverse on bits.
+DEVICE u32 falling(u32 bits) { return bits ^ (int(bits) < 0 ? 0 : 0x7fffffffu); }
+
+constexpr u32 RADIX_THREADS = 1024, RADIX_BITS = 11;
+
+// What the radix selection knows so far: the top bits of the last wanted key, and how many of the
+// keys that start so are wanted.
+struct Cut {
+  u32 prefix, wanted;
+};
+
+// Calls `visit` with the key of each row that counts: not a NaN, nor one that `only` leaves out.
+template <class Visit>
+DEVICE void each_key(const TopArgs& a, Visit visit) {
+  const u64 first = u64(blockIdx.x) * a.rows + threadIdx.x;
+  const float* confidence = a.confidence + first;
+  const u8* only = a.only + first;
+  const auto take = [&](u32 i) {
+    const float value = __ldg(confidence + i);
+    if ((!a.only || __ldg(only + i)) && value == value) visit(falling(__float_as_uint(value)));
+  };
+  u32 row = threadIdx.x;
+  for (; row + 3 * RADIX_THREADS < a.rows; row += 4 * RADIX_THREADS) {
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) take(i * RADIX_THREADS);
+    confidence += 4 * RADIX_THREADS, only += 4 * RADIX_THREADS;
+  }
+  for (u32 i = 0; row + i < a.rows; i += RADIX_THREADS) take(i);
+}
+
+// Sorting all rows takes rows * log^2(rows) steps, though a bracket wants a fiftieth of them.
+// This variant finds the last wanted key, 11 bits at a time: a histogram of the keys that match so
+// far shows which bin holds it. Only the keys above that cut are then sorted, in shared memory.
+// They arrive in any order, and the sort makes the result the same.
+//
+// Dynamic shared memory has the histogram, and then room for `count`, up to a power of two.
+KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
+  __shared__ Cut cut;
+  __shared__ u32 kept;
+  uint2* bins = reinterpret_cast<uint2*>(dynamic_shared());  // two for each thread
+  float* keys = reinterpret_cast<float*>(bins + RADIX_THREADS);
+  bins[threadIdx.x] = {};
+  if (threadIdx.x == 0) cut = {0, a.count}, kept = 0;
+  __syncthreads();
+
+  // If there are too few keys, no bin holds the last, and every finite key is above the cut.
+  u32 last = falling(__float_as_uint(minus_infinity()));
+  for (u32 known = 0; a.count <= a.rows; known += RADIX_BITS) {
+    const Cut so_far = cut;
+    if (known > 32) last = so_far.prefix;
+    if (known > 32) break;
+    const u32 mask = ~(~0u >> known), shift = max(32 - int(known + RADIX_BITS), 0);
+    each_key(a, [&](u32 key) {
+      if ((key & mask) == so_far.prefix) atomicAdd(&bins->x + ((key & ~mask) >> shift), 1);
+    });
+    __syncthreads();
+    const uint2 own = bins[threadIdx.x];
+    bins[threadIdx.x] = {};
+    const u32 before = sum_before(own.x + own.y), through = before + own.x + own.y;
+    if (before < so_far.wanted && so_far.wanted <= through) {
+      const bool second = so_far.wanted > before + own.x;
+      cut = {so_far.prefix | (2 * threadIdx.x + second) << shift,
+             so_far.wanted - before - (second ? own.x : 0)};
+    }
+    if (threadIdx.x == RADIX_THREADS - 1 && through < so_far.wanted) cut.wanted = 0;
+    __syncthreads();
+    if (cut.wanted == 0) break;
+  }
+
+  each_key(a, [&](u32 key) {
+    if (key < last) keys[atomicAdd(&kept, 1)] = __uint_as_float(falling(key));
+  });
+  __syncthreads();
+  const u32 padded = 1u << (32 - __clz(max(kept, 1) - 1));
+  for (u32 i = kept + threadIdx.x; i < padded; i += RADIX_THREADS) keys[i] = minus_infinity();
+  sort_falling(keys, padded);
+  for (u32 i = threadIdx.x; i < a.count; i += RADIX_THREADS) {
+    a.thresholds[u64(blockIdx.x) * a.count + i] = i < kept ? keys[i] : __uint_as_float(falling(last));
   }
 }
 
@@ -148,25 +281,6 @@ DEVICE Best block_best(Best best) {
   return best;
 }
 
-struct WarpCounts {
-  u64 of[SWEEP_WARPS];
-};
-
-// The sum of `value` over the threads before this one. A barrier must pass between two calls.
-DEVICE u64 sum_before(u64 value) {
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-  u64 through = value;
-  for (u32 distance = 1; distance < WARP; distance *= 2) {
-    const u64 lower = __shfl_up_sync(ALL_LANES, through, distance);
-    if (lane >= distance) through += lower;
-  }
-  WarpCounts& counts = block_shared<WarpCounts>();
-  if (lane == WARP - 1) counts.of[warp] = through;
-  __syncthreads();
-  for (u32 earlier = 0; earlier < warp; ++earlier) through += counts.of[earlier];
-  return through - value;
-}
-
 struct SweepArgs {
   const u32* first;     // [model][rows]
   const u8* wrong;      // [model][rows]
@@ -236,6 +350,7 @@ KERNEL(SWEEP_THREADS) threshold_sweep_plain(SweepArgs a) {
 // Integer atomics commute, so the result is exact and the same in every run.
 //
 // A thread block takes one pair at a time: threads share out the rows, then runs of indices.
+template <bool HALVES = false>
 DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
   const auto [begin, end] = own_run(a);
   for (u32 p = blockIdx.x; p < a.pair_count; p += gridDim.x) {
@@ -246,13 +361,25 @@ DEVICE void sweep_pairs(const SweepArgs& a, u64* steps) {
       const u64 one = u64(pair.one) * a.rows + r, other = u64(pair.other) * a.rows + r;
       const u32 i = a.first[one], j = pair.other == NONE ? a.count : a.first[other];
       if (i == j) continue;
-      const u64 mark = 1 + (u64(a.wrong[i < j ? one : other]) << 32);
-      atomicAdd(&steps[min(i, j)], mark);
-      if (max(i, j) < a.count) atomicAdd(&steps[max(i, j)], 0 - mark);
+      const bool wrong = a.wrong[i < j ? one : other];
+      const auto mark = [&](u32 at, int change) {
+        if constexpr (HALVES) {
+          atomicAdd(reinterpret_cast<int*>(steps + at), change);
+          if (wrong) atomicAdd(reinterpret_cast<int*>(steps + at) + 1, change);
+        } else {
+          atomicAdd(steps + at, change * (1 + (u64(wrong) << 32)));
+        }
+      };
+      mark(min(i, j), 1);
+      if (max(i, j) < a.count) mark(max(i, j), -1);
     }
     __syncthreads();
     u64 in_run = 0;
-    for (u32 i = begin; i < end; ++i) in_run += steps[i];
+    for (u32 i = begin; i < end; ++i) {
+      // A negative low half has not borrowed from the high one yet.
+      if (HALVES) steps[i] -= (steps[i] & 0x80000000u) << 1;
+      in_run += steps[i];
+    }
     const u64 before = sum_before(in_run);
     pick_bests(a, p, steps, {begin, end}, before);
   }
@@ -266,6 +393,12 @@ KERNEL(SWEEP_THREADS) threshold_sweep_global(SweepArgs a) {
 // The difference array is in shared memory, at 8 bytes for each threshold.
 KERNEL(SWEEP_THREADS) threshold_sweep_shared(SweepArgs a) {
   sweep_pairs(a, reinterpret_cast<u64*>(dynamic_shared()));
+}
+
+// Shared memory has no 64-bit atomic add, so the variant above spins on a compare-and-swap, and most
+// rows mark index 0. This one marks the two halves apart, with the native 32-bit add.
+KERNEL(SWEEP_THREADS) threshold_sweep_halves(SweepArgs a) {
+  sweep_pairs<true>(a, reinterpret_cast<u64*>(dynamic_shared()));
 }
 
 // The best over all pairs, with one thread block for each target.

@@ -5,9 +5,15 @@ use super::score_rule::ScoreRule::{self, GateHigh, GateLow, Margin};
 use crate::ops::batch::{Samples, Scores};
 use crate::runtime::prelude::*;
 
-pub static READOUT: OpInfo =
-    OpInfo::new("readout", &[&CudaVariant::new("plain", "readout", GRID)], cases);
-const GRID: GridOf<Readout> = |op, _| Some(Grid::covering(op.predictions.wrong.len()));
+pub static READOUT: OpInfo = OpInfo::new("readout", VARIANTS, cases);
+const VARIANTS: Variants = &[
+    &CudaVariant::new("strided", "readout_strided", |op: &Readout, _| {
+        Some(Grid::blocks(op.scores.models * op.scores.rows.div_ceil(2048), 256))
+    }),
+    &CudaVariant::new("plain", "readout", |op: &Readout, _| {
+        Some(Grid::covering(op.predictions.wrong.len()))
+    }),
+];
 
 pub struct Readout {
     scores: Scores,
@@ -145,6 +151,7 @@ fn cases(_: &Shapes) -> Vec<Case> {
     };
     vec![
         case(1, &[Margin], 1, 1),
+        case(2, &[GateLow, ScoreRule::FROM_ABOVE], 2, 4099),
         case(
             2,
             &[ScoreRule::FROM_BELOW, ScoreRule::FROM_ABOVE, Margin, GateHigh, GateLow, Margin],

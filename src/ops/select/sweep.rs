@@ -14,6 +14,7 @@ use crate::runtime::prelude::*;
 
 pub static THRESHOLD_SWEEP: OpInfo = OpInfo::new("threshold-sweep", VARIANTS, cases);
 const VARIANTS: Variants = &[
+    &CudaVariant::new("halves", "threshold_sweep_halves", grid::<8>),
     &CudaVariant::new("shared", "threshold_sweep_shared", grid::<8>),
     &CudaVariant::new("global", "threshold_sweep_global", grid::<0>),
     &CudaVariant::new("plain", "threshold_sweep_plain", grid::<0>),

@@ -7,10 +7,15 @@ use crate::device::simd::{ones, pack_flags};
 use crate::runtime::prelude::*;
 
 pub static TOP_SCORES: OpInfo = OpInfo::new("top-scores", TOP_VARIANTS, top_cases);
-const TOP_VARIANTS: Variants =
-    &[&CudaVariant::new("bitonic", "top_scores", |op: &TopScores, _| {
+const TOP_VARIANTS: Variants = &[
+    &CudaVariant::new("radix", "top_scores_radix", |op: &TopScores, _| {
+        let kept = op.thresholds.count.min(op.predictions.rows).next_power_of_two();
+        Some(Grid { shared_bytes: 4 * (2048 + kept), ..Grid::blocks(op.predictions.models, 1024) })
+    }),
+    &CudaVariant::new("bitonic", "top_scores", |op: &TopScores, _| {
         Some(Grid::blocks(op.predictions.models, 1024))
-    })];
+    }),
+];
 
 /// Each model's largest confidences, falling; minus infinity where they run out. NaN is left out.
 pub struct TopScores {
@@ -146,6 +151,8 @@ fn top_cases(_: &Shapes) -> Vec<Case> {
         ("sampled-cut", 9, 4099, 67, true, 1e6),
         ("misleading-sample", 2, 2311, 101, false, 1e6),
         ("too-few-wrong", 2, 16, 23, true, 1e6),
+        ("too-few-wrong-in-many", 2, 1031, 769, true, 1e6),
+        ("extremes", 2, 199, 131, false, 1e6),
     ];
     let case = |(name, models, rows, count, only_wrong, levels): (&'static str, _, _, _, _, _)| {
         Case::new(name, move |f| {
@@ -159,8 +166,15 @@ fn top_cases(_: &Shapes) -> Vec<Case> {
                 values.iter_mut().step_by(32).for_each(|value| *value += 2.0);
                 f.device.write(&predictions.confidence, &values)?;
             }
+            if name == "extremes" {
+                let sizes =
+                    [0.0, 1e-40, 1e-20, 1.0, 1.0_f32.next_up(), 1e20, f32::INFINITY, f32::NAN];
+                let values = f.picks(models * rows, &[sizes, sizes.map(|size| -size)].concat());
+                f.device.write(&predictions.confidence, &values)?;
+            }
             TopScores::new(f.device, &predictions, count, only_wrong)
         })
+        .tuned(name == "sampled-cut")
     };
     shapes.map(case).into()
 }
