@@ -39,7 +39,7 @@ struct Sample {
   u32 view;      // how an image is mirrored and moved; at 0 it is as stored
 };
 
-// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to whole words.
+// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to a multiple of 16 bytes.
 struct Inputs {
   const u32* words;
   u32 width, pitch;  // pitch: words from one row to the next

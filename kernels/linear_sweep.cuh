@@ -21,8 +21,8 @@ struct Model {
   u32 kind, group;
 };
 
-// One of the heads that a thread block of the tensor variants trains. A model's heads sit side by
-// side.
+// One of the heads that a thread block trains, in the variants where it has several models. A
+// model's heads sit side by side.
 struct HeadSlot {
   u32 model, head;  // an empty slot has the block's first model, and a head past the model's last
 };
@@ -30,13 +30,15 @@ struct HeadSlot {
 struct SweepArgs {
   Inputs inputs;
   const Model* models;    // [model]
-  const HeadSlot* slots;  // [block][16], for the tensor variants
+  const HeadSlot* slots;  // [block][slot]
   const Sample* samples;  // [group][total]
   const Rate* rates;      // [step of the epoch]
   float4* scratch;        // [block][2][batch], for the plain variant
   u32 total, batch, first_step, end_step;
   float scale;
-  u32 chunk;  // the rows that the tensor variants stage at once
+  // For the `tensor` variants, the rows that they stage at once. For `integer` and `tiled`, whether
+  // each batch takes two passes.
+  u32 chunk;
 };
 
 constexpr u32 THREADS = 512, WARPS = THREADS / WARP;

@@ -69,6 +69,7 @@ DEVICE float sigmoid(float z) {
 struct BatchMeans {
   float phi, risk;  // for SELECTIVE: mean(s), and mean(s CE(f)) / phi
 };
+constexpr BatchMeans NO_MEANS = {1.0f, 0.0f};
 
 // ONE_SIDED, ONE_CLASS and BOUNDED, which weigh the two sides of one logit.
 DEVICE float one_sided_loss(u32 kind, Knob knob, float z, float answer, float& grad) {
@@ -117,19 +118,29 @@ DEVICE float row_loss(L loss, Knob knob, const Example& e, BatchMeans batch, flo
   return 0.5f * (share * entropy + 32.0f * shortfall * shortfall + softplus(-y * e.z[2]));
 }
 
+template <class L>
+DEVICE bool needs_means(L loss) { return IS(loss, SELECTIVE); }
+
+// Adds a row's terms to a lane's sums, from which the means come.
+DEVICE void add_mean_terms(const Example& e, float2& sums) {
+  const float s = sigmoid(e.z[1]);
+  sums.x += s;
+  sums.y += s * softplus((1.0f - 2.0f * e.answer) * e.z[0]);
+}
+
+// The means, from the sums of a warp's lanes.
+DEVICE BatchMeans means_of(float2 sums, u32 rows) {
+  const float phi = fmaxf(warp_sum(sums.x) / rows, 1e-30f);
+  return {phi, warp_sum(sums.y) / rows / phi};
+}
+
 // The batch means that a loss needs, by one warp. load(r) gives row r's Example.
 template <class L, class Load>
 DEVICE BatchMeans batch_means(L loss, u32 rows, Load load) {
-  if (!IS(loss, SELECTIVE)) return {1.0f, 0.0f};
-  float covered = 0.0f, risk = 0.0f;
-  for (u32 r = threadIdx.x % WARP; r < rows; r += WARP) {
-    const Example e = load(r);
-    const float s = sigmoid(e.z[1]);
-    covered += s;
-    risk += s * softplus((1.0f - 2.0f * e.answer) * e.z[0]);
-  }
-  const float phi = fmaxf(warp_sum(covered) / rows, 1e-30f);
-  return {phi, warp_sum(risk) / rows / phi};
+  if (!needs_means(loss)) return NO_MEANS;
+  float2 sums = {};
+  for (u32 r = threadIdx.x % WARP; r < rows; r += WARP) add_mean_terms(load(r), sums);
+  return means_of(sums, rows);
 }
 
 // One model's batch, by a team of whole warps: the block, unless told otherwise. store(r, grad)

@@ -12,6 +12,13 @@ struct Rate {
   float step, spread;
 };
 
+// The new weight under Adam, whose moments it updates. `g` includes the L2 term.
+DEVICE float adam(Rate rate, float w, float g, float& m, float& v) {
+  m = fmaf(0.1f, g - m, m);
+  v = fmaf(0.001f, g * g - v, v);
+  return w - rate.step * m / fmaf(rate.spread, sqrtf(v), 1e-8f);
+}
+
 struct Optimizer {
   // Laid out like the parameters: Adam's two moments, or in `first` momentum's u. Null for SGD.
   float *first, *second;
@@ -22,10 +29,10 @@ struct Optimizer {
   DEVICE float apply(Rate rate, u64 index, float w, float gradient) const {
     const float g = fmaf(decay, w, gradient);
     if (!first) return fmaf(-rate.step, g, w);
-    const float m = fmaf(0.1f, g - first[index], first[index]);
-    const float v = fmaf(0.001f, g * g - second[index], second[index]);
+    float m = first[index], v = second[index];
+    w = adam(rate, w, g, m, v);
     first[index] = m;
     second[index] = v;
-    return w - rate.step * m / fmaf(rate.spread, sqrtf(v), 1e-8f);
+    return w;
   }
 };

@@ -1,6 +1,6 @@
 //! Notes, progress bars and the time of each stage. All of it goes to standard error.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -11,6 +11,13 @@ use indicatif::{DecimalBytes, HumanDuration, ProgressBar, ProgressFinish, Progre
 /// How often a log that is not a terminal gets a line.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
+thread_local!(static KERNEL_SECONDS: Cell<f64> = const { Cell::new(0.0) });
+
+/// Notes the time of a profiled kernel, so that the rest of its stage counts as the host's.
+pub fn add_kernel_seconds(seconds: f64) {
+    KERNEL_SECONDS.set(KERNEL_SECONDS.get() + seconds);
+}
+
 /// Writes one line on standard error. If that is closed, the work goes on.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
@@ -20,16 +27,22 @@ pub fn note(text: impl Display) {
 pub struct Progress {
     started: Instant,
     seconds: RefCell<BTreeMap<String, f64>>,
+    /// The part of each stage's time that profiled kernels took.
+    in_kernels: RefCell<BTreeMap<String, f64>>,
 }
 
 impl Progress {
     pub fn start() -> Self {
-        Self { started: Instant::now(), seconds: RefCell::default() }
+        Self {
+            started: Instant::now(),
+            seconds: RefCell::default(),
+            in_kernels: RefCell::default(),
+        }
     }
 
     /// Starts a stage of so many steps, whose time counts towards `name` in the results.
     pub fn stage(&self, name: &'static str, title: &str, steps: usize) -> Bar<'_> {
-        Bar { stage: Some((self, name)), ..Bar::new(title, steps) }
+        Bar { stage: Some((self, name, KERNEL_SECONDS.get())), ..Bar::new(title, steps) }
     }
 
     /// The seconds of each stage that has finished, and the total so far.
@@ -38,6 +51,14 @@ impl Progress {
         seconds.insert("total".into(), self.started.elapsed().as_secs_f64());
         seconds
     }
+
+    /// Each finished stage's seconds outside profiled kernels.
+    pub fn host_seconds(&self) -> BTreeMap<String, f64> {
+        let in_kernels = self.in_kernels.borrow();
+        let outside =
+            |(stage, all): (&String, &f64)| (stage.clone(), (all - in_kernels[stage]).max(0.0));
+        self.seconds.borrow().iter().map(outside).collect()
+    }
 }
 
 /// A bar on a terminal, and elsewhere a line now and then. It is cleared when it is dropped.
@@ -45,7 +66,8 @@ pub struct Bar<'a> {
     bar: ProgressBar,
     logged: Instant,
     counts_bytes: bool,
-    stage: Option<(&'a Progress, &'static str)>,
+    /// The stage, with the profiled kernels' seconds when it began.
+    stage: Option<(&'a Progress, &'static str, f64)>,
 }
 
 impl Bar<'_> {
@@ -93,7 +115,9 @@ impl Bar<'_> {
         let seconds = self.bar.elapsed().as_secs_f64();
         self.bar.finish_and_clear();
         note(format_args!("{}: {seconds:.1} s", self.bar.prefix()));
-        if let Some((progress, name)) = self.stage {
+        if let Some((progress, name, before)) = self.stage {
+            *progress.in_kernels.borrow_mut().entry(name.into()).or_default() +=
+                KERNEL_SECONDS.get() - before;
             *progress.seconds.borrow_mut().entry(name.into()).or_default() += seconds;
         }
     }

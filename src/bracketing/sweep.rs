@@ -80,8 +80,12 @@ impl Setup<'_> {
             &mut bar,
             &mut diverged,
             |trainer, diverged| {
-                for (diverged, losses) in diverged.iter_mut().zip(trainer.epoch()?) {
-                    watch(diverged, trainer.epochs_done(), losses.into_iter().enumerate());
+                for (epoch, all) in
+                    (trainer.epochs_done() + 1..).zip(trainer.epochs_before(config.epochs)?)
+                {
+                    for (diverged, losses) in diverged.iter_mut().zip(all) {
+                        watch(diverged, epoch, losses.into_iter().enumerate());
+                    }
                 }
                 Ok(true)
             },

@@ -60,8 +60,10 @@ impl Common {
         profile: bool,
         work: impl Fn(&mut Context) -> Result<T>,
     ) -> Result<T> {
+        let started = std::time::Instant::now();
         let attempt = |context: Context| {
             let mut context = self.tuned(context);
+            context.startup_seconds = started.elapsed().as_secs_f64();
             context.profile = profile.then(Default::default);
             work(&mut context)
         };

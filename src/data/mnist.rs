@@ -1,8 +1,10 @@
 //! MNIST, built in; or any other IDX set of 28x28 images, from a folder.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
+use std::thread::{self, JoinHandle};
 
 pub use super::Images;
 use super::{fingerprint, idx, list};
@@ -62,6 +64,34 @@ impl Dataset {
 
     pub fn is_mnist(&self) -> bool {
         self.fingerprint == MNIST_FINGERPRINT
+    }
+}
+
+/// A data set that may be unpacked on a thread of its own, while a GPU is being opened.
+pub struct Loading {
+    folder: Option<PathBuf>,
+    started: Cell<Option<JoinHandle<Result<Dataset>>>>,
+}
+
+impl Loading {
+    /// With no folder, it is the built-in MNIST. Nothing is read yet.
+    pub fn new(folder: Option<PathBuf>) -> Self {
+        Self { folder, started: Cell::default() }
+    }
+
+    fn load(folder: Option<&Path>) -> Result<Dataset> {
+        folder.map_or_else(Dataset::built_in, Dataset::from_folder)
+    }
+
+    pub fn start(&self) {
+        let folder = self.folder.clone();
+        self.started.set(thread::Builder::new().spawn(move || Self::load(folder.as_deref())).ok());
+    }
+
+    /// Waits for what was started, or else loads it now.
+    pub fn finish(&self) -> Result<Dataset> {
+        let loaded = self.started.take().and_then(|thread| thread.join().ok());
+        loaded.unwrap_or_else(|| Self::load(self.folder.as_deref()))
     }
 }
 

@@ -120,6 +120,29 @@ impl Device {
         Ok(())
     }
 
+    /// Fills a buffer with zeros, after the work that is already queued. The host does not wait.
+    pub fn clear<T: Pod>(&self, buffer: &Buffer<T>) -> Result<()> {
+        self.id.must_own(buffer.device())?;
+        match &self.backend {
+            // SAFETY: no kernel is running (see `Device`), so nothing else refers to the buffer.
+            Backend::Cpu(_) => unsafe { buffer.all_mut() }.fill(T::zeroed()),
+            Backend::Cuda(gpu) => gpu.clear(buffer)?,
+        }
+        Ok(())
+    }
+
+    /// Copies one buffer to another, after the work that is already queued. The host does not wait.
+    pub fn copy<T: Pod>(&self, from: &Buffer<T>, to: &Buffer<T>) -> Result<()> {
+        assert!(from.len() == to.len() && !from.overlaps(to), "a copy must fill another buffer");
+        [from, to].iter().try_for_each(|buffer| self.id.must_own(buffer.device()))?;
+        match &self.backend {
+            // SAFETY: no kernel is running (see `Device`), and the two do not overlap.
+            Backend::Cpu(_) => unsafe { to.all_mut().copy_from_slice(from.all()) },
+            Backend::Cuda(gpu) => gpu.copy(from, to)?,
+        }
+        Ok(())
+    }
+
     /// A buffer's contents, once the queued work has run.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         self.id.must_own(buffer.device())?;

@@ -128,6 +128,21 @@ impl Gpu {
         self.synchronise()
     }
 
+    pub(super) fn clear<T: Pod>(&self, buffer: &Buffer<T>) -> Result<()> {
+        let bytes = buffer.len() * size_of::<T>();
+        // SAFETY: these are the buffer's bytes, and freeing them would be ordered after this.
+        unsafe { result::memset_d8_async(buffer.address(), 0, bytes, self.stream.cu_stream()) }
+            .map_err(failed("clearing memory on the GPU"))
+    }
+
+    pub(super) fn copy<T: Pod>(&self, from: &Buffer<T>, to: &Buffer<T>) -> Result<()> {
+        let bytes = from.len() * size_of::<T>();
+        let stream = self.stream.cu_stream();
+        // SAFETY: `Device::copy` has matched the lengths, and freeing would be ordered after this.
+        unsafe { result::memcpy_dtod_async(to.address(), from.address(), bytes, stream) }
+            .map_err(failed("copying within the GPU"))
+    }
+
     pub(super) fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); buffer.len()];
         // SAFETY: the lengths match, and `values` is left alone until the stream has drained.

@@ -143,11 +143,33 @@ pub(crate) use outlined;
 #[inline(always)]
 pub fn pack_flags(flags: &[u8; 64]) -> u64 {
     let mut bits = 0;
+    #[cfg(target_arch = "x86_64")]
+    for (part, &sixteen) in flags.as_chunks::<16>().0.iter().enumerate() {
+        use std::arch::x86_64::{_mm_movemask_epi8, _mm_slli_epi16};
+        // SAFETY: SSE2 is part of x86-64.
+        let mask = unsafe { _mm_movemask_epi8(_mm_slli_epi16::<7>(pulp::cast(sixteen))) };
+        bits |= u64::from(mask.cast_unsigned()) << (16 * part);
+    }
+    #[cfg(not(target_arch = "x86_64"))]
     for (byte, &eight) in flags.as_chunks::<8>().0.iter().enumerate() {
         // The product gathers the low bit of each byte in its top byte.
         bits |= (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) << (8 * byte);
     }
     bits
+}
+
+/// Swaps the rows and the columns of 4 x 4 words.
+#[inline(always)]
+pub fn transposed(rows: [[u32; 4]; 4]) -> [[u32; 4]; 4] {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let [mut a, mut b, mut c, mut d] = pulp::cast::<_, [std::arch::x86_64::__m128; 4]>(rows);
+        // SAFETY: SSE is part of x86-64.
+        unsafe { std::arch::x86_64::_MM_TRANSPOSE4_PS(&mut a, &mut b, &mut c, &mut d) };
+        pulp::cast([a, b, c, d])
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    std::array::from_fn(|column| rows.map(|row| row[column]))
 }
 
 /// The places of the bits that are set, rising.

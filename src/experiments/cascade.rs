@@ -161,7 +161,8 @@ impl Experiment {
                 "this is a quick run, so the figures do not compare with the paper's.".into(),
             );
         }
-        let header = Header::on_host(self.name, threads, seed, progress).on_device(context);
+        let header =
+            Header::on_host(self.name, threads, seed, progress).on_device(context, progress);
         Ok(Output::new(Header { notes, ..header }, results, Vec::new()))
     }
 }

@@ -31,6 +31,7 @@ pub const EXPERIMENT: Experiment = Experiment {
     quick: QUICK,
     is_default: |method| method.role != Role::Added,
     published: published::cifar,
+    prepare: |_| (),
     run,
 };
 

@@ -7,7 +7,7 @@ use crate::cache::Entry;
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, Net};
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS};
+use crate::ops::{AUTOGRAD_OPS, OPTIONAL_OPS, RESIDUAL_OPS};
 use crate::progress::{Bar, Progress, note};
 use crate::report::VERSION;
 use crate::runtime::Context;
@@ -16,7 +16,7 @@ use crate::train::{Resume, Rows, Scorer, Sweep, TrainConfig, Trainer};
 /// The cloud has a seed of its own, so that every run defers to the same model.
 const SEED: u64 = 0;
 /// Raise this when a change to the ops or the trainer changes the bits of what is cached.
-const TRAINING_REVISION: u32 = 1;
+const TRAINING_REVISION: u32 = 2;
 
 pub struct Cloud {
     pub net: Net,
@@ -35,7 +35,7 @@ pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) ->
 /// All that decides the bits of what a net makes of its `inputs`, so that a hit in the cache is what a
 /// run would give.
 pub(super) fn identity(context: &Context, architecture: &Architecture, inputs: &str) -> String {
-    let ops = AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS);
+    let ops = AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).chain(OPTIONAL_OPS);
     let variants = Vec::from_iter(ops.map(|info| context.candidates(info)));
     let arithmetic = context.device.arithmetic();
     format!("{:?}", (VERSION, TRAINING_REVISION, arithmetic, variants, architecture, inputs))
@@ -58,13 +58,16 @@ pub(super) fn fit(
 ) -> Result<Net> {
     let sweep = untrained(context, architecture, rows)?;
     let mut trainer =
-        Trainer::new(context, rows, &[SEED], config, std::slice::from_ref(&sweep), false)?;
-    resume.train(&mut trainer, &mut bar, &mut [], |trainer, _| match trainer.epoch()?[0][0].is_finite() {
-true => Ok(true),
-false => Err(Error::Failed(format!(
-                "the cloud model's loss stopped being finite in epoch {}. Run `engine check` on this \
-                 device to look for a faulty kernel.", trainer.epochs_done()))),
-})?;
+        Trainer::new(context, rows, &[SEED], config, std::slice::from_ref(&sweep), true)?;
+    resume.train(&mut trainer, &mut bar, &mut [], |trainer, _| {
+        let mut epochs = (trainer.epochs_done() + 1..).zip(trainer.epochs_before(config.epochs)?);
+        let Some((epoch, _)) = epochs.find(|(_, losses)| !losses[0][0].is_finite()) else {
+            return Ok(true);
+        };
+        let fix = "Run `engine check` on this device to look for a faulty kernel.";
+        let problem = format!("the cloud model's loss stopped being finite in epoch {epoch}");
+        Err(Error::Failed(format!("{problem}. {fix}")))
+    })?;
     bar.finish();
     Ok(sweep.net)
 }

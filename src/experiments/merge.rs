@@ -233,6 +233,7 @@ pub fn merge(
             .flatten(),
         notes: notes.unique().collect(),
         profile: Vec::new(),
+        host_seconds: Default::default(),
         ..reports[0].1.header.clone()
     };
     let mut body = Bracketing { parts, ..reports.remove(0).1.body };

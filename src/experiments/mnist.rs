@@ -8,7 +8,7 @@ use super::published;
 use super::runner::{Experiment, OTHER_SCHEDULE, Runner, Schedule};
 use crate::bracketing::{Features, Grids, Group, HeldOut, Local, Protocol, SweepConfig, Task};
 use crate::data::Images;
-use crate::data::mnist::{Dataset, PIXELS};
+use crate::data::mnist::PIXELS;
 use crate::device::Device;
 use crate::error::{Result, to_u32};
 use crate::nn::Architecture;
@@ -25,6 +25,7 @@ pub const ODD_EVEN: Experiment = Experiment {
     quick: QUICK,
     is_default: |_| true,
     published: published::mnist_odd_even,
+    prepare: |options| options.mnist.start(),
     run: |runner| run(runner, vec!["even".into(), "odd".into()]),
 };
 
@@ -114,7 +115,7 @@ fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
     let device = &context.device;
     let schedule = &options.schedule;
     let bar = progress.stage("data", "Loading the images", 1);
-    let data = options.data_dir.as_deref().map_or_else(Dataset::built_in, Dataset::from_folder)?;
+    let data = options.mnist.finish()?;
     let train = Uploaded::new(device, &data.train, classes.len())?;
     let test = Uploaded::new(device, &data.test, classes.len())?;
     let standard = standardising(&data.train.pixels);
@@ -185,6 +186,7 @@ mod tests {
     use approx::assert_abs_diff_eq;
 
     use super::*;
+    use crate::data::mnist::Dataset;
 
     #[test]
     fn the_split_has_the_papers_sizes_no_overlap_and_follows_the_seed() {

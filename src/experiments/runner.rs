@@ -11,6 +11,7 @@ use super::merge::summarise;
 use super::output::{Output, decision_files, row_files};
 use super::published::LookUp;
 use crate::bracketing::{Goal, Group, HeldOut, Method, Pipeline, Shipped, SweepConfig, Task};
+use crate::data::mnist::Loading;
 use crate::error::Result;
 use crate::ops::host::Host;
 use crate::progress::Progress;
@@ -31,6 +32,8 @@ pub struct Experiment {
     /// Whether a method runs when none is asked for.
     pub is_default: fn(&Method) -> bool,
     pub published: LookUp,
+    /// Starts what can go on while the device is being opened.
+    pub prepare: fn(&Options),
     /// Makes the data and the cloud's answers, and hands them to [`Runner::compare`].
     pub run: fn(&mut Runner<'_>) -> Result<()>,
 }
@@ -75,6 +78,8 @@ pub struct Options {
     pub fuse: bool,
     pub threads: usize,
     pub data_dir: Option<PathBuf>,
+    /// The images, for an experiment on MNIST.
+    pub mnist: Loading,
     /// Only CIFAR-10 has these two. In each pair, the second class is the answer 1.
     pub pairs: Vec<[u8; 2]>,
     pub weights: Weights,
@@ -133,7 +138,8 @@ impl Experiment {
         };
         let notes = options.goal.targets.iter().filter_map(shortfall).chain(notes).collect();
         let header = Header::on_host(self.name, options.threads, options.seeds[0], progress);
-        let mut output = Output::new(Header { notes, ..header.on_device(context) }, results, files);
+        let mut output =
+            Output::new(Header { notes, ..header.on_device(context, progress) }, results, files);
         summarise(&mut output.report, self.published);
         Ok(Output { pictures, ..output })
     }

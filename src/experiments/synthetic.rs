@@ -28,6 +28,7 @@ pub const EXPERIMENT: Experiment = Experiment {
     quick: QUICK,
     is_default: |_| true,
     published: published::NONE,
+    prepare: |_| (),
     run,
 };
 

@@ -4,6 +4,7 @@ pub mod bench;
 pub mod check;
 pub mod compare;
 pub mod custom;
+mod lenet_checks;
 pub mod libtorch;
 pub mod lp_case;
 mod narrow_checks;

@@ -3,7 +3,7 @@
 use crate::device::Device;
 use crate::error::Result;
 use crate::runtime::prelude::Case;
-use crate::runtime::{Context, Op, OpInfo, Variant, Verdict, worst};
+use crate::runtime::{Context, Op, OpInfo, Precision, Variant, Verdict, worst};
 
 type Run<'a> = dyn Fn() -> Result<Option<Verdict>> + 'a;
 
@@ -39,7 +39,8 @@ pub(super) fn of_variant<'a>(
         let name = format!("op/{}/{}/{}", info.name, case.name, variant.name);
         Check::new(name, move || check_op(context, &*case.build(&context.device)?, variant))
     };
-    info.cases().filter(|case| case.checked).map(check).collect()
+    let suits = |case: &Case| case.any_precision || variant.precision == Precision::F32;
+    info.cases().filter(|case| case.checked && suits(case)).map(check).collect()
 }
 
 /// Why a variant must not be used or timed, if any of its op's cases says so.

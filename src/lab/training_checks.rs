@@ -142,8 +142,10 @@ fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> 
         let mut trainer = Trainer::new(context, &rows, &[1, 2], config, &sweeps, fuse)?;
         assert_eq!(trainer.is_fused(), fuse, "the check must compare the two paths");
         let mut outcome = Vec::new();
-        for _ in 0..config.epochs {
-            outcome.extend(trainer.epoch()?.iter().map(|losses| wide(losses)));
+        // One path queues its epochs together, and the other waits for each.
+        let together = if fuse { config.epochs } else { 1 };
+        while trainer.epochs_done() < config.epochs {
+            outcome.extend(trainer.epochs(together)?.iter().flatten().map(|losses| wide(losses)));
         }
         for sweep in &sweeps {
             outcome.push(wide(&sweep.net.read(device)?.concat()));

@@ -134,9 +134,13 @@ fn cache_file(context: &Context) -> Option<PathBuf> {
     Some(cache_dir()?.join("tuning").join(format!("{}.json", &key[..32])))
 }
 
-/// The ops that have more than one variant to choose from.
+fn is_optional(info: &OpInfo) -> bool {
+    ops::OPTIONAL_OPS.iter().any(|optional| optional.name == info.name)
+}
+
+/// The ops that have more than one variant to choose from, or that a run can do without.
 fn with_a_choice(context: &Context) -> impl Iterator<Item = &'static OpInfo> {
-    ops::all().filter(|info| context.allowed(info).len() > 1)
+    ops::all().filter(|info| context.allowed(info).len() > 1 || is_optional(info))
 }
 
 /// `None` if the entry is absent or damaged, or lacks a variant, as one made under `--variant`
@@ -173,7 +177,13 @@ fn tune_now(context: &Context, measure: fn(&Context) -> Result<Tuning>) -> Ranki
         }
         Err(error) => {
             note(format_args!("warning: tuning failed, so the plain variants run: {error}"));
-            let plainest = |info: &OpInfo| context.allowed(info).pop().map(|last| last.name.into());
+            let plainest = |info: &OpInfo| {
+                context
+                    .allowed(info)
+                    .pop()
+                    .filter(|_| !is_optional(info))
+                    .map(|last| last.name.into())
+            };
             ops::all().map(|info| (info.name.into(), Vec::from_iter(plainest(info)))).collect()
         }
     }

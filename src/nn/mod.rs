@@ -18,7 +18,7 @@ use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::batch::Scores;
 use crate::ops::gemm::Parameters;
-use crate::ops::narrow_sweep;
+use crate::ops::{lenet_step, narrow_sweep};
 use crate::runtime::TILE;
 
 /// Models of one architecture. Their parameters are one buffer, so that one launch updates them
@@ -101,6 +101,14 @@ impl Net {
             nets,
             heads: output.features(),
         })
+    }
+
+    /// Whether it is one LeNet, as the fused step takes it.
+    pub fn is_lenet(&self) -> bool {
+        let classes = self.architecture.output.features();
+        self.models == 1
+            && classes <= lenet_step::MOST_CLASSES
+            && self.architecture == Architecture::lenet(classes)
     }
 
     /// Room for the logits of this many rows.

@@ -113,7 +113,7 @@ impl Samples {
     }
 }
 
-/// Rows of bytes or of `f32`, each padded with zeros to whole words.
+/// Rows of bytes or of `f32`, each padded with zeros to a multiple of 16 bytes, for vector loads.
 #[derive(Clone)]
 pub struct Inputs {
     pub(super) words: Buffer<u32>,
@@ -158,7 +158,7 @@ impl Inputs {
         fill: impl Fn(usize, &mut [T]),
     ) -> Result<Self> {
         const PIECE_WORDS: usize = 1 << 18;
-        let pitch = (width * size_of::<T>()).div_ceil(4);
+        let pitch = (width * size_of::<T>()).div_ceil(16) * 4;
         let words = device.zeros(rows * pitch)?;
         let mut piece = vec![0_u32; pitch * (PIECE_WORDS / pitch).clamp(1, rows.max(1))];
         for first in (0..rows).step_by(piece.len() / pitch) {
@@ -171,6 +171,10 @@ impl Inputs {
         Ok(Self { words, rows, width, pitch, floats: size_of::<T>() == 4 })
     }
 
+    pub fn are_bytes(&self) -> bool {
+        !self.floats
+    }
+
     pub fn row_bytes(&self) -> usize {
         4 * self.pitch
     }
@@ -180,7 +184,7 @@ impl Inputs {
     pub(super) fn row<'a>(&self, words: &'a [u32], row: usize) -> Row<'a> {
         let words = &words[row * self.pitch..][..self.pitch];
         match self.floats {
-            true => Row::Floats(bytemuck::cast_slice(words)),
+            true => Row::Floats(&bytemuck::cast_slice(words)[..self.width]),
             false => Row::Bytes(&bytemuck::cast_slice(words)[..self.width]),
         }
     }

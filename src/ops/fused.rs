@@ -65,7 +65,7 @@ impl Simulated {
         tolerance: f64,
     ) -> Vec<Expected> {
         let totals = Expected::new("totals", &objective.totals, self.totals, tolerance).in_place();
-        self.state.expected(optimizer, tolerance).chain([totals]).collect()
+        self.state.expected(optimizer, tolerance).into_iter().chain([totals]).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! A batch's rows, as the first layer's input.
 
-use super::batch::{Batch, CropFlip, Inputs, Row, Scaling};
+use super::batch::{Batch, CropFlip, Inputs, Sample, Scaling};
+use crate::device::simd::transposed;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
@@ -28,6 +29,44 @@ impl Gather {
         let x = Tensor::zeros(device, batch.samples.groups, batch.tiles(), shape)?;
         Ok(Self { inputs: inputs.clone(), batch: batch.clone(), scaling, x })
     }
+
+    /// Fills a tile with its samples' rows as they are stored. Whole words move into their lanes,
+    /// a block at a time, and are then unpacked and scaled.
+    #[inline(always)]
+    fn transpose(&self, words: &[u32], samples: &[Sample], tile: &mut [[f32; TILE]]) {
+        const BLOCK: usize = 64;
+        let Scaling { scale, shift } = self.scaling;
+        let Inputs { pitch, floats, .. } = self.inputs;
+        let each = if floats { 1 } else { 4 };
+        let mut block = [[0; TILE]; BLOCK];
+        for (first, features) in (0..pitch).step_by(BLOCK).zip(tile.chunks_mut(BLOCK * each)) {
+            for lane in (0..TILE.min(samples.len())).step_by(4) {
+                // Past the last sample, that one is taken again.
+                let rows: [_; 4] = std::array::from_fn(|i| {
+                    let start = samples[(lane + i).min(samples.len() - 1)].row as usize * pitch;
+                    words[start..][first..pitch.min(first + BLOCK)].as_chunks::<4>().0
+                });
+                for (at, lines) in (0..rows[0].len()).zip(block.as_chunks_mut::<4>().0) {
+                    let square = transposed([rows[0][at], rows[1][at], rows[2][at], rows[3][at]]);
+                    for (line, four) in lines.iter_mut().zip(square) {
+                        line[lane..lane + 4].copy_from_slice(&four);
+                    }
+                }
+            }
+            for (features, line) in features.chunks_mut(each).zip(&block) {
+                for (byte, feature) in features.iter_mut().enumerate() {
+                    let value = |word: u32| {
+                        if floats {
+                            f32::from_bits(word)
+                        } else {
+                            f32::from((word >> (8 * byte)) as u8)
+                        }
+                    };
+                    *feature = std::array::from_fn(|lane| value(line[lane]) * scale + shift);
+                }
+            }
+        }
+    }
 }
 
 impl Kernel for Gather {
@@ -44,21 +83,18 @@ impl Kernel for Gather {
             };
             let samples = &samples[task % self.x.tiles * TILE..];
             let tile = tile.as_chunks_mut::<TILE>().0;
+            self.transpose(words, samples, tile);
             for lane in 0..TILE {
                 let column = tile.iter_mut().map(|feature| &mut feature[lane]);
-                let view = samples.get(lane).map_or(0, |sample| sample.view);
-                match samples.get(lane).map(|sample| self.inputs.row(words, sample.row as usize)) {
-                    Some(row) if view != 0 => {
-                        for (x, at) in column.zip(CropFlip::new(view).sources(self.x.shape)) {
+                match samples.get(lane) {
+                    Some(sample) if sample.view != 0 => {
+                        let row = self.inputs.row(words, sample.row as usize);
+                        for (x, at) in column.zip(CropFlip::new(sample.view).sources(self.x.shape))
+                        {
                             *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
                         }
                     }
-                    Some(Row::Bytes(row)) => {
-                        column.zip(row).for_each(|(x, &raw)| *x = f32::from(raw) * scale + shift);
-                    }
-                    Some(Row::Floats(row)) => {
-                        column.zip(row).for_each(|(x, &raw)| *x = raw * scale + shift);
-                    }
+                    Some(_) => {}
                     None => column.for_each(|x| *x = 0.0),
                 }
             }

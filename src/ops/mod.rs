@@ -8,11 +8,13 @@ pub mod assign;
 pub mod batch;
 pub mod batch_norm;
 pub mod collect;
+mod conv_net;
 mod fused;
 pub mod gather;
 pub mod gemm;
 pub mod gram;
 pub mod host;
+pub mod lenet_step;
 pub mod linear_sweep;
 pub mod logit_diff;
 pub mod loss;
@@ -65,10 +67,15 @@ pub static RESIDUAL_OPS: &[&OpInfo] = &[
     &optimizer::MOMENTUM,
 ];
 
+/// The ops that have no plain variant. Where theirs does not fit the GPU or fails its check, the
+/// autograd does their work.
+pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO];
+
 /// Every op.
 pub fn all() -> impl Iterator<Item = &'static OpInfo> {
     let others = [
         &linear_sweep::INFO,
+        &lenet_step::INFO,
         &narrow_sweep::TRAIN,
         &narrow_sweep::SCORE,
         &collect::INFO,

@@ -75,6 +75,46 @@ impl Optimizer {
         std::iter::once(&self.parameters).chain(&self.moments)
     }
 
+    /// Steps the parameters from `start` on the CPU, one for each of a whole number of `TILE`s of
+    /// gradients.
+    ///
+    /// # Safety
+    /// No other thread touches those parameters and their moments.
+    #[inline(always)]
+    pub(super) unsafe fn step<S: Simd>(
+        &self,
+        simd: S,
+        start: usize,
+        gradients: &[f32],
+        rate: Rate,
+    ) {
+        let decay = self.decay;
+        // SAFETY: passed on to the caller.
+        let parts = self.state().map(|buffer| unsafe { buffer.part_mut(start, gradients.len()) });
+        let mut state = parts.map(|part| S::as_mut_simd_f32s(part).0);
+        let steps = state.next().unwrap_or_default().iter_mut().zip(S::as_simd_f32s(gradients).0);
+        match (state.next(), state.next()) {
+            (Some(m), Some(v)) => {
+                for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
+                    adam([w, m, v], Floats::new(simd, gradient), decay, rate);
+                }
+            }
+            (Some(u), None) => {
+                for ((w, &gradient), u) in steps.zip(u) {
+                    let old = Floats::new(simd, *w);
+                    let g = old.mul_add(old.like(decay), old.with(gradient));
+                    *u = old.with(*u).mul_add(old.like(0.9), g).1;
+                    *w = old.with(*u).mul_add(old.like(-rate.step), old).1;
+                }
+            }
+            _ => {
+                for (w, &gradient) in steps {
+                    *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
+                }
+            }
+        }
+    }
+
     /// Only a kernel that reads the step from memory looks at `last_step`.
     pub(super) fn args(&self, last_step: usize) -> Args {
         args! { first: self.moments.first(), second: self.moments.get(1), decay: self.decay, last_step }
@@ -134,11 +174,25 @@ impl Reference {
         self.parameters[index] -= f64::from(rate.step) * direction;
     }
 
-    pub fn expected(self, of: &Optimizer, tolerance: f64) -> impl Iterator<Item = Expected> {
-        let values = std::iter::once(self.parameters).chain(self.moments);
-        itertools::izip!(["parameters", "first moments", "second moments"], of.state(), values).map(
-            move |(name, buffer, values)| Expected::new(name, buffer, values, tolerance).in_place(),
-        )
+    pub fn expected(&self, of: &Optimizer, tolerance: f64) -> Vec<Expected> {
+        self.expected_within(of, 0..self.parameters.len(), tolerance)
+    }
+
+    /// The same for a part of the parameters, whose errors are measured against its own size.
+    pub fn expected_within(
+        &self,
+        of: &Optimizer,
+        part: Range<usize>,
+        tolerance: f64,
+    ) -> Vec<Expected> {
+        let values = std::iter::once(&self.parameters).chain(&self.moments);
+        let all =
+            itertools::izip!(["parameters", "first moments", "second moments"], of.state(), values);
+        let expected = all.map(|(name, buffer, values)| {
+            let buffer = buffer.view(part.start, part.len());
+            Expected::new(name, &buffer, values[part.clone()].into(), tolerance).in_place()
+        });
+        expected.collect()
     }
 }
 
@@ -179,35 +233,10 @@ impl Kernel for OptimizerStep {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         let start = tasks.start * TILE;
-        let len = tasks.len() * TILE;
-        let decay = self.optimizer.decay;
         // SAFETY: these parameters and moments belong to these tasks, and no task writes the rest.
-        let (mut state, gradients, rate) = unsafe {
-            let parts = self.optimizer.state().map(|buffer| buffer.part_mut(start, len));
-            let state = parts.map(|part| S::as_mut_simd_f32s(part).0);
+        unsafe {
             let rate = Self::rate_of(self.rates.all(), self.step.all());
-            (state, S::as_simd_f32s(self.gradients.part(start, len)).0, rate)
-        };
-        let steps = state.next().unwrap_or_default().iter_mut().zip(gradients);
-        match (state.next(), state.next()) {
-            (Some(m), Some(v)) => {
-                for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
-                    adam([w, m, v], Floats::new(simd, gradient), decay, rate);
-                }
-            }
-            (Some(u), None) => {
-                for ((w, &gradient), u) in steps.zip(u) {
-                    let old = Floats::new(simd, *w);
-                    let g = old.mul_add(old.like(decay), old.with(gradient));
-                    *u = old.with(*u).mul_add(old.like(0.9), g).1;
-                    *w = old.with(*u).mul_add(old.like(-rate.step), old).1;
-                }
-            }
-            _ => {
-                for (w, &gradient) in steps {
-                    *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
-                }
-            }
+            self.optimizer.step(simd, start, self.gradients.part(start, tasks.len() * TILE), rate);
         }
     }
 }
@@ -244,7 +273,7 @@ impl Op for OptimizerStep {
         for (index, gradient) in widen(device, &self.gradients)?.into_iter().enumerate() {
             state.apply(index, gradient, rate);
         }
-        Ok(state.expected(&self.optimizer, 1e-6).collect())
+        Ok(state.expected(&self.optimizer, 1e-6))
     }
 }
 

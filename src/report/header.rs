@@ -56,6 +56,10 @@ pub struct Header {
     /// Under `--profile`, each kernel's time, with the costliest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
+    /// Under `--profile`, the rest of the run's time: each stage's outside the kernels, `startup`
+    /// for opening the device and tuning, and `other` for what lies between the stages.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub host_seconds: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -82,7 +86,7 @@ impl Header {
     }
 
     /// Adds the device, and what ran on it.
-    pub fn on_device(self, context: &Context) -> Self {
+    pub fn on_device(self, context: &Context, progress: &Progress) -> Self {
         let times = context.profile.iter().flat_map(|profile| profile.borrow().clone());
         let profile = times.map(|((op, variant), (calls, seconds))| KernelTime {
             op: op.into(),
@@ -90,11 +94,21 @@ impl Header {
             calls,
             seconds,
         });
+        let profile = profile.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect_vec();
+        let mut host_seconds = BTreeMap::new();
+        if context.profile.is_some() {
+            host_seconds = progress.host_seconds();
+            let kernels = profile.iter().map(|kernel| &kernel.seconds);
+            let other = self.seconds["total"] - kernels.chain(host_seconds.values()).sum::<f64>();
+            host_seconds.insert("other".into(), other.max(0.0));
+            host_seconds.insert("startup".into(), context.startup_seconds);
+        }
         Self {
             device: context.device.label(),
             hardware: context.device.description(),
             variants: context.variants_used(),
-            profile: profile.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect(),
+            profile,
+            host_seconds,
             ..self
         }
     }
@@ -116,13 +130,21 @@ impl Header {
     }
 
     fn profile_table(&self) -> Block {
-        let total: f64 = self.profile.iter().map(|kernel| kernel.seconds).sum();
+        let host: f64 = self.host_seconds.values().sum();
+        let total = host + self.profile.iter().map(|kernel| kernel.seconds).sum::<f64>();
+        let share = |seconds: f64| format!("{:.1}%", 100.0 * seconds / total);
         let line = |&KernelTime { ref op, ref variant, calls, seconds }: &KernelTime| {
-            let share = format!("{:.1}%", 100.0 * seconds / total);
-            cells![op, variant, calls, duration(seconds), duration(seconds / calls as f64), share]
+            let each = duration(seconds / calls as f64);
+            cells![op, variant, calls, duration(seconds), each, share(seconds)]
         };
+        let stages = self.host_seconds.iter().sorted_by(|a, b| b.1.total_cmp(a.1));
+        let stages = stages.map(|(stage, &seconds)| (stage.as_str(), seconds));
+        let on_host = stages.chain((host > 0.0).then_some(("in all", host)));
+        let on_host = on_host.map(|(stage, seconds)| {
+            cells!["(host)", stage, "", duration(seconds), "", share(seconds)]
+        });
         let header = cells!["kernel", "variant", "calls", "time", "each", "share"];
-        Block::table(header, self.profile.iter().map(line), 2)
+        Block::table(header, self.profile.iter().map(line).chain(on_host), 2)
     }
 }
 

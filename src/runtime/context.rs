@@ -11,6 +11,7 @@ use super::precision::Precision;
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Graph};
 use crate::error::{Caller, Error, Result};
+use crate::progress::add_kernel_seconds;
 
 /// One way to run an op on a context's device.
 #[derive(Clone, Copy)]
@@ -68,6 +69,8 @@ pub struct Context {
     used: RefCell<BTreeMap<&'static str, BTreeSet<&'static str>>>,
     /// If set, each op is timed as it runs, and so no graph is used.
     pub profile: Option<RefCell<Profile>>,
+    /// What opening the device and tuning took, for a profile.
+    pub startup_seconds: f64,
 }
 
 impl Context {
@@ -83,6 +86,7 @@ impl Context {
             custom: BTreeMap::new(),
             used: RefCell::default(),
             profile: None,
+            startup_seconds: 0.0,
         };
         pins.iter().try_for_each(|pin| context.pin(pin))?;
         Ok(context)
@@ -227,6 +231,7 @@ impl Context {
             gpu.load_for(|| self.dispatch(op, variant))?;
         }
         let seconds = self.device.time(|| self.dispatch(op, variant))?;
+        add_kernel_seconds(seconds);
         let mut profile = profile.borrow_mut();
         let entry = profile.entry((op.info().name, variant.name)).or_default();
         *entry = (entry.0 + 1, entry.1 + seconds);

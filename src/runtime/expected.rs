@@ -20,7 +20,8 @@ pub struct Expected {
     pub bytes: Buffer<u8>,
     /// Reads those bytes as the output's own type.
     read: fn(&Device, &Buffer<u8>) -> Result<Vec<f64>>,
-    values: Vec<f64>,
+    /// `None` if no element may be finite.
+    values: Option<Vec<f64>>,
     tolerance: f64,
     updated_in_place: bool,
 }
@@ -34,13 +35,25 @@ impl Expected {
         tolerance: f64,
     ) -> Self {
         let read = |device: &Device, bytes: &Buffer<u8>| widen(device, &bytes.cast::<T>());
-        Self { name, bytes: buffer.cast(), read, values, tolerance, updated_in_place: false }
+        Self {
+            name,
+            bytes: buffer.cast(),
+            read,
+            values: Some(values),
+            tolerance,
+            updated_in_place: false,
+        }
     }
 
     /// An output of structs whose fields are all `u32`, which must be met exactly.
     pub fn words<T: Pod>(name: &'static str, buffer: &Buffer<T>, values: &[T]) -> Self {
         let words = bytemuck::cast_slice::<_, u32>(values).iter().map(|&word| word.into());
         Self::new(name, &buffer.cast::<u32>(), words.collect(), 0.0)
+    }
+
+    /// The losses of models that have diverged. None may stay finite, or it would go unreported.
+    pub fn diverged(name: &'static str, losses: &Buffer<f32>) -> Self {
+        Self { values: None, ..Self::new(name, losses, Vec::new(), 0.0).in_place() }
     }
 
     /// The op reads this output too, so it must not be poisoned.
@@ -64,7 +77,12 @@ impl Expected {
     }
 
     pub fn verdict(&self, device: &Device) -> Result<Verdict> {
-        Ok(compare(self.name, &self.found(device)?, &self.values, self.tolerance))
+        let found = self.found(device)?;
+        Ok(match (&self.values, found.iter().position(|value| value.is_finite())) {
+            (Some(values), _) => compare(self.name, &found, values, self.tolerance),
+            (None, Some(at)) => Err(format!("{}[{at}] is finite, for a model of NaN", self.name)),
+            (None, None) => Ok(0.0),
+        })
     }
 }
 

@@ -56,7 +56,7 @@ impl OpInfo {
 }
 
 /// An op's CUDA variants, the preferred first. The last is f32, and takes any shape. Rows may share
-/// a name, if they take different shapes.
+/// a name, and the first of them that takes a shape then runs.
 pub type Variants = &'static [&'static CudaVariant];
 
 /// One row of [`Variants`].
@@ -129,6 +129,8 @@ pub struct Case {
     pub tuned: bool,
     /// False if it is too large for the reference.
     pub checked: bool,
+    /// False if its values are beyond what a reduced precision holds.
+    pub any_precision: bool,
     cost: Option<Cost>,
     build: Box<Build>,
 }
@@ -139,7 +141,14 @@ impl Case {
         build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
     ) -> Self {
         let build: Box<Build> = Box::new(move |f| Ok(Box::new(build(f)?)));
-        Self { name: name.to_string(), tuned: false, checked: true, cost: None, build }
+        Self {
+            name: name.to_string(),
+            tuned: false,
+            checked: true,
+            any_precision: true,
+            cost: None,
+            build,
+        }
     }
 
     pub fn tuned(self, tuned: bool) -> Self {
@@ -148,6 +157,10 @@ impl Case {
 
     pub fn only_tuned(self) -> Self {
         Self { tuned: true, checked: false, ..self }
+    }
+
+    pub fn only_f32(self) -> Self {
+        Self { any_precision: false, ..self }
     }
 
     /// Makes it the benchmark `op/OP/NAME`, or `op/NAME` if its name has a slash of its own.

@@ -23,11 +23,11 @@ impl Shape {
         Self::image(features, 1, 1)
     }
 
-    pub fn pixels(self) -> usize {
+    pub const fn pixels(self) -> usize {
         self.height * self.width
     }
 
-    pub fn features(self) -> usize {
+    pub const fn features(self) -> usize {
         self.channels * self.pixels()
     }
 }

@@ -55,7 +55,7 @@ impl TrainConfig {
     }
 
     /// The rate of each of an epoch's steps.
-    pub(super) fn rates(&self, epoch: usize, steps: usize) -> Vec<Rate> {
+    pub fn rates(&self, epoch: usize, steps: usize) -> Vec<Rate> {
         let rate = self.rate * 0.5_f64.powf((epoch / self.halve_every) as f64);
         let passed =
             self.tenth_after.iter().filter(|&share| epoch as f64 >= share * self.epochs as f64);

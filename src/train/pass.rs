@@ -96,7 +96,7 @@ impl<'a> Pass<'a> {
 
     /// Calls `after_step` with the number of rows in each batch.
     pub fn run_with(&self, mut after_step: impl FnMut(usize) -> Result<()>) -> Result<()> {
-        self.context.device.write(&self.step, &[0])?;
+        self.context.device.clear(&self.step)?;
         for (program, rows, repeats) in &self.programs {
             (0..*repeats).try_for_each(|_| program.run().and_then(|()| after_step(*rows)))?;
         }

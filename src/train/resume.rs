@@ -80,7 +80,7 @@ impl Resume {
         Self(Some(Entry::new(FOLDER, identity)))
     }
 
-    /// Calls `epoch`, which runs one of the trainer's, until all are done or it returns false.
+    /// Calls `run`, which runs some of the trainer's epochs, until all are done or it returns false.
     /// `state` holds what else the caller hands from one epoch to the next.
     ///
     /// It starts from any checkpoint, and saves one now and then and after the last epoch. If the
@@ -90,7 +90,7 @@ impl Resume {
         trainer: &mut Trainer<'_>,
         bar: &mut Bar<'_>,
         state: &mut State,
-        mut epoch: impl FnMut(&mut Trainer<'_>, &mut State) -> Result<bool>,
+        mut run: impl FnMut(&mut Trainer<'_>, &mut State) -> Result<bool>,
     ) -> Result<()> {
         let epochs = trainer.config.epochs;
         let buffers = trainer.state().map(|buffer| buffer.len());
@@ -108,7 +108,8 @@ impl Resume {
         let seconds = std::env::var("ENGINE_CHECKPOINT_SECONDS").ok().and_then(|s| s.parse().ok());
         let mut interval = seconds.map_or(INTERVAL, Duration::from_secs);
         let mut saved = Instant::now();
-        while trainer.epochs_done() < epochs && epoch(trainer, state)? {
+        let mut shown = trainer.epochs_done();
+        while trainer.epochs_done() < epochs && run(trainer, state)? {
             let due = trainer.epochs_done() == epochs || saved.elapsed() >= interval;
             if let Some(entry) = self.0.as_ref().filter(|_| due) {
                 if let Err(error) =
@@ -119,7 +120,8 @@ impl Resume {
                 }
                 saved = Instant::now();
             }
-            bar.advance(1);
+            bar.advance((trainer.epochs_done() - shown) as u64);
+            shown = trainer.epochs_done();
         }
         Ok(())
     }

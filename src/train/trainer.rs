@@ -1,5 +1,7 @@
 //! The sweep trainer. It shuffles, sets the learning rates, and runs one epoch by any of its paths.
 
+use std::time::Instant;
+
 use super::config::TrainConfig;
 use super::host_loss::{HostLoss, HostPass};
 use super::pass::{Pass, Rows};
@@ -7,12 +9,20 @@ use crate::device::Buffer;
 use crate::error::{Result, to_u32};
 use crate::nn::Net;
 use crate::ops::batch::Samples;
+use crate::ops::lenet_step::LenetStep;
 use crate::ops::linear_sweep::{self, LinearSweep};
-use crate::ops::loss::Objective;
+use crate::ops::loss::{Loss, Objective};
 use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
-use crate::runtime::{Context, Op};
+use crate::runtime::{Context, Op, Precision, Program};
+
+/// The host queues epochs for about this many seconds before it waits, but no more than so many.
+const QUEUED_SECONDS: f64 = 0.1;
+const MOST_QUEUED: usize = 16;
+
+/// One epoch's mean loss, for each model of each sweep.
+pub type Losses = Vec<Vec<f32>>;
 
 /// Models that differ only in their start and their loss's knob.
 #[derive(Clone)]
@@ -24,6 +34,8 @@ pub struct Sweep {
 enum Path<'a> {
     /// All sweeps share one launch.
     Fused(Box<dyn Op>),
+    /// A fused op whose launches are so short that the whole epoch is replayed as one CUDA graph.
+    Replayed(Program<'a>),
     /// Each sweep has a pass of its own.
     Autograd(Vec<Pass<'a>>),
     /// One net trains on a loss that the host computes.
@@ -40,6 +52,11 @@ pub struct Trainer<'a> {
     rates: Buffer<Rate>,
     path: Path<'a>,
     epochs_done: usize,
+    /// The rates and the summed losses of the epochs that are queued together.
+    queued_rates: Buffer<Rate>,
+    queued_totals: Buffer<f32>,
+    /// What an epoch has lately taken.
+    epoch_seconds: f64,
 }
 
 impl<'a> Trainer<'a> {
@@ -55,9 +72,13 @@ impl<'a> Trainer<'a> {
         let nets = sweeps.iter().map(|sweep| &sweep.net);
         let mut trainer = Self::without_path(context, rows, seeds, config, nets)?;
         trainer.sweeps = sweeps.to_vec();
-        let fusable = fuse
-            && config.optimizer != OptimizerKind::Momentum
-            && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
+        trainer.queued_totals = context.device.zeros(MOST_QUEUED * trainer.models())?;
+        let fuse = fuse && config.optimizer != OptimizerKind::Momentum;
+        if let Some(op) = fuse.then(|| trainer.lenet(rows)).transpose()?.flatten() {
+            trainer.path = Path::Replayed(context.compile(vec![Box::new(op)])?);
+            return Ok(trainer);
+        }
+        let fusable = fuse && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
         trainer.path = match fusable.then(|| trainer.fused(rows)).transpose()?.flatten() {
             // Choosing now puts the variant on record even if a checkpoint leaves no epoch to run.
             Some(op) => context.choose(&*op).map(|_| Path::Fused(op))?,
@@ -97,16 +118,39 @@ impl<'a> Trainer<'a> {
         shuffle.augment = config.augment;
         let optimizer =
             |net: &Net| Optimizer::new(device, &net.parameters, config.optimizer, config.decay);
+        let steps = rows.listed.total.div_ceil(config.batch);
         Ok(Self {
             context,
             config,
             sweeps: Vec::new(),
             optimizers: nets.into_iter().map(optimizer).collect::<Result<_>>()?,
             shuffle,
-            rates: device.zeros(rows.listed.total.div_ceil(config.batch))?,
+            rates: device.zeros(steps)?,
             path: Path::Autograd(Vec::new()),
             epochs_done: 0,
+            queued_rates: device.zeros(MOST_QUEUED * steps)?,
+            queued_totals: device.zeros(0)?,
+            epoch_seconds: f64::INFINITY,
         })
+    }
+
+    fn models(&self) -> usize {
+        self.sweeps.iter().map(|sweep| sweep.objective.models()).sum()
+    }
+
+    /// The fused step, if this is one LeNet in f32 and the device can run that op.
+    fn lenet(&self, rows: &Rows) -> Result<Option<LenetStep>> {
+        let Self { context, config, rates, .. } = self;
+        let [Sweep { net, objective }] = &self.sweeps[..] else { return Ok(None) };
+        let takes = net.is_lenet()
+            && matches!(objective.loss, Loss::CrossEntropy(_))
+            && rows.inputs.are_bytes()
+            && !config.augment
+            && context.precision == Precision::F32;
+        let images = (&rows.inputs, rows.scaling, self.order());
+        let state = (objective, &self.optimizers[0]);
+        let op = takes.then(|| LenetStep::new(&context.device, images, config.batch, rates, state));
+        Ok(op.transpose()?.filter(|op| context.choose(op).is_ok()))
     }
 
     /// The fused op that takes all of the sweeps, if there is one.
@@ -153,7 +197,7 @@ impl<'a> Trainer<'a> {
     }
 
     pub fn is_fused(&self) -> bool {
-        matches!(self.path, Path::Fused(_))
+        matches!(self.path, Path::Fused(_) | Path::Replayed(_))
     }
 
     pub fn epochs_done(&self) -> usize {
@@ -179,25 +223,56 @@ impl<'a> Trainer<'a> {
         parts.try_for_each(|(buffer, values)| self.context.device.write(buffer, values))
     }
 
-    /// Runs the next epoch. Returns each sweep's mean loss for each model.
-    pub fn epoch(&mut self) -> Result<Vec<Vec<f32>>> {
+    /// Runs the next epoch.
+    pub fn epoch(&mut self) -> Result<Losses> {
+        Ok(self.epochs(1)?.remove(0))
+    }
+
+    /// Runs at least one of the epochs before `end`, and more if they are short. How many changes
+    /// no result.
+    pub fn epochs_before(&mut self, end: usize) -> Result<Vec<Losses>> {
+        let worthwhile = (QUEUED_SECONDS / self.epoch_seconds) as usize;
+        let started = Instant::now();
+        let losses = self.epochs(worthwhile.min(end - self.epochs_done).clamp(1, MOST_QUEUED))?;
+        self.epoch_seconds = started.elapsed().as_secs_f64() / losses.len() as f64;
+        Ok(losses)
+    }
+
+    /// Runs up to 16 epochs. All of their rates go up first and all of their losses come down last,
+    /// so a GPU never waits for the host between them.
+    pub fn epochs(&mut self, count: usize) -> Result<Vec<Losses>> {
         let device = &self.context.device;
-        self.shuffle.epoch = to_u32(self.epochs_done)?;
-        self.context.run(&self.shuffle)?;
-        device.write(&self.rates, &self.config.rates(self.epochs_done, self.rates.len()))?;
-        for sweep in &self.sweeps {
-            device.write(&sweep.objective.totals, &vec![0.0; sweep.objective.models()])?;
+        let steps = self.rates.len();
+        let epochs = self.epochs_done..self.epochs_done + count;
+        let rates =
+            Vec::from_iter(epochs.clone().flat_map(|epoch| self.config.rates(epoch, steps)));
+        device.write(&self.queued_rates.view(0, rates.len()), &rates)?;
+        let mut from_host = Vec::new();
+        let mut kept = 0;
+        for (number, epoch) in epochs.enumerate() {
+            self.shuffle.epoch = to_u32(epoch)?;
+            self.context.run(&self.shuffle)?;
+            device.copy(&self.queued_rates.view(number * steps, steps), &self.rates)?;
+            self.sweeps.iter().try_for_each(|sweep| device.clear(&sweep.objective.totals))?;
+            match &self.path {
+                Path::Fused(op) => self.context.run(&**op)?,
+                Path::Replayed(program) => program.run()?,
+                Path::Autograd(passes) => passes.iter().try_for_each(Pass::run)?,
+                Path::Host(pass) => from_host.push(vec![pass.run()?]),
+            }
+            for Sweep { objective, .. } in &self.sweeps {
+                device
+                    .copy(&objective.totals, &self.queued_totals.view(kept, objective.models()))?;
+                kept += objective.models();
+            }
+            self.epochs_done += 1;
         }
-        self.epochs_done += 1;
-        match &self.path {
-            Path::Fused(op) => self.context.run(&**op)?,
-            Path::Autograd(passes) => passes.iter().try_for_each(Pass::run)?,
-            Path::Host(pass) => return Ok(vec![pass.run()?]),
+        if !from_host.is_empty() {
+            return Ok(from_host);
         }
-        let rows = self.order().total as f32;
-        let means = |sweep: &Sweep| {
-            Ok(device.read(&sweep.objective.totals)?.iter().map(|total| total / rows).collect())
-        };
-        self.sweeps.iter().map(means).collect()
+        let totals = device.read(&self.queued_totals.view(0, kept))?;
+        let mut means = totals.into_iter().map(|total| total / self.order().total as f32);
+        let mut of_sweep = |sweep: &Sweep| means.by_ref().take(sweep.objective.models()).collect();
+        Ok((0..count).map(|_| self.sweeps.iter().map(&mut of_sweep).collect()).collect())
     }
 }

@@ -76,7 +76,8 @@ fn alternate(setup: &Setup<'_>, own: &mut MethodSweep, form: Form) -> Result<()>
         &mut state,
         |trainer, [settled, kept, diverged]| {
             let epoch = trainer.epochs_done();
-            if (0..rounds).any(|round| epoch == config.epochs * round / rounds) {
+            let starts = (0..rounds).map(|round| config.epochs * round / rounds);
+            if starts.clone().any(|start| start == epoch) {
                 scorer.run()?;
                 context.run(&assign)?;
                 keep_the_unsettled(settled, kept)?;
@@ -89,8 +90,11 @@ fn alternate(setup: &Setup<'_>, own: &mut MethodSweep, form: Form) -> Result<()>
                     return Ok(false);
                 }
             }
-            let losses = trainer.epoch()?.remove(0).into_iter().enumerate();
-            watch(diverged, epoch + 1, losses.filter(|&(model, _)| settled[model] == 0.0));
+            let end = starts.filter(|&start| start > epoch).min().unwrap_or(config.epochs);
+            for (epoch, mut all) in (epoch + 1..).zip(trainer.epochs_before(end)?) {
+                let losses = all.remove(0).into_iter().enumerate();
+                watch(diverged, epoch, losses.filter(|&(model, _)| settled[model] == 0.0));
+            }
             Ok(true)
         },
     )?;

@@ -7,6 +7,7 @@ use crate::bracketing::select::Select;
 use crate::bracketing::{Goal, SweepConfig, methods};
 use crate::cli::common::{Common, refuse};
 use crate::cli::values::delta_for;
+use crate::data::mnist::Loading;
 use crate::error::{Error, Result};
 use crate::experiments::cifar_pair;
 use crate::experiments::runner::{Experiment, Options, Schedule};
@@ -67,6 +68,7 @@ fn options(experiment: &Experiment, args: &Args, common: &Common) -> Result<Opti
         fuse: !args.no_fuse,
         threads: common.threads(),
         data_dir: args.data_dir.clone(),
+        mnist: Loading::new(args.data_dir.clone()),
         pairs: args.cifar.pairs(),
         weights: args.cifar.weights(args.cloud_epochs, args.quick),
     })
@@ -80,6 +82,7 @@ pub(super) fn run(experiment: &Experiment, args: &Args, common: &Common) -> Resu
     let is_cifar = experiment.name == cifar_pair::EXPERIMENT.name;
     let name = if is_cifar { args.cifar.folder_name() } else { experiment.name.into() };
     let out = args.out_dir(&name)?.sparing(args.cifar.cloud_weights.as_deref())?;
+    (experiment.prepare)(&options);
     let (output, checkpoints) = common.on_device(args.profile, |context| {
         // Only CIFAR-10 runs for long enough to be worth checkpoints.
         let command = format!("{} {}", options.identity(), common.no_tune);

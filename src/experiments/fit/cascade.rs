@@ -164,6 +164,6 @@ pub fn run(
         curves: methods.iter().map(hull).collect(),
     };
     let files = vec![("test-rows.csv".into(), csv::table("row,label,answer,stage,cost", lines))];
-    let header = Header::on_host(NAME, threads, seed, progress).on_device(context);
+    let header = Header::on_host(NAME, threads, seed, progress).on_device(context, progress);
     Ok((policy, Output::new(Header { notes, ..header }, results, files)))
 }

@@ -131,6 +131,6 @@ pub fn run(
         curves,
         fit: Some(fit),
     };
-    let header = Header::on_host("fit", threads, seed, progress).on_device(context);
+    let header = Header::on_host("fit", threads, seed, progress).on_device(context, progress);
     Ok((shipped.policy, Output::new(Header { notes, ..header }, results, files)))
 }

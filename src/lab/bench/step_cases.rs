@@ -13,7 +13,7 @@ use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::select::ScoreRule;
-use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, linear_sweep, narrow_sweep};
+use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, narrow_sweep};
 use crate::runtime::{Cost, Precision, Shapes, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
 
@@ -90,14 +90,20 @@ fn training<'a>(
     for &fuse in fused {
         let variant = if fuse { "fused" } else { "autograd" };
         let sweep = sweep()?;
-        let is_narrow = sweep.net.as_narrow().is_some();
-        let kernel = [if is_narrow { &narrow_sweep::TRAIN } else { &linear_sweep::INFO }];
+        let kernel = [match sweep.net.as_narrow() {
+            Some(_) => &narrow_sweep::TRAIN,
+            None if sweep.net.is_lenet() => &lenet_step::INFO,
+            None => &linear_sweep::INFO,
+        }];
         if let Some(fault) = bench.first_fault(if fuse { &kernel } else { AUTOGRAD_OPS })? {
             subject.refused.push((variant.into(), fault));
             continue;
         }
         let mut trainer =
             Trainer::new(context, rows, &[0], config, std::slice::from_ref(&sweep), fuse)?;
+        if fuse && !trainer.is_fused() {
+            continue;
+        }
         if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
             let start = sweep.net.read(device)?.concat();
             trainer.epoch()?;
@@ -113,7 +119,7 @@ fn training<'a>(
             (subject.baseline, subject.result) = (Some(work), losses(bench, rows, &sweep)?);
         }
         let contender = Contender::new(variant, move || trainer.epoch().map(drop));
-        subject.enter(Contender { default: fuse == fused[0], ..contender }, None);
+        subject.enter(Contender { default: subject.contenders.is_empty(), ..contender }, None);
     }
     Ok(subject)
 }
@@ -188,7 +194,7 @@ fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let bytes = batch * PIXELS + 24 * lenet.parameter_count();
     let cost = Cost::new(&[batch], batch * lenet.training_flops(), bytes);
     let sweep = || cloud::untrained(bench.context, &lenet, &rows);
-    training(bench, cost, (&rows, config), sweep, &[false], Some(work))
+    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
 }
 
 /// From bytes to logits, with random weights. The first row is held to the f64 reference of the net

@@ -1,13 +1,18 @@
-//! Launches `kernels/linear_sweep.cu` and `kernels/linear_sweep_tensor.cu`.
+//! Launches the kernels of `kernels/linear_sweep*.cu`.
+
+use std::collections::{BTreeMap, VecDeque};
 
 use super::layout::{Job, LinearSweep, Model, Tables};
-use crate::device::Gpu;
-use crate::ops::fused::split_off;
+use crate::device::{Gpu, ptx};
+use crate::ops::loss::MOST_HEADS;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
+    &CudaVariant::new("integer", "linear_sweep_integer_8", integer::<8>),
+    &CudaVariant::new("integer", "linear_sweep_integer_4", integer::<4>),
     &CudaVariant::new("staged", "linear_sweep_staged_bytes", staged::<false>),
     &CudaVariant::new("staged", "linear_sweep_staged_floats", staged::<true>),
+    &CudaVariant::new("tiled", "linear_sweep_tiled", tiled),
     &CudaVariant::new("tensor-tf32", "linear_sweep_tensor_tf32", tensor::<4, 16>)
         .at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "linear_sweep_tensor_bf16", tensor::<2, 16>)
@@ -21,12 +26,42 @@ const THREADS: u32 = 512;
 const MAX_WORDS: usize = 224;
 /// The side of a tensor-core fragment, and so the heads that a block of the tensor variants trains.
 const SLOTS: usize = 16;
+/// In `integer` and `tiled`, the columns of a warp and the rows of a chunk.
+const PACKED_SIDE: usize = 64;
 /// The work that one multiprocessor gets in a launch, in inputs visited. At even one a cycle that
 /// is a quarter of a second, well short of a display's watchdog. An MNIST epoch is a tenth of it.
 const WORK_FOR_A_LAUNCH: usize = 250_000_000;
 
 fn plain(op: &LinearSweep, _: &GpuInfo) -> Option<Grid> {
     Some(Grid::blocks(op.models.len(), THREADS))
+}
+
+/// The launch of `PackedSweep` in the kernels, for `Gemms` with so many slots, and so many weights in
+/// a thread. The split says whether each batch takes two passes.
+fn packed(op: &LinearSweep, slots: usize, weights: usize) -> Option<Grid> {
+    let warps = op.inputs.width.div_ceil(PACKED_SIDE).max(slots);
+    let moments = op.jobs[0].optimizer.moments.len() * weights * 32;
+    let needs_means = op.jobs.iter().any(|job| job.objective.loss.spec().batch_means);
+    Some(Grid {
+        blocks: op.on_gpu.as_ref()?.packed[slots / 8].len() / slots,
+        threads: u32::try_from(32 * warps).ok().filter(|&threads| threads <= THREADS)?,
+        shared_bytes: 464 * slots + 4 * warps * (72 * slots + moments),
+        split: usize::from(needs_means && op.batch > PACKED_SIDE),
+    })
+}
+
+/// Both forms give the same bits. That of 8 slots is for when those of 4 would need a second wave.
+fn integer<const SLOTS: usize>(op: &LinearSweep, info: &GpuInfo) -> Option<Grid> {
+    let grid = packed(op, SLOTS, 2 * SLOTS)?;
+    let tiles = grid.threads as usize / 32 * PACKED_SIDE * PACKED_SIDE;
+    let is_wanted = SLOTS == 4 || packed(op, 4, 0)?.blocks > info.multiprocessors;
+    let takes = is_wanted && !op.inputs.floats && ptx::build()?.arch >= 80;
+    takes.then_some(Grid { shared_bytes: grid.shared_bytes + tiles + 260 * SLOTS, ..grid })
+}
+
+fn tiled(op: &LinearSweep, _: &GpuInfo) -> Option<Grid> {
+    let grid = packed(op, 4, 16).filter(|_| op.inputs.floats)?;
+    Some(Grid { shared_bytes: grid.shared_bytes + 64 * (PACKED_SIDE + 2), ..grid })
 }
 
 /// Its dynamic shared memory is that of `Staged` in the kernel.
@@ -78,25 +113,35 @@ pub(super) fn tables(device: &Device, gpu: &Gpu, op: &LinearSweep) -> Result<Tab
             group: model.group,
         }
     };
+    // While there are multiprocessors to spare, each model has one to itself.
+    let alone = order.len() <= gpu.info().multiprocessors;
+    let packed = |room| device.upload(&slots(&order, room, alone)?);
     Ok(Tables {
         models: device.upload(&gpu.array_of(&Vec::from_iter(order.iter().map(describe)))?)?,
-        slots: device.upload(&slots(&order)?)?,
+        slots: device.upload(&slots(&order, SLOTS, false)?)?,
+        packed: [packed(4)?, packed(8)?],
         scratch: device.zeros(order.len() * 2 * op.batch)?,
     })
 }
 
-/// Shares the models out among thread blocks of [`SLOTS`] heads, each block within one group.
-fn slots(models: &[Model]) -> Result<Vec<[u32; 2]>> {
-    let mut numbered = Vec::from_iter((0..to_u32(models.len())?).zip(models));
-    numbered.sort_by_key(|(_, model)| model.group);
+/// Shares the models out among thread blocks of `room` heads, each block within one group. A block
+/// takes the largest model that still fits, or only one if they are to be `alone`.
+fn slots(models: &[Model], room: usize, alone: bool) -> Result<Vec<[u32; 2]>> {
+    let mut waiting = BTreeMap::<usize, [VecDeque<u32>; MOST_HEADS]>::new();
+    for (number, model) in (0..to_u32(models.len())?).zip(models) {
+        waiting.entry(model.group).or_default()[model.heads - 1].push_back(number);
+    }
     let mut slots = Vec::new();
-    for mut rest in numbered.chunk_by(|a, b| a.1.group == b.1.group) {
-        while !rest.is_empty() {
-            let block = split_off(&mut rest, SLOTS, |(_, model)| model.heads);
-            for &(number, model) in block {
-                slots.extend((0..).take(model.heads).map(|head| [number, head]));
+    for by_heads in waiting.values_mut() {
+        while by_heads.iter().any(|models| !models.is_empty()) {
+            let start = slots.len();
+            while slots.len() == start || !alone {
+                let mut sizes = (1..=MOST_HEADS.min(start + room - slots.len())).rev();
+                let next = sizes.find_map(|heads| Some((by_heads[heads - 1].pop_front()?, heads)));
+                let Some((number, heads)) = next else { break };
+                slots.extend((0..).take(heads).map(|head| [number, head]));
             }
-            slots.resize(slots.len().next_multiple_of(SLOTS), [block[0].0, u32::MAX]);
+            slots.resize(start + room, [slots[start][0], u32::MAX]);
         }
     }
     Ok(slots)
@@ -104,6 +149,11 @@ fn slots(models: &[Model]) -> Result<Vec<[u32; 2]>> {
 
 pub(super) fn run(op: &LinearSweep, launch: &Launch<'_>) -> Result<()> {
     let tables = op.on_gpu.as_ref().expect("the op was built for a GPU");
+    let slots = match launch.entry.as_str() {
+        "linear_sweep_integer_4" | "linear_sweep_tiled" => &tables.packed[0],
+        "linear_sweep_integer_8" => &tables.packed[1],
+        _ => &tables.slots,
+    };
     // However small the batch, a step's barriers and latencies cost as much as some thousand
     // inputs.
     let waves = launch.grid.blocks.div_ceil(launch.gpu.info().multiprocessors);
@@ -112,7 +162,7 @@ pub(super) fn run(op: &LinearSweep, launch: &Launch<'_>) -> Result<()> {
         let args = args! {
             inputs: op.inputs.args(),
             models: tables.models,
-            slots: tables.slots,
+            slots,
             samples: op.samples.buffer,
             rates: op.rates,
             scratch: tables.scratch,

@@ -38,8 +38,8 @@ pub struct LinearSweep {
     pub(super) rates: Buffer<Rate>,
     pub(super) jobs: Vec<Job>,
     pub(super) models: Vec<Model>,
-    /// On the CPU, which inputs are not zero.
-    pub(super) masks: OnceLock<Vec<u64>>,
+    /// On the CPU, which inputs are not zero, if most are.
+    pub(super) masks: OnceLock<Option<Vec<u64>>>,
     pub(super) on_gpu: Option<Tables>,
 }
 
@@ -49,6 +49,8 @@ pub(super) struct Tables {
     pub models: Buffer<u64>,
     /// `[thread block][16]`: a model and one of its heads, for the tensor variants.
     pub slots: Buffer<[u32; 2]>,
+    /// The same with 4 and with 8 slots in a block, for `integer` and `tiled`.
+    pub packed: [Buffer<[u32; 2]>; 2],
     /// The plain variant keeps its logits and gradients here.
     pub scratch: Buffer<[f32; 4]>,
 }

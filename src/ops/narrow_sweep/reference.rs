@@ -1,118 +1,29 @@
-//! The narrow LeNet in plain f64. Every layer is a convolution here: a linear one has a window as
-//! large as its input. It rounds nothing, so cases hold only what every precision holds exactly.
+//! The narrow LeNet in plain f64. It rounds nothing, so cases hold only what every precision holds
+//! exactly.
 
 use super::layout::{HIDDEN, IMAGE, Model, NarrowSweep, Task};
 use crate::ops::batch::Sample;
+use crate::ops::conv_net::{Layer, Trace};
 use crate::ops::fused::Simulated;
 use crate::ops::logit_diff;
 use crate::runtime::prelude::*;
 
-/// Several times the error that f32 leaves in a layer's outputs.
-const MARGIN: f64 = 2e-5;
-
-#[derive(Clone, Copy)]
-struct Layer {
-    channels: usize,
-    side: usize,
-    window: usize,
-    units: usize,
-    pool: usize,
-}
-
-impl Layer {
-    /// Where each input of the first position's window lies.
-    fn taps(self) -> Vec<usize> {
-        let Self { channels, side, window, .. } = self;
-        let place =
-            |t: usize| (t / window / window * side + t / window % window) * side + t % window;
-        (0..channels * window * window).map(place).collect()
-    }
-}
-
 fn layers(heads: usize) -> [Layer; 4] {
     [(3, 32, 5, 3, 2), (3, 14, 5, 3, 2), (3, 5, 5, HIDDEN, 1), (HIDDEN, 1, 1, 2 * heads, 1)]
-        .map(|(channels, side, window, units, pool)| Layer { channels, side, window, units, pool })
+        .map(Layer::from)
 }
 
-/// One net on one row.
-struct Trace {
-    /// The image, and each layer's outputs.
-    values: Vec<Vec<f64>>,
-    /// For each output of each layer, the corner of the window that it came from, unless ReLU cut
-    /// it.
-    corners: Vec<Vec<Option<usize>>>,
-    /// How near ReLU or pooling came to deciding otherwise.
-    margin: f64,
-}
-
-impl Trace {
-    fn forward(heads: usize, mut parameters: &[f64], image: Vec<f64>) -> Self {
-        let mut trace = Self { values: vec![image], corners: Vec::new(), margin: f64::INFINITY };
-        for (number, layer) in layers(heads).into_iter().enumerate() {
-            let x = &trace.values[number];
-            let taps = layer.taps();
-            let Layer { side, pool, .. } = layer;
-            let own = layer.units * (taps.len() + 1);
-            let cells = (side - layer.window + 1) / pool;
-            let mut values = Vec::new();
-            let mut corners = Vec::new();
-            for unit in parameters[..own].chunks(taps.len() + 1) {
-                for cell in 0..cells * cells {
-                    let mut rivals = Vec::from_iter((0..pool * pool).map(|k| {
-                        let y = cell / cells * pool + k / pool;
-                        let corner = y * side + cell % cells * pool + k % pool;
-                        let terms = taps.iter().zip(unit).map(|(tap, w)| w * x[corner + tap]);
-                        (terms.sum::<f64>() + unit[taps.len()], Some(corner))
-                    }));
-                    if number < 3 {
-                        rivals.insert(0, (0.0, None));
-                        rivals.sort_by(|a, b| b.0.total_cmp(&a.0));
-                        trace.margin = trace.margin.min(rivals[0].0 - rivals[1].0);
-                    }
-                    values.push(rivals[0].0);
-                    corners.push(rivals[0].1);
-                }
-            }
-            trace.values.push(values);
-            trace.corners.push(corners);
-            parameters = &parameters[own..];
-        }
-        trace
-    }
-
-    fn logits(&self) -> Vec<f64> {
-        logit_diff::reference(&self.values[4])
-    }
-
-    /// Adds to `gradient`, given the gradients of the logits.
-    fn backward(&self, parameters: &[f64], grads: &[f64], gradient: &mut [f64]) {
-        let mut dy = Vec::from_iter(grads.iter().flat_map(|&grad| [-grad, grad]));
-        let mut end = parameters.len();
-        for (number, layer) in layers(grads.len()).into_iter().enumerate().rev() {
-            let x = &self.values[number];
-            let taps = layer.taps();
-            let mut dx = vec![0.0; x.len()];
-            let cells = dy.len() / layer.units;
-            end -= layer.units * (taps.len() + 1);
-            for (out, (grad, corner)) in dy.iter().zip(&self.corners[number]).enumerate() {
-                let Some(corner) = corner else { continue };
-                let unit = end + out / cells * (taps.len() + 1);
-                for (weight, tap) in (unit..).zip(&taps) {
-                    gradient[weight] += grad * x[corner + tap];
-                    dx[corner + tap] += grad * parameters[weight];
-                }
-                gradient[unit + taps.len()] += grad;
-            }
-            dy = dx;
-        }
-    }
+fn logits(trace: &Trace) -> Vec<f64> {
+    logit_diff::reference(trace.outputs())
 }
 
 /// One model's nets on one image.
 fn traces(op: &NarrowSweep, model: &Model, parameters: &[f64], image: &[f64]) -> Vec<Trace> {
     let nets = &op.sweeps[model.sweep];
     let own = |net| Vec::from_iter(nets.places(net).map(|at| parameters[at]));
-    op.nets_of(model).map(|net| Trace::forward(nets.heads, &own(net), image.into())).collect()
+    op.nets_of(model)
+        .map(|net| Trace::forward(&layers(nets.heads), &own(net), image.into()))
+        .collect()
 }
 
 /// Takes an op's jobs through their epoch. `image` gives a sample's image as the nets see it. While
@@ -134,7 +45,7 @@ pub(super) fn simulate(
                 let of =
                     |model: &Model| traces(op, model, &jobs[model.sweep].state.parameters, &image);
                 let row = Vec::from_iter(group.iter().map(of));
-                if row.iter().flatten().all(|trace| trace.margin > MARGIN) || !retry(sample) {
+                if row.iter().flatten().all(|trace| !trace.is_near_a_tie()) || !retry(sample) {
                     return row;
                 }
             };
@@ -143,7 +54,7 @@ pub(super) fn simulate(
             for (m, model) in group.iter().enumerate() {
                 let nets = &op.sweeps[model.sweep];
                 let job = &mut jobs[model.sweep];
-                let logits = rows.iter().flat_map(|row| &row[m]).flat_map(Trace::logits);
+                let logits = rows.iter().flat_map(|row| &row[m]).flat_map(logits);
                 let dz = job.add_batch(model.index, samples, &Vec::from_iter(logits));
                 for (k, net) in op.nets_of(model).enumerate() {
                     let own = Vec::from_iter(nets.places(net).map(|at| job.state.parameters[at]));
@@ -151,7 +62,8 @@ pub(super) fn simulate(
                     for (row, dz) in
                         rows.iter().zip(dz.chunks(nets.heads).skip(k).step_by(nets.nets))
                     {
-                        row[m][k].backward(&own, dz, &mut gradient);
+                        let dy = dz.iter().flat_map(|&grad| [-grad, grad]).collect();
+                        row[m][k].backward(&own, dy, &mut gradient);
                     }
                     nets.places(net).zip(gradient).for_each(|(at, g)| job.state.apply(at, g, rate));
                 }
@@ -186,7 +98,7 @@ pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected
             for (model, row) in itertools::iproduct!(&op.models, 0..scores.rows) {
                 let image = seen(&samples[model.group * scores.rows + row]);
                 let traces = traces(op, model, &parameters, &image);
-                for (head, logit) in traces.iter().flat_map(Trace::logits).enumerate() {
+                for (head, logit) in traces.iter().flat_map(logits).enumerate() {
                     values[(model.index * scores.heads + head) * scores.rows + row] = logit;
                 }
             }

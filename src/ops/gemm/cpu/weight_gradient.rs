@@ -2,7 +2,7 @@
 
 use super::microkernel::{ROWS, Strided, microkernel};
 use super::workspace::Workspace;
-use crate::device::simd::has_32_registers;
+use crate::device::simd::{has_32_registers, transposed};
 use crate::ops::gemm::layer::{Gemm, Geometry, Offsets};
 use crate::runtime::prelude::*;
 
@@ -163,8 +163,19 @@ impl Kernel for Transpose<'_> {
                 let square = (task / op.x.tiles * panels + panel) * op.x.tiles + task % op.x.tiles;
                 // SAFETY: this square of the scratch belongs to this task.
                 let square = unsafe { op.scratch.part_mut(square * TILE * TILE, TILE * TILE) };
-                for (row, out) in square.as_chunks_mut::<TILE>().0.iter_mut().enumerate() {
-                    out.iter_mut().zip(features).for_each(|(out, feature)| *out = feature[row]);
+                let square = bytemuck::cast_slice_mut::<_, [[u32; 4]; 4]>(square);
+                let (fours, rest) =
+                    bytemuck::cast_slice::<_, [[u32; 4]; 4]>(features).as_chunks::<4>();
+                for (column, [a, b, c, d]) in fours.iter().enumerate() {
+                    for (at, rows) in square[..TILE].as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                        let turned = transposed([a[at], b[at], c[at], d[at]]);
+                        rows.iter_mut().zip(turned).for_each(|(row, four)| row[column % 4] = four);
+                    }
+                }
+                for (i, feature) in rest.iter().enumerate() {
+                    for (row, &value) in square.iter_mut().zip(feature.as_flattened()) {
+                        row[fours.len()][i] = value;
+                    }
                 }
             }
         }

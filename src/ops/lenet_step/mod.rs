@@ -1,0 +1,81 @@
+//! The fused LeNet step: forward, cross entropy, backward and update of MNIST's cloud model, for
+//! every batch of an epoch.
+//!
+//! ```text
+//! image 28x28 -> 5x5 conv, ReLU, 2x2 pool: 6x12x12 -> the same again: 16x4x4
+//!             -> linear, ReLU: 120 -> linear, ReLU: 84 -> linear: classes
+//! ```
+//!
+//! On both back ends a step has two phases. The first takes images through both passes, and the
+//! second adds up their gradients in a fixed order and steps the optimiser.
+
+mod cases;
+mod cpu;
+mod cuda;
+mod layout;
+mod reference;
+
+pub use layout::{IMAGE, LenetStep, MOST_CLASSES};
+
+use super::batch::{Inputs, Samples, Scaling};
+use super::loss::{Loss, Objective};
+use super::optimizer::{Optimizer, OptimizerKind, Rate};
+use crate::runtime::prelude::*;
+
+pub static INFO: OpInfo = OpInfo::new("lenet-step", cuda::VARIANTS, cases::all);
+
+impl LenetStep {
+    /// The images are bytes, which are seen as they are stored. The optimiser has one LeNet.
+    pub fn new(
+        device: &Device,
+        (inputs, scaling, samples): (&Inputs, Scaling, &Samples),
+        batch: usize,
+        rates: &Buffer<Rate>,
+        (objective, optimizer): (&Objective, &Optimizer),
+    ) -> Result<Self> {
+        let classes = objective.loss.heads();
+        let layers = layout::layers(classes);
+        assert!(objective.loss == Loss::CrossEntropy(classes) && classes <= MOST_CLASSES);
+        assert!(objective.models() == 1 && objective.suits(samples));
+        assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
+        assert_eq!(optimizer.parameters.len(), layers[4].end);
+        assert!(inputs.width == IMAGE.features() && !inputs.floats);
+        assert!(samples.row_bound <= inputs.rows && rates.len() == samples.total.div_ceil(batch));
+        assert_disjoint(&Vec::from_iter(optimizer.state().chain([&objective.totals])), &[]);
+        let batch = batch.min(samples.total);
+        let (records, scratch) = match device.gpu() {
+            Some(_) => cuda::buffers(device, &layers, batch)?,
+            None => cpu::buffers(device, &layers, batch)?,
+        };
+        Ok(Self {
+            inputs: inputs.clone(),
+            scaling,
+            samples: samples.clone(),
+            batch,
+            rates: rates.clone(),
+            objective: objective.clone(),
+            optimizer: optimizer.clone(),
+            layers,
+            records,
+            scratch,
+        })
+    }
+}
+
+impl Op for LenetStep {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu::run(self, cpu);
+    }
+
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        cuda::run(self, launch)
+    }
+
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
+        reference::expected(self, device)
+    }
+}
