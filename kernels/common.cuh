@@ -27,7 +27,7 @@ DEVICE T& block_shared() {
   return value;
 }
 DEVICE u8* dynamic_shared() {
-  extern __shared__ __align__(32) u8 dynamic_bytes[];
+  extern __shared__ __align__(128) u8 dynamic_bytes[];
   return dynamic_bytes;
 }
 
@@ -39,7 +39,8 @@ struct Sample {
   u32 view;      // how an image is mirrored and moved; at 0 it is as stored
 };
 
-// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to a multiple of 16 bytes.
+// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to a multiple of 16
+// bytes.
 struct Inputs {
   const u32* words;
   u32 width, pitch;  // pitch: words from one row to the next

@@ -5,8 +5,8 @@
 //
 // The autograd takes 28 launches for this, which cost more than its arithmetic, and sends every
 // activation through global memory. In `lenet_step` a thread block takes one image through both
-// passes in shared memory, and leaves a record. `lenet_update` adds the records up in a fixed order,
-// and steps the optimiser.
+// passes in shared memory, and leaves a record. `lenet_update` adds the records up in a fixed
+// order, and steps the optimiser.
 //
 // Pooling leaves a gradient on at most one output in four, and the convolutions' backward passes
 // visit only those. That halves the multiply-adds of a step.
@@ -25,7 +25,8 @@ static_assert(WARPS == FILTERS2 && PLANES >= (FILTERS1 - 1) * PLANE + PIXELS1 &&
 // What one image leaves for the update: the convolutions' gradients, and both factors of the linear
 // layers'. The padding stays zero. `Record` in src/ops/lenet_step/cuda.rs has the same fields.
 struct Record {
-  float conv1_weights[152], conv1_bias[8], conv2_weights[FILTERS2 * FILTERS1 * TAPS], conv2_bias[16];
+  float conv1_weights[152], conv1_bias[8], conv2_weights[FILTERS2 * FILTERS1 * TAPS],
+      conv2_bias[16];
   float x0[UNITS0], x1[UNITS1], x2[UNITS2];
   float dz1[UNITS1], dz2[UNITS2], dz3[MOST_CLASSES];
   float one, loss, unused[6];
@@ -133,7 +134,8 @@ struct Linear {
     for (u32 i = 0; i < EACH; ++i) {
       const float* row = weights + min(warp * EACH + i, outputs - 1) * INPUTS + input();
 #pragma unroll
-      for (u32 v = 0; v < VECTORS; ++v) w[i][v] = __ldg(reinterpret_cast<const float4*>(row + 128 * v));
+      for (u32 v = 0; v < VECTORS; ++v)
+        w[i][v] = __ldg(reinterpret_cast<const float4*>(row + 128 * v));
     }
   }
 
@@ -197,7 +199,8 @@ struct Linear {
 #pragma unroll
       for (u32 v = 0; v < VECTORS; ++v) {
         const float4 own = w[i][v], s = sum[v];
-        sum[v] = {fmaf(g, own.x, s.x), fmaf(g, own.y, s.y), fmaf(g, own.z, s.z), fmaf(g, own.w, s.w)};
+        sum[v] = {fmaf(g, own.x, s.x), fmaf(g, own.y, s.y), fmaf(g, own.z, s.z),
+                  fmaf(g, own.w, s.w)};
       }
     }
 #pragma unroll
@@ -265,15 +268,16 @@ struct Step {
 
   DEVICE void pool2() const {
     if (thread >= UNITS0) return;
-    const float4 p = s.conv2_parts[0][thread], q = s.conv2_parts[1][thread], r = s.conv2_parts[2][thread];
+    const float4 p = s.conv2_parts[0][thread], q = s.conv2_parts[1][thread],
+                 r = s.conv2_parts[2][thread];
     const float4 z = {p.x + q.x + r.x, p.y + q.y + r.y, p.z + q.z + r.z, p.w + q.w + r.w};
     const u32 filter = thread / PIXELS2, pixel = thread % PIXELS2;
     record.x0[thread] = s.x0[thread] =
         pool<SIDE1>(z, bias(1)[filter], corner2(pixel), s.winners2[filter][pixel]);
   }
 
-  // The gradient of the batch's mean loss by the logit of class `thread` / 4. Both warps of the last
-  // layer work out the softmax, which saves a barrier.
+  // The gradient of the batch's mean loss by the logit of class `thread` / 4. Both warps of the
+  // last layer work out the softmax, which saves a barrier.
   DEVICE float cross_entropy() const {
     const float z = s.logits[min(lane, a.classes - 1)];
     float top = z;
@@ -325,8 +329,8 @@ struct Step {
     first.backward(dz, s.dx0);
   }
 
-  // A warp takes one filter, and a lane one column of its window in one channel. Each winner adds to
-  // the filter's gradient, and to the warp's own copy of the input's gradient.
+  // A warp takes one filter, and a lane one column of its window in one channel. Each winner adds
+  // to the filter's gradient, and to the warp's own copy of the input's gradient.
   DEVICE void conv2_backward() const {
 #pragma unroll
     for (u32 i = 0; i < PLANES; i += 4 * WARP) {
@@ -366,8 +370,8 @@ struct Step {
     }
   }
 
-  // A warp takes nine pixels, and first adds up their gradients. A lane then takes one column of one
-  // filter's window.
+  // A warp takes nine pixels, and first adds up their gradients. A lane then takes one column of
+  // one filter's window.
   DEVICE void conv1_backward() const {
     constexpr u32 EACH = PIXELS1 / WARPS;
     if (lane < EACH * FILTERS1 / 2) {

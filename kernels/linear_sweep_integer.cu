@@ -42,7 +42,12 @@ struct FixedPoint {
 
 // One sum, from those of its four limbs. Each is under 2^21, so a pair fits in an int.
 DEVICE float joined(int limb0, int limb1, int limb2, int limb3) {
-  return fmaf(float(limb3 * 256 + limb2), 65536.0f, float(limb1 * 256 + limb0));
+  const auto pair = [](int low, int high) {
+    int both;
+    asm("mad.lo.s32 %0, %1, 256, %2;" : "=r"(both) : "r"(high), "r"(low));
+    return float(both);
+  };
+  return fmaf(pair(limb2, limb3), 65536.0f, pair(limb0, limb1));
 }
 
 // Rows g and g + 8 of a matrix of bytes times slot t's values, whose low and high limbs are in `b`.
@@ -62,42 +67,46 @@ struct IntegerGemms {
   };
 
   // A thread has columns 2g and 2g + 1 of every 16, which is what the backward product gives it.
-  DEVICE static u32 slot(u32 i) { return i / RUN * 4 + threadIdx.x % 4; }
-  DEVICE static u32 column(u32 i) {
-    return threadIdx.x / WARP * WARP_COLUMNS + i % RUN / 2 * 16 + threadIdx.x % WARP / 4 * 2 + i % 2;
+  DEVICE static u32 slot(u32 thread, u32 i) { return i / RUN * 4 + thread % 4; }
+  DEVICE static u32 first_column(u32 thread) {
+    return thread / WARP * WARP_COLUMNS + thread % WARP / 4 * 2;
   }
+  DEVICE static u32 offset(u32 i) { return i % RUN / 2 * 16 + i % 2; }
   DEVICE static bool owns_weights() { return true; }
 
   const SweepArgs& a;
   Grads* grads;
-  const u8* source;        // this lane's 16 bytes of row 0
-  u32 source_bytes;        // 0 past the end of a row
-  u32 tile;                // this warp's
+  const u8* source;         // this lane's 16 bytes of row 0
+  u32 source_bytes;         // 0 past the end of a row
+  u32 to_fill, to_read;     // this lane's first address in the tile, for each use
   uint4 weights[QUADS][2];  // [low or high limbs]
   float weights_down[QUADS];
   uint4 transposed[4][2];  // [16 columns][32 rows]
 
   DEVICE IntegerGemms(const SweepArgs& a, u8* shared) : a(a) {
     const u32 warp = threadIdx.x / WARP, start = warp * WARP_COLUMNS + threadIdx.x % 4 * 16;
-    tile = shared_address(shared) + warp * TILE_BYTES;
+    const u32 lane = threadIdx.x % WARP;
+    to_fill = address(shared, lane / 4, lane % 4);
+    to_read = address(shared, lane % 16, lane / 16);
     grads = reinterpret_cast<Grads*>(shared + blockDim.x / WARP * TILE_BYTES);
     source_bytes = start < 4 * a.inputs.pitch ? 16 : 0;
     source = reinterpret_cast<const u8*>(a.inputs.words) + (source_bytes ? start : 0);
   }
 
-  // Sixteen bytes of a tile's row. The swizzle puts the same 16 of eight rows in different banks.
-  DEVICE u32 address(u32 row, u32 sixteen) const {
-    return tile + row * WARP_COLUMNS + (sixteen ^ row / 2 % 4) * 16;
+  // Sixteen bytes of a row of this warp's tile. The swizzle puts the same 16 of eight rows in
+  // different banks. A tile starts on 64 bytes, so XOR moves an address along its row.
+  DEVICE static u32 address(const u8* tiles, u32 row, u32 sixteen) {
+    const u32 tile = shared_address(tiles) + threadIdx.x / WARP * TILE_BYTES;
+    return opaque(tile + row * WARP_COLUMNS + (sixteen ^ row / 2 % 4) * 16);
   }
 
-  // Row 8 I + g of the tile is row 4 g + I / 2 + 32 (I % 2) of the chunk. A lane's eight logits then
-  // lie side by side in a line of parts.
+  // Row 8 I + g of the tile is row 4 g + I / 2 + 32 (I % 2) of the chunk. A lane's eight logits
+  // then lie side by side in a line of parts.
   template <u32 I = 0>
   DEVICE void fetch(uint2 rows) {
-    const u32 lane = threadIdx.x % WARP;
     const u32 row = __shfl_sync(ALL_LANES, I % 2 ? rows.y : rows.x, I / 2, 4);
-    const u8* from = source + u64(row) * u32(4 * a.inputs.pitch);
-    cp_async<I * EIGHT_ROWS>(address(lane / 4, lane % 4), from, source_bytes);
+    const u8* from = row_address(source, row, 4 * a.inputs.pitch);
+    cp_async<I * EIGHT_ROWS>(to_fill, from, source_bytes);
     if constexpr (I < 7) fetch<I + 1>(rows);
   }
 
@@ -134,13 +143,13 @@ struct IntegerGemms {
   DEVICE void logits(float* parts) const {
     constexpr u32 FIRST = 4 * HALF * EIGHT_ROWS, SECOND = FIRST + 2 * EIGHT_ROWS;
     const u32 lane = threadIdx.x % WARP;
-    const u32 left = address(lane % 16, lane / 16), right = address(lane % 16, 2 + lane / 16);
+    const u32 left = to_read, right = to_read ^ 32;
     const uint4 upper[2] = {ldmatrix<FIRST>(left), ldmatrix<FIRST>(right)};
     const uint4 lower[2] = {ldmatrix<SECOND>(left), ldmatrix<SECOND>(right)};
 #pragma unroll
     for (u32 q = 0; q < QUADS; ++q) {
       const float2 z = product(upper, weights[q]), more = product(lower, weights[q]);
-      store4(parts + line_of(slot(q * RUN)) + lane / 4 * 8 + 4 * HALF,
+      store4(parts + line_of(slot(threadIdx.x, q * RUN)) + lane / 4 * 8 + 4 * HALF,
              scaled({z.x, z.y, more.x, more.y}, weights_down[q]));
     }
   }
@@ -148,11 +157,17 @@ struct IntegerGemms {
   // `ldmatrix` transposes pairs of bytes, so a register arrives with two rows of two columns.
   template <u32 HALF>
   DEVICE void transpose() {
+    constexpr u32 FIRST = 4 * HALF * EIGHT_ROWS, SECOND = FIRST + 2 * EIGHT_ROWS;
+    const auto sorted = [](u32 p, u32 q, u32 r, u32 s) {
+      return uint4{__byte_perm(p, q, 0x6420), __byte_perm(p, q, 0x7531), __byte_perm(r, s, 0x6420),
+                   __byte_perm(r, s, 0x7531)};
+    };
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) {
-      const uint4 m = ldmatrix<4 * HALF * EIGHT_ROWS, true>(address(threadIdx.x % WARP, i));
-      transposed[i][HALF] = {__byte_perm(m.x, m.y, 0x6420), __byte_perm(m.x, m.y, 0x7531),
-                             __byte_perm(m.z, m.w, 0x6420), __byte_perm(m.z, m.w, 0x7531)};
+    for (u32 i = 0; i < 4; i += 2) {
+      const uint4 upper = ldmatrix<FIRST, true>(to_read ^ 16 * i),
+                  lower = ldmatrix<SECOND, true>(to_read ^ 16 * i);
+      transposed[i][HALF] = sorted(upper.x, upper.y, lower.x, lower.y);
+      transposed[i + 1][HALF] = sorted(upper.z, upper.w, lower.z, lower.w);
     }
   }
 
@@ -189,7 +204,7 @@ struct IntegerGemms {
     for (u32 q = 0; q < QUADS; ++q) {
       const u32 lane = threadIdx.x % WARP;
       const uint4 dz[2] = {grads->limbs[q][0][lane], grads->limbs[q][1][lane]};
-      const float down = grads->down[slot(q * RUN)];
+      const float down = grads->down[slot(threadIdx.x, q * RUN)];
 #pragma unroll
       for (u32 i = 0; i < 4; ++i) {
         const float2 sum = product(transposed[i], dz);

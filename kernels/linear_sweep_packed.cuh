@@ -15,7 +15,8 @@
 // The two products come from a class `Gemms`, which has:
 //
 //   SLOTS, WEIGHTS, RUN   the block's slots, a thread's weights, and how many in a row share a slot
-//   slot(i), column(i)    which weight a thread's number i is
+//   slot(thread, i)       the slot of a thread's weight i
+//   first_column(thread)  plus offset(i), that weight's column
 //   owns_weights()        false in a thread that only holds a copy
 //   fetch(rows), drain()  start to load the next chunk, and wait for the last such load
 //   forward(w, parts, count), store_grads(slot, grads), backward(sums, count)
@@ -30,6 +31,20 @@ constexpr u32 CHUNK = 2 * WARP, WARP_COLUMNS = 64, MOST_HEADS = 3;
 constexpr u32 QUAD_FLOATS = 4 * CHUNK + 32;
 DEVICE u32 line_of(u32 slot) {
   return slot / 4 * QUAD_FLOATS + slot % 4 * CHUNK + slot % 2 * 4 + (slot & 2) * 8;
+}
+
+// Keeps the compiler from working a value out again at each use, or from keeping its parts.
+DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The address of a row, in one multiply-add.
+template <class T>
+DEVICE const T* row_address(const T* first, u32 row, u32 row_bytes) {
+  const T* address;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes), "l"(first));
+  return address;
 }
 
 // Walks through a launch's chunks. A loss that needs means over a batch of several chunks goes
@@ -48,61 +63,75 @@ struct Chunk {
 
   // The sample of row l + 32 `half`. Past the list's end it is the last, whose gradient is dropped.
   DEVICE const Sample& sample(const SweepArgs& a, const Sample* list, u32 half) const {
-    return list[min(step * a.batch + first + threadIdx.x % WARP + half * WARP, a.total - 1)];
+    const u32 at = min(step * a.batch + first + threadIdx.x % WARP + half * WARP, a.total - 1);
+    return *row_address(list, at, sizeof(Sample));
   }
   DEVICE uint2 row_numbers(const SweepArgs& a, const Sample* list) const {
-    return {sample(a, list, 0).row, sample(a, list, 1).row};
+    return {__ldg(&sample(a, list, 0).row), __ldg(&sample(a, list, 1).row)};
   }
 };
 
 // What a model's warp keeps from chunk to chunk. It lives in shared memory, since every warp would
 // pay for it in registers. Each array has an element for each lane.
-struct LossState {
+struct alignas(128) LossState {
   float total[WARP];
   float2 mean_terms[WARP];
   float4 bias[MOST_HEADS];  // the bias, its gradient, and Adam's moments
   const float* side;
   Knob knob;
-  u32 kind, unused[3];
+  u32 kind;
 };
 
 template <class Gemms, bool ADAM>
 struct PackedSweep {
   static constexpr u32 SLOTS = Gemms::SLOTS, WEIGHTS = Gemms::WEIGHTS;
+  // With eight slots the sums would spill, so between a batch's chunks they wait in shared memory.
+  static constexpr bool PARKS_SUMS = SLOTS == 8;
   static constexpr u32 WARP_FLOATS = SLOTS / 4 * QUAD_FLOATS;
 
   const SweepArgs& a;
-  const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-  const HeadSlot* const slots = a.slots + blockIdx.x * SLOTS;
-  const Sample* const list = a.samples + u64(a.models[slots->model].group) * a.total;
-  const float decay = a.models[slots->model].optimizer.decay;
-  const bool has_model = warp < SLOTS && slots[warp].head == 0;
+  const u32 warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
+  const Sample* const list = a.samples + u64(a.models[slot_of_block(0).model].group) * a.total;
+  const float decay = a.models[slot_of_block(0).model].optimizer.decay;
+  const bool has_model = owns_model(warp);
 
   // Dynamic shared memory, in this order. `packed` in cuda.rs has the same sum.
   LossState* const states = reinterpret_cast<LossState*>(dynamic_shared());  // [SLOTS]
   float* const parts = reinterpret_cast<float*>(states + SLOTS);             // [warp][WARP_FLOATS]
   float4* const moments = reinterpret_cast<float4*>(parts + warps * WARP_FLOATS);
-  Gemms gemms{a, reinterpret_cast<u8*>(moments + (ADAM ? blockDim.x * WEIGHTS / 2 : 0))};
+  float4* const parked = moments + (ADAM ? blockDim.x * WEIGHTS / 2 : 0);
+  Gemms gemms{a, reinterpret_cast<u8*>(
+                     parked + (PARKS_SUMS && a.batch > CHUNK ? blockDim.x * WEIGHTS / 4 : 0))};
 
   float w[WEIGHTS], sums[WEIGHTS] = {};
 
   DEVICE PackedSweep(const SweepArgs& a) : a(a) {}
 
-  // Adam's m and v for a thread's weights i and i + 1, which no other thread touches.
-  DEVICE float4& moments_of(u32 i) const { return moments[i / 2 * blockDim.x + threadIdx.x]; }
+  DEVICE HeadSlot slot_of_block(u32 slot) const {
+    return a.slots[opaque(blockIdx.x) * SLOTS + slot];
+  }
 
-  // Calls `visit(i, model, index)` for each weight of this thread that a model has.
+  DEVICE bool owns_model(u32 warp) const { return warp < SLOTS && slot_of_block(warp).head == 0; }
+
+  // Adam's m and v for a thread's weights i and i + 1, which no other thread touches.
+  DEVICE float4& moments_of(u32 i) const {
+    return moments[(warp * WEIGHTS / 2 + i / 2) * WARP + threadIdx.x % WARP];
+  }
+
+  // Calls `visit(i, model, index)` for each weight of this thread that a model has. The addresses
+  // are worked out afresh, since keeping them from the launch's start to its end would spill.
   template <class Visit>
   DEVICE void each_weight(Visit visit) const {
+    const u32 thread = opaque(threadIdx.x), column = Gemms::first_column(thread);
 #pragma unroll
     for (u32 first = 0; first < WEIGHTS; first += Gemms::RUN) {
-      const HeadSlot slot = slots[Gemms::slot(first)];
+      const HeadSlot slot = slot_of_block(Gemms::slot(thread, first));
       const Model model = a.models[slot.model];
       const u32 width = slot.head < MOST_HEADS ? a.inputs.width : 0;
-      const u64 start = model.weights + u64(slot.head) * width;
+      const u64 start = model.weights + u64(slot.head) * width + column;
 #pragma unroll
       for (u32 i = first; i < first + Gemms::RUN; ++i) {
-        if (Gemms::column(i) < width) visit(i, model, start + Gemms::column(i));
+        if (column + Gemms::offset(i) < width) visit(i, model, start + Gemms::offset(i));
       }
     }
   }
@@ -119,8 +148,9 @@ struct PackedSweep {
       reinterpret_cast<float2*>(&moments_of(i))[i % 2] = {model.optimizer.first[at],
                                                           model.optimizer.second[at]};
     });
-    if (!has_model) return;
-    const Model& model = a.models[slots[warp].model];
+    const u32 lane = opaque(threadIdx.x) % WARP, warp = opaque(threadIdx.x) / WARP;
+    if (!owns_model(warp)) return;
+    const Model& model = a.models[slot_of_block(warp).model];
     LossState& state = states[warp];
     state.total[lane] = 0.0f;
     state.mean_terms[lane] = {};
@@ -143,8 +173,9 @@ struct PackedSweep {
         model.optimizer.second[at] = own.y;
       });
     }
-    if (!has_model) return;
-    const Model& model = a.models[slots[warp].model];
+    const u32 lane = opaque(threadIdx.x) % WARP, warp = opaque(threadIdx.x) / WARP;
+    if (!owns_model(warp)) return;
+    const Model& model = a.models[slot_of_block(warp).model];
     const float total = warp_sum(states[warp].total[lane]);
     if (lane == 0) *model.total += total;
     if (lane < heads_of(model.kind)) {
@@ -160,8 +191,19 @@ struct PackedSweep {
     return ADAM ? adam(rate, weight, g, m, v) : fmaf(-rate.step, g, weight);
   }
 
+  DEVICE void read_answers(const Chunk& chunk, Example (&e)[2]) const {
+    const float* side = states[warp].side;
+#pragma unroll
+    for (u32 i = 0; i < 2; ++i) {
+      const Sample& sample = chunk.sample(a, list, i);
+      e[i].answer = float(__ldg(&sample.answer));
+      e[i].side = side ? __ldg(side + __ldg(&sample.position)) : 0.0f;
+    }
+  }
+
   // Lane l takes rows l and l + 32 of the chunk, whose answers and side data are in `e`.
   DEVICE void loss(const Chunk& chunk, Example (&e)[2]) {
+    const u32 lane = opaque(threadIdx.x) % WARP, warp = opaque(threadIdx.x) / WARP;
     LossState& state = states[warp];
     const Loss<> loss{state.kind};
     const u32 heads = heads_of(loss.kind), batch_rows = chunk.batch_rows(a);
@@ -170,11 +212,10 @@ struct PackedSweep {
     for (u32 h = 0; h < MOST_HEADS; ++h) {
       float2 z = {};
       if (h < heads) {
-        const float* line = parts + line_of(warp + h) + 2 * lane;
-#pragma unroll
-        for (u32 from = 0; from < WARPS; ++from) {
-          if (from >= warps) continue;
-          const float2 part = *reinterpret_cast<const float2*>(line + from * WARP_FLOATS);
+        const float* line = parts + opaque(line_of(warp + h) + 2 * lane);
+#pragma unroll 4
+        for (u32 from = 0; from < warps; ++from, line += WARP_FLOATS) {
+          const float2 part = *reinterpret_cast<const float2*>(line);
           z = {z.x + part.x, z.y + part.y};
         }
         z = {z.x + state.bias[h].x, z.y + state.bias[h].x};
@@ -213,8 +254,26 @@ struct PackedSweep {
       if (lane != 0) continue;
       float4 bias = state.bias[h];
       bias.y += sum;
-      if (chunk.is_last(a)) bias.x = updated(a.rates[chunk.step], bias.x, bias.y, bias.z, bias.w), bias.y = 0.0f;
+      if (chunk.is_last(a))
+        bias.x = updated(a.rates[chunk.step], bias.x, bias.y, bias.z, bias.w), bias.y = 0.0f;
       state.bias[h] = bias;
+    }
+  }
+
+  DEVICE void park_sums() const {
+#pragma unroll
+    for (u32 i = 0; i < WEIGHTS; i += 4) {
+      parked[(warp * WEIGHTS / 4 + i / 4) * WARP + threadIdx.x % WARP] = {sums[i], sums[i + 1],
+                                                                          sums[i + 2], sums[i + 3]};
+    }
+  }
+
+  DEVICE void unpark_sums(bool are_zero) {
+#pragma unroll
+    for (u32 i = 0; i < WEIGHTS; i += 4) {
+      const float4 four =
+          are_zero ? float4{} : parked[(warp * WEIGHTS / 4 + i / 4) * WARP + threadIdx.x % WARP];
+      sums[i] = four.x, sums[i + 1] = four.y, sums[i + 2] = four.z, sums[i + 3] = four.w;
     }
   }
 
@@ -237,16 +296,8 @@ struct PackedSweep {
     uint2 next_rows = ahead.row_numbers(a, list);
     load_state();
     for (; chunk.step < a.end_step; chunk = chunk.next(a)) {
-      Example e[2];
-      if (has_model) {
-        const float* side = states[warp].side;
-#pragma unroll
-        for (u32 i = 0; i < 2; ++i) {
-          const Sample& sample = chunk.sample(a, list, i);
-          e[i].answer = float(sample.answer);
-          e[i].side = side ? side[sample.position] : 0.0f;
-        }
-      }
+      Example e[2] = {};
+      if (has_model) read_answers(chunk, e);
       gemms.forward(w, parts + warp * WARP_FLOATS, chunk.rows(a));
       gemms.fetch(next_rows);
       ahead = ahead.next(a);
@@ -256,8 +307,13 @@ struct PackedSweep {
       __syncthreads();
       if (chunk.only_means) continue;
       const Rate rate = a.rates[chunk.step];
+      if (PARKS_SUMS) unpark_sums(chunk.first == 0);
       gemms.backward(sums, chunk.rows(a));
-      if (chunk.is_last(a)) update(rate);
+      if (chunk.is_last(a)) {
+        update(rate);
+      } else if (PARKS_SUMS) {
+        park_sums();
+      }
     }
     gemms.drain();
     store_state();

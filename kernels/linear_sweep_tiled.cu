@@ -18,10 +18,11 @@ struct TiledGemms {
     float4 of[SLOTS][CHUNK + 2];
   };
 
-  DEVICE static u32 slot(u32 i) { return i / RUN ^ threadIdx.x % 4; }
-  DEVICE static u32 column(u32 i) {
-    return threadIdx.x / WARP * WARP_COLUMNS + threadIdx.x % 16 * RUN + i % RUN;
+  DEVICE static u32 slot(u32 thread, u32 i) { return i / RUN ^ thread % 4; }
+  DEVICE static u32 first_column(u32 thread) {
+    return thread / WARP * WARP_COLUMNS + thread % 16 * RUN;
   }
+  DEVICE static u32 offset(u32 i) { return i % RUN; }
   DEVICE static bool owns_weights() { return threadIdx.x % WARP < 16; }
 
   const SweepArgs& a;
@@ -31,9 +32,9 @@ struct TiledGemms {
   uint2 rows = {}, next_rows = {};
 
   DEVICE TiledGemms(const SweepArgs& a, u8* shared) : a(a) {
-    const bool inside = column(0) < a.inputs.pitch;
+    const bool inside = first_column(threadIdx.x) < a.inputs.pitch;
     grads = reinterpret_cast<Grads*>(shared);
-    source = reinterpret_cast<const u8*>(a.inputs.words + (inside ? column(0) : 0));
+    source = reinterpret_cast<const u8*>(a.inputs.words + (inside ? first_column(threadIdx.x) : 0));
     scale = inside ? a.scale : 0.0f;
   }
 
@@ -48,7 +49,8 @@ struct TiledGemms {
 #pragma unroll
     for (u32 i = 0; i < 8; ++i) {
       const u32 row = __shfl_sync(ALL_LANES, i < 4 ? rows.x : rows.y, row_of(first, i % 4));
-      x[i / 4][i % 4] = __ldg(reinterpret_cast<const float4*>(source + u64(row) * u32(4 * a.inputs.pitch)));
+      x[i / 4][i % 4] =
+          __ldg(reinterpret_cast<const float4*>(row_address(source, row, 4 * a.inputs.pitch)));
     }
   }
 
@@ -68,7 +70,8 @@ struct TiledGemms {
 #pragma unroll
       for (u32 s = 0; s < SLOTS; ++s) {
         const float* own = w + s * RUN;
-        by_slot[s] = fmaf(own[3], x[i].w, fmaf(own[2], x[i].z, fmaf(own[1], x[i].y, own[0] * x[i].x)));
+        by_slot[s] =
+            fmaf(own[3], x[i].w, fmaf(own[2], x[i].z, fmaf(own[1], x[i].y, own[0] * x[i].x)));
       }
       by_row[i] = exchange(by_slot, 1);
     }
@@ -81,7 +84,7 @@ struct TiledGemms {
     for (u32 first = 0; first < min(count, WARP); first += GROUP) {
       float4 x[2][4];
       load(first, x);
-      float* to = parts + line_of(slot(0)) + 2 * row_of(first, 0);
+      float* to = parts + line_of(slot(threadIdx.x, 0)) + 2 * row_of(first, 0);
       *reinterpret_cast<float2*>(to) = {logit(w, x[0]), logit(w, x[1])};
     }
   }
@@ -105,7 +108,8 @@ struct TiledGemms {
       for (u32 i = 0; i < 8; ++i) {
         const float4 in = x[i / 4][i % 4];
         const float4 four = grads->of[threadIdx.x % 4][row_of(first, i % 4) + i / 4 * WARP];
-        const float dz[SLOTS] = {four.x, four.y, four.z, four.w}, columns[RUN] = {in.x, in.y, in.z, in.w};
+        const float dz[SLOTS] = {four.x, four.y, four.z, four.w},
+                    columns[RUN] = {in.x, in.y, in.z, in.w};
 #pragma unroll
         for (u32 k = 0; k < WEIGHTS; ++k) sums[k] = fmaf(dz[k / RUN], columns[k % RUN], sums[k]);
       }

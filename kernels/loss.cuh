@@ -119,7 +119,9 @@ DEVICE float row_loss(L loss, Knob knob, const Example& e, BatchMeans batch, flo
 }
 
 template <class L>
-DEVICE bool needs_means(L loss) { return IS(loss, SELECTIVE); }
+DEVICE bool needs_means(L loss) {
+  return IS(loss, SELECTIVE);
+}
 
 // Adds a row's terms to a lane's sums, from which the means come.
 DEVICE void add_mean_terms(const Example& e, float2& sums) {

@@ -10,16 +10,16 @@ DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared
 // Starts to copy 16 bytes, past the registers. If `bytes` is 0, zeros arrive and nothing is read.
 template <u32 OFFSET>
 DEVICE void cp_async(u32 to, const void* from, u32 bytes) {
-  asm volatile("cp.async.cg.shared.global [%0 + %3], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes),
-               "n"(OFFSET)
+  asm volatile("cp.async.cg.shared.global [%0 + %3], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(bytes), "n"(OFFSET)
                : "memory");
 }
 
 // Waits for this thread's copies. Other threads may read them only after a barrier.
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Loads four matrices of 8 x 8 16-bit elements. Lanes 8m to 8m + 7 give the rows of matrix m. A lane
-// gets elements 2t and 2t + 1 of row g of each matrix; or, if TRANSPOSED, of column g.
+// Loads four matrices of 8 x 8 16-bit elements. Lanes 8m to 8m + 7 give the rows of matrix m. A
+// lane gets elements 2t and 2t + 1 of row g of each matrix; or, if TRANSPOSED, of column g.
 template <u32 OFFSET, bool TRANSPOSED = false>
 DEVICE uint4 ldmatrix(u32 row) {
   uint4 m;

@@ -35,7 +35,7 @@ enum ScoreRule : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
 struct ReadoutArgs {
   const float* scores;   // [model][head][rows]
   const Sample* listed;  // [group][rows]
-  const u32* rules;   // [model]
+  const u32* rules;      // [model]
   float* confidence;     // [model][rows]
   u8* wrong;             // [model][rows]: the answer is not the cloud's answer
   u32 models, per_group, heads, rows;
@@ -129,39 +129,45 @@ KERNEL(1024) top_scores(TopArgs a) {
 }
 
 // An integer that falls as the float rises. It is its own inverse on bits.
-DEVICE u32 falling(u32 bits) { return bits ^ (int(bits) < 0 ? 0 : 0x7fffffffu); }
+DEVICE u32 falling(u32 bits) { return bits ^ (u32(~(int(bits) >> 31)) >> 1); }
 
 constexpr u32 RADIX_THREADS = 1024, RADIX_BITS = 11;
 
-// What the radix selection knows so far: the top bits of the last wanted key, and how many of the
-// keys that start so are wanted.
+// What the radix selection knows so far: the top bits of the last wanted key, how many of the keys
+// that start so are wanted, and how many of them are not.
 struct Cut {
-  u32 prefix, wanted;
+  u32 prefix, wanted, spare;
 };
 
-// Calls `visit` with the key of each row that counts: not a NaN, nor one that `only` leaves out.
+// Calls `visit` with each row's key. A NaN, or a row that `only` leaves out, is minus infinity.
 template <class Visit>
 DEVICE void each_key(const TopArgs& a, Visit visit) {
   const u64 first = u64(blockIdx.x) * a.rows + threadIdx.x;
   const float* confidence = a.confidence + first;
-  const u8* only = a.only + first;
-  const auto take = [&](u32 i) {
-    const float value = __ldg(confidence + i);
-    if ((!a.only || __ldg(only + i)) && value == value) visit(falling(__float_as_uint(value)));
+  // With no `only` any bytes will do, and reading them is cheaper than a branch.
+  const u8* only = (a.only ? a.only : reinterpret_cast<const u8*>(a.confidence)) + first;
+  const u32 all = !a.only;
+  const auto key = [&](u32 i) {
+    const float value = fmaxf(__ldg(confidence + i), minus_infinity());
+    return falling(__float_as_uint(__ldg(only + i) | all ? value : minus_infinity()));
   };
   u32 row = threadIdx.x;
   for (; row + 3 * RADIX_THREADS < a.rows; row += 4 * RADIX_THREADS) {
+    const u32 keys[4] = {key(0), key(RADIX_THREADS), key(2 * RADIX_THREADS),
+                         key(3 * RADIX_THREADS)};
 #pragma unroll
-    for (u32 i = 0; i < 4; ++i) take(i * RADIX_THREADS);
+    for (const u32 each : keys) visit(each);
     confidence += 4 * RADIX_THREADS, only += 4 * RADIX_THREADS;
   }
-  for (u32 i = 0; row + i < a.rows; i += RADIX_THREADS) take(i);
+  for (u32 i = 0; row + i < a.rows; i += RADIX_THREADS) visit(key(i));
 }
 
+DEVICE u32 power_of_two_from(u32 count) { return 1u << (32 - __clz(max(count, 1) - 1)); }
+
 // Sorting all rows takes rows * log^2(rows) steps, though a bracket wants a fiftieth of them.
-// This variant finds the last wanted key, 11 bits at a time: a histogram of the keys that match so
-// far shows which bin holds it. Only the keys above that cut are then sorted, in shared memory.
-// They arrive in any order, and the sort makes the result the same.
+// This variant closes in on the last wanted key, 11 bits at a time: a histogram of the keys that
+// match so far shows which bin holds it. Once the keys down to that bin fit in shared memory, they
+// alone are sorted there. They arrive in any order, and the sort makes the result the same.
 //
 // Dynamic shared memory has the histogram, and then room for `count`, up to a power of two.
 KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
@@ -170,42 +176,42 @@ KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
   uint2* bins = reinterpret_cast<uint2*>(dynamic_shared());  // two for each thread
   float* keys = reinterpret_cast<float*>(bins + RADIX_THREADS);
   bins[threadIdx.x] = {};
-  if (threadIdx.x == 0) cut = {0, a.count}, kept = 0;
+  if (threadIdx.x == 0) kept = 0;
   __syncthreads();
 
-  // If there are too few keys, no bin holds the last, and every finite key is above the cut.
+  // The keys below `last` are kept. If they are too few, the rest of the wanted ones equal it.
   u32 last = falling(__float_as_uint(minus_infinity()));
-  for (u32 known = 0; a.count <= a.rows; known += RADIX_BITS) {
-    const Cut so_far = cut;
-    if (known > 32) last = so_far.prefix;
-    if (known > 32) break;
-    const u32 mask = ~(~0u >> known), shift = max(32 - int(known + RADIX_BITS), 0);
+  Cut so_far = {0, a.count, 0};
+  for (u32 known = 0; known < 32 && a.count < a.rows; known += RADIX_BITS) {
+    const u32 shift = max(32 - int(known + RADIX_BITS), 0), span = ~0u >> known;
     each_key(a, [&](u32 key) {
-      if ((key & mask) == so_far.prefix) atomicAdd(&bins->x + ((key & ~mask) >> shift), 1);
+      if (key - so_far.prefix <= span) atomicAdd(&bins->x + ((key - so_far.prefix) >> shift), 1);
     });
     __syncthreads();
     const uint2 own = bins[threadIdx.x];
     bins[threadIdx.x] = {};
-    const u32 before = sum_before(own.x + own.y), through = before + own.x + own.y;
-    if (before < so_far.wanted && so_far.wanted <= through) {
-      const bool second = so_far.wanted > before + own.x;
-      cut = {so_far.prefix | (2 * threadIdx.x + second) << shift,
-             so_far.wanted - before - (second ? own.x : 0)};
-    }
-    if (threadIdx.x == RADIX_THREADS - 1 && through < so_far.wanted) cut.wanted = 0;
+    const u32 before = sum_before(own.x + own.y), middle = before + own.x, end = middle + own.y;
+    const u32 wanted = so_far.wanted, start = so_far.prefix + (2 * threadIdx.x << shift);
+    if (before < wanted && wanted <= middle) cut = {start, wanted - before, middle - wanted};
+    if (middle < wanted && wanted <= end)
+      cut = {start + (1 << shift), wanted - middle, end - wanted};
     __syncthreads();
-    if (cut.wanted == 0) break;
+    so_far = cut;
+    const bool bin_fits = a.count + so_far.spare <= power_of_two_from(a.count);
+    last = so_far.prefix + (bin_fits << shift);
+    if (bin_fits) break;
   }
 
   each_key(a, [&](u32 key) {
     if (key < last) keys[atomicAdd(&kept, 1)] = __uint_as_float(falling(key));
   });
   __syncthreads();
-  const u32 padded = 1u << (32 - __clz(max(kept, 1) - 1));
+  const u32 padded = power_of_two_from(kept);
   for (u32 i = kept + threadIdx.x; i < padded; i += RADIX_THREADS) keys[i] = minus_infinity();
   sort_falling(keys, padded);
   for (u32 i = threadIdx.x; i < a.count; i += RADIX_THREADS) {
-    a.thresholds[u64(blockIdx.x) * a.count + i] = i < kept ? keys[i] : __uint_as_float(falling(last));
+    a.thresholds[u64(blockIdx.x) * a.count + i] =
+        i < kept ? keys[i] : __uint_as_float(falling(last));
   }
 }
 
@@ -395,8 +401,8 @@ KERNEL(SWEEP_THREADS) threshold_sweep_shared(SweepArgs a) {
   sweep_pairs(a, reinterpret_cast<u64*>(dynamic_shared()));
 }
 
-// Shared memory has no 64-bit atomic add, so the variant above spins on a compare-and-swap, and most
-// rows mark index 0. This one marks the two halves apart, with the native 32-bit add.
+// Shared memory has no 64-bit atomic add, so the variant above spins on a compare-and-swap, and
+// most rows mark index 0. This one marks the two halves apart, with the native 32-bit add.
 KERNEL(SWEEP_THREADS) threshold_sweep_halves(SweepArgs a) {
   sweep_pairs<true>(a, reinterpret_cast<u64*>(dynamic_shared()));
 }

@@ -1,8 +1,9 @@
 """Assembles every kernel for sm_80 and sm_90, prints its resources, and checks its machine code.
 
 It fails if any kernel spills or uses local memory; if a `tiled-8x8` kernel's inner loop lacks
-128-bit loads or is under 70% FFMA; if a `vector` kernel has no 128-bit global load; or if a
-`tensor` kernel has no HMMA in a loop. Nothing is run, so it needs no GPU.
+128-bit loads or is under 70% FFMA; if a `vector` kernel has no 128-bit global load; if a
+`tensor` kernel has no HMMA in a loop; if an `integer` kernel lacks IMMA, LDSM or LDGSTS; or if a
+default kernel of selection spins on a compare-and-swap. Nothing is run, so it needs no GPU.
 """
 
 import argparse
@@ -28,8 +29,12 @@ LAYERS = [
     for name in ("forward", "input_gradient", "weight_gradient")
 ]
 PADDED = [f"padded_{layer}" for layer in LAYERS if layer.startswith("conv")]
+INTEGER = {"linear_sweep_integer_4", "linear_sweep_integer_8"}
+NATIVE_ATOMICS = {"top_scores_radix", "threshold_sweep_halves"}
 # The rules go by name, so a renamed kernel must not slip out from under them.
 REQUIRED = {
+    *INTEGER,
+    *NATIVE_ATOMICS,
     f"method_loss{VECTOR}",
     *(layer + TOP_F32 for layer in LAYERS),
     *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
@@ -82,6 +87,11 @@ class Kernel:
             found.append("has no 128-bit LDG")
         if TENSOR in self.name and not any(count(each, "HMMA") for each in self.loops):
             found.append("has no HMMA in a loop")
+        if self.name in INTEGER:
+            needed = ("IMMA", "LDSM", "LDGSTS")
+            found += [f"has no {opcode}" for opcode in needed if not count(self.opcodes, opcode)]
+        if self.name in NATIVE_ATOMICS and count(self.opcodes, r"ATOMS\.CAS\w*"):
+            found.append("emulates a shared atomic with a compare-and-swap")
         return [f"{self.name} on sm_{self.architecture} {fault}" for fault in found]
 
 

@@ -63,7 +63,18 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
             "more-models-than-multiprocessors",
             CaseShape { models: 57, width: 3, batch: 5, total: 7, ..adam },
         ),
-        case("floats-in-chunks", CaseShape { width: 251, batch: 67, total: 139, ..floats }),
+        case(
+            "eight-slots-in-chunks",
+            CaseShape {
+                models: 177,
+                width: 2,
+                batch: 67,
+                total: 71,
+                losses: &[Loss::Selective],
+                ..MNIST
+            },
+        ),
+        case("floats-in-chunks", CaseShape { width: 211, batch: 67, total: 139, ..floats }),
         case("classes", CaseShape { models: 4, width: 9, total: 70, ..by_class }),
         extremes(
             "extreme-bytes",

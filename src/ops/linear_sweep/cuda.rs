@@ -40,12 +40,13 @@ fn plain(op: &LinearSweep, _: &GpuInfo) -> Option<Grid> {
 /// a thread. The split says whether each batch takes two passes.
 fn packed(op: &LinearSweep, slots: usize, weights: usize) -> Option<Grid> {
     let warps = op.inputs.width.div_ceil(PACKED_SIDE).max(slots);
-    let moments = op.jobs[0].optimizer.moments.len() * weights * 32;
+    let parks_sums = slots == 8 && op.batch > PACKED_SIDE;
+    let state = (op.jobs[0].optimizer.moments.len() + usize::from(parks_sums)) * weights * 32;
     let needs_means = op.jobs.iter().any(|job| job.objective.loss.spec().batch_means);
     Some(Grid {
         blocks: op.on_gpu.as_ref()?.packed[slots / 8].len() / slots,
         threads: u32::try_from(32 * warps).ok().filter(|&threads| threads <= THREADS)?,
-        shared_bytes: 464 * slots + 4 * warps * (72 * slots + moments),
+        shared_bytes: 512 * slots + 4 * warps * (72 * slots + state),
         split: usize::from(needs_means && op.batch > PACKED_SIDE),
     })
 }
