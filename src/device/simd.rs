@@ -378,7 +378,7 @@ impl<S: Simd> Floats<S> {
 
     /// `exp(-|self|)`. It stops falling at `exp(-60)`, so that products stay clear of subnormals.
     #[inline(always)]
-    fn decay(self) -> Self {
+    pub fn decay(self) -> Self {
         // Adding 1.5 * 2^23 rounds to an integer n, left in the low bits; 127 biases the exponent.
         const ROUND: f32 = 12_582_912.0 + 127.0;
         let simd = self.0;
@@ -399,15 +399,25 @@ impl<S: Simd> Floats<S> {
     /// `1 / (1 + exp(-self))`.
     #[inline(always)]
     pub fn sigmoid(self) -> Self {
-        let e = self.decay();
+        self.sigmoid_from(self.decay())
+    }
+
+    /// The same, given the [`Self::decay`].
+    #[inline(always)]
+    pub fn sigmoid_from(self, e: Self) -> Self {
         self.above(self.like(0.0)).select(self.like(1.0), e) / (e + 1.0)
     }
 
     /// `ln(1 + exp(self))`, finite for any finite input.
     #[inline(always)]
     pub fn softplus(self) -> Self {
+        self.softplus_from(self.decay())
+    }
+
+    /// The same, given the [`Self::decay`].
+    #[inline(always)]
+    pub fn softplus_from(self, e: Self) -> Self {
         // ln(1 + e) = 2 atanh(s), with s = e / (2 + e) at most a third.
-        let e = self.decay();
         let s = e / (e + 2.0);
         let floored = s.at_least(1e-9);
         let square = floored * floored;

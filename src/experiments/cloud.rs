@@ -36,7 +36,8 @@ pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) ->
 /// run would give.
 pub(super) fn identity(context: &Context, architecture: &Architecture, inputs: &str) -> String {
     let ops = AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).chain(OPTIONAL_OPS);
-    let variants = Vec::from_iter(ops.map(|info| context.candidates(info)));
+    let variants =
+        Vec::from_iter(ops.map(|info| (context.candidates(info), context.is_pinned(info))));
     let arithmetic = context.device.arithmetic();
     format!("{:?}", (VERSION, TRAINING_REVISION, arithmetic, variants, architecture, inputs))
 }

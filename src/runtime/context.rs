@@ -136,6 +136,10 @@ impl Context {
         Err(Error::Usage(format!("--variant {op}={variant}: {problem}")))
     }
 
+    pub fn is_pinned(&self, info: &OpInfo) -> bool {
+        self.pinned.contains_key(info.name)
+    }
+
     /// The variants that an op has on this device, the preferred first.
     pub fn variants(&self, info: &OpInfo) -> Vec<Variant> {
         let on_cpu = |&isa: &Isa| Variant {

@@ -8,8 +8,9 @@ use super::pass::{Pass, Rows};
 use crate::device::Buffer;
 use crate::error::{Result, to_u32};
 use crate::nn::Net;
+use crate::ops::AUTOGRAD_OPS;
 use crate::ops::batch::Samples;
-use crate::ops::lenet_step::LenetStep;
+use crate::ops::lenet_step::{self, LenetStep};
 use crate::ops::linear_sweep::{self, LinearSweep};
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::narrow_sweep::{self, NarrowSweep};
@@ -134,11 +135,32 @@ impl<'a> Trainer<'a> {
         })
     }
 
+    /// Whether these sweeps have a fused op, and a variant that the context allows takes it.
+    pub fn fused_op_fits(
+        context: &'a Context,
+        rows: &Rows,
+        config: TrainConfig,
+        sweeps: &[Sweep],
+    ) -> Result<bool> {
+        let seeds = vec![0; rows.listed.groups];
+        let mut trainer = Self::without_path(
+            context,
+            rows,
+            &seeds,
+            config,
+            sweeps.iter().map(|sweep| &sweep.net),
+        )?;
+        trainer.sweeps = sweeps.to_vec();
+        Ok(trainer.lenet(rows)?.is_some()
+            || trainer.fused(rows)?.is_some_and(|op| context.choose(&*op).is_ok()))
+    }
+
     fn models(&self) -> usize {
         self.sweeps.iter().map(|sweep| sweep.objective.models()).sum()
     }
 
-    /// The fused step, if this is one LeNet in f32 and the device can run that op.
+    /// The fused step, if this is one LeNet in f32 and the device can run that op. A user who pins
+    /// one of the autograd's ops wants to see it train, and so gets the autograd.
     fn lenet(&self, rows: &Rows) -> Result<Option<LenetStep>> {
         let Self { context, config, rates, .. } = self;
         let [Sweep { net, objective }] = &self.sweeps[..] else { return Ok(None) };
@@ -146,7 +168,9 @@ impl<'a> Trainer<'a> {
             && matches!(objective.loss, Loss::CrossEntropy(_))
             && rows.inputs.are_bytes()
             && !config.augment
-            && context.precision == Precision::F32;
+            && context.precision == Precision::F32
+            && (context.is_pinned(&lenet_step::INFO)
+                || !AUTOGRAD_OPS.iter().any(|info| context.is_pinned(info)));
         let images = (&rows.inputs, rows.scaling, self.order());
         let state = (objective, &self.optimizers[0]);
         let op = takes.then(|| LenetStep::new(&context.device, images, config.batch, rates, state));

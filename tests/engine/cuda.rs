@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::run::assert_diverged_models_are_left_out;
@@ -21,12 +22,13 @@ fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
 /// [`SMALL`] with half of its cloud model's epochs, which take most of the time here.
 const SHORT: &str = "run mnist-odd-even --data-dir data --cloud-epochs 3 --epochs 4 --grid 3";
 
-const TOO_LARGE: [&str; 6] = [
+const TOO_LARGE: [&str; 7] = [
     "op/linear-sweep/too-wide/staged",
     "op/linear-sweep/wide-floats/staged",
     "op/linear-sweep/too-wide/tensor-tf32",
     "op/linear-sweep/too-wide/tensor-bf16",
     "op/linear-sweep/too-wide/tensor-f16",
+    "op/threshold-sweep/beyond-shared/halves",
     "op/threshold-sweep/beyond-shared/shared",
 ];
 
@@ -48,7 +50,14 @@ fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
         let summary =
             check.env("EMULATOR_ORDER", order).env("EMULATOR_LOG", sandbox.path("log")).json();
         assert_eq!(summary["device"], "emulator");
-        assert_eq!(with_status(&summary, "skipped"), TOO_LARGE);
+        // `integer` takes only bytes and `tiled` only floats, and each case suits one of them.
+        let (by_type, by_size): (Vec<_>, Vec<_>) =
+            with_status(&summary, "skipped").into_iter().partition(|name| {
+                name.starts_with("op/linear-sweep/")
+                    && (name.ends_with("/integer") || name.ends_with("/tiled"))
+            });
+        assert!(by_type.iter().map(|name| name.rsplit_once('/').unwrap().0).all_unique());
+        assert_eq!(by_size, TOO_LARGE);
         let ran = fs::read_to_string(sandbox.path("log")).unwrap();
         assert_eq!(ran.lines().map(String::from).collect::<BTreeSet<_>>(), entries);
         summary
@@ -133,11 +142,12 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
         command
     };
     for (card, flags, variant) in [
-        ("sm_86", "--batch 64", "staged"),
-        ("sm_86", "--batch 200", "plain"),
-        ("sm_90", "--batch 200", "staged"),
+        ("sm_86", "--batch 64", "integer"),
+        ("sm_86", "--batch 200", "integer"),
+        ("sm_90", "--batch 200 --variant linear-sweep=staged", "staged"),
     ] {
-        assert_eq!(on(card, flags).json()["variants"]["linear-sweep"][0], variant);
+        let variants = &on(card, flags).json()["variants"];
+        assert_eq!([&variants["linear-sweep"][0], &variants["lenet-step"][0]], [variant, "fused"]);
     }
     on("sm_86", "--batch 200 --variant linear-sweep=staged")
         .says(1, &["cannot take these shapes", "--batch"]);

@@ -152,40 +152,51 @@ fn compare_judges_each_case_and_fails_on_a_slowdown() {
 #[test]
 fn a_run_takes_the_remembered_tuning_unless_told_not_to_or_it_is_damaged() {
     let sandbox = Sandbox::with_small_data();
-    let adam = |flags: &str| {
-        // Without this, a cached cloud model would not run Adam at all.
-        let _ = fs::remove_dir_all(sandbox.path("cache/clouds"));
-        sandbox.cpu(&format!("{SMALL} {flags}")).json()["variants"]["adam"][0].clone()
+    let sweep = |flags: &str| {
+        sandbox.cpu(&format!("{SMALL} {flags}")).json()["variants"]["linear-sweep"][0].clone()
     };
-    let default = adam("");
+    let default = sweep("");
     let mut tuning = sandbox.cpu("tune").json();
     let file = fs::read_dir(sandbox.path("cache/tuning")).unwrap().next().unwrap().unwrap().path();
     assert_eq!(serde_json::from_slice::<Value>(&fs::read(&file).unwrap()).unwrap(), tuning);
-    let tuned =
-        tuning["ops"].as_array_mut().unwrap().iter_mut().find(|op| op["op"] == "adam").unwrap();
+    let tuned = tuning["ops"]
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .find(|op| op["op"] == "linear-sweep")
+        .unwrap();
     assert!(tuned["variants"][0]["seconds"].is_f64());
     tuned["variants"].as_array_mut().unwrap().sort_by_key(|trial| trial["variant"] != "scalar");
     fs::write(&file, tuning.to_string()).unwrap();
-    assert_eq!([adam(""), adam("--no-tune")], ["scalar".into(), default.clone()]);
+    assert_eq!([sweep(""), sweep("--no-tune")], ["scalar".into(), default.clone()]);
     fs::write(&file, "{").unwrap();
-    assert_eq!(adam(""), default);
+    assert_eq!(sweep(""), default);
 }
 
 #[test]
 fn a_profile_counts_every_call_and_changes_no_result() {
     let sandbox = Sandbox::with_small_data();
     let profiled = sandbox.cpu(SMALL).arg("--profile").json();
-    let adam = profiled["profile"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|kernel| kernel["op"] == "adam")
-        .unwrap();
-    assert_eq!(adam["calls"], 6 * 331_u32.div_ceil(64));
+    let calls = |report: &Value, op: &str| {
+        let kernels = report["profile"].as_array().unwrap();
+        kernels.iter().find(|kernel| kernel["op"] == op).map(|kernel| kernel["calls"].clone())
+    };
+    assert_eq!([calls(&profiled, "lenet-step"), calls(&profiled, "adam")], [Some(6.into()), None]);
+    // A pinned op of the autograd must be seen to train.
+    let pinned = sandbox.cpu(&format!("{SMALL} --profile --variant adam=scalar")).json();
+    assert_eq!(calls(&pinned, "adam"), Some((6 * 331_u32.div_ceil(64)).into()));
+
+    // The kernels and the host account for the whole run between them.
+    let kernels = profiled["profile"].as_array().unwrap().iter().map(|kernel| &kernel["seconds"]);
+    let host = profiled["host_seconds"].as_object().unwrap();
+    assert!(host["data"].as_f64().unwrap() > 0.0 && host["startup"].as_f64().unwrap() > 0.0);
+    let parts: f64 = kernels.chain(host.values()).map(|seconds| seconds.as_f64().unwrap()).sum();
+    let whole = profiled["seconds"]["total"].as_f64().unwrap() + host["startup"].as_f64().unwrap();
+    assert!((parts - whole).abs() < 1e-6, "{parts} of {whole}");
     assert_eq!(profiled["results"], Sandbox::with_small_data().cpu(SMALL).json()["results"]);
     assert_has(
         &sandbox.cpu(SMALL).arg("--profile").outputs(0).0,
-        &["linear-sweep", "calls", "share"],
+        &["linear-sweep", "calls", "share", "(host)"],
     );
     sandbox
         .cpu(SMALL)

@@ -71,7 +71,7 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     (0..scores.models).map(of_model).collect()
 }
 
-/// A contender for each path, the default first, all from one start. With `baseline`, the first
+/// A contender for each path that can run, the default first, all from one start. With `baseline`, the first
 /// also runs once here, and its start, batches and final losses are kept for libtorch.
 fn training<'a>(
     bench: &'a Bench<'a>,
@@ -90,6 +90,9 @@ fn training<'a>(
     for &fuse in fused {
         let variant = if fuse { "fused" } else { "autograd" };
         let sweep = sweep()?;
+        if fuse && !Trainer::fused_op_fits(context, rows, config, std::slice::from_ref(&sweep))? {
+            continue;
+        }
         let kernel = [match sweep.net.as_narrow() {
             Some(_) => &narrow_sweep::TRAIN,
             None if sweep.net.is_lenet() => &lenet_step::INFO,
@@ -101,9 +104,6 @@ fn training<'a>(
         }
         let mut trainer =
             Trainer::new(context, rows, &[0], config, std::slice::from_ref(&sweep), fuse)?;
-        if fuse && !trainer.is_fused() {
-            continue;
-        }
         if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
             let start = sweep.net.read(device)?.concat();
             trainer.epoch()?;

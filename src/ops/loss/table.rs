@@ -223,7 +223,7 @@ impl Loss {
             Self::CrossEntropy(_) => unreachable!("it has a scalar form, for any number of heads"),
             Self::OneSided | Self::OneClass | Self::Bounded => {
                 let sides = self.sides(knob).expect("these three have sides");
-                let (loss, grad) = Sides::splat(y, sides).loss(answer, z[0]);
+                let (loss, grad) = Sides::splat(y, sides).loss(answer, z[0], z[0].decay());
                 (loss, [grad, zero, zero])
             }
             Self::Gated => {
@@ -304,17 +304,22 @@ impl<S: Simd> Sides<Floats<S>> {
         }
     }
 
-    /// The loss of a logit, and its derivative.
+    /// The loss of a logit whose [`Floats::decay`] is `e`, and its derivative.
     #[inline(always)]
-    pub(in crate::ops) fn loss(self, answer: Floats<S>, z: Floats<S>) -> (Floats<S>, Floats<S>) {
+    pub(in crate::ops) fn loss(
+        self,
+        answer: Floats<S>,
+        z: Floats<S>,
+        e: Floats<S>,
+    ) -> (Floats<S>, Floats<S>) {
         let off = answer - self.class;
         let zero = z.like(0.0);
         let other = (off * off).above(zero);
         let y = other.select(-self.sign, self.sign);
         let weight = other.select(self.weights[1], self.weights[0]);
         let bounded = other.select(zero, self.bounded).above(zero);
-        let s = (-y * z).sigmoid();
-        let loss = bounded.select(s, (-y * z).softplus());
+        let s = (-y * z).sigmoid_from(e);
+        let loss = bounded.select(s, (-y * z).softplus_from(e));
         (weight * loss, weight * (-y * bounded.select(s * (z.like(1.0) - s), s)))
     }
 }

@@ -78,6 +78,8 @@ kernel_struct! {
         strips: [f32; SIDE2 * STRIP1 + TILE],
         strip_grads: [f32; SIDE2 * STRIP1 + TILE],
         pooled_grads: [f32; PIXELS1 * FILTERS1],
+        /// The same, with zeros where ReLU has cut the output.
+        passed_grads: [f32; PIXELS1 * FILTERS1],
         by_filter: [[Term; PIXELS2]; FILTERS2],
         by_pixel: [[Term; FILTERS2]; PIXELS2],
     }
@@ -187,9 +189,10 @@ impl Activations {
         places
     }
 
-    /// The lanes hold a square's four outputs of all six filters, `V` vectors at a time.
+    /// The lanes hold a square's four outputs of all six filters. `R` squares and `V` vectors are
+    /// taken at a time.
     #[inline(always)]
-    fn first_layer<S: Simd, const V: usize>(
+    fn first_layer<S: Simd, const R: usize, const V: usize>(
         &mut self,
         simd: S,
         image: &[u8; SIDE0 * SIDE0],
@@ -198,11 +201,11 @@ impl Activations {
     ) {
         let places = self.load(image, (temporary.squares.len() - 1) as u8);
         let inked =
-            self.inked[..(self.inked_count as usize).next_multiple_of(4)].as_chunks::<4>().0;
-        for (squares, out) in inked.iter().zip(temporary.squares.as_chunks_mut::<4>().0) {
+            self.inked[..(self.inked_count as usize).next_multiple_of(R)].as_chunks::<R>().0;
+        for (squares, out) in inked.iter().zip(temporary.squares.as_chunks_mut::<R>().0) {
             let patches = squares.map(|square| self.strips.as_ptr().wrapping_add(patch_of(square)));
             for first in (0..4 * FILTERS1).step_by(V * S::F32_LANES) {
-                let mut sums = [[Floats::zero(simd); V]; 4];
+                let mut sums = [[Floats::zero(simd); V]; R];
                 let weights = (filters.first.as_flattened()[first..].as_ptr(), 32);
                 // SAFETY: a square's patch lies within its strip, and the vectors end by 32.
                 unsafe { multiply(simd, &mut sums, patches, weights, PATCH * PATCH) };
@@ -253,8 +256,7 @@ impl Activations {
                     unsafe { multiply(simd, &mut sums, x, weights, WINDOW * FILTERS1) };
                 }
                 for (square, z) in (square..).zip(sums.as_chunks::<4>().0) {
-                    for v in 0..V {
-                        let filter = first + v * S::F32_LANES;
+                    for (v, filter) in (0..V).map(|v| (v, first + v * S::F32_LANES)) {
                         let bias = Floats::load(simd, &filters.second_bias, filter);
                         let (out, winner) =
                             pool([z[0][v], z[1][v], z[2][v], z[3][v]], bias, CORNERS2);
@@ -280,10 +282,10 @@ impl Activations {
         x0: &mut [f32],
     ) {
         if const { S::F32_LANES == 16 } {
-            outlined!(simd, self.first_layer::<S, 2>(simd, image, filters, temporary));
+            outlined!(simd, self.first_layer::<S, 4, 2>(simd, image, filters, temporary));
             outlined!(simd, self.second_layer::<S, 8, 1>(simd, filters, x0));
         } else {
-            outlined!(simd, self.first_layer::<S, 3>(simd, image, filters, temporary));
+            outlined!(simd, self.first_layer::<S, 3, 3>(simd, image, filters, temporary));
             outlined!(simd, self.second_layer::<S, 4, 2>(simd, filters, x0));
         }
     }
@@ -351,13 +353,13 @@ impl Activations {
     fn first_backward<S: Simd, const V: usize>(
         &self,
         simd: S,
-        grads: &mut [f32; PIXELS1 * FILTERS1],
+        Temporary { pooled_grads, passed_grads: grads, .. }: &mut Temporary,
         gradients: &mut Gradients,
     ) {
         let zero = Floats::zero(simd);
         for at in (0..grads.len()).step_by(S::F32_LANES) {
             let passes = Floats::load(simd, &self.pooled, at).above(zero);
-            passes.select(Floats::load(simd, grads, at), zero).store(grads, at);
+            passes.select(Floats::load(simd, pooled_grads, at), zero).store(grads, at);
         }
         let mut bias = gradients.first_bias;
         for grads in grads.as_chunks::<{ 8 * FILTERS1 }>().0 {
@@ -406,11 +408,10 @@ impl Activations {
         gradients: &mut Gradients,
     ) {
         outlined!(simd, self.second_backward(simd, dx0, filters, temporary, gradients));
-        let grads = &mut temporary.pooled_grads;
         if const { S::F32_LANES == 16 } {
-            outlined!(simd, self.first_backward::<S, 2>(simd, grads, gradients));
+            outlined!(simd, self.first_backward::<S, 2>(simd, temporary, gradients));
         } else {
-            outlined!(simd, self.first_backward::<S, 4>(simd, grads, gradients));
+            outlined!(simd, self.first_backward::<S, 4>(simd, temporary, gradients));
         }
     }
 }

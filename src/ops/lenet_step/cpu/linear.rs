@@ -40,9 +40,9 @@ pub(super) fn forward<S: Simd>(
                 // SAFETY: the row's length is a whole number of vectors.
                 *w = unsafe { Floats::read(simd, row.as_ptr().add(k)) };
             }
-            for (sums, record) in sums.iter_mut().zip(records.iter()) {
+            for (row, sums) in sums.iter_mut().enumerate() {
                 // SAFETY: so many inputs lie within a record, as is asserted above.
-                let x = unsafe { Floats::read(simd, record.as_ptr().add(from + k)) };
+                let x = unsafe { Floats::read(simd, records[row].as_ptr().add(from + k)) };
                 for (sum, w) in sums.iter_mut().zip(w) {
                     *sum = x.mul_add(w, *sum);
                 }
@@ -97,14 +97,15 @@ unsafe fn add_rows<S: Simd, const FRESH: bool>(
     }
 }
 
-/// The gradient of the inputs of linear layer `number`, before the ReLU that made them.
+/// The gradient of the inputs of linear layer `number`, before the ReLU that made them. It
+/// passes through `sums`, since masking in place compiles to masked stores, which are slow on AMD.
 #[inline(always)]
 pub(super) fn input_gradient<S: Simd>(
     simd: S,
     parameters: &[f32],
     (number, layer): (usize, &Layer),
     record: &Record,
-    dx: &mut Line,
+    [sums, dx]: [&mut Line; 2],
 ) {
     let mut terms = [Term { factor: 0.0, offset: 0 }; UNITS[1]];
     let mut count = 0;
@@ -114,11 +115,11 @@ pub(super) fn input_gradient<S: Simd>(
     }
     let weights = &parameters[layer.weights..layer.end];
     // SAFETY: the biases, of at least 16 floats, follow the last row.
-    unsafe { add_rows::<S, true>(simd, dx, layer.inputs, weights.as_ptr(), &terms[..count]) };
+    unsafe { add_rows::<S, true>(simd, sums, layer.inputs, weights.as_ptr(), &terms[..count]) };
     let zero = Floats::zero(simd);
     for at in (0..layer.inputs.next_multiple_of(TILE)).step_by(S::F32_LANES) {
         let passes = Floats::load(simd, record, X[number] + at).above(zero);
-        passes.select(Floats::load(simd, dx, at), zero).store(dx, at);
+        passes.select(Floats::load(simd, sums, at), zero).store(dx, at);
     }
 }
 

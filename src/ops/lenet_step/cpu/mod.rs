@@ -28,6 +28,8 @@ kernel_struct! {
         gradients: Gradients,
         temporary: Temporary,
         images: [Activations; TILE_ROWS],
+        sums: Line,
+        dx: [Line; TILE_ROWS],
     }
 }
 
@@ -102,7 +104,7 @@ impl Kernel for Passes<'_> {
             let scratch = &mut step.scratch.part_mut(tasks.start, 1)[0];
             (scratch, op.optimizer.parameters.all(), op.inputs.words.all())
         };
-        let Scratch { filters, gradients, temporary, images } = scratch;
+        let Scratch { filters, gradients, temporary, images, sums, dx } = scratch;
         let image_of = |sample: &Sample| {
             let row =
                 bytemuck::cast_slice::<u32, u8>(&words[sample.row as usize * op.inputs.pitch..]);
@@ -139,12 +141,17 @@ impl Kernel for Passes<'_> {
                 let answer = sample.answer as usize;
                 linear::cross_entropy(record, layers[4].outputs, answer, step.samples.len());
             }
-            let mut dx: [Line; TILE_ROWS] = [[0.0; _]; _];
             for (number, layer) in layers[2..].iter().enumerate().rev() {
-                for (record, dx) in records.iter_mut().zip(&mut dx).take(samples.len()) {
+                for (record, dx) in records.iter_mut().zip(dx.iter_mut()).take(samples.len()) {
                     outlined!(
                         simd,
-                        linear::input_gradient(simd, parameters, (number, layer), record, dx)
+                        linear::input_gradient(
+                            simd,
+                            parameters,
+                            (number, layer),
+                            record,
+                            [sums, dx]
+                        )
                     );
                     if number > 0 {
                         record[DZ[number - 1]..][..layer.inputs]
@@ -153,7 +160,7 @@ impl Kernel for Passes<'_> {
                 }
             }
             bytemuck::write_zeroes(gradients);
-            for (image, dx0) in images.iter().zip(&dx).take(samples.len()) {
+            for (image, dx0) in images.iter().zip(dx.iter()).take(samples.len()) {
                 image.backward(simd, dx0, filters, temporary, gradients);
             }
             gradients.store(partial, layers, op.scaling);

@@ -12,6 +12,7 @@ use self::dense::Dense;
 use self::sparse::{Sparse, row_masks};
 use self::state::{Raw, Rows, Update};
 use super::layout::{Job, LinearSweep, Model};
+use crate::device::simd::has_32_registers;
 use crate::ops::batch::Sample;
 use crate::ops::fused::{LossBuffers, split_off};
 use crate::ops::loss::Sides;
@@ -79,10 +80,16 @@ macro_rules! with_vectors {
     };
     ($pack:ident, $N:ident, $body:expr, $($n:tt)*) => {
         match $pack.vectors {
-            $($n => { const $N: usize = $n; outlined!($pack.simd, $body) })*
+            // No code is made for widths that this instruction set never has.
+            $($n if const { $n * S::F32_LANES <= MAX_HEADS } => { const $N: usize = $n; outlined!($pack.simd, $body) })*
             _ => unreachable!("`Pack::new` checked the width"),
         }
     };
+}
+
+/// Whether the sums of four rows of a pack fit in the registers, and not just those of two.
+const fn is_narrow<S: Simd>(vectors: usize) -> bool {
+    vectors <= 2 || has_32_registers::<S>()
 }
 
 enum Products<'a, T> {
@@ -104,6 +111,8 @@ struct Pack<'a, S: Simd> {
     /// For the one-sided models, each `[vector]`: the fields of [`Sides`], of which the sign is 0
     /// in other models' lanes; and the summed loss.
     one_sided: [Aligned<S>; 6],
+    /// `[row]`: one vector of logits' `exp(-|z|)`.
+    decays: Aligned<S>,
     for_loss: LossBuffers,
 }
 
@@ -125,6 +134,7 @@ impl<'a, S: Simd> Pack<'a, S> {
             ],
             outputs: Aligned::zeros(op.batch.next_multiple_of(TILE) * vectors),
             one_sided: std::array::from_fn(|_| Aligned::zeros(vectors)),
+            decays: Aligned::zeros(op.batch),
             for_loss: LossBuffers::new(op.batch),
         }
     }
@@ -201,7 +211,11 @@ impl<'a, S: Simd> Pack<'a, S> {
             let logits = &mut *self.outputs;
             logits.fill(Floats::zero(simd).1);
             match &mut products {
-                Products::Dense(dense) => dense.forward(simd, rows, (weights, vectors), logits),
+                Products::Dense(dense) => with_vectors!(self, N => if const { is_narrow::<S>(N) } {
+                    dense.forward::<S, T, 4, N>(simd, rows, weights, logits);
+                } else {
+                    dense.forward::<S, T, 2, N>(simd, rows, weights, logits);
+                }),
                 Products::Sparse(sparse) => {
                     sparse.gather_masks(samples, next_samples);
                     with_vectors!(self, N => sparse.forward::<S, N>(simd, rows, weights, logits));
@@ -232,7 +246,11 @@ impl<'a, S: Simd> Pack<'a, S> {
             }
             let update = &mut Update { scale: op.scale, ..update };
             match &mut products {
-                Products::Dense(dense) => dense.backward(simd, (grads, vectors), columns, update),
+                Products::Dense(dense) => with_vectors!(self, N => if const { is_narrow::<S>(N) } {
+                    dense.backward::<S, 4, N>(simd, grads, columns, update);
+                } else {
+                    dense.backward::<S, 2, N>(simd, grads, columns, update);
+                }),
                 Products::Sparse(sparse) => {
                     with_vectors!(self, N => sparse.backward::<S, N>(simd, grads, columns, update));
                 }
@@ -299,9 +317,14 @@ impl<'a, S: Simd> Pack<'a, S> {
                 continue;
             }
             let ours = flag.above(sum);
-            for (sample, row) in samples.iter().zip(self.outputs.chunks_exact_mut(self.vectors)) {
+            // In one loop, a row's chain would be too long for the processor to overlap the next.
+            for (e, row) in self.decays.iter_mut().zip(self.outputs.chunks_exact(self.vectors)) {
+                *e = Floats::new(simd, row[vector]).decay().1;
+            }
+            let rows = self.outputs.chunks_exact_mut(self.vectors).zip(self.decays.iter());
+            for (sample, (row, &e)) in samples.iter().zip(rows) {
                 let z = Floats::new(simd, row[vector]);
-                let (loss, grad) = sides.loss(z.like(sample.answer as f32), z);
+                let (loss, grad) = sides.loss(z.like(sample.answer as f32), z, z.with(e));
                 sum = sum + loss;
                 row[vector] = ours.select(grad * per_row, z).1;
             }
