@@ -182,6 +182,43 @@ pub fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
     })
 }
 
+/// Lists the places of the set bits of masks, with a few of them in each. It always writes four
+/// places and keeps those that are real, which is cheaper than a branch that cannot be predicted.
+pub struct Places {
+    places: Vec<u32>,
+    len: usize,
+}
+
+impl Places {
+    /// It has room for this many bits.
+    pub fn new(bits: usize) -> Self {
+        Self { places: vec![0; bits + 4], len: 0 }
+    }
+
+    /// Appends the places of a mask's bits, counted from `first`.
+    #[inline(always)]
+    pub fn push(&mut self, first: usize, mut bits: u64) {
+        let mut at = self.len;
+        self.len += bits.count_ones() as usize;
+        loop {
+            for place in &mut self.places[at..at + 4] {
+                *place = (first as u32).wrapping_add(bits.trailing_zeros());
+                bits &= bits.wrapping_sub(1);
+            }
+            at += 4;
+            if bits == 0 {
+                break;
+            }
+        }
+    }
+
+    /// The places so far. The list then starts afresh.
+    #[inline(always)]
+    pub fn take(&mut self) -> &[u32] {
+        &self.places[..std::mem::take(&mut self.len)]
+    }
+}
+
 /// Asks for the cache line at an address, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(at: *const T) {

@@ -64,8 +64,9 @@ impl Kernel for Readout {
                     self.predictions.wrong.part_mut(model * rows, rows),
                 )
             };
+            // These rules answer 0 or 1, so any other class is as good as 2.
             if of_list.replace(list) != Some(list) {
-                answers = samples.iter().map(|sample| sample.answer).collect();
+                answers = samples.iter().map(|sample| sample.answer.min(2) as u8).collect();
             }
             let inputs = (&logits[..rows], &logits[heads.min(2) * rows - rows..], &answers[..]);
             // With the rule a constant, each loop becomes vector code.
@@ -83,7 +84,7 @@ impl Kernel for Readout {
 #[inline(always)]
 fn read(
     rule: ScoreRule,
-    (first, second, answers): (&[f32], &[f32], &[u32]),
+    (first, second, answers): (&[f32], &[f32], &[u8]),
     confidence: &mut [f32],
     wrong: &mut [u8],
 ) {
@@ -91,7 +92,7 @@ fn read(
     for ((confidence, wrong), ((&z, &t), &cloud)) in confidence.iter_mut().zip(wrong).zip(rows) {
         let (sure, answer) = rule.read(|head| if head == 0 { z } else { t }).unwrap_or_default();
         *confidence = sure;
-        *wrong = u8::from(u32::from(answer) != cloud);
+        *wrong = u8::from(answer != cloud);
     }
 }
 

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 use super::predictions::{Predictions, Thresholds, fires};
 use super::thresholds::FirstFire;
-use crate::device::simd::{ones, pack_flags};
+use crate::device::simd::{Places, ones, pack_flags};
 use crate::runtime::prelude::*;
 
 pub static THRESHOLD_SWEEP: OpInfo = OpInfo::new("threshold-sweep", VARIANTS, cases);
@@ -89,7 +89,7 @@ pub struct ThresholdSweep {
 }
 
 impl ThresholdSweep {
-    /// `fired` must run first. There is at least one pair and one limit.
+    /// `fired` must run first. There is at least one pair, one limit and one threshold.
     pub fn new(
         device: &Device,
         fired: FirstFire,
@@ -98,7 +98,7 @@ impl ThresholdSweep {
     ) -> Result<Self> {
         let mut models = pairs.iter().flat_map(|pair| pair.models());
         assert!(models.all(|model| model < fired.predictions.models));
-        assert!(!pairs.is_empty() && !limits.is_empty());
+        assert!(!pairs.is_empty() && !limits.is_empty() && fired.thresholds.count > 0);
         to_u32(pairs.len())?;
         let scratch = match device.gpu() {
             None => fired.predictions.models * scratch_for_a_model(&fired),
@@ -147,12 +147,18 @@ impl Kernel for CountModels<'_> {
             for ((ever, first), wrong) in
                 ever.iter_mut().zip(first.chunks(64)).zip(wrong.chunks(64))
             {
-                let mut flags = [0; 64];
-                for (flag, &index) in flags.iter_mut().zip(first) {
-                    *flag = u8::from((index as usize) < count);
+                let [mut fires, mut at_once, mut is_wrong] = [[0; 64]; 3];
+                for ((fires, at_once), &index) in fires.iter_mut().zip(&mut at_once).zip(first) {
+                    (*fires, *at_once) = (u8::from(index < count as u32), u8::from(index == 0));
                 }
-                *ever = pack_flags(&flags);
-                ones(*ever).for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
+                is_wrong.iter_mut().zip(wrong).for_each(|(flag, &wrong)| *flag = wrong);
+                *ever = pack_flags(&fires);
+                // Most rows that fire do so at once, and adding them one by one would be a chain.
+                let at_once = *ever & pack_flags(&at_once);
+                let wrongly = (at_once & pack_flags(&is_wrong)).count_ones();
+                counts[0] += u64::from(at_once.count_ones()) + (u64::from(wrongly) << 32);
+                ones(*ever & !at_once)
+                    .for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
             }
             let mut sum = 0;
             for step in counts {
@@ -169,6 +175,7 @@ impl Kernel for SweepPairs<'_> {
     /// A task is one pair.
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+        const RUN: usize = 64;
         let op = self.0;
         let len = scratch_for_a_model(&self.0.fired);
         let (rows, count) = (op.fired.predictions.rows, op.fired.thresholds.count);
@@ -179,17 +186,18 @@ impl Kernel for SweepPairs<'_> {
         let (first, wrong) = unsafe { (op.fired.first.all(), op.fired.predictions.wrong.all()) };
         let of = |model: usize| scratch[model * len..][..len].split_at(count);
         let mut counts = vec![0; count];
+        let mut both_fire = Places::new(rows);
         for number in tasks {
             let mut models = pairs[number].models();
             match (models.next(), models.next()) {
                 (Some(one), Some(other)) => {
                     counts.fill(0);
                     for (word, (a, b)) in of(one).1.iter().zip(of(other).1).enumerate() {
-                        for row in ones(a & b) {
-                            let [a, b] = [one, other].map(|model| model * rows + word * 64 + row);
-                            counts[first[a].max(first[b]) as usize] +=
-                                mark(wrong[a]) + mark(wrong[b]);
-                        }
+                        both_fire.push(64 * word, a & b);
+                    }
+                    for &row in both_fire.take() {
+                        let [a, b] = [one, other].map(|model| model * rows + row as usize);
+                        counts[first[a].max(first[b]) as usize] += mark(wrong[a]) + mark(wrong[b]);
                     }
                     let mut both = 0;
                     for ((here, a), b) in counts.iter_mut().zip(of(one).0).zip(of(other).0) {
@@ -206,11 +214,16 @@ impl Kernel for SweepPairs<'_> {
                     if allowed { (counts.rotate_left(32) ^ 0xffff_ffff).cast_signed() } else { 0 }
                 };
                 let counts = &counts[..count.min(limit.indices as usize)];
-                let highest = counts.iter().fold(0, |highest, &counts| rank(counts).max(highest));
-                let found = counts
-                    .iter()
-                    .position(|&counts| rank(counts) == highest)
-                    .filter(|_| highest >> 32 > 0);
+                // Vector code finds the best run of indices, and only that one is searched.
+                let (mut highest, mut start) = (0, 0);
+                for (run, counts) in counts.chunks(RUN).enumerate() {
+                    let here = counts.iter().fold(0, |here, &counts| rank(counts).max(here));
+                    if here > highest {
+                        (highest, start) = (here, run * RUN);
+                    }
+                }
+                let found = (start..counts.len()).find(|&at| rank(counts[at]) == highest);
+                let found = found.filter(|_| highest >> 32 > 0);
                 // `ThresholdSweep::new` and `FirstFire::new` checked that the numbers fit.
                 let best = found.map_or(Best::NONE, |index| Best {
                     local: counts[index] as u32,

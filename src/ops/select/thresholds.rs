@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::predictions::{Predictions, Thresholds, fires};
-use crate::device::simd::{ones, pack_flags};
+use crate::device::simd::{Places, pack_flags};
 use crate::runtime::prelude::*;
 
 pub static TOP_SCORES: OpInfo = OpInfo::new("top-scores", TOP_VARIANTS, top_cases);
@@ -35,6 +35,7 @@ impl TopScores {
         count: usize,
         only_wrong: bool,
     ) -> Result<Self> {
+        to_u32(predictions.rows)?;
         let scratch = device.zeros(predictions.models * predictions.rows.next_power_of_two())?;
         let thresholds = Thresholds { values: device.zeros(predictions.models * count)?, count };
         Ok(Self { predictions: predictions.clone(), only_wrong, scratch, thresholds })
@@ -57,6 +58,7 @@ impl Kernel for TopScores {
         let rows = self.predictions.rows;
         let count = self.thresholds.count;
         let any = u8::from(!self.only_wrong);
+        let mut passed = Places::new(rows);
         for model in tasks {
             // SAFETY: this model's scratch and thresholds belong to this task, and no task
             // writes the predictions.
@@ -78,16 +80,24 @@ impl Kernel for TopScores {
                 .then(|| f32::from_bits(falling(*keys[..len].select_nth_unstable(rank).1)));
 
             for cut in sampled.into_iter().chain([f32::NEG_INFINITY]) {
-                len = 0;
-                for (confidence, wrong) in confidence.chunks(64).zip(wrong.chunks(64)) {
+                for (word, (confidence, wrong)) in
+                    confidence.chunks(64).zip(wrong.chunks(64)).enumerate()
+                {
                     let mut flags = [0; 64];
                     for ((flag, &sure), &wrong) in flags.iter_mut().zip(confidence).zip(wrong) {
                         *flag = u8::from(sure >= cut) & (wrong | any);
                     }
-                    for row in ones(pack_flags(&flags)) {
-                        keys[len] = falling(confidence[row].to_bits());
-                        len += 1;
-                    }
+                    // The next model's sample would otherwise wait for memory at every row.
+                    (0..64)
+                        .step_by(16)
+                        .for_each(|at| prefetch(confidence.as_ptr().wrapping_add(rows + at)));
+                    prefetch(wrong.as_ptr().wrapping_add(rows));
+                    passed.push(64 * word, pack_flags(&flags));
+                }
+                let rows = passed.take();
+                len = rows.len();
+                for (key, &row) in keys.iter_mut().zip(rows) {
+                    *key = falling(confidence[row as usize].to_bits());
                 }
                 if len >= count {
                     keys[..len].select_nth_unstable(count - 1);
@@ -203,7 +213,7 @@ impl FirstFire {
         inclusive: bool,
     ) -> Result<Self> {
         assert_eq!(thresholds.values.len(), predictions.models * thresholds.count);
-        to_u32(thresholds.count)?;
+        to_u32(thresholds.count.max(predictions.rows))?;
         let first = device.zeros(predictions.confidence.len())?;
         Ok(Self {
             predictions: predictions.clone(),
@@ -254,7 +264,7 @@ impl Kernel for FirstFire {
 fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) {
     const TOGETHER: usize = 8;
     let (Some(&highest), Some(&lowest)) = (list.first(), list.last()) else { return first.fill(0) };
-    let mut between = Vec::with_capacity(confidence.len());
+    let mut between = Places::new(confidence.len());
     for (word, (confidence, first)) in confidence.chunks(64).zip(first.chunks_mut(64)).enumerate() {
         let mut flags = [0; 64];
         for ((flag, first), &sure) in flags.iter_mut().zip(first).zip(confidence) {
@@ -263,11 +273,11 @@ fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) 
             (*flag, *first) =
                 (u8::from(ever & !always), if always { 0 } else { list.len() as u32 });
         }
-        ones(pack_flags(&flags)).for_each(|bit| between.push(word * 64 + bit));
+        between.push(64 * word, pack_flags(&flags));
     }
-    for rows in between.chunks(TOGETHER) {
+    for rows in between.take().chunks(TOGETHER) {
         let sure: [f32; TOGETHER] =
-            std::array::from_fn(|i| confidence[rows[i.min(rows.len() - 1)]]);
+            std::array::from_fn(|i| confidence[rows[i.min(rows.len() - 1)] as usize]);
         // The answer is among the `left` indices from `low`.
         let mut low = [0; TOGETHER];
         let mut left = list.len();
@@ -280,7 +290,7 @@ fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) 
             }
             left -= half;
         }
-        rows.iter().zip(low).for_each(|(&row, low)| first[row] = low as u32);
+        rows.iter().zip(low).for_each(|(&row, low)| first[row as usize] = low as u32);
     }
 }
 
