@@ -114,8 +114,11 @@ fn tune(context: &Context, info: &OpInfo) -> Result<Tuned> {
     Ok(Tuned { op: info.name.into(), variants: ranked(trials) })
 }
 
+/// A variant that does not take the tuned shapes stays ahead of the last, which is the plain one and
+/// would otherwise take its shapes too.
 fn ranked(mut trials: Vec<Trial>) -> Vec<Trial> {
-    let seconds = |trial: &Trial| trial.seconds.unwrap_or(f64::INFINITY);
+    let plain = trials.last().and_then(|last| last.seconds).unwrap_or(f64::INFINITY);
+    let seconds = |trial: &Trial| trial.seconds.unwrap_or(plain);
     let mut order = Vec::new();
     while let Some(least) = trials.iter().map(seconds).reduce(f64::min) {
         let first = trials.iter().position(|trial| seconds(trial) <= least * MARGIN).unwrap_or(0);
@@ -203,11 +206,11 @@ mod tests {
     #[test]
     fn the_faster_goes_first_but_not_by_a_hair() {
         let trials = [("wrong", None, true), ("untimed", None, false), ("a", Some(1.02), false)];
-        let more = [("b", Some(1.0), false), ("c", Some(0.5), false)];
+        let more = [("b", Some(1.0), false), ("c", Some(0.5), false), ("plain", Some(9.0), false)];
         let order =
             ranked(trials.into_iter().chain(more).map(|(v, s, f)| trial(v, s, f)).collect());
         let names = Vec::from_iter(order.iter().map(|trial| &*trial.variant));
-        assert_eq!(names, ["c", "a", "b", "untimed", "wrong"]);
+        assert_eq!(names, ["c", "a", "b", "untimed", "plain", "wrong"]);
     }
 
     #[test]
