@@ -88,6 +88,22 @@ pub struct Libtorch {
     folder: tempfile::TempDir,
 }
 
+/// Keeps this thread, and the processes that it starts, on one core. Otherwise each side has a core
+/// of its own, which idles during the other's turns and is up to half slower on waking. That falls
+/// on whichever has the fewest turns.
+fn stay_on_this_core() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+        let mut cores = CpuSet::new();
+        if let core @ ..CpuSet::MAX_CPU = sched_getcpu() {
+            cores.set(core);
+            // Where this is not allowed, the timings are only noisier.
+            let _ = sched_setaffinity(None, &cores);
+        }
+    }
+}
+
 fn scratch() -> Result<tempfile::TempDir> {
     tempfile::tempdir().map_err(|error| {
         Error::Failed(format!("cannot make a temporary folder: {error}. Set TMPDIR."))
@@ -119,6 +135,9 @@ impl Libtorch {
             Process::start(command.current_dir(folder.path()))
         };
         let Program { path, why_no_graphs } = build::program(folder.path(), gpu.is_some())?;
+        if threads == 1 && gpu.is_none() {
+            stay_on_this_core();
+        }
         let (process, version) = start(&mut Command::new(path))?;
         let mut processes = vec![process];
         if compiled {
