@@ -20,7 +20,15 @@ pub struct Method {
     pub(super) plan: fn(Grids, usize) -> Plan,
     pub(super) start: Start,
     /// Its own rounds or stages. Without any, it shares one run of epochs with the other methods.
-    pub(super) train: Option<fn(&Setup<'_>, &mut MethodSweep) -> Result<()>>,
+    pub(super) train: Option<Rounds>,
+}
+
+/// A way to train that is not one run of epochs. Methods whose rounds have one name go through them
+/// together, in shared launches.
+#[derive(Clone, Copy)]
+pub(super) struct Rounds {
+    pub name: &'static str,
+    pub run: fn(&Setup<'_>, &mut [MethodSweep]) -> Result<()>,
 }
 
 /// Where a method stands in the table of results.

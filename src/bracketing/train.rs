@@ -52,10 +52,13 @@ pub(super) fn train(setup: &Setup<'_>, methods: &[Method]) -> Result<Vec<MethodS
         setup.train(config, &mut warm, phase)?;
     }
     all.extend(warm);
-    for (method, train) in methods.iter().filter_map(|method| Some((method, method.train?))) {
-        let mut own = start(setup, method, plain.as_deref())?;
-        train(setup, &mut own)?;
-        all.push(own);
+    for rounds in methods.iter().filter_map(|method| method.train).unique_by(|rounds| rounds.name) {
+        let alike =
+            methods.iter().filter(|method| method.train.is_some_and(|own| own.name == rounds.name));
+        let mut own: Vec<_> =
+            alike.map(|method| start(setup, method, plain.as_deref())).try_collect()?;
+        (rounds.run)(setup, &mut own)?;
+        all.extend(own);
     }
 
     let place = |own: &MethodSweep| methods.iter().position(|method| method.name == own.method);

@@ -45,7 +45,7 @@ fn bench_runs_there_and_marks_its_timings_as_meaningless() {
             .as_array()
             .unwrap()
             .iter()
-            .any(|kernel| kernel["variant"] == "integer" && kernel["calls"] == 4 * 4)
+            .any(|kernel| kernel["variant"] == "integer" && kernel["calls"] == 3 * 4)
     );
 }
 

@@ -2,10 +2,14 @@
 //! defers where it is high. Each round assigns rows softly to the cloud, at most lambda of them on
 //! average, and then fits both models to that assignment. The LP form assigns them outright.
 
-use crate::bracketing::method::{Method, Role, Start};
+use itertools::Itertools;
+
+use crate::bracketing::method::{Method, Role, Rounds, Start};
 use crate::bracketing::plan::{Plan, linspace};
 use crate::bracketing::sweep::{MethodSweep, Setup, watch};
+use crate::device::Device;
 use crate::error::Result;
+use crate::nn::Net;
 use crate::ops::assign::{Assign, Form};
 use crate::ops::loss::Loss;
 use crate::policy::ScoreRule;
@@ -26,7 +30,7 @@ const SOFT: Method = Method {
         Plan::of_gates(Loss::Gated, ScoreRule::GateLow, "lambda", lambdas)
     },
     start: Start::Warm,
-    train: Some(|setup, own| alternate(setup, own, Form::Soft)),
+    train: Some(Rounds { name: "alternation", run: alternate }),
 };
 
 pub(super) const METHODS: &[Method] = &[
@@ -36,73 +40,87 @@ pub(super) const METHODS: &[Method] = &[
         help: "adapt-lin, with its assignment as a linear program",
         role: Role::Added,
         stream: 6,
-        train: Some(|setup, own| alternate(setup, own, Form::Lp)),
         ..SOFT
     },
 ];
 
-fn alternate(setup: &Setup<'_>, own: &mut MethodSweep, form: Form) -> Result<()> {
+/// A settled model rides along in the sweep, and gets back the weights that it settled with.
+fn keep_the_unsettled(device: &Device, net: &Net, settled: &[f32], kept: &mut [f32]) -> Result<()> {
+    let each = kept.len() / settled.len();
+    let weights = net.read(device)?.concat();
+    for ((kept, now), &settled) in kept.chunks_mut(each).zip(weights.chunks(each)).zip(settled) {
+        if settled == 0.0 {
+            kept.copy_from_slice(now);
+        }
+    }
+    Ok(())
+}
+
+fn alternate(setup: &Setup<'_>, all: &mut [MethodSweep]) -> Result<()> {
     let &Setup { context, rows, .. } = setup;
     let device = &context.device;
     let config = setup.config_for(Loss::Gated);
-    let sweep = &own.sweep;
-    let title = format!("Alternating minimisation of {} models", own.diverged.len());
+    let models: usize = all.iter().map(|own| own.diverged.len()).sum();
+    let title = format!("Alternating minimisation of {models} models");
     let mut bar = setup.progress.stage("alternation", &title, config.epochs);
-    let mut trainer = setup.trainer(config, std::slice::from_ref(sweep))?;
-    let scorer = Scorer::new(context, rows, &sweep.net, setup.fuse)?;
-    let budgets = Vec::from_iter(device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]));
-    let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
-    let assign = Assign::new(device, form, &scorer.scores, &rows.listed, &budgets, q)?;
+    let sweeps = all.iter().map(|own| own.sweep.clone()).collect_vec();
+    let mut trainer = setup.trainer(config, &sweeps)?;
+    let mut assigners = Vec::new();
+    // For each method: which models have settled, the weights to keep, and which have diverged.
+    let mut state = Vec::new();
+    for MethodSweep { method, sweep, diverged, .. } in &*all {
+        let form = if *method == SOFT.name { Form::Soft } else { Form::Lp };
+        let scorer = Scorer::new(context, rows, &sweep.net, setup.fuse)?;
+        let budgets = device.read(&sweep.objective.knobs)?.iter().map(|knob| knob[0]).collect_vec();
+        let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
+        let assign = Assign::new(device, form, &scorer.scores, &rows.listed, &budgets, q)?;
+        assigners.push((scorer, assign, &sweep.net));
+        state.extend([
+            vec![0.0; budgets.len()],
+            sweep.net.read(device)?.concat(),
+            diverged.clone(),
+        ]);
+    }
 
-    // A settled model rides along in the sweep, and gets back the weights that it settled with.
-    let weights = || Ok(sweep.net.read(device)?.concat());
-    let keep_the_unsettled = |settled: &[f32], kept: &mut [f32]| -> Result<()> {
-        let each = kept.len() / settled.len();
-        for ((kept, now), _) in kept
-            .chunks_mut(each)
-            .zip(weights()?.chunks(each))
-            .zip(settled)
-            .filter(|(_, done)| **done == 0.0)
-        {
-            kept.copy_from_slice(now);
-        }
-        Ok(())
-    };
     let rounds = ROUNDS.min(config.epochs);
-    let mut state = [vec![0.0; budgets.len()], weights()?, own.diverged.clone()];
-    setup.resume(own.method).train(
-        &mut trainer,
-        &mut bar,
-        &mut state,
-        |trainer, [settled, kept, diverged]| {
-            let epoch = trainer.epochs_done();
-            let starts = (0..rounds).map(|round| config.epochs * round / rounds);
-            if starts.clone().any(|start| start == epoch) {
+    let starts = (0..rounds).map(|round| config.epochs * round / rounds).collect_vec();
+    let checkpoint = setup.resume(&all.iter().map(|own| own.method).join(" "));
+    checkpoint.train(&mut trainer, &mut bar, &mut state, |trainer, state| {
+        let state = state.as_chunks_mut().0;
+        let epoch = trainer.epochs_done();
+        if starts.contains(&epoch) {
+            for ((scorer, assign, net), [settled, kept, _]) in assigners.iter().zip(&mut *state) {
                 scorer.run()?;
-                context.run(&assign)?;
-                keep_the_unsettled(settled, kept)?;
+                context.run(assign)?;
+                keep_the_unsettled(device, net, settled, kept)?;
                 for (settled, change) in settled.iter_mut().zip(device.read(&assign.change)?) {
                     if epoch > 0 && change < SETTLED {
                         *settled = 1.0;
                     }
                 }
-                if !settled.contains(&0.0) {
-                    return Ok(false);
-                }
             }
-            let end = starts.filter(|&start| start > epoch).min().unwrap_or(config.epochs);
-            for (epoch, mut all) in (epoch + 1..).zip(trainer.epochs_before(end)?) {
-                let losses = all.remove(0).into_iter().enumerate();
+            if !state.iter().any(|[settled, ..]| settled.contains(&0.0)) {
+                return Ok(false);
+            }
+        }
+        let end = starts.iter().copied().find(|&start| start > epoch).unwrap_or(config.epochs);
+        for (epoch, losses) in (epoch + 1..).zip(trainer.epochs_before(end)?) {
+            for ([settled, _, diverged], losses) in state.iter_mut().zip(losses) {
+                let losses = losses.into_iter().enumerate();
                 watch(diverged, epoch, losses.filter(|&(model, _)| settled[model] == 0.0));
             }
-            Ok(true)
-        },
-    )?;
-    let [settled, mut kept, diverged] = state;
-    keep_the_unsettled(&settled, &mut kept)?;
-    let nets = kept.chunks(sweep.net.architecture.parameter_count());
-    sweep.net.write(device, &Vec::from_iter(nets.map(Vec::from)))?;
-    own.diverged = diverged;
+        }
+        Ok(true)
+    })?;
+    for (own, [settled, kept, diverged]) in all.iter_mut().zip(state.as_chunks_mut().0) {
+        let net = &own.sweep.net;
+        keep_the_unsettled(device, net, settled, kept)?;
+        net.write(
+            device,
+            &kept.chunks(net.architecture.parameter_count()).map(Vec::from).collect_vec(),
+        )?;
+        own.diverged.clone_from(diverged);
+    }
     bar.finish();
     Ok(())
 }

@@ -4,7 +4,7 @@
 //! The bounded form is ours. The log-loss keeps pulling a model toward rows that it can never cover.
 //! So after a start on that loss, the models go on with one that charges at most 1 for a miss.
 
-use crate::bracketing::method::{Method, Role, Start};
+use crate::bracketing::method::{Method, Role, Rounds, Start};
 use crate::bracketing::plan::{Grids, Member, Plan, label, linspace, shares};
 use crate::bracketing::select::Family;
 use crate::bracketing::sweep::{MethodSweep, Phase, Setup};
@@ -31,7 +31,7 @@ pub(super) const METHODS: &[Method] = &[
         role: Role::Added,
         stream: 7,
         plan: bounded_plan,
-        train: Some(train_bounded),
+        train: Some(Rounds { name: "bounded", run: train_bounded }),
         ..BRACKETING
     },
 ];
@@ -77,13 +77,12 @@ fn by_class(xis: &[f32], classes: usize) -> Plan {
 
 /// A third of the epochs go to the log-loss, and the rest to the bounded one. Each stage has the
 /// whole schedule of rates.
-fn train_bounded(setup: &Setup<'_>, own: &mut MethodSweep) -> Result<()> {
+fn train_bounded(setup: &Setup<'_>, own: &mut [MethodSweep]) -> Result<()> {
     let config = setup.config.bounded;
     let first = config.epochs.div_ceil(3);
     let phase = |checkpoint, title_end| Phase { stage: "bounded", checkpoint, title_end };
-    let own = std::slice::from_mut(own);
     setup.train(config.over(first), own, phase("bounded-start", " for the bounded loss"))?;
-    own[0].sweep.objective.loss = Loss::Bounded;
+    own.iter_mut().for_each(|own| own.sweep.objective.loss = Loss::Bounded);
     let rest = (config.epochs - first).max(1);
     setup.train(config.over(rest), own, phase("bounded", " on the bounded loss"))
 }
