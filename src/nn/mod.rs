@@ -169,6 +169,7 @@ mod tests {
         assert_eq!(super::Architecture::narrow_lenet(1, 1).parameter_count(), 1_628);
         let (first, rest) = (6 * 576 * 25, 16 * 64 * 150 + 256 * 120 + 120 * 84 + 84 * 2);
         assert_eq!(super::Architecture::lenet(2).training_flops(), 4 * first + 6 * rest);
+        assert_eq!(super::lenet_step::cases::FLOPS, 4 * first + 6 * rest);
     }
 
     #[test]

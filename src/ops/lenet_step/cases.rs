@@ -19,17 +19,23 @@ struct CaseShape {
     batch: usize,
     total: usize,
     rule: OptimizerKind,
+    rate: f64,
     /// This layer's parameters are multiplied by this factor.
     stretch: (usize, f32),
 }
 
-pub(super) fn all(_: &Shapes) -> Vec<Case> {
+/// The FLOPs of the dense algorithm, for one image of two classes.
+pub const FLOPS: usize = 1_513_008;
+
+pub(super) fn all(&Shapes { batch, .. }: &Shapes) -> Vec<Case> {
     let case = |name: &str, shape| Case::new(name, move |f| build(f, shape));
     let rule = OptimizerKind::Sgd;
-    let one = CaseShape { classes: 2, batch: 1, total: 1, rule, stretch: (0, 1.0) };
+    let one = CaseShape { classes: 2, batch: 1, total: 1, rule, rate: 0.05, stretch: (0, 1.0) };
     let adam = CaseShape { rule: OptimizerKind::Adam, ..one };
     // The last layer's weights set the size of every gradient below it.
     let extreme = |layer, by| CaseShape { batch: 3, total: 3, stretch: (layer, by), ..one };
+    // The images; and the weights and both moments, read and written.
+    let cost = Cost::new(&[batch], batch * FLOPS, batch * IMAGE.features() + 24 * layers(2)[4].end);
     vec![
         case("one", one),
         case("ten-classes", CaseShape { classes: 10, batch: 5, total: 7, ..adam }),
@@ -41,6 +47,8 @@ pub(super) fn all(_: &Shapes) -> Vec<Case> {
         case("gradients-1e20", extreme(4, 1e20)),
         case("nan-filters", extreme(0, f32::NAN)),
         case("nan-weights", extreme(2, f32::NAN)),
+        // So slow a rate never learns the batch, which would leave few gradients to work on.
+        case("one-step", CaseShape { batch, total: batch, rate: 1e-8, ..adam }).benchmark(cost),
     ]
 }
 
@@ -55,7 +63,7 @@ fn image(f: &mut Fixture<'_>) -> Vec<u8> {
 }
 
 fn build(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LenetStep> {
-    let CaseShape { classes, batch, total, rule, stretch } = shape;
+    let CaseShape { classes, batch, total, rule, rate, stretch } = shape;
     let device = f.device;
     let layers = layers(classes);
     let mut parameters = vec![0.0; layers[4].end];
@@ -79,7 +87,7 @@ fn build(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LenetStep> {
         device.write(second, &values)?;
     }
     let objective = Objective::new(device, Loss::CrossEntropy(classes), &[[0.0; 2]], total)?;
-    let rates = (0..).map(|step| rule.rate(0.05 / (1.0 + step as f64), step));
+    let rates = (0..).map(|step| rule.rate(rate / (1.0 + step as f64), step));
     let rates = device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
     let answers = f.picks(total, &Vec::from_iter((0..=u8::MAX).take(classes)));
     let samples = Samples::listed(device, &Vec::from_iter((0..to_u32(total)?).rev()), &answers)?;
@@ -96,6 +104,9 @@ fn build(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LenetStep> {
 
     let images = RefCell::new(Vec::from_iter((0..total).map(|_| image(f))));
     let op = with(&images.borrow())?;
+    if total * FLOPS > Cost::MOST_CHECKED_FLOPS {
+        return Ok(op);
+    }
     let seen = |sample: &Sample| {
         let scaled = |&x: &u8| f64::from(x) * f64::from(SCALING.scale) + f64::from(SCALING.shift);
         images.borrow()[sample.row as usize].iter().map(scaled).collect()

@@ -9,7 +9,7 @@
 //! On both back ends a step has two phases. The first takes images through both passes, and the
 //! second adds up their gradients in a fixed order and steps the optimiser.
 
-mod cases;
+pub mod cases;
 mod cpu;
 mod cuda;
 mod layout;
