@@ -1,6 +1,6 @@
 //! Typed, shared views of host or GPU memory.
 
-use std::alloc::{Layout, alloc_zeroed, dealloc};
+use std::alloc::{Layout, alloc, dealloc};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -48,12 +48,32 @@ impl Storage {
         let allocate = || {
             let layout = Layout::from_size_align(bytes.max(1), 64).ok()?;
             // SAFETY: the layout's size is not zero.
-            Some(Self::Host { start: NonNull::new(unsafe { alloc_zeroed(layout) })?, layout })
+            let start = NonNull::new(unsafe { alloc(layout) })?;
+            advise_huge_pages(start, bytes);
+            // SAFETY: these bytes have just been allocated.
+            unsafe { start.write_bytes(0, layout.size()) };
+            Some(Self::Host { start, layout })
         };
         allocate().ok_or_else(|| {
             let megabytes = bytes.div_ceil(1 << 20);
             Error::Failed(format!("cannot allocate {megabytes} MB. {USE_LESS}"))
         })
+    }
+}
+
+/// Asks Linux to back the whole huge pages within an allocation as such. A batch's rows lie all over
+/// the inputs, and with small pages each would miss the TLB.
+fn advise_huge_pages(start: NonNull<u8>, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.addr().get().wrapping_neg() % HUGE_PAGE;
+    let len = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if len > 0 {
+        #[cfg(target_os = "linux")]
+        // SAFETY: this advice changes no memory. If it is refused, the pages stay small.
+        let _ = unsafe {
+            let first = start.as_ptr().wrapping_add(skipped).cast();
+            rustix::mm::madvise(first, len, rustix::mm::Advice::LinuxHugepage)
+        };
     }
 }
 

@@ -278,6 +278,20 @@ impl<S: Simd> Mask<S> {
     pub fn select(self, yes: Floats<S>, no: Floats<S>) -> Floats<S> {
         Floats(self.0, self.0.select_f32s(self.1, yes.1, no.1))
     }
+
+    /// The value, with zeros where the comparison holds. It is cheaper than [`Self::select`].
+    #[inline(always)]
+    pub fn zero(self, value: Floats<S>) -> Floats<S> {
+        let simd = self.0;
+        // Only AVX-512 has masks that are not as wide as the lanes, and its select costs nothing.
+        if const { size_of::<S::m32s>() != size_of::<S::f32s>() || S::F32_LANES == 1 } {
+            return self.select(value.like(0.0), value);
+        }
+        // SAFETY: the sizes match, and each lane of such a mask is all ones or all zeros.
+        let mask: S::u32s = unsafe { std::mem::transmute_copy(&self.1) };
+        let kept = simd.and_u32s(simd.not_u32s(mask), simd.transmute_u32s_f32s(value.1));
+        Floats(simd, simd.transmute_f32s_u32s(kept))
+    }
 }
 
 macro_rules! operators {
@@ -322,6 +336,17 @@ impl<S: Simd> Floats<S> {
     #[inline(always)]
     pub fn zero(simd: S) -> Self {
         Self::splat(simd, 0.0)
+    }
+
+    /// The byte of each word that starts at bit `shift`. Put in the mantissa of 2^23, it needs no
+    /// conversion.
+    #[inline(always)]
+    pub fn from_byte(simd: S, words: S::u32s, shift: u32) -> Self {
+        const TWO_TO_23: f32 = 8_388_608.0;
+        let shifted = simd.wrapping_dyn_shr_u32s(words, simd.splat_u32s(shift));
+        let byte = simd.and_u32s(shifted, simd.splat_u32s(0xff));
+        let bits = simd.or_u32s(byte, simd.splat_u32s(TWO_TO_23.to_bits()));
+        Self(simd, simd.transmute_f32s_u32s(bits)) - TWO_TO_23
     }
 
     /// These lanes, in a vector like this one.

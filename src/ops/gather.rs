@@ -33,9 +33,14 @@ impl Gather {
     /// Fills a tile with its samples' rows as they are stored. Whole words move into their lanes,
     /// a block at a time, and are then unpacked and scaled.
     #[inline(always)]
-    fn transpose(&self, words: &[u32], samples: &[Sample], tile: &mut [[f32; TILE]]) {
+    fn transpose<S: Simd>(
+        &self,
+        simd: S,
+        words: &[u32],
+        samples: &[Sample],
+        tile: &mut [[f32; TILE]],
+    ) {
         const BLOCK: usize = 64;
-        let Scaling { scale, shift } = self.scaling;
         let Inputs { pitch, floats, .. } = self.inputs;
         let each = if floats { 1 } else { 4 };
         let mut block = [[0; TILE]; BLOCK];
@@ -54,15 +59,16 @@ impl Gather {
                 }
             }
             for (features, line) in features.chunks_mut(each).zip(&block) {
-                for (byte, feature) in features.iter_mut().enumerate() {
-                    let value = |word: u32| {
-                        if floats {
-                            f32::from_bits(word)
-                        } else {
-                            f32::from((word >> (8 * byte)) as u8)
-                        }
-                    };
-                    *feature = std::array::from_fn(|lane| value(line[lane]) * scale + shift);
+                for (lane, &words) in
+                    (0..).step_by(S::F32_LANES).zip(bytemuck::cast_slice::<_, S::u32s>(line))
+                {
+                    for (shift, feature) in [0, 8, 16, 24].into_iter().zip(&mut *features) {
+                        let value = match floats {
+                            true => Floats::new(simd, simd.transmute_f32s_u32s(words)),
+                            false => Floats::from_byte(simd, words, shift),
+                        };
+                        (value * self.scaling.scale + self.scaling.shift).store(feature, lane);
+                    }
                 }
             }
         }
@@ -72,7 +78,7 @@ impl Gather {
 impl Kernel for Gather {
     /// A task is one tile of one group.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         let Scaling { scale, shift } = self.scaling;
         let size = self.inputs.width * TILE;
         for task in tasks {
@@ -83,7 +89,7 @@ impl Kernel for Gather {
             };
             let samples = &samples[task % self.x.tiles * TILE..];
             let tile = tile.as_chunks_mut::<TILE>().0;
-            self.transpose(words, samples, tile);
+            self.transpose(simd, words, samples, tile);
             for lane in 0..TILE {
                 let column = tile.iter_mut().map(|feature| &mut feature[lane]);
                 match samples.get(lane) {

@@ -133,14 +133,16 @@ pub(super) fn adam<S: Simd>(state: [&mut S::f32s; 3], gradient: Floats<S>, decay
     // a hundred cycles each. So what is too small to matter becomes zero.
     #[inline(always)]
     fn flush<S: Simd>(value: Floats<S>, under: f32) -> Floats<S> {
-        value.like(under).above(value.abs()).select(value.like(0.0), value)
+        value.like(under).above(value.abs()).zero(value)
     }
     let [w, m, v] = [gradient.with(*state[0]), gradient.with(*state[1]), gradient.with(*state[2])];
     let g = flush(w.mul_add(w.like(decay), gradient), 1e-17);
-    let m = flush((g - m).mul_add(w.like(0.1), m), 1e-25);
-    let v = flush((g * g - v).mul_add(w.like(0.001), v), 1e-34);
-    let w = flush(w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8)), 1e-12);
-    (*state[0], *state[1], *state[2]) = (w.1, m.1, v.1);
+    let m = (g - m).mul_add(w.like(0.1), m);
+    let v = (g * g - v).mul_add(w.like(0.001), v);
+    let w = w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8));
+    *state[0] = flush(w, 1e-12).1;
+    *state[1] = flush(m, 1e-25).1;
+    *state[2] = v.like(1e-34).above(v).zero(v).1;
 }
 
 /// An [`Optimizer`] in f64.

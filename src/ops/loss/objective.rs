@@ -73,10 +73,6 @@ impl Objective {
         // SAFETY: passed on to the caller.
         let (total, knob) =
             unsafe { (&mut self.totals.part_mut(model, 1)[0], self.knobs.all()[model]) };
-        if let Loss::CrossEntropy(classes) = self.loss {
-            *total += cross_entropy(classes, samples, logits, grads);
-            return;
-        }
         let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
         answers.iter_mut().zip(samples).for_each(|(answer, sample)| *answer = sample.answer as f32);
         if let Some(side) = &self.side {
@@ -89,30 +85,11 @@ impl Objective {
         }
         let heads = self.loss.heads();
         let batch = ModelBatch { simd, heads, rows: samples.len(), logits, answers, sides };
-        *total += batch.run(self.loss, knob, grads);
+        *total += match self.loss {
+            Loss::CrossEntropy(_) => batch.cross_entropy(grads),
+            loss => batch.run(loss, knob, grads),
+        };
     }
-}
-
-fn cross_entropy(classes: usize, samples: &[Sample], logits: &[f32], grads: &mut [f32]) -> f32 {
-    grads.fill(0.0);
-    let mut total = 0.0;
-    for (row, sample) in samples.iter().enumerate() {
-        let at = |class| (row / TILE * classes + class) * TILE + row % TILE;
-        let top = (0..classes).map(|class| logits[at(class)]).fold(f32::NEG_INFINITY, f32::max);
-        let mut sum = 0.0;
-        for class in 0..classes {
-            // Below exp(-40) a gradient would only breed subnormal numbers in the backward pass.
-            let below = logits[at(class)] - top;
-            grads[at(class)] = if below < -40.0 { 0.0 } else { below.exp() };
-            sum += grads[at(class)];
-        }
-        for class in 0..classes {
-            let wanted = f32::from(class == sample.answer as usize);
-            grads[at(class)] = (grads[at(class)] / sum - wanted) / samples.len() as f32;
-        }
-        total += sum.ln() + (top - logits[at(sample.answer as usize)]);
-    }
-    total
 }
 
 /// One model's batch. The logits are `[tile][head][TILE]`.
@@ -149,6 +126,44 @@ impl<S: Simd> ModelBatch<'_, S> {
     fn unpadded(&self, row: usize, value: Floats<S>) -> Floats<S> {
         let left = value.like(self.rows.saturating_sub(row) as f32);
         left.above(Floats::load(self.simd, &LANE_NUMBERS, 0)).select(value, value.like(0.0))
+    }
+
+    /// [`Self::run`] for the softmax, which has any number of heads.
+    #[inline(always)]
+    fn cross_entropy(&self, grads: &mut [f32]) -> f32 {
+        let zero = Floats::zero(self.simd);
+        let mut total = 0.0;
+        for row in (0..self.rows.next_multiple_of(TILE)).step_by(S::F32_LANES) {
+            let answer = Floats::load(self.simd, self.answers, row);
+            let mut top = Floats::load(self.simd, self.logits, self.at(row, 0));
+            for class in 1..self.heads {
+                let z = Floats::load(self.simd, self.logits, self.at(row, class));
+                top = z.above(top).select(z, top);
+            }
+            let mut sum = zero;
+            let mut shortfall = zero;
+            for class in 0..self.heads {
+                let below = top - Floats::load(self.simd, self.logits, self.at(row, class));
+                // Below exp(-40) a gradient would only breed subnormal numbers in the backward pass.
+                let e = below.above(zero.like(40.0)).select(zero, below.decay());
+                e.store(grads, self.at(row, class));
+                sum = sum + e;
+                shortfall = answer.equals(zero.like(class as f32)).select(below, shortfall);
+            }
+            for class in 0..self.heads {
+                let wanted = answer.equals(zero.like(class as f32)).select(zero.like(1.0), zero);
+                let share = Floats::load(self.simd, grads, self.at(row, class)) / sum;
+                self.unpadded(row, (share - wanted) / self.rows as f32)
+                    .store(grads, self.at(row, class));
+            }
+            // Each sum lies between 1 and the classes, so one logarithm can serve the whole vector.
+            let mut sums = [1.0; TILE];
+            sum.store(&mut sums, 0);
+            let real = sums.iter().take(self.rows.saturating_sub(row).min(S::F32_LANES));
+            let logarithms = real.map(|&sum| f64::from(sum)).product::<f64>().ln();
+            total += logarithms as f32 + self.unpadded(row, shortfall).sum();
+        }
+        total
     }
 
     /// Writes the mean loss's derivatives, and returns the summed loss.

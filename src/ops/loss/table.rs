@@ -220,7 +220,9 @@ impl Loss {
         let y = answer * 2.0 + -1.0;
         let zero = y.like(0.0);
         match self {
-            Self::CrossEntropy(_) => unreachable!("it has a scalar form, for any number of heads"),
+            Self::CrossEntropy(_) => {
+                unreachable!("it has a form of its own, for any number of heads")
+            }
             Self::OneSided | Self::OneClass | Self::Bounded => {
                 let sides = self.sides(knob).expect("these three have sides");
                 let (loss, grad) = Sides::splat(y, sides).loss(answer, z[0], z[0].decay());

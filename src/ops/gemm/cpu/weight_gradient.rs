@@ -52,25 +52,33 @@ impl Kernel for ConvWeightGradient<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         const TAPS: usize = 5;
+        const TOGETHER: usize = 4;
         let op = self.0;
         let zero = Floats::zero(simd);
         let filters = op.wide_filters();
         let Offsets { taps, corners, planes } = &op.offsets;
         let mut workspace = Workspace::take();
         let mut framed_tile = None;
-        for task in tasks {
-            let (x_tile, first) = (task / filters.div_ceil(2), task % filters.div_ceil(2) * 2);
+        let pairs = filters.div_ceil(2);
+        let line = taps.len() + 1;
+        let mut next = tasks.start;
+        while next < tasks.end {
+            // A few pairs take each block of taps in turn, while its inputs are in the L2 cache.
+            let x_tile = next / pairs;
+            let end = tasks.end.min(next + TOGETHER).min((x_tile + 1) * pairs);
+            let own = next % pairs * 2..filters.min((end - x_tile * pairs) * 2);
+            next = end;
             let (input, tile) = (x_tile / op.x.tiles, x_tile % op.x.tiles);
-            // Past the last filter or tap, the last one is computed again and not stored.
-            let count = (filters - first).min(2);
-            let plane = |m| planes[input * filters + first + m] + tile * op.y_tile();
-            let line = taps.len() + 1;
-            let plane_len = corners.len() * TILE;
-            // SAFETY: these lines of the scratch belong to this task, and no task writes the rest.
-            let (mut x, dy, out) = unsafe {
+            // SAFETY: these lines of the scratch belong to these tasks, and no task writes the rest.
+            let (mut x, all_dy, out) = unsafe {
                 let x = op.x.data.part(x_tile * op.x_tile(), op.x_tile());
-                let dy = [0, count - 1].map(|m| op.y.data.part(plane(m), plane_len));
-                (x, dy, op.scratch.part_mut((x_tile * filters + first) * line, count * line))
+                let out =
+                    op.scratch.part_mut((x_tile * filters + own.start) * line, own.len() * line);
+                (x, op.y.data.all(), out)
+            };
+            let dy_of = |filter: usize| {
+                &all_dy[planes[input * filters + filter] + tile * op.y_tile()..]
+                    [..corners.len() * TILE]
             };
             if op.geometry.padding > 0 {
                 let framed = workspace.floats(op.geometry.framed().features() * TILE);
@@ -80,35 +88,39 @@ impl Kernel for ConvWeightGradient<'_> {
                 x = framed;
             }
             for (block, taps) in taps.chunks(TAPS).enumerate() {
+                // Past the last filter or tap, the last one is computed again and not stored.
                 let under: [_; TAPS] =
                     std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
-                let mut sum = [[zero; TAPS]; 2];
-                for (position, corner) in corners.iter().enumerate() {
-                    for lane in (0..TILE).step_by(S::F32_LANES) {
-                        // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
-                        unsafe {
-                            let at = position * TILE + lane;
-                            let upper = Floats::read(simd, dy[0].as_ptr().add(at));
-                            let lower = Floats::read(simd, dy[1].as_ptr().add(at));
-                            for (n, under) in under.iter().enumerate() {
-                                let x = Floats::read(simd, under.add(corner + lane));
-                                sum[0][n] = upper.mul_add(x, sum[0][n]);
-                                sum[1][n] = lower.mul_add(x, sum[1][n]);
+                for (first, out) in own.clone().step_by(2).zip(out.chunks_mut(2 * line)) {
+                    let dy = [dy_of(first), dy_of((first + 1).min(filters - 1))];
+                    let mut sum = [[zero; TAPS]; 2];
+                    for (position, corner) in corners.iter().enumerate() {
+                        for lane in (0..TILE).step_by(S::F32_LANES) {
+                            // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
+                            unsafe {
+                                let at = position * TILE + lane;
+                                let upper = Floats::read(simd, dy[0].as_ptr().add(at));
+                                let lower = Floats::read(simd, dy[1].as_ptr().add(at));
+                                for (n, under) in under.iter().enumerate() {
+                                    let x = Floats::read(simd, under.add(corner + lane));
+                                    sum[0][n] = upper.mul_add(x, sum[0][n]);
+                                    sum[1][n] = lower.mul_add(x, sum[1][n]);
+                                }
+                            }
+                        }
+                    }
+                    for (m, sum) in sum.into_iter().enumerate() {
+                        for (n, sum) in sum.into_iter().enumerate() {
+                            if m * line < out.len() && n < taps.len() {
+                                out[m * line + block * TAPS + n] = sum.sum();
                             }
                         }
                     }
                 }
-                for (m, sum) in sum.into_iter().enumerate() {
-                    for (n, sum) in sum.into_iter().enumerate() {
-                        if m < count && n < taps.len() {
-                            out[m * line + block * TAPS + n] = sum.sum();
-                        }
-                    }
-                }
             }
-            for (out, dy) in out.chunks_mut(line).zip(dy) {
+            for (out, filter) in out.chunks_mut(line).zip(own) {
                 let mut sum = [0.0; TILE];
-                for column in dy.as_chunks::<TILE>().0 {
+                for column in dy_of(filter).as_chunks::<TILE>().0 {
                     sum.iter_mut().zip(column).for_each(|(sum, value)| *sum += value);
                 }
                 out[taps.len()] = sum.iter().sum();
