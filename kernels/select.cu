@@ -203,7 +203,8 @@ KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
   }
 
   each_key(a, [&](u32 key) {
-    // Adding 0 turns -0 into 0. The sort takes them as equal, so their order would be the arrival's.
+    // Adding 0 turns -0 into 0. The sort takes them as equal, so their order would be the
+    // arrival's.
     if (key < last) keys[atomicAdd(&kept, 1)] = __uint_as_float(falling(key)) + 0.0f;
   });
   __syncthreads();

@@ -45,6 +45,9 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
             move || fused(context, TrainConfig { optimizer: rule, batch, ..CONFIG }, floats, width);
         checks.push(Check::new(format!("fused/{name}"), run));
     }
+    for (name, floats) in [("bytes", false), ("floats", true)] {
+        checks.push(Check::new(format!("fused/packing-{name}"), move || packing(context, floats)));
+    }
     let reduced_paths = iproduct!(Precision::REDUCED, [("fused", true), ("autograd", false)]);
     for (precision, (path, fuse)) in reduced_paths.filter(|_| context.device.gpu().is_some()) {
         let name = format!("precision/{path}/{}", precision.name());
@@ -155,6 +158,31 @@ fn fused(context: &Context, config: TrainConfig, floats: bool, width: usize) -> 
     let (fused, autograd) = (train(true)?, train(false)?);
     let pairs = fused.iter().zip(&autograd).zip(Loss::OF_METHODS.iter().cycle());
     Ok(worst(pairs.map(|((one, other), loss)| compare(&loss.to_string(), one, other, 1e-4))))
+}
+
+/// A model ends with the same bits alone as in a sweep so large that it shares its thread block, or
+/// on the CPU its vectors.
+fn packing(context: &Context, floats: bool) -> Result<Verdict> {
+    const WIDTH: usize = 225;
+    const ROWS: usize = 67;
+    let config = TrainConfig { epochs: 1, batch: ROWS, ..CONFIG };
+    let train = |others: usize| -> Result<Vec<f64>> {
+        let f = &mut Fixture::new(&context.device);
+        let scaling = Scaling { scale: 0.01, shift: 0.0 };
+        let rows = Rows {
+            inputs: f.inputs(ROWS, WIDTH, floats)?,
+            scaling,
+            listed: f.samples(1, ROWS, 2)?,
+        };
+        let mut sweep = |loss: Loss, models| {
+            sample_sweep(f, &Architecture::linear(WIDTH, loss.heads()), loss, models, ROWS)
+        };
+        let sweeps = [sweep(Loss::OneSided, 1)?, sweep(Loss::Selective, others)?];
+        Trainer::new(context, &rows, &[1], config, &sweeps, true)?.epoch()?;
+        let first = |sweep: &Sweep| Ok(wide(&sweep.net.read(&context.device)?[0]));
+        Ok(sweeps.iter().map(first).collect::<Result<Vec<_>>>()?.concat())
+    };
+    Ok(compare("weights", &train(150)?, &train(1)?, 0.0))
 }
 
 /// A short sweep of all losses ends with each model's loss within 2% of what f32 gives.
