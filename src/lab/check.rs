@@ -59,7 +59,8 @@ mod tests {
                         device.write(&output.bytes, start).unwrap();
                     }
                     op.cpu(Cpu { pool, isa });
-                    Vec::from_iter(outputs.iter().map(|output| output.found(device).unwrap()))
+                    // As bytes, since a diverged model's NaN must be the same too.
+                    Vec::from_iter(outputs.iter().map(|output| device.read(&output.bytes).unwrap()))
                 });
                 assert!(one == two && one == five, "{} with {}", case.name, isa.name());
             }

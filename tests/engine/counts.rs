@@ -107,9 +107,11 @@ fn count_gives_one_call_of_each_variant_and_marks_the_default() {
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn count_gives_one_step_with_the_kernels_of_its_graph_and_leaves_out_the_set_up() {
-    let [two, four] = [2, 4]
-        .map(|steps| count(&format!("step/lenet --quick --steps {steps}"))["cases"][0].clone());
+    let both = [2, 4].map(|steps| count(&format!("step/lenet --quick --steps {steps}")));
     // An epoch also has one launch that shuffles.
+    assert_eq!(both.each_ref().map(|all| &all["cases"][0]["launches"]), [2.5, 2.25]);
+    // The autograd's FMAs do not depend on the data, as the fused step's do.
+    let [two, four] = both.each_ref().map(|all| &all["cases"][1]);
     assert_eq!(two["launches"].as_f64().unwrap() - 0.5, four["launches"].as_f64().unwrap() - 0.25);
     assert_eq!(two["fma"], four["fma"]);
     let update = two["kernels"].as_array().unwrap().iter().find(|one| one["kernel"] == "update");
@@ -117,7 +119,7 @@ fn count_gives_one_step_with_the_kernels_of_its_graph_and_leaves_out_the_set_up(
 
     // The case first runs three other ops of the selector, to have something to sweep.
     let text = script("count").args(["op/threshold-sweep", "--quick"]).outputs(0).0;
-    assert_has(&text, &["wavefronts", "shared *", "global"]);
+    assert_has(&text, &["wavefronts", "halves *", "global"]);
     assert!(!text.contains("top_scores"), "{text}");
     Sandbox::new().cpu("bench --count").says(2, &["scripts/count"]);
 }

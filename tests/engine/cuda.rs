@@ -146,6 +146,8 @@ fn a_smaller_card_gets_the_variant_that_fits_and_a_diverged_model_is_left_out() 
         ("sm_86", "--batch 200", "integer"),
         ("sm_90", "--batch 200 --variant linear-sweep=staged", "staged"),
     ] {
+        // A cached cloud model would not be trained at all.
+        let _ = fs::remove_dir_all(sandbox.path("cache/clouds"));
         let variants = &on(card, flags).json()["variants"];
         assert_eq!([&variants["linear-sweep"][0], &variants["lenet-step"][0]], [variant, "fused"]);
     }

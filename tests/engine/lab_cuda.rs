@@ -67,18 +67,23 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
         variants(&results["cases"]).contains(&"plain".into())
             && !variants(&results["cases"]).contains(&"tiled".into())
     );
-    assert_eq!(cases(&failing("bench step/lenet --quick")).len(), 0);
+    let steps = failing("bench step/lenet --quick");
+    assert_eq!([variants(&steps["cases"]), variants(&steps["refused"])], [["fused"], ["autograd"]]);
 
     let tuning = failing("tune");
     assert!(tuning["meaningful"] == false && !sandbox.path("cache").exists());
     for op in tuning["ops"].as_array().unwrap() {
         for trial in op["variants"].as_array().unwrap() {
-            let own_kernels =
-                ["narrow-sweep", "narrow-score", "gram"].map(Value::from).contains(&op["op"]);
+            let own_kernels = ["narrow-sweep", "narrow-score", "gram", "linear-sweep"]
+                .map(Value::from)
+                .contains(&op["op"]);
             let wrong = trial["variant"].as_str().unwrap().starts_with("tiled") && !own_kernels;
+            // These have no case to race on: the last takes only floats.
+            let untimed = ["lenet-step", "readout"].map(Value::from).contains(&op["op"])
+                || (op["op"] == "linear-sweep" && trial["variant"] == "tiled");
             assert_eq!(
                 [trial["fault"].is_string(), trial["seconds"].is_null()],
-                [wrong; 2],
+                [wrong, wrong || untimed],
                 "{op}"
             );
         }
