@@ -56,6 +56,7 @@ fn build() -> Result<(), String> {
 fn find_test_tools() {
     let is_set = |name: &str| env::var_os(name).is_some();
     let browsers = ["chromium", "chromium-browser", "google-chrome"];
+    let boards = ["avr-gcc", "simavr", "arm-none-eabi-gcc", "qemu-system-arm"];
     let resnet_files = ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"];
     for (tool, found) in [
         ("libtorch", is_set("LIBTORCH")),
@@ -63,6 +64,7 @@ fn find_test_tools() {
             "chromium",
             is_set("CHROMIUM") || browsers.into_iter().any(|name| on_path(name).is_some()),
         ),
+        ("microcontrollers", boards.into_iter().all(|name| on_path(name).is_some())),
         ("published_resnet", resnet_files.into_iter().all(is_set)),
     ] {
         println!("cargo::rustc-check-cfg=cfg({tool})");

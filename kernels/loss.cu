@@ -24,7 +24,7 @@ DEVICE void add_total(const LossArgs& a, float total) {
   if (threadIdx.x == 0) a.totals[blockIdx.x] += total;
 }
 
-// log(sum of exp z) - z[answer], over any number of classes. Left to itself, ptxas spills here to
+// The softmax's loss, over any number of classes. Left to itself, ptxas spills here to
 // make room for more blocks than a sweep has.
 KERNEL(THREADS, 1) cross_entropy(LossArgs a) {
   float total = 0.0f;
@@ -35,11 +35,12 @@ KERNEL(THREADS, 1) cross_entropy(LossArgs a) {
     for (u32 c = 1; c < a.heads; ++c) top = fmaxf(top, z[c * TILE]);
     for (u32 c = 0; c < a.heads; ++c) sum += expf(z[c * TILE] - top);
     const u32 answer = a.batch.of_model(blockIdx.x, a.models)[r].answer;
+    const SoftmaxRow row = softmax_row(a.knobs[blockIdx.x], top - z[answer * TILE], sum);
     for (u32 c = 0; c < a.heads; ++c) {
       const float p = expf(z[c * TILE] - top) / sum;
-      a.dlogits[at + c * TILE] = (p - (c == answer ? 1.0f : 0.0f)) / a.batch.rows;
+      a.dlogits[at + c * TILE] = (p - (c == answer ? 1.0f : 0.0f)) * row.weight / a.batch.rows;
     }
-    total += logf(sum) + (top - z[answer * TILE]);
+    total += row.loss;
   }
   add_total(a, total);
 }

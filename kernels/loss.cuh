@@ -65,6 +65,18 @@ DEVICE float sigmoid(float z) {
   return (z >= 0.0f ? 1.0f : e) / (1.0f + e);
 }
 
+// The softmax's loss is -ln p + a (1 - p), where p is the answer's probability. Its gradient is
+// that of plain cross entropy, times `weight`.
+struct SoftmaxRow {
+  float loss, weight;
+};
+
+// `behind` is the top logit less the answer's, and `sum` that of exp(z - top).
+DEVICE SoftmaxRow softmax_row(Knob knob, float behind, float sum) {
+  const float p = expf(-behind) / sum;
+  return {logf(sum) + behind + knob.a * (1.0f - p), fmaf(knob.a, p, 1.0f)};
+}
+
 // What a loss may need to know of the whole batch before it can take a row.
 struct BatchMeans {
   float phi, risk;  // for SELECTIVE: mean(s), and mean(s CE(f)) / phi

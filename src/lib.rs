@@ -54,12 +54,13 @@ mod device;
 mod cache;
 mod error;
 mod progress;
+mod search;
 mod store;
 
 pub use api::{Engine, Fitted, Table, sweep};
 pub use error::{Error, Result};
 pub use experiments::fit::{FitOptions, LocalModel};
-pub use policy::{Certificate, Decision, Policy};
+pub use policy::{Certificate, Decision, Policy, Weights};
 pub use theory::two_stage;
 
 #[cfg(test)]

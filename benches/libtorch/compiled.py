@@ -127,6 +127,30 @@ def narrow_sweep(numbers: list[float]) -> Rung:
     return Rung(step, batches, lambda: narrow_losses(p, x, g, weight))
 
 
+def mlp_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
+    """Each model's mean, as mlp.h computes it."""
+    with torch.autocast(DEVICE.type, LOW, enabled=LOW is not None):
+        x = torch.addmm(p[1].view(-1, 1), p[0].flatten(0, 1), x.T).relu()
+        x = torch.baddbmm(p[3], p[2], x.view(*p[0].shape[:2], -1)).relu()
+        x = torch.baddbmm(p[5], p[4], x).float()
+    losses: Tensor = functional.softplus((1 - 2 * g) * x[:, 0].T) * weight
+    return losses.mean(0)
+
+
+def mlp_sweep(numbers: list[float]) -> Rung:
+    steps, batch, m, inputs, first, second = map(int, numbers[:6])
+    x, g = load("x", steps * batch, inputs), load("answers", steps * batch, 1)
+    knobs = load("knobs", m, 2)
+    weight = g * knobs[:, 0] + (1 - g) * knobs[:, 1]
+    shapes = [(first, inputs), (first, 1), (second, first), (second, 1), (1, second), (1, 1)]
+    lengths = [down * across for down, across in shapes]
+    parts = load("parameters", m, sum(lengths)).split(lengths, 1)
+    p = [part.reshape(m, *shape).clone() for part, shape in zip(parts, shapes, strict=True)]
+    step = with_adam(p, lambda *all: mlp_losses(*all).sum(), *numbers[6:])
+    batches = list(zip(x.split(batch), g.split(batch), weight.split(batch), strict=True))
+    return Rung(step, batches, lambda: mlp_losses(p, x, g, weight))
+
+
 def synchronise() -> None:
     if DEVICE.type == "cuda":
         torch.cuda.synchronize(DEVICE)
@@ -153,6 +177,7 @@ def main() -> None:
         "step/linear-sweep": linear_sweep,
         "step/lenet": lenet,
         "step/narrow-sweep": narrow_sweep,
+        "step/mlp-sweep": mlp_sweep,
     }
     rungs: dict[str, Rung] = {}
     for command, name, *words in map(str.split, sys.stdin):

@@ -47,7 +47,8 @@ impl Engine {
     /// # Errors
     /// If an option is out of range, the rows are too few to certify, or the device fails.
     pub fn fit(&self, table: &Table, options: &FitOptions) -> Result<Fitted> {
-        let (policy, output) = fit::run(&self.context, &table.source(), options, self.threads)?;
+        let (policy, output) =
+            fit::run(&self.context, &table.source(), options, self.threads, None)?;
         let Row { usage, agreement, .. } = output.report.body.results[0];
         Ok(Fitted { policy, usage, agreement, notes: output.report.header.notes })
     }

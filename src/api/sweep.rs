@@ -38,12 +38,7 @@ impl Model {
 
     /// No layers yet, on rows that are images, channel by channel. All pixels are standardised alike.
     pub fn image(channels: usize, height: usize, width: usize) -> Self {
-        Self(policy::Model {
-            input: [channels, height, width],
-            channels_last: false,
-            layers: Vec::new(),
-            nets: Vec::new(),
-        })
+        Self(policy::Model { input: [channels, height, width], ..policy::Model::default() })
     }
 
     fn then(mut self, layer: Layer) -> Self {
@@ -240,7 +235,7 @@ impl Engine {
             .map_err(|problem| Error::Usage(format!("no policy can be made: {problem}.")))?;
         let goal = &options.goal()?;
         let source = held_out.source();
-        let sets = source.split(goal.promise(options.target), options.seed)?;
+        let sets = source.split(goal.promise(options.target), None, options.seed)?;
         let shipper = Shipper {
             host: &Host::new(&self.context, self.threads)?,
             features: &source.features(training.scaling.clone(), false),
@@ -339,7 +334,7 @@ mod tests {
             prepare::upload(device, &table.rows, &all, &trained[0].training.scaling, None, &[])
                 .unwrap();
         let config = TrainConfig { batch: 32, ..TrainConfig::new(OptimizerKind::Adam, 0.01, 3, 1) };
-        let sweeps = [Sweep { net, objective }];
+        let sweeps = [Sweep::new(net, objective)];
         let mut trainer =
             Trainer::new(&engine.context, &rows, &[0], config, &sweeps, false).unwrap();
         let losses = [(); 3].map(|()| trainer.epoch().unwrap().remove(0));

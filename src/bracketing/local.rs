@@ -2,18 +2,20 @@
 
 use rand::rngs::ChaCha8Rng;
 
-use super::plan::Plan;
+use super::method::Method;
+use super::plan::{Grids, Plan};
+use super::select::Family;
 use crate::nn::Architecture;
 use crate::ops::loss::Loss;
-use crate::policy::{Layer, Model};
+use crate::policy::{Footprint, Layer, Model, Scaling, Weights};
 use crate::runtime::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Local {
     /// Of the paper's two outputs for a head, it keeps only the difference.
     Linear,
-    /// It has this many hidden units.
-    Mlp(usize),
+    /// It has hidden layers of these widths. The second is 0 if there is only one.
+    Mlp([usize; 2]),
     /// It takes images of this shape.
     NarrowLenet(Shape),
 }
@@ -31,7 +33,8 @@ impl Local {
     fn layers(self, loss: Loss, heads: usize) -> Vec<Layer> {
         let mut layers = match self {
             Self::Linear => Vec::new(),
-            Self::Mlp(outputs) => vec![Layer::Linear { outputs }, Layer::Relu],
+            Self::Mlp([only, 0]) => Layer::hidden(&[only]),
+            Self::Mlp(widths) => Layer::hidden(&widths),
             Self::NarrowLenet(_) => Layer::NARROW_LENET_BODY.into(),
         };
         if self == Self::Linear || matches!(loss, Loss::CrossEntropy(_)) {
@@ -66,6 +69,23 @@ impl Local {
         [weights, &vec![0.0; gates * weights.len()], bias, &vec![0.0; gates]].concat()
     }
 
+    /// The size of the largest policy that a method can make of such models.
+    pub fn footprint(
+        self,
+        method: &Method,
+        (grids, classes): (Grids, usize),
+        scaling: &Scaling,
+        weights: Weights,
+    ) -> Footprint {
+        let plan = (method.plan)(grids, classes);
+        let width = scaling.centre.len();
+        let architecture = self.architecture(plan.loss, width);
+        let nets = vec![vec![0.0; architecture.parameter_count()]; architecture.nets];
+        let model = Model { weights, ..self.shipped(&plan, width, nets) };
+        let count = if plan.family == Family::Brackets { classes } else { 1 };
+        Footprint::of(scaling, std::iter::repeat_n((&model, plan.members[0].rule), count))
+    }
+
     /// A trained model as a policy holds it.
     pub(super) fn shipped(self, plan: &Plan, width: usize, mut nets: Vec<Vec<f32>>) -> Model {
         let loss = plan.loss;
@@ -82,9 +102,9 @@ impl Local {
         let Shape { channels, height, width } = self.input(width);
         Model {
             input: [channels, height, width],
-            channels_last: false,
             layers: self.layers(loss, heads),
             nets,
+            ..Model::default()
         }
     }
 }

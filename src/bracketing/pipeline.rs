@@ -5,16 +5,17 @@ use itertools::Itertools;
 
 use super::local::Local;
 use super::method::Method;
-use super::search::{Goal, HeldOutSearch, Shortlist, TrainedModels, paper_search};
-use super::select::ScoreTable;
+use super::select::{Family, ScoreTable};
 use super::ship::{Features, Group, Shipped, Shipper};
+use super::shortlist::{Goal, HeldOutSearch, Shortlist, TrainedModels, paper_search};
 use super::sweep::{MethodSweep, Setup, SweepConfig};
 use super::train::train;
 use crate::error::Result;
 use crate::ops::batch::{Inputs, Samples, Scores};
 use crate::ops::host::Host;
+use crate::policy::Weights;
 use crate::progress::Progress;
-use crate::report::bracketing::{Curve, Entrant, Part, Settings};
+use crate::report::bracketing::{Curve, Entrant, Part, Settings, Tradeoff};
 use crate::runtime::Precision;
 use crate::train::{Checkpoints, Rows, Scorer};
 
@@ -46,7 +47,13 @@ pub enum Protocol {
     /// raw rows of the task's features, on the device.
     Paper { test: Inputs },
     /// Only the method that is best on the validation rows gets a policy. There is one group.
-    BestMethod,
+    BestMethod {
+        /// How each method stores its weights.
+        weights: Vec<Weights>,
+        /// The training and the validation rows, on which that method trains again. Only a
+        /// certificate can then choose among its thresholds.
+        refit: Option<Rows>,
+    },
 }
 
 #[derive(Default)]
@@ -59,6 +66,8 @@ pub struct Outcome {
     pub curves: Vec<Curve>,
     /// How each method did, if the best was picked.
     pub contest: Vec<Entrant>,
+    /// What was chosen from, with its usage on validation rows.
+    pub sizes: Vec<Tradeoff>,
 }
 
 impl Pipeline<'_> {
@@ -75,14 +84,8 @@ impl Pipeline<'_> {
             checkpoints: task.checkpoints.as_ref(),
         };
         let sweeps = train(&setup, self.methods)?;
-        let part = |(number, group): (usize, &Group)| Part {
-            pair: group.pair.clone(),
-            seed: group.seed,
-            data_sha256: group.data_sha256.clone(),
-            canonical: group.canonical,
-            cloud_accuracy: group.test.accuracy(&vec![None; group.test.rows.len()]),
-            results: Vec::new(),
-            diverged: sweeps.iter().flat_map(|sweep| sweep.diverged(number)).collect(),
+        let part = |(number, group): (usize, &Group)| {
+            group.part(sweeps.iter().flat_map(|sweep| sweep.diverged(number)).collect())
         };
         let mut outcome = Outcome {
             settings: self.settings(task),
@@ -91,25 +94,82 @@ impl Pipeline<'_> {
             ..Outcome::default()
         };
         let mut bar = self.progress.stage("selection", "Selecting", sweeps.len());
-        let mut leader = None::<(f64, HeldOutSearch)>;
+        let mut leader = None::<(f64, HeldOutSearch, usize)>;
         let calibration_rows = task.groups[0].calibration.rows.len();
-        for sweep in &sweeps {
-            if let Protocol::Paper { test } = &task.protocol {
-                self.select_as_in_the_paper(task, sweep, test, &mut outcome)?;
-            } else {
-                let search = self.held_out_search(task, sweep)?;
-                let usage = search.usage(self.goal.needed(calibration_rows));
-                outcome.contest.push(Entrant { method: sweep.method.into(), usage });
-                leader = leader.filter(|(least, _)| *least <= usage).or(Some((usage, search)));
+        let needed = self.goal.needed(calibration_rows);
+        for (number, (sweep, method)) in sweeps.iter().zip(self.methods).enumerate() {
+            match &task.protocol {
+                Protocol::Paper { test } => {
+                    self.select_as_in_the_paper(task, sweep, test, &mut outcome)?;
+                }
+                Protocol::BestMethod { weights, .. } => {
+                    let search = self.held_out_search(task, sweep)?;
+                    let usage = search.usage(needed);
+                    let grids = (self.config.grids, setup.classes);
+                    let size = task.local.footprint(
+                        method,
+                        grids,
+                        &task.features.scaling,
+                        weights[number],
+                    );
+                    outcome.contest.push(Entrant { method: sweep.method.into(), usage });
+                    outcome.sizes.push(Tradeoff::new(size, usage));
+                    leader = leader.filter(|own| own.0 <= usage).or(Some((usage, search, number)));
+                }
             }
             bar.advance(1);
         }
-        if let Some((_, search)) = leader {
-            let shortlist = search.shortlist(self.goal, calibration_rows);
-            outcome.add(0, self.ship(task, 0, &search.trained, &shortlist, None)?);
-        }
         bar.finish();
+        drop(sweeps);
+        if let (Some((_, search, number)), Protocol::BestMethod { weights, refit }) =
+            (leader, &task.protocol)
+        {
+            let again = refit
+                .as_ref()
+                .map(|rows| self.train_again(setup, rows, number, &search, calibration_rows));
+            let again = again.transpose()?.flatten();
+            outcome.settings.refit_rows =
+                again.as_ref().and(refit.as_ref()).map(|r| r.listed.total);
+            let (mut trained, shortlist) = again.unwrap_or_else(|| {
+                (search.trained.clone(), search.shortlist(self.goal, calibration_rows))
+            });
+            let stored = trained.models.into_iter().map(|model| model.stored_as(weights[number]));
+            trained.models = stored.collect();
+            let bar = self.progress.stage("selection", "Making the policy", 1);
+            outcome.add(0, self.ship(task, 0, &trained, &shortlist, None)?);
+            bar.finish();
+        }
         Ok(outcome)
+    }
+
+    /// Trains one method from the same start on more rows. The new models take the thresholds of the
+    /// old, whose validation scores were honest. `None` if a model that was sound has diverged.
+    fn train_again(
+        &self,
+        setup: Setup<'_>,
+        rows: &Rows,
+        method: usize,
+        search: &HeldOutSearch,
+        calibration_rows: usize,
+    ) -> Result<Option<(TrainedModels, Shortlist)>> {
+        let device = &self.host.context.device;
+        let sweep = train(&Setup { rows, ..setup }, &self.methods[method..=method])?.remove(0);
+        let trained = sweep.download(device)?.remove(0);
+        if trained.usable.iter().zip(&search.trained.usable).any(|(&new, &old)| old && !new) {
+            return Ok(None);
+        }
+        let gate = search.best_gate(self.goal.needed(calibration_rows));
+        let shortlist = match gate.filter(|_| trained.family == Family::Gates) {
+            Some(model) => {
+                let scores = self.score(&sweep, rows)?;
+                let own = Scores { data: scores.of_model(model), models: 1, ..scores };
+                let rule = &trained.rules[model..=model];
+                let table = ScoreTable::read(device, (&own, &rows.listed), rule)?;
+                search.falling_thresholds(self.goal, model, &table.confidence[0])
+            }
+            None => search.shortlist(self.goal, calibration_rows),
+        };
+        Ok(Some((trained, shortlist)))
     }
 
     fn score(&self, sweep: &MethodSweep, rows: &Rows) -> Result<Scores> {
@@ -182,15 +242,9 @@ impl Pipeline<'_> {
 
     fn settings(&self, task: &Task<'_>) -> Settings {
         let SweepConfig { train, grids, .. } = self.config;
-        let Group { calibration, test, data_sha256, .. } = &task.groups[0];
         Settings {
             methods: self.methods.iter().map(|method| method.name.into()).collect(),
-            targets: self.goal.targets.clone(),
-            select: self.goal.select.name().into(),
-            delta: self.goal.is_certified().then_some(self.goal.delta),
-            calibration_rows: self.goal.is_certified().then_some(calibration.rows.len()),
             fused: self.fuse,
-            precision: Some(self.host.context.precision.name().into()),
             epochs: train.epochs,
             batch: train.batch,
             rate: train.rate,
@@ -198,15 +252,13 @@ impl Pipeline<'_> {
             knob_values: grids.knob_values,
             train_rows: task.train.listed.total,
             validation_rows: task.validation.listed.total,
-            test_rows: test.rows.len(),
-            data_sha256: data_sha256.clone(),
-            ..Settings::default()
+            ..task.groups[0].settings_for(self.goal, self.host.context)
         }
     }
 }
 
 impl Outcome {
-    fn add(&mut self, group: usize, (shipped, curve): (Vec<Shipped>, Curve)) {
+    pub fn add(&mut self, group: usize, (shipped, curve): (Vec<Shipped>, Curve)) {
         self.parts[group].results.extend(shipped.iter().map(|own| own.row.clone()));
         self.shipped[group].extend(shipped);
         self.curves.push(curve);

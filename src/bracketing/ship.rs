@@ -2,15 +2,16 @@
 
 use itertools::Itertools;
 
-use super::search::{Goal, Shortlist, TrainedModels};
 use super::select::{Choice, Family, ScoreTable, Tally, accuracy};
+use super::shortlist::{Goal, Shortlist, TrainedModels};
 use crate::error::Result;
 use crate::ops::batch;
 use crate::ops::host::Host;
 use crate::policy::{
     About, Certificate, Model, Policy, RowScorer, Rule, Scaling, ThresholdedModel,
 };
-use crate::report::bracketing::{Chosen, Curve, Figures, Row, Size, ratio};
+use crate::report::bracketing::{Chosen, Curve, Diverged, Figures, Part, Row, Settings, ratio};
+use crate::runtime::Context;
 
 /// Rows as a user would give them to a policy, one after another.
 #[derive(Clone, Copy)]
@@ -19,7 +20,20 @@ pub enum RawRows<'a> {
     Floats(&'a [f32]),
 }
 
+impl RawRows<'_> {
+    pub fn read(self, row: u32, out: &mut [f32]) {
+        let range = row as usize * out.len()..(row as usize + 1) * out.len();
+        match self {
+            Self::Bytes(all) => {
+                out.iter_mut().zip(&all[range]).for_each(|(x, &raw)| *x = raw.into())
+            }
+            Self::Floats(all) => out.copy_from_slice(&all[range]),
+        }
+    }
+}
+
 /// What a policy reads.
+#[derive(Clone)]
 pub struct Features<'a> {
     /// The name of the experiment or the table.
     pub source: String,
@@ -46,16 +60,6 @@ impl<'a> Features<'a> {
             scaling,
             channels_last: false,
             raw: RawRows::Bytes(pixels),
-        }
-    }
-
-    fn read(&self, row: u32, out: &mut [f32]) {
-        let range = row as usize * out.len()..(row as usize + 1) * out.len();
-        match self.raw {
-            RawRows::Bytes(all) => {
-                out.iter_mut().zip(&all[range]).for_each(|(x, &raw)| *x = raw.into())
-            }
-            RawRows::Floats(all) => out.copy_from_slice(&all[range]),
         }
     }
 }
@@ -95,6 +99,35 @@ pub struct Group {
     pub test: HeldOut,
     /// What its policies record of how they were made.
     pub settings: serde_json::Value,
+}
+
+impl Group {
+    /// Its part of the results, as yet with no rows.
+    pub fn part(&self, diverged: Vec<Diverged>) -> Part {
+        Part {
+            pair: self.pair.clone(),
+            seed: self.seed,
+            data_sha256: self.data_sha256.clone(),
+            canonical: self.canonical,
+            cloud_accuracy: self.test.accuracy(&vec![None; self.test.rows.len()]),
+            results: Vec::new(),
+            diverged,
+        }
+    }
+
+    /// The settings that follow from the group and the goal.
+    pub fn settings_for(&self, goal: &Goal, context: &Context) -> Settings {
+        Settings {
+            targets: goal.targets.clone(),
+            select: goal.select.name().into(),
+            delta: goal.is_certified().then_some(goal.delta),
+            calibration_rows: goal.is_certified().then_some(self.calibration.rows.len()),
+            precision: Some(context.precision.name().into()),
+            test_rows: self.test.rows.len(),
+            data_sha256: self.data_sha256.clone(),
+            ..Settings::default()
+        }
+    }
 }
 
 /// A policy, and how it fares on its group's test rows.
@@ -177,7 +210,7 @@ impl Shipper<'_> {
             let mut scorer = RowScorer::default();
             let mut scores = Vec::with_capacity(rows.len() * used.len());
             for &row in rows {
-                features.read(row, &mut raw);
+                features.raw.read(row, &mut raw);
                 scorer.load(&features.scaling, &raw);
                 scores.extend(
                     used.iter().map(|(number, model)| scorer.score(model, trained.rules[*number])),
@@ -225,7 +258,6 @@ impl Shipper<'_> {
 
     fn row(&self, choice: &Choice, target: f64, policy: &Policy, decisions: &[Option<u8>]) -> Row {
         let tally = Tally::of(decisions, &self.group.test.cloud);
-        let [parameters, multiply_adds] = policy.size();
         let models = choice.candidate.picks.iter().map(|pick| Chosen {
             knob: self.trained.labels[pick.model].clone(),
             threshold: pick.threshold.is_finite().then_some(pick.threshold.into()),
@@ -245,7 +277,7 @@ impl Shipper<'_> {
             },
             candidates: choice.candidates,
             models: models.collect(),
-            size: Some(Size { parameters, multiply_adds }),
+            size: Some(policy.footprint().into()),
             certificate: policy.certificate().copied(),
             ..Row::default()
         }

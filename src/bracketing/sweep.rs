@@ -5,7 +5,7 @@ use rand::rngs::ChaCha8Rng;
 
 use super::local::Local;
 use super::plan::{Grids, Plan};
-use super::search::TrainedModels;
+use super::shortlist::TrainedModels;
 use crate::device::Device;
 use crate::error::Result;
 use crate::nn::{Architecture, Net};
@@ -142,7 +142,7 @@ impl MethodSweep {
         let knobs =
             plan.members.iter().map(|member| member.knob).collect_vec().repeat(setup.seeds.len());
         let objective = Objective::new(device, plan.loss, &knobs, rows.listed.total)?;
-        let sweep = Sweep { net: Net::new(device, &architecture, &nets)?, objective };
+        let sweep = Sweep::new(Net::new(device, &architecture, &nets)?, objective);
         Ok(Self { method, plan, sweep, local, diverged: vec![0.0; knobs.len()] })
     }
 

@@ -128,6 +128,7 @@ impl ShapeArgs {
             batch: self.batch.unwrap_or(base.batch),
             models: self.models.unwrap_or(base.models),
             narrow_models: self.models.or(base.narrow_models),
+            mlp_models: self.models.or(base.mlp_models),
             width: self.width.unwrap_or(base.width),
             steps: self.steps.unwrap_or(base.steps),
             sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },

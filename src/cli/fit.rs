@@ -3,19 +3,23 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use super::common::Common;
+use super::budget_flags::BudgetFlags;
+use super::common::{Common, refuse};
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
-use super::values::{delta_for, parse_delta, parse_rate, parse_target, up_to};
+use super::values::{
+    delta_for, parse_delta, parse_rate, parse_split, parse_target, parse_width, up_to,
+};
 use crate::bracketing::Method;
 use crate::bracketing::select::Select;
 use crate::data::table::{self, Wanted};
 use crate::error::{Caller, Error, Result};
 use crate::experiments::Output;
 use crate::experiments::fit::{self, FitOptions, LocalModel, Source};
-use crate::policy::Policy;
+use crate::policy::{Policy, Weights};
 use crate::progress::Bar;
 use crate::report::Results;
+use crate::train::Checkpoints;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
@@ -86,10 +90,18 @@ pub(super) struct Args {
     /// The chance that the certificate is false [default: 0.05]
     #[arg(long, value_parser = parse_delta)]
     delta: Option<f64>,
-    /// The local model
-    #[arg(long, default_value = "linear")]
-    model: LocalModel,
-    /// For narrow-lenet: a row's shape, as in 28x28, 3x32x32 or 32x32x3 [default: the array's, or a square]
+    /// The local model [default: linear; with a budget or int8 weights, search]
+    #[arg(long)]
+    model: Option<LocalModel>,
+    /// For mlp: the widths of its one or two hidden layers [default: 32]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_width)]
+    hidden: Option<Vec<usize>>,
+    #[command(flatten)]
+    budget: BudgetFlags,
+    /// The percentages that train, validate, calibrate and test; the last may be 0 [default: about 48,16,20,16]
+    #[arg(long, value_name = "A,B,C,D", value_parser = parse_split)]
+    split: Option<[f64; 4]>,
+    /// For narrow-lenet and search: a row's shape, as in 28x28, 3x32x32 or 32x32x3 [default: the array's, or a square]
     #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = up_to(100_000))]
     image: Option<Vec<usize>>,
     /// A column of true labels. It is no feature, and adds accuracy to the report
@@ -101,13 +113,13 @@ pub(super) struct Args {
     /// The methods to pick from [default: all that take this many classes]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     methods: Vec<Method>,
-    /// The local models' epochs [default: about 6,000 steps' worth, from 3 to 300]
+    /// The local models' epochs [default: about 6,000 steps' worth, from 3 to 300; search: its last round's]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     epochs: Option<usize>,
-    /// Their batch size [default: 64; from 50,000 training rows on, 256]
+    /// Their batch size [default: 64; from 50,000 training rows on, 256; search: 64 or 128]
     #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
     batch: Option<usize>,
-    /// Adam's first learning rate [default: 0.01; mlp: 0.005; narrow-lenet: 0.003]
+    /// Adam's first learning rate [default: 0.01; mlp: 0.005; narrow-lenet: 0.003; search: several]
     #[arg(long, value_parser = parse_rate)]
     rate: Option<f64>,
     /// Train through the autograd, not the fused kernel
@@ -132,16 +144,35 @@ pub(super) fn names(list: &str) -> Vec<String> {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    if args.image.is_some() && args.model != LocalModel::NarrowLenet {
-        return Err(Error::Usage("--image needs --model narrow-lenet.".into()));
+    let budget = args.budget.budget();
+    let searches =
+        budget.parameters.or(budget.bytes).is_some() || budget.weights == Some(Weights::Int8);
+    let model = args.model.unwrap_or(match (&args.hidden, searches) {
+        (Some(_), _) => LocalModel::Mlp,
+        (None, true) => LocalModel::Search,
+        (None, false) => LocalModel::Linear,
+    });
+    if args.image.is_some() && !matches!(model, LocalModel::NarrowLenet | LocalModel::Search) {
+        return Err(Error::Usage("--image needs --model narrow-lenet, or the search.".into()));
+    } else if args.hidden.is_some() && model != LocalModel::Mlp {
+        return Err(Error::Usage("--hidden needs --model mlp.".into()));
+    } else if model == LocalModel::Search {
+        let flags =
+            [("--methods", !args.methods.is_empty()), ("--grid", args.shared.grid.is_some())];
+        refuse("the search", flags)?;
     }
-    let Args { ref shared, target, select, delta, model, epochs, batch, rate, .. } = *args;
+    let Args { ref shared, target, select, delta, epochs, batch, rate, .. } = *args;
     let options = FitOptions {
         target,
         delta: delta_for(select, delta)?,
         seed: shared.seed,
         model,
         image: args.image.clone(),
+        hidden: args.hidden.clone(),
+        max_parameters: budget.parameters,
+        max_bytes: budget.bytes,
+        weights: budget.weights,
+        split: args.split,
         select,
         methods: args.methods.clone(),
         quick: shared.quick,
@@ -154,9 +185,16 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let ignore = args.ignore.iter().flat_map(|list| names(list)).collect();
     let wanted =
         Wanted { label: shared.label.clone(), truth: args.truth.clone(), ignore, only: Vec::new() };
+    let mut checkpoints = None;
     shared.run("fit", common, &args.flags, &wanted, |source| {
-        common.on_device(args.profile, |context| {
-            fit::run(context, source, &options, common.threads())
-        })
-    })
+        let fitted;
+        (fitted, checkpoints) = common.on_device(args.profile, |context| {
+            let command = || format!("{options:?} {} {}", source.identity(), common.no_tune);
+            let own = (model == LocalModel::Search).then(|| Checkpoints::open(context, &command()));
+            Ok((fit::run(context, source, &options, common.threads(), own.as_ref())?, own))
+        })?;
+        Ok(fitted)
+    })?;
+    checkpoints.into_iter().for_each(Checkpoints::discard);
+    Ok(())
 }

@@ -1,6 +1,7 @@
 //! The command line. Each command parses, calls the library, and prints.
 
 mod bench;
+mod budget_flags;
 mod check;
 mod common;
 mod compare;

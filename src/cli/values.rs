@@ -25,6 +25,23 @@ pub(super) fn parse_delta(text: &str) -> Result<f64, &'static str> {
     delta.ok_or("delta is a chance above 0 and at most 0.5, such as 0.05")
 }
 
+/// A budget of 0 passes, so that its refusal can say what would do.
+pub(super) fn parse_size(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().map_err(|_| "a size is a whole number with no unit or comma, such as 8192")
+}
+
+pub(super) fn parse_width(text: &str) -> Result<usize, &'static str> {
+    text.trim().parse().map_err(|_| "give one or two whole numbers, such as 64,32")
+}
+
+pub(super) fn parse_split(text: &str) -> Result<[f64; 4], &'static str> {
+    let numbers = text.split(',').map(|own| own.trim().trim_end_matches('%').parse().ok());
+    let four = numbers.collect::<Option<Vec<f64>>>().and_then(|all| all.try_into().ok());
+    four.ok_or(
+        "give the four percentages that train, validate, calibrate and test, such as 70,10,15,5",
+    )
+}
+
 /// `--delta`, or its default. Only a certificate has one.
 pub(super) fn delta_for(select: Select, delta: Option<f64>) -> error::Result<f64> {
     if delta.is_some() && select != Select::Certified {

@@ -29,7 +29,7 @@ pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) ->
     let loss = Loss::CrossEntropy(architecture.output.features());
     let weights = architecture.initial(&mut ChaCha8Rng::seed_from_u64(SEED));
     let net = Net::new(device, architecture, &[weights])?;
-    Ok(Sweep { net, objective: Objective::new(device, loss, &[[0.0; 2]], rows.listed.total)? })
+    Ok(Sweep::new(net, Objective::new(device, loss, &[[0.0; 2]], rows.listed.total)?))
 }
 
 /// All that decides the bits of what a net makes of its `inputs`, so that a hit in the cache is what a

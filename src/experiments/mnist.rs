@@ -8,13 +8,14 @@ use super::published;
 use super::runner::{Experiment, OTHER_SCHEDULE, Runner, Schedule};
 use crate::bracketing::{Features, Grids, Group, HeldOut, Local, Protocol, SweepConfig, Task};
 use crate::data::Images;
-use crate::data::mnist::PIXELS;
+use crate::data::mnist::{Dataset, PIXELS};
 use crate::device::Device;
 use crate::error::{Result, to_u32};
 use crate::nn::Architecture;
 use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::optimizer::OptimizerKind::{Adam, Sgd};
 use crate::policy::Policy;
+use crate::runtime::Context;
 use crate::train::{Rows, TrainConfig};
 
 pub const ODD_EVEN: Experiment = Experiment {
@@ -59,7 +60,7 @@ pub const PAPER: Schedule = Schedule {
 /// alone sends two cloud models apart, through one flipped ReLU. The falling rate keeps them
 /// close, and the many validation rows keep a few changed answers from swaying the selection. When
 /// one does put the best bracket over its target, the fine grid of xi has another that is near it.
-const QUICK: Schedule = Schedule {
+pub(super) const QUICK: Schedule = Schedule {
     cloud: TrainConfig { epochs: 3, halve_every: 1, batch: 128, ..PAPER.cloud },
     local: SweepConfig {
         train: TrainConfig { epochs: 10, halve_every: 5, ..PAPER.local.train },
@@ -110,33 +111,100 @@ pub fn standardising(pixels: &[u8]) -> Scaling {
     Scaling { scale: spread.recip() as f32, shift: (-centre / spread) as f32 }
 }
 
+/// The images, and the cloud model that has trained on them.
+pub(super) struct Setting<'a> {
+    context: &'a Context,
+    train: Uploaded,
+    test: Uploaded,
+    standard: Scaling,
+    cloud: Cloud,
+    /// It has the test images, with the cloud's answers.
+    pub group: Group,
+}
+
+impl<'a> Setting<'a> {
+    /// Experiments with the same `task` share their cloud. The results get its facts.
+    pub fn new(
+        runner: &mut Runner<'a>,
+        data: &Dataset,
+        task: &str,
+        classes: Vec<String>,
+    ) -> Result<Self> {
+        let &mut Runner { context, options, progress, .. } = runner;
+        let (device, schedule) = (&context.device, &options.schedule);
+        let bar = progress.stage("data", "Uploading the images", 1);
+        let train = Uploaded::new(device, &data.train, classes.len())?;
+        let test = Uploaded::new(device, &data.test, classes.len())?;
+        let standard = standardising(&data.train.pixels);
+        bar.finish();
+
+        let lenet = Architecture::lenet(classes.len());
+        let rows = train.labelled(device, &train.first(schedule.cloud_rows)?, standard)?;
+        let identity = format!("{task} {}", data.fingerprint);
+        let cloud = Cloud::obtain(context, &lenet, &rows, &identity, schedule.cloud, progress)?;
+        runner.results.cloud.parameters = lenet.parameter_count();
+        runner.results.cloud.cached = cloud.cached;
+        if !data.is_mnist() {
+            let note = "these images are not MNIST, so the paper's figures are not shown.";
+            runner.notes.push(note.into());
+        }
+        let rows = test.first(schedule.test_rows)?;
+        let answers = cloud.answers(context, &test.labelled(device, &rows, standard)?)?;
+        let group = Group {
+            classes,
+            data_sha256: data.fingerprint.clone(),
+            canonical: data.is_mnist(),
+            test: HeldOut { cloud: answers, labels: Some(test.labels(&rows)), rows },
+            ..Group::default()
+        };
+        Ok(Self { context, train, test, standard, cloud, group })
+    }
+
+    /// The numbers of the first `most` training images, or of all.
+    pub fn first(&self, most: usize) -> Result<Vec<u32>> {
+        self.train.first(most)
+    }
+
+    /// The cloud's answers for these training images.
+    fn ask(&self, images: &[u32]) -> Result<Vec<u8>> {
+        let rows = self.train.labelled(&self.context.device, images, self.standard)?;
+        self.cloud.answers(self.context, &rows)
+    }
+
+    /// The same for these among some other images.
+    pub fn ask_about(&self, pixels: &[u8], images: &[u32]) -> Result<Vec<u8>> {
+        let device = &self.context.device;
+        let list = Samples::list(images, &vec![0; images.len()]);
+        let rows =
+            Rows::of(device, &Inputs::upload(device, pixels, PIXELS)?, self.standard, &[list])?;
+        self.cloud.answers(self.context, &rows)
+    }
+}
+
+/// The images, which have been loading since the experiment was prepared.
+pub(super) fn images(runner: &Runner<'_>) -> Result<Dataset> {
+    let bar = runner.progress.stage("data", "Loading the images", 1);
+    let data = runner.options.mnist.finish()?;
+    bar.finish();
+    Ok(data)
+}
+
 fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
     let &mut Runner { experiment, context, options, progress, .. } = runner;
     let device = &context.device;
     let schedule = &options.schedule;
-    let bar = progress.stage("data", "Loading the images", 1);
-    let data = options.mnist.finish()?;
-    let train = Uploaded::new(device, &data.train, classes.len())?;
-    let test = Uploaded::new(device, &data.test, classes.len())?;
-    let standard = standardising(&data.train.pixels);
-    bar.finish();
-
-    let lenet = Architecture::lenet(classes.len());
-    let cloud_rows = train.labelled(device, &train.first(schedule.cloud_rows)?, standard)?;
-    let identity = format!("{} {}", experiment.name, data.fingerprint);
-    let cloud = Cloud::obtain(context, &lenet, &cloud_rows, &identity, schedule.cloud, progress)?;
+    let data = images(runner)?;
+    let setting = Setting::new(runner, &data, experiment.name, classes)?;
+    let Setting { train, test, group, .. } = &setting;
 
     let bar = progress.stage("answers", "Asking the cloud", 1);
-    let ask = |from: &Uploaded, images: &[u32]| {
-        cloud.answers(context, &from.labelled(device, images, standard)?)
-    };
-    let all = train.first(usize::MAX)?;
+    let all = setting.first(usize::MAX)?;
     let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed)).collect_vec();
     let answered = |set: usize| {
         // The cloud sees each image once, however many seeds draw it.
         let images =
             splits.iter().flat_map(|split| &split[set]).copied().sorted().dedup().collect_vec();
-        let answers = ask(&train, &images)?;
+        let answers = setting.ask(&images)?;
         let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
         let list = |own: &Vec<u32>| Samples::list(own, &own.iter().map(answer).collect_vec());
         Rows::of(
@@ -146,34 +214,20 @@ fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
             &splits.iter().map(|split| list(&split[set])).collect_vec(),
         )
     };
-    let rows = test.first(schedule.test_rows)?;
-    let group = Group {
-        classes,
-        data_sha256: data.fingerprint.clone(),
-        canonical: data.is_mnist(),
-        test: HeldOut { cloud: ask(&test, &rows)?, labels: Some(test.labels(&rows)), rows },
-        ..Group::default()
-    };
     let task = Task {
         features: Features::of_pixels(experiment.name, PIXELS, LOCAL_SCALING, &data.test.pixels),
         local: Local::Linear,
         train: answered(0)?,
         validation: answered(1)?,
-        groups: options.seeds.iter().map(|&seed| runner.seeded(&group, seed)).collect(),
-        protocol: Protocol::Paper { test: test.inputs },
+        groups: options.seeds.iter().map(|&seed| runner.seeded(group, seed)).collect(),
+        protocol: Protocol::Paper { test: test.inputs.clone() },
         checkpoints: None,
     };
     bar.finish();
 
     runner.compare(&task)?;
-    runner.results.settings.cloud_rows = cloud_rows.listed.total;
-    runner.results.cloud.parameters = lenet.parameter_count();
-    runner.results.cloud.cached = cloud.cached;
-    if !data.is_mnist() {
-        runner
-            .notes
-            .push("these images are not MNIST, so the paper's figures are not shown.".into());
-    } else if experiment.name == ODD_EVEN.name && *schedule != PAPER {
+    runner.results.settings.cloud_rows = all.len().min(schedule.cloud_rows);
+    if data.is_mnist() && experiment.name == ODD_EVEN.name && *schedule != PAPER {
         runner.notes.push(OTHER_SCHEDULE.into());
     }
     Ok(())
@@ -186,7 +240,6 @@ mod tests {
     use approx::assert_abs_diff_eq;
 
     use super::*;
-    use crate::data::mnist::Dataset;
 
     #[test]
     fn the_split_has_the_papers_sizes_no_overlap_and_follows_the_seed() {

@@ -9,6 +9,7 @@ pub mod constructions;
 pub mod fit;
 pub mod merge;
 pub mod mnist;
+pub mod mnist_budget;
 mod output;
 pub mod published;
 pub mod runner;
@@ -27,6 +28,7 @@ pub enum Experiment {
 pub static ALL: &[Experiment] = &[
     Experiment::Bracketing(&mnist::ODD_EVEN),
     Experiment::Bracketing(&mnist::DIGITS),
+    Experiment::Bracketing(&mnist_budget::EXPERIMENT),
     Experiment::Bracketing(&cifar_pair::EXPERIMENT),
     Experiment::Bracketing(&synthetic::EXPERIMENT),
     Experiment::Constructions,

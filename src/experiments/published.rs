@@ -1,6 +1,6 @@
 //! Figures from Acar, Gangrade and Saligrama, "Budget Learning via Bracketing", AISTATS 2020.
 
-use crate::report::bracketing::{Part, Published};
+use crate::report::bracketing::{PaperRow, Part, Published};
 
 /// Gives the paper's figures for a method at a target, in a row that is the mean of these parts.
 pub type LookUp = fn(&[&Part], &str, f64) -> Option<Published>;
@@ -61,6 +61,24 @@ fn in_table(table: &Table, method: &str, target: f64) -> Option<Published> {
 
 pub fn mnist_odd_even(_: &[&Part], method: &str, target: f64) -> Option<Published> {
     in_table(&MNIST_ODD_EVEN, method, target)
+}
+
+/// The search stands beside the paper's own method.
+pub fn mnist_budget(parts: &[&Part], _: &str, target: f64) -> Option<Published> {
+    mnist_odd_even(parts, METHODS[0], target).map(|figures| Published { gain: None, ..figures })
+}
+
+/// Each method's usage at each target, on odd against even digits.
+pub fn mnist_table() -> Vec<PaperRow> {
+    let rows = MNIST_ODD_EVEN.iter().flat_map(|&(target, _, figures)| {
+        let row = move |(method, (usage, _)): (&str, _)| PaperRow {
+            method: method.into(),
+            target,
+            usage,
+        };
+        METHODS.into_iter().zip(figures).map(row)
+    });
+    rows.collect()
 }
 
 pub fn pair_name([a, b]: [u8; 2]) -> String {

@@ -10,7 +10,9 @@ use serde_json::json;
 use super::merge::summarise;
 use super::output::{Output, decision_files, row_files};
 use super::published::LookUp;
-use crate::bracketing::{Goal, Group, HeldOut, Method, Pipeline, Shipped, SweepConfig, Task};
+use crate::bracketing::{
+    Budget, Goal, Group, HeldOut, Method, Outcome, Pipeline, Shipped, SweepConfig, Task,
+};
 use crate::data::mnist::Loading;
 use crate::error::Result;
 use crate::ops::host::Host;
@@ -18,6 +20,7 @@ use crate::progress::Progress;
 use crate::report::bracketing::Bracketing;
 use crate::report::{Block, Files, Header};
 use crate::runtime::Context;
+use crate::search::Effort;
 use crate::train::{Checkpoints, TrainConfig};
 
 pub(super) const OTHER_SCHEDULE: &str =
@@ -73,6 +76,9 @@ pub struct Options {
     pub quick: bool,
     pub methods: Vec<Method>,
     pub goal: Goal,
+    /// Only a search has these two.
+    pub budget: Budget,
+    pub effort: Effort,
     /// There is at least one.
     pub seeds: Vec<u64>,
     pub fuse: bool,
@@ -169,9 +175,13 @@ impl Runner<'_> {
         let host = &Host::new(self.context, threads)?;
         let pipeline =
             Pipeline { host, progress: self.progress, methods, config: schedule.local, goal, fuse };
-        let outcome = pipeline.run(task)?;
+        self.record(&task.groups, pipeline.run(task)?)
+    }
+
+    /// Adds these groups' outcome to the results and the files. Returns their policies.
+    pub fn record(&mut self, groups: &[Group], outcome: Outcome) -> Result<Vec<Vec<Shipped>>> {
         let several = self.options.seeds.len() > 1 || self.options.pairs.len() > 1;
-        for (group, policies) in task.groups.iter().zip(&outcome.shipped) {
+        for (group, policies) in groups.iter().zip(&outcome.shipped) {
             let pair = group.pair.as_ref().map_or(String::new(), |pair| format!("{pair}-"));
             let prefix = if several { format!("{pair}seed{}-", group.seed) } else { String::new() };
             self.files.extend(row_files(&prefix, &group.test));

@@ -69,7 +69,7 @@ fn fused(context: &Context, classes: u32) -> Result<Option<Verdict>> {
             return Ok(None);
         }
         // The f64 reference decides this, so a wrong kernel cannot have its nets passed over.
-        let (rows, Sweep { net, objective }) = fresh()?;
+        let (rows, Sweep { net, objective, .. }) = fresh()?;
         let optimizer = Optimizer::new(device, &net.parameters, rule, decay)?;
         let rates = device.upload(&TRAINING.rates(0, ROWS.div_ceil(batch)))?;
         let images = (&rows.inputs, rows.scaling, trainer.order());

@@ -7,6 +7,7 @@ pub mod custom;
 mod lenet_checks;
 pub mod libtorch;
 pub mod lp_case;
+mod mlp_checks;
 mod narrow_checks;
 mod op_checks;
 mod resnet_checks;

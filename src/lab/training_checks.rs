@@ -66,7 +66,7 @@ pub(super) fn sample_sweep(
     let starts: Vec<_> =
         (0..models * architecture.nets).map(|_| architecture.initial(&mut f.random)).collect();
     let net = Net::new(f.device, architecture, &starts)?;
-    Ok(Sweep { net, objective: Objective::sample(f, loss, models, rows)? })
+    Ok(Sweep::new(net, Objective::sample(f, loss, models, rows)?))
 }
 
 /// Four linear models for each loss.
@@ -98,7 +98,7 @@ pub(super) fn gradient(
     let inputs = f.inputs(batch.samples.total, architecture.input.features(), true)?;
     let rows =
         Rows { inputs, scaling: Scaling { scale: 2.0, shift: 0.1 }, listed: batch.samples.clone() };
-    let Sweep { net, objective } =
+    let Sweep { net, objective, .. } =
         sample_sweep(f, architecture, loss, models, batch.samples.total)?;
     let gradients = device.upload(&vec![f32::NAN; net.parameters.len()])?;
 

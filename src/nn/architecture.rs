@@ -78,6 +78,11 @@ impl Architecture {
         Self::new(Shape::flat(inputs), &[Layer::Linear { outputs }], 1)
     }
 
+    /// One net with these hidden layers.
+    pub fn mlp(inputs: usize, hidden: &[usize], outputs: usize) -> Self {
+        Self::new(Shape::flat(inputs), &Layer::hidden(hidden), 1).with(Layer::Linear { outputs })
+    }
+
     /// The cloud model of the MNIST experiments.
     pub fn lenet(classes: usize) -> Self {
         let convs = [6, 16].map(|filters| [Layer::Conv { filters, window: 5 }, Layer::ReluPool]);

@@ -28,6 +28,11 @@ impl Layer {
         [conv, Self::ReluPool, conv, Self::ReluPool, Self::Linear { outputs: 15 }, Self::Relu]
     };
 
+    /// A linear layer and a ReLU for each of these widths.
+    pub fn hidden(widths: &[usize]) -> Vec<Self> {
+        widths.iter().flat_map(|&outputs| [Self::Linear { outputs }, Self::Relu]).collect()
+    }
+
     /// The last layers of a net in which each head is the difference of two outputs.
     pub fn differences(heads: usize) -> [Self; 2] {
         [Self::Linear { outputs: 2 * heads }, Self::LogitDiff]

@@ -18,7 +18,7 @@ use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::batch::Scores;
 use crate::ops::gemm::Parameters;
-use crate::ops::{lenet_step, narrow_sweep};
+use crate::ops::{lenet_step, mlp_sweep, narrow_sweep};
 use crate::runtime::TILE;
 
 /// Models of one architecture. Their parameters are one buffer, so that one launch updates them
@@ -101,6 +101,27 @@ impl Net {
             nets,
             heads: output.features(),
         })
+    }
+
+    /// What the fused kernel needs, if the nets are linear layers with ReLUs between them.
+    pub fn as_mlp(&self) -> Option<mlp_sweep::Nets> {
+        let Architecture { nets, layers, .. } = &self.architecture;
+        let differences = layers.last() == Some(&Node::LogitDiff);
+        let chain = &layers[..layers.len() - usize::from(differences)];
+        let layer = |(nodes, tensors): (&[Node], &[Range<usize>])| match nodes {
+            [Node::Gemm(own)] | [Node::Gemm(own), Node::Relu { pool: false, .. }] => {
+                own.is_linear().then(|| mlp_sweep::Layer {
+                    inputs: own.taps(),
+                    outputs: own.filters,
+                    weights: tensors[0].start,
+                    bias: tensors[1].start,
+                })
+            }
+            _ => None,
+        };
+        let fits = chain.len() % 2 == 1 && chain.len() < 2 * mlp_sweep::MOST_LAYERS;
+        let layers = chain.chunks(2).zip(self.tensors.chunks(2)).map(layer).collect::<Option<_>>();
+        Some(mlp_sweep::Nets { layers: layers.filter(|_| fits)?, nets: *nets, differences })
     }
 
     /// Whether it is one LeNet, as the fused step takes it.

@@ -221,7 +221,7 @@ impl Inputs {
 }
 
 /// A model sees `input * scale + shift`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Scaling {
     pub scale: f32,
     pub shift: f32,

@@ -7,16 +7,24 @@ use crate::runtime::prelude::*;
 
 type Job<'a> = (&'a Objective, &'a Optimizer);
 
-/// Asserts that these jobs can train in one launch: they have losses and one optimiser that the
-/// fused kernels know, and none writes where another reads or writes.
+/// Asserts that these jobs can train in one launch of the linear or the narrow sweep: they are
+/// independent, and have the methods' losses and one optimiser.
 pub(super) fn assert_can_fuse<'a>(jobs: impl Iterator<Item = Job<'a>>, samples: &Samples) {
     let jobs = Vec::from_iter(jobs);
+    for (objective, optimizer) in &jobs {
+        assert!(objective.loss.code().is_some());
+        assert!(optimizer.kind == jobs[0].1.kind && optimizer.decay == jobs[0].1.decay);
+    }
+    assert_independent(jobs.into_iter(), samples);
+}
+
+/// Asserts that fused kernels can step each job, and that none writes where another reads or writes.
+pub(super) fn assert_independent<'a>(jobs: impl Iterator<Item = Job<'a>>, samples: &Samples) {
     let mut written = Vec::new();
     let mut read = Vec::new();
-    for (objective, optimizer) in &jobs {
-        assert!(objective.loss.code().is_some() && objective.suits(samples));
+    for (objective, optimizer) in jobs {
+        assert!(objective.suits(samples));
         assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
-        assert!(optimizer.kind == jobs[0].1.kind && optimizer.decay == jobs[0].1.decay);
         written.extend(optimizer.state().chain([&objective.totals]));
         read.extend(&objective.side);
     }
@@ -79,9 +87,14 @@ pub(super) struct LossBuffers {
 }
 
 impl LossBuffers {
+    /// It has room for any method's loss.
     pub fn new(batch: usize) -> Self {
+        Self::with_heads(batch, loss::MOST_HEADS)
+    }
+
+    pub fn with_heads(batch: usize, heads: usize) -> Self {
         let lines = |count: usize| vec![0.0; count * batch.next_multiple_of(TILE)];
-        Self { logits: lines(loss::MOST_HEADS), grads: lines(loss::MOST_HEADS), scratch: lines(2) }
+        Self { logits: lines(heads), grads: lines(heads), scratch: lines(2) }
     }
 
     /// Adds the batch to the model's total, and writes the logits' gradients.

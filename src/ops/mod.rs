@@ -19,6 +19,7 @@ pub mod linear_sweep;
 pub mod logit_diff;
 pub mod loss;
 pub mod mean_pool;
+pub mod mlp_sweep;
 pub mod narrow_sweep;
 pub mod optimizer;
 pub mod peak;
@@ -76,6 +77,7 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
     let others = [
         &linear_sweep::INFO,
         &lenet_step::INFO,
+        &mlp_sweep::INFO,
         &narrow_sweep::TRAIN,
         &narrow_sweep::SCORE,
         &collect::INFO,

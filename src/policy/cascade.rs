@@ -61,6 +61,13 @@ impl Linear {
 }
 
 impl Stage {
+    /// Each class's weights and bias; then any gate's, and its weight on confidence.
+    pub(super) fn numbers(&self) -> impl Iterator<Item = &f64> {
+        let linears = self.classifier.iter().chain(self.gate.iter().map(|gate| &gate.linear));
+        let numbers = linears.flat_map(|linear| linear.weights.iter().chain([&linear.bias]));
+        numbers.chain(self.gate.iter().map(|gate| &gate.confidence))
+    }
+
     /// The likeliest class and its probability, unless a logit is not finite.
     fn classify(&self, read: &[f64], logits: &mut Vec<f64>) -> Option<(usize, f64)> {
         logits.clear();
@@ -91,9 +98,7 @@ impl Stage {
         require(linears().all(|linear| linear.weights.len() == read), || {
             format!("has weights that do not fit the {read} columns read so far")
         })?;
-        let numbers = linears().flat_map(|linear| linear.weights.iter().chain([&linear.bias]));
-        let mut numbers = numbers.chain(self.gate.iter().map(|gate| &gate.confidence));
-        require(numbers.all(|number| number.is_finite()), || {
+        require(self.numbers().all(|number| number.is_finite()), || {
             "has a weight that is not finite".into()
         })
     }

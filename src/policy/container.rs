@@ -10,14 +10,14 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::check::quoted;
 use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::{read_limited, sha256};
 
 const KIND: &str = "bracket-engine policy";
-const FORMAT: u64 = 1;
+const NEWEST_FORMAT: u64 = 2;
 const LARGEST_FILE: usize = 256 << 20;
 const LARGEST_HEADER: usize = 16 << 20;
 /// No name can hold this as it stands, since JSON escapes a name's quotes.
@@ -62,14 +62,15 @@ macro_rules! element {
     };
 }
 
+element!(i8, I8);
 element!(f32, F32);
 element!(f64, F64);
 
 #[derive(Default)]
 pub(super) struct Writer {
     metadata: BTreeMap<&'static str, String>,
-    header: BTreeMap<String, Value>,
-    body: Vec<u8>,
+    /// Each has its name, its type and shape, and its bytes.
+    tensors: Vec<(String, Dtype, Vec<usize>, Vec<u8>)>,
 }
 
 impl Writer {
@@ -78,21 +79,27 @@ impl Writer {
     }
 
     pub fn tensor<T: Element>(&mut self, name: String, shape: &[usize], values: &[T]) {
-        let start = self.body.len();
-        values.iter().for_each(|value| value.put(&mut self.body));
-        let offsets = [start, self.body.len()];
-        self.header
-            .insert(name, json!({"data_offsets": offsets, "dtype": T::DTYPE, "shape": shape}));
+        let mut bytes = Vec::new();
+        values.iter().for_each(|value| value.put(&mut bytes));
+        self.tensors.push((name, T::DTYPE, shape.into(), bytes));
     }
 
-    pub fn finish(mut self) -> Result<Vec<u8>> {
+    pub fn finish(mut self, format: u64) -> Result<Vec<u8>> {
         self.text("kind", KIND);
-        self.text("format", FORMAT);
+        self.text("format", format);
         self.text("sha256", BLANK_CHECKSUM);
-        self.header.insert("__metadata__".into(), json!(self.metadata));
-        let mut header = json!(self.header).to_string().into_bytes();
+        let mut header = BTreeMap::from([("__metadata__".into(), json!(self.metadata))]);
+        let mut body = Vec::new();
+        // With the bytes last, every tensor is aligned.
+        self.tensors.sort_by_key(|(_, dtype, ..)| *dtype == Dtype::I8);
+        for (name, dtype, shape, bytes) in self.tensors {
+            let offsets = [body.len(), body.len() + bytes.len()];
+            header.insert(name, json!({"data_offsets": offsets, "dtype": dtype, "shape": shape}));
+            body.extend(bytes);
+        }
+        let mut header = json!(header).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        if header.len() > LARGEST_HEADER || 8 + header.len() + self.body.len() > LARGEST_FILE {
+        if header.len() > LARGEST_HEADER || 8 + header.len() + body.len() > LARGEST_FILE {
             return Err(Error::Failed(format!(
                 "the policy is too large for its file, which holds {} MiB, and {} MiB of names and \
                  scaling. Use fewer columns or a smaller model.",
@@ -100,7 +107,7 @@ impl Writer {
                 LARGEST_HEADER >> 20
             )));
         }
-        let mut file = [&(header.len() as u64).to_le_bytes()[..], &header, &self.body].concat();
+        let mut file = [&(header.len() as u64).to_le_bytes()[..], &header, &body].concat();
         seal(&mut file);
         Ok(file)
     }
@@ -158,13 +165,13 @@ impl<'a> Reader<'a> {
         }
         // Before the checksum, which a newer format may take in another way.
         match reader.json("format")? {
-            FORMAT => {}
+            1..=NEWEST_FORMAT => {}
             0 => return Err(damaged("it claims format 0")),
             newer => {
                 return Err(Refusal::new(
                     format!(
-                        "is of the newer policy format {newer}, and this engine reads format \
-                         {FORMAT}"
+                        "is of the newer policy format {newer}, and this engine reads up to \
+                         format {NEWEST_FORMAT}"
                     ),
                     "Upgrade bracket-engine, or fit the policy again with this version",
                 ));

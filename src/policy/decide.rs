@@ -151,19 +151,6 @@ impl Policy {
         self.decider().decide(row)
     }
 
-    /// The parameters of its models, and their multiply-adds for one row.
-    pub(crate) fn size(&self) -> [usize; 2] {
-        let Rule::Models(models) = &self.rule else { return [0; 2] };
-        let nets = || {
-            models
-                .iter()
-                .flat_map(|thresholded| thresholded.model.nets.iter().map(|_| &thresholded.model))
-        };
-        let steps = || nets().flat_map(|model| model.steps());
-        let products = steps().map(|step| step.weights * step.output[1] * step.output[2]);
-        [steps().map(|step| step.weights + step.biases).sum(), products.sum()]
-    }
-
     pub(crate) fn decider(&self) -> Decider<'_> {
         Decider { policy: self, scorer: RowScorer::default(), read: Vec::new(), logits: Vec::new() }
     }

@@ -1,4 +1,4 @@
-//! Format 1: which tensors and metadata hold a policy. docs/policy.md describes it.
+//! Which tensors and metadata hold a policy. docs/policy.md describes it.
 
 use std::path::Path;
 
@@ -9,7 +9,9 @@ use super::cascade::{Cascade, Gate, Linear, Stage};
 use super::check::{MOST_CLASSES, quoted};
 use super::container::{self, Reader, Writer};
 use super::decide::{About, Policy, Rule};
-use super::model::Model;
+use super::model::{Model, Tensors};
+use super::pool::Pool;
+use super::quantise::Weights;
 use super::scaling::Scaling;
 use super::thresholded::ThresholdedModel;
 use crate::error::{Parsed, Result};
@@ -56,6 +58,11 @@ struct ScalingEntry {
 struct ModelEntry {
     input: [usize; 3],
     channels_last: bool,
+    /// Format 2 has this and `weights`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pool: Option<Pool>,
+    #[serde(default, skip_serializing_if = "Weights::is_f32")]
+    weights: Weights,
     layers: Vec<Layer>,
     nets: usize,
     #[serde(rename = "offer")]
@@ -98,7 +105,9 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     };
     file.text("rule", key);
     file.text(key, json!(entries));
-    file.finish()
+    // Older engines open whatever format 1 can hold.
+    let is_new = |own: &ThresholdedModel| own.model.pool.is_some() || !own.model.weights.is_f32();
+    file.finish(if matches!(rule, Rule::Models(all) if all.iter().any(is_new)) { 2 } else { 1 })
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
@@ -135,17 +144,23 @@ fn layer_name(model: usize, net: usize, layer: usize, part: &str) -> String {
 fn encode_model(file: &mut Writer, v: usize, thresholded: &ThresholdedModel) -> ModelEntry {
     let model = &thresholded.model;
     for (n, net) in model.nets.iter().enumerate() {
-        let mut parameters = &net[..];
-        for (l, step) in model.steps().enumerate() {
+        for (l, (step, Tensors { weights, biases, scales })) in model.tensors(net).enumerate() {
             let Some(shape) = step.weight_shape() else { continue };
-            let (weights, biases) = step.take(&mut parameters);
-            file.tensor(layer_name(v, n, l, "weight"), &shape, weights);
+            if model.weights.is_f32() {
+                file.tensor(layer_name(v, n, l, "weight"), &shape, weights);
+            } else {
+                let bytes = Vec::from_iter(weights.iter().map(|&weight| weight as i8));
+                file.tensor(layer_name(v, n, l, "weight"), &shape, &bytes);
+                file.tensor(layer_name(v, n, l, "scale"), &shape[..1], scales);
+            }
             file.tensor(layer_name(v, n, l, "bias"), &shape[..1], biases);
         }
     }
     ModelEntry {
         input: model.input,
         channels_last: model.channels_last,
+        pool: model.pool,
+        weights: model.weights,
         layers: model.layers.clone(),
         nets: model.nets.len(),
         rule: thresholded.rule,
@@ -159,9 +174,9 @@ fn decode_model(
     entry: ModelEntry,
     columns: usize,
 ) -> Parsed<ThresholdedModel> {
-    let ModelEntry { input, channels_last, layers, nets, rule, threshold } = entry;
+    let ModelEntry { input, channels_last, pool, weights, layers, nets, rule, threshold } = entry;
     let damaged = |problem: String| container::damaged(format!("model {v} {problem}"));
-    let mut model = Model { input, channels_last, layers, nets: Vec::new() };
+    let mut model = Model { input, channels_last, pool, weights, layers, nets: Vec::new() };
     model.check_layers(columns).map_err(damaged)?;
     if nets > 2 {
         return Err(damaged(format!("has {nets} nets")));
@@ -170,8 +185,16 @@ fn decode_model(
         let mut net = Vec::new();
         for (l, step) in model.steps().enumerate() {
             let Some(shape) = step.weight_shape() else { continue };
-            net.extend(file.tensor::<f32>(&layer_name(v, n, l, "weight"), &shape)?);
-            net.extend(file.tensor::<f32>(&layer_name(v, n, l, "bias"), &shape[..1])?);
+            let name = |part| layer_name(v, n, l, part);
+            if weights.is_f32() {
+                net.extend(file.tensor::<f32>(&name("weight"), &shape)?);
+            } else {
+                net.extend(file.tensor::<i8>(&name("weight"), &shape)?.into_iter().map(f32::from));
+            }
+            net.extend(file.tensor::<f32>(&name("bias"), &shape[..1])?);
+            if !weights.is_f32() {
+                net.extend(file.tensor::<f32>(&name("scale"), &shape[..1])?);
+            }
         }
         model.nets.push(net);
     }

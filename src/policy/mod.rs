@@ -11,18 +11,24 @@ mod container;
 mod decide;
 mod file;
 mod model;
+mod pool;
+mod quantise;
 mod scaling;
+mod size;
 #[cfg(test)]
 mod tests;
 mod thresholded;
 
-pub(crate) use c::Prefix;
+pub(crate) use c::{HeaderOptions, Prefix};
 pub(crate) use cascade::{Cascade, Gate, Linear, Stage};
 pub(crate) use check::{Checked, MOST_CLASSES};
 pub(crate) use decide::{About, Rule};
 pub use decide::{Certificate, Decision, Policy};
 pub(crate) use model::{Model, Scratch};
+pub(crate) use pool::Pool;
+pub use quantise::Weights;
 pub(crate) use scaling::Scaling;
+pub(crate) use size::Footprint;
 pub(crate) use thresholded::{RowScorer, ThresholdedModel};
 
 pub(crate) use crate::nn::Layer;

@@ -2,6 +2,8 @@
 
 use super::arithmetic::dot;
 use super::check::{Checked, all_finite, require};
+use super::pool::Pool;
+use super::quantise::{Weights, is_int8};
 use crate::nn::Layer;
 
 const MOST_LAYERS: usize = 64;
@@ -13,15 +15,18 @@ const MOST_PRODUCTS: usize = 1 << 30;
 /// Channels, height and width.
 type Shape = [usize; 3];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Model {
     /// Channels, height and width. A flat row is `[width, 1, 1]`.
     pub input: [usize; 3],
     /// Whether a row is stored height x width x channel. The weights are the same either way.
     pub channels_last: bool,
+    /// The layers see an image after this.
+    pub pool: Option<Pool>,
     pub layers: Vec<Layer>,
-    /// One or two nets of these layers: each layer's weights and then its biases, one layer after
-    /// another. The heads are their outputs in a row.
+    pub weights: Weights,
+    /// One or two nets of these layers: each layer's weights, its biases and any scales, one layer
+    /// after another. The heads are their outputs in a row.
     pub nets: Vec<Vec<f32>>,
 }
 
@@ -34,6 +39,16 @@ pub(super) struct Step {
     /// How many weights it has.
     pub weights: usize,
     pub biases: usize,
+    /// int8 weights have one for each bias.
+    pub scales: usize,
+}
+
+/// One layer's part of a net.
+#[derive(Clone, Copy)]
+pub(super) struct Tensors<'a> {
+    pub weights: &'a [f32],
+    pub biases: &'a [f32],
+    pub scales: &'a [f32],
 }
 
 /// The number of values in a shape that [`bounded`] has passed.
@@ -48,7 +63,7 @@ fn bounded(factors: &[usize], most: usize) -> Option<usize> {
 
 impl Step {
     /// `None` if the layer does not fit that input, or is too large.
-    fn new(layer: Layer, input: Shape) -> Option<Self> {
+    fn new(layer: Layer, input: Shape, kind: Weights) -> Option<Self> {
         let [channels, height, width] = input;
         let inputs = bounded(&input, MOST_VALUES)?;
         let (output, taps) = match layer {
@@ -63,7 +78,8 @@ impl Step {
         };
         bounded(&[bounded(&output, MOST_VALUES)?, taps.max(1)], MOST_PRODUCTS)?;
         let biases = if taps > 0 { output[0] } else { 0 };
-        Some(Self { layer, input, output, weights: biases * taps, biases })
+        let scales = if kind == Weights::Int8 { biases } else { 0 };
+        Some(Self { layer, input, output, weights: biases * taps, biases, scales })
     }
 
     /// The shape of the layer's weights, as PyTorch has it.
@@ -75,14 +91,12 @@ impl Step {
         }
     }
 
-    /// Takes its weights and its biases off the front of a net's parameters.
-    pub fn take<'a>(&self, parameters: &mut &'a [f32]) -> (&'a [f32], &'a [f32]) {
-        let own;
-        (own, *parameters) = parameters.split_at(self.weights + self.biases);
-        own.split_at(self.weights)
+    /// The length of its part of a net.
+    pub fn len(&self) -> usize {
+        self.weights + self.biases + self.scales
     }
 
-    fn run(&self, (weights, biases): (&[f32], &[f32]), x: &[f32], y: &mut Vec<f32>) {
+    fn run(&self, Tensors { weights, biases, scales }: Tensors<'_>, x: &[f32], y: &mut Vec<f32>) {
         let [_, height, width] = self.input;
         let [_, rows, columns] = self.output;
         // Unlike `f32::max`, this lets NaN through.
@@ -92,14 +106,17 @@ impl Step {
         match self.layer {
             Layer::Linear { .. } => {
                 let outputs = weights.chunks_exact(x.len()).zip(biases);
-                y.extend(outputs.map(|(weights, bias)| dot(weights, x) + bias));
+                y.extend(outputs.enumerate().map(|(unit, (weights, bias))| {
+                    let sum = dot(weights, x);
+                    scales.get(unit).map_or(sum, |scale| sum * scale) + bias
+                }));
             }
             Layer::Conv { filters, window } => {
                 // The sums of a filter keep the input's width, so that each tap is one long loop.
                 let span = (rows - 1) * width + columns;
-                for (taps, &bias) in weights.chunks_exact(weights.len() / filters).zip(biases) {
-                    let start = y.len();
-                    y.resize(start + span, bias);
+                for (filter, taps) in weights.chunks_exact(weights.len() / filters).enumerate() {
+                    let (start, bias, scale) = (y.len(), biases[filter], scales.get(filter));
+                    y.resize(start + span, if scale.is_some() { 0.0 } else { bias });
                     for (at, line) in taps.chunks_exact(window).enumerate() {
                         let first = (at / window * height + at % window) * width;
                         for (v, weight) in line.iter().enumerate() {
@@ -112,6 +129,9 @@ impl Step {
                         y.copy_within(from..from + columns, start + i * columns);
                     }
                     y.truncate(start + rows * columns);
+                    if let Some(scale) = scale {
+                        y[start..].iter_mut().for_each(|sum| *sum = *sum * scale + bias);
+                    }
                 }
             }
             Layer::Relu => y.extend(x.iter().map(|&value| larger(0.0, value))),
@@ -131,15 +151,21 @@ impl Step {
 #[derive(Default)]
 pub(crate) struct Scratch {
     planes: Vec<f32>,
+    pooled: Vec<f32>,
     last: Vec<f32>,
     next: Vec<f32>,
 }
 
 impl Model {
+    /// The shape that the first layer takes.
+    pub fn pooled_input(&self) -> Shape {
+        self.pool.map_or(self.input, |pool| [self.input[0], pool.rows, pool.columns])
+    }
+
     /// Ends early at a layer that does not fit.
     pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
-        self.layers.iter().scan(self.input, |shape, &layer| {
-            Step::new(layer, *shape).inspect(|step| *shape = step.output)
+        self.layers.iter().scan(self.pooled_input(), |shape, &layer| {
+            Step::new(layer, *shape, self.weights).inspect(|step| *shape = step.output)
         })
     }
 
@@ -157,6 +183,9 @@ impl Model {
         require(bounded(&self.input, columns) == Some(columns), || {
             format!("takes an input of {:?}, and there are {columns} columns", self.input)
         })?;
+        require(self.pool.is_none_or(|pool| pool.fits(self.input)), || {
+            format!("pools outside its input of {:?}", self.input)
+        })?;
         require((1..=MOST_LAYERS).contains(&self.layers.len()), || {
             format!("needs 1 to {MOST_LAYERS} layers, and has {}", self.layers.len())
         })?;
@@ -171,35 +200,63 @@ impl Model {
         require(matches!(self.nets.len(), 1 | 2), || {
             format!("needs 1 or 2 nets, and has {}", self.nets.len())
         })?;
-        let count: u64 = self.steps().map(|step| (step.weights + step.biases) as u64).sum();
+        let count: u64 = self.steps().map(|step| step.len() as u64).sum();
         self.nets.iter().try_for_each(|net| {
             require(net.len() as u64 == count, || {
                 format!("has {} parameters, where its layers take {count}", net.len())
             })?;
-            require(all_finite(net), || "has a weight that is not finite".into())
+            require(all_finite(net), || "has a weight that is not finite".into())?;
+            let whole =
+                self.tensors(net).all(|(step, own)| step.scales == 0 || is_int8(own.weights));
+            require(whole, || "has a weight that is not an int8".into())
         })
+    }
+
+    /// Each layer, with its part of a net that has passed [`Self::check`].
+    pub(super) fn tensors<'a>(
+        &self,
+        mut net: &'a [f32],
+    ) -> impl Iterator<Item = (Step, Tensors<'a>)> {
+        self.steps().map(move |step| {
+            let [weights, biases, scales] = [step.weights, step.biases, step.scales]
+                .map(|len| net.split_off(..len).expect("the net fits its layers"));
+            (step, Tensors { weights, biases, scales })
+        })
+    }
+
+    /// What the first layer sees of one scaled row, whose columns are in their stored order.
+    pub fn first_input<'a>(&self, scaled: &'a [f32], scratch: &'a mut Scratch) -> &'a [f32] {
+        self.prepared(scaled, &mut scratch.planes, &mut scratch.pooled)
+    }
+
+    fn prepared<'a>(
+        &self,
+        mut row: &'a [f32],
+        planes: &'a mut Vec<f32>,
+        pooled: &'a mut Vec<f32>,
+    ) -> &'a [f32] {
+        assert_eq!(row.len(), size(self.input));
+        let channels = self.input[0];
+        if self.channels_last {
+            planes.clear();
+            (0..channels).for_each(|c| planes.extend(row[c..].iter().step_by(channels)));
+            row = planes;
+        }
+        let Some(pool) = self.pool else { return row };
+        pool.apply(self.input, row, pooled);
+        pooled
     }
 
     /// Replaces `out` with the heads of one scaled row, whose columns are in their stored order.
     pub fn heads(&self, scaled: &[f32], scratch: &mut Scratch, out: &mut Vec<f32>) {
-        assert_eq!(scaled.len(), size(self.input));
-        let Scratch { planes, last, next } = scratch;
-        let channels = self.input[0];
-        let input = if self.channels_last {
-            planes.clear();
-            (0..channels).for_each(|c| planes.extend(scaled[c..].iter().step_by(channels)));
-            planes
-        } else {
-            scaled
-        };
+        let Scratch { planes, pooled, last, next } = scratch;
+        let input = self.prepared(scaled, planes, pooled);
         out.clear();
         for net in &self.nets {
-            let mut parameters = &net[..];
-            for (at, step) in self.steps().enumerate() {
-                step.run(step.take(&mut parameters), if at == 0 { input } else { last }, next);
+            for (at, (step, tensors)) in self.tensors(net).enumerate() {
+                step.run(tensors, if at == 0 { input } else { last }, next);
                 std::mem::swap(last, next);
             }
-            assert!(parameters.is_empty(), "the net does not fit its layers");
             out.extend_from_slice(last);
         }
     }

@@ -13,6 +13,12 @@ impl Scaling {
         Self { centre: vec![(0.0 - shift) / scale; columns], scale: vec![scale; columns] }
     }
 
+    /// How many centres and scales a device must hold: one pair if all columns are alike.
+    pub(super) fn distinct(&self) -> usize {
+        let alike = |all: &[f32]| all.iter().all(|value| value.to_bits() == all[0].to_bits());
+        if alike(&self.centre) && alike(&self.scale) { 1 } else { self.centre.len() }
+    }
+
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {
         assert!(raw.len() == self.centre.len() && out.len() == raw.len());
         for (((out, x), centre), scale) in
@@ -20,6 +26,11 @@ impl Scaling {
         {
             *out = (x - centre) * scale;
         }
+    }
+
+    /// In a column with wild values, training sees none further than ten standard deviations out.
+    pub fn clip(scaled: &mut [f32], wild: &[usize]) {
+        wild.iter().for_each(|&column| scaled[column] = scaled[column].clamp(-10.0, 10.0));
     }
 
     pub(super) fn one(&self, raw: &[f32], column: usize) -> f32 {

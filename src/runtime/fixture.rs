@@ -60,6 +60,9 @@ pub struct Shapes {
     /// The models in a sweep of narrow LeNets. Files from before that case have none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub narrow_models: Option<usize>,
+    /// The same for a sweep of MLPs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mlp_models: Option<usize>,
     /// The width of the dense linear sweep's inputs.
     pub width: usize,
     /// The steps in one run of a step case.
@@ -93,6 +96,7 @@ impl Shapes {
             batch: 64,
             models: 42,
             narrow_models: Some(72),
+            mlp_models: Some(64),
             width: 784,
             steps: 100,
             sizes: vec![1024, 4096],
@@ -109,6 +113,7 @@ impl Shapes {
             batch: 16,
             models: 4,
             narrow_models: Some(2),
+            mlp_models: Some(2),
             width: 40,
             steps: 2,
             sizes: vec![64],
@@ -121,6 +126,10 @@ impl Shapes {
 
     pub fn narrow_models(&self) -> usize {
         self.narrow_models.unwrap_or(self.models)
+    }
+
+    pub fn mlp_models(&self) -> usize {
+        self.mlp_models.unwrap_or(self.models)
     }
 
     /// The tiles of a batch.

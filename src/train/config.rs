@@ -11,6 +11,8 @@ pub struct TrainConfig {
     pub halve_every: usize,
     /// The rate also falls to a tenth after each of these shares of the epochs.
     pub tenth_after: &'static [f64],
+    /// Whether the rate also falls to zero along half a cosine, step by step.
+    pub cosine: bool,
     pub epochs: usize,
     pub batch: usize,
     /// The L2 term's weight in the gradient.
@@ -32,6 +34,7 @@ impl TrainConfig {
             rate,
             halve_every,
             tenth_after: &[],
+            cosine: false,
             epochs,
             batch: 64,
             decay: 1e-5,
@@ -60,7 +63,12 @@ impl TrainConfig {
         let passed =
             self.tenth_after.iter().filter(|&share| epoch as f64 >= share * self.epochs as f64);
         let rate = passed.fold(rate, |rate, _| rate / 10.0);
-        (0..steps).map(|step| self.optimizer.rate(rate, (epoch * steps + step) as u64)).collect()
+        let of_step = |done: usize| {
+            let angle = std::f64::consts::PI * done as f64 / (self.epochs * steps) as f64;
+            let share = if self.cosine { 1.0_f64.midpoint(angle.cos()) } else { 1.0 };
+            self.optimizer.rate(rate * share, done as u64)
+        };
+        (epoch * steps..(epoch + 1) * steps).map(of_step).collect()
     }
 }
 
@@ -80,5 +88,9 @@ mod tests {
         let tenths = TrainConfig { halve_every: usize::MAX, tenth_after: &[0.5, 0.75], ..config };
         assert_eq!([59, 60, 89, 90].map(|epoch| rate(tenths, epoch)), [1.0, 0.1, 0.1, 0.01]);
         assert_eq!(rate(tenths.over(1), 0), 1.0);
+
+        let cosine = TrainConfig { halve_every: usize::MAX, cosine: true, epochs: 2, ..config };
+        let rates = (0..2).flat_map(|epoch| cosine.rates(epoch, 3)).map(|rate| rate.step);
+        assert_eq!(Vec::from_iter(rates)[..5], [1.0, 0.933_012_7, 0.75, 0.5, 0.25]);
     }
 }

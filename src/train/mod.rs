@@ -11,4 +11,4 @@ mod trainer;
 pub use config::TrainConfig;
 pub use pass::{Pass, Rows, Scorer, UNSCALED};
 pub use resume::{Checkpoints, Resume};
-pub use trainer::{Sweep, Trainer};
+pub use trainer::{OwnSettings, Sweep, Trainer};

@@ -29,7 +29,7 @@ fn a_residual_net_goes_on_from_a_snapshot_to_the_same_bits_with_other_threads() 
             Rows { inputs: f.inputs(67, 300, false)?, scaling, listed: f.samples(1, 67, 3)? };
         let net = Net::new(f.device, &resnet, &[resnet.initial(&mut f.random)])?;
         let objective = Objective::sample(f, Loss::CrossEntropy(3), 1, 67)?;
-        let sweeps = [Sweep { net, objective }];
+        let sweeps = [Sweep::new(net, objective)];
         let mut trainer = Trainer::new(&context, &rows, &[0], config, &sweeps, false)?;
         from.map_or(Ok(()), |snapshot| trainer.restore(&snapshot))?;
         (trainer.epochs_done()..until).try_for_each(|_| trainer.epoch().map(drop))?;

@@ -2,17 +2,20 @@
 
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use super::config::TrainConfig;
 use super::host_loss::{HostLoss, HostPass};
-use super::pass::{Pass, Rows};
+use super::pass::{Pass, Rows, UNSCALED};
 use crate::device::Buffer;
 use crate::error::{Result, to_u32};
 use crate::nn::Net;
 use crate::ops::AUTOGRAD_OPS;
-use crate::ops::batch::Samples;
+use crate::ops::batch::{Inputs, Samples};
 use crate::ops::lenet_step::{self, LenetStep};
 use crate::ops::linear_sweep::{self, LinearSweep};
 use crate::ops::loss::{Loss, Objective};
+use crate::ops::mlp_sweep::{self, MlpSweep};
 use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
@@ -30,6 +33,33 @@ pub type Losses = Vec<Vec<f32>>;
 pub struct Sweep {
     pub net: Net,
     pub objective: Objective,
+    /// Without these, it has the trainer's.
+    pub own: Option<OwnSettings>,
+}
+
+/// What sets a sweep apart from the others that train on its batches.
+#[derive(Clone)]
+pub struct OwnSettings {
+    /// Other columns of the same rows.
+    pub inputs: Inputs,
+    /// The schedule's rates are multiplied by this.
+    pub rate_factor: f32,
+    pub decay: f32,
+}
+
+impl Sweep {
+    pub fn new(net: Net, objective: Objective) -> Self {
+        Self { net, objective, own: None }
+    }
+
+    fn rows(&self, shared: &Rows) -> Rows {
+        let inputs = self.own.as_ref().map_or(&shared.inputs, |own| &own.inputs).clone();
+        Rows { inputs, ..shared.clone() }
+    }
+}
+
+fn rate_factor(own: Option<&OwnSettings>) -> f32 {
+    own.map_or(1.0, |own| own.rate_factor)
 }
 
 enum Path<'a> {
@@ -50,7 +80,9 @@ pub struct Trainer<'a> {
     sweeps: Vec<Sweep>,
     optimizers: Vec<Optimizer>,
     shuffle: Shuffle,
+    /// `[factor][step]`: the epoch's rates, times each of the sweeps' factors.
     rates: Buffer<Rate>,
+    rate_factors: Vec<f32>,
     path: Path<'a>,
     epochs_done: usize,
     /// The rates and the summed losses of the epochs that are queued together.
@@ -70,7 +102,7 @@ impl<'a> Trainer<'a> {
         sweeps: &[Sweep],
         fuse: bool,
     ) -> Result<Self> {
-        let nets = sweeps.iter().map(|sweep| &sweep.net);
+        let nets = sweeps.iter().map(|sweep| (&sweep.net, sweep.own.as_ref()));
         let mut trainer = Self::without_path(context, rows, seeds, config, nets)?;
         trainer.sweeps = sweeps.to_vec();
         trainer.queued_totals = context.device.zeros(MOST_QUEUED * trainer.models())?;
@@ -79,8 +111,7 @@ impl<'a> Trainer<'a> {
             trainer.path = Path::Replayed(context.compile(vec![Box::new(op)])?);
             return Ok(trainer);
         }
-        let fusable = fuse && sweeps.iter().all(|sweep| sweep.objective.loss.code().is_some());
-        trainer.path = match fusable.then(|| trainer.fused(rows)).transpose()?.flatten() {
+        trainer.path = match fuse.then(|| trainer.fused(rows)).transpose()?.flatten() {
             // Choosing now puts the variant on record even if a checkpoint leaves no epoch to run.
             Some(op) => context.choose(&*op).map(|_| Path::Fused(op))?,
             None => Path::Autograd(trainer.passes(rows)?),
@@ -97,7 +128,7 @@ impl<'a> Trainer<'a> {
         net: &Net,
         loss: HostLoss<'a>,
     ) -> Result<Self> {
-        let mut trainer = Self::without_path(context, rows, &[seed], config, [net])?;
+        let mut trainer = Self::without_path(context, rows, &[seed], config, [(net, None)])?;
         let shuffled = Rows { listed: trainer.order().clone(), ..rows.clone() };
         let step = |gradients: &_, step: &_| {
             OptimizerStep::new(&trainer.optimizers[0], gradients, &trainer.rates, step)
@@ -112,24 +143,29 @@ impl<'a> Trainer<'a> {
         rows: &Rows,
         seeds: &[u64],
         config: TrainConfig,
-        nets: impl IntoIterator<Item = &'n Net>,
+        nets: impl IntoIterator<Item = (&'n Net, Option<&'n OwnSettings>)> + Clone,
     ) -> Result<Self> {
         let device = &context.device;
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
         shuffle.augment = config.augment;
-        let optimizer =
-            |net: &Net| Optimizer::new(device, &net.parameters, config.optimizer, config.decay);
-        let steps = rows.listed.total.div_ceil(config.batch);
+        let optimizer = |(net, own): (&Net, Option<&OwnSettings>)| {
+            let decay = own.map_or(config.decay, |own| own.decay);
+            Optimizer::new(device, &net.parameters, config.optimizer, decay)
+        };
+        let factors = nets.clone().into_iter().map(|(_, own)| rate_factor(own));
+        let rate_factors = factors.unique_by(|factor| factor.to_bits()).collect_vec();
+        let rates = rate_factors.len() * rows.listed.total.div_ceil(config.batch);
         Ok(Self {
             context,
             config,
             sweeps: Vec::new(),
             optimizers: nets.into_iter().map(optimizer).collect::<Result<_>>()?,
             shuffle,
-            rates: device.zeros(steps)?,
+            rates: device.zeros(rates)?,
+            rate_factors,
             path: Path::Autograd(Vec::new()),
             epochs_done: 0,
-            queued_rates: device.zeros(MOST_QUEUED * steps)?,
+            queued_rates: device.zeros(MOST_QUEUED * rates)?,
             queued_totals: device.zeros(0)?,
             epoch_seconds: f64::INFINITY,
         })
@@ -148,7 +184,7 @@ impl<'a> Trainer<'a> {
             rows,
             &seeds,
             config,
-            sweeps.iter().map(|sweep| &sweep.net),
+            sweeps.iter().map(|sweep| (&sweep.net, sweep.own.as_ref())),
         )?;
         trainer.sweeps = sweeps.to_vec();
         Ok(trainer.lenet(rows)?.is_some()
@@ -163,7 +199,7 @@ impl<'a> Trainer<'a> {
     /// one of the autograd's ops wants to see it train, and so gets the autograd.
     fn lenet(&self, rows: &Rows) -> Result<Option<LenetStep>> {
         let Self { context, config, rates, .. } = self;
-        let [Sweep { net, objective }] = &self.sweeps[..] else { return Ok(None) };
+        let [Sweep { net, objective, own: None }] = &self.sweeps[..] else { return Ok(None) };
         let takes = net.is_lenet()
             && matches!(objective.loss, Loss::CrossEntropy(_))
             && rows.inputs.are_bytes()
@@ -177,14 +213,49 @@ impl<'a> Trainer<'a> {
         Ok(op.transpose()?.filter(|op| context.choose(op).is_ok()))
     }
 
+    fn rates_of(&self, sweep: &Sweep) -> Buffer<Rate> {
+        let steps = self.rates.len() / self.rate_factors.len();
+        let own = rate_factor(sweep.own.as_ref()).to_bits();
+        let before = self.rate_factors.iter().take_while(|factor| factor.to_bits() != own).count();
+        self.rates.view(before * steps, steps)
+    }
+
     /// The fused op that takes all of the sweeps, if there is one.
     fn fused(&self, rows: &Rows) -> Result<Option<Box<dyn Op>>> {
+        let alike = |sweep: &Sweep| sweep.own.is_none() && sweep.objective.loss.code().is_some();
+        if self.sweeps.iter().all(alike)
+            && let Some(op) = self.linear_or_narrow(rows)?
+        {
+            return Ok(Some(op));
+        }
+        let as_stored = !self.config.augment && rows.scaling == UNSCALED;
+        let job = |(sweep, optimizer): (&Sweep, &Optimizer)| {
+            let nets = sweep.net.as_mlp()?;
+            let is_softmax = sweep.objective.loss.code().is_none();
+            let inputs = sweep.rows(rows).inputs;
+            let takes = as_stored && !inputs.are_bytes() && !(is_softmax && nets.differences);
+            takes.then(|| mlp_sweep::Job {
+                nets,
+                inputs,
+                rates: self.rates_of(sweep),
+                objective: sweep.objective.clone(),
+                optimizer: optimizer.clone(),
+            })
+        };
+        let Some(jobs) = self.sweeps.iter().zip(&self.optimizers).map(job).collect() else {
+            return Ok(None);
+        };
+        let op = MlpSweep::new(&self.context.device, self.order(), self.config.batch, jobs)?;
+        Ok(Some(Box::new(op)))
+    }
+
+    fn linear_or_narrow(&self, rows: &Rows) -> Result<Option<Box<dyn Op>>> {
         let Self { context: Context { device, .. }, config, rates, .. } = self;
         let parts = || {
             let sweeps = self.sweeps.iter().cloned();
             sweeps.zip(self.optimizers.iter().cloned())
         };
-        let linear = parts().map(|(Sweep { net, objective }, optimizer)| {
+        let linear = parts().map(|(Sweep { net, objective, .. }, optimizer)| {
             Some(linear_sweep::Job { objective, optimizer, bias_start: net.linear_bias_start()? })
         });
         // The linear sweep skips zeros, which a shift would turn into something else.
@@ -194,7 +265,7 @@ impl<'a> Trainer<'a> {
             let op = LinearSweep::new(device, inputs, self.order(), config.batch, rates, jobs)?;
             return Ok(Some(Box::new(op)));
         }
-        let narrow = parts().map(|(Sweep { net, objective }, optimizer)| {
+        let narrow = parts().map(|(Sweep { net, objective, .. }, optimizer)| {
             Some(narrow_sweep::Job { nets: net.as_narrow()?, objective, optimizer })
         });
         let Some(jobs) = narrow.collect() else { return Ok(None) };
@@ -205,10 +276,11 @@ impl<'a> Trainer<'a> {
     fn passes(&self, rows: &Rows) -> Result<Vec<Pass<'a>>> {
         let pass = |(sweep, optimizer): (&Sweep, &Optimizer)| {
             let gradients = self.context.device.zeros(sweep.net.parameters.len())?;
+            let (rows, rates) = (sweep.rows(rows), self.rates_of(sweep));
             Pass::new(self.context, self.order(), self.config.batch, |tape, batch| {
                 let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
                 tape.minimise(logits, &sweep.objective, batch)?;
-                tape.push(OptimizerStep::new(optimizer, &gradients, &self.rates, &batch.step));
+                tape.push(OptimizerStep::new(optimizer, &gradients, &rates, &batch.step));
                 Ok(())
             })
         };
@@ -266,17 +338,21 @@ impl<'a> Trainer<'a> {
     /// so a GPU never waits for the host between them.
     pub fn epochs(&mut self, count: usize) -> Result<Vec<Losses>> {
         let device = &self.context.device;
-        let steps = self.rates.len();
+        let each = self.rates.len();
         let epochs = self.epochs_done..self.epochs_done + count;
-        let rates =
-            Vec::from_iter(epochs.clone().flat_map(|epoch| self.config.rates(epoch, steps)));
+        let mut rates = Vec::new();
+        for epoch in epochs.clone() {
+            let plain = self.config.rates(epoch, each / self.rate_factors.len());
+            let scaled = |(factor, rate): (&f32, &Rate)| Rate { step: factor * rate.step, ..*rate };
+            rates.extend(self.rate_factors.iter().cartesian_product(&plain).map(scaled));
+        }
         device.write(&self.queued_rates.view(0, rates.len()), &rates)?;
         let mut from_host = Vec::new();
         let mut kept = 0;
         for (number, epoch) in epochs.enumerate() {
             self.shuffle.epoch = to_u32(epoch)?;
             self.context.run(&self.shuffle)?;
-            device.copy(&self.queued_rates.view(number * steps, steps), &self.rates)?;
+            device.copy(&self.queued_rates.view(number * each, each), &self.rates)?;
             self.sweeps.iter().try_for_each(|sweep| device.clear(&sweep.objective.totals))?;
             match &self.path {
                 Path::Fused(op) => self.context.run(&**op)?,

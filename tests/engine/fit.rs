@@ -29,7 +29,7 @@ fn quoted(cell: &str) -> String {
 }
 
 /// Columns c0, c1, ... of noise, and the answer that `label` gives each row.
-fn table(rows: usize, width: usize, label: impl Fn(&[f32]) -> &'static str) -> String {
+pub fn table(rows: usize, width: usize, label: impl Fn(&[f32]) -> &'static str) -> String {
     let (mut random, mut text) = (
         ChaCha8Rng::seed_from_u64(0),
         String::from_iter((0..width).map(|c| format!("c{c},"))) + "answer\n",
@@ -72,7 +72,7 @@ fn decisions_in_c(sandbox: &Sandbox, out: &str, text: &str, columns: &[usize]) -
 /// The report's figures are `predict`'s on the test rows, and the header decides every row alike.
 /// The label is the last column of `t.csv`.
 #[track_caller]
-fn assert_one_policy(sandbox: &Sandbox, out: &str, report: &Value) {
+pub fn assert_one_policy(sandbox: &Sandbox, out: &str, report: &Value) {
     let text = sandbox.read("t.csv");
     let predicted = cells(
         &sandbox.engine(&format!("predict {out}/policy.safetensors t.csv --verbatim")).outputs(0).0,
@@ -242,7 +242,8 @@ fn awkward_names_stay_text_everywhere() {
         (Sandbox::new(), table(900, 3, |row| CLASSES[((row[0] + 1.0) * 1.5) as usize]));
     let header = ["*/ <script>", "=a,\"b\"", "c"].map(quoted).join(",") + ",<script>";
     sandbox.write("t.csv", text.replacen("c0,c1,c2,answer", &header, 1).as_bytes());
-    let report = sandbox.cpu("fit t.csv --label <script> --target 0.9 --quick --out run").json();
+    let fit = "fit t.csv --label <script> --target 0.9 --quick --hidden 8 --out run";
+    let report = sandbox.cpu(fit).json();
     assert!(usage(&report) < 0.3);
     assert_one_policy(&sandbox, "run", &report);
     let page = sandbox.read("run/report.html");

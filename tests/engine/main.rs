@@ -9,6 +9,8 @@ mod cifar;
 mod counts;
 mod cuda;
 mod data_dir;
+#[cfg(target_os = "linux")]
+mod firmware;
 mod fit;
 #[cfg(unix)]
 mod gpu_check;
@@ -20,4 +22,5 @@ mod out_dir;
 mod report;
 mod run;
 mod sandbox;
+mod search;
 mod stand_in;

@@ -60,6 +60,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
                 }
                 "linear_sweep_packed.cuh" => &["op/linear-sweep/mnist/integer"],
                 "lenet_step.cu" => &["op/lenet-step/one"],
+                "mlp_sweep.cu" => &["op/mlp-sweep/shapes/shared"],
                 "narrow_sweep.cu" => &["op/narrow-sweep/all-losses/tiled"],
                 "select.cu" => &["op/top-scores", "op/threshold-sweep"],
                 _ => panic!("say which checks run the barriers of {name}"),

@@ -2,6 +2,7 @@
 
 use itertools::izip;
 
+use super::choice::allowance;
 use crate::device::Device;
 use crate::error::Result;
 use crate::ops::batch::{Samples, Scores};
@@ -92,6 +93,37 @@ impl ScoreTable {
         Tally::of(&self.decide(candidate), &self.cloud)
     }
 
+    /// The least usage of one model alone, if it may disagree on 0 rows, on 1, on 2 and so on.
+    fn usages(&self, model: usize) -> Vec<f64> {
+        let rows = izip!(&self.confidence[model], &self.answers[model], &self.cloud);
+        let mut rows =
+            Vec::from_iter(rows.filter(|row| !row.0.is_nan()).map(|(&c, a, b)| (c, a != b)));
+        // No threshold parts equal confidences.
+        rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+        let before = |row: &(f32, bool)| rows.partition_point(|other| other.0 > row.0);
+        let local = rows.iter().filter(|row| row.1).map(before).chain([rows.len()]);
+        local.map(|local| 1.0 - local as f64 / self.rows() as f64).collect()
+    }
+
+    /// The least usage at which one model alone has this agreement.
+    pub fn usage_at(&self, model: usize, agreement: f64) -> f64 {
+        let usages = self.usages(model);
+        usages[allowance(agreement, self.rows()).min(usages.len() - 1)]
+    }
+
+    /// The mean of that, from a quarter of the disagreements that each agreement allows to twice as
+    /// many. It is far less noisy, and tells apart models that all defer nothing at the target.
+    pub fn usage_around(&self, model: usize, agreements: &[f64]) -> f64 {
+        let usages = self.usages(model);
+        let around = |&agreement: &f64| {
+            let allowed = allowance(agreement, self.rows());
+            let counts = allowed / 4..2 * allowed + 3;
+            let all = counts.clone().map(|wrong| usages[wrong.min(usages.len() - 1)]);
+            all.sum::<f64>() / counts.len() as f64
+        };
+        agreements.iter().map(around).sum::<f64>() / agreements.len() as f64
+    }
+
     /// The same decisions on these rows, with each threshold midway between two of their scores.
     /// Rounding in another program then moves no row like these across it.
     pub fn centred(&self, candidate: &Candidate) -> Candidate {
@@ -173,6 +205,16 @@ mod tests {
 
     fn bracket(thresholds: [f32; 2]) -> Candidate {
         Candidate { picks: [0, 1].map(|model| Pick { model, threshold: thresholds[model] }).into() }
+    }
+
+    #[test]
+    fn a_models_usage_counts_ties_and_nan_against_it() {
+        let confidence = vec![9.0, 8.0, 7.0, 7.0, 5.0, 4.0, 3.0, 2.0, 1.0, f32::NAN];
+        let table =
+            ScoreTable::new(vec![0; 10], [(confidence, vec![0, 0, 0, 1, 0, 0, 1, 0, 0, 0])]);
+        let found = [1.0, 0.9, 0.8, 0.5].map(|agreement| table.usage_at(0, agreement));
+        approx::assert_abs_diff_eq!(found[..], [0.8, 0.4, 0.1, 0.1], epsilon = 1e-12);
+        approx::assert_abs_diff_eq!(table.usage_around(0, &[0.9]), 1.5 / 5.0, epsilon = 1e-12);
     }
 
     #[test]

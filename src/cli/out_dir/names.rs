@@ -23,6 +23,7 @@ pub(super) fn at_risk(folder: &Path) -> Vec<PathBuf> {
     let names = ["policy.safetensors", "test-rows.csv", "report.html", "curves.csv", "curves.svg"];
     names
         .into_iter()
+        .chain(["front.svg"])
         .map(|name| folder.join(name))
         .filter(|path| path.exists())
         .chain(policies)
@@ -41,6 +42,7 @@ pub(super) fn written_by(results: &Value) -> Vec<String> {
         return names;
     }
     names.push("curves.svg".into());
+    names.extend(results["front"].is_array().then(|| "front.svg".into()));
     let example = |prefix: &str, kind: &str| format!("examples/{prefix}{kind}.npy");
     if experiment == "fit" {
         let has_truth = results["fit"]["truth"].is_string();

@@ -10,10 +10,13 @@ use super::cifar::CifarArgs;
 use crate::bracketing::methods;
 use crate::bracketing::select::Select;
 use crate::cascade;
+use crate::cli::budget_flags::BudgetFlags;
 use crate::cli::out_dir::{Kind, OutDir};
 use crate::cli::values::{parse_delta, parse_rate, parse_target, up_to};
 use crate::error::Result;
 use crate::experiments::{self, Experiment};
+use crate::policy::Weights;
+use crate::search;
 
 impl ValueEnum for Experiment {
     fn value_variants<'a>() -> &'a [Self] {
@@ -28,9 +31,10 @@ impl ValueEnum for Experiment {
 /// The names of both papers' methods.
 fn any_method() -> PossibleValuesParser {
     let cascades = cascade::Method::value_variants().iter().map(ValueEnum::to_possible_value);
-    PossibleValuesParser::new(
-        methods::ALL.iter().map(ValueEnum::to_possible_value).chain(cascades).flatten(),
-    )
+    let search = PossibleValue::new(search::METHOD)
+        .help("Ours, for mnist-budget: the best net within a budget");
+    let bracketing = methods::ALL.iter().map(ValueEnum::to_possible_value);
+    PossibleValuesParser::new(bracketing.chain(cascades).flatten().chain([search]))
 }
 
 #[derive(clap::Args)]
@@ -91,6 +95,8 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     pub(super) export_lp: Option<PathBuf>,
     #[command(flatten)]
+    pub(super) budget: BudgetFlags,
+    #[command(flatten)]
     pub(super) cifar: CifarArgs,
 }
 
@@ -113,6 +119,7 @@ impl Args {
     fn folder_name(&self, experiment: &str) -> String {
         let numbered = |flag, value: Option<usize>| value.map(|value| format!("{flag}{value}"));
         let methods = self.methods.iter().unique().cloned();
+        let budget = self.budget.budget();
         let settings = [
             self.quick.then(|| "quick".into()),
             self.data_dir.as_ref().map(|_| "own-data".into()),
@@ -120,6 +127,9 @@ impl Args {
             numbered("batch", self.batch),
             self.rate.map(|rate| format!("rate{rate:e}")),
             numbered("grid", self.grid),
+            numbered("parameters", budget.parameters),
+            numbered("bytes", budget.bytes),
+            (budget.weights == Some(Weights::Int8)).then(|| "int8".into()),
             numbered("cloud-epochs", self.cloud_epochs),
             self.no_fuse.then(|| "no-fuse".into()),
             (self.select == Some(Select::Certified)).then(|| "certified".into()),

@@ -9,9 +9,10 @@ use crate::cli::common::{Common, refuse};
 use crate::cli::values::delta_for;
 use crate::data::mnist::Loading;
 use crate::error::{Error, Result};
-use crate::experiments::cifar_pair;
 use crate::experiments::runner::{Experiment, Options, Schedule};
+use crate::experiments::{cifar_pair, mnist_budget};
 use crate::progress::note;
+use crate::search::{self, Effort};
 use crate::train::Checkpoints;
 
 const TARGETS: [f64; 3] = [0.995, 0.99, 0.98];
@@ -53,7 +54,15 @@ fn options(experiment: &Experiment, args: &Args, common: &Common) -> Result<Opti
     let own = |name: &String| {
         methods::by_name(name).ok_or_else(|| foreign(&format!("the method {name}")))
     };
-    let asked: Vec<_> = args.methods.iter().map(own).try_collect()?;
+    let names = || args.methods.iter().filter(|name| *name != search::METHOD);
+    if experiment.name == mnist_budget::EXPERIMENT.name {
+        let flags =
+            [("other --methods", names().next().is_some()), ("--grid", args.grid.is_some())];
+        refuse(experiment.name, flags)?;
+    }
+    let mut effort = Effort::new(args.quick);
+    (effort.epochs, effort.batch, effort.rate) = (args.epochs, args.batch, args.rate);
+    let asked: Vec<_> = names().map(own).try_collect()?;
     let mut methods = methods::chosen(&asked, experiment.classes)?;
     methods.retain(|method| !asked.is_empty() || (experiment.is_default)(method));
     let targets = if args.targets.is_empty() { &TARGETS[..] } else { &args.targets };
@@ -64,6 +73,8 @@ fn options(experiment: &Experiment, args: &Args, common: &Common) -> Result<Opti
         quick: args.quick,
         methods,
         goal: Goal { targets, select, delta: delta_for(select, args.delta)? },
+        budget: args.budget.budget(),
+        effort,
         seeds: args.seeds(),
         fuse: !args.no_fuse,
         threads: common.threads(),
@@ -84,9 +95,13 @@ pub(super) fn run(experiment: &Experiment, args: &Args, common: &Common) -> Resu
     let out = args.out_dir(&name)?.sparing(args.cifar.cloud_weights.as_deref())?;
     (experiment.prepare)(&options);
     let (output, checkpoints) = common.on_device(args.profile, |context| {
-        // Only CIFAR-10 runs for long enough to be worth checkpoints.
-        let command = format!("{} {}", options.identity(), common.no_tune);
-        let checkpoints = is_cifar.then(|| Checkpoints::open(context, &command));
+        // Only CIFAR-10 and the search run for long enough to be worth checkpoints.
+        let mut command = format!("{} {}", options.identity(), common.no_tune);
+        let searches = experiment.name == mnist_budget::EXPERIMENT.name;
+        if searches {
+            command += &format!("{:?}", (&options.goal, options.budget, options.effort));
+        }
+        let checkpoints = (is_cifar || searches).then(|| Checkpoints::open(context, &command));
         Ok((experiment.run(context, &options, checkpoints.as_ref())?, checkpoints))
     })?;
     let results = common.deliver(&out, output)?;

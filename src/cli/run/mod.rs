@@ -9,13 +9,19 @@ pub(super) use args::Args;
 
 use super::common::{Common, refuse};
 use crate::error::{Error, Result};
-use crate::experiments::{Experiment, cifar_pair, constructions};
+use crate::experiments::{Experiment, cifar_pair, constructions, mnist_budget};
+use crate::search;
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     if let Some(flag) = args.cifar.flag()
         && args.experiment.name() != cifar_pair::EXPERIMENT.name
     {
         return Err(Error::Usage(format!("{flag} is only for cifar-pair.")));
+    }
+    if args.experiment.name() != mnist_budget::EXPERIMENT.name {
+        refuse(args.experiment.name(), args.budget.given())?;
+        let asks = args.methods.iter().any(|name| name == search::METHOD);
+        refuse(args.experiment.name(), [("--methods search", asks)])?;
     }
     match args.experiment {
         Experiment::Bracketing(experiment) => bracketing::run(experiment, args, common),

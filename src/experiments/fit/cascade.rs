@@ -43,7 +43,7 @@ fn split(source: &Source<'_>, options: &Options) -> Result<(Sets, Vec<String>)> 
             format!("has {width} columns in the sensors, and a cascade takes up to {MOST_COLUMNS}");
         return Err(Error::file(path, problem, "Give each --sensor fewer columns."));
     }
-    let mut sets = source.split(None, options.seed)?;
+    let mut sets = source.split(None, None, options.seed)?;
     let mut notes = table.notes.clone();
     let [most, all] = [options.train_rows, sets.train.len()];
     if all > most {

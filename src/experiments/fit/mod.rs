@@ -4,7 +4,9 @@ pub mod cascade;
 mod oddities;
 mod options;
 pub mod prepare;
+mod search;
 mod source;
+mod sweep;
 mod table;
 
 pub use options::{FitOptions, LocalModel};

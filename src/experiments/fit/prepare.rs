@@ -4,6 +4,8 @@ use std::path::Path;
 
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
+use super::oddities;
+use super::source::Sets;
 use crate::data::table::Labelled;
 use crate::device::Device;
 use crate::error::{Error, Result};
@@ -11,9 +13,6 @@ use crate::ops::batch::Inputs;
 use crate::policy::Scaling;
 use crate::runtime::Shape;
 use crate::train::{Rows, UNSCALED};
-
-/// In a column with wild values, training sees none further from the centre, in standard deviations.
-const CLIP: f32 = 10.0;
 
 pub fn row(table: &Labelled, row: usize) -> &[f32] {
     &table.values[row * table.columns.len()..][..table.columns.len()]
@@ -43,6 +42,26 @@ pub fn standardising(table: &Labelled, rows: &[usize], alike: bool) -> Scaling {
         centre,
         scale: variances.into_iter().map(|variance| scale(variance).unwrap_or(0.0)).collect(),
     }
+}
+
+/// The scaling that a policy gets, and the columns that have wild values. It notes what is odd.
+pub fn scaling(
+    table: &Labelled,
+    sets: &Sets,
+    is_image: bool,
+    notes: &mut Vec<String>,
+) -> (Scaling, Vec<usize>) {
+    // The table is quicker to read in its order.
+    let mut train = sets.train.clone();
+    train.sort_unstable();
+    let mut scaling = standardising(table, &train, is_image);
+    let tamed = (!is_image).then(|| oddities::tame(table, &train, &mut scaling));
+    let (wild, clause) = tamed.unwrap_or_default();
+    notes.extend(clause.map(|clause| {
+        format!("{clause}. They are left out of the scaling, and clipped in training only.")
+    }));
+    notes.extend(oddities::notes(table, sets, &scaling));
+    (scaling, wild)
 }
 
 /// How a row is an image.
@@ -77,7 +96,7 @@ pub fn upload(
 ) -> Result<Rows> {
     let inputs = Inputs::filled(device, [rows.len(), table.columns.len()], |at, scaled| {
         scaling.apply(row(table, rows[at]), scaled);
-        wild.iter().for_each(|&column| scaled[column] = scaled[column].clamp(-CLIP, CLIP));
+        Scaling::clip(scaled, wild);
         if let Some(Image { shape, channels_last: true }) = image {
             let stored = scaled.to_vec();
             for (at, x) in scaled.iter_mut().enumerate() {

@@ -14,6 +14,7 @@ use crate::policy::Scaling;
 use crate::store::sha256;
 
 const FEWEST_ROWS: usize = 20;
+const FEWEST_IN_A_SET: usize = 2;
 /// More rows than this teach a validation, calibration or test set little, and go to training.
 const MOST_HELD_OUT: usize = 50_000;
 
@@ -43,49 +44,101 @@ impl Source<'_> {
         sha256(&[bytemuck::cast_slice(&self.table.values), &self.table.answers])
     }
 
-    /// Splits the rows at random. Calibration takes a fifth, or up to two if the promise needs them.
-    pub fn split(&self, promise: Option<Promise>, seed: u64) -> Result<Sets> {
+    /// All of the table that decides what is trained on it.
+    pub fn identity(&self) -> String {
+        let Labelled { columns, classes, shape, .. } = self.table;
+        format!("{} {:?}", self.fingerprint(), (columns.len(), classes.len(), shape))
+    }
+
+    /// Splits the rows at random, by any percentages that the user gave.
+    pub fn split(
+        &self,
+        promise: Option<Promise>,
+        percentages: Option<[f64; 4]>,
+        seed: u64,
+    ) -> Result<Sets> {
         let rows = self.table.answers.len();
         if rows < FEWEST_ROWS {
             let fix = format!("At least {FEWEST_ROWS} are needed.");
             return Err(Error::file(self.path, format!("has {rows} rows"), fix));
         }
+        if promise.is_some_and(|promise| promise.fewest_rows().is_none()) {
+            let flags = "--target, or use --select paper, which promises nothing";
+            let fix = self.caller.choose(flags, "the target");
+            let problem = "no number of rows can certify a target of 1";
+            return Err(Error::Usage(format!("{problem}. Lower {fix}.")));
+        }
+        let counts = match percentages {
+            Some(percentages) => self.counts_of(percentages, promise)?,
+            None => self.usual_counts(promise)?,
+        };
+        let mut train = Vec::from_iter(0..rows);
+        train.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
+        let [mut test, validation, calibration] =
+            counts.map(|count| train.split_off(train.len() - count));
+        test.sort_unstable();
+        Ok(Sets { train, validation, calibration, test })
+    }
+
+    fn weaker_promise(&self) -> &'static str {
+        self.caller.choose(
+            "lower --target, raise --delta, or use --select paper, which promises nothing",
+            "lower the target, or raise delta",
+        )
+    }
+
+    /// How many rows test, validate and calibrate. Calibration takes a fifth, or up to two if the
+    /// promise needs them.
+    fn usual_counts(&self, promise: Option<Promise>) -> Result<[usize; 3]> {
+        let rows = self.table.answers.len();
         let mut calibration = 0;
-        if let Some(promise) = promise {
-            let Some(fewest) = promise.fewest_rows() else {
-                let fix = self.caller.choose(
-                    "--target, or use --select paper, which promises nothing",
-                    "the target",
-                );
-                return Err(Error::Usage(format!(
-                    "no number of rows can certify a target of 1. Lower {fix}."
-                )));
-            };
+        if let Some((promise, fewest)) = promise.and_then(|own| Some((own, own.fewest_rows()?))) {
             // With the fewest, one disagreement fails. Three times as many allow about four.
             calibration =
                 (rows / 5).min(MOST_HELD_OUT).max(fewest.saturating_mul(3)).min(2 * rows / 5);
             if let Some(why) = promise.shortfall(calibration) {
                 let problem =
                     format!("has too few rows to certify: {why}, two fifths of its {rows}");
-                let others = self.caller.choose(
-                    "lower --target, raise --delta, or use --select paper, which promises nothing",
-                    "lower the target, or raise delta",
-                );
                 let enough = fewest.saturating_mul(5).div_ceil(2);
-                return Err(Error::file(
-                    self.path,
-                    problem,
-                    format!("Give at least {enough} rows in all, {others}."),
-                ));
+                let fix = format!("Give at least {enough} rows in all, {}.", self.weaker_promise());
+                return Err(Error::file(self.path, problem, fix));
             }
         }
-        let mut train = Vec::from_iter(0..rows);
-        train.shuffle(&mut ChaCha8Rng::seed_from_u64(seed));
         let fifth = ((rows - calibration) / 5).min(MOST_HELD_OUT);
-        let [mut test, validation, calibration] =
-            [fifth, fifth, calibration].map(|count| train.split_off(train.len() - count));
-        test.sort_unstable();
-        Ok(Sets { train, validation, calibration, test })
+        Ok([fifth, fifth, calibration])
+    }
+
+    /// The same from the user's percentages. With no promise, the calibration rows train.
+    fn counts_of(&self, percentages: [f64; 4], promise: Option<Promise>) -> Result<[usize; 3]> {
+        let rows = self.table.answers.len();
+        let name = self.caller.choose("--split", "`split`");
+        let sum: f64 = percentages.iter().sum();
+        let needed = if promise.is_some() { 3 } else { 2 };
+        let sound = percentages.iter().all(|&own| own >= 0.0) && (sum - 100.0).abs() < 1e-6;
+        if !sound || percentages[..needed].contains(&0.0) {
+            return Err(Error::Usage(format!(
+                "{name} is {percentages:?}. Give the percentages that train, validate, calibrate and \
+                 test. They must add up to 100, and only the last may be 0."
+            )));
+        }
+        let [_, validation, calibration, test] =
+            percentages.map(|own| (own * rows as f64 / 100.0).round() as usize);
+        let calibration = if promise.is_some() { calibration } else { 0 };
+        if let Some(why) = promise.and_then(|promise| promise.shortfall(calibration)) {
+            let problem =
+                format!("has too few rows to certify: {why}, {}% of its {rows}", percentages[2]);
+            let fix = format!("Raise the third number of {name}, {}.", self.weaker_promise());
+            return Err(Error::file(self.path, problem, fix));
+        }
+        let train = rows.saturating_sub(test + validation + calibration);
+        if train.min(validation) < FEWEST_IN_A_SET {
+            let problem =
+                format!("has {rows} rows, of which {train} would train and {validation} validate");
+            let fix =
+                format!("Each needs {FEWEST_IN_A_SET} at least: change {name}, or give more rows.");
+            return Err(Error::file(self.path, problem, fix));
+        }
+        Ok([test, validation, calibration])
     }
 
     pub fn held_out(&self, places: &[usize]) -> HeldOut {
@@ -132,7 +185,7 @@ mod tests {
                 table,
                 caller: Caller::Rust,
             };
-            source.split(Some(Promise { target: 0.99, delta: 0.05 }), 0)
+            source.split(Some(Promise { target: 0.99, delta: 0.05 }), None, 0)
         };
         for (rows, sizes) in [(748, [271, 89, 299, 89]), (10_000, [4_800, 1_600, 2_000, 1_600])] {
             let Sets { train, validation, calibration, test } = split(rows).unwrap();

@@ -12,10 +12,11 @@ use crate::nn::{Architecture, Net, RESNET_CHANNELS};
 use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
+use crate::ops::optimizer::OptimizerKind;
 use crate::ops::select::ScoreRule;
-use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, narrow_sweep};
+use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, mlp_sweep, narrow_sweep};
 use crate::runtime::{Cost, Precision, Shapes, widen};
-use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer};
+use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer, UNSCALED};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     let mut cases = vec![
@@ -23,6 +24,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("step/linear-sweep-dense", |b| linear(b, b.dense_rows()?, b.shapes.models, true)),
         Case::new("step/lenet", lenet),
         Case::new("step/narrow-sweep", narrow_lenets),
+        Case::new("step/mlp-sweep", mlps),
         Case::new("select/bracket", select),
     ];
     for models in (0..).map(|power| 1 << power).take_while(|&models| models <= shapes.most_models) {
@@ -96,7 +98,8 @@ fn training<'a>(
         let kernel = [match sweep.net.as_narrow() {
             Some(_) => &narrow_sweep::TRAIN,
             None if sweep.net.is_lenet() => &lenet_step::INFO,
-            None => &linear_sweep::INFO,
+            None if sweep.net.linear_bias_start().is_some() => &linear_sweep::INFO,
+            None => &mlp_sweep::INFO,
         }];
         if let Some(fault) = bench.first_fault(if fuse { &kernel } else { AUTOGRAD_OPS })? {
             subject.refused.push((variant.into(), fault));
@@ -138,7 +141,7 @@ fn brackets(
     let knobs: Vec<_> =
         (0..models).map(|m| if m % 2 == 0 { [1.0, xi(m)] } else { [xi(m), 1.0] }).collect();
     let objective = Objective::new(device, Loss::OneSided, &knobs, rows.listed.total)?;
-    Ok(Sweep { net: Net::new(device, architecture, &starts)?, objective })
+    Ok(Sweep::new(Net::new(device, architecture, &starts)?, objective))
 }
 
 /// Bracketing's sweep on images of noise, so that no download is needed. Nothing that is timed on
@@ -160,6 +163,24 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let work = Work::new("step/narrow-sweep", &[steps, batch, models], &settings);
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = narrow_sweep::cases::cost(bench.shapes, true);
+    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
+}
+
+/// Bracketing's losses on small MLPs. The rows are random floats, with the parity of two signs to learn.
+fn mlps<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let f = &mut bench.fixture();
+    let &Shapes { steps, batch, .. } = bench.shapes;
+    let models = bench.shapes.mlp_models();
+    let widths @ [inputs, first, second, outputs] = mlp_sweep::cases::WIDTHS;
+    let net = Architecture::mlp(inputs, &[first, second], outputs);
+    let x = f.values(steps * batch * inputs, -1.0, 1.0);
+    let answers = Vec::from_iter(x.chunks(inputs).map(|row| u8::from(row[0] * row[1] > 0.0)));
+    let rows = Rows::all(f.device, Inputs::upload(f.device, &x, inputs)?, UNSCALED, &answers)?;
+    let config = TrainConfig { decay: 1e-4, ..TrainConfig::new(OptimizerKind::Adam, 1e-3, 1, 1) };
+    let sizes = [&[steps, batch, models][..], &widths[..3]].concat();
+    let work = Work::new("step/mlp-sweep", &sizes, &[config.rate, config.decay.into()]);
+    let sweep = || brackets(bench, &net, models, &rows);
+    let cost = mlp_sweep::cases::cost(bench.shapes);
     training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
 }
 

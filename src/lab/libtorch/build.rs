@@ -16,9 +16,10 @@ macro_rules! sources {
     };
 }
 
-const SOURCES: [(&str, &str); 8] = sources!(
+const SOURCES: [(&str, &str); 9] = sources!(
     "main.cpp",
     "baseline.h",
+    "mlp.h",
     "narrow.h",
     "ops.h",
     "resnet.h",

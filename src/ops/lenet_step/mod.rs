@@ -36,6 +36,7 @@ impl LenetStep {
         let classes = objective.loss.heads();
         let layers = layout::layers(classes);
         assert!(objective.loss == Loss::CrossEntropy(classes) && classes <= MOST_CLASSES);
+        assert!(device.read(&objective.knobs)? == [[0.0; 2]], "it has plain cross entropy");
         assert!(objective.models() == 1 && objective.suits(samples));
         assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
         assert_eq!(optimizer.parameters.len(), layers[4].end);

@@ -86,7 +86,7 @@ impl Objective {
         let heads = self.loss.heads();
         let batch = ModelBatch { simd, heads, rows: samples.len(), logits, answers, sides };
         *total += match self.loss {
-            Loss::CrossEntropy(_) => batch.cross_entropy(grads),
+            Loss::CrossEntropy(_) => batch.cross_entropy(knob, grads),
             loss => batch.run(loss, knob, grads),
         };
     }
@@ -130,7 +130,7 @@ impl<S: Simd> ModelBatch<'_, S> {
 
     /// [`Self::run`] for the softmax, which has any number of heads.
     #[inline(always)]
-    fn cross_entropy(&self, grads: &mut [f32]) -> f32 {
+    fn cross_entropy(&self, [a, _]: Knob, grads: &mut [f32]) -> f32 {
         let zero = Floats::zero(self.simd);
         let mut total = 0.0;
         for row in (0..self.rows.next_multiple_of(TILE)).step_by(S::F32_LANES) {
@@ -150,10 +150,16 @@ impl<S: Simd> ModelBatch<'_, S> {
                 sum = sum + e;
                 shortfall = answer.equals(zero.like(class as f32)).select(below, shortfall);
             }
+            let mut weight = zero.like(1.0);
+            if a != 0.0 {
+                let p = shortfall.decay() / sum;
+                total += a * self.unpadded(row, weight - p).sum();
+                weight = p * a + 1.0;
+            }
             for class in 0..self.heads {
                 let wanted = answer.equals(zero.like(class as f32)).select(zero.like(1.0), zero);
                 let share = Floats::load(self.simd, grads, self.at(row, class)) / sum;
-                self.unpadded(row, (share - wanted) / self.rows as f32)
+                self.unpadded(row, (share - wanted) * weight / self.rows as f32)
                     .store(grads, self.at(row, class));
             }
             // Each sum lies between 1 and the classes, so one logarithm can serve the whole vector.

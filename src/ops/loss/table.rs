@@ -6,7 +6,7 @@ use crate::runtime::prelude::*;
 /// The numbers that set one model's loss apart from the rest of its sweep.
 pub type Knob = [f32; 2];
 
-/// The most heads that the fused sweeps have room for.
+/// The most heads of a method's loss.
 pub const MOST_HEADS: usize = 3;
 
 /// What the ops need to know of a loss.
@@ -41,19 +41,22 @@ macro_rules! losses {
         /// What a model learns. Where there are two classes, head 0 is the prediction.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Loss {
-            /// Softmax over this many classes. Only the autograd has it.
+            /// Softmax over this many classes. With `p` the answer's probability, the loss is
+            /// `-ln p + a (1 - p)`. The knob `a` weighs a bounded cost for being unsure.
             CrossEntropy(usize),
             $($(#[$doc])* $Name,)*
         }
 
         impl Loss {
-            /// The losses that the fused sweeps have.
+            /// The losses that every fused sweep has.
             pub const OF_METHODS: &[Self] = &[$(Self::$Name),*];
 
             #[inline(always)]
             pub fn spec(self) -> Spec {
                 match self {
-                    Self::CrossEntropy(heads) => Spec { name: "softmax", heads, ..BASE },
+                    Self::CrossEntropy(heads) => {
+                        Spec { name: "softmax", heads, knobs: &[[0.0; 2], [3.0, 0.0]], ..BASE }
+                    }
                     $(Self::$Name => $spec,)*
                 }
             }
@@ -169,7 +172,8 @@ impl Loss {
         let entropy = |z: f64, answer: f64| softplus((1.0 - 2.0 * answer) * z);
         match self {
             Self::CrossEntropy(_) => mean(&|Row { z, answer, .. }| {
-                z.iter().map(|other| (other - z[answer as usize]).exp()).sum::<f64>().ln()
+                let odds = z.iter().map(|other| (other - z[answer as usize]).exp()).sum::<f64>();
+                odds.ln() + a * (1.0 - odds.recip())
             }),
             Self::OneSided => mean(&|Row { z, answer: g, .. }| {
                 a * g * softplus(-z[0]) + b * (1.0 - g) * softplus(z[0])

@@ -16,7 +16,9 @@ static inline float policy_times(float a, float b) {
     return product;
 }
 
+/* The floats start with each column's centre and scale, or with one pair for all. */
 static inline float policy_scaled(float value, long column) {
-    const float centred = value - policy_centre[column];
-    return policy_times(centred, policy_scale[column]);
+    const long at = POLICY_SCALINGS > 1 ? 2 * column : 0;
+    const float centred = value - policy_float(at);
+    return policy_times(centred, policy_float(at + 1));
 }

@@ -1,3 +1,9 @@
+/* The scores need all 53 bits: fewer would move rows across a gate, and let infinities through. */
+#if defined(__DBL_MANT_DIG__) && __DBL_MANT_DIG__ < 53
+#error "A cascade needs a 64-bit double. With avr-gcc 10 or later, compile with -mdouble=64."
+#endif
+typedef char policy_needs_a_64_bit_double[sizeof(double) >= 8 ? 1 : -1];
+
 static inline double policy_product(double a, double b) {
     POLICY_ROUNDED double product = a * b;
     return product;
@@ -20,11 +26,11 @@ static inline double policy_exp(double x) {
     return power;
 }
 
-/* In `w` the bias follows the weights. */
-static inline double policy_score(const double *w, const float *read, long count) {
+/* The weights start at `w` among the doubles, and the bias follows them. */
+static inline double policy_score(long w, const float *read, long count) {
     double sum = 0.0;
-    for (long i = 0; i < count; i++) sum += policy_product(w[i], (double)read[i]);
-    return sum + w[count];
+    for (long i = 0; i < count; i++) sum += policy_product(policy_double(w + i), (double)read[i]);
+    return sum + policy_double(w + count);
 }
 
 /* One row on its way through the cascade. */
@@ -45,7 +51,7 @@ static inline void policy_start(policy_state *state) {
 
 /* Classifies what has been read, and asks the gate. */
 static inline int policy_judge(const policy_state *state, int k) {
-    const double *w = policy_stage_weights[k];
+    long w = policy_stage_starts[k];
     const long count = state->count;
     double logits[POLICY_CLASSES], best = 0.0, sum = 0.0;
     int top = 0;
@@ -59,8 +65,8 @@ static inline int policy_judge(const policy_state *state, int k) {
     }
     if (k + 1 == POLICY_SENSORS) return top;
     for (int c = 0; c < policy_stage_logits[k]; c++) sum += policy_exp(logits[c] - best);
-    const double gate =
-        policy_score(w, state->read, count) + policy_product(w[count + 1], 1.0 / sum);
+    const double gate = policy_score(w, state->read, count) +
+                        policy_product(policy_double(w + count + 1), 1.0 / sum);
     if (!policy_finite(gate)) return POLICY_DEFER;
     return gate > 0.0 ? POLICY_MORE : top;
 }

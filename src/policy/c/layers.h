@@ -5,43 +5,108 @@ static inline int policy_finite(const float *x, long count) {
     return 1;
 }
 
-/* Scales a row. Given more than one channel, it turns pixels into planes. */
-static inline void policy_prepare(const float *x, float *y, long channels) {
-    const long pixels = POLICY_COLUMNS / channels;
+/* A row of raw values, as floats or as bytes. Given more than one channel, its pixels are read as
+ * planes. */
+typedef struct {
+    const float *floats;
+    const unsigned char *bytes;
+    long channels;
+} policy_row;
+
+/* One scaled value. */
+static inline float policy_value(const policy_row *row, long i) {
+    if (row->channels > 1) {
+        const long pixels = POLICY_COLUMNS / row->channels;
+        i = i % pixels * row->channels + i / pixels;
+    }
+    return policy_scaled(row->bytes ? (float)row->bytes[i] : row->floats[i], i);
+}
+
+static inline int policy_row_finite(const policy_row *row) {
     for (long i = 0; i < POLICY_COLUMNS; i++) {
-        y[i % channels * pixels + i / channels] = policy_scaled(x[i], i);
+        const float value = policy_value(row, i);
+        if (!policy_finite(&value, 1)) return 0;
+    }
+    return 1;
+}
+
+static inline void policy_prepare(const policy_row *row, float *y) {
+    for (long i = 0; i < POLICY_COLUMNS; i++) y[i] = policy_value(row, i);
+}
+
+/* The means of rows x columns squares of each plane, of which the first starts at pixel `corner`.
+ */
+static inline void policy_pool(const policy_row *row, float *y, long pixels, long width,
+                               long corner, long window, long rows, long columns, float factor) {
+    for (; corner < POLICY_COLUMNS; corner += pixels) {
+        for (long i = 0; i < rows; i++) {
+            for (long j = 0; j < columns; j++) {
+                long at = corner + (i * width + j) * window;
+                float sum = 0.0f;
+                for (long u = 0; u < window; u++, at += width) {
+                    for (long v = 0; v < window; v++) sum += policy_value(row, at + v);
+                }
+                *y++ = policy_times(sum, factor);
+            }
+        }
     }
 }
 
-/* In `w` a layer's biases follow its weights. */
-static inline void policy_linear(const float *x, float *y, const float *w, long inputs,
+/* A layer's weights start at `w`, among the floats or the int8s. Its biases start at `b` among the
+ * floats, and int8 weights have their scales after those. */
+static inline float policy_weight(long w, int int8) {
+    return int8 ? policy_int8(w) : policy_float(w);
+}
+
+/* An output, from its eight partial sums. */
+static inline float policy_output(float *s, long b, int int8, long outputs) {
+    for (int half = 4; half > 0; half /= 2) {
+        for (int lane = 0; lane < half; lane++) s[lane] += s[lane + half];
+    }
+    return (int8 ? policy_times(s[0], policy_float(b + outputs)) : s[0]) + policy_float(b);
+}
+
+static inline void policy_linear(const float *x, float *y, long w, long b, int int8, long inputs,
                                  long outputs) {
     for (long o = 0; o < outputs; o++) {
         float s[8];
         for (int lane = 0; lane < 8; lane++) s[lane] = 0.0f;
-        for (long i = 0; i < inputs; i++) s[i % 8] += policy_times(w[o * inputs + i], x[i]);
-        for (int half = 4; half > 0; half /= 2) {
-            for (int lane = 0; lane < half; lane++) s[lane] += s[lane + half];
-        }
-        y[o] = s[0] + w[outputs * inputs + o];
+        for (long i = 0; i < inputs; i++) s[i & 7] += policy_times(policy_weight(w++, int8), x[i]);
+        y[o] = policy_output(s, b + o, int8, outputs);
     }
 }
 
-static inline void policy_conv(const float *x, float *y, const float *w, long channels, long height,
-                               long width, long filters, long window) {
-    const long taps = channels * window * window;
+/* The same straight from the row, for which it needs eight sums for each output and no copy. */
+static inline void policy_linear_of_row(const policy_row *row, float *y, long w, long b, int int8,
+                                        float *sums, long outputs) {
+    for (long i = 0; i < 8 * outputs; i++) sums[i] = 0.0f;
+    for (long i = 0; i < POLICY_COLUMNS; i++) {
+        const float value = policy_value(row, i);
+        for (long o = 0; o < outputs; o++) {
+            const float weight = policy_weight(w + o * POLICY_COLUMNS + i, int8);
+            sums[8 * o + (i & 7)] += policy_times(weight, value);
+        }
+    }
+    for (long o = 0; o < outputs; o++) y[o] = policy_output(sums + 8 * o, b + o, int8, outputs);
+}
+
+static inline void policy_conv(const float *x, float *y, long w, long b, int int8, long channels,
+                               long height, long width, long filters, long window) {
     for (long f = 0; f < filters; f++) {
+        const float bias = policy_float(b + f);
         for (long i = 0; i + window <= height; i++) {
             for (long j = 0; j + window <= width; j++) {
-                const float *tap = w + f * taps;
-                float sum = w[filters * taps + f];
+                long tap = w + f * channels * window * window;
+                float sum = int8 ? 0.0f : bias;
                 for (long c = 0; c < channels; c++) {
                     for (long u = 0; u < window; u++) {
                         const float *line = x + (c * height + i + u) * width + j;
-                        for (long v = 0; v < window; v++) sum += policy_times(*tap++, line[v]);
+                        for (long v = 0; v < window; v++) {
+                            sum += policy_times(policy_weight(tap++, int8), line[v]);
+                        }
                     }
                 }
-                *y++ = sum;
+                *y++ = int8 ? policy_times(sum, policy_float(b + filters + f)) + bias : sum;
             }
         }
     }

@@ -54,6 +54,11 @@ fn escaped(byte: u8) -> String {
     }
 }
 
+/// A text with its closing zero, as the items of a table.
+pub(super) fn characters(text: &str) -> impl Iterator<Item = String> {
+    text.bytes().chain([0]).map(|byte| format!("'{}'", escaped(byte)))
+}
+
 pub(super) struct Source<'a> {
     prefix: &'a str,
     pub text: String,
@@ -103,21 +108,16 @@ impl<'a> Source<'a> {
         if text.len() <= LONGEST_LITERAL {
             return format!("\"{}\"", String::from_iter(text.bytes().map(escaped)));
         }
-        let characters = text.bytes().chain([0]).map(|byte| format!("'{}'", escaped(byte)));
-        self.table(&format!("char {name}"), characters);
+        self.table(&format!("char {name}"), characters(text));
         self.prefixed(name)
     }
 
-    /// The table `policy_{kind}_names`, and a function that keeps it from counting as unused.
-    pub fn names(&mut self, kind: &str, count: &str, names: &[impl AsRef<str>]) {
-        let item = |(at, name): (usize, &_)| {
-            self.string(&format!("policy_{kind}_name_{at}"), AsRef::as_ref(name))
-        };
-        let items = Vec::from_iter(names.iter().enumerate().map(item));
-        self.table(&format!("char *const policy_{kind}_names"), items);
-        self.line(format!("static inline const char *policy_{kind}_name(long index) {{"));
-        self.line(format!(
-            "    return index >= 0 && index < {count} ? policy_{kind}_names[index] : \"\";\n}}\n"
-        ));
+    /// The table `policy_{name}s` of this type, where the user wants it stored, and the function
+    /// `policy_{name}` that gives an entry as another type.
+    pub fn stored(&mut self, [kind, given, name]: [&str; 3], items: impl Iterator<Item = String>) {
+        self.table(&format!("POLICY_STORAGE {kind} policy_{name}s"), items);
+        self.line(format!("\nstatic inline {given} policy_{name}(long at) {{\n    {kind} value;"));
+        self.line(format!("    POLICY_LOAD(value, policy_{name}s[at]);"));
+        self.line(format!("    return ({given})value;\n}}\n"));
     }
 }

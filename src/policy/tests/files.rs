@@ -12,6 +12,7 @@ use crate::policy::container::seal;
 const MODELS: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.safetensors");
 const CASCADE: &[u8] =
     include_bytes!("../../../tests/fixtures/policy-format-1-cascade.safetensors");
+const INT8: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-2.safetensors");
 
 fn load(bytes: &[u8]) -> Result<Policy> {
     let folder = tempdir().unwrap();
@@ -61,12 +62,18 @@ fn every_kind_comes_back_as_it_was_saved() {
                 && back.about == policy.about
         );
         assert_eq!((back.columns(), back.classes()), (policy.columns(), policy.classes()));
+        let is_new = matches!(&policy.rule, Rule::Models(all) if all.iter().any(|own| own.model.weights == Weights::Int8));
+        assert!(parts(&bytes).0.contains(if is_new {
+            r#""format":"2""#
+        } else {
+            r#""format":"1""#
+        }));
         assert!(back.to_bytes().unwrap() == bytes && SafeTensors::deserialize(&bytes).is_ok());
     }
 }
 
 #[test]
-fn files_of_format_1_open_whole_and_decide_as_recorded() {
+fn files_of_each_format_open_whole_and_decide_as_recorded() {
     let decisions = |file: &[u8]| {
         let policy = load(file).unwrap();
         assert!(file::encode(&policy, "0.1.0").unwrap() == file);
@@ -85,6 +92,10 @@ fn files_of_format_1_open_whole_and_decide_as_recorded() {
         decisions(CASCADE),
         "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
     );
+    assert_eq!(decisions(INT8), "-011----11-01-0-11-11111-0-0---0111-1---");
+    let tensors = SafeTensors::deserialize(INT8).unwrap();
+    let first = tensors.tensor("voices.0.nets.0.layers.0.weight").unwrap();
+    assert_eq!((first.dtype(), first.shape()), (Dtype::I8, &[9, 12][..]));
     let tensors = SafeTensors::deserialize(MODELS).unwrap();
     let conv = tensors.tensor("voices.0.nets.1.layers.0.weight").unwrap();
     assert_eq!((conv.dtype(), conv.shape()), (Dtype::F32, &[2, 2, 2, 2][..]));
@@ -104,9 +115,12 @@ fn a_refusal_gives_the_cause_and_the_fix() {
         (
             MODELS,
             r#""format":"1""#,
-            r#""format":"2""#,
-            "newer policy format 2, and this engine reads format 1. Upgrade",
+            r#""format":"3""#,
+            "newer policy format 3, and this engine reads up to format 2. Upgrade",
         ),
+        (INT8, r#"top\":2"#, r#"top\":4"#, "pools outside its input"),
+        (INT8, r#"window\":3"#, r#"window\":0"#, "pools outside its input"),
+        (INT8, "int8", "f32", "should be F32 [9, 12], and is I8"),
         (MODELS, "[2,2,2,2]", "[2,8]", "should be F32 [2, 2, 2, 2], and is F32 [2, 8]"),
         (MODELS, r#"outputs\":9"#, r#"outputs\":4000000000"#, "too large"),
         (MODELS, r#"nets\":2"#, r#"nets\":1"#, "belongs to no layer"),
@@ -179,10 +193,9 @@ proptest! {
 
     #[test]
     fn mutated_bytes_are_refused_or_sound(
-        cascade: bool,
+        original in select(&[MODELS, CASCADE, INT8]),
         edits in prop::collection::vec((any::<Index>(), 0..8, any::<u8>()), 1..4),
     ) {
-        let original = if cascade { CASCADE } else { MODELS };
         let mut bytes = original.to_vec();
         for (at, edit, byte) in edits {
             let at = at.index(bytes.len());
@@ -200,10 +213,10 @@ proptest! {
 
     #[test]
     fn other_sizes_under_a_right_checksum_are_refused_or_sound(
-        cascade: bool,
+        original in select(&[MODELS, CASCADE, INT8]),
         edits in prop::collection::vec((any::<Index>(), select(NUMBERS)), 1..3),
     ) {
-        let (header, body) = parts(if cascade { CASCADE } else { MODELS });
+        let (header, body) = parts(original);
         let mut header = header.to_owned();
         for (which, number) in edits {
             let starts = Vec::from_iter((1..header.len()).filter(|&at| {

@@ -18,6 +18,10 @@ fn run(folder: &Path, program: impl AsRef<Path>, arguments: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+fn prefixed(policy: &Policy, prefix: &str) -> String {
+    policy.to_c_with(&HeaderOptions { prefix: prefix.parse().unwrap(), without_names: false }).text
+}
+
 /// The flags under which a compiler is keenest to fuse a product with a sum.
 fn fusing() -> &'static str {
     #[cfg(target_arch = "x86_64")]
@@ -84,7 +88,7 @@ fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
     let mut includes = String::from("#include <stdio.h>\n");
     let mut calls = String::new();
     for (p, (policy, rows)) in cases.iter().enumerate() {
-        write(&format!("{p}.h"), policy.to_c_with(&format!("p{p}").parse().unwrap()).as_bytes());
+        write(&format!("{p}.h"), prefixed(policy, &format!("p{p}")).as_bytes());
         write(
             &format!("{p}.rows"),
             &Vec::from_iter(rows.iter().flatten().flat_map(|x| x.to_ne_bytes())),
@@ -175,7 +179,7 @@ fn names_stay_text_and_the_header_stands_alone() {
     let header = policy.to_c();
     assert!(header.is_ascii() && header.lines().all(|line| line.len() < 4095));
     write("policy.h", &header);
-    write("models.h", &samples.small_models().to_c_with(&"My_POLICY".parse().unwrap()));
+    write("models.h", &prefixed(&samples.small_models(), "My_POLICY"));
     write("silent.h", &samples.policy(1, 2, Rule::Models(Vec::new())).to_c());
     write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"models.h\"\n");
     write(
@@ -204,12 +208,57 @@ fn names_stay_text_and_the_header_stands_alone() {
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("-fno-fast-math"));
 }
 
+/// What a compiler makes of a function that decides: the bytes of each section of constant data.
+fn compiled_data(policy: &Policy, flags: &str) -> Vec<(String, usize)> {
+    let folder = tempdir().unwrap();
+    let main = "#include \"policy.h\"\nint decide(const float *x) { return policy_decide(x); }\n";
+    fs::write(folder.path().join("main.c"), main).unwrap();
+    fs::write(folder.path().join("policy.h"), policy.to_c()).unwrap();
+    run(folder.path(), "cc", &format!("-std=c99 {flags} -c main.c"));
+    let section = |line: &str| {
+        let [name, bytes, _] = Vec::from_iter(line.split_whitespace())[..] else { return None };
+        name.contains("data").then(|| (name.into(), bytes.parse().unwrap()))
+    };
+    run(folder.path(), "size", "-A main.o").lines().filter_map(section).collect()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_policys_bytes_are_those_of_its_compiled_header() {
+    let mut samples = Samples::new(9);
+    let brackets = (0..26).map(|class| {
+        (samples.linear(17, 1).stored_as(Weights::Int8), ScoreRule::Class { class, negated: false })
+    });
+    let brackets = brackets.collect();
+    let softmax = vec![(samples.mlp(36, 6, 1), ScoreRule::Softmax)];
+    let all = [samples.models(26, brackets), samples.models(6, softmax), samples.pooled_int8()];
+    for (policy, flags) in itertools::iproduct!(&all, ["-Os", "-O2"]) {
+        let sections = compiled_data(policy, flags);
+        let found: usize = sections.iter().map(|section| section.1).sum();
+        let said = policy.footprint().bytes;
+        assert!(found.abs_diff(said) <= 128, "{said} bytes, but with {flags}: {sections:?}");
+    }
+    let placed =
+        compiled_data(&all[1], "-Os -DPOLICY_STORAGE=__attribute__((section(\".own_data\")))");
+    assert!(placed.contains(&(".own_data".into(), 4 * (2 * 36 + 9 * 37 + 6 * 10))), "{placed:?}");
+}
+
+#[test]
+fn names_can_be_left_out_by_a_flag_or_by_a_macro() {
+    let policy = Samples::new(10).small_models();
+    let bare = policy.to_c_with(&HeaderOptions { without_names: true, ..HeaderOptions::default() });
+    assert!(policy.to_c().contains("class 2") && !bare.text.contains("class 2"));
+    let data = |flags| compiled_data(&policy, flags).iter().map(|own| own.1).sum::<usize>();
+    // Without optimisation a compiler keeps even the names that nothing reads.
+    assert!(data("-O0") > data("-O0 -DPOLICY_NO_NAMES") + 8 * policy.columns.len());
+}
+
 #[test]
 fn a_prefix_must_be_a_c_name() {
     for prefix in ["", "1st", "_a", "a_", "a__b", "a-b", "a b", "é", "a*/", &"a".repeat(33)] {
         says(prefix.parse::<Prefix>(), "cannot start a C name");
     }
-    let header = one_column_each([0.0; 2]).to_c_with(&"wake_word".parse().unwrap());
+    let header = prefixed(&one_column_each([0.0; 2]), "wake_word");
     assert!(header.contains("int wake_word_decide(const float *x)"));
     assert!(header.contains("#define WAKE_WORD_COLUMNS 2"));
     assert!(!header.to_lowercase().contains("policy_"));

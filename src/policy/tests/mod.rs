@@ -17,16 +17,32 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
     let pixels = height * width;
     let stored = |at| if model.channels_last { at % pixels * channels + at / pixels } else { at };
     let mut x = Vec::from_iter((0..row.len()).map(|at| f64::from(row[stored(at)])));
+    if let Some(Pool { top, left, window: k, rows, columns }) = model.pool {
+        let mean = |at: usize| {
+            let (c, i, j) = (at / columns / rows, at / columns % rows, at % columns);
+            let pixel = |t| x[(c * height + top + k * i + t / k) * width + left + k * j + t % k];
+            (0..k * k).map(pixel).sum::<f64>() / (k * k) as f64
+        };
+        (x, height, width) = ((0..channels * rows * columns).map(mean).collect(), rows, columns);
+    }
     let mut rest = net.iter().map(|&value| f64::from(value));
     for &layer in &model.layers {
         let mut y = Vec::new();
-        let mut take = |count: usize| Vec::from_iter(rest.by_ref().take(count));
+        // A layer's weights, each times its output's scale, and its biases.
+        let mut take = |outputs: usize, taps: usize| {
+            let scales = if model.weights == Weights::Int8 { outputs } else { 0 };
+            let [mut w, b, scales] = [outputs * taps, outputs, scales]
+                .map(|count| Vec::from_iter(rest.by_ref().take(count)));
+            for (unit, scale) in w.chunks_mut(taps).zip(scales) {
+                unit.iter_mut().for_each(|weight| *weight *= scale);
+            }
+            (w, b)
+        };
         let pixel = |c: usize, i: usize, j: usize| x[(c * height + i) * width + j];
         let shape =
             match layer {
                 Layer::Linear { outputs } => {
-                    let w = take(outputs * x.len());
-                    let b = take(outputs);
+                    let (w, b) = take(outputs, x.len());
                     y.extend((0..outputs).map(|o| {
                         b[o] + (0..x.len()).map(|i| w[o * x.len() + i] * x[i]).sum::<f64>()
                     }));
@@ -34,8 +50,7 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
                 }
                 Layer::Conv { filters, window: k } => {
                     let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
-                    let w = take(filters * taps);
-                    let b = take(filters);
+                    let (w, b) = take(filters, taps);
                     for at in 0..filters * rows * columns {
                         let (f, i, j) = (at / columns / rows, at / columns % rows, at % columns);
                         let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
@@ -91,6 +106,17 @@ fn heads_are_those_of_plain_f64() {
 }
 
 #[test]
+fn each_output_is_quantised_to_the_nearest_of_its_own_steps() {
+    let weights = [254.0, -101.2, 0.9, 0.0, 0.0, 0.0, -0.127, 0.0504, 1e-44, 1e-44, 0.0, 0.0];
+    let nets = vec![[&weights[..], &[1.0, 2.0, 3.0, 4.0]].concat()];
+    let layers = vec![Layer::Linear { outputs: 4 }];
+    let model = Model { input: [3, 1, 1], layers, nets, ..Model::default() };
+    let net = &model.stored_as(Weights::Int8).nets[0];
+    assert_eq!(net[..12], [127.0, -51.0, 0.0, 0.0, 0.0, 0.0, -127.0, 50.0, 0.0, 0.0, 0.0, 0.0]);
+    assert_eq!(net[12..], [1.0, 2.0, 3.0, 4.0, 2.0, 0.0, 0.127 / 127.0, 0.0]);
+}
+
+#[test]
 fn score_rules_read_their_heads() {
     let heads = [-2.0, 3.0];
     assert_eq!(ScoreRule::Class { class: 7, negated: false }.of(&heads), (-2.0, 7));
@@ -113,7 +139,7 @@ fn one_column_each(thresholds: [f32; 2]) -> Policy {
     let thresholded = |class: u8| {
         let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
         let layers = vec![Layer::Linear { outputs: 1 }];
-        let model = Model { input: [2, 1, 1], channels_last: false, layers, nets };
+        let model = Model { input: [2, 1, 1], layers, nets, ..Model::default() };
         ThresholdedModel {
             model,
             rule: ScoreRule::Class { class, negated: false },

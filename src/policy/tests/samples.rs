@@ -60,8 +60,26 @@ impl Samples {
     }
 
     pub fn model(&mut self, input: [usize; 3], layers: &[Layer], nets: usize) -> Model {
-        let mut model =
-            Model { input, channels_last: false, layers: layers.into(), nets: Vec::new() };
+        self.filled(Model { input, layers: layers.into(), ..Model::default() }, nets)
+    }
+
+    /// An MLP on a crop of an image of 2 x 9 x 11, pooled.
+    pub fn pooled(&mut self, outputs: usize, channels_last: bool) -> Model {
+        let pool = Some(Pool { top: 2, left: 1, window: 3, rows: 2, columns: 3 });
+        let layers = self.mlp(1, outputs, 0).layers;
+        self.filled(Model { input: [2, 9, 11], channels_last, pool, layers, ..Model::default() }, 1)
+    }
+
+    /// All that needs format 2, with one scaling for all columns.
+    pub fn pooled_int8(&mut self) -> Policy {
+        let rules = vec![
+            (self.pooled(3, true).stored_as(Weights::Int8), ScoreRule::Softmax),
+            (self.pooled(1, false), ScoreRule::Margin),
+        ];
+        Policy { scaling: Scaling::uniform(198, 1.0, 0.0), ..self.models(3, rules) }
+    }
+
+    fn filled(&mut self, mut model: Model, nets: usize) -> Model {
         for _ in 0..nets {
             let layer = |step: model::Step| {
                 let taps = step.weights / step.biases.max(1);
@@ -185,10 +203,13 @@ impl Samples {
             (7, vec![(self.mlp(20, 7, 1), ScoreRule::Softmax)]),
             (255, vec![(self.linear(3, 255), ScoreRule::Softmax)]),
             (2, vec![(self.lenet([3, 32, 32], 5, 1), ScoreRule::Margin)]),
-            (2, vec![(pixels, ScoreRule::GateHigh)]),
+            (2, vec![(pixels.clone(), ScoreRule::GateHigh)]),
+            (2, vec![(pixels.stored_as(Weights::Int8), ScoreRule::GateHigh)]),
+            (2, vec![(self.mlp(101, 1, 2).stored_as(Weights::Int8), ScoreRule::GateLow)]),
+            (7, vec![(self.mlp(20, 7, 1).stored_as(Weights::Int8), ScoreRule::Softmax)]),
         ];
         let mut all = Vec::from(models.map(|(classes, rules)| self.models(classes, rules)));
-        all.push(self.small_models());
+        all.extend([self.small_models(), self.pooled_int8()]);
         all.extend([(true, false), (false, true), (true, true)].map(|(w, c)| self.cascade(w, c)));
         all
     }

@@ -2,5 +2,6 @@
 
 mod page;
 mod results;
+mod sizes;
 
 pub use results::*;

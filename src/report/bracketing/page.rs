@@ -16,14 +16,19 @@ impl Results for Bracketing {
             parts => format!("means of {} parts", parts.len()),
         };
         let mut body = vec![Block::line(self.setting()), self.main_table()];
+        body.extend(self.paper_table().into_iter().flatten());
         body.extend(self.parts_table().into_iter().flatten());
+        body.extend(self.front_table().into_iter().flatten());
         body.push(Block::Text(self.remarks()));
         let plot =
             self.plot().map(|plot| [Block::heading("Usage against agreement"), Block::Plot(plot)]);
+        let front =
+            self.front_plot().map(|plot| [Block::heading("Usage against size"), Block::Plot(plot)]);
+        let plots = front.into_iter().chain(plot).flatten();
         Document {
             title: header.title(self.settings.quick, &which),
             body,
-            details: plot.into_iter().flatten().chain(self.sizes().into_iter().flatten()).collect(),
+            details: plots.chain(self.sizes().into_iter().flatten()).collect(),
             summary: self.fit.as_ref().map(|fit| fit.summary.clone()),
         }
     }
@@ -35,7 +40,10 @@ impl Results for Bracketing {
             corners.iter().map(move |at| cells![method, pair, seed, at.usage, at.agreement])
         });
         let table = csv::table("method,pair,seed,usage,agreement", lines);
-        vec![("curves.csv".into(), table), ("curves.svg".into(), plot.svg().into())]
+        let mut files =
+            vec![("curves.csv".into(), table), ("curves.svg".into(), plot.svg().into())];
+        files.extend(self.front_plot().map(|plot| ("front.svg".into(), plot.svg().into())));
+        files
     }
 }
 
@@ -64,7 +72,7 @@ fn row_cells(row: &Row, first_of_target: bool, equal: bool) -> Vec<String> {
 }
 
 impl Bracketing {
-    fn any(&self, holds: fn(&Row) -> bool) -> bool {
+    pub(super) fn any(&self, holds: fn(&Row) -> bool) -> bool {
         self.results.iter().any(holds)
     }
 
@@ -152,11 +160,14 @@ impl Bracketing {
                 "* Under the target, which the paper's selection meets on validation data only."
             }
         };
+        let figures_on = self.fit.as_ref().and_then(|fit| fit.figures_on.as_deref());
+        let usage = format!(
+            "Usage is the share deferred to the cloud, and ROL its inverse. {} figures are on {} data.",
+            if self.front_table().is_some() { "The policies'" } else { "All" },
+            figures_on.unwrap_or("test")
+        );
         let legend = [
-            (
-                true,
-                "Usage is the share deferred to the cloud, and ROL its inverse. All figures are on test data.",
-            ),
+            (true, &usage[..]),
             (
                 self.any(|row| row.gain.flatten().is_some()),
                 "Gain is the usage of the paper's best other method over this one's.",
@@ -172,6 +183,7 @@ impl Bracketing {
             (self.any(|row| row.agreement < row.target), missed),
         ];
         let mut lines = legend.iter().filter(|line| line.0).map(|line| line.1.into()).collect_vec();
+        lines.extend(self.search_remarks());
         let Some(fit) = &self.fit else {
             lines.extend(certified.map(|(delta, rows)| {
                 format!("Each policy is certified at delta {delta}, on {rows} other rows of the test set.")
@@ -180,39 +192,25 @@ impl Bracketing {
         };
         let usages =
             fit.contest.iter().map(|one| format!("{} {:.3}", one.method, one.usage)).join(", ");
-        lines.push(format!("The method was picked by its usage on validation rows: {usages}."));
+        if self.search.is_none() {
+            lines.push(format!("The method was picked by its usage on validation rows: {usages}."));
+            let again = |rows| {
+                format!("It then trained again, on all {rows} training and validation rows.")
+            };
+            lines.extend(self.settings.refit_rows.map(again));
+        }
+        if fit.model == "linear" {
+            lines.push(
+                "A small net often defers far less. To search for the best one, add --model search, \
+                 or a budget such as --max-bytes 8192."
+                    .into(),
+            );
+        }
         lines.extend(fit.truth.iter().zip(&self.results).map(|(truth, row)| {
             let [with, without] = [row.accuracy, self.cloud.accuracy].map(|share| 100.0 * share);
             format!("Against {truth}, accuracy is {with:.2}% with the policy, and {without:.2}% for the big model alone.")
         }));
         lines
-    }
-
-    /// What each chosen policy costs the device.
-    fn sizes(&self) -> Option<[Block; 3]> {
-        let line = |row: &Row| {
-            let knobs = match row.models.len() {
-                ..=2 => row.models.iter().map(|model| &model.knob).join("; "),
-                count => format!("{count} models"),
-            };
-            Some(cells![
-                row.target,
-                row.method,
-                row.size?.parameters,
-                row.size?.multiply_adds,
-                knobs
-            ])
-        };
-        // A mean over parts names no models.
-        let last = if self.any(|row| !row.models.is_empty()) { "models" } else { "" };
-        let header = cells!["target", "method", "parameters", "multiply-adds", last];
-        let mut text = String::from("What the device holds, and computes for each input.");
-        if self.cloud.parameters > 0 {
-            text += &format!(" The cloud model has {} parameters.", self.cloud.parameters);
-        }
-        let table = Block::table(header, self.results.iter().filter_map(line), 2);
-        self.any(|row| row.size.is_some())
-            .then(|| [Block::heading("Local models"), Block::line(text), table])
     }
 
     /// Each method's mean over the parts, around the targets; and the paper's bracketing.
@@ -236,7 +234,7 @@ impl Bracketing {
             });
             Series::line(method, line.chain(targets).sorted_by(|a, b| a.x.total_cmp(&b.x)))
         });
-        let published = rows_of("bracketing").filter_map(|row| {
+        let published = rows_of("bracketing").chain(rows_of("search")).filter_map(|row| {
             let paper = row.published.as_ref()?;
             let label = format!("the paper's bracketing at {}: {:.3}", row.target, paper.usage);
             Some(Mark::new(paper.agreement?, paper.usage, label))

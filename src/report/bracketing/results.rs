@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::policy::Certificate;
+use crate::policy::{Certificate, Footprint};
 use crate::report::hull::{Point, budget_for};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -16,9 +16,61 @@ pub struct Bracketing {
     pub parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub curves: Vec<Curve>,
+    /// Usage against size, by rising size. Each entry defers less than those before it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub front: Vec<Tradeoff>,
+    /// Only a search has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub search: Option<Search>,
     /// Only `engine fit` has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fit: Option<Fit>,
+}
+
+/// A local model's size, and its usage on validation rows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tradeoff {
+    pub parameters: usize,
+    pub bytes: usize,
+    pub multiply_adds: usize,
+    pub usage: f64,
+}
+
+impl Tradeoff {
+    pub fn new(Footprint { parameters, bytes, multiply_adds }: Footprint, usage: f64) -> Self {
+        Self { parameters, bytes, multiply_adds, usage }
+    }
+
+    /// Those that defer less than all that have fewer bytes.
+    pub fn front(mut all: Vec<Self>) -> Vec<Self> {
+        all.sort_by(|a, b| a.bytes.cmp(&b.bytes).then(a.usage.total_cmp(&b.usage)));
+        all.dedup_by(|later, kept| later.usage >= kept.usage);
+        all
+    }
+}
+
+/// What a search under a budget was given, and did.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Search {
+    pub max_parameters: Option<usize>,
+    pub max_bytes: Option<usize>,
+    /// How many nets trained in each round, for one seed.
+    pub nets: Vec<usize>,
+    /// The agreement at which `front` gives the usage.
+    pub front_target: f64,
+    /// What an experiment used that its paper did not.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub beyond_the_paper: Vec<String>,
+    /// That paper's table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paper: Vec<PaperRow>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PaperRow {
+    pub method: String,
+    pub target: f64,
+    pub usage: f64,
 }
 
 /// A user's table, and how the method was picked.
@@ -35,6 +87,9 @@ pub struct Fit {
     /// none of its thresholds.
     pub contest: Vec<Entrant>,
     pub summary: String,
+    /// With no test rows, the figures are on these: `calibration` or `validation`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub figures_on: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -92,6 +147,9 @@ pub struct Settings {
     pub cloud_rows: usize,
     pub train_rows: usize,
     pub validation_rows: usize,
+    /// The rows on which the chosen model trained again, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refit_rows: Option<usize>,
     pub test_rows: usize,
     pub data_dir: Option<String>,
     pub data_sha256: String,
@@ -165,6 +223,15 @@ pub struct Size {
     pub parameters: usize,
     /// They are counted for one input.
     pub multiply_adds: usize,
+    /// All constant data that the C header needs to decide, but for names. Older files lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<usize>,
+}
+
+impl From<Footprint> for Size {
+    fn from(Footprint { parameters, multiply_adds, bytes }: Footprint) -> Self {
+        Self { parameters, multiply_adds, bytes: Some(bytes) }
+    }
 }
 
 /// Tells a null field from an absent one.

@@ -1,7 +1,7 @@
 //! From a method's trained models to a shortlist of candidates, in the paper's way or in `fit`'s.
 
 use super::select::certify::{Promise, in_order};
-use super::select::{self, Choice, Family, Models, ScoreTable, Scored, Select};
+use super::select::{self, Candidate, Choice, Family, Models, Pick, ScoreTable, Scored, Select};
 use crate::error::Result;
 use crate::policy::{Model, ScoreRule};
 use crate::report::bracketing::{Curve, Figures};
@@ -22,13 +22,17 @@ impl Goal {
         self.select == Select::Certified
     }
 
+    pub fn boldest(&self) -> f64 {
+        self.targets.iter().copied().fold(1.0, f64::min)
+    }
+
     /// What the certificate for a target would say, if there is to be one.
     pub fn promise(&self, target: f64) -> Option<Promise> {
         self.is_certified().then_some(Promise { target, delta: self.delta })
     }
 
     /// The agreement that a policy must show to pass at the first target, which is more than that.
-    pub(super) fn needed(&self, calibration_rows: usize) -> f64 {
+    pub fn needed(&self, calibration_rows: usize) -> f64 {
         let allowed = self.promise(self.targets[0]).and_then(|own| own.allowed(calibration_rows));
         allowed.map_or(self.targets[0], |wrong| 1.0 - wrong as f64 / calibration_rows as f64)
     }
@@ -87,9 +91,8 @@ pub(super) fn paper_search(
     validation: Scored<'_>,
 ) -> Result<Shortlist> {
     let validation_rows = validation.1.total;
-    let boldest = goal.targets.iter().copied().fold(1.0, f64::min);
-    let targets =
-        [goal.targets.clone(), select::targets_of_a_front(boldest, validation_rows)].concat();
+    let of_a_front = select::targets_of_a_front(goal.boldest(), validation_rows);
+    let targets = [goal.targets.clone(), of_a_front].concat();
     let mut choices =
         select::best(context, trained.for_selection(), [source, validation], &targets)?;
     let front = select::front(choices.split_off(goal.targets.len()));
@@ -99,7 +102,7 @@ pub(super) fn paper_search(
     Ok(Shortlist { front, choices, curve_has_policies: false, validation_rows })
 }
 
-/// The search of `fit`, for one target. Its thresholds come from the validation rows, since those
+/// The search of `fit`. Its thresholds come from the validation rows, since those
 /// of training would mislead if a model memorises them.
 pub struct HeldOutSearch {
     pub trained: TrainedModels,
@@ -129,16 +132,48 @@ impl HeldOutSearch {
 
     pub fn shortlist(&self, goal: &Goal, calibration_rows: usize) -> Shortlist {
         let scores = &self.validation;
-        let front = self.front(scores, goal.targets[0]);
+        let front = self.front(scores, goal.boldest());
         let choices = if goal.is_certified() {
             // On few rows the cautious end of a front is mere luck, and would end the list early.
             let safe = goal.needed(calibration_rows).midpoint(1.0);
             let start = front.iter().rposition(|own| own.validation.agreement() >= safe);
             in_order(&front[start.unwrap_or(0)..], scores)
         } else {
-            let best = self.best(scores, &goal.targets).remove(0);
-            vec![Choice { candidate: scores.centred(&best.candidate), ..best }]
+            let centred =
+                |best: Choice| Choice { candidate: scores.centred(&best.candidate), ..best };
+            self.best(scores, &goal.targets).into_iter().map(centred).collect()
         };
+        Shortlist { front, choices, curve_has_policies: true, validation_rows: scores.rows() }
+    }
+
+    /// Of models that each decide alone, the one that the validation rows favour around an agreement.
+    pub fn best_gate(&self, agreement: f64) -> Option<usize> {
+        let usable = (0..self.trained.models.len()).filter(|&model| self.trained.usable[model]);
+        let usages = usable.map(|model| (self.validation.usage_around(model, &[agreement]), model));
+        usages.min_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+    }
+
+    /// A certified shortlist of one such model at falling thresholds. Its disagreements can only grow
+    /// along the list, so no label is needed to order it, and the model may have trained again on
+    /// every row. The thresholds lie among its validation confidences and these `others`.
+    pub fn falling_thresholds(&self, goal: &Goal, model: usize, others: &[f32]) -> Shortlist {
+        const QUANTILES: usize = 1_000;
+        let scores = &self.validation;
+        let mut thresholds = vec![f32::NEG_INFINITY];
+        for confidences in [&scores.confidence[model][..], others] {
+            let mut sorted = Vec::from_iter(confidences.iter().copied().filter(|c| c.is_finite()));
+            sorted.sort_unstable_by(f32::total_cmp);
+            sorted.dedup();
+            let gaps = sorted.windows(2).step_by(sorted.len().div_ceil(QUANTILES).max(1));
+            thresholds.extend(gaps.map(|pair| pair[0].midpoint(pair[1])));
+        }
+        thresholds.sort_unstable_by(|a, b| b.total_cmp(a));
+        let choice = |&threshold: &f32| {
+            let candidate = Candidate { picks: vec![Pick { model, threshold }] };
+            Choice { validation: scores.tally(&candidate), candidate, candidates: thresholds.len() }
+        };
+        let front = self.front(scores, goal.boldest());
+        let choices = thresholds.iter().map(choice).collect();
         Shortlist { front, choices, curve_has_policies: true, validation_rows: scores.rows() }
     }
 }

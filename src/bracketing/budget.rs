@@ -1,0 +1,52 @@
+//! How large a policy may be.
+
+use itertools::Itertools;
+
+use crate::error::{Caller, Error};
+use crate::policy::{Footprint, Weights};
+
+/// By default nothing is bounded.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Budget {
+    pub parameters: Option<usize>,
+    pub bytes: Option<usize>,
+    /// It is set if the user chose.
+    pub weights: Option<Weights>,
+}
+
+impl Budget {
+    /// The ways in which weights may be stored, the more exact first.
+    pub fn storage(self) -> Vec<Weights> {
+        match (self.weights, self.bytes) {
+            (Some(chosen), _) => vec![chosen],
+            (None, Some(_)) => vec![Weights::F32, Weights::Int8],
+            (None, None) => vec![Weights::F32],
+        }
+    }
+
+    /// Each bound that a size breaks: its unit, the bound, and the size.
+    fn broken(self, size: Footprint) -> impl Iterator<Item = (&'static str, usize, usize)> {
+        let all =
+            [("parameters", self.parameters, size.parameters), ("bytes", self.bytes, size.bytes)];
+        all.into_iter()
+            .filter_map(|(unit, most, own)| Some((unit, most.filter(|&m| own > m)?, own)))
+    }
+
+    pub fn allows(self, size: Footprint) -> bool {
+        self.broken(size).next().is_none()
+    }
+
+    /// The error for a budget that allows none of these sizes. It gives the least that would do.
+    pub fn refusal(self, sizes: impl Iterator<Item = Footprint>, caller: Caller) -> Error {
+        let needs = |broken: &Vec<(_, _, usize)>| broken.iter().map(|own| own.2).collect_vec();
+        let all = sizes.map(|size| self.broken(size).collect_vec());
+        let nearest = all.min_by_key(|broken| (broken.len(), needs(broken))).unwrap_or_default();
+        let given = nearest.iter().map(|(unit, most, _)| format!("{most} {unit}")).join(" and ");
+        let setting = |&(unit, _, least): &(&str, usize, usize)| match caller {
+            Caller::CommandLine => format!("--max-{unit} {least}"),
+            Caller::Rust => format!("a `max_{unit}` of {least}"),
+        };
+        let least = nearest.iter().map(setting).join(" with ");
+        Error::Usage(format!("no local model fits in {given}. The least that would do is {least}."))
+    }
+}

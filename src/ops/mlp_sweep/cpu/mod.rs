@@ -1,0 +1,205 @@
+//! The sweep on the CPU. Each thread takes its own models through the whole epoch, a few at a time.
+//! Those few read the same rows, so they share the gathering, and their state stays in the cache.
+
+mod net;
+mod product;
+
+use itertools::Itertools;
+
+use self::net::{Activations, Line, Net, panel};
+use self::product::transpose;
+use super::layout::{Job, MlpSweep, Model};
+use crate::ops::batch::{Inputs, Row, Sample};
+use crate::ops::fused::{LossBuffers, split_off};
+use crate::runtime::prelude::*;
+
+/// The models that take turns have about this many multiply-adds for a row between them, which is
+/// 160 KB of parameters and moments.
+const PACK_WORK: usize = 32_000;
+/// The loss costs a row about as much as this many multiply-adds for each head.
+const HEAD_WORK: usize = 60;
+
+struct Threads<'a> {
+    op: &'a MlpSweep,
+    /// Each thread's models, with those that read the same rows side by side.
+    models: Vec<Vec<Model>>,
+}
+
+pub(super) fn run(op: &MlpSweep, cpu: Cpu<'_>) {
+    let work = |model: &Model| {
+        let Job { nets, objective, .. } = &op.jobs[model.job];
+        nets.multiply_adds() + HEAD_WORK * objective.loss.heads()
+    };
+    // The largest go first, each to the thread that has the least.
+    let mut threads = vec![(0, Vec::new()); cpu.pool.threads().min(op.models.len())];
+    for model in op.models.iter().sorted_by_key(|model| work(model)).rev() {
+        let least = threads.iter_mut().min_by_key(|own| own.0).expect("a pool has a thread");
+        least.0 += work(model);
+        least.1.push(*model);
+    }
+    let each = op.samples.total * threads[0].0;
+    let mut models = threads.into_iter().map(|own| own.1).collect_vec();
+    models.iter_mut().for_each(|own| own.sort_by_key(|model| rows_of(op, model)));
+    let tasks = models.len();
+    cpu.launch(&Threads { op, models }, tasks, each);
+}
+
+fn rows_of(op: &MlpSweep, model: &Model) -> (usize, usize) {
+    (op.jobs[model.job].inputs.words.pointer().addr(), model.group)
+}
+
+impl Kernel for Threads<'_> {
+    /// A task is one thread's models.
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let op = self.op;
+        let work = |model: &Model| op.jobs[model.job].nets.multiply_adds().min(PACK_WORK);
+        for own in &self.models[tasks] {
+            for mut alike in own.chunk_by(|a, b| rows_of(op, a) == rows_of(op, b)) {
+                while !alike.is_empty() {
+                    let pack = split_off(&mut alike, PACK_WORK, work);
+                    // SAFETY: these models belong to this task.
+                    unsafe { epoch(simd, op, pack) };
+                }
+            }
+        }
+    }
+}
+
+/// What the models of a pack use in turn.
+struct Scratch {
+    x: Activations,
+    /// `[net][layer]`
+    outputs: Vec<Vec<Activations>>,
+    gradients: Line,
+    loss: LossBuffers,
+}
+
+impl Scratch {
+    fn new(batch: usize, jobs: &[&Job], gradients: usize) -> Self {
+        let most = |of: &dyn Fn(&Job) -> usize| jobs.iter().map(|job| of(job)).max().unwrap_or(0);
+        let layer = |number: usize| {
+            let outputs = |job: &Job| job.nets.layers.get(number).map_or(0, |own| own.outputs);
+            Activations::new(batch, most(&outputs))
+        };
+        let net = |_| (0..most(&|job| job.nets.layers.len())).map(layer).collect();
+        Self {
+            x: Activations::new(batch, jobs[0].inputs.width),
+            outputs: (0..most(&|job| job.nets.nets)).map(net).collect(),
+            gradients: Line::zeros(gradients),
+            loss: LossBuffers::with_heads(batch, most(&|job| job.objective.loss.heads())),
+        }
+    }
+}
+
+/// # Safety
+/// No other thread touches these models' parameters, moments and totals, or writes what they read.
+#[inline(always)]
+unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
+    let jobs = pack.iter().map(|model| &op.jobs[model.job]).collect_vec();
+    let nets_of = |(model, job): (&Model, &&Job)| {
+        let nets = model.index * job.nets.nets..(model.index + 1) * job.nets.nets;
+        nets.map(|net| Net::new(job, net, S::F32_LANES)).collect_vec()
+    };
+    let mut nets = pack.iter().zip(&jobs).map(nets_of).collect_vec();
+    let transfer = |nets: &mut [Vec<Net>], copy| {
+        for (own, job) in nets.iter_mut().zip(&jobs) {
+            // SAFETY: passed on to the caller.
+            own.iter_mut().for_each(|net| unsafe { net.transfer(job, copy) });
+        }
+    };
+    transfer(&mut nets, |own, shared| own.copy_from_slice(shared));
+    let gradients = nets.iter().map(|own| own[0].len()).max().unwrap_or(0);
+    let scratch = &mut Scratch::new(op.batch, &jobs, gradients);
+    let inputs = &jobs[0].inputs;
+    let total = op.samples.total;
+    // SAFETY: passed on to the caller.
+    let (list, words) =
+        unsafe { (op.samples.buffer.part(pack[0].group * total, total), inputs.words.all()) };
+    for (step, samples) in list.chunks(op.batch).enumerate() {
+        let coming = &list[total.min((step + 1) * op.batch)..];
+        gather(inputs, words, samples, coming, &mut scratch.x);
+        let tiles = samples.len().div_ceil(TILE);
+        for ((model, job), nets) in pack.iter().zip(&jobs).zip(&mut nets) {
+            let Scratch { x, outputs, gradients, loss } = scratch;
+            for (net, outputs) in nets.iter().zip(&mut *outputs) {
+                net.forward(simd, x, outputs, tiles);
+            }
+            each_head(job, tiles, outputs, |last, at, head| {
+                let z = &last.by_feature[at..];
+                let logits = &mut loss.logits[head..][..TILE];
+                if job.nets.differences {
+                    let pairs = z[..TILE].iter().zip(&z[TILE..2 * TILE]);
+                    logits.iter_mut().zip(pairs).for_each(|(z, (zero, one))| *z = one - zero);
+                } else {
+                    logits.copy_from_slice(&z[..TILE]);
+                }
+            });
+            // SAFETY: passed on to the caller.
+            let rate = unsafe {
+                loss.run(simd, &job.objective, model.index, samples);
+                job.rates.all()[step]
+            };
+            each_head(job, tiles, outputs, |last, at, head| {
+                let grads = &loss.grads[head..][..TILE];
+                let added = at + TILE * usize::from(job.nets.differences);
+                last.grads[at..][..TILE].iter_mut().zip(grads).for_each(|(to, grad)| *to = -grad);
+                last.grads[added..][..TILE].copy_from_slice(grads);
+            });
+            for (net, outputs) in nets.iter_mut().zip(outputs) {
+                net.backward(simd, x, outputs, tiles, gradients);
+                net.update(simd, gradients, job.optimizer.decay, rate);
+            }
+        }
+    }
+    transfer(&mut nets, |own, shared| shared.copy_from_slice(own));
+}
+
+/// For each head and tile of rows: its net's last layer, where its first output lies there, and
+/// where the loss has it.
+#[inline(always)]
+fn each_head(
+    Job { nets, .. }: &Job,
+    tiles: usize,
+    outputs: &mut [Vec<Activations>],
+    mut visit: impl FnMut(&mut Activations, usize, usize),
+) {
+    let (last, heads) = (nets.layers.len() - 1, nets.heads());
+    let stride = TILE << usize::from(nets.differences);
+    for (net, layers) in outputs[..nets.nets].iter_mut().enumerate() {
+        for tile in 0..tiles {
+            for head in 0..heads {
+                let at = tile * panel(nets.layers[last].outputs) + head * stride;
+                visit(&mut layers[last], at, ((tile * nets.nets + net) * heads + head) * TILE);
+            }
+        }
+    }
+}
+
+/// Copies a batch's rows, with zeros for the padding, and asks for those of the next.
+#[inline(always)]
+fn gather(
+    inputs: &Inputs,
+    words: &[u32],
+    samples: &[Sample],
+    coming: &[Sample],
+    x: &mut Activations,
+) {
+    let rows = samples.len().next_multiple_of(TILE);
+    let panels = inputs.width.div_ceil(TILE);
+    let lines = x.by_row[..panels * rows * TILE].as_chunks_mut::<TILE>().0;
+    for (at, sample) in samples.iter().enumerate() {
+        let Row::Floats(row) = inputs.row(words, sample.row as usize) else { continue };
+        let (whole, rest) = row.as_chunks::<TILE>();
+        whole.iter().enumerate().for_each(|(panel, line)| lines[panel * rows + at] = *line);
+        if !rest.is_empty() {
+            lines[whole.len() * rows + at][..rest.len()].copy_from_slice(rest);
+        }
+        if let Some(next) = coming.get(at) {
+            let start = words[next.row as usize * inputs.pitch..].as_ptr();
+            (0..=panels).for_each(|panel| prefetch(start.wrapping_add(panel * TILE)));
+        }
+    }
+    lines.chunks_mut(rows).for_each(|panel| panel[samples.len()..].fill([0.0; TILE]));
+    transpose(&x.by_row, &mut x.by_feature, [panels, rows, rows]);
+}

@@ -1,0 +1,64 @@
+//! The fused MLP sweep: a whole epoch of forward, loss, backward and update, for nets of any widths
+//! with up to two hidden layers of ReLUs.
+//!
+//! Each job has its own shape, loss, inputs, rates and decay. The jobs share only the order of the
+//! rows. A model is one net, or two that meet in its loss.
+
+pub mod cases;
+mod cpu;
+mod cuda;
+mod layout;
+mod reference;
+
+pub use layout::{Job, Layer, MOST_LAYERS, MlpSweep, Nets};
+
+use self::layout::Model;
+use super::batch::Samples;
+use super::fused::assert_independent;
+use crate::runtime::prelude::*;
+
+pub static INFO: OpInfo = OpInfo::new("mlp-sweep", cuda::VARIANTS, cases::all);
+
+impl MlpSweep {
+    /// The jobs write to no buffer in common, and their inputs are floats.
+    pub fn new(device: &Device, samples: &Samples, batch: usize, jobs: Vec<Job>) -> Result<Self> {
+        assert_independent(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
+        let mut models = Vec::new();
+        for (job, Job { nets, inputs, rates, objective, optimizer }) in jobs.iter().enumerate() {
+            assert!((1..=MOST_LAYERS).contains(&nets.layers.len()) && nets.nets <= 2);
+            assert!(nets.layers.windows(2).all(|pair| pair[0].outputs == pair[1].inputs));
+            assert!(inputs.floats && inputs.width == nets.layers[0].inputs);
+            assert!(samples.row_bound <= inputs.rows);
+            assert_eq!(rates.len(), samples.total.div_ceil(batch));
+            assert_eq!(objective.loss.heads(), nets.nets * nets.heads());
+            assert!(objective.loss.code().is_some() || nets.nets == 1 && !nets.differences);
+            let last_net = objective.models() * nets.nets - 1;
+            assert!(nets.places(last_net).all(|at| at < optimizer.parameters.len()));
+            let each = objective.models() / samples.groups;
+            let model = |index| Model { job, index, group: index / each };
+            models.extend((0..objective.models()).map(model));
+        }
+        let batch = batch.min(samples.total);
+        let mut op = Self { samples: samples.clone(), batch, jobs, models, on_gpu: None };
+        op.on_gpu = device.gpu().map(|gpu| cuda::tables(device, gpu, &op)).transpose()?;
+        Ok(op)
+    }
+}
+
+impl Op for MlpSweep {
+    fn info(&self) -> &'static OpInfo {
+        &INFO
+    }
+
+    fn cpu(&self, cpu: Cpu<'_>) {
+        cpu::run(self, cpu);
+    }
+
+    fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        cuda::run(self, launch)
+    }
+
+    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
+        reference::expected(self, device)
+    }
+}

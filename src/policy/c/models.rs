@@ -1,0 +1,198 @@
+//! The part of a header that runs thresholded models.
+
+use super::text::{Source, float};
+use crate::nn::Layer;
+use crate::ops::select::ScoreRule;
+use crate::policy::model::{Model, Step, Tensors, size};
+use crate::policy::thresholded::ThresholdedModel;
+
+/// The arrays on the stack. Layers write to the first two in turn, and the last layer to the heads.
+const ARRAYS: [&str; 5] = ["even", "odd", "input", "sums", "heads"];
+const INPUT: usize = 2;
+const SUMS: usize = 3;
+const HEADS: usize = 4;
+
+/// The body of `policy_decide_row`, and what it needs.
+pub(super) struct Program {
+    pub floats: Vec<f32>,
+    int8s: Vec<i8>,
+    /// The floats in each of [`ARRAYS`].
+    room: [usize; 5],
+    lines: Vec<String>,
+    has_softmax: bool,
+}
+
+impl Program {
+    /// `floats` are the table's first entries.
+    pub fn new(models: &[ThresholdedModel], floats: Vec<f32>) -> Self {
+        let has_softmax = models.iter().any(|own| own.rule == ScoreRule::Softmax);
+        let mut program =
+            Self { floats, int8s: Vec::new(), room: [0; 5], lines: Vec::new(), has_softmax };
+        let mut prepared = None;
+        for thresholded @ ThresholdedModel { model, .. } in models {
+            let channels = if model.channels_last { model.input[0] } else { 1 };
+            program.line(format!("\n    row->channels = {channels};"));
+            let from_row = reads_the_row(model);
+            let wanted = (channels, model.input, model.pool);
+            if !from_row && prepared.replace(wanted) != Some(wanted) {
+                program.prepare(model);
+            }
+            (0..model.nets.len()).for_each(|net| program.net(model, net, from_row));
+            program.vote(thresholded);
+        }
+        program
+    }
+
+    fn line(&mut self, line: impl Into<String>) {
+        self.lines.push(line.into());
+    }
+
+    /// The name of an array, which now has room for so many floats.
+    fn array(&mut self, number: usize, floats: usize) -> &'static str {
+        self.room[number] = self.room[number].max(floats);
+        ARRAYS[number]
+    }
+
+    /// The bytes of the arrays on the stack.
+    pub fn stack(&self) -> usize {
+        4 * self.room.iter().sum::<usize>()
+    }
+
+    fn prepare(&mut self, model: &Model) {
+        let input = self.array(INPUT, size(model.pooled_input()));
+        let [_, height, width] = model.input;
+        self.line(match model.pool {
+            None => format!("    policy_prepare(row, {input});"),
+            Some(pool) => format!(
+                "    policy_pool(row, {input}, {}, {width}, {}, {}, {}, {}, {});",
+                height * width,
+                pool.top * width + pool.left,
+                pool.window,
+                pool.rows,
+                pool.columns,
+                float(&pool.factor())
+            ),
+        });
+    }
+
+    fn net(&mut self, model: &Model, net: usize, from_row: bool) {
+        let mut from = INPUT;
+        for (l, (step, tensors)) in model.tensors(&model.nets[net]).enumerate() {
+            let outputs = size(step.output);
+            let to = match step.layer {
+                _ if l + 1 == model.layers.len() => HEADS,
+                Layer::Relu if from != INPUT => from,
+                _ => usize::from(from == 0),
+            };
+            let start = if to == HEADS { net * outputs } else { 0 };
+            let y = format!("{} + {start}", self.array(to, start + outputs));
+            let place = self.place(tensors);
+            if l == 0 && from_row {
+                let sums = self.array(SUMS, 8 * outputs);
+                self.line(format!(
+                    "    policy_linear_of_row(row, {y}, {place}, {sums}, {outputs});"
+                ));
+            } else {
+                let (function, rest) = call(step, &place);
+                self.line(format!("    policy_{function}({}, {y}, {rest});", ARRAYS[from]));
+            }
+            from = to;
+        }
+    }
+
+    /// Adds a layer to the tables, and gives the arguments that find it there.
+    fn place(&mut self, Tensors { weights, biases, scales }: Tensors<'_>) -> String {
+        let is_int8 = !scales.is_empty();
+        let w = if is_int8 { self.int8s.len() } else { self.floats.len() };
+        if is_int8 {
+            self.int8s.extend(weights.iter().map(|&weight| weight as i8));
+        } else {
+            self.floats.extend(weights);
+        }
+        let b = self.floats.len();
+        self.floats.extend(biases.iter().chain(scales));
+        format!("{w}, {b}, {}", u8::from(is_int8))
+    }
+
+    fn vote(&mut self, thresholded: &ThresholdedModel) {
+        let heads = thresholded.model.head_count();
+        self.line(format!("    if (!policy_finite(heads, {heads})) return POLICY_DEFER;"));
+        let sign = || String::from("heads[0] > 0.0f");
+        let (label, confidence) = match thresholded.rule {
+            ScoreRule::Class { class, negated } => {
+                (class.to_string(), Some(if negated { "-heads[0]" } else { "heads[0]" }))
+            }
+            ScoreRule::Margin => (sign(), Some("label ? heads[0] : -heads[0]")),
+            ScoreRule::GateHigh => (sign(), Some("heads[1]")),
+            ScoreRule::GateLow => (sign(), Some("-heads[1]")),
+            ScoreRule::Softmax => (format!("policy_softmax(heads, {heads}, &confidence)"), None),
+        };
+        self.line(format!("    label = {label};"));
+        self.line(match confidence {
+            Some(confidence) => format!("    confidence = {confidence};"),
+            None => "    if (!policy_finite(&confidence, 1)) return POLICY_DEFER;".into(),
+        });
+        // C has no literal for an infinity, but here the confidence is finite.
+        let fires = match thresholded.threshold {
+            f32::NEG_INFINITY => format!(">= (float){}", float(&f32::MIN)),
+            threshold => format!("> (float){}", float(&threshold.min(f32::MAX))),
+        };
+        self.line(format!(
+            "    if (confidence {fires}) {{\n        answer = label;\n        fired++;\n    }}"
+        ));
+    }
+
+    /// Everything after the table of floats. Where every byte scales to a finite value, a row of
+    /// bytes needs no test.
+    pub fn write(&self, c: &mut Source<'_>, bytes_are_finite: bool) {
+        if self.int8s.is_empty() {
+            c.line(
+                "static inline float policy_int8(long at) {\n    (void)at;\n    return 0.0f;\n}\n",
+            );
+        } else {
+            c.stored(["signed char", "float", "int8"], self.int8s.iter().map(i8::to_string));
+        }
+        c.line(include_str!("layers.h"));
+        if self.has_softmax {
+            c.line(include_str!("softmax.h"));
+        }
+        c.line(
+            "/* The answer where exactly one model fires, and all values and scores are finite.",
+        );
+        c.line(" * Otherwise -1. */\nstatic inline int policy_decide_row(policy_row *row) {");
+        for (name, room) in ARRAYS.iter().zip(self.room).filter(|&(_, room)| room > 0) {
+            c.line(format!("    float {name}[{room}];"));
+        }
+        c.line("    float confidence;\n    int label, answer = POLICY_DEFER, fired = 0;");
+        let floats = if bytes_are_finite { "!row->bytes && " } else { "" };
+        c.line(format!("    if ({floats}!policy_row_finite(row)) return POLICY_DEFER;"));
+        self.lines.iter().for_each(|line| c.line(line));
+        c.line("    return fired == 1 ? answer : POLICY_DEFER;\n}\n");
+        for (name, kind, fields) in [("", "float", "x, 0"), ("_bytes", "unsigned char", "0, x")] {
+            c.line(format!("static inline int policy_decide{name}(const {kind} *x) {{"));
+            c.line(format!("    policy_row row = {{{fields}, 1}};"));
+            c.line("    return policy_decide_row(&row);\n}\n");
+        }
+    }
+}
+
+/// Whether the first layer is linear, and its partial sums take less stack than a scaled row would.
+fn reads_the_row(model: &Model) -> bool {
+    let few = |outputs: usize| 8 * outputs < size(model.input);
+    model.pool.is_none() && matches!(model.layers[0], Layer::Linear { outputs } if few(outputs))
+}
+
+/// A layer's function, and its arguments after the input and the output.
+fn call(step: Step, weights: &str) -> (&'static str, String) {
+    let [channels, height, width] = step.input;
+    let inputs = size(step.input);
+    match step.layer {
+        Layer::Linear { outputs } => ("linear", format!("{weights}, {inputs}, {outputs}")),
+        Layer::Conv { filters, window } => {
+            ("conv", format!("{weights}, {channels}, {height}, {width}, {filters}, {window}"))
+        }
+        Layer::Relu => ("relu", inputs.to_string()),
+        Layer::ReluPool => ("relu_pool", format!("{channels}, {height}, {width}")),
+        Layer::LogitDiff => ("contrast", (inputs / 2).to_string()),
+    }
+}

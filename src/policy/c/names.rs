@@ -1,0 +1,62 @@
+//! The part of a header that names the columns, the classes and the sensors.
+
+use super::text::{Source, characters};
+use crate::policy::decide::{Policy, Rule};
+
+/// Returns the bytes of their text.
+pub(super) fn write(c: &mut Source<'_>, policy: &Policy) -> usize {
+    c.line("#ifndef POLICY_NO_NAMES");
+    c.line(include_str!("names.h"));
+    let sensors = match &policy.rule {
+        Rule::Cascade(cascade) => cascade.stages.iter().map(|stage| stage.sensor.clone()).collect(),
+        Rule::Models(_) => Vec::new(),
+    };
+    let lists = [("column", &policy.columns), ("class", &policy.classes), ("sensor", &sensors)];
+    let mut bytes = 0;
+    for (kind, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
+        let item =
+            |(at, name): (usize, &String)| c.string(&format!("policy_{kind}_name_{at}"), name);
+        let items = Vec::from_iter(names.iter().enumerate().map(item));
+        c.table(&format!("char *const POLICY_UNUSED policy_{kind}_names"), items);
+        let count = names.len();
+        let in_ram = format!("index >= 0 && index < {count} ? policy_{kind}_names[index] : \"\"");
+        bytes +=
+            function(c, &format!("policy_{kind}_name"), ["long index", "index"], names, &in_ram);
+    }
+    for (kind, text) in [("method", &policy.about.method), ("source", &policy.about.source)] {
+        let name = format!("policy_{kind}");
+        // Too long a text for a literal becomes a table, which is written here.
+        c.line("#ifndef POLICY_NAMES_IN_FLASH");
+        let string = c.string(&format!("{name}_text"), text);
+        c.line(format!("static inline const char *{name}_in_ram(void) {{"));
+        c.text += &format!("    return {string};\n}}\n#endif\n");
+        let in_ram = format!("{name}_in_ram()");
+        bytes += function(c, &name, ["void", "0"], std::slice::from_ref(text), &in_ram);
+    }
+    c.line("#endif\n");
+    bytes
+}
+
+/// A function that gives one of these names. On AVR they are in flash, so it copies one to a buffer,
+/// and its twin that ends in `_P` points into flash. Returns their bytes.
+fn function(
+    c: &mut Source<'_>,
+    name: &str,
+    [parameter, index]: [&str; 2],
+    names: &[String],
+    in_ram: &str,
+) -> usize {
+    // C ends a string at its first zero.
+    let names = Vec::from_iter(names.iter().flat_map(|name| name.split('\0').take(1)));
+    let text = format!("\0{}", names.join("\0"));
+    let room = names.iter().map(|name| name.len() + 1).max().unwrap_or(1);
+    let find = format!("policy_find_name({name}_list, {index}, {})", names.len());
+    c.line("#ifdef POLICY_NAMES_IN_FLASH");
+    c.table(&format!("PROGMEM char {name}_list"), characters(&text));
+    c.line(format!("static inline const char *{name}_P({parameter}) {{\n    return {find};\n}}"));
+    c.line(format!("static inline const char *{name}({parameter}) {{"));
+    c.line(format!("    static char buffer[{room}];\n    return strcpy_P(buffer, {find});\n}}"));
+    c.line(format!("#else\nstatic inline const char *{name}({parameter}) {{"));
+    c.line(format!("    return {in_ram};\n}}\n#endif\n"));
+    text.len()
+}

@@ -1,0 +1,73 @@
+//! What a policy costs a device.
+
+use super::decide::{Policy, Rule};
+use super::model::{Model, size};
+use super::scaling::Scaling;
+use crate::ops::select::ScoreRule;
+
+/// The constants in the header's own code: the limits of f32 and a mask; and those of exp and ln.
+const FIXED_BYTES: usize = 24;
+const SOFTMAX_BYTES: usize = 48;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Footprint {
+    /// The trained values. An int8 layer's scales are not trained.
+    pub parameters: usize,
+    /// For one row. Each pixel that is pooled counts as one.
+    pub multiply_adds: usize,
+    /// All constant data that the C header needs to decide, but for names.
+    pub bytes: usize,
+}
+
+impl Footprint {
+    /// That of a policy of these models. It looks at how many nets each has, and not at their weights.
+    pub fn of<'a>(
+        scaling: &Scaling,
+        models: impl IntoIterator<Item = (&'a Model, ScoreRule)>,
+    ) -> Self {
+        let mut all = Self::default();
+        let mut has_softmax = false;
+        for (model, rule) in models {
+            has_softmax |= rule == ScoreRule::Softmax;
+            // Each model has a threshold, and pooling has a factor.
+            all.bytes += 4;
+            if let Some(pool) = model.pool {
+                all.multiply_adds += size(model.pooled_input()) * pool.window * pool.window;
+                all.bytes += 4;
+            }
+            for step in model.nets.iter().flat_map(|_| model.steps()) {
+                all.parameters += step.weights + step.biases;
+                all.multiply_adds += step.weights * step.output[1] * step.output[2];
+                all.bytes += 4 * step.len() - if step.scales > 0 { 3 * step.weights } else { 0 };
+            }
+        }
+        if all.bytes > 0 {
+            let softmax = if has_softmax { SOFTMAX_BYTES } else { 0 };
+            all.bytes += 8 * scaling.distinct() + FIXED_BYTES + softmax;
+        }
+        all
+    }
+}
+
+impl Policy {
+    /// A cascade's multiply-adds are those of a row that reads every sensor.
+    pub(crate) fn footprint(&self) -> Footprint {
+        let stages = match &self.rule {
+            Rule::Models(all) => {
+                return Footprint::of(&self.scaling, all.iter().map(|own| (&own.model, own.rule)));
+            }
+            Rule::Cascade(cascade) => &cascade.stages,
+        };
+        let mut all = Footprint { bytes: 8 * self.scaling.distinct(), ..Footprint::default() };
+        for stage in stages {
+            let numbers = stage.numbers().count();
+            let biases = stage.classifier.len() + usize::from(stage.gate.is_some());
+            all.parameters += numbers;
+            all.multiply_adds += numbers - biases;
+            // A sensor also has a cost, and the header's indices are of 8 bytes at most.
+            all.bytes += 8 * (numbers + stage.columns.len() + 5);
+        }
+        // The constants of exp, and the limits, are doubles here.
+        Footprint { bytes: all.bytes + 2 * SOFTMAX_BYTES, ..all }
+    }
+}

@@ -1,0 +1,73 @@
+//! What a net sees of a row: its scaled columns, or a crop of an image, pooled.
+
+use itertools::{Itertools, iproduct};
+
+use crate::bracketing::RawRows;
+use crate::policy::{Model, Pool, Scaling, Scratch};
+
+/// The shares of an image's sides that a crop keeps.
+const CROPS: [f64; 3] = [1.0, 0.86, 0.72];
+/// The sides of the squares, as far as they leave three along each side of the image.
+const WINDOWS: [usize; 12] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64];
+
+#[derive(Clone)]
+pub struct View {
+    pub scaling: Scaling,
+    /// Training clips these columns.
+    wild: Vec<usize>,
+    /// A model with no layers yet.
+    pub(super) stem: Model,
+}
+
+impl View {
+    pub fn of_columns(scaling: Scaling, wild: Vec<usize>) -> Self {
+        let stem = Model { input: [scaling.centre.len(), 1, 1], ..Model::default() };
+        Self { scaling, wild, stem }
+    }
+
+    /// Each pooling of each central crop, of an image with these channels, height and width.
+    pub fn pooled(scaling: &Scaling, input: [usize; 3], channels_last: bool) -> Vec<Self> {
+        let [_, height, width] = input;
+        let pool = |(window, crop): (usize, f64)| {
+            let cells = |side: usize| {
+                ((side as f64 * crop / window as f64).round() as usize).min(side / window)
+            };
+            let (rows, columns) = (cells(height), cells(width));
+            let [top, left] =
+                [height - rows * window, width - columns * window].map(|rest| rest / 2);
+            let changes = (rows, columns) != (height, width);
+            (changes && rows.min(columns) >= 3).then_some(Pool { top, left, window, rows, columns })
+        };
+        let view = |pool| Self {
+            scaling: scaling.clone(),
+            wild: Vec::new(),
+            stem: Model { input, channels_last, pool: Some(pool), ..Model::default() },
+        };
+        iproduct!(WINDOWS, CROPS).filter_map(pool).unique().map(view).collect()
+    }
+
+    /// How many inputs a net has.
+    pub fn width(&self) -> usize {
+        self.stem.pooled_input().iter().product()
+    }
+
+    pub(super) fn channels_last(&self) -> bool {
+        self.stem.channels_last
+    }
+
+    /// These rows, one after another, exactly as a policy would see them unless they are `for_training`.
+    pub(super) fn of(&self, raw: RawRows<'_>, rows: &[u32], for_training: bool) -> Vec<f32> {
+        let mut all = Vec::with_capacity(rows.len() * self.width());
+        let [mut row, mut scaled] = [(); 2].map(|()| vec![0.0; self.scaling.centre.len()]);
+        let scratch = &mut Scratch::default();
+        for &number in rows {
+            raw.read(number, &mut row);
+            self.scaling.apply(&row, &mut scaled);
+            if for_training {
+                Scaling::clip(&mut scaled, &self.wild);
+            }
+            all.extend(self.stem.first_input(&scaled, scratch));
+        }
+        all
+    }
+}

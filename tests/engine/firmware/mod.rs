@@ -1,0 +1,176 @@
+//! Exported policies on simulated microcontrollers.
+
+use std::fs;
+use std::io::Read;
+use std::time::Duration;
+
+use assert_cmd::Command;
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::sandbox::{Outcomes, ROOT, Sandbox, assert_has, cells};
+
+const STRICT: &str = "-Os -Wall -Wextra -Werror -Wconversion -Wshadow";
+const AVR: &str = "avr-gcc -mmcu=atmega328p";
+
+struct Board {
+    compiler: &'static str,
+    linking: &'static str,
+    section: &'static str,
+    simulator: &'static str,
+    /// The bytes of rows that its flash has room for.
+    room: usize,
+}
+
+const ATMEGA: Board = Board {
+    compiler: AVR,
+    linking: "",
+    section: ".progmem.data",
+    simulator: "simavr -m atmega328p -f 16000000",
+    room: 20_000,
+};
+/// It computes in software.
+const CORTEX_M3: Board = Board {
+    compiler: "arm-none-eabi-gcc -mcpu=cortex-m3 -ffreestanding",
+    linking: "-nostdlib -Wl,--section-start=.vectors=0 -lgcc",
+    section: ".rodata",
+    simulator: "qemu-system-arm -M mps2-an385 -nographic -semihosting -nic none -kernel",
+    room: 1 << 20,
+};
+/// Its FPU has a fused multiply-add, which the compiler uses where it may.
+const CORTEX_M4: Board = Board {
+    compiler: "arm-none-eabi-gcc -mcpu=cortex-m4 -mfloat-abi=hard -ffreestanding",
+    simulator: "qemu-system-arm -M mps2-an386 -nographic -semihosting -nic none -kernel",
+    ..CORTEX_M3
+};
+
+fn tool(sandbox: &Sandbox, words: &str) -> Command {
+    let mut words = words.split_whitespace();
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words).current_dir(sandbox.path("")).timeout(Duration::from_secs(300));
+    command
+}
+
+/// Writes `policy.h`, and returns what `export` says of it.
+fn export(sandbox: &Sandbox, policy: &str) -> Value {
+    let export = sandbox.engine(&format!("export {policy} --to c")).json();
+    sandbox.write("policy.h", export["header"].as_str().unwrap().as_bytes());
+    export
+}
+
+/// Holds each board to `predict` on `t.csv`, whose rows are these bytes, and to what `export` says.
+fn assert_boards_agree(
+    sandbox: &Sandbox,
+    policy: &str,
+    rows: &[Vec<u8>],
+    classes: &[String],
+    flag: &str,
+) {
+    let said = export(sandbox, policy);
+    let predicted = cells(&sandbox.engine(&format!("predict {policy} t.csv")).outputs(0).0);
+    let class = |row: &Vec<String>| classes.iter().position(|name| *name == row[1]);
+    let expected = predicted[1..].iter().map(class).collect_vec();
+    assert!(expected.len() == rows.len() && expected.iter().unique().count() > 2);
+    sandbox.write("main.c", include_bytes!("main.c"));
+    for Board { compiler, linking, section, simulator, room } in [ATMEGA, CORTEX_M3, CORTEX_M4] {
+        tool(sandbox, &format!("{compiler} -std=gnu99 {STRICT} {flag} -c main.c")).outputs(0);
+        let data = format!(
+            ".section {section}\n.global rows, rows_end\nrows: .incbin \"rows\"\nrows_end:\n"
+        );
+        sandbox.write("rows.s", data.as_bytes());
+        let mut output = String::new();
+        for part in rows.chunks(room / rows[0].len()) {
+            sandbox.write("rows", &part.concat());
+            tool(sandbox, &format!("{compiler} main.o rows.s -o main.elf {linking}")).outputs(0);
+            let (out, err) = tool(sandbox, &format!("{simulator} main.elf")).outputs(0);
+            output += &(out + &err);
+        }
+        let numbers = |kind: &str| {
+            let words = output.split(kind).skip(1).map(|word| word.bytes().take(3));
+            words
+                .map(|word| word.fold(0, |sum, digit| 16 * sum + usize::from(digit - b'a')))
+                .collect_vec()
+        };
+        let decisions = numbers("@d").into_iter().map(|number| number.checked_sub(1));
+        assert_eq!(decisions.collect_vec(), expected, "{compiler}");
+        assert_has(&output, &[&classes[1], "search"]);
+        let stack = numbers("@s").into_iter().max().unwrap() as u64;
+        let promised = said["stack_bytes"].as_u64().unwrap();
+        println!("{compiler}: {stack} bytes of stack, of {promised}");
+        assert!((promised / 2..=promised).contains(&stack), "{compiler}: {stack} of {promised}");
+        if compiler == AVR {
+            let sizes = tool(sandbox, "avr-size -A main.o").outputs(0).0;
+            let bytes = |prefix: &str| {
+                let sections = sizes.lines().filter(|line| line.starts_with(prefix));
+                sections
+                    .map(|line| line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap())
+                    .sum::<u64>()
+            };
+            assert!(bytes(".data") + bytes(".rodata") + bytes(".bss") < 32, "{sizes}");
+            assert!(
+                bytes(".progmem").abs_diff(said["flash_bytes"].as_u64().unwrap()) <= 128,
+                "{sizes}"
+            );
+        }
+    }
+}
+
+#[test]
+#[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
+fn the_int8_mnist_policy_decides_1000_rows_of_bytes_as_predict_does() {
+    let sandbox = Sandbox::new();
+    sandbox.cpu("run mnist-budget --quick --weights int8 --targets 0.99 --out run").outputs(0);
+    let file = fs::File::open(format!("{ROOT}/data/mnist/t10k-images-idx3-ubyte.gz")).unwrap();
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(file).take(16 + 784_000).read_to_end(&mut bytes).unwrap();
+    let rows = bytes[16..].chunks(784).map(Vec::from).collect_vec();
+    let lines = rows.iter().map(|row| row.iter().join(",")).join("\n");
+    sandbox.write("t.csv", format!("{}\n{lines}\n", (0..784).join(",")).as_bytes());
+    let policy = "run/policies/search-0.99.safetensors";
+    assert_boards_agree(&sandbox, policy, &rows, &["even", "odd"].map(String::from), "-DBYTES");
+}
+
+#[test]
+#[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
+fn a_searched_softmax_decides_rows_of_floats_as_predict_does() {
+    let sandbox = Sandbox::new();
+    let table = format!("{ROOT}/data/uci/landsat.csv.gz");
+    let fit =
+        format!("fit {table} --label label --target 0.95 --quick --max-parameters 500 --out run");
+    let report = sandbox.cpu(&fit).json();
+    let names =
+        |field: &str| serde_json::from_value::<Vec<String>>(report["fit"][field].clone()).unwrap();
+    let mut text = String::new();
+    flate2::read::GzDecoder::new(fs::File::open(table).unwrap()).read_to_string(&mut text).unwrap();
+    let text = text.lines().step_by(50).join("\n");
+    sandbox.write("t.csv", text.as_bytes());
+    let all = cells(&text);
+    let places = names("columns")
+        .iter()
+        .map(|name| all[0].iter().position(|own| own == name).unwrap())
+        .collect_vec();
+    let floats = |row: &Vec<String>| {
+        places.iter().flat_map(|&at| row[at].parse::<f32>().unwrap().to_le_bytes()).collect()
+    };
+    let rows = all[1..].iter().map(floats).collect_vec();
+    assert_boards_agree(&sandbox, "run/policy.safetensors", &rows, &names("classes"), "");
+}
+
+#[test]
+#[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
+fn on_avr_each_kind_of_model_compiles_and_a_cascade_stops_the_build() {
+    let sandbox = Sandbox::new();
+    let main = "#include \"policy.h\"\nint decide(const float *x) { return policy_decide(x); }\n";
+    sandbox.write("main.c", main.as_bytes());
+    let compile = |flags: &str| tool(&sandbox, &format!("{AVR} {STRICT} {flags} -c main.c"));
+    for format in [1, 2] {
+        export(&sandbox, &format!("{ROOT}/tests/fixtures/policy-format-{format}.safetensors"));
+        for flags in
+            ["-std=c99 -pedantic", "-x c++ -std=c++11", "-std=gnu99 -DPOLICY_STORAGE=__flash"]
+        {
+            compile(flags).outputs(0);
+        }
+    }
+    export(&sandbox, &format!("{ROOT}/tests/fixtures/policy-format-1-cascade.safetensors"));
+    compile("-std=c99").says(1, &["A cascade needs a 64-bit double"]);
+}
