@@ -137,7 +137,16 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     // The tests compile the example kernel with this compiler.
     write(&ptx_dir.join("nvcc-path"), &nvcc.to_string_lossy())?;
     write(&stamp_file, &stamp)?;
-    Ok(format!("Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}] }}"))
+    let source = |name: &String| {
+        format!(
+            "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/kernels/\", {name:?}))),"
+        )
+    };
+    let is_source = |name: &&String| name.ends_with(".cu") || name.ends_with(".cuh");
+    let sources = String::from_iter(files.keys().filter(is_source).map(source));
+    Ok(format!(
+        "Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}], nvcc: {nvcc:?}, sources: &[{sources}] }}"
+    ))
 }
 
 /// Makes the PTX for the first target, and from it each target's machine code and report.

@@ -20,6 +20,11 @@ constexpr u32 ALL_LANES = 0xffffffffu;
 // Takes the threads of a block, and perhaps how many blocks a multiprocessor must have room for.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
+// A kernel of your own may state its launch: see docs/own-kernel.md.
+struct Launch {
+  u32 blocks, threads, shared_bytes;
+};
+
 // A thread block has one T in shared memory for each type T.
 template <class T>
 DEVICE T& block_shared() {
@@ -52,10 +57,18 @@ struct Inputs {
     return float(reinterpret_cast<const u8*>(start)[column]);
   }
 
-  // A pixel of a sample's image, which is padded by 4 zeros, cropped, and perhaps mirrored.
+  // A sample's image is padded by 4 zeros, cropped, and perhaps mirrored. These are the stored line
+  // and column that are seen at y and x. They wrap when negative.
+  DEVICE static u32 line_of(const Sample& sample, u32 y) {
+    return y + ((sample.view / 18 + 4) % 9 - 4);
+  }
+  DEVICE static u32 column_of(const Sample& sample, u32 x, u32 across) {
+    return (sample.view % 2 ? across - 1 - x : x) + (sample.view / 2 + 4) % 9 - 4;
+  }
+
   DEVICE float pixel(const Sample& sample, u32 channel, u32 y, u32 x, u32 down, u32 across) const {
-    y += (sample.view / 18 + 4) % 9 - 4;
-    x = (sample.view % 2 ? across - 1 - x : x) + (sample.view / 2 + 4) % 9 - 4;
+    y = line_of(sample, y);
+    x = column_of(sample, x, across);
     return y < down && x < across ? at(sample.row, (channel * down + y) * across + x) : 0.0f;
   }
 };

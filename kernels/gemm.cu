@@ -7,12 +7,15 @@ using SmallTiles = Tiled<16, 64, 16, 4>;
 // For GEMMs with hundreds of rows and columns. A longer round would not fit in the 128
 // registers that leave room for two blocks.
 using LargeTiles = Tiled<128, 128, 8, 8>;
+// The same part of C on four warps of 64 x 64, with 16 x 8 in each thread.
+using WarpTiles = Tiled<128, 128, 8, 8, 16>;
 
-#define VARIANTS(name, Pass)                                                          \
-  KERNEL(256) name##_plain(GemmArgs a) { plain_gemm<Pass>(a); }                       \
-  KERNEL(SIDE* SIDE) name##_shared(GemmArgs a) { shared_gemm<Pass>(a); }              \
-  KERNEL(SmallTiles::THREADS) name##_tiled(GemmArgs a) { SmallTiles::gemm<Pass>(a); } \
-  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(GemmArgs a) { LargeTiles::gemm<Pass>(a); }
+#define VARIANTS(name, Pass)                                                                 \
+  KERNEL(256) name##_plain(GemmArgs a) { plain_gemm<Pass>(a); }                              \
+  KERNEL(SIDE* SIDE) name##_shared(GemmArgs a) { shared_gemm<Pass>(a); }                     \
+  KERNEL(SmallTiles::THREADS) name##_tiled(GemmArgs a) { SmallTiles::gemm<Pass>(a); }        \
+  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(GemmArgs a) { LargeTiles::gemm<Pass>(a); } \
+  KERNEL(WarpTiles::THREADS, 2) name##_warp_tiled(GemmArgs a) { WarpTiles::gemm<Pass>(a); }
 
 FOR_EACH_PASS(VARIANTS)
 

@@ -85,12 +85,14 @@ struct Layer {
 // A pass gives the GEMM's sizes, the addresses of A and B, and how to store C.
 // ROWS_IN_K says where the batch's rows run: along k in both operands, or else along n in B and C.
 // Four elements in that direction, from a multiple of four, are one aligned float4.
-// DY_IN_A and DY_IN_B say which operand, if any, is a gradient.
+// DY_IN_A and DY_IN_B say which operand, if any, is a gradient. With SEPARABLE, an address of B
+// that is not null is at_b(0, n) + b_step(k).
 
 // y = bias + w * x
 template <bool CONV>
 struct Forward : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = false;
+  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = false, SEPARABLE = true;
+  DEVICE u32 b_step(u32 k) const { return this->x_tap(k); }
   DEVICE u32 size_m() const { return this->wide_filters(); }
   DEVICE u32 size_n() const { return this->output_columns(); }
   DEVICE u32 size_k() const { return this->a.taps; }
@@ -109,7 +111,8 @@ struct Forward : Layer<CONV> {
 // dx[c][y][x] = sum of w[f][c][ky][kx] * dy[f][y - ky][x - kx]. Off dy's edge, B is null: zero.
 template <bool CONV>
 struct InputGradient : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = true;
+  static constexpr bool ROWS_IN_K = false, DY_IN_A = false, DY_IN_B = true, SEPARABLE = !CONV;
+  DEVICE u32 b_step(u32 k) const { return k * TILE; }
   DEVICE u32 area() const { return CONV ? this->a.window_area.value : 1; }
   DEVICE u32 size_m() const { return this->a.channels; }
   DEVICE u32 size_n() const { return this->a.tiles * this->pixels() * TILE; }
@@ -139,7 +142,8 @@ struct InputGradient : Layer<CONV> {
 // null, which here stands for one. Slice s of k writes the s-th copy of dw and of db.
 template <bool CONV>
 struct WeightGradient : Layer<CONV> {
-  static constexpr bool ROWS_IN_K = true, DY_IN_A = true, DY_IN_B = false;
+  static constexpr bool ROWS_IN_K = true, DY_IN_A = true, DY_IN_B = false, SEPARABLE = true;
+  DEVICE u32 b_step(u32 k) const { return this->x_window(k); }
   DEVICE u32 size_m() const { return this->wide_filters(); }
   DEVICE u32 size_n() const { return this->a.taps + 1; }
   DEVICE u32 size_k() const { return this->output_columns(); }
@@ -198,6 +202,15 @@ struct Part {
     pass.input = blockIdx.x / across / down / a.slices;
     k_begin = slice * a.slice_length;
     k_end = min(k_begin + a.slice_length, pass.size_k());
+  }
+
+  // Writes two sums of a weight gradient, as `write` does four.
+  DEVICE void write_two(u32 m, u32 n, float first, float second) const {
+    m += m0;
+    n += n0;
+    if (m >= pass.size_m() || n >= pass.size_n()) return;
+    *pass.at_c(m, n, slice) = first;
+    if (n + 1 < pass.size_n()) *pass.at_c(m, n + 1, slice) = second;
   }
 
   // Writes four sums along n, from (m, n) of the part, as far as they lie within C.
@@ -304,9 +317,17 @@ struct Fetched {
 // registers: T / 2 shared loads of 128 bits feed T * T FMAs. A thread's fours lie BM / (T / 4) and
 // BN / (T / 4) apart, so that neighbours read neighbouring banks. The next BK of k is fetched into
 // registers during the FMAs, and shared memory is double-buffered, so a round has one barrier.
-template <u32 BM, u32 BN, u32 BK, u32 T>
+//
+// With warp tiling a thread has TM x T instead, and a warp's lanes are 4 x 8 over a rectangle of
+// their own. The warp then reads 4 TM + 8 T values for each k, which is the least for its 32 TM T
+// FMAs.
+template <u32 BM, u32 BN, u32 BK, u32 T, u32 TM = T>
 struct Tiled {
-  static constexpr u32 THREADS = BM / T * BN / T, FOURS = T / 4;
+  static constexpr bool WARP_TILED = TM != T;
+  static constexpr u32 THREADS = BM / TM * BN / T;
+  // From one of a thread's fours to the next.
+  static constexpr u32 M_STEP = WARP_TILED ? 16 : BM / (T / 4),
+                       N_STEP = WARP_TILED ? 32 : BN / (T / 4);
 
   struct alignas(16) Tiles {
     // The padding spreads a transposing store over the banks, and keeps rows aligned.
@@ -337,9 +358,10 @@ struct Tiled {
     }
   }
 
-  DEVICE static void read_fours(float (&to)[T], const float* from, u32 stride) {
+  template <u32 COUNT>
+  DEVICE static void read_fours(float (&to)[COUNT], const float* from, u32 stride) {
 #pragma unroll
-    for (u32 i = 0; i < FOURS; ++i) {
+    for (u32 i = 0; i < COUNT / 4; ++i) {
       const float4 four = load4(from + i * stride);
       to[4 * i] = four.x;
       to[4 * i + 1] = four.y;
@@ -351,32 +373,37 @@ struct Tiled {
   template <class Pass>
   DEVICE static void gemm(const GemmArgs& a) {
     const Part<Pass, BM, BN> part(a);
-    const u32 my_m = threadIdx.x / (BN / T) * 4, my_n = threadIdx.x % (BN / T) * 4;
+    u32 my_m = threadIdx.x / (BN / T) * 4, my_n = threadIdx.x % (BN / T) * 4;
+    if constexpr (WARP_TILED) {
+      constexpr u32 ACROSS = BN / (8 * T);
+      const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+      my_m = warp / ACROSS * 4 * TM + lane / 8 * 4, my_n = warp % ACROSS * 8 * T + lane % 8 * 4;
+    }
     Tiles& tiles = block_shared<Tiles>();
     Fetched<Pass, BM, BN, BK, THREADS> next;
     next.load(part, part.k_begin);
-    float sum[T][T] = {};
+    float sum[TM][T] = {};
     for (u32 k0 = part.k_begin, side = 0; k0 < part.k_end; k0 += BK, side ^= 1) {
       stage(next, tiles, side);
       __syncthreads();
       if (k0 + BK < part.k_end) next.load(part, k0 + BK);
 #pragma unroll
       for (u32 k = 0; k < BK; ++k) {
-        float left[T], right[T];
-        read_fours(left, &tiles.a[side][k][my_m], BM / FOURS);
-        read_fours(right, &tiles.b[side][k][my_n], BN / FOURS);
+        float left[TM], right[T];
+        read_fours(left, &tiles.a[side][k][my_m], M_STEP);
+        read_fours(right, &tiles.b[side][k][my_n], N_STEP);
 #pragma unroll
-        for (u32 i = 0; i < T; ++i) {
+        for (u32 i = 0; i < TM; ++i) {
 #pragma unroll
           for (u32 j = 0; j < T; ++j) sum[i][j] = fmaf(left[i], right[j], sum[i][j]);
         }
       }
     }
 #pragma unroll
-    for (u32 i = 0; i < T; ++i) {
+    for (u32 i = 0; i < TM; ++i) {
 #pragma unroll
       for (u32 j = 0; j < T; j += 4) {
-        part.write(my_m + i / 4 * (BM / FOURS) + i % 4, my_n + j / 4 * (BN / FOURS),
+        part.write(my_m + i / 4 * M_STEP + i % 4, my_n + j / 4 * N_STEP,
                    make_float4(sum[i][j], sum[i][j + 1], sum[i][j + 2], sum[i][j + 3]));
       }
     }

@@ -17,6 +17,7 @@ struct PaddedArgs : GemmArgs {
 
 template <class Unpadded>
 struct Padded : Unpadded {
+  static constexpr bool SEPARABLE = false;
   DEVICE const PaddedArgs& args() const { return static_cast<const PaddedArgs&>(this->a); }
 
   // x at a tap of the window at (tile, position, row).

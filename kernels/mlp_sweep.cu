@@ -18,6 +18,11 @@ constexpr u32 ROWS = 64;
 // A thread's four rows are this far apart, so that neighbouring lanes take neighbouring rows.
 constexpr u32 ROW_STEP = ROWS / 4;
 constexpr u32 MOST_LAYERS = 6;
+#if __CUDA_ARCH__ >= 800
+constexpr bool HAS_CP_ASYNC = true;
+#else
+constexpr bool HAS_CP_ASYNC = false;
+#endif
 
 struct Layer {
   u32 inputs, outputs;
@@ -143,7 +148,7 @@ struct Trainer {
         room + 4 * m.weight_floats + buffer * m.input_floats + r * notes.layers[0].in_pitch + first;
 #pragma unroll 1
     for (u32 at = first; at < m.inputs.pitch; at += 16, from += 16, to += 16) {
-      if constexpr (SHARED) {
+      if constexpr (SHARED && HAS_CP_ASYNC) {
         cp_async<0>(shared_address(to), from, real ? 16 : 0);
       } else {
         store4(to, real ? load4(from) : float4{});
@@ -375,7 +380,7 @@ struct Trainer {
     float total = 0.0f;
     float2 terms = {};
     for (u32 buffer = 0; at.start < a.end; buffer ^= 1) {
-      if constexpr (SHARED) cp_async_wait_all();
+      if constexpr (SHARED && HAS_CP_ASYNC) cp_async_wait_all();
       __syncthreads();
       const Cursor later = after(next);
       if (next.start < a.end) fetch(coming, buffer ^ 1);

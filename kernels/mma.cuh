@@ -18,6 +18,13 @@ DEVICE void cp_async(u32 to, const void* from, u32 bytes) {
 // Waits for this thread's copies. Other threads may read them only after a barrier.
 DEVICE void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Closes a group of this thread's copies, and waits until at most PENDING groups are under way.
+DEVICE void cp_async_commit() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <u32 PENDING>
+DEVICE void cp_async_wait() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
 // Loads four matrices of 8 x 8 16-bit elements. Lanes 8m to 8m + 7 give the rows of matrix m. A
 // lane gets elements 2t and 2t + 1 of row g of each matrix; or, if TRANSPOSED, of column g.
 template <u32 OFFSET, bool TRANSPOSED = false>
@@ -43,6 +50,34 @@ DEVICE u32 movmatrix(u32 matrix) {
   asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(matrix));
   return transposed;
 }
+
+// The precisions of tensor.cuh.
+struct F16;
+struct Bf16;
+struct Tf32;
+
+// sum += a b, where a is 16 x 16 and b 16 x 8. In tf32 k ends at 8, and a register has element t
+// where it here has 2t and 2t + 1.
+//
+//   a      x: row g, k = 2t and 2t + 1;  y: row g + 8;  z and w: the same in the second half of k
+//   b      x: column g, k = 2t and 2t + 1;  y: the same in the second half of k
+//   sum    x and y: row g, columns 2t and 2t + 1;  z and w: row g + 8
+template <class P>
+DEVICE void mma(float4& sum, uint4 a, uint2 b);
+
+#define MMA(P, shape, type)                                                        \
+  template <>                                                                      \
+  DEVICE void mma<P>(float4 & sum, uint4 a, uint2 b) {                             \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type           \
+                 ".f32 "                                                           \
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)              \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));    \
+  }
+MMA(F16, "m16n8k16", "f16")
+MMA(Bf16, "m16n8k16", "bf16")
+MMA(Tf32, "m16n8k8", "tf32")
+#undef MMA
 
 // The exact product of a 16 x 64 matrix of u8 and a 64 x 8 matrix of s8, as two halves along k.
 //

@@ -4,16 +4,19 @@
 // Images are kept as they are stored, and the scaling is folded into the bias. So the tensor cores
 // see bytes exactly, at any precision.
 //
-//   prepare(nets)                     once for a block: lays out the two nets' filters
+//   prepare(nets, spare)              once for a block: lays out the two nets' filters
 //   seen(weight)                      a weight as the MMAs see it
 //   put(row, y, x, r, g, b), at(...)  write and read a pixel
 //   run(thread, spare, emit)          calls emit(net, row, filter, cell, square) for every square
+//   HAS_GRADIENT                      whether it stages its rows and takes its gradient itself
 #pragma once
 #include "narrow_net.cuh"
 #include "tensor.cuh"
 
 template <u32 COUNT>
 struct Planes {
+  using Gradient = FilterGradient;
+  static constexpr bool HAS_GRADIENT = false;
   static constexpr u32 ROWS = COUNT, SPARE = 0;
   // Even, for loads of two; and 6 past 32, so that a window's 25 taps are in 25 banks.
   static constexpr u32 PITCH = SIDE + 6;
@@ -21,7 +24,7 @@ struct Planes {
   alignas(16) float pixels[ROWS][3][SIDE][PITCH];
   alignas(16) float filters[TAPS][8];  // [tap][3 * net + filter]
 
-  DEVICE void prepare(const Net* nets) {
+  DEVICE void prepare(const Net* nets, float*) {
     for (u32 i = threadIdx.x; i < TAPS * 8; i += blockDim.x) {
       filters[i / 8][i % 8] = i % 8 < 6 ? nets[i % 8 / 3].first_weight(i % 8 % 3, i / 8) : 0.0f;
     }
@@ -82,6 +85,8 @@ struct Tiled : Planes<2> {
 template <class P>
 struct TensorCores {
   using Stored = typename P::Stored;
+  using Gradient = FilterGradient;
+  static constexpr bool HAS_GRADIENT = false;
   static constexpr u32 ROWS = 2, WARPS = 7 * ROWS, THREADS = WARPS * WARP;
   static constexpr u32 SPARE = WARPS * FRAGMENT * FRAGMENT;
   // Any line may start a fragment, so lines are a multiple of 32 bytes apart.
@@ -91,7 +96,7 @@ struct TensorCores {
   // [net][line of the window][4 * pixel + channel][4 * filter + output]
   alignas(32) Stored bands[2][5][32][FRAGMENT];
 
-  DEVICE void prepare(const Net* nets) {
+  DEVICE void prepare(const Net* nets, float*) {
     for (u32 i = threadIdx.x; i < 2 * 5 * 32 * FRAGMENT; i += THREADS) {
       const u32 n = i % FRAGMENT, k = i / FRAGMENT % 32, u = i / FRAGMENT / 32 % 5;
       const u32 net = i / FRAGMENT / 32 / 5, v = k / 4 - n % 4;

@@ -6,12 +6,13 @@
 //                    only the slice's gradients and loss.
 //   narrow_update    adds the slices in order, and steps the optimiser.
 //
-// So even 72 models are 288 blocks, no block waits for another, and a net's bits do not depend on
+// So even 72 models fill a GPU, no block waits for another, and a net's bits do not depend on
 // what shares the launch. With `scoring` the first kernel stops at the logits, and writes those.
 // A loss with batch means needs the whole batch's logits first, so its nets are scored ahead.
 //
-// The variants differ in the first convolution: see narrow_first_layer.cuh.
+// The variants differ in the first convolution: see narrow_first_layer.cuh and narrow_mma.cuh.
 #include "narrow_first_layer.cuh"
+#include "narrow_mma.cuh"
 
 struct NarrowArgs {
   Inputs inputs;
@@ -72,7 +73,7 @@ struct Block {
     for (u32 i = 0; i < 2 * LINEAR; i += THREADS) {
       if (i + thread < 2 * LINEAR) s.linear_gradients[i + thread] = 0.0f;
     }
-    s.layer.prepare(nets);
+    s.layer.prepare(nets, s.spare);
     const u32 warp = thread / WARP, lane = thread % WARP;
     if (warp < 6) {
       const Net& net = nets[warp / 3];
@@ -102,6 +103,16 @@ struct Block {
 
   // Past the batch's end it repeats the last row, whose grads are then made zero.
   DEVICE void stage(u32 first) const {
+    if constexpr (FirstLayer::HAS_GRADIENT) {
+      for (u32 row = 0; row < ROWS; ++row) {
+        s.layer.stage(thread, row, a.inputs, samples[min(first + row, a.rows - 1)]);
+      }
+    } else {
+      stage_by_pixel(first);
+    }
+  }
+
+  DEVICE void stage_by_pixel(u32 first) const {
     for (u32 i = thread; i < ROWS * SIDE * SIDE; i += THREADS) {
       const u32 row = i / (SIDE * SIDE), y = i / SIDE % SIDE, x = i % SIDE;
       const Sample sample = samples[min(first + row, a.rows - 1)];
@@ -227,7 +238,12 @@ struct Block {
 #pragma unroll
       for (u32 c = 0; c < 3; ++c) {
         const bool active = s.first[net][row].value[c * PLANE + pixel] > 0.0f;
-        s.spare[(i / PLANE * 3 + c) * PLANE + pixel] = active ? sums[c] : 0.0f;
+        if constexpr (FirstLayer::HAS_GRADIENT) {
+          const u32 winner = s.first[net][row].winner[c * PLANE + pixel];
+          FirstLayer::put_grad(s.spare, row, 3 * net + c, pixel, active ? sums[c] : 0.0f, winner);
+        } else {
+          s.spare[(i / PLANE * 3 + c) * PLANE + pixel] = active ? sums[c] : 0.0f;
+        }
       }
     }
   }
@@ -242,7 +258,8 @@ struct Block {
   }
 
   DEVICE void run() {
-    FilterGradient of_first, of_second;
+    typename FirstLayer::Gradient of_first;
+    FilterGradient of_second;
     prepare();
     for (u32 first = blockIdx.x % a.slices * ROWS; first < a.rows; first += a.slices * ROWS) {
       // This adds nothing. But the compiler can no longer work out every layer's indices before
@@ -271,9 +288,12 @@ struct Block {
                          [&](u32 c, u32 u, u32 v) { return x[c * PLANE + u * POOLED + v]; });
       }
       __syncthreads();
-      if (net < 2) {
-        of_first.add<POOLED>(thread, s.spare + warp * PLANE, s.first[net][row].winner + f * PLANE,
-                             [&, r = row](u32 c, u32 u, u32 v) { return s.layer.at(r, c, u, v); });
+      if constexpr (FirstLayer::HAS_GRADIENT) {
+        s.layer.add_gradient(thread, s.spare, of_first);
+      } else if (net < 2) {
+        of_first.template add<POOLED>(
+            thread, s.spare + warp * PLANE, s.first[net][row].winner + f * PLANE,
+            [&, r = row](u32 c, u32 u, u32 v) { return s.layer.at(r, c, u, v); });
       }
       __syncthreads();
     }
@@ -281,9 +301,10 @@ struct Block {
 
     const auto [warp, net, row, f] = filter_warp();
     float* partial = a.partials + u64(blockIdx.x) * 2 * (PARAMETERS + 1);
+    if constexpr (FirstLayer::HAS_GRADIENT) s.layer.store_gradient(thread, of_first);
     if (net < 2) {
       float* units = s.spare + (net * ROWS + row) * THIRD + f * UNIT;
-      of_first.store(units, a.scale, a.shift);
+      if constexpr (!FirstLayer::HAS_GRADIENT) of_first.store(units, a.scale, a.shift);
       of_second.store(units + SECOND, 1.0f, 0.0f);
     }
     if (thread < 2) {
@@ -296,6 +317,13 @@ struct Block {
     }
     __syncthreads();
     for (u32 i = thread; i < 2 * THIRD; i += THREADS) {
+      if constexpr (FirstLayer::HAS_GRADIENT) {
+        if (const u32 own = i % THIRD; own < SECOND) {
+          partial[i / THIRD * (PARAMETERS + 1) + own] =
+              s.layer.gradient_of(i / THIRD * 3 + own / UNIT, own % UNIT, a.scale, a.shift);
+          continue;
+        }
+      }
       const float* rows = s.spare + i / THIRD * ROWS * THIRD + i % THIRD;
       partial[i / THIRD * (PARAMETERS + 1) + i % THIRD] =
           ROWS == 2 ? rows[0] + rows[THIRD] : rows[0];
@@ -315,6 +343,9 @@ DEVICE void sweep(const NarrowArgs& a) {
 
 KERNEL(Plain::THREADS, 2) narrow_sweep_plain(NarrowArgs a) { sweep<Plain, 52>(a); }
 KERNEL(Tiled::THREADS, 2) narrow_sweep_tiled(NarrowArgs a) { sweep<Tiled, 78>(a); }
+#if __CUDA_ARCH__ >= 800
+KERNEL(Mma::THREADS, 2) narrow_sweep_mma(NarrowArgs a) { sweep<Mma, 97>(a); }
+#endif
 
 #define TENSOR_SWEEP(name, P, ...)                                              \
   KERNEL(TensorCores<P>::THREADS, 2) narrow_sweep_tensor_##name(NarrowArgs a) { \

@@ -1,5 +1,6 @@
-// The two limits of a GPU, for the benchmarks to measure against.
-#include "common.cuh"
+// The limits of a GPU, for the benchmarks to measure against.
+#include "mma.cuh"
+#include "tensor.cuh"
 
 struct PeakArgs {
   float* values;
@@ -34,3 +35,33 @@ KERNEL(256) peak_bandwidth(PeakArgs a) {
   store4(a.values + at, make_float4(fmaf(v.x, a.factor, a.addend), fmaf(v.y, a.factor, a.addend),
                                     fmaf(v.z, a.factor, a.addend), fmaf(v.w, a.factor, a.addend)));
 }
+
+#if __CUDA_ARCH__ >= 800
+struct TensorPeakArgs {
+  float* values;  // four neighbours have the same
+  u32 rounds, unused;
+};
+
+// Eight independent MMAs, `rounds` times. A's rows are the threads' values, and B is 1 / 16.
+template <class P>
+DEVICE void peak_mma(const TensorPeakArgs& a) {
+  constexpr u32 CHAINS = 8;
+  const float v = a.values[thread_in_grid()], u = 1.0f / 16;
+  const float own[8] = {v, v, v, v, v, v, v, v}, sixteenths[8] = {u, u, u, u, u, u, u, u};
+  const uint4 left = rounded<P>(own), right = rounded<P>(sixteenths);
+  float4 sums[CHAINS] = {};
+#pragma unroll 4
+  for (u32 round = 0; round < a.rounds; ++round) {
+#pragma unroll
+    for (u32 i = 0; i < CHAINS; ++i) mma<P>(sums[i], left, {right.x, right.y});
+  }
+  float total = 0.0f;
+#pragma unroll
+  for (u32 i = 0; i < CHAINS; ++i) total += sums[i].x;
+  a.values[thread_in_grid()] = -total / (CHAINS * a.rounds * P::K * u);
+}
+
+#define PEAK(precision, P, ...) \
+  KERNEL(256) peak_mma_##precision(TensorPeakArgs a) { peak_mma<P>(a); }
+FOR_EACH_PRECISION(PEAK, )
+#endif

@@ -9,6 +9,8 @@
 #include <cuda_fp16.h>
 #include <mma.h>
 
+#include <type_traits>
+
 #include "common.cuh"
 
 // FOR_EACH_PRECISION(EACH, ...) calls EACH(name, precision, ...) for those that the target has.
@@ -79,4 +81,40 @@ DEVICE void store_rounded(typename P::Stored* at, float4 v) {
   };
   *reinterpret_cast<Four*>(at) = {{P::round(v.x), P::round(v.y), P::round(v.z), P::round(v.w)}};
 }
+
+#if __CUDA_ARCH__ >= 800
+// Two 16-bit operands in a register, the first in its low half.
+template <class P>
+DEVICE u32 round_pair(float low, float high) {
+  u32 pair;
+  if constexpr (std::is_same_v<P, F16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+
+template <class P>
+DEVICE float2 widen_pair(u32 pair) {
+  typename P::Stored halves[2];
+  memcpy(halves, &pair, sizeof pair);
+  return {P::widen(halves[0]), P::widen(halves[1])};
+}
+
+// 16 bytes of operands: the first four values, or in 16 bits the first eight.
+template <class P>
+DEVICE uint4 rounded(const float* values) {
+  u32 words[4];
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    if constexpr (sizeof(typename P::Stored) == 4) {
+      words[i] = __float_as_uint(P::round(values[i]));
+    } else {
+      words[i] = round_pair<P>(values[2 * i], values[2 * i + 1]);
+    }
+  }
+  return {words[0], words[1], words[2], words[3]};
+}
+#endif
 #endif

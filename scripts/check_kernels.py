@@ -1,6 +1,7 @@
 """Assembles every kernel for sm_80 and sm_90, prints its resources, and checks its machine code.
 
-It fails if any kernel spills or uses local memory; if a `tiled-8x8` kernel's inner loop lacks
+It fails if any kernel spills or uses local memory; if a `pipelined` kernel's inner loop lacks LDSM
+or LDGSTS, or a linear layer's has under 35% HMMA; if a `tiled-8x8` or `warp-tiled` one's lacks
 128-bit loads or is under 70% FFMA; if a `vector` kernel has no 128-bit global load; if a
 `tensor` kernel has no HMMA in a loop; if an `integer` kernel lacks IMMA, LDSM or LDGSTS; or if a
 default kernel of selection spins on a compare-and-swap. Nothing is run, so it needs no GPU.
@@ -20,9 +21,11 @@ KERNELS = Path(__file__).resolve().parent.parent / "kernels"
 # The shared memory of one multiprocessor, by architecture.
 SHARED_BYTES = {80: 164 << 10, 90: 228 << 10}
 REGISTERS, WARPS, BLOCKS, RESERVED_SHARED_BYTES = 65536, 64, 32, 1024
-LEAST_FFMA = 0.7
+LEAST_FFMA, LEAST_HMMA = 0.7, 0.35
 
-TOP_F32, VECTOR, TENSOR = "_tiled_8x8", "_vector", "_tensor_"
+TOP_F32, VECTOR = ("_tiled_8x8", "_warp_tiled"), "_vector"
+TENSOR, PIPELINED = "_tensor_", "_pipelined_"
+FED_BY_LDMATRIX = {"narrow_sweep_mma", "resnet_on_chip_bf16", "resnet_on_chip_f16"}
 LAYERS = [
     f"{layer}_{name}"
     for layer in ("conv", "linear")
@@ -36,7 +39,9 @@ REQUIRED = {
     *INTEGER,
     *NATIVE_ATOMICS,
     f"method_loss{VECTOR}",
-    *(layer + TOP_F32 for layer in LAYERS),
+    *FED_BY_LDMATRIX,
+    *(layer + top for layer in LAYERS for top in TOP_F32),
+    *(op + PIPELINED + p for op in [*LAYERS, *PADDED] for p in ("tf32", "bf16", "f16")),
     *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
     f"shortcut_backward{VECTOR}",
     *(f"narrow_sweep{TENSOR}{name}" for name in ("tf32", "bf16", "f16")),
@@ -60,9 +65,9 @@ class Kernel:
         """Of the loops with no loop inside them, the one with the most multiply-adds."""
         return max(self.loops, key=lambda loop: count(loop, "FFMA|HMMA"), default=[])
 
-    def ffma_share(self) -> float:
+    def share(self, opcode: str) -> float:
         loop = self.inner_loop()
-        return count(loop, "FFMA") / max(len(loop), 1)
+        return count(loop, opcode) / max(len(loop), 1)
 
     def occupancy(self) -> float:
         """The share of a multiprocessor's warps that can be resident, by static resources."""
@@ -81,8 +86,16 @@ class Kernel:
             for load in ("LDG", "LDS"):
                 if not count(loop, rf"{load}\S*\.128"):
                     found.append(f"has no 128-bit {load} in its inner loop")
-            if self.ffma_share() < LEAST_FFMA:
-                found.append(f"has {self.ffma_share():.1%} FFMA, under {LEAST_FFMA:.0%}")
+            if self.share("FFMA") < LEAST_FFMA:
+                found.append(f"has {self.share('FFMA'):.1%} FFMA, under {LEAST_FFMA:.0%}")
+        if PIPELINED in self.name:
+            lacking = [opcode for opcode in ("HMMA", "LDSM", "LDGSTS") if not count(loop, opcode)]
+            found += [f"has no {opcode} in its inner loop" for opcode in lacking]
+            if self.name.startswith("linear") and self.share("HMMA") < LEAST_HMMA:
+                found.append(f"has {self.share('HMMA'):.1%} HMMA, under {LEAST_HMMA:.0%}")
+        if self.name in FED_BY_LDMATRIX:
+            if not any(count(each, "HMMA") and count(each, "LDSM") for each in self.loops):
+                found.append("has no loop with HMMA and LDSM")
         if self.name.endswith(VECTOR) and not count(self.opcodes, r"LDG\S*\.128"):
             found.append("has no 128-bit LDG")
         if TENSOR in self.name and not any(count(each, "HMMA") for each in self.loops):
@@ -182,10 +195,10 @@ def print_table(kernels: list[Kernel]) -> None:
         print(
             f"{k.name:{width}}  sm_{k.architecture}   {k.threads:7}  {k.registers:9}"
             f"  {k.shared_bytes:6}  {k.local_bytes:5}  {k.occupancy():9.0%}"
-            f"  {k.ffma_share():4.0%}  {count(k.opcodes, 'HMMA'):4}"
+            f"  {k.share('FFMA'):4.0%}  {k.share('HMMA'):4.0%}"
         )
     print("\nShared memory is static, in bytes; occupancy leaves dynamic shared memory out.")
-    print("FFMA is a share of the inner loop's instructions; HMMA is a count over the kernel.")
+    print("FFMA and HMMA are shares of the inner loop's instructions.")
 
 
 def main() -> None:

@@ -23,6 +23,22 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
+/// A range on the timeline of Nsight Systems, until it is dropped. Without a profiler it does nothing.
+pub struct NvtxRange(());
+
+impl NvtxRange {
+    pub fn new(name: impl Display) -> Self {
+        nvtx::range_push!("{name}");
+        Self(())
+    }
+}
+
+impl Drop for NvtxRange {
+    fn drop(&mut self) {
+        nvtx::range_pop!();
+    }
+}
+
 /// The handle that a command passes down, which adds up the seconds of its stages.
 pub struct Progress {
     started: Instant,
@@ -68,6 +84,7 @@ pub struct Bar<'a> {
     counts_bytes: bool,
     /// The stage, with the profiled kernels' seconds when it began.
     stage: Option<(&'a Progress, &'static str, f64)>,
+    _range: NvtxRange,
 }
 
 impl Bar<'_> {
@@ -89,7 +106,8 @@ impl Bar<'_> {
             .with_style(ProgressStyle::with_template(&template).expect("the template is fixed"))
             .with_prefix(title.to_owned())
             .with_finish(ProgressFinish::AndClear);
-        Self { bar, logged: Instant::now(), counts_bytes: false, stage: None }
+        let _range = NvtxRange::new(title.replace('\0', ""));
+        Self { bar, logged: Instant::now(), counts_bytes: false, stage: None, _range }
     }
 
     /// Counts steps that an earlier run has done, and which say nothing of the time left.

@@ -17,6 +17,8 @@ struct Rung {
   std::function<Tensor()> result = nullptr;
   // The tensors that `run` changes. If there are any, `run` can be captured in a CUDA graph.
   std::vector<Tensor> state = {};
+  // How often one `run` does the work.
+  int64_t calls = 1;
 };
 
 using Rungs = std::vector<Rung>;

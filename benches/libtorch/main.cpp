@@ -53,28 +53,34 @@ void synchronise() {
   if (device.is_cuda()) torch::cuda::synchronize(device.index());
 }
 
-// Adds, for each rung that can be captured, one that replays it as a CUDA graph.
-void add_graphs([[maybe_unused]] Rungs& rungs) {
+double time_of(const Rung& rung, int64_t times, bool cold);
+
+// Adds, for each rung that can be captured, one that replays it as a CUDA graph. A single op always
+// can be. If it is short its graph has 20 calls, as the engine's has.
+void add_graphs([[maybe_unused]] Rungs& rungs, [[maybe_unused]] bool is_op) {
 #ifdef WITH_CUDA_GRAPHS
   if (!device.is_cuda()) return;
   for (const Rung& rung : Rungs(rungs)) {
-    if (rung.state.empty()) continue;
+    if (rung.state.empty() && !is_op) continue;
     std::vector<Tensor> start;
     for (const Tensor& tensor : rung.state) start.push_back(tensor.detach().clone());
     auto graph = std::make_shared<at::cuda::CUDAGraph>();
+    int64_t calls = 1;
     synchronise();
     {
       // CUDAStreamGuard would call the CUDA runtime from here, and so need it at the link.
       const c10::StreamGuard side(c10::cuda::getStreamFromPool(false, device.index()));
       rung.run();  // cuDNN and cuBLAS choose their kernels outside the capture
+      if (is_op && time_of(rung, 1, false) < 1e-3) calls = 20;
       synchronise();
       graph->capture_begin();
-      rung.run();
+      for (int64_t call = 0; call < calls; ++call) rung.run();
       graph->capture_end();
     }
     synchronise();
     for (size_t i = 0; i < start.size(); ++i) rung.state[i].detach().copy_(start[i]);
-    rungs.push_back({"graph-" + rung.name, [graph] { graph->replay(); }, rung.result, rung.state});
+    rungs.push_back(
+        {"graph-" + rung.name, [graph] { graph->replay(); }, rung.result, rung.state, calls});
   }
 #endif
 }
@@ -97,10 +103,12 @@ double time_of(const Rung& rung, int64_t times, bool cold) {
     larger_than_any_cache.add_(1);
   }
   synchronise();
+  const int64_t runs = (times + rung.calls - 1) / rung.calls;
   const auto start = std::chrono::steady_clock::now();
-  for (int64_t i = 0; i < times; ++i) rung.run();
+  for (int64_t i = 0; i < runs; ++i) rung.run();
   synchronise();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const std::chrono::duration<double> all = std::chrono::steady_clock::now() - start;
+  return all.count() * times / (runs * rung.calls);
 }
 
 void answer(std::istream& words, Rungs& rungs, std::ostream& reply) {
@@ -117,7 +125,7 @@ void answer(std::istream& words, Rungs& rungs, std::ostream& reply) {
             : name == "infer/resnet32"    ? resnet_rungs(numbers)
             : is_residual_op(name)        ? residual_op_rungs(name, numbers)
                                           : op_rungs(name, numbers);
-    add_graphs(rungs);
+    add_graphs(rungs, name.find('/') == std::string::npos);
     for (const Rung& rung : rungs) reply << ' ' << rung.name;
     return;
   }

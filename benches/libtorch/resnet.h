@@ -4,25 +4,27 @@
 
 #include "ops.h"
 
-// Numbers: rows, channels, height, width, filters, stride. The window is 3x3, padded by 1.
+// Numbers: rows, channels, height, width, filters, stride, and a window other than 3. The padding
+// is half the window.
 inline Rungs padded_conv_rungs(const std::string& op, const std::vector<int64_t>& n) {
-  const int64_t stride = n.at(5);
-  const Tensor x = noise({n.at(0), n.at(1), n.at(2), n.at(3)}), w = noise({n.at(4), n[1], 3, 3});
-  const Tensor dy = noise(at::conv2d(x, w, {}, stride, 1).sizes());
+  const int64_t stride = n.at(5), window = n.size() > 6 ? n[6] : 3, padding = window / 2;
+  const Tensor x = noise({n.at(0), n.at(1), n.at(2), n.at(3)}),
+               w = noise({n.at(4), n[1], window, window});
+  const Tensor dy = noise(at::conv2d(x, w, {}, stride, padding).sizes());
   const bool forward = op.ends_with("forward"), weights = op.ends_with("weight-gradient");
   Rungs rungs = in_both_formats([=](auto format) -> std::function<void()> {
     return [=, x = format(x), w = format(w), dy = format(dy)] {
-      if (forward) return void(at::conv2d(x, w, {}, stride, 1));
-      at::convolution_backward(dy, x, w, {}, {stride, stride}, {1, 1}, {1, 1}, false, {0, 0}, 1,
-                               {!weights, weights, false});
+      if (forward) return void(at::conv2d(x, w, {}, stride, padding));
+      at::convolution_backward(dy, x, w, {}, {stride, stride}, {padding, padding}, {1, 1}, false,
+                               {0, 0}, 1, {!weights, weights, false});
     };
   });
   if (forward && has_onednn()) {
     const Tensor packed =
-        at::mkldnn_reorder_conv2d_weight(w.to_mkldnn(), 1, stride, 1, 1, x.sizes());
+        at::mkldnn_reorder_conv2d_weight(w.to_mkldnn(), padding, stride, 1, 1, x.sizes());
     // A first convolution leaves its output in the blocked layout that oneDNN likes best.
     const Tensor blocked = at::conv2d(x.to_mkldnn(), noise({n[1], n[1], 1, 1}).to_mkldnn());
-    rungs.push_back({"onednn", [=] { at::conv2d(blocked, packed, {}, stride, 1); }});
+    rungs.push_back({"onednn", [=] { at::conv2d(blocked, packed, {}, stride, padding); }});
   }
   return rungs;
 }

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::common::Common;
 use super::out_dir::{Kind, OutDir};
 use super::values::up_to;
 use crate::error::{Error, Result};
-use crate::lab::bench::{self, Options};
+use crate::lab::bench::{self, Axis, Curve, Options, Selection};
 use crate::lab::custom::with_custom;
 use crate::lab::libtorch;
 use crate::progress::note;
@@ -29,6 +31,9 @@ enum BaselineDevice {
 pub(super) struct Args {
     /// Only the cases whose names hold this text, such as step/ or op/conv
     filter: Option<String>,
+    /// Only print the cases' names
+    #[arg(long, conflicts_with_all = ["against", "build_baseline", "once", "count", "out", "resume"])]
+    list: bool,
     /// Take turns with a baseline, which is built on first use
     #[arg(long)]
     against: Option<Baseline>,
@@ -41,7 +46,7 @@ pub(super) struct Args {
     /// Only build the baseline, which needs no GPU, and print its path
     #[arg(long, value_name = "FOR", conflicts_with_all = ["against", "filter"])]
     build_baseline: Option<BaselineDevice>,
-    /// A PTX file whose kernels stand in for ours of the same names, as more variants
+    /// A PTX or .cu file whose kernels stand in for ours of the same names, as more variants
     #[arg(long, value_name = "FILE")]
     ptx: Option<PathBuf>,
     /// Launch each variant once, unchecked and untimed, for Nsight Compute
@@ -62,7 +67,7 @@ pub(super) struct Args {
     /// Tiny shapes and three samples: a rehearsal, not a measurement
     #[arg(long)]
     quick: bool,
-    /// Samples of each contender; a slow one gives fewer [default: 21]
+    /// Samples of each contender; a slow one gives fewer [default: 21, and up to 63 until they settle]
     #[arg(long, value_name = "N", value_parser = up_to(10_000))]
     samples: Option<usize>,
     /// Where bench.json and bench.html go [default: a new folder under runs/]
@@ -76,31 +81,34 @@ pub(super) struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Shapes")]
+#[command(
+    next_help_heading = "Shapes (one of the first three or --images may be a list, as in 16,64,256)"
+)]
 struct ShapeArgs {
     /// Rows in a batch [default: 64]
-    #[arg(long, value_name = "N", value_parser = up_to(8192))]
-    batch: Option<usize>,
-    /// Models in a sweep, and in selection [default: 42, and 72 narrow LeNets]
-    #[arg(long, value_name = "N", value_parser = up_to(8192))]
-    models: Option<usize>,
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    batch: Vec<usize>,
+    /// Models in a sweep, and in selection [default: 42; 72 narrow LeNets; 64 MLPs]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    models: Vec<usize>,
     /// Inputs of the dense linear sweep [default: 784]
-    #[arg(long, value_name = "N", value_parser = up_to(16_384))]
-    width: Option<usize>,
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(16_384))]
+    width: Vec<usize>,
     /// Training steps in one run; narrow LeNets take a tenth as many [default: 100, and 10 with --count]
     #[arg(long, value_name = "N", value_parser = up_to(1000))]
     steps: Option<usize>,
     /// Images in one call of infer/resnet32 [default: 256]
-    #[arg(long, value_name = "N", value_parser = up_to(8192))]
-    images: Option<usize>,
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    images: Vec<usize>,
     /// Sides of the square GEMMs [default: 1024,4096]
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = up_to(16_384))]
     sizes: Vec<usize>,
-    /// One more convolution: channels, height, width, filters and window, as in 3x32x32x16x5
-    #[arg(long, value_name = "CxHxWxFxK", value_parser = parse_conv)]
-    conv: Vec<[usize; 5]>,
-    /// One more linear layer: inputs and outputs, as in 512x256
-    #[arg(long, value_name = "IxO", value_parser = parse_sizes::<2>)]
+    /// More convolutions: channels, height, width, filters and window, as in 3x32x32x16x5. With a
+    /// stride after those, one is padded by half its window, and is among the op/padded-conv cases
+    #[arg(long, value_name = "CxHxWxFxK[xS]", value_delimiter = ',', value_parser = parse_conv)]
+    conv: Vec<[usize; 6]>,
+    /// More linear layers: inputs and outputs, as in 512x256
+    #[arg(long, value_name = "IxO", value_delimiter = ',', value_parser = parse_sizes::<2>)]
     linear: Vec<[usize; 2]>,
 }
 
@@ -111,32 +119,53 @@ fn parse_sizes<const N: usize>(text: &str) -> std::result::Result<[usize; N], St
     sizes.ok_or(format!("it takes {N} sizes from 1 to 16384, with an x between them"))
 }
 
-fn parse_conv(text: &str) -> std::result::Result<[usize; 5], String> {
-    let sizes @ [channels, height, width, filters, window] = parse_sizes(text)?;
+/// The stride is 0 for an unpadded convolution.
+fn parse_conv(text: &str) -> std::result::Result<[usize; 6], String> {
+    let unpadded = parse_sizes(text).map(|[c, h, w, f, k]| [c, h, w, f, k, 0]);
+    let sizes =
+        unpadded.or_else(|five| parse_sizes(text).map_err(|_| five + ", and perhaps a stride"));
+    let sizes @ [channels, height, width, filters, window, stride] = sizes?;
     if window > height.min(width) {
         return Err("the window must fit in the image".into());
     }
-    let fits = (channels * filters * window * window).max(channels.max(filters) * height * width)
-        < 1 << 27;
+    let pixels = if stride > 0 { (height + window) * (width + window) } else { height * width };
+    let fits = (channels * filters * window * window).max(channels.max(filters) * pixels) < 1 << 27;
     fits.then_some(sizes)
         .ok_or("the weights, and one row's activations, must each be under 2^27".into())
 }
 
 impl ShapeArgs {
-    fn over(&self, base: Shapes) -> Shapes {
-        Shapes {
-            batch: self.batch.unwrap_or(base.batch),
-            models: self.models.unwrap_or(base.models),
-            narrow_models: self.models.or(base.narrow_models),
-            mlp_models: self.models.or(base.mlp_models),
-            width: self.width.unwrap_or(base.width),
+    fn select(&self, filter: String, base: Shapes) -> Result<Selection> {
+        let (strided_convs, unpadded): (Vec<_>, Vec<_>) =
+            self.conv.iter().partition(|own| own[5] > 0);
+        let mut shapes = Shapes {
             steps: self.steps.unwrap_or(base.steps),
             sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },
-            resnet: [self.images.unwrap_or(base.resnet[0]), base.resnet[1], base.resnet[2]],
-            convs: self.conv.clone(),
+            convs: unpadded
+                .iter()
+                .map(|own: &[usize; 6]| std::array::from_fn(|at| own[at]))
+                .collect(),
+            strided_convs,
             linears: self.linear.clone(),
             ..base
+        };
+        let lists = [&self.batch, &self.models, &self.width, &self.images];
+        let mut curve = None::<Curve>;
+        for (axis, values) in
+            [Axis::Batch, Axis::Models, Axis::Width, Axis::Images].into_iter().zip(lists)
+        {
+            values.iter().take(1).for_each(|&value| axis.set(&mut shapes, value));
+            let values = values.iter().copied().unique().collect_vec();
+            if values.len() > 1
+                && let Some(first) = curve.replace(Curve { axis, values })
+            {
+                let [one, other] = [first.axis, axis].map(Axis::name);
+                return Err(Error::Usage(format!(
+                    "--{one} and --{other} are both lists. Give one list at a time."
+                )));
+            }
         }
+        Ok(Selection { filter, shapes, curve })
     }
 }
 
@@ -151,16 +180,20 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         // Counts have no noise to average out, and interpreting a step is slow.
         base.steps = base.steps.min(10);
     }
-    let filter = args.filter.clone().unwrap_or_default();
-    let shapes = args.shapes.over(base);
+    let selection = args.shapes.select(args.filter.clone().unwrap_or_default(), base)?;
+    if args.list {
+        let names = bench::list(&common.open()?, &selection)?;
+        let result = serde_json::json!({"format": FORMAT, "version": VERSION, "cases": names});
+        return common.print(&result, || names.join("\n") + "\n");
+    }
     if args.count {
         let context = with_custom(common.open()?, args.ptx.as_deref())?;
-        let counts = bench::count(&context, &shapes, &filter, args.default_only)?;
+        let counts = bench::count(&context, &selection, args.default_only)?;
         return common.print(&counts, || counts.text());
     }
     if args.once {
         let context = with_custom(common.open()?, args.ptx.as_deref())?;
-        let ran = bench::run_once(&context, &shapes, &filter)?;
+        let ran = bench::run_once(&context, &selection)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
         return common.print(&result, || ran.join("\n") + "\n");
     }
@@ -168,8 +201,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
     let context = with_custom(common.tuned(common.open()?), args.ptx.as_deref())?;
     let options = Options {
-        filter,
-        shapes,
+        selection,
         threads: common.threads(),
         samples: args.samples,
         quick: args.quick,

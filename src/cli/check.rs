@@ -14,7 +14,7 @@ use crate::report::{FORMAT, VERSION, plain_table};
 pub(super) struct Args {
     /// Only the checks whose names hold this text, such as conv-forward or gradient/
     filter: Option<String>,
-    /// A PTX file whose kernels stand in for ours of the same names, as more variants
+    /// A PTX or .cu file whose kernels stand in for ours of the same names, as more variants
     #[arg(long, value_name = "FILE")]
     ptx: Option<std::path::PathBuf>,
     /// Leave out the guard zones around buffers, so that a sanitiser sees their exact ends

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::common::Common;
 use crate::error::{Error, Result};
 use crate::lab::bench::Results;
-use crate::lab::compare::{Judged, Verdict, compare};
+use crate::lab::compare::{Judged, TOLERANCE, TOO_NOISY, Verdict, compare};
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION, duration, plain_table};
 
@@ -15,11 +15,27 @@ pub(super) struct Args {
     before: PathBuf,
     /// The bench.json to judge
     after: PathBuf,
+    /// The share by which a case may be slower, as in 0.05 or 5%
+    #[arg(long, value_name = "SHARE", default_value_t = TOLERANCE, value_parser = parse_tolerance)]
+    tolerance: f64,
+}
+
+fn parse_tolerance(text: &str) -> std::result::Result<f64, &'static str> {
+    let share = match text.strip_suffix('%') {
+        Some(percent) => {
+            percent.parse().ok().map(|own: f64| own / 100.0).filter(|own| own.is_finite())
+        }
+        // A bare 5 could mean 5% or 500%.
+        None => text.parse().ok().filter(|share| *share <= 1.0),
+    };
+    share
+        .filter(|share| *share >= 0.0)
+        .ok_or("give a share from 0 to 1, or a percentage, as in 0.05 or 5%")
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let (before, after) = (Results::open(&args.before)?, Results::open(&args.after)?);
-    let cases = compare(&before, &after)?;
+    let cases = compare(&before, &after, args.tolerance)?;
     let [one, other] =
         [&before, &after].map(|run| format!("{} in {}", run.hardware, run.settings.precision));
     if one != other {
@@ -37,10 +53,17 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     };
     let header =
         ["case", "variant", "verdict", "before", "after", "change"].map(String::from).to_vec();
-    let result = serde_json::json!({"format": FORMAT, "version": VERSION, "before": before.commit, "after": after.commit, "cases": cases});
+    let result = serde_json::json!({"format": FORMAT, "version": VERSION, "before": before.commit, "after": after.commit, "tolerance": args.tolerance, "cases": cases});
     common.print(&result, || {
         plain_table(std::iter::once(header).chain(cases.iter().map(line)), 3) + "\n"
     })?;
+    let noisy = cases.iter().filter(|case| case.reason == TOO_NOISY).count();
+    if noisy > 0 {
+        note(format_args!(
+            "warning: {noisy} of {} cases are too noisy to judge. Run them on a quieter machine, or raise --tolerance.",
+            cases.len()
+        ));
+    }
     match cases.iter().filter(|case| case.verdict == Verdict::Slower).count() {
         0 => Ok(()),
         slower => Err(Error::Failed(format!("{slower} of {} cases are slower", cases.len()))),

@@ -56,7 +56,7 @@ enum Command {
     /// Hold every kernel variant to its f64 reference, on the chosen device
     Check(check::Args),
     /// Time kernels and whole training steps, beside libtorch if asked
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
     /// Judge two benchmark files, case by case; exit with 1 on a slowdown
     Compare(compare::Args),
     /// Pick and remember the fastest correct variant of each kernel for this machine

@@ -2,15 +2,15 @@
 
 use super::common::Common;
 use crate::error::{Error, Result};
-use crate::lab::tune::Tuning;
+use crate::lab::tune::{Tuned, Tuning};
 use crate::progress::note;
 use crate::report::{duration, plain_table};
 
 fn text(tuning: &Tuning) -> String {
     let mut rows = vec![["op", "variants, the best first", "time", ""].map(String::from).to_vec()];
-    for tuned in &tuning.ops {
-        for (place, trial) in tuned.variants.iter().enumerate() {
-            let op = if place == 0 { tuned.op.clone() } else { String::new() };
+    for (name, trials) in tuning.ops.iter().flat_map(Tuned::orders) {
+        for (place, trial) in trials.iter().enumerate() {
+            let op = if place == 0 { name.clone() } else { String::new() };
             let fault = trial.fault.as_ref().map(|fault| format!("REFUSED: {fault}"));
             let time = trial.seconds.map(duration).unwrap_or_default();
             rows.push(vec![op, trial.variant.clone(), time, fault.unwrap_or_default()]);

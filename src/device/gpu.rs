@@ -1,6 +1,7 @@
 //! One CUDA device: memory, launches and graphs, all on one stream.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::Pod;
@@ -39,6 +40,14 @@ impl Grid {
     }
 }
 
+#[repr(transparent)]
+struct ByValue([u64; 32]);
+// SAFETY: these are plain bytes, of which the driver copies as many as the kernel takes.
+unsafe impl DeviceRepr for ByValue {}
+
+/// What follows a kernel's name in that of its companion, which states its launch.
+pub const LAUNCH_SUFFIX: &str = "_launch";
+
 /// An open GPU.
 pub struct Gpu {
     id: DeviceId,
@@ -47,6 +56,8 @@ pub struct Gpu {
     modules: Box<Modules>,
     /// While it is set, a user's own kernels take the place of those of the same name.
     use_custom: Cell<bool>,
+    /// What the companions have answered, by the kernel and its argument.
+    custom_grids: RefCell<HashMap<(String, [u64; 32]), Grid>>,
     /// During a dry run, the names that would have been launched.
     dry_run: RefCell<Option<Vec<String>>>,
 }
@@ -66,6 +77,7 @@ impl Gpu {
             stream,
             modules,
             use_custom: Cell::default(),
+            custom_grids: RefCell::default(),
             dry_run: RefCell::default(),
         })
     }
@@ -164,17 +176,50 @@ impl Gpu {
         Ok(all.collect::<Result<Vec<_>>>()?.concat())
     }
 
+    /// The launch that a user's kernel wants. One thread of its companion, if it has one, gets the
+    /// kernel's argument and may change our `Launch`. That waits for the GPU, so the answer is kept:
+    /// the dry run before a capture has always asked.
+    fn custom_grid(&self, name: &str, ours: Grid, args: &Args) -> Result<Grid> {
+        let companion = format!("{name}{LAUNCH_SUFFIX}");
+        let Some((function, _)) = self.modules.entry(&companion, true)? else { return Ok(ours) };
+        let key = (name.to_owned(), args.room);
+        if let Some(&known) = self.custom_grids.borrow().get(&key) {
+            return Ok(known);
+        }
+        let words = [to_u32(ours.blocks)?, ours.threads, to_u32(ours.shared_bytes)?];
+        let one = LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+        let ask = || {
+            let mut launch = self.stream.clone_htod(&words)?;
+            let argument = ByValue(args.room);
+            // SAFETY: the user's file was checked for these two parameters, and the first is the
+            // kernel's own.
+            unsafe {
+                self.stream.launch_builder(&function).arg(&argument).arg(&mut launch).launch(one)
+            }?;
+            let answer = self.stream.clone_dtoh(&launch)?;
+            self.stream.synchronize().map(|()| answer)
+        };
+        let answer = ask().map_err(failed(format_args!("running {companion}")))?;
+        let (blocks, threads, shared_bytes) = (answer[0] as usize, answer[1], answer[2] as usize);
+        if blocks == 0 || !(1..=1024).contains(&threads) || shared_bytes > self.info.shared_limit {
+            return Err(Error::Failed(format!(
+                "{companion} asks for {blocks} blocks of {threads} threads with {shared_bytes} bytes \
+                 of shared memory. Ask for at least one block, of 1 to 1024 threads and at most {} bytes.",
+                self.info.shared_limit
+            )));
+        }
+        let grid = Grid { blocks, threads, shared_bytes, ..ours };
+        self.custom_grids.borrow_mut().insert(key, grid);
+        Ok(grid)
+    }
+
     /// Queues a kernel. cudarc does not check arguments, so their size is held to the PTX here.
     ///
     /// # Safety
     /// `args` has the fields of the kernel's struct, its buffers are alive and of the sizes that
     /// the kernel expects, and `grid` is one that the kernel is written for.
     pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args) -> Result<()> {
-        #[repr(transparent)]
-        struct ByValue([u64; 32]);
-        // SAFETY: these are plain bytes, of which the driver copies as many as the kernel takes.
-        unsafe impl DeviceRepr for ByValue {}
-
+        let grid = if self.use_custom.get() { self.custom_grid(name, grid, args)? } else { grid };
         if let Some(names) = self.dry_run.borrow_mut().as_mut() {
             names.push(name.into());
             return Ok(());
@@ -213,6 +258,19 @@ impl Gpu {
         queued?;
         let graph = graph.map_err(failed("building a graph"))?;
         graph.map(Graph).ok_or_else(|| Error::Failed("the CUDA driver captured no graph".into()))
+    }
+
+    /// Captures `queue`, which owns or borrows its buffers, and returns a function that replays it.
+    pub fn replayable<Q: Fn() -> Result<()>>(
+        &self,
+        queue: Q,
+    ) -> Result<impl Fn() -> Result<()> + use<Q>> {
+        let graph = self.capture(&queue)?;
+        Ok(move || {
+            let _buffers = &queue;
+            // SAFETY: the buffers live as long as `queue` does.
+            unsafe { graph.launch() }
+        })
     }
 }
 

@@ -17,6 +17,6 @@ pub use args::{Arg, Args};
 pub use backend::{Backend, Device, describe_cpu};
 pub use buffer::{Buffer, assert_disjoint};
 pub use choice::Choice;
-pub use gpu::{Gpu, Graph, Grid};
+pub use gpu::{Gpu, Graph, Grid, LAUNCH_SUFFIX};
 pub use gpu_info::{GpuInfo, built_kernels};
 pub use pool::Pool;

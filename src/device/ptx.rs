@@ -7,6 +7,9 @@ pub struct Build {
     /// The lowest compute capability served: 80 for sm_80.
     pub arch: u32,
     pub modules: &'static [Module],
+    /// The compiler's path, and each file of `kernels/` by name, for compiling a user's kernel.
+    pub nvcc: &'static str,
+    pub sources: &'static [(&'static str, &'static str)],
 }
 
 /// One file of `kernels/`.
@@ -62,11 +65,19 @@ impl Module {
     }
 }
 
+/// Each entry point's name, and the declarations of its parameters.
+pub fn signatures(ptx: &str) -> impl Iterator<Item = (&str, &str)> {
+    let all =
+        ptx.split(".entry ").skip(1).filter_map(|entry| entry.split_once(')')?.0.split_once('('));
+    all.map(|(name, parameters)| (name.trim(), parameters))
+}
+
+/// The size of a parameter that is a struct.
+pub fn struct_size(parameter: &str) -> Option<usize> {
+    parameter.split_once('[')?.1.split_once(']')?.0.parse().ok()
+}
+
 /// Each entry point's name and, if it takes one struct and nothing else, that struct's size.
 pub fn entries(ptx: &str) -> impl Iterator<Item = (&str, Option<usize>)> {
-    ptx.split(".entry ").skip(1).filter_map(|entry| {
-        let (name, parameters) = entry.split_once(')')?.0.split_once('(')?;
-        let size = || parameters.split_once('[')?.1.split_once(']')?.0.parse().ok();
-        Some((name.trim(), size().filter(|_| !parameters.contains(','))))
-    })
+    signatures(ptx).map(|(name, all)| (name, struct_size(all).filter(|_| !all.contains(','))))
 }

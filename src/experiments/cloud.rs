@@ -7,7 +7,7 @@ use crate::cache::Entry;
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, Net};
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::{AUTOGRAD_OPS, OPTIONAL_OPS, RESIDUAL_OPS};
+use crate::ops::{AUTOGRAD_OPS, OPTIONAL_OPS, RESIDUAL_OPS, gemm};
 use crate::progress::{Bar, Progress, note};
 use crate::report::VERSION;
 use crate::runtime::Context;
@@ -36,8 +36,10 @@ pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) ->
 /// run would give.
 pub(super) fn identity(context: &Context, architecture: &Architecture, inputs: &str) -> String {
     let ops = AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).chain(OPTIONAL_OPS);
-    let variants =
-        Vec::from_iter(ops.map(|info| (context.candidates(info), context.is_pinned(info))));
+    let of_op = |info| {
+        (gemm::CLASSES.map(|own| context.candidates_for(info, own)), context.is_pinned(info))
+    };
+    let variants = Vec::from_iter(ops.copied().map(of_op));
     let arithmetic = context.device.arithmetic();
     format!("{:?}", (VERSION, TRAINING_REVISION, arithmetic, variants, architecture, inputs))
 }

@@ -28,7 +28,11 @@ mod tests {
     use super::*;
     use crate::device::simd::{Cpu, Isa};
     use crate::device::{Device, Pool};
-    use crate::runtime::{Pin, Precision, worst};
+    use crate::runtime::{OpInfo, Pin, Precision, worst};
+
+    fn on_the_cpu() -> impl Iterator<Item = &'static OpInfo> {
+        ops::all().filter(|info| info.has_cpu_form)
+    }
 
     #[test]
     fn every_check_passes_on_the_cpu_with_every_instruction_set() {
@@ -48,7 +52,7 @@ mod tests {
     fn every_op_gives_the_same_bits_for_any_number_of_threads() {
         let device = &Device::cpu(1).unwrap();
         let pools = [1, 2, 5].map(|threads| Pool::new(threads).unwrap());
-        for case in ops::all().flat_map(|info| info.cases()).filter(|case| case.checked) {
+        for case in on_the_cpu().flat_map(|info| info.cases()).filter(|case| case.checked) {
             let op = case.build(device).unwrap();
             let outputs = op.reference(device, Precision::F32).unwrap();
             outputs.iter().for_each(|output| output.poison(device).unwrap());
@@ -86,7 +90,7 @@ mod tests {
     #[test]
     fn an_op_that_does_nothing_fails_its_check() {
         let device = Device::cpu(1).unwrap();
-        for info in ops::all() {
+        for info in on_the_cpu() {
             let op = info.cases().next().unwrap().build(&device).unwrap();
             let outputs = op.reference(&device, Precision::F32).unwrap();
             outputs.iter().for_each(|output| output.poison(&device).unwrap());

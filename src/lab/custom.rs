@@ -1,14 +1,15 @@
-//! A user's own kernels, from a PTX file.
+//! A user's own kernels, from a PTX file or a CUDA source.
 //!
-//! An entry point that has the name of one of ours takes its place, with the same argument and the
-//! same grid. Each variant that launches it gains a twin, named `custom-` and its own name.
+//! An entry point that has the name of one of ours takes its place, with the same argument. It
+//! gets our grid, unless a companion states its own. Each variant that launches it gains a twin, named `custom-` and its own name.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use itertools::Itertools;
 
-use crate::device::{built_kernels, ptx};
+use crate::device::{LAUNCH_SUFFIX, built_kernels, ptx};
 use crate::error::{Error, Result};
 use crate::ops;
 use crate::runtime::Context;
@@ -16,8 +17,7 @@ use crate::runtime::Context;
 /// The names of the entry points in `text` that stand for ours.
 fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
     if text.contains('\0') || !text.lines().any(|line| line.trim_start().starts_with(".version")) {
-        let fix =
-            "Compile the kernel with `nvcc --ptx -arch=compute_80`, and give --ptx the result.";
+        let fix = "Give --ptx a .cu file, or what `nvcc --ptx -arch=compute_80` makes of one.";
         return Err(Error::file(path, "is not PTX: it has no .version line, or is not text", fix));
     }
     let ours: BTreeMap<_, _> =
@@ -36,6 +36,20 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
         }
         names.push(name);
     }
+    for (companion, parameters) in ptx::signatures(text) {
+        let Some(name) = companion.strip_suffix(LAUNCH_SUFFIX) else { continue };
+        let fits = |(first, second): (&str, &str)| {
+            names.contains(&name)
+                && ptx::struct_size(first) == ours[name]
+                && second.contains(".u64")
+        };
+        if !parameters.split(',').collect_tuple().is_some_and(fits) {
+            let problem =
+                format!("{companion} is not the companion of a kernel {name} in this file");
+            let fix = "It takes that kernel's struct by value, and then a Launch*.";
+            return Err(Error::file(path, problem, fix));
+        }
+    }
     if names.is_empty() {
         let found = ptx::entries(text).map(|(name, _)| name).join(", ");
         let problem = format!("has no entry point with the name of one of ours; it has [{found}]");
@@ -45,12 +59,51 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
     Ok(names)
 }
 
-/// Enters the kernels of a PTX file, if there is one, as more variants to check and time.
+/// The PTX of a CUDA source, which may include any file of `kernels/`.
+fn compile(path: &Path) -> Result<Vec<u8>> {
+    let build = built_kernels()?;
+    let unwritable =
+        |error| Error::Failed(format!("no temporary file can be written: {error}. Set TMPDIR."));
+    let folder = tempfile::tempdir().map_err(unwritable)?;
+    for (name, text) in build.sources {
+        std::fs::write(folder.path().join(name), text).map_err(unwritable)?;
+    }
+    let named = std::env::var_os("NVCC").filter(|own| !own.is_empty() && own != "none");
+    let home = std::env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin/nvcc"));
+    let known = [home, Some(build.nvcc.into())].into_iter().flatten().find(|own| own.is_file());
+    let nvcc = named.map(PathBuf::from).or(known).unwrap_or("nvcc".into());
+    let out = folder.path().join("out.ptx");
+    let mut command = Command::new(&nvcc);
+    command.args([
+        "--ptx",
+        "-std=c++17",
+        "-O3",
+        "-lineinfo",
+        &format!("-arch=compute_{}", build.arch),
+    ]);
+    let source = Path::new(".").join(path);
+    let output = command.arg("-I").arg(folder.path()).arg(source).arg("-o").arg(&out).output();
+    let output = output.map_err(|error| {
+        let problem =
+            format!("cannot be compiled, since {} does not start: {error}", nvcc.display());
+        Error::file(path, problem, "Set NVCC or CUDA_HOME, or give --ptx a PTX file.")
+    })?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let refused =
+        |_| Error::file(path, format!("does not compile:\n{}\n", said.trim()), "Mend it.");
+    std::fs::read(out).map_err(refused)
+}
+
+/// Enters the kernels of a file, if there is one, as more variants to check and time.
 pub fn with_custom(mut context: Context, path: Option<&Path>) -> Result<Context> {
     let Some(path) = path else { return Ok(context) };
-    let unreadable =
-        |error| Error::file(path, format!("cannot be read: {error}"), "Give --ptx a PTX file.");
-    let bytes = std::fs::read(path).map_err(unreadable)?;
+    let unreadable = |error| {
+        Error::file(path, format!("cannot be read: {error}"), "Give --ptx a PTX or .cu file.")
+    };
+    let mut bytes = std::fs::read(path).map_err(unreadable)?;
+    if path.extension().is_some_and(|kind| kind == "cu") {
+        bytes = compile(path)?;
+    }
     let text = String::from_utf8_lossy(&bytes);
     let names = replacements(path, &text)?;
     let no_gpu = || Error::Failed("--ptx needs a GPU. Use --device cuda.".into());
@@ -62,7 +115,11 @@ pub fn with_custom(mut context: Context, path: Option<&Path>) -> Result<Context>
 
     let mut replaced = Vec::new();
     for info in ops::all() {
-        let ops: Vec<_> = info.cases().map(|case| case.build(&context.device)).try_collect()?;
+        let ops: Vec<_> = info
+            .cases()
+            .filter(|case| case.checked)
+            .map(|case| case.build(&context.device))
+            .try_collect()?;
         for variant in context.variants(info) {
             let mut fitting = ops.iter().filter(|op| context.fits(op.as_ref(), variant));
             let launch_all = || fitting.try_for_each(|op| context.run_variant(&**op, variant));

@@ -1,17 +1,20 @@
-//! Picks the fastest correct variant of each op, and remembers it for this machine and build.
+//! Picks the fastest correct variant for each op and class of shapes,
+//! and remembers it for this machine and build.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::op_checks::fault;
-use super::timing::{Effort, Timer};
+use super::timing::{Effort, Timer, kernel_timer};
 use crate::device::ptx;
 use crate::error::Result;
 use crate::ops;
 use crate::progress::{Bar, note};
 use crate::report::{FORMAT, VERSION, to_json};
-use crate::runtime::{Context, OpInfo, Ranking};
+use crate::runtime::{Context, Op, OpInfo, Ranking, Variant};
 use crate::store::{cache_dir, sha256, write_atomically};
 
 /// An earlier variant keeps its place unless another beats it by this factor. Noise alone would
@@ -34,9 +37,21 @@ pub struct Tuned {
     pub op: String,
     /// The best variant comes first.
     pub variants: Vec<Trial>,
+    /// The same for each named class of the op's shapes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub classes: BTreeMap<String, Vec<Trial>>,
 }
 
-#[derive(Serialize, Deserialize)]
+impl Tuned {
+    /// Each order of the variants, under its name in a [`Ranking`].
+    pub fn orders(&self) -> impl Iterator<Item = (String, &[Trial])> {
+        let classes =
+            self.classes.iter().map(|(class, own)| (format!("{}/{class}", self.op), &own[..]));
+        std::iter::once((self.op.clone(), &self.variants[..])).chain(classes)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
     pub variant: String,
     /// The time of the op's tuned cases, unless it has none or the variant cannot take them all.
@@ -72,11 +87,11 @@ impl Tuning {
     }
 
     fn ranking(&self) -> Ranking {
-        let sound = |op: &Tuned| {
-            let trials = op.variants.iter().filter(|trial| trial.fault.is_none());
-            (op.op.clone(), trials.map(|trial| trial.variant.clone()).collect())
+        let sound = |(name, trials): (String, &[Trial])| {
+            let trials = trials.iter().filter(|trial| trial.fault.is_none());
+            (name, trials.map(|trial| trial.variant.clone()).collect())
         };
-        self.ops.iter().map(sound).collect()
+        self.ops.iter().flat_map(Tuned::orders).map(sound).collect()
     }
 
     /// Caches the tuning, and returns its path. Timings from the stand-in driver are never kept.
@@ -89,29 +104,51 @@ impl Tuning {
 }
 
 fn tune(context: &Context, info: &OpInfo) -> Result<Tuned> {
+    let check = |variant: Variant| {
+        let fault = fault(context, info, variant)?;
+        Ok((variant, Trial { variant: variant.name.into(), seconds: None, fault }))
+    };
+    let checked = context.allowed(info).into_iter().map(check).collect::<Result<Vec<_>>>()?;
+    let timed = info.cases().filter(|case| case.tuned).map(|case| case.build(&context.device));
+    let mut by_class =
+        timed.collect::<Result<Vec<_>>>()?.into_iter().into_group_map_by(|op| op.class());
+    let variants = race(context, &checked, &by_class.remove("").unwrap_or_default())?;
+    let classes =
+        by_class.iter().map(|(&class, timed)| Ok((class.into(), race(context, &checked, timed)?)));
+    Ok(Tuned { op: info.name.into(), variants, classes: classes.collect::<Result<_>>()? })
+}
+
+/// Times the sound variants on these ops, and puts all of them in order.
+fn race(
+    context: &Context,
+    checked: &[(Variant, Trial)],
+    timed: &[Box<dyn Op>],
+) -> Result<Vec<Trial>> {
     let device = &context.device;
-    let timed = info.cases().filter(|case| case.tuned).map(|case| case.build(device));
-    let timed = &timed.collect::<Result<Vec<_>>>()?;
     let mut trials = Vec::new();
     let mut timers = Vec::<Timer<'_>>::new();
     let mut racing = Vec::new();
-    for variant in context.allowed(info) {
-        let fault = fault(context, info, variant)?;
+    for &(variant, ref trial) in checked {
         let takes_all = !timed.is_empty() && timed.iter().all(|op| context.fits(&**op, variant));
-        if fault.is_none() && takes_all {
+        if trial.fault.is_none() && takes_all {
             racing.push(trials.len());
-            let once = move |_| timed.iter().try_for_each(|op| context.run_variant(&**op, variant));
-            timers.push(Box::new(move |times| device.time(|| (0..times).try_for_each(once))));
+            let once = move || timed.iter().try_for_each(|op| context.run_variant(&**op, variant));
+            timers.push(kernel_timer(device, once)?);
         }
-        trials.push(Trial { variant: variant.name.into(), seconds: None, fault });
+        trials.push(trial.clone());
     }
-    let brief =
-        Effort { samples: 7, warm_up_seconds: 0.02, sample_seconds: 0.005, most_seconds: 0.2 };
+    let brief = Effort {
+        samples: 7,
+        warm_up_seconds: 0.02,
+        sample_seconds: 0.005,
+        most_seconds: 0.2,
+        settles: false,
+    };
     let effort = if device.is_emulator() { Effort { samples: 1, ..Effort::LEAST } } else { brief };
     for (index, timing) in racing.into_iter().zip(effort.race(&mut timers)?) {
         trials[index].seconds = Some(timing.seconds);
     }
-    Ok(Tuned { op: info.name.into(), variants: ranked(trials) })
+    Ok(ranked(trials))
 }
 
 /// A variant that does not take the tuned shapes stays ahead of the last, which is the plain one and
@@ -214,6 +251,32 @@ mod tests {
     }
 
     #[test]
+    fn each_class_of_shapes_has_its_own_winner() {
+        let mut context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        let info = &ops::gemm::LINEAR[0];
+        let measured = tune(&context, info).unwrap();
+        assert!(measured.classes["medium"].iter().all(|trial| trial.seconds.is_some()));
+        let order = |names: [&str; 2]| names.map(|name| trial(name, Some(1.0), false)).to_vec();
+        let classes = [("medium".into(), order(["lanes4", "scalar"]))].into();
+        let tuned = Tuned { variants: order(["scalar", "lanes4"]), classes, ..measured };
+        let (version, device, hardware) = Default::default();
+        let tuning = Tuning {
+            format: FORMAT,
+            version,
+            device,
+            hardware,
+            meaningful: false,
+            ops: vec![tuned],
+        };
+        context.ranking = tuning.ranking();
+        let chosen = |name: &str| {
+            let case = info.cases().find(|case| case.name == name).unwrap();
+            context.choose(&*case.build(&context.device).unwrap()).unwrap().name
+        };
+        assert_eq!([chosen("primes"), chosen("past-one-block")], ["scalar", "lanes4"]);
+    }
+
+    #[test]
     fn first_use_drops_a_faulty_variant_and_falls_back_to_the_plainest_if_tuning_fails() {
         let mut context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
         context.ranking = tune_now(&context, |_| {
@@ -222,7 +285,7 @@ mod tests {
                 trial("scalar", Some(2.0), false),
                 trial("lanes4", None, true),
             ];
-            let ops = vec![Tuned { op: "sgd".into(), variants }];
+            let ops = vec![Tuned { op: "sgd".into(), variants, classes: BTreeMap::new() }];
             let (version, device, hardware) = Default::default();
             Ok(Tuning { format: FORMAT, version, device, hardware, meaningful: false, ops })
         });

@@ -18,7 +18,7 @@ use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::batch::Scores;
 use crate::ops::gemm::Parameters;
-use crate::ops::{lenet_step, mlp_sweep, narrow_sweep};
+use crate::ops::{lenet_step, mlp_sweep, narrow_sweep, resnet};
 use crate::runtime::TILE;
 
 /// Models of one architecture. Their parameters are one buffer, so that one launch updates them
@@ -122,6 +122,32 @@ impl Net {
         let fits = chain.len() % 2 == 1 && chain.len() < 2 * mlp_sweep::MOST_LAYERS;
         let layers = chain.chunks(2).zip(self.tensors.chunks(2)).map(layer).collect::<Option<_>>();
         Some(mlp_sweep::Nets { layers: layers.filter(|_| fits)?, nets: *nets, differences })
+    }
+
+    /// What the fused op needs, if it is one residual net with its batch norms folded in.
+    pub fn as_resnet(&self) -> Option<resnet::Resnet> {
+        let [Node::Standardise(channels), rest @ ..] = &self.architecture.layers[..] else {
+            return None;
+        };
+        let mut starts = self.tensors.chunks(2).map(|own| (own[0].start, own[1].start));
+        let (head, body) = match rest {
+            [body @ .., Node::Mean(_), Node::Gemm(head)] => (Some(head.filters), body),
+            [body @ .., Node::Mean(_)] => (None, body),
+            _ => return None,
+        };
+        let mut convs = Vec::new();
+        for (at, node) in body.iter().enumerate().filter(|(_, node)| **node != Node::Fork) {
+            let &Node::Folded { geometry, shortcut } = node else { return None };
+            if shortcut.is_some() && body[at.checked_sub(2)?] != Node::Fork {
+                return None;
+            }
+            let (weights, bias) = starts.next()?;
+            convs.push(resnet::Conv { geometry, weights, bias, has_shortcut: shortcut.is_some() });
+        }
+        let head = head.zip(starts.next());
+        let head = head.map(|(outputs, (weights, bias))| resnet::Head { outputs, weights, bias });
+        let (parameters, channels) = (self.parameters.clone(), (*channels).try_into().ok()?);
+        (self.models == 1).then_some(resnet::Resnet { parameters, channels, convs, head })
     }
 
     /// Whether it is one LeNet, as the fused step takes it.

@@ -184,6 +184,10 @@ impl Op for Assign {
         if self.form == Form::Lp { &LP } else { &INFO }
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.scores.models, self.scores.rows], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.scores.models, self.scores.rows * 500);
     }

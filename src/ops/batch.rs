@@ -383,6 +383,10 @@ impl Op for Advance {
         &ADVANCE
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[1], 0)
+    }
+
     fn cpu(&self, _: Cpu<'_>) {
         // SAFETY: no other op is running.
         let step = unsafe { self.0.step.all_mut() };

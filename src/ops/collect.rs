@@ -39,6 +39,10 @@ impl Op for Collect {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.logits)
+    }
+
     fn cpu(&self, _: Cpu<'_>) {
         // SAFETY: no other op is running, and `new` found the logits and the scores disjoint.
         unsafe { self.copy(self.batch.start(), self.logits.data.all(), self.scores.data.all_mut()) }

@@ -113,6 +113,10 @@ impl Op for Gather {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.x)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.x.models * self.x.tiles, self.inputs.width * TILE * 16);
     }

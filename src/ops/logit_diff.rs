@@ -65,6 +65,10 @@ impl Op for LogitDiff {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.outputs)
+    }
+
     fn cpu(&self, _: Cpu<'_>) {
         // SAFETY: no other op is running, and the constructor allocated one of the two.
         unsafe { self.apply(self.outputs.data.all_mut(), self.logits.data.all_mut()) }

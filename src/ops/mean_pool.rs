@@ -67,6 +67,10 @@ impl Op for MeanPool {
         &MEAN_POOL[usize::from(self.backward)]
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.x)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);
     }

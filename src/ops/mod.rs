@@ -24,9 +24,11 @@ pub mod narrow_sweep;
 pub mod optimizer;
 pub mod peak;
 pub mod relu;
+pub mod resnet;
 pub mod select;
 pub mod shortcut;
 pub mod shuffle;
+pub mod tensor_peak;
 #[cfg(test)]
 mod tests;
 
@@ -69,8 +71,8 @@ pub static RESIDUAL_OPS: &[&OpInfo] = &[
 ];
 
 /// The ops that have no plain variant. Where theirs does not fit the GPU or fails its check, the
-/// autograd does their work.
-pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO];
+/// layers' own ops do their work.
+pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO, &resnet::INFO];
 
 /// Every op.
 pub fn all() -> impl Iterator<Item = &'static OpInfo> {
@@ -80,6 +82,7 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &mlp_sweep::INFO,
         &narrow_sweep::TRAIN,
         &narrow_sweep::SCORE,
+        &resnet::INFO,
         &collect::INFO,
         &assign::INFO,
         &assign::LP,
@@ -90,6 +93,7 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &select::THRESHOLD_SWEEP,
         &peak::ARITHMETIC,
         &peak::BANDWIDTH,
+        &tensor_peak::INFO,
     ];
     AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).copied().chain(others)
 }

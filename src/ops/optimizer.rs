@@ -252,6 +252,10 @@ impl Op for OptimizerStep {
         }
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.gradients.len()], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.gradients.len() / TILE, TILE * 16);
     }

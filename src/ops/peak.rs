@@ -62,6 +62,10 @@ impl Op for Peak {
         if self.rounds == 1 { &BANDWIDTH } else { &ARITHMETIC }
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.values.len()], self.cost().flops)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.values.len() / BLOCK, BLOCK * self.rounds as usize);
     }

@@ -145,6 +145,10 @@ impl Op for Relu {
         &(if self.window == 1 { &RELU } else { &RELU_POOL })[usize::from(self.dy.is_some())]
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.x)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         // Counted high, so that even a small tensor is split, and its tiles stay on their cores.
         cpu.launch(self, self.x.planes(), self.x.shape.pixels() * TILE * 16);

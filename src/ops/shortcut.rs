@@ -292,6 +292,10 @@ impl Op for ShortcutGradient {
         &BACKWARD
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.dx)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.dx.planes(), self.dx.shape.pixels() * TILE * 16);
     }

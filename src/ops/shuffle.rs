@@ -115,6 +115,10 @@ impl Op for Shuffle {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.listed.groups, self.listed.total], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, 1, 0);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::document::{Block, Document, cells, duration};
+use super::document::{Block, Document, cells, duration, fixed};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::runtime::Context;
@@ -68,6 +68,18 @@ pub struct KernelTime {
     pub variant: String,
     pub calls: u64,
     pub seconds: f64,
+    /// The same for each shape that it ran at. Older files have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shapes: Vec<ShapeTime>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShapeTime {
+    pub shape: String,
+    pub calls: u64,
+    pub seconds: f64,
+    /// `None` for an op that arithmetic does not dominate.
+    pub gflops: Option<f64>,
 }
 
 impl Header {
@@ -88,11 +100,22 @@ impl Header {
     /// Adds the device, and what ran on it.
     pub fn on_device(self, context: &Context, progress: &Progress) -> Self {
         let times = context.profile.iter().flat_map(|profile| profile.borrow().clone());
-        let profile = times.map(|((op, variant), (calls, seconds))| KernelTime {
-            op: op.into(),
-            variant: variant.into(),
-            calls,
-            seconds,
+        let profile = times.map(|((op, variant), shapes)| {
+            let shapes = shapes.into_iter().map(|(work, (calls, seconds))| ShapeTime {
+                shape: work.sizes.iter().join("x"),
+                calls,
+                seconds,
+                gflops: Some(calls as f64 * work.flops as f64 / seconds / 1e9)
+                    .filter(|rate| rate.is_normal()),
+            });
+            let shapes = shapes.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect_vec();
+            KernelTime {
+                op: op.into(),
+                variant: variant.into(),
+                calls: shapes.iter().map(|own| own.calls).sum(),
+                seconds: shapes.iter().map(|own| own.seconds).sum(),
+                shapes,
+            }
         });
         let profile = profile.sorted_by(|a, b| b.seconds.total_cmp(&a.seconds)).collect_vec();
         let mut host_seconds = BTreeMap::new();
@@ -123,7 +146,7 @@ impl Header {
 
     /// The stages in the order in which they run. A cascade's methods go with `bounded`.
     fn times(&self) -> String {
-        let order = "data resnet features cloud answers classifiers sweep warm-sweep alternation bounded selection total";
+        let order = "data resnet features cloud answers classifiers sweep warm-sweep alternation bounded search selection total";
         let place = |stage: &str| order.find(stage).or(order.find("bounded"));
         let stages = self.seconds.iter().sorted_by_key(|(stage, _)| place(stage));
         format!("Seconds: {}", stages.map(|(stage, time)| format!("{stage} {time:.1}")).join(", "))
@@ -133,18 +156,35 @@ impl Header {
         let host: f64 = self.host_seconds.values().sum();
         let total = host + self.profile.iter().map(|kernel| kernel.seconds).sum::<f64>();
         let share = |seconds: f64| format!("{:.1}%", 100.0 * seconds / total);
-        let line = |&KernelTime { ref op, ref variant, calls, seconds }: &KernelTime| {
-            let each = duration(seconds / calls as f64);
-            cells![op, variant, calls, duration(seconds), each, share(seconds)]
-        };
+        let mut lines = Vec::new();
+        for KernelTime { op, variant, calls, seconds, shapes } in &self.profile {
+            let line = |shape: &str, calls: u64, seconds: f64, gflops: Option<f64>| {
+                let each = duration(seconds / calls as f64);
+                cells![
+                    op,
+                    variant,
+                    shape,
+                    calls,
+                    duration(seconds),
+                    each,
+                    fixed(gflops, 1),
+                    share(seconds)
+                ]
+            };
+            lines.extend(shapes.is_empty().then(|| line("", *calls, *seconds, None)));
+            lines.extend(
+                shapes.iter().map(|own| line(&own.shape, own.calls, own.seconds, own.gflops)),
+            );
+        }
         let stages = self.host_seconds.iter().sorted_by(|a, b| b.1.total_cmp(a.1));
         let stages = stages.map(|(stage, &seconds)| (stage.as_str(), seconds));
         let on_host = stages.chain((host > 0.0).then_some(("in all", host)));
         let on_host = on_host.map(|(stage, seconds)| {
-            cells!["(host)", stage, "", duration(seconds), "", share(seconds)]
+            cells!["(host)", stage, "", "", duration(seconds), "", "", share(seconds)]
         });
-        let header = cells!["kernel", "variant", "calls", "time", "each", "share"];
-        Block::table(header, self.profile.iter().map(line).chain(on_host), 2)
+        let header =
+            cells!["kernel", "variant", "shape", "calls", "time", "each", "GFLOP/s", "share"];
+        Block::table(header, lines.into_iter().chain(on_host), 3)
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use super::op::{Launch, Op, OpInfo};
+use super::op::{Launch, Op, OpInfo, Work};
 use super::precision::Precision;
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Graph};
@@ -46,11 +46,12 @@ pub struct Pin {
     pub ops: Vec<&'static OpInfo>,
 }
 
-/// For each op, the variants that passed their checks, the fastest first.
+/// For each op, the variants that passed their checks, the fastest first. A named class of its
+/// shapes has an entry of its own, under `OP/CLASS`.
 pub type Ranking = BTreeMap<String, Vec<String>>;
 
-/// For each op and variant, its calls and their seconds.
-type Profile = BTreeMap<(&'static str, &'static str), (u64, f64)>;
+/// For each op and variant, and each of its shapes, the calls and their seconds.
+type Profile = BTreeMap<(&'static str, &'static str), BTreeMap<Work, (u64, f64)>>;
 
 /// What everything above the ops works with. Only this type asks which back end it has.
 pub struct Context {
@@ -149,7 +150,7 @@ impl Context {
         };
         let rows = info.cuda_variants();
         match self.device.gpu() {
-            None => self.isas.iter().map(on_cpu).collect(),
+            None => self.isas.iter().filter(|_| info.has_cpu_form).map(on_cpu).collect(),
             Some(_) => rows
                 .map(|row| Variant { name: row.name, precision: row.precision, code: Code::Cuda })
                 .collect(),
@@ -174,16 +175,30 @@ impl Context {
 
     /// The variants that a run may take, the preferred first.
     pub fn candidates(&self, info: &OpInfo) -> Vec<Variant> {
+        self.candidates_for(info, "")
+    }
+
+    /// The same for one class of the op's shapes.
+    pub fn candidates_for(&self, info: &OpInfo, class: &str) -> Vec<Variant> {
         if let Some(&pinned) = self.pinned.get(info.name) {
             return vec![pinned];
         }
         let precision = self.scoped.get().unwrap_or(self.precision);
         let mut variants = self.variants(info);
         variants.retain(|variant| [precision, Precision::F32].contains(&variant.precision));
-        if let Some(ranked) = self.ranking.get(info.name) {
+        let rank = |variants: &mut Vec<Variant>, key: &str| {
+            let Some(ranked) = self.ranking.get(key) else { return };
             let place = |variant: &Variant| ranked.iter().position(|name| name == variant.name);
             variants.retain(|variant| place(variant).is_some());
             variants.sort_by_key(place);
+        };
+        rank(&mut variants, info.name);
+        if !class.is_empty() {
+            let is_first = |name| {
+                info.cuda_variants().any(|row| row.name == name && row.first_for.contains(&class))
+            };
+            variants.sort_by_key(|variant| !is_first(variant.name));
+            rank(&mut variants, &format!("{}/{class}", info.name));
         }
         variants.sort_by_key(|variant| variant.precision != precision);
         variants
@@ -191,7 +206,7 @@ impl Context {
 
     fn plan(&self, op: &dyn Op, variant: Variant) -> Option<Launch<'_>> {
         let row = if let Code::Custom(ours) = variant.code { ours } else { variant.name };
-        Launch::plan(self.device.gpu()?, op, row)
+        Launch::plan(&self.device, op, row)
     }
 
     /// Whether a variant can take an op's shapes.
@@ -207,8 +222,10 @@ impl Context {
 
     /// The variant that [`Self::run`] takes.
     pub fn choose(&self, op: &dyn Op) -> Result<Variant> {
-        let variant =
-            self.candidates(op.info()).into_iter().find(|&variant| self.fits(op, variant));
+        let variant = self
+            .candidates_for(op.info(), op.class())
+            .into_iter()
+            .find(|&variant| self.fits(op, variant));
         let variant = variant.ok_or_else(|| self.misfit(op))?;
         self.used.borrow_mut().entry(op.info().name).or_default().insert(variant.name);
         Ok(variant)
@@ -238,6 +255,7 @@ impl Context {
         add_kernel_seconds(seconds);
         let mut profile = profile.borrow_mut();
         let entry = profile.entry((op.info().name, variant.name)).or_default();
+        let entry = entry.entry(op.work()).or_default();
         *entry = (entry.0 + 1, entry.1 + seconds);
         Ok(())
     }

@@ -71,6 +71,9 @@ pub struct Shapes {
     pub sizes: Vec<usize>,
     /// More convolutions: channels, height, width, filters and window.
     pub convs: Vec<[usize; 5]>,
+    /// The same with a stride last. These are padded by half the window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub strided_convs: Vec<[usize; 6]>,
     /// More linear layers: inputs and outputs.
     pub linears: Vec<[usize; 2]>,
     /// Selection's training rows. A ninth as many validate.
@@ -101,6 +104,7 @@ impl Shapes {
             steps: 100,
             sizes: vec![1024, 4096],
             convs: Vec::new(),
+            strided_convs: Vec::new(),
             linears: Vec::new(),
             rows: 27_000,
             most_models: 1024,

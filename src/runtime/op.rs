@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::expected::Expected;
 use super::fixture::{Fixture, Shapes};
 use super::precision::Precision;
-use super::tensor::Shape;
+use super::tensor::{Shape, TILE, Tensor};
 use crate::device::simd::Cpu;
 use crate::device::{Args, Device, Gpu, GpuInfo, Grid};
 use crate::error::Result;
@@ -15,6 +15,14 @@ use crate::error::Result;
 /// One operation on buffers.
 pub trait Op: Any {
     fn info(&self) -> &'static OpInfo;
+
+    /// Shapes of one class suit the same variant. Most ops have only the unnamed class.
+    fn class(&self) -> &'static str {
+        ""
+    }
+
+    /// Its sizes and the FLOPs of one run, for a profile.
+    fn work(&self) -> Work;
 
     /// Runs on the CPU, where the variant is the instruction set.
     fn cpu(&self, cpu: Cpu<'_>);
@@ -27,17 +35,42 @@ pub trait Op: Any {
     fn reference(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>>;
 }
 
+/// The sizes of one run of an op. docs/usage.md says what each op's are.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Work {
+    pub sizes: Vec<usize>,
+    /// Those of the plain dense algorithm, or 0 where they do not dominate.
+    pub flops: usize,
+}
+
+impl Work {
+    pub fn new(sizes: &[usize], flops: usize) -> Self {
+        Self { sizes: sizes.into(), flops }
+    }
+
+    /// For an op that only streams this tensor: its models, rows and features.
+    pub fn over(tensor: &Tensor) -> Self {
+        Self::new(&[tensor.models, tensor.tiles * TILE, tensor.shape.features()], 0)
+    }
+}
+
 /// What is known of an op apart from any shape.
 pub struct OpInfo {
     pub name: &'static str,
     cuda: Variants,
     cases: fn(&Shapes) -> Vec<Case>,
+    /// It is false for an op that needs tensor cores.
+    pub has_cpu_form: bool,
 }
 
 impl OpInfo {
     /// The cases serve the tests, `engine check`, `engine tune` and the benchmarks.
     pub const fn new(name: &'static str, cuda: Variants, cases: fn(&Shapes) -> Vec<Case>) -> Self {
-        Self { name, cuda, cases }
+        Self { name, cuda, cases, has_cpu_form: true }
+    }
+
+    pub const fn only_on_a_gpu(self) -> Self {
+        Self { has_cpu_form: false, ..self }
     }
 
     /// One row for each name in its table.
@@ -63,6 +96,8 @@ pub type Variants = &'static [&'static CudaVariant];
 pub struct CudaVariant<G: ?Sized = dyn GridOfAnyOp> {
     pub name: &'static str,
     pub precision: Precision,
+    /// The classes of shapes for which it goes ahead of the rows before it.
+    pub first_for: &'static [&'static str],
     entry: &'static str,
     grid: G,
 }
@@ -85,30 +120,39 @@ impl<O> CudaVariant<GridOf<O>> {
     /// An f32 variant. In a table that several ops share, `{op}` in the entry stands for their
     /// names.
     pub const fn new(name: &'static str, entry: &'static str, grid: GridOf<O>) -> Self {
-        Self { name, precision: Precision::F32, entry, grid }
+        Self { name, precision: Precision::F32, first_for: &[], entry, grid }
     }
 
     /// The same on tensor cores.
     pub const fn at(self, precision: Precision) -> Self {
         Self { precision, ..self }
     }
+
+    pub const fn first_for(self, classes: &'static [&'static str]) -> Self {
+        Self { first_for: classes, ..self }
+    }
 }
 
 /// A variant's kernel and grid for one op.
 pub struct Launch<'a> {
+    /// A variant may make its scratch on first use. A graph's capture is never the first.
+    pub device: &'a Device,
     pub gpu: &'a Gpu,
+    pub precision: Precision,
     pub entry: String,
     pub grid: Grid,
 }
 
 impl<'a> Launch<'a> {
     /// `None` if this build, this GPU or the op's shapes rule the variant out.
-    pub(super) fn plan(gpu: &'a Gpu, op: &dyn Op, variant: &str) -> Option<Self> {
+    pub(super) fn plan(device: &'a Device, op: &dyn Op, variant: &str) -> Option<Self> {
+        let gpu = device.gpu()?;
         let rows = op.info().cuda.iter();
         rows.filter(|row| row.name == variant && row.precision.is_built()).find_map(|row| {
             let grid = row.grid.of(op, gpu.info())?;
             let entry = row.entry.replace("{op}", &op.info().name.replace('-', "_"));
-            (grid.shared_bytes <= gpu.info().shared_limit).then_some(Self { gpu, entry, grid })
+            let fits = grid.shared_bytes <= gpu.info().shared_limit;
+            fits.then_some(Self { device, gpu, precision: row.precision, entry, grid })
         })
     }
 

@@ -6,7 +6,9 @@ use crate::nn::Net;
 use crate::nn::autograd::{Tape, Value};
 use crate::ops::batch::{Advance, Batch, Inputs, Sample, Samples, Scaling, Scores};
 use crate::ops::collect::Collect;
+use crate::ops::gemm;
 use crate::ops::narrow_sweep::NarrowSweep;
+use crate::ops::resnet::{self, ResnetInference};
 use crate::runtime::{Context, Program};
 
 /// The scaling of inputs that were scaled before they were uploaded.
@@ -108,6 +110,22 @@ impl<'a> Pass<'a> {
 pub struct Scorer<'a> {
     run: Box<dyn Fn() -> Result<()> + 'a>,
     pub scores: Scores,
+    pub is_fused: bool,
+}
+
+/// The fused op for a residual net, if the precision has a variant that takes it. A user who pins the
+/// convolutions wants to see them run.
+fn on_chip(
+    context: &Context,
+    rows: &Rows,
+    net: &Net,
+    scores: &Scores,
+) -> Result<Option<ResnetInference>> {
+    let wanted = context.is_pinned(&resnet::INFO) || !context.is_pinned(&gemm::PADDED_CONV[0]);
+    let Some(net) = net.as_resnet().filter(|_| wanted) else { return Ok(None) };
+    let images = (&rows.inputs, rows.scaling, &rows.listed);
+    let op = ResnetInference::new(&context.device, images, net, scores)?;
+    Ok(op.filter(|op| context.choose(op).is_ok()))
 }
 
 impl<'a> Scorer<'a> {
@@ -119,14 +137,18 @@ impl<'a> Scorer<'a> {
         if let Some(nets) = net.as_narrow().filter(|_| fuse) {
             let images = (&rows.inputs, rows.scaling, &rows.listed);
             let op = NarrowSweep::score(&context.device, images, nets, &scores)?;
-            return Ok(Self { run: Box::new(move || context.run(&op)), scores });
+            return Ok(Self { run: Box::new(move || context.run(&op)), scores, is_fused: true });
+        }
+        if let Some(op) = fuse.then(|| on_chip(context, rows, net, &scores)).transpose()?.flatten()
+        {
+            return Ok(Self { run: Box::new(move || context.run(&op)), scores, is_fused: true });
         }
         let pass = Pass::new(context, &rows.listed, Self::BATCH, |tape, batch| {
             let logits = rows.logits(tape, batch, net, None)?;
             tape.push(Collect::new(batch, &logits.tensor, &scores));
             Ok(())
         })?;
-        Ok(Self { run: Box::new(move || pass.run()), scores })
+        Ok(Self { run: Box::new(move || pass.run()), scores, is_fused: false })
     }
 
     /// Brings the scores up to date with the net.

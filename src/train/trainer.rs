@@ -19,6 +19,7 @@ use crate::ops::mlp_sweep::{self, MlpSweep};
 use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
+use crate::progress::NvtxRange;
 use crate::runtime::{Context, Op, Precision, Program};
 
 /// The host queues epochs for about this many seconds before it waits, but no more than so many.
@@ -350,6 +351,7 @@ impl<'a> Trainer<'a> {
         let mut from_host = Vec::new();
         let mut kept = 0;
         for (number, epoch) in epochs.enumerate() {
+            let _range = NvtxRange::new(format_args!("epoch {}", epoch + 1));
             self.shuffle.epoch = to_u32(epoch)?;
             self.context.run(&self.shuffle)?;
             device.copy(&self.queued_rates.view(number * each, each), &self.rates)?;

@@ -157,7 +157,7 @@ fn a_small_run_on_the_stand_in_agrees_with_the_cpu() {
     let emulated = sandbox.emulated(&format!("{run} --device cuda")).json();
     assert_eq!(
         [&emulated["device"], &emulated["variants"]["narrow-sweep"][0]],
-        ["emulator", "tiled"]
+        ["emulator", "mma"]
     );
     assert_alike(&emulated, &sandbox.cpu(&run).json());
 }

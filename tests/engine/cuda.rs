@@ -50,11 +50,13 @@ fn every_kernel_runs_and_matches_its_reference_in_every_thread_order() {
         let summary =
             check.env("EMULATOR_ORDER", order).env("EMULATOR_LOG", sandbox.path("log")).json();
         assert_eq!(summary["device"], "emulator");
-        // `integer` takes only bytes and `tiled` only floats, and each case suits one of them.
+        // `integer` and `mma` take only bytes and `tiled` only floats, and each case suits one of them.
         let (by_type, by_size): (Vec<_>, Vec<_>) =
             with_status(&summary, "skipped").into_iter().partition(|name| {
                 name.starts_with("op/linear-sweep/")
                     && (name.ends_with("/integer") || name.ends_with("/tiled"))
+                    || ["op/narrow-sweep/floats-sgd/mma", "op/narrow-score/pairs/mma"]
+                        .contains(name)
             });
         assert!(by_type.iter().map(|name| name.rsplit_once('/').unwrap().0).all_unique());
         assert_eq!(by_size, TOO_LARGE);

@@ -4,6 +4,7 @@
 use std::fs;
 
 use approx::assert_relative_eq;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Outcomes, SMALL, Sandbox, assert_has};
@@ -103,6 +104,126 @@ fn every_rung_of_libtorch_runs_and_ends_where_the_engine_does() {
 }
 
 #[test]
+fn compare_tells_a_slower_kernel_from_a_disturbed_or_slower_machine() {
+    let sandbox = Sandbox::new();
+    let sample: Value =
+        serde_json::from_str(include_str!("../fixtures/bench-format-1.json")).unwrap();
+    // The last `disturbed` of 21 samples take twice as long.
+    let timing = |seconds: f64, disturbed: u8| {
+        let all = Vec::from_iter((0..21).map(|at| {
+            seconds * (1.0 + 0.001 * f64::from(at)) * if at + disturbed > 20 { 2.0 } else { 1.0 }
+        }));
+        json!({"seconds": all[10], "spread": (all[15] - all[5]) / all[10], "samples": 21, "sample_seconds": all})
+    };
+    let save = |name: &str, seconds: f64, disturbed: u8, control: f64| {
+        let mut file = sample.clone();
+        let mut case = sample["cases"][0].as_object().unwrap().clone();
+        case.extend(timing(seconds, disturbed).as_object().unwrap().clone());
+        case.insert("control".into(), timing(control, 0));
+        file["cases"] = json!([case]);
+        sandbox.write(name, file.to_string().as_bytes());
+    };
+    save("a.json", 1.0, 0, 1.0);
+    for (seconds, disturbed, control, flags, status, verdict) in [
+        (1.2, 0, 1.0, "", 1, "slower"),
+        (1.2, 3, 1.0, "", 1, "slower"),
+        (1.2, 0, 0.9, "", 1, "slower"),
+        (1.2, 0, 1.0, "--tolerance 25%", 0, "same"),
+        (1.04, 0, 1.0, "--tolerance 0.01", 1, "slower"),
+        (1.0, 3, 1.0, "", 0, "same"),
+        (1.0, 14, 1.0, "", 0, "too noisy"),
+        (1.3, 0, 1.3, "", 0, "too noisy"),
+        (3.0, 0, 1.3, "", 1, "slower"),
+    ] {
+        save("b.json", seconds, disturbed, control);
+        assert_has(
+            &sandbox.engine(&format!("compare a.json b.json {flags}")).outputs(status).0,
+            &[verdict],
+        );
+    }
+    sandbox.engine("compare a.json b.json --tolerance 5").says(2, &["0.05 or 5%"]);
+}
+
+#[test]
+fn bench_lists_its_cases_and_draws_a_curve_over_a_list_of_sizes() {
+    let sandbox = Sandbox::new();
+    let names = sandbox.cpu("bench --list --conv 2x7x7x3x5x2").outputs(0).0;
+    assert_has(
+        &names,
+        &["step/mlp-sweep\n", "op/matmul/4096\n", "op/padded-conv-forward/2x7x7x3x5x2\n"],
+    );
+    assert!(!names.contains("op/resnet/") && !sandbox.path("runs").exists());
+
+    let results =
+        sandbox.cpu("bench x2 --quick --conv 2x7x7x3x5x2 --batch 16,48 --out curve").json();
+    let forward =
+        cases(&results).iter().filter(|case| case["name"].as_str().unwrap().contains("forward"));
+    let found = Vec::from_iter(forward.map(|case| json!([case["name"], case["flops"]])).dedup());
+    let point = |rows: u32| {
+        json!([format!("op/padded-conv-forward/2x7x7x3x5x2@batch={rows}"), rows * 2 * 3 * 16 * 50])
+    };
+    assert_eq!(found, [point(16), point(48)]);
+    assert_eq!(cases(&results)[0]["sample_seconds"].as_array().unwrap().len(), 3);
+    assert_has(&sandbox.read("curve/bench.html"), &["2x7x7x3x5x2 against its size"]);
+    let unchanged = sandbox.cpu("bench op/matmul --quick --batch 16,48").json();
+    assert!(cases(&unchanged).iter().map(|case| &case["name"]).all_equal());
+    sandbox.cpu("bench --batch 1,2 --models 3,4").says(2, &["one list at a time"]);
+}
+
+#[test]
+fn a_profile_gives_each_shape_and_its_rate() {
+    let sandbox = Sandbox::with_small_data();
+    let report = sandbox.cpu(&format!("{SMALL} --profile --no-fuse --out run")).json();
+    let kernels = report["profile"].as_array().unwrap();
+    let linear = kernels.iter().find(|kernel| kernel["op"] == "linear-forward").unwrap();
+    // Bracketing's six models are one layer, on a batch of 64.
+    let shapes = linear["shapes"].as_array().unwrap();
+    let own = shapes.iter().find(|own| own["shape"] == "1x6x64x784").unwrap();
+    let [calls, seconds, gflops] =
+        ["calls", "seconds", "gflops"].map(|key| own[key].as_f64().unwrap());
+    assert_relative_eq!(
+        gflops * 1e9 * seconds / calls,
+        2.0 * 6.0 * 64.0 * 784.0,
+        max_relative = 1e-9
+    );
+    assert_eq!(
+        json!(shapes.iter().map(|own| own["calls"].as_u64().unwrap()).sum::<u64>()),
+        linear["calls"]
+    );
+    assert_has(&sandbox.read("run/report.html"), &["GFLOP/s", "1x6x64x784"]);
+}
+
+/// A profiler is a library that NVTX loads, and that fills in its table of functions.
+#[test]
+#[cfg(target_os = "linux")]
+fn nvtx_ranges_mark_the_stages_and_the_epochs_within_them() {
+    const PROFILER: &str = r#"#include <stdio.h>
+        static int depth;
+        static int push(const char *name) { fprintf(stderr, "range %d: %s\n", depth, name); return depth++; }
+        static int pop(void) { return --depth; }
+        typedef struct { size_t size; int (*get)(int, void ****, unsigned *); } Callbacks;
+        int InitializeInjectionNvtx2(const Callbacks *(*exported)(unsigned)) {
+            void ***table;
+            unsigned size;
+            exported(1)->get(1, &table, &size);
+            *table[9] = push;
+            *table[11] = pop;
+            return 1;
+        }"#;
+    let sandbox = Sandbox::with_small_data();
+    sandbox.write("profiler.c", PROFILER.as_bytes());
+    let mut cc = assert_cmd::Command::new("cc");
+    cc.current_dir(sandbox.path(""))
+        .args("-shared -fPIC profiler.c -o profiler.so".split(' '))
+        .outputs(0);
+    let ranges = [
+        "range 0: Training the cloud model\nrange 1: epoch 1\nrange 1: epoch 2",
+        "range 0: Selecting",
+    ];
+    sandbox.cpu(SMALL).env("NVTX_INJECTION64_PATH", sandbox.path("profiler.so")).says(0, &ranges);
+}
+
+#[test]
 fn compare_judges_each_case_and_fails_on_a_slowdown() {
     let sandbox = Sandbox::new();
     let sample: Value =
@@ -132,14 +253,12 @@ fn compare_judges_each_case_and_fails_on_a_slowdown() {
         save("b.json", 9.0, 0.01, change);
         sandbox.engine("compare a.json b.json")
     };
-    assert_has(
-        &after(&|file| file["cases"][0]["shape"] = "other".into()).outputs(0).0,
-        &["unclear: the shapes differ"],
-    );
-    assert_has(
-        &after(&|file| file["cases"][0]["name"] = "other".into()).outputs(0).0,
-        &["in one file only"],
-    );
+    for field in ["shape", "name"] {
+        after(&|file| file["cases"][0][field] = "other".into()).says(1, &["no case in common"]);
+    }
+    let with_another =
+        |file: &mut Value| file["cases"] = json!([sample["cases"][0], sample["cases"][1]]);
+    assert_has(&after(&with_another).outputs(0).0, &["in one file only"]);
     after(&|file| *file = json!({"format": 1, "parts": {"bench": {"result": file}}}))
         .says(1, &["1 of 1 cases are slower"]);
     after(&|file| file["settings"]["cold"] = true.into()).says(1, &["cold", "hot"]);

@@ -32,8 +32,9 @@ fn bench_runs_there_and_marks_its_timings_as_meaningless() {
         serde_json::from_slice(&fs::read(sandbox.path("runs/bench/bench.json")).unwrap()).unwrap();
     for case in cases(&results) {
         let is_op = case["name"].as_str().unwrap().starts_with("op/");
-        assert_eq!(case["clock"], if is_op { "events" } else { "wall" });
+        assert_eq!(case["clock"], if is_op { "graph" } else { "wall" });
     }
+    assert_eq!(results["peak"]["tensor_gflops"].as_object().unwrap().len(), 3);
     sandbox.engine("compare runs/bench/bench.json runs/bench/bench.json").says(1, &["stand-in"]);
 
     let mut once = sandbox.emulated("bench op/sgd --quick --once --device cuda");
@@ -62,7 +63,7 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
     let variants = |list: &Value| {
         Vec::from_iter(list.as_array().unwrap().iter().map(|one| one["variant"].clone()))
     };
-    assert_eq!(variants(&results["refused"]), ["tiled", "tiled-8x8"]);
+    assert_eq!(variants(&results["refused"]), ["tiled", "tiled-8x8", "warp-tiled"]);
     assert!(
         variants(&results["cases"]).contains(&"plain".into())
             && !variants(&results["cases"]).contains(&"tiled".into())
@@ -77,9 +78,11 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
             let own_kernels = ["narrow-sweep", "narrow-score", "gram", "linear-sweep"]
                 .map(Value::from)
                 .contains(&op["op"]);
-            let wrong = trial["variant"].as_str().unwrap().starts_with("tiled") && !own_kernels;
+            let wrong = trial["variant"].as_str().unwrap().contains("tiled") && !own_kernels;
             // These have no case to race on: the last takes only floats.
-            let untimed = ["lenet-step", "readout"].map(Value::from).contains(&op["op"])
+            let untimed = ["lenet-step", "readout", "mlp-sweep", "resnet", "peak-tensor"]
+                .map(Value::from)
+                .contains(&op["op"])
                 || (op["op"] == "linear-sweep" && trial["variant"] == "tiled");
             assert_eq!(
                 [trial["fault"].is_string(), trial["seconds"].is_null()],
@@ -88,6 +91,14 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
             );
         }
         assert!(op["variants"][0]["fault"].is_null());
+        let is_gemm =
+            ["forward", "gradient"].iter().any(|end| op["op"].as_str().unwrap().ends_with(end));
+        if let Some(medium) = op["classes"]["medium"].as_array() {
+            assert!(is_gemm && medium.len() == op["variants"].as_array().unwrap().len());
+            assert!(medium[0]["seconds"].is_f64() && medium.last().unwrap()["fault"].is_string());
+        } else {
+            assert!(!op["op"].as_str().unwrap().contains("conv-"), "{op}");
+        }
     }
 }
 
@@ -186,6 +197,62 @@ fn the_example_kernel_runs_and_a_wrong_twin_of_it_is_refused() {
         &["linear_forward_plain: an out-of-bounds read at mine.cu:21", "1 checks failed"],
     );
     assert_eq!(statuses(&summary).last().unwrap(), "skipped");
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn a_cuda_source_is_compiled_and_states_its_own_launch() {
+    let sandbox = Sandbox::new();
+    let source = fs::read_to_string(format!("{ROOT}/examples/my_launch.cu")).unwrap();
+    let run = |words: &str, old: &str, new: &str| {
+        sandbox.write("mine.cu", source.replace(old, new).as_bytes());
+        sandbox.emulated(&format!("{words} --ptx mine.cu --device cuda"))
+    };
+    let bench = "bench op/linear-forward/lenet-4 --quick --variant linear-forward=plain";
+    let results = run(bench, "", "").env("EMULATOR_COUNTS", sandbox.path("counts")).json();
+    assert_eq!(cases(&results)[1]["variant"], "custom-plain");
+    let launches = sandbox.read("counts");
+    let launches = launches.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let mut own = launches.filter(|launch| launch["kernel"] == "linear_forward_plain");
+    assert!(own.any(|launch| launch["blocks"] == 84 && launch["threads"] == 64));
+
+    let check = "check one/custom";
+    run(check, "threads = 64", "threads = 0")
+        .says(1, &["linear_forward_plain_launch asks for", "0 threads"]);
+    run(check, "a, Launch* launch", "a, Launch* launch, int")
+        .says(1, &["mine.cu", "then a Launch*"]);
+    run(check, "__syncthreads()", "wait_here()")
+        .says(1, &["mine.cu", "does not compile", "wait_here"]);
+    run(check, "", "").env("NVCC", "/no/nvcc").says(1, &["mine.cu", "/no/nvcc does not start"]);
+}
+
+#[test]
+fn the_docs_have_each_kernels_argument_as_its_source_does() {
+    let page = fs::read_to_string(format!("{ROOT}/docs/arguments.md")).unwrap();
+    let mut found = 0;
+    for file in fs::read_dir(format!("{ROOT}/kernels")).unwrap().map(Result::unwrap) {
+        let source = fs::read_to_string(file.path()).unwrap();
+        for rest in source.split("\nstruct ").skip(1) {
+            if rest.split(' ').next().unwrap().ends_with("Args") {
+                let declaration = rest.split_once("};\n").unwrap().0;
+                assert!(page.contains(declaration), "docs/arguments.md lacks struct {declaration}");
+                found += 1;
+            }
+        }
+    }
+    assert!(found > 20);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn the_top_variants_fit_an_sm_86() {
+    for filter in
+        ["primes/pipelined", "op/resnet/full-size", "all-losses/mma", "op/mlp-sweep/wide-layers"]
+    {
+        let sandbox = Sandbox::new();
+        let mut check = sandbox.emulated(&format!("check {filter} --device cuda"));
+        assert_has(&check.env("EMULATOR_CARD", "sm_86").outputs(0).0, &["0 failed, 0 skipped"]);
+    }
 }
 
 #[test]

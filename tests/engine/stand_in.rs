@@ -14,6 +14,7 @@ fn run_python_tests(module: &str) {
     python.env("PYTHONPATH", format!("{ROOT}/scripts:{ROOT}/target/triton"));
     python
         .env("STAND_IN", &*STAND_IN)
+        .env("ENGINE", env!("CARGO_BIN_EXE_engine"))
         .env("NVCC", nvcc())
         .env("EMULATOR_PTXAS", nvcc().with_file_name("ptxas"));
     let said = python.outputs(0).1;
@@ -32,6 +33,7 @@ macro_rules! python_tests {
 
 python_tests! {
     tritons_kernels_match_f64: "test_triton",
+    our_top_gemm_counts_no_more_than_tritons: "test_matmul",
     scalar_instructions_match_the_hosts: "test_instructions",
     kernels_in_other_styles_run: "test_programs",
     planted_faults_are_caught_at_their_lines: "test_faults",
@@ -54,6 +56,8 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
             let filters: &[&str] = match name.as_str() {
                 "gemm.cuh" | "gemm_tensor.cu" => &["op/linear-forward"],
                 "common.cuh" => &["op/assign"],
+                "gemm_pipelined.cu" => &["op/linear-forward/past-one-block/pipelined-bf16"],
+                "resnet.cu" => &["op/resnet/primes"],
                 "gram.cu" => &["op/gram/own-columns"],
                 "linear_sweep.cu" | "linear_sweep_tensor.cu" => {
                     &["op/linear-sweep/mnist", "op/linear-sweep"]

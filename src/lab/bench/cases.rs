@@ -11,9 +11,9 @@ use crate::ops;
 use crate::runtime::{Cost, Op, Shapes};
 
 /// The cases whose names hold `filter`.
-pub(super) fn matching(shapes: &Shapes, filter: &str) -> Result<Vec<Case>> {
+pub(super) fn matching(shapes: &Shapes, filter: &str, on_a_gpu: bool) -> Result<Vec<Case>> {
     let mut cases = step_cases::all(shapes);
-    for info in ops::all() {
+    for info in ops::all().filter(|info| on_a_gpu || info.has_cpu_form) {
         for (cost, case) in info.benchmarks(shapes) {
             let name = match case.name.contains('/') {
                 true => format!("op/{}", case.name),
@@ -112,7 +112,7 @@ mod tests {
         for filter in
             ["op/assign", "op/sgd", "op/momentum", "op/adam", "op/linear-sweep", "op/method-loss"]
         {
-            for Case(name, build) in matching(&shapes, filter).unwrap() {
+            for Case(name, build) in matching(&shapes, filter, false).unwrap() {
                 let subject = build(&bench).unwrap();
                 assert_eq!(subject.refused, [], "{name}");
                 let raced = |variant| subject.contenders.iter().any(|one| one.variant == variant);
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn every_op_has_a_case_or_is_one_of_the_peaks() {
         for name in ops::all().map(|info| info.name) {
-            let has_a_case = matching(&Shapes::new(false), &format!("op/{name}/")).is_ok();
+            let has_a_case = matching(&Shapes::new(false), &format!("op/{name}/"), true).is_ok();
             assert!(has_a_case || name == "advance" || name.starts_with("peak-"), "{name}");
         }
     }

@@ -8,11 +8,10 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::cases;
-use super::subject::{Bench, Case};
+use super::curve::Selection;
+use super::for_each_case;
 use crate::device::ptx::{self, version_text};
 use crate::error::{Error, Result};
-use crate::progress::Bar;
 use crate::report::{FORMAT, VERSION, plain_table};
 use crate::runtime::{Context, Shapes};
 
@@ -147,19 +146,10 @@ fn by_kernel(launches: &[Launch], steps: u64) -> Vec<OfKernel> {
 }
 
 /// Runs each contender once from its start, unchecked. What sets a case up is not counted.
-pub fn count(
-    context: &Context,
-    shapes: &Shapes,
-    filter: &str,
-    default_only: bool,
-) -> Result<Counts> {
-    let bench = Bench::new(context, shapes, false);
+pub fn count(context: &Context, selection: &Selection, default_only: bool) -> Result<Counts> {
     let mut log = Log::open(context)?;
-    let cases = cases::matching(shapes, filter)?;
     let mut counted = Vec::new();
-    let mut bar = Bar::new("Counting", cases.len());
-    for Case(name, build) in &cases {
-        let subject = build(&bench)?;
+    for_each_case(context, selection, ("Counting", false), &[], |name, subject| {
         let shape = subject.shape();
         let wanted = subject.contenders.into_iter().filter(|one| one.default || !default_only);
         for mut contender in wanted {
@@ -168,7 +158,7 @@ pub fn count(
             let launches = log.take()?;
             let steps = subject.steps as u64;
             counted.push(Counted {
-                name: name.clone(),
+                name: name.into(),
                 variant: contender.variant,
                 default: contender.default,
                 precision: contender.precision.unwrap_or(context.precision).name(),
@@ -177,15 +167,14 @@ pub fn count(
                 kernels: by_kernel(&launches, steps),
             });
         }
-        bar.advance(1);
-    }
-    bar.finish();
+        Ok(())
+    })?;
     Ok(Counts {
         format: FORMAT,
         version: VERSION,
         nvcc: ptx::build().map(|build| version_text(build.cuda)),
         hardware: context.device.description(),
-        shapes: shapes.clone(),
+        shapes: selection.shapes.clone(),
         cases: counted,
     })
 }

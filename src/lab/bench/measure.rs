@@ -1,25 +1,26 @@
 //! Times the cases, beside libtorch if asked.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::cases;
+use super::curve::Selection;
 use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
-use super::subject::{Bench, Case, Subject};
+use super::subject::Subject;
+use super::{for_each_case, list};
 use crate::device::ptx::{self, version_text};
 use crate::error::Result;
 use crate::lab::libtorch::{Libtorch, Rung, Work};
-use crate::lab::timing::{Effort, Timer, Timing};
+use crate::lab::timing::{Effort, Timer, Timing, kernel_timer};
 use crate::ops::batch::Advance;
 use crate::ops::peak::Peak;
-use crate::progress::Bar;
+use crate::ops::tensor_peak::{self, TensorPeak};
 use crate::report::{FORMAT, VERSION, to_json};
-use crate::runtime::{Context, Cost, Fixture, Op, Precision, Shapes};
+use crate::runtime::{Context, Cost, Fixture, Op, Precision};
 use crate::store::write_atomically;
 
 pub struct Options {
-    pub filter: String,
-    pub shapes: Shapes,
+    pub selection: Selection,
     pub threads: usize,
     pub samples: Option<usize>,
     pub quick: bool,
@@ -45,20 +46,30 @@ struct Race<'a> {
     effort: Effort,
     /// This streams a buffer that is larger than any cache.
     stream: Peak,
+    /// It gives the peak, and is each case's control.
+    arithmetic: Peak,
     libtorch: Option<Libtorch>,
 }
 
 pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     let device = &context.device;
-    let bench = Bench::new(context, &options.shapes, true);
-    let mut cases = cases::matching(&options.shapes, &options.filter)?;
+    let selection = &options.selection;
+    // A filter that matches nothing is refused before libtorch is built.
+    list(context, selection)?;
     let mut effort =
         if options.quick || device.is_emulator() { Effort::LEAST } else { Effort::FULL };
     effort.samples = options.samples.unwrap_or(effort.samples);
+    effort.settles &= options.samples.is_none();
     let start = || Libtorch::start(context, options.threads, options.compiled);
     let libtorch = options.libtorch.then(start).transpose()?;
     let stream = Peak::new(device, if device.is_emulator() { 1 << 10 } else { 64 << 20 }, 1)?;
-    let race = Race { context, options, effort, stream, libtorch };
+    let (values, rounds) = match device.gpu() {
+        _ if device.is_emulator() => (1, 2),
+        Some(gpu) => (gpu.info().multiprocessors * 2048 * 16 * 4, 2048),
+        None => (options.threads * 192 * 64, 2048),
+    };
+    let arithmetic = Peak::new(device, values, rounds)?;
+    let race = Race { context, options, effort, stream, arithmetic, libtorch };
 
     let Options { cold, quick, threads, .. } = *options;
 
@@ -78,12 +89,13 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
             libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),
         },
         settings: Settings {
-            filter: options.filter.clone(),
+            filter: selection.filter.clone(),
             precision: context.precision.name().into(),
             cold,
             quick,
             samples: effort.samples,
-            shapes: options.shapes.clone(),
+            shapes: selection.shapes.clone(),
+            curve: selection.curve.clone(),
         },
         peak: race.peaks()?,
         cases: Vec::new(),
@@ -94,17 +106,12 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
         results.refused.push(Refused { name: "every case".into(), variant: GRAPH.into(), reason });
     }
     options.resume.as_deref().map_or(Ok(()), |path| results.resume(path))?;
-    cases.retain(|case| !results.has(&case.0));
-    let mut bar = Bar::new("Timing", cases.len());
-    for Case(name, build) in &cases {
-        race.run(name, build(&bench)?, &mut results)?;
-        if let Some(path) = &options.resume {
-            let fix = "Give --resume another file.";
-            write_atomically(path, to_json(&results)?.as_bytes(), fix)?;
-        }
-        bar.advance(1);
-    }
-    bar.finish();
+    let done = results.names();
+    for_each_case(context, selection, ("Timing", true), &done, |name, subject| {
+        race.run(name, subject, &mut results)?;
+        let Some(path) = &options.resume else { return Ok(()) };
+        write_atomically(path, to_json(&results)?.as_bytes(), "Give --resume another file.")
+    })?;
     Ok(results)
 }
 
@@ -119,26 +126,31 @@ impl Race<'_> {
     fn peaks(&self) -> Result<Peaks> {
         let context = self.context;
         let device = &self.context.device;
-        let (values, rounds) = match device.gpu() {
-            _ if device.is_emulator() => (1, 2),
-            Some(gpu) => (gpu.info().multiprocessors * 2048 * 16 * 4, 2048),
-            None => (self.options.threads * 192 * 64, 2048),
-        };
-        let arithmetic = Peak::new(device, values, rounds)?;
         let empty = Advance(Fixture::new(device).batch(1, 1, 1, 1)?);
-        let ops: [&dyn Op; 3] = [&arithmetic, &self.stream, &empty];
-        let mut timers = Vec::<Timer<'_>>::new();
+        let ops: [&dyn Op; 3] = [&self.arithmetic, &self.stream, &empty];
+        let mut runs = Vec::new();
         for op in ops {
-            let variant = context.choose(op)?;
-            timers.push(Box::new(move |times| {
-                device.time(|| (0..times).try_for_each(|_| context.run_variant(op, variant)))
-            }));
+            runs.push((op, context.choose(op)?));
         }
-        let timings = self.effort.race(&mut timers)?;
+        let (blocks, rounds) = match device.gpu().filter(|_| !device.is_emulator()) {
+            Some(gpu) => (8 * gpu.info().multiprocessors, 2048),
+            None => (1, 1),
+        };
+        let tensor = TensorPeak::new(device, blocks, rounds)?;
+        let mut precisions = context.variants(&tensor_peak::INFO);
+        precisions.retain(|&variant| context.fits(&tensor, variant));
+        runs.extend(precisions.iter().map(|&variant| (&tensor as &dyn Op, variant)));
+        let timer = |(op, variant)| kernel_timer(device, move || context.run_variant(op, variant));
+        let timings =
+            self.effort.race(&mut runs.into_iter().map(timer).collect::<Result<Vec<_>>>()?)?;
+        let rates = precisions.iter().zip(&timings[ops.len()..]).map(|(own, timing)| {
+            (own.precision.name().into(), tensor.flops(own.precision) as f64 / timing.seconds / 1e9)
+        });
         Ok(Peaks {
-            gflops: arithmetic.cost().flops as f64 / timings[0].seconds / 1e9,
+            gflops: self.arithmetic.cost().flops as f64 / timings[0].seconds / 1e9,
             gbs: self.stream.cost().bytes as f64 / timings[1].seconds / 1e9,
             launch_seconds: timings[2].seconds,
+            tensor_gflops: rates.collect(),
         })
     }
 
@@ -180,7 +192,10 @@ impl Race<'_> {
         let rungs =
             torch.set_up(work).inspect_err(|error| refuse("libtorch".into(), error.to_string()));
         let mut admitted = Vec::new();
-        for rung in rungs.unwrap_or_default() {
+        // Most calls in an op's graph would find the caches warm.
+        let is_warm = |rung: &Rung<'_>| !subject.whole && rung.name.starts_with("graph-");
+        for rung in rungs.into_iter().flatten().filter(|rung| !(self.options.cold && is_warm(rung)))
+        {
             match self.admit(&rung, &subject.result).unwrap_or_else(|error| Err(error.to_string()))
             {
                 Ok(detail) => admitted.push((rung, detail)),
@@ -198,8 +213,11 @@ impl Race<'_> {
             |variant, reason| results.refused.push(Refused { name: name.into(), variant, reason });
         subject.refused.drain(..).for_each(|(variant, reason)| refuse(variant, reason));
         let rungs = self.rungs(&subject, &mut refuse);
-        let capturable =
-            |work: &Work| work.kind.starts_with("step/") || work.kind.starts_with("select/");
+        // A cold sample is one call, and a graph of one would only add to its launch.
+        let replayed = !whole && !cold;
+        let capturable = |work: &Work| {
+            replayed || work.kind.starts_with("step/") || work.kind.starts_with("select/")
+        };
         let lacks_graph = context.device.gpu().is_some()
             && self.libtorch.is_some()
             && subject.baseline.as_ref().is_some_and(capturable)
@@ -211,26 +229,34 @@ impl Race<'_> {
 
         let mut timers = Vec::<Timer<'_>>::new();
         for contender in &mut subject.contenders {
+            if replayed {
+                let run = RefCell::new(&mut contender.run);
+                timers.push(kernel_timer(&context.device, move || run.borrow_mut()())?);
+                continue;
+            }
             timers.push(Box::new(move |times| {
                 if cold {
                     context.run(&self.stream)?;
                 }
                 let work = || (0..times).try_for_each(|_| (contender.run)());
-                if whole { context.device.wall_time(work) } else { context.device.time(work) }
+                context.device.wall_time(work)
             }));
         }
         for (rung, detail) in &rungs {
             timers.push(Box::new(move |times| rung.time(times, detail.threads, cold)));
         }
+        timers.push(kernel_timer(&context.device, || context.run(&self.arithmetic))?);
         // A cold sample is a single run, since a second would find the caches warm.
         let single = Effort { warm_up_seconds: 0.0, sample_seconds: 0.0, ..self.effort };
         let mut timings = if cold { single } else { self.effort }.race(&mut timers)?;
-        timings.iter_mut().for_each(|timing| timing.seconds /= subject.steps as f64);
+        let control = timings.pop();
+        let mut timings =
+            Vec::from_iter(timings.into_iter().map(|own| own.per_step(subject.steps)));
         drop(timers);
 
         let mut libtorch = BTreeMap::new();
         let mut details = BTreeMap::new();
-        for ((rung, detail), Timing { seconds, spread, samples }) in
+        for ((rung, detail), Timing { seconds, spread, samples, .. }) in
             rungs.into_iter().zip(timings.split_off(subject.contenders.len()))
         {
             libtorch.insert(rung.name.clone(), seconds);
@@ -239,27 +265,30 @@ impl Race<'_> {
         let fastest = libtorch.values().copied().reduce(f64::min).filter(|_| !lacks_graph);
         let shape = subject.shape();
         let Cost { flops, bytes, .. } = subject.cost;
-        let clock = if whole || context.device.gpu().is_none() { "wall" } else { "events" };
+        let clock = if replayed && context.device.gpu().is_some() { "graph" } else { "wall" };
         for (contender, timing) in subject.contenders.into_iter().zip(timings) {
             let [gflops, gbs] = [flops, bytes].map(|count| count as f64 / timing.seconds / 1e9);
             let fair = contender
                 .precision
                 .is_none_or(|own| [Precision::F32, context.precision].contains(&own));
+            let tensor_peak =
+                contender.precision.and_then(|own| results.peak.tensor_gflops.get(own.name()));
             results.cases.push(Measured {
                 name: name.into(),
                 variant: contender.variant,
                 shape: shape.clone(),
                 clock: clock.into(),
-                timing,
+                control: control.clone(),
                 flops: flops as u64,
                 bytes: bytes as u64,
                 gflops,
                 gbs,
-                peak_share: gflops / results.peak.gflops,
+                peak_share: gflops / tensor_peak.unwrap_or(&results.peak.gflops),
                 bandwidth_share: gbs / results.peak.gbs,
                 libtorch: libtorch.clone(),
                 rungs: details.clone(),
                 ratio: fastest.filter(|_| fair).map(|seconds| seconds / timing.seconds),
+                timing,
             });
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 mod cases;
 mod count;
+mod curve;
 mod measure;
 mod render;
 mod results;
@@ -9,25 +10,69 @@ mod step_cases;
 mod subject;
 
 pub use count::count;
+pub use curve::{Axis, Curve, Selection};
 pub use measure::{Options, measure};
 pub use results::{Measured, Results};
+
+use std::collections::HashSet;
 
 use self::subject::{Bench, Case, Contender, Subject};
 use crate::device::Choice;
 use crate::error::{Caller, Error, Result};
+use crate::progress::{Bar, NvtxRange};
 use crate::runtime::{Context, Shapes};
 
-/// Runs each variant of each case once, unchecked and untimed, for a profiler. Returns what ran.
-pub fn run_once(context: &Context, shapes: &Shapes, filter: &str) -> Result<Vec<String>> {
-    let bench = Bench::new(context, shapes, false);
+/// The names of the cases. Nothing is set up.
+pub fn list(context: &Context, selection: &Selection) -> Result<Vec<String>> {
     let mut names = Vec::new();
-    for Case(name, build) in cases::matching(shapes, filter)? {
-        for mut contender in build(&bench)?.contenders {
-            (contender.run)()?;
-            context.device.finish()?;
-            names.push(format!("{name} {}", contender.variant));
+    for (shapes, suffix) in selection.points() {
+        let cases = cases::matching(&shapes, &selection.filter, context.device.gpu().is_some())?;
+        names.extend(cases.into_iter().map(|case| case.0 + &suffix));
+    }
+    Ok(names)
+}
+
+/// Sets up each case, other than those that are `done`, and hands it to `visit` with its name. A case
+/// that a curve's size does not change comes only once.
+fn for_each_case(
+    context: &Context,
+    selection: &Selection,
+    (title, checking): (&str, bool),
+    done: &[String],
+    mut visit: impl FnMut(&str, Subject<'_>) -> Result<()>,
+) -> Result<()> {
+    let names = list(context, selection)?;
+    let mut bar = Bar::new(title, names.iter().filter(|name| !done.contains(name)).count());
+    let mut seen = HashSet::new();
+    for (shapes, suffix) in selection.points() {
+        let bench = Bench::new(context, &shapes, checking);
+        let cases = cases::matching(&shapes, &selection.filter, context.device.gpu().is_some())?;
+        for Case(plain, build) in cases {
+            let name = format!("{plain}{suffix}");
+            if !done.contains(&name) {
+                let subject = build(&bench)?;
+                if seen.insert((plain, subject.shape(), subject.cost.flops, subject.cost.bytes)) {
+                    visit(&name, subject)?;
+                }
+                bar.advance(1);
+            }
         }
     }
+    bar.finish();
+    Ok(())
+}
+
+/// Runs each variant of each case once, unchecked and untimed, for a profiler. Returns what ran.
+pub fn run_once(context: &Context, selection: &Selection) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for_each_case(context, selection, ("Launching", false), &[], |name, subject| {
+        subject.contenders.into_iter().try_for_each(|mut contender| {
+            let name = format!("{name} {}", contender.variant);
+            let _range = NvtxRange::new(&name);
+            names.push(name);
+            (contender.run)().and_then(|()| context.device.finish())
+        })
+    })?;
     Ok(names)
 }
 
@@ -55,7 +100,7 @@ pub fn for_each_workload(
     }
     let shapes = Shapes::new(false);
     let bench = Bench::new(&context, &shapes, true);
-    for Case(name, build) in cases::matching(&shapes, filter)? {
+    for Case(name, build) in cases::matching(&shapes, filter, context.device.gpu().is_some())? {
         let Subject { contenders, refused, steps, cost, .. } = build(&bench)?;
         if let Some((_, reason)) = refused.first() {
             return Err(Error::Failed(reason.clone()));

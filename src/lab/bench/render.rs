@@ -24,6 +24,12 @@ impl Results {
                 duration(peak.launch_seconds)
             ),
         ];
+        let tensor =
+            peak.tensor_gflops.iter().map(|(name, rate)| format!("{rate:.1} in {name}")).join(", ");
+        lines.extend(
+            (!tensor.is_empty())
+                .then(|| format!("Tensor cores, through mma.sync, in GFLOP/s: {tensor}.")),
+        );
         let warning =
             "THESE TIMINGS ARE MEANINGLESS: they are of the stand-in driver, not of a GPU.";
         lines.extend((!self.meaningful).then(|| warning.into()));
@@ -91,6 +97,9 @@ impl Results {
                 Block::Plot(scaling),
             ]);
         }
+        for (case, plot) in self.curves() {
+            details.extend([Block::heading(format!("{case} against its size")), Block::Plot(plot)]);
+        }
         let mut heading = self.heading();
         let title = heading.remove(0);
         Document {
@@ -122,6 +131,52 @@ impl Results {
         };
         let series = [Series::line("measured peaks", roof), dots("op/"), dots("step/")];
         Plot { logarithmic: true, ..Plot::new("FLOPs for each byte", "GFLOP/s", series) }
+    }
+
+    /// A plot for each case that ran at several sizes, with a line for each variant and for libtorch.
+    fn curves(&self) -> Vec<(&str, Plot)> {
+        fn point(case: &Measured) -> Option<((&str, &str), f64)> {
+            let of_a_curve = case
+                .name
+                .split_once('@')
+                .and_then(|(name, own)| Some((name, own.split_once('=')?)));
+            let square = case
+                .name
+                .strip_prefix("op/matmul/")
+                .map(|side| ("op/matmul", ("side", side.split('@').next().unwrap_or(side))));
+            let (name, (axis, size)) = square.or(of_a_curve)?;
+            Some(((name, axis), size.parse().ok()?))
+        }
+        let points = self.cases.iter().filter_map(|case| Some((point(case)?, case))).collect_vec();
+        let plot = |key @ (name, axis)| {
+            let own = points.iter().filter(|((other, _), _)| *other == key);
+            let own =
+                own.map(|&((_, size), case)| (size, case)).sorted_by(|a, b| a.0.total_cmp(&b.0));
+            let own = own.collect_vec();
+            let in_flops = own[0].1.flops > 0;
+            let mark = |size: f64, case: &Measured, seconds: f64| {
+                let work = if in_flops { case.flops } else { case.bytes };
+                Mark::new(
+                    size,
+                    work as f64 / seconds / 1e9,
+                    format!("{size}: {}", duration(seconds)),
+                )
+            };
+            let ours = own.iter().map(|(_, case)| &case.variant).unique().map(|variant| {
+                let cases = own.iter().filter(|(_, case)| case.variant == *variant);
+                Series::line(
+                    variant,
+                    cases.map(|&(size, case)| mark(size, case, case.timing.seconds)),
+                )
+            });
+            let theirs = own.iter().dedup_by(|a, b| a.0 == b.0).filter_map(|&(size, case)| {
+                Some(mark(size, case, case.libtorch.values().copied().reduce(f64::min)?))
+            });
+            let series = ours.chain([Series::line("libtorch", theirs)]);
+            let plot = Plot::new(axis, if in_flops { "GFLOP/s" } else { "GB/s" }, series);
+            (own[0].0 < own[own.len() - 1].0).then_some((name, Plot { logarithmic: true, ..plot }))
+        };
+        points.iter().map(|((key, _), _)| *key).unique().filter_map(plot).collect()
     }
 
     fn scaling(&self) -> Plot {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::curve::Curve;
 use crate::error::{Error, Result};
 use crate::lab::timing::Timing;
 use crate::report::FORMAT;
@@ -46,10 +47,13 @@ pub struct Settings {
     pub quick: bool,
     pub samples: usize,
     pub shapes: Shapes,
+    /// The sizes that were given as a list, if any were.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub curve: Option<Curve>,
 }
 
 /// The device's limits, measured in the same run.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Peaks {
     /// The rate of f32 arithmetic, without tensor cores.
     pub gflops: f64,
@@ -57,6 +61,9 @@ pub struct Peaks {
     pub gbs: f64,
     /// The time of a kernel that does next to nothing.
     pub launch_seconds: f64,
+    /// The rate of a GPU's tensor cores through `mma.sync`, at each precision.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tensor_gflops: BTreeMap<String, f64>,
 }
 
 /// One variant of one case. The figures are for one call of an op, or one training step.
@@ -65,16 +72,20 @@ pub struct Measured {
     pub name: String,
     pub variant: String,
     pub shape: String,
-    /// `events` or `wall`.
+    /// `wall`, or `graph` for replays by that clock. Older files may have `events`.
     pub clock: String,
     #[serde(flatten)]
     pub timing: Timing,
+    /// A fixed piece of arithmetic that took turns with it, and so shows how fast the machine was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control: Option<Timing>,
     /// The FLOPs of the plain dense algorithm.
     pub flops: u64,
     /// The bytes of each input and output, counted once.
     pub bytes: u64,
     pub gflops: f64,
     pub gbs: f64,
+    /// Of the tensor cores' peak, for a variant of reduced precision.
     pub peak_share: f64,
     pub bandwidth_share: f64,
     /// Each rung's median.
@@ -136,9 +147,10 @@ impl Results {
         Ok(())
     }
 
-    pub(super) fn has(&self, case: &str) -> bool {
+    /// The cases that have been timed or refused.
+    pub(super) fn names(&self) -> Vec<String> {
         let names = self.cases.iter().map(|case| &case.name);
-        names.chain(self.refused.iter().map(|refused| &refused.name)).any(|name| name == case)
+        names.chain(self.refused.iter().map(|refused| &refused.name)).cloned().collect()
     }
 
     /// The geometric mean, over the `op/` cases that libtorch has, of the best variant's ratio.

@@ -14,8 +14,10 @@ use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::OptimizerKind;
 use crate::ops::select::ScoreRule;
-use crate::ops::{AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, mlp_sweep, narrow_sweep};
-use crate::runtime::{Cost, Precision, Shapes, widen};
+use crate::ops::{
+    self, AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, mlp_sweep, narrow_sweep,
+};
+use crate::runtime::{Cost, Precision, Shapes, compare, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer, UNSCALED};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
@@ -253,7 +255,20 @@ fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         subject.baseline =
             Some(Work { files: vec![("x", x.collect()), ("parameters", weights)], ..work });
     }
-    subject.enter(Contender::new("folded", move || scorer.run()), fault);
+    let fused = Scorer::new(context, &rows, &net, true)?;
+    let default = !fused.is_fused;
+    if fused.is_fused {
+        let mut fault = bench.first_fault(&[&ops::resnet::INFO])?;
+        if bench.checking && fault.is_none() {
+            fused.run()?;
+            let found = fused.scores.by_row(f.device, 0)?;
+            let expected =
+                reference_logits(context, &rows, &resnet, [&parameters, &statistics], 1)?;
+            fault = compare("logits", &found[..expected.len()], &expected, 0.03).err();
+        }
+        subject.enter(Contender::new("on-chip", move || fused.run()), fault);
+    }
+    subject.enter(Contender { default, ..Contender::new("folded", move || scorer.run()) }, fault);
     Ok(subject)
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Subject<'a> {
     pub(super) cost: Cost,
     /// The training steps in one run, or 1 for a single call.
     pub(super) steps: usize,
-    /// Whether the host's share counts, and so the wall clock is used on a GPU too.
+    /// Whether the host's share counts. If not, a GPU replays it as a graph.
     pub(super) whole: bool,
     pub(super) contenders: Vec<Contender<'a>>,
     /// The variants that failed, and how.

@@ -57,6 +57,10 @@ impl Op for BatchNorm {
         if self.measured.is_some() { &FORWARD } else { &INFERENCE }
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.x)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::launch(cpu, self, &self.x);
     }
@@ -88,6 +92,10 @@ impl Op for BatchNorm {
 impl Op for BatchNormBackward {
     fn info(&self) -> &'static OpInfo {
         &BACKWARD
+    }
+
+    fn work(&self) -> Work {
+        Work::over(&self.x)
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

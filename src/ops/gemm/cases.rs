@@ -27,6 +27,19 @@ fn case(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
     Case::new(name, move |f| sample(f, pass, geometry, sizes))
 }
 
+/// A case for tuning each class of shapes but the smallest. Only a real GPU is worth the large one.
+fn of_each_class(pass: Pass, geometry: fn(usize) -> Geometry) -> [Case; 2] {
+    [("medium", 128), ("large", 2048)].map(|(name, width)| {
+        let build = move |f: &mut Fixture<'_>| {
+            let on_a_gpu = f.device.gpu().is_some() && !f.device.is_emulator();
+            let layer = geometry(if on_a_gpu { width } else { 128 });
+            let rows = if on_a_gpu { 2 * width } else { 128 }.div_ceil(layer.output().pixels());
+            sample(f, pass, layer, [1, 1, rows.div_ceil(TILE)])
+        };
+        Case::new(name, build).only_tuned()
+    })
+}
+
 fn layer([channels, height, width, filters, window]: [usize; 5]) -> Geometry {
     Geometry::conv(Shape::image(channels, height, width), filters, window)
 }
@@ -36,7 +49,14 @@ fn benchmark(name: &str, pass: Pass, geometry: Geometry, models: usize, rows: us
     let Shape { channels, height, width } = geometry.input;
     let filters = models * geometry.filters;
     let sizes = match geometry {
-        _ if geometry.is_padded() => vec![rows, channels, height, width, filters, geometry.stride],
+        _ if geometry.is_padded() => {
+            // A window of 3 goes without saying.
+            let window = Some(geometry.window).filter(|&window| window != 3);
+            [rows, channels, height, width, filters, geometry.stride]
+                .into_iter()
+                .chain(window)
+                .collect()
+        }
         _ if geometry.is_linear() => vec![rows, channels, filters],
         _ => vec![rows, channels, height, width, filters, geometry.window],
     };
@@ -81,7 +101,8 @@ pub fn conv(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("lenet-1", pass, [1, 1, 4], layer([1, 28, 28, 6, 5])).tuned(true),
         case("lenet-2", pass, [1, 1, 4], layer([6, 12, 12, 16, 5])).tuned(true),
     ];
-    checks.into_iter().chain(unpadded_benchmarks(shapes, pass, false)).collect()
+    let tuned = of_each_class(pass, |width| layer([width, 4, 5, width, 2]));
+    checks.into_iter().chain(tuned).chain(unpadded_benchmarks(shapes, pass, false)).collect()
 }
 
 pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
@@ -101,7 +122,13 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
     ];
     let square = |&n: &usize| benchmark(&format!("matmul/{n}"), pass, Geometry::linear(n, n), 1, n);
     let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).map(square);
-    checks.into_iter().chain(unpadded_benchmarks(shapes, pass, true)).chain(squares).collect()
+    let tuned = of_each_class(pass, |width| Geometry::linear(width, width));
+    checks
+        .into_iter()
+        .chain(tuned)
+        .chain(unpadded_benchmarks(shapes, pass, true))
+        .chain(squares)
+        .collect()
 }
 
 pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
@@ -122,6 +149,7 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("past-one-block", pass, [1, 1, 1], layer([17, 2, 2, 67, 3]).padded(1, 1, false)),
         resnet.tuned(true),
     ];
+    cases.extend(of_each_class(pass, |width| layer([width, 2, 4, width, 3]).padded(1, 1, false)));
     let with_shortcut = |name: &str, stride, from| {
         Case::new(name, move |f| {
             let op = sample(f, pass, layer([2, 5, 6, 5, 3]).padded(1, stride, true), [2, 2, 2])?;
@@ -138,6 +166,11 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
             Geometry::conv(shapes.resnet_stage(from), shapes.resnet_stage(to).channels, 3);
         let geometry = unpadded.padded(1, 1 + to - from, false);
         cases.push(benchmark(name, pass, geometry, 1, shapes.batch));
+    }
+    for sizes @ [.., window, stride] in &shapes.strided_convs {
+        let geometry =
+            layer(std::array::from_fn(|at| sizes[at])).padded(window / 2, *stride, false);
+        cases.push(benchmark(&sizes.iter().join("x"), pass, geometry, 1, shapes.batch));
     }
     cases
 }

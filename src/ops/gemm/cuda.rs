@@ -1,14 +1,26 @@
-//! Launches `kernels/gemm.cu`, `kernels/gemm_padded.cu` and `kernels/gemm_tensor.cu`.
+//! Launches the kernels of `kernels/gemm*.cu`.
 
 use super::layer::{Gemm, Parameters, Pass};
+use super::rounded;
+use crate::device::ptx;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
     &CudaVariant::new("tiled", "{op}_tiled", tiles::<16, 64, 64>),
     &CudaVariant::new("tiled-8x8", "{op}_tiled_8x8", tiles::<128, 128, 256>),
+    &CudaVariant::new("warp-tiled", "{op}_warp_tiled", tiles::<128, 128, 128>).first_for(&[LARGE]),
     &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
     &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
+    &CudaVariant::new("pipelined-tf32", "{op}_pipelined_tf32", pipelined)
+        .at(Precision::Tf32)
+        .first_for(&[MEDIUM, LARGE]),
+    &CudaVariant::new("pipelined-bf16", "{op}_pipelined_bf16", pipelined)
+        .at(Precision::Bf16)
+        .first_for(&[MEDIUM, LARGE]),
+    &CudaVariant::new("pipelined-f16", "{op}_pipelined_f16", pipelined)
+        .at(Precision::F16)
+        .first_for(&[MEDIUM, LARGE]),
     &CudaVariant::new("shared", "{op}_shared", tiles::<16, 16, 256>),
     &CudaVariant::new("plain", "{op}_plain", elements),
 ];
@@ -18,6 +30,15 @@ pub(super) const PADDED_VARIANTS: Variants = &[
     &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
     &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
+    &CudaVariant::new("pipelined-tf32", "{op}_pipelined_tf32", pipelined)
+        .at(Precision::Tf32)
+        .first_for(&[MEDIUM, LARGE]),
+    &CudaVariant::new("pipelined-bf16", "{op}_pipelined_bf16", pipelined)
+        .at(Precision::Bf16)
+        .first_for(&[MEDIUM, LARGE]),
+    &CudaVariant::new("pipelined-f16", "{op}_pipelined_f16", pipelined)
+        .at(Precision::F16)
+        .first_for(&[MEDIUM, LARGE]),
     &CudaVariant::new("plain", "{op}_plain", elements),
 ];
 const TENSOR: GridOf<Gemm> = tiles::<64, 128, 256>;
@@ -31,6 +52,29 @@ fn tiles<const M: usize, const N: usize, const THREADS: u32>(
     let split = k.div_ceil(slice_length(op));
     let blocks = op.x.models * split * m.div_ceil(M) * n.div_ceil(N);
     Some(Grid { split, ..Grid::blocks(blocks, THREADS) })
+}
+
+/// Four stages of 16 KB.
+fn pipelined(op: &Gemm, info: &GpuInfo) -> Option<Grid> {
+    let grid =
+        tiles::<128, 128, 128>(op, info).filter(|_| ptx::build().is_some_and(|own| own.arch >= 80));
+    Some(Grid { shared_bytes: 64 << 10, ..grid? })
+}
+
+const MEDIUM: &str = "medium";
+const LARGE: &str = "large";
+/// The classes of shapes. A medium GEMM fills a tile of 128 x 128, and a large one fills a GPU with them.
+pub const CLASSES: [&str; 3] = ["", MEDIUM, LARGE];
+
+/// It goes by one model's sizes, so that a model's bits do not depend on what shares its launch.
+pub(super) fn class(op: &Gemm) -> &'static str {
+    let [m, n, k] = sizes(op);
+    let m = if op.pass == Pass::InputGradient { m } else { op.geometry.filters };
+    match m.min(n) >= 128 && k >= 64 {
+        true if m * n * k >= 1 << 30 => LARGE,
+        true => MEDIUM,
+        false => "",
+    }
 }
 
 /// A thread takes one element of the result.
@@ -48,13 +92,13 @@ fn magic(value: usize) -> (u32, u32) {
     (magic as u32, shift)
 }
 
-fn divisor(value: usize) -> Args {
+pub(super) fn divisor(value: usize) -> Args {
     let (magic, shift) = magic(value);
     args! { value, magic, shift }
 }
 
 /// The sizes m, n and k of the GEMM for one copy of `x`.
-fn sizes(op: &Gemm) -> [usize; 3] {
+pub(super) fn sizes(op: &Gemm) -> [usize; 3] {
     let geometry = op.geometry;
     let rows = op.y.tiles * TILE;
     let columns = rows * op.y.shape.pixels();
@@ -133,6 +177,9 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
             padding: geometry.padding,
             biased: geometry.bias,
         };
+    }
+    if launch.entry.contains("_pipelined_") {
+        args = rounded::copy_operands(op, launch, args)?;
     }
     // SAFETY: `Gemm::new` held the three operands to the geometry, and sized the scratch for
     // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.

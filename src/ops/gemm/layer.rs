@@ -1,5 +1,7 @@
 //! A layer's sizes and parameters, and the operands of one of its passes.
 
+use std::sync::OnceLock;
+
 use crate::ops::shortcut::Epilogue;
 use crate::runtime::prelude::*;
 
@@ -97,6 +99,8 @@ pub struct Gemm {
     pub(super) epilogue: Epilogue,
     pub(super) offsets: Offsets,
     pub(super) scratch: Buffer<f32>,
+    /// The operands, rounded. Only a pipelined variant makes room for them.
+    pub(super) copies: OnceLock<Buffer<u8>>,
 }
 
 impl Gemm {

@@ -15,7 +15,9 @@ mod cpu;
 mod cuda;
 mod layer;
 pub mod reference;
+mod rounded;
 
+pub use cuda::CLASSES;
 pub use layer::{Gemm, Geometry, Parameters, Pass};
 
 use self::layer::Offsets;
@@ -67,6 +69,7 @@ impl Gemm {
             epilogue: Epilogue::default(),
             offsets: Offsets::new(geometry, y),
             scratch: device.zeros(0)?,
+            copies: Default::default(),
         };
         let scratch_len = if device.gpu().is_some() { cuda::scratch_len } else { cpu::scratch_len };
         op.scratch = device.zeros(scratch_len(&op))?;
@@ -89,6 +92,15 @@ impl Op for Gemm {
             _ => &CONV,
         };
         &family[self.pass as usize]
+    }
+
+    fn class(&self) -> &'static str {
+        cuda::class(self)
+    }
+
+    fn work(&self) -> Work {
+        let flops = self.y.models * self.y.tiles * TILE * self.geometry.flops();
+        Work::new(&[&[self.x.models][..], &cuda::sizes(self)].concat(), flops)
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

@@ -88,6 +88,10 @@ impl Op for Gram {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.weights.len(), self.matrix.len().isqrt()], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

@@ -68,6 +68,10 @@ impl Op for LenetStep {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.samples.total, self.batch], self.samples.total * cases::FLOPS)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

@@ -74,6 +74,12 @@ impl Op for LinearSweep {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        let heads = self.jobs.iter().map(|job| job.objective.models() * job.objective.loss.heads());
+        let sizes = [heads.sum(), self.samples.total, self.inputs.width];
+        Work::new(&sizes, 4 * sizes.iter().product::<usize>())
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

@@ -86,6 +86,10 @@ impl Op for LossOp {
         if self.objective.loss.code().is_some() { &METHOD_LOSS } else { &CROSS_ENTROPY }
     }
 
+    fn work(&self) -> Work {
+        Work::over(&self.logits)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.logits.models, self.batch.rows * self.objective.loss.heads() * 100);
     }

@@ -50,6 +50,12 @@ impl Op for MlpSweep {
         &INFO
     }
 
+    fn work(&self) -> Work {
+        let each = self.jobs.iter().map(|job| job.objective.models() * job.nets.multiply_adds());
+        let sizes = [self.models.len(), self.samples.total, self.batch];
+        Work::new(&sizes, 2 * self.samples.total * each.sum::<usize>())
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

@@ -141,20 +141,23 @@ fn without_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: Vec<u8>) -> Resul
     Ok(pixels.into_inner())
 }
 
+/// The FLOPs of one net on one row. Training also takes each layer's weight gradient, and for all
+/// but the first its input gradient.
+pub(super) fn flops(training: bool) -> usize {
+    let first = 2 * 3 * 28 * 28 * TAPS;
+    let rest = 2 * (3 * 10 * 10 * TAPS + HIDDEN * TAPS + 2 * HIDDEN);
+    if training { 2 * first + 3 * rest } else { first + rest }
+}
+
 /// One step of bracketing's sweep, or one batch's scores.
 pub fn cost(shapes: &Shapes, training: bool) -> Cost {
     let models = shapes.narrow_models();
-    // Training also takes each layer's weight gradient, and for all but the first its input
-    // gradient.
-    let first = 2 * 3 * 28 * 28 * TAPS;
-    let rest = 2 * (3 * 10 * 10 * TAPS + HIDDEN * TAPS + 2 * HIDDEN);
-    let flops = if training { 2 * first + 3 * rest } else { first + rest };
     // Adam reads and writes each parameter and both of its moments.
     let parameters: usize =
         Nets::layers(1).iter().map(|(units, inputs)| units * (inputs + 1)).sum();
     let state = models * parameters * if training { 24 } else { 4 };
     let bytes = shapes.batch * IMAGE.features() + state;
-    Cost::new(&[shapes.batch, models], shapes.batch * models * flops, bytes)
+    Cost::new(&[shapes.batch, models], shapes.batch * models * flops(training), bytes)
 }
 
 const ONE: CaseShape = CaseShape::ONE;

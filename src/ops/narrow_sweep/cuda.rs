@@ -1,10 +1,11 @@
 //! Launches `kernels/narrow_sweep.cu`.
 
 use super::layout::{Duos, Job, Model, NarrowSweep, Nets, PARAMETERS, Tables, Task};
-use crate::device::Gpu;
+use crate::device::{Gpu, ptx};
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
+    &CudaVariant::new("mma", "narrow_sweep_mma", mma),
     &CudaVariant::new("tiled", "narrow_sweep_tiled", block::<416, 78>),
     &CudaVariant::new("tensor-tf32", "narrow_sweep_tensor_tf32", block::<448, 106>)
         .at(Precision::Tf32),
@@ -15,11 +16,19 @@ pub(super) const VARIANTS: Variants = &[
 ];
 
 /// The kernel holds its shared memory to these kilobytes. Each launch sets the number of blocks.
+/// The split is the rows of a slice.
 fn block<const THREADS: u32, const KB: usize>(_: &NarrowSweep, _: &GpuInfo) -> Option<Grid> {
-    Some(Grid { shared_bytes: KB << 10, ..Grid::blocks(0, THREADS) })
+    Some(Grid { shared_bytes: KB << 10, split: SLICE_ROWS, ..Grid::blocks(0, THREADS) })
 }
 
-/// A thread block's share of a batch, until there are this many slices. Neither number depends on
+/// Only bytes are exact in bf16. With slices of 10 rows, the paper's 72 models and batch of 64 are 252
+/// blocks, which is one wave of the 264 that an H100 holds.
+fn mma(op: &NarrowSweep, info: &GpuInfo) -> Option<Grid> {
+    let takes = op.inputs.are_bytes() && ptx::build()?.arch >= 80;
+    block::<416, 97>(op, info).filter(|_| takes).map(|grid| Grid { split: 10, ..grid })
+}
+
+/// A thread block's least share of a batch, until there are this many slices. Neither number depends on
 /// the GPU or on the count of models, since they set the order of the sums.
 const SLICE_ROWS: usize = 8;
 const MOST_SLICES: usize = 16;
@@ -36,8 +45,8 @@ enum Role {
     Second,
 }
 
-fn slices(rows: usize) -> usize {
-    rows.div_ceil(SLICE_ROWS).min(MOST_SLICES)
+fn slices(rows: usize, each: usize) -> usize {
+    rows.div_ceil(each).min(MOST_SLICES)
 }
 
 pub(super) fn tables(device: &Device, gpu: &Gpu, op: &NarrowSweep) -> Result<Tables> {
@@ -93,7 +102,7 @@ pub(super) fn tables(device: &Device, gpu: &Gpu, op: &NarrowSweep) -> Result<Tab
     let upload = |nets: &[Args]| {
         Ok(Duos { nets: device.upload(&gpu.array_of(nets)?)?, count: nets.len() / 2 })
     };
-    let slices = if jobs.is_empty() { 0 } else { slices(line) };
+    let slices = if jobs.is_empty() { 0 } else { slices(line, SLICE_ROWS) };
     Ok(Tables {
         duos: upload(&duos)?,
         ahead: (!ahead.is_empty()).then(|| -> Result<_> { upload(&ahead) }).transpose()?,
@@ -111,7 +120,11 @@ pub(super) fn run(op: &NarrowSweep, launch: &Launch<'_>) -> Result<()> {
     };
     for (step, start) in (0..total).step_by(batch).enumerate() {
         let rows = batch.min(total - start);
-        let slices = if rates.is_some() { slices(rows) } else { rows.div_ceil(SCORED_SLICE_ROWS) };
+        let slices = if rates.is_some() {
+            slices(rows, launch.grid.split)
+        } else {
+            rows.div_ceil(SCORED_SLICE_ROWS)
+        };
         let queue = |entry: &str, grid: Grid, nets: &Buffer<u64>, scoring: bool| {
             let args = args! {
                 inputs: op.inputs.args(),

@@ -94,6 +94,12 @@ impl Op for NarrowSweep {
         if matches!(self.task, Task::Score(_)) { &SCORE } else { &TRAIN }
     }
 
+    fn work(&self) -> Work {
+        let nets = self.models.iter().map(|model| self.nets_of(model).len()).sum();
+        let each = cases::flops(matches!(self.task, Task::Train { .. }));
+        Work::new(&[nets, self.samples.total], nets * self.samples.total * each)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

@@ -101,6 +101,10 @@ impl Op for Readout {
         &READOUT
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.scores.models, self.scores.rows], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.scores.models, self.scores.rows * 8);
     }

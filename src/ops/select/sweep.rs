@@ -249,6 +249,10 @@ impl Op for ThresholdSweep {
     ///
     /// For each model the scratch has its counts at each index, and then the rows on which it ever
     /// fires.
+    fn work(&self) -> Work {
+        Work::new(&[self.pairs.len(), self.fired.predictions.rows], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         let predictions = &self.fired.predictions;
         let count = self.fired.thresholds.count;

@@ -117,6 +117,10 @@ impl Op for TopScores {
         &TOP_SCORES
     }
 
+    fn work(&self) -> Work {
+        Work::new(&[self.predictions.models, self.predictions.rows], 0)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu.launch(self, self.predictions.models, self.predictions.rows * 16);
     }
@@ -297,6 +301,10 @@ fn bisect(confidence: &[f32], list: &[f32], first: &mut [u32], inclusive: bool) 
 impl Op for FirstFire {
     fn info(&self) -> &'static OpInfo {
         &FIRST_FIRE
+    }
+
+    fn work(&self) -> Work {
+        Work::new(&[self.predictions.models, self.predictions.rows], 0)
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

@@ -1,0 +1,74 @@
+//! The rounded copies of a pass's operands, which the pipelined variants read.
+
+use super::cuda::{divisor, sizes};
+use super::layer::{Gemm, Pass};
+use crate::runtime::prelude::*;
+
+/// The bytes of a chunk, which is what `cp.async` moves.
+const CHUNK: usize = 16;
+
+/// `Source` in the kernel, and how many chunks it makes of so many elements each.
+fn weights(op: &Gemm, elements: usize) -> (Args, usize) {
+    let [lines, _, length] = sizes(op);
+    let (taps, area) = (op.geometry.taps(), op.geometry.window * op.geometry.window);
+    let (m_stride, k_stride, area) =
+        if op.pass == Pass::Forward { (taps, 1, 1) } else { (area, taps, area) };
+    let line_chunks = length.div_ceil(elements);
+    let chunks = op.x.models * lines * line_chunks;
+    let args = args! {
+        from: op.parameters.weights,
+        chunks: chunks as u64,
+        line_chunks,
+        lines,
+        length,
+        model_stride: op.wide_filters() * taps,
+        m_stride,
+        k_stride,
+        area: divisor(area),
+        is_gradient: false,
+    };
+    (args, chunks)
+}
+
+fn activations(tensor: &Tensor, is_gradient: bool, elements: usize) -> (Args, usize) {
+    let chunks = tensor.data.len() / elements;
+    (
+        args! { from: tensor.data, chunks: chunks as u64, of_weights: [0_u32; 9], is_gradient },
+        chunks,
+    )
+}
+
+fn operands(op: &Gemm, elements: usize) -> [(Args, usize); 2] {
+    let (x, dy) = (activations(&op.x, false, elements), activations(&op.y, true, elements));
+    match op.pass {
+        Pass::Forward => [weights(op, elements), x],
+        Pass::InputGradient => [weights(op, elements), dy],
+        Pass::WeightGradient => [dy, x],
+    }
+}
+
+/// Queues the copying, and extends the GEMM's argument by where the copies are.
+pub(super) fn copy_operands(op: &Gemm, launch: &Launch<'_>, base: Args) -> Result<Args> {
+    // Every precision shares the room, and tf32 needs the most.
+    let copies = match op.copies.get() {
+        Some(copies) => copies,
+        None => {
+            let chunks = 1 + operands(op, CHUNK / 4).iter().map(|own| own.1).sum::<usize>();
+            let made = launch.device.zeros(chunks * CHUNK)?;
+            op.copies.get_or_init(|| made)
+        }
+    };
+    let elements = CHUNK / if launch.precision == Precision::Tf32 { 4 } else { 2 };
+    let [(a, left), (b, right)] = operands(op, elements);
+    to_u32(left)?;
+    let entry = format!("gemm_round_{}", launch.precision.name());
+    // SAFETY: `Gemm::new` held the operands to the geometry, and the copies have room for both.
+    unsafe { launch.gpu.launch(&entry, Grid::covering(left + right), &args! { a, b, copies }) }?;
+    Ok(args! {
+        base,
+        ones: copies,
+        left: copies.view(CHUNK, left * CHUNK),
+        right: copies.view((1 + left) * CHUNK, right * CHUNK),
+        line_bytes: sizes(op)[2].div_ceil(elements) * CHUNK,
+    })
+}

@@ -1,0 +1,129 @@
+//! Places each layer's tensors in shared memory, and launches `kernels/resnet.cu`.
+
+use super::layout::{Resnet, ResnetInference, Tables};
+use crate::device::ptx;
+use crate::ops::gemm::Geometry;
+use crate::runtime::prelude::*;
+
+pub(super) const VARIANTS: Variants = &[
+    &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", GRID).at(Precision::Bf16),
+    &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", GRID).at(Precision::F16),
+];
+/// Each launch sets the blocks.
+const GRID: GridOf<ResnetInference> = |_, _| {
+    let grid = Grid { shared_bytes: 2 * HALF as usize + 128, ..Grid::blocks(0, 256) };
+    (ptx::build()?.arch >= 80).then_some(grid)
+};
+
+/// Shared memory has two halves of this many bytes, and each holds the largest tensor.
+const HALF: u32 = 32 << 10;
+/// A launch takes this many images, which keeps it short.
+const IMAGES: usize = 8192;
+/// The words of a square of 16 filters and 16 channels, with its nine taps.
+const SQUARE: usize = 9 * 128;
+
+kernel_struct! {
+    struct Planes { start: u32, channels: u32, side: u32 }
+}
+
+kernel_struct! {
+    /// `Conv` in the kernel, which says what each field is.
+    pub(super) struct Placed {
+        x: Planes, y: Planes, shortcut: Planes,
+        stride: u32, reciprocal: u32, weights: u32, bias: u32, first_square: u32,
+    }
+}
+
+impl Planes {
+    /// A square tensor of at most a half, with its channels in sixteens.
+    fn of(shape: Shape, start: u32) -> Option<Self> {
+        let bytes = 2 * shape.channels.next_multiple_of(16) * shape.pixels().next_multiple_of(8);
+        let fits = shape.height == shape.width && (start % HALF) as usize + bytes <= HALF as usize;
+        fits.then_some(Self { start, channels: shape.channels as u32, side: shape.width as u32 })
+    }
+}
+
+impl Placed {
+    fn squares(&self) -> u32 {
+        self.y.channels / 16 * self.x.channels.div_ceil(16)
+    }
+}
+
+/// A layer writes to the half that it does not read. One with a shortcut writes over that or, where
+/// it is smaller, behind its own input. `None` if the kernel cannot take the net.
+pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
+    let mut all = Vec::<Placed>::new();
+    let mut x = Planes::of(net.convs.first()?.geometry.input, 0).filter(|x| x.channels == 3)?;
+    for conv in &net.convs {
+        let Geometry { input, filters, window, padding, stride, bias } = conv.geometry;
+        let known = (window, padding, bias) == (3, 1, true) && [16, 32, 64].contains(&filters);
+        let follows = input == Shape::image(x.channels as usize, x.side as usize, x.side as usize);
+        let shortcut = if conv.has_shortcut { Some(all.last()?.x) } else { None };
+        let output = conv.geometry.output();
+        let start = match shortcut {
+            None => HALF - x.start / HALF * HALF,
+            Some(own) if own.channels as usize == filters && own.side == x.side => own.start,
+            // Its input must end where this starts, as it does if it too fits there.
+            Some(_) => Planes::of(input, x.start + HALF / 2)?.start,
+        };
+        let y = Planes::of(output, start).filter(|_| known && follows && stride <= 2)?;
+        let reaches = |own: Planes| {
+            let sides = stride == 1 && [own.side, own.side.div_ceil(2)].contains(&y.side);
+            sides && own.channels.is_multiple_of(16) && own.channels <= y.channels
+        };
+        if !shortcut.is_none_or(reaches) {
+            return None;
+        }
+        all.push(Placed {
+            x,
+            y,
+            shortcut: shortcut.unwrap_or(Planes { start: 0, channels: 0, side: 0 }),
+            stride: stride as u32,
+            reciprocal: (1_u32 << 16).div_ceil(y.side),
+            weights: conv.weights.try_into().ok()?,
+            bias: conv.bias.try_into().ok()?,
+            first_square: all.last().map_or(0, |last| last.first_square + last.squares()),
+        });
+        x = y;
+    }
+    Some(all)
+}
+
+pub(super) fn tables(device: &Device, convs: &[Placed]) -> Result<Tables> {
+    let squares = convs.iter().map(|conv| conv.squares() as usize).sum();
+    Ok(Tables {
+        convs: device.upload(convs)?.cast(),
+        squares,
+        packed: device.zeros(squares * SQUARE)?,
+    })
+}
+
+pub(super) fn run(op: &ResnetInference, launch: &Launch<'_>) -> Result<()> {
+    let ResnetInference { net, tables, samples, .. } = op;
+    let queue = |entry: &str, grid: Grid, first_row: usize| {
+        let args = args! {
+            inputs: op.inputs.args(),
+            samples: samples.buffer,
+            parameters: net.parameters,
+            convs: tables.convs,
+            packed: tables.packed,
+            scores: op.scores.data,
+            conv_count: net.convs.len(),
+            total: samples.total,
+            first_row,
+            outputs: net.head.map_or(0, |head| head.outputs),
+            head_weights: net.head.map_or(0, |head| head.weights),
+            head_bias: net.head.map_or(0, |head| head.bias),
+            scales: op.standardising().map(|own| own[0]),
+            shifts: op.standardising().map(|own| own[1]),
+        };
+        // SAFETY: the constructor held the parameters, the rows and the scores to their buffers,
+        // `plan` the tensors to shared memory, and `tables` made room for the weights.
+        unsafe { launch.gpu.launch(entry, grid, &args) }
+    };
+    queue(&launch.entry.replace("on_chip", "pack"), Grid::blocks(tables.squares, 9 * 32), 0)?;
+    (0..samples.total).step_by(IMAGES).try_for_each(|first| {
+        let blocks = IMAGES.min(samples.total - first);
+        queue(&launch.entry, Grid { blocks, ..launch.grid }, first)
+    })
+}
