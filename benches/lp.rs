@@ -1,5 +1,5 @@
 //! `cargo bench --bench lp [FILTER]`: our solver beside clarabel, both on one thread and to a gap of
-//! 1e-7, and ours again on ten times the rows. Before the timings it prints our objective,
+//! 1e-7, and ours again on ten and a hundred times the rows. Before the timings it prints our objective,
 //! iterations and peak memory. Every timed solve by clarabel must reach the same objective.
 
 #[path = "common/clarabel.rs"]
@@ -45,7 +45,7 @@ fn main() -> Result<()> {
     for (savings, shifted) in [("lp", false), ("lp-shifted", true)] {
         let mut group = criterion.benchmark_group(savings);
         group.sampling_mode(SamplingMode::Flat);
-        for rows in [4_000, 40_000] {
+        for rows in [4_000, 40_000, 400_000] {
             let case = LpCase::new(rows, shifted)?;
             let before = HELD.load(Relaxed);
             PEAK.store(before, Relaxed);

@@ -39,6 +39,9 @@ pub enum Error {
          fewer models or a smaller batch, or use the CPU."
     )]
     GpuMemory(String),
+    /// The caller asked for the work to stop.
+    #[error("the work was interrupted")]
+    Interrupted,
     /// Anything else.
     #[error("{0}")]
     Failed(String),
@@ -91,6 +94,8 @@ pub struct Refusal {
     fix: String,
     /// Other ways out, each with the caller who can take it.
     options: Vec<(Caller, String)>,
+    /// What else is wrong with the file.
+    others: Vec<Refusal>,
 }
 
 /// The result of parsing a file.
@@ -98,7 +103,17 @@ pub type Parsed<T> = std::result::Result<T, Refusal>;
 
 impl Refusal {
     pub fn new(problem: impl ToString, fix: impl ToString) -> Self {
-        Self { problem: problem.to_string(), fix: fix.to_string(), options: Vec::new() }
+        let (problem, fix) = (problem.to_string(), fix.to_string());
+        Self { problem, fix, options: Vec::new(), others: Vec::new() }
+    }
+
+    /// Fails with one message for all of these, if there are any.
+    pub fn all(refusals: impl IntoIterator<Item = Self>) -> Parsed<()> {
+        let mut all = refusals.into_iter().flat_map(|mut own| {
+            let others = std::mem::take(&mut own.others);
+            std::iter::once(own).chain(others)
+        });
+        all.next().map_or(Ok(()), |first| Err(Self { others: all.collect(), ..first }))
     }
 
     /// Refuses a file that was probably cut or corrupted on its way here.
@@ -125,10 +140,26 @@ impl Refusal {
 
     /// Names the file, and gives only the advice that `caller` can take.
     pub fn error_for(self, caller: Caller, path: &Path) -> Error {
+        const MOST_SHOWN: usize = 30;
+        if self.others.is_empty() {
+            return Error::file(path, &self.problem, self.advice(caller));
+        }
+        let count = 1 + self.others.len();
+        let shown = std::iter::once(&self).chain(&self.others).take(MOST_SHOWN);
+        let lines = shown.map(|own| format!("\n  - {}. {}", own.problem, own.advice(caller)));
+        let which = if count > MOST_SHOWN { "These are the first:" } else { "They are:" };
+        Error::file(
+            path,
+            format!("has {count} faults"),
+            which.to_owned() + &String::from_iter(lines),
+        )
+    }
+
+    fn advice(&self, caller: Caller) -> String {
         let options = self.options.iter().filter(|(reader, _)| *reader == caller);
         let options = options.map(|(_, option)| option).join(", or ");
         let link = if options.is_empty() { "" } else { ", or use " };
-        Error::file(path, self.problem, format!("{}{link}{options}.", self.fix))
+        format!("{}{link}{options}.", self.fix)
     }
 }
 

@@ -5,6 +5,8 @@
 //!
 //! - [`Engine::fit`] fits a certified [`Policy`] to a [`Table`].
 //! - [`Policy::load`] and [`Policy::decide`] apply one, and need no device.
+//! - [`Policy::audit`] and [`Policy::recalibrate`] keep one honest after it ships.
+//! - [`Engine::fit_cascade`] fits a cascade of sensors to a [`Frame`].
 //! - [`Engine::sweep`] trains a model and a loss of your own: see [`sweep`].
 //! - [`two_stage`] is the bracketing paper's learner, with its sample-size bounds.
 //!
@@ -26,6 +28,8 @@ mod cli;
 mod api;
 
 mod lab;
+
+mod monitoring;
 
 mod experiments;
 
@@ -51,16 +55,23 @@ mod runtime;
 
 mod device;
 
+mod betting;
 mod cache;
 mod error;
 mod progress;
 mod search;
 mod store;
 
-pub use api::{Engine, Fitted, Table, sweep};
+pub use api::{
+    Audit, CascadeOptions, Engine, Fitted, FittedCascade, ReadOptions, Sensor, Table, sweep,
+};
+pub use data::table::Frame;
 pub use error::{Error, Result};
-pub use experiments::fit::{FitOptions, LocalModel};
-pub use policy::{Certificate, Decision, Policy, Weights};
+pub use experiments::fit::{FitOptions, LocalModel, Prices};
+pub use monitoring::{AuditOptions, RecalibrateOptions};
+pub use policy::{Certificate, Decision, Policy, Score, Weights};
+pub use progress::show_progress;
+pub use report::audit::Verdict;
 pub use theory::two_stage;
 
 #[cfg(test)]

@@ -6,12 +6,22 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use indicatif::{DecimalBytes, HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{
+    DecimalBytes, HumanDuration, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle,
+};
 
 /// How often a log that is not a terminal gets a line.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 thread_local!(static KERNEL_SECONDS: Cell<f64> = const { Cell::new(0.0) });
+
+thread_local!(static IS_SHOWN: Cell<bool> = const { Cell::new(true) });
+
+/// Says whether the work that this thread asks for writes its progress on standard error, as it
+/// does at first.
+pub fn show_progress(shown: bool) {
+    IS_SHOWN.set(shown);
+}
 
 /// Notes the time of a profiled kernel, so that the rest of its stage counts as the host's.
 pub fn add_kernel_seconds(seconds: f64) {
@@ -20,7 +30,9 @@ pub fn add_kernel_seconds(seconds: f64) {
 
 /// Writes one line on standard error. If that is closed, the work goes on.
 pub fn note(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    if IS_SHOWN.get() {
+        let _ = writeln!(io::stderr(), "{text}");
+    }
 }
 
 /// A range on the timeline of Nsight Systems, until it is dropped. Without a profiler it does nothing.
@@ -102,7 +114,12 @@ impl Bar<'_> {
 
     fn styled(title: &str, length: u64, count: &str) -> Self {
         let template = format!("{{prefix}} {{wide_bar}} {count}, {{eta}} left");
-        let bar = ProgressBar::new(length)
+        let target = if IS_SHOWN.get() {
+            ProgressDrawTarget::stderr()
+        } else {
+            ProgressDrawTarget::hidden()
+        };
+        let bar = ProgressBar::with_draw_target(Some(length), target)
             .with_style(ProgressStyle::with_template(&template).expect("the template is fixed"))
             .with_prefix(title.to_owned())
             .with_finish(ProgressFinish::AndClear);

@@ -1,11 +1,15 @@
 //! A device to train on, and fitting a policy with it.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use super::table::Table;
 use crate::device::Choice;
 use crate::error::{Caller, Error, Result};
 use crate::experiments::fit::{self, FitOptions};
 use crate::policy::Policy;
 use crate::report::bracketing::Row;
+use crate::report::to_json;
 use crate::runtime::Context;
 
 /// A policy, and how it fared on test rows that played no part in making it.
@@ -20,6 +24,8 @@ pub struct Fitted {
     pub agreement: f64,
     /// What was skipped, merged or left out on the way.
     pub notes: Vec<String>,
+    /// All the results, as the command's `results.json` has them. [`Engine::certify`] leaves it empty.
+    pub json: String,
 }
 
 /// A device to train on. Progress goes to standard error.
@@ -50,7 +56,13 @@ impl Engine {
         let (policy, output) =
             fit::run(&self.context, &table.source(), options, self.threads, None)?;
         let Row { usage, agreement, .. } = output.report.body.results[0];
-        Ok(Fitted { policy, usage, agreement, notes: output.report.header.notes })
+        let json = to_json(&output.report)?;
+        Ok(Fitted { policy, usage, agreement, notes: output.report.header.notes, json })
+    }
+
+    /// Once another thread sets this flag, all training ends soon with [`Error::Interrupted`].
+    pub fn interrupt_on(&mut self, flag: Arc<AtomicBool>) {
+        self.context.interrupt = flag;
     }
 }
 
@@ -61,9 +73,9 @@ mod tests {
     #[test]
     fn a_bad_file_is_refused_with_no_advice_of_a_flag() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "id,a,y\nx,1,p\nz,2,q\n").unwrap();
+        std::fs::write(&file, "id,a,y\n1,1,p\n2,2,p\nz,2,q\n").unwrap();
         let refusal = Table::read(&file, "y", &[]).err().unwrap().to_string();
-        assert!(refusal.contains("row, or use \"id\" in `ignore` if"), "{refusal}");
+        assert!(refusal.contains("or \"id\" in `ignore` if"), "{refusal}");
         assert_eq!(Table::read(&file, "y", &["id"]).unwrap().columns(), ["a"]);
     }
 

@@ -17,7 +17,7 @@ use super::table::Table;
 use crate::bracketing::select::Family;
 use crate::bracketing::{HeldOutSearch, Shipped, Shipper, TrainedModels};
 use crate::error::{Error, Result};
-use crate::experiments::fit::{FitOptions, prepare};
+use crate::experiments::fit::{Demand, FitOptions, prepare};
 use crate::nn::{Architecture, Net};
 use crate::ops::batch::Sample;
 use crate::ops::host::Host;
@@ -161,6 +161,7 @@ impl Engine {
         schedule: &Schedule,
     ) -> Result<Vec<Trained>> {
         let Schedule { epochs, batch, rate, decay, seed } = *schedule;
+        table.check_plain()?;
         let table = &table.rows;
         model
             .check_layers(table.columns.len())
@@ -235,7 +236,16 @@ impl Engine {
             .map_err(|problem| Error::Usage(format!("no policy can be made: {problem}.")))?;
         let goal = &options.goal()?;
         let source = held_out.source();
-        let sets = source.split(goal.promise(options.target), None, options.seed)?;
+        held_out.check_plain()?;
+        if options.guard || options.prices.is_some() {
+            return Err(Error::Usage("only `fit` takes `guard` and `prices`.".into()));
+        }
+        let demand = Demand {
+            promise: goal.promise(options.target),
+            per_class: options.per_class,
+            percentages: None,
+        };
+        let sets = source.split(demand, options.seed)?;
         let shipper = Shipper {
             host: &Host::new(&self.context, self.threads)?,
             features: &source.features(training.scaling.clone(), false),
@@ -247,13 +257,19 @@ impl Engine {
         let validation = source.held_out(&[sets.train, sets.validation].concat());
         let validation = shipper.exact_scores(&validation, 0..models.len());
         let search = HeldOutSearch { trained: trained.clone(), validation };
-        let Shipped { policy, row, .. } =
+        let Shipped { mut policy, row, .. } =
             shipper.ship(&search.shortlist(goal, sets.calibration.len()), None)?.0.remove(0);
+        policy
+            .about
+            .certificate
+            .iter_mut()
+            .for_each(|own| own.by_group = held_out.rows.groups.is_some());
         Ok(Fitted {
             policy,
             usage: row.usage,
             agreement: row.agreement,
             notes: held_out.rows.notes.clone(),
+            json: String::new(),
         })
     }
 }

@@ -4,12 +4,28 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::data::table::{self, Dialect, Labelled, Wanted};
+use crate::data::table::{self, Dialect, Frame, Labelled, Missing, Origin, Wanted};
 use crate::error::{Caller, Error, Result};
 use crate::experiments::fit::Source;
 use crate::policy::MOST_CLASSES;
 
-/// Rows of numbers, each with the big model's answer.
+/// How to read a table. Start from the default, and set what differs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The columns that are no features.
+    pub ignore: Vec<String>,
+    /// The columns that hold categories, whatever they look like.
+    pub categorical: Vec<String>,
+    /// Rows that share this column's value stay on one side of every split.
+    pub group: Option<String>,
+    /// Whether a missing value is an error. By default a policy learns to fill it.
+    pub refuse_missing: bool,
+    /// The sheet of a workbook that has several.
+    pub sheet: Option<String>,
+}
+
+/// Rows of features, each with the big model's answer.
 pub struct Table {
     path: PathBuf,
     wanted: Wanted,
@@ -23,10 +39,53 @@ impl Table {
     /// If the file cannot be read, or has a bad cell or row. The message says where.
     pub fn read(path: impl AsRef<Path>, label: &str, ignore: &[&str]) -> Result<Self> {
         let ignore = ignore.iter().map(|&name| name.into()).collect();
-        let path = path.as_ref().to_owned();
-        let wanted = Wanted { label: label.into(), ignore, ..Wanted::default() };
-        let dialect = Dialect { caller: Caller::Rust, ..Dialect::default() };
-        Ok(Self { rows: table::load(&path, &dialect, &wanted)?, path, wanted })
+        Self::read_with(path, label, &ReadOptions { ignore, ..ReadOptions::default() })
+    }
+
+    /// The same with more options.
+    ///
+    /// # Errors
+    /// As for [`Self::read`].
+    pub fn read_with(path: impl AsRef<Path>, label: &str, options: &ReadOptions) -> Result<Self> {
+        Self::load(Origin::Path(path.as_ref()), label, options, Vec::new())
+    }
+
+    /// Reads columns in memory as it would a file's.
+    ///
+    /// # Errors
+    /// As for [`Self::read`].
+    pub fn from_frame(frame: &Frame, label: &str, options: &ReadOptions) -> Result<Self> {
+        Self::load(Origin::Frame(frame), label, options, Vec::new())
+    }
+
+    pub(super) fn load(
+        origin: Origin<'_>,
+        label: &str,
+        options: &ReadOptions,
+        only: Vec<String>,
+    ) -> Result<Self> {
+        let ReadOptions { ignore, categorical, group, refuse_missing, sheet } = options.clone();
+        let wanted = Wanted { label: label.into(), truth: None, group, ignore, categorical, only };
+        let missing = refuse_missing.then_some(Missing::Refuse);
+        let dialect = Dialect { caller: Caller::Rust, missing, sheet, ..Dialect::default() };
+        Ok(Self {
+            rows: table::load(origin, &dialect, &wanted)?,
+            path: origin.path().into(),
+            wanted,
+        })
+    }
+
+    /// A net of the caller's own takes the columns as they are.
+    pub(super) fn check_plain(&self) -> Result<()> {
+        if self.rows.categories.is_empty() {
+            return Ok(());
+        }
+        let fix = "Encode them as numbers, leave those columns out, or use `fit`.";
+        Err(Error::file(
+            &self.path,
+            "has categories or missing values, which only `fit` takes",
+            fix,
+        ))
     }
 
     /// Makes a table from memory. `values` go row by row, and `answers` has one for each row.
@@ -89,7 +148,8 @@ impl Table {
         &self.rows.classes
     }
 
-    /// Each row's values, and its class.
+    /// Each row's values, and its class. A missing value is NaN. A category has a code among all
+    /// of the table's, which is not the policy's if its training rows lacked one of them.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (&[f32], usize)> {
         self.rows
             .values

@@ -12,6 +12,8 @@ pub struct Budget {
     pub bytes: Option<usize>,
     /// It is set if the user chose.
     pub weights: Option<Weights>,
+    /// The bytes that an encoding and a guard take of it.
+    pub overhead: usize,
 }
 
 impl Budget {
@@ -26,8 +28,10 @@ impl Budget {
 
     /// Each bound that a size breaks: its unit, the bound, and the size.
     fn broken(self, size: Footprint) -> impl Iterator<Item = (&'static str, usize, usize)> {
-        let all =
-            [("parameters", self.parameters, size.parameters), ("bytes", self.bytes, size.bytes)];
+        let all = [
+            ("parameters", self.parameters, size.parameters),
+            ("bytes", self.bytes, size.bytes + self.overhead),
+        ];
         all.into_iter()
             .filter_map(|(unit, most, own)| Some((unit, most.filter(|&m| own > m)?, own)))
     }

@@ -18,11 +18,16 @@ pub enum Local {
     Mlp([usize; 2]),
     /// It takes images of this shape.
     NarrowLenet(Shape),
+    /// The same size, spent on three 3x3 convolutions and no hidden linear layer.
+    ThreeConvolutions(Shape),
 }
 
 impl Local {
     fn input(self, width: usize) -> Shape {
-        if let Self::NarrowLenet(image) = self { image } else { Shape::flat(width) }
+        match self {
+            Self::NarrowLenet(image) | Self::ThreeConvolutions(image) => image,
+            Self::Linear | Self::Mlp(_) => Shape::flat(width),
+        }
     }
 
     fn nets(self, loss: Loss) -> usize {
@@ -36,6 +41,9 @@ impl Local {
             Self::Mlp([only, 0]) => Layer::hidden(&[only]),
             Self::Mlp(widths) => Layer::hidden(&widths),
             Self::NarrowLenet(_) => Layer::NARROW_LENET_BODY.into(),
+            Self::ThreeConvolutions(_) => [6, 10, 9]
+                .map(|filters| [Layer::Conv { filters, window: 3 }, Layer::ReluPool])
+                .concat(),
         };
         if self == Self::Linear || matches!(loss, Loss::CrossEntropy(_)) {
             layers.push(Layer::Linear { outputs: heads });
@@ -79,9 +87,10 @@ impl Local {
     ) -> Footprint {
         let plan = (method.plan)(grids, classes);
         let width = scaling.centre.len();
-        let architecture = self.architecture(plan.loss, width);
+        let local = (method.local)(self);
+        let architecture = local.architecture(plan.loss, width);
         let nets = vec![vec![0.0; architecture.parameter_count()]; architecture.nets];
-        let model = Model { weights, ..self.shipped(&plan, width, nets) };
+        let model = Model { weights, ..local.shipped(&plan, width, nets) };
         let count = if plan.family == Family::Brackets { classes } else { 1 };
         Footprint::of(scaling, std::iter::repeat_n((&model, plan.members[0].rule), count))
     }

@@ -12,12 +12,15 @@ pub struct Method {
     pub name: &'static str,
     pub help: &'static str,
     pub role: Role,
+    pub offered: Offered,
     /// Whether it takes more than two classes.
     pub many_classes: bool,
     /// The stream of the seed that draws its initial weights. Never reuse a number.
     pub(super) stream: u64,
     /// Its loss, and each model's knob and score rule, for so many classes.
     pub(super) plan: fn(Grids, usize) -> Plan,
+    /// Its kind of model, given the kind that the others have.
+    pub(super) local: fn(Local) -> Local,
     pub(super) start: Start,
     /// Its own rounds or stages. Without any, it shares one run of epochs with the other methods.
     pub(super) train: Option<Rounds>,
@@ -40,6 +43,15 @@ pub enum Role {
     Rival,
     /// It is not in the paper's tables.
     Added,
+}
+
+/// When a method runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offered {
+    ByDefault,
+    IfAsked,
+    /// Only if it is asked for on CIFAR-10, where it has rows and a schedule of its own.
+    OnCifar,
 }
 
 /// Where a method's weights start.

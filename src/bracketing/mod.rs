@@ -11,13 +11,15 @@ pub mod select;
 mod ship;
 mod shortlist;
 mod sweep;
+mod thresholds;
 mod train;
 
 pub use budget::Budget;
 pub use local::Local;
-pub use method::{Method, Role};
+pub use method::{Method, Offered, Role};
 pub use pipeline::{Outcome, Pipeline, Protocol, Task};
 pub use plan::Grids;
 pub use ship::{Features, Group, HeldOut, RawRows, Shipped, Shipper};
 pub use shortlist::{Goal, HeldOutSearch, TrainedModels};
 pub use sweep::SweepConfig;
+pub use thresholds::Thresholds;

@@ -8,9 +8,11 @@ use crate::error::Result;
 use crate::ops::batch;
 use crate::ops::host::Host;
 use crate::policy::{
-    About, Certificate, Model, Policy, RowScorer, Rule, Scaling, ThresholdedModel,
+    About, Certificate, Model, Policy, Preprocessing, RowScorer, Rule, Scaling, ThresholdedModel,
+    Usage,
 };
 use crate::report::bracketing::{Chosen, Curve, Diverged, Figures, Part, Row, Settings, ratio};
+use crate::report::classes::ClassFigures;
 use crate::runtime::Context;
 
 /// Rows as a user would give them to a policy, one after another.
@@ -43,6 +45,8 @@ pub struct Features<'a> {
     pub channels_last: bool,
     /// The rows that a [`HeldOut`] numbers.
     pub raw: RawRows<'a>,
+    /// Whether each of them is deferred before any model sees it. If it is empty, none is.
+    pub withheld: &'a [bool],
 }
 
 impl<'a> Features<'a> {
@@ -60,6 +64,7 @@ impl<'a> Features<'a> {
             scaling,
             channels_last: false,
             raw: RawRows::Bytes(pixels),
+            withheld: &[],
         }
     }
 }
@@ -160,13 +165,15 @@ impl Shipper<'_> {
         let Self { goal, group, .. } = self;
         let (chosen, certificates): (Vec<_>, Vec<_>) = if goal.is_certified() {
             let calibration = self.exact_scores(&group.calibration, picked(choices));
-            let certify = |&target: &f64| match goal.promise(target)?.certify(choices, &calibration)
-            {
-                Some((choice, certificate)) => Some((choice, Some(certificate))),
-                None => {
-                    Some((Choice::always_defer(shortlist.validation_rows, choices.len()), None))
-                }
-            };
+            let classes = if goal.per_class { group.classes.len() } else { 0 };
+            let certify =
+                |&target: &f64| match goal.promise(target)?.certify(choices, &calibration, classes)
+                {
+                    Some((choice, certificate)) => Some((choice, Some(certificate))),
+                    None => {
+                        Some((Choice::always_defer(shortlist.validation_rows, choices.len()), None))
+                    }
+                };
             goal.targets.iter().filter_map(certify).unzip()
         } else {
             choices.iter().map(|choice| (choice.clone(), None)).unzip()
@@ -185,8 +192,10 @@ impl Shipper<'_> {
         let mut all = Vec::new();
         for ((&target, choice), certificate) in goal.targets.iter().zip(&chosen).zip(certificates) {
             let picks = &choice.candidate.picks;
-            let policy = self.policy(choice, target, certificate)?;
+            let mut policy = self.policy(choice, target, certificate)?;
             let decisions = test.decide(&choice.candidate);
+            let share = Tally::of(&decisions, &test.cloud).usage();
+            policy.about.usage = (test.rows() > 0).then_some(Usage { share, rows: test.rows() });
             let row = Row {
                 equal_usage: curve.usage_at(target),
                 ..self.row(choice, target, &policy, &decisions)
@@ -211,6 +220,9 @@ impl Shipper<'_> {
             let mut scores = Vec::with_capacity(rows.len() * used.len());
             for &row in rows {
                 features.raw.read(row, &mut raw);
+                if features.withheld.get(row as usize) == Some(&true) {
+                    raw.fill(f32::NAN);
+                }
                 scorer.load(&features.scaling, &raw);
                 scores.extend(
                     used.iter().map(|(number, model)| scorer.score(model, trained.rules[*number])),
@@ -243,6 +255,7 @@ impl Shipper<'_> {
         let policy = Policy {
             columns: self.features.columns.clone(),
             classes: self.group.classes.clone(),
+            preprocessing: Preprocessing::default(),
             scaling: self.features.scaling.clone(),
             rule: Rule::Models(models.collect()),
             about: About {
@@ -250,6 +263,7 @@ impl Shipper<'_> {
                 source: self.features.source.clone(),
                 target: Some(target),
                 certificate,
+                usage: None,
                 settings: self.group.settings.clone(),
             },
         };
@@ -267,6 +281,8 @@ impl Shipper<'_> {
             target,
             usage: tally.usage(),
             agreement: tally.agreement(),
+            local_agreement: ratio((tally.local - tally.wrong) as f64, tally.local as f64),
+            per_class: ClassFigures::of(&self.group.classes, decisions, &self.group.test.cloud),
             accuracy: self.group.test.accuracy(decisions),
             rol: ratio(1.0, tally.usage()),
             // The gain is null until there are rivals to set beside it.

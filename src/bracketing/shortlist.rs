@@ -15,6 +15,8 @@ pub struct Goal {
     pub targets: Vec<f64>,
     pub select: Select,
     pub delta: f64,
+    /// Whether a certificate is for each class too.
+    pub per_class: bool,
 }
 
 impl Goal {
@@ -110,7 +112,7 @@ pub struct HeldOutSearch {
 }
 
 impl HeldOutSearch {
-    fn best(&self, scores: &ScoreTable, targets: &[f64]) -> Vec<Choice> {
+    pub(super) fn best(&self, scores: &ScoreTable, targets: &[f64]) -> Vec<Choice> {
         select::best_by_price(self.trained.for_selection(), [scores; 2], targets)
     }
 

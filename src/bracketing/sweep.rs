@@ -4,6 +4,7 @@ use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 
 use super::local::Local;
+use super::method::Method;
 use super::plan::{Grids, Plan};
 use super::shortlist::TrainedModels;
 use crate::device::Device;
@@ -124,12 +125,13 @@ impl MethodSweep {
     /// random, in a way that does not depend on which other methods and groups run.
     pub fn new(
         setup: &Setup<'_>,
-        method: &'static str,
-        plan: Plan,
+        method: &Method,
         random: impl Fn(u64) -> ChaCha8Rng,
         plain: Option<&[Vec<f32>]>,
     ) -> Result<Self> {
-        let &Setup { context: Context { device, .. }, rows, local, .. } = setup;
+        let &Setup { context: Context { device, .. }, rows, .. } = setup;
+        let local = (method.local)(setup.local);
+        let plan = (method.plan)(setup.config.grids, setup.classes);
         let architecture = local.architecture(plan.loss, rows.inputs.width);
         let mut nets = Vec::new();
         for (group, &seed) in setup.seeds.iter().enumerate() {
@@ -143,7 +145,7 @@ impl MethodSweep {
             plan.members.iter().map(|member| member.knob).collect_vec().repeat(setup.seeds.len());
         let objective = Objective::new(device, plan.loss, &knobs, rows.listed.total)?;
         let sweep = Sweep::new(Net::new(device, &architecture, &nets)?, objective);
-        Ok(Self { method, plan, sweep, local, diverged: vec![0.0; knobs.len()] })
+        Ok(Self { method: method.name, plan, sweep, local, diverged: vec![0.0; knobs.len()] })
     }
 
     fn epochs_of(&self, group: usize) -> &[f32] {

@@ -15,8 +15,7 @@ fn start(setup: &Setup<'_>, method: &Method, plain: Option<&[Vec<f32>]>) -> Resu
         random.set_stream(method.stream);
         random
     };
-    let plan = (method.plan)(setup.config.grids, setup.classes);
-    MethodSweep::new(setup, method.name, plan, random, plain.filter(|_| method.starts_warm(setup)))
+    MethodSweep::new(setup, method, random, plain.filter(|_| method.starts_warm(setup)))
 }
 
 /// Returns the methods' sweeps in the order asked for.

@@ -26,7 +26,7 @@ const BATCH: usize = 256;
 /// What rounding in f32 may add to a loss.
 const NOISE: f64 = 1e-6;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
 pub struct Convergence {
     pub steps: usize,
     pub converged: bool,

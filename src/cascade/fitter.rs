@@ -17,7 +17,8 @@ pub struct Fitter<'a> {
     method: Method,
     /// One for all the gates. But `lp-stagewise` has one for each, and `myopic` needs none.
     bases: Vec<Basis>,
-    seed: u64,
+    /// It draws the starts of `alternating`.
+    pub seed: u64,
     pub most_iterations: usize,
 }
 
@@ -56,7 +57,8 @@ impl<'a> Fitter<'a> {
         Ok(Self { host, training, method, bases, seed, most_iterations: lp::MOST_ITERATIONS })
     }
 
-    pub fn fit(&self, knob: f64) -> Result<Fit> {
+    /// `near` are the gates of a neighbouring knob, from which a large program may start.
+    pub fn fit(&self, knob: f64, near: Option<&[Gate]>) -> Result<Fit> {
         let &Self { host, training, .. } = self;
         let stages = training.stages.len();
         let risks = &training.risks(knob);
@@ -67,29 +69,42 @@ impl<'a> Fitter<'a> {
                 let weights = alternating::fit(host, &self.bases[0], risks, self.seed)?;
                 return unsolved(training.weighted(&weights));
             }
-            Method::LpStagewise => return self.stagewise(risks),
+            Method::LpStagewise => return self.stagewise(risks, near),
             Method::Lp => {
                 let costs: f64 = training.stages.iter().map(|stage| stage.cost).sum();
                 program::paper(risks, stages, knob * costs)
             }
             Method::LpShifted | Method::LpConfidence => program::shifted(risks, stages),
         };
-        let solved = self.solve(None, savings)?;
+        let solved = self.solve(None, savings, near)?;
         let gates =
             solved.solution.optimum.as_ref().map(|optimum| training.weighted(&optimum.weights));
         Ok(Fit { gates, programs: vec![solved] })
     }
 
-    fn solve(&self, gate: Option<usize>, savings: Savings) -> Result<Solved> {
+    fn solve(
+        &self,
+        gate: Option<usize>,
+        savings: Savings,
+        near: Option<&[Gate]>,
+    ) -> Result<Solved> {
         let started = Instant::now();
+        let basis = &self.bases[gate.unwrap_or(0)];
+        let weights = |(Gate { linear, confidence }, features): (&Gate, &Vec<usize>)| {
+            let all = [&[linear.bias], &linear.weights[..], &[*confidence]].concat();
+            all[..features.len()].to_vec()
+        };
+        let start = near.map(|all| {
+            Vec::from_iter(all[gate.unwrap_or(0)..].iter().zip(&basis.features.gates).map(weights))
+        });
         let solution =
-            lp::solve(self.host, &self.bases[gate.unwrap_or(0)], &savings, self.most_iterations)?;
+            lp::solve(self.host, basis, &savings, self.most_iterations, start.as_deref())?;
         Ok(Solved { gate, savings, solution, seconds: started.elapsed().as_secs_f64() })
     }
 
     /// From the last gate back, each is the shifted program of two stages: stopping there, against
     /// what the later gates will make of the row. That program is consistent; the joint one may not be.
-    fn stagewise(&self, risks: &[f64]) -> Result<Fit> {
+    fn stagewise(&self, risks: &[f64], near: Option<&[Gate]>) -> Result<Fit> {
         let stages = self.training.stages.len();
         let mut ahead = Vec::from_iter(risks.chunks(stages).map(|risks| risks[stages - 1]));
         let mut programs = Vec::new();
@@ -97,7 +112,8 @@ impl<'a> Fitter<'a> {
         for (gate, Basis { features, .. }) in self.bases.iter().enumerate().rev() {
             let choices =
                 risks.chunks(stages).zip(&ahead).flat_map(|(risks, &ahead)| [risks[gate], ahead]);
-            let solved = self.solve(Some(gate), program::shifted(&Vec::from_iter(choices), 2))?;
+            let solved =
+                self.solve(Some(gate), program::shifted(&Vec::from_iter(choices), 2), near)?;
             let own = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
             programs.push(solved);
             let Some(own) = own else { return Ok(Fit { gates: None, programs }) };

@@ -2,6 +2,7 @@
 //! After each, a frozen classifier is ready to answer, and a gate says whether to buy the next.
 
 mod alternating;
+mod certify;
 mod classifier;
 mod curvature;
 mod feature;
@@ -12,10 +13,13 @@ mod method;
 mod myopic;
 mod pipeline;
 mod program;
+mod resume;
 #[cfg(test)]
 mod tests;
 mod training;
 
+pub use certify::certify;
 pub use feature::Sensor;
 pub use method::Method;
-pub use pipeline::{Pipeline, Swept};
+pub use pipeline::{Outcome, Pipeline, Swept};
+pub use resume::Resume;

@@ -70,7 +70,11 @@ fn on_landsat(rows: usize, costs: &[f64], test: impl FnOnce(&Host<'_>, &Table, &
     let sensors = Vec::from_iter(
         sensors.map(|(columns, &cost)| Sensor { cost, ..Sensor::of_unit_cost(columns) }),
     );
-    test(host, &table, &Training::new(host, &Progress::start(), &table, &sensors).unwrap());
+    test(
+        host,
+        &table,
+        &Training::new(host, &Progress::start(), &table, &sensors, Default::default()).unwrap(),
+    );
 }
 
 /// Each row's decision. Only the bands before `known(row)` are numbers.
@@ -99,7 +103,7 @@ fn each_program_on_landsat_has_clarabels_objective() {
             (Method::LpStagewise, 0.05),
         ] {
             let fitter = Fitter::new(host, training, method, 0).unwrap();
-            let fit = fitter.fit(alpha).unwrap();
+            let fit = fitter.fit(alpha, None).unwrap();
             assert_eq!(fit.programs.len(), if method == Method::LpStagewise { 3 } else { 1 });
             for solved in &fit.programs {
                 // Where stopping is better for every row, the optimum is 0.
@@ -156,7 +160,7 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
             // A program minimises only a bound on the risk, so a later fixed stage may beat it.
             let rivals = if method.is_program() { 0..1 } else { 0..3 };
             let fixed = rivals.map(|stage| risk(&training.fixed(stage))).fold(1.0, f64::min);
-            let fit = Fitter::new(host, training, method, 0).unwrap().fit(alpha).unwrap();
+            let fit = Fitter::new(host, training, method, 0).unwrap().fit(alpha, None).unwrap();
             let gates = fit.gates.unwrap();
             assert!(risk(&gates) < fixed, "{method:?}: {} against {fixed}", risk(&gates));
             let all = decisions(training, &gates, table, |_| 4);

@@ -5,10 +5,11 @@ use std::ops::Range;
 use super::classifier::{self, Convergence};
 use super::feature::{Feature, Sensor, standardising};
 use super::lp::{Features, dot};
+use super::resume::Resume;
 use crate::data::table::Table;
 use crate::error::Result;
 use crate::ops::host::Host;
-use crate::policy::{About, Cascade, Gate, Linear, Policy, Rule, Scaling, Stage};
+use crate::policy::{Cascade, Gate, Linear, Policy, Rule, Scaling, Stage};
 use crate::progress::Progress;
 use crate::report::hull::Point;
 
@@ -47,6 +48,7 @@ impl<'a> Training<'a> {
         progress: &Progress,
         table: &'a Table,
         sensors: &[Sensor],
+        resume: Resume<'_>,
     ) -> Result<Self> {
         let mut bar = progress.stage("classifiers", "Training the classifiers", sensors.len());
         let mut features = Vec::new();
@@ -54,7 +56,10 @@ impl<'a> Training<'a> {
         let mut convergence = Vec::new();
         for Sensor { name, columns, cost } in sensors.iter().cloned() {
             features.extend(standardising(table, &columns));
-            let (classifier, outcome) = classifier::fit(host, table, &features)?;
+            let (classifier, outcome) = resume
+                .or(&format!("classifier {}", stages.len()), || {
+                    classifier::fit(host, table, &features)
+                })?;
             stages.push(Stage { sensor: name, columns, cost, classifier, gate: None });
             convergence.push(outcome);
             bar.advance(1);
@@ -88,7 +93,8 @@ impl<'a> Training<'a> {
         stages.iter_mut().zip(gates).for_each(|(stage, gate)| stage.gate = Some(gate.clone()));
         let [columns, classes] = [width, stages[0].classifier.len().max(2)].map(Policy::numbered);
         let rule = Rule::Cascade(Cascade { stages });
-        Policy { columns, classes, scaling, rule, about: About::default() }.validated()
+        let (preprocessing, about) = Default::default();
+        Policy { columns, classes, preprocessing, scaling, rule, about }.validated()
     }
 
     /// The budget and the error of the policy with these gates.
@@ -115,6 +121,36 @@ impl<'a> Training<'a> {
             budget: if most > 0.0 { spent / rows / most } else { 0.0 },
             error: wrong / rows,
         })
+    }
+
+    /// The budget and the error of these gates on the training rows, from the answers that are known.
+    pub fn measure_own(&self, host: &Host<'_>, gates: &[Gate]) -> Point {
+        const CHUNK: usize = 256;
+        let stop = |(row, answers): (usize, &Vec<Answer>)| {
+            let goes_on = |(Gate { linear, confidence }, answer): &(&Gate, &Answer)| {
+                let terms = linear.weights.iter().zip(&self.features);
+                let sum: f64 =
+                    terms.map(|(weight, feature)| weight * feature.of(self.table.row(row))).sum();
+                sum + linear.bias + confidence * answer.confidence > 0.0
+            };
+            let stage = gates.iter().zip(answers).take_while(goes_on).count();
+            (self.stages[1..=stage].iter().map(|own| own.cost).sum::<f64>(), answers[stage].wrong)
+        };
+        let chunks = self.answers.chunks(CHUNK).zip((0..).step_by(CHUNK));
+        let stops = host.map(chunks, CHUNK * self.features.len(), |(rows, first)| {
+            Vec::from_iter((first..).zip(rows).map(stop))
+        });
+        let stops = stops.concat();
+        let (rows, most) =
+            (stops.len() as f64, self.stages[1..].iter().map(|own| own.cost).sum::<f64>());
+        Point {
+            budget: if most > 0.0 {
+                stops.iter().map(|own| own.0).sum::<f64>() / rows / most
+            } else {
+                0.0
+            },
+            error: stops.iter().filter(|own| own.1).count() as f64 / rows,
+        }
     }
 
     /// The gates that stop every row at this stage.

@@ -19,7 +19,12 @@ pub(super) struct BudgetFlags {
 
 impl BudgetFlags {
     pub fn budget(&self) -> Budget {
-        Budget { parameters: self.max_parameters, bytes: self.max_bytes, weights: self.weights }
+        Budget {
+            parameters: self.max_parameters,
+            bytes: self.max_bytes,
+            weights: self.weights,
+            overhead: 0,
+        }
     }
 
     /// Each flag, and whether it was given.

@@ -11,7 +11,7 @@ use crate::device::Choice;
 use crate::error::{Caller, Error, Result};
 use crate::experiments::Output;
 use crate::progress::note;
-use crate::report::{Results, to_json};
+use crate::report::{Results, headed, to_json};
 use crate::runtime::{Context, Pin, Precision};
 
 #[derive(clap::Args)]
@@ -94,7 +94,7 @@ impl Common {
         files.push(("report.html".into(), document.html().into()));
         let saved = out.write(&to_json(&report)?, &files);
         if self.json {
-            report.header.notes.iter().for_each(|text| note(format_args!("Note: {text}")));
+            report.header.notes.iter().for_each(|text| note(headed(text)));
         }
         if let Ok(path) = &saved {
             note(format_args!("Results are in {}, with report.html beside it", path.display()));

@@ -1,26 +1,33 @@
 //! `engine export`
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
 
-use super::common::Common;
-use crate::error::Result;
+use super::common::{Common, printed, refuse};
+use crate::error::{Error, Result};
 use crate::policy::{HeaderOptions, Policy, Prefix};
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION};
+use crate::store::write_atomically;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Language {
     /// One C99 header, with no allocation and no dependency
     C,
+    /// A model in standard ONNX operators, from `x` to `decision`
+    Onnx,
 }
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// A policy.safetensors
     policy: PathBuf,
-    /// What to write on standard output
+    /// What to write
     #[arg(long, default_value = "c")]
     to: Language,
+    /// Write it to this file, and not on standard output
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// What every name in the header starts with, so that a program can hold several policies
     #[arg(long, default_value = "policy")]
     prefix: Prefix,
@@ -31,10 +38,46 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let policy = Policy::load(&args.policy)?;
-    let options = HeaderOptions { prefix: args.prefix.clone(), without_names: args.no_names };
-    let header = match args.to {
-        Language::C => policy.to_c_with(&options),
+    let same_file = |out: &PathBuf| {
+        out.canonicalize().is_ok_and(|out| args.policy.canonicalize().is_ok_and(|own| own == out))
     };
+    if args.out.as_ref().is_some_and(same_file) {
+        return Err(Error::Usage("--out names the policy itself. Choose another file.".into()));
+    }
+    match args.to {
+        Language::C => c_header(&policy, args, common),
+        Language::Onnx => onnx_model(&policy, args, common),
+    }
+}
+
+fn save(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_atomically(path, bytes, "Choose a file that can be written, on a disk with room.")
+}
+
+fn onnx_model(policy: &Policy, args: &Args, common: &Common) -> Result<()> {
+    refuse(
+        "--to onnx",
+        [("--prefix", args.prefix != Prefix::default()), ("--no-names", args.no_names)],
+    )?;
+    let model = policy.to_onnx();
+    match &args.out {
+        Some(path) => {
+            save(path, &model)?;
+            let json =
+                serde_json::json!({"format": FORMAT, "version": VERSION, "bytes": model.len()});
+            common.print(&json, String::new)
+        }
+        None if common.json || io::stdout().is_terminal() => Err(Error::Usage(
+            "an ONNX model is binary. Give --out policy.onnx, or send it to a file without --json."
+                .into(),
+        )),
+        None => printed(io::stdout().write_all(&model).and_then(|()| io::stdout().flush())),
+    }
+}
+
+fn c_header(policy: &Policy, args: &Args, common: &Common) -> Result<()> {
+    let options = HeaderOptions { prefix: args.prefix.clone(), without_names: args.no_names };
+    let header = policy.to_c_with(&options);
     let size = policy.footprint();
     let json = serde_json::json!({
         "format": FORMAT,
@@ -54,5 +97,6 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
          multiply-adds for a row.{names}",
         size.bytes, header.stack_bytes, size.multiply_adds
     ));
-    common.print(&json, || header.text)
+    args.out.iter().try_for_each(|path| save(path, header.text.as_bytes()))?;
+    common.print(&json, || if args.out.is_some() { String::new() } else { header.text })
 }

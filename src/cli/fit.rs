@@ -8,14 +8,14 @@ use super::common::{Common, refuse};
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
 use super::values::{
-    delta_for, parse_delta, parse_rate, parse_split, parse_target, parse_width, up_to,
+    delta_for, parse_delta, parse_price, parse_rate, parse_split, parse_target, parse_width, up_to,
 };
 use crate::bracketing::Method;
 use crate::bracketing::select::Select;
-use crate::data::table::{self, Wanted};
+use crate::data::table::{self, Origin, Wanted};
 use crate::error::{Caller, Error, Result};
 use crate::experiments::Output;
-use crate::experiments::fit::{self, FitOptions, LocalModel, Source};
+use crate::experiments::fit::{self, FitOptions, LocalModel, Prices, Source};
 use crate::policy::{Policy, Weights};
 use crate::progress::Bar;
 use crate::report::Results;
@@ -24,11 +24,17 @@ use crate::train::Checkpoints;
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
 pub(super) struct Shared {
-    /// CSV or TSV, perhaps gzipped; npy or npz; or - for standard input
+    /// CSV or TSV, perhaps gzipped; Parquet, xlsx, npy or npz; or - for standard input
     pub table: PathBuf,
     /// The column with the answers to learn: for `fit`, the big model's
     #[arg(long, value_name = "COLUMN")]
     pub label: String,
+    /// Columns of numeric codes to treat as categories; columns of text are so by themselves
+    #[arg(long, value_name = "A,B")]
+    categorical: Vec<String>,
+    /// Rows that share this column's value, such as a patient's, stay on one side of every split
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
     /// Fewer rows, epochs and knob values, through the same kernels
     #[arg(long)]
     pub quick: bool,
@@ -47,6 +53,16 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub(super) fn wanted(&self) -> Wanted {
+        let categorical = self.categorical.iter().flat_map(|list| names(list)).collect();
+        Wanted {
+            label: self.label.clone(),
+            group: self.group.clone(),
+            categorical,
+            ..Wanted::default()
+        }
+    }
+
     /// Reads the table, has `fit` make a policy of it, and delivers that with the results.
     pub(super) fn run<T: Results>(
         &self,
@@ -64,7 +80,7 @@ impl Shared {
             OutDir::new(self.out.as_deref(), folder, Kind::Run, self.force)?.sparing([path])?;
         let started = Instant::now();
         let bar = Bar::new("Reading the table", 1);
-        let table = &table::load(path, &flags.dialect(), wanted)?;
+        let table = &table::load(Origin::Path(path), &flags.dialect(), wanted)?;
         bar.finish();
         let reading = started.elapsed().as_secs_f64();
         let (policy, mut output) =
@@ -84,6 +100,18 @@ pub(super) struct Args {
     /// The agreement with the big model to reach
     #[arg(long, default_value = "0.99", value_parser = parse_target)]
     target: f64,
+    /// What a call to the big model costs. With --error-cost, the target is the one that costs least
+    #[arg(long, value_name = "PRICE", requires = "error_cost", conflicts_with = "target", value_parser = parse_price)]
+    call_cost: Option<f64>,
+    /// What an answer costs that differs from the big model's, in the same unit
+    #[arg(long, value_name = "PRICE", requires = "call_cost", value_parser = parse_price)]
+    error_cost: Option<f64>,
+    /// Certify the target within each class too, and not only on average
+    #[arg(long)]
+    per_class: bool,
+    /// Defer a row that lies far outside the training rows
+    #[arg(long)]
+    guard: bool,
     /// How the thresholds are chosen
     #[arg(long, default_value = "certified")]
     select: Select,
@@ -156,6 +184,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         return Err(Error::Usage("--image needs --model narrow-lenet, or the search.".into()));
     } else if args.hidden.is_some() && model != LocalModel::Mlp {
         return Err(Error::Usage("--hidden needs --model mlp.".into()));
+    } else if args.per_class && args.select != Select::Certified {
+        return Err(Error::Usage("--per-class needs --select certified.".into()));
     } else if model == LocalModel::Search {
         let flags =
             [("--methods", !args.methods.is_empty()), ("--grid", args.shared.grid.is_some())];
@@ -173,6 +203,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         max_bytes: budget.bytes,
         weights: budget.weights,
         split: args.split,
+        guard: args.guard,
+        per_class: args.per_class,
+        prices: args.call_cost.zip(args.error_cost).map(|(call, error)| Prices { call, error }),
         select,
         methods: args.methods.clone(),
         quick: shared.quick,
@@ -183,8 +216,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         rate,
     };
     let ignore = args.ignore.iter().flat_map(|list| names(list)).collect();
-    let wanted =
-        Wanted { label: shared.label.clone(), truth: args.truth.clone(), ignore, only: Vec::new() };
+    let wanted = Wanted { truth: args.truth.clone(), ignore, ..shared.wanted() };
     let mut checkpoints = None;
     shared.run("fit", common, &args.flags, &wanted, |source| {
         let fitted;

@@ -3,14 +3,13 @@
 use super::common::{Common, refuse};
 use super::fit::{Shared, names};
 use super::table_flags::TableFlags;
-use super::values::up_to;
+use super::values::{delta_for, parse_delta, up_to};
+use crate::bracketing::select::Select;
 use crate::cascade::{Method, Sensor};
 use crate::data::table::Wanted;
 use crate::error::{Error, Result};
-use crate::experiments::fit::cascade::{self, Options};
+use crate::experiments::fit::cascade::{self, MOST_SENSORS, Options};
 use crate::runtime::Precision;
-
-const MOST_SENSORS: usize = 32;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,6 +21,17 @@ pub(super) struct Args {
     /// The mean cost to stay within, from 0 for the first sensor alone to 1 for all of them
     #[arg(long, value_name = "SHARE", value_parser = parse_budget)]
     budget: f64,
+    /// How the cascade is chosen; certified bounds its error and its mean cost on calibration rows
+    #[arg(
+        long,
+        default_value = "paper",
+        hide_possible_values = true,
+        value_name = "paper|certified"
+    )]
+    select: Select,
+    /// The chance that the certificate is false [default: 0.05]
+    #[arg(long, value_parser = parse_delta)]
+    delta: Option<f64>,
     /// The methods to pick from [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     methods: Vec<Method>,
@@ -57,7 +67,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     refuse("fit-cascade", [("--precision", common.precision != Precision::F32)])?;
     let shared = &args.shared;
     let only = args.sensor.iter().flat_map(|sensor| names(&sensor.0)).collect();
-    let wanted = Wanted { label: shared.label.clone(), only, ..Wanted::default() };
+    let wanted = Wanted { only, ..shared.wanted() };
+    let delta =
+        Some(delta_for(args.select, args.delta)?).filter(|_| args.select == Select::Certified);
     shared.run("fit-cascade", common, &args.flags, &wanted, |source| {
         // The table has the sensors' columns in their order. An array's name stands for all of its columns.
         let mut widths = source.table.widths.iter();
@@ -70,15 +82,14 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
                 cost: *cost,
             }
         };
+        let sensors = args.sensor.iter().map(sensor).collect();
+        let usual = Options::new(sensors, args.budget, shared.quick, shared.seed, common.threads());
         let options = Options {
-            sensors: args.sensor.iter().map(sensor).collect(),
-            budget: args.budget,
+            delta,
             methods: Method::chosen(&args.methods),
-            grid: shared.grid.unwrap_or(if shared.quick { 4 } else { 16 }),
-            train_rows: args.train_rows.unwrap_or(if shared.quick { 1_000 } else { 50_000 }),
-            quick: shared.quick,
-            seed: shared.seed,
-            threads: common.threads(),
+            grid: shared.grid.unwrap_or(usual.grid),
+            train_rows: args.train_rows.unwrap_or(usual.train_rows),
+            ..usual
         };
         common.on_device(false, |context| cascade::run(context, source, &options))
     })

@@ -1,5 +1,6 @@
 //! The command line. Each command parses, calls the library, and prints.
 
+mod audit;
 mod bench;
 mod budget_flags;
 mod check;
@@ -9,9 +10,11 @@ mod devices;
 mod export;
 mod fit;
 mod fit_cascade;
+mod inspect;
 mod kernels;
 mod out_dir;
 mod predict;
+mod recalibrate;
 mod report;
 mod run;
 
@@ -43,7 +46,7 @@ struct Cli {
 enum Command {
     /// Run a paper's experiment, and print our table beside the published one
     Run(Box<run::Args>),
-    /// Merge runs of other pairs, seeds or methods into one table and one page
+    /// Merge runs of other pairs, seeds or methods, or several fits, into one table and one page
     Report(report::Args),
     /// Fit a certified policy to your own table of features and a big model's answers
     Fit(Box<fit::Args>),
@@ -51,8 +54,14 @@ enum Command {
     FitCascade(Box<fit_cascade::Args>),
     /// Apply a policy to a table, and write a line of CSV for each row
     Predict(predict::Args),
-    /// Write a policy as a C header
+    /// Write a policy as a C header or an ONNX model
     Export(export::Args),
+    /// Show a policy's columns, classes, model, size and certificate
+    Inspect(inspect::Args),
+    /// Test a policy's certificate on labelled rows; exit with 1 if it is broken
+    Audit(audit::Args),
+    /// Give a policy's weights new thresholds and a new certificate, from fresh rows
+    Recalibrate(recalibrate::Args),
     /// Hold every kernel variant to its f64 reference, on the chosen device
     Check(check::Args),
     /// Time kernels and whole training steps, beside libtorch if asked
@@ -79,6 +88,9 @@ pub fn main() -> ExitCode {
         Command::FitCascade(args) => fit_cascade::run(&args, &common),
         Command::Predict(args) => predict::run(&args, &common),
         Command::Export(args) => export::run(&args, &common),
+        Command::Inspect(args) => inspect::run(&args, &common),
+        Command::Audit(args) => audit::run(&args, &common),
+        Command::Recalibrate(args) => recalibrate::run(&args, &common),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);

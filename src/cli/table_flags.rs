@@ -2,7 +2,7 @@
 
 use encoding_rs::Encoding;
 
-use crate::data::table::{Decimal, Dialect, HeaderRow};
+use crate::data::table::{Decimal, Dialect, HeaderRow, Missing};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the table")]
@@ -10,7 +10,16 @@ pub(super) struct TableFlags {
     /// Leave out rows with an empty cell, NaN, text for a number, or too few or too many cells; predict defers them
     #[arg(long)]
     drop_bad_rows: bool,
-    /// Between cells: comma, semicolon, tab, space, or one character [default: found]
+    /// For features that are empty, NA, NaN or ? [default: fill; under --drop-bad-rows, or for a policy of plain numbers, refuse]
+    #[arg(long)]
+    missing: Option<Missing>,
+    /// The sheet to read, of a workbook that has several
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
+    /// Read one label as another, as in --merge up. up
+    #[arg(long, num_args = 2, value_names = ["FROM", "TO"], allow_hyphen_values = true)]
+    merge: Vec<String>,
+    /// Between cells: comma, semicolon, tab, space (or a run of them), or one character [default: found]
     #[arg(long, value_name = "MARK", value_parser = parse_delimiter)]
     delimiter: Option<u8>,
     /// The decimal mark, point or comma; the other may mark thousands [default: found]
@@ -29,13 +38,33 @@ pub(super) struct TableFlags {
 
 impl TableFlags {
     pub(super) fn dialect(&self) -> Dialect {
-        let Self { drop_bad_rows, delimiter, decimal, encoding, header_row, no_header } = *self;
+        let Self {
+            drop_bad_rows,
+            delimiter,
+            decimal,
+            encoding,
+            header_row,
+            no_header,
+            missing,
+            ..
+        } = *self;
+        let (sheet, merge) = (self.sheet.clone(), self.merge.as_chunks().0.to_vec());
         let header = match header_row {
             Some(row) => HeaderRow::At(row.into()),
             None if no_header => HeaderRow::Absent,
             None => HeaderRow::Found,
         };
-        Dialect { delimiter, decimal, encoding, header, drop_bad_rows, ..Dialect::default() }
+        Dialect {
+            delimiter,
+            decimal,
+            encoding,
+            header,
+            drop_bad_rows,
+            missing,
+            sheet,
+            merge,
+            ..Dialect::default()
+        }
     }
 }
 

@@ -20,6 +20,11 @@ pub(super) fn parse_rate(text: &str) -> Result<f64, &'static str> {
     rate.ok_or("a rate is a number above 0, such as 0.01")
 }
 
+pub(super) fn parse_price(text: &str) -> Result<f64, &'static str> {
+    let price = text.trim().parse().ok().filter(|price| (1e-100..1e100).contains(price));
+    price.ok_or("a price is a number above 0 with no unit, such as 0.002")
+}
+
 pub(super) fn parse_delta(text: &str) -> Result<f64, &'static str> {
     let delta = text.trim().parse().ok().filter(|delta| (1e-100..=0.5).contains(delta));
     delta.ok_or("delta is a chance above 0 and at most 0.5, such as 0.05")

@@ -48,11 +48,14 @@ impl Dataset {
     }
 
     pub fn from_folder(folder: &Path) -> Result<Self> {
+        let folder = &within(folder)?;
         let mut files = list(folder, "the four IDX files")?;
-        files.retain(|path| path.is_file());
+        files.retain(|path| path.is_file() && !path.to_string_lossy().contains(".tsv"));
         let part = |prefixes: &[&str], fewest: usize| {
             let images = find(folder, &files, prefixes, "images-idx3")?;
-            let labels = find(folder, &files, prefixes, "labels-idx1")?;
+            let labels = find(folder, &files, prefixes, "labels-idx1").or_else(|first| {
+                find(folder, &files, prefixes, "labels-idx2").map_err(|_| first)
+            })?;
             read_part(images, labels, fewest)
         };
         Ok(Self::new(part(&["train"], Self::FEWEST)?, part(&["t10k", "test"], 1)?))
@@ -92,6 +95,27 @@ impl Loading {
     pub fn finish(&self) -> Result<Dataset> {
         let loaded = self.started.take().and_then(|thread| thread.join().ok());
         loaded.unwrap_or_else(|| Self::load(self.folder.as_deref()))
+    }
+}
+
+/// The folder itself if it has images, and else the `raw` folder below it that torchvision made.
+fn within(folder: &Path) -> Result<PathBuf> {
+    let has_images = |folder: &Path| {
+        let names = list(folder, "").unwrap_or_default();
+        names
+            .iter()
+            .flat_map(|own| own.file_name())
+            .any(|name| name.to_string_lossy().to_lowercase().contains("idx3"))
+    };
+    let below = list(folder, "the four IDX files")?.into_iter().map(|own| own.join("raw"));
+    let found = Vec::from_iter(below.chain([folder.join("raw")]).filter(|own| has_images(own)));
+    match &found[..] {
+        [only] if !has_images(folder) => Ok(only.clone()),
+        [first, second, ..] if !has_images(folder) => {
+            let problem = format!("has both {} and {}", first.display(), second.display());
+            Err(Error::file(folder, problem, "Give --data-dir one of them."))
+        }
+        _ => Ok(folder.into()),
     }
 }
 

@@ -6,6 +6,7 @@ mod download;
 mod idx;
 pub mod mnist;
 pub mod npy;
+mod pickle;
 pub mod sensors;
 pub mod table;
 #[cfg(test)]

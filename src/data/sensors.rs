@@ -7,7 +7,7 @@ use itertools::iproduct;
 
 use super::Images;
 use super::mnist::{Dataset, PIXELS, SIDE};
-use super::table::{Schema, Table};
+use super::table::{Described, Schema, Table};
 use crate::error::{Error, Result};
 use crate::progress::note;
 
@@ -37,6 +37,7 @@ struct Csv {
 pub struct Data {
     pub train: Table,
     pub test: Table,
+    pub names: Described,
     pub fingerprint: String,
     /// Whether these are the rows that the paper used.
     pub canonical: bool,
@@ -112,29 +113,39 @@ impl SensorData {
             let data = folder.map_or_else(Dataset::built_in, Dataset::from_folder)?;
             let [train, test] =
                 [&data.train, &data.test].map(|part| pooled(part, spread(part.labels.len())));
+            let columns = RESOLUTIONS
+                .map(|side| (0..side * side).map(move |at| format!("{side}x{side}.{at}")));
+            let classes = (0..=train.labels.iter().copied().fold(1, u8::max))
+                .map(|digit| digit.to_string())
+                .collect();
             return Ok(Data {
                 train,
                 test,
+                names: Described {
+                    columns: columns.into_iter().flatten().collect(),
+                    classes,
+                    notes: Vec::new(),
+                },
                 canonical: data.is_mnist(),
                 fingerprint: data.fingerprint,
             });
         };
-        let all = csv.read(folder)?;
+        let (all, names) = csv.read(folder)?;
         let fingerprint = all.fingerprint();
         let cut = csv.split.map(|[train, of]| all.rows() * train / of);
         let [train, test] = [0..cut.unwrap_or(all.rows()), cut.unwrap_or(0)..all.rows()]
             .map(|range| all.part(spread(range.len()).map(|i| range.start + i)));
-        Ok(Data { train, test, canonical: fingerprint == csv.fingerprint, fingerprint })
+        Ok(Data { train, test, names, canonical: fingerprint == csv.fingerprint, fingerprint })
     }
 }
 
 impl Csv {
-    fn read(&self, folder: Option<&Path>) -> Result<Table> {
+    fn read(&self, folder: Option<&Path>) -> Result<(Table, Described)> {
         let columns = (self.columns)().split(' ').map(String::from).collect();
         let schema = Schema { columns, classes: self.classes };
         let Some(folder) = folder else {
             let built_in = self.built_in.unwrap_or_default();
-            return Ok(Table::read(Path::new(self.file), built_in, &schema)?.0);
+            return Table::read(Path::new(self.file), built_in, &schema);
         };
         let [plain, packed] = ["", ".gz"].map(|end| folder.join(format!("{}{end}", self.file)));
         let path = if !plain.exists() && packed.exists() { packed } else { plain };
@@ -142,13 +153,13 @@ impl Csv {
             let fix = format!("Give --data-dir the folder that holds {}.", self.file);
             Error::file(&path, format!("cannot be opened: {error}"), fix)
         })?;
-        let (table, notes) = Table::read(&path, file, &schema)?;
-        notes.iter().for_each(|text| note(format_args!("note: {}: {text}", path.display())));
+        let (table, names) = Table::read(&path, file, &schema)?;
+        names.notes.iter().for_each(|text| note(format_args!("note: {}: {text}", path.display())));
         if table.rows() < FEWEST_ROWS {
             let fix = format!("Give it at least {FEWEST_ROWS}.");
             return Err(Error::file(&path, format!("holds {} rows", table.rows()), fix));
         }
-        Ok(table)
+        Ok((table, names))
     }
 }
 

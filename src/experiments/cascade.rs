@@ -3,16 +3,22 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
+use super::merge_cascades::summarise;
 use super::output::Output;
-use crate::cascade::{Method, Pipeline, Sensor};
+use crate::cascade::{self, Method, Outcome, Pipeline, Resume, Sensor};
 use crate::data::sensors::{self, SensorData};
+use crate::data::table::Described;
 use crate::error::Result;
 use crate::ops::host::Host;
+use crate::policy::{About, Policy};
 use crate::progress::Progress;
-use crate::report::Header;
-use crate::report::cascade::{Cascades, Row, Settings, Stage, Swept};
+use crate::report::cascade::{Cascades, Part, Row, Saved, Settings, Stage, Swept};
 use crate::report::hull::{Point, budget_for, lower_hull};
+use crate::report::{Files, Header};
 use crate::runtime::Context;
+use crate::train::Checkpoints;
 
 const QUICK_ROWS: usize = 1_000;
 
@@ -67,7 +73,8 @@ pub struct Options {
     pub quick: bool,
     pub methods: Vec<Method>,
     pub grid: Option<usize>,
-    pub seed: u64,
+    /// There is at least one.
+    pub seeds: Vec<u64>,
     pub threads: usize,
     pub data_dir: Option<PathBuf>,
     pub export: Option<PathBuf>,
@@ -75,15 +82,23 @@ pub struct Options {
 }
 
 impl Experiment {
-    pub fn run(&self, context: &Context, options: &Options) -> Result<Output<Cascades>> {
-        let &Options { quick, ref methods, grid, seed, threads, most_iterations, .. } = options;
+    pub fn run(
+        &self,
+        context: &Context,
+        options: &Options,
+        checkpoints: Option<&Checkpoints>,
+    ) -> Result<Output<Cascades>> {
+        let &Options { quick, ref methods, grid, ref seeds, threads, most_iterations, .. } =
+            options;
         let progress = &Progress::start();
         let bar = progress.stage("data", "Loading the rows", 1);
         let data = self
             .data
             .load(options.data_dir.as_deref(), if quick { QUICK_ROWS } else { usize::MAX })?;
         bar.finish();
-        let sensors = Vec::from_iter((self.data.sensors)().into_iter().map(Sensor::of_unit_cost));
+        let sensors = Vec::from_iter((1..).zip((self.data.sensors)()).map(|(number, columns)| {
+            Sensor { name: format!("sensor {number}"), ..Sensor::of_unit_cost(columns) }
+        }));
         let alphas = if quick { 4 } else { self.alpha_values };
         let pipeline = Pipeline {
             name: self.name,
@@ -91,17 +106,13 @@ impl Experiment {
             alpha_values: grid.unwrap_or(alphas),
             // A myopic cascade costs next to nothing.
             share_values: grid.unwrap_or(2 * alphas),
-            seed,
+            seeds,
+            resume: Resume(checkpoints.map(|all| (all, &data.fingerprint[..]))),
             most_iterations,
             export: options.export.clone(),
         };
-        let outcome = pipeline.run(
-            &Host::new(context, threads)?,
-            progress,
-            &sensors,
-            &data.train,
-            &data.test,
-        )?;
+        let host = &Host::new(context, threads)?;
+        let outcome = pipeline.run(host, progress, &sensors, &data.train, &data.test)?;
 
         let fixed = |stage: usize| outcome.cascades[stage].held_out;
         let stage = |(k, sensor): (usize, &Sensor)| Stage {
@@ -113,8 +124,30 @@ impl Experiment {
             steps: outcome.training.convergence[k].steps,
             converged: outcome.training.convergence[k].converged,
         };
-        let row = |&method: &Method| {
-            let own = || outcome.cascades.iter().filter(|swept| swept.method == Some(method));
+        let mut files = Files::new();
+        let mut row = |method: Method, seed: u64| -> Result<Row> {
+            let own = || {
+                let all = outcome.cascades.iter();
+                all.filter(|swept| {
+                    swept.method == Some(method) && swept.seed.is_none_or(|own| own == seed)
+                })
+            };
+            let saved = self.cheapest(host, &outcome, own()).map(|swept| {
+                let prefix = swept
+                    .seed
+                    .filter(|_| seeds.len() > 1)
+                    .map_or(String::new(), |own| format!("seed{own}-"));
+                let file =
+                    format!("policies/{prefix}{}-{}.safetensors", method.name(), self.target_error);
+                if files.iter().all(|known| known.0 != file) {
+                    files.push((
+                        file.clone(),
+                        self.policy(&outcome, swept, &data.names)?.to_bytes()?,
+                    ));
+                }
+                let Point { budget, error } = swept.held_out;
+                Result::Ok(Saved { file, knob: swept.knob.unwrap_or_default(), budget, error })
+            });
             let ends = [0, sensors.len() - 1].map(fixed);
             let hull =
                 lower_hull(ends.into_iter().chain(own().map(|swept| swept.held_out)).collect());
@@ -124,7 +157,7 @@ impl Experiment {
             });
             let listed = [Method::Myopic, Method::Alternating, Method::Lp];
             let place = listed.iter().position(|&other| other == method && data.canonical);
-            Row {
+            Ok(Row {
                 method: method.name().into(),
                 target_error: self.target_error,
                 // The two ends alone are no method's work.
@@ -133,9 +166,18 @@ impl Experiment {
                 knob: method.knob().into(),
                 cascades: cascades.collect(),
                 hull,
-            }
+                policy: saved.transpose()?,
+                spread: None,
+            })
         };
-        let results = Cascades {
+        let part = |&seed: &u64| {
+            Ok(Part {
+                seed,
+                results: methods.iter().map(|&own| row(own, seed)).collect::<Result<_>>()?,
+            })
+        };
+        let parts = seeds.iter().map(part).collect::<Result<_>>()?;
+        let mut results = Cascades {
             settings: Settings {
                 quick,
                 methods: methods.iter().map(|method| method.name().into()).collect(),
@@ -147,10 +189,17 @@ impl Experiment {
                 data_sha256: data.fingerprint.clone(),
             },
             stages: sensors.iter().enumerate().map(stage).collect(),
-            results: methods.iter().map(row).collect(),
+            results: Vec::new(),
             solves: outcome.solves,
+            parts,
         };
+        summarise(&mut results);
         let mut notes = outcome.notes;
+        if seeds.len() > 1 {
+            notes.push(
+                "the split is the paper's, so a seed draws only the starts of alternating.".into(),
+            );
+        }
         if self.data.tests_on_training_rows() {
             notes.push("as in the paper, the rows that train are also those that test.".into());
         }
@@ -162,8 +211,40 @@ impl Experiment {
             );
         }
         let header =
-            Header::on_host(self.name, threads, seed, progress).on_device(context, progress);
-        Ok(Output::new(Header { notes, ..header }, results, Vec::new()))
+            Header::on_host(self.name, threads, seeds[0], progress).on_device(context, progress);
+        Ok(Output::new(Header { notes, ..header }, results, files))
+    }
+
+    /// The cheapest that reaches the target on the training rows, or else the one that errs least there.
+    fn cheapest<'a>(
+        &self,
+        host: &Host<'_>,
+        outcome: &Outcome<'_>,
+        all: impl Iterator<Item = &'a cascade::Swept>,
+    ) -> Option<&'a cascade::Swept> {
+        let measured = all.map(|swept| (outcome.training.measure_own(host, &swept.gates), swept));
+        let excess = |at: &Point| at.error.max(self.target_error);
+        let best = measured.min_by(|(a, _), (b, _)| {
+            excess(a).total_cmp(&excess(b)).then(a.budget.total_cmp(&b.budget))
+        });
+        best.map(|own| own.1)
+    }
+
+    fn policy(
+        &self,
+        outcome: &Outcome<'_>,
+        swept: &cascade::Swept,
+        names: &Described,
+    ) -> Result<Policy> {
+        let about = About {
+            method: swept.method.map_or("fixed", Method::name).into(),
+            source: self.name.into(),
+            target: Some(((1.0 - self.target_error) * 1e4).round() / 1e4),
+            settings: json!({"seed": swept.seed, "knob": swept.knob}),
+            ..About::default()
+        };
+        let [columns, classes] = [names.columns.clone(), names.classes.clone()];
+        Policy { columns, classes, about, ..outcome.training.policy(&swept.gates)? }.validated()
     }
 }
 
@@ -180,10 +261,11 @@ mod tests {
             methods,
             grid: Some(2),
             most_iterations: 2,
+            seeds: vec![0],
             ..Options::default()
         };
         let context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
-        let report = LANDSAT.run(&context, &options).unwrap().report;
+        let report = LANDSAT.run(&context, &options, None).unwrap().report;
         let Cascades { solves, results, .. } = &report.body;
         assert_eq!(solves.len(), 2);
         for solve in solves {

@@ -10,7 +10,7 @@ use super::cloud::Cloud;
 use super::published::{self, pair_name};
 use super::runner::{Experiment, OTHER_SCHEDULE, Options, Runner, Schedule, Weights};
 use crate::bracketing::{
-    Features, Grids, Group, HeldOut, Local, Protocol, Role, SweepConfig, Task,
+    Features, Grids, Group, HeldOut, Local, Method, Offered, Protocol, Role, SweepConfig, Task,
 };
 use crate::data::cifar::{CLASSES, Cifar, PIXELS};
 use crate::data::{Images, checkpoint};
@@ -62,6 +62,20 @@ const QUICK: Schedule = Schedule {
     test_rows: 1_000,
 };
 
+/// The schedule of `bracketing-deep`, which follows the flags that change the paper's.
+fn deep_schedule(paper: SweepConfig) -> SweepConfig {
+    let TrainConfig { rate, epochs, .. } = paper.train;
+    let train = TrainConfig {
+        rate: 10.0 * rate,
+        epochs: epochs.div_ceil(2),
+        halve_every: usize::MAX,
+        cosine: true,
+        decay: 1e-4,
+        ..paper.train
+    };
+    SweepConfig { train, ..paper }
+}
+
 pub fn load(data_dir: Option<&Path>) -> Result<Cifar> {
     data_dir.map_or_else(Cifar::obtain, Cifar::from_folder)
 }
@@ -92,6 +106,8 @@ struct Asked {
     group: Group,
     train: Vec<Sample>,
     validation: Vec<Sample>,
+    /// All the training images that do not validate.
+    all_train: Vec<Sample>,
     cloud_rows: usize,
     cached: bool,
 }
@@ -126,14 +142,24 @@ fn ask(runner: &Runner<'_>, classes: [&Class; 2], group: &Group, seed: u64) -> R
             chosen.iter().map(|&at| (images[0][at as usize], answers[at as usize])).unzip();
         Samples::list(&images, &answers)
     };
-    let [train, validation] = schedule.split((0..to_u32(answers.len())?).collect(), seed).map(list);
+    let all = 0..to_u32(answers.len())?;
+    let [train, validation] = schedule.split(all.clone().collect(), seed);
+    let all_train = list(all.filter(|at| !validation.contains(at)).collect());
+    let [train, validation] = [train, validation].map(list);
     let test = HeldOut {
         rows: images[1].clone(),
         cloud: cloud.answers(context, &rows(1)?)?,
         labels: Some(labels[1].clone()),
     };
     let group = runner.seeded(&Group { test, ..group.clone() }, seed);
-    Ok(Asked { group, train, validation, cloud_rows: answers.len(), cached: cloud.cached })
+    Ok(Asked {
+        group,
+        train,
+        validation,
+        all_train,
+        cloud_rows: answers.len(),
+        cached: cloud.cached,
+    })
 }
 
 /// A pair's group, without its rows yet. It fails if the pair has too few images.
@@ -207,16 +233,15 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let train = Inputs::upload(&context.device, &data.train.pixels, PIXELS)?;
     let test = Inputs::upload(&context.device, &data.test.pixels, PIXELS)?;
 
-    // Pairs share launches if they have as many rows. The autograd's activations would not fit.
-    let sizes = |own: &Asked| [own.train.len(), own.validation.len(), own.group.test.rows.len()];
-    for pairs in asked.chunk_by(|a, b| options.fuse && sizes(a) == sizes(b)) {
+    let task = |pairs: &[Asked], of_training: fn(&Asked) -> Vec<Sample>| -> Result<Task<'_>> {
         let rows = |of: fn(&Asked) -> Vec<Sample>| {
             Rows::of(&context.device, &train, LOCAL_SCALING, &pairs.iter().map(of).collect_vec())
         };
-        let identity = pairs.iter().flat_map(|pair| {
-            [pair.group.data_sha256.as_bytes(), bytemuck::cast_slice(&pair.train)]
+        let lists = pairs.iter().map(of_training).collect_vec();
+        let identity = pairs.iter().zip(&lists).flat_map(|(pair, list)| {
+            [pair.group.data_sha256.as_bytes(), bytemuck::cast_slice(list)]
         });
-        runner.compare(&Task {
+        Ok(Task {
             features: Features::of_pixels(
                 EXPERIMENT.name,
                 PIXELS,
@@ -224,13 +249,33 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
                 &data.test.pixels,
             ),
             local: Local::NarrowLenet(IMAGE),
-            train: rows(|pair| pair.train.clone())?,
+            train: rows(of_training)?,
             validation: rows(|pair| pair.validation.clone())?,
             groups: pairs.iter().map(|pair| pair.group.clone()).collect(),
             protocol: Protocol::Paper { test: test.clone() },
             checkpoints: checkpoints.map(|all| (all, sha256(&identity.collect_vec()))),
-        })?;
+        })
+    };
+    let (deep, usual): (Vec<Method>, Vec<Method>) =
+        options.methods.iter().partition(|method| method.offered == Offered::OnCifar);
+    // Pairs share launches if they have as many rows. The autograd's activations would not fit.
+    let sizes = |own: &Asked| [own.train.len(), own.validation.len(), own.group.test.rows.len()];
+    let together = asked.chunk_by(|a, b| options.fuse && sizes(a) == sizes(b));
+    for pairs in together.filter(|_| !usual.is_empty()) {
+        runner.compare_these(&usual, schedule.local, &task(pairs, |pair| pair.train.clone())?)?;
     }
+    for pair in asked.chunks(1).filter(|_| !deep.is_empty()) {
+        let mut task = task(pair, |pair| pair.all_train.clone())?;
+        // On few images both tasks have the same rows.
+        task.checkpoints.iter_mut().for_each(|(_, identity)| identity.push_str(" deep"));
+        runner.compare_these(&deep, deep_schedule(schedule.local), &task)?;
+    }
+    runner.notes.extend(deep.iter().map(|Method { name, .. }| {
+        format!(
+            "unlike the paper, {name} has three 3x3 convolutions, a cosine schedule, and the \
+             cloud's answers on all the training images that do not validate."
+        )
+    }));
 
     let Runner { results, notes, .. } = runner;
     results.settings.cloud_rows = asked[0].cloud_rows;

@@ -96,6 +96,8 @@ fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<Ro
         target,
         usage: usage[0],
         agreement: agreement[0],
+        local_agreement: moments(&|row| row.local_agreement).map(|own| own[0]),
+        per_class: Vec::new(),
         accuracy: accuracy[0],
         rol: rol.map(|rol| rol[0]),
         gain: first.gain.map(|_| gain.map(|gain| gain[0])),
@@ -203,48 +205,47 @@ fn differences(reports: &[(PathBuf, Report<Bracketing>)]) -> Option<String> {
     Some(format!("the runs differ in {list}. The settings given are the first's."))
 }
 
+/// The header of several runs together.
+pub(super) fn merged_header(all: &[&Header]) -> Header {
+    let mut header = Header {
+        version: VERSION.into(),
+        device: all.iter().map(|own| &own.device).unique().join("; "),
+        hardware: all.iter().map(|own| &own.hardware).unique().join("; "),
+        command: all
+            .iter()
+            .map(|own| own.command.clone())
+            .reduce(|a, b| Some(a? + "\n" + &b?))
+            .flatten(),
+        notes: all.iter().flat_map(|own| own.notes.clone()).unique().collect(),
+        profile: Vec::new(),
+        host_seconds: Default::default(),
+        ..all[0].clone()
+    };
+    for other in &all[1..] {
+        for (stage, seconds) in &other.seconds {
+            *header.seconds.entry(stage.clone()).or_default() += seconds;
+        }
+        for (op, names) in &other.variants {
+            let known = header.variants.entry(op.clone()).or_default();
+            *known = known.drain(..).chain(names.clone()).unique().collect();
+        }
+    }
+    header
+}
+
 /// Merges runs of one experiment, each with the file that it came from. There is at least one.
 pub fn merge(
     mut reports: Vec<(PathBuf, Report<Bracketing>)>,
     look_up: LookUp,
 ) -> Result<Report<Bracketing>> {
-    let first = reports[0].1.header.experiment.clone();
     let mut parts = Vec::new();
     for (path, report) in &mut reports {
-        if report.header.experiment != first {
-            let problem =
-                format!("is a run of {}, and the first is of {first}", report.header.experiment);
-            return Err(Error::file(path, problem, "Report each experiment on its own."));
-        } else if report.body.fit.is_some() {
-            let fix = "Give only the folders of `engine run`.";
-            return Err(Error::file(path, "is from `engine fit`", fix));
-        }
         take_parts(report).into_iter().try_for_each(|part| join(&mut parts, part, path))?;
     }
-    let headers = || reports.iter().map(|(_, report)| &report.header);
-    let notes = headers().flat_map(|own| own.notes.clone()).chain(differences(&reports));
-    let mut header = Header {
-        version: VERSION.into(),
-        device: headers().map(|own| &own.device).unique().join("; "),
-        hardware: headers().map(|own| &own.hardware).unique().join("; "),
-        command: headers()
-            .map(|own| own.command.clone())
-            .reduce(|a, b| Some(a? + "\n" + &b?))
-            .flatten(),
-        notes: notes.unique().collect(),
-        profile: Vec::new(),
-        host_seconds: Default::default(),
-        ..reports[0].1.header.clone()
-    };
+    let mut header = merged_header(&reports.iter().map(|own| &own.1.header).collect_vec());
+    header.notes.extend(differences(&reports));
     let mut body = Bracketing { parts, ..reports.remove(0).1.body };
     for (_, report) in reports {
-        for (stage, seconds) in report.header.seconds {
-            *header.seconds.entry(stage).or_default() += seconds;
-        }
-        for (op, names) in report.header.variants {
-            let known = header.variants.entry(op).or_default();
-            *known = known.drain(..).chain(names).unique().collect();
-        }
         body.settings.quick |= report.body.settings.quick;
         body.curves.extend(report.body.curves);
     }

@@ -8,6 +8,7 @@ pub mod cloud;
 pub mod constructions;
 pub mod fit;
 pub mod merge;
+pub mod merge_cascades;
 pub mod mnist;
 pub mod mnist_budget;
 mod output;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
@@ -171,10 +172,19 @@ impl Runner<'_> {
 
     /// Runs the pipeline, and adds to the results. Returns each group's policies.
     pub fn compare(&mut self, task: &Task<'_>) -> Result<Vec<Vec<Shipped>>> {
-        let &Options { schedule, ref methods, ref goal, fuse, threads, .. } = self.options;
+        self.compare_these(&self.options.methods, self.options.schedule.local, task)
+    }
+
+    /// The same for some of the methods. Their rows join those that a group has already.
+    pub fn compare_these(
+        &mut self,
+        methods: &[Method],
+        config: SweepConfig,
+        task: &Task<'_>,
+    ) -> Result<Vec<Vec<Shipped>>> {
+        let &Options { ref goal, fuse, threads, .. } = self.options;
         let host = &Host::new(self.context, threads)?;
-        let pipeline =
-            Pipeline { host, progress: self.progress, methods, config: schedule.local, goal, fuse };
+        let pipeline = Pipeline { host, progress: self.progress, methods, config, goal, fuse };
         self.record(&task.groups, pipeline.run(task)?)
     }
 
@@ -192,10 +202,21 @@ impl Runner<'_> {
                 self.files.extend(decision_files(&format!("{name}-"), shipped));
             }
         }
+        self.files =
+            std::mem::take(&mut self.files).into_iter().unique_by(|file| file.0.clone()).collect();
         if self.results.parts.is_empty() {
             self.results.settings = outcome.settings;
         }
-        self.results.parts.extend(outcome.parts);
+        for part in outcome.parts {
+            let mut known = self.results.parts.iter_mut();
+            match known.find(|known| (&known.pair, known.seed) == (&part.pair, part.seed)) {
+                Some(known) => {
+                    known.results.extend(part.results);
+                    known.diverged.extend(part.diverged);
+                }
+                None => self.results.parts.push(part),
+            }
+        }
         self.results.curves.extend(outcome.curves);
         Ok(outcome.shipped)
     }

@@ -115,6 +115,7 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     };
     let shipped = runner.compare(&Task {
         features: Features {
+            withheld: &[],
             source: EXPERIMENT.name.into(),
             columns: ["x", "y", "x^2", "y^2"].map(String::from).into(),
             scaling,

@@ -2,11 +2,22 @@
 
 use crate::cascade::lp::general::{Chained, Paper, Sparse, sparse};
 use crate::cascade::lp::sample::Sample;
-use crate::cascade::lp::{Basis, MOST_ITERATIONS, solve};
+use crate::cascade::lp::{self, Basis, MOST_ITERATIONS};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::ops::host::Host;
 use crate::runtime::Context;
+
+pub(super) const WIDTHS: [usize; 2] = [19, 38];
+
+/// Gives the objective and the iterations.
+pub(super) fn solve(context: &Context, sample: &Sample) -> Result<(f64, usize)> {
+    let host = &Host::new(context, 1)?;
+    let basis = Basis::new(host, sample.features(host))?;
+    let solution = lp::solve(host, &basis, &sample.savings, MOST_ITERATIONS, None)?;
+    let optimum = solution.optimum.ok_or_else(|| Error::Failed("no convergence".into()))?;
+    Ok((optimum.objective, solution.iterations))
+}
 
 /// A seeded program of 3 stages and 57 weights, on one thread of the CPU.
 pub struct LpCase(Context, Sample);
@@ -14,16 +25,12 @@ pub struct LpCase(Context, Sample);
 impl LpCase {
     /// Makes the program with the paper's savings, or with shifted ones.
     pub fn new(rows: usize, shifted: bool) -> Result<Self> {
-        Ok(Self(Context::new(Device::cpu(1)?, &[])?, Sample::new(rows, &[19, 38], shifted, 0)))
+        Ok(Self(Context::new(Device::cpu(1)?, &[])?, Sample::new(rows, &WIDTHS, shifted, 0)))
     }
 
     /// All of our work, from the rows to the objective. Also gives the iterations.
     pub fn solve(&self) -> Result<(f64, usize)> {
-        let host = &Host::new(&self.0, 1)?;
-        let basis = Basis::new(host, self.1.features(host))?;
-        let solution = solve(host, &basis, &self.1.savings, MOST_ITERATIONS)?;
-        let optimum = solution.optimum.ok_or_else(|| Error::Failed("no convergence".into()))?;
-        Ok((optimum.objective, solution.iterations))
+        solve(&self.0, &self.1)
     }
 
     /// Gives the program to a general solver, in the paper's form and in our shorter one.

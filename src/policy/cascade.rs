@@ -1,6 +1,8 @@
 //! A sensor cascade as it ships. Its scores are f64, as when it was fitted: f32 cannot tell apart
 //! the probabilities near 1 between which a gate's threshold often lies.
 
+use serde::{Deserialize, Serialize};
+
 use super::arithmetic::{exp_f64, top};
 use super::check::{Checked, require};
 
@@ -15,7 +17,7 @@ pub(crate) struct Cascade {
 pub(crate) struct Stage {
     /// The name of the sensor that this stage reads.
     pub sensor: String,
-    /// What that sensor gives: places among the policy's columns.
+    /// What that sensor gives: places among the policy's features.
     pub columns: Vec<usize>,
     pub cost: f64,
     /// Each class's logit. Classes past its end are never answered.
@@ -25,14 +27,14 @@ pub(crate) struct Stage {
 }
 
 /// On the scaled columns read so far, in the order of reading.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Linear {
     pub weights: Vec<f64>,
     pub bias: f64,
 }
 
 /// Go on where `linear + confidence * (the classifier's top probability)` is above 0.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Gate {
     /// No weights stand for weights of 0.
     pub linear: Linear,
@@ -49,6 +51,8 @@ impl Gate {
 /// Where a row leaves a cascade.
 pub(super) struct Stop {
     pub answer: Option<usize>,
+    /// How far the gate that stopped it was under 0.
+    pub margin: f64,
     pub stages: usize,
     pub cost: f64,
 }
@@ -130,6 +134,7 @@ impl Cascade {
     ) -> Stop {
         let mut stages = 0;
         let mut cost = 0.0;
+        let mut margin = f64::INFINITY;
         read.clear();
         let answer = loop {
             let stage = &self.stages[stages];
@@ -142,9 +147,10 @@ impl Cascade {
             if !score.is_finite() {
                 break None;
             } else if score <= 0.0 {
+                margin = 0.0 - score;
                 break Some(top);
             }
         };
-        Stop { answer, stages, cost }
+        Stop { answer, margin, stages, cost }
     }
 }

@@ -17,7 +17,7 @@ use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::{read_limited, sha256};
 
 const KIND: &str = "bracket-engine policy";
-const NEWEST_FORMAT: u64 = 2;
+const NEWEST_FORMAT: u64 = 3;
 const LARGEST_FILE: usize = 256 << 20;
 const LARGEST_HEADER: usize = 16 << 20;
 /// No name can hold this as it stands, since JSON escapes a name's quotes.
@@ -196,6 +196,11 @@ impl<'a> Reader<'a> {
     pub fn json<T: DeserializeOwned>(&self, key: &str) -> Parsed<T> {
         serde_json::from_str(self.text(key)?)
             .map_err(|error| damaged(format!("its \"{key}\" is malformed: {error}")))
+    }
+
+    /// The same for a key that a file may lack.
+    pub fn optional<T: DeserializeOwned + Default>(&self, key: &str) -> Parsed<T> {
+        if self.metadata.contains_key(key) { self.json(key) } else { Ok(T::default()) }
     }
 
     /// Each can be taken once, so that together they need no more memory than the file.

@@ -1,12 +1,16 @@
 //! The policy itself: its parts, their checks, and deciding a row.
 
+use std::ops::Not;
+
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cascade::{Cascade, Stop};
+use super::cascade::{Cascade, Stage, Stop};
 use super::check::{Checked, MOST_CLASSES, quoted, require};
+use super::preprocessing::Preprocessing;
 use super::scaling::Scaling;
 use super::thresholded::{RowScorer, ThresholdedModel};
+use crate::data::table::Layout;
 use crate::error::{Error, Result};
 
 const MOST_MODELS: usize = 1024;
@@ -16,6 +20,8 @@ const MOST_MODELS: usize = 1024;
 pub struct Policy {
     pub(crate) columns: Vec<String>,
     pub(crate) classes: Vec<String>,
+    pub(crate) preprocessing: Preprocessing,
+    /// This and the rule take the features that `preprocessing` makes of the columns.
     pub(crate) scaling: Scaling,
     pub(crate) rule: Rule,
     pub(crate) about: About,
@@ -33,6 +39,17 @@ pub struct Decision {
     pub cost: Option<f64>,
 }
 
+/// What a decision was made from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Score {
+    /// The local model's best class, whether or not the policy gives it.
+    pub class: usize,
+    /// How far its confidence is over the threshold. The policy answers where this is above 0.
+    /// For a cascade: how far the gate that stopped it was under 0, and infinite at the last stage.
+    pub margin: f32,
+}
+
 /// With probability `1 - delta`, the policy's true agreement is at least `target`, on inputs that
 /// are drawn as its calibration rows were. A deferred input agrees.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +63,29 @@ pub struct Certificate {
     pub rows: usize,
     /// On how many of them the policy gave another answer than the big model.
     pub disagreements: usize,
+    /// Whether the promise also holds within each class that the big model answers.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub per_class: bool,
+    /// Whether each calibration row came from a group of its own. The promise is then about a
+    /// random row of a new group.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub by_group: bool,
+    /// For a cascade: the promise also says that the true mean cost is at most this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+impl Certificate {
+    pub(crate) fn new(target: f64, delta: f64, rows: usize, disagreements: usize) -> Self {
+        Self { target, delta, rows, disagreements, per_class: false, by_group: false, cost: None }
+    }
+}
+
+/// The share of so many held-out rows that a policy deferred when it was made.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub share: f64,
+    pub rows: usize,
 }
 
 /// Where a policy came from. None of it changes a decision.
@@ -56,6 +96,7 @@ pub(crate) struct About {
     pub source: String,
     pub target: Option<f64>,
     pub certificate: Option<Certificate>,
+    pub usage: Option<Usage>,
     pub settings: serde_json::Value,
 }
 
@@ -91,17 +132,29 @@ impl Policy {
                 return Err(format!("it has the {kind} {} twice", quoted(name)));
             }
         }
+        self.preprocessing.check(&self.columns)?;
+        let columns = self.features();
         for (kind, values) in [("centre", &self.scaling.centre), ("scale", &self.scaling.scale)] {
             require(values.len() == columns, || {
                 format!("it has {} {kind}s for {columns} columns", values.len())
             })?;
             if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-                return Err(format!("the {kind} of {} is not finite", quoted(&self.columns[at])));
+                let spans = self.preprocessing.spans(self.columns.len());
+                let name = quoted(&self.columns[spans.partition_point(|span| span.end <= at)]);
+                return Err(format!("the {kind} of {name} is not finite"));
             }
         }
         let share = |value: f64| (0.0..=1.0).contains(&value);
         require(self.about.target.is_none_or(share), || "its target is not within 0 to 1".into())?;
-        let sound = |c: Certificate| share(c.target) && share(c.delta) && c.disagreements <= c.rows;
+        require(self.about.usage.is_none_or(|own| share(own.share)), || {
+            "its usage is not within 0 to 1".into()
+        })?;
+        let sound = |c: Certificate| {
+            share(c.target)
+                && share(c.delta)
+                && c.disagreements <= c.rows
+                && c.cost.is_none_or(|cost| cost >= 0.0)
+        };
         require(self.about.certificate.is_none_or(sound), || {
             "its certificate's figures are out of range".into()
         })?;
@@ -116,7 +169,16 @@ impl Policy {
                         .map_err(|problem| format!("model {at} {problem}"))?;
                 }
             }
-            Rule::Cascade(cascade) => cascade.complete(columns, classes)?,
+            Rule::Cascade(cascade) => {
+                cascade.complete(columns, classes)?;
+                let (preprocessing, columns) = (&self.preprocessing, &self.columns);
+                let is_whole =
+                    |own: &Stage| preprocessing.columns_of(&own.columns, columns.len()).is_some();
+                require(cascade.stages.iter().all(is_whole), || {
+                    "a stage reads a part of a column".into()
+                })?;
+                require(preprocessing.guard.is_empty(), || "it is a cascade with a guard".into())?;
+            }
         }
         Ok(self)
     }
@@ -136,14 +198,46 @@ impl Policy {
         self.about.certificate.as_ref()
     }
 
+    /// A column's categories. A column of numbers, or one that is out of range, has none.
+    pub fn categories(&self, column: usize) -> &[String] {
+        self.preprocessing.encoding.get(column).map_or(&[], |own| own.categories.names())
+    }
+
+    /// What stands in a row for a category's text: its place in [`Self::categories`] or, if those
+    /// are all numbers, itself. A missing value gives NaN, and other text gives infinity, at which
+    /// the policy defers.
+    pub fn code(&self, column: usize, text: &str) -> f32 {
+        self.preprocessing
+            .encoding
+            .get(column)
+            .map_or(f32::INFINITY, |own| own.categories.code(text))
+    }
+
+    pub(crate) fn features(&self) -> usize {
+        self.preprocessing.features(self.columns.len())
+    }
+
+    /// How to read its rows from a table, with these columns of labels beside them.
+    pub(crate) fn layout<'a>(&'a self, labels: &'a [String]) -> Layout<'a> {
+        let encoding =
+            self.preprocessing.encoding.iter().map(|own| (&own.categories, own.fill.is_some()));
+        Layout { columns: &self.columns, encoding: encoding.collect(), labels }
+    }
+
+    /// The columns that a stage's sensor gives.
+    pub(crate) fn columns_of(&self, stage: &Stage) -> Vec<usize> {
+        self.preprocessing.columns_of(&stage.columns, self.columns.len()).unwrap_or_default()
+    }
+
     pub(crate) fn is_cascade(&self) -> bool {
         matches!(self.rule, Rule::Cascade(_))
     }
 
     /// Decides one row of raw values, in the order of [`Self::columns`].
     ///
-    /// It defers where a value or a score is NaN or infinite. A cascade looks only at the columns
-    /// of the sensors that it reads.
+    /// A category is given by its [`Self::code`], and a missing value as NaN. It defers where a
+    /// value is missing and it has not learnt to fill it, and where a value or a score is infinite.
+    /// A cascade looks only at the columns of the sensors that it reads.
     ///
     /// # Errors
     /// If the row does not have one value for each column.
@@ -151,8 +245,27 @@ impl Policy {
         self.decider().decide(row)
     }
 
+    /// Decides rows that lie one after another, as [`Self::decide`] would, and gives `each` the
+    /// decisions in turn, with what they were made from. A row that no model could score has no score.
+    ///
+    /// # Errors
+    /// If the values are not whole rows.
+    pub fn decide_rows(
+        &self,
+        rows: &[f32],
+        mut each: impl FnMut(Decision, Option<Score>),
+    ) -> Result<()> {
+        let mut decider = self.decider();
+        rows.chunks(self.columns.len()).try_for_each(|row| {
+            let decision = decider.decide(row)?;
+            each(decision, decider.score());
+            Ok(())
+        })
+    }
+
     pub(crate) fn decider(&self) -> Decider<'_> {
-        Decider { policy: self, scorer: RowScorer::default(), read: Vec::new(), logits: Vec::new() }
+        let (scorer, features, scores, read, logits) = Default::default();
+        Decider { policy: self, scorer, features, scores, read, logits, stop: None }
     }
 }
 
@@ -160,13 +273,18 @@ impl Policy {
 pub(crate) struct Decider<'a> {
     policy: &'a Policy,
     scorer: RowScorer,
+    features: Vec<f32>,
+    /// Each model's confidence and answer on the last row.
+    pub scores: Vec<(f32, u8)>,
     read: Vec<f64>,
     logits: Vec<f64>,
+    /// A cascade's score on the last row.
+    stop: Option<Score>,
 }
 
 impl Decider<'_> {
     pub fn decide(&mut self, row: &[f32]) -> Result<Decision> {
-        let Policy { columns, scaling, rule, .. } = self.policy;
+        let Policy { columns, preprocessing, scaling, rule, .. } = self.policy;
         if row.len() != columns.len() {
             return Err(Error::Failed(format!(
                 "the row has {} values, and the policy takes {}. Give one for each of its columns, \
@@ -175,29 +293,56 @@ impl Decider<'_> {
                 columns.len()
             )));
         }
+        let features = preprocessing.encode(row, &mut self.features);
         Ok(match rule {
             Rule::Models(models) => {
-                self.scorer.load(scaling, row);
+                self.scores.clear();
+                if preprocessing.is_far(row) {
+                    self.scores.resize(models.len(), (f32::NAN, 0));
+                } else {
+                    self.scorer.load(scaling, features);
+                    self.scores
+                        .extend(models.iter().map(|own| self.scorer.score(&own.model, own.rule)));
+                }
                 Decision { answer: self.vote(models), stage: None, cost: None }
             }
             Rule::Cascade(cascade) => {
-                let scaled = |column| scaling.one(row, column);
-                let Stop { answer, stages, cost } =
+                let scaled = |feature| scaling.one(features, feature);
+                let Stop { answer, margin, stages, cost } =
                     cascade.decide(scaled, &mut self.read, &mut self.logits);
+                self.stop = answer.map(|class| Score { class, margin: margin as f32 });
                 Decision { answer, stage: Some(stages), cost: Some(cost) }
             }
         })
     }
 
-    fn vote(&mut self, models: &[ThresholdedModel]) -> Option<usize> {
+    fn vote(&self, models: &[ThresholdedModel]) -> Option<usize> {
         let mut given = None;
-        for ThresholdedModel { model, rule, threshold } in models {
-            let (confidence, answer) = self.scorer.score(model, *rule);
-            let fires = confidence > *threshold;
+        for (&(confidence, answer), own) in self.scores.iter().zip(models) {
+            let fires = confidence > own.threshold;
             if confidence.is_nan() || fires && given.replace(usize::from(answer)).is_some() {
                 return None;
             }
         }
         given
+    }
+
+    /// What the last row was decided from. Of several models, the one furthest over its threshold
+    /// gives the class, and the next limits the margin, since it must stay under its own.
+    pub fn score(&self) -> Option<Score> {
+        let Rule::Models(models) = &self.policy.rule else { return self.stop };
+        let mut best = None::<((f32, f32), u8)>;
+        let mut next = f32::NEG_INFINITY;
+        for (&(confidence, answer), own) in self.scores.iter().zip(models) {
+            let rank = (confidence - own.threshold, confidence);
+            if confidence.is_nan() {
+                return None;
+            }
+            let leads = best.is_none_or(|(other, _)| rank > other);
+            let behind =
+                if leads { best.replace((rank, answer)).map(|own| own.0) } else { Some(rank) };
+            next = behind.map_or(next, |(margin, _)| next.max(margin));
+        }
+        best.map(|((margin, _), class)| Score { class: class.into(), margin: margin.min(-next) })
     }
 }

@@ -11,9 +11,11 @@ use super::container::{self, Reader, Writer};
 use super::decide::{About, Policy, Rule};
 use super::model::{Model, Tensors};
 use super::pool::Pool;
+use super::preprocessing::{Column, Preprocessing};
 use super::quantise::Weights;
 use super::scaling::Scaling;
 use super::thresholded::ThresholdedModel;
+use crate::data::table::Categories;
 use crate::error::{Parsed, Result};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
@@ -40,9 +42,33 @@ impl Policy {
         write_atomically(path.as_ref(), &self.to_bytes()?, fix)
     }
 
-    /// The same policy always gives the same bytes.
-    pub(crate) fn to_bytes(&self) -> Result<Vec<u8>> {
+    /// What [`Self::save`] writes. The same policy always gives the same bytes.
+    ///
+    /// # Errors
+    /// If the file would be too large to load.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
         encode(self, env!("CARGO_PKG_VERSION"))
+    }
+
+    /// Does what [`Self::load`] does, with a file's contents.
+    ///
+    /// # Errors
+    /// If they are damaged, are not a policy, or are of a newer format.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        decode(bytes).map_err(|refusal| refusal.error(Path::new("policy")))
+    }
+
+    /// The oldest format that holds it, so that older engines open whatever they can apply.
+    pub(crate) fn format(&self) -> u64 {
+        let is_new =
+            |own: &ThresholdedModel| own.model.pool.is_some() || !own.model.weights.is_f32();
+        if !self.preprocessing.is_none() || self.certificate().is_some_and(|own| own.by_group) {
+            3
+        } else if matches!(&self.rule, Rule::Models(all) if all.iter().any(is_new)) {
+            2
+        } else {
+            1
+        }
     }
 }
 
@@ -51,6 +77,13 @@ impl Policy {
 struct ScalingEntry {
     centre: Vec<f64>,
     scale: Vec<f64>,
+}
+
+/// The fill is widened too.
+#[derive(Serialize, Deserialize)]
+struct ColumnEntry {
+    categories: Vec<String>,
+    fill: Option<f64>,
 }
 
 /// The file calls a thresholded model a voice, and its score rule an offer.
@@ -80,7 +113,7 @@ struct StageEntry {
 }
 
 pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
-    let Policy { columns, classes, scaling, rule, about } = policy;
+    let Policy { columns, classes, preprocessing, scaling, rule, about } = policy;
     let mut file = Writer::default();
     let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
     let scaling = ScalingEntry { centre: widen(&scaling.centre), scale: widen(&scaling.scale) };
@@ -93,6 +126,20 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     file.text("target", json!(about.target));
     file.text("certificate", json!(about.certificate));
     file.text("settings", &about.settings);
+    if let Some(usage) = about.usage {
+        file.text("usage", json!(usage));
+    }
+    let Preprocessing { encoding, guard } = preprocessing;
+    if !encoding.is_empty() {
+        let entry = |own: &Column| ColumnEntry {
+            categories: own.categories.names().into(),
+            fill: own.fill.map(f64::from),
+        };
+        file.text("encoding", json!(Vec::from_iter(encoding.iter().map(entry))));
+    }
+    if !guard.is_empty() {
+        file.text("guard", json!(Vec::from_iter(guard.iter().map(|limits| limits.map(f64::from)))));
+    }
     let (key, entries) = match rule {
         Rule::Models(models) => {
             let entry = |(v, thresholded)| json!(encode_model(&mut file, v, thresholded));
@@ -105,9 +152,7 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     };
     file.text("rule", key);
     file.text(key, json!(entries));
-    // Older engines open whatever format 1 can hold.
-    let is_new = |own: &ThresholdedModel| own.model.pool.is_some() || !own.model.weights.is_f32();
-    file.finish(if matches!(rule, Rule::Models(all) if all.iter().any(is_new)) { 2 } else { 1 })
+    file.finish(policy.format())
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
@@ -122,19 +167,32 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
         source: file.text("source")?.into(),
         target: file.json("target")?,
         certificate: file.json("certificate")?,
+        usage: file.optional("usage")?,
         settings: file.json("settings")?,
     };
+    let column = |ColumnEntry { categories, fill }| Column {
+        categories: Categories::new(categories),
+        fill: fill.map(|fill| fill as f32),
+    };
+    let guard = file.optional::<Vec<[f64; 2]>>("guard")?.into_iter();
+    let preprocessing = Preprocessing {
+        encoding: file.optional::<Vec<_>>("encoding")?.into_iter().map(column).collect(),
+        guard: guard.map(|limits| limits.map(|limit| limit as f32)).collect(),
+    };
+    let features = preprocessing.features(columns.len());
     let rule = match file.text("rule")? {
         "voices" => {
             let entries = file.json::<Vec<ModelEntry>>("voices")?.into_iter().enumerate();
-            let models = entries.map(|(v, entry)| decode_model(&mut file, v, entry, columns.len()));
+            let models = entries.map(|(v, entry)| decode_model(&mut file, v, entry, features));
             Rule::Models(models.collect::<Parsed<_>>()?)
         }
         "stages" => Rule::Cascade(decode_cascade(&mut file)?),
         other => return Err(container::damaged(format!("its rule is {}", quoted(other)))),
     };
     file.finish()?;
-    Policy { columns, classes, scaling, rule, about }.checked().map_err(container::damaged)
+    Policy { columns, classes, preprocessing, scaling, rule, about }
+        .checked()
+        .map_err(container::damaged)
 }
 
 fn layer_name(model: usize, net: usize, layer: usize, part: &str) -> String {

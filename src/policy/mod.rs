@@ -1,4 +1,4 @@
-//! The policy that users ship: deciding rows on the host, its file, and its C header.
+//! The policy that users ship: deciding rows on the host, its file, its C header and its ONNX model.
 //!
 //! The header repeats this module's arithmetic operation by operation. A change to the order of a
 //! sum here needs the same change under `c/`, and changes what files already saved decide.
@@ -11,7 +11,9 @@ mod container;
 mod decide;
 mod file;
 mod model;
+mod onnx;
 mod pool;
+mod preprocessing;
 mod quantise;
 mod scaling;
 mod size;
@@ -22,10 +24,11 @@ mod thresholded;
 pub(crate) use c::{HeaderOptions, Prefix};
 pub(crate) use cascade::{Cascade, Gate, Linear, Stage};
 pub(crate) use check::{Checked, MOST_CLASSES};
-pub(crate) use decide::{About, Rule};
-pub use decide::{Certificate, Decision, Policy};
+pub(crate) use decide::{About, Rule, Usage};
+pub use decide::{Certificate, Decision, Policy, Score};
 pub(crate) use model::{Model, Scratch};
 pub(crate) use pool::Pool;
+pub(crate) use preprocessing::{Column, Preprocessing};
 pub use quantise::Weights;
 pub(crate) use scaling::Scaling;
 pub(crate) use size::Footprint;

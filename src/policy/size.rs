@@ -54,11 +54,15 @@ impl Policy {
     pub(crate) fn footprint(&self) -> Footprint {
         let stages = match &self.rule {
             Rule::Models(all) => {
-                return Footprint::of(&self.scaling, all.iter().map(|own| (&own.model, own.rule)));
+                let own =
+                    Footprint::of(&self.scaling, all.iter().map(|own| (&own.model, own.rule)));
+                let before = if all.is_empty() { 0 } else { self.preprocessing.bytes() };
+                return Footprint { bytes: own.bytes + before, ..own };
             }
             Rule::Cascade(cascade) => &cascade.stages,
         };
-        let mut all = Footprint { bytes: 8 * self.scaling.distinct(), ..Footprint::default() };
+        let bytes = 8 * self.scaling.distinct() + self.preprocessing.bytes();
+        let mut all = Footprint { bytes, ..Footprint::default() };
         for stage in stages {
             let numbers = stage.numbers().count();
             let biases = stage.classifier.len() + usize::from(stage.gate.is_some());

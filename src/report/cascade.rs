@@ -15,6 +15,15 @@ pub struct Cascades {
     pub stages: Vec<Stage>,
     pub results: Vec<Row>,
     pub solves: Vec<Solve>,
+    /// The seeds that `results` are the means of. A run of one seed lists none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub seed: u64,
+    pub results: Vec<Row>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -43,7 +52,7 @@ pub struct Stage {
 }
 
 /// One method. The figures are on test data.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Row {
     pub method: String,
     pub target_error: f64,
@@ -54,9 +63,32 @@ pub struct Row {
     pub knob: String,
     pub cascades: Vec<Swept>,
     pub hull: Vec<Point>,
+    /// The cascade that was saved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<Saved>,
+    /// Present if the budget is a mean over seeds. The other fields are then the first seed's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spread: Option<Spread>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// The cheapest cascade that reaches the target on the training rows, or else the one that errs
+/// least there. Its figures are on the test rows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Saved {
+    pub file: String,
+    pub knob: f64,
+    pub budget: f64,
+    pub error: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Spread {
+    pub parts: usize,
+    /// The sample standard deviation.
+    pub budget: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Swept {
     pub knob: f64,
     pub budget: f64,
@@ -78,7 +110,7 @@ pub struct Solve {
 
 const LEGEND: &str = "Budget is the mean cost on test rows, from 0 for the first sensor alone to 1 for all.\n\
     It is read off the lower convex hull of each method's sweep. lp-shifted, lp-confidence and\n\
-    lp-stagewise are ours, and not in the paper.";
+    lp-stagewise are ours, and not in the paper. Each policy was chosen on the training rows.";
 
 impl Results for Cascades {
     fn document(&self, header: &Header) -> Document {
@@ -90,7 +122,10 @@ impl Results for Cascades {
             details.extend([Block::heading("Programs"), self.programs()]);
         }
         Document {
-            title: header.title(quick, &format!("seed {}", header.seed)),
+            title: match self.parts.len() {
+                0 => header.title(quick, &format!("seed {}", header.seed)),
+                count => header.title(quick, &format!("means of {count} seeds")),
+            },
             body: vec![rows, self.stage_table(), self.budgets(), remarks],
             details,
             summary: None,
@@ -109,12 +144,32 @@ impl Cascades {
     fn budgets(&self) -> Block {
         let line = |row: &Row| {
             let budget = row.budget.map_or("not reached".into(), |budget| fixed(budget, 3));
-            cells![row.method, fixed(row.target_error, 2), budget, fixed(row.published, 2)]
+            let spread = row
+                .spread
+                .as_ref()
+                .and_then(|own| own.budget)
+                .map_or(String::new(), |own| format!(" ±{own:.3}"));
+            let saved = row
+                .policy
+                .as_ref()
+                .map_or(String::new(), |own| format!("{:.3} ({:.3})", own.budget, own.error));
+            cells![
+                row.method,
+                fixed(row.target_error, 2),
+                budget + &spread,
+                fixed(row.published, 2),
+                saved
+            ]
         };
         let last =
             if self.results.iter().any(|row| row.published.is_some()) { "paper" } else { "" };
+        let saved = if self.results.iter().any(|row| row.policy.is_some()) {
+            "policy's budget (error)"
+        } else {
+            ""
+        };
         Block::table(
-            cells!["method", "target error", "budget", last],
+            cells!["method", "target error", "budget", last, saved],
             self.results.iter().map(line),
             1,
         )

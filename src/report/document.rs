@@ -153,6 +153,22 @@ pub(super) fn fixed(value: impl Into<Option<f64>>, places: usize) -> String {
     value.into().map_or_else(String::new, |value| format!("{value:.places$}"))
 }
 
+/// Rounds to five significant figures.
+pub fn five_figures(value: f64) -> f64 {
+    format!("{value:.4e}").parse().unwrap_or(value)
+}
+
+/// A user's text, with nothing that a terminal would act on.
+pub(super) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A note as it is shown.
+pub fn headed(note: &str) -> String {
+    note.strip_prefix("warning: ")
+        .map_or_else(|| format!("Note: {note}"), |rest| format!("Warning: {rest}"))
+}
+
 /// Writes a time to three figures, in the unit that suits it.
 pub fn duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "us")];

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::csv;
-use super::document::{Block, Document, cells, fixed};
+use super::document::{Block, Document, cells, five_figures, fixed};
 use super::header::{Files, Header, Results};
 use super::hull::Point;
 use super::plot::{Mark, Plot, Series};
@@ -53,6 +53,19 @@ pub struct Row {
     pub cost: f64,
     pub error: f64,
     pub validation: Point,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificate: Option<Bounds>,
+}
+
+/// With probability `1 - delta`, the true error, mean cost and budget are all at most these.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Bounds {
+    pub error: f64,
+    pub cost: f64,
+    pub budget: f64,
+    pub delta: f64,
+    /// How many calibration rows there were.
+    pub rows: usize,
 }
 
 /// A method's lower hull on validation data.
@@ -70,10 +83,23 @@ impl Results for FittedCascade {
         };
         let columns = cells!["sensor", "cost", "share read", "validation error if all stop here"];
         let most: f64 = self.sensors.iter().map(|sensor| sensor.cost).sum();
-        let summary = |Row { method, target_budget, budget, cost, error, validation, .. }: &Row| {
+        let summary = |Row {
+                           method,
+                           target_budget,
+                           budget,
+                           cost,
+                           error,
+                           validation,
+                           certificate,
+                           ..
+                       }: &Row| {
+            let promise = certificate.map_or(String::new(), |Bounds { error, cost, delta, .. }| {
+                let [confidence, cost] = [100.0 * (1.0 - delta), cost].map(five_figures);
+                format!(" With {confidence}% confidence, on new rows like these its error is at most {error} and its mean cost at most {cost}.")
+            });
             format!(
                 "The cascade ({method}) answers {:.1}% of {test_rows} test rows rightly, at a mean cost of {cost:.3} out of {most}: \
-                 a budget of {budget:.3}. It was chosen for {:.3} on validation rows, within {target_budget}.",
+                 a budget of {budget:.3}. It was chosen for {:.3} on validation rows, within {target_budget}.{promise}",
                 100.0 * (1.0 - error),
                 validation.budget,
             )

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::document::{Block, Document, cells, duration, fixed};
+use super::document::{Block, Document, cells, duration, fixed, headed};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::runtime::Context;
@@ -193,7 +193,7 @@ impl<T: Results> Report<T> {
     pub fn document(&self, pictures: Vec<Block>) -> Document {
         let header = &self.header;
         let mut document = self.body.document(header);
-        let notes = header.notes.iter().map(|note| format!("Note: {note}"));
+        let notes = header.notes.iter().map(|note| headed(note));
         document.body.extend([Block::Text(notes.collect()), Block::line(header.times())]);
         document.body.extend((!header.profile.is_empty()).then(|| header.profile_table()));
         document.details.extend(pictures);

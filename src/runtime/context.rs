@@ -3,6 +3,8 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use itertools::Itertools;
 
@@ -72,6 +74,8 @@ pub struct Context {
     pub profile: Option<RefCell<Profile>>,
     /// What opening the device and tuning took, for a profile.
     pub startup_seconds: f64,
+    /// Once another thread sets this, every op fails.
+    pub interrupt: Arc<AtomicBool>,
 }
 
 impl Context {
@@ -88,6 +92,7 @@ impl Context {
             used: RefCell::default(),
             profile: None,
             startup_seconds: 0.0,
+            interrupt: Arc::default(),
         };
         pins.iter().try_for_each(|pin| context.pin(pin))?;
         Ok(context)
@@ -247,6 +252,9 @@ impl Context {
 
     /// Runs one of the op's allowed variants, which must fit.
     pub fn run_variant(&self, op: &dyn Op, variant: Variant) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted);
+        }
         let Some(profile) = &self.profile else { return self.dispatch(op, variant) };
         if let Some(gpu) = self.device.gpu() {
             gpu.load_for(|| self.dispatch(op, variant))?;

@@ -1,9 +1,12 @@
 //! The epoch loop, and the checkpoints from which it goes on after a kill, to the same bits.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::trainer::Trainer;
@@ -28,6 +31,7 @@ fn build() -> String {
 /// The checkpoints of one command, which have a folder in the cache until its results are written.
 pub struct Checkpoints {
     folder: String,
+    has_spoken: Cell<bool>,
 }
 
 impl Checkpoints {
@@ -37,7 +41,8 @@ impl Checkpoints {
         let choices = Vec::from_iter(ops::all().map(|info| context.allowed(info)));
         let key = (build(), context.device.arithmetic(), context.precision, choices, command);
         let key = sha256(&[format!("{key:?}").as_bytes()]);
-        let checkpoints = Self { folder: format!("{FOLDER}/{}", &key[..32]) };
+        let checkpoints =
+            Self { folder: format!("{FOLDER}/{}", &key[..32]), has_spoken: Cell::new(false) };
         let Some(path) = checkpoints.path().map(|folder| folder.join("variants.json")) else {
             return checkpoints;
         };
@@ -62,6 +67,40 @@ impl Checkpoints {
     /// `identity` names the stage and its data.
     pub fn stage(&self, identity: &str) -> Resume {
         Resume(Some(Entry::new(&self.folder, identity)))
+    }
+
+    /// What `work` gives, or gave before the command was stopped. `identity` names it and its data.
+    pub fn remembered<T: Serialize + DeserializeOwned>(
+        &self,
+        identity: &str,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some(path) =
+            self.path().map(|folder| folder.join(&sha256(&[identity.as_bytes()])[..32]))
+        else {
+            return work();
+        };
+        let sealed = |json: &str| sha256(&[identity.as_bytes(), json.as_bytes()]) + json;
+        let text = fs::read_to_string(&path).unwrap_or_default();
+        let json = text.get(64..).filter(|json| sealed(json) == text);
+        if let Some(saved) = json.and_then(|json| serde_json::from_str(json).ok()) {
+            self.once("Going on from a checkpoint.");
+            return Ok(saved);
+        }
+        let outcome = work()?;
+        let fix = "Set ENGINE_CACHE_DIR to a folder that can be written, and has room.";
+        if let Err(error) =
+            write_atomically(&path, sealed(&json!(outcome).to_string()).as_bytes(), fix)
+        {
+            self.once(&format!("warning: no checkpoint is kept. {error}"));
+        }
+        Ok(outcome)
+    }
+
+    fn once(&self, text: &str) {
+        if !self.has_spoken.replace(true) {
+            note(text);
+        }
     }
 
     pub fn discard(self) {

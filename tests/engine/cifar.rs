@@ -227,7 +227,7 @@ fn bad_input_gets_a_clear_error_and_leaves_nothing_in_the_cache() {
     sandbox.write("data/data_batch_1.bin", &batch(4, 1)[..10_000]);
     sandbox.cpu(RUN).says(1, &["data_batch_1.bin", "3073"]);
     sandbox.write("python/data_batch_1", b"\x80\x02}q\x01");
-    sandbox.cpu(&RUN.replace("dir data", "dir python")).says(1, &["Python", "binary"]);
+    sandbox.cpu(&RUN.replace("dir data", "dir python")).says(1, &["data_batch_1", "truncated"]);
 
     // A mirror that has a checkpoint of the right size, with other bytes.
     let server = TcpListener::bind("127.0.0.1:0").unwrap();

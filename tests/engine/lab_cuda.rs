@@ -217,8 +217,8 @@ fn a_cuda_source_is_compiled_and_states_its_own_launch() {
     assert!(own.any(|launch| launch["blocks"] == 84 && launch["threads"] == 64));
 
     let check = "check one/custom";
-    run(check, "threads = 64", "threads = 0")
-        .says(1, &["linear_forward_plain_launch asks for", "0 threads"]);
+    let refused = run(check, "threads = 64", "threads = 0").outputs(1).0;
+    assert_has(&refused, &["linear_forward_plain_launch asks for", "0 threads"]);
     run(check, "a, Launch* launch", "a, Launch* launch, int")
         .says(1, &["mine.cu", "then a Launch*"]);
     run(check, "__syncthreads()", "wait_here()")

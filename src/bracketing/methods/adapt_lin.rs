@@ -2,9 +2,11 @@
 //! defers where it is high. Each round assigns rows softly to the cloud, at most lambda of them on
 //! average, and then fits both models to that assignment. The LP form assigns them outright.
 
+use std::convert::identity;
+
 use itertools::Itertools;
 
-use crate::bracketing::method::{Method, Role, Rounds, Start};
+use crate::bracketing::method::{Method, Offered, Role, Rounds, Start};
 use crate::bracketing::plan::{Plan, linspace};
 use crate::bracketing::sweep::{MethodSweep, Setup, watch};
 use crate::device::Device;
@@ -23,12 +25,14 @@ const SOFT: Method = Method {
     name: "adapt-lin",
     help: "A predictor and a gate, by alternating minimisation",
     role: Role::Rival,
+    offered: Offered::ByDefault,
     many_classes: false,
     stream: 3,
     plan: |grids, _| {
         let lambdas = linspace(grids.lambda, grids.knob_values);
         Plan::of_gates(Loss::Gated, ScoreRule::GateLow, "lambda", lambdas)
     },
+    local: identity,
     start: Start::Warm,
     train: Some(Rounds { name: "alternation", run: alternate }),
 };

@@ -4,7 +4,10 @@
 //! The bounded form is ours. The log-loss keeps pulling a model toward rows that it can never cover.
 //! So after a start on that loss, the models go on with one that charges at most 1 for a miss.
 
-use crate::bracketing::method::{Method, Role, Rounds, Start};
+use std::convert::identity;
+
+use crate::bracketing::local::Local;
+use crate::bracketing::method::{Method, Offered, Role, Rounds, Start};
 use crate::bracketing::plan::{Grids, Member, Plan, label, linspace, shares};
 use crate::bracketing::select::Family;
 use crate::bracketing::sweep::{MethodSweep, Phase, Setup};
@@ -16,9 +19,11 @@ const BRACKETING: Method = Method {
     name: "bracketing",
     help: "Two one-sided models; defer where they differ",
     role: Role::Proposed,
+    offered: Offered::ByDefault,
     many_classes: true,
     stream: 1,
     plan,
+    local: identity,
     start: Start::WarmIfDeep,
     train: None,
 };
@@ -32,6 +37,21 @@ pub(super) const METHODS: &[Method] = &[
         stream: 7,
         plan: bounded_plan,
         train: Some(Rounds { name: "bounded", run: train_bounded }),
+        ..BRACKETING
+    },
+    Method {
+        name: "bracketing-deep",
+        help: "Ours, for cifar-pair: bracketing with deeper nets of the same size, on more images",
+        role: Role::Added,
+        offered: Offered::OnCifar,
+        many_classes: false,
+        stream: 9,
+        plan: |_, classes| by_class(&[3.0], classes),
+        local: |others| match others {
+            Local::NarrowLenet(image) => Local::ThreeConvolutions(image),
+            _ => others,
+        },
+        start: Start::Random,
         ..BRACKETING
     },
 ];

@@ -1,7 +1,9 @@
 //! Local thresholding: the plain model, which defers where its top probability is low. The
 //! thresholds are set on that probability's logit, which f32 resolves far better near 1.
 
-use crate::bracketing::method::{Method, Role, Start};
+use std::convert::identity;
+
+use crate::bracketing::method::{Method, Offered, Role, Start};
 use crate::bracketing::plan::{Member, Plan};
 use crate::bracketing::select::Family;
 use crate::ops::loss::Loss;
@@ -12,6 +14,7 @@ pub const PLAIN: Method = Method {
     name: "local-threshold",
     help: "One plain model; defer where it is unsure",
     role: Role::Rival,
+    offered: Offered::ByDefault,
     many_classes: true,
     stream: 2,
     plan: |_, classes| {
@@ -22,6 +25,7 @@ pub const PLAIN: Method = Method {
         };
         Plan::new(loss, Family::Gates, [Member { knob: [1.0, 1.0], rule, label: "plain".into() }])
     },
+    local: identity,
     start: Start::Random,
     train: None,
 };

@@ -13,7 +13,7 @@ use clap::builder::PossibleValue;
 use itertools::Itertools;
 pub(super) use local_threshold::PLAIN;
 
-use super::method::Method;
+use super::method::{Method, Offered};
 use crate::error::{Error, Result};
 
 /// Every method, in the order of the tables.
@@ -42,7 +42,7 @@ impl ValueEnum for Method {
     }
 }
 
-/// The methods that were asked for, or else all that take so many classes.
+/// The methods that were asked for, or else the usual ones that take so many classes.
 pub fn chosen(asked: &[Method], classes: usize) -> Result<Vec<Method>> {
     let apply = || ALL.iter().copied().filter(|method| method.takes(classes));
     match asked.iter().find(|method| !method.takes(classes)) {
@@ -50,8 +50,20 @@ pub fn chosen(asked: &[Method], classes: usize) -> Result<Vec<Method>> {
             "{name} is for two classes, and there are {classes}. Choose from: {}",
             apply().map(|method| method.name).join(", ")
         ))),
-        None if asked.is_empty() => Ok(apply().collect()),
+        None if asked.is_empty() => {
+            Ok(apply().filter(|method| method.offered == Offered::ByDefault).collect())
+        }
         None => Ok(asked.iter().copied().unique_by(|method| method.name).collect()),
+    }
+}
+
+/// Fails if one of these is only for CIFAR-10.
+pub fn refuse_cifars(methods: &[Method]) -> Result<()> {
+    match methods.iter().find(|method| method.offered == Offered::OnCifar) {
+        Some(Method { name, .. }) => {
+            Err(Error::Usage(format!("{name} is only for cifar-pair. Leave it out.")))
+        }
+        None => Ok(()),
     }
 }
 

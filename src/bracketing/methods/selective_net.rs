@@ -1,15 +1,24 @@
 //! SelectiveNet (Geifman and El-Yaniv, 2019) defers where its selection head is low. The knob is
 //! the coverage that training aims for.
+//!
+//! Its heads are meant to share a body. A linear model has none, so its selection head can only
+//! pick a half-space. The second method gives it the least body that there is: two ReLU units.
 
-use crate::bracketing::method::{Method, Role, Start};
+use std::convert::identity;
+
+use crate::bracketing::local::Local;
+use crate::bracketing::method::{Method, Offered, Role, Rounds, Start};
 use crate::bracketing::plan::{Plan, linspace};
+use crate::bracketing::sweep::{MethodSweep, Phase, Setup};
+use crate::error::Result;
 use crate::ops::loss::Loss;
 use crate::policy::ScoreRule;
 
-pub(super) const METHODS: &[Method] = &[Method {
+const SELECTIVE_NET: Method = Method {
     name: "selective-net",
     help: "Prediction and selection heads, with a target coverage",
     role: Role::Rival,
+    offered: Offered::ByDefault,
     many_classes: false,
     stream: 5,
     plan: |grids, _| {
@@ -19,6 +28,26 @@ pub(super) const METHODS: &[Method] = &[Method {
             ..Plan::of_gates(Loss::Selective, ScoreRule::GateHigh, "c", coverages)
         }
     },
+    local: identity,
     start: Start::Random,
     train: None,
-}];
+};
+
+pub(super) const METHODS: &[Method] = &[
+    SELECTIVE_NET,
+    Method {
+        name: "selective-net-shared",
+        help: "SelectiveNet whose heads share a body, even beside linear models",
+        offered: Offered::IfAsked,
+        stream: 8,
+        local: |others| if others == Local::Linear { Local::Mlp([2, 0]) } else { others },
+        train: Some(Rounds { name: "shared-body", run: train_alone }),
+        ..SELECTIVE_NET
+    },
+];
+
+/// Among linear models it would keep them all from their fused kernel.
+fn train_alone(setup: &Setup<'_>, own: &mut [MethodSweep]) -> Result<()> {
+    let phase = Phase { stage: "sweep", checkpoint: "shared-body", title_end: " with a body" };
+    setup.train(setup.config.train, own, phase)
+}

@@ -59,6 +59,17 @@ impl ScoreTable {
         Ok(Self::new(cloud, models))
     }
 
+    /// Adds a row, with each model's confidence and answer.
+    pub fn push(&mut self, cloud: u8, scores: impl IntoIterator<Item = (f32, u8)>) {
+        self.cloud.push(cloud);
+        for ((confidence, answer), confidences, answers) in
+            izip!(scores, &mut self.confidence, &mut self.answers)
+        {
+            confidences.push(confidence);
+            answers.push(answer);
+        }
+    }
+
     pub fn rows(&self) -> usize {
         self.cloud.len()
     }
@@ -144,8 +155,12 @@ impl ScoreTable {
     /// The candidate at tighter thresholds, at which each model fires on a rising share of the rows
     /// that it did.
     pub fn tightened(&self, candidate: &Candidate) -> Vec<Candidate> {
-        let percents =
-            Vec::from_iter((10..70).step_by(10).chain((70..90).step_by(4)).chain(90..100));
+        let percents = (10..70).step_by(10).chain((70..90).step_by(4)).chain(90..100);
+        self.tightened_to(candidate, &Vec::from_iter(percents))
+    }
+
+    /// The same at these percentages.
+    pub fn tightened_to(&self, candidate: &Candidate, percents: &[usize]) -> Vec<Candidate> {
         let mut all = vec![Candidate::default(); percents.len()];
         for &Pick { model, threshold } in &candidate.picks {
             let mut fired = self.confidence[model].clone();

@@ -49,19 +49,42 @@ impl Promise {
         })
     }
 
-    /// The last of the list to pass, if the first does.
+    /// The highest target, to four places, that so many disagreements in so many rows can certify.
+    pub fn best_target(disagreements: usize, rows: usize, delta: f64) -> f64 {
+        let targets = Vec::from_iter((1..10_000).map(|step| f64::from(step) / 1e4));
+        let passes = |&target: &f64| Self { target, delta }.allowed(rows) >= Some(disagreements);
+        targets[..targets.partition_point(passes)].last().copied().unwrap_or(0.0)
+    }
+
+    /// The last of the list to pass, if the first does. It must also pass on the rows of each of the
+    /// first so many classes. That costs no `delta`: a policy that is under the target in any class
+    /// would have to pass that class's own test.
     pub fn certify(
         self,
         list: &[Choice],
         calibration: &ScoreTable,
+        classes: usize,
     ) -> Option<(Choice, Certificate)> {
-        let Self { target, delta } = self;
         let rows = calibration.rows();
         let allowed = self.allowed(rows)?;
-        let counted =
-            list.iter().map(|choice| (choice, calibration.tally(&choice.candidate).wrong));
-        let (choice, disagreements) = counted.take_while(|&(_, wrong)| wrong <= allowed).last()?;
-        Some((choice.clone(), Certificate { target, delta, rows, disagreements }))
+        let of_class = |class| {
+            self.allowed(calibration.cloud.iter().filter(|&&own| usize::from(own) == class).count())
+        };
+        let allowed_in = (0..classes).map(of_class).collect::<Option<Vec<_>>>()?;
+        let passing = list.iter().map_while(|choice| {
+            let mut wrong = [0; 256];
+            for (answer, &cloud) in
+                calibration.decide(&choice.candidate).iter().zip(&calibration.cloud)
+            {
+                wrong[usize::from(cloud)] += usize::from(answer.is_some_and(|own| own != cloud));
+            }
+            let all = wrong.iter().sum();
+            (all <= allowed && wrong.iter().zip(&allowed_in).all(|(own, most)| own <= most))
+                .then_some((choice, all))
+        });
+        let (choice, disagreements) = passing.last()?;
+        let certificate = Certificate::new(self.target, self.delta, rows, disagreements);
+        Some((choice.clone(), Certificate { per_class: classes > 0, ..certificate }))
     }
 }
 
@@ -133,7 +156,7 @@ mod tests {
             let best = |targets: &[f64]| best_by_price(models, [validation; 2], targets);
             let list =
                 in_order(&front(best(&targets_of_a_front(promise.target, ROWS))), validation);
-            let certified = promise.certify(&list, calibration).map(|(choice, _)| choice);
+            let certified = promise.certify(&list, calibration, 0).map(|(choice, _)| choice);
             for (rule, choice) in [certified, best(&[promise.target]).pop()].into_iter().enumerate()
             {
                 let pick = choice.and_then(|choice| choice.candidate.picks.first().copied());

@@ -102,6 +102,41 @@ impl Basis {
         Ok(Self { features, columns, blocks, coefficients })
     }
 
+    /// The basis of a smaller program, each of whose rows is the mean of some rows here. `homes` has
+    /// each row's place there, if it has one. Its features are this basis's columns.
+    pub(super) fn merged(
+        &self,
+        host: &Host<'_>,
+        homes: &[Option<u32>],
+        sizes: &[f64],
+    ) -> Result<Self> {
+        let count = self.columns.count;
+        let mut sums = vec![0.0; sizes.len() * count];
+        for (chunk, homes) in homes.chunks(CHUNK).enumerate() {
+            let runs = self.columns.chunk(chunk);
+            for (i, home) in
+                homes.iter().enumerate().filter_map(|(i, home)| Some((i, (*home)? as usize)))
+            {
+                sums[home * count..][..count]
+                    .iter_mut()
+                    .zip(runs)
+                    .for_each(|(sum, run)| *sum += run[i]);
+            }
+        }
+        let mean = |row: usize, column: usize| sums[row * count + column] / sizes[row];
+        let features = Features::new(host, sizes.len(), self.blocks.clone(), mean);
+        let columns = Columns::new(host, features.chunks.len(), count, |chunk, runs| {
+            runs.copy_from_slice(&features.chunks[chunk]);
+        })?;
+        let unit = |column| (0..count).map(|at| f64::from(at == column)).collect();
+        Ok(Self {
+            features,
+            columns,
+            blocks: self.blocks.clone(),
+            coefficients: (0..count).map(unit).collect(),
+        })
+    }
+
     /// Returns a gate's weights on its own features, given those on its block.
     pub fn weights(&self, gate: usize, on_block: &[f64]) -> Vec<f64> {
         let weight = |&feature: &usize| {

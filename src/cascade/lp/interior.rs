@@ -13,7 +13,7 @@ use crate::ops::host::{Host, lines};
 
 pub const MOST_ITERATIONS: usize = 300;
 /// The relative duality gap of an optimal solve.
-const TOLERANCE: f64 = 1e-7;
+pub const TOLERANCE: f64 = 1e-7;
 /// An objective under this share of that at `w = 0` has its gap measured against that share.
 const NEAR_ZERO: f64 = 1e-5;
 /// The first products of slack and dual, as a share of an example's mean savings.
@@ -54,6 +54,8 @@ pub struct Solution {
 
 pub struct Optimum {
     pub objective: f64,
+    /// The gap is a share of this.
+    pub scale: f64,
     /// Each gate has a weight for each of its own features.
     pub weights: Vec<Vec<f64>>,
 }
@@ -80,6 +82,7 @@ pub fn solve(
     basis: &Basis,
     savings: &Savings,
     most_iterations: usize,
+    tolerance: f64,
 ) -> Result<Solution> {
     let stages = savings.stages;
     let gates = basis.blocks.len();
@@ -112,14 +115,14 @@ pub fn solve(
         };
         let stalled = !(objective + products).is_finite() || products < 1e-9 * TOLERANCE * floor;
         let last = stalled || iterations == most_iterations || order == 0;
-        if last || gap(objective, dual) <= TOLERANCE || objective <= TOLERANCE * floor {
+        if last || gap(objective, dual) <= tolerance || objective <= tolerance * floor {
             // The duals bound the optimum only as far as they balance. Without a weight to choose,
             // the objective is its own bound.
             let doubt = solver.imbalance() * dot(&weights, &weights).sqrt().max(1.0);
             let bound = if order == 0 { objective } else { dual.min(objective) - doubt };
-            let optimum = solver.optimum(savings, &weights);
+            let optimum = solver.optimum(savings, &weights, floor);
             let gap = gap(optimum.objective, bound);
-            if gap <= TOLERANCE {
+            if gap <= tolerance {
                 let optimum = Some(optimum);
                 return Ok(Solution { status: Status::Optimal, iterations, gap, optimum });
             } else if last {
@@ -189,10 +192,11 @@ impl Solver<'_> {
 
     /// Returns the solution as weights on the features, with the objective worked out afresh from
     /// them.
-    fn optimum(&self, savings: &Savings, weights: &[f64]) -> Optimum {
+    fn optimum(&self, savings: &Savings, weights: &[f64], floor: f64) -> Optimum {
         let parts = self.basis.split(weights).into_iter().enumerate();
         let weights = Vec::from_iter(parts.map(|(gate, part)| self.basis.weights(gate, part)));
-        Optimum { objective: self.basis.features.objective(self.host, savings, &weights), weights }
+        let objective = self.basis.features.objective(self.host, savings, &weights);
+        Optimum { objective, scale: objective.max(floor), weights }
     }
 
     /// Does the first half of a solve, and returns the net force that it leaves.

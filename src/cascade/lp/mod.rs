@@ -19,10 +19,12 @@ pub mod sample;
 mod savings;
 #[cfg(test)]
 mod tests;
+mod working_set;
 
 pub use basis::{Basis, Features};
 pub use factor::{Factor, dot};
-pub use interior::{MOST_ITERATIONS, Solution, solve};
+pub use interior::{MOST_ITERATIONS, Solution};
 pub use savings::Savings;
 #[cfg(test)]
 pub use savings::forgone;
+pub use working_set::solve;

@@ -19,6 +19,8 @@ pub(super) enum Kind {
     /// Its folder may be that of a run, whose policies must stay.
     Report,
     Bench,
+    /// Its files have names of their own, so that they can lie beside the policy.
+    Audit,
 }
 
 pub(super) struct OutDir {
@@ -82,7 +84,11 @@ impl OutDir {
     }
 
     fn results(&self) -> &'static str {
-        if self.kind == Kind::Bench { "bench.json" } else { "results.json" }
+        match self.kind {
+            Kind::Run | Kind::Report => "results.json",
+            Kind::Bench => "bench.json",
+            Kind::Audit => "audit.json",
+        }
     }
 
     /// The results first.

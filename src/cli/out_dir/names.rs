@@ -35,10 +35,20 @@ pub(super) fn at_risk(folder: &Path) -> Vec<PathBuf> {
 pub(super) fn written_by(results: &Value) -> Vec<String> {
     let Some(experiment) = results["experiment"].as_str() else { return Vec::new() };
     let mut names = Vec::from(["report.html", "curves.csv"].map(String::from));
-    if experiment.starts_with("fit") {
+    if ["fit", "fit-cascade"].contains(&experiment) {
         names.extend(["policy.safetensors", "test-rows.csv"].map(String::from));
     }
-    if experiment.contains("cascade") || experiment == "constructions" {
+    names.extend((experiment == "recalibrate").then(|| "policy.safetensors".into()));
+    if experiment.starts_with("cascade") {
+        let parts = results["parts"].as_array().into_iter().flatten().chain([results]);
+        let rows = parts.flat_map(|part| part["results"].as_array()).flatten();
+        let files = rows.filter_map(|row| row["policy"]["file"].as_str());
+        let is_ours = |name: &&str| name.starts_with("policies/") && !name.contains("..");
+        names.extend(files.filter(is_ours).map(String::from));
+    }
+    if experiment.contains("cascade")
+        || ["constructions", "recalibrate", "fits"].contains(&experiment)
+    {
         return names;
     }
     names.push("curves.svg".into());

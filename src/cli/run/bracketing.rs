@@ -63,6 +63,9 @@ fn options(experiment: &Experiment, args: &Args, common: &Common) -> Result<Opti
     let mut effort = Effort::new(args.quick);
     (effort.epochs, effort.batch, effort.rate) = (args.epochs, args.batch, args.rate);
     let asked: Vec<_> = names().map(own).try_collect()?;
+    if experiment.name != cifar_pair::EXPERIMENT.name {
+        methods::refuse_cifars(&asked)?;
+    }
     let mut methods = methods::chosen(&asked, experiment.classes)?;
     methods.retain(|method| !asked.is_empty() || (experiment.is_default)(method));
     let targets = if args.targets.is_empty() { &TARGETS[..] } else { &args.targets };
@@ -72,7 +75,7 @@ fn options(experiment: &Experiment, args: &Args, common: &Common) -> Result<Opti
         schedule: schedule(experiment, args),
         quick: args.quick,
         methods,
-        goal: Goal { targets, select, delta: delta_for(select, args.delta)? },
+        goal: Goal { targets, select, delta: delta_for(select, args.delta)?, per_class: false },
         budget: args.budget.budget(),
         effort,
         seeds: args.seeds(),

@@ -9,16 +9,16 @@ use crate::cascade::lp::MOST_ITERATIONS;
 use crate::cli::common::{Common, refuse};
 use crate::cli::out_dir::{Kind, OutDir};
 use crate::error::{Error, Result};
-use crate::experiments::cascade::{Experiment, Options};
+use crate::experiments::cascade::{Experiment, MNIST, Options};
 use crate::runtime::Precision;
+use crate::train::Checkpoints;
 
 fn options(
     &Experiment { name, data, .. }: &Experiment,
     args: &Args,
     common: &Common,
 ) -> Result<Options> {
-    let others =
-        [("--precision", common.precision != Precision::F32), ("--seeds", args.seeds.is_some())];
+    let others = [("--precision", common.precision != Precision::F32)];
     refuse(name, args.bracketing_flags().into_iter().chain(others))?;
     let own = |method: &String| {
         let all = Method::value_variants().iter().map(|method| method.name()).join(", ");
@@ -41,7 +41,7 @@ fn options(
         quick: args.quick,
         methods,
         grid: args.grid,
-        seed: args.seed,
+        seeds: args.seeds(),
         threads: common.threads(),
         data_dir: args.data_dir.clone(),
         export: args.export_lp.clone(),
@@ -59,7 +59,8 @@ fn folder_name(experiment: &Experiment, options: &Options) -> String {
     let own_data = options.data_dir.is_some() && !experiment.data.needs_folder();
     parts.extend(own_data.then(|| "own-data".into()));
     parts.extend(options.grid.map(|count| format!("grid{count}")));
-    parts.push(format!("seed{}", options.seed));
+    parts.push(format!("seed{}", options.seeds[0]));
+    parts.extend((options.seeds.len() > 1).then(|| format!("seeds{}", options.seeds.len())));
     parts.join("-")
 }
 
@@ -67,6 +68,14 @@ pub(super) fn run(experiment: &Experiment, args: &Args, common: &Common) -> Resu
     let options = options(experiment, args, common)?;
     let out =
         OutDir::new(args.out.as_deref(), folder_name(experiment, &options), Kind::Run, args.force)?;
-    let output = common.on_device(args.profile, |context| experiment.run(context, &options))?;
-    common.deliver(&out, output).map(drop)
+    let (output, checkpoints) = common.on_device(args.profile, |context| {
+        // Only MNIST runs for long. A program that is not solved again could not be exported.
+        let resumes = experiment.name == MNIST.name && options.export.is_none();
+        let command = format!("{} {}", folder_name(experiment, &options), common.no_tune);
+        let checkpoints = resumes.then(|| Checkpoints::open(context, &command));
+        Ok((experiment.run(context, &options, checkpoints.as_ref())?, checkpoints))
+    })?;
+    common.deliver(&out, output)?;
+    checkpoints.into_iter().for_each(Checkpoints::discard);
+    Ok(())
 }

@@ -1,6 +1,5 @@
 //! Named tensors, from safetensors or from `torch.save`. Nothing in a file is ever executed.
 
-mod pickle;
 mod tensors;
 #[cfg(test)]
 mod tests;
@@ -13,27 +12,23 @@ use itertools::Itertools;
 use safetensors::Dtype::{self, BOOL, I8, I16, I32, I64, U8, U16, U32, U64};
 use safetensors::tensor::{Metadata, TensorView};
 
-use self::pickle::Cursor;
-use self::tensors::{FLOATS, float_at, insert, quoted, truncated, unsupported};
+use self::tensors::{FLOATS, float_at, insert, unsupported};
 pub use self::tensors::{Stored, Tensors};
 use super::download::Cache;
 use super::download::sources::RESNET;
+use super::pickle::{Cursor, Holds, quoted, truncated};
 use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::read_limited;
 
 const LARGEST_FILE: usize = 128 << 20;
 const LARGEST_HEADER: usize = 4 << 20;
 
-const CONVERT_ZIP: &str = "Convert it with `python -c \"import sys, torch; \
-    torch.save(torch.load(sys.argv[1], 'cpu', weights_only=True), sys.argv[2], \
-    _use_new_zipfile_serialization=False)\" IN OUT`";
-
 /// Returns the published ResNet-32's file in the cache, into which it is downloaded if need be.
 pub fn published() -> Result<PathBuf> {
     Cache::from_env()?.obtain(&RESNET)
 }
 
-/// Returns a file's floating-point tensors, without any `module.` before their names.
+/// Returns a file's floating-point tensors, without the wrappers' `module.` and `_orig_mod.` in their names.
 pub fn read(path: &Path) -> Result<Tensors> {
     let read = || parse(&read_limited(File::open(path)?, LARGEST_FILE as u64)?);
     read().map_err(|refusal| refusal.error(path))
@@ -58,10 +53,7 @@ fn parse(file: &[u8]) -> Parsed<Tensors> {
             Err(unsupported(format!("is over the limit of {} MiB", LARGEST_FILE >> 20)))
         }
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => parse_safetensors(file),
-        [b'P', b'K', 3, 4, ..] => Err(Refusal::new(
-            "is a zip file, as torch.save writes by default, which is not read",
-            CONVERT_ZIP,
-        )),
+        [b'P', b'K', 3, 4, ..] => torch::parse_zip(file),
         [0x80 | b'c' | b'(', ..] => torch::parse(file),
         _ => Err(Refusal::damaged(format!(
             "is neither safetensors nor from torch.save: it starts \"{}\"",
@@ -69,7 +61,7 @@ fn parse(file: &[u8]) -> Parsed<Tensors> {
         ))),
     }?;
     if tensors.is_empty() {
-        let problem = "has no floating-point tensors, at its top or under state_dict";
+        let problem = "has no floating-point tensors, at its top or in one dictionary below it";
         return Err(unsupported(problem));
     }
     Ok(tensors)
@@ -77,7 +69,7 @@ fn parse(file: &[u8]) -> Parsed<Tensors> {
 
 /// Parses safetensors: the length of a header, the header in JSON, and then the tensors.
 fn parse_safetensors(file: &[u8]) -> Parsed<Tensors> {
-    let mut input = Cursor { file, at: 0 };
+    let mut input = Cursor::new(file, Holds::Tensors);
     let length = input.number(8)?;
     if length > LARGEST_HEADER {
         return Err(Refusal::damaged(format!("claims a header of {length} bytes")));

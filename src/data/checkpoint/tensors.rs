@@ -1,11 +1,12 @@
 //! The tensors of a checkpoint, and what the readers of both formats share.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
 
 use half::{bf16, f16};
+use itertools::Itertools;
 use safetensors::Dtype;
 
+use crate::data::pickle::{Holds, quoted};
 use crate::error::{Parsed, Refusal};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,24 +32,15 @@ pub fn float_at(dtype: Dtype, bytes: &[u8], index: usize) -> Option<f32> {
     })
 }
 
-/// Adds a tensor, without the `module.` that `DataParallel` puts before each name.
+/// Adds a tensor, without what `DataParallel` and `torch.compile` put into its name.
 pub fn insert(tensors: &mut Tensors, name: &str, tensor: Stored) -> Parsed<()> {
-    let name = name.strip_prefix("module.").unwrap_or(name);
-    match tensors.insert(name.into(), tensor) {
+    let name = name.split('.').filter(|part| !["module", "_orig_mod"].contains(part)).join(".");
+    match tensors.insert(name.clone(), tensor) {
         None => Ok(()),
         Some(_) => Err(unsupported(format!("has {} twice", quoted(name.as_bytes())))),
     }
 }
 
-pub fn truncated(file: &[u8], within: impl Display) -> Refusal {
-    Refusal::damaged(format!("is truncated: it ends at byte {}, within {within}", file.len()))
-}
-
 pub fn unsupported(problem: impl ToString) -> Refusal {
-    Refusal::new(problem, "Use a file of the model's state_dict() alone, best as safetensors")
-}
-
-/// Makes text from a file short and safe for a terminal.
-pub fn quoted(text: &[u8]) -> String {
-    text[..text.len().min(100)].escape_ascii().to_string()
+    Holds::Tensors.refusal(problem)
 }

@@ -4,8 +4,8 @@ use half::{bf16, f16};
 use proptest::prelude::*;
 use tempfile::tempdir;
 
-use super::pickle::MOST_STEPS;
 use super::*;
+use crate::data::pickle::MOST_STEPS;
 use crate::data::testing::{says, seeded};
 
 fn text(text: &str) -> Vec<u8> {
@@ -169,7 +169,7 @@ fn a_bad_file_is_named_with_its_fault() {
     let byte = TensorView::new(Dtype::F8_E4M3, vec![1], &[0]).unwrap();
     for (file, fault) in [
         (Vec::new(), "is empty"),
-        (b"PK\x03\x04".into(), "_use_new_zipfile_serialization=False"),
+        (b"PK\x03\x04".into(), "is a zip file that cannot be read"),
         (b"version https".into(), "starts \"version https\""),
         (b"\x80\x02}.".into(), "not one that torch.save wrote"),
         (saved(&dict(&[("model", dict(&[("w", w.clone())]))]), &["Float"]), "no floating-point"),

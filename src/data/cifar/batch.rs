@@ -21,7 +21,10 @@ pub fn read(mut source: impl Read, size: u64, images: &mut Images) -> Parsed<()>
     match start[..] {
         [] => return Err(Refusal::damaged("is empty")),
         [0x80, 2..=5, ..] | [b'(', b'd', b'p', _] | [b'}', b'q', ..] => {
-            return Err(OFFICIAL.refusal("is a pickle, as in CIFAR's Python edition"));
+            return Err(Refusal::new(
+                "is a pickle, as in CIFAR's Python edition",
+                "Take the .bin off its name",
+            ));
         }
         [0x1f, 0x8b, 8, _] => return Err(Refusal::damaged("is still gzipped")),
         // A coarse label, below 20, comes before each fine one.

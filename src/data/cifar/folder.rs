@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::batch::{self, RECORD};
 use super::official::{Edition, other_edition};
+use super::python;
 use crate::data::download::sources::CIFAR_FOLDER;
 use crate::data::{Images, list};
 use crate::error::{Error, Refusal, Result};
@@ -18,7 +19,7 @@ pub fn read(folder: &Path, edition: &Edition) -> Result<[Images; 2]> {
     if folder.is_file() && folder.extension().is_some_and(|end| end == "gz" || end == "tgz") {
         return read_archive(folder, edition);
     }
-    let paths = list(folder, "CIFAR-10's .bin files")?;
+    let paths = list(folder, "CIFAR-10's batches")?;
     let holds = |name: &str| paths.contains(&folder.join(name));
     let present = edition.batches.each_ref().map(|batch| holds(batch.name));
     let archive = edition.archive.file.name;
@@ -28,6 +29,12 @@ pub fn read(folder: &Path, edition: &Edition) -> Result<[Images; 2]> {
         read(&folder.join(CIFAR_FOLDER), edition)
     } else if holds(archive) {
         read_archive(&folder.join(archive), edition)
+    } else if python::BATCHES.into_iter().any(holds) {
+        python::read_folder(folder)
+    } else if holds(python::FOLDER) {
+        python::read_folder(&folder.join(python::FOLDER))
+    } else if holds(python::ARCHIVE) {
+        read_archive(&folder.join(python::ARCHIVE), edition)
     } else {
         let other =
             paths.iter().find_map(|path| other_edition(&path.file_name()?.to_string_lossy()));
@@ -71,6 +78,9 @@ fn read_batches(folder: &Path, present: [bool; 6], edition: &Edition) -> Result<
 }
 
 fn read_archive(archive: &Path, edition: &Edition) -> Result<[Images; 2]> {
+    if let Some(parts) = python::read_archive(archive)? {
+        return Ok(parts);
+    }
     // The archive has its own order. Each batch is freed as soon as it has been added.
     let mut batches = <[Vec<u8>; 6]>::default();
     edition.unpack(archive, |index, bytes| {

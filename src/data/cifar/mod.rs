@@ -3,6 +3,7 @@
 mod batch;
 mod folder;
 mod official;
+mod python;
 #[cfg(test)]
 mod tests;
 
@@ -41,7 +42,7 @@ impl Cifar {
     }
 
     /// Reads the data set from the batch files, the folder that the archive unpacks to, or the
-    /// archive.
+    /// archive, of the binary edition or the Python one.
     pub fn from_folder(folder: &Path) -> Result<Self> {
         let [train, test] = folder::read(folder, &OFFICIAL)?;
         Ok(Self { train, test, folder: folder.into() })

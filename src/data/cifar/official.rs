@@ -124,12 +124,9 @@ impl Edition {
     }
 }
 
-/// Says what a file of this name belongs to, if that is often mistaken for the binary CIFAR-10.
+/// Says what a file of this name belongs to, if that is often mistaken for an edition that is read.
 pub fn other_edition(name: &str) -> Option<String> {
-    let python = ["cifar-10-python", "cifar-10-batches-py"].iter().any(|it| name.starts_with(it));
-    let edition = match name.trim_end_matches(['1', '2', '3', '4', '5']) {
-        "data_batch_" | "test_batch" => "CIFAR-10's Python edition",
-        _ if python => "CIFAR-10's Python edition",
+    let edition = match name {
         "cifar-10-matlab.tar.gz" | "cifar-10-batches-mat" | "test_batch.mat" => {
             "CIFAR-10's Matlab edition"
         }

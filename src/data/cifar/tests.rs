@@ -138,7 +138,7 @@ fn a_bad_batch_is_named_with_its_fault() {
         (sound[..1].into(), &["truncated", "byte 1,"]),
         (Vec::new(), &["empty"]),
         (mislabelled, &["label 10 at byte 6146"]),
-        (b"\x80\x02}q\x01(U\x04data".into(), &["pickle", "Python edition", "binary"]),
+        (b"\x80\x02}q\x01(U\x04data".into(), &["pickle", "Python edition", ".bin off"]),
         (vec![11; 100 * (RECORD + 1)], &["CIFAR-100"]),
         (b"\x1f\x8b\x08\0".into(), &["gzipped"]),
         (b"<html>".into(), &["label 60 at byte 0"]),
@@ -153,9 +153,6 @@ fn a_bad_batch_is_named_with_its_fault() {
 #[test]
 fn other_editions_and_missing_files_are_named() {
     for (name, fault) in [
-        ("cifar-10-batches-py/data_batch_1", "Python edition"),
-        ("data_batch_1", "Python edition"),
-        ("cifar-10-python.tar.gz", "Python edition"),
         ("cifar-10-matlab.tar.gz", "Matlab edition"),
         ("cifar-100-binary/train.bin", "CIFAR-100"),
         ("train.bin", "CIFAR-100"),
@@ -165,7 +162,7 @@ fn other_editions_and_missing_files_are_named() {
         says(load(&[(name.into(), vec![0; 99])]), &[fault, "cifar-10-binary.tar.gz"]);
     }
     let python = archive_of(&vec![("cifar-10-batches-py/data_batch_4".into(), vec![0x80])]);
-    says(load(&[("cifar-10-binary.tar.gz".into(), python)]), &["Python edition"]);
+    says(load(&[("cifar-10-binary.tar.gz".into(), python)]), &["data_batch_4", "truncated"]);
     says(Cifar::from_folder(&tempdir().unwrap().path().join("no")), &["cannot be listed"]);
 
     for index in [0, 2, TEST] {

@@ -1,4 +1,7 @@
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::{TempDir, tempdir};
 
@@ -199,6 +202,71 @@ fn a_proxy_carries_the_request() {
     scene.cache.client.proxy = Some(ureq::Proxy::new(proxy.url).unwrap());
     scene.succeeds(&[]);
     assert_eq!(proxy.targets().last().map(|target| target.ends_with("/file")), Some(true));
+}
+
+/// A proxy on loopback that does this with each connection. Also gives their count.
+fn proxy(
+    scheme: &str,
+    serve: fn(&mut TcpStream) -> io::Result<()>,
+) -> (Option<ureq::Proxy>, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let proxy =
+        ureq::Proxy::new(&format!("{scheme}://{}", listener.local_addr().unwrap())).unwrap();
+    let count = Arc::new(AtomicUsize::new(0));
+    let counted = count.clone();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            counted.fetch_add(1, Ordering::SeqCst);
+            let _ = serve(&mut stream);
+        }
+    });
+    (Some(proxy), count)
+}
+
+fn skip_head(stream: &mut TcpStream) {
+    BufReader::new(stream)
+        .lines()
+        .map_while(io::Result::ok)
+        .take_while(|line| !line.is_empty())
+        .for_each(drop);
+}
+
+#[test]
+fn a_proxys_refusal_is_final_and_its_outage_is_not() {
+    let mut scene = Scene::new(&[]);
+    let count;
+    (scene.cache.client.proxy, count) = proxy("http", |stream| {
+        skip_head(stream);
+        stream.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+    });
+    scene.fails(&["proxy", "403"], 0);
+    assert_eq!(count.load(Ordering::SeqCst), 1);
+    scene.cache.client.proxy = proxy("http", |stream| {
+        skip_head(stream);
+        stream.write_all(b"HTTP/1.1 503 Service Unavailable\r\n\r\n")
+    })
+    .0;
+    scene.fails(&["503", "5 tries"], 0);
+}
+
+#[test]
+fn a_socks_proxy_carries_the_request() {
+    let mut scene = Scene::new(&[]);
+    let count;
+    // It answers for the server, which therefore sees no request.
+    (scene.cache.client.proxy, count) = proxy("socks5", |stream| {
+        let mut bytes = [0; 10];
+        stream.read_exact(&mut bytes[..2])?;
+        stream.read_exact(&mut vec![0; bytes[1].into()])?;
+        stream.write_all(&[5, 0])?;
+        stream.read_exact(&mut bytes)?;
+        stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
+        skip_head(stream);
+        write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n")?;
+        stream.write_all(&contents())
+    });
+    scene.succeeds(&[]);
+    assert_eq!(count.load(Ordering::SeqCst), 1);
 }
 
 #[test]

@@ -33,10 +33,22 @@ impl From<ureq::Error> for Fault {
             Rustls(error) => tls_fault(error),
             Io(error) if error.kind() == ErrorKind::UnexpectedEof => cut(),
             Io(error) => Self::Passing(error.to_string()),
+            ConnectProxyFailed(why) if is_final(&why) => Self::Lasting(format!("the {why}")),
             TooManyRedirects | RedirectFailed => Self::Lasting(error.to_string()),
             _ => Self::Passing(error.to_string()),
         }
     }
+}
+
+/// Whether a proxy's answer, as ureq words it, has a status that another try would get again.
+fn is_final(answer: &str) -> bool {
+    let status =
+        answer.strip_prefix("proxy server responded ").and_then(|rest| rest.get(..3)?.parse().ok());
+    status.is_some_and(|status| !is_passing(status))
+}
+
+fn is_passing(status: u16) -> bool {
+    matches!(status, 408 | 425 | 429 | 500..)
 }
 
 fn tls_fault(error: impl std::fmt::Display) -> Fault {
@@ -91,7 +103,7 @@ impl Client {
             200 => 0,
             206 if resumes => held,
             206 | 416 if held > 0 => return Err(start_again(part, "the server cannot resume")),
-            408 | 425 | 429 | 500.. => return Err(Fault::Passing(answer)),
+            status if is_passing(status) => return Err(Fault::Passing(answer)),
             _ => return Err(Fault::Lasting(answer)),
         };
         let size = file.size;

@@ -29,6 +29,14 @@ impl Element {
         )
     }
 
+    pub fn is_text(self) -> bool {
+        matches!(self.kind, ByteStr | UnicodeStr)
+    }
+
+    pub fn is_date(self) -> bool {
+        self.kind == TypeChar::DateTime
+    }
+
     /// Returns the value in `bytes`, if the dtype is a number's.
     pub fn number(self, bytes: &[u8]) -> Option<f64> {
         Some(match (self.kind, self.size) {

@@ -1,6 +1,8 @@
 //! The rows of an npy file, or of the arrays of an npz file side by side.
 
-use std::io::{self, Read, Seek};
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 
 use itertools::Itertools;
 use zip::ZipArchive;
@@ -9,7 +11,7 @@ use zip::result::ZipError;
 use super::limits::{MOST_BYTES, MOST_COLUMNS, MOST_ROW_BYTES, too_large};
 use super::message::{listed, or_ignore, quoted};
 use super::names::{Group, Names, trimmed};
-use super::reader::{Chosen, Fault, Row, Source, Step, checked};
+use super::reader::{Chosen, Row, Source, Stored};
 use crate::data::npy::{AS_NUMBERS, Element, Field, Header};
 use crate::error::{Caller, Parsed, Refusal};
 
@@ -17,13 +19,11 @@ const MOST_ARRAYS: usize = 10_000;
 /// An array's name is repeated in each of its columns, so its length is bounded.
 const MOST_NAME_BYTES: usize = 250;
 
-pub trait Seekable: Read + Seek {}
-
-impl<T: Read + Seek> Seekable for T {}
+pub type Zip = ZipArchive<BufReader<File>>;
 
 enum Origin {
     Npy(Box<dyn Read>),
-    Npz(ZipArchive<Box<dyn Seekable>>),
+    Npz(Zip),
 }
 
 struct Array {
@@ -53,6 +53,7 @@ pub struct Arrays {
     arrays: Vec<Array>,
     /// What cannot be read is refused only if it is asked for.
     columns: Vec<Parsed<Column>>,
+    dates: BTreeSet<usize>,
     rows: usize,
     done: usize,
     scratch: String,
@@ -67,8 +68,7 @@ impl Arrays {
         Ok((names, arrays))
     }
 
-    pub fn npz(input: Box<dyn Seekable>) -> Parsed<(Names, Self)> {
-        let mut zip = ZipArchive::new(input).map_err(damaged)?;
+    pub fn npz(mut zip: Zip) -> Parsed<(Names, Self)> {
         if zip.len() > MOST_ARRAYS {
             return Err(too_large(MOST_ARRAYS, "arrays"));
         }
@@ -76,7 +76,11 @@ impl Arrays {
         let mut arrays = Self::default();
         for member in 0..zip.len() {
             let mut file = zip.by_index(member).map_err(damaged)?;
-            let Some(name) = file.name().strip_suffix(".npy").map(|name| trimmed(name).to_owned())
+            let Some(name) = file
+                .name()
+                .map_err(damaged)?
+                .strip_suffix(".npy")
+                .map(|name| trimmed(name).to_owned())
             else {
                 continue;
             };
@@ -92,8 +96,8 @@ impl Arrays {
         }
         if names.columns.is_empty() {
             return Err(Refusal::new(
-                "is a zip file with no NumPy arrays, such as a workbook",
-                "Save a workbook as CSV, and unpack an archive",
+                "is a zip file with no NumPy arrays, and no xlsx workbook",
+                "Save a spreadsheet as xlsx or CSV, and unpack an archive",
             ));
         }
         arrays.origin = Some(Origin::Npz(zip));
@@ -126,6 +130,7 @@ impl Arrays {
                     true => (rows * transposed(index, shape) * element.size, element.size),
                     false => (offset + index * element.size, row_bytes),
                 };
+                self.dates.extend(element.is_date().then_some(self.columns.len()));
                 self.columns.push(match element.is_readable() {
                     true => Ok(Column { array, element: *element, start, step }),
                     false => Err(Refusal::new(
@@ -187,9 +192,17 @@ impl Arrays {
 }
 
 impl Source for Arrays {
+    fn stored(&self, place: usize) -> Stored {
+        match &self.columns[place] {
+            Ok(Column { element, .. }) if element.is_text() => Stored::Unknown,
+            Err(_) if self.dates.contains(&place) => Stored::Dates,
+            _ => Stored::Numbers,
+        }
+    }
+
     fn prepare(&mut self, names: &Names, chosen: &Chosen) -> Parsed<()> {
         let mut used = Vec::new();
-        for &place in chosen.labels.iter().chain(&chosen.features) {
+        for place in chosen.places() {
             let advise = |refusal| chosen.or_ignore(refusal, place, &names.columns[place], "");
             used.push(self.column(place).map_err(advise)?.array);
         }
@@ -228,7 +241,7 @@ impl Source for Arrays {
         Ok(())
     }
 
-    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step> {
+    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool> {
         if let (Some(Origin::Npy(input)), [array @ Array { streamed: true, .. }]) =
             (&mut self.origin, &mut self.arrays[..])
         {
@@ -239,11 +252,11 @@ impl Source for Arrays {
             }
         }
         if self.done == self.rows {
-            return Ok(Step::End);
+            return Ok(false);
         }
         self.done += 1;
         let mut text = std::mem::take(&mut self.scratch);
-        for (value, &place) in row.values.iter_mut().zip(&chosen.features) {
+        for (at, &place) in chosen.features.iter().enumerate() {
             let (element, bytes) = self.cell(place)?;
             let stored = element.number(bytes);
             let number = stored.or_else(|| {
@@ -251,18 +264,15 @@ impl Source for Arrays {
                 trimmed(&text).parse().ok()
             });
             let shown = || stored.map_or_else(|| trimmed(&text).into(), |it| format!("{it:e}"));
-            match checked(number, shown) {
-                Ok(number) => *value = number,
-                Err(cause) => return Ok(Step::Bad(Fault::Cell(place, cause))),
-            }
+            row.set(chosen, at, number, shown);
         }
-        for (label, &place) in row.labels.iter_mut().zip(&chosen.labels) {
+        for (label, place) in row.strings(chosen) {
             let (element, bytes) = self.cell(place)?;
             element.spell(bytes, &mut text);
             trimmed(&text).clone_into(label);
         }
         self.scratch = text;
-        Ok(Step::Good)
+        Ok(true)
     }
 
     fn row(&self) -> String {
@@ -271,7 +281,12 @@ impl Source for Arrays {
 
     fn notes(&self, _: Caller) -> Vec<String> {
         let Some(Origin::Npz(zip)) = &self.origin else { return Vec::new() };
-        let others = listed(zip.file_names().filter(|name| !name.ends_with(".npy")).map(quoted));
+        let others = listed(
+            zip.file_names()
+                .flatten()
+                .filter(|name| !name.ends_with(".npy"))
+                .map(|name| quoted(&name)),
+        );
         Vec::from_iter((!others.is_empty()).then(|| format!("skipped what is no array: {others}")))
     }
 }
@@ -310,7 +325,7 @@ fn transposed(mut index: usize, shape: &[usize]) -> usize {
     })
 }
 
-fn damaged(error: ZipError) -> Refusal {
+pub fn damaged(error: ZipError) -> Refusal {
     let problem = format!("is a zip file that cannot be read: {error}");
-    Refusal::new(problem, "Save it again with numpy.savez")
+    Refusal::new(problem, "Copy or save it again")
 }

@@ -14,8 +14,29 @@ pub struct Dialect {
     pub encoding: Option<&'static Encoding>,
     pub header: HeaderRow,
     pub drop_bad_rows: bool,
+    pub missing: Option<Missing>,
+    /// A workbook's sheet, by its name.
+    pub sheet: Option<String>,
+    /// In a column of labels, the first of each pair is read as the second.
+    pub merge: Vec<[String; 2]>,
     /// Errors and notes give only the advice that this caller can take.
     pub caller: Caller,
+}
+
+impl Dialect {
+    /// Whether a feature may be missing, for a command in which it `usually` may.
+    pub(super) fn fills(&self, usually: bool) -> bool {
+        self.missing.map_or(usually && !self.drop_bad_rows, |missing| missing == Missing::Fill)
+    }
+}
+
+/// What becomes of a feature's cell that is empty, or holds `NA`, `NaN` or `?`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Missing {
+    /// Its row is a bad one
+    Refuse,
+    /// The policy learns what to make of it, or else defers
+    Fill,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

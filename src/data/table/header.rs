@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::dialect::{Dialect, HeaderRow};
+use super::likeness::{counts_up, is_data};
 use super::lines::Lines;
 use super::message::{Tally, guess};
 use super::names::Names;
@@ -26,7 +27,7 @@ pub struct Sought {
 
 pub struct Header {
     pub names: Names,
-    pub delimiter: u8,
+    pub splitter: Splitter,
     pub notes: Vec<String>,
 }
 
@@ -36,6 +37,8 @@ struct Candidate {
     known: usize,
     numbers: usize,
     filled: usize,
+    /// This is set if a row above it is as wide, and has numbers.
+    under_data: bool,
 }
 
 impl Candidate {
@@ -48,7 +51,27 @@ impl Candidate {
         // A row of numbers may hold a name by chance.
         let counts = cells.iter().enumerate().all(|(place, cell)| cell.parse() == Ok(place));
         let likely = numbers < filled || counts || (sought.complete && known == sought.keys.len());
-        Self { record, delimiter, known: if likely { known } else { 0 }, numbers, filled }
+        Self {
+            record,
+            delimiter,
+            known: if likely { known } else { 0 },
+            numbers,
+            filled,
+            under_data: false,
+        }
+    }
+
+    fn has_all(&self, sought: &Sought) -> bool {
+        sought.complete && self.known == sought.keys.len()
+    }
+
+    /// Only a few numbers can all turn up in a row of data by chance. Other names settle it, so
+    /// that a pipe gets its first answer at once.
+    fn may_be_data(&self, sought: &Sought) -> bool {
+        const TOO_MANY_FOR_CHANCE: usize = 12;
+        let named = sought.keys.iter().any(|key| !is_number(key));
+        let numbered = self.known >= TOO_MANY_FOR_CHANCE || counts_up(&self.record);
+        !(self.has_all(sought) && (named || (numbered && !self.under_data)))
     }
 
     /// Ranks the rows by their likeness to a header. A name that stands alone may be a title.
@@ -76,8 +99,39 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
         lines.keep(true);
     }
     let top = lines.number;
-    let best = search(lines, delimiters, dialect.header, sought)?;
+    let mut best = search(lines, delimiters, dialect.header, sought)?;
+    // Names and titles have spaces too, so those part the columns only if nothing else does.
+    let unknown = best.known == 0 && dialect.header != HeaderRow::Absent;
+    if given.is_none()
+        && (unknown || (best.filled == 1 && best.numbers == 0 && !best.has_all(sought)))
+    {
+        lines.number = top;
+        let spaced = search(lines, b" ", dialect.header, sought).ok();
+        let is_better = |own: &Candidate| {
+            own.filled > 1 && (own.known > best.known || (best.filled == 1 && best.known == 0))
+        };
+        best = spaced.filter(is_better).unwrap_or(best);
+    }
     let first = best.record.first_line;
+    let mut splitter = Splitter::new(best.delimiter);
+    let mut unnamed = 0;
+    if dialect.header == HeaderRow::Found && best.may_be_data(sought) {
+        let below = rows_below(lines, &mut splitter, &best.record, EARLY_LINES)?;
+        if best.under_data || is_data(&best.record, &below) {
+            let problem = format!("seems to have no header: row {first} is like the other rows");
+            return Err(Refusal::new(problem, "Start it with a row of names")
+                .or_use("--no-header, which names the columns 0, 1, ...")
+                .or_use(format!("--header-row {first} if that row is the header")));
+        }
+    }
+    if best.delimiter == b' ' && dialect.header != HeaderRow::Absent {
+        // R and pandas write no name over their index.
+        let below = rows_below(lines, &mut splitter, &best.record, 1)?;
+        unnamed = usize::from(below.iter().any(|row| row.width() == best.record.width() + 1));
+    }
+    if !best.record.aligned || unnamed == 1 {
+        splitter.single_spaces = Some(best.record.filled() + unnamed);
+    }
     lines.number = top;
     while lines.number + 1 < first && lines.next(&mut line)? {
         skipped.add(lines.number);
@@ -100,10 +154,32 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
             notes.push(guess(&note, "--no-header", dialect.caller));
         }
         lines.number = best.record.last_line;
-        let columns = places.map(|place| best.record.cell(place).into()).collect();
+        let names = places.map(|place| best.record.cell(place).into());
+        let columns = std::iter::repeat_n(String::new(), unnamed).chain(names).collect();
         Names { columns, line: Some(first), ..Names::default() }
     };
-    Ok(Header { names, delimiter: best.delimiter, notes })
+    Ok(Header { names, splitter, notes })
+}
+
+/// The rows in so many lines below a header, other than blank ones and copies of it.
+fn rows_below(
+    lines: &mut Lines,
+    splitter: &mut Splitter,
+    header: &Record,
+    count: u64,
+) -> Parsed<Vec<Record>> {
+    let mut rows = Vec::new();
+    let mut row = Record::default();
+    lines.number = header.last_line;
+    while lines.number < header.last_line + count
+        && !lines.is_full()
+        && splitter.read(lines, &mut row, EARLY_LINES)?
+    {
+        if row.filled() > 0 && !row.cells().eq(header.cells()) {
+            rows.push(row.clone());
+        }
+    }
+    Ok(rows)
 }
 
 /// Reads the delimiter from Excel's first line, such as `sep=;`.
@@ -124,6 +200,7 @@ fn search(
     let mut splitters = Vec::from_iter(delimiters.iter().map(|&byte| Splitter::new(byte)));
     let mut best = None::<Candidate>;
     let mut binary = false;
+    let mut widths_of_data = HashSet::new();
     for above in lines.number..lines.number + EARLY_LINES {
         let mut here = Vec::new();
         let mut ended = false;
@@ -142,8 +219,9 @@ fn search(
             HeaderRow::Absent => here.into_iter().min_by_key(|candidate| candidate.filled < 2),
             _ => here.into_iter().rev().max_by_key(Candidate::rank),
         };
-        if let Some(here) = here.filter(|_| !blank) {
+        if let Some(mut here) = here.filter(|_| !blank) {
             let like_data = here.numbers > 0;
+            here.under_data = like_data && here.filled > 1 && !widths_of_data.insert(here.filled);
             let best = match best.take() {
                 Some(old) if old.rank() >= here.rank() => best.insert(old),
                 _ => best.insert(here),
@@ -159,8 +237,8 @@ fn search(
     match best {
         Some(best) if best.known > 0 || !binary => Ok(best),
         _ if binary => Err(Refusal::new(
-            "is neither text nor npy nor npz",
-            "Save a workbook or a Parquet file as CSV, and unpack any archive but gzip",
+            "is neither text nor Parquet, xlsx, npy or npz",
+            "Save it as one of those, and unpack any archive but gzip",
         )),
         _ => Err(Refusal::new("has no rows", "Give it a row of names, and rows of data below")),
     }

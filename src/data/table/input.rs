@@ -1,75 +1,167 @@
-//! Tells a file's format from its first bytes.
+//! Opens a table, as often as is needed, and tells its format from its first bytes.
 
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
+use zip::ZipArchive;
 
-use super::arrays::Arrays;
-use super::dialect::Dialect;
+use super::arrays::{Arrays, damaged};
+use super::cells::Typed;
+use super::dialect::{Decimal, Dialect};
+use super::frame::Frame;
 use super::header::Sought;
 use super::limits::{MOST_BYTES, too_large};
 use super::lines::Lines;
 use super::names::Names;
 use super::reader::Source;
+use super::spool::Spool;
 use super::text::Text;
+use super::{parquet, workbook};
 use crate::data::npy::MAGIC;
-use crate::error::Parsed;
-use crate::store::read_limited;
+use crate::error::{Parsed, Refusal};
 
-pub struct Input {
-    bytes: Box<dyn Read>,
-    /// A regular file is kept too, since a zip archive needs to seek.
-    file: Option<File>,
+/// Where a table is.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    /// The path `-` is standard input.
+    Path(&'a Path),
+    Frame(&'a Frame),
+}
+
+impl<'a> Origin<'a> {
+    /// What messages call it.
+    pub fn path(self) -> &'a Path {
+        match self {
+            Self::Path(path) if path == Path::new("-") => Path::new("standard input"),
+            Self::Path(path) => path,
+            Self::Frame(_) => Path::new("table"),
+        }
+    }
+}
+
+pub enum Input {
+    /// It can be read once.
+    Pipe(Box<dyn Read>),
+    Spooled(Spool),
+    File(File),
+    /// A workbook's sheet, as [`workbook::to_text`] wrote it.
+    Sheet(File),
+    Frame(Frame),
+}
+
+pub type Opened = (Names, Box<dyn Source>);
+
+fn rewound(file: &File) -> io::Result<File> {
+    let mut file = file.try_clone()?;
+    file.rewind().map(|()| file)
 }
 
 impl Input {
-    /// Opens a file, or standard input for the path `-`.
-    pub fn open(path: &Path) -> Parsed<Self> {
-        if path == Path::new("-") {
-            return Ok(Self::of(io::stdin()));
-        }
-        let file = File::open(path)?;
+    pub fn open(origin: Origin<'_>) -> Parsed<Self> {
+        let file = match origin {
+            Origin::Frame(frame) => return Ok(Self::Frame(frame.clone())),
+            Origin::Path(path) if path == Path::new("-") => return Ok(Self::of(io::stdin())),
+            Origin::Path(path) => File::open(path)?,
+        };
         let is_file = file.metadata().is_ok_and(|metadata| metadata.is_file());
-        Ok(Self { file: file.try_clone().ok().filter(|_| is_file), bytes: Box::new(file) })
+        Ok(if is_file { Self::File(file) } else { Self::of(file) })
     }
 
     pub fn of(bytes: impl Read + 'static) -> Self {
-        Self { bytes: Box::new(bytes), file: None }
+        Self::Pipe(Box::new(bytes))
     }
 
-    pub fn source(self, dialect: &Dialect, sought: &Sought) -> Parsed<(Names, Box<dyn Source>)> {
-        let (mut start, mut bytes) = peek(self.bytes)?;
+    /// Lets [`Self::source`] be called more than once. Each call ends the use of the last source.
+    pub fn repeatable(self) -> Self {
+        match self {
+            Self::Pipe(bytes) => Self::Spooled(Spool::new(bytes)),
+            other => other,
+        }
+    }
+
+    pub fn source(&mut self, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
+        let bytes: Box<dyn Read> = match self {
+            Self::Frame(frame) => return Ok(Typed::open(frame.batches(), dialect)),
+            Self::Sheet(file) => {
+                let dialect = Dialect {
+                    delimiter: Some(workbook::DELIMITER),
+                    decimal: dialect.decimal.or(Some(Decimal::Point)),
+                    ..dialect.clone()
+                };
+                return text(Lines::new(&[], Box::new(rewound(file)?), None), &dialect, sought);
+            }
+            Self::Pipe(bytes) => std::mem::replace(bytes, Box::new(io::empty())),
+            Self::Spooled(spool) => Box::new(spool.clone()),
+            Self::File(file) => Box::new(rewound(file)?),
+        };
+        let (mut start, mut bytes) = peek(bytes)?;
         let gzipped = start.starts_with(&[0x1f, 0x8b]);
         if gzipped {
             (start, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
         }
-        let (names, arrays) = match (&start[..], self.file.filter(|_| !gzipped)) {
-            (b"PK\x03\x04" | b"PK\x05\x06", Some(file)) => {
-                Arrays::npz(Box::new(BufReader::new(file)))?
-            }
-            (b"PK\x03\x04" | b"PK\x05\x06", None) => {
-                let all = read_limited(bytes, MOST_BYTES)?;
-                if all.len() as u64 > MOST_BYTES {
-                    return Err(too_large(MOST_BYTES >> 30, "GiB"));
-                }
-                Arrays::npz(Box::new(Cursor::new(all)))?
-            }
-            (start, _) if start == &MAGIC[..4] => Arrays::npy(Box::new(BufReader::new(bytes)))?,
-            (start, _) => {
-                let lines = Lines::new(start, bytes, dialect.encoding);
-                let (names, text) = Text::open(lines, dialect, sought)?;
-                return Ok((names, Box::new(text)));
+        // These two formats keep their index at their end.
+        let is_zip = matches!(start[..], [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]);
+        let is_parquet = matches!(start[..], [b'P', b'A', b'R', b'1', 0x15 | 0x26]);
+        let file = match &self {
+            _ if !is_zip && !is_parquet => None,
+            Self::File(file) if !gzipped => Some(rewound(file)?),
+            _ => {
+                let file = copied(&mut bytes)?;
+                *self = Self::File(file.try_clone()?);
+                Some(file)
             }
         };
-        Ok((names, Box::new(arrays)))
+        let opened = match file {
+            Some(file) if is_parquet => Typed::open(parquet::Parquet::open(file)?, dialect),
+            Some(file) => {
+                let zip = ZipArchive::new(BufReader::new(file)).map_err(damaged)?;
+                if workbook::is_one(&zip) {
+                    *self = Self::Sheet(workbook::to_text(zip, dialect)?);
+                    return self.source(dialect, sought);
+                }
+                boxed(Arrays::npz(zip)?)
+            }
+            None if start.starts_with(&MAGIC[..4]) => {
+                boxed(Arrays::npy(Box::new(BufReader::new(bytes)))?)
+            }
+            None => {
+                let start = &start[..start.len().min(4)];
+                text(Lines::new(start, bytes, dialect.encoding), dialect, sought)?
+            }
+        };
+        match dialect.sheet {
+            Some(_) => {
+                Err(Refusal::new("is no xlsx workbook, and so has no sheets", "Name no sheet"))
+            }
+            None => Ok(opened),
+        }
     }
 }
 
-/// Returns the first four bytes, and all the bytes.
+fn boxed((names, source): (Names, impl Source + 'static)) -> Opened {
+    (names, Box::new(source))
+}
+
+fn text(lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
+    Text::open(lines, dialect, sought).map(boxed)
+}
+
+/// A temporary file of these bytes.
+fn copied(bytes: &mut dyn Read) -> Parsed<File> {
+    let mut file = tempfile::tempfile()?;
+    if io::copy(&mut bytes.take(MOST_BYTES + 1), &mut file)? > MOST_BYTES {
+        return Err(too_large(MOST_BYTES >> 30, "GiB"));
+    }
+    Ok(rewound(&file)?)
+}
+
+/// Returns the first four bytes, and all the bytes. A name may start with PAR1 too, so then it
+/// returns a fifth, which starts a page's header in Parquet.
 fn peek(mut bytes: Box<dyn Read>) -> Parsed<(Vec<u8>, Box<dyn Read>)> {
     let mut start = Vec::new();
     bytes.by_ref().take(4).read_to_end(&mut start)?;
+    bytes.by_ref().take(u64::from(start == b"PAR1")).read_to_end(&mut start)?;
     Ok((start.clone(), Box::new(Cursor::new(start).chain(bytes))))
 }

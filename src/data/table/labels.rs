@@ -8,6 +8,7 @@ use unicode_normalization::UnicodeNormalization;
 
 use super::message::{EMPTY, listed, quoted};
 use super::names;
+use crate::error::Caller;
 
 const MOST_LABEL_BYTES: usize = 1000;
 const MOST_SPELLINGS: usize = 10_000;
@@ -71,6 +72,18 @@ fn value(label: &str) -> Option<f64> {
     (!code && (value == 0.0 || (1e-15..1e15).contains(&value.abs()))).then_some(value + 0.0)
 }
 
+/// All the spellings of a class or a category have one key.
+pub fn label_key(label: &str) -> String {
+    value(names::trimmed(label)).map_or_else(|| names::key(label), |value| value.to_string())
+}
+
+/// Whether `marked` is `plain` with some marks added that are neither letters nor digits.
+fn has_stray_marks(marked: &str, plain: &str) -> bool {
+    let mut left = plain.chars().peekable();
+    let only_marks = marked.chars().all(|c| left.next_if_eq(&c).is_some() || !c.is_alphanumeric());
+    only_marks && left.next().is_none() && marked != plain && plain.contains(char::is_alphanumeric)
+}
+
 #[derive(Default)]
 pub struct Labels {
     /// The classes are in the order in which they first appear.
@@ -89,7 +102,7 @@ impl Labels {
             return Some(class);
         }
         let value = value(label);
-        let key = value.map_or_else(|| names::key(label), |value| value.to_string());
+        let key = label_key(label);
         let class = self.find(&key).unwrap_or(self.classes.len());
         if class == most || self.by_spelling.len() == MOST_SPELLINGS {
             return None;
@@ -121,6 +134,26 @@ impl Labels {
 
     pub fn listed(&self) -> String {
         listed(self.classes.iter().map(|class| quoted(&class.name())))
+    }
+
+    /// Notes the classes that may be two spellings of one. They stay apart, as C and C++ must.
+    pub fn near_twins(&self, column: &str, caller: Caller) -> Option<String> {
+        let order = self.order();
+        let pairs = order.iter().cartesian_product(&order);
+        let twins = pairs
+            .map(|(&a, &b)| [&self.classes[a], &self.classes[b]])
+            .filter(|[a, b]| a.value.and(b.value).is_none() && has_stray_marks(&b.key, &a.key));
+        let twins = twins.map(|pair| pair.map(|class| quoted(&class.name()))).collect_vec();
+        let named = listed(twins.iter().map(|[plain, marked]| format!("{plain} and {marked}")));
+        let mut flags =
+            twins.iter().take(8).map(|[plain, marked]| format!("--merge {marked} {plain}"));
+        let fix = caller.choose(format!("use {}", flags.join(" ")), "spell them alike".into());
+        (!twins.is_empty()).then(|| {
+            format!(
+                "{column}: these differ only by a mark, and are read as different classes: \
+                 {named}. If they are one class, {fix}"
+            )
+        })
     }
 
     /// Notes merged spellings, and classes that look like missing values. `column` starts each

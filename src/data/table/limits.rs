@@ -3,6 +3,7 @@
 use crate::error::Refusal;
 
 pub const MOST_CLASSES: usize = 255;
+pub const MOST_CATEGORIES: usize = 1_000;
 pub const MOST_COLUMNS: usize = 100_000;
 /// A table that is held in memory may have so many rows, and so many rows times features.
 pub const MOST_ROWS: usize = 20_000_000;

@@ -1,16 +1,8 @@
 //! The wording of refusals and notes.
 
-use std::path::Path;
-
-use crate::error::{Caller, Error, Refusal};
+use crate::error::{Caller, Refusal};
 
 pub const EMPTY: &str = "the cell is empty";
-
-/// Makes the error for a table, whose path may stand for standard input.
-pub fn table_error(refusal: Refusal, path: &Path, caller: Caller) -> Error {
-    refusal
-        .error_for(caller, if path == Path::new("-") { Path::new("standard input") } else { path })
-}
 
 /// Ends the note on a guess with the flag that overrules it, for a caller who has flags.
 pub fn guess(note: &str, flag: &str, caller: Caller) -> String {
@@ -58,11 +50,15 @@ pub fn listed(mut items: impl Iterator<Item = String>) -> String {
     }
 }
 
+/// A name as it is typed after a flag.
+pub fn as_argument(name: &str) -> String {
+    let plain = name.len() <= 40 && name.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
+    if plain { name.into() } else { quoted(name) }
+}
+
 /// Adds the advice to leave a column out. `when` ends the sentence.
 pub fn or_ignore(refusal: Refusal, name: &str, when: &str) -> Refusal {
-    let plain = name.len() <= 40 && name.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
-    let word = if plain { name.into() } else { quoted(name) };
     refusal
-        .or_use(format!("--ignore {word}{when}"))
+        .or_use(format!("--ignore {}{when}", as_argument(name)))
         .or_use_in_rust(format!("{} in `ignore`{when}", quoted(name)))
 }

@@ -1,27 +1,44 @@
-//! A user's table: delimited text, npy or npz. `docs/tables.md` says what is read, and how.
+//! A user's table: delimited text, Parquet, xlsx, npy, npz, or columns in memory. `docs/tables.md`
+//! says what is read, and how.
 
 mod arrays;
+mod categories;
+mod cells;
+mod choose;
 mod dialect;
+mod frame;
 mod header;
 mod input;
 mod labels;
+mod likeness;
 mod limits;
 mod lines;
 mod load;
 mod message;
 mod names;
 mod number;
+mod parquet;
 mod reader;
 mod records;
 mod rows;
 mod schema;
+mod spool;
 mod stream;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod text;
+mod workbook;
 
-pub use self::dialect::{Decimal, Dialect, HeaderRow};
-pub use self::load::{Labelled, Wanted, load};
+pub use self::categories::Categories;
+pub use self::choose::Wanted;
+pub use self::dialect::{Decimal, Dialect, HeaderRow, Missing};
+pub use self::frame::Frame;
+pub use self::input::Origin;
+pub use self::labels::label_key;
+pub use self::limits::MOST_CELLS;
+pub use self::load::{Labelled, UNKNOWN, load};
+pub use self::message::{listed, quoted};
 pub use self::rows::Table;
-pub use self::schema::Schema;
-pub use self::stream::stream;
+pub use self::schema::{Described, Schema};
+pub use self::stream::{Layout, stream};

@@ -68,10 +68,13 @@ impl Names {
     }
 
     /// pandas saves its index with no name, and on reading such a column calls it `Unnamed: 0`.
+    /// In Parquet it is `__index_level_0__`.
     pub fn is_unnamed(&self, place: usize) -> bool {
         let name = key(&self.columns[place]);
         let number = name.strip_prefix("unnamed: ");
-        name.is_empty() || number.is_some_and(|number| number.parse::<f64>().is_ok())
+        name.is_empty()
+            || name.starts_with("__index_level_")
+            || number.is_some_and(|number| number.parse::<f64>().is_ok())
     }
 
     /// Returns the start of a sentence about the names.

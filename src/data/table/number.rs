@@ -19,6 +19,18 @@ pub fn is_number(cell: &str) -> bool {
         && !matches!(reading(cell, &mut String::new()), Reading::Text)
 }
 
+/// A cell's value with whichever decimal mark fits, if it would be read as a number.
+pub fn any_number(cell: &str) -> Option<f64> {
+    let marked = |mark| Some(parse(cell, mark, &mut String::new())?.0);
+    let number =
+        cell.parse().ok().or_else(|| marked(Decimal::Point)).or_else(|| marked(Decimal::Comma));
+    number.or_else(|| truth(cell))
+}
+
+fn truth(cell: &str) -> Option<f64> {
+    ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word)).map(|at| at as f64)
+}
+
 fn reading(cell: &str, scratch: &mut String) -> Reading {
     match [Decimal::Point, Decimal::Comma].map(|mark| parse(cell, mark, scratch)) {
         [None, None] => Reading::Text,
@@ -132,11 +144,11 @@ impl Numbers {
             }
             return Ok(Some(value));
         }
-        let truth = ["false", "true"].iter().position(|word| cell.eq_ignore_ascii_case(word));
+        let truth = truth(cell);
         if truth.is_some() {
             self.truths.add(row);
         }
-        Ok(truth.map(|truth| truth as f64))
+        Ok(truth)
     }
 
     /// Says why a cell that would be a number with the other mark is none.

@@ -1,11 +1,14 @@
 //! Good rows from any format. A bad row is refused, or dropped and counted.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
+use super::categories::is_missing;
 use super::dialect::Dialect;
-use super::labels::check_label;
+use super::labels::{check_label, label_key};
 use super::limits::{MOST_CELLS, MOST_ROWS, too_large};
-use super::message::{EMPTY, or_ignore, quoted};
+use super::message::{EMPTY, as_argument, or_ignore, quoted};
 use super::names::Names;
 use crate::error::{Caller, Parsed, Refusal};
 
@@ -13,9 +16,15 @@ use crate::error::{Caller, Parsed, Refusal};
 const SHOWN: usize = 3;
 
 /// The columns that are read, by their indices in the file.
+#[derive(Default)]
 pub struct Chosen {
+    /// The features that are numbers.
     pub features: Vec<usize>,
+    /// The features that are read as text.
+    pub texts: Vec<usize>,
     pub labels: Vec<usize>,
+    /// This is set if a feature may be missing.
+    pub fills: bool,
     /// This is set if the caller can leave a feature out by name.
     pub can_ignore: bool,
     /// This is set if every row will be held in memory, so that the limits on size apply.
@@ -23,6 +32,10 @@ pub struct Chosen {
 }
 
 impl Chosen {
+    pub fn places(&self) -> impl Iterator<Item = usize> {
+        self.labels.iter().chain(&self.features).chain(&self.texts).copied()
+    }
+
     /// Adds the advice to leave out the column at `place`, if that would help.
     pub fn or_ignore(&self, refusal: Refusal, place: usize, name: &str, when: &str) -> Refusal {
         if self.can_ignore && !self.labels.contains(&place) {
@@ -35,7 +48,9 @@ impl Chosen {
     pub fn check_size(&self, rows: usize) -> Parsed<()> {
         if self.held && rows > MOST_ROWS {
             Err(too_large(MOST_ROWS, "rows"))
-        } else if self.held && rows.saturating_mul(self.features.len()) > MOST_CELLS {
+        } else if self.held
+            && rows.saturating_mul(self.features.len() + self.texts.len()) > MOST_CELLS
+        {
             Err(too_large(MOST_CELLS, "cells"))
         } else {
             Ok(())
@@ -43,52 +58,112 @@ impl Chosen {
     }
 }
 
+#[derive(Default)]
 pub struct Row {
-    /// Each value is finite as an f32 too.
+    /// Each value is finite as an f32 too, or else NaN for a missing one.
     pub values: Vec<f64>,
-    /// Each label is trimmed.
+    /// These and the labels are trimmed.
+    pub texts: Vec<String>,
     pub labels: Vec<String>,
+    /// A good row has none.
+    pub faults: Vec<Fault>,
 }
 
-pub enum Step {
-    Good,
-    Bad(Fault),
-    End,
+impl Row {
+    /// Each cell that is read as text, with its column.
+    pub fn strings<'a>(
+        &'a mut self,
+        chosen: &'a Chosen,
+    ) -> impl Iterator<Item = (&'a mut String, usize)> {
+        let places = chosen.labels.iter().chain(&chosen.texts).copied();
+        self.labels.iter_mut().chain(&mut self.texts).zip(places)
+    }
+
+    /// Sets a feature that is a number, or notes what is wrong with its cell.
+    #[inline]
+    pub fn set(
+        &mut self,
+        chosen: &Chosen,
+        at: usize,
+        number: Option<f64>,
+        cell: impl FnOnce() -> String,
+    ) {
+        match number {
+            Some(number) if (number as f32).is_finite() => self.values[at] = number,
+            _ => self.set_other(chosen, at, number, &cell()),
+        }
+    }
+
+    fn set_other(&mut self, chosen: &Chosen, at: usize, number: Option<f64>, cell: &str) {
+        let place = chosen.features[at];
+        self.values[at] = f64::NAN;
+        let cause = |cause| format!("{} {cause}", quoted(cell));
+        self.faults.push(match number {
+            _ if is_missing(cell) && chosen.fills => return,
+            _ if cell.is_empty() => Fault::Missing(place, EMPTY.into()),
+            None if is_missing(cell) => Fault::Missing(place, cause("is not a number")),
+            None => Fault::Text(place, cause("is not a number")),
+            Some(_) if is_missing(cell) => Fault::Missing(place, cause("is not a finite number")),
+            Some(x) if x.is_finite() => {
+                Fault::Cell(place, cause("is too large for a 32-bit float"))
+            }
+            Some(_) => Fault::Cell(place, cause("is not a finite number")),
+        });
+    }
 }
 
+/// Each but the first has a cell's column, and what is wrong with the cell.
 pub enum Fault {
     /// The row has so many cells, and the header has another number.
     Ragged(usize),
-    /// The cell in this column is bad, for this reason.
-    Cell(usize, String),
-    /// The cell in this column is a number with the other decimal mark.
+    Missing(usize, String),
+    /// Text, where a number should be.
+    Text(usize, String),
+    /// A number with the other decimal mark.
     Mark(usize, String),
+    Cell(usize, String),
+}
+
+impl Fault {
+    fn place(&self) -> Option<usize> {
+        match *self {
+            Self::Ragged(_) => None,
+            Self::Missing(place, _)
+            | Self::Text(place, _)
+            | Self::Mark(place, _)
+            | Self::Cell(place, _) => Some(place),
+        }
+    }
+}
+
+/// What a file says of a column's type.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stored {
+    Numbers,
+    Dates,
+    /// Lists or structures.
+    Nested,
+    /// Only its cells can tell.
+    Unknown,
 }
 
 pub trait Source {
+    fn stored(&self, _place: usize) -> Stored {
+        Stored::Unknown
+    }
+
     /// Checks the chosen columns and gets them ready, once, before any row is read.
     fn prepare(&mut self, _names: &Names, _chosen: &Chosen) -> Parsed<()> {
         Ok(())
     }
 
-    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step>;
+    /// Fills in a row that has no faults yet. Returns false if there is none left.
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool>;
 
     /// Returns where the last row is, for a message.
     fn row(&self) -> String;
 
     fn notes(&self, caller: Caller) -> Vec<String>;
-}
-
-/// Returns a feature's value, or what is wrong with its cell.
-pub fn checked(number: Option<f64>, cell: impl FnOnce() -> String) -> Result<f64, String> {
-    let cause = match number {
-        Some(number) if (number as f32).is_finite() => return Ok(number),
-        Some(number) if number.is_finite() => "is too large for a 32-bit float",
-        Some(_) => "is not a finite number",
-        None => "is not a number",
-    };
-    let cell = cell();
-    Err(if cell.is_empty() { EMPTY.into() } else { format!("{} {cause}", quoted(&cell)) })
 }
 
 pub struct Reader {
@@ -97,10 +172,14 @@ pub struct Reader {
     pub row: Row,
     /// So many rows of data have been read, good or bad.
     pub rows: usize,
+    pub dialect: Dialect,
     source: Box<dyn Source>,
-    dialect: Dialect,
+    /// The keys of the labels to merge, and what each is read as.
+    merged: Vec<(String, String)>,
     dropped: usize,
     first_dropped: Vec<Refusal>,
+    /// In a table that is held: each column's first fault, and how many more it has.
+    faults: BTreeMap<Option<usize>, (Refusal, usize)>,
 }
 
 impl Reader {
@@ -111,35 +190,91 @@ impl Reader {
         dialect: &Dialect,
     ) -> Parsed<Self> {
         source.prepare(&names, &chosen)?;
-        let values = vec![0.0; chosen.features.len()];
-        let row = Row { values, labels: vec![String::new(); chosen.labels.len()] };
-        let dialect = dialect.clone();
-        let first_dropped = Vec::new();
-        Ok(Self { names, chosen, row, rows: 0, source, dialect, dropped: 0, first_dropped })
+        let row = Row {
+            values: vec![0.0; chosen.features.len()],
+            texts: vec![String::new(); chosen.texts.len()],
+            labels: vec![String::new(); chosen.labels.len()],
+            faults: Vec::new(),
+        };
+        Ok(Self {
+            names,
+            chosen,
+            row,
+            rows: 0,
+            dialect: dialect.clone(),
+            source,
+            merged: dialect.merge.iter().map(|[from, to]| (label_key(from), to.clone())).collect(),
+            dropped: 0,
+            first_dropped: Vec::new(),
+            faults: BTreeMap::new(),
+        })
     }
 
-    /// Moves to the next row, and says whether it is good. Returns `None` at the end.
+    /// Moves to the next row, and says whether it is good. Returns `None` at the end. A stream is
+    /// refused at its first bad row, and a table that is held at its end.
     pub fn advance(&mut self) -> Parsed<Option<bool>> {
-        let fault = match self.source.next(&self.names, &self.chosen, &mut self.row)? {
-            Step::End if self.rows == 0 => {
+        self.row.faults.clear();
+        if !self.source.next(&self.names, &self.chosen, &mut self.row)? {
+            if self.rows == 0 {
                 return Err(Refusal::new("has no rows", "Give it rows of data"));
             }
-            Step::End => return Ok(None),
-            Step::Bad(fault) => Some(fault),
-            Step::Good => (self.row.labels.iter().zip(&self.chosen.labels))
-                .find_map(|(label, &place)| Some(Fault::Cell(place, check_label(label).err()?))),
-        };
+            return Refusal::all(self.take_faults()).map(|()| None);
+        }
+        if !matches!(self.row.faults[..], [Fault::Ragged(_)]) {
+            self.check_strings();
+        }
         self.rows = self.rows.saturating_add(1);
         self.chosen.check_size(self.rows)?;
-        let Some(fault) = fault else { return Ok(Some(true)) };
-        if !self.dialect.drop_bad_rows {
-            return Err(self.refusal(fault));
-        }
-        self.dropped = self.dropped.saturating_add(1);
-        if self.dropped <= SHOWN {
-            self.first_dropped.push(self.refusal(fault));
+        let Some(first) = self.row.faults.first() else { return Ok(Some(true)) };
+        if self.dialect.drop_bad_rows {
+            self.dropped = self.dropped.saturating_add(1);
+            if self.dropped <= SHOWN {
+                self.first_dropped.push(self.refusal(first));
+            }
+        } else if self.chosen.held {
+            for fault in &self.row.faults {
+                match self.faults.get_mut(&fault.place()) {
+                    Some((_, more)) => *more += 1,
+                    None => _ = self.faults.insert(fault.place(), (self.refusal(fault), 0)),
+                }
+            }
+        } else {
+            Refusal::all(self.row.faults.iter().map(|fault| self.refusal(fault)))?;
         }
         Ok(Some(false))
+    }
+
+    fn check_strings(&mut self) {
+        let Row { texts, labels, faults, .. } = &mut self.row;
+        for (text, &place) in texts.iter().zip(&self.chosen.texts) {
+            if !self.chosen.fills && is_missing(text) {
+                let cause = format!("{} is a missing value", quoted(text));
+                faults.push(Fault::Missing(
+                    place,
+                    if text.is_empty() { EMPTY.into() } else { cause },
+                ));
+            }
+        }
+        for (label, &place) in labels.iter_mut().zip(&self.chosen.labels) {
+            if !self.merged.is_empty() {
+                let key = label_key(label);
+                let merged = self.merged.iter().find(|(from, _)| *from == key);
+                merged.into_iter().for_each(|(_, to)| label.clone_from(to));
+            }
+            faults.extend(check_label(label).err().map(|cause| Fault::Cell(place, cause)));
+        }
+    }
+
+    /// The faults that have been put off until the end.
+    pub fn take_faults(&mut self) -> Vec<Refusal> {
+        let counted = |(mut first, more): (Refusal, usize)| {
+            if more > 0 {
+                first.problem +=
+                    &format!(", as in {more} more {}", if more == 1 { "row" } else { "rows" });
+            }
+            first
+        };
+        std::mem::take(&mut self.faults).into_values().map(counted).collect()
     }
 
     /// Names a cell of the last row, for a message.
@@ -168,12 +303,12 @@ impl Reader {
         notes
     }
 
-    fn refusal(&self, fault: Fault) -> Refusal {
+    fn refusal(&self, fault: &Fault) -> Refusal {
         let refuse = |problem: String, fix: &str| {
             let refusal = Refusal::new(problem, fix);
             if self.dialect.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
         };
-        match fault {
+        match *fault {
             Fault::Ragged(found) => {
                 let row = self.source.row();
                 let width = self.names.columns.len();
@@ -185,13 +320,25 @@ impl Reader {
                      delimiter, or remove the row",
                 )
             }
-            Fault::Cell(place, cause) => {
+            Fault::Missing(place, ref cause)
+            | Fault::Text(place, ref cause)
+            | Fault::Cell(place, ref cause) => {
                 let problem = format!("{}: {cause}", self.cell(place));
-                let refusal = refuse(problem, "Correct the cell or remove the row");
+                let mut refusal = refuse(problem, "Correct the cell or remove the row");
                 let name = &self.names.columns[place];
+                if matches!(fault, Fault::Missing(..)) {
+                    refusal = refusal.or_use("--missing fill");
+                } else if matches!(fault, Fault::Text(..)) && self.chosen.can_ignore {
+                    refusal = refusal
+                        .or_use(format!(
+                            "--categorical {} if it holds categories",
+                            as_argument(name)
+                        ))
+                        .or_use_in_rust(format!("{} in `categorical`", quoted(name)));
+                }
                 self.chosen.or_ignore(refusal, place, name, " if the column is no feature")
             }
-            Fault::Mark(place, cause) => {
+            Fault::Mark(place, ref cause) => {
                 let problem = format!("{}: {cause}", self.cell(place));
                 refuse(problem, "Write every number with the same mark")
                     .or_use("--decimal to say which mark is right")

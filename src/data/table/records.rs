@@ -16,6 +16,8 @@ pub struct Record {
     pub last_line: u64,
     /// This is set if the last cell's quote was never closed.
     pub open: bool,
+    /// This is set if runs of spaces were each taken for one.
+    pub aligned: bool,
 }
 
 impl Record {
@@ -44,6 +46,14 @@ impl Record {
         (0..self.width()).rfind(|&place| !self.cell(place).is_empty()).map_or(0, |last| last + 1)
     }
 
+    /// Takes each run of spaces for one delimiter, and drops those at the ends.
+    fn close_gaps(&mut self) {
+        let width = self.width();
+        self.ends.dedup();
+        self.ends.retain(|&end| end > 0);
+        self.aligned = self.width() < width;
+    }
+
     pub fn check_closed(&self) -> Parsed<()> {
         if !self.open {
             return Ok(());
@@ -61,6 +71,8 @@ impl Record {
 
 pub struct Splitter {
     pub delimiter: u8,
+    /// If single spaces part a row into so many cells, the empty ones among them count.
+    pub single_spaces: Option<usize>,
     csv: csv_core::Reader,
     line: String,
     output: Vec<u8>,
@@ -71,7 +83,8 @@ impl Splitter {
     pub fn new(delimiter: u8) -> Self {
         let csv =
             ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
-        Self { delimiter, csv, line: String::new(), output: Vec::new(), ends: Vec::new() }
+        let (line, output, ends) = Default::default();
+        Self { delimiter, single_spaces: None, csv, line, output, ends }
     }
 
     /// Replaces `record` by the next row, which may be blank. Returns false if there is none.
@@ -89,6 +102,9 @@ impl Splitter {
         let mut cells = 0;
         record.open = !self.line.is_empty();
         while record.open {
+            if self.delimiter == b' ' && self.line.contains('\t') {
+                self.line = self.line.replace('\t', " ");
+            }
             self.line.push('\n');
             let room = bytes + self.line.len() + 1;
             let ends = cells + self.line.len() + 1;
@@ -121,7 +137,9 @@ impl Splitter {
             record.ends.extend_from_slice(&self.ends[..cells]);
         }
         if record.open {
-            *self = Self::new(self.delimiter);
+            *self = Self { single_spaces: self.single_spaces, ..Self::new(self.delimiter) };
+        } else if self.delimiter == b' ' && self.single_spaces != Some(record.width()) {
+            record.close_gaps();
         }
         Ok(true)
     }

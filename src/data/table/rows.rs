@@ -1,4 +1,4 @@
-//! A table in memory, and the one loop that fills it.
+//! A table in memory, and how the rows of a file fill it.
 
 use std::io;
 
@@ -43,44 +43,44 @@ pub struct Rows<T> {
     pub table: Table<T>,
     /// Each row's number among the file's rows of data, from 0.
     pub numbers: Vec<u32>,
-    /// Each row's class in the second label column, if the reader has one.
-    pub truth: Vec<u16>,
+    /// Each row's class in the second label column, if that holds true labels.
+    pub truth: Option<Vec<u16>>,
     /// The classes of the first label column, and those of the second.
     pub answers: Labels,
     pub truths: Labels,
-    pub notes: Vec<String>,
+    most_classes: usize,
 }
 
 impl<T> Rows<T> {
-    /// Reads to the end, and refuses fewer than 2 classes or more than `classes`.
-    pub fn read(reader: &mut Reader, classes: usize, convert: impl Fn(f64) -> T) -> Parsed<Self> {
-        let width = reader.chosen.features.len();
-        let mut table = Table { width, values: Vec::new(), labels: Vec::new() };
-        let mut numbers = Vec::new();
-        let mut truth = Vec::new();
-        let [mut answers, mut truths] = <[Labels; 2]>::default();
-        while let Some(good) = reader.advance()? {
-            if !good {
-                continue;
-            }
-            append(&mut table.labels, [class(reader, 0, &mut answers, classes)? as u8])?;
-            if reader.row.labels.len() > 1 {
-                append(&mut truth, [class(reader, 1, &mut truths, u16::MAX.into())? as u16])?;
-            }
-            append(&mut table.values, reader.row.values.iter().map(|&value| convert(value)))?;
-            append(&mut numbers, [(reader.rows - 1) as u32])?;
+    pub fn new(reader: &Reader, most_classes: usize, has_truth: bool) -> Self {
+        let (values, labels, numbers, answers, truths) = Default::default();
+        let table = Table { width: reader.chosen.features.len(), values, labels };
+        Self { table, numbers, truth: has_truth.then(Vec::new), answers, truths, most_classes }
+    }
+
+    /// Adds the reader's row, which is a good one.
+    pub fn add(&mut self, reader: &Reader, convert: impl Fn(f64) -> T) -> Parsed<()> {
+        let answer = class(reader, 0, &mut self.answers, self.most_classes)?;
+        append(&mut self.table.labels, [answer as u8])?;
+        if let Some(truth) = &mut self.truth {
+            append(truth, [class(reader, 1, &mut self.truths, u16::MAX.into())? as u16])?;
         }
+        append(&mut self.table.values, reader.row.values.iter().map(|&value| convert(value)))?;
+        Ok(append(&mut self.numbers, [(reader.rows - 1) as u32])?)
+    }
+
+    /// Refuses fewer than two classes, and returns the notes.
+    pub fn finish(&mut self, reader: &Reader) -> Parsed<Vec<String>> {
         reader.check_any_kept()?;
-        table.values.shrink_to_fit();
+        self.table.values.shrink_to_fit();
         let column = reader.names.describe(reader.chosen.labels[0]);
-        if answers.classes.len() < 2 {
-            let dropped = numbers.len() < reader.rows;
+        if self.answers.classes.len() < 2 {
+            let dropped = self.numbers.len() < reader.rows;
             let kept = if dropped { ", in the rows that are not dropped" } else { "" };
-            let problem = format!("{column} has only one class, {}{kept}", answers.listed());
+            let problem = format!("{column} has only one class, {}{kept}", self.answers.listed());
             return Err(Refusal::new(problem, "Give it rows of at least two classes"));
         }
-        let notes = [reader.notes(), answers.notes(&column)].concat();
-        Ok(Self { table, numbers, truth, answers, truths, notes })
+        Ok([reader.notes(), self.answers.notes(&column)].concat())
     }
 }
 
@@ -100,7 +100,7 @@ fn class(reader: &Reader, column: usize, labels: &mut Labels, most: usize) -> Pa
 }
 
 /// Extends a list, and fails where `extend` would abort for lack of memory.
-fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> io::Result<()> {
+pub fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> io::Result<()> {
     let items = items.into_iter();
     list.try_reserve(items.size_hint().0)?;
     list.extend(items);

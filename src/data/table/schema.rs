@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::dialect::Dialect;
 use super::header::Sought;
 use super::input::Input;
+use super::labels::Class;
 use super::names::Names;
 use super::reader::{Chosen, Reader};
 use super::rows::{Rows, Table};
@@ -22,20 +23,28 @@ pub struct Schema {
     pub classes: usize,
 }
 
+/// What a file calls its columns and classes, in the table's order; and the notes on it.
+#[derive(Default)]
+pub struct Described {
+    pub columns: Vec<String>,
+    pub classes: Vec<String>,
+    pub notes: Vec<String>,
+}
+
 impl Table {
-    /// Returns the table, and the notes on it. `path` is only for messages. They name no flags,
+    /// `path` is only for messages. They name no flags,
     /// since `engine run` has none for tables.
     pub fn read(
         path: &Path,
         source: impl Read + 'static,
         schema: &Schema,
-    ) -> Result<(Self, Vec<String>)> {
+    ) -> Result<(Self, Described)> {
         schema.read(Input::of(source)).map_err(|refusal| refusal.error_for(Caller::Rust, path))
     }
 }
 
 impl Schema {
-    fn read(&self, input: Input) -> Parsed<(Table, Vec<String>)> {
+    fn read(&self, mut input: Input) -> Parsed<(Table, Described)> {
         let keys = self.columns.iter().flat_map(|names| names.split('|')).map(plain).collect();
         let sought = Sought { keys, key: plain, complete: true };
         let dialect = Dialect { caller: Caller::Rust, ..Dialect::default() };
@@ -43,10 +52,17 @@ impl Schema {
         let places = self.columns.iter().map(|column| self.place(&names, column));
         let mut features: Vec<_> = places.try_collect()?;
         let labels = features.split_off(features.len() - 1);
-        let chosen = Chosen { features, labels, can_ignore: false, held: true };
+        let chosen = Chosen { features, labels, held: true, ..Chosen::default() };
         let mut reader = Reader::new(names, source, chosen, &dialect)?;
-        let Rows { table, notes, .. } = Rows::read(&mut reader, self.classes, |value| value)?;
-        Ok((table, notes))
+        let mut rows = Rows::new(&reader, self.classes, false);
+        while let Some(good) = reader.advance()? {
+            good.then(|| rows.add(&reader, |value| value)).transpose()?;
+        }
+        let notes = rows.finish(&reader)?;
+        let columns =
+            reader.chosen.features.iter().map(|&at| reader.names.columns[at].clone()).collect();
+        let classes = rows.answers.classes.iter().map(Class::name).collect();
+        Ok((rows.table, Described { columns, classes, notes }))
     }
 
     fn place(&self, names: &Names, column: &str) -> Parsed<usize> {

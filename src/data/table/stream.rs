@@ -1,67 +1,123 @@
 //! A table a row at a time, to apply a policy to.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
+
+use super::categories::Categories;
 use super::dialect::Dialect;
 use super::header::Sought;
-use super::input::Input;
-use super::message::table_error;
+use super::input::{Input, Origin};
+use super::message::quoted;
 use super::names::key;
 use super::reader::{Chosen, Reader};
-use crate::error::{Parsed, Result};
+use crate::error::{Parsed, Refusal, Result};
 
-/// Gives `each` every row's values in the order of `columns`, or `None` for a row that is dropped.
-/// Returns the notes. The path `-` is standard input.
+/// What each row must have.
+#[derive(Default)]
+pub struct Layout<'a> {
+    pub columns: &'a [String],
+    /// For each column: its categories, and whether the policy can fill it. It is empty for a
+    /// policy of plain numbers, for which a missing value makes a bad row by default.
+    pub encoding: Vec<(&'a Categories, bool)>,
+    /// Further columns, which are read as labels.
+    pub labels: &'a [String],
+}
+
+/// A good row.
+#[derive(Clone, Copy)]
+pub struct Streamed<'a> {
+    /// They are in the order of the layout's columns. A missing one is NaN.
+    pub values: &'a [f32],
+    pub labels: &'a [String],
+}
+
+/// Gives `each` every row, or `None` for one that is dropped. Returns the notes.
 pub fn stream(
-    path: &Path,
+    origin: Origin<'_>,
     dialect: &Dialect,
-    columns: &[String],
-    each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
+    layout: &Layout<'_>,
+    each: &mut dyn FnMut(Option<Streamed<'_>>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let input = Input::open(path).map_err(|it| table_error(it, path, dialect.caller))?;
-    read(path, input, dialect, columns, each)
+    let input = Input::open(origin).map_err(|it| it.error_for(dialect.caller, origin.path()))?;
+    read(origin.path(), input, dialect, layout, each)
 }
 
 pub(super) fn read(
     path: &Path,
     input: Input,
     dialect: &Dialect,
-    columns: &[String],
-    each: &mut dyn FnMut(Option<&[f32]>) -> Result<()>,
+    layout: &Layout<'_>,
+    each: &mut dyn FnMut(Option<Streamed<'_>>) -> Result<()>,
 ) -> Result<Vec<String>> {
-    let error = |refusal| table_error(refusal, path, dialect.caller);
-    let (mut reader, mut notes) = open(input, dialect, columns).map_err(error)?;
-    let mut values = Vec::new();
+    let error = |refusal: Refusal| refusal.error_for(dialect.caller, path);
+    let (mut reader, mut notes) = open(input, dialect, layout).map_err(error)?;
+    let (texts, numbers): (Vec<_>, Vec<_>) =
+        (0..layout.columns.len()).partition(|&at| layout.is_text(at));
+    let unfilled =
+        (0..layout.columns.len()).filter(|&at| layout.encoding.get(at).is_none_or(|own| !own.1));
+    let unfilled = unfilled.filter(|_| reader.chosen.fills).collect_vec();
+    let mut values = vec![0.0; layout.columns.len()];
+    // For each column, how many rows had what training never saw, and the first of those.
+    let mut unseen = BTreeMap::<usize, (usize, String)>::new();
     while let Some(good) = reader.advance().map_err(error)? {
-        values.clear();
-        values.extend(reader.row.values.iter().map(|&value| value as f32));
-        each(good.then_some(&values))?;
+        if good {
+            numbers
+                .iter()
+                .zip(&reader.row.values)
+                .for_each(|(&at, &value)| values[at] = value as f32);
+            for (&at, text) in texts.iter().zip(&reader.row.texts) {
+                values[at] = layout.encoding[at].0.code(text);
+                if values[at] == Categories::UNKNOWN {
+                    unseen.entry(at).or_insert_with(|| (0, quoted(text))).0 += 1;
+                }
+            }
+            for &at in unfilled.iter().filter(|&&at| values[at].is_nan()) {
+                unseen.entry(at).or_insert_with(|| (0, "a missing value".into())).0 += 1;
+            }
+        }
+        each(good.then_some(Streamed { values: &values, labels: &reader.row.labels }))?;
     }
     notes.extend(reader.notes());
+    notes.extend(unseen.into_iter().take(8).map(|(at, (rows, first))| {
+        let (name, all) = (quoted(&layout.columns[at]), reader.rows);
+        format!("column {name}: {rows} of {all} rows have what training never saw, such as {first}, which makes the policy defer")
+    }));
     Ok(notes)
 }
 
-fn open(input: Input, dialect: &Dialect, columns: &[String]) -> Parsed<(Reader, Vec<String>)> {
-    let keys = columns.iter().map(|name| key(name)).collect();
+impl Layout<'_> {
+    fn is_text(&self, column: usize) -> bool {
+        self.encoding.get(column).is_some_and(|own| !own.0.names().is_empty())
+    }
+}
+
+fn open(mut input: Input, dialect: &Dialect, layout: &Layout<'_>) -> Parsed<(Reader, Vec<String>)> {
+    let Layout { columns, labels, .. } = *layout;
+    let keys = columns.iter().chain(labels).map(|name| key(name)).collect();
     let (names, source) = input.source(dialect, &Sought { keys, key, complete: true })?;
     let index = names.index();
-    let width = names.columns.len();
-    let mut notes = Vec::new();
-    let features = match columns.iter().map(|name| index.one(name)).collect() {
-        Ok(places) => places,
-        Err(_) if names.made_up && width == columns.len() => {
-            notes.push("the columns have no names, and are taken in order".into());
-            (0..width).collect()
-        }
-        Err(mut refusal) => {
-            if names.made_up {
-                let needed = columns.len();
-                refusal.problem +=
-                    &format!("; to be taken in order they must be {needed}, not {width}");
-            }
-            return Err(refusal);
-        }
+    let find = |wanted: &[String]| -> (Vec<_>, Vec<_>) {
+        wanted.iter().map(|name| index.one(name)).partition_result()
     };
-    let chosen = Chosen { features, labels: Vec::new(), can_ignore: false, held: false };
+    let (labels, unlabelled) = find(labels);
+    let (mut places, mut faults) = find(columns);
+    let mut notes = Vec::new();
+    if names.made_up && !faults.is_empty() {
+        places = (0..names.columns.len()).filter(|place| !labels.contains(place)).collect();
+        let [needed, width] = [columns.len(), places.len()];
+        faults.truncate(usize::from(needed != width));
+        for first in &mut faults {
+            first.problem += &format!("; to be taken in order they must be {needed}, not {width}");
+        }
+        notes.push("the columns have no names, and are taken in order".into());
+    }
+    Refusal::all(faults.into_iter().chain(unlabelled))?;
+    let fills = dialect.fills(!layout.encoding.is_empty());
+    let mut chosen = Chosen { labels, fills, ..Chosen::default() };
+    for (at, place) in places.into_iter().enumerate() {
+        if layout.is_text(at) { &mut chosen.texts } else { &mut chosen.features }.push(place);
+    }
     Ok((Reader::new(names, source, chosen, dialect)?, notes))
 }

@@ -6,7 +6,7 @@ use super::lines::Lines;
 use super::message::Tally;
 use super::names::Names;
 use super::number::{Numbers, Reading};
-use super::reader::{Chosen, Fault, Row, Source, Step, checked};
+use super::reader::{Chosen, Fault, Row, Source};
 use super::records::{Record, Splitter};
 use crate::error::{Caller, Parsed, Refusal};
 
@@ -29,10 +29,10 @@ pub struct Text {
 
 impl Text {
     pub fn open(mut lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<(Names, Self)> {
-        let Header { names, delimiter, notes } = header::find(&mut lines, dialect, sought)?;
+        let Header { names, splitter, notes } = header::find(&mut lines, dialect, sought)?;
         let text = Self {
             lines,
-            splitter: Splitter::new(delimiter),
+            splitter,
             record: Record::default(),
             numbers: Numbers::new(dialect.decimal),
             looked_ahead: false,
@@ -98,9 +98,9 @@ fn fits(record: &Record, width: usize) -> bool {
 }
 
 impl Source for Text {
-    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<Step> {
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool> {
         if !self.advance()? {
-            return Ok(Step::End);
+            return Ok(false);
         }
         let line = self.record.first_line;
         let width = names.columns.len();
@@ -109,28 +109,27 @@ impl Source for Text {
         }
         if !fits(&self.record, width) {
             let found = self.record.width().min(self.record.filled().max(width));
-            return Ok(Step::Bad(Fault::Ragged(found)));
+            row.faults.push(Fault::Ragged(found));
+            return Ok(true);
         }
         if !self.numbers.knows_mark() && !self.looked_ahead {
             self.settle_mark(width, &chosen.features)?;
         }
-        for (value, &place) in row.values.iter_mut().zip(&chosen.features) {
+        for (at, &place) in chosen.features.iter().enumerate() {
             let cell = self.record.cell(place);
             let number = self.numbers.read(line, cell, || names.describe(place))?;
             if number.is_none()
                 && let Some(cause) = self.numbers.clash(cell)
             {
-                return Ok(Step::Bad(Fault::Mark(place, cause)));
-            }
-            match checked(number, || cell.into()) {
-                Ok(number) => *value = number,
-                Err(cause) => return Ok(Step::Bad(Fault::Cell(place, cause))),
+                row.faults.push(Fault::Mark(place, cause));
+            } else {
+                row.set(chosen, at, number, || cell.into());
             }
         }
-        for (label, &place) in row.labels.iter_mut().zip(&chosen.labels) {
+        for (label, place) in row.strings(chosen) {
             self.record.cell(place).clone_into(label);
         }
-        Ok(Step::Good)
+        Ok(true)
     }
 
     fn row(&self) -> String {

@@ -1,6 +1,9 @@
 //! ResNet-32's weights on the host, and their names in a checkpoint.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+
+use itertools::Itertools;
 
 use crate::data::checkpoint::{Stored, Tensors};
 use crate::error::{Error, Result};
@@ -52,7 +55,13 @@ impl ResNet32 {
             let fix = "Its training may have diverged: use another checkpoint.";
             Error::file(path, format!("has {value} at element {at} of {name}"), fix)
         };
-        let mut left = Vec::from_iter(tensors.keys());
+        // A module that holds the net, such as Lightning's, puts a name like `model.` before each.
+        let prefixes = tensors.keys().filter_map(|name| name.strip_suffix("layer1.0.conv1.weight"));
+        let prefix = prefixes.exactly_one().unwrap_or_default();
+        let own =
+            tensors.iter().filter_map(|(name, tensor)| Some((name.strip_prefix(prefix)?, tensor)));
+        let tensors = BTreeMap::from_iter(own);
+        let mut left = Vec::from_iter(tensors.keys().copied());
         let mut take = |name: &str, shape: &[usize]| {
             let found =
                 tensors.get(name).ok_or_else(|| other(format!("it has no tensor {name}")))?;
@@ -144,6 +153,10 @@ mod tests {
         assert_eq!(tensors["layer1.0.bn1.running_var"].values[..2], [33.0, 35.0]);
         let mut read = ResNet32::from_tensors(&path, &tensors).unwrap();
         assert!(read == resnet && read.fingerprint() == resnet.fingerprint());
+        let wrapped = tensors.iter().map(|(name, own)| (format!("model.net.{name}"), own.clone()));
+        let wrapped =
+            wrapped.chain([("loss.weight".into(), tensors["linear.bias"].clone())]).collect();
+        assert!(ResNet32::from_tensors(&path, &wrapped).unwrap() == resnet);
         read.statistics[7] += 1.0;
         assert_ne!(read.fingerprint(), resnet.fingerprint());
     }

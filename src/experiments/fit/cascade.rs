@@ -2,22 +2,26 @@
 
 use serde_json::json;
 
+use super::encode::Encoded;
 use super::oddities;
 use super::prepare::{check_memory, row, standardising};
-use super::source::{Sets, Source};
+use super::source::Source;
+use super::split::{Demand, Sets};
+use crate::bracketing::select::certify::Promise;
 use crate::cascade::lp::MOST_ITERATIONS;
-use crate::cascade::{Method, Pipeline, Sensor, Swept};
+use crate::cascade::{Method, Pipeline, Resume, Sensor, Swept, certify};
 use crate::data::table::Table;
 use crate::error::{Error, Result};
 use crate::experiments::output::Output;
 use crate::ops::host::Host;
-use crate::policy::{About, Policy};
+use crate::policy::{About, Certificate, Policy};
 use crate::progress::Progress;
-use crate::report::fit_cascade::{Curve, FittedCascade, Row, SensorUse, Settings};
+use crate::report::fit_cascade::{Bounds, Curve, FittedCascade, Row, SensorUse, Settings};
 use crate::report::hull::lower_hull;
 use crate::report::{Header, cells, csv};
 use crate::runtime::Context;
 
+pub const MOST_SENSORS: usize = 32;
 const NAME: &str = "fit-cascade";
 /// An iteration of the solver takes the square of the gates' features for each row.
 const MOST_COLUMNS: usize = 2_000;
@@ -26,6 +30,8 @@ pub struct Options {
     /// They are in the order of reading.
     pub sensors: Vec<Sensor>,
     pub budget: f64,
+    /// With this, the cascade is certified.
+    pub delta: Option<f64>,
     pub methods: Vec<Method>,
     pub grid: usize,
     pub train_rows: usize,
@@ -34,22 +40,33 @@ pub struct Options {
     pub threads: usize,
 }
 
-/// Splits the rows, and refuses a table that is too large. It also gives the notes on the table.
-fn split(source: &Source<'_>, options: &Options) -> Result<(Sets, Vec<String>)> {
-    let &Source { path, table, .. } = source;
+impl Options {
+    pub fn new(sensors: Vec<Sensor>, budget: f64, quick: bool, seed: u64, threads: usize) -> Self {
+        let (grid, train_rows) = if quick { (4, 1_000) } else { (16, 50_000) };
+        let methods = Method::chosen(&[]);
+        Self { sensors, budget, delta: None, methods, grid, train_rows, quick, seed, threads }
+    }
+}
+
+/// Splits and encodes the rows, and refuses a table that is too large. It also gives the notes.
+fn split<'a>(source: &Source<'a>, options: &Options) -> Result<(Sets, Encoded<'a>, Vec<String>)> {
+    // Any number of calibration rows gives bounds, so they are the usual fifth.
+    let promise = options.delta.map(|_| Promise { target: 0.5, delta: 0.5 });
+    let mut sets = source.split(Demand { promise, ..Demand::default() }, options.seed)?;
+    let mut notes = source.table.notes.clone();
+    let [most, all] = [options.train_rows, sets.train.len()];
+    if all > most {
+        let advice = source.caller.choose(" --train-rows takes more.", "");
+        notes.push(format!("{most} of the {all} training rows were used.{advice}"));
+        sets.train.truncate(most);
+    }
+    let encoded = Encoded::new(source, &sets, false, &mut notes)?;
+    let (path, table) = (source.path, &*encoded.table);
     let width = table.columns.len();
     if width > MOST_COLUMNS {
         let problem =
             format!("has {width} columns in the sensors, and a cascade takes up to {MOST_COLUMNS}");
-        return Err(Error::file(path, problem, "Give each --sensor fewer columns."));
-    }
-    let mut sets = source.split(None, None, options.seed)?;
-    let mut notes = table.notes.clone();
-    let [most, all] = [options.train_rows, sets.train.len()];
-    if all > most {
-        notes
-            .push(format!("{most} of the {all} training rows were used. --train-rows takes more."));
-        sets.train.truncate(most);
+        return Err(Error::file(path, problem, "Give each sensor fewer columns."));
     }
     let rows = (sets.train.len() + sets.validation.len()) as f64;
     let count = options.sensors.len() as f64;
@@ -64,7 +81,7 @@ fn split(source: &Source<'_>, options: &Options) -> Result<(Sets, Vec<String>)> 
         )
     }));
     notes.extend(oddities::notes(table, &sets, &scaling));
-    Ok((sets, notes))
+    Ok((sets, encoded, notes))
 }
 
 pub fn run(
@@ -73,9 +90,15 @@ pub fn run(
     options: &Options,
 ) -> Result<(Policy, Output<FittedCascade>)> {
     let &Options { ref sensors, ref methods, grid, seed, threads, .. } = options;
-    let table = source.table;
     let progress = &Progress::start();
-    let (sets, mut notes) = split(source, options)?;
+    let (sets, encoded, mut notes) = split(source, options)?;
+    let table = &*encoded.table;
+    let spans = encoded.preprocessing.spans(source.table.columns.len());
+    let of_features = |own: &Sensor| Sensor {
+        columns: own.columns.iter().flat_map(|&column| spans[column].clone()).collect(),
+        ..own.clone()
+    };
+    let sensors = &Vec::from_iter(sensors.iter().map(of_features));
     let [train, validation] = [&sets.train, &sets.validation].map(|rows| Table {
         width: table.columns.len(),
         values: rows.iter().flat_map(|&at| row(table, at)).map(|&x| x.into()).collect(),
@@ -86,35 +109,51 @@ pub fn run(
         methods,
         alpha_values: grid,
         share_values: 4 * grid,
-        seed,
+        seeds: &[seed],
+        resume: Resume::default(),
         most_iterations: MOST_ITERATIONS,
         export: None,
     };
     let outcome =
         pipeline.run(&Host::new(context, threads)?, progress, sensors, &train, &validation)?;
-    notes.extend(outcome.notes);
+    notes.extend(outcome.notes.clone());
     let all = &outcome.cascades;
     // Stopping at the first stage takes none of the budget. The slack is for rounding in the mean.
     let within = all.iter().filter(|swept| swept.held_out.budget <= options.budget + 1e-9);
     let order = |Swept { held_out: a, .. }: &&Swept, Swept { held_out: b, .. }: &&Swept| {
         a.error.total_cmp(&b.error).then(a.budget.total_cmp(&b.budget))
     };
-    let best = within.min_by(order).unwrap_or(&all[0]);
+    let room = &mut Vec::new();
+    let (best, certificate) = match options.delta {
+        None => (within.min_by(order).unwrap_or(&all[0]), None),
+        Some(delta) => {
+            let rows = sets
+                .calibration
+                .iter()
+                .map(|&at| (encoded.features(at, room).to_vec(), table.answers[at]));
+            let (best, certificate) =
+                certify(&outcome, &Vec::from_iter(rows), options.budget, delta)?;
+            (best, Some(Certificate { by_group: table.groups.is_some(), ..certificate }))
+        }
+    };
     let method = best.method.map_or("fixed", Method::name);
     let mut policy = outcome.training.policy(&best.gates)?;
-    policy.columns = table.columns.clone();
     policy.classes = table.classes.clone();
     let settings = json!({"seed": seed, "budget": options.budget, "knob": best.knob, "label": source.wanted.label});
-    policy.about =
-        About { method: method.into(), source: source.name(), settings, ..About::default() };
-    let policy = policy.validated()?;
+    policy.about = About {
+        method: method.into(),
+        source: source.name(),
+        settings,
+        certificate,
+        ..About::default()
+    };
 
     let mut decider = policy.decider();
     let mut reads = vec![0_u32; sensors.len()];
     let mut wrong = 0_u32;
     let mut lines = Vec::new();
     for &at in &sets.test {
-        let decision = decider.decide(row(table, at))?;
+        let decision = decider.decide(encoded.features(at, room))?;
         let label = usize::from(table.answers[at]);
         let (stage, cost) = decision.stage.zip(decision.cost).unwrap_or_default();
         reads[..stage].iter_mut().for_each(|count| *count += 1);
@@ -159,11 +198,22 @@ pub fn run(
             cost: sensors[0].cost + spent,
             error: share(wrong),
             validation: best.held_out,
+            certificate: certificate.and_then(|own| {
+                let error = ((1.0 - own.target) * 1e4).round() / 1e4;
+                Some(Bounds {
+                    error,
+                    cost: own.cost?,
+                    budget: options.budget,
+                    delta: own.delta,
+                    rows: own.rows,
+                })
+            }),
         }],
         sensors,
         curves: methods.iter().map(hull).collect(),
     };
     let files = vec![("test-rows.csv".into(), csv::table("row,label,answer,stage,cost", lines))];
     let header = Header::on_host(NAME, threads, seed, progress).on_device(context, progress);
+    let policy = encoded.wrap(policy, &source.table.columns)?;
     Ok((policy, Output::new(Header { notes, ..header }, results, files)))
 }

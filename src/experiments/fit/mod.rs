@@ -1,14 +1,20 @@
 //! A policy for a user's own table: `engine fit` and `engine fit-cascade`.
 
 pub mod cascade;
+mod classes;
+mod encode;
 mod oddities;
 mod options;
 pub mod prepare;
+mod prices;
 mod search;
 mod source;
+mod split;
 mod sweep;
 mod table;
 
 pub use options::{FitOptions, LocalModel};
+pub use prices::Prices;
 pub use source::Source;
+pub use split::Demand;
 pub use table::run;

@@ -1,10 +1,13 @@
-//! What in a sound table would still mislead a fit: wild values, lost digits and repeated rows.
+//! What in a sound table would still mislead a fit: wild values, lost digits, repeated rows
+//! and a column that counts them.
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hasher};
 
+use itertools::Itertools;
+
 use super::prepare::row;
-use super::source::Sets;
+use super::split::Sets;
 use crate::data::table::Labelled;
 use crate::policy::Scaling;
 
@@ -81,5 +84,13 @@ pub fn notes(table: &Labelled, sets: &Sets, scaling: &Scaling) -> Vec<String> {
             100 * repeated / sets.test.len()
         )
     });
-    coarse.into_iter().chain(repeated).collect()
+    let counts_rows = |&column: &usize| {
+        let values = table.values[column..].iter().step_by(table.columns.len());
+        values.tuple_windows().all(|(a, b)| b - a == 1.0)
+    };
+    let counter = (0..table.columns.len()).find(counts_rows).map(|column| {
+        let name = &table.columns[column];
+        format!("column {name:?} counts the rows, as an id does, and is used as a feature. If it is none, leave it out.")
+    });
+    coarse.into_iter().chain(repeated).chain(counter).collect()
 }

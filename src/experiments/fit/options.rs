@@ -1,5 +1,6 @@
 //! What `fit` is told.
 
+use super::prices::Prices;
 use crate::bracketing::select::Select;
 use crate::bracketing::select::certify::DELTA;
 use crate::bracketing::{Budget, Goal, Method};
@@ -46,6 +47,12 @@ pub struct FitOptions {
     /// The percentages of the rows that train, validate, calibrate and test. The last may be 0. By
     /// default they are about 48, 16, 20 and 16.
     pub split: Option<[f64; 4]>,
+    /// Whether the policy defers a row that lies far outside the training rows.
+    pub guard: bool,
+    /// Whether the certificate is for each class too.
+    pub per_class: bool,
+    /// With these, the target is the one that costs least, and `target` is not used.
+    pub prices: Option<Prices>,
     pub(crate) select: Select,
     /// If empty, all that apply.
     pub(crate) methods: Vec<Method>,
@@ -70,6 +77,9 @@ impl Default for FitOptions {
             max_bytes: None,
             weights: None,
             split: None,
+            guard: false,
+            per_class: false,
+            prices: None,
             select: Select::Certified,
             methods: Vec::new(),
             quick: false,
@@ -92,10 +102,15 @@ impl FitOptions {
                 "the target is {target}, and delta {delta}. {ranges}"
             )));
         }
-        Ok(Goal { targets: vec![target], select, delta })
+        Ok(Goal { targets: vec![target], select, delta, per_class: self.per_class })
     }
 
     pub(crate) fn budget(&self) -> Budget {
-        Budget { parameters: self.max_parameters, bytes: self.max_bytes, weights: self.weights }
+        Budget {
+            parameters: self.max_parameters,
+            bytes: self.max_bytes,
+            weights: self.weights,
+            overhead: 0,
+        }
     }
 }

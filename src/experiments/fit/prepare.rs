@@ -5,7 +5,7 @@ use std::path::Path;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::oddities;
-use super::source::Sets;
+use super::split::Sets;
 use crate::data::table::Labelled;
 use crate::device::Device;
 use crate::error::{Error, Result};

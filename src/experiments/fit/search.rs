@@ -40,7 +40,7 @@ fn views(
 }
 
 pub(super) fn run(job: &Job<'_>, notes: &mut Vec<String>) -> Result<(Outcome, bracketing::Search)> {
-    let &Job { host, progress, source, options, goal, sets, group, checkpoints } = job;
+    let &Job { host, progress, source, options, goal, sets, group, budget, checkpoints, .. } = job;
     let bar = progress.stage("data", "Standardising the rows", 1);
     let views = &views(job, notes)?;
     bar.finish();
@@ -51,7 +51,7 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<String>) -> Result<(Outcome, br
 
     let mut effort = Effort::new(options.quick);
     (effort.epochs, effort.batch, effort.rate) = (options.epochs, options.batch, options.rate);
-    let features = source.features(views[0].scaling.clone(), false);
+    let features = job.features(views[0].scaling.clone(), false);
     let task = Task {
         raw: features.raw,
         train: source.held_out(&sets.train),
@@ -60,6 +60,6 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<String>) -> Result<(Outcome, br
         features,
         group,
     };
-    let (budget, fuse, caller) = (options.budget(), options.fuse, source.caller);
+    let (fuse, caller) = (options.fuse, source.caller);
     Search { host, progress, goal, budget, effort, fuse, caller, checkpoints }.run(&task)
 }

@@ -5,7 +5,8 @@ use itertools::{Itertools, iproduct};
 
 use super::options::{FitOptions, LocalModel};
 use super::prepare::{self, Image, check_memory};
-use super::source::{Sets, Source};
+use super::source::Source;
+use super::split::Sets;
 use super::table::Job;
 use crate::bracketing::{
     Grids, Local, Method, Outcome, Pipeline, Protocol, SweepConfig, Task, methods,
@@ -34,7 +35,7 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<String>) -> Result<Outcome> {
     // Training shuffles the rows again. Until then the table is read in its order, which is quicker.
     let train = sets.train.iter().copied().sorted_unstable().collect_vec();
     let (scaling, wild) = prepare::scaling(source.table, sets, plan.image.is_some(), notes);
-    let weights = plan.within_budget(options, &scaling, source, notes)?;
+    let weights = plan.within_budget(job, &scaling, notes)?;
     let upload = |rows: &[usize], wild| {
         prepare::upload(&host.context.device, source.table, rows, &scaling, plan.image, wild)
     };
@@ -46,7 +47,7 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<String>) -> Result<Outcome> {
         train: upload(&train, &wild)?,
         validation: upload(&sets.validation, &[])?,
         protocol: Protocol::BestMethod { weights, refit: refit.transpose()? },
-        features: source.features(scaling, plan.image.is_some_and(|image| image.channels_last)),
+        features: job.features(scaling, plan.image.is_some_and(|image| image.channels_last)),
         groups: vec![group.clone()],
         checkpoints: None,
     };
@@ -60,12 +61,10 @@ impl Plan {
     /// weights. An MLP whose widths the user has left open shrinks until a method fits.
     fn within_budget(
         &mut self,
-        options: &FitOptions,
+        &Job { options, source, budget, .. }: &Job<'_>,
         scaling: &Scaling,
-        source: &Source<'_>,
         notes: &mut Vec<String>,
     ) -> Result<Vec<Weights>> {
-        let budget = options.budget();
         let grids = (self.config.grids, source.table.classes.len());
         let size = |local: Local, method, weights| local.footprint(method, grids, scaling, weights);
         let locals = match (self.local, &options.hidden) {
@@ -129,6 +128,7 @@ impl FitOptions {
         let [rows, held_out] = [&sets.train, &sets.validation].map(Vec::len);
         let classes = source.table.classes.len();
         let width = source.table.columns.len();
+        methods::refuse_cifars(&self.methods)?;
         let methods = methods::chosen(&self.methods, classes)?;
         let image =
             (self.model == LocalModel::NarrowLenet).then(|| self.image(source)).transpose()?;

@@ -3,42 +3,125 @@
 
 use clap::ValueEnum;
 
+use super::encode::Encoded;
 use super::options::{FitOptions, LocalModel};
-use super::source::{Sets, Source};
-use super::{search, sweep};
-use crate::bracketing::{Goal, Group, HeldOut, Outcome};
+use super::prices::{self, Prices};
+use super::source::Source;
+use super::split::{Demand, Sets};
+use super::{classes, search, sweep};
+use crate::bracketing::select::Select;
+use crate::bracketing::{Budget, Features, Goal, Group, HeldOut, Outcome, Thresholds};
 use crate::data::table::Labelled;
 use crate::error::Result;
 use crate::experiments::merge::diverged_notes;
 use crate::experiments::output::{Output, decision_files, row_files};
 use crate::ops::host::Host;
-use crate::policy::Policy;
+use crate::policy::{Policy, Scaling};
 use crate::progress::Progress;
-use crate::report::bracketing::{Bracketing, Cloud, Fit, Row, Settings, Tradeoff};
-use crate::report::{Header, cells, csv};
+use crate::report::bracketing::{
+    self, Bracketing, Cloud, Figures, Fit, Row, Savings, Settings, Tradeoff,
+};
+use crate::report::classes::ClassFigures;
+use crate::report::inspection::{percent, promise_in_words};
+use crate::report::{Header, cells, csv, five_figures};
 use crate::runtime::Context;
 use crate::train::Checkpoints;
 
 const QUICK_ROWS: usize = 5_000;
+/// More rows than this would not move a curve's thresholds.
+const CURVE_ROWS: usize = 10_000;
 
 /// What both ways of fitting start from.
+#[derive(Clone, Copy)]
 pub(super) struct Job<'a> {
     pub host: &'a Host<'a>,
     pub progress: &'a Progress,
+    /// Its table is that of `encoded`.
     pub source: &'a Source<'a>,
+    encoded: &'a Encoded<'a>,
     pub options: &'a FitOptions,
+    pub budget: Budget,
     pub goal: &'a Goal,
     pub sets: &'a Sets,
     pub group: &'a Group,
     pub checkpoints: Option<&'a Checkpoints>,
 }
 
-/// A share as a person would write it, with no digit lost.
-fn percent(share: f64) -> String {
-    format!("{}%", (share * 1e12).round() / 1e10)
+impl<'a> Job<'a> {
+    pub fn features(&self, scaling: Scaling, channels_last: bool) -> Features<'a> {
+        // The features' names need not be unique, and the policy will get the columns' own.
+        let columns = Policy::numbered(self.source.table.columns.len());
+        Features {
+            columns,
+            withheld: &self.encoded.withheld,
+            ..self.source.features(scaling, channels_last)
+        }
+    }
+
+    fn run(&self, notes: &mut Vec<String>) -> Result<(Outcome, Option<bracketing::Search>)> {
+        match self.options.model {
+            LocalModel::Search => search::run(self, notes).map(|(all, own)| (all, Some(own))),
+            _ => Ok((sweep::run(self, notes)?, None)),
+        }
+    }
+
+    /// How a policy of the features would fare on these rows at other thresholds.
+    fn curve(&self, policy: &Policy, rows: &[usize]) -> Result<Vec<Figures>> {
+        let Some(thresholds) = Thresholds::of(policy) else { return Ok(Vec::new()) };
+        let (mut decider, room) = (policy.decider(), &mut Vec::new());
+        let mut scores = |rows: &[usize]| {
+            let mut table = thresholds.empty_table();
+            for &at in rows {
+                decider.decide(self.encoded.features(at, room))?;
+                table.push(self.source.table.answers[at], decider.scores.iter().copied());
+            }
+            Result::Ok(table)
+        };
+        let validation = &self.sets.validation[..self.sets.validation.len().min(CURVE_ROWS)];
+        Ok(thresholds.curve(scores(validation)?, &scores(rows)?))
+    }
+
+    /// Fits once without the validation rows, and reads the cheapest target off their curve.
+    fn cheapest_target(&self, prices: Prices) -> Result<f64> {
+        let Self { source, sets, goal, .. } = *self;
+        let options =
+            &FitOptions { select: Select::Paper, per_class: false, ..self.options.clone() };
+        let group = &Group { test: source.held_out(&sets.validation), ..self.group.clone() };
+        let trial = Job { options, goal: &options.goal()?, group, checkpoints: None, ..*self };
+        let policy = trial.run(&mut Vec::new())?.0.shipped.remove(0).remove(0).policy;
+        let needed = |target| match goal.promise(target) {
+            Some(promise) => {
+                let demand =
+                    Demand { promise: Some(promise), per_class: goal.per_class, percentages: None };
+                prices::needed(promise, sets.calibration.len())
+                    .filter(|_| source.suffices(demand, sets))
+            }
+            None => Some(target),
+        };
+        let curve = self.curve(&policy, &sets.validation)?;
+        Ok(prices
+            .best_target(&curve, needed)
+            .filter(|_| !curve.is_empty())
+            .unwrap_or(goal.targets[0]))
+    }
+
+    /// The classes that fare badly on the calibration and test rows together.
+    fn warnings(&self, policy: &Policy) -> Result<Vec<String>> {
+        let Source { table, caller, .. } = *self.source;
+        let rows = [&self.sets.calibration[..], &self.sets.test].concat();
+        let (mut decider, room) = (policy.decider(), &mut Vec::new());
+        let decide = |&at: &usize| {
+            Ok(decider.decide(self.encoded.features(at, room))?.answer.map(|class| class as u8))
+        };
+        let decisions = rows.iter().map(decide).collect::<Result<Vec<_>>>()?;
+        let figures =
+            ClassFigures::of(&table.classes, &decisions, &self.source.held_out(&rows).cloud);
+        let warnings = classes::warnings(&figures, self.goal.targets[0], caller);
+        Ok(if rows.is_empty() { Vec::new() } else { warnings })
+    }
 }
 
-fn summary(row: &Row, rows: &str, options: &FitOptions) -> String {
+fn summary(row: &Row, rows: &str, savings: Option<&Savings>) -> String {
     if row.models.is_empty() {
         let target = percent(row.target);
         return format!(
@@ -46,18 +129,33 @@ fn summary(row: &Row, rows: &str, options: &FitOptions) -> String {
              Try more rows, a lower --target, or another --model."
         );
     }
-    let promise = match row.certificate {
-        Some(_) => format!(
-            "with {} confidence, its agreement on new rows like these is at least {}",
-            percent(1.0 - options.delta),
-            percent(row.target)
-        ),
-        None => "it is not certified, so it comes with no confidence of meeting the target".into(),
-    };
+    let promise = promise_in_words(row.certificate.as_ref());
     let [local, agreement] = [1.0 - row.usage, row.agreement].map(|share| 100.0 * share);
+    let own = row
+        .local_agreement
+        .map_or(String::new(), |own| format!(" ({:.2}% on those that it answers)", 100.0 * own));
+    let saved = savings.map_or(String::new(), |own| {
+        let [saving, all] = [own.saving_per_thousand, 1000.0 * own.call_cost].map(five_figures);
+        format!(" At these prices the target {} costs least, and saves {saving} of {all} for each thousand rows.", row.target)
+    });
     format!(
-        "The policy answers {local:.1}% of {rows} rows locally, with {agreement:.2}% agreement; {promise}."
+        "The policy answers {local:.1}% of {rows} rows locally, with {agreement:.2}% agreement{own}; {promise}.{saved}"
     )
+}
+
+/// Splits the rows. Under prices, the options that it returns have a first guess at the target, and
+/// the split is one that could certify it.
+fn split(source: &Source<'_>, options: &FitOptions) -> Result<(Sets, FitOptions)> {
+    let attempt = |target: f64| {
+        let options = FitOptions { target, ..options.clone() };
+        let promise = options.goal()?.promise(target);
+        let demand = Demand { promise, per_class: options.per_class, percentages: options.split };
+        Ok((source.split(demand, options.seed)?, options))
+    };
+    let Some(prices) = options.prices else { return attempt(options.target) };
+    prices.check()?;
+    let mut targets = prices::TARGETS.into_iter().filter(|&target| target <= prices.guess());
+    targets.find_map(|target| attempt(target).ok()).map_or_else(|| attempt(0.5), Ok)
 }
 
 /// What `predict` gives for each test row, beside the big model's answer.
@@ -80,9 +178,9 @@ pub fn run(
     let &Source { wanted, table, .. } = source;
     let &FitOptions { seed, quick, .. } = options;
     let progress = &Progress::start();
-    let goal = &options.goal()?;
     let mut notes = table.notes.clone();
-    let mut sets = source.split(goal.promise(options.target), options.split, seed)?;
+    let (mut sets, mut options) = split(source, options)?;
+    let goal = &options.goal()?;
     if quick && sets.train.len() > QUICK_ROWS {
         notes.push(format!(
             "--quick trains on {QUICK_ROWS} of the {} training rows.",
@@ -90,13 +188,17 @@ pub fn run(
         ));
         sets.train.truncate(QUICK_ROWS);
     }
+    let encoded = &Encoded::new(source, &sets, options.guard, &mut notes)?;
+    let overhead = encoded.preprocessing.bytes();
     let mut group = source.group(&sets, seed, goal.select.name());
+    let mut reported = &sets.test;
     let figures_on = sets.test.is_empty().then(|| {
         let (name, rows) = match goal.is_certified() {
             true => ("calibration", &sets.calibration),
             false => ("validation", &sets.validation),
         };
         group.test = source.held_out(rows);
+        reported = rows;
         notes.push(format!(
             "there are no test rows, so the figures are on the {name} rows. Those set the threshold, \
              so the agreement on them is no estimate for new rows."
@@ -105,15 +207,35 @@ pub fn run(
     });
 
     let host = &Host::new(context, threads)?;
-    let job =
-        &Job { host, progress, source, options, goal, sets: &sets, group: &group, checkpoints };
-    let (outcome, search) = match options.model {
-        LocalModel::Search => search::run(job, &mut notes).map(|(all, own)| (all, Some(own)))?,
-        _ => (sweep::run(job, &mut notes)?, None),
+    let job = Job {
+        host,
+        progress,
+        source: &Source { table: &encoded.table, ..*source },
+        encoded,
+        options: &options.clone(),
+        budget: Budget { overhead, ..options.budget() },
+        goal,
+        sets: &sets,
+        group: &group,
+        checkpoints,
     };
-    let Outcome { settings, mut parts, mut shipped, curves, contest, sizes } = outcome;
+    if let Some(prices) = options.prices {
+        options.target = job.cheapest_target(prices)?;
+    }
+    let job = Job { options: &options, goal: &options.goal()?, ..job };
+    let (outcome, search) = job.run(&mut notes)?;
+    let Outcome { settings, mut parts, mut shipped, curves, contest, mut sizes } = outcome;
     let part = parts.remove(0);
-    let shipped = shipped.remove(0).remove(0);
+    let mut shipped = shipped.remove(0).remove(0);
+    let curve = job.curve(&shipped.policy, reported)?;
+    notes.extend(job.warnings(&shipped.policy)?);
+    let certificate = &mut shipped.policy.about.certificate;
+    certificate.iter_mut().for_each(|own| own.by_group = table.groups.is_some());
+    shipped.row.certificate = *certificate;
+    shipped.policy = encoded.wrap(shipped.policy, &table.columns)?;
+    shipped.row.size = Some(shipped.policy.footprint().into());
+    sizes.iter_mut().for_each(|own| own.bytes += overhead);
+    let savings = options.prices.map(|own| own.savings(shipped.row.usage, shipped.row.agreement));
     let mut files = Vec::new();
     if figures_on.is_none() {
         // The files number the rows as the table's own file does.
@@ -132,13 +254,16 @@ pub fn run(
         columns: table.columns.clone(),
         classes: table.classes.clone(),
         contest,
-        summary: summary(&shipped.row, &rows, options),
+        summary: summary(&shipped.row, &rows, savings.as_ref()),
+        group: wanted.group.clone(),
+        curve,
+        savings,
         figures_on: figures_on.map(String::from),
     };
     let results = Bracketing {
         settings: Settings { quick, test_rows: sets.test.len(), ..settings },
         cloud: Cloud { accuracy: part.cloud_accuracy, ..Cloud::default() },
-        results: part.results,
+        results: vec![shipped.row],
         diverged: part.diverged,
         parts,
         curves,

@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::step_cases;
 use super::subject::{Bench, Case, Contender, Subject};
+use super::{lp_cases, step_cases};
 use crate::error::{Error, Result};
 use crate::lab::libtorch::Work;
 use crate::lab::op_checks::check_op;
@@ -25,6 +25,8 @@ pub(super) fn matching(shapes: &Shapes, filter: &str, on_a_gpu: bool) -> Result<
         }
     }
     cases.extend(selection_ops());
+    // All but one op of the solver runs on the host.
+    cases.extend(lp_cases::all(shapes).into_iter().filter(|_| !on_a_gpu));
     cases.retain(|case| case.0.contains(filter));
     if cases.is_empty() {
         let kinds = "step/, infer/, select/, scaling/ or op/ and an op of `engine kernels`";

@@ -3,6 +3,7 @@
 mod cases;
 mod count;
 mod curve;
+mod lp_cases;
 mod measure;
 mod render;
 mod results;

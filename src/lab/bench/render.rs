@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::lp_cases::GROWTH;
 use super::results::{Measured, Refused, Results};
 use super::subject::SCALING;
 use crate::report::{Block, Document, Mark, Plot, Series, Table, duration};
@@ -79,6 +80,16 @@ impl Results {
                 format!("{}: libtorch's results are within {gap:.1e} of ours.", cases[0].name)
             }));
         }
+        let solves = self
+            .cases
+            .iter()
+            .filter_map(|case| Some((case.name.strip_prefix(GROWTH)?, case.timing.seconds)));
+        lines.extend(solves.tuple_windows().map(|((few, short), (many, long))| {
+            format!(
+                "The cascade's solver takes {:.1} times as long on {many} rows as on {few}.",
+                long / short
+            )
+        }));
         for Refused { name, variant, reason } in &self.refused {
             lines.push(format!("NOT TIMED: {name} {variant}: {reason}"));
         }

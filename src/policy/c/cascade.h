@@ -75,13 +75,18 @@ static inline int policy_judge(const policy_state *state, int k) {
 static inline int policy_advance(policy_state *state, const float *x, int whole_row) {
     const int k = state->stage;
     if (state->answer != POLICY_MORE || k >= POLICY_SENSORS) return state->answer;
+    int known = 1;
     for (long i = 0; i < policy_sensor_widths[k]; i++) {
         const long column = policy_sensor_columns[k][i];
-        state->read[state->count++] = policy_scaled(x[whole_row ? column : i], column);
+        known &= policy_encode(column, x[whole_row ? column : i], state->read + state->count);
+        for (long f = policy_first_feature(column); f < policy_first_feature(column + 1); f++) {
+            state->read[state->count] = policy_scaled(state->read[state->count], f);
+            state->count++;
+        }
     }
     state->stage++;
     state->cost += policy_sensor_costs[k];
-    state->answer = policy_judge(state, k);
+    state->answer = known ? policy_judge(state, k) : POLICY_DEFER;
     return state->answer;
 }
 

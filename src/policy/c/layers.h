@@ -16,14 +16,14 @@ typedef struct {
 /* One scaled value. */
 static inline float policy_value(const policy_row *row, long i) {
     if (row->channels > 1) {
-        const long pixels = POLICY_COLUMNS / row->channels;
+        const long pixels = POLICY_FEATURES / row->channels;
         i = i % pixels * row->channels + i / pixels;
     }
     return policy_scaled(row->bytes ? (float)row->bytes[i] : row->floats[i], i);
 }
 
 static inline int policy_row_finite(const policy_row *row) {
-    for (long i = 0; i < POLICY_COLUMNS; i++) {
+    for (long i = 0; i < POLICY_FEATURES; i++) {
         const float value = policy_value(row, i);
         if (!policy_finite(&value, 1)) return 0;
     }
@@ -31,14 +31,14 @@ static inline int policy_row_finite(const policy_row *row) {
 }
 
 static inline void policy_prepare(const policy_row *row, float *y) {
-    for (long i = 0; i < POLICY_COLUMNS; i++) y[i] = policy_value(row, i);
+    for (long i = 0; i < POLICY_FEATURES; i++) y[i] = policy_value(row, i);
 }
 
 /* The means of rows x columns squares of each plane, of which the first starts at pixel `corner`.
  */
 static inline void policy_pool(const policy_row *row, float *y, long pixels, long width,
                                long corner, long window, long rows, long columns, float factor) {
-    for (; corner < POLICY_COLUMNS; corner += pixels) {
+    for (; corner < POLICY_FEATURES; corner += pixels) {
         for (long i = 0; i < rows; i++) {
             for (long j = 0; j < columns; j++) {
                 long at = corner + (i * width + j) * window;
@@ -80,10 +80,10 @@ static inline void policy_linear(const float *x, float *y, long w, long b, int i
 static inline void policy_linear_of_row(const policy_row *row, float *y, long w, long b, int int8,
                                         float *sums, long outputs) {
     for (long i = 0; i < 8 * outputs; i++) sums[i] = 0.0f;
-    for (long i = 0; i < POLICY_COLUMNS; i++) {
+    for (long i = 0; i < POLICY_FEATURES; i++) {
         const float value = policy_value(row, i);
         for (long o = 0; o < outputs; o++) {
-            const float weight = policy_weight(w + o * POLICY_COLUMNS + i, int8);
+            const float weight = policy_weight(w + o * POLICY_FEATURES + i, int8);
             sums[8 * o + (i & 7)] += policy_times(weight, value);
         }
     }

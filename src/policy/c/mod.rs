@@ -2,6 +2,7 @@
 
 mod models;
 mod names;
+mod preprocessing;
 mod text;
 
 use self::models::Program;
@@ -53,15 +54,18 @@ impl Policy {
                 let program = Program::new(models, scalings);
                 floats(c, self, &program.floats);
                 let finite = |byte: f32| {
-                    let row = vec![byte; self.columns.len()];
+                    let row = vec![byte; self.features()];
                     (0..row.len()).all(|column| self.scaling.one(&row, column).is_finite())
                 };
-                program.write(c, finite(0.0) && finite(255.0));
-                program.stack()
+                let opening = preprocessing::for_models(c, self);
+                program.write(c, &opening, finite(0.0) && finite(255.0));
+                let is_encoded = !self.preprocessing.encoding.is_empty();
+                program.stack() + if is_encoded { 4 * self.features() } else { 0 }
             }
             Rule::Cascade(stages) => {
                 floats(c, self, &scalings);
-                4 * cascade(c, stages) + 8 * self.classes.len()
+                preprocessing::for_a_cascade(c, self);
+                4 * cascade(c, self, stages) + 8 * self.classes.len()
             }
         };
         c.line("#endif");
@@ -80,8 +84,11 @@ fn preamble(c: &mut Source<'_>, policy: &Policy) {
     } else {
         c.line(" * policy_decide_bytes does the same for a row of unsigned char.");
     }
+    if !policy.preprocessing.encoding.is_empty() {
+        c.line(" * Give NaN for a missing value, and for a category what policy_code makes of it.");
+    }
     if let Some(certificate) = policy.certificate() {
-        let Certificate { target, delta, rows, disagreements } = certificate;
+        let Certificate { target, delta, rows, disagreements, .. } = certificate;
         c.line(format!(
             " *\n * With probability 1 - {delta:?} its agreement is at least {target:?}."
         ));
@@ -89,6 +96,7 @@ fn preamble(c: &mut Source<'_>, policy: &Policy) {
     }
     c.line(" */\n#ifndef POLICY_HEADER_INCLUDED\n#define POLICY_HEADER_INCLUDED\n");
     c.line(format!("#define POLICY_COLUMNS {}", policy.columns.len()));
+    c.line(format!("#define POLICY_FEATURES {}", policy.features()));
     c.line(format!("#define POLICY_CLASSES {}", policy.classes.len()));
     c.line("#define POLICY_DEFER (-1)\n");
     if let Rule::Cascade(Cascade { stages }) = &policy.rule {
@@ -104,20 +112,15 @@ fn floats(c: &mut Source<'_>, policy: &Policy, values: &[f32]) {
 }
 
 /// Returns how many values its sensors give.
-fn cascade(c: &mut Source<'_>, Cascade { stages }: &Cascade) -> usize {
+fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) -> usize {
+    let sensors = Vec::from_iter(stages.iter().map(|stage| policy.columns_of(stage)));
     let readings: usize = stages.iter().map(|stage| stage.columns.len()).sum();
     c.line(format!("#define POLICY_READINGS {readings} /* The values of all sensors together. */"));
     c.line("#define POLICY_MORE (-2)\n");
     c.table("double policy_sensor_costs", stages.iter().map(|stage| double(&stage.cost)));
-    c.table(
-        "long policy_sensor_widths",
-        stages.iter().map(|stage| stage.columns.len().to_string()),
-    );
-    for (k, stage) in stages.iter().enumerate() {
-        c.table(
-            &format!("long policy_sensor_columns_{k}"),
-            stage.columns.iter().map(usize::to_string),
-        );
+    c.table("long policy_sensor_widths", sensors.iter().map(|columns| columns.len().to_string()));
+    for (k, columns) in sensors.iter().enumerate() {
+        c.table(&format!("long policy_sensor_columns_{k}"), columns.iter().map(usize::to_string));
     }
     c.index("long", "policy_sensor_columns", stages.len());
     c.line(

@@ -144,7 +144,7 @@ impl Program {
 
     /// Everything after the table of floats. Where every byte scales to a finite value, a row of
     /// bytes needs no test.
-    pub fn write(&self, c: &mut Source<'_>, bytes_are_finite: bool) {
+    pub fn write(&self, c: &mut Source<'_>, opening: &[&str], bytes_are_finite: bool) {
         if self.int8s.is_empty() {
             c.line(
                 "static inline float policy_int8(long at) {\n    (void)at;\n    return 0.0f;\n}\n",
@@ -164,6 +164,7 @@ impl Program {
             c.line(format!("    float {name}[{room}];"));
         }
         c.line("    float confidence;\n    int label, answer = POLICY_DEFER, fired = 0;");
+        opening.iter().for_each(|line| c.line(line));
         let floats = if bytes_are_finite { "!row->bytes && " } else { "" };
         c.line(format!("    if ({floats}!policy_row_finite(row)) return POLICY_DEFER;"));
         self.lines.iter().for_each(|line| c.line(line));

@@ -1,6 +1,6 @@
-//! The part of a header that names the columns, the classes and the sensors.
+//! The part of a header that names the columns, the classes, the sensors and the categories.
 
-use super::text::{Source, characters};
+use super::text::{Source, characters, float};
 use crate::policy::decide::{Policy, Rule};
 
 /// Returns the bytes of their text.
@@ -11,7 +11,14 @@ pub(super) fn write(c: &mut Source<'_>, policy: &Policy) -> usize {
         Rule::Cascade(cascade) => cascade.stages.iter().map(|stage| stage.sensor.clone()).collect(),
         Rule::Models(_) => Vec::new(),
     };
-    let lists = [("column", &policy.columns), ("class", &policy.classes), ("sensor", &sensors)];
+    let encoding = || policy.preprocessing.encoding.iter().map(|own| &own.categories);
+    let categories = encoding().flat_map(|own| own.names().iter().cloned()).collect();
+    let lists = [
+        ("column", &policy.columns),
+        ("class", &policy.classes),
+        ("sensor", &sensors),
+        ("category", &categories),
+    ];
     let mut bytes = 0;
     for (kind, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
         let item =
@@ -22,6 +29,20 @@ pub(super) fn write(c: &mut Source<'_>, policy: &Policy) -> usize {
         let in_ram = format!("index >= 0 && index < {count} ? policy_{kind}_names[index] : \"\"");
         bytes +=
             function(c, &format!("policy_{kind}_name"), ["long index", "index"], names, &in_ram);
+    }
+    if !categories.is_empty() {
+        let ends = encoding().scan(0, |end, own| {
+            *end += own.names().len();
+            Some(*end)
+        });
+        let starts = std::iter::once(0).chain(ends).map(|start| start.to_string());
+        c.stored(["long", "long", "category_start"], starts);
+        c.stored(
+            ["float", "float", "category_code"],
+            encoding().flat_map(|own| own.codes()).map(float),
+        );
+        c.line(include_str!("categories.h"));
+        bytes += 4 * categories.len() + 8 * (policy.columns.len() + 1);
     }
     for (kind, text) in [("method", &policy.about.method), ("source", &policy.about.source)] {
         let name = format!("policy_{kind}");

@@ -148,9 +148,17 @@ fn one_column_each(thresholds: [f32; 2]) -> Policy {
     };
     let scaling = Scaling { centre: vec![1.0; 2], scale: vec![2.0; 2] };
     let rule = Rule::Models(vec![thresholded(0), thresholded(1)]);
-    Policy { columns: names("x", 2), classes: names("c", 2), scaling, rule, about: about() }
-        .validated()
-        .unwrap()
+    let preprocessing = Preprocessing::default();
+    Policy {
+        columns: names("x", 2),
+        classes: names("c", 2),
+        preprocessing,
+        scaling,
+        rule,
+        about: about(),
+    }
+    .validated()
+    .unwrap()
 }
 
 #[test]

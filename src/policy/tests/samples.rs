@@ -17,7 +17,8 @@ pub fn about() -> About {
         method: "bracketing".into(),
         source: "calls.csv".into(),
         target: Some(0.99),
-        certificate: Some(Certificate { target: 0.99, delta: 0.05, rows: 1000, disagreements: 4 }),
+        certificate: Some(Certificate::new(0.99, 0.05, 1000, 4)),
+        usage: None,
         settings: json!({"seed": 0, "model": "linear", "rate": 0.01}),
     }
 }
@@ -120,7 +121,10 @@ impl Samples {
         let scale = self.values(columns, 0.5).iter().map(|value| 1.0 + value).collect();
         let scaling = Scaling { centre: self.values(columns, 0.5), scale };
         let [columns, classes] = [names("x", columns), names("class ", classes)];
-        Policy { columns, classes, scaling, rule, about: about() }.validated().unwrap()
+        let preprocessing = Preprocessing::default();
+        Policy { columns, classes, preprocessing, scaling, rule, about: about() }
+            .validated()
+            .unwrap()
     }
 
     /// Each model fires on about one row in `1 + the number of models`.

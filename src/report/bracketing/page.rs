@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::results::{Bracketing, Curve, Row, Spread, ratio};
+use crate::report::classes::ClassFigures;
 use crate::report::csv;
 use crate::report::document::{Block, Document, Table, cells, fixed};
 use crate::report::header::{Files, Header, Results};
@@ -16,6 +17,8 @@ impl Results for Bracketing {
             parts => format!("means of {} parts", parts.len()),
         };
         let mut body = vec![Block::line(self.setting()), self.main_table()];
+        let fitted = self.fit.as_ref().and(self.results.first());
+        body.extend(fitted.and_then(|row| ClassFigures::table(&row.per_class)));
         body.extend(self.paper_table().into_iter().flatten());
         body.extend(self.parts_table().into_iter().flatten());
         body.extend(self.front_table().into_iter().flatten());
@@ -37,7 +40,10 @@ impl Results for Bracketing {
         let Some(plot) = self.plot() else { return Files::new() };
         let lines = self.curves.iter().flat_map(|Curve { method, pair, seed, corners }| {
             let pair = pair.as_deref().unwrap_or_default();
-            corners.iter().map(move |at| cells![method, pair, seed, at.usage, at.agreement])
+            let own = self.fit.as_ref().map(|fit| &fit.curve).filter(|points| !points.is_empty());
+            own.unwrap_or(corners)
+                .iter()
+                .map(move |at| cells![method, pair, seed, at.usage, at.agreement])
         });
         let table = csv::table("method,pair,seed,usage,agreement", lines);
         let mut files =
@@ -239,7 +245,16 @@ impl Bracketing {
             let label = format!("the paper's bracketing at {}: {:.3}", row.target, paper.usage);
             Some(Mark::new(paper.agreement?, paper.usage, label))
         });
-        let series = lines.chain([Series::dots("the paper's bracketing", published)]);
+        let own = self
+            .fit
+            .iter()
+            .flat_map(|fit| &fit.curve)
+            .filter(|at| at.agreement >= 1.0 - 4.0 * slack);
+        let own = Series::line(
+            "at other thresholds",
+            own.map(|at| Mark::new(at.agreement, at.usage, "")),
+        );
+        let series = lines.chain([own, Series::dots("the paper's bracketing", published)]);
         let plot =
             Plot::new("agreement with the cloud on test data", "usage: the share deferred", series);
         (!self.curves.is_empty()).then_some(plot)

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::policy::{Certificate, Footprint};
+use crate::report::classes::ClassFigures;
 use crate::report::hull::{Point, budget_for};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -90,6 +91,24 @@ pub struct Fit {
     /// With no test rows, the figures are on these: `calibration` or `validation`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub figures_on: Option<String>,
+    /// The column whose groups stayed together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The policy's own weights at other thresholds, on the rows that the figures are on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curve: Vec<Figures>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub savings: Option<Savings>,
+}
+
+/// What a thousand test rows cost at the user's prices, and how much less that is than calling the
+/// big model for each.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Savings {
+    pub call_cost: f64,
+    pub error_cost: f64,
+    pub cost_per_thousand: f64,
+    pub saving_per_thousand: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -177,6 +196,11 @@ pub struct Row {
     pub target: f64,
     pub usage: f64,
     pub agreement: f64,
+    /// The agreement on the rows that were answered locally, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub local_agreement: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub per_class: Vec<ClassFigures>,
     pub accuracy: f64,
     /// `None` if nothing is deferred.
     pub rol: Option<f64>,

@@ -52,7 +52,7 @@ fn an_archives_arrays_stand_side_by_side_and_only_those_in_use_must_fit() {
     std::fs::write(&path, npz(CompressionMethod::Deflated, &arrays)).unwrap();
     let read = |name, ignore, only| {
         let wanted = Wanted { ignore: strings(ignore), only: strings(only), ..label(name) };
-        load(&path, &Dialect::default(), &wanted).map_err(|error| error.to_string())
+        load(Origin::Path(&path), &Dialect::default(), &wanted).map_err(|error| error.to_string())
     };
     let table = read("y", "o n", "").unwrap();
     assert_eq!(table.values, Vec::from_iter((0..12_u8).map(f32::from)));

@@ -1,4 +1,5 @@
 mod arrays;
+mod kinds;
 mod properties;
 mod text;
 
@@ -52,8 +53,9 @@ fn streamed(
 ) -> Result<(Rows, Vec<String>), String> {
     let input = Input::of(source(bytes));
     let mut rows = Vec::new();
-    let notes = stream::read(Path::new("t"), input, dialect, &strings(columns), &mut |row| {
-        rows.push(row.map(<[f32]>::to_vec));
+    let layout = Layout { columns: &strings(columns), ..Layout::default() };
+    let notes = stream::read(Path::new("t"), input, dialect, &layout, &mut |row| {
+        rows.push(row.map(|row| row.values.to_vec()));
         Ok(())
     });
     Ok((rows, notes.map_err(|error| error.to_string())?))

@@ -96,7 +96,7 @@ fn a_bad_table_is_refused_with_the_way_out() {
     assert_says(&loaded(&gzipped(b"a,y\n1,p\n2,q\n")[..25]).unwrap_err(), "cut short");
     let endless = load_from(io::repeat(b'1'), &dropping(), &label("y"));
     assert_says(&endless.unwrap_err(), "row 1 is over the limit of 16 MiB");
-    let missing = load(Path::new("no/such.csv"), &dropping(), &label("y"));
+    let missing = load(Origin::Path(Path::new("no/such.csv")), &dropping(), &label("y"));
     assert_says(&missing.unwrap_err().to_string(), "no/such.csv: cannot be read");
 }
 
@@ -163,9 +163,9 @@ fn a_row_from_a_pipe_is_given_before_the_next_is_written() {
     let mut writer = Some(writer);
     let mut seen = Vec::new();
     let input = Input::of(reader);
-    let columns = strings("b");
-    let notes = stream::read(Path::new("-"), input, &dropping(), &columns, &mut |row| {
-        seen.extend_from_slice(row.unwrap());
+    let layout = Layout { columns: &strings("b"), ..Layout::default() };
+    let notes = stream::read(Path::new("-"), input, &dropping(), &layout, &mut |row| {
+        seen.extend_from_slice(row.unwrap().values);
         match &mut writer {
             Some(writer) if seen.len() < 3 => write!(writer, "\n0,{}\r", seen.len()).unwrap(),
             _ => writer = None,
@@ -181,7 +181,8 @@ fn an_experiments_table_has_other_names_for_its_columns_and_no_flags() {
         let schema = Schema { columns: strings("a b.1|bee label"), classes: 2 };
         Table::read(Path::new("t"), source(text), &schema).map_err(|error| error.to_string())
     };
-    let (table, notes) = read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xf6;4;-3\n").unwrap();
+    let (table, Described { notes, .. }) =
+        read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xf6;4;-3\n").unwrap();
     assert_eq!((table.values, table.labels), (vec![1.0, 0.1, -3.0, 4.0], vec![0, 1]));
     assert!(notes.len() == 3 && !notes.concat().contains("--"), "{notes:?}");
     for (text, says) in [

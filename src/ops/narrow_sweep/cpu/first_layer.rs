@@ -255,7 +255,9 @@ impl<S: Simd> FirstLayer<S> {
                     prefetch(ahead);
                     prefetch(ahead.wrapping_add(16));
                     for x in (0..WIDE).step_by(RUN) {
-                        let sums = Self::run_of_products(self.simd, weights, &points[point], x);
+                        // Otherwise the inputs that two runs share are kept, and AVX-512 spills.
+                        let lines = std::hint::black_box(&points[point]);
+                        let sums = Self::run_of_products(self.simd, weights, lines, x);
                         for (products, sum) in products[f * WIDE + x..][..RUN].iter_mut().zip(sums)
                         {
                             products[point] = sum.1;

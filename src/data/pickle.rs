@@ -1,11 +1,12 @@
 //! Python's pickle, read as data. A call is recorded and never made, and only a few names may
 //! appear. Values refer to each other by index, so no depth or cycle causes recursion.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
+use std::fmt::Display;
 
 use safetensors::Dtype;
 
-use super::tensors::{quoted, truncated, unsupported};
 use crate::error::{Parsed, Refusal};
 
 /// Bounds a pickle's instructions, and so its memory. A ResNet-32 takes 4,510.
@@ -14,6 +15,34 @@ pub const MOST_STEPS: usize = 1 << 19;
 /// An index into [`Pickle::values`].
 pub type Id = usize;
 
+/// What a pickle is expected to hold, which decides the names that it may use.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    Tensors,
+    Arrays,
+}
+
+impl Holds {
+    pub fn refusal(self, problem: impl ToString) -> Refusal {
+        match self {
+            Self::Tensors => Refusal::new(
+                problem,
+                "Use a file of the model's state_dict() alone, best as safetensors",
+            ),
+            Self::Arrays => Refusal::new(problem, "Use the files as they were published"),
+        }
+    }
+}
+
+pub fn truncated(file: &[u8], within: impl Display) -> Refusal {
+    Refusal::damaged(format!("is truncated: it ends at byte {}, within {within}", file.len()))
+}
+
+/// Makes text from a file short and safe for a terminal.
+pub fn quoted(text: &[u8]) -> String {
+    text[..text.len().min(100)].escape_ascii().to_string()
+}
+
 /// Everything that a pickle may name.
 #[derive(Clone, Copy)]
 pub enum Global {
@@ -21,12 +50,21 @@ pub enum Global {
     RebuildTensor,
     RebuildParameter,
     Storage(Dtype),
+    /// One of NumPy's ways to make an array or its type.
+    Numpy,
+    /// How Python 3 spells bytes in the older protocols.
+    Encode,
 }
 
 impl Global {
-    fn named(module: &[u8], name: &[u8]) -> Option<Self> {
+    fn named(module: &[u8], name: &[u8], holds: Holds) -> Option<Self> {
         Some(match (module, name) {
             (b"collections", b"OrderedDict") => Self::OrderedDict,
+            (b"_codecs", b"encode") => Self::Encode,
+            (b"numpy", b"ndarray" | b"dtype")
+            | (b"numpy.core.multiarray" | b"numpy._core.multiarray", b"_reconstruct" | b"scalar")
+            | (b"numpy.core.numeric" | b"numpy._core.numeric", b"_frombuffer") => Self::Numpy,
+            _ if holds == Holds::Arrays => return None,
             (b"torch._utils", b"_rebuild_tensor" | b"_rebuild_tensor_v2") => Self::RebuildTensor,
             (b"torch._utils", b"_rebuild_parameter") => Self::RebuildParameter,
             (b"torch" | b"torch.cuda", _) => {
@@ -52,9 +90,14 @@ pub enum Value<'a> {
     Int(i64),
     /// An integer of over 64 bits, in little-endian.
     Long(&'a [u8]),
-    /// A float or a Boolean, which no tensor depends on.
+    Truth(bool),
+    /// A float, which no tensor depends on.
     Other,
     Text(&'a [u8]),
+    /// Bytes, each of which is a character of this UTF-8.
+    Latin1(&'a [u8]),
+    /// The arguments of a call to NumPy or, once it has one, its result's state.
+    Numpy(Id),
     /// A list or a tuple.
     List(Vec<Id>),
     /// The items are keys and values by turns.
@@ -85,6 +128,17 @@ impl<'a> Pickle<'a> {
         if let Value::Text(text) = self.values[id] { Some(text) } else { None }
     }
 
+    /// Text or bytes, however they were spelled.
+    pub fn bytes(&self, id: Id) -> Option<Cow<'a, [u8]>> {
+        match self.values[id] {
+            Value::Text(bytes) => Some(bytes.into()),
+            Value::Latin1(text) => {
+                str::from_utf8(text).ok()?.chars().map(|c| u8::try_from(c).ok()).collect()
+            }
+            _ => None,
+        }
+    }
+
     pub fn size(&self, id: Id) -> Option<usize> {
         if let Value::Int(int) = self.values[id] { int.try_into().ok() } else { None }
     }
@@ -94,9 +148,14 @@ impl<'a> Pickle<'a> {
 pub struct Cursor<'a> {
     pub file: &'a [u8],
     pub at: usize,
+    holds: Holds,
 }
 
 impl<'a> Cursor<'a> {
+    pub fn new(file: &'a [u8], holds: Holds) -> Self {
+        Self { file, at: 0, holds }
+    }
+
     pub fn take(&mut self, count: usize) -> Parsed<&'a [u8]> {
         let taken = self.file[self.at..].get(..count).ok_or_else(|| self.truncated())?;
         self.at += count;
@@ -133,7 +192,7 @@ impl<'a> Cursor<'a> {
                 code => machine.step(code, self)?,
             }
         }
-        Err(unsupported(format!("has a pickle of over {MOST_STEPS} steps")))
+        Err(self.holds.refusal(format!("has a pickle of over {MOST_STEPS} steps")))
     }
 }
 
@@ -163,33 +222,35 @@ impl<'a> Machine<'a> {
             b'a' => return self.pop_last(1).and_then(|items| self.extend(items)), // APPEND
             b's' => return self.pop_last(2).and_then(|items| self.extend(items)), // SETITEM
             b'e' | b'u' => return self.pop_marked().and_then(|all| self.extend(all)), // and plurals
-            b'b' => return self.pop().map(drop),            // BUILD: a state dict's `_metadata`
+            b'b' => return self.build(),
             b'R' => return self.reduce(),
 
             b'N' => Value::None,
-            0x88 | 0x89 => Value::Other, // NEWTRUE, NEWFALSE
+            0x88 | 0x89 => Value::Truth(code == 0x88), // NEWTRUE, NEWFALSE
             b'G' => input.take(8).map(|_| Value::Other)?, // BINFLOAT
             b'K' => Value::Int(input.number(1)? as i64), // BININT1
             b'M' => Value::Int(input.number(2)? as i64), // BININT2
-            b'J' => signed(input.take(4)?), // BININT
-            0x8a => signed(input.counted(1)?), // LONG1
+            b'J' => signed(input.take(4)?),            // BININT
+            0x8a => signed(input.counted(1)?),         // LONG1
             b'U' | b'C' | 0x8c => Value::Text(input.counted(1)?), // SHORT_BIN{STRING,BYTES,UNICODE}
             b'T' | b'B' | b'X' => Value::Text(input.counted(4)?), // BIN{STRING,BYTES,UNICODE}
-            b')' | b']' => Value::List(Vec::new()), // EMPTY_TUPLE, EMPTY_LIST
-            b't' => Value::List(self.pop_marked()?), // TUPLE
+            0x8d | 0x8e | 0x96 => Value::Text(input.counted(8)?), // BIN{UNICODE,BYTES}8, BYTEARRAY8
+            0x98 => return Ok(()),                     // READONLY_BUFFER
+            b')' | b']' => Value::List(Vec::new()),    // EMPTY_TUPLE, EMPTY_LIST
+            b't' => Value::List(self.pop_marked()?),   // TUPLE
             0x85..=0x87 => Value::List(self.pop_last(usize::from(code - 0x84))?), // TUPLE1 to 3
-            b'}' => Value::Dict(Vec::new()), // EMPTY_DICT
-            b'Q' => Value::Persistent(self.pop()?), // BINPERSID
-            b'c' => self.global(input.line()?, input.line()?)?, // GLOBAL
+            b'}' => Value::Dict(Vec::new()),           // EMPTY_DICT
+            b'Q' => Value::Persistent(self.pop()?),    // BINPERSID
+            b'c' => self.global(input.line()?, input.line()?, input.holds)?, // GLOBAL
             // STACK_GLOBAL
             0x93 => match [self.pop()?, self.pop()?].map(|id| self.pickle.text(id)) {
-                [Some(name), Some(module)] => self.global(module, name)?,
+                [Some(name), Some(module)] => self.global(module, name, input.holds)?,
                 _ => return Err(self.malformed()),
             },
             _ => {
                 // INST also names a function.
                 if code == b'i' {
-                    self.global(input.line()?, input.line()?)?;
+                    self.global(input.line()?, input.line()?, input.holds)?;
                 }
                 let at = self.at;
                 return Err(Refusal::damaged(format!(
@@ -200,15 +261,24 @@ impl<'a> Machine<'a> {
         self.push(value)
     }
 
-    fn global(&self, module: &[u8], name: &[u8]) -> Parsed<Value<'a>> {
-        Global::named(module, name).map(Value::Global).ok_or_else(|| {
-            unsupported(format!(
+    fn global(&self, module: &[u8], name: &[u8], holds: Holds) -> Parsed<Value<'a>> {
+        Global::named(module, name, holds).map(Value::Global).ok_or_else(|| {
+            holds.refusal(format!(
                 "names the function {}.{} at byte {}, which is no part of a tensor. Nothing was run",
                 quoted(module),
                 quoted(name),
                 self.at
             ))
         })
+    }
+
+    /// Runs BUILD. Only an array's state is kept, and not a state dict's `_metadata`.
+    fn build(&mut self) -> Parsed<()> {
+        let (state, top) = (self.pop()?, self.top()?);
+        if let Value::Numpy(own) = &mut self.pickle.values[top] {
+            *own = state;
+        }
+        Ok(())
     }
 
     /// Runs REDUCE: pushes what the call would return, without making it.
@@ -224,6 +294,10 @@ impl<'a> Machine<'a> {
                 let pair = |&id| <[Id; 2]>::try_from(self.pickle.list(id)?).ok();
                 let pairs: Option<Vec<_>> = pairs.iter().map(pair).collect();
                 Value::Dict(pairs.ok_or_else(|| self.malformed())?.into_flattened())
+            }
+            (Value::Global(Global::Numpy), Some(_)) => Value::Numpy(tuple),
+            (Value::Global(Global::Encode), Some(&[text, _])) => {
+                Value::Latin1(self.pickle.text(text).ok_or_else(|| self.malformed())?)
             }
             (Value::Global(Global::RebuildTensor), Some(_)) => Value::Tensor(tuple),
             (Value::Global(Global::RebuildParameter), Some(&[tensor, ..])) => {

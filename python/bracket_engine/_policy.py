@@ -1,0 +1,199 @@
+"""A policy: deciding rows, exporting it, and keeping it honest."""
+
+import json
+import warnings
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native, _tables
+
+
+class PolicyWarning(UserWarning):
+    """Something that the owner of a policy should know, such as a class that it gets wrong."""
+
+
+class DriftWarning(PolicyWarning):
+    """The share of the rows that were deferred is far from the policy's own."""
+
+
+class Scores(NamedTuple):
+    """What each row's decision was made from."""
+
+    decision: NDArray[np.int64]
+    best: NDArray[np.int64]
+    """The local model's best class, or -1 where it could not score the row."""
+    margin: NDArray[np.float64]
+    """How far it is over the threshold. The policy answers where this is above 0."""
+    stage: NDArray[np.int64]
+    """How many sensors a cascade read."""
+    cost: NDArray[np.float64]
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note.removeprefix("warning: "), PolicyWarning, stacklevel=3)
+
+
+class Policy:
+    """A local model with the rule that says when it defers, or a cascade of sensors.
+
+    A DataFrame's columns are matched by name. An array has the policy's columns in their order,
+    with a category as its text or, in an array of numbers, as its code.
+    """
+
+    def __init__(self, native: _native.Policy) -> None:
+        self._native = native
+        about = self.inspect()
+        self.columns: list[str] = about["columns"]
+        self.classes: list[str] = about["classes"]
+        self.certificate: dict[str, Any] | None = about["certificate"]
+        self._categorical = {own["name"] for own in about["inputs"] if own["categories"]}
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Policy":
+        """Reads a policy.safetensors of any format."""
+        Path(path).open("rb").close()
+        return cls(_native.Policy.load(path))
+
+    @classmethod
+    def from_bytes(cls, contents: bytes) -> "Policy":
+        return cls(_native.Policy.from_bytes(contents))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the file whole, or not at all."""
+        self._native.save(path)
+
+    def to_bytes(self) -> bytes:
+        return self._native.to_bytes()
+
+    def __reduce__(self) -> tuple[Any, tuple[bytes]]:
+        return self.from_bytes, (self.to_bytes(),)
+
+    def __repr__(self) -> str:
+        return f"<Policy of {len(self.columns)} columns and {len(self.classes)} classes>"
+
+    def to_c(self) -> str:
+        """The C header."""
+        return self._native.to_c()
+
+    def to_onnx(self) -> bytes:
+        """The ONNX model, whose input is what `encode` gives."""
+        return self._native.to_onnx()
+
+    def inspect(self) -> dict[str, Any]:
+        """What `engine inspect --json` prints."""
+        about: dict[str, Any] = json.loads(self._native.inspect())
+        return about
+
+    def class_of(self, label: Any) -> int | None:
+        """The index of the class that a label spells."""
+        return self._native.class_of(_tables.spelled(label))
+
+    def _names(self, table: Any) -> list[str]:
+        """A policy whose columns had no names takes a DataFrame's in their order."""
+        names = _tables.names_of(table)
+        if names is None or set(self.columns) <= set(names):
+            return names or self.columns
+        return self.columns if self.columns == _tables.numbered(len(names)) else names
+
+    def encode(self, X: Any) -> NDArray[np.float32]:
+        """The rows as float32 in C order, with categories as codes. Such an array is not copied."""
+        table = _tables.checked(X)
+        width = len(self.columns)
+        if _tables.is_numeric(table):
+            if table.shape[1] != width:
+                raise ValueError(f"X has {table.shape[1]} columns, and the policy takes {width}.")
+            with np.errstate(over="ignore"):
+                return np.require(table, np.float32, ["C", "A"])
+        if len(table) == 0:
+            return np.empty((0, width), np.float32)
+        frame = _tables.to_frame(table, self._names(table), self._categorical)
+        return np.frombuffer(self._native.rows_of(frame), np.float32).reshape(-1, width)
+
+    def decide(self, X: Any) -> NDArray[np.int64]:
+        """Each row's index into `classes`, or -1 to defer. It may give a `DriftWarning`."""
+        rows = self.encode(X)
+        decisions = np.empty(len(rows), np.int64)
+        if len(rows):
+            self._native.decide(rows, decisions)
+        if note := self._native.drift_note(len(rows), int(np.count_nonzero(decisions < 0))):
+            warnings.warn(note, DriftWarning, stacklevel=2)
+        return decisions
+
+    def scores(self, X: Any) -> Scores:
+        rows = self.encode(X)
+        out = np.empty((len(rows), len(Scores._fields)))
+        if len(rows):
+            self._native.scores(rows, out)
+        decision, best, margin, stage, cost = out.T
+        return Scores(
+            decision.astype(np.int64), best.astype(np.int64), margin, stage.astype(np.int64), cost
+        )
+
+    def _labelled(self, X: Any, y: Any) -> tuple[_native.Frame, list[str], str]:
+        table = _tables.checked(X)
+        if _tables.is_numeric(table) and self._categorical:
+            table = self._decoded(table)
+        names = self._names(table)
+        frame = _tables.to_frame(table, names, self._categorical)
+        return frame, names, _tables.push_beside(frame, "y", names, y)
+
+    def _decoded(self, table: Any) -> Any:
+        """An array of numbers, with each category's text in place of its code."""
+        codes = self.encode(table)
+        decoded = codes.astype(object)
+        for place, own in enumerate(self.inspect()["inputs"]):
+            for name, code in zip(own["categories"], own["codes"], strict=True):
+                decoded[codes[:, place] == code, place] = name
+        return decoded
+
+    def audit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        target: float | None = None,
+        delta: float | None = None,
+        window: int | None = None,
+        page: str | PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """What `engine audit --json` prints, with its `verdict`.
+
+        The rows are a random sample of all rows, from old to new, and `y` has the big model's
+        answers. With `page`, it also writes the agreement over time to that HTML file.
+        """
+        frame, _, label = self._labelled(X, y)
+        text, html = self._native.audit(frame, label, (target, delta, window))
+        if page is not None:
+            partial = Path(f"{page}.part")
+            partial.write_text(html, encoding="utf-8")
+            partial.replace(page)
+        results: dict[str, Any] = json.loads(text)
+        return results
+
+    def recalibrate(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        target: float | None = None,
+        delta: float | None = None,
+        per_class: bool | None = None,
+        groups: Any = None,
+        random_state: int = 0,
+    ) -> "Policy":
+        """A new policy with these weights, and thresholds and a certificate from fresh rows."""
+        frame, names, label = self._labelled(X, y)
+        group = None if groups is None else _tables.push_beside(frame, "groups", names, groups)
+        native, notes = self._native.recalibrate(
+            frame, (label, group), (target, delta, per_class, random_state)
+        )
+        new = Policy(native)
+        failure = "nothing could be certified, so the new policy always defers."
+        warn_of(notes if new.certificate else [*notes, failure])
+        return new

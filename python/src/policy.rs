@@ -1,0 +1,153 @@
+//! A policy, which decides rows where they lie in a NumPy array.
+
+use std::path::PathBuf;
+
+use bracket_engine::{AuditOptions, Decision, RecalibrateOptions, Score};
+use pyo3::buffer::{Element, PyBuffer};
+use pyo3::exceptions::{PyOSError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+
+use crate::frame::Frame;
+use crate::raised;
+
+/// Signals are looked for after about so many values.
+const BETWEEN_SIGNAL_CHECKS: usize = 1 << 20;
+
+#[pyclass(frozen, module = "bracket_engine._native")]
+pub struct Policy(pub bracket_engine::Policy);
+
+impl Policy {
+    /// Fills `out` with so many values for each row, without the GIL.
+    fn fill<T: Element + Send, const N: usize>(
+        &self,
+        py: Python<'_>,
+        rows: &PyBuffer<f32>,
+        out: &PyBuffer<T>,
+        of: impl Fn(Decision, Option<Score>) -> [T; N] + Sync,
+    ) -> PyResult<()> {
+        let width = self.0.columns().len();
+        let misfit =
+            || PyValueError::new_err(format!("the rows must be in C order, with {width} columns"));
+        let (rows, out) = rows.as_slice(py).zip(out.as_mut_slice(py)).ok_or_else(misfit)?;
+        if rows.len() * N != out.len() * width {
+            return Err(misfit());
+        }
+        let step = BETWEEN_SIGNAL_CHECKS.div_ceil(width);
+        let mut results = Vec::new();
+        for (rows, out) in rows.chunks(step * width).zip(out.chunks(step * N)) {
+            // SAFETY: a cell is a transparent f32, and the buffer stays exported until this returns.
+            // As with NumPy's own functions, the caller must not write to it meanwhile.
+            let rows =
+                unsafe { std::slice::from_raw_parts(rows.as_ptr().cast::<f32>(), rows.len()) };
+            py.detach(|| {
+                self.0.decide_rows(rows, |decision, score| results.extend(of(decision, score)))
+            })
+            .map_err(raised)?;
+            out.iter().zip(results.drain(..)).for_each(|(cell, value)| cell.set(value));
+            py.check_signals()?;
+        }
+        Ok(())
+    }
+}
+
+fn or_minus_one(index: Option<usize>) -> i64 {
+    index.map_or(-1, |own| own as i64)
+}
+
+#[pymethods]
+impl Policy {
+    #[staticmethod]
+    fn load(path: PathBuf) -> PyResult<Self> {
+        bracket_engine::Policy::load(path).map(Self).map_err(raised)
+    }
+
+    #[staticmethod]
+    fn from_bytes(bytes: &[u8]) -> PyResult<Self> {
+        bracket_engine::Policy::from_bytes(bytes).map(Self).map_err(raised)
+    }
+
+    fn save(&self, path: PathBuf) -> PyResult<()> {
+        self.0.save(path).map_err(|error| PyOSError::new_err(error.to_string()))
+    }
+
+    fn to_bytes(&self) -> PyResult<Vec<u8>> {
+        self.0.to_bytes().map_err(raised)
+    }
+
+    fn to_c(&self) -> String {
+        self.0.to_c()
+    }
+
+    fn to_onnx(&self) -> Vec<u8> {
+        self.0.to_onnx()
+    }
+
+    fn inspect(&self) -> PyResult<String> {
+        self.0.inspect().map_err(raised)
+    }
+
+    fn class_of(&self, label: &str) -> Option<usize> {
+        self.0.class_of(label)
+    }
+
+    fn drift_note(&self, rows: u64, deferred: u64) -> Option<String> {
+        self.0.drift_note(rows, deferred)
+    }
+
+    fn rows_of<'py>(&self, py: Python<'py>, frame: &Frame) -> PyResult<Bound<'py, PyBytes>> {
+        let rows = py.detach(|| self.0.rows_of(&frame.0)).map_err(raised)?;
+        PyBytes::new_with(py, 4 * rows.len(), |bytes| {
+            bytes
+                .as_chunks_mut()
+                .0
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(own, value)| *own = value.to_ne_bytes());
+            Ok(())
+        })
+    }
+
+    fn decide(&self, py: Python<'_>, rows: PyBuffer<f32>, out: PyBuffer<i64>) -> PyResult<()> {
+        self.fill(py, &rows, &out, |decision, _| [or_minus_one(decision.answer)])
+    }
+
+    /// Each row's decision, best class, margin, stage and cost.
+    fn scores(&self, py: Python<'_>, rows: PyBuffer<f32>, out: PyBuffer<f64>) -> PyResult<()> {
+        self.fill(py, &rows, &out, |Decision { answer, stage, cost, .. }, score| {
+            let [answer, best] =
+                [answer, score.map(|own| own.class)].map(|own| or_minus_one(own) as f64);
+            let margin = score.map_or(f64::NAN, |own| own.margin.into());
+            [answer, best, margin, stage.unwrap_or(0) as f64, cost.unwrap_or(0.0)]
+        })
+    }
+
+    /// Returns the results as JSON, and as a page.
+    fn audit(
+        &self,
+        py: Python<'_>,
+        frame: &Frame,
+        label: &str,
+        (target, delta, window): (Option<f64>, Option<f64>, Option<usize>),
+    ) -> PyResult<(String, String)> {
+        let mut options = AuditOptions::default();
+        (options.target, options.delta, options.window) = (target, delta, window);
+        let audit = py.detach(|| self.0.audit(&frame.0, label, &options)).map_err(raised)?;
+        Ok((audit.json, audit.html))
+    }
+
+    fn recalibrate(
+        &self,
+        py: Python<'_>,
+        frame: &Frame,
+        (label, group): (String, Option<String>),
+        (target, delta, per_class, seed): (Option<f64>, Option<f64>, Option<bool>, u64),
+    ) -> PyResult<(Self, Vec<String>)> {
+        let mut options = RecalibrateOptions::default();
+        (options.target, options.delta, options.per_class) = (target, delta, per_class);
+        (options.group, options.seed) = (group, seed);
+        let fitted =
+            py.detach(|| self.0.recalibrate(&frame.0, &label, &options)).map_err(raised)?;
+        Ok((Self(fitted.policy), fitted.notes))
+    }
+}

@@ -1,0 +1,251 @@
+//! Solves a program of many rows by way of smaller ones, which stay in the cache.
+//!
+//! A row's loss is convex and piecewise linear in the gates' scores. So rows with the same savings
+//! cost at least what their mean row does, counted as often, and just that if they all lie on one
+//! piece. From a good start, the rows near a kink stay apart, and the others are merged by their
+//! piece. That program's optimum is a lower bound, and the true objective at its weights is an upper
+//! one. If they differ, the rows that have left their piece are set apart too.
+//!
+//! The idea is that of Portnoy and Koenker, "The Gaussian hare and the Laplacian tortoise", 1997.
+
+use std::collections::HashMap;
+
+use super::basis::Basis;
+use super::interior::{self, Optimum, Solution, TOLERANCE};
+use super::savings::Savings;
+use crate::error::Result;
+use crate::ops::gram::CHUNK;
+use crate::ops::host::Host;
+
+/// The gap to which a sample is solved, for a start.
+const ROUGHLY: f64 = 1e-3;
+/// A merged row stands for at most so many. Heavier ones would take more iterations.
+const MOST_MERGED: f64 = 32.0;
+const ROUNDS: usize = 6;
+
+fn knob(name: &str, usual: f64) -> f64 {
+    std::env::var(name).map_or(usual, |x| x.parse().unwrap())
+}
+
+/// Where each row lies at some weights.
+struct Pieces {
+    objective: f64,
+    /// Two bits for each gate that a row reaches: whether it stops, pays to go on, or goes on free.
+    pieces: Vec<u64>,
+    /// About how far its scores are from another piece.
+    margins: Vec<f32>,
+}
+
+/// A row's loss, its piece and its margin.
+fn piece(savings: &[f64], score: impl Fn(usize) -> f64) -> (f64, u64, f32) {
+    let (mut later, mut loss, mut piece, mut margin) = (0.0, 0.0, 0_u64, f64::INFINITY);
+    for k in (0..savings.len() - 1).rev() {
+        let (pi, g) = (savings[k], score(k));
+        later += savings[k + 1];
+        let [stopping, going] = [later * (1.0 - g), loss + (pi * (1.0 + g)).max(0.0)];
+        let between =
+            if later > 0.0 { (stopping - going).abs() / (later + pi) } else { f64::INFINITY };
+        (loss, piece, margin) = match later > 0.0 && stopping > going {
+            true => (stopping, 1, between),
+            false if pi > 0.0 => (
+                going,
+                piece << 2 | (2 + u64::from(g > -1.0)),
+                margin.min(between).min((1.0 + g).abs()),
+            ),
+            false => (going, piece << 2 | 2, margin.min(between)),
+        };
+    }
+    (loss, piece, margin as f32)
+}
+
+struct Program<'a> {
+    host: &'a Host<'a>,
+    basis: &'a Basis,
+    savings: &'a Savings,
+    most_iterations: usize,
+    /// Those of all its solves so far.
+    iterations: usize,
+}
+
+impl Program<'_> {
+    fn pieces(&self, weights: &[Vec<f64>]) -> Pieces {
+        let Self { host, basis, savings, .. } = *self;
+        let scores = Vec::from_iter(
+            weights.iter().enumerate().map(|(k, own)| basis.features.scores(host, k, own)),
+        );
+        let chunks = savings.values.chunks(CHUNK * savings.stages).zip((0..).step_by(CHUNK));
+        let all = host.map(chunks, 20 * CHUNK * savings.stages, |(values, first): (_, usize)| {
+            let rows = values.chunks(savings.stages).zip(first..);
+            Vec::from_iter(rows.map(|(own, row)| piece(own, |k| scores[k][row])))
+        });
+        let all = || all.iter().flatten();
+        Pieces {
+            objective: all().map(|own| own.0).sum(),
+            pieces: all().map(|own| own.1).collect(),
+            margins: all().map(|own| own.2).collect(),
+        }
+    }
+
+    /// Solves the program in which each row has this place, or is left out. Places first appear in
+    /// their order. An optimum has its weights on the features.
+    fn solve_merged(&mut self, homes: &[Option<u32>], tolerance: f64) -> Result<Solution> {
+        let Self { host, basis, savings, .. } = *self;
+        let stages = savings.stages;
+        let (mut sizes, mut values) = (Vec::new(), Vec::new());
+        for (home, own) in homes
+            .iter()
+            .zip(savings.rows())
+            .filter_map(|(home, own)| Some(((*home)? as usize, own)))
+        {
+            if home == sizes.len() {
+                sizes.push(0.0);
+                values.resize(values.len() + stages, 0.0);
+            }
+            sizes[home] += 1.0;
+            values[home * stages..].iter_mut().zip(own).for_each(|(sum, saving)| *sum += saving);
+        }
+        let merged = basis.merged(host, homes, &sizes)?;
+        let t = std::time::Instant::now();
+        let mut solution = interior::solve(
+            host,
+            &merged,
+            &Savings { stages, values },
+            self.most_iterations,
+            tolerance,
+        )?;
+        if knob("LPV", 0.0) > 0.0 {
+            eprintln!(
+                "  {} of {} rows: {} its {:?} {:?}",
+                sizes.len(),
+                homes.len(),
+                solution.iterations,
+                solution.status,
+                t.elapsed()
+            );
+        }
+        self.iterations += solution.iterations;
+        for (gate, weights) in
+            solution.optimum.iter_mut().flat_map(|own| own.weights.iter_mut().enumerate())
+        {
+            *weights = basis.weights(gate, weights);
+        }
+        Ok(solution)
+    }
+
+    /// Each row's place, and how many places there are.
+    fn homes(&self, apart: &[bool], pieces: &[u64]) -> (Vec<Option<u32>>, usize) {
+        let mut filling = HashMap::<(&[u64], u64), (u32, f64)>::new();
+        let mut count = 0;
+        let mut homes = Vec::with_capacity(apart.len());
+        for ((own, &is_apart), &piece) in self.savings.rows().zip(apart).zip(pieces) {
+            let mut home = count;
+            if !is_apart {
+                let open =
+                    filling.entry((bytemuck::cast_slice(own), piece)).or_insert((count, 0.0));
+                *open = if open.1 < MOST_MERGED { (open.0, open.1 + 1.0) } else { (count, 1.0) };
+                home = open.0;
+            }
+            count += u32::from(home == count);
+            homes.push(Some(home));
+        }
+        (homes, count as usize)
+    }
+
+    /// `None` if that would be no quicker than solving the whole.
+    fn by_merging(&mut self, start: Option<&[Vec<f64>]>) -> Result<Option<Solution>> {
+        let rows = self.basis.features.rows;
+        let order: usize = self.basis.blocks.iter().map(Vec::len).sum();
+        // A sample of this size leaves about as many rows in doubt.
+        let sample =
+            (knob("LPM", 1.0) * (order as f64).sqrt() * (rows as f64).powf(2.0 / 3.0)) as usize;
+        if order == 0
+            || rows < (knob("LPR", 4.0) as usize * sample).max(8 * CHUNK)
+            || self.basis.blocks.len() > 32
+        {
+            return Ok(None);
+        }
+        let step = rows / sample;
+        let sampled = Vec::from_iter(
+            (0..rows).map(|row| row.is_multiple_of(step).then_some((row / step) as u32)),
+        );
+        let rough = self.solve_merged(&sampled, ROUGHLY)?.optimum;
+        let starts =
+            rough.iter().map(|own| &own.weights[..]).chain(start).map(|own| self.pieces(own));
+        let Some(mut best) = starts
+            .inspect(|own| {
+                if knob("LPV", 0.0) > 0.0 {
+                    eprintln!("  start {}", own.objective)
+                }
+            })
+            .min_by(|a, b| a.objective.total_cmp(&b.objective))
+        else {
+            return Ok(None);
+        };
+        let mut apart = vec![false; rows];
+        let mut wanted = (knob("LPW", 1.0) * sample as f64) as usize;
+        for _ in 0..ROUNDS {
+            let mut nearest = Vec::from_iter(best.margins.iter().copied().zip(0_usize..));
+            nearest.select_nth_unstable_by(wanted.min(rows - 1), |a, b| {
+                a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))
+            });
+            nearest.iter().take(wanted).for_each(|own| apart[own.1] = true);
+            let (homes, count) = self.homes(&apart, &best.pieces);
+            if 3 * count > 2 * rows {
+                break;
+            }
+            let Solution {
+                status,
+                gap,
+                optimum: Some(Optimum { objective: bound, scale, weights }),
+                ..
+            } = self.solve_merged(&homes, TOLERANCE / 10.0)?
+            else {
+                break;
+            };
+            let found = self.pieces(&weights);
+            let objective = found.objective;
+            let gap =
+                gap + if objective == bound { 0.0 } else { (objective - bound).abs() / scale };
+            if gap <= TOLERANCE {
+                let optimum = Some(Optimum { objective, scale, weights });
+                return Ok(Some(Solution { status, iterations: self.iterations, gap, optimum }));
+            }
+            let strays = Vec::from_iter(
+                (0..rows).filter(|&row| !apart[row] && found.pieces[row] != best.pieces[row]),
+            );
+            if knob("LPV", 0.0) > 0.0 {
+                eprintln!("  gap {gap:e} strays {}", strays.len());
+            }
+            if 2 * strays.len() > wanted || strays.is_empty() {
+                wanted *= 2;
+            } else {
+                strays.into_iter().for_each(|row| apart[row] = true);
+            }
+            if found.objective < best.objective {
+                best = found;
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `start` has each gate's weights from a program like this one. They are used if they do better
+/// here than a sample's.
+pub fn solve(
+    host: &Host<'_>,
+    basis: &Basis,
+    savings: &Savings,
+    most_iterations: usize,
+    start: Option<&[Vec<f64>]>,
+) -> Result<Solution> {
+    let mut program = Program { host, basis, savings, most_iterations, iterations: 0 };
+    let t = std::time::Instant::now();
+    let merged = program.by_merging(start)?;
+    let was = merged.is_some();
+    let all = merged
+        .map_or_else(|| interior::solve(host, basis, savings, most_iterations, TOLERANCE), Ok);
+    if knob("LPV", 0.0) > 0.0 {
+        eprintln!("solve {} merged {was} {:?}", basis.features.rows, t.elapsed());
+    }
+    all
+}

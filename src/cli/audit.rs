@@ -1,0 +1,73 @@
+//! `engine audit`
+
+use std::path::PathBuf;
+
+use super::common::Common;
+use super::out_dir::{Kind, OutDir};
+use super::table_flags::TableFlags;
+use super::values::{parse_delta, parse_target, up_to};
+use crate::data::table::Origin;
+use crate::error::{Error, Result};
+use crate::monitoring::{AuditOptions, Log, audit};
+use crate::policy::Policy;
+use crate::progress::note;
+use crate::report::audit::Verdict;
+use crate::report::{headed, to_json};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A policy.safetensors
+    policy: PathBuf,
+    /// A random sample of all rows, deferred or not, from old to new; - is standard input
+    table: PathBuf,
+    /// The column with the big model's answers
+    #[arg(long, value_name = "COLUMN")]
+    label: String,
+    /// Test only the last N rows
+    #[arg(long, value_name = "N", value_parser = up_to(100_000_000))]
+    window: Option<usize>,
+    /// The agreement to test for [default: the policy's]
+    #[arg(long, value_parser = parse_target)]
+    target: Option<f64>,
+    /// The chance of a false alarm, however often the growing table is audited [default: the certificate's]
+    #[arg(long, value_parser = parse_delta)]
+    delta: Option<f64>,
+    /// Where audit.json goes, with audit.html, which draws the agreement over time [default: nowhere]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace an earlier audit in that folder
+    #[arg(long, requires = "out")]
+    force: bool,
+    #[command(flatten)]
+    flags: TableFlags,
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let policy = Policy::load(&args.policy)?;
+    let out = args
+        .out
+        .as_deref()
+        .map(|folder| OutDir::new(Some(folder), "audit".into(), Kind::Audit, args.force));
+    let out = out.transpose()?;
+    let log = Log {
+        origin: Origin::Path(&args.table),
+        dialect: &args.flags.dialect(),
+        label: &args.label,
+    };
+    let options = AuditOptions { target: args.target, delta: args.delta, window: args.window };
+    let report = audit(&policy, log, &options)?;
+    let document = report.document(Vec::new());
+    if common.json {
+        report.header.notes.iter().for_each(|text| note(headed(text)));
+    }
+    common.print(&report, || document.text())?;
+    if let Some(out) = out {
+        let path =
+            out.write(&to_json(&report)?, &[("audit.html".into(), document.html().into())])?;
+        note(format_args!("The audit is in {}, with audit.html beside it", path.display()));
+    }
+    match report.body.verdict {
+        Verdict::Broken => Err(Error::Failed("the certificate is broken on these rows.".into())),
+        Verdict::Holds | Verdict::Undecided => Ok(()),
+    }
+}

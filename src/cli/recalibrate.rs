@@ -1,0 +1,64 @@
+//! `engine recalibrate`
+
+use std::path::PathBuf;
+
+use super::common::Common;
+use super::out_dir::{Kind, OutDir};
+use super::table_flags::TableFlags;
+use super::values::{parse_delta, parse_target};
+use crate::data::table::Origin;
+use crate::error::Result;
+use crate::experiments::Output;
+use crate::monitoring::{Log, RecalibrateOptions, recalibrate};
+use crate::policy::Policy;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A policy.safetensors, which stays as it is
+    policy: PathBuf,
+    /// A random sample of fresh rows, deferred or not, on which it did not train; - is standard input
+    table: PathBuf,
+    /// The column with the big model's answers
+    #[arg(long, value_name = "COLUMN")]
+    label: String,
+    /// The agreement to certify [default: the policy's]
+    #[arg(long, value_parser = parse_target)]
+    target: Option<f64>,
+    /// The chance that the new certificate is false [default: the old one's, or 0.05]
+    #[arg(long, value_parser = parse_delta)]
+    delta: Option<f64>,
+    /// Certify the target within each class too [default: as the old certificate did]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    per_class: Option<bool>,
+    /// Rows that share this column's value are not independent, so only one of them is used
+    #[arg(long, value_name = "COLUMN")]
+    group: Option<String>,
+    /// Draws the split
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Where the new policy.safetensors, results.json and report.html go [default: a new folder under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace earlier results in that folder
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    flags: TableFlags,
+}
+
+pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
+    let Args { target, delta, per_class, seed, .. } = *args;
+    let policy = Policy::load(&args.policy)?;
+    let out =
+        OutDir::new(args.out.as_deref(), format!("recalibrate-seed{seed}"), Kind::Run, args.force)?;
+    let out = out.sparing([args.policy.as_path(), &args.table])?;
+    let log = Log {
+        origin: Origin::Path(&args.table),
+        dialect: &args.flags.dialect(),
+        label: &args.label,
+    };
+    let options = RecalibrateOptions { target, delta, per_class, group: args.group.clone(), seed };
+    let (new, report) = recalibrate(&policy, log, &options)?;
+    let files = vec![("policy.safetensors".into(), new.to_bytes()?)];
+    common.deliver(&out, Output::new(report.header, report.body, files)).map(drop)
+}

@@ -1,0 +1,98 @@
+//! Finds the columns that the caller has named, and those that are left to be features.
+
+use super::message::{listed, or_ignore, quoted};
+use super::names::Names;
+use crate::error::{Parsed, Refusal};
+
+/// The columns to read, by name. An array's name stands for all of its columns.
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    /// This column holds the big model's answers.
+    pub label: String,
+    pub truth: Option<String>,
+    /// Rows that share this column's value belong together.
+    pub group: Option<String>,
+    pub ignore: Vec<String>,
+    /// These hold categories, whatever they look like.
+    pub categorical: Vec<String>,
+    /// If this is not empty, only these features are read, in this order.
+    pub only: Vec<String>,
+}
+
+/// Places among a file's columns.
+#[derive(Default)]
+pub struct Places {
+    /// The label, any true label, and any group.
+    pub labels: Vec<usize>,
+    pub features: Vec<usize>,
+    pub categorical: Vec<usize>,
+    /// Each name in `only` gave so many of the features.
+    pub widths: Vec<usize>,
+    pub notes: Vec<String>,
+}
+
+impl Wanted {
+    fn labels(&self) -> impl Iterator<Item = &String> {
+        [&self.label].into_iter().chain(&self.truth).chain(&self.group)
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
+        self.labels().chain(&self.ignore).chain(&self.categorical).chain(&self.only)
+    }
+
+    /// All that is wrong with the names comes in one refusal.
+    pub(super) fn find(&self, names: &Names) -> Parsed<Places> {
+        let index = names.index();
+        let mut faults = Vec::new();
+        let mut found = |places: Parsed<Vec<usize>>| {
+            places.map_err(|refusal| faults.push(refusal)).unwrap_or_default()
+        };
+        let labels = Vec::from_iter(
+            self.labels().flat_map(|name| found(index.one(name).map(|at| vec![at]))),
+        );
+        let [ignored, categorical] = [&self.ignore, &self.categorical]
+            .map(|list| Vec::from_iter(list.iter().flat_map(|name| found(index.all(name)))));
+        let mut free = vec![true; names.columns.len()];
+        labels.iter().chain(&ignored).for_each(|&place| free[place] = false);
+        let mut places = Places { labels, categorical, ..Places::default() };
+        if self.only.is_empty() {
+            let unnamed: Vec<_>;
+            (unnamed, places.features) = (0..free.len())
+                .filter(|&place| free[place])
+                .partition(|&place| names.is_unnamed(place));
+            if !unnamed.is_empty() {
+                let unnamed = listed(unnamed.into_iter().map(|place| names.describe(place)));
+                places
+                    .notes
+                    .push(format!("{unnamed}: unnamed, as pandas' index is, and so no feature"));
+            }
+        }
+        for name in &self.only {
+            let own = found(index.all(name).and_then(|mut own| {
+                own.retain(|&place| free[place]);
+                let name = quoted(name);
+                let problem =
+                    format!("{name} is named as a feature, but is a label, ignored or named twice");
+                if own.is_empty() {
+                    Err(Refusal::new(problem, "Name each column once"))
+                } else {
+                    Ok(own)
+                }
+            }));
+            own.iter().for_each(|&place| free[place] = false);
+            places.widths.push(own.len());
+            places.features.extend(own);
+        }
+        for &place in &places.features {
+            let name = &names.columns[place];
+            let is_first = || index.all(name).is_ok_and(|all| all[0] == place);
+            if let Err(refusal) = index.check_unique(place)
+                && is_first()
+            {
+                let advised = or_ignore(refusal.clone(), name, " to leave out both");
+                faults.push(if self.only.is_empty() { advised } else { refusal });
+            }
+        }
+        Refusal::all(faults).map(|()| places)
+    }
+}

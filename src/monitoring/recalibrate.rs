@@ -1,0 +1,194 @@
+//! `engine recalibrate`: new thresholds and a new certificate for a policy's weights.
+
+use std::collections::HashSet;
+
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+
+use super::labels::Log;
+use crate::bracketing::Thresholds;
+use crate::bracketing::select::certify::{DELTA, Promise};
+use crate::bracketing::select::{Candidate, ScoreTable, Tally};
+use crate::data::table::{label_key, quoted};
+use crate::error::{Error, Result};
+use crate::experiments::fit::FitOptions;
+use crate::policy::{Certificate, Policy, Usage};
+use crate::progress::Progress;
+use crate::report::bracketing::{Chosen, Figures, Row, ratio};
+use crate::report::classes::ClassFigures;
+use crate::report::inspection::{percent, promise_in_words};
+use crate::report::recalibration::{Recalibration, Settings};
+use crate::report::{Header, Report};
+use crate::store::sha256;
+
+/// One row in so many suggests thresholds, up to a number beyond which more would not move them.
+const SUGGESTING: usize = 4;
+const MOST_SUGGESTING: usize = 10_000;
+
+/// How to recalibrate. Start from the default, and set what differs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct RecalibrateOptions {
+    /// The agreement to certify. By default it is the policy's own.
+    pub target: Option<f64>,
+    /// The chance that the new certificate is false. By default it is the old one's, or 0.05.
+    pub delta: Option<f64>,
+    /// Whether to certify each class too. By default it does as the old certificate did.
+    pub per_class: Option<bool>,
+    /// A column of groups. Only one random row of each is used.
+    pub group: Option<String>,
+    /// Draws the split. The default is 0.
+    pub seed: u64,
+}
+
+fn check_enough(promise: Promise, rows: usize, unit: &str, log: Log<'_>) -> Result<()> {
+    let Promise { target, delta } = promise;
+    let Some(fewest) = promise.fewest_rows() else {
+        return Err(Error::Usage(
+            "no number of rows can certify a target of 1. Lower the target.".into(),
+        ));
+    };
+    let enough = (fewest + (fewest / (SUGGESTING - 1)).clamp(1, MOST_SUGGESTING)).max(SUGGESTING);
+    if rows >= enough {
+        return Ok(());
+    }
+    let problem = format!(
+        "has {rows} {unit}, and certifying {target} at delta {delta} needs at least {enough}"
+    );
+    let fix = format!(
+        "With {} or more the policy is less timid. Give more {unit}, lower the target, or raise delta.",
+        3 * enough
+    );
+    Err(Error::file(log.origin.path(), problem, fix))
+}
+
+fn figures(scores: &ScoreTable, candidate: &Candidate) -> Figures {
+    let tally = scores.tally(candidate);
+    Figures { usage: tally.usage(), agreement: tally.agreement() }
+}
+
+pub fn recalibrate(
+    policy: &Policy,
+    log: Log<'_>,
+    options: &RecalibrateOptions,
+) -> Result<(Policy, Report<Recalibration>)> {
+    let progress = &Progress::start();
+    let thresholds = Thresholds::of(policy).ok_or_else(|| {
+        let why = match policy.is_cascade() {
+            true => "a cascade has no thresholds, since its gates were trained for one budget",
+            false => {
+                "the policy has no model whose thresholds could move, as when it always defers"
+            }
+        };
+        Error::Failed(format!("{why}. Fit it again on the new rows."))
+    })?;
+    let old = policy.certificate();
+    let target = options.target.or(old.map(|own| own.target)).or(policy.about.target);
+    let target = target
+        .ok_or_else(|| Error::Usage("the policy has no target of its own. Give one.".into()))?;
+    let delta = options.delta.or(old.map(|own| own.delta)).unwrap_or(DELTA);
+    let per_class = options.per_class.or(old.map(|own| own.per_class)).unwrap_or(false);
+    let goal = &FitOptions { target, delta, per_class, ..FitOptions::default() }.goal()?;
+    let promise = Promise { target, delta };
+
+    let mut decider = policy.decider();
+    let mut scores = thresholds.empty_table();
+    let mut groups = Vec::new();
+    let mut notes = log.read(policy, options.group.as_deref(), |row, class, group| {
+        decider.decide(row)?;
+        scores.push(class, decider.scores.iter().copied());
+        groups.extend(group.map(|own| label_key(own)));
+        Ok(())
+    })?;
+    let mut rows = Vec::from_iter(0..scores.rows());
+    let random = &mut ChaCha8Rng::seed_from_u64(options.seed);
+    rows.shuffle(random);
+    let by_group = options.group.is_some();
+    if by_group {
+        let mut seen = HashSet::new();
+        rows.retain(|&row| seen.insert(&groups[row]));
+        // Large groups came first.
+        rows.shuffle(random);
+    } else if old.is_some_and(|own| own.by_group) {
+        notes.push("the old certificate was for groups, and this one takes the rows to be independent. If they are not, name their groups.".into());
+    }
+    check_enough(promise, rows.len(), if by_group { "groups" } else { "rows" }, log)?;
+    let fewest = promise.fewest_rows().unwrap_or(0);
+    let (validation, calibration) =
+        rows.split_at((rows.len() / SUGGESTING).min(MOST_SUGGESTING).min(rows.len() - fewest));
+    let tables = || [validation, calibration].map(|own| scores.subset(own));
+    let [validation, calibration] = tables();
+    for (class, name) in (0..).zip(policy.classes()).filter(|_| per_class) {
+        if let Some(why) =
+            promise.shortfall(calibration.cloud.iter().filter(|&&own| own == class).count())
+        {
+            let problem =
+                format!("has too few rows of the class {} to certify it: {why}", quoted(name));
+            return Err(Error::file(
+                log.origin.path(),
+                problem,
+                "Give more rows of that class, or lower the target.",
+            ));
+        }
+    }
+
+    let (candidate, certificate) = thresholds.certify(goal, tables()).unzip();
+    let candidate = candidate.unwrap_or_default();
+    let certificate = certificate.map(|own| Certificate { by_group, ..own });
+    let decisions = calibration.decide(&candidate);
+    let tally = Tally::of(&decisions, &calibration.cloud);
+    let mut new = thresholds.policy(&candidate);
+    (new.about.target, new.about.certificate) = (Some(target), certificate);
+    new.about.usage = Some(Usage { share: tally.usage(), rows: tally.rows });
+    if let Some(settings) = new.about.settings.as_object_mut() {
+        settings.insert("recalibrated_on".into(), log.name().into());
+    }
+    let chosen = candidate.picks.iter().map(|pick| Chosen {
+        knob: format!("model {}", pick.model),
+        threshold: pick.threshold.is_finite().then_some(pick.threshold.into()),
+    });
+    let row = Row {
+        method: policy.about.method.clone(),
+        target,
+        usage: tally.usage(),
+        agreement: tally.agreement(),
+        local_agreement: ratio((tally.local - tally.wrong) as f64, tally.local as f64),
+        per_class: ClassFigures::of(policy.classes(), &decisions, &calibration.cloud),
+        accuracy: tally.agreement(),
+        rol: ratio(1.0, tally.usage()),
+        validation: figures(&validation, &candidate),
+        models: chosen.collect(),
+        size: Some(new.footprint().into()),
+        certificate,
+        ..Row::default()
+    };
+    let summary = match certificate {
+        Some(own) => format!(
+            "The new policy answers {:.1}% of these rows locally; {}.",
+            100.0 * (1.0 - row.usage),
+            promise_in_words(Some(&own))
+        ),
+        None => format!(
+            "The new policy always defers: no thresholds could be shown to keep {} agreement. Give more \
+             rows or a lower target, or fit it again.",
+            percent(target)
+        ),
+    };
+    let body = Recalibration {
+        settings: Settings {
+            table: log.name(),
+            label: log.label.into(),
+            policy_sha256: sha256(&[&policy.to_bytes()?]),
+            delta,
+            validation_rows: validation.rows(),
+            calibration_rows: calibration.rows(),
+        },
+        before: figures(&calibration, &thresholds.own()),
+        results: vec![row],
+        curve: thresholds.curve(validation, &calibration),
+        summary,
+    };
+    let header = Header { notes, ..Header::on_host("recalibrate", 1, options.seed, progress) };
+    Ok((new.validated()?, Report { header, body }))
+}

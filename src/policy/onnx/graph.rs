@@ -1,0 +1,174 @@
+//! Builds a graph, one operator at a time. Every value has the rows as its first dimension.
+
+use std::cell::RefCell;
+
+use prost::Message;
+
+use super::proto::{self, Attribute, Dimension, Entry, Node, Tensor, ValueInfo};
+
+/// Every runtime since 2021 has this set of operators, which goes with this version of the format.
+const OPSET: i64 = 13;
+const IR_VERSION: i64 = 7;
+
+pub trait Element: Copy {
+    /// Its number among ONNX's data types.
+    const CODE: i32;
+    fn bytes(self) -> impl IntoIterator<Item = u8>;
+}
+
+macro_rules! elements {
+    ($($kind:ty = $code:literal),*) => {$(
+        impl Element for $kind {
+            const CODE: i32 = $code;
+
+            fn bytes(self) -> impl IntoIterator<Item = u8> {
+                self.to_le_bytes()
+            }
+        }
+    )*};
+}
+
+elements!(f32 = 1, i8 = 3, i64 = 7, f64 = 11);
+
+impl Element for bool {
+    const CODE: i32 = 9;
+
+    fn bytes(self) -> impl IntoIterator<Item = u8> {
+        [u8::from(self)]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Value {
+    Input,
+    Constant(usize),
+    Node(usize),
+}
+
+impl Value {
+    fn name(self) -> String {
+        match self {
+            Self::Input => "x".into(),
+            Self::Constant(number) => format!("constant_{number}"),
+            Self::Node(number) => format!("value_{number}"),
+        }
+    }
+}
+
+pub enum Setting<'a> {
+    Int(&'a str, i64),
+    Ints(&'a str, &'a [usize]),
+}
+
+#[derive(Default)]
+pub struct Graph(RefCell<proto::Graph>);
+
+fn widened(sizes: &[usize]) -> Vec<i64> {
+    sizes.iter().map(|&size| size as i64).collect()
+}
+
+impl Graph {
+    pub fn constant<T: Element>(&self, shape: &[usize], values: &[T]) -> Value {
+        let all = &mut self.0.borrow_mut().initializer;
+        let value = Value::Constant(all.len());
+        let raw_data = values.iter().flat_map(|own| own.bytes()).collect();
+        all.push(Tensor { dims: widened(shape), data_type: T::CODE, name: value.name(), raw_data });
+        value
+    }
+
+    pub fn scalar<T: Element>(&self, value: T) -> Value {
+        self.constant(&[], &[value])
+    }
+
+    pub fn list<T: Element>(&self, values: impl IntoIterator<Item = T>) -> Value {
+        let values = Vec::from_iter(values);
+        self.constant(&[values.len()], &values)
+    }
+
+    pub fn sizes(&self, sizes: &[usize]) -> Value {
+        self.list(widened(sizes))
+    }
+
+    pub fn op(&self, op_type: &str, inputs: &[Value]) -> Value {
+        self.with(op_type, inputs, &[])
+    }
+
+    pub fn with(&self, op_type: &str, inputs: &[Value], settings: &[Setting<'_>]) -> Value {
+        let attribute = |setting: &Setting<'_>| match *setting {
+            Setting::Int(name, i) => {
+                Attribute { name: name.into(), i: Some(i), ints: Vec::new(), kind: 2 }
+            }
+            Setting::Ints(name, all) => {
+                Attribute { name: name.into(), i: None, ints: widened(all), kind: 7 }
+            }
+        };
+        let all = &mut self.0.borrow_mut().node;
+        let value = Value::Node(all.len());
+        all.push(Node {
+            input: inputs.iter().map(|input| input.name()).collect(),
+            output: value.name(),
+            op_type: op_type.into(),
+            attribute: settings.iter().map(attribute).collect(),
+        });
+        value
+    }
+
+    pub fn cast<T: Element>(&self, value: Value) -> Value {
+        self.with("Cast", &[value], &[Setting::Int("to", T::CODE.into())])
+    }
+
+    pub fn columns(&self, value: Value, columns: &[usize]) -> Value {
+        self.with("Gather", &[value, self.sizes(columns)], &[Setting::Int("axis", 1)])
+    }
+
+    /// This and the next three give one column.
+    pub fn largest(&self, value: Value) -> Value {
+        self.with("ReduceMax", &[value], &[Setting::Ints("axes", &[1])])
+    }
+
+    pub fn first_largest(&self, value: Value) -> Value {
+        self.with("ArgMax", &[value], &[Setting::Int("axis", 1)])
+    }
+
+    pub fn sum(&self, value: Value) -> Value {
+        self.op("ReduceSum", &[value, self.sizes(&[1])])
+    }
+
+    /// Whether exactly so many of a row's truths hold.
+    pub fn counts(&self, truths: Value, count: usize) -> Value {
+        self.op("Equal", &[self.sum(self.cast::<f32>(truths)), self.scalar(count as f32)])
+    }
+
+    /// Whether all of a row's `width` values are finite. `most` is the largest of their type.
+    pub fn all_finite<T: Element>(&self, value: Value, width: usize, most: T) -> Value {
+        self.counts(self.op("LessOrEqual", &[self.op("Abs", &[value]), self.scalar(most)]), width)
+    }
+
+    /// The file of a model whose input has so many columns, and whose output is this one column.
+    pub fn finish(self, columns: usize, decision: Value, metadata: Vec<Entry>) -> Vec<u8> {
+        self.op("Squeeze", &[decision, self.sizes(&[1])]);
+        let describe = |name: &str, elem_type, width: Option<usize>| {
+            let rows = Dimension { dim_value: None, dim_param: Some("rows".into()) };
+            let width = width.map(|own| Dimension { dim_value: Some(own as i64), dim_param: None });
+            let shape = Some(proto::Shape { dim: std::iter::once(rows).chain(width).collect() });
+            let tensor_type = Some(proto::TensorType { elem_type, shape });
+            vec![ValueInfo { name: name.into(), kind: Some(proto::Type { tensor_type }) }]
+        };
+        let mut graph = proto::Graph {
+            name: "policy".into(),
+            input: describe("x", f32::CODE, Some(columns)),
+            output: describe("decision", i64::CODE, None),
+            ..self.0.into_inner()
+        };
+        graph.node.last_mut().into_iter().for_each(|last| last.output = "decision".into());
+        let model = proto::Model {
+            ir_version: IR_VERSION,
+            producer_name: env!("CARGO_PKG_NAME").into(),
+            producer_version: env!("CARGO_PKG_VERSION").into(),
+            graph: Some(graph),
+            opset_import: vec![proto::OperatorSet { version: OPSET }],
+            metadata_props: metadata,
+        };
+        model.encode_to_vec()
+    }
+}

@@ -1,0 +1,137 @@
+//! The results of `engine audit`.
+
+use serde::{Deserialize, Serialize};
+
+use super::classes::ClassFigures;
+use super::document::{Block, Document, cells, five_figures, fixed};
+use super::header::{Files, Header, Results};
+use super::plot::{Mark, Plot, Series};
+
+/// What labelled rows say of a policy's promise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// They show that it is kept.
+    Holds,
+    /// They are too few, or too near the target, to show either.
+    Undecided,
+    /// They show that it was not kept, throughout or from some row on.
+    Broken,
+}
+
+/// docs/results.md describes each field.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Audit {
+    pub table: String,
+    /// The rows that were tested: all, or those of the window.
+    pub rows: u64,
+    pub rows_read: u64,
+    pub window: Option<usize>,
+    pub usage: f64,
+    pub agreement: f64,
+    pub local_agreement: Option<f64>,
+    pub lower: f64,
+    pub upper: f64,
+    pub target: Option<f64>,
+    pub delta: f64,
+    pub verdict: Verdict,
+    /// The row, from 1, at which it was first broken.
+    pub broken_at: Option<u64>,
+    pub per_class: Vec<ClassFigures>,
+    /// Only a cascade has these two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Mean>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Mean>,
+    /// Stretches of equally many rows, over all that were read.
+    pub timeline: Vec<Stretch>,
+    pub summary: String,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Mean {
+    pub mean: f64,
+    pub lower: f64,
+    pub upper: f64,
+    /// What was promised.
+    pub bound: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Stretch {
+    /// Its last row, from 1.
+    pub end: u64,
+    pub usage: f64,
+    pub agreement: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<f64>,
+}
+
+impl Audit {
+    fn plot(
+        &self,
+        name: &str,
+        of: fn(&Stretch) -> Option<f64>,
+        promise: Option<f64>,
+    ) -> [Block; 2] {
+        let marks = self.timeline.iter().filter_map(|own| {
+            let value = of(own)?;
+            Some(Mark::new(own.end as f64, value, format!("up to row {}: {value:.4}", own.end)))
+        });
+        let level = promise
+            .into_iter()
+            .flat_map(|own| [0, self.rows_read].map(|row| Mark::new(row as f64, own, "")));
+        let alarm = self
+            .broken_at
+            .zip(promise)
+            .map(|(row, own)| Mark::new(row as f64, own, format!("broken at row {row}")));
+        let series = [
+            Series::line(name, marks),
+            Series::line("promised", level),
+            Series::dots("broken", alarm),
+        ];
+        [
+            Block::heading(format!("The {name} over time")),
+            Block::Plot(Plot::new("row", name, series)),
+        ]
+    }
+}
+
+impl Results for Audit {
+    fn document(&self, _: &Header) -> Document {
+        let line = |name: &str, Mean { mean, lower, upper, bound }: Mean| {
+            let bound = bound.map_or(String::new(), |own| five_figures(own).to_string());
+            cells![name, fixed(mean, 4), fixed(lower, 4), fixed(upper, 4), bound]
+        };
+        let Self { agreement: mean, lower, upper, target: bound, .. } = *self;
+        let lines = match self.error.zip(self.cost) {
+            Some((error, cost)) => vec![line("error", error), line("mean cost", cost)],
+            None => vec![
+                line("agreement", Mean { mean, lower, upper, bound }),
+                cells!["local agreement", fixed(self.local_agreement, 4)],
+                cells!["usage", fixed(self.usage, 4)],
+            ],
+        };
+        let figures = Block::table(cells!["", "seen", "at least", "at most", "promised"], lines, 1);
+        let mut details = Vec::from(self.plot("agreement", |own| Some(own.agreement), self.target));
+        details.extend(match self.cost {
+            Some(cost) => self.plot("mean cost", |own| own.cost, cost.bound),
+            None => self.plot("usage", |own| Some(own.usage), None),
+        });
+        let which = if self.rows < self.rows_read {
+            format!("the last {} of ", self.rows)
+        } else {
+            String::new()
+        };
+        Document {
+            title: format!("audit, {}, {which}{} rows", self.table, self.rows_read),
+            body: std::iter::once(figures).chain(ClassFigures::table(&self.per_class)).collect(),
+            details,
+            summary: Some(self.summary.clone()),
+        }
+    }
+
+    fn curve_files(&self) -> Files {
+        Files::new()
+    }
+}
