@@ -1,15 +1,19 @@
 """A local model with the big one behind it."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.pipeline import Pipeline
 
 from ._policy import Policy
+from ._tables import Table
+
+Model: TypeAlias = Any
+"""An estimator, a policy or a function."""
 
 
-def rows_at(X: Any, places: NDArray[np.int64]) -> Any:
+def rows_at(X: Table, places: NDArray[np.int64]) -> Table:
     if isinstance(X, list):
         return [X[place] for place in places]
     return X.iloc[places] if hasattr(X, "iloc") else X[places]
@@ -26,7 +30,9 @@ class DeferringModel:
     `audit_rows` has their places and `audit_answers` its answers, for `Policy.audit`.
     """
 
-    def __init__(self, local: Any, big: Any, *, audit_share: float = 0.0, random_state: int | None = None) -> None:
+    def __init__(
+        self, local: Model, big: Model, *, audit_share: float = 0.0, random_state: int | None = None
+    ) -> None:
         if not 0 <= audit_share <= 1:
             raise ValueError(f"`audit_share` is {audit_share}. Give a share from 0 to 1.")
         self.local = local
@@ -38,7 +44,7 @@ class DeferringModel:
         self.audit_answers: NDArray[Any] = np.empty(0)
         self._random = np.random.default_rng(random_state)
 
-    def _decide(self, X: Any) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    def _decide(self, X: Table) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """The decisions, and the classes that they index."""
         local = self.local
         if isinstance(local, Pipeline):
@@ -50,7 +56,7 @@ class DeferringModel:
         classes = [own.get(at, name) for at, name in enumerate(local.classes)]
         return local.decide(X), np.array(classes)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Table) -> NDArray[Any]:
         """Each row's label: the local model's where it answers, and else the big model's."""
         decisions, classes = self._decide(X)
         deferred = decisions < 0
@@ -61,7 +67,9 @@ class DeferringModel:
         if len(asked):
             theirs = np.asarray(getattr(self.big, "predict", self.big)(rows_at(X, asked)))
             if theirs.shape != asked.shape:
-                raise ValueError(f"the big model gave the shape {theirs.shape} for {len(asked)} rows.")
+                raise ValueError(
+                    f"the big model gave the shape {theirs.shape} for {len(asked)} rows."
+                )
             if answers.dtype.kind == "U" and theirs.dtype.kind in "iuf":
                 answers = classes.astype(theirs.dtype)[decisions]
             answers = answers.astype(np.result_type(answers, theirs))

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from . import _native, _tables
 from ._policy import Policy, Scores, warn_of
+from ._tables import Column, Table
 
+Seed: TypeAlias = int | np.random.RandomState | None
 Columns = Sequence[str | int]
 """Columns by their names or, if they are integers, by their places."""
 
@@ -30,11 +31,11 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     categorical: Columns | None
     missing: str
-    random_state: Any
+    random_state: Seed
     device: str
     verbose: bool
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing == "fill"
         tags.input_tags.string = tags.input_tags.categorical = True
@@ -43,7 +44,9 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "policy_")
 
-    def _prepare(self, X: Any, y: Any, groups: Any) -> tuple[_native.Frame, list[str], dict[str, Any]]:
+    def _prepare(
+        self, X: Table, y: Column, groups: Column | None
+    ) -> tuple[_native.Frame, list[str], dict[str, Any]]:
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         table = _tables.checked(X)
@@ -51,11 +54,13 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         categorical = named(self.categorical, names)
         frame = _tables.to_frame(table, names, categorical)
         seed = self.random_state
-        if not isinstance(seed, Integral):
+        if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
         shared = {
             "label": _tables.push_beside(frame, "y", names, y),
-            "group": None if groups is None else _tables.push_beside(frame, "groups", names, groups),
+            "group": None
+            if groups is None
+            else _tables.push_beside(frame, "groups", names, groups),
             "categorical": categorical,
             "ignore": [],
             "missing": self.missing,
@@ -65,15 +70,18 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         }
         return frame, names, shared
 
-    def _keep(self, fitted: tuple[_native.Policy, str], X: Any, y: Any, names: list[str]) -> None:
+    def _keep(
+        self, fitted: tuple[_native.Policy, str], X: Table, y: Column, names: list[str]
+    ) -> None:
         self.policy_ = Policy(fitted[0])
         self.results_: dict[str, Any] = json.loads(fitted[1])
         self.notes_: list[str] = self.results_["notes"]
         self._names = names
         self.n_features_in_ = len(names)
-        vars(self).pop("feature_names_in_", None)
         if hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         # The classes are y's own values, in the policy's order.
         indices, values = _tables.factorize(y)
         counts = np.bincount(indices)
@@ -82,7 +90,7 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._commonest = self.policy_.class_of(values[int(counts.argmax())])
         warn_of(own for own in self.notes_ if own.startswith("warning: ") or "left out" in own)
 
-    def _rows(self, X: Any) -> Any:
+    def _rows(self, X: Table) -> Table:
         """An array has the columns that `fit` was given, of which the policy may lack some."""
         check_is_fitted(self)
         table = _tables.checked(X)
@@ -98,17 +106,17 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             return table
         return np.asarray(table)[:, [trimmed.index(name) for name in self.policy_.columns]]
 
-    def decide(self, X: Any) -> NDArray[np.int64]:
+    def decide(self, X: Table) -> NDArray[np.int64]:
         """Each row's index into `classes_`, or -1 to defer."""
         rows = self._rows(X)
         return self.policy_.decide(rows)
 
-    def scores(self, X: Any) -> Scores:
+    def scores(self, X: Table) -> Scores:
         """What each decision was made from."""
         rows = self._rows(X)
         return self.policy_.scores(rows)
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Table) -> NDArray[Any]:
         """The local model's best class for every row, even for those that `decide` defers.
 
         A row that it cannot score gets the commonest class. No certificate covers this: see
@@ -144,7 +152,7 @@ class BudgetClassifier(Fitted):
         categorical: Columns | None = None,
         ignore: Columns | None = None,
         missing: str = "fill",
-        random_state: Any = 0,
+        random_state: Seed = 0,
         device: str = "auto",
         verbose: bool = False,
     ) -> None:
@@ -176,7 +184,7 @@ class BudgetClassifier(Fitted):
         is_bounded = self.max_parameters is not None or self.max_bytes is not None
         return "search" if is_bounded or self.weights == "int8" else "linear"
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "BudgetClassifier":
+    def fit(self, X: Table, y: Column, groups: Column | None = None) -> "BudgetClassifier":
         """Rows that share a value of `groups` stay on one side of every split."""
         if (self.call_cost is None) != (self.error_cost is None):
             raise ValueError("give both `call_cost` and `error_cost`, or neither.")
@@ -214,7 +222,7 @@ class CascadeClassifier(Fitted):
         delta: float = 0.05,
         categorical: Columns | None = None,
         missing: str = "fill",
-        random_state: Any = 0,
+        random_state: Seed = 0,
         device: str = "auto",
         verbose: bool = False,
     ) -> None:
@@ -228,7 +236,7 @@ class CascadeClassifier(Fitted):
         self.device = device
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> "CascadeClassifier":
+    def fit(self, X: Table, y: Column, groups: Column | None = None) -> "CascadeClassifier":
         frame, names, shared = self._prepare(X, y, groups)
         sensors = [(named(columns, names), cost) for columns, cost in self.sensors]
         delta = self.delta if self.certified else None

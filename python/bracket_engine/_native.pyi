@@ -30,12 +30,15 @@ class Policy:
     def recalibrate(
         self,
         frame: Frame,
-        columns: tuple[str, str | None],
+        label: str,
+        group: str | None,
         options: tuple[float | None, float | None, bool | None, int],
         /,
     ) -> tuple[Policy, list[str]]: ...
 
-def fit_policy(frame: Frame, shared: dict[str, Any], settings: dict[str, Any]) -> tuple[Policy, str]: ...
+def fit_policy(
+    frame: Frame, shared: dict[str, Any], settings: dict[str, Any]
+) -> tuple[Policy, str]: ...
 def fit_cascade(
     frame: Frame,
     shared: dict[str, Any],

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native, _tables
+from ._tables import Column, Table
 
 
 class PolicyWarning(UserWarning):
@@ -90,18 +91,18 @@ class Policy:
         about: dict[str, Any] = json.loads(self._native.inspect())
         return about
 
-    def class_of(self, label: Any) -> int | None:
+    def class_of(self, label: object) -> int | None:
         """The index of the class that a label spells."""
         return self._native.class_of(_tables.spelled(label))
 
-    def _names(self, table: Any) -> list[str]:
+    def _names(self, table: Table) -> list[str]:
         """A policy whose columns had no names takes a DataFrame's in their order."""
         names = _tables.names_of(table)
         if names is None or set(self.columns) <= set(names):
             return names or self.columns
         return self.columns if self.columns == _tables.numbered(len(names)) else names
 
-    def encode(self, X: Any) -> NDArray[np.float32]:
+    def encode(self, X: Table) -> NDArray[np.float32]:
         """The rows as float32 in C order, with categories as codes. Such an array is not copied."""
         table = _tables.checked(X)
         width = len(self.columns)
@@ -115,7 +116,7 @@ class Policy:
         frame = _tables.to_frame(table, self._names(table), self._categorical)
         return np.frombuffer(self._native.rows_of(frame), np.float32).reshape(-1, width)
 
-    def decide(self, X: Any) -> NDArray[np.int64]:
+    def decide(self, X: Table) -> NDArray[np.int64]:
         """Each row's index into `classes`, or -1 to defer. It may give a `DriftWarning`."""
         rows = self.encode(X)
         decisions = np.empty(len(rows), np.int64)
@@ -125,7 +126,7 @@ class Policy:
             warnings.warn(note, DriftWarning, stacklevel=2)
         return decisions
 
-    def scores(self, X: Any) -> Scores:
+    def scores(self, X: Table) -> Scores:
         rows = self.encode(X)
         out = np.empty((len(rows), len(Scores._fields)))
         if len(rows):
@@ -135,7 +136,7 @@ class Policy:
             decision.astype(np.int64), best.astype(np.int64), margin, stage.astype(np.int64), cost
         )
 
-    def _labelled(self, X: Any, y: Any) -> tuple[_native.Frame, list[str], str]:
+    def _labelled(self, X: Table, y: Column) -> tuple[_native.Frame, list[str], str]:
         table = _tables.checked(X)
         if _tables.is_numeric(table) and self._categorical:
             table = self._decoded(table)
@@ -143,7 +144,7 @@ class Policy:
         frame = _tables.to_frame(table, names, self._categorical)
         return frame, names, _tables.push_beside(frame, "y", names, y)
 
-    def _decoded(self, table: Any) -> Any:
+    def _decoded(self, table: Table) -> Table:
         """An array of numbers, with each category's text in place of its code."""
         codes = self.encode(table)
         decoded = codes.astype(object)
@@ -154,8 +155,8 @@ class Policy:
 
     def audit(
         self,
-        X: Any,
-        y: Any,
+        X: Table,
+        y: Column,
         *,
         target: float | None = None,
         delta: float | None = None,
@@ -178,20 +179,20 @@ class Policy:
 
     def recalibrate(
         self,
-        X: Any,
-        y: Any,
+        X: Table,
+        y: Column,
         *,
         target: float | None = None,
         delta: float | None = None,
         per_class: bool | None = None,
-        groups: Any = None,
+        groups: Column | None = None,
         random_state: int = 0,
     ) -> "Policy":
         """A new policy with these weights, and thresholds and a certificate from fresh rows."""
         frame, names, label = self._labelled(X, y)
         group = None if groups is None else _tables.push_beside(frame, "groups", names, groups)
         native, notes = self._native.recalibrate(
-            frame, (label, group), (target, delta, per_class, random_state)
+            frame, label, group, (target, delta, per_class, random_state)
         )
         new = Policy(native)
         failure = "nothing could be certified, so the new policy always defers."

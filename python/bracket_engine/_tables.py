@@ -1,17 +1,22 @@
 """Hands arrays and DataFrames to the engine, which reads their cells as it would a file's."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 
+Table: TypeAlias = Any
+"""A DataFrame, or whatever NumPy makes an array of. Those libraries share no type."""
+Column: TypeAlias = Any
+"""The same in one dimension."""
+
 NUMERIC_KINDS = "biuf"
 
 
-def checked(table: Any) -> Any:
+def checked(table: Table) -> Table:
     """A DataFrame as it is, and anything else as an array of two dimensions."""
     if hasattr(table, "columns"):
         return table
@@ -23,7 +28,7 @@ def checked(table: Any) -> Any:
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
-def names_of(table: Any) -> list[str] | None:
+def names_of(table: Table) -> list[str] | None:
     return [str(name) for name in table.columns] if hasattr(table, "columns") else None
 
 
@@ -31,11 +36,11 @@ def numbered(count: int) -> list[str]:
     return [str(place) for place in range(count)]
 
 
-def is_numeric(table: Any) -> bool:
+def is_numeric(table: Table) -> bool:
     return not hasattr(table, "columns") and table.dtype.kind in NUMERIC_KINDS
 
 
-def factorize(column: Any) -> tuple[NDArray[np.int64], list[Any]]:
+def factorize(column: Column) -> tuple[NDArray[np.int64], list[Any]]:
     """Each row's index among the different values, and those values. None has the index -1."""
     if hasattr(column, "factorize"):
         indices, values = column.factorize()
@@ -53,16 +58,16 @@ def factorize(column: Any) -> tuple[NDArray[np.int64], list[Any]]:
     return np.array(indices, np.int64), list(places)
 
 
-def push_text(frame: _native.Frame, name: str, column: Any) -> None:
+def push_text(frame: _native.Frame, name: str, column: Column) -> None:
     indices, values = factorize(column)
     frame.push_text(name, [spelled(value) for value in values], indices)
 
 
-def spelled(value: Any) -> str:
+def spelled(value: object) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def to_frame(table: Any, names: Sequence[str], as_text: Collection[str] = ()) -> _native.Frame:
+def to_frame(table: Table, names: Sequence[str], as_text: Collection[str] = ()) -> _native.Frame:
     """The columns in `as_text` keep all of their digits, which float32 would not."""
     if table.shape[1] != len(names):
         raise ValueError(f"X has {table.shape[1]} columns, where {len(names)} are expected.")
@@ -81,7 +86,7 @@ def to_frame(table: Any, names: Sequence[str], as_text: Collection[str] = ()) ->
     return frame
 
 
-def push_beside(frame: _native.Frame, name: str, taken: Collection[str], column: Any) -> str:
+def push_beside(frame: _native.Frame, name: str, taken: Collection[str], column: Column) -> str:
     """Adds labels or groups under a name that no feature has, and returns that name."""
     while name in {other.strip().lower() for other in taken}:
         name += "_"

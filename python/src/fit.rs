@@ -94,7 +94,9 @@ impl Shared {
                     py.check_signals().inspect_err(|_| interrupt.store(true, Ordering::Relaxed))?;
                 }
                 _ => {
-                    return Err(PyRuntimeError::new_err("the engine's thread ended with no result"));
+                    return Err(PyRuntimeError::new_err(
+                        "the engine's thread ended with no result",
+                    ));
                 }
             }
         }

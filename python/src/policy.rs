@@ -29,22 +29,20 @@ impl Policy {
         let width = self.0.columns().len();
         let misfit =
             || PyValueError::new_err(format!("the rows must be in C order, with {width} columns"));
-        let (rows, out) = rows.as_slice(py).zip(out.as_mut_slice(py)).ok_or_else(misfit)?;
-        if rows.len() * N != out.len() * width {
+        let (rows, mut results) = rows.as_slice_ptr().zip(out.as_slice_ptr()).ok_or_else(misfit)?;
+        if out.readonly() || rows.len() * N != results.len() * width {
             return Err(misfit());
         }
+        // SAFETY: both buffers stay exported until this returns, and `out` is a new array that only
+        // the package's own code holds. As with NumPy's functions, no thread may write to `rows` meanwhile.
+        let (rows, results) = unsafe { (rows.as_ref(), results.as_mut()) };
         let step = BETWEEN_SIGNAL_CHECKS.div_ceil(width);
-        let mut results = Vec::new();
-        for (rows, out) in rows.chunks(step * width).zip(out.chunks(step * N)) {
-            // SAFETY: a cell is a transparent f32, and the buffer stays exported until this returns.
-            // As with NumPy's own functions, the caller must not write to it meanwhile.
-            let rows =
-                unsafe { std::slice::from_raw_parts(rows.as_ptr().cast::<f32>(), rows.len()) };
-            py.detach(|| {
-                self.0.decide_rows(rows, |decision, score| results.extend(of(decision, score)))
-            })
-            .map_err(raised)?;
-            out.iter().zip(results.drain(..)).for_each(|(cell, value)| cell.set(value));
+        for (rows, results) in rows.chunks(step * width).zip(results.chunks_mut(step * N)) {
+            let mut results = results.as_chunks_mut().0.iter_mut();
+            let write = |decision, score| {
+                results.next().into_iter().for_each(|own| *own = of(decision, score))
+            };
+            py.detach(|| self.0.decide_rows(rows, write)).map_err(raised)?;
             py.check_signals()?;
         }
         Ok(())
@@ -128,10 +126,10 @@ impl Policy {
         py: Python<'_>,
         frame: &Frame,
         label: &str,
-        (target, delta, window): (Option<f64>, Option<f64>, Option<usize>),
+        given: (Option<f64>, Option<f64>, Option<usize>),
     ) -> PyResult<(String, String)> {
         let mut options = AuditOptions::default();
-        (options.target, options.delta, options.window) = (target, delta, window);
+        (options.target, options.delta, options.window) = given;
         let audit = py.detach(|| self.0.audit(&frame.0, label, &options)).map_err(raised)?;
         Ok((audit.json, audit.html))
     }
@@ -140,14 +138,14 @@ impl Policy {
         &self,
         py: Python<'_>,
         frame: &Frame,
-        (label, group): (String, Option<String>),
-        (target, delta, per_class, seed): (Option<f64>, Option<f64>, Option<bool>, u64),
+        label: &str,
+        group: Option<String>,
+        given: (Option<f64>, Option<f64>, Option<bool>, u64),
     ) -> PyResult<(Self, Vec<String>)> {
         let mut options = RecalibrateOptions::default();
-        (options.target, options.delta, options.per_class) = (target, delta, per_class);
-        (options.group, options.seed) = (group, seed);
-        let fitted =
-            py.detach(|| self.0.recalibrate(&frame.0, &label, &options)).map_err(raised)?;
+        (options.target, options.delta, options.per_class, options.seed) = given;
+        options.group = group;
+        let fitted = py.detach(|| self.0.recalibrate(&frame.0, label, &options)).map_err(raised)?;
         Ok((Self(fitted.policy), fitted.notes))
     }
 }

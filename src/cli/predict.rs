@@ -1,7 +1,6 @@
 //! `engine predict`
 
 use std::fmt::Display;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
@@ -77,8 +76,8 @@ impl<W: Write> Printer<W> {
             .chain([if json { "null" } else { "" }.into()])
             .collect();
         // With one fixed seed, a program that is called for each row would pick all or none.
-        let seed = args.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-        let audit = args.audit_share.map(|share| (share, ChaCha8Rng::seed_from_u64(seed)));
+        let random = || args.seed.map_or_else(rand::make_rng, ChaCha8Rng::seed_from_u64);
+        let audit = args.audit_share.map(|share| (share, random()));
         Self { out, answers, cascade: policy.is_cascade(), json, scores, audit, rows: 0 }
     }
 

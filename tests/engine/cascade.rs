@@ -217,3 +217,52 @@ fn the_cuda_back_end_solves_the_same_programs() {
         assert_relative_eq!(cpu, cuda, max_relative = tolerance);
     }
 }
+
+#[test]
+fn seeds_and_methods_merge_and_each_method_has_a_policy_that_predict_takes() {
+    let sandbox = crate::fit::with_landsat();
+    let run = |flags: &str| sandbox.cpu(&format!("run cascade-landsat --grid 3 {flags}")).json();
+    let both = run("--methods myopic,alternating --seeds 2 --out both");
+    let parts = ["myopic --seeds 2 --out a", "alternating --out b", "alternating --seed 1 --out c"];
+    parts.iter().for_each(|flags| drop(run(&format!("--methods {flags}"))));
+    let merged = sandbox.engine("report a b c").json();
+    for (ours, theirs) in rows(&both).iter().zip(rows(&merged)) {
+        assert!(
+            ours["budget"] == theirs["budget"]
+                && ours["spread"] == theirs["spread"]
+                && ours["spread"]["parts"] == 2
+        );
+        let saved = &ours["policy"];
+        let predict = format!("predict both/{} t.csv", saved["file"].as_str().unwrap());
+        let [table, predicted] = [sandbox.read("t.csv"), sandbox.engine(&predict).outputs(0).0]
+            .map(|own| crate::sandbox::cells(&own));
+        let wrong =
+            table.iter().zip(&predicted).skip(4_436).filter(|(row, own)| row[36] != own[0]).count();
+        assert_eq!(saved["error"], wrong as f64 / 2_000.0);
+    }
+    sandbox.engine("report both b").says(1, &["alternating for seed 0"]);
+    run("--methods lp --quick --out both --force");
+    assert_eq!(std::fs::read_dir(sandbox.path("both/policies")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_killed_run_of_mnist_goes_on_to_the_same_results() {
+    let sandbox = Sandbox::with_small_data();
+    let run = "run cascade-mnist --data-dir data --grid 2 --methods myopic,lp-stagewise --device cpu --threads 1";
+    let saved = || {
+        let folders = std::fs::read_dir(sandbox.path("cache/checkpoints")).into_iter().flatten();
+        folders.flat_map(|own| std::fs::read_dir(own.unwrap().path())).flatten().count()
+    };
+    let mut child = sandbox.process(run).stderr(std::process::Stdio::null()).spawn().unwrap();
+    while saved() < 4 {
+        assert!(child.try_wait().unwrap().is_none(), "it ended before it could be killed");
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let (out, err) = sandbox.engine(run).arg("--json").outputs(0);
+    assert!(err.contains("Going on from a checkpoint") && saved() == 0, "{err}");
+    assert_eq!(
+        serde_json::from_str::<Value>(&out).unwrap()["results"],
+        sandbox.engine(run).json()["results"]
+    );
+}

@@ -22,7 +22,9 @@ fn any_naming_and_compression_gives_the_same_results() {
     assert!(rows(&plain).iter().all(|row| row["published"].is_null()), "this is not MNIST");
 
     type Rename = fn(&str) -> String;
-    let forms: [&[(Rename, bool)]; 6] = [
+    let forms: [&[(Rename, bool)]; 8] = [
+        &[(|name| format!("MNIST/raw/{name}"), false)],
+        &[(|name| format!("QMNIST/raw/qmnist-{}", name.replace("idx1-ubyte", "idx2-int")), false)],
         &[(|name| format!("{name}.gz"), true)],
         &[(|name| format!("{name}.gz"), false)],
         &[(|name| name.into(), true)],

@@ -102,13 +102,15 @@ pub fn assert_one_policy(sandbox: &Sandbox, out: &str, report: &Value) {
     assert!(predicted[1..].iter().map(index).eq(in_c), "the header decides otherwise");
 }
 
-fn with_landsat() -> Sandbox {
+pub fn with_landsat() -> Sandbox {
+    with_uci("landsat")
+}
+
+pub fn with_uci(name: &str) -> Sandbox {
     let (sandbox, mut bytes) = (Sandbox::new(), Vec::new());
-    flate2::read::GzDecoder::new(
-        fs::File::open(format!("{ROOT}/data/uci/landsat.csv.gz")).unwrap(),
-    )
-    .read_to_end(&mut bytes)
-    .unwrap();
+    flate2::read::GzDecoder::new(fs::File::open(format!("{ROOT}/data/uci/{name}.csv.gz")).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
     sandbox.write("t.csv", &bytes);
     sandbox
 }
@@ -273,7 +275,8 @@ fn a_table_that_will_not_do_gets_the_place_and_the_way_out() {
         sandbox.cpu(&format!("fit t.csv --label answer --quick {flags}"))
     };
     for bad in ["1,,3,no", "1,NaN,3,no", "1,-inf,3,no", "1,abc,3,no"] {
-        fit(&format!("{clean}{bad}\n"), "").says(1, &["t.csv", "802", "c1", "--drop-bad-rows"]);
+        fit(&format!("{clean}{bad}\n"), "--missing refuse")
+            .says(1, &["t.csv", "802", "c1", "--drop-bad-rows"]);
     }
     fit(&format!("{clean}1,2\n"), "").says(1, &["802", "--drop-bad-rows"]);
     fit(&clean.replacen("c1", "C0", 1), "").says(1, &["t.csv", "c0"]);

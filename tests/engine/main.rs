@@ -6,6 +6,7 @@ mod beyond;
 mod browser;
 mod cascade;
 mod cifar;
+mod columns;
 mod counts;
 mod cuda;
 mod data_dir;
@@ -16,6 +17,7 @@ mod fit;
 mod gpu_check;
 mod lab;
 mod lab_cuda;
+mod monitoring;
 mod no_gpu;
 #[cfg(unix)]
 mod out_dir;

@@ -23,10 +23,6 @@ const ROUGHLY: f64 = 1e-3;
 const MOST_MERGED: f64 = 32.0;
 const ROUNDS: usize = 6;
 
-fn knob(name: &str, usual: f64) -> f64 {
-    std::env::var(name).map_or(usual, |x| x.parse().unwrap())
-}
-
 /// Where each row lies at some weights.
 struct Pieces {
     objective: f64,
@@ -105,7 +101,6 @@ impl Program<'_> {
             values[home * stages..].iter_mut().zip(own).for_each(|(sum, saving)| *sum += saving);
         }
         let merged = basis.merged(host, homes, &sizes)?;
-        let t = std::time::Instant::now();
         let mut solution = interior::solve(
             host,
             &merged,
@@ -113,16 +108,6 @@ impl Program<'_> {
             self.most_iterations,
             tolerance,
         )?;
-        if knob("LPV", 0.0) > 0.0 {
-            eprintln!(
-                "  {} of {} rows: {} its {:?} {:?}",
-                sizes.len(),
-                homes.len(),
-                solution.iterations,
-                solution.status,
-                t.elapsed()
-            );
-        }
         self.iterations += solution.iterations;
         for (gate, weights) in
             solution.optimum.iter_mut().flat_map(|own| own.weights.iter_mut().enumerate())
@@ -156,12 +141,8 @@ impl Program<'_> {
         let rows = self.basis.features.rows;
         let order: usize = self.basis.blocks.iter().map(Vec::len).sum();
         // A sample of this size leaves about as many rows in doubt.
-        let sample =
-            (knob("LPM", 1.0) * (order as f64).sqrt() * (rows as f64).powf(2.0 / 3.0)) as usize;
-        if order == 0
-            || rows < (knob("LPR", 4.0) as usize * sample).max(8 * CHUNK)
-            || self.basis.blocks.len() > 32
-        {
+        let sample = ((order as f64).sqrt() * (rows as f64).powf(2.0 / 3.0)) as usize;
+        if order == 0 || rows < (4 * sample).max(8 * CHUNK) || self.basis.blocks.len() > 32 {
             return Ok(None);
         }
         let step = rows / sample;
@@ -171,18 +152,11 @@ impl Program<'_> {
         let rough = self.solve_merged(&sampled, ROUGHLY)?.optimum;
         let starts =
             rough.iter().map(|own| &own.weights[..]).chain(start).map(|own| self.pieces(own));
-        let Some(mut best) = starts
-            .inspect(|own| {
-                if knob("LPV", 0.0) > 0.0 {
-                    eprintln!("  start {}", own.objective)
-                }
-            })
-            .min_by(|a, b| a.objective.total_cmp(&b.objective))
-        else {
+        let Some(mut best) = starts.min_by(|a, b| a.objective.total_cmp(&b.objective)) else {
             return Ok(None);
         };
         let mut apart = vec![false; rows];
-        let mut wanted = (knob("LPW", 1.0) * sample as f64) as usize;
+        let mut wanted = 3 * sample / 2;
         for _ in 0..ROUNDS {
             let mut nearest = Vec::from_iter(best.margins.iter().copied().zip(0_usize..));
             nearest.select_nth_unstable_by(wanted.min(rows - 1), |a, b| {
@@ -213,9 +187,6 @@ impl Program<'_> {
             let strays = Vec::from_iter(
                 (0..rows).filter(|&row| !apart[row] && found.pieces[row] != best.pieces[row]),
             );
-            if knob("LPV", 0.0) > 0.0 {
-                eprintln!("  gap {gap:e} strays {}", strays.len());
-            }
             if 2 * strays.len() > wanted || strays.is_empty() {
                 wanted *= 2;
             } else {
@@ -239,13 +210,6 @@ pub fn solve(
     start: Option<&[Vec<f64>]>,
 ) -> Result<Solution> {
     let mut program = Program { host, basis, savings, most_iterations, iterations: 0 };
-    let t = std::time::Instant::now();
     let merged = program.by_merging(start)?;
-    let was = merged.is_some();
-    let all = merged
-        .map_or_else(|| interior::solve(host, basis, savings, most_iterations, TOLERANCE), Ok);
-    if knob("LPV", 0.0) > 0.0 {
-        eprintln!("solve {} merged {was} {:?}", basis.features.rows, t.elapsed());
-    }
-    all
+    merged.map_or_else(|| interior::solve(host, basis, savings, most_iterations, TOLERANCE), Ok)
 }

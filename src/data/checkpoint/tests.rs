@@ -238,3 +238,38 @@ proptest! {
         prop_assert!(tensors.values().map(|it| it.values.len()).sum::<usize>() <= file.len());
     }
 }
+
+/// As a current `torch.save` writes it.
+fn zipped(object: &[u8], more: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    let (pickle, floats) = ([b"\x80\x02", object, b"."].concat(), elements("Float"));
+    for (name, bytes) in
+        [("data.pkl", &pickle[..]), ("data/Float", &floats), ("version", b"3\n")].iter().chain(more)
+    {
+        zip.start_file(format!("best/{name}"), zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut zip, bytes).unwrap();
+    }
+    zip.finish().unwrap().into_inner()
+}
+
+#[test]
+fn a_zip_is_read_wherever_its_weights_are_and_whatever_wrapped_them() {
+    let weights =
+        |name: &str| dict(&[(name, tensor_of(storage("Float", Vec::new()), 1, &[2], &[2]))]);
+    let expected =
+        Tensors::from([("fc.w".into(), Stored { shape: vec![2], values: vec![1.0, 3.0] })]);
+    let others = [("epoch", int(3)), ("optimizer_state_dict", dict(&[("state", weights("step"))]))];
+    let under = |key| dict(&[&others[..], &[(key, weights("_orig_mod.module.fc.w"))]].concat());
+    let twice = dict(&[("ema", weights("other")), ("model", weights("fc._orig_mod.w"))]);
+    for object in [weights("fc.w"), under("model_state_dict"), under("my_weights"), twice] {
+        assert_eq!(parse(&zipped(&object, &[("byteorder", b"little")])).unwrap(), expected);
+    }
+    let refusal = |object: &[u8], more| parse(&zipped(object, more)).unwrap_err().problem;
+    assert!(
+        refusal(&dict(&[("a", weights("w")), ("b", weights("w"))]), &[])
+            .contains("each of a and b")
+    );
+    assert!(refusal(&call("posix\nsystem", &[text("ls")]), &[]).contains("posix.system"));
+    assert!(refusal(&weights("w"), &[("byteorder", b"big")]).contains("big-endian"));
+    assert!(refusal(&weights("w"), &[("constants.pkl", b"")]).contains("TorchScript"));
+}

@@ -242,3 +242,39 @@ fn a_write_that_fails_part_way_leaves_nothing() {
     says(outcome, &["batch: cannot be written", "Make room."]);
     assert_eq!(names(folder.path()), [""; 0]);
 }
+
+/// A batch as Python 2 pickled the official ones.
+fn pickled(records: &[u8]) -> Vec<u8> {
+    let count = (records.len() / RECORD) as u8;
+    let pixels = Vec::from_iter(records.chunks(RECORD).flat_map(|own| &own[1..]).copied());
+    let labels = Vec::from_iter(records.chunks(RECORD).flat_map(|own| [b'K', own[0]]));
+    [
+        &b"\x80\x02}(U\x04datacnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\0\x85U\x01b\x87R(K\x01K"[..],
+        &[count],
+        b"M\0\x0c\x86cnumpy\ndtype\nU\x02u1K\0K\x01\x87R(K\x03U\x01|NNNJ\xff\xff\xff\xffJ\xff\xff\xff\xffK\0tb\x89T",
+        &(pixels.len() as u32).to_le_bytes(),
+        &pixels,
+        b"tbU\x06labels](",
+        &labels,
+        b"eu.",
+    ]
+    .concat()
+}
+
+#[test]
+fn the_python_edition_gives_the_same_images_and_runs_no_code() {
+    let binary = load(&batches()).unwrap();
+    let mut files = Vec::from_iter(
+        batches().into_iter().map(|(name, bytes)| (name.replace(".bin", ""), pickled(&bytes))),
+    );
+    let inside = within(python::FOLDER, files.clone());
+    for form in [files.clone(), inside.clone(), vec![(python::ARCHIVE.into(), archive_of(&inside))]]
+    {
+        let own = load(&form).unwrap();
+        assert!(own.train == binary.train && own.test == binary.test);
+    }
+    files[1].1 = b"\x80\x02cposix\nsystem\nU\x02ls\x85R.".into();
+    says(load(&files), &["data_batch_2", "posix.system", "Nothing was run"]);
+    files.remove(1);
+    says(load(&files), &["has no data_batch_2"]);
+}

@@ -21,7 +21,15 @@ pub fn key(name: &str) -> String {
         return name.to_ascii_lowercase();
     }
     // Going by way of capitals makes ß equal to SS.
-    name.to_uppercase().to_lowercase().nfc().collect()
+    name.to_uppercase().to_lowercase().chars().map(half_width).nfc().collect()
+}
+
+/// An East Asian keyboard types ASCII's letters, digits and marks in a full-width form.
+pub fn half_width(letter: char) -> char {
+    match letter {
+        '\u{ff01}'..='\u{ff5e}' => char::from((u32::from(letter) - 0xfee0) as u8),
+        _ => letter,
+    }
 }
 
 /// Removes the characters that cannot be seen from both ends.

@@ -2,6 +2,7 @@
 
 use super::dialect::Decimal;
 use super::message::{Tally, guess, quoted};
+use super::names::half_width;
 use crate::error::{Caller, Parsed, Refusal};
 
 /// This says with which decimal marks a cell is a number.
@@ -43,6 +44,9 @@ fn reading(cell: &str, scratch: &mut String) -> Reading {
 
 /// Returns the value, and whether its thousands were marked.
 fn parse(cell: &str, mark: Decimal, scratch: &mut String) -> Option<(f64, bool)> {
+    if !cell.is_ascii() && cell.chars().any(|letter| half_width(letter) != letter) {
+        return parse(&String::from_iter(cell.chars().map(half_width)), mark, scratch);
+    }
     let (mark, other) = if mark == Decimal::Point { ('.', ',') } else { (',', '.') };
     let digits = cell.strip_prefix(['-', '\u{2212}', '+']).unwrap_or(cell);
     scratch.clear();

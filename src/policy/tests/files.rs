@@ -229,3 +229,25 @@ proptest! {
         refused_or_sound(&joined(&header, body));
     }
 }
+
+#[test]
+fn a_file_of_format_3_opens_whole_and_decides_as_recorded() {
+    let bytes = include_bytes!("../../../tests/fixtures/policy-format-3.safetensors");
+    let policy = load(bytes).unwrap();
+    assert!(policy.format() == 3 && file::encode(&policy, "0.1.0").unwrap() == bytes);
+    let row = |a, colour, b| [a, policy.code(1, colour), b];
+    let rows = [
+        row(2.0, "Red", 0.0),
+        row(-2.0, "blue", f32::NAN),
+        row(2.0, "pink", 0.0),
+        row(90.0, "red", 0.0),
+        row(2.0, "", 0.0),
+    ];
+    assert_eq!(
+        rows.map(|own| policy.decide(&own).unwrap().answer),
+        [Some(1), Some(0), None, None, None]
+    );
+    for own in [false, true].map(|as_cascade| Samples::new(0).encoded(as_cascade)) {
+        assert_eq!(load(&own.to_bytes().unwrap()).unwrap().preprocessing, own.preprocessing);
+    }
+}

@@ -263,3 +263,35 @@ fn a_prefix_must_be_a_c_name() {
     assert!(header.contains("#define WAKE_WORD_COLUMNS 2"));
     assert!(!header.to_lowercase().contains("policy_"));
 }
+
+#[test]
+fn categories_gaps_and_the_guard_are_treated_alike_in_c() {
+    let mut samples = Samples::new(9);
+    let cases =
+        [false, true].map(|as_cascade| (samples.encoded(as_cascade), samples.encoded_rows()));
+    for (policy, rows) in &cases {
+        let answered =
+            rows.iter().filter(|row| policy.decide(row).unwrap().answer.is_some()).count();
+        assert!((30..570).contains(&answered), "{answered}");
+    }
+    compare(&cases);
+
+    let policy = &cases[0].0;
+    let texts = [(2, "WEST"), (2, "Süd \"*/"), (2, "eas"), (3, "-1"), (3, "2"), (3, "")];
+    let calls = texts.map(|(column, text)| {
+        format!("printf(\"%f\\n\", (double)policy_code({column}, {text:?}));")
+    });
+    let folder = tempdir().unwrap();
+    let main =
+        format!("#include <stdio.h>\n{}int main(void) {{ {} }}\n", policy.to_c(), calls.concat());
+    fs::write(folder.path().join("main.c"), main).unwrap();
+    run(folder.path(), "cc", &format!("-std=c99 {STRICT} main.c -o main"));
+    let output = run(folder.path(), folder.path().join("main"), "");
+    let codes = output
+        .lines()
+        .map(|line| line.parse::<f32>().unwrap())
+        .map(|own| if own > 1e38 { f32::INFINITY } else { own });
+    let expected = "[2.0, 1.0, inf, -1.0, 2.0, NaN]";
+    assert_eq!(format!("{:?}", Vec::from_iter(codes)), expected);
+    assert_eq!(format!("{:?}", texts.map(|(column, text)| policy.code(column, text))), expected);
+}

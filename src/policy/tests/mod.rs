@@ -176,6 +176,40 @@ fn it_answers_where_exactly_one_model_fires() {
 }
 
 #[test]
+fn the_margin_is_above_0_just_where_a_policy_answers() {
+    let policy = one_column_each([2.0, 2.0]);
+    let mut found = Vec::new();
+    let rows = [[3.0, 0.0], [0.0, 2.5], [3.0, 4.0], [1.0, 0.0], [3.0, f32::NAN]];
+    policy
+        .decide_rows(rows.as_flattened(), |_, score| {
+            found.push(score.map(|own| (own.class, own.margin)))
+        })
+        .unwrap();
+    assert_eq!(found, [Some((0, 2.0)), Some((1, 1.0)), Some((1, -2.0)), Some((0, -2.0)), None]);
+    says(policy.decide_rows(&[1.0; 3], |_, _| ()), "the row has 1 values");
+}
+
+#[test]
+fn what_training_never_saw_is_deferred_and_the_rest_is_encoded() {
+    let mut policy = Samples::new(4).encoded(false);
+    models_of(&mut policy)[0].threshold = f32::NEG_INFINITY;
+    let nan = f32::NAN;
+    let features = |row: [f32; 4]| policy.preprocessing.encode(&row, &mut Vec::new()).to_vec();
+    assert_eq!(features([1.0, nan, 2.0, -1.0]), [1.0, 0.25, 1.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0]);
+    assert_eq!(features([1.0, -1.0, 0.0, nan]), [1.0, -1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
+    let answers = |row: [f32; 4]| policy.decide(&row).unwrap().answer.is_some();
+    assert!(answers([1.75, nan, 2.0, nan]));
+    let unseen = [
+        [nan, 0.0, 0.0, 2.0],
+        [0.0, 0.0, nan, 2.0],
+        [0.0, 0.0, 3.0, 2.0],
+        [0.0, 0.0, 0.0, 0.0],
+        [1.8, 0.0, 0.0, 2.0],
+    ];
+    assert_eq!(unseen.map(answers), [false; 5]);
+}
+
+#[test]
 fn one_model_that_overflows_silences_the_others() {
     let mut policy = one_column_each([0.0, 0.0]);
     models_of(&mut policy)[1].model.nets[0][1] = f32::MAX;

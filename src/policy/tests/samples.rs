@@ -5,6 +5,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::*;
+use crate::data::table::Categories;
 
 pub struct Samples(pub ChaCha8Rng);
 
@@ -191,6 +192,63 @@ impl Samples {
         let mut policy = self.models(3, rules);
         models_of(&mut policy)[3].threshold = f32::INFINITY;
         policy
+    }
+
+    /// Its columns are a number, a number with a fill, names, and codes that may be missing.
+    pub fn encoded(&mut self, as_cascade: bool) -> Policy {
+        let categories =
+            |names: &[&str]| Categories::new(names.iter().map(|&name| name.into()).collect());
+        let encoding = vec![
+            Column::default(),
+            Column { fill: Some(0.25), ..Column::default() },
+            Column { categories: categories(&["east", "Süd \"*/", "west"]), fill: None },
+            Column { categories: categories(&["-1", "2"]), fill: Some(0.0) },
+        ];
+        let (policy, guard) = if as_cascade {
+            let mut stage = |columns: Vec<usize>, read: usize| {
+                let mut linear = || Linear {
+                    weights: self.values(read, 1.0).into_iter().map(f64::from).collect(),
+                    bias: 0.0,
+                };
+                let gate = (read < 9).then(|| Gate { linear: linear(), confidence: 0.1 });
+                Stage {
+                    sensor: String::new(),
+                    columns,
+                    cost: 1.0,
+                    classifier: vec![linear(), linear()],
+                    gate,
+                }
+            };
+            let stages = vec![stage(vec![6, 7, 8, 0], 4), stage(vec![1, 2, 3, 4, 5], 9)];
+            (self.policy(9, 2, Rule::Cascade(Cascade { stages })), Vec::new())
+        } else {
+            let model = self.mlp(9, 3, 1);
+            let open = [f32::MIN, f32::MAX];
+            (
+                self.models(3, vec![(model, ScoreRule::Softmax)]),
+                vec![[-1.5, 1.75], [-1.9, 1.9], open, open],
+            )
+        };
+        Policy {
+            columns: names("x", 4),
+            preprocessing: Preprocessing { encoding, guard },
+            ..policy
+        }
+        .validated()
+        .unwrap()
+    }
+
+    /// Rows for [`Self::encoded`], some of which have what training never saw.
+    pub fn encoded_rows(&mut self) -> Vec<Vec<f32>> {
+        let codes = [0.0, 1.0, 2.0, -1.0, 2.0, f32::NAN, 0.5, f32::INFINITY];
+        let row = |at: usize| {
+            let mut row = self.values(2, 2.0);
+            row[usize::from(!at.is_multiple_of(25))] *=
+                if at.is_multiple_of(5) { f32::NAN } else { 1.0 };
+            row.extend([codes[at % 3 + at % 7 / 6 * 5], codes[3 + at % 4 + at % 11 / 10]]);
+            row
+        };
+        (0..600).map(row).collect()
     }
 
     /// Each of them answers some rows, and defers or goes on for others.

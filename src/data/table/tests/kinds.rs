@@ -1,1 +1,161 @@
+//! Columns that are not plain numbers, and headers that are not there.
 
+use super::*;
+
+fn lines(rows: usize, line: impl Fn(usize) -> String) -> String {
+    (0..rows).map(|row| line(row) + "\n").collect()
+}
+
+fn customers() -> String {
+    let line = |row: usize| {
+        let plan = ["basic", "Pro", "pro ", "", "4"][row % 5];
+        let spend = ["1.5", "?", "NA", "", "20", "NaN", "3"][row % 7];
+        format!(
+            "T-{row},2031-04-0{},{plan},{spend},{},,{}",
+            1 + row % 3,
+            [7, 30][row % 2],
+            ["p", "q"][row % 2]
+        )
+    };
+    "id,opened,plan,spend,shop,unused,y\n".to_owned() + &lines(70, line)
+}
+
+#[test]
+fn text_is_categories_gaps_are_kept_and_ids_and_dates_are_left_out() {
+    let table = loaded(customers()).unwrap();
+    assert_eq!(table.columns, strings("plan spend shop"));
+    assert_eq!(table.categories[0].names(), strings("4 basic pro"));
+    assert_eq!(
+        format!("{:?}", &table.values[..12]),
+        "[1.0, 1.5, 7.0, 2.0, NaN, 30.0, 2.0, NaN, 7.0, NaN, NaN, 30.0]"
+    );
+    assert_says(
+        &told(customers(), "y"),
+        "\"id\") holds ids…\"opened\") holds dates…\"unused\") holds no values",
+    );
+
+    let wanted =
+        Wanted { categorical: strings("shop opened"), group: Some("id".into()), ..label("y") };
+    let table = load_from(source(customers()), &Dialect::default(), &wanted).unwrap();
+    assert_eq!(
+        (table.categories[0].names().len(), table.categories[3].codes()),
+        (3, &[7.0, 30.0][..])
+    );
+    assert_eq!(table.groups, Some((0..70).collect()));
+
+    let wanted = Wanted { ignore: strings("unused"), ..label("y") };
+    let kept = load_from(source(customers()), &dropping(), &wanted).unwrap();
+    assert!(kept.rows.len() == 24 && kept.values.iter().all(|value| value.is_finite()));
+}
+
+#[test]
+fn all_that_is_wrong_comes_in_one_message() {
+    let text =
+        format!("a,b,c,y\n{}x,inf,1,p\n1,2\nz,2,,\n", lines(9, |row| format!("1,2,3,{}", row % 2)));
+    let says = "4 faults…row 12 has 2 cells…\"x\" is not a number, as in 1 more row…--categorical a…\"inf\"…(\"y\"): the cell is empty";
+    assert_says(&told(&text, "y"), says);
+    let refusing = Dialect { missing: Some(Missing::Refuse), ..Dialect::default() };
+    let refusal = load_from(source(customers()), &refusing, &label("y")).unwrap_err();
+    assert_says(&refusal, "3 faults…\"plan\"…\"spend\"…\"unused\"…--missing fill");
+    let wanted = Wanted { ignore: strings("aa"), categorical: strings("cc"), ..label("y") };
+    assert_says(
+        &load_from(source(text), &dropping(), &wanted).unwrap_err(),
+        "2 faults…\"aa\"…\"cc\"",
+    );
+}
+
+#[test]
+fn a_column_of_many_values_is_left_out_or_else_refused() {
+    let text =
+        "word,a,y\n".to_owned() + &lines(20_000, |row| format!("w{},1,{}", row % 1_500, row % 2));
+    assert_says(&told(&text, "y"), "over 1000 different values in 20000 rows, and is left out");
+    let wanted = Wanted { categorical: strings("word"), ..label("y") };
+    assert_says(
+        &load_from(source(text), &dropping(), &wanted).unwrap_err(),
+        "row 1002…over 1000 categories",
+    );
+}
+
+#[test]
+fn a_row_of_data_is_not_taken_for_the_header() {
+    let digits = lines(60, |row| {
+        format!("{},{},{},{}", ["k", "l"][row % 2], (7 + row) % 10, (3 + 7 * row) % 10, row % 3 % 2)
+    });
+    let flowers = lines(60, |row| {
+        format!("{}.5,{}.25,{}", row % 7, row % 5, ["setosa", "virginica"][row / 30])
+    });
+    let tickets = lines(60, |row| format!("T-{row},{},{}", (5 + row) % 9, (3 + row) % 4));
+    let letters = lines(60, |row| format!("{},{}", ["p", "e"][row % 2], ["x", "b", "f"][row % 3]));
+    for (text, name) in [
+        (&digits, "3"),
+        (&digits, "9"),
+        (&flowers, "setosa"),
+        (&flowers, "virginica"),
+        (&tickets, "3"),
+        (&letters, "p"),
+    ] {
+        assert_says(&told(text, name), "no header…--no-header");
+    }
+    let numbers = lines(60, |row| format!("{},{},{}", row % 5, (2 * row + 4) % 7, row % 2));
+    assert_says(&streamed(&numbers, &Dialect::default(), "1 6").unwrap_err(), "no header");
+    for (header, name) in
+        [("2019,2020,class", "class"), ("1,2,class", "class"), ("3,2,class", "class")]
+    {
+        assert_eq!(
+            load_from(source(format!("{header}\n{flowers}")), &Dialect::default(), &label(name))
+                .unwrap()
+                .rows
+                .len(),
+            60
+        );
+    }
+    assert_eq!(
+        load_from(source(format!("id,2020,2021\n{tickets}")), &Dialect::default(), &label("2021"))
+            .unwrap()
+            .columns,
+        ["2020"]
+    );
+}
+
+#[test]
+fn columns_may_be_aligned_with_spaces() {
+    let clean = loaded("a,b,y\n1.5,-20,dry\n10,3,very wet\n").unwrap();
+    for text in [
+        "   a    b  y\n 1.5  -20  dry\n  10    3  \"very wet\"  \n",
+        "a b y\n1.5   -20 dry\n10 \t 3 \"very wet\"\n",
+        "     a    b  y\n0  1.5  -20  dry\n1   10    3  \"very wet\"\n",
+        " a b y\n0 1.5 -20 dry\n1 10 3 \"very wet\"\n",
+    ] {
+        for delimiter in [None, Some(b' ')] {
+            let table =
+                load_from(source(text), &Dialect { delimiter, ..Dialect::default() }, &label("y"));
+            assert_eq!(Labelled { notes: Vec::new(), ..table.unwrap() }, clean, "{text}");
+        }
+    }
+    let absent = Dialect { header: HeaderRow::Absent, ..Dialect::default() };
+    let table =
+        load_from(source("S0    -1.5   dry\nS37   2.25   wet\n"), &absent, &label("2")).unwrap();
+    assert_eq!((table.values, table.classes), (vec![-1.5, 2.25], strings("dry wet")));
+    assert!(loaded("a b y\n1  p\n3 4 q\n").unwrap().values[1].is_nan());
+}
+
+#[test]
+fn labels_that_differ_by_a_mark_are_named_and_merged_only_if_asked() {
+    let text = "a,y\n1,<=50K\n2,<=50K.\n3,>50K\n4,'>50K'\n5,-1\n6,1\n";
+    let notes = told(text, "y");
+    assert_says(
+        &notes,
+        "\"<=50K\" and \"<=50K.\", \">50K\" and \"'>50K'\". If…--merge \"<=50K.\" \"<=50K\"",
+    );
+    assert_eq!(loaded(text).unwrap().classes.len(), 6);
+    let merge = vec![["<=50k.".into(), "<=50K".into()]];
+    let merged =
+        load_from(source(text), &Dialect { merge, ..Dialect::default() }, &label("y")).unwrap();
+    assert_eq!((merged.classes.len(), merged.answers[0]), (5, merged.answers[1]));
+}
+
+#[test]
+fn full_width_letters_and_digits_are_their_plain_selves() {
+    let table = loaded("a,y\n－１５．５,stay\n2,ｓｔａｙ\n3,go\n4,stay\n").unwrap();
+    assert_eq!((table.values[0], table.classes), (-15.5, strings("go stay")));
+}

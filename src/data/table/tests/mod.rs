@@ -87,6 +87,7 @@ fn told(bytes: impl AsRef<[u8]>, name: &str) -> String {
     assert_eq!(rust.lines().count(), command_line.lines().count());
     for (plain, advised) in rust.lines().zip(command_line.lines()) {
         let plain = plain.split(", or use ").next().unwrap().trim_end_matches('.');
+        let plain = plain.trim_end_matches("spell them alike");
         assert!(advised.starts_with(plain), "{plain}\ndoes not start {advised}");
     }
     command_line

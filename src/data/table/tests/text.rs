@@ -63,12 +63,14 @@ fn a_bad_row_is_refused_with_its_place_or_dropped_with_a_note() {
         ("1,2", "row 4 has 2 cells"),
     ] {
         let text = format!("a,b,y\r\n1,2,p\r\n\r\n{row}\r\n3,true,q");
-        assert_says(&told(&text, "y"), &format!("t: …{says}…--drop-bad-rows"));
+        let refusing = Dialect { missing: Some(Missing::Refuse), ..Dialect::default() };
+        let refusal = load_from(source(&text), &refusing, &label("y")).unwrap_err();
+        assert_says(&refusal, &format!("t: …{says}…--drop-bad-rows"));
         let table = load_from(source(text), &dropping(), &label("y")).unwrap();
         assert_eq!((table.rows, table.values), (vec![0, 2], vec![1.0, 2.0, 3.0, 1.0]));
         assert_says(&table.notes.join("\n"), &format!("dropped 1 of 3…{says}…true and false"));
     }
-    let all_bad = load_from(source("id,a,y\nx,1,p\nz,2,q"), &dropping(), &label("y"));
+    let all_bad = load_from(source("id,a,y\n,1,p\n,2,q"), &dropping(), &label("y"));
     assert_says(&all_bad.unwrap_err(), "only bad rows…--ignore id");
 }
 
@@ -85,7 +87,8 @@ fn a_bad_table_is_refused_with_the_way_out() {
         ("a,y\n1,p\n2, P\n", "only one class"),
         (",y\n1,p\n", "no column left"),
         ("a,y\n1,\"p\n2,q\n", "row 2, column 2: a quote is never closed"),
-        ("PAR1\0\0\x15", "neither text"),
+        ("\x7fELF\0\0\x15", "neither text"),
+        ("PAR1\x15\0\0", "Parquet…cut short"),
         (&format!("a,y\n{}", ids(300)), "row 257…over 255…a measurement or an id"),
         (&format!("a,y\n{}", ids(30)), "30 different values in 30 rows"),
         (&",".repeat(MOST_COLUMNS), "limit of 100000 columns"),
@@ -130,7 +133,7 @@ fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
     assert_eq!((table.answers, table.truth), (vec![1, 0], Some(vec![1, load::UNKNOWN])));
     assert_says(&table.notes[0], "1 of 2 rows…never gave: \"r\"");
     assert_eq!(read("", "b a").unwrap().values, [2.0, 1.0, 4.0, 3.0]);
-    assert_says(&read("", "").unwrap_err(), "--ignore id");
+    assert_says(&read("", "id a").unwrap_err(), "holds ids…--categorical id");
     assert_says(&read("", "a y").unwrap_err(), "\"y\" is named as a feature");
 }
 
