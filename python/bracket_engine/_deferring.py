@@ -65,7 +65,8 @@ class DeferringModel:
         answers = classes[decisions]
         theirs = answers[:0]
         if len(asked):
-            theirs = np.asarray(getattr(self.big, "predict", self.big)(rows_at(X, asked)))
+            ask: Any = getattr(self.big, "predict", self.big)
+            theirs = np.asarray(ask(rows_at(X, asked)))
             if theirs.shape != asked.shape:
                 raise ValueError(
                     f"the big model gave the shape {theirs.shape} for {len(asked)} rows."

@@ -4,6 +4,7 @@
 //! that is not inlined is compiled without the instruction set, and runs many times slower.
 
 use std::ops::{Add, Div, Mul, Neg, Range, Sub};
+use std::sync::atomic::AtomicBool;
 
 pub use pulp::Simd;
 
@@ -85,6 +86,8 @@ pub trait Kernel: Sync {
 pub struct Cpu<'a> {
     pub pool: &'a Pool,
     pub isa: Isa,
+    /// Once this is set, the op's results will be thrown away, so a long one may return early.
+    pub interrupt: &'a AtomicBool,
 }
 
 impl Cpu<'_> {

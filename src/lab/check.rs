@@ -63,7 +63,7 @@ mod tests {
                     for (output, start) in outputs.iter().zip(&start) {
                         device.write(&output.bytes, start).unwrap();
                     }
-                    op.cpu(Cpu { pool, isa });
+                    op.cpu(Cpu { pool, isa, interrupt: &false.into() });
                     // As bytes, since a diverged model's NaN must be the same too.
                     Vec::from_iter(outputs.iter().map(|output| device.read(&output.bytes).unwrap()))
                 });

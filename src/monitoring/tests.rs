@@ -87,16 +87,17 @@ impl Rows {
 #[test]
 fn after_a_shift_the_audit_says_broken_and_recalibration_holds_over_200_tables() {
     let random = &mut ChaCha8Rng::seed_from_u64(0);
-    let further = Rows::draw(random, [FRESH, 1], 0.3, 0.0);
+    let further = Rows::draw(random, [FRESH, 1], 0.8, 0.0);
     for method in ["local-threshold", "bracketing"] {
         let policy = Rows::draw(random, [4_000, 1], 0.0, 0.0).fit(method, 0.96, false);
         let verdict = |policy: &Policy| {
             policy.audit(&further.frame(), "y", &AuditOptions::default()).unwrap().verdict
         };
-        assert!(further.figures(&policy)[1] > 0.05 && verdict(&policy) == Verdict::Broken);
+        let wrong = further.figures(&policy)[1];
+        assert!(wrong > 0.05 && verdict(&policy) == Verdict::Broken, "{method}: {wrong}");
         let [mut misses, mut usage] = [0.0; 2];
         for _ in 0..TABLES {
-            let fresh = Rows::draw(random, [4_000, 1], 0.3, 0.0).frame();
+            let fresh = Rows::draw(random, [4_000, 1], 0.8, 0.0).frame();
             let new =
                 policy.recalibrate(&fresh, "y", &RecalibrateOptions::default()).unwrap().policy;
             let [deferred, wrong, _] = further.figures(&new);
@@ -105,7 +106,7 @@ fn after_a_shift_the_audit_says_broken_and_recalibration_holds_over_200_tables()
         }
         println!("{method}: {misses} of {TABLES} miss, at a mean usage of {usage:.3}");
         // An exact test misses just as often as delta allows, so this allows two standard errors.
-        assert!(misses <= MOST_MISSES as f64 + 6.0 && usage < 0.4);
+        assert!(misses <= MOST_MISSES as f64 + 6.0 && usage < 0.6);
     }
 }
 

@@ -252,9 +252,7 @@ impl Context {
 
     /// Runs one of the op's allowed variants, which must fit.
     pub fn run_variant(&self, op: &dyn Op, variant: Variant) -> Result<()> {
-        if self.interrupt.load(Ordering::Relaxed) {
-            return Err(Error::Interrupted);
-        }
+        self.uninterrupted()?;
         let Some(profile) = &self.profile else { return self.dispatch(op, variant) };
         if let Some(gpu) = self.device.gpu() {
             gpu.load_for(|| self.dispatch(op, variant))?;
@@ -268,10 +266,14 @@ impl Context {
         Ok(())
     }
 
+    fn uninterrupted(&self) -> Result<()> {
+        if self.interrupt.load(Ordering::Relaxed) { Err(Error::Interrupted) } else { Ok(()) }
+    }
+
     fn dispatch(&self, op: &dyn Op, variant: Variant) -> Result<()> {
         if let (Code::Cpu(isa), Backend::Cpu(pool)) = (variant.code, self.device.backend()) {
-            op.cpu(Cpu { pool, isa });
-            return Ok(());
+            op.cpu(Cpu { pool, isa, interrupt: &self.interrupt });
+            return self.uninterrupted();
         }
         let launch = self.plan(op, variant).ok_or_else(|| self.misfit(op))?;
         match variant.code {

@@ -138,7 +138,7 @@ fn landsat_gets_a_certified_policy_that_predict_and_the_header_both_follow() {
     let text = sandbox.cpu(fit).args(["--force", "--threads", "1"]).outputs(0).0;
     assert_eq!(text.lines().last(), report["fit"]["summary"].as_str());
     assert!(fs::read(sandbox.path("run/policy.safetensors")).unwrap() == policy);
-    sandbox.engine("report run").says(1, &["engine fit"]);
+    sandbox.engine("report run").outputs(0);
 
     // Another kind of run leaves nothing of this one, and takes nothing of the user's.
     sandbox.write("run/examples/mine.npy", b"precious");

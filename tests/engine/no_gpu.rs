@@ -167,10 +167,13 @@ fn write_partial_driver<'a>(sandbox: &Sandbox, functions: impl IntoIterator<Item
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn a_libcuda_that_lacks_any_function_we_call_is_a_stub_and_no_panic() {
     let sandbox = Sandbox::with_small_data();
-    // Between them, its cases time by events and replay graphs, with and without an opt-in.
+    let rows = String::from_iter((0..80).map(|row| format!("{row}.5,{}\n", row / 40)));
+    sandbox.write("rows.csv", format!("x,y\n{rows}").as_bytes());
+    // Between them, these time by events and replay graphs, with and without an opt-in.
     for words in [
         "bench op/linear-sweep --quick --variant linear-sweep=tensor-tf32",
         "bench step/lenet --quick --once",
+        "fit rows.csv --label y --quick --epochs 1 --methods local-threshold --profile",
     ] {
         let mut command = sandbox.emulated(&format!("{words} --device cuda"));
         command.env("EMULATOR_CALLS", sandbox.path("calls")).outputs(0);

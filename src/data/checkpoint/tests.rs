@@ -172,7 +172,10 @@ fn a_bad_file_is_named_with_its_fault() {
         (b"PK\x03\x04".into(), "is a zip file that cannot be read"),
         (b"version https".into(), "starts \"version https\""),
         (b"\x80\x02}.".into(), "not one that torch.save wrote"),
-        (saved(&dict(&[("model", dict(&[("w", w.clone())]))]), &["Float"]), "no floating-point"),
+        (
+            saved(&dict(&[("a", dict(&[("b", dict(&[("w", w.clone())]))]))]), &["Float"]),
+            "no floating-point",
+        ),
         (saved(&dict(&[("w", w.clone()), ("module.w", w.clone())]), &["Float"]), "w twice"),
         (saved(&dict(&[("w", w)]), &[]), "w with no storage"),
         (one(tensor("Float", 1, &[6], &[1])), "w that reaches outside"),

@@ -115,8 +115,8 @@ fn a_refusal_gives_the_cause_and_the_fix() {
         (
             MODELS,
             r#""format":"1""#,
-            r#""format":"3""#,
-            "newer policy format 3, and this engine reads up to format 2. Upgrade",
+            r#""format":"4""#,
+            "newer policy format 4, and this engine reads up to format 3. Upgrade",
         ),
         (INT8, r#"top\":2"#, r#"top\":4"#, "pools outside its input"),
         (INT8, r#"window\":3"#, r#"window\":0"#, "pools outside its input"),

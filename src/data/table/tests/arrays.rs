@@ -90,7 +90,10 @@ fn a_bad_array_is_refused_before_its_values_are_read() {
         (npy("'<f4'", "False", "0, 2", b""), "no rows"),
         (npy("'<f4'", "False", "", b""), "single value"),
         (to_bytes(&[1, 2], &[0.0, 1e300]), "row 0 (from 0), column \"1\": \"1e300\" is too large"),
-        (npz(CompressionMethod::Stored, &[("xl/workbook.xml", b"")]), "workbook as CSV"),
+        (
+            npz(CompressionMethod::Stored, &[("xl/workbook.xml", b"")]),
+            "workbook that cannot be read",
+        ),
     ] {
         assert_says(&told(bytes, "0"), says);
     }

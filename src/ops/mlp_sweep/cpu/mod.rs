@@ -4,6 +4,8 @@
 mod net;
 mod product;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use itertools::Itertools;
 
 use self::net::{Activations, Line, Net, panel};
@@ -23,6 +25,7 @@ struct Threads<'a> {
     op: &'a MlpSweep,
     /// Each thread's models, with those that read the same rows side by side.
     models: Vec<Vec<Model>>,
+    interrupt: &'a AtomicBool,
 }
 
 pub(super) fn run(op: &MlpSweep, cpu: Cpu<'_>) {
@@ -41,7 +44,7 @@ pub(super) fn run(op: &MlpSweep, cpu: Cpu<'_>) {
     let mut models = threads.into_iter().map(|own| own.1).collect_vec();
     models.iter_mut().for_each(|own| own.sort_by_key(|model| rows_of(op, model)));
     let tasks = models.len();
-    cpu.launch(&Threads { op, models }, tasks, each);
+    cpu.launch(&Threads { op, models, interrupt: cpu.interrupt }, tasks, each);
 }
 
 fn rows_of(op: &MlpSweep, model: &Model) -> (usize, usize) {
@@ -56,7 +59,7 @@ impl Kernel for Threads<'_> {
         let work = |model: &Model| op.jobs[model.job].nets.multiply_adds().min(PACK_WORK);
         for own in &self.models[tasks] {
             for mut alike in own.chunk_by(|a, b| rows_of(op, a) == rows_of(op, b)) {
-                while !alike.is_empty() {
+                while !alike.is_empty() && !self.interrupt.load(Ordering::Relaxed) {
                     let pack = split_off(&mut alike, PACK_WORK, work);
                     // SAFETY: these models belong to this task.
                     unsafe { epoch(simd, op, pack) };
