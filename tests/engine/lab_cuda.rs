@@ -22,7 +22,8 @@ fn with_a_wrong_variant(mut command: Command) -> Command {
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn bench_runs_there_and_marks_its_timings_as_meaningless() {
     let sandbox = Sandbox::with_small_data();
-    let (text, _) = sandbox.emulated("bench --quick --samples 1 --device cuda").outputs(0);
+    let mut bench = sandbox.emulated("bench --quick --samples 1 --device cuda");
+    let (text, _) = bench.env("EMULATOR_RACES", "off").outputs(0);
     assert_has(&text, &["MEANINGLESS", "step/lenet", "select/bracket", "tensor-bf16", "staged"]);
     assert_has(
         &fs::read_to_string(sandbox.path("runs/bench/bench.html")).unwrap(),
@@ -57,7 +58,7 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
     let failing = |words: &str| -> Value {
         let mut command =
             with_a_wrong_variant(sandbox.emulated(&format!("{words} --device cuda --json")));
-        serde_json::from_str(&command.outputs(1).0).unwrap()
+        serde_json::from_str(&command.env("EMULATOR_RACES", "off").outputs(1).0).unwrap()
     };
     let results = failing("bench op/linear-forward/lenet-5 --quick");
     let variants = |list: &Value| {

@@ -19,9 +19,11 @@ pub const IDX_NAMES: [&str; 4] = [
 pub const SMALL: &str = "run mnist-odd-even --data-dir data --cloud-epochs 6 --epochs 4 --grid 3";
 
 /// The first 331 training and 101 test images of MNIST, as the files of [`IDX_NAMES`].
-pub static SMALL_FILES: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| {
+pub static SMALL_FILES: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| first_images(331, 101));
+
+fn first_images(train: u32, test: u32) -> [Vec<u8>; 4] {
     IDX_NAMES.map(|name| {
-        let count: u32 = if name.starts_with("train") { 331 } else { 101 };
+        let count: u32 = if name.starts_with("train") { train } else { test };
         let len = if name.contains("images") { 16 + count * 784 } else { 8 + count };
         let file = fs::File::open(format!("{ROOT}/data/mnist/{name}.gz")).unwrap();
         let mut bytes = Vec::new();
@@ -29,7 +31,7 @@ pub static SMALL_FILES: LazyLock<[Vec<u8>; 4]> = LazyLock::new(|| {
         bytes[4..8].copy_from_slice(&count.to_be_bytes());
         bytes
     })
-});
+}
 
 pub struct Sandbox(tempfile::TempDir);
 
@@ -39,8 +41,16 @@ impl Sandbox {
     }
 
     pub fn with_small_data() -> Self {
+        Self::with_files(&SMALL_FILES)
+    }
+
+    pub fn with_images(train: u32, test: u32) -> Self {
+        Self::with_files(&first_images(train, test))
+    }
+
+    fn with_files(files: &[Vec<u8>; 4]) -> Self {
         let sandbox = Self::new();
-        for (name, bytes) in IDX_NAMES.iter().zip(&*SMALL_FILES) {
+        for (name, bytes) in IDX_NAMES.iter().zip(files) {
             sandbox.write(&format!("data/{name}"), bytes);
         }
         sandbox
