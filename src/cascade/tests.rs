@@ -106,12 +106,12 @@ fn each_program_on_landsat_has_clarabels_objective() {
             let fit = fitter.fit(alpha, None).unwrap();
             assert_eq!(fit.programs.len(), if method == Method::LpStagewise { 3 } else { 1 });
             for solved in &fit.programs {
-                // Where stopping is better for every row, the optimum is 0.
+                // Where stopping is better for every row, the optimum is 0. clarabel ends near 1e-7.
                 let theirs = crate::clarabel::minimum(&sparse(&fitter.program(solved)), 1e-8);
                 assert_relative_eq!(
                     solved.solution.optimum.as_ref().unwrap().objective,
                     theirs,
-                    epsilon = 1e-7,
+                    epsilon = 5e-7,
                     max_relative = 1e-6
                 );
             }

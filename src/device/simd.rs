@@ -52,6 +52,49 @@ impl Isa {
         self.facts().1
     }
 
+    /// The set with vectors half as wide, if there is one.
+    pub fn halved(self) -> Option<Self> {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => Some(Self::Avx2(*simd)),
+            _ => None,
+        }
+    }
+
+    /// Runs some code that is compiled for this set.
+    pub fn dispatch(self, call: impl pulp::WithSimd<Output = ()>) {
+        match self {
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx512(simd) => Simd::vectorize(simd, call),
+            #[cfg(target_arch = "x86_64")]
+            Self::Avx2(simd) => Simd::vectorize(simd, call),
+            #[cfg(target_arch = "aarch64")]
+            Self::Neon(simd) => Simd::vectorize(simd, call),
+            Self::Scalar => Simd::vectorize(pulp::Scalar, call),
+            #[cfg(test)]
+            Self::Lanes16 => Simd::vectorize(pulp::Scalar512b, call),
+            #[cfg(test)]
+            Self::Lanes4 => Simd::vectorize(pulp::Scalar128b, call),
+        }
+    }
+
+    /// Runs some of a kernel's tasks on this thread.
+    ///
+    /// # Safety
+    /// As for [`Kernel::run`].
+    pub unsafe fn run<K: Kernel>(self, kernel: &K, tasks: Range<usize>) {
+        struct Call<'a, K>(&'a K, Range<usize>);
+        impl<K: Kernel> pulp::WithSimd for Call<'_, K> {
+            type Output = ();
+            #[inline(always)]
+            fn with_simd<S: Simd>(self, simd: S) {
+                // SAFETY: passed on to the caller of `run`.
+                unsafe { self.0.run(simd, self.1) }
+            }
+        }
+        self.dispatch(Call(kernel, tasks));
+    }
+
     fn facts(self) -> (&'static str, usize) {
         match self {
             #[cfg(target_arch = "x86_64")]
@@ -93,33 +136,10 @@ pub struct Cpu<'a> {
 impl Cpu<'_> {
     /// Runs tasks `0..tasks`, each of about `task_work` multiply-adds.
     pub fn launch<K: Kernel>(self, kernel: &K, tasks: usize, task_work: usize) {
-        struct Call<'a, K>(&'a K, Range<usize>);
-        impl<K: Kernel> pulp::WithSimd for Call<'_, K> {
-            type Output = ();
-            #[inline(always)]
-            fn with_simd<S: Simd>(self, simd: S) {
-                // SAFETY: the pool hands out disjoint ranges. Its owner, the only thread that can
-                // start other work, is inside `split` until all have returned.
-                unsafe { self.0.run(simd, self.1) }
-            }
-        }
         let isa = self.isa;
-        self.pool.split(tasks, task_work, |range| {
-            let call = Call(kernel, range);
-            match isa {
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx512(simd) => Simd::vectorize(simd, call),
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx2(simd) => Simd::vectorize(simd, call),
-                #[cfg(target_arch = "aarch64")]
-                Isa::Neon(simd) => Simd::vectorize(simd, call),
-                Isa::Scalar => Simd::vectorize(pulp::Scalar, call),
-                #[cfg(test)]
-                Isa::Lanes16 => Simd::vectorize(pulp::Scalar512b, call),
-                #[cfg(test)]
-                Isa::Lanes4 => Simd::vectorize(pulp::Scalar128b, call),
-            }
-        });
+        // SAFETY: the pool hands out disjoint ranges. Its owner, the only thread that can start
+        // other work, is inside `split` until all have returned.
+        self.pool.split(tasks, task_work, |range| unsafe { isa.run(kernel, range) });
     }
 }
 

@@ -122,6 +122,20 @@ fn a_pair_is_learnt_and_a_folder_of_its_classes_alone_gives_the_same_bits() {
     );
 }
 
+/// Alone, its nets fill no more than half of an AVX-512 vector.
+#[test]
+fn selective_net_gives_the_same_results_alone_as_among_the_other_methods() {
+    let sandbox = sandbox_of(60, 20);
+    let [alone, among] = ["--methods selective-net", ""].map(|methods| {
+        let report =
+            sandbox.cpu(&format!("{RUN} --epochs 6 --batch 32 --pair 5-3 {methods}")).json();
+        Vec::from_iter(rows(&report).iter().filter(|row| row["method"] == "selective-net").map(
+            |row| ["usage", "equal_usage", "models"].map(|field| row.get(field).unwrap().clone()),
+        ))
+    });
+    assert_eq!((alone.len(), alone), (3, among));
+}
+
 #[test]
 fn pairs_that_ran_apart_merge_into_what_they_give_together() {
     let (sandbox, run) = (sandbox_of(12, 4), format!("{RUN} --epochs 2"));

@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::run::assert_diverged_models_are_left_out;
 use crate::sandbox::{
-    Outcomes, SMALL, Sandbox, assert_close, assert_has, figure, require_pinned_build, script,
+    Outcomes, SMALL, Sandbox, assert_close, assert_has, figure, is_exhaustive,
+    require_pinned_build, script,
 };
 
 fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
@@ -44,7 +45,7 @@ fn every_kernel_runs_and_matches_its_reference_with_no_race() {
             ptx.split(".entry ").skip(1).map(|entry| entry.split('(').next().unwrap().into()),
         );
     }
-    let orders = std::env::var("ORDERS").unwrap_or("shuffled".into());
+    let orders = if is_exhaustive() { "forward backward shuffled" } else { "shuffled" };
     let summaries = orders.split(' ').map(|order| {
         let sandbox = Sandbox::new();
         let mut check = sandbox.emulated("check --device cuda");

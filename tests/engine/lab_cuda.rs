@@ -6,7 +6,7 @@ use assert_cmd::Command;
 use serde_json::Value;
 
 use crate::lab::cases;
-use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has, nvcc};
+use crate::sandbox::{Outcomes, ROOT, SMALL, Sandbox, assert_has, is_exhaustive, nvcc};
 
 /// Plants a fault: without this barrier, the register-tiled variants are wrong. The race check
 /// is off, since it would end the context, and a card would only give wrong results.
@@ -22,21 +22,25 @@ fn with_a_wrong_variant(mut command: Command) -> Command {
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn bench_runs_there_and_marks_its_timings_as_meaningless() {
     let sandbox = Sandbox::with_small_data();
-    let mut bench = sandbox.emulated("bench --quick --samples 1 --device cuda");
-    let (text, _) = bench.env("EMULATOR_RACES", "off").outputs(0);
-    assert_has(&text, &["MEANINGLESS", "step/lenet", "select/bracket", "tensor-bf16", "staged"]);
-    assert_has(
-        &fs::read_to_string(sandbox.path("runs/bench/bench.html")).unwrap(),
-        &["MEANINGLESS"],
-    );
-    let results: Value =
-        serde_json::from_slice(&fs::read(sandbox.path("runs/bench/bench.json")).unwrap()).unwrap();
-    for case in cases(&results) {
-        let is_op = case["name"].as_str().unwrap().starts_with("op/");
-        assert_eq!(case["clock"], if is_op { "graph" } else { "wall" });
+    let filters = ["step/lenet", "select/", "op/linear-sweep", "op/matmul"];
+    let mut all_text = String::new();
+    for filter in if is_exhaustive() { &[""][..] } else { &filters } {
+        let mut bench = sandbox
+            .emulated(&format!("bench {filter} --quick --samples 1 --device cuda --out b --force"));
+        all_text += &bench.env("EMULATOR_RACES", "off").outputs(0).0;
+        assert_has(&sandbox.read("b/bench.html"), &["MEANINGLESS"]);
+        let results: Value = serde_json::from_str(&sandbox.read("b/bench.json")).unwrap();
+        for case in cases(&results) {
+            let is_op = case["name"].as_str().unwrap().starts_with("op/");
+            assert_eq!(case["clock"], if is_op { "graph" } else { "wall" });
+        }
+        assert_eq!(results["peak"]["tensor_gflops"].as_object().unwrap().len(), 3);
     }
-    assert_eq!(results["peak"]["tensor_gflops"].as_object().unwrap().len(), 3);
-    sandbox.engine("compare runs/bench/bench.json runs/bench/bench.json").says(1, &["stand-in"]);
+    assert_has(
+        &all_text,
+        &["MEANINGLESS", "step/lenet", "select/bracket", "tensor-bf16", "staged"],
+    );
+    sandbox.engine("compare b/bench.json b/bench.json").says(1, &["stand-in"]);
 
     let mut once = sandbox.emulated("bench op/sgd --quick --once --device cuda");
     once.env("EMULATOR_LOG", sandbox.path("log")).outputs(0);
@@ -72,7 +76,12 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
     let steps = failing("bench step/lenet --quick");
     assert_eq!([variants(&steps["cases"]), variants(&steps["refused"])], [["fused"], ["autograd"]]);
 
-    let tuning = failing("tune");
+    // A pinned op is not tuned, and these take the longest.
+    let slow = "narrow-sweep narrow-score conv-input-gradient conv-weight-gradient padded-conv-forward \
+                padded-conv-input-gradient padded-conv-weight-gradient";
+    let pins =
+        slow.split(' ').filter(|_| !is_exhaustive()).map(|op| format!(" --variant {op}=plain"));
+    let tuning = failing(&format!("tune{}", String::from_iter(pins)));
     assert!(tuning["meaningful"] == false && !sandbox.path("cache").exists());
     for op in tuning["ops"].as_array().unwrap() {
         for trial in op["variants"].as_array().unwrap() {

@@ -33,6 +33,11 @@ fn first_images(train: u32, test: u32) -> [Vec<u8>; 4] {
     })
 }
 
+/// Whether the tests on the stand-in also do what takes too long for CI.
+pub fn is_exhaustive() -> bool {
+    std::env::var_os("EXHAUSTIVE").is_some()
+}
+
 pub struct Sandbox(tempfile::TempDir);
 
 impl Sandbox {

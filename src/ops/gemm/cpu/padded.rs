@@ -109,6 +109,9 @@ impl Kernel for Direct<'_> {
         let (rows, sums) = floats.split_at_mut(window * row_len + pixel_len);
         // After the rows comes a pixel of zeros, which stands for any that is missing.
         rows[window * row_len..].fill(0.0);
+        // Columns of the input gradient use the same taps if they are a stride apart, so those pair up.
+        let apart = if map.op.pass == Pass::Forward { 1 } else { map.op.geometry.stride };
+        let order = Vec::from_iter((0..apart).flat_map(|first| (first..to.width).step_by(apart)));
         let mut first_new = 0;
         for task in tasks {
             // SAFETY: no task writes what is read.
@@ -127,6 +130,7 @@ impl Kernel for Direct<'_> {
                 }
             }
             for vectors in pairs::<S>(to.width) {
+                let vectors = vectors.map(|(at, lane)| (order[at], lane));
                 sums.fill(0.0);
                 for v in 0..window {
                     let columns = vectors.map(|(j, _)| self.source(j, v, from.width));

@@ -31,30 +31,69 @@ pub fn run(op: &Gemm, cpu: Cpu<'_>) {
     }
 }
 
-/// Copies a tile of `x` into the middle of its padding.
+/// Copies a tile of `x` into the middle of its padding, which it leaves alone.
 fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
     let input = geometry.input;
     let frame = geometry.framed();
     let padding = geometry.padding;
-    framed.fill(0.0);
     for (line, pixels) in x.chunks(input.width * TILE).enumerate() {
         let row = line / input.height * frame.height + line % input.height + padding;
         framed[(row * frame.width + padding) * TILE..][..pixels.len()].copy_from_slice(pixels);
     }
 }
 
-/// A task is two filters on one tile. Their sums for five taps at a time stay in registers over all
-/// positions, and the lanes are added at the end. The scratch is `[input][tile][filter][tap,
-/// bias]`.
+/// The taps whose sums stay in registers together.
+const TAPS: usize = 5;
+
+/// The gradients of `M` filters at some taps. Their sums stay in registers over all positions, and
+/// the lanes are added at the end. Filter `m` has its results at `out[m * line..]`, if that exists.
+///
+/// # Safety
+/// Each of `dy` has a column for each corner, and each of `under` has one at each corner.
+#[inline(always)]
+unsafe fn over_positions<S: Simd, const M: usize>(
+    simd: S,
+    dy: [*const f32; M],
+    (under, taps): ([*const f32; TAPS], usize),
+    corners: &[usize],
+    (out, line): (&mut [f32], usize),
+) {
+    let zero = Floats::zero(simd);
+    let mut sums = [[zero; TAPS]; M];
+    for (position, corner) in corners.iter().enumerate() {
+        for lane in (0..TILE).step_by(S::F32_LANES) {
+            let mut grads = [zero; M];
+            // SAFETY: passed on to the caller.
+            unsafe {
+                for (grad, dy) in grads.iter_mut().zip(dy) {
+                    *grad = Floats::read(simd, dy.add(position * TILE + lane));
+                }
+                for (n, under) in under.iter().enumerate() {
+                    let x = Floats::read(simd, under.add(corner + lane));
+                    for (sums, grad) in sums.iter_mut().zip(grads) {
+                        sums[n] = grad.mul_add(x, sums[n]);
+                    }
+                }
+            }
+        }
+    }
+    for (m, sums) in sums.into_iter().enumerate() {
+        for (n, sum) in sums.into_iter().enumerate() {
+            if m * line < out.len() && n < taps {
+                out[m * line + n] = sum.sum();
+            }
+        }
+    }
+}
+
+/// A task is two filters on one tile. The scratch is `[input][tile][filter][tap, bias]`.
 struct ConvWeightGradient<'a>(&'a Gemm);
 
 impl Kernel for ConvWeightGradient<'_> {
     #[inline(always)]
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        const TAPS: usize = 5;
         const TOGETHER: usize = 4;
         let op = self.0;
-        let zero = Floats::zero(simd);
         let filters = op.wide_filters();
         let Offsets { taps, corners, planes } = &op.offsets;
         let mut workspace = Workspace::take();
@@ -82,6 +121,9 @@ impl Kernel for ConvWeightGradient<'_> {
             };
             if op.geometry.padding > 0 {
                 let framed = workspace.floats(op.geometry.framed().features() * TILE);
+                if framed_tile.is_none() {
+                    framed.fill(0.0);
+                }
                 if framed_tile.replace(x_tile) != Some(x_tile) {
                     frame(op.geometry, x, framed);
                 }
@@ -91,31 +133,22 @@ impl Kernel for ConvWeightGradient<'_> {
                 // Past the last filter or tap, the last one is computed again and not stored.
                 let under: [_; TAPS] =
                     std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
-                for (first, out) in own.clone().step_by(2).zip(out.chunks_mut(2 * line)) {
-                    let dy = [dy_of(first), dy_of((first + 1).min(filters - 1))];
-                    let mut sum = [[zero; TAPS]; 2];
-                    for (position, corner) in corners.iter().enumerate() {
-                        for lane in (0..TILE).step_by(S::F32_LANES) {
-                            // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
-                            unsafe {
-                                let at = position * TILE + lane;
-                                let upper = Floats::read(simd, dy[0].as_ptr().add(at));
-                                let lower = Floats::read(simd, dy[1].as_ptr().add(at));
-                                for (n, under) in under.iter().enumerate() {
-                                    let x = Floats::read(simd, under.add(corner + lane));
-                                    sum[0][n] = upper.mul_add(x, sum[0][n]);
-                                    sum[1][n] = lower.mul_add(x, sum[1][n]);
-                                }
-                            }
+                let under = (under, taps.len());
+                let mut first = own.start;
+                while first < own.end {
+                    let dy = |m: usize| dy_of((first + m).min(filters - 1)).as_ptr();
+                    let out = (&mut out[(first - own.start) * line + block * TAPS..], line);
+                    // Two filters wait on the L2 cache, so four go together where they fit.
+                    // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
+                    first += unsafe {
+                        if has_32_registers::<S>() && first + 3 <= own.end {
+                            over_positions(simd, [0, 1, 2, 3].map(dy), under, corners, out);
+                            4
+                        } else {
+                            over_positions(simd, [0, 1].map(dy), under, corners, out);
+                            2
                         }
-                    }
-                    for (m, sum) in sum.into_iter().enumerate() {
-                        for (n, sum) in sum.into_iter().enumerate() {
-                            if m * line < out.len() && n < taps.len() {
-                                out[m * line + block * TAPS + n] = sum.sum();
-                            }
-                        }
-                    }
+                    };
                 }
             }
             for (out, filter) in out.chunks_mut(line).zip(own) {

@@ -6,25 +6,43 @@
 
 mod first_layer;
 mod net;
+mod second_backward;
 mod tile;
 
 use self::first_layer::Images;
 use self::net::{CHUNK, Workspace};
 use super::layout::{Job, Model, NarrowSweep, PARAMETERS, Task};
+use crate::device::simd::Isa;
 use crate::ops::batch::{Sample, Scores};
 use crate::ops::fused::LossBuffers;
-use crate::ops::loss::MOST_HEADS;
+use crate::ops::loss::{MOST_HEADS, Objective};
 use crate::ops::optimizer::{Rate, adam, sgd};
 use crate::runtime::prelude::*;
 
 pub(super) fn run(op: &NarrowSweep, cpu: Cpu<'_>) {
     let packs = op.packs(cpu.isa.lanes().max(2));
-    cpu.launch(&Epoch { op, packs: &packs }, packs.len(), usize::MAX);
+    // Half a vector of nets takes half the time in the narrower set, and gets the same bits.
+    let isa_of = |pack: &[Model]| {
+        let nets: usize = pack.iter().map(|model| op.nets_of(model).len()).sum();
+        cpu.isa.halved().filter(|half| nets <= half.lanes()).unwrap_or(cpu.isa)
+    };
+    let isa = cpu.isa;
+    let isas = Vec::from_iter(packs.iter().map(|pack| isa_of(pack)));
+    cpu.pool.split(packs.len(), usize::MAX, |tasks| {
+        let mut first = tasks.start;
+        for alike in isas[tasks].chunk_by(|a, b| a.lanes() == b.lanes()) {
+            // SAFETY: the pool hands out disjoint ranges, and nothing else runs until all return.
+            unsafe { alike[0].run(&Epoch { op, packs: &packs, isa }, first..first + alike.len()) };
+            first += alike.len();
+        }
+    });
 }
 
 struct Epoch<'a> {
     op: &'a NarrowSweep,
     packs: &'a [&'a [Model]],
+    /// A loss adds up lanes, so it takes this set in a pack of any width.
+    isa: Isa,
 }
 
 impl Kernel for Epoch<'_> {
@@ -50,7 +68,7 @@ impl Kernel for Epoch<'_> {
                                 worker.collect(pack, scores, step * batch, samples.len())
                             }
                             Task::Train { jobs, rates, .. } => {
-                                worker.loss(pack, jobs, samples);
+                                worker.loss(self.isa, pack, jobs, samples);
                                 worker.backward(pack, samples);
                                 worker.update(pack, jobs[0].optimizer.decay, rates.all()[step]);
                             }
@@ -118,6 +136,18 @@ impl<'a, S: Simd> Pack<'a, S> {
                 }
             }
         }
+    }
+}
+
+/// One model's loss on a batch. Only [`Worker::loss`] makes one.
+struct BatchLoss<'a>(&'a mut LossBuffers, &'a Objective, usize, &'a [Sample]);
+
+impl pulp::WithSimd for BatchLoss<'_> {
+    type Output = ();
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        // SAFETY: passed on to the caller of `Worker::loss`.
+        unsafe { self.0.run(simd, self.1, self.2, self.3) }
     }
 }
 
@@ -193,7 +223,7 @@ impl<'a, S: Simd> Worker<'a, S> {
     /// # Safety
     /// No other thread touches these models' totals, or writes the knobs or the side data.
     #[inline(always)]
-    unsafe fn loss(&mut self, pack: &Pack<'a, S>, jobs: &[Job], samples: &[Sample]) {
+    unsafe fn loss(&mut self, isa: Isa, pack: &Pack<'a, S>, jobs: &[Job], samples: &[Sample]) {
         let mut buffers = std::mem::take(&mut self.for_loss);
         for slotted @ (model, _) in pack.slotted(self.op) {
             let objective = &jobs[model.sweep].objective;
@@ -203,8 +233,7 @@ impl<'a, S: Simd> Worker<'a, S> {
             places.clone().for_each(|(row, head)| {
                 buffers.logits[at(row, head)] = *self.logit(slotted, row, head)
             });
-            // SAFETY: passed on to the caller.
-            unsafe { buffers.run(self.simd, objective, model.index, samples) };
+            isa.dispatch(BatchLoss(&mut buffers, objective, model.index, samples));
             places.for_each(|(row, head)| {
                 *self.logit(slotted, row, head) = buffers.grads[at(row, head)]
             });

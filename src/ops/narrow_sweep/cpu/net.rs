@@ -1,6 +1,7 @@
 //! Forward and backward for one vector of nets, on a chunk of rows.
 
 use super::first_layer::{FirstLayer, Images, OUTPUTS, POOLED};
+use super::second_backward::Cells;
 use super::tile::{Terms, four, largest, microkernel, terms, through_relu};
 use crate::ops::loss::MOST_HEADS;
 use crate::ops::narrow_sweep::layout::{HIDDEN, PARAMETERS, TAPS};
@@ -17,10 +18,7 @@ const FOURTH: Linear =
     Linear { start: THIRD.start + HIDDEN * UNIT, units: 2 * MOST_HEADS, inputs: HIDDEN + 1 };
 
 const PLANE: usize = POOLED * POOLED;
-/// The side of the second convolution's output, with a border of zeros.
-const FRAMED: usize = 12;
 const SQUARE: [usize; 4] = [0, 1, POOLED, POOLED + 1];
-const FRAMED_SQUARE: [usize; 4] = [0, 1, FRAMED, FRAMED + 1];
 const LABELS: [f32; 4] = [0.0, 1.0, 2.0, 3.0];
 
 /// A row of its input ends in a 1, for the bias. So does a row of its output.
@@ -115,51 +113,16 @@ impl Linear {
     }
 }
 
-/// The second convolution's terms.
-struct ConvolutionTerms {
-    forward: Terms,
-    weight_gradient: Terms,
-    /// For each square of the input, those that some pixel of it has.
-    input_gradient: Vec<Terms>,
-}
-
-impl ConvolutionTerms {
-    /// How far a tap's input lies from the window's corner.
-    const fn offset(tap: usize) -> usize {
-        tap / 25 * PLANE + tap / 5 % 5 * POOLED + tap % 5
-    }
-
-    fn new() -> Self {
-        let reaches = |square: usize, k: usize| (k..=k + 10).contains(&(2 * square + 1));
-        let of_square = |square: usize| {
-            let all = (0..TAPS).map(|at| (at / 25, at / 5 % 5, at % 5));
-            let some = all.filter(|&(_, u, v)| reaches(square / 7, u) && reaches(square % 7, v));
-            terms(some.map(|(f, u, v)| {
-                let (y, x) = (2 * (square / 7) + 1 - u, 2 * (square % 7) + 1 - v);
-                [f * UNIT + 5 * u + v, (f * FRAMED + y) * FRAMED + x]
-            }))
-        };
-        let position =
-            |at: usize| [(at / 10 + 1) * FRAMED + at % 10 + 1, at / 10 * POOLED + at % 10];
-        Self {
-            forward: terms((0..TAPS).map(|tap| [tap, Self::offset(tap)])),
-            weight_gradient: terms((0..100).map(position)),
-            input_gradient: (0..49).map(of_square).collect(),
-        }
-    }
-}
-
 pub(super) struct Workspace<S: Simd> {
     simd: S,
     first_layer: FirstLayer<S>,
-    convolution: ConvolutionTerms,
+    /// The second convolution's terms: each tap, and how far its input lies from the window's corner.
+    convolution: Terms,
     linear: [LinearTerms; 2],
     /// Each layer's outputs, `[row][feature]`. The backward pass replaces them by their gradients.
     outputs: [Aligned<S>; 4],
     /// For both convolutions, which pixel of its square each output is.
     winners: [Aligned<S>; 2],
-    /// `[filter][FRAMED][FRAMED]`: one row's gradients before the second pooling.
-    unpooled: Aligned<S>,
     pub(super) gradient: Aligned<S>,
 }
 
@@ -173,11 +136,12 @@ impl<S: Simd> Workspace<S> {
         Self {
             simd,
             first_layer: FirstLayer::new(simd),
-            convolution: ConvolutionTerms::new(),
+            convolution: terms(
+                (0..TAPS).map(|tap| [tap, tap / 25 * PLANE + tap / 5 % 5 * POOLED + tap % 5]),
+            ),
             linear: [THIRD.terms(), FOURTH.terms()],
             outputs,
             winners: [OUTPUTS, TAPS].map(of),
-            unpooled: Aligned::zeros(3 * FRAMED * FRAMED),
             gradient: Aligned::zeros(PARAMETERS),
         }
     }
@@ -189,7 +153,7 @@ impl<S: Simd> Workspace<S> {
         let [first_winners, second_winners] = &mut self.winners;
         outlined!(simd, self.first_layer.forward(parameters, images, [first, first_winners]));
         let filters = &parameters[SECOND..][..3 * UNIT];
-        let terms = &self.convolution.forward;
+        let terms = &self.convolution;
         outlined!(simd, {
             let rows = second.chunks_exact_mut(UNIT).zip(second_winners.chunks_exact_mut(TAPS));
             for (x, (y, winners)) in
@@ -263,52 +227,16 @@ impl<S: Simd> Workspace<S> {
         let [first, second, ..] = &mut self.outputs;
         let x = &mut first[row * OUTPUTS..][..OUTPUTS];
         let gradient = &mut self.gradient[..6 * UNIT];
-        let unpooled = &mut self.unpooled[..3 * FRAMED * FRAMED];
         let filters = &parameters[SECOND..][..3 * UNIT];
-        let pooled = second[row * UNIT..].iter().zip(&self.winners[1][row * TAPS..][..TAPS]);
-        for (at, (&grad, &winner)) in pooled.enumerate() {
-            let f = at / 25;
-            let grad = Floats::new(simd, grad);
-            let winner = Floats::new(simd, winner);
-            let corner = (f * FRAMED + 2 * (at / 5 % 5) + 1) * FRAMED + 2 * (at % 5) + 1;
-            for (pixel, label) in FRAMED_SQUARE.into_iter().zip(LABELS) {
-                unpooled[corner + pixel] =
-                    winner.equals(grad.like(label)).select(grad, grad.like(0.0)).1;
-            }
-            let bias = &mut gradient[SECOND + f * UNIT + TAPS];
-            *bias = simd.add_f32s(*bias, grad.1);
-        }
-        for tap in (0..TAPS).step_by(4) {
-            ahead(x, tap / 4, TAPS.div_ceil(4));
-            let taps =
-                [tap, tap + 1, tap + 2, (tap + 3).min(TAPS - 1)].map(ConvolutionTerms::offset);
-            let taps = four(x.as_ptr(), taps);
-            let terms = &self.convolution.weight_gradient;
-            // SAFETY: the terms cover each filter's positions, whose windows lie within the row.
-            let sums =
-                unsafe { microkernel(simd, (unpooled.as_ptr(), FRAMED * FRAMED), taps, terms) };
-            for (f, sums) in sums.into_iter().enumerate() {
-                for (j, sum) in sums.into_iter().enumerate() {
-                    if tap + j < TAPS {
-                        let grad = &mut gradient[SECOND + f * UNIT + tap + j];
-                        *grad = simd.add_f32s(*grad, sum.1);
-                    }
-                }
-            }
-        }
-        for (square, terms) in self.convolution.input_gradient.iter().enumerate() {
-            ahead(&self.winners[0][row * OUTPUTS..][..OUTPUTS], square, 49);
-            let pixels = four(unpooled.as_ptr(), FRAMED_SQUARE);
-            // SAFETY: each term is a tap of channel 0, and a square within the frame.
-            let sums = unsafe { microkernel(simd, (filters.as_ptr(), 25), pixels, terms) };
-            for (c, sums) in sums.into_iter().enumerate() {
-                let corner = c * PLANE + 2 * (square / 7 * POOLED + square % 7);
-                let bias = &mut gradient[c * UNIT + TAPS];
-                for (pixel, sum) in SQUARE.into_iter().zip(sums) {
-                    x[corner + pixel] = through_relu(sum, x[corner + pixel], simd).1;
-                    *bias = simd.add_f32s(*bias, x[corner + pixel]);
-                }
-            }
+        let cells = Cells::new(simd, &second[row * UNIT..], &self.winners[1][row * TAPS..]);
+        cells.weight_gradient(x, &mut gradient[SECOND..]);
+        for line in 0..3 * POOLED {
+            ahead(x, line, 3 * POOLED);
+            ahead(&self.winners[0][row * OUTPUTS..][..OUTPUTS], line, 3 * POOLED);
+            let (channel, y) = (line / POOLED, line % POOLED);
+            let sum = cells.input_gradient(filters, [channel, y], &mut x.as_chunks_mut().0[line]);
+            let bias = &mut gradient[channel * UNIT + TAPS];
+            *bias = simd.add_f32s(*bias, sum.1);
         }
     }
 }
