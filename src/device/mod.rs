@@ -5,6 +5,7 @@ mod backend;
 mod buffer;
 mod choice;
 mod driver;
+mod floats;
 mod gpu;
 mod gpu_info;
 mod modules;
