@@ -1,4 +1,4 @@
-//! Compiles `kernels/*.cu` to PTX and machine code, which `src/device/ptx.rs` embeds. With no nvcc
+//! Compiles `kernels/*.cu` to PTX and machine code, which `src/lib.rs` embeds. With no nvcc
 //! it builds the CPU back end alone. It never asks a GPU anything.
 
 use std::collections::BTreeMap;
@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::Mutex;
 use std::{env, fs, thread};
+
+use which::which;
 
 const PTX_FLAGS: [&str; 4] = ["--ptx", "-std=c++17", "-O3", "-lineinfo"];
 const CPU_ONLY: &str = "set NVCC=none to build the CPU back end alone";
@@ -29,14 +31,14 @@ fn build() -> Result<(), String> {
     println!("cargo::rerun-if-changed=kernels");
     println!("cargo::rustc-check-cfg=cfg(cuda_kernels, pinned_kernels)");
     find_test_tools();
-    println!("cargo::rustc-env=ENGINE_COMMIT={}", commit().unwrap_or_else(|| "unknown".into()));
+    let commit = commit().unwrap_or_else(|| "unknown".into());
     let rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into())).arg("-V").output();
     let rustc = rustc.map(|output| output.stdout).unwrap_or_default();
-    println!("cargo::rustc-env=ENGINE_RUSTC={}", String::from_utf8_lossy(&rustc).trim());
+    let rustc = String::from_utf8_lossy(&rustc).trim().to_owned();
 
     let out = PathBuf::from(env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
     let ptx_dir = out.join("ptx");
-    let build = match find_nvcc() {
+    let kernels = match find_nvcc() {
         Some(nvcc) => format!("Some({})", compile(&nvcc, &ptx_dir)?),
         None => {
             println!(
@@ -48,25 +50,20 @@ fn build() -> Result<(), String> {
             "None".into()
         }
     };
-    write(&out.join("ptx.rs"), &format!("static BUILD: Option<Build> = {build};\n"))
+    let fields = format!("commit: {commit:?}, rustc: {rustc:?}, kernels: {kernels}");
+    write(&out.join("build.rs"), &format!("internal::Build {{ {fields} }}\n"))
 }
 
 /// Sets a cfg for each tool that is here, without which a test is marked as ignored. These
-/// variables are not watched, as that would rebuild the engine: `--include-ignored` runs such a
-/// test anyway.
+/// variables are not watched: `--include-ignored` runs such a test anyway.
 fn find_test_tools() {
     let is_set = |name: &str| env::var_os(name).is_some();
     let browsers = ["chromium", "chromium-browser", "google-chrome"];
     let boards = ["avr-gcc", "simavr", "arm-none-eabi-gcc", "qemu-system-arm"];
-    let resnet_files = ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"];
     for (tool, found) in [
         ("libtorch", is_set("LIBTORCH")),
-        (
-            "chromium",
-            is_set("CHROMIUM") || browsers.into_iter().any(|name| on_path(name).is_some()),
-        ),
-        ("microcontrollers", boards.into_iter().all(|name| on_path(name).is_some())),
-        ("published_resnet", resnet_files.into_iter().all(is_set)),
+        ("chromium", is_set("CHROMIUM") || browsers.into_iter().any(|name| which(name).is_ok())),
+        ("microcontrollers", boards.into_iter().all(|name| which(name).is_ok())),
     ] {
         println!("cargo::rustc-check-cfg=cfg({tool})");
         if found {
@@ -80,10 +77,7 @@ fn commit() -> Option<String> {
     let git = |words: &str| {
         Some(run(Command::new("git").args(words.split(' '))).ok()?.0.trim().to_owned())
     };
-    if !Path::new(".git").exists() {
-        let packaged = fs::read_to_string(".cargo_vcs_info.json").ok()?;
-        return Some(packaged.split_once("\"sha1\": \"")?.1.get(..12)?.into());
-    }
+    fs::metadata(".git").ok()?;
     let log = git("rev-parse --git-path logs/HEAD")?;
     for watched in ["src", "benches", &log].into_iter().filter(|path| Path::new(path).exists()) {
         println!("cargo::rerun-if-changed={watched}");
@@ -99,7 +93,7 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     println!("cargo::rustc-cfg=cuda_kernels");
     let version = cuda_version(nvcc)?;
     let arch = architecture()?;
-    let files = kernel_files()?;
+    let files = kernel_files().map_err(|e| format!("kernels/: {e}"))?;
     if arch < 75 && version >= 13000 {
         return Err(format!(
             "ENGINE_CUDA_ARCH is sm_{arch}, and CUDA 13 builds for sm_75 and later. Set NVCC to a \
@@ -143,7 +137,7 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
         let cubin = |sm| format!("({sm}, include_bytes!({:?})),", path(&format!("{sm}.cubin")));
         let _ = write!(
             modules,
-            "Module {{ name: {name:?}, arch: {}, ptx: include_str!({:?}), report: include_str!({:?}), cubins: &[{}] }},",
+            "internal::Module {{ name: {name:?}, arch: {}, ptx: include_str!({:?}), report: include_str!({:?}), cubins: &[{}] }},",
             targets[0],
             path("ptx"),
             path(&format!("{}.txt", targets[0])),
@@ -157,10 +151,9 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
             "({name:?}, include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/kernels/\", {name:?}))),"
         )
     };
-    let is_source = |name: &&String| name.ends_with(".cu") || name.ends_with(".cuh");
-    let sources = String::from_iter(files.keys().filter(is_source).map(source));
+    let sources = String::from_iter(files.keys().map(source));
     Ok(format!(
-        "Build {{ cuda: {version}, arch: {arch}, modules: &[{modules}], nvcc: {nvcc:?}, sources: &[{sources}] }}"
+        "internal::Kernels {{ cuda: {version}, arch: {arch}, modules: &[{modules}], nvcc: {nvcc:?}, sources: &[{sources}] }}"
     ))
 }
 
@@ -169,13 +162,15 @@ fn with_includes<'a>(
     files: &'a BTreeMap<String, String>,
     name: &str,
 ) -> BTreeMap<&'a str, &'a str> {
-    let (mut found, mut waiting) = (BTreeMap::new(), vec![name]);
+    let (mut found, mut waiting) = (BTreeMap::new(), vec![name.to_owned()]);
     while let Some(name) = waiting.pop() {
-        if let Some((name, text)) = files.get_key_value(name)
+        if let Some((name, text)) = files.get_key_value(&name)
             && found.insert(name.as_str(), text.as_str()).is_none()
         {
             let includes = text.lines().filter(|line| line.trim_start().starts_with("#include"));
-            waiting.extend(includes.filter_map(|line| line.split('"').nth(1)));
+            let folder = &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
+            let included = includes.filter_map(|line| line.split('"').nth(1));
+            waiting.extend(included.map(|file| format!("{folder}{file}")));
         }
     }
     found
@@ -217,10 +212,6 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn on_path(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?).map(|dir| dir.join(name)).find(|path| path.is_file())
-}
-
 /// Where `scripts/install-nvcc` puts its toolkit.
 fn pinned_home() -> Option<PathBuf> {
     // Not `env!`: checkouts that share a target folder also share this script's binary.
@@ -230,14 +221,14 @@ fn pinned_home() -> Option<PathBuf> {
 /// Tries `NVCC`, `CUDA_HOME`, the pinned install, then `PATH`.
 fn find_nvcc() -> Option<PathBuf> {
     if let Some(nvcc) = variable("NVCC") {
-        return (nvcc != "none").then(|| on_path(&nvcc).unwrap_or_else(|| nvcc.into()));
+        return (nvcc != "none").then(|| which(&nvcc).unwrap_or_else(|_| nvcc.into()));
     }
     let program = if cfg!(windows) { "nvcc.exe" } else { "nvcc" };
 
     (variable("CUDA_HOME").map(PathBuf::from).into_iter().chain(pinned_home()))
         .map(|home| home.join("bin").join(program))
         .find(|path| path.is_file())
-        .or_else(|| on_path(program))
+        .or_else(|| which(program).ok())
 }
 
 /// The compiler's release in the driver's notation: 13.0 is 13000.
@@ -263,16 +254,18 @@ fn architecture() -> Result<u32, String> {
         .ok_or(format!("ENGINE_CUDA_ARCH is {arch:?}; write it like sm_80"))
 }
 
-/// The name and contents of each file in `kernels/`.
-fn kernel_files() -> Result<BTreeMap<String, String>, String> {
-    let read = |entry: std::io::Result<fs::DirEntry>| {
-        let entry = entry?;
-        let text = String::from_utf8_lossy(&fs::read(entry.path())?).into_owned();
-        Ok((entry.file_name().to_string_lossy().into_owned(), text))
-    };
-    fs::read_dir("kernels")
-        .and_then(|all| all.map(read).collect())
-        .map_err(|e| format!("kernels/: {e}"))
+/// The contents of each CUDA source, by its path within `kernels/`.
+fn kernel_files() -> std::io::Result<BTreeMap<String, String>> {
+    let mut files = BTreeMap::new();
+    for folder in ["", "args/"] {
+        for entry in fs::read_dir(format!("kernels/{folder}"))? {
+            let name = format!("{folder}{}", entry?.file_name().display());
+            if name.ends_with(".cu") || name.ends_with(".cuh") {
+                files.insert(name.clone(), fs::read_to_string(format!("kernels/{name}"))?);
+            }
+        }
+    }
+    Ok(files)
 }
 
 /// Standard output and standard error.

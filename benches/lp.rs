@@ -10,7 +10,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bracket_engine::internal::{LpCase, Result};
+use bracket_engine::Result;
+use bracket_engine::internal::LpCase;
 use criterion::{Criterion, SamplingMode};
 
 static HELD: AtomicUsize = AtomicUsize::new(0);

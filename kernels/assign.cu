@@ -7,17 +7,8 @@
 // The LP form is a fractional knapsack: q is 1 on the rows of largest CE(f) + u > 0, and the rows
 // at the edge share what is left of the budget.
 // One thread block takes one model; thread t always takes rows t, t + blockDim.x, ...
+#include "args/assign.cuh"
 #include "loss.cuh"
-
-struct AssignArgs {
-  const float* scores;   // [model][2][rows]
-  const Sample* listed;  // [group][rows]
-  const float* budgets;  // [model]
-  float* gaps;           // [model][rows], scratch
-  float* q;              // [model][rows], replaced
-  float* change;         // [model]: the mean of |new q - old q|
-  u32 per_group, rows;
-};
 
 // This block's model. Its sums are the same in every thread, so all take the same branches to the
 // barriers.

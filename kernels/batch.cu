@@ -1,4 +1,5 @@
 // Getting rows into a step and results out of it: shuffling, gathering, collecting logits.
+#include "args/batch.cuh"
 #include "common.cuh"
 
 DEVICE u32 mix(u32 x) {
@@ -6,14 +7,6 @@ DEVICE u32 mix(u32 x) {
   x = (x ^ (x >> 13)) * 0xc2b2ae35u;
   return x ^ (x >> 16);
 }
-
-struct ShuffleArgs {
-  const Sample* listed;  // [group][total]
-  const u64* seeds;      // [group]
-  Sample* shuffled;      // [group][total]
-  u32 groups, total, half_bits, epoch;
-  u32 views, unused;  // if there are views, each sample gets a random one
-};
 
 // shuffled[g][i] = listed[g][p(i)], with one thread for each (g, i).
 // p is a six-round Feistel network on 2 * half_bits bits, keyed by the seed and the epoch, and
@@ -39,14 +32,6 @@ KERNEL(256) shuffle(ShuffleArgs a) {
   a.shuffled[slot] = sample;
 }
 
-struct GatherArgs {
-  Inputs inputs;
-  Batch batch;
-  float* x;  // [group][tile][width][TILE]
-  float scale, shift;
-  u32 height, width;  // of an image
-};
-
 // x[g][r][c] = inputs[row of sample r][c] * scale + shift, in the sample's view; 0 in padding rows.
 // One thread for each element of x, so stores coalesce; a row's loads meet in L1.
 KERNEL(256) gather(GatherArgs a) {
@@ -65,13 +50,6 @@ KERNEL(256) gather(GatherArgs a) {
   a.x[index] = value;
 }
 
-struct CollectArgs {
-  Batch batch;
-  const float* logits;  // [model][tile][head][TILE]
-  float* scores;        // [model][head][total]
-  u32 models, heads;
-};
-
 // scores[m][h][start + r] = logits[m][r][h], with one thread for each (m, h, r).
 KERNEL(256) collect(CollectArgs a) {
   const u64 index = thread_in_grid_of_256(), line = index / a.batch.rows;
@@ -80,10 +58,6 @@ KERNEL(256) collect(CollectArgs a) {
   a.scores[line * a.batch.total + a.batch.start() + row] =
       a.logits[a.batch.locate(line / a.heads, row, a.heads) + head * TILE];
 }
-
-struct AdvanceArgs {
-  u32* step;
-};
 
 // step += 1, by one thread: the last node of a step's graph.
 KERNEL(1) advance(AdvanceArgs a) { *a.step += 1; }

@@ -3,20 +3,11 @@
 // An activation tensor is [model][tile][feature][TILE]. A tile is TILE consecutive rows of the
 // batch, so the row is the fastest axis. Rows past the end of the batch are padding: their inputs
 // and their gradients are zero, and ops treat them like any other row.
-//
-// Each kernel takes one struct by value. The launch in Rust lists the same fields in the same
-// order, and its size is checked against the PTX.
 #pragma once
+#include "args/common.cuh"
 
-using u8 = unsigned char;
-using u32 = unsigned int;
-using u64 = unsigned long long;
-
-constexpr u32 TILE = 16;
-constexpr u32 WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
-#define DEVICE __device__ __forceinline__
 // Takes the threads of a block, and perhaps how many blocks a multiprocessor must have room for.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
@@ -35,63 +26,18 @@ DEVICE u8* dynamic_shared() {
   extern __shared__ __align__(128) u8 dynamic_bytes[];
   return dynamic_bytes;
 }
-
-// One row of a group's training set.
-struct Sample {
-  u32 row;       // in the uploaded inputs
-  u32 position;  // in the group's own list, where side data is kept
-  u32 answer;    // the class to learn
-  u32 view;      // how an image is mirrored and moved; at 0 it is as stored
-};
-
-// The uploaded inputs: rows of `width` bytes or floats, padded with zeros to a multiple of 16
-// bytes.
-struct Inputs {
-  const u32* words;
-  u32 width, pitch;  // pitch: words from one row to the next
-  u32 floats, unused;
-
-  DEVICE float at(u32 row, u32 column) const {
-    const u32* start = words + u64(row) * pitch;
-    if (floats) return __uint_as_float(start[column]);
-    return float(reinterpret_cast<const u8*>(start)[column]);
-  }
-
-  // A sample's image is padded by 4 zeros, cropped, and perhaps mirrored. These are the stored line
-  // and column that are seen at y and x. They wrap when negative.
-  DEVICE static u32 line_of(const Sample& sample, u32 y) {
-    return y + ((sample.view / 18 + 4) % 9 - 4);
-  }
-  DEVICE static u32 column_of(const Sample& sample, u32 x, u32 across) {
-    return (sample.view % 2 ? across - 1 - x : x) + (sample.view / 2 + 4) % 9 - 4;
-  }
-
-  DEVICE float pixel(const Sample& sample, u32 channel, u32 y, u32 x, u32 down, u32 across) const {
-    y = line_of(sample, y);
-    x = column_of(sample, x, across);
-    return y < down && x < across ? at(sample.row, (channel * down + y) * across + x) : 0.0f;
-  }
-};
-
-// The batch of the current step. A graph freezes its arguments, so the step is read from memory.
-struct Batch {
-  const Sample* samples;  // [group][total]
-  const u32* step;
-  u32 groups, total;
-  u32 size, rows;  // the rows of a full batch, and of this one
-
-  DEVICE u32 tiles() const { return (rows + TILE - 1) / TILE; }
-  // A step past the list's end takes its last rows, so that no step can reach outside a buffer.
-  DEVICE u32 start() const { return min(*step * size, total - rows); }
-  DEVICE const Sample* of_group(u32 group) const { return samples + u64(group) * total + start(); }
-  DEVICE const Sample* of_model(u32 model, u32 models) const {
-    return of_group(model / (models / groups));
-  }
-  // Where feature 0 of a model's row lies, in a tensor of `features` features.
-  DEVICE u64 locate(u32 model, u32 row, u32 features) const {
-    return (u64(model) * tiles() + row / TILE) * features * TILE + row % TILE;
-  }
-};
+// An array that starts at this offset of a layout in args/.
+template <class T>
+DEVICE T* shared_at(u32 offset) {
+  return reinterpret_cast<T*>(dynamic_shared() + offset);
+}
+// The T at this offset. The engine reads the comment off the PTX, and adds that many bytes to
+// every launch of the kernel. A kernel may have one such T.
+template <class T>
+DEVICE T& dynamic_shared(u32 offset = 0) {
+  asm volatile("// dynamic_shared_bytes %0" ::"n"(sizeof(T)));
+  return *shared_at<T>(offset);
+}
 
 DEVICE u64 thread_in_grid() { return u64(blockIdx.x) * blockDim.x + threadIdx.x; }
 
@@ -102,8 +48,6 @@ DEVICE u64 thread_in_grid_of_256() {
   return index;
 }
 
-DEVICE float4 load4(const float* at) { return *reinterpret_cast<const float4*>(at); }
-DEVICE void store4(float* at, float4 value) { *reinterpret_cast<float4*>(at) = value; }
 DEVICE float4 scaled(float4 v, float by) {
   return make_float4(v.x * by, v.y * by, v.z * by, v.w * by);
 }

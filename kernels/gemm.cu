@@ -10,20 +10,78 @@ using LargeTiles = Tiled<128, 128, 8, 8>;
 // The same part of C on four warps of 64 x 64, with 16 x 8 in each thread.
 using WarpTiles = Tiled<128, 128, 8, 8, 16>;
 
-#define VARIANTS(name, Pass)                                                                 \
-  KERNEL(256) name##_plain(GemmArgs a) { plain_gemm<Pass>(a); }                              \
-  KERNEL(SIDE* SIDE) name##_shared(GemmArgs a) { shared_gemm<Pass>(a); }                     \
-  KERNEL(SmallTiles::THREADS) name##_tiled(GemmArgs a) { SmallTiles::gemm<Pass>(a); }        \
-  KERNEL(LargeTiles::THREADS, 2) name##_tiled_8x8(GemmArgs a) { LargeTiles::gemm<Pass>(a); } \
-  KERNEL(WarpTiles::THREADS, 2) name##_warp_tiled(GemmArgs a) { WarpTiles::gemm<Pass>(a); }
+KERNEL(256) conv_forward_plain(GemmArgs a) { plain_gemm<Forward<true>>(a); }
+KERNEL(256) conv_input_gradient_plain(GemmArgs a) { plain_gemm<InputGradient<true>>(a); }
+KERNEL(256) conv_weight_gradient_plain(GemmArgs a) { plain_gemm<WeightGradient<true>>(a); }
+KERNEL(256) linear_forward_plain(GemmArgs a) { plain_gemm<Forward<false>>(a); }
+KERNEL(256) linear_input_gradient_plain(GemmArgs a) { plain_gemm<InputGradient<false>>(a); }
+KERNEL(256) linear_weight_gradient_plain(GemmArgs a) { plain_gemm<WeightGradient<false>>(a); }
 
-FOR_EACH_PASS(VARIANTS)
+KERNEL(SIDE* SIDE) conv_forward_shared(GemmArgs a) { shared_gemm<Forward<true>>(a); }
+KERNEL(SIDE* SIDE) conv_input_gradient_shared(GemmArgs a) { shared_gemm<InputGradient<true>>(a); }
+KERNEL(SIDE* SIDE) conv_weight_gradient_shared(GemmArgs a) { shared_gemm<WeightGradient<true>>(a); }
+KERNEL(SIDE* SIDE) linear_forward_shared(GemmArgs a) { shared_gemm<Forward<false>>(a); }
+KERNEL(SIDE* SIDE) linear_input_gradient_shared(GemmArgs a) {
+  shared_gemm<InputGradient<false>>(a);
+}
+KERNEL(SIDE* SIDE) linear_weight_gradient_shared(GemmArgs a) {
+  shared_gemm<WeightGradient<false>>(a);
+}
 
-struct SumSlicesArgs {
-  const float *weight_slices, *bias_slices;  // [slice][weights], [slice][biases]
-  float *dw, *db;
-  u64 weights, biases, slices;
-};
+KERNEL(SmallTiles::THREADS) conv_forward_tiled(GemmArgs a) { SmallTiles::gemm<Forward<true>>(a); }
+KERNEL(SmallTiles::THREADS) conv_input_gradient_tiled(GemmArgs a) {
+  SmallTiles::gemm<InputGradient<true>>(a);
+}
+KERNEL(SmallTiles::THREADS) conv_weight_gradient_tiled(GemmArgs a) {
+  SmallTiles::gemm<WeightGradient<true>>(a);
+}
+KERNEL(SmallTiles::THREADS) linear_forward_tiled(GemmArgs a) {
+  SmallTiles::gemm<Forward<false>>(a);
+}
+KERNEL(SmallTiles::THREADS) linear_input_gradient_tiled(GemmArgs a) {
+  SmallTiles::gemm<InputGradient<false>>(a);
+}
+KERNEL(SmallTiles::THREADS) linear_weight_gradient_tiled(GemmArgs a) {
+  SmallTiles::gemm<WeightGradient<false>>(a);
+}
+
+KERNEL(LargeTiles::THREADS, 2) conv_forward_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<Forward<true>>(a);
+}
+KERNEL(LargeTiles::THREADS, 2) conv_input_gradient_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<InputGradient<true>>(a);
+}
+KERNEL(LargeTiles::THREADS, 2) conv_weight_gradient_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<WeightGradient<true>>(a);
+}
+KERNEL(LargeTiles::THREADS, 2) linear_forward_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<Forward<false>>(a);
+}
+KERNEL(LargeTiles::THREADS, 2) linear_input_gradient_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<InputGradient<false>>(a);
+}
+KERNEL(LargeTiles::THREADS, 2) linear_weight_gradient_tiled_8x8(GemmArgs a) {
+  LargeTiles::gemm<WeightGradient<false>>(a);
+}
+
+KERNEL(WarpTiles::THREADS, 2) conv_forward_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<Forward<true>>(a);
+}
+KERNEL(WarpTiles::THREADS, 2) conv_input_gradient_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<InputGradient<true>>(a);
+}
+KERNEL(WarpTiles::THREADS, 2) conv_weight_gradient_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<WeightGradient<true>>(a);
+}
+KERNEL(WarpTiles::THREADS, 2) linear_forward_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<Forward<false>>(a);
+}
+KERNEL(WarpTiles::THREADS, 2) linear_input_gradient_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<InputGradient<false>>(a);
+}
+KERNEL(WarpTiles::THREADS, 2) linear_weight_gradient_warp_tiled(GemmArgs a) {
+  WarpTiles::gemm<WeightGradient<false>>(a);
+}
 
 // Adds up the slices of a weight gradient in order, with one thread for each weight or bias.
 // Atomics would save this launch, but their order, and so the bits, would change between runs.

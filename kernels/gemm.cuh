@@ -13,23 +13,8 @@
 // Models that read the same input (a group's first layer) are one wide GEMM: m runs over the
 // filters of all of them, and the input is loaded once.
 #pragma once
+#include "args/gemm.cuh"
 #include "common.cuh"
-
-// Division by a constant as a multiply and a shift, exact below 2^31.
-struct Divisor {
-  u32 value, magic, shift;
-  DEVICE u32 quotient(u32 n) const { return (__umulhi(n, magic) + n) >> shift; }
-};
-
-struct GemmArgs {
-  const float *x, *weights, *bias, *dy;
-  float *out, *bias_out;  // y, dx, or dw and db
-  u32 models, sharing;    // `sharing` consecutive models read one x
-  u32 tiles, channels, out_height, taps;
-  u32 slices, slice_length;  // how the weight gradient cuts up k
-  Divisor filters, window, window_area, width, pixels, out_width, positions;
-  u32 unused;
-};
 
 // The addressing that the three passes share.
 template <bool CONV>
@@ -161,15 +146,6 @@ struct WeightGradient : Layer<CONV> {
     return n < a.taps ? a.out + filter * a.taps + n : a.bias_out + filter;
   }
 };
-
-// Calls EACH(name of the op, its pass).
-#define FOR_EACH_PASS(EACH)                         \
-  EACH(conv_forward, Forward<true>)                 \
-  EACH(conv_input_gradient, InputGradient<true>)    \
-  EACH(conv_weight_gradient, WeightGradient<true>)  \
-  EACH(linear_forward, Forward<false>)              \
-  EACH(linear_input_gradient, InputGradient<false>) \
-  EACH(linear_weight_gradient, WeightGradient<false>)
 
 // The plain variant: one thread for each element of C, straight from global memory.
 template <class Pass>

@@ -6,9 +6,26 @@
 using SmallTiles = Tiled<16, 64, 16, 4>;
 using WideTiles = Tiled<32, 128, 8, 8>;
 
-#define VARIANTS(name, Pass)                                                            \
-  KERNEL(256) name##_plain(PaddedArgs a) { plain_gemm<Pass>(a); }                       \
-  KERNEL(SmallTiles::THREADS) name##_tiled(PaddedArgs a) { SmallTiles::gemm<Pass>(a); } \
-  KERNEL(WideTiles::THREADS) name##_tiled_wide(PaddedArgs a) { WideTiles::gemm<Pass>(a); }
+KERNEL(256) padded_conv_forward_plain(PaddedArgs a) { plain_gemm<PaddedForward>(a); }
+KERNEL(256) padded_conv_input_gradient_plain(PaddedArgs a) { plain_gemm<PaddedInputGradient>(a); }
+KERNEL(256) padded_conv_weight_gradient_plain(PaddedArgs a) { plain_gemm<PaddedWeightGradient>(a); }
 
-FOR_EACH_PADDED_PASS(VARIANTS)
+KERNEL(SmallTiles::THREADS) padded_conv_forward_tiled(PaddedArgs a) {
+  SmallTiles::gemm<PaddedForward>(a);
+}
+KERNEL(SmallTiles::THREADS) padded_conv_input_gradient_tiled(PaddedArgs a) {
+  SmallTiles::gemm<PaddedInputGradient>(a);
+}
+KERNEL(SmallTiles::THREADS) padded_conv_weight_gradient_tiled(PaddedArgs a) {
+  SmallTiles::gemm<PaddedWeightGradient>(a);
+}
+
+KERNEL(WideTiles::THREADS) padded_conv_forward_tiled_wide(PaddedArgs a) {
+  WideTiles::gemm<PaddedForward>(a);
+}
+KERNEL(WideTiles::THREADS) padded_conv_input_gradient_tiled_wide(PaddedArgs a) {
+  WideTiles::gemm<PaddedInputGradient>(a);
+}
+KERNEL(WideTiles::THREADS) padded_conv_weight_gradient_tiled_wide(PaddedArgs a) {
+  WideTiles::gemm<PaddedWeightGradient>(a);
+}

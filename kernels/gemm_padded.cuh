@@ -6,14 +6,9 @@
 //
 // Off the edge of x, B is null and stands for zero. The forward pass stores epilogue(z).
 #pragma once
+#include "args/gemm_padded.cuh"
 #include "gemm.cuh"
 #include "shortcut.cuh"
-
-struct PaddedArgs : GemmArgs {
-  Epilogue epilogue;
-  Divisor stride;
-  u32 height, padding, biased;
-};
 
 template <class Unpadded>
 struct Padded : Unpadded {
@@ -66,9 +61,3 @@ struct PaddedWeightGradient : Padded<WeightGradient<true>> {
   DEVICE const float* at_b(u32 k, u32 n) const { return n < a.taps ? under(n, k) : nullptr; }
   DEVICE float missing_b(u32 n) const { return n < a.taps ? 0.0f : 1.0f; }
 };
-
-// Calls EACH(name of the op, its pass).
-#define FOR_EACH_PADDED_PASS(EACH)                      \
-  EACH(padded_conv_forward, PaddedForward)              \
-  EACH(padded_conv_input_gradient, PaddedInputGradient) \
-  EACH(padded_conv_weight_gradient, PaddedWeightGradient)

@@ -12,6 +12,7 @@
 // A chunk is the 16 bytes that cp.async moves, and that are a row of ldmatrix. A stage has 64 bytes
 // of k. Chunks trade places by an XOR, so that any eight which are accessed together lie in
 // different banks.
+#include "args/gemm_pipelined.cuh"
 #include "gemm_padded.cuh"
 #include "mma.cuh"
 #include "tensor.cuh"
@@ -20,23 +21,6 @@
 // The table in src/ops/gemm/cuda.rs has the same sizes.
 constexpr u32 BLOCK = 128, THREADS = 128, STAGES = 4;
 constexpr u32 LINE = 64, OPERAND = BLOCK * LINE, STAGE = 2 * OPERAND;  // in bytes
-
-// One operand to round.
-struct Source {
-  const float* from;
-  u64 chunks;
-  // Weights have lines of this many chunks; activations have 0. Element k of a model's line m is at
-  // m * m_stride + k / area * k_stride + k % area.
-  u32 line_chunks, lines, length;
-  u32 model_stride, m_stride, k_stride;
-  Divisor area;
-  u32 is_gradient;
-};
-
-struct RoundArgs {
-  Source a, b;
-  uint4* copies;  // a chunk of ones, then A, then B
-};
 
 // A tile's first half has rows 0, 1, 4, 5, ... and its second 2, 3, 6, 7, ... A lane's
 // sums of two neighbouring MMAs are then four rows in a row, which it stores at once.
@@ -78,12 +62,6 @@ DEVICE void round_operands(const RoundArgs& a) {
     a.copies[1 + chunk] = rounded_chunk<P>(a.b, chunk - a.a.chunks);
   }
 }
-
-template <class Base>
-struct WithCopies : Base {
-  const u8 *ones, *left, *right;
-  u32 line_bytes, padding_word;  // of the weights' copy
-};
 
 template <class P, class Pass, class Args>
 struct Pipelined {
@@ -230,7 +208,7 @@ struct Pipelined {
   DEVICE u32 column(u32 p) const { return part.n0 + my_n + 16 * p + 4 * (lane % 4); }
 
   DEVICE void run() const {
-    const u32 room = shared_address(dynamic_shared());
+    const u32 room = shared_address(dynamic_shared<u8[STAGES * STAGE]>());
     const Starts from = starts();
 #pragma unroll
     for (u32 stage = 0; stage + 1 < STAGES; ++stage) {
@@ -271,16 +249,95 @@ struct Pipelined {
   }
 };
 
-#define ROUND(precision, P, ...) \
-  KERNEL(256) gemm_round_##precision(RoundArgs a) { round_operands<P>(a); }
-#define VARIANT(precision, P, name, Pass, Args)                         \
-  KERNEL(THREADS, 2) name##_pipelined_##precision(WithCopies<Args> a) { \
-    Pipelined<P, Pass, WithCopies<Args>>{a}.run();                      \
-  }
-#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, GemmArgs)
-#define PADDED_VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, PaddedArgs)
+template <class P, class Pass, class Args>
+DEVICE void pipelined(const Args& a) {
+  Pipelined<P, Pass, Args>{a}.run();
+}
 
-FOR_EACH_PRECISION(ROUND, )
-FOR_EACH_PASS(VARIANTS)
-FOR_EACH_PADDED_PASS(PADDED_VARIANTS)
+KERNEL(256) gemm_round_f16(RoundArgs a) { round_operands<F16>(a); }
+KERNEL(THREADS, 2) conv_forward_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, Forward<true>>(a);
+}
+KERNEL(THREADS, 2) conv_input_gradient_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, InputGradient<true>>(a);
+}
+KERNEL(THREADS, 2) conv_weight_gradient_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, WeightGradient<true>>(a);
+}
+KERNEL(THREADS, 2) linear_forward_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, Forward<false>>(a);
+}
+KERNEL(THREADS, 2) linear_input_gradient_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, InputGradient<false>>(a);
+}
+KERNEL(THREADS, 2) linear_weight_gradient_pipelined_f16(WithCopies<GemmArgs> a) {
+  pipelined<F16, WeightGradient<false>>(a);
+}
+KERNEL(THREADS, 2) padded_conv_forward_pipelined_f16(WithCopies<PaddedArgs> a) {
+  pipelined<F16, PaddedForward>(a);
+}
+KERNEL(THREADS, 2) padded_conv_input_gradient_pipelined_f16(WithCopies<PaddedArgs> a) {
+  pipelined<F16, PaddedInputGradient>(a);
+}
+KERNEL(THREADS, 2) padded_conv_weight_gradient_pipelined_f16(WithCopies<PaddedArgs> a) {
+  pipelined<F16, PaddedWeightGradient>(a);
+}
+
+KERNEL(256) gemm_round_bf16(RoundArgs a) { round_operands<Bf16>(a); }
+KERNEL(THREADS, 2) conv_forward_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, Forward<true>>(a);
+}
+KERNEL(THREADS, 2) conv_input_gradient_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, InputGradient<true>>(a);
+}
+KERNEL(THREADS, 2) conv_weight_gradient_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, WeightGradient<true>>(a);
+}
+KERNEL(THREADS, 2) linear_forward_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, Forward<false>>(a);
+}
+KERNEL(THREADS, 2) linear_input_gradient_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, InputGradient<false>>(a);
+}
+KERNEL(THREADS, 2) linear_weight_gradient_pipelined_bf16(WithCopies<GemmArgs> a) {
+  pipelined<Bf16, WeightGradient<false>>(a);
+}
+KERNEL(THREADS, 2) padded_conv_forward_pipelined_bf16(WithCopies<PaddedArgs> a) {
+  pipelined<Bf16, PaddedForward>(a);
+}
+KERNEL(THREADS, 2) padded_conv_input_gradient_pipelined_bf16(WithCopies<PaddedArgs> a) {
+  pipelined<Bf16, PaddedInputGradient>(a);
+}
+KERNEL(THREADS, 2) padded_conv_weight_gradient_pipelined_bf16(WithCopies<PaddedArgs> a) {
+  pipelined<Bf16, PaddedWeightGradient>(a);
+}
+
+KERNEL(256) gemm_round_tf32(RoundArgs a) { round_operands<Tf32>(a); }
+KERNEL(THREADS, 2) conv_forward_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, Forward<true>>(a);
+}
+KERNEL(THREADS, 2) conv_input_gradient_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, InputGradient<true>>(a);
+}
+KERNEL(THREADS, 2) conv_weight_gradient_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, WeightGradient<true>>(a);
+}
+KERNEL(THREADS, 2) linear_forward_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, Forward<false>>(a);
+}
+KERNEL(THREADS, 2) linear_input_gradient_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, InputGradient<false>>(a);
+}
+KERNEL(THREADS, 2) linear_weight_gradient_pipelined_tf32(WithCopies<GemmArgs> a) {
+  pipelined<Tf32, WeightGradient<false>>(a);
+}
+KERNEL(THREADS, 2) padded_conv_forward_pipelined_tf32(WithCopies<PaddedArgs> a) {
+  pipelined<Tf32, PaddedForward>(a);
+}
+KERNEL(THREADS, 2) padded_conv_input_gradient_pipelined_tf32(WithCopies<PaddedArgs> a) {
+  pipelined<Tf32, PaddedInputGradient>(a);
+}
+KERNEL(THREADS, 2) padded_conv_weight_gradient_pipelined_tf32(WithCopies<PaddedArgs> a) {
+  pipelined<Tf32, PaddedWeightGradient>(a);
+}
 #endif

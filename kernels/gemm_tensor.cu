@@ -105,12 +105,87 @@ struct TensorGemm {
     }
   }
 };
+
+KERNEL(WARPS* WARP) conv_forward_tensor_f16(GemmArgs a) { TensorGemm<F16, Forward<true>>::run(a); }
+KERNEL(WARPS* WARP) conv_input_gradient_tensor_f16(GemmArgs a) {
+  TensorGemm<F16, InputGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) conv_weight_gradient_tensor_f16(GemmArgs a) {
+  TensorGemm<F16, WeightGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_forward_tensor_f16(GemmArgs a) {
+  TensorGemm<F16, Forward<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_input_gradient_tensor_f16(GemmArgs a) {
+  TensorGemm<F16, InputGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_weight_gradient_tensor_f16(GemmArgs a) {
+  TensorGemm<F16, WeightGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_forward_tensor_f16(PaddedArgs a) {
+  TensorGemm<F16, PaddedForward>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_input_gradient_tensor_f16(PaddedArgs a) {
+  TensorGemm<F16, PaddedInputGradient>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_weight_gradient_tensor_f16(PaddedArgs a) {
+  TensorGemm<F16, PaddedWeightGradient>::run(a);
+}
+#if __CUDA_ARCH__ >= 800
+KERNEL(WARPS* WARP) conv_forward_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, Forward<true>>::run(a);
+}
+KERNEL(WARPS* WARP) conv_input_gradient_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, InputGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) conv_weight_gradient_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, WeightGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_forward_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, Forward<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_input_gradient_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, InputGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_weight_gradient_tensor_bf16(GemmArgs a) {
+  TensorGemm<Bf16, WeightGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_forward_tensor_bf16(PaddedArgs a) {
+  TensorGemm<Bf16, PaddedForward>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_input_gradient_tensor_bf16(PaddedArgs a) {
+  TensorGemm<Bf16, PaddedInputGradient>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_weight_gradient_tensor_bf16(PaddedArgs a) {
+  TensorGemm<Bf16, PaddedWeightGradient>::run(a);
+}
+
+KERNEL(WARPS* WARP) conv_forward_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, Forward<true>>::run(a);
+}
+KERNEL(WARPS* WARP) conv_input_gradient_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, InputGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) conv_weight_gradient_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, WeightGradient<true>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_forward_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, Forward<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_input_gradient_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, InputGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) linear_weight_gradient_tensor_tf32(GemmArgs a) {
+  TensorGemm<Tf32, WeightGradient<false>>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_forward_tensor_tf32(PaddedArgs a) {
+  TensorGemm<Tf32, PaddedForward>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_input_gradient_tensor_tf32(PaddedArgs a) {
+  TensorGemm<Tf32, PaddedInputGradient>::run(a);
+}
+KERNEL(WARPS* WARP) padded_conv_weight_gradient_tensor_tf32(PaddedArgs a) {
+  TensorGemm<Tf32, PaddedWeightGradient>::run(a);
+}
 #endif
-
-#define VARIANT(precision, P, name, Pass, Args) \
-  KERNEL(WARPS* WARP) name##_tensor_##precision(Args a) { TensorGemm<P, Pass>::run(a); }
-#define VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, GemmArgs)
-#define PADDED_VARIANTS(name, Pass) FOR_EACH_PRECISION(VARIANT, name, Pass, PaddedArgs)
-
-FOR_EACH_PASS(VARIANTS)
-FOR_EACH_PADDED_PASS(PADDED_VARIANTS)
+#endif

@@ -10,46 +10,14 @@
 // Pooling leaves a gradient on at most one output in four, and the convolutions' backward passes
 // visit only those. That halves the multiply-adds of a step.
 #pragma once
+#include "args/lenet.cuh"
 #include "optimizer.cuh"
 
-constexpr u32 WINDOW = 5, TAPS = WINDOW * WINDOW, MOST_CLASSES = 16;
-constexpr u32 SIDE0 = 28, FILTERS1 = 6, SIDE1 = 12, FILTERS2 = 16, SIDE2 = 4;
-constexpr u32 PIXELS1 = SIDE1 * SIDE1, PIXELS2 = SIDE2 * SIDE2;
-constexpr u32 UNITS0 = FILTERS2 * PIXELS2, UNITS1 = 120, UNITS2 = 84;
 constexpr u32 THREADS = 512, WARPS = THREADS / WARP;
 // From one channel of the first layer's output to the next. At -5 modulo 32, five neighbouring
 // pixels in all six channels lie in 30 different banks.
 constexpr u32 PLANE = 155, PLANES = 920;
 static_assert(WARPS == FILTERS2 && PLANES >= (FILTERS1 - 1) * PLANE + PIXELS1 && PLANES % 4 == 0);
-
-// What one image leaves for the update: the convolutions' gradients, and both factors of the linear
-// layers'. The padding stays zero. `Record` in src/ops/lenet_step/cuda.rs has the same fields.
-struct Record {
-  float conv1_weights[152], conv1_bias[8], conv2_weights[FILTERS2 * FILTERS1 * TAPS],
-      conv2_bias[16];
-  float x0[UNITS0], x1[UNITS1], x2[UNITS2];
-  float dz1[UNITS1], dz2[UNITS2], dz3[MOST_CLASSES];
-  float one, loss, unused[6];
-};
-
-// Where in a record four neighbouring parameters find their gradient, as a vector times a factor.
-struct Term {
-  u32 vector, factor;
-};
-
-struct LenetArgs {
-  Inputs inputs;
-  Optimizer optimizer;
-  float* parameters;
-  const Sample* samples;  // [rows]
-  const Rate* rate;
-  Record* records;    // [rows]
-  const Term* terms;  // [count / 4]; for the `cluster` variant, an UpdateTile for each warp
-  float* total;       // the summed loss is added here
-  u32 starts[10];     // of each layer's weights and biases among the parameters
-  u32 count, rows, classes;
-  float scale, shift;
-};
 
 // A pooled output's gradient, and the corner of the window that won, as an offset into the input.
 struct alignas(8) Winner {

@@ -23,11 +23,10 @@ struct Shared {
     float dpooled1[WARPS][PLANES];
   };
 };
-static_assert(sizeof(Shared) <= 98 << 10, "cuda.rs gives a thread block this much");
 
 struct Step {
   const LenetArgs& a;
-  Shared& s = *reinterpret_cast<Shared*>(dynamic_shared());
+  Shared& s = dynamic_shared<Shared>();
   Record& record = a.records[blockIdx.x];
   const Sample sample = a.samples[blockIdx.x];
   const u32 thread = threadIdx.x, lane = thread % WARP, warp = thread / WARP;

@@ -34,11 +34,10 @@ struct PairShared {
   float one, others_dpooled1[WARPS][WARP], conv1_grads[WARPS][OWN1][TAPS + 1];
   Mbarrier pooled, summed, returned;
 };
-static_assert(sizeof(PairShared) <= 88 << 10, "cuda.rs gives a thread block this much");
 
 struct Pair {
   const LenetArgs& a;
-  PairShared& s = *reinterpret_cast<PairShared*>(dynamic_shared());
+  PairShared& s = dynamic_shared<PairShared>();
   const u32 thread = threadIdx.x, lane = thread % WARP, warp = thread / WARP, rank = blockIdx.x % 2;
   Record& record = a.records[blockIdx.x / 2];
   const Sample sample = a.samples[blockIdx.x / 2];
@@ -317,14 +316,6 @@ KERNEL(THREADS + 128, 1) lenet_step_cluster(LenetArgs a) {
   __syncthreads();
   pair.record_conv1();
 }
-
-// Up to 4 rows of 16 parameters, whose gradient is a record's `factor` for the row times its
-// `vector` for the column. With no rows, it is the loss, which goes to the total.
-struct alignas(16) UpdateTile {
-  u32 vector, factor, first;
-  unsigned short pitch;
-  u8 rows, columns;
-};
 
 constexpr u32 UPDATE_THREADS = 7 * WARP;
 

@@ -58,7 +58,7 @@ KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
   add_loss(model, total);
 }
 
-// The staged variant, for rows of up to MAX_WORDS words whose batch fits in shared memory.
+// The staged variant, for rows of up to STAGED_WORDS words whose batch fits in shared memory.
 // The weights stay in shared memory for the whole launch, and a step has three barriers.
 //
 // Forward takes the batch in chunks of 64 rows: four to a warp, with lane l holding words l,
@@ -66,9 +66,8 @@ KERNEL(THREADS, 2) linear_sweep_plain(SweepArgs a) {
 // ahead, so no load from global memory waits on another. The words are then parked in shared
 // memory. Backward, a warp takes 16 words of every row: even rows in its low lanes, odd rows in its
 // high lanes. The last warp takes the bias.
-constexpr u32 WARP_ROWS = 4, CHUNK = WARPS * WARP_ROWS, LANE_WORDS = 7;
-constexpr u32 MAX_WORDS = LANE_WORDS * WARP;
-static_assert(MAX_WORDS <= (WARPS - 1) * 16, "backward needs a lane pair for each word");
+constexpr u32 WARP_ROWS = 4, CHUNK = WARPS * WARP_ROWS, LANE_WORDS = STAGED_WORDS / WARP;
+static_assert(STAGED_WORDS <= (WARPS - 1) * 16, "backward needs a lane pair for each word");
 
 // The pipeline from the epoch's samples to a warp's registers.
 struct Prefetcher {
@@ -125,26 +124,27 @@ DEVICE float warp_sum_of_four(const float (&v)[WARP_ROWS]) {
 template <u32 N, u32 H>
 struct Staged {
   struct Weights {
-    Pack<N> w[H][MAX_WORDS];  // zero past the width
+    Pack<N> w[H][STAGED_WORDS];  // zero past the width
     float b[4];
   };
 
   const SweepArgs& a;
   const Model& model;
-  // Dynamic shared memory, in this order. `staged` in cuda.rs has the same sum.
   Weights* weights;
   float4 *logits, *grads;  // [batch]; a row's answer rides in logits.w
   float* sides;            // [batch]
   u32* x;                  // [batch][pitch]
-  u32 pitch;               // 16 modulo 32: an even and an odd row then use different banks
+  u32 pitch;
 
   DEVICE Staged(const SweepArgs& a, const Model& model) : a(a), model(model) {
-    weights = reinterpret_cast<Weights*>(dynamic_shared());
-    logits = reinterpret_cast<float4*>(weights + 1);
-    grads = logits + a.batch;
-    sides = reinterpret_cast<float*>(grads + a.batch);
-    x = reinterpret_cast<u32*>(sides + a.batch);
-    pitch = (a.inputs.pitch + 15) / 32 * 32 + 16;
+    static_assert(sizeof(Weights) == StagedShared{H, N, 0, 0}.logits);
+    const StagedShared layout{H, N, a.batch, a.inputs.pitch};
+    weights = shared_at<Weights>(0);
+    logits = shared_at<float4>(layout.logits);
+    grads = shared_at<float4>(layout.grads);
+    sides = shared_at<float>(layout.sides);
+    x = shared_at<u32>(layout.x);
+    pitch = layout.pitch;
   }
 
   DEVICE u64 weight_index(u32 head, u32 column) const {
@@ -153,8 +153,8 @@ struct Staged {
 
   template <bool IN>
   DEVICE void copy_weights() {
-    for (u32 i = threadIdx.x; i < H * MAX_WORDS * N; i += THREADS) {
-      const u32 head = i / (MAX_WORDS * N), c = i % (MAX_WORDS * N);
+    for (u32 i = threadIdx.x; i < H * STAGED_WORDS * N; i += THREADS) {
+      const u32 head = i / (STAGED_WORDS * N), c = i % (STAGED_WORDS * N);
       float& near = weights->w[head][c / N].v[c % N];
       if (IN) near = c < a.inputs.width ? model.parameters[weight_index(head, c)] : 0.0f;
       if (!IN && c < a.inputs.width) model.parameters[weight_index(head, c)] = near;

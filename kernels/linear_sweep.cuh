@@ -8,38 +8,9 @@
 // Blocks never meet, so models of different methods share a launch. The steps depend on each
 // other: what counts is one step's latency, not its FLOPs.
 #pragma once
+#include "args/linear_sweep.cuh"
 #include "loss.cuh"
 #include "optimizer.cuh"
-
-struct Model {
-  Optimizer optimizer;
-  float* parameters;  // the flat buffer of this model's sweep
-  u64 weights, bias;  // where w[head][width] and b[head] start in it
-  const float* side;  // [position], or null
-  float* total;       // the summed loss is added here
-  Knob knob;
-  u32 kind, group;
-};
-
-// One of the heads that a thread block trains, in the variants where it has several models. A
-// model's heads sit side by side.
-struct HeadSlot {
-  u32 model, head;  // an empty slot has the block's first model, and a head past the model's last
-};
-
-struct SweepArgs {
-  Inputs inputs;
-  const Model* models;    // [model]
-  const HeadSlot* slots;  // [block][slot]
-  const Sample* samples;  // [group][total]
-  const Rate* rates;      // [step of the epoch]
-  float4* scratch;        // [block][2][batch], for the plain variant
-  u32 total, batch, first_step, end_step;
-  float scale;
-  // For the `tensor` variants, the rows that they stage at once. For `integer` and `tiled`, whether
-  // each batch takes two passes.
-  u32 chunk;
-};
 
 constexpr u32 THREADS = 512, WARPS = THREADS / WARP;
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "linear_sweep.cuh"
 
-constexpr u32 CHUNK = 2 * WARP, MOST_HEADS = 3;
+constexpr u32 CHUNK = CHUNK_ROWS, MOST_HEADS = 3;
 
 // Keeps the compiler from working a value out again at each use, or from keeping its parts.
 DEVICE u32 opaque(u32 value) {
@@ -29,7 +29,7 @@ struct Chunk {
   DEVICE bool is_last(const SweepArgs& a) const { return first + CHUNK >= batch_rows(a); }
   DEVICE Chunk next(const SweepArgs& a) const {
     if (!is_last(a)) return {step, first + CHUNK, only_means};
-    return {step + !only_means, 0, a.chunk && !only_means};
+    return {step + !only_means, 0, a.two_passes && !only_means};
   }
 
   // The sample of a row. Past the list's end it is the last, whose gradient is dropped.

@@ -83,12 +83,13 @@ struct IntegerGemms {
   float weights_down[QUADS];
   uint4 transposed[4][2];  // [16 columns][32 rows]
 
-  DEVICE IntegerGemms(const SweepArgs& a, u8* shared) : a(a) {
+  DEVICE IntegerGemms(const SweepArgs& a, const PackedShared& layout) : a(a) {
+    const u8* const shared = shared_at<u8>(layout.tiles);
     const u32 warp = threadIdx.x / WARP, start = warp * WARP_COLUMNS + threadIdx.x % 4 * 16;
     const u32 lane = threadIdx.x % WARP;
     to_fill = address(shared, lane / 4, lane % 4);
     to_read = address(shared, lane % 16, lane / 16);
-    grads = reinterpret_cast<Grads*>(shared + blockDim.x / WARP * TILE_BYTES);
+    grads = &dynamic_shared<Grads>(layout.bytes);
     source_bytes = start < 4 * a.inputs.pitch ? 16 : 0;
     source = reinterpret_cast<const u8*>(a.inputs.words) + (source_bytes ? start : 0);
   }

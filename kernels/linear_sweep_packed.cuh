@@ -15,6 +15,7 @@
 // The two products come from a class `Gemms`, which has:
 //
 //   SLOTS, WEIGHTS, RUN   the block's slots, a thread's weights, and how many in a row share a slot
+//   TILE_BYTES            the shared memory in which a warp stages its columns of a chunk
 //   slot(thread, i)       the slot of a thread's weight i
 //   first_column(thread)  plus offset(i), that weight's column
 //   owns_weights()        false in a thread that only holds a copy
@@ -24,11 +25,8 @@
 #pragma once
 #include "linear_sweep_chunks.cuh"
 
-constexpr u32 WARP_COLUMNS = 64;
-
 // One warp's parts of four slots' logits. A slot's line has rows l and l + 32 side by side, for
 // lane l of the loss. The lines are skewed so that 128-bit stores to them meet no bank conflict.
-constexpr u32 QUAD_FLOATS = 4 * CHUNK + 32;
 DEVICE u32 line_of(u32 slot) {
   return slot / 4 * QUAD_FLOATS + slot % 4 * CHUNK + slot % 2 * 4 + (slot & 2) * 8;
 }
@@ -43,6 +41,7 @@ struct alignas(128) LossState {
   Knob knob;
   u32 kind;
 };
+static_assert(sizeof(LossState) == LOSS_STATE_BYTES);
 
 template <class Gemms, bool ADAM>
 struct PackedSweep {
@@ -57,13 +56,13 @@ struct PackedSweep {
   const float decay = a.models[slot_of_block(0).model].optimizer.decay;
   const bool has_model = owns_model(warp);
 
-  // Dynamic shared memory, in this order. `packed` in cuda.rs has the same sum.
-  LossState* const states = reinterpret_cast<LossState*>(dynamic_shared());  // [SLOTS]
-  float* const parts = reinterpret_cast<float*>(states + SLOTS);             // [warp][WARP_FLOATS]
-  float4* const moments = reinterpret_cast<float4*>(parts + warps * WARP_FLOATS);
-  float4* const parked = moments + (ADAM ? blockDim.x * WEIGHTS / 2 : 0);
-  Gemms gemms{a, reinterpret_cast<u8*>(
-                     parked + (PARKS_SUMS && a.batch > CHUNK ? blockDim.x * WEIGHTS / 4 : 0))};
+  const PackedShared layout{
+      SLOTS, warps, WEIGHTS, 2 * ADAM, PARKS_SUMS && a.batch > CHUNK, Gemms::TILE_BYTES};
+  LossState* const states = shared_at<LossState>(0);    // [SLOTS]
+  float* const parts = shared_at<float>(layout.parts);  // [warp][WARP_FLOATS]
+  float4* const moments = shared_at<float4>(layout.moments);
+  float4* const parked = shared_at<float4>(layout.parked);
+  Gemms gemms{a, layout};
 
   float w[WEIGHTS], sums[WEIGHTS] = {};
 
@@ -188,7 +187,7 @@ struct PackedSweep {
     BatchMeans means = NO_MEANS;
     if (needs_means(loss)) {
       float2 terms = state.mean_terms[lane];
-      if (chunk.only_means || !a.chunk) {
+      if (chunk.only_means || !a.two_passes) {
         if (chunk.first == 0) terms = {};
         if (is_real[0]) add_mean_terms(e[0], terms);
         if (is_real[1]) add_mean_terms(e[1], terms);
@@ -253,7 +252,7 @@ struct PackedSweep {
 
   // Row numbers are read two chunks ahead and inputs one ahead, so that no load waits for another.
   DEVICE void train() {
-    Chunk chunk = {a.first_step, 0, a.chunk != 0}, ahead = chunk.next(a);
+    Chunk chunk = {a.first_step, 0, a.two_passes != 0}, ahead = chunk.next(a);
     gemms.fetch(chunk.row_numbers(a, list));
     uint2 next_rows = ahead.row_numbers(a, list);
     load_state();

@@ -20,7 +20,7 @@
 #include "hopper.cuh"
 #include "linear_sweep_chunks.cuh"
 
-constexpr u32 GEMM_WARPS = 8, MODELS = 4, SLOTS = 8, MOST_BLOCKS = 8, PLANES = 3;
+constexpr u32 MODELS = CLUSTER_MODELS, SLOTS = CLUSTER_SLOTS, PLANES = 3;
 constexpr u32 GEMM_THREADS = GEMM_WARPS * WARP, BLOCK_THREADS = GEMM_THREADS + MODELS * WARP;
 enum NamedBarrier : u32 { PARTS_WRITTEN = 1, GRADS_WRITTEN };
 
@@ -32,7 +32,6 @@ struct alignas(128) Shared {
   float2 sums[2][SLOTS][MOST_BLOCKS][WARP];
   Mbarrier summed[2][MODELS];
 };
-static_assert(sizeof(Shared) == 53760, "cuda.rs has this size");
 
 // Two neighbours' planes, the largest first. Each is what is left of them, cut to 8 bits.
 DEVICE void split(float x, float y, u32 (&planes)[PLANES]) {
@@ -95,7 +94,7 @@ struct Bytes {
 // What both kinds of warp know of their cluster's models.
 struct Team {
   const SweepArgs& a;
-  Shared& s = *reinterpret_cast<Shared*>(dynamic_shared());
+  Shared& s = dynamic_shared<Shared>();
   const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
   const HeadSlot* const slots = a.slots + __clusterIdx().x * SLOTS;
   const Model& first = a.models[slots->model];
@@ -124,10 +123,12 @@ struct GemmWarp : Team {
   using Planes = u32[CHUNK / 8][PAIRS][X_PLANES];
 
   // The rest of dynamic shared memory, of which each thread has its own elements.
-  Run* const staged = reinterpret_cast<Run*>(&s + 1) + threadIdx.x;  // [strip][8 rows][thread]
-  float4* const moments =                                            // [strip][pair][thread]
-      reinterpret_cast<float4*>(staged - threadIdx.x + STRIPS * CHUNK / 8 * GEMM_THREADS) +
-      threadIdx.x;
+  static constexpr ClusterShared LAYOUT{STRIPS * 8 * PAIRS, sizeof(Run) / RUN, 2};
+  Run* const staged = shared_at<Run>(sizeof(Shared)) + threadIdx.x;  // [strip][8 rows][thread]
+  // [strip][pair][thread]
+  float4* const moments = shared_at<float4>(sizeof(Shared) + LAYOUT.moments) + threadIdx.x;
+  static_assert(LAYOUT.moments == sizeof(Run[STRIPS][CHUNK / 8][GEMM_THREADS]) &&
+                LAYOUT.bytes - LAYOUT.moments == sizeof(float4[STRIPS][PAIRS][GEMM_THREADS]));
   // Its first column. A cluster whose warps have several strips has the most blocks.
   const u32 start = opaque((warp * cluster_blocks() + cluster_rank()) * 4 * RUN);
   // This lane's first addresses in `parts`, and in `grads` for each kind of A.
@@ -272,7 +273,7 @@ struct GemmWarp : Team {
 
   // Row numbers are read a chunk before their inputs are, so that no load waits for another.
   DEVICE void train() {
-    Chunk chunk = {a.first_step, 0, a.chunk != 0}, ahead = chunk.next(a);
+    Chunk chunk = {a.first_step, 0, a.two_passes != 0}, ahead = chunk.next(a);
     const uint2 first_rows = chunk.row_numbers(a, list);
     uint2 rows = ahead.row_numbers(a, list);
     const auto advance = [&] { ahead = ahead.next(a), rows = ahead.row_numbers(a, list); };
@@ -389,7 +390,7 @@ struct LossWarp : Team {
     }
     float* const result = model.total;
     const float earlier = *result;
-    Chunk chunk = {a.first_step, 0, a.chunk != 0}, next;
+    Chunk chunk = {a.first_step, 0, a.two_passes != 0}, next;
     uint2 samples[2];
     read_samples(chunk, samples);
     float total = 0.0f;
@@ -415,7 +416,7 @@ struct LossWarp : Team {
         e[0].z[h] = fmaf(z[h].x, scale, bias[h].x), e[1].z[h] = fmaf(z[h].y, scale, bias[h].x);
       BatchMeans means = NO_MEANS;
       if (needs_means(loss)) {
-        if (chunk.only_means || !a.chunk) {
+        if (chunk.only_means || !a.two_passes) {
           if (chunk.first == 0) mean_terms = {};
           if (is_real[0]) add_mean_terms<Loss<HEADS, Approximate>>(e[0], mean_terms);
           if (is_real[1]) add_mean_terms<Loss<HEADS, Approximate>>(e[1], mean_terms);
@@ -465,7 +466,7 @@ struct LossWarp : Team {
 
 template <class Input, u32 STRIPS, bool ADAM>
 DEVICE void train(const SweepArgs& a) {
-  Shared& s = *reinterpret_cast<Shared*>(dynamic_shared());
+  Shared& s = dynamic_shared<Shared>();
   const u32 warp = threadIdx.x / WARP, strips = (a.inputs.width - 1) / (8 * Input::PAIRS) + 1;
   const u32 gemm_warps = min((strips - 1 - cluster_rank()) / cluster_blocks() + 1, GEMM_WARPS);
   if (threadIdx.x < 2 * MODELS) s.summed[threadIdx.x / MODELS][threadIdx.x % MODELS].init();

@@ -17,9 +17,10 @@
 #include "tensor.cuh"
 
 #if __CUDA_ARCH__ >= 700
-constexpr u32 SLOTS = FRAGMENT, QUARTERS = 4, STRIPS = 4, LANE_FOURS = 7;
+constexpr u32 SLOTS = TENSOR_SLOTS, QUARTERS = 4, STRIPS = 4, LANE_FOURS = STAGED_WORDS / WARP;
 // `tensor` in cuda.rs refuses rows of more than LANE_FOURS * WARP * 4 columns.
-static_assert(SLOTS == WARPS && LANE_FOURS * WARP * 4 <= STRIPS * WARPS * FRAGMENT);
+static_assert(SLOTS == FRAGMENT && SLOTS == WARPS &&
+              LANE_FOURS * WARP * 4 <= STRIPS * WARPS * FRAGMENT);
 
 DEVICE u32 whole_fragments(u32 count) { return (count + FRAGMENT - 1) / FRAGMENT * FRAGMENT; }
 
@@ -29,15 +30,15 @@ struct TensorSweep {
 
   const SweepArgs& a;
   const u32 warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-  const u32 columns = whole_fragments(a.inputs.width), pitch = columns + SKEW<P>;
-  const u32 batch = whole_fragments(a.batch), grad_pitch = batch + SKEW<P>;
-  // Dynamic shared memory, in this order. `tensor` in cuda.rs has the same sum.
+  const TensorShared layout{sizeof(Stored), SKEW<P>, a.inputs.width, a.batch, a.staged_rows};
+  const u32 columns = layout.columns, pitch = layout.pitch;
+  const u32 batch = layout.batch, grad_pitch = layout.grad_pitch;
   // Backward, each warp has one fragment's room in `sums` for its gradients.
-  float* const sums = reinterpret_cast<float*>(dynamic_shared());  // [QUARTERS][SLOTS][batch]
-  float* const bias = sums + QUARTERS * SLOTS * max(batch, 64u);   // [SLOTS]
-  Stored* const grads = reinterpret_cast<Stored*>(bias + SLOTS);   // [SLOTS][grad_pitch]
-  Stored* const weights = grads + SLOTS * grad_pitch;              // [SLOTS][pitch]
-  Stored* const x = weights + SLOTS * pitch;                       // [chunk][pitch]
+  float* const sums = shared_at<float>(0);                    // [QUARTERS][SLOTS][batch]
+  float* const bias = shared_at<float>(layout.bias);          // [SLOTS]
+  Stored* const grads = shared_at<Stored>(layout.grads);      // [SLOTS][grad_pitch]
+  Stored* const weights = shared_at<Stored>(layout.weights);  // [SLOTS][pitch]
+  Stored* const x = shared_at<Stored>(layout.x);              // [staged_rows][pitch]
 
   DEVICE HeadSlot slot(u32 index) const { return a.slots[u64(blockIdx.x) * SLOTS + index]; }
 
@@ -212,10 +213,10 @@ struct TensorSweep {
     for (u32 step = a.first_step; step < a.end_step; ++step) {
       const Sample* samples = a.samples + u64(model.group) * a.total + step * a.batch;
       const u32 rows = min(a.batch, a.total - step * a.batch);
-      for (u32 first = 0; first < rows; first += a.chunk) {
-        stage(samples + first, min(a.chunk, rows - first));
+      for (u32 first = 0; first < rows; first += a.staged_rows) {
+        stage(samples + first, min(a.staged_rows, rows - first));
         __syncthreads();
-        forward(first, min(a.chunk, rows - first));
+        forward(first, min(a.staged_rows, rows - first));
         __syncthreads();
       }
       if (leads) total += loss(model, samples, rows, a.rates[step]);
@@ -223,10 +224,10 @@ struct TensorSweep {
       FragmentC<P> gradient[STRIPS];
 #pragma unroll
       for (u32 s = 0; s < STRIPS; ++s) wmma::fill_fragment(gradient[s], 0.0f);
-      for (u32 first = 0; first < rows; first += a.chunk) {
-        if (rows > a.chunk) stage(samples + first, min(a.chunk, rows - first));
+      for (u32 first = 0; first < rows; first += a.staged_rows) {
+        if (rows > a.staged_rows) stage(samples + first, min(a.staged_rows, rows - first));
         __syncthreads();
-        backward(gradient, first, min(a.chunk, rows - first));
+        backward(gradient, first, min(a.staged_rows, rows - first));
         __syncthreads();
       }
       update(own, gradient, a.rates[step]);
@@ -238,9 +239,10 @@ struct TensorSweep {
     if (leads && lane == 0) *model.total += total;
   }
 };
+
+KERNEL(THREADS) linear_sweep_tensor_f16(SweepArgs a) { TensorSweep<F16>{a}.train(); }
+#if __CUDA_ARCH__ >= 800
+KERNEL(THREADS) linear_sweep_tensor_bf16(SweepArgs a) { TensorSweep<Bf16>{a}.train(); }
+KERNEL(THREADS) linear_sweep_tensor_tf32(SweepArgs a) { TensorSweep<Tf32>{a}.train(); }
 #endif
-
-#define VARIANT(precision, P, name) \
-  KERNEL(THREADS) name##_##precision(SweepArgs a) { TensorSweep<P>{a}.train(); }
-
-FOR_EACH_PRECISION(VARIANT, linear_sweep_tensor)
+#endif

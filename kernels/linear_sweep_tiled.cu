@@ -10,7 +10,7 @@
 #include "linear_sweep_packed.cuh"
 
 struct TiledGemms {
-  static constexpr u32 SLOTS = 4, RUN = 4, WEIGHTS = SLOTS * RUN;
+  static constexpr u32 SLOTS = 4, RUN = 4, WEIGHTS = SLOTS * RUN, TILE_BYTES = 0;
   static constexpr u32 GROUP = 8;  // the rows that a warp takes at a time
 
   // A copy for each order of the slots. The padding spreads the copies over the banks.
@@ -31,9 +31,9 @@ struct TiledGemms {
   float scale;       // 0 past a row's end
   uint2 rows = {}, next_rows = {};
 
-  DEVICE TiledGemms(const SweepArgs& a, u8* shared) : a(a) {
+  DEVICE TiledGemms(const SweepArgs& a, const PackedShared& layout) : a(a) {
     const bool inside = first_column(threadIdx.x) < a.inputs.pitch;
-    grads = reinterpret_cast<Grads*>(shared);
+    grads = &dynamic_shared<Grads>(layout.bytes);
     source = reinterpret_cast<const u8*>(a.inputs.words + (inside ? first_column(threadIdx.x) : 0));
     scale = inside ? a.scale : 0.0f;
   }

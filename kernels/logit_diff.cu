@@ -2,14 +2,8 @@
 // model, whose nets have `each` heads:
 //
 //   logits[model][k * each + h] = outputs[net][2h + 1] - outputs[net][2h]
+#include "args/logit_diff.cuh"
 #include "common.cuh"
-
-struct LogitDiffArgs {
-  float* outputs;  // [net][tile][2 * each][TILE]
-  float* logits;   // [model][tile][heads][TILE]
-  u64 count;       // of the logits
-  u32 tiles, heads, each, backward;
-};
 
 // One thread for each logit. Backward, it hands the logit's gradient to both outputs.
 KERNEL(256) contrast(LogitDiffArgs a) {

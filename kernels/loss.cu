@@ -5,15 +5,6 @@
 
 constexpr u32 THREADS = 128;
 
-struct LossArgs {
-  Batch batch;
-  const float* logits;  // [model][tile][head][TILE]
-  const Knob* knobs;    // [model]
-  const float* side;    // [model][total], or null
-  float *dlogits, *totals;
-  u32 models, heads, kind, unused;
-};
-
 DEVICE void add_total(const LossArgs& a, float total) {
   const u32 padding = a.batch.rows + threadIdx.x;
   if (padding < a.batch.tiles() * TILE) {

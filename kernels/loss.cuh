@@ -12,6 +12,7 @@
 //                                  where t = z; but t = -z for class 0, as from above
 //   BOUNDED     z         (xi, k)  the same, with sigmoid(-t) in place of sp(-t)
 #pragma once
+#include "args/loss.cuh"
 #include "common.cuh"
 
 // In the order of src/ops/loss/table.rs, which gives the kernels these numbers.
@@ -73,10 +74,6 @@ struct Loss {
 
 // Tests for losses by their names, as in IS(loss, GATED) or IS(loss, ONE_CLASS, BOUNDED).
 #define IS(loss, ...) (loss).template is<__VA_ARGS__>()
-
-struct Knob {
-  float a, b;
-};
 
 struct Example {
   float z[3];

@@ -1,11 +1,7 @@
 // Global mean pooling. x is [plane][pixel][TILE] and y is [plane][TILE], where a plane is one
 // (model, tile, channel). One thread for each element that is written.
+#include "args/mean_pool.cuh"
 #include "common.cuh"
-
-struct MeanPoolArgs {
-  float *x, *y;  // in the backward pass, their gradients
-  u64 planes, pixels;
-};
 
 // y = the mean of x over the pixels.
 KERNEL(256) mean_pool_forward(MeanPoolArgs a) {

@@ -14,17 +14,6 @@
 #include "narrow_first_layer.cuh"
 #include "narrow_mma.cuh"
 
-struct NarrowArgs {
-  Inputs inputs;
-  const Net* nets;        // [duo][2]
-  const Sample* samples;  // [group][total]
-  const Rate* rate;
-  float* partials;  // [duo][slice][2][PARAMETERS + 1]: a gradient, and then the loss
-  u32 total, start, rows, slices;
-  u32 line, scoring;  // a net's scores are `line` apart, and hold a batch or all rows
-  float scale, shift;
-};
-
 // The parameters of both linear layers.
 constexpr u32 LINEAR = PARAMETERS - THIRD;
 
@@ -332,26 +321,34 @@ struct Block {
 };
 
 // src/ops/narrow_sweep/cuda.rs gives each variant KILOBYTES of shared memory.
-template <class FirstLayer, u32 KILOBYTES>
+template <class FirstLayer>
 DEVICE void sweep(const NarrowArgs& a) {
-  static_assert(sizeof(Shared<FirstLayer>) <= KILOBYTES << 10 && FirstLayer::ROWS <= 2);
+  static_assert(FirstLayer::ROWS <= 2);
   const Net* nets = a.nets + blockIdx.x / a.slices * 2;
-  Block<FirstLayer>{a, *reinterpret_cast<Shared<FirstLayer>*>(dynamic_shared()), nets,
+  Block<FirstLayer>{a, dynamic_shared<Shared<FirstLayer>>(), nets,
                     a.samples + u64(nets->group) * a.total + a.start, threadIdx.x}
       .run();
 }
 
-KERNEL(Plain::THREADS, 2) narrow_sweep_plain(NarrowArgs a) { sweep<Plain, 52>(a); }
-KERNEL(Tiled::THREADS, 2) narrow_sweep_tiled(NarrowArgs a) { sweep<Tiled, 78>(a); }
+KERNEL(Plain::THREADS, 2) narrow_sweep_plain(NarrowArgs a) { sweep<Plain>(a); }
+KERNEL(Tiled::THREADS, 2) narrow_sweep_tiled(NarrowArgs a) { sweep<Tiled>(a); }
 #if __CUDA_ARCH__ >= 800
-KERNEL(Mma::THREADS, 2) narrow_sweep_mma(NarrowArgs a) { sweep<Mma, 97>(a); }
+KERNEL(Mma::THREADS, 2) narrow_sweep_mma(NarrowArgs a) { sweep<Mma>(a); }
 #endif
 
-#define TENSOR_SWEEP(name, P, ...)                                              \
-  KERNEL(TensorCores<P>::THREADS, 2) narrow_sweep_tensor_##name(NarrowArgs a) { \
-    sweep<TensorCores<P>, sizeof(P::Stored) == 4 ? 106 : 80>(a);                \
-  }
-FOR_EACH_PRECISION(TENSOR_SWEEP, )
+#if __CUDA_ARCH__ >= 700
+KERNEL(TensorCores<F16>::THREADS, 2) narrow_sweep_tensor_f16(NarrowArgs a) {
+  sweep<TensorCores<F16>>(a);
+}
+#if __CUDA_ARCH__ >= 800
+KERNEL(TensorCores<Bf16>::THREADS, 2) narrow_sweep_tensor_bf16(NarrowArgs a) {
+  sweep<TensorCores<Bf16>>(a);
+}
+KERNEL(TensorCores<Tf32>::THREADS, 2) narrow_sweep_tensor_tf32(NarrowArgs a) {
+  sweep<TensorCores<Tf32>>(a);
+}
+#endif
+#endif
 
 // A thread for each parameter of each net, and one more for the loss.
 KERNEL(256) narrow_update(NarrowArgs a) {

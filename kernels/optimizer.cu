@@ -2,18 +2,6 @@
 // buffer. One thread takes each parameter.
 #include "optimizer.cuh"
 
-struct OptimizerArgs {
-  Optimizer optimizer;
-  float* parameters;
-  const float* gradients;
-  const Rate* rates;  // [step of the epoch]
-  const u32* step;
-  u64 count;
-
-  // A step past the epoch's end takes the last rate.
-  DEVICE const Rate& rate() const { return rates[min(*step, optimizer.last_step)]; }
-};
-
 // SGD and Adam.
 KERNEL(256) update(OptimizerArgs a) {
   const u64 i = thread_in_grid_of_256();

@@ -1,14 +1,7 @@
 // The limits of a GPU, for the benchmarks to measure against.
+#include "args/peak.cuh"
 #include "mma.cuh"
 #include "tensor.cuh"
-
-struct PeakArgs {
-  float* values;
-  u64 count;  // a multiple of 16
-  u32 rounds;
-  float factor, addend;
-  u32 unused;
-};
 
 // value = value * factor + addend, `rounds` times. A thread keeps 16 values in registers, so its
 // FMAs never wait for each other.
@@ -37,10 +30,6 @@ KERNEL(256) peak_bandwidth(PeakArgs a) {
 }
 
 #if __CUDA_ARCH__ >= 800
-struct TensorPeakArgs {
-  float* values;  // four neighbours have the same
-  u32 rounds, unused;
-};
 
 // Eight independent MMAs, `rounds` times. A's rows are the threads' values, and B is 1 / 16.
 template <class P>
@@ -61,7 +50,7 @@ DEVICE void peak_mma(const TensorPeakArgs& a) {
   a.values[thread_in_grid()] = -total / (CHAINS * a.rounds * P::K * u);
 }
 
-#define PEAK(precision, P, ...) \
-  KERNEL(256) peak_mma_##precision(TensorPeakArgs a) { peak_mma<P>(a); }
-FOR_EACH_PRECISION(PEAK, )
+KERNEL(256) peak_mma_f16(TensorPeakArgs a) { peak_mma<F16>(a); }
+KERNEL(256) peak_mma_bf16(TensorPeakArgs a) { peak_mma<Bf16>(a); }
+KERNEL(256) peak_mma_tf32(TensorPeakArgs a) { peak_mma<Tf32>(a); }
 #endif

@@ -4,14 +4,8 @@
 // x is [plane][height][width][TILE], and y [plane][height / window][width / window][TILE], where a
 // plane is one (model, tile, channel). NaN passes through, so that a broken model shows in its
 // loss.
+#include "args/relu.cuh"
 #include "common.cuh"
-
-struct ReluArgs {
-  const float *x, *dy;
-  float* out;  // y, or dx
-  u64 planes;
-  u32 height, width, window, unused;
-};
 
 struct Largest {
   float value;

@@ -8,47 +8,14 @@
 // tensor lies in planes of [pixel][8 channels], so that a pixel of a plane is one row of ldmatrix,
 // and a tap only moves the address. Off the image's edge the address is that of some zeros. Sums,
 // biases, the mean and the head are in f32.
+#include "args/resnet.cuh"
 #include "mma.cuh"
 #include "tensor.cuh"
 
 #if __CUDA_ARCH__ >= 800
 // src/ops/resnet/cuda.rs has the same sizes.
 constexpr u32 THREADS = 256, WARPS = THREADS / WARP, TAPS = 9;
-constexpr u32 ZEROS = 64 << 10;  // where 128 bytes of them lie, after the tensors
 constexpr u32 MOST_FILTERS = 64;
-
-// A square tensor in shared memory.
-struct Planes {
-  u32 start, channels, side;
-
-  DEVICE u32 plane_bytes() const { return (side * side + 7) / 8 * 128; }
-  DEVICE u32 at(u32 channel, u32 pixel) const {
-    return start + channel / 8 * plane_bytes() + 16 * pixel + 2 * (channel % 8);
-  }
-};
-
-struct Conv {
-  Planes x, y, shortcut;  // a shortcut of no channels adds nothing
-  u32 stride;
-  u32 reciprocal;     // 2^16 / y.side, rounded up
-  u32 weights, bias;  // among the parameters
-  u32 first_square;   // among the packed squares of 16 filters and 16 channels
-
-  DEVICE u32 chunks() const { return (x.channels + 15) / 16; }
-  DEVICE u32 line_of(u32 pixel) const { return pixel * reciprocal >> 16; }
-};
-
-struct ResnetArgs {
-  Inputs inputs;
-  const Sample* samples;
-  const float* parameters;
-  const Conv* convs;
-  uint4* packed;  // [square][tap][lane]
-  float* scores;  // [output][total]
-  u32 conv_count, total, first_row;
-  u32 outputs, head_weights, head_bias;  // with no outputs, the scores are the means
-  float scales[3], shifts[3];            // from a stored value to what the stem sees
-};
 
 // A thread block packs a square. A lane gets B's fragments for filters 0 to 7, and for 8 to 15.
 template <class P>
@@ -148,7 +115,7 @@ struct Means {
 
 template <class P>
 DEVICE void infer(const ResnetArgs& a) {
-  u8* room = dynamic_shared();
+  u8* room = dynamic_shared<u8[ZEROS + 128]>();
   const u32 row = a.first_row + blockIdx.x;
   const Sample sample = a.samples[row];
   const Planes image = a.convs[0].x;

@@ -3,6 +3,7 @@
 // On each row a model gives an answer with a confidence, and fires where that passes a threshold.
 // A candidate is one model or a pair, and an index into each one's falling list of thresholds. It
 // answers locally where exactly one of its models fires.
+#include "args/select.cuh"
 #include "common.cuh"
 
 constexpr u32 NONE = ~0u;
@@ -31,15 +32,6 @@ DEVICE T sum_before(T value) {
 }
 
 enum ScoreRule : u32 { FROM_BELOW, FROM_ABOVE, MARGIN, GATE_HIGH, GATE_LOW };
-
-struct ReadoutArgs {
-  const float* scores;   // [model][head][rows]
-  const Sample* listed;  // [group][rows]
-  const u32* rules;      // [model]
-  float* confidence;     // [model][rows]
-  u8* wrong;             // [model][rows]: the answer is not the cloud's answer
-  u32 models, per_group, heads, rows;
-};
 
 // With z the first logit and t the second:
 //
@@ -83,15 +75,6 @@ KERNEL(256) readout_strided(ReadoutArgs a) {
   }
 }
 
-struct TopArgs {
-  const float* confidence;  // [model][rows]
-  const u8* only;           // [model][rows], or null for all rows
-  float* scratch;           // [model][padded]
-  float* thresholds;        // [model][count]
-  u32 rows, padded;         // padded: a power of two, at least rows
-  u32 count, unused;
-};
-
 // Sorts a power of two of keys with a bitonic network, into falling order. It starts and ends with
 // a barrier.
 DEVICE void sort_falling(float* keys, u32 count) {
@@ -130,8 +113,6 @@ KERNEL(1024) top_scores(TopArgs a) {
 
 // An integer that falls as the float rises. It is its own inverse on bits.
 DEVICE u32 falling(u32 bits) { return bits ^ (u32(~(int(bits) >> 31)) >> 1); }
-
-constexpr u32 RADIX_THREADS = 1024, RADIX_BITS = 11;
 
 // What the radix selection knows so far: the top bits of the last wanted key, how many of the keys
 // that start so are wanted, and how many of them are not.
@@ -173,8 +154,8 @@ DEVICE u32 power_of_two_from(u32 count) { return 1u << (32 - __clz(max(count, 1)
 KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
   __shared__ Cut cut;
   __shared__ u32 kept;
-  uint2* bins = reinterpret_cast<uint2*>(dynamic_shared());  // two for each thread
-  float* keys = reinterpret_cast<float*>(bins + RADIX_THREADS);
+  uint2* bins = shared_at<uint2>(0);  // two for each thread
+  float* keys = shared_at<float>(RadixShared{}.keys);
   bins[threadIdx.x] = {};
   if (threadIdx.x == 0) kept = 0;
   __syncthreads();
@@ -217,13 +198,6 @@ KERNEL(RADIX_THREADS) top_scores_radix(TopArgs a) {
   }
 }
 
-struct FirstFireArgs {
-  const float* confidence;  // [model][rows]
-  const float* thresholds;  // [model][count], falling
-  u32* first;               // [model][rows]
-  u32 models, rows, count, inclusive;
-};
-
 // The first index at which a model fires on a row, or `count` if it never does.
 // One thread bisects for each (model, row).
 KERNEL(256) first_fire(FirstFireArgs a) {
@@ -241,18 +215,6 @@ KERNEL(256) first_fire(FirstFireArgs a) {
   }
   a.first[index] = low;
 }
-
-struct Pair {
-  u32 one, other;  // models; `other` may be NONE
-};
-
-struct Limit {
-  u32 indices, wrong;  // a target allows indices below the first, and this many wrong answers
-};
-
-struct Best {
-  u32 local, wrong, pair, index;
-};
 
 DEVICE Best no_candidate() { return {0, 0, NONE, NONE}; }
 
@@ -288,17 +250,6 @@ DEVICE Best block_best(Best best) {
   __syncthreads();
   return best;
 }
-
-struct SweepArgs {
-  const u32* first;     // [model][rows]
-  const u8* wrong;      // [model][rows]
-  const Pair* pairs;    // [pair_count]
-  const Limit* limits;  // [target]
-  u64* scratch;         // [block][count], for the plain and global variants
-  Best* pair_bests;     // [target][pair_count]
-  Best* bests;          // [target]
-  u32 rows, count, pair_count, targets;
-};
 
 struct Run {
   u32 begin, end;
@@ -399,14 +350,12 @@ KERNEL(SWEEP_THREADS) threshold_sweep_global(SweepArgs a) {
 }
 
 // The difference array is in shared memory, at 8 bytes for each threshold.
-KERNEL(SWEEP_THREADS) threshold_sweep_shared(SweepArgs a) {
-  sweep_pairs(a, reinterpret_cast<u64*>(dynamic_shared()));
-}
+KERNEL(SWEEP_THREADS) threshold_sweep_shared(SweepArgs a) { sweep_pairs(a, shared_at<u64>(0)); }
 
 // Shared memory has no 64-bit atomic add, so the variant above spins on a compare-and-swap, and
 // most rows mark index 0. This one marks the two halves apart, with the native 32-bit add.
 KERNEL(SWEEP_THREADS) threshold_sweep_halves(SweepArgs a) {
-  sweep_pairs<true>(a, reinterpret_cast<u64*>(dynamic_shared()));
+  sweep_pairs<true>(a, shared_at<u64>(0));
 }
 
 // The best over all pairs, with one thread block for each target.

@@ -5,15 +5,6 @@
 // with no second term at the pixels that the stride steps over. One thread for four rows of dx.
 #include "shortcut.cuh"
 
-struct ShortcutArgs {
-  MaskedGrad grads;
-  const float* other;  // null for zero
-  float* dx;
-  u64 planes;  // of dx
-  Shortcut shortcut;
-  u32 out_channels;
-};
-
 KERNEL(256) shortcut_backward_vector(ShortcutArgs a) {
   const Shortcut& s = a.shortcut;
   const u64 at = 4 * thread_in_grid(), plane = at / TILE / (s.height * s.width);

@@ -13,16 +13,6 @@
 
 #include "common.cuh"
 
-// FOR_EACH_PRECISION(EACH, ...) calls EACH(name, precision, ...) for those that the target has.
-#if __CUDA_ARCH__ >= 800
-#define FOR_EACH_PRECISION(EACH, ...) \
-  EACH(f16, F16, __VA_ARGS__) EACH(bf16, Bf16, __VA_ARGS__) EACH(tf32, Tf32, __VA_ARGS__)
-#elif __CUDA_ARCH__ >= 700
-#define FOR_EACH_PRECISION(EACH, ...) EACH(f16, F16, __VA_ARGS__)
-#else
-#define FOR_EACH_PRECISION(EACH, ...)
-#endif
-
 #if __CUDA_ARCH__ >= 700
 namespace wmma = nvcuda::wmma;
 

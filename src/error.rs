@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use crate::caller::choose;
+
 /// A result with this crate's error.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -52,35 +54,18 @@ impl Error {
         Self::File { path: path.into(), problem: problem.to_string(), fix: fix.to_string() }
     }
 
-    pub(crate) fn no_gpu(cause: impl ToString, fix: impl ToString) -> Self {
-        Self::NoGpu { cause: cause.to_string(), fix: fix.to_string() }
-    }
-}
-
-/// Who reads a message. Advice names a flag only for someone who can type one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Caller {
-    /// The `engine` command.
-    #[default]
-    CommandLine,
-    /// A program that uses this crate.
-    Rust,
-}
-
-impl Caller {
-    /// Picks the wording that this caller can act on.
-    pub fn choose<T>(self, command_line: T, rust: T) -> T {
-        if self == Self::CommandLine { command_line } else { rust }
-    }
-
-    /// An error's message. For the command line, the flags that act on its advice follow.
-    pub fn explain(self, error: &Error) -> String {
-        let flags = match error {
-            Error::NoGpu { .. } => " --device cpu takes the CPU, and --device cuda:N another GPU.",
-            Error::GpuMemory(_) => " The flags for that are --grid, --batch and --device cpu.",
+    /// Its message. For the command line, the flags that act on its advice follow.
+    pub(crate) fn explained(&self) -> String {
+        let flags = match self {
+            Self::NoGpu { .. } => " --device cpu takes the CPU, and --device cuda:N another GPU.",
+            Self::GpuMemory(_) => " The flags for that are --grid, --batch and --device cpu.",
             _ => "",
         };
-        format!("{error}{}", self.choose(flags, ""))
+        format!("{self}{}", choose(flags, ""))
+    }
+
+    pub(crate) fn no_gpu(cause: impl ToString, fix: impl ToString) -> Self {
+        Self::NoGpu { cause: cause.to_string(), fix: fix.to_string() }
     }
 }
 
@@ -92,8 +77,8 @@ pub struct Refusal {
     pub problem: String,
     /// A sentence without its full stop, so that `options` can follow.
     fix: String,
-    /// Other ways out, each with the caller who can take it.
-    options: Vec<(Caller, String)>,
+    /// Other ways out, as the command line and as a program would take them.
+    options: Vec<[Option<String>; 2]>,
     /// What else is wrong with the file.
     others: Vec<Refusal>,
 }
@@ -123,30 +108,25 @@ impl Refusal {
 
     /// Adds a way out that only the command line has.
     pub fn or_use(mut self, flags: impl ToString) -> Self {
-        self.options.push((Caller::CommandLine, flags.to_string()));
+        self.options.push([Some(flags.to_string()), None]);
         self
     }
 
     /// Adds a way out that only a Rust caller has.
     pub fn or_use_in_rust(mut self, argument: impl ToString) -> Self {
-        self.options.push((Caller::Rust, argument.to_string()));
+        self.options.push([None, Some(argument.to_string())]);
         self
     }
 
-    /// Names the file, and advises as for the command line.
+    /// Names the file, and gives only the advice that the caller can take.
     pub fn error(self, path: &Path) -> Error {
-        self.error_for(Caller::CommandLine, path)
-    }
-
-    /// Names the file, and gives only the advice that `caller` can take.
-    pub fn error_for(self, caller: Caller, path: &Path) -> Error {
         const MOST_SHOWN: usize = 30;
         if self.others.is_empty() {
-            return Error::file(path, &self.problem, self.advice(caller));
+            return Error::file(path, &self.problem, self.advice());
         }
         let count = 1 + self.others.len();
         let shown = std::iter::once(&self).chain(&self.others).take(MOST_SHOWN);
-        let lines = shown.map(|own| format!("\n  - {}. {}", own.problem, own.advice(caller)));
+        let lines = shown.map(|own| format!("\n  - {}. {}", own.problem, own.advice()));
         let which = if count > MOST_SHOWN { "These are the first:" } else { "They are:" };
         Error::file(
             path,
@@ -155,9 +135,9 @@ impl Refusal {
         )
     }
 
-    fn advice(&self, caller: Caller) -> String {
-        let options = self.options.iter().filter(|(reader, _)| *reader == caller);
-        let options = options.map(|(_, option)| option).join(", or ");
+    fn advice(&self) -> String {
+        let options =
+            self.options.iter().flat_map(|[flag, field]| choose(flag, field)).join(", or ");
         let link = if options.is_empty() { "" } else { ", or use " };
         format!("{}{link}{options}.", self.fix)
     }
@@ -193,8 +173,10 @@ mod tests {
     #[test]
     fn only_the_command_line_is_told_of_flags() {
         for error in [Error::GpuMemory("here".into()), Error::no_gpu("none", "Get one.")] {
-            assert!(Caller::CommandLine.explain(&error).contains("--device cpu"));
-            assert!(!Caller::Rust.explain(&error).contains("--"));
+            crate::caller::set_command(Some("engine".into()));
+            assert!(error.explained().contains("--device cpu"));
+            crate::caller::set_command(None);
+            assert!(!error.explained().contains("--"));
         }
         assert!(!to_u32(usize::MAX).unwrap_err().to_string().contains("--"));
     }

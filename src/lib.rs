@@ -22,69 +22,11 @@
 //! # Ok::<(), bracket_engine::Error>(())
 //! ```
 
-// Each module uses only those below it.
-mod cli;
-
-mod api;
-
-mod lab;
-
-mod monitoring;
-
-mod experiments;
-
-mod bracketing;
-
-mod cascade;
-
-mod theory;
-
-mod report;
-
-mod policy;
-
-mod train;
-
-mod nn;
-
-mod data;
-
-mod ops;
-
-mod runtime;
-
-mod device;
-
-mod betting;
-mod cache;
-mod error;
-mod note;
-mod progress;
-mod search;
-mod store;
-
-pub use api::{
-    Audit, CascadeOptions, Engine, Fitted, FittedCascade, ReadOptions, Sensor, Table, sweep,
-};
-pub use data::table::{ClassType, Frame};
-pub use error::{Error, Result};
-pub use experiments::fit::{FitOptions, LocalModel, Prices};
-pub use monitoring::{AuditOptions, RecalibrateOptions};
-pub use note::{Note, NoteKind, Severity};
-pub use policy::{Certificate, Decision, Policy, Score, Weights};
-pub use progress::show_progress;
-pub use report::audit::Verdict;
-pub use theory::two_stage;
-
-#[cfg(test)]
-#[path = "../benches/common/clarabel.rs"]
-mod clarabel;
-
-/// For this package's own binary and benchmarks. It may change in any release.
+#[doc(inline)]
+pub use bracket_engine_core::api::*;
 #[doc(hidden)]
-pub mod internal {
-    pub use crate::cli::main;
-    pub use crate::error::{Error, Result};
-    pub use crate::lab::bench::{Workload, for_each_workload};
-    pub use crate::lab::lp_case::LpCase;
-}
+pub use bracket_engine_core::internal;
+
+// The core declares this symbol, and the linker joins the two.
+#[unsafe(no_mangle)]
+static BRACKET_ENGINE_BUILD: internal::Build = include!(concat!(env!("OUT_DIR"), "/build.rs"));

@@ -19,7 +19,7 @@ pub fn cache_dir() -> Option<PathBuf> {
 pub fn build() -> &'static str {
     static BUILD: LazyLock<String> = LazyLock::new(|| {
         let program = env::current_exe().and_then(|path| sha256_of_file(&path)).unwrap_or_default();
-        format!("{} {} {program}", env!("CARGO_PKG_VERSION"), env!("ENGINE_COMMIT"))
+        format!("{} {} {program}", env!("CARGO_PKG_VERSION"), crate::build_info::BUILD.commit)
     });
     &BUILD
 }

@@ -214,14 +214,6 @@ class BudgetClassifier(Fitted):
         self.device = device
         self.verbose = verbose
 
-    def _model(self) -> str:
-        if self.hidden is not None and self.model not in (None, "mlp"):
-            raise ValueError('`hidden` needs model="mlp".')
-        if self.model is not None or self.hidden is not None:
-            return self.model or "mlp"
-        is_bounded = self.max_parameters is not None or self.max_bytes is not None
-        return "search" if is_bounded or self.weights == "int8" else "linear"
-
     def fit(self, X: Table, y: Column, groups: Column | None = None) -> "BudgetClassifier":
         """Rows that share a value of `groups` stay on one side of every split."""
         if (self.call_cost is None) != (self.error_cost is None):
@@ -231,7 +223,6 @@ class BudgetClassifier(Fitted):
         shared |= {"ignore": named(self.ignore, names), "keep": named(self.keep, names)}
         shape = getattr(table, "shape", ())
         settings = self.get_params() | {
-            "model": self._model(),
             "image": shape[1:] if self.image is None and len(shape) > 2 else self.image,
             "prices": None if self.call_cost is None else (self.call_cost, self.error_cost),
         }

@@ -37,7 +37,7 @@ pub struct Shared {
 pub struct Settings {
     target: f64,
     delta: f64,
-    model: String,
+    model: Option<String>,
     hidden: Option<Vec<usize>>,
     image: Option<Vec<usize>>,
     max_parameters: Option<usize>,
@@ -109,7 +109,7 @@ impl Shared {
 
 impl Settings {
     fn options(self, seed: u64) -> PyResult<FitOptions> {
-        use LocalModel::{Linear, Mlp, NarrowLenet, Search};
+        use LocalModel::{Auto, Linear, Mlp, NarrowLenet, Search};
         let models =
             [("linear", Linear), ("mlp", Mlp), ("narrow-lenet", NarrowLenet), ("search", Search)];
         let stored = |name: String| {
@@ -119,7 +119,7 @@ impl Settings {
         options.target = self.target;
         options.delta = self.delta;
         options.seed = seed;
-        options.model = one_of("model", &self.model, &models)?;
+        options.model = self.model.map_or(Ok(Auto), |name| one_of("model", &name, &models))?;
         options.hidden = self.hidden;
         options.image = self.image;
         options.max_parameters = self.max_parameters;

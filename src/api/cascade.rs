@@ -1,14 +1,18 @@
 //! Fitting a cascade of sensors.
 
+use std::path::Path;
+
 use super::engine::Engine;
 use super::table::{ReadOptions, Table};
-use crate::bracketing::select::certify::DELTA;
-use crate::cascade;
-use crate::data::table::{Frame, Origin};
+use crate::certify::DELTA;
 use crate::error::{Error, Result};
-use crate::experiments::fit::cascade::{MOST_SENSORS, Options, run};
+use crate::fit::cascade::{Options, run};
+use crate::methods::cascade::{self, Method as CascadeMethod};
 use crate::policy::Policy;
-use crate::report::to_json;
+use crate::report::Results;
+use crate::tables::Origin;
+
+const MOST_SENSORS: usize = 32;
 
 /// Columns that are bought together.
 #[derive(Clone, Debug)]
@@ -34,12 +38,30 @@ pub struct CascadeOptions {
     pub seed: u64,
     /// How the frame is read.
     pub reading: ReadOptions,
+    /// The methods to pick from. If empty, all of them.
+    pub methods: Vec<CascadeMethod>,
+    /// Whether to take fewer rows and knob values.
+    pub quick: bool,
+    /// The number of values of each method's knob, from 1 to 1,024. The default is 16.
+    pub grid: Option<usize>,
+    /// The most rows to train on. The default is 50,000.
+    pub train_rows: Option<usize>,
 }
 
 impl Default for CascadeOptions {
     fn default() -> Self {
-        let (sensors, budget, seed, reading) = Default::default();
-        Self { sensors, budget, delta: Some(DELTA), seed, reading }
+        let (sensors, budget, seed, reading, methods, quick, grid, train_rows) = Default::default();
+        Self {
+            sensors,
+            budget,
+            delta: Some(DELTA),
+            seed,
+            reading,
+            methods,
+            quick,
+            grid,
+            train_rows,
+        }
     }
 }
 
@@ -55,51 +77,80 @@ pub struct FittedCascade {
     pub cost: f64,
     /// All the results, as the command's `results.json` has them.
     pub json: String,
+    /// The same in every form.
+    pub results: Results,
 }
 
 impl Engine {
-    /// Does what `engine fit-cascade` does, and writes no results.
+    /// Does what `engine fit-cascade` does, for a table that [`CascadeOptions::read`] has read with these options.
     ///
     /// # Errors
-    /// If an option is out of range, the frame lacks a column or has a bad cell, or the device fails.
-    pub fn fit_cascade(
-        &self,
-        frame: &Frame,
-        label: &str,
-        options: &CascadeOptions,
-    ) -> Result<FittedCascade> {
-        let CascadeOptions { ref sensors, budget, delta, seed, ref reading } = *options;
-        let is_sound = |own: &Sensor| {
-            !own.columns.is_empty() && (own.cost == 0.0 || (1e-30..=1e30).contains(&own.cost))
-        };
-        if !((2..=MOST_SENSORS).contains(&sensors.len()) && sensors.iter().all(is_sound)) {
-            return Err(Error::Usage(format!(
-                "a cascade takes from 2 to {MOST_SENSORS} sensors, each with a column and a cost from 0 up."
-            )));
-        } else if !((0.0..=1.0).contains(&budget)
-            && delta.is_none_or(|own| (1e-100..=0.5).contains(&own)))
-        {
+    /// If an option is out of range, the table has other columns, or the device fails.
+    pub fn fit_cascade_to(&self, table: &Table, options: &CascadeOptions) -> Result<FittedCascade> {
+        let CascadeOptions { ref sensors, budget, delta, seed, quick, .. } = *options;
+        if table.source().wanted.only != options.columns()? {
             return Err(Error::Usage(
-                "the budget must be from 0 to 1, and delta above 0 and at most 0.5.".into(),
+                "the table was read for other sensors. Use `CascadeOptions::read`.".into(),
             ));
         }
-        let only = sensors.iter().flat_map(|own| own.columns.clone()).collect();
-        let table = Table::load(Origin::Frame(frame), label, reading, only)?;
+        // The table has the sensors' columns in their order. An array's name stands for all of its columns.
         let (mut places, mut widths) = (0.., table.rows.widths.iter());
         let placed = |Sensor { columns, cost }: &Sensor| cascade::Sensor {
             name: columns.join(","),
             columns: places.by_ref().take(widths.by_ref().take(columns.len()).sum()).collect(),
             cost: *cost,
         };
-        let sensors = sensors.iter().map(placed).collect();
-        let options = Options { delta, ..Options::new(sensors, budget, false, seed, self.threads) };
-        let (policy, output) = run(&self.context, &table.source(), &options)?;
-        let row = &output.report.body.results[0];
-        Ok(FittedCascade {
-            policy,
-            error: row.error,
-            cost: row.cost,
-            json: to_json(&output.report)?,
-        })
+        let options = Options {
+            sensors: sensors.iter().map(placed).collect(),
+            budget,
+            delta,
+            methods: CascadeMethod::chosen(&options.methods),
+            grid: options.grid.unwrap_or(if quick { 4 } else { 16 }),
+            train_rows: options.train_rows.unwrap_or(if quick { 1_000 } else { 50_000 }),
+            quick,
+            seed,
+            threads: self.threads,
+        };
+        let (policy, [error, cost], results) = run(&self.context, &table.source(), &options)?;
+        Ok(FittedCascade { policy, error, cost, json: results.json()?, results })
+    }
+}
+
+impl CascadeOptions {
+    /// Reads the sensors' columns of a file.
+    ///
+    /// # Errors
+    /// If an option is out of range, or as for [`Table::read`].
+    pub fn read(&self, path: impl AsRef<Path>, label: &str) -> Result<Table> {
+        self.table(Origin::Path(path.as_ref()), label)
+    }
+
+    pub(super) fn table(&self, origin: Origin<'_>, label: &str) -> Result<Table> {
+        Table::load(origin, label, &self.reading, self.columns()?)
+    }
+
+    /// The sensors' columns, if all options are in range.
+    fn columns(&self) -> Result<Vec<String>> {
+        let is_sound = |Sensor { columns, cost }: &Sensor| {
+            !columns.is_empty() && (*cost == 0.0 || (1e-30..=1e30).contains(cost))
+        };
+        let problem = if !((2..=MOST_SENSORS).contains(&self.sensors.len())
+            && self.sensors.iter().all(is_sound))
+        {
+            &format!(
+                "a cascade takes from 2 to {MOST_SENSORS} sensors, each with a column and a cost from 0 up."
+            )
+        } else if !((0.0..=1.0).contains(&self.budget)
+            && self.delta.is_none_or(|delta| (1e-100..=0.5).contains(&delta)))
+        {
+            "the budget must be from 0 to 1, and delta above 0 and at most 0.5."
+        } else if self.train_rows == Some(0)
+            || self.grid.is_some_and(|grid| !(1..=1024).contains(&grid))
+        {
+            "a cascade needs a training row, and a grid of 1 to 1024 values."
+        } else {
+            return Ok(self.sensors.iter().flat_map(|sensor| sensor.columns.clone()).collect());
+        };
+        Err(Error::Usage(problem.into()))
     }
 }

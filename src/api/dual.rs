@@ -2,73 +2,65 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use crate::ops::loss::reference::{sigmoid, softplus};
+use num_dual::{Dual64, DualNum};
 
 /// A number in a loss, with its derivative by one output of the model. It takes `+`, `-`, `*` and
 /// `/`, with another or with an `f64` on either side.
 #[derive(Clone, Copy, Debug)]
-pub struct Dual {
-    pub(super) value: f64,
-    pub(super) grad: f64,
-}
+pub struct Dual(pub(super) Dual64);
 
 impl From<f64> for Dual {
     fn from(value: f64) -> Self {
-        Self { value, grad: 0.0 }
+        Self(value.into())
     }
 }
 
 impl Dual {
     /// The number alone, to branch on.
     pub fn value(self) -> f64 {
-        self.value
-    }
-
-    fn through(self, value: f64, derivative: f64) -> Self {
-        Self { value, grad: self.grad * derivative }
+        self.0.re
     }
 
     /// `e^x`
     pub fn exp(self) -> Self {
-        self.through(self.value.exp(), self.value.exp())
+        Self(self.0.exp())
     }
 
     /// The natural logarithm.
     pub fn ln(self) -> Self {
-        self.through(self.value.ln(), self.value.recip())
+        Self(self.0.ln())
     }
 
     /// `1 / (1 + e^-x)`
     pub fn sigmoid(self) -> Self {
-        self.through(sigmoid(self.value), sigmoid(self.value) * sigmoid(-self.value))
+        (-(-self).softplus()).exp()
     }
 
     /// `ln(1 + e^x)`, which is finite for any finite `x`.
     pub fn softplus(self) -> Self {
-        self.through(softplus(self.value), sigmoid(self.value))
+        Self(if self.0.re > 0.0 { self.0 + (-self.0).exp().ln_1p() } else { self.0.exp().ln_1p() })
     }
 
     /// The larger of the two; at a tie, `self`.
     pub fn max(self, other: impl Into<Self>) -> Self {
         let other = other.into();
-        if other.value > self.value || other.value.is_nan() { other } else { self }
+        if other.value() > self.value() || other.value().is_nan() { other } else { self }
     }
 }
 
 impl Neg for Dual {
     type Output = Self;
     fn neg(self) -> Self {
-        self.through(-self.value, -1.0)
+        Self(-self.0)
     }
 }
 
-macro_rules! operator {
-    ($Trait:ident, $method:ident, |$a:ident, $b:ident| $grad:expr) => {
+macro_rules! operators {
+    ($($Trait:ident $method:ident),*) => {$(
         impl<T: Into<Dual>> $Trait<T> for Dual {
             type Output = Self;
             fn $method(self, other: T) -> Self {
-                let ($a, $b): (Self, Self) = (self, other.into());
-                Self { value: $a.value.$method($b.value), grad: $grad }
+                Self(self.0.$method(other.into().0))
             }
         }
         impl $Trait<Dual> for f64 {
@@ -77,13 +69,9 @@ macro_rules! operator {
                 Dual::from(self).$method(other)
             }
         }
-    };
+    )*};
 }
-
-operator!(Add, add, |a, b| a.grad + b.grad);
-operator!(Sub, sub, |a, b| a.grad - b.grad);
-operator!(Mul, mul, |a, b| a.grad * b.value + a.value * b.grad);
-operator!(Div, div, |a, b| (a.grad - a.value / b.value * b.grad) / b.value);
+operators!(Add add, Sub sub, Mul mul, Div div);
 
 #[cfg(test)]
 mod tests {
@@ -96,9 +84,9 @@ mod tests {
                 + x.max(x / 2.0)
         };
         for x in [-1.3, 0.4, 2.5] {
-            let difference = (of((x + 1e-6).into()).value - of((x - 1e-6).into()).value) / 2e-6;
+            let difference = (of((x + 1e-6).into()).value() - of((x - 1e-6).into()).value()) / 2e-6;
             approx::assert_relative_eq!(
-                of(Dual { value: x, grad: 1.0 }).grad,
+                of(Dual(Dual64::new(x, 1.0))).0.eps,
                 difference,
                 max_relative = 1e-6
             );

@@ -1,13 +1,35 @@
-//! The public Rust interface for training: a device, a table, and sweeps of a user's own loss.
+//! The public interface, which the command line and the Python package call too.
 
 mod cascade;
 mod dual;
 mod engine;
+#[cfg(feature = "tables")]
+mod frame;
 mod policy;
 pub mod sweep;
 mod table;
 
 pub use cascade::{CascadeOptions, FittedCascade, Sensor};
-pub use engine::{Engine, Fitted};
+pub use engine::{Engine, EngineOptions};
 pub use policy::Audit;
 pub use table::{ReadOptions, Table};
+
+pub use crate::certify::Select;
+pub use crate::error::{Error, Result};
+pub use crate::fit::{FitOptions, Fitted, LocalModel, Prices};
+pub(crate) use crate::methods::Budget;
+pub use crate::methods::bracketing::Method;
+pub use crate::methods::cascade::Method as CascadeMethod;
+pub use crate::monitoring::{AuditOptions, RecalibrateOptions};
+pub use crate::note::{Note, NoteKind, Severity};
+pub use crate::papers::theory::two_stage;
+pub use crate::policy::{
+    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Score, Weights,
+};
+pub use crate::progress::show_progress;
+pub use crate::report::Results;
+pub use crate::report::audit::Verdict;
+pub use crate::runtime::Precision;
+#[cfg(feature = "tables")]
+pub use crate::tables::Frame;
+pub use crate::tables::{ClassType, Decimal, Dialect, Encoding, HeaderRow, Missing};

@@ -1,13 +1,16 @@
 //! What a Rust caller can do with a policy in use, beyond deciding a row.
 
-use super::engine::Fitted;
-use crate::data::table::{self, Categories, Dialect, Frame, Missing, Origin};
-use crate::error::{Caller, Result};
+use std::path::Path;
+
+use crate::error::Result;
+use crate::fit::Fitted;
 use crate::monitoring::{self, AuditOptions, Log, RecalibrateOptions};
-use crate::policy::Policy;
+use crate::note::Note;
+use crate::policy::{Decision, Policy, Score};
 use crate::report::audit::Verdict;
 use crate::report::inspection::Inspection;
-use crate::report::to_json;
+use crate::report::{Results, to_json};
+use crate::tables::{self, Categories, Dialect, Origin};
 
 /// What labelled rows say of a policy.
 #[derive(Clone, Debug)]
@@ -21,30 +24,36 @@ pub struct Audit {
     pub json: String,
     /// The page that draws them over time.
     pub html: String,
-}
-
-fn dialect() -> Dialect {
-    Dialect {
-        caller: Caller::Rust,
-        missing: Some(Missing::Fill),
-        keeps_infinities: true,
-        ..Dialect::default()
-    }
+    /// The same in every form.
+    pub results: Results,
 }
 
 impl Policy {
-    /// A frame's rows, one after another, as [`Self::decide_rows`] takes them. Columns are matched
-    /// by name, and categories by their text.
+    /// Does what `engine predict` does: calls `each` for each row of a file as it is read, and returns
+    /// the notes. A row that is dropped or blank has no decision. With `scores`, a decision has its score.
     ///
     /// # Errors
-    /// If a column is absent, or a cell is text where a number should be.
-    pub fn rows_of(&self, frame: &Frame) -> Result<Vec<f32>> {
-        let mut rows = Vec::new();
-        table::stream(Origin::Frame(frame), &dialect(), &self.layout(&[]), &mut |row| {
-            rows.extend(row.iter().flat_map(|row| row.values));
-            Ok(())
+    /// If the file cannot be read, lacks a column or has a bad cell, or if `each` fails.
+    pub fn decide_file(
+        &self,
+        path: &Path,
+        dialect: &Dialect,
+        scores: bool,
+        mut each: impl FnMut(Option<Decision>, Option<Score>) -> Result<()>,
+    ) -> Result<Vec<Note>> {
+        let (mut decider, mut decided, mut deferred) = (self.decider(), 0, 0);
+        let notes = tables::stream(Origin::Path(path), dialect, &self.layout(&[]), &mut |row| {
+            let decision = row.map(|row| decider.decide(row.values)).transpose()?;
+            decided += u64::from(decision.is_some());
+            deferred += u64::from(decision.is_some_and(|decision| decision.answer.is_none()));
+            each(decision, decision.filter(|_| scores).and_then(|_| decider.score()))
         })?;
-        Ok(rows)
+        Ok(notes.into_iter().chain(monitoring::drift_note(self, decided, deferred)).collect())
+    }
+
+    /// What `engine inspect` prints.
+    pub fn describe(&self) -> String {
+        Inspection::new(self).document().text()
     }
 
     /// The place in [`Self::classes`] of the class that this label spells.
@@ -65,31 +74,38 @@ impl Policy {
         monitoring::drift_note(self, rows, deferred).map(|note| note.text)
     }
 
-    /// Does what `engine audit` does. The column `label` has the big model's answers.
+    /// Does what `engine audit` does, for a file that is never held whole. The path `-` is standard input.
     ///
     /// # Errors
-    /// If an option is out of range; if the frame lacks a column or has a bad cell; or if its rows are
-    /// no random sample of new ones.
-    pub fn audit(&self, frame: &Frame, label: &str, options: &AuditOptions) -> Result<Audit> {
-        let log = Log { origin: Origin::Frame(frame), dialect: &dialect(), label };
-        let report = monitoring::audit(self, log, options)?;
-        let (json, html) = (to_json(&report)?, report.document(Vec::new()).html());
-        Ok(Audit { verdict: report.body.verdict, agreement: report.body.agreement, json, html })
+    /// As for [`Self::audit`], or if the file cannot be read.
+    pub fn audit_file(
+        &self,
+        path: &Path,
+        dialect: &Dialect,
+        label: &str,
+        options: &AuditOptions,
+    ) -> Result<Audit> {
+        self.audit_log(Log { origin: Origin::Path(path), dialect, label }, options)
     }
 
-    /// Does what `engine recalibrate` does. The figures are on the rows that certified the new policy.
+    pub(super) fn audit_log(&self, log: Log<'_>, options: &AuditOptions) -> Result<Audit> {
+        let report = monitoring::audit(self, log, options)?;
+        let (verdict, agreement, results) =
+            (report.body.verdict, report.body.agreement, Results::from(report));
+        Ok(Audit { verdict, agreement, json: results.json()?, html: results.html(), results })
+    }
+
+    /// Does what `engine recalibrate` does, for a file.
     ///
     /// # Errors
-    /// As for [`Self::audit`]; or if the rows are too few, or this is a cascade.
-    pub fn recalibrate(
+    /// As for [`Self::recalibrate`], or if the file cannot be read.
+    pub fn recalibrate_file(
         &self,
-        frame: &Frame,
+        path: &Path,
+        dialect: &Dialect,
         label: &str,
         options: &RecalibrateOptions,
     ) -> Result<Fitted> {
-        let log = Log { origin: Origin::Frame(frame), dialect: &dialect(), label };
-        let (policy, report) = monitoring::recalibrate(self, log, options)?;
-        let json = to_json(&report)?;
-        Ok(Fitted::new(policy, &report.body.results[0], report.header.notes, json))
+        monitoring::recalibrate(self, Log { origin: Origin::Path(path), dialect, label }, options)
     }
 }

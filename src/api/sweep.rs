@@ -12,18 +12,20 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 pub use super::dual::Dual;
-use super::engine::{Engine, Fitted};
+use super::engine::Engine;
 use super::table::Table;
-use crate::bracketing::select::Family;
-use crate::bracketing::{Features, HeldOutSearch, Shipped, Shipper, TrainedModels};
+use crate::certify::Scheme;
+use crate::certify::{HeldOutSearch, TrainedModels};
 use crate::error::{Error, Result};
-use crate::experiments::fit::{Demand, FitOptions, guard, prepare};
-use crate::nn::{Architecture, Net};
+use crate::fit::{Demand, FitOptions, Fitted, guard, prepare};
+use crate::methods::{Features, HeldOut, Outcome, Pipeline, Shipped, Training};
+use crate::nn::Net;
 use crate::ops::batch::Sample;
 use crate::ops::host::Host;
 use crate::ops::optimizer::OptimizerKind;
 use crate::policy::{self, Checked, Layer, Policy, Preprocessing, Scaling, ScoreRule, Scratch};
-use crate::runtime::Shape;
+use crate::progress::Progress;
+use crate::report::{Header, Results};
 use crate::train::{TrainConfig, Trainer};
 
 /// A chain of layers. Whether they fit together is checked when it is swept.
@@ -93,13 +95,13 @@ impl Default for Schedule {
 #[derive(Clone, Debug)]
 pub struct Trained {
     model: policy::Model,
-    training: Arc<Training>,
+    training: Arc<Provenance>,
     loss: f64,
 }
 
 /// What the models of a sweep have from the table that trained them.
 #[derive(Debug, PartialEq)]
-struct Training {
+struct Provenance {
     columns: Vec<String>,
     classes: Vec<String>,
     scaling: Scaling,
@@ -176,9 +178,8 @@ impl Engine {
         }
         let device = &self.context.device;
         let all = Vec::from_iter(0..table.answers.len());
-        let shape = Shape::image(model.input[0], model.input[1], model.input[2]);
-        let scaling = prepare::standardising(table, &all, shape.pixels() > 1);
-        let architecture = Architecture::new(shape, &model.layers, 1);
+        let architecture = model.architecture();
+        let scaling = prepare::standardising(table, &all, architecture.input.pixels() > 1);
         // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
         let each = 5.0 * architecture.parameter_count() as f64
             + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;
@@ -188,7 +189,7 @@ impl Engine {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let weights = Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random)));
         let net = Net::new(device, &architecture, &weights)?;
-        let rows = prepare::upload(device, table, &all, &scaling, None)?;
+        let rows = prepare::upload(device, table, &all, &scaling, model)?;
         let adam = TrainConfig::new(OptimizerKind::Adam, rate, epochs, epochs.div_ceil(6));
         let config = TrainConfig { batch: batch.min(all.len()), decay, ..adam };
         // Forward-mode differentiation takes one pass for each output.
@@ -196,17 +197,17 @@ impl Engine {
             let mut duals = Vec::from_iter(outputs.iter().map(|&z| Dual::from(f64::from(z))));
             let mut result = Dual::from(0.0);
             for (output, grad) in grads.iter_mut().enumerate() {
-                duals[output].grad = 1.0;
+                duals[output].0.eps = 1.0;
                 result = loss(&duals, sample.answer as usize, &knobs[model]);
-                duals[output].grad = 0.0;
-                *grad = result.grad as f32;
+                duals[output].0.eps = 0.0;
+                *grad = result.0.eps as f32;
             }
-            result.value
+            result.value()
         };
         let mut trainer =
             Trainer::with_host_loss(&self.context, &rows, seed, config, &net, &host_loss)?;
         let losses = (0..epochs).try_fold(Vec::new(), |_, _| trainer.epoch())?.remove(0);
-        let training = Arc::new(Training {
+        let training = Arc::new(Provenance {
             columns: table.columns.clone(),
             classes: table.classes.clone(),
             scaling,
@@ -249,22 +250,50 @@ impl Engine {
         let guard = guard::limits(source.table, &sets, options);
         let preprocessing = Preprocessing { guard, encoding: Vec::new() };
         let withheld = &Vec::from_iter(held_out.rows().map(|(row, _)| preprocessing.is_far(row)));
-        let shipper = Shipper {
+        let pipeline = Pipeline {
             host: &Host::new(&self.context, self.threads)?,
-            features: &Features { withheld, ..source.features(training.scaling.clone(), false) },
+            progress: &Progress::start(),
             goal,
-            group: &source.group(&sets, options.seed, goal.select.name()),
-            trained: &trained,
+            fuse: true,
+            checkpoints: None,
+            features: &Features { withheld, ..source.features(training.scaling.clone()) },
+            groups: &[source.group(&sets, options.seed, goal.select.name())],
         };
         // Nothing is left to train, so those rows set the thresholds too.
         let validation = source.held_out(&[&sets.train[..], &sets.validation].concat());
-        let validation = shipper.exact_scores(&validation, 0..models.len());
-        let search = HeldOutSearch { trained: trained.clone(), validation };
         let Shipped { mut policy, row, .. } =
-            shipper.ship(&search.shortlist(goal, sets.calibration.len()), None)?.0.remove(0);
+            pipeline.run(&Given { trained, validation })?.shipped.remove(0).remove(0);
         policy.preprocessing = preprocessing;
         source.sign(&mut policy, &sets);
-        Ok(Fitted::new(policy, &row, held_out.rows.notes.clone(), String::new()))
+        let header = Header {
+            notes: held_out.rows.notes.clone(),
+            ..Header::on_host("certify", self.threads, options.seed, pipeline.progress)
+        };
+        Ok(Fitted {
+            json: String::new(),
+            ..Fitted::new(policy, &row, Results::new(header, (), Vec::new()))?
+        })
+    }
+}
+
+/// Models that have trained already, and the rows that set their thresholds.
+struct Given {
+    trained: TrainedModels,
+    validation: HeldOut,
+}
+
+impl Training for Given {
+    fn train(&self, pipeline: &Pipeline<'_>, outcome: &mut Outcome) -> Result<()> {
+        let trained = self.trained.clone();
+        let validation = pipeline.features.exact_scores(
+            pipeline.host,
+            &trained,
+            &self.validation,
+            0..trained.models.len(),
+        );
+        let search = HeldOutSearch { trained, validation };
+        let shortlist = search.shortlist(pipeline.goal, pipeline.groups[0].calibration.rows.len());
+        pipeline.ship(outcome, 0, (&search.trained, &shortlist), None)
     }
 }
 
@@ -272,7 +301,7 @@ impl Engine {
 fn candidates<'a>(
     models: &[(&'a Trained, Score)],
     table: &Table,
-) -> Checked<(&'a Training, TrainedModels)> {
+) -> Checked<(&'a Provenance, TrainedModels)> {
     let training = &*models.first().ok_or("there is no model")?.0.training;
     let brackets = models.iter().filter(|(_, score)| matches!(score, Score::Class(_))).count();
     if models.iter().any(|(trained, _)| *trained.training != *training) {
@@ -292,7 +321,7 @@ fn candidates<'a>(
     };
     let all = TrainedModels {
         method: "own-loss",
-        family: if brackets > 0 { Family::Brackets } else { Family::Gates },
+        scheme: if brackets > 0 { Scheme::Brackets } else { Scheme::Gates },
         models: models.iter().map(|(trained, _)| trained.model.clone()).collect(),
         rules: models.iter().map(rule).collect(),
         labels: Policy::numbered(models.len()),
@@ -334,14 +363,15 @@ mod tests {
         let device = &engine.context.device;
         let all = Vec::from_iter(0..70);
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        let architecture = Architecture::new(Shape::flat(3), &model.0.layers, 1);
+        let architecture = model.0.architecture();
         let net =
             Net::new(device, &architecture, &[(); 2].map(|()| architecture.initial(&mut random)))
                 .unwrap();
         let objective =
             Objective::new(device, Loss::OneSided, &[[1.0, 2.0], [1.0, 9.0]], 70).unwrap();
         let rows =
-            prepare::upload(device, &table.rows, &all, &trained[0].training.scaling, None).unwrap();
+            prepare::upload(device, &table.rows, &all, &trained[0].training.scaling, &model.0)
+                .unwrap();
         let config = TrainConfig { batch: 32, ..TrainConfig::new(OptimizerKind::Adam, 0.01, 3, 1) };
         let sweeps = [Sweep::new(net, objective)];
         let mut trainer =

@@ -1,14 +1,15 @@
 //! A table that a Rust caller has read or made.
 
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use itertools::Itertools;
 
-use crate::data::table::{self, Dialect, Frame, Labelled, Missing, NO_GROUP, Origin, Wanted};
-use crate::error::{Caller, Error, Result};
-use crate::experiments::fit::{FitOptions, Source, training_rows};
-use crate::note::{Note, NoteKind};
+use crate::error::{Error, Result};
+use crate::fit::{FitOptions, Source, training_rows};
 use crate::policy::MOST_CLASSES;
+use crate::progress::Bar;
+use crate::tables::{self, Dialect, Labelled, Missing, Origin, Wanted};
 
 /// How to read a table. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +30,10 @@ pub struct ReadOptions {
     pub refuse_missing: bool,
     /// The sheet of a workbook that has several.
     pub sheet: Option<String>,
+    /// A column of true labels. It is no feature, and adds accuracy to the results.
+    pub truth: Option<String>,
+    /// How the file was saved, where that is not to be found from it. The fields above overrule it.
+    pub dialect: Dialect,
 }
 
 /// Rows of features, each with the big model's answer.
@@ -36,6 +41,7 @@ pub struct Table {
     path: PathBuf,
     wanted: Wanted,
     pub(super) rows: Labelled,
+    seconds: f64,
 }
 
 impl Table {
@@ -57,30 +63,36 @@ impl Table {
         Self::load(Origin::Path(path.as_ref()), label, options, Vec::new())
     }
 
-    /// Reads columns in memory as it would a file's.
-    ///
-    /// # Errors
-    /// As for [`Self::read`].
-    pub fn from_frame(frame: &Frame, label: &str, options: &ReadOptions) -> Result<Self> {
-        Self::load(Origin::Frame(frame), label, options, Vec::new())
-    }
-
     pub(super) fn load(
         origin: Origin<'_>,
         label: &str,
         options: &ReadOptions,
         only: Vec<String>,
     ) -> Result<Self> {
-        let ReadOptions { ignore, categorical, keep, group, merge, refuse_missing, sheet } =
-            options.clone();
-        let wanted =
-            Wanted { label: label.into(), truth: None, group, ignore, keep, categorical, only };
-        let missing = refuse_missing.then_some(Missing::Refuse);
-        let dialect = Dialect { caller: Caller::Rust, missing, sheet, merge, ..Dialect::default() };
+        let ReadOptions {
+            ignore,
+            categorical,
+            keep,
+            group,
+            merge,
+            refuse_missing,
+            sheet,
+            truth,
+            mut dialect,
+        } = options.clone();
+        let wanted = Wanted { label: label.into(), truth, group, ignore, keep, categorical, only };
+        dialect.missing = refuse_missing.then_some(Missing::Refuse).or(dialect.missing);
+        dialect.sheet = sheet.or(dialect.sheet);
+        dialect.merge.extend(merge);
+        let (started, bar) =
+            (Instant::now(), crate::caller::command().map(|_| Bar::new("Reading the table", 1)));
+        let rows = tables::load(origin, &dialect, &wanted)?;
+        bar.into_iter().for_each(Bar::finish);
         Ok(Self {
-            rows: table::load(origin, &dialect, &wanted)?,
+            rows,
             path: origin.path().into(),
             wanted,
+            seconds: started.elapsed().as_secs_f64(),
         })
     }
 
@@ -92,34 +104,6 @@ impl Table {
     /// If an option is out of range, or the rows are too few to certify.
     pub fn training_rows(&self, options: &FitOptions) -> Result<Vec<usize>> {
         training_rows(&self.source(), options)
-    }
-
-    /// The same rows with the features of a frame, whose `label` has their answers. It is split as this
-    /// table is, and every column of numbers is kept.
-    ///
-    /// # Errors
-    /// As for [`Self::read`], or if the frame has other rows.
-    pub fn with_features(&self, frame: &Frame, label: &str, options: &ReadOptions) -> Result<Self> {
-        let keep = frame.names().map(String::from).collect();
-        let ReadOptions { merge, refuse_missing, .. } = options.clone();
-        let options = ReadOptions {
-            keep,
-            group: Some(NO_GROUP.into()),
-            merge,
-            refuse_missing,
-            ..Default::default()
-        };
-        let mut table = Self::from_frame(frame, label, &options)?;
-        if table.rows.answers != self.rows.answers {
-            return Err(Error::Usage(
-                "the new features must have the table's own rows and answers.".into(),
-            ));
-        }
-        (table.rows.groups, table.rows.group) = (self.rows.groups.clone(), self.rows.group.clone());
-        let is_about_rows =
-            |note: &&Note| matches!(note.kind, NoteKind::Grouped | NoteKind::Copies);
-        table.rows.notes.extend(self.rows.notes.iter().filter(is_about_rows).cloned());
-        Ok(table)
     }
 
     /// The columns of numbers that were left out, since they look like ids or times.
@@ -183,12 +167,12 @@ impl Table {
             rows: (0..).take(count).collect(),
             ..Labelled::default()
         };
-        rows.group_copies(Caller::Rust);
-        Ok(Self { path: "table".into(), wanted: Wanted::default(), rows })
+        rows.group_copies();
+        Ok(Self { path: "table".into(), wanted: Wanted::default(), rows, seconds: 0.0 })
     }
 
     pub(super) fn source(&self) -> Source<'_> {
-        Source { path: &self.path, wanted: &self.wanted, table: &self.rows, caller: Caller::Rust }
+        Source { path: &self.path, wanted: &self.wanted, table: &self.rows, seconds: self.seconds }
     }
 
     /// The features' names, in the order of a row's values.

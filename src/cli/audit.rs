@@ -5,14 +5,8 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::TableFlags;
-use super::values::{parse_delta, parse_target, up_to};
-use crate::data::table::Origin;
-use crate::error::{Error, Result};
-use crate::monitoring::{AuditOptions, Log, audit};
-use crate::policy::Policy;
-use crate::progress::note;
-use crate::report::audit::Verdict;
-use crate::report::{headed, to_json};
+use crate::api::{AuditOptions, Error, Policy, Result, Verdict};
+use crate::parse;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -27,13 +21,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "COLUMN")]
     group: Option<String>,
     /// Test only the last N rows
-    #[arg(long, value_name = "N", value_parser = up_to(100_000_000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(100_000_000))]
     window: Option<usize>,
     /// The agreement to test for [default: the policy's]
-    #[arg(long, value_parser = parse_target)]
+    #[arg(long, value_parser = parse::target)]
     target: Option<f64>,
     /// The chance of a false alarm, however often the growing table is audited [default: the certificate's]
-    #[arg(long, value_parser = parse_delta)]
+    #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
     /// Where audit.json goes, with audit.html, which draws the agreement over time [default: nowhere]
     #[arg(long, value_name = "DIR")]
@@ -52,29 +46,16 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         .as_deref()
         .map(|folder| OutDir::new(Some(folder), "audit".into(), Kind::Audit, args.force));
     let out = out.transpose()?;
-    let log = Log {
-        origin: Origin::Path(&args.table),
-        dialect: &args.flags.dialect(),
-        label: &args.label,
-    };
     let options = AuditOptions {
         target: args.target,
         delta: args.delta,
         window: args.window,
         group: args.group.clone(),
     };
-    let report = audit(&policy, log, &options)?;
-    let document = report.document(Vec::new());
-    if common.json {
-        report.header.notes.iter().for_each(|text| note(headed(text)));
-    }
-    common.print(&report, || document.text())?;
-    if let Some(out) = out {
-        let path =
-            out.write(&to_json(&report)?, &[("audit.html".into(), document.html().into())])?;
-        note(format_args!("The audit is in {}, with audit.html beside it", path.display()));
-    }
-    match report.body.verdict {
+    let mut audit = policy.audit_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
+    let saved = out.map_or(Ok(()), |out| out.save(&mut audit.results));
+    common.show(&audit.results).and(saved)?;
+    match audit.verdict {
         Verdict::Broken => Err(Error::Failed("the certificate is broken on these rows.".into())),
         Verdict::Holds | Verdict::Undecided => Ok(()),
     }

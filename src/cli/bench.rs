@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::common::Common;
 use super::out_dir::{Kind, OutDir};
-use super::values::up_to;
 use crate::error::{Error, Result};
 use crate::lab::bench::{self, Axis, Curve, Options, Selection};
 use crate::lab::custom::with_custom;
 use crate::lab::libtorch;
+use crate::parse;
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION, to_json};
 use crate::runtime::Shapes;
@@ -68,7 +68,7 @@ pub(super) struct Args {
     #[arg(long)]
     quick: bool,
     /// Samples of each contender; a slow one gives fewer [default: 21, and up to 63 until they settle]
-    #[arg(long, value_name = "N", value_parser = up_to(10_000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(10_000))]
     samples: Option<usize>,
     /// Where bench.json and bench.html go [default: a new folder under runs/]
     #[arg(long, value_name = "DIR")]
@@ -86,22 +86,22 @@ pub(super) struct Args {
 )]
 struct ShapeArgs {
     /// Rows in a batch [default: 64]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse::up_to(8192))]
     batch: Vec<usize>,
     /// Models in a sweep, and in selection [default: 42; 72 narrow LeNets; 64 MLPs]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse::up_to(8192))]
     models: Vec<usize>,
     /// Inputs of the dense linear sweep [default: 784]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(16_384))]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse::up_to(16_384))]
     width: Vec<usize>,
     /// Training steps in one run; narrow LeNets take a tenth as many [default: 100, and 10 with --count]
-    #[arg(long, value_name = "N", value_parser = up_to(1000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(1000))]
     steps: Option<usize>,
     /// Images in one call of infer/resnet32 [default: 256]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = up_to(8192))]
+    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse::up_to(8192))]
     images: Vec<usize>,
     /// Sides of the square GEMMs [default: 1024,4096]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = up_to(16_384))]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::up_to(16_384))]
     sizes: Vec<usize>,
     /// More convolutions: channels, height, width, filters and window, as in 3x32x32x16x5. With a
     /// stride after those, one is padded by half its window, and is among the op/padded-conv cases
@@ -182,24 +182,24 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     }
     let selection = args.shapes.select(args.filter.clone().unwrap_or_default(), base)?;
     if args.list {
-        let names = bench::list(&common.open()?, &selection)?;
+        let names = bench::list(&common.open(false)?, &selection)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "cases": names});
         return common.print(&result, || names.join("\n") + "\n");
     }
     if args.count {
-        let context = with_custom(common.open()?, args.ptx.as_deref())?;
+        let context = with_custom(common.open(false)?, args.ptx.as_deref())?;
         let counts = bench::count(&context, &selection, args.default_only)?;
         return common.print(&counts, || counts.text());
     }
     if args.once {
-        let context = with_custom(common.open()?, args.ptx.as_deref())?;
+        let context = with_custom(common.open(false)?, args.ptx.as_deref())?;
         let ran = bench::run_once(&context, &selection)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
         return common.print(&result, || ran.join("\n") + "\n");
     }
 
     let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
-    let mut context = with_custom(common.tuned(common.open()?), args.ptx.as_deref())?;
+    let mut context = with_custom(common.open(true)?, args.ptx.as_deref())?;
     // A benchmark checks what it times, and the stand-in has nothing to race.
     context.chooser.take_if(|_| context.device.is_emulator());
     let options = Options {

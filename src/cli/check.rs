@@ -56,7 +56,7 @@ fn outcome(check: &Check<'_>, guards: Option<&Device>) -> Outcome {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let context = with_custom(common.open()?, args.ptx.as_deref())?;
+    let context = with_custom(common.open(false)?, args.ptx.as_deref())?;
     let filter = args.filter.as_deref().unwrap_or_default();
     let mut checks = check::all(&context);
     checks.retain(|check| check.name.contains(filter));

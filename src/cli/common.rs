@@ -1,32 +1,30 @@
 //! The options of every command, and what every command does with them.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
 
 use serde::Serialize;
 
-use super::out_dir::{Kind, OutDir};
-use super::restart::{dropped, restart};
-use super::values::up_to;
+use super::out_dir::OutDir;
+use crate::api::{Engine, EngineOptions, Error, Precision, Result, Results};
 use crate::device::Choice;
-use crate::error::{Caller, Error, Result};
-use crate::experiments::Output;
+use crate::parse::up_to;
 use crate::progress::note;
-use crate::report::{Results, headed, to_json};
-use crate::runtime::{Context, Pin, Precision};
+use crate::report::{headed, to_json};
+use crate::runtime::Context;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(super) struct Common {
     /// auto, cpu, cuda or cuda:N. `auto` says what it chose; `cuda` fails rather than fall back
-    #[arg(long, global = true, default_value = "auto")]
-    pub device: Choice,
+    #[arg(long, global = true, default_value = "auto", value_parser = |text: &str| text.parse::<Choice>().map(|_| text.to_owned()))]
+    pub device: String,
     /// CPU threads; results do not depend on it [default: all]
     #[arg(long, global = true, value_name = "N", value_parser = up_to(1024))]
     pub threads: Option<usize>,
     /// Pin an op's variant, as in conv-forward=plain or all=avx2; `engine kernels` lists them
     #[arg(long, global = true, value_name = "OP=NAME", value_parser = parse_pin)]
-    pub variant: Vec<Pin>,
+    pub variant: Vec<(String, String)>,
     /// The operands of matrix products; all but f32 need a GPU's tensor cores
     #[arg(long, global = true, default_value = "f32")]
     pub precision: Precision,
@@ -39,77 +37,64 @@ pub(super) struct Common {
 }
 
 impl Common {
-    pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
-    }
-
-    pub fn open(&self) -> Result<Context> {
-        Context::new(self.device.open(self.threads(), Caller::CommandLine)?, &self.variant)?
-            .at_precision(self.precision)
-    }
-
-    pub fn tuned(&self, mut context: Context) -> Context {
-        if !self.no_tune {
-            crate::lab::tune::apply(&mut context, Some(restart), dropped());
+    fn options(&self) -> EngineOptions {
+        let Self { precision, no_tune, .. } = *self;
+        let threads = self.threads.and_then(NonZeroUsize::new);
+        EngineOptions {
+            threads,
+            variants: self.variant.clone(),
+            precision,
+            no_tune,
+            profile: false,
         }
-        context
+    }
+
+    pub fn threads(&self) -> usize {
+        self.options().threads()
+    }
+
+    /// The device, for work on the kernels themselves.
+    pub fn open(&self, tuned: bool) -> Result<Context> {
+        let options = EngineOptions { no_tune: self.no_tune || !tuned, ..self.options() };
+        Ok(Engine::open_with(&self.device, &options)?.context)
     }
 
     /// Does the work on the chosen device. Under `auto`, a GPU that runs out of memory is given up.
-    pub fn on_device<T>(
-        &self,
-        profile: bool,
-        work: impl Fn(&mut Context) -> Result<T>,
-    ) -> Result<T> {
-        let started = std::time::Instant::now();
-        let attempt = |context: Context| {
-            let mut context = self.tuned(context);
-            context.startup_seconds = started.elapsed().as_secs_f64();
-            context.profile = profile.then(Default::default);
-            let outcome = work(&mut context);
-            context.recover(outcome)
-        };
-        match attempt(self.open()?) {
-            Err(why @ Error::GpuMemory(_)) if self.device == Choice::Auto => {
-                note(format_args!(
-                    "Starting again on the CPU, because {}",
-                    Caller::CommandLine.explain(&why)
-                ));
+    pub fn on_device<T>(&self, profile: bool, work: impl Fn(&Engine) -> Result<T>) -> Result<T> {
+        let options = EngineOptions { profile, ..self.options() };
+        let engine = Engine::open_with(&self.device, &options)?;
+        match engine.context.recover(work(&engine)) {
+            Err(why @ Error::GpuMemory(_)) if self.device.parse() == Ok(Choice::Auto) => {
+                note(format_args!("Starting again on the CPU, because {}", why.explained()));
+                drop(engine);
                 // Any pinned variants were the GPU's.
-                let context =
-                    Context::new(Choice::Cpu.open(self.threads(), Caller::CommandLine)?, &[])?;
-                attempt(context.at_precision(self.precision)?)
+                work(&Engine::open_with("cpu", &EngineOptions { variants: Vec::new(), ..options })?)
             }
             outcome => outcome,
         }
     }
 
-    /// Writes a run's results and prints them: if one of the two fails, the other is still done.
-    /// Returns the results' path.
-    pub fn deliver<T: Results>(&self, out: &OutDir, output: Output<T>) -> Result<PathBuf> {
-        let Output { mut report, mut files, pictures } = output;
-        if out.kind == Kind::Run {
-            report.header.command = command_line();
-        }
-        let document = report.document(pictures);
-        files.extend(report.body.curve_files());
-        files.push(("report.html".into(), document.html().into()));
-        let saved = out.write(&to_json(&report)?, &files);
+    /// Writes the results and prints them: if one of the two fails, the other is still done.
+    pub fn deliver(&self, out: &OutDir, mut results: Results) -> Result<()> {
+        let saved = out.save(&mut results).inspect(|()| results.discard_checkpoints());
+        saved.and(self.show(&results))
+    }
+
+    pub fn show(&self, results: &Results) -> Result<()> {
         if self.json {
-            report.header.notes.iter().for_each(|text| note(headed(text)));
+            results.notes().iter().for_each(|text| note(headed(text)));
         }
-        if let Ok(path) = &saved {
-            note(format_args!("Results are in {}, with report.html beside it", path.display()));
-        }
-        let printed = self.print(&report, || document.text());
-        saved.and_then(|path| printed.map(|()| path))
+        write(if self.json { results.json()? } else { results.text() })
     }
 
     /// Prints the result on standard output, as JSON or as text.
     pub fn print(&self, result: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        let output = if self.json { to_json(result)? } else { text() };
-        printed(io::stdout().write_all(output.as_bytes()).and_then(|()| io::stdout().flush()))
+        write(if self.json { to_json(result)? } else { text() })
     }
+}
+
+pub(super) fn write(output: impl AsRef<[u8]>) -> Result<()> {
+    printed(io::stdout().write_all(output.as_ref()).and_then(|()| io::stdout().flush()))
 }
 
 pub(super) fn printed(outcome: io::Result<()>) -> Result<()> {
@@ -122,9 +107,9 @@ pub(super) fn printed(outcome: io::Result<()>) -> Result<()> {
     }
 }
 
-fn parse_pin(text: &str) -> std::result::Result<Pin, &'static str> {
+fn parse_pin(text: &str) -> std::result::Result<(String, String), &'static str> {
     let (op, variant) = text.split_once('=').ok_or("write it like conv-forward=plain")?;
-    Ok(Pin { op: op.into(), variant: variant.into(), ops: crate::ops::all().collect() })
+    Ok((op.into(), variant.into()))
 }
 
 /// Fails on the first of these flags that was given.
@@ -138,18 +123,4 @@ pub(super) fn refuse(
         }
         None => Ok(()),
     }
-}
-
-/// This command as a shell takes it, less the flags that only say where its output goes.
-fn command_line() -> Option<String> {
-    let mut given = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
-    let mut words = vec![String::from("engine")];
-    while let Some(word) = given.next() {
-        if word == "--out" {
-            given.next();
-        } else if !(word == "--force" || word == "--json" || word.starts_with("--out=")) {
-            words.push(word);
-        }
-    }
-    shlex::try_join(words.iter().map(String::as_str)).ok()
 }

@@ -1,12 +1,11 @@
 //! `engine export`
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use super::common::{Common, printed, refuse};
-use crate::error::{Error, Result};
-use crate::policy::{HeaderOptions, Policy, Prefix};
+use super::common::{Common, refuse, write};
+use crate::api::{Error, HeaderOptions, Policy, Prefix, Result};
 use crate::progress::note;
 use crate::report::{FORMAT, VERSION};
 use crate::store::{read_limited, write_atomically};
@@ -65,9 +64,7 @@ fn is_replaceable(path: &Path) -> bool {
     let start = || File::open(path).and_then(|file| read_limited(file, 64));
     // An ONNX model has its format's version, and then the length and the name of its producer.
     let is_ours = |start: Vec<u8>| match &start[..] {
-        [0x08, _, 0x12, _, producer @ ..] => {
-            producer.starts_with(env!("CARGO_PKG_NAME").as_bytes())
-        }
+        [0x08, _, 0x12, _, producer @ ..] => producer.starts_with(b"bracket-engine"),
         text => text.is_empty() || text.starts_with(b"/* Written by bracket-engine "),
     };
     !path.is_file() || start().is_ok_and(is_ours)
@@ -94,7 +91,7 @@ fn onnx_model(policy: &Policy, args: &Args, common: &Common) -> Result<()> {
             "an ONNX model is binary. Give --out policy.onnx, or send it to a file without --json."
                 .into(),
         )),
-        None => printed(io::stdout().write_all(&model).and_then(|()| io::stdout().flush())),
+        None => write(model),
     }
 }
 

@@ -1,25 +1,15 @@
 //! `engine fit`
 
 use std::path::PathBuf;
-use std::time::Instant;
 
-use super::budget_flags::BudgetFlags;
-use super::common::{Common, refuse};
-use super::out_dir::{Kind, OutDir};
+use super::common::Common;
+use super::out_dir::{Destination, Kind, OutDir};
 use super::table_flags::TableFlags;
-use super::values::{
-    delta_for, parse_delta, parse_price, parse_rate, parse_split, parse_target, parse_width, up_to,
+use crate::api::{
+    Budget, FitOptions, LocalModel, Method, Policy, Prices, ReadOptions, Result, Results, Select,
+    Table,
 };
-use crate::bracketing::Method;
-use crate::bracketing::select::Select;
-use crate::data::table::{self, Origin, Wanted};
-use crate::error::{Caller, Error, Result};
-use crate::experiments::Output;
-use crate::experiments::fit::{self, FitOptions, LocalModel, Prices, Source};
-use crate::policy::{Policy, Weights};
-use crate::progress::Bar;
-use crate::report::Results;
-use crate::train::Checkpoints;
+use crate::parse;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
@@ -42,54 +32,24 @@ pub(super) struct Shared {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub seed: u64,
     /// The number of values of each method's knob [default: up to 10; cascades: 16]
-    #[arg(long, value_name = "N", value_parser = up_to(1024))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(1024))]
     pub grid: Option<usize>,
-    /// Where policy.safetensors, results.json and report.html go [default: a new folder under runs/]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Replace earlier results in that folder
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    out: Destination,
 }
 
 impl Shared {
-    pub(super) fn wanted(&self) -> Wanted {
-        let categorical = self.categorical.iter().flat_map(|list| names(list)).collect();
-        Wanted {
-            label: self.label.clone(),
-            group: self.group.clone(),
-            categorical,
-            ..Wanted::default()
-        }
+    pub(super) fn reading(&self, flags: &TableFlags) -> ReadOptions {
+        let (categorical, group) = (names(&self.categorical), self.group.clone());
+        ReadOptions { categorical, group, dialect: flags.dialect(), ..ReadOptions::default() }
     }
 
-    /// Reads the table, has `fit` make a policy of it, and delivers that with the results.
-    pub(super) fn run<T: Results>(
-        &self,
-        command: &str,
-        common: &Common,
-        flags: &TableFlags,
-        wanted: &Wanted,
-        fit: impl FnOnce(&Source<'_>) -> Result<(Policy, Output<T>)>,
-    ) -> Result<()> {
-        let path = self.table.as_path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
+    pub(super) fn out_dir(&self, command: &str) -> Result<OutDir> {
+        let name = self.table.file_name().unwrap_or_default().to_string_lossy();
         let stem = String::from_iter(name.split('.').take(1).flat_map(str::chars).take(40));
-        let folder = format!("{command}-{stem}-seed{}", self.seed);
-        let out =
-            OutDir::new(self.out.as_deref(), folder, Kind::Run, self.force)?.sparing([path])?;
-        let started = Instant::now();
-        let bar = Bar::new("Reading the table", 1);
-        let table = &table::load(Origin::Path(path), &flags.dialect(), wanted)?;
-        bar.finish();
-        let reading = started.elapsed().as_secs_f64();
-        let (policy, mut output) =
-            fit(&Source { path, wanted, table, caller: Caller::CommandLine })?;
-        for stage in ["data", "total"] {
-            *output.report.header.seconds.entry(stage.into()).or_default() += reading;
-        }
-        output.files.push(("policy.safetensors".into(), policy.to_bytes()?));
-        common.deliver(&out, output).map(drop)
+        self.out
+            .open(format!("{command}-{stem}-seed{}", self.seed), Kind::Run)?
+            .sparing([self.table.as_path()])
     }
 }
 
@@ -98,13 +58,13 @@ pub(super) struct Args {
     #[command(flatten)]
     shared: Shared,
     /// The agreement with the big model to reach
-    #[arg(long, default_value = "0.99", value_parser = parse_target)]
+    #[arg(long, default_value = "0.99", value_parser = parse::target)]
     target: f64,
     /// What a call to the big model costs. With --error-cost, the target is the one that costs least
-    #[arg(long, value_name = "PRICE", requires = "error_cost", conflicts_with = "target", value_parser = parse_price)]
+    #[arg(long, value_name = "PRICE", requires = "error_cost", conflicts_with = "target", value_parser = parse::price)]
     call_cost: Option<f64>,
     /// What an answer costs that differs from the big model's, in the same unit
-    #[arg(long, value_name = "PRICE", requires = "call_cost", value_parser = parse_price)]
+    #[arg(long, value_name = "PRICE", requires = "call_cost", value_parser = parse::price)]
     error_cost: Option<f64>,
     /// Certify the target within each class too, and not only on average
     #[arg(long)]
@@ -119,21 +79,21 @@ pub(super) struct Args {
     #[arg(long, default_value = "certified")]
     select: Select,
     /// The chance that the certificate is false [default: 0.05]
-    #[arg(long, value_parser = parse_delta)]
+    #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
     /// The local model [default: linear; with a budget or int8 weights, search]
     #[arg(long)]
     model: Option<LocalModel>,
     /// For mlp: the widths of its one or two hidden layers [default: 32]
-    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse_width)]
+    #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = parse::width)]
     hidden: Option<Vec<usize>>,
     #[command(flatten)]
-    budget: BudgetFlags,
+    budget: Budget,
     /// The percentages that train, validate, calibrate and test; the last may be 0 [default: about 48,16,20,16]
-    #[arg(long, value_name = "A,B,C,D", value_parser = parse_split)]
+    #[arg(long, value_name = "A,B,C,D", value_parser = parse::split)]
     split: Option<[f64; 4]>,
     /// For narrow-lenet and search: a row's shape, as in 28x28, 3x32x32 or 32x32x3 [default: the array's, or a square]
-    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = up_to(100_000))]
+    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = parse::up_to(100_000))]
     image: Option<Vec<usize>>,
     /// A column of true labels. It is no feature, and adds accuracy to the report
     #[arg(long, value_name = "COLUMN")]
@@ -148,13 +108,13 @@ pub(super) struct Args {
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     methods: Vec<Method>,
     /// The local models' epochs [default: about 6,000 steps' worth, from 3 to 300; search: its last round's]
-    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(1_000_000))]
     epochs: Option<usize>,
     /// Their batch size [default: 64; from 50,000 training rows on, 256; search: 64 or 128]
-    #[arg(long, value_name = "N", value_parser = up_to(1_000_000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(1_000_000))]
     batch: Option<usize>,
     /// Adam's first learning rate [default: 0.01; mlp: 0.005; narrow-lenet: 0.003; search: several]
-    #[arg(long, value_parser = parse_rate)]
+    #[arg(long, value_parser = parse::rate)]
     rate: Option<f64>,
     /// Train through the autograd, not the fused kernel
     #[arg(long)]
@@ -167,7 +127,8 @@ pub(super) struct Args {
 }
 
 /// Names with commas between them, quoted as in CSV.
-pub(super) fn names(list: &str) -> Vec<String> {
+pub(super) fn names(lists: &[String]) -> Vec<String> {
+    let list = lists.join("\n");
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(list.as_bytes());
     reader
@@ -178,31 +139,12 @@ pub(super) fn names(list: &str) -> Vec<String> {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let budget = args.budget.budget();
-    let searches =
-        budget.parameters.or(budget.bytes).is_some() || budget.weights == Some(Weights::Int8);
-    let model = args.model.unwrap_or(match (&args.hidden, searches) {
-        (Some(_), _) => LocalModel::Mlp,
-        (None, true) => LocalModel::Search,
-        (None, false) => LocalModel::Linear,
-    });
-    if args.image.is_some() && !matches!(model, LocalModel::NarrowLenet | LocalModel::Search) {
-        return Err(Error::Usage("--image needs --model narrow-lenet, or the search.".into()));
-    } else if args.hidden.is_some() && model != LocalModel::Mlp {
-        return Err(Error::Usage("--hidden needs --model mlp.".into()));
-    } else if args.per_class && args.select != Select::Certified {
-        return Err(Error::Usage("--per-class needs --select certified.".into()));
-    } else if model == LocalModel::Search {
-        let flags =
-            [("--methods", !args.methods.is_empty()), ("--grid", args.shared.grid.is_some())];
-        refuse("the search", flags)?;
-    }
-    let Args { ref shared, target, select, delta, epochs, batch, rate, .. } = *args;
+    let Args { ref shared, target, select, delta, epochs, batch, rate, budget, .. } = *args;
     let options = FitOptions {
         target,
-        delta: delta_for(select, delta)?,
+        delta: select.delta(delta)?,
         seed: shared.seed,
-        model,
+        model: args.model.unwrap_or(LocalModel::Auto),
         image: args.image.clone(),
         hidden: args.hidden.clone(),
         max_parameters: budget.parameters,
@@ -220,20 +162,21 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         batch,
         grid: shared.grid,
         rate,
+        resume: true,
     };
-    let [ignore, keep] =
-        [&args.ignore, &args.keep].map(|all| all.iter().flat_map(|list| names(list)).collect());
-    let wanted = Wanted { truth: args.truth.clone(), ignore, keep, ..shared.wanted() };
-    let mut checkpoints = None;
-    shared.run("fit", common, &args.flags, &wanted, |source| {
-        let fitted;
-        (fitted, checkpoints) = common.on_device(args.profile, |context| {
-            let command = || format!("{options:?} {} {}", source.identity(), common.no_tune);
-            let own = (model == LocalModel::Search).then(|| Checkpoints::open(context, &command()));
-            Ok((fit::run(context, source, &options, common.threads(), own.as_ref())?, own))
-        })?;
-        Ok(fitted)
-    })?;
-    checkpoints.into_iter().for_each(Checkpoints::discard);
-    Ok(())
+    options.check()?;
+    let (truth, ignore, keep) = (args.truth.clone(), names(&args.ignore), names(&args.keep));
+    let out = shared.out_dir("fit")?;
+    let table = Table::read_with(
+        &shared.table,
+        &shared.label,
+        &ReadOptions { truth, ignore, keep, ..shared.reading(&args.flags) },
+    )?;
+    let fitted = common.on_device(args.profile, |engine| engine.fit(&table, &options))?;
+    common.deliver(&out, with_policy(fitted.results, &fitted.policy)?)
+}
+
+pub(super) fn with_policy(mut results: Results, policy: &Policy) -> Result<Results> {
+    results.files.push(("policy.safetensors".into(), policy.to_bytes()?));
+    Ok(results)
 }

@@ -1,15 +1,10 @@
 //! `engine fit-cascade`
 
 use super::common::{Common, refuse};
-use super::fit::{Shared, names};
+use super::fit::{Shared, names, with_policy};
 use super::table_flags::TableFlags;
-use super::values::{delta_for, parse_delta, up_to};
-use crate::bracketing::select::Select;
-use crate::cascade::{Method, Sensor};
-use crate::data::table::Wanted;
-use crate::error::{Error, Result};
-use crate::experiments::fit::cascade::{self, MOST_SENSORS, Options};
-use crate::runtime::Precision;
+use crate::api::{CascadeMethod, CascadeOptions, Precision, Result, Select, Sensor};
+use crate::parse;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -17,7 +12,7 @@ pub(super) struct Args {
     shared: Shared,
     /// A sensor's columns and its cost, as in a,b:1. Give two or more, in the order of reading
     #[arg(long, value_name = "A,B:COST", required = true, value_parser = parse_sensor)]
-    sensor: Vec<(String, f64)>,
+    sensor: Vec<Sensor>,
     /// The mean cost to stay within, from 0 for the first sensor alone to 1 for all of them
     #[arg(long, value_name = "SHARE", value_parser = parse_budget)]
     budget: f64,
@@ -30,26 +25,27 @@ pub(super) struct Args {
     )]
     select: Select,
     /// The chance that the certificate is false [default: 0.05]
-    #[arg(long, value_parser = parse_delta)]
+    #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
     /// The methods to pick from [default: all]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    methods: Vec<Method>,
+    methods: Vec<CascadeMethod>,
     /// The most rows to train on [default: 50,000]
-    #[arg(long, value_name = "N", value_parser = up_to(100_000_000))]
+    #[arg(long, value_name = "N", value_parser = parse::up_to(100_000_000))]
     train_rows: Option<usize>,
     #[command(flatten)]
     flags: TableFlags,
 }
 
-fn parse_sensor(text: &str) -> std::result::Result<(String, f64), &'static str> {
+fn parse_sensor(text: &str) -> std::result::Result<Sensor, &'static str> {
     let (columns, cost) = text
         .rsplit_once(':')
-        .filter(|(columns, _)| !names(columns).is_empty())
+        .map(|(columns, cost)| (names(&[columns.into()]), cost))
+        .filter(|(columns, _)| !columns.is_empty())
         .ok_or("write it like a,b:1, with the cost last")?;
     let cost =
         cost.trim().parse().ok().filter(|cost| *cost == 0.0 || (1e-30..=1e30).contains(cost));
-    Ok((columns.into(), cost.ok_or("a cost is a number from 0 up, such as 17 or 0.5")?))
+    Ok(Sensor { columns, cost: cost.ok_or("a cost is a number from 0 up, such as 17 or 0.5")? })
 }
 
 fn parse_budget(text: &str) -> std::result::Result<f64, &'static str> {
@@ -59,38 +55,21 @@ fn parse_budget(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    if !(2..=MOST_SENSORS).contains(&args.sensor.len()) {
-        return Err(Error::Usage(format!(
-            "a cascade takes from 2 to {MOST_SENSORS} sensors. Give --sensor once for each."
-        )));
-    }
     refuse("fit-cascade", [("--precision", common.precision != Precision::F32)])?;
-    let shared = &args.shared;
-    let only = args.sensor.iter().flat_map(|sensor| names(&sensor.0)).collect();
-    let wanted = Wanted { only, ..shared.wanted() };
-    let delta =
-        Some(delta_for(args.select, args.delta)?).filter(|_| args.select == Select::Certified);
-    shared.run("fit-cascade", common, &args.flags, &wanted, |source| {
-        // The table has the sensors' columns in their order. An array's name stands for all of its columns.
-        let mut widths = source.table.widths.iter();
-        let mut columns = 0..;
-        let sensor = |(name, cost): &(String, f64)| {
-            let width = widths.by_ref().take(names(name).len()).sum();
-            Sensor {
-                name: name.clone(),
-                columns: columns.by_ref().take(width).collect(),
-                cost: *cost,
-            }
-        };
-        let sensors = args.sensor.iter().map(sensor).collect();
-        let usual = Options::new(sensors, args.budget, shared.quick, shared.seed, common.threads());
-        let options = Options {
-            delta,
-            methods: Method::chosen(&args.methods),
-            grid: shared.grid.unwrap_or(usual.grid),
-            train_rows: args.train_rows.unwrap_or(usual.train_rows),
-            ..usual
-        };
-        common.on_device(false, |context| cascade::run(context, source, &options))
-    })
+    let Args { ref shared, budget, select, train_rows, .. } = *args;
+    let options = CascadeOptions {
+        sensors: args.sensor.clone(),
+        budget,
+        delta: Some(select.delta(args.delta)?).filter(|_| select == Select::Certified),
+        seed: shared.seed,
+        reading: shared.reading(&args.flags),
+        methods: args.methods.clone(),
+        quick: shared.quick,
+        grid: shared.grid,
+        train_rows,
+    };
+    let out = shared.out_dir("fit-cascade")?;
+    let table = options.read(&shared.table, &shared.label)?;
+    let fitted = common.on_device(false, |engine| engine.fit_cascade_to(&table, &options))?;
+    common.deliver(&out, with_policy(fitted.results, &fitted.policy)?)
 }

@@ -2,10 +2,8 @@
 
 use std::path::PathBuf;
 
-use super::common::Common;
-use crate::error::Result;
-use crate::policy::Policy;
-use crate::report::inspection::Inspection;
+use super::common::{Common, write};
+use crate::api::{Policy, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -15,6 +13,5 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let policy = Policy::load(&args.policy)?;
-    let inspection = Inspection::new(&policy);
-    common.print(&inspection, || inspection.document().text())
+    write(if common.json { policy.inspect()? } else { policy.describe() })
 }

@@ -48,28 +48,11 @@ struct Kernel {
     local_bytes: usize,
 }
 
-/// Files of kernels, each with a name that it had in a release. A filter may still use that one.
-const FORMER_NAMES: [(&str, &str); 8] = [
-    ("gemm", "affine"),
-    ("gemm_tensor", "affine_tensor"),
-    ("gemm_padded", "padded"),
-    ("logit_diff", "contrast"),
-    ("relu", "rectify"),
-    ("batch_norm", "norm"),
-    ("optimizer", "momentum"),
-    ("optimizer", "update"),
-];
-
-fn names_of(module: &Module) -> impl Iterator<Item = &'static str> {
-    let former = FORMER_NAMES.iter().filter(|(name, _)| *name == module.name);
-    former.map(|(_, former)| *former).chain([module.name])
-}
-
 fn show_ptx(common: &Common, filter: &str, named: impl Fn(&str) -> bool) -> Result<()> {
     let modules = built_kernels()?.modules;
     // The whole name of a file or of a kernel comes before a part of one.
     let is_named =
-        |module: &&Module| names_of(module).chain(module.entries()).any(|name| name == filter);
+        |module: &&Module| module.name == filter || module.entries().any(|name| name == filter);
     let mut found = modules.iter().filter(is_named).collect_vec();
     if found.is_empty() {
         found.extend(modules.iter().filter(|module| module.entries().any(&named)));
@@ -90,7 +73,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     }
     let mut kernels = Vec::new();
     for module in ptx::modules() {
-        for name in module.entries().filter(|name| named(name) || names_of(module).any(named)) {
+        for name in module.entries().filter(|name| named(name) || named(module.name)) {
             let usage = |unit| module.usage(name, unit).unwrap_or(0);
             kernels.push(Kernel {
                 name,

@@ -2,7 +2,6 @@
 
 mod audit;
 mod bench;
-mod budget_flags;
 mod check;
 mod common;
 mod compare;
@@ -16,21 +15,18 @@ mod out_dir;
 mod predict;
 mod recalibrate;
 mod report;
-mod restart;
 mod run;
 
 mod table_flags;
 mod tune;
-mod values;
-
-use std::io::{self, Write};
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::common::{Common, printed};
-use crate::error::{Caller, Error};
+use self::common::{Common, write};
+use crate::api::Error;
+use crate::caller;
 use crate::progress::note;
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
@@ -81,9 +77,14 @@ enum Command {
 
 /// Runs the command line. The exit status is 0 when done, 1 on failure, and 2 on wrong usage.
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
+    let given = Cli::command().get_matches();
+    let Cli { command, common } =
+        Cli::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
+    caller::set_command(Some(command_line()));
     let outcome = match command {
-        Command::Run(args) => run::run(&args, &common),
+        Command::Run(args) => {
+            run::run(&args, given.subcommand().map_or(&given, |run| run.1), &common)
+        }
         Command::Report(args) => report::run(&args, &common),
         Command::Fit(args) => fit::run(&args, &common),
         Command::FitCascade(args) => fit_cascade::run(&args, &common),
@@ -95,7 +96,7 @@ pub fn main() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
-            printed(io::stdout().write_all(&script))
+            write(script)
         }
         Command::Check(args) => check::run(&args, &common),
         Command::Bench(args) => bench::run(&args, &common),
@@ -105,6 +106,20 @@ pub fn main() -> ExitCode {
         Command::Devices => devices::run(&common),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    note(format_args!("error: {}", Caller::CommandLine.explain(&error)));
+    note(format_args!("error: {}", error.explained()));
     ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}
+
+/// This command as a shell takes it, less the flags that only say where its output goes.
+fn command_line() -> String {
+    let mut given = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let mut words = vec![String::from("engine")];
+    while let Some(word) = given.next() {
+        if word == "--out" {
+            given.next();
+        } else if !(word == "--force" || word == "--json" || word.starts_with("--out=")) {
+            words.push(word);
+        }
+    }
+    shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
 }

@@ -1,21 +1,18 @@
 //! `engine predict`
 
-use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
+use serde::Serialize;
 use serde_json::json;
 
 use super::common::{Common, printed};
 use super::table_flags::TableFlags;
-use crate::data::table::{self, Origin};
-use crate::error::{Error, Result};
-use crate::monitoring::drift_note;
-use crate::policy::{Decision, Policy, Score};
+use crate::api::{Decision, Error, Policy, Result, Score};
 use crate::progress::note;
-use crate::report::csv::{self, inert};
+use crate::report::csv::inert;
 use crate::report::{FORMAT, VERSION, headed};
 
 #[derive(clap::Args)]
@@ -46,122 +43,93 @@ fn parse_share(text: &str) -> std::result::Result<f64, &'static str> {
     share.ok_or("a share is from 0 to 1, such as 0.02")
 }
 
-/// Writes a line of CSV, or an element of a JSON array, for each decision.
-struct Printer<W> {
-    out: W,
-    /// The classes as they are written, and then what stands for no answer.
-    answers: Vec<String>,
-    cascade: bool,
-    json: bool,
-    scores: bool,
-    audit: Option<(f64, ChaCha8Rng)>,
-    rows: u64,
+/// A line of CSV, or an element of a JSON array. Absent fields are those that were not asked for.
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    defer: Option<u8>,
+    answer: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stage: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cost: Option<Number<f64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    best: Option<Option<&'a str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    margin: Option<Option<Number<f32>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit: Option<u8>,
 }
 
-impl<W: Write> Printer<W> {
-    fn new(out: W, policy: &Policy, json: bool, args: &Args) -> Self {
-        let Args { verbatim, scores, .. } = *args;
-        let written = |name: &String| {
-            if json {
-                return json!(name).to_string();
-            }
-            let line =
-                csv::verbatim([vec![if verbatim { name.clone() } else { inert(name).into() }]]);
-            String::from_utf8_lossy(&line[..line.len() - 1]).into()
-        };
-        let answers = policy
-            .classes()
-            .iter()
-            .map(written)
-            .chain([if json { "null" } else { "" }.into()])
-            .collect();
-        // With one fixed seed, a program that is called for each row would pick all or none.
-        let random = || args.seed.map_or_else(rand::make_rng, ChaCha8Rng::seed_from_u64);
-        let audit = args.audit_share.map(|share| (share, random()));
-        Self { out, answers, cascade: policy.is_cascade(), json, scores, audit, rows: 0 }
-    }
+/// CSV has a number as Rust prints it, with no exponent and no `.0`.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Number<T> {
+    Json(T),
+    Csv(String),
+}
 
-    /// A row that was dropped or blank has no decision, and is deferred.
-    fn print(&mut self, decision: Option<Decision>, score: Option<Score>) -> io::Result<()> {
-        let Self { out, answers, cascade, json, scores, audit, rows } = self;
-        match (*rows, *json) {
-            (0, true) => writeln!(
-                out,
-                "{{\"format\": {FORMAT}, \"version\": \"{VERSION}\", \"device\": \"cpu\", \"decisions\": ["
-            )?,
-            (0, false) => {
-                let start = if *cascade { "answer,stage,cost" } else { "defer,answer" };
-                let scores = if *scores { ",best,margin" } else { "" };
-                writeln!(out, "{start}{scores}{}", if audit.is_some() { ",audit" } else { "" })?
-            }
-            (_, true) => writeln!(out, ",")?,
-            (_, false) => {}
-        }
-        *rows += 1;
-        let class = decision.and_then(|decision| decision.answer);
-        let answer = &answers[class.unwrap_or(answers.len() - 1)];
-        let defer = u8::from(class.is_none());
-        let (stage, cost) = decision.and_then(|own| own.stage.zip(own.cost)).unwrap_or((0, 0.0));
-        match (*cascade, *json) {
-            (true, true) => {
-                write!(out, "{{\"answer\": {answer}, \"stage\": {stage}, \"cost\": {cost}")
-            }
-            (true, false) => write!(out, "{answer},{stage},{cost}"),
-            (false, true) => write!(out, "{{\"defer\": {defer}, \"answer\": {answer}"),
-            (false, false) => write!(out, "{defer},{answer}"),
-        }?;
-        let mut add = |name: &str, value: &dyn Display| match *json {
-            true => write!(out, ", \"{name}\": {value}"),
-            false => write!(out, ",{value}"),
-        };
-        if *scores {
-            let nothing = &answers[answers.len() - 1];
-            add("best", score.map_or(nothing, |own| &answers[own.class]))?;
-            match score.map(|own| own.margin).filter(|own| own.is_finite() || !*json) {
-                Some(margin) => add("margin", &margin),
-                None => add("margin", nothing),
-            }?;
-        }
-        if let Some((share, random)) = audit {
-            add("audit", &u8::from(random.random_bool(*share)))?;
-        }
-        out.write_all(if *json { b"}" } else { b"\n" })
-    }
-
-    fn finish(mut self, error: Option<&Error>) -> io::Result<()> {
-        if self.json && self.rows > 0 {
-            writeln!(self.out, "\n], \"error\": {}}}", json!(error.map(Error::to_string)))?;
-        }
-        self.out.flush()
-    }
+fn number<T: ToString>(value: T, json: bool) -> Number<T> {
+    if json { Number::Json(value) } else { Number::Csv(value.to_string()) }
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let policy = Policy::load(&args.policy)?;
-    let mut printer = Printer::new(BufWriter::new(io::stdout().lock()), &policy, common.json, args);
+    let (json, cascade) = (common.json, policy.is_cascade());
+    let written =
+        |name: &'_ String| if json || args.verbatim { name.clone() } else { inert(name).into() };
+    let classes = Vec::from_iter(policy.classes().iter().map(written));
+    // With one fixed seed, a program that is called for each row would pick all or none.
+    let mut random = args.seed.map_or_else(rand::make_rng, ChaCha8Rng::seed_from_u64);
+    // A row that was dropped or blank has no decision, and is deferred.
+    let mut line = |decision: Option<Decision>, score: Option<Score>| {
+        let answer = decision.and_then(|decision| decision.answer).map(|class| &classes[class][..]);
+        let (stage, cost) = decision.and_then(|made| made.stage.zip(made.cost)).unwrap_or((0, 0.0));
+        Line {
+            defer: (!cascade).then_some(answer.is_none().into()),
+            answer,
+            stage: cascade.then_some(stage),
+            cost: cascade.then(|| number(cost, json)),
+            best: args.scores.then(|| score.map(|score| &classes[score.class][..])),
+            margin: args.scores.then(|| score.map(|score| number(score.margin, json))),
+            audit: args.audit_share.map(|share| random.random_bool(share).into()),
+        }
+    };
     // Whoever feeds a pipe may be waiting for each answer.
     let live = args.table == Path::new("-") || !args.table.is_file();
-    let mut decider = policy.decider();
+    let (mut table, mut array) =
+        (csv::Writer::from_writer(io::stdout()), BufWriter::new(io::stdout()));
+    let mut has_started = false;
+    let mut print = |line: Line<'_>| -> io::Result<()> {
+        if !json {
+            table.serialize(line).map_err(|error| match error.into_kind() {
+                csv::ErrorKind::Io(error) => error,
+                other => io::Error::other(format!("{other:?}")),
+            })?;
+        } else {
+            match std::mem::replace(&mut has_started, true) {
+                false => writeln!(
+                    array,
+                    r#"{{"format":{FORMAT},"version":"{VERSION}","device":"cpu","decisions":["#
+                )?,
+                true => array.write_all(b",\n")?,
+            }
+            serde_json::to_writer(&mut array, &line)?;
+        }
+        if live { table.flush().and(array.flush()) } else { Ok(()) }
+    };
     let mut unwritten = None;
-    let [mut decided, mut deferred] = [0; 2];
-    let origin = Origin::Path(&args.table);
-    let notes = table::stream(origin, &args.flags.dialect(), &policy.layout(&[]), &mut |row| {
-        let decision = row.map(|row| decider.decide(row.values)).transpose()?;
-        let score = decision.filter(|_| args.scores).and_then(|_| decider.score());
-        decided += u64::from(decision.is_some());
-        deferred += u64::from(decision.is_some_and(|own| own.answer.is_none()));
-        let written = printer
-            .print(decision, score)
-            .and_then(|()| if live { printer.out.flush() } else { Ok(()) });
-        written.map_err(|error| Error::Failed(unwritten.insert(error).to_string()))
-    });
+    let notes =
+        policy.decide_file(&args.table, &args.flags.dialect(), args.scores, |decision, score| {
+            print(line(decision, score))
+                .map_err(|error| Error::Failed(unwritten.insert(error).to_string()))
+        });
     if let Some(error) = unwritten {
         return printed(Err(error));
     }
-    let finished = printer.finish(notes.as_ref().err());
-    notes?
-        .into_iter()
-        .chain(drift_note(&policy, decided, deferred))
-        .for_each(|own| note(headed(&own)));
+    let error = json!(notes.as_ref().err().map(Error::to_string));
+    let ended = if has_started { writeln!(array, "\n],\"error\":{error}}}") } else { Ok(()) };
+    let finished = ended.and(table.flush()).and(array.flush());
+    notes?.iter().for_each(|text| note(headed(text)));
     printed(finished)
 }

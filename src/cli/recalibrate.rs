@@ -3,14 +3,11 @@
 use std::path::PathBuf;
 
 use super::common::Common;
-use super::out_dir::{Kind, OutDir};
+use super::fit::with_policy;
+use super::out_dir::{Destination, Kind};
 use super::table_flags::TableFlags;
-use super::values::{parse_delta, parse_target};
-use crate::data::table::Origin;
-use crate::error::Result;
-use crate::experiments::Output;
-use crate::monitoring::{Log, RecalibrateOptions, recalibrate};
-use crate::policy::Policy;
+use crate::api::{Policy, RecalibrateOptions, Result};
+use crate::parse;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,10 +19,10 @@ pub(super) struct Args {
     #[arg(long, value_name = "COLUMN")]
     label: String,
     /// The agreement to certify [default: the policy's]
-    #[arg(long, value_parser = parse_target)]
+    #[arg(long, value_parser = parse::target)]
     target: Option<f64>,
     /// The chance that the new certificate is false [default: the old one's, or 0.05]
-    #[arg(long, value_parser = parse_delta)]
+    #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
     /// Certify the target within each class too [default: as the old certificate did]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -36,12 +33,8 @@ pub(super) struct Args {
     /// Draws the split
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// Where the new policy.safetensors, results.json and report.html go [default: a new folder under runs/]
-    #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
-    /// Replace earlier results in that folder
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    out: Destination,
     #[command(flatten)]
     flags: TableFlags,
 }
@@ -49,16 +42,11 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let Args { target, delta, per_class, seed, .. } = *args;
     let policy = Policy::load(&args.policy)?;
-    let out =
-        OutDir::new(args.out.as_deref(), format!("recalibrate-seed{seed}"), Kind::Run, args.force)?;
-    let out = out.sparing([args.policy.as_path(), &args.table])?;
-    let log = Log {
-        origin: Origin::Path(&args.table),
-        dialect: &args.flags.dialect(),
-        label: &args.label,
-    };
+    let out = args
+        .out
+        .open(format!("recalibrate-seed{seed}"), Kind::Run)?
+        .sparing([args.policy.as_path(), &args.table])?;
     let options = RecalibrateOptions { target, delta, per_class, group: args.group.clone(), seed };
-    let (new, report) = recalibrate(&policy, log, &options)?;
-    let files = vec![("policy.safetensors".into(), new.to_bytes()?)];
-    common.deliver(&out, Output::new(report.header, report.body, files)).map(drop)
+    let new = policy.recalibrate_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
+    common.deliver(&out, with_policy(new.results, &new.policy)?)
 }

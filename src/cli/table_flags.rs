@@ -1,8 +1,6 @@
 //! The flags of every command that reads a user's table.
 
-use encoding_rs::Encoding;
-
-use crate::data::table::{Decimal, Dialect, HeaderRow, Missing};
+use crate::api::{Decimal, Dialect, Encoding, HeaderRow, Missing};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the table")]
@@ -25,7 +23,7 @@ pub(super) struct TableFlags {
     /// The decimal mark, point or comma; the other may mark thousands [default: found]
     #[arg(long, value_name = "MARK", value_parser = parse_decimal)]
     decimal: Option<Decimal>,
-    /// Of text with no byte order mark, such as windows-1251 [default: UTF-8, else Windows-1252]
+    /// Of text with no byte order mark, such as windows-1252 [default: UTF-8]
     #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
     encoding: Option<&'static Encoding>,
     /// The line with the columns' names, from 1 [default: found]

@@ -21,7 +21,7 @@ fn text(tuning: &Tuning) -> String {
 }
 
 pub(super) fn run(common: &Common) -> Result<()> {
-    let context = common.open()?;
+    let context = common.open(false)?;
     let tuning = Tuning::measure(&context)?;
     FirstUse::forget_faults(&context);
     common.print(&tuning, || text(&tuning))?;

@@ -1,116 +1,111 @@
-//! The struct that a kernel takes by value, laid out as C does.
+//! Fills in a kernel's struct from buffers and sizes.
 
-use bytemuck::Pod;
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
 
 use super::buffer::{Buffer, DeviceId};
 use crate::error::{Result, to_u32};
 
-/// Lists a kernel struct's fields in its order, as in `args! { x: self.x, rows }`. The names are
-/// for the reader. A buffer becomes a pointer, `None` a null one, and a `usize` or `bool` a `u32`.
+/// Takes a struct's literal, as in `args!(ReluArgs { x: self.x, width })`, and converts each value
+/// to its field's type: a buffer to a pointer, `None` to a null one, a `usize` or `bool` to a `u32`.
 macro_rules! args {
-    ($($name:ident $(: $value:expr)?),* $(,)?) => {{
-        let mut args = $crate::device::Args::default();
-        $($crate::device::Arg::append(&$crate::device::args!(@value $name $($value)?), &mut args);)*
-        args
+    ($($kind:ident)::+ { $($name:ident $(: $value:expr)?),* $(,)? }) => {{
+        let mut checks = $crate::device::Checks::default();
+        let value = $($kind)::+ {
+            $($name: $crate::device::Arg::field(&$crate::device::args!(@ $name $($value)?), &mut checks)),*
+        };
+        $crate::device::Args { value, checks }
     }};
-    (@value $name:ident) => { $name };
-    (@value $name:ident $value:expr) => { $value };
+    (@ $name:ident) => { $name };
+    (@ $name:ident $value:expr) => { $value };
 }
 pub(crate) use args;
 
-/// A kernel's argument. Its sizes and buffers are checked when it is used.
+/// An address on a device.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Pointer<T>(u64, PhantomData<T>);
+
+/// A kernel's struct. Its sizes and buffers are checked when it is used.
+#[derive(Clone, Copy)]
+pub struct Args<S> {
+    pub value: S,
+    pub checks: Checks,
+}
+
 #[derive(Clone, Copy, Default)]
-pub struct Args {
-    pub(super) room: [u64; 32],
-    bytes: usize,
-    align: usize,
+pub struct Checks {
     largest_size: usize,
     /// The first buffer's device, and any other that a later buffer has.
     devices: [Option<DeviceId>; 2],
 }
 
-impl Args {
-    fn push<T: Pod>(&mut self, value: T) {
-        let start = self.bytes.next_multiple_of(size_of::<T>());
-        self.bytes = start + size_of::<T>();
-        self.align = self.align.max(size_of::<T>());
-        let room: &mut [u8] = bytemuck::cast_slice_mut(&mut self.room);
-        room[start..self.bytes].copy_from_slice(bytemuck::bytes_of(&value));
-    }
-
+impl Checks {
     fn note_device(&mut self, device: DeviceId) {
         let is_other = self.devices[0].is_some_and(|first| first != device);
         self.devices[usize::from(is_other)] = Some(device);
     }
 
-    /// The struct, padded like any that holds a pointer, if it can be used on this device.
-    pub(super) fn words(&self, device: DeviceId) -> Result<&[u64]> {
+    /// Fails unless the struct can be used on this device.
+    pub(super) fn pass(self, device: DeviceId) -> Result<()> {
         to_u32(self.largest_size)?;
-        self.devices.into_iter().flatten().try_for_each(|owner| device.must_own(owner))?;
-        Ok(&self.room[..self.bytes.div_ceil(8)])
+        self.devices.into_iter().flatten().try_for_each(|owner| device.must_own(owner))
     }
 }
 
-/// A value that can be a field of a kernel's struct.
-pub trait Arg {
-    fn append(&self, args: &mut Args);
+/// A value that can fill a field of type `F`.
+pub trait Arg<F> {
+    fn field(&self, checks: &mut Checks) -> F;
 }
 
-macro_rules! fields {
-    ($($Type:ty: |$value:ident, $args:ident| $append:expr;)*) => {$(
-        impl Arg for $Type {
-            fn append(&self, $args: &mut Args) {
-                let $value = *self;
-                $append;
+macro_rules! lossless {
+    ($($From:ty => $To:ty),*) => {$(
+        impl Arg<$To> for $From {
+            fn field(&self, _: &mut Checks) -> $To {
+                *self as $To
             }
         }
     )*};
 }
-fields! {
-    u32: |value, args| args.push(value);
-    u64: |value, args| args.push(value);
-    f32: |value, args| args.push(value);
-    bool: |value, args| args.push(u32::from(value));
-    usize: |size, args| {
-        args.largest_size = args.largest_size.max(size);
-        args.push(size as u32)
-    };
-    // A struct within a struct is aligned and padded to its widest field.
-    Args: |inner, args| {
-        args.bytes = args.bytes.next_multiple_of(inner.align);
-        args.align = args.align.max(inner.align);
-        let fields: &[u32] = bytemuck::cast_slice(&inner.room);
-        let len = inner.bytes.next_multiple_of(inner.align) / 4;
-        fields[..len].iter().for_each(|&word| args.push(word));
-        args.largest_size = args.largest_size.max(inner.largest_size);
-        inner.devices.into_iter().flatten().for_each(|device| args.note_device(device))
-    };
-}
+lossless!(u32 => u32, f32 => f32, bool => u32, usize => u64);
 
-impl<T: Pod> Arg for Buffer<T> {
-    fn append(&self, args: &mut Args) {
-        args.note_device(self.device());
-        args.push(self.address());
+impl Arg<u32> for usize {
+    fn field(&self, checks: &mut Checks) -> u32 {
+        checks.largest_size = checks.largest_size.max(*self);
+        *self as u32
     }
 }
 
-impl<T: Arg> Arg for Option<T> {
-    fn append(&self, args: &mut Args) {
-        match self {
-            Some(pointer) => pointer.append(args),
-            None => args.push(0_u64),
-        }
+impl<S: Copy> Arg<S> for Args<S> {
+    fn field(&self, checks: &mut Checks) -> S {
+        checks.largest_size = checks.largest_size.max(self.checks.largest_size);
+        self.checks.devices.into_iter().flatten().for_each(|device| checks.note_device(device));
+        self.value
     }
 }
 
-impl<T: Arg, const N: usize> Arg for [T; N] {
-    fn append(&self, args: &mut Args) {
-        self.iter().for_each(|element| element.append(args));
+impl<T: Pod> Arg<Pointer<T>> for Buffer<T> {
+    fn field(&self, checks: &mut Checks) -> Pointer<T> {
+        checks.note_device(self.device());
+        Pointer(self.address(), PhantomData)
     }
 }
 
-impl<T: Arg> Arg for &T {
-    fn append(&self, args: &mut Args) {
-        (*self).append(args);
+impl<F: Zeroable, A: Arg<F>> Arg<F> for Option<A> {
+    fn field(&self, checks: &mut Checks) -> F {
+        self.as_ref().map_or(F::zeroed(), |value| value.field(checks))
+    }
+}
+
+impl<F, A: Arg<F>, const N: usize> Arg<[F; N]> for [A; N] {
+    fn field(&self, checks: &mut Checks) -> [F; N] {
+        self.each_ref().map(|element| element.field(checks))
+    }
+}
+
+impl<F, A: Arg<F>> Arg<F> for &A {
+    fn field(&self, checks: &mut Checks) -> F {
+        (*self).field(checks)
     }
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use bytemuck::Pod;
 
+use super::args::Args;
 use super::buffer::{Buffer, DeviceId, Storage};
 use super::gpu::Gpu;
 use super::pool::Pool;
@@ -108,6 +109,12 @@ impl Device {
         Ok(buffer)
     }
 
+    /// An array of structs for a kernel to read.
+    pub fn upload_structs<S: Pod>(&self, structs: &[Args<S>]) -> Result<Buffer<S>> {
+        structs.iter().try_for_each(|args| args.checks.pass(self.id))?;
+        self.upload(&Vec::from_iter(structs.iter().map(|args| args.value)))
+    }
+
     /// Replaces a buffer's contents, after the work that is already queued.
     pub fn write<T: Pod>(&self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {
         assert_eq!(buffer.len(), values.len(), "a write must fill its buffer");
@@ -208,13 +215,19 @@ pub fn describe_cpu(threads: usize) -> String {
 mod tests {
     use super::*;
 
+    #[repr(C)]
+    #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
+    struct Step {
+        view: crate::device::Pointer<u32>,
+    }
+
     #[test]
     fn a_buffer_is_refused_by_any_device_but_its_own() {
         let [own, other] = [1, 1].map(|threads| Device::cpu(threads).unwrap());
         let view = own.upload(&[1_u32, 2]).unwrap().view(1, 1);
         assert!(other.read(&view).is_err() && other.write(&view, &[3]).is_err());
         assert_eq!(own.read(&view).unwrap(), [2]);
-        let args = crate::device::args! { view };
-        assert!(args.words(own.id).is_ok() && args.words(other.id).is_err());
+        let args = crate::device::args!(Step { view });
+        assert!(own.upload_structs(&[args]).is_ok() && other.upload_structs(&[args]).is_err());
     }
 }

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use super::backend::Device;
 use super::gpu_info::GpuInfo;
-use crate::error::{Caller, Result};
+use crate::error::Result;
 use crate::progress::note;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,11 +33,11 @@ impl FromStr for Choice {
     }
 }
 
-fn first_usable(threads: usize, caller: Caller) -> Result<Device> {
+fn first_usable(threads: usize) -> Result<Device> {
     // Where there is no GPU, opening the first says why.
     let count = GpuInfo::count().unwrap_or(1);
     for ordinal in 0..count {
-        match Device::cuda(ordinal).map_err(|why| caller.explain(&why)) {
+        match Device::cuda(ordinal).map_err(|why| why.explained()) {
             Ok(device) => return Ok(device),
             Err(why) if count == 1 => note(format_args!("Using the CPU, because {why}")),
             Err(why) => note(format_args!("Passing over cuda:{ordinal}, because {why}")),
@@ -51,11 +51,11 @@ fn first_usable(threads: usize, caller: Caller) -> Result<Device> {
 
 impl Choice {
     /// Says which device it opened and, if `auto` passed over a GPU, why.
-    pub fn open(self, threads: usize, caller: Caller) -> Result<Device> {
+    pub fn open(self, threads: usize) -> Result<Device> {
         let device = match self {
             Self::Cpu => Device::cpu(threads),
             Self::Cuda(ordinal) => Device::cuda(ordinal),
-            Self::Auto => first_usable(threads, caller),
+            Self::Auto => first_usable(threads),
         }?;
         note(format_args!("Device: {} ({})", device.label(), device.description()));
         Ok(device)

@@ -2,7 +2,8 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::ptr::null_mut;
+use std::fmt::Debug;
+use std::ptr::{from_ref, null_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use super::args::Args;
 use super::buffer::{Buffer, DeviceId, Storage};
 use super::driver::{self, failed};
 use super::gpu_info::{GpuInfo, STATIC_SHARED_RESERVE};
-use super::modules::Modules;
+use super::modules::{Entry, Modules};
 use crate::error::{Error, Result, to_u32};
 
 const SHARED_WITHOUT_OPT_IN: usize = 48 << 10;
@@ -26,19 +27,18 @@ const DRIVER_FOR_OVERLAPS: u32 = 12030;
 pub struct Grid {
     pub blocks: usize,
     pub threads: u32,
+    /// The kernel also gets what it declares with `dynamic_shared<T>()`.
     pub shared_bytes: usize,
     /// The thread blocks of a cluster. Above 1 it needs sm_90.
     pub cluster: u32,
     /// Whether it may start before the launch ahead of it ends, which needs sm_90. The kernel then
     /// waits for that itself.
     pub overlaps: bool,
-    /// How the work is cut up, for an op whose kernel must be told. Each such op gives its meaning.
-    pub split: usize,
 }
 
 impl Grid {
     pub fn blocks(blocks: usize, threads: u32) -> Self {
-        Self { blocks, threads, shared_bytes: 0, cluster: 1, overlaps: false, split: 1 }
+        Self { blocks, threads, shared_bytes: 0, cluster: 1, overlaps: false }
     }
 
     /// One thread for each of `count` elements, in blocks of 256.
@@ -76,7 +76,7 @@ pub struct Gpu {
     /// While it is set, a user's own kernels take the place of those of the same name.
     use_custom: Cell<bool>,
     /// What the companions have answered, by the kernel and its argument.
-    custom_grids: RefCell<HashMap<(String, [u64; 32]), Grid>>,
+    custom_grids: RefCell<HashMap<(String, String), Grid>>,
     /// During a dry run, the names that would have been launched.
     dry_run: RefCell<Option<Vec<String>>>,
     times_finished: Cell<u64>,
@@ -145,9 +145,10 @@ impl Gpu {
         Ok(f64::from(milliseconds.map_err(failed("timing kernels"))?) / 1e3)
     }
 
-    /// Whether this build has a kernel of this name that the GPU can run.
-    pub fn has(&self, entry: &str) -> bool {
-        self.modules.has(entry)
+    /// Whether this build has a kernel of this name, which the GPU can run on this grid.
+    pub fn can_launch(&self, entry: &str, grid: Grid) -> bool {
+        let declared = self.modules.shared_bytes(entry);
+        declared.is_some_and(|bytes| grid.shared_bytes + bytes <= self.info.shared_limit)
     }
 
     pub fn info(&self) -> &GpuInfo {
@@ -198,7 +199,7 @@ impl Gpu {
     }
 
     pub(super) fn synchronise(&self) -> Result<()> {
-        self.patience.get().into_iter().for_each(|patience| self.poll(patience));
+        self.poll();
         if let Some(hang) = self.hang.get() {
             return Err(Error::Failed(format!("the GPU hangs: {hang}")));
         }
@@ -208,7 +209,8 @@ impl Gpu {
     }
 
     /// A wait in the driver cannot be cancelled, so this one only asks.
-    fn poll(&self, patience: Duration) {
+    fn poll(&self) {
+        let Some(patience) = self.patience.get() else { return };
         let started = Instant::now();
         // SAFETY: the stream is alive.
         let status = || unsafe { sys::cuStreamQuery(self.stream.cu_stream()) };
@@ -236,25 +238,21 @@ impl Gpu {
 
     /// Waits, and says what happened if a kernel has faulted or hangs. Nothing can run after that.
     pub fn kernel_fault(&self) -> Option<String> {
-        self.patience.get().into_iter().for_each(|patience| self.poll(patience));
+        self.poll();
         self.hang.get().cloned().or_else(|| {
             self.stream.synchronize().err().filter(driver::is_kernel_fault).map(driver::describe)
         })
     }
 
-    /// The structs side by side, as an array for a kernel to read.
-    pub fn array_of(&self, structs: &[Args]) -> Result<Vec<u64>> {
-        let all = structs.iter().map(|args| args.words(self.id));
-        Ok(all.collect::<Result<Vec<_>>>()?.concat())
-    }
-
     /// The launch that a user's kernel wants. One thread of its companion, if it has one, gets the
     /// kernel's argument and may change our `Launch`. That waits for the GPU, so the answer is kept:
     /// the dry run before a capture has always asked.
-    fn custom_grid(&self, name: &str, ours: Grid, args: &Args) -> Result<Grid> {
+    fn custom_grid(&self, name: &str, ours: Grid, argument: &dyn Debug) -> Result<Grid> {
         let companion = format!("{name}{LAUNCH_SUFFIX}");
-        let Some((function, _)) = self.modules.entry(&companion, true)? else { return Ok(ours) };
-        let key = (name.to_owned(), args.room);
+        let Some(Entry { function, .. }) = self.modules.entry(&companion, true)? else {
+            return Ok(ours);
+        };
+        let key = (name.to_owned(), format!("{argument:?}"));
         if let Some(&known) = self.custom_grids.borrow().get(&key) {
             return Ok(known);
         }
@@ -265,7 +263,12 @@ impl Gpu {
         // SAFETY: the user's file was checked for these two parameters, and the first is the
         // kernel's own.
         unsafe {
-            self.queue(&companion, &function, Grid::blocks(1, 1), &[args.room.as_ptr(), &address])
+            self.queue(
+                &companion,
+                &function,
+                Grid::blocks(1, 1),
+                &[from_ref(argument).cast(), &address],
+            )
         }?;
         let answer = self.stream.clone_dtoh(&launch).map_err(running())?;
         self.stream.synchronize().map_err(running())?;
@@ -282,22 +285,42 @@ impl Gpu {
         Ok(grid)
     }
 
-    /// Queues a kernel. cudarc does not check arguments, so their size is held to the PTX here.
+    /// Queues a kernel. Nothing ties its name to a struct, so the struct's size is held to the PTX.
     ///
     /// # Safety
-    /// `args` has the fields of the kernel's struct, its buffers are alive and of the sizes that
-    /// the kernel expects, and `grid` is one that the kernel is written for.
-    pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args) -> Result<()> {
-        let grid = if self.use_custom.get() { self.custom_grid(name, grid, args)? } else { grid };
+    /// `args` is the kernel's struct, its buffers are alive and of the sizes that the kernel
+    /// expects, and `grid` is one that the kernel is written for.
+    pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args<impl Debug>) -> Result<()> {
+        args.checks.pass(self.id)?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.launch_checked(name, grid, &args.value) }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch`].
+    unsafe fn launch_checked(
+        &self,
+        name: &str,
+        mut grid: Grid,
+        argument: &dyn Debug,
+    ) -> Result<()> {
+        let declared = self.modules.shared_bytes(name).unwrap_or(0);
+        let custom =
+            self.use_custom.get().then(|| self.modules.entry(name, true)).transpose()?.flatten();
+        grid.shared_bytes += declared.max(custom.map_or(0, |entry| entry.shared_bytes));
+        if self.use_custom.get() {
+            grid = self.custom_grid(name, grid, argument)?;
+        }
         if let Some(names) = self.dry_run.borrow_mut().as_mut() {
             names.push(name.into());
             return Ok(());
         }
-        let size = size_of_val(args.words(self.id)?);
+        let size = size_of_val(argument);
         let entry = self.modules.entry(name, self.use_custom.get())?;
         let missing =
             || Error::Failed(format!("the PTX has no kernel {name} that takes {size} bytes"));
-        let (function, _) = entry.filter(|entry| entry.1 == Some(size)).ok_or_else(missing)?;
+        let function =
+            entry.filter(|entry| entry.argument_size == Some(size)).ok_or_else(missing)?.function;
         if grid.shared_bytes + STATIC_SHARED_RESERVE > SHARED_WITHOUT_OPT_IN {
             let most = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             let allowed =
@@ -305,7 +328,7 @@ impl Gpu {
             allowed.map_err(failed(format_args!("giving {name} its shared memory")))?;
         }
         // SAFETY: passed on to the caller.
-        unsafe { self.queue(name, &function, grid, &[args.room.as_ptr()]) }
+        unsafe { self.queue(name, &function, grid, &[from_ref(argument).cast()]) }
     }
 
     /// # Safety

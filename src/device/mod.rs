@@ -14,7 +14,7 @@ pub mod ptx;
 pub mod simd;
 
 pub(crate) use args::args;
-pub use args::{Arg, Args};
+pub use args::{Arg, Args, Checks, Pointer};
 pub use backend::{Backend, Device, describe_cpu};
 pub use buffer::{Buffer, assert_disjoint};
 pub use choice::Choice;

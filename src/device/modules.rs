@@ -13,8 +13,12 @@ use super::ptx::{self, Module};
 use crate::error::Result;
 use crate::progress::note;
 
-/// A kernel, and the size of its argument.
-pub(super) type Entry = (CudaFunction, Option<usize>);
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub function: CudaFunction,
+    pub argument_size: Option<usize>,
+    pub shared_bytes: usize,
+}
 
 type Entries = HashMap<String, Entry>;
 
@@ -22,23 +26,28 @@ pub(super) struct Modules {
     context: Arc<CudaContext>,
     /// The GPU's architecture: 90 for sm_90.
     arch: u32,
-    /// The module that has each of our kernels that this GPU can run.
-    homes: HashMap<&'static str, &'static Module>,
+    /// Each of our kernels that this GPU can run, with its module and its own shared memory.
+    homes: HashMap<&'static str, (&'static Module, usize)>,
     loaded: RefCell<Entries>,
     /// A user's own kernels.
     custom: RefCell<Entries>,
 }
 
 fn entries(module: &Arc<CudaModule>, text: &str) -> std::result::Result<Entries, DriverError> {
-    ptx::entries(text)
-        .map(|(name, bytes)| Ok((name.into(), (module.load_function(name)?, bytes))))
-        .collect()
+    let load = |entry: ptx::Entry<'_>| {
+        let (argument_size, shared_bytes) = (entry.argument_size(), entry.shared_bytes());
+        let function = module.load_function(entry.name)?;
+        Ok((entry.name.into(), Entry { function, argument_size, shared_bytes }))
+    };
+    ptx::entries(text).map(load).collect()
 }
 
 impl Modules {
     pub(super) fn new(context: Arc<CudaContext>, arch: u32) -> Result<Self> {
         let all = built_kernels()?.modules.iter().filter(|module| module.arch <= arch);
-        let homes = |module: &'static Module| module.entries().map(move |name| (name, module));
+        let homes = |module: &'static Module| {
+            ptx::entries(module.ptx).map(move |entry| (entry.name, (module, entry.shared_bytes())))
+        };
         let homes = all.clone().flat_map(homes).collect();
         let modules =
             Self { context, arch, homes, loaded: RefCell::default(), custom: RefCell::default() };
@@ -49,8 +58,8 @@ impl Modules {
         Ok(modules)
     }
 
-    pub(super) fn has(&self, entry: &str) -> bool {
-        self.homes.contains_key(entry)
+    pub(super) fn shared_bytes(&self, entry: &str) -> Option<usize> {
+        self.homes.get(entry).map(|home| home.1)
     }
 
     /// Each keeps its module loaded.
@@ -87,7 +96,7 @@ impl Modules {
             return Ok(Some(entry.clone()));
         }
         if !self.loaded.borrow().contains_key(name) {
-            self.homes.get(name).map_or(Ok(()), |module| self.load(module))?;
+            self.homes.get(name).map_or(Ok(()), |home| self.load(home.0))?;
         }
         Ok(self.loaded.borrow().get(name).cloned())
     }

@@ -1,34 +1,11 @@
 //! The PTX and the machine code that build.rs made, and what can be read off any PTX.
 
-/// What nvcc produced.
-pub struct Build {
-    /// The compiler's release, in the driver's notation: 13.0 is 13000.
-    pub cuda: u32,
-    /// The lowest compute capability served: 80 for sm_80.
-    pub arch: u32,
-    pub modules: &'static [Module],
-    /// The compiler's path, and each file of `kernels/` by name, for compiling a user's kernel.
-    pub nvcc: &'static str,
-    pub sources: &'static [(&'static str, &'static str)],
-}
-
-/// One file of `kernels/`.
-pub struct Module {
-    pub name: &'static str,
-    /// The lowest compute capability that its PTX serves.
-    pub arch: u32,
-    pub ptx: &'static str,
-    /// What `ptxas -v` said of it, for that architecture.
-    report: &'static str,
-    /// Machine code, each with the architecture that it is for.
-    cubins: &'static [(u32, &'static [u8])],
-}
-
-include!(concat!(env!("OUT_DIR"), "/ptx.rs"));
+use crate::build_info::BUILD;
+pub use crate::build_info::{Kernels as Build, Module};
 
 /// `None` in a build without nvcc.
 pub fn build() -> Option<&'static Build> {
-    BUILD.as_ref()
+    BUILD.kernels.as_ref()
 }
 
 /// Every file of kernels. A build without nvcc has none.
@@ -50,7 +27,7 @@ impl std::fmt::Display for Build {
 impl Module {
     /// The names of its entry points.
     pub fn entries(&self) -> impl Iterator<Item = &'static str> {
-        entries(self.ptx).map(|(name, _)| name)
+        entries(self.ptx).map(|entry| entry.name)
     }
 
     /// Machine code runs on GPUs of its own major version, from its minor version on.
@@ -67,19 +44,36 @@ impl Module {
     }
 }
 
-/// Each entry point's name, and the declarations of its parameters.
-pub fn signatures(ptx: &str) -> impl Iterator<Item = (&str, &str)> {
-    let all =
-        ptx.split(".entry ").skip(1).filter_map(|entry| entry.split_once(')')?.0.split_once('('));
-    all.map(|(name, parameters)| (name.trim(), parameters))
+/// A kernel in some PTX.
+pub struct Entry<'a> {
+    pub name: &'a str,
+    /// Their declarations.
+    pub parameters: &'a str,
+    body: &'a str,
 }
 
-/// The size of a parameter that is a struct.
-pub fn struct_size(parameter: &str) -> Option<usize> {
-    parameter.split_once('[')?.1.split_once(']')?.0.parse().ok()
+impl Entry<'_> {
+    /// The size of its first parameter, if that is a struct.
+    pub fn struct_size(&self) -> Option<usize> {
+        self.parameters.split(',').next()?.split_once('[')?.1.split_once(']')?.0.parse().ok()
+    }
+
+    /// The same, if it takes nothing else.
+    pub fn argument_size(&self) -> Option<usize> {
+        self.struct_size().filter(|_| !self.parameters.contains(','))
+    }
+
+    /// The size of the `T` in its `dynamic_shared<T>()`, or 0.
+    pub fn shared_bytes(&self) -> usize {
+        let rest = self.body.split_once("// dynamic_shared_bytes ").map(|(_, rest)| rest);
+        rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok()).unwrap_or(0)
+    }
 }
 
-/// Each entry point's name and, if it takes one struct and nothing else, that struct's size.
-pub fn entries(ptx: &str) -> impl Iterator<Item = (&str, Option<usize>)> {
-    signatures(ptx).map(|(name, all)| (name, struct_size(all).filter(|_| !all.contains(','))))
+pub fn entries(ptx: &str) -> impl Iterator<Item = Entry<'_>> {
+    ptx.split(".entry ").skip(1).filter_map(|entry| {
+        let (head, body) = entry.split_once(')')?;
+        let (name, parameters) = head.split_once('(')?;
+        Some(Entry { name: name.trim(), parameters, body })
+    })
 }

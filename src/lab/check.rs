@@ -3,7 +3,7 @@
 pub use super::op_checks::Check;
 
 use super::op_checks::of_variant;
-use super::{lenet_checks, mlp_checks, narrow_checks, resnet_checks, training_checks};
+use super::{fused_checks, resnet_checks, training_checks};
 use crate::ops;
 use crate::runtime::Context;
 
@@ -16,9 +16,7 @@ pub fn all(context: &Context) -> Vec<Check<'_>> {
         }
     }
     checks.extend(training_checks::all(context));
-    checks.extend(lenet_checks::all(context));
-    checks.extend(mlp_checks::all(context));
-    checks.extend(narrow_checks::all(context));
+    checks.extend(fused_checks::all(context));
     checks.extend(resnet_checks::all(context));
     checks
 }

@@ -20,10 +20,10 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
         let fix = "Give --ptx a .cu file, or what `nvcc --ptx -arch=compute_80` makes of one.";
         return Err(Error::file(path, "is not PTX: it has no .version line, or is not text", fix));
     }
-    let ours: BTreeMap<_, _> =
-        built_kernels()?.modules.iter().flat_map(|m| ptx::entries(m.ptx)).collect();
+    let sizes = |text| ptx::entries(text).map(|entry| (entry.name, entry.argument_size()));
+    let ours = BTreeMap::from_iter(built_kernels()?.modules.iter().flat_map(|m| sizes(m.ptx)));
     let mut names = Vec::new();
-    for (name, size) in ptx::entries(text) {
+    for (name, size) in sizes(text) {
         let Some(&wanted) = ours.get(name) else { continue };
         if size != wanted {
             let takes =
@@ -36,12 +36,10 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
         }
         names.push(name);
     }
-    for (companion, parameters) in ptx::signatures(text) {
+    for entry @ ptx::Entry { name: companion, parameters, .. } in ptx::entries(text) {
         let Some(name) = companion.strip_suffix(LAUNCH_SUFFIX) else { continue };
-        let fits = |(first, second): (&str, &str)| {
-            names.contains(&name)
-                && ptx::struct_size(first) == ours[name]
-                && second.contains(".u64")
+        let fits = |(_, second): (&str, &str)| {
+            names.contains(&name) && entry.struct_size() == ours[name] && second.contains(".u64")
         };
         if !parameters.split(',').collect_tuple().is_some_and(fits) {
             let problem =
@@ -51,7 +49,7 @@ fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
         }
     }
     if names.is_empty() {
-        let found = ptx::entries(text).map(|(name, _)| name).join(", ");
+        let found = ptx::entries(text).map(|entry| entry.name).join(", ");
         let problem = format!("has no entry point with the name of one of ours; it has [{found}]");
         let fix = "Declare it extern \"C\", with a name from `engine kernels`.";
         return Err(Error::file(path, problem, fix));
@@ -65,6 +63,7 @@ fn compile(path: &Path, gpu: &GpuInfo) -> Result<Vec<u8>> {
     let unwritable =
         |error| Error::Failed(format!("no temporary file can be written: {error}. Set TMPDIR."));
     let folder = tempfile::tempdir().map_err(unwritable)?;
+    std::fs::create_dir(folder.path().join("args")).map_err(unwritable)?;
     for (name, text) in build.sources {
         std::fs::write(folder.path().join(name), text).map_err(unwritable)?;
     }

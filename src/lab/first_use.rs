@@ -11,9 +11,11 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::restart::{Faults, dropped, restart};
 use super::timing::{Effort, Timer, kernel_timer};
-use super::tune::{cache_file, fastest, is_optional};
+use super::tuning::{cache_file, fastest};
 use crate::error::{Error, Result};
+use crate::ops::is_optional;
 use crate::progress::note;
 use crate::report::to_json;
 use crate::runtime::prelude::Case;
@@ -29,13 +31,6 @@ const RACE: Effort = Effort {
     most_seconds: 0.05,
     settles: false,
 };
-
-/// Why each variant was dropped, under `OP=VARIANT`.
-pub type Faults = BTreeMap<String, String>;
-
-/// Starts the command again without these variants, after one has ruined the GPU's context. It returns
-/// only if it cannot.
-pub type Restart = fn(&Faults);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Memory {
@@ -58,11 +53,10 @@ struct Record {
     /// `None` if there is no cache folder, or once a write has failed.
     path: Option<PathBuf>,
     memory: Memory,
-    restart: Option<Restart>,
 }
 
 impl Record {
-    fn open(context: &Context, restart: Option<Restart>) -> Self {
+    fn open(context: &Context) -> Self {
         let path = cache_file(context).map(|path| path.with_extension("shapes.json"));
         let read = |path| serde_json::from_slice(&std::fs::read(path).ok()?).ok();
         let memory = path.as_ref().and_then(read).unwrap_or_else(|| {
@@ -70,7 +64,7 @@ impl Record {
             fresh.renew();
             fresh
         });
-        Self { path, memory, restart }
+        Self { path, memory }
     }
 
     fn save(&mut self) {
@@ -91,7 +85,7 @@ impl Record {
 
     /// Nothing more can run in this process's context.
     fn give_up(&self) -> Error {
-        self.restart.iter().for_each(|restart| restart(&self.memory.faults));
+        restart(&self.memory.faults);
         let problem = "a kernel has ruined this process's GPU context, and its variant is dropped";
         Error::Failed(format!("{problem}. Start the program again."))
     }
@@ -109,8 +103,9 @@ pub struct FirstUse {
 
 impl FirstUse {
     /// `dropped` has the faults that made the command start again, in case they could not be saved.
-    pub fn new(context: &Context, restart: Option<Restart>, dropped: Faults) -> Self {
-        let mut record = Record::open(context, restart);
+    pub fn new(context: &Context) -> Self {
+        let mut record = Record::open(context);
+        let dropped = dropped();
         let mentioned = RefCell::new(dropped.keys().cloned().collect());
         record.memory.faults.extend(dropped);
         Self { record: RefCell::new(record), mentioned }
@@ -119,7 +114,7 @@ impl FirstUse {
     /// Gives every dropped variant another chance. The winners stay, so that a stopped run goes on
     /// with the variants that it had.
     pub fn forget_faults(context: &Context) {
-        let mut record = Record::open(context, None);
+        let mut record = Record::open(context);
         if !std::mem::take(&mut record.memory.faults).is_empty() {
             record.memory.renew();
             record.save();

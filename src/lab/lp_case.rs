@@ -1,10 +1,10 @@
 //! The program of `benches/lp.rs`.
 
-use crate::cascade::lp::general::{Chained, Paper, Sparse, sparse};
-use crate::cascade::lp::sample::Sample;
-use crate::cascade::lp::{self, Basis, MOST_ITERATIONS};
 use crate::device::Device;
 use crate::error::{Error, Result};
+use crate::methods::cascade::lp::general::{Chained, Paper, Sparse, sparse};
+use crate::methods::cascade::lp::sample::Sample;
+use crate::methods::cascade::lp::{self, Basis, MOST_ITERATIONS};
 use crate::ops::host::Host;
 use crate::runtime::Context;
 

@@ -1,11 +1,12 @@
 //! Checks of a small residual net as a whole: its gradients, its training, and its inference.
 
+use super::fused_checks::wide;
 use super::op_checks::Check;
-use super::training_checks::{gradient, wide};
+use super::training_checks::gradient;
 use crate::error::Result;
-use crate::experiments::{cifar_cloud, cloud};
 use crate::nn::{Architecture, Net};
 use crate::ops::loss::Loss;
+use crate::papers::{cifar_cloud, cloud};
 use crate::runtime::{Context, Fixture, Verdict, compare, worst};
 use crate::train::{Rows, Scorer, TrainConfig, Trainer};
 

@@ -7,20 +7,16 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::first_use::{Faults, FirstUse, Restart};
+use super::first_use::FirstUse;
 use super::op_checks::fault;
 use super::timing::{Effort, Timer, kernel_timer};
-use crate::device::ptx;
+use super::tuning::{cache_file, fastest};
 use crate::error::Result;
-use crate::ops;
+use crate::ops::{self, is_optional};
 use crate::progress::Bar;
 use crate::report::{FORMAT, VERSION, to_json};
 use crate::runtime::{Context, Op, OpInfo, Ranking, Variant};
-use crate::store::{cache_dir, sha256, write_atomically};
-
-/// An earlier variant keeps its place unless another beats it by this factor. Noise alone would
-/// otherwise choose between equals, and the choice decides a run's bits.
-const MARGIN: f64 = 1.03;
+use crate::store::write_atomically;
 
 #[derive(Serialize, Deserialize)]
 pub struct Tuning {
@@ -152,12 +148,6 @@ fn race(
     Ok(ranked(trials))
 }
 
-/// The place of the first time that is within [`MARGIN`] of the least.
-pub(super) fn fastest(seconds: &[f64]) -> usize {
-    let least = seconds.iter().copied().fold(f64::INFINITY, f64::min);
-    seconds.iter().position(|&own| own <= least * MARGIN).unwrap_or(0)
-}
-
 /// A variant that does not take the tuned shapes stays ahead of the last, which is the plain one and
 /// would otherwise take its shapes too.
 fn ranked(mut trials: Vec<Trial>) -> Vec<Trial> {
@@ -169,19 +159,6 @@ fn ranked(mut trials: Vec<Trial>) -> Vec<Trial> {
     }
     order.sort_by_key(|trial| trial.fault.is_some());
     order
-}
-
-pub(super) fn cache_file(context: &Context) -> Option<PathBuf> {
-    let device = &context.device;
-    let driver = device.gpu().map(|gpu| gpu.info().driver);
-    let machine = format!("{VERSION} {} {driver:?}", device.description());
-    let kernels = ptx::modules().iter().map(|m| m.ptx.as_bytes());
-    let key = sha256(&Vec::from_iter(kernels.chain([machine.as_bytes()])));
-    Some(cache_dir()?.join("tuning").join(format!("{}.json", &key[..32])))
-}
-
-pub(super) fn is_optional(info: &OpInfo) -> bool {
-    ops::OPTIONAL_OPS.iter().any(|optional| optional.name == info.name)
 }
 
 /// The ops that have more than one variant to choose from, or that a run can do without.
@@ -203,10 +180,11 @@ fn remembered(context: &Context) -> Option<Tuning> {
 }
 
 /// Gives a context what `engine tune` has found. A GPU also chooses as it goes; see [`FirstUse`].
-pub fn apply(context: &mut Context, restart: Option<Restart>, dropped: Faults) {
-    context.ranking = remembered(context).map(|tuning| tuning.ranking()).unwrap_or_default();
+pub fn apply(context: &mut Context) {
+    context.ranking.replace(remembered(context).map(|tuning| tuning.ranking()).unwrap_or_default());
+    context.is_tuned = true;
     if context.device.gpu().is_some() {
-        context.chooser = Some(Box::new(FirstUse::new(context, restart, dropped)));
+        context.chooser = Some(Box::new(FirstUse::new(context)));
     }
 }
 
@@ -231,7 +209,7 @@ mod tests {
 
     #[test]
     fn each_class_of_shapes_has_its_own_winner() {
-        let mut context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
+        let context = Context::new(Device::cpu(1).unwrap(), &[]).unwrap();
         let info = &ops::gemm::LINEAR[0];
         let measured = tune(&context, info).unwrap();
         assert!(measured.classes["medium"].iter().all(|trial| trial.seconds.is_some()));
@@ -247,7 +225,7 @@ mod tests {
             meaningful: false,
             ops: vec![tuned],
         };
-        context.ranking = tuning.ranking();
+        context.ranking.replace(tuning.ranking());
         let chosen = |name: &str| {
             let case = info.cases().find(|case| case.name == name).unwrap();
             context.choose(&*case.build(&context.device).unwrap()).unwrap().name

@@ -5,8 +5,8 @@ use super::drift::drift_note;
 use super::log::{Log, Purpose, is_independent};
 use super::timeline::Timeline;
 use super::units::Units;
-use crate::bracketing::select::certify::DELTA;
-use crate::data::table::if_independent;
+use crate::caller;
+use crate::certify::DELTA;
 use crate::error::{Error, Result};
 use crate::note::NoteKind;
 use crate::policy::Policy;
@@ -15,7 +15,7 @@ use crate::report::audit::{Audit, Mean};
 use crate::report::bracketing::ratio;
 use crate::report::classes::ClassFigures;
 use crate::report::{Header, Report, five_figures};
-use crate::store::sha256;
+use crate::tables::if_independent;
 
 /// How to audit. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
@@ -40,7 +40,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
     let costs = &Costs::of(policy);
     let claims = claims(policy, target, costs);
     if claims.is_empty() {
-        let name = log.dialect.caller.choose("--target", "`target`");
+        let name = caller::option("target");
         return Err(Error::Usage(format!(
             "the policy has no certificate and no target. Give {name}."
         )));
@@ -80,14 +80,14 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
             "some rows are copies, or are much like their neighbours. Those count once, which leaves {} \
              of {rows}. {}",
             test.units,
-            if_independent(log.dialect.caller)
+            if_independent()
         )));
     }
     if !units.has_groups && group.is_none() && certificate.is_some_and(|own| own.by_group) {
         notes.push(NoteKind::Ungrouped.says(format!(
             "the certificate is for a random row of a new group, and these rows have no column of groups. \
              If a group has several of them, name that column with {}.",
-            log.dialect.caller.choose("--group", "`group`")
+            caller::option("group")
         )));
     }
     test.is_flattered = notes.iter().any(|note| note.kind == NoteKind::FittedRows);
@@ -102,7 +102,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
     let classes = policy.classes().iter().zip(test.classes);
     let body = Audit {
         table: log.name(),
-        policy_sha256: Some(sha256(&[&policy.to_bytes()?])),
+        policy_sha256: Some(policy.sha256()?),
         rows: rows as u64,
         rows_read,
         groups: (units.has_groups || test.units < rows as u64).then_some(test.units),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::betting::{Monitor, lower_bound, upper_bound};
-use crate::data::table::quoted;
+use crate::certify::betting::{Monitor, lower_bound, upper_bound};
 use crate::policy::{Policy, Rule};
 use crate::report::audit::Verdict;
 use crate::report::bracketing::ratio;
 use crate::report::five_figures;
 use crate::report::inspection::percent;
+use crate::tables::quoted;
 
 #[derive(Clone, Copy)]
 pub(super) struct Seen {

@@ -6,14 +6,15 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::selection::Selection;
-use crate::data::copies::RowHasher;
-use crate::data::table::{
-    self, Categories, Dialect, Layout, NO_GROUP, Origin, UNKNOWN, id_key, identity, is_missing,
-    listed, quoted,
-};
+use crate::caller;
 use crate::error::{Error, Result};
 use crate::note::{Note, NoteKind};
 use crate::policy::{Decider, Decision, Policy};
+use crate::tables::copies::RowHasher;
+use crate::tables::{
+    self, Categories, Dialect, Layout, NO_GROUP, Origin, UNKNOWN, id_key, identity, is_missing,
+    listed, quoted,
+};
 
 /// So many spellings of labels are remembered, which keeps the memory constant.
 const MOST_SPELLINGS: usize = 1_000;
@@ -82,7 +83,7 @@ impl Log<'_> {
         let (mut decider, mut hasher) = (policy.decider(), RowHasher::default());
         let mut matchers = policy.about.fingerprints.iter().map(|own| own.matcher()).collect_vec();
         let mut selection = Selection::default();
-        let mut notes = table::stream(self.origin, self.dialect, &layout, &mut |row| {
+        let mut notes = tables::stream(self.origin, self.dialect, &layout, &mut |row| {
             let Some(row) = row else { return Ok(()) };
             let label = &row.labels[0];
             let class = spellings.get(label).copied().unwrap_or_else(|| {
@@ -114,7 +115,7 @@ impl Log<'_> {
             let problem = format!(
                 "has no label that the policy knows: it has {strangers}, and the policy {known}"
             );
-            let merge = self.dialect.caller.choose(", or use --merge", "");
+            let merge = caller::choose(", or use --merge", "");
             let fix = format!(
                 "Name the column with the big model's answers, and spell them as the policy does{merge}."
             );
@@ -135,7 +136,7 @@ impl Log<'_> {
             notes.push(NoteKind::FittedRows.says(self.refusal(problem, ONLY_LATER).to_string()));
         }
         if let Some(problem) = selection.problem(policy) {
-            let marks = self.dialect.caller.choose("predict --audit-share", "`audit_share`");
+            let marks = caller::choose("predict --audit-share", "`audit_share`");
             let fix = format!(
                 "Give it a random sample of all rows, deferred or not, such as {marks} draws. If it is one, \
                  the rows have drifted too far for these weights: fit again."

@@ -2,12 +2,12 @@
 
 use super::log::Log;
 use super::sample::Sample;
-use crate::bracketing::Thresholds;
-use crate::bracketing::select::certify::{DELTA, Promise};
-use crate::bracketing::select::{Candidate, ScoreTable, Tally};
-use crate::data::table::quoted;
+use crate::certify::DELTA;
+use crate::certify::Thresholds;
+use crate::certify::binomial::Promise;
+use crate::certify::{Candidate, ScoreTable, Tally};
 use crate::error::{Error, Result};
-use crate::experiments::fit::FitOptions;
+use crate::fit::{FitOptions, Fitted};
 use crate::note::{Note, NoteKind};
 use crate::policy::{Certificate, Policy, Usage};
 use crate::progress::Progress;
@@ -15,8 +15,8 @@ use crate::report::bracketing::{Chosen, Figures, Row, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::inspection::{percent, promise_in_words};
 use crate::report::recalibration::{Recalibration, Settings};
-use crate::report::{Header, Report};
-use crate::store::sha256;
+use crate::report::{Header, Results};
+use crate::tables::quoted;
 
 /// One row in so many suggests thresholds, up to a number beyond which more would not move them.
 const SUGGESTING: usize = 4;
@@ -67,11 +67,7 @@ fn figures(scores: &ScoreTable, candidate: &Candidate) -> Figures {
     Figures { usage: tally.usage(), agreement: tally.agreement() }
 }
 
-pub fn recalibrate(
-    policy: &Policy,
-    log: Log<'_>,
-    options: &RecalibrateOptions,
-) -> Result<(Policy, Report<Recalibration>)> {
+pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) -> Result<Fitted> {
     let progress = &Progress::start();
     let thresholds = Thresholds::of(policy).ok_or_else(|| {
         let why = match policy.is_cascade() {
@@ -185,16 +181,16 @@ pub fn recalibrate(
         settings: Settings {
             table: log.name(),
             label: log.label.into(),
-            policy_sha256: sha256(&[&policy.to_bytes()?]),
+            policy_sha256: policy.sha256()?,
             delta,
             validation_rows: validation.rows(),
             calibration_rows: calibration.rows(),
         },
         before,
-        results: vec![row],
+        results: vec![row.clone()],
         curve: thresholds.curve(validation, &calibration),
         summary,
     };
     let header = Header { notes, ..Header::on_host("recalibrate", 1, options.seed, progress) };
-    Ok((new.validated()?, Report { header, body }))
+    Fitted::new(new.validated()?, &row, Results::new(header, body, Vec::new()))
 }

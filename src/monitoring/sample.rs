@@ -9,13 +9,14 @@ use rand::seq::SliceRandom;
 
 use super::biases;
 use super::log::{Log, Purpose, is_independent};
-use crate::bracketing::Thresholds;
-use crate::bracketing::select::ScoreTable;
-use crate::data::copies::{self, Links, Matrix};
-use crate::data::table::{if_independent, quoted};
+use crate::caller;
+use crate::certify::ScoreTable;
+use crate::certify::Thresholds;
 use crate::error::Result;
 use crate::note::{Note, NoteKind};
 use crate::policy::{Fingerprint, HashedRow, Policy};
+use crate::tables::copies::{self, Links, Matrix};
+use crate::tables::{if_independent, quoted};
 
 pub(super) struct Sample {
     values: Vec<f32>,
@@ -43,16 +44,14 @@ impl Sample {
             keys.extend(row.group);
             Ok(())
         })?;
-        let caller = log.dialect.caller;
         let was_grouped =
             policy.about.group.is_some() || policy.certificate().is_some_and(|own| own.by_group);
         if was_grouped && keys.is_empty() && group.is_none() {
             let column = policy.about.group.as_deref().map_or("of groups".into(), quoted);
             let problem =
                 format!("has no column {column}, and the policy's certificate is by group");
-            let flag = caller.choose("--group", "`group`");
-            let fix =
-                format!("Add that column, or name it with {flag}. {}", if_independent(caller));
+            let flag = caller::option("group");
+            let fix = format!("Add that column, or name it with {flag}. {}", if_independent());
             return Err(log.refusal(problem, fix));
         }
         let rows = hashes.len();
@@ -65,7 +64,7 @@ impl Sample {
                 notes.push(NoteKind::Copies.says(format!(
                     "some rows are copies or near copies of others. They count once, which leaves {} of {rows}. {}",
                     links.count(),
-                    if_independent(caller)
+                    if_independent()
                 )));
             }
         }

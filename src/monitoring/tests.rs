@@ -3,11 +3,11 @@
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::bracketing::methods;
-use crate::{
+use crate::api::{
     AuditOptions, CascadeOptions, Engine, FitOptions, Frame, Policy, ReadOptions,
     RecalibrateOptions, Sensor, Table, Verdict, show_progress,
 };
+use crate::methods::bracketing::methods;
 
 const TABLES: usize = 200;
 /// At a delta of 0.05.
@@ -51,7 +51,7 @@ impl Rows {
     /// The shares that are deferred and answered wrongly, and the mean cost.
     fn figures(&self, policy: &Policy) -> [f64; 3] {
         let (mut sums, mut labels) = ([0.0; 3], self.labels.iter());
-        let add = |decision: crate::Decision, _| {
+        let add = |decision: crate::api::Decision, _| {
             let label = *labels.next().unwrap() as usize;
             sums[0] += f64::from(decision.answer.is_none());
             sums[1] += f64::from(decision.answer.is_some_and(|own| own != label));

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use itertools::Itertools;
 
 use super::claims::Seen;
-use crate::data::copies::{self, Links, Matrix};
+use crate::tables::copies::{self, Links, Matrix};
 
 /// Like rows are sought within blocks of so many rows, and in up to so many of their columns.
 const BLOCK: usize = 16_384;

@@ -1,6 +1,9 @@
 //! A chain of layers, apart from any parameters.
 
+use std::f32::consts::SQRT_2;
+
 use rand::{Rng, RngExt};
+use rand_distr::StandardNormal;
 
 use super::layer::Layer;
 use crate::ops::gemm::Geometry;
@@ -9,7 +12,7 @@ use crate::runtime::Shape;
 
 /// A step of the forward pass, with the shapes that it has in its net.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Node {
+pub enum Node {
     Gemm(Geometry),
     Relu {
         input: Shape,
@@ -60,7 +63,7 @@ pub struct Architecture {
     pub output: Shape,
     /// How many nets in a row make one model of a sweep, whose heads are all of their outputs.
     pub nets: usize,
-    pub(super) layers: Vec<Node>,
+    pub layers: Vec<Node>,
 }
 
 impl Architecture {
@@ -141,7 +144,7 @@ impl Architecture {
     }
 
     /// One model, as PyTorch starts it: uniform within 1 / sqrt(fan-in) of zero. A residual net's
-    /// weights have Kaiming's start instead, and its batch norms a scale of 1 and no shift.
+    /// weights have Kaiming's normal start instead, and its batch norms a scale of 1 and no shift.
     pub fn initial(&self, random: &mut impl Rng) -> Vec<f32> {
         let mut values = Vec::new();
         let residual = self.layers.contains(&Node::Fork);
@@ -153,16 +156,10 @@ impl Architecture {
             let weights = layer.filters * layer.taps();
             let bound = (layer.taps() as f32).sqrt().recip();
             values.extend((0..weights + layer.biases()).map(|at| match residual && at < weights {
-                true => kaiming(layer.taps(), random),
+                true => random.sample::<f32, _>(StandardNormal) * SQRT_2 * bound,
                 false => random.random_range(-bound..bound),
             }));
         }
         values
     }
-}
-
-/// Kaiming's start: normal, with a variance of 2 / fan-in.
-fn kaiming(fan_in: usize, random: &mut impl Rng) -> f32 {
-    let (radius, turn) = (1.0 - random.random::<f64>(), random.random::<f64>());
-    ((-4.0 * radius.ln() / fan_in as f64).sqrt() * (std::f64::consts::TAU * turn).cos()) as f32
 }

@@ -6,19 +6,17 @@ mod layer;
 mod reference;
 mod residual;
 
-pub use architecture::Architecture;
+pub use architecture::{Architecture, Node};
 pub use layer::Layer;
 pub use residual::RESNET_CHANNELS;
 
 use std::ops::Range;
 
-use self::architecture::Node;
 use self::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
 use crate::ops::batch::Scores;
 use crate::ops::gemm::Parameters;
-use crate::ops::{lenet_step, mlp_sweep, narrow_sweep, resnet};
 use crate::runtime::TILE;
 
 /// Models of one architecture. Their parameters are one buffer, so that one launch updates them
@@ -30,7 +28,8 @@ pub struct Net {
     pub parameters: Buffer<f32>,
     /// Any batch norms' running statistics: `[layer][model][channel][mean, variance]`.
     pub statistics: Option<Buffer<f32>>,
-    tensors: Vec<Range<usize>>,
+    /// Where each layer's weights and then its biases lie among the parameters.
+    pub tensors: Vec<Range<usize>>,
 }
 
 impl Net {
@@ -80,82 +79,6 @@ impl Net {
     /// Each model's part of something laid out like the parameters.
     pub fn by_model(&self, all: &[f32]) -> Vec<Vec<f32>> {
         (0..self.models).map(|model| self.places(model).map(|at| all[at]).collect()).collect()
-    }
-
-    /// Where the biases start, if the net is a single linear layer.
-    pub fn linear_bias_start(&self) -> Option<usize> {
-        let linear =
-            matches!(self.architecture.layers[..], [Node::Gemm(layer)] if layer.is_linear());
-        linear.then(|| self.tensors[1].start)
-    }
-
-    /// What the fused kernels need, if the nets are narrow LeNets.
-    pub fn as_narrow(&self) -> Option<narrow_sweep::Nets> {
-        let Architecture { nets, output, .. } = self.architecture;
-        let narrow =
-            self.architecture == Architecture::narrow_lenet(nets, nets * output.features());
-        narrow.then(|| narrow_sweep::Nets {
-            parameters: self.parameters.clone(),
-            starts: std::array::from_fn(|tensor| self.tensors[tensor].start),
-            models: self.models / nets,
-            nets,
-            heads: output.features(),
-        })
-    }
-
-    /// What the fused kernel needs, if the nets are linear layers with ReLUs between them.
-    pub fn as_mlp(&self) -> Option<mlp_sweep::Nets> {
-        let Architecture { nets, layers, .. } = &self.architecture;
-        let differences = layers.last() == Some(&Node::LogitDiff);
-        let chain = &layers[..layers.len() - usize::from(differences)];
-        let layer = |(nodes, tensors): (&[Node], &[Range<usize>])| match nodes {
-            [Node::Gemm(own)] | [Node::Gemm(own), Node::Relu { pool: false, .. }] => {
-                own.is_linear().then(|| mlp_sweep::Layer {
-                    inputs: own.taps(),
-                    outputs: own.filters,
-                    weights: tensors[0].start,
-                    bias: tensors[1].start,
-                })
-            }
-            _ => None,
-        };
-        let fits = chain.len() % 2 == 1 && chain.len() < 2 * mlp_sweep::MOST_LAYERS;
-        let layers = chain.chunks(2).zip(self.tensors.chunks(2)).map(layer).collect::<Option<_>>();
-        Some(mlp_sweep::Nets { layers: layers.filter(|_| fits)?, nets: *nets, differences })
-    }
-
-    /// What the fused op needs, if it is one residual net with its batch norms folded in.
-    pub fn as_resnet(&self) -> Option<resnet::Resnet> {
-        let [Node::Standardise(channels), rest @ ..] = &self.architecture.layers[..] else {
-            return None;
-        };
-        let mut starts = self.tensors.chunks(2).map(|own| (own[0].start, own[1].start));
-        let (head, body) = match rest {
-            [body @ .., Node::Mean(_), Node::Gemm(head)] => (Some(head.filters), body),
-            [body @ .., Node::Mean(_)] => (None, body),
-            _ => return None,
-        };
-        let mut convs = Vec::new();
-        for (at, node) in body.iter().enumerate().filter(|(_, node)| **node != Node::Fork) {
-            let &Node::Folded { geometry, shortcut } = node else { return None };
-            if shortcut.is_some() && body[at.checked_sub(2)?] != Node::Fork {
-                return None;
-            }
-            let (weights, bias) = starts.next()?;
-            convs.push(resnet::Conv { geometry, weights, bias, has_shortcut: shortcut.is_some() });
-        }
-        let head = head.zip(starts.next());
-        let head = head.map(|(outputs, (weights, bias))| resnet::Head { outputs, weights, bias });
-        let (parameters, channels) = (self.parameters.clone(), (*channels).try_into().ok()?);
-        (self.models == 1).then_some(resnet::Resnet { parameters, channels, convs, head })
-    }
-
-    /// Whether it is one LeNet, as the fused step takes it.
-    pub fn is_lenet(&self) -> bool {
-        let classes = self.architecture.output.features();
-        self.models == 1
-            && classes <= lenet_step::MOST_CLASSES
-            && self.architecture == Architecture::lenet(classes)
     }
 
     /// Room for the logits of this many rows.
@@ -216,14 +139,14 @@ mod tests {
         assert_eq!(super::Architecture::narrow_lenet(1, 1).parameter_count(), 1_628);
         let (first, rest) = (6 * 576 * 25, 16 * 64 * 150 + 256 * 120 + 120 * 84 + 84 * 2);
         assert_eq!(super::Architecture::lenet(2).training_flops(), 4 * first + 6 * rest);
-        assert_eq!(super::lenet_step::cases::FLOPS, 4 * first + 6 * rest);
+        assert_eq!(crate::ops::lenet_step::cases::FLOPS, 4 * first + 6 * rest);
     }
 
     #[test]
     fn the_fused_narrow_sweep_declares_the_flops_of_its_architecture() {
         let shapes = crate::runtime::Shapes::new(false);
         let flops =
-            |training| super::narrow_sweep::cases::cost(&shapes, training).flops / (64 * 72);
+            |training| crate::ops::narrow_sweep::cases::cost(&shapes, training).flops / (64 * 72);
         let net = super::Architecture::narrow_lenet(1, 1);
         assert_eq!([flops(false), flops(true)], [net.forward_flops(), net.training_flops()]);
     }

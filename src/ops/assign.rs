@@ -13,6 +13,7 @@
 
 use super::batch::{Samples, Scores};
 use super::loss::reference::{sigmoid, softplus};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
@@ -21,7 +22,7 @@ pub static LP: OpInfo =
     OpInfo::new("assign-lp", &[&CudaVariant::new("plain", "assign_lp", GRID)], |s| {
         cases(s, Form::Lp)
     });
-const GRID: GridOf<Assign> = |op, _| Some(Grid::blocks(op.scores.models, 512));
+const GRID: PlanOf<Assign> = |op, _| Some(Grid::blocks(op.scores.models, 512));
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -193,7 +194,7 @@ impl Op for Assign {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::assign::AssignArgs {
             scores: self.scores.data,
             listed: self.listed.buffer,
             budgets: self.budgets,
@@ -202,7 +203,7 @@ impl Op for Assign {
             change: self.change,
             per_group: self.scores.models / self.listed.groups,
             rows: self.scores.rows,
-        };
+        });
         // SAFETY: `new` held every buffer to the numbers of models and rows.
         unsafe { launch.queue(&args) }
     }

@@ -3,21 +3,10 @@
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
-kernel_struct! {
-    /// One row of a group's list.
-    pub struct Sample {
-        /// Its row in the uploaded inputs.
-        pub row: u32,
-        /// Its place in the group's own list, where side data is kept.
-        pub position: u32,
-        /// The class to learn.
-        pub answer: u32,
-        /// How an image is mirrored and moved: see [`CropFlip`]. At 0 it is as stored.
-        pub view: u32,
-    }
-}
+pub use abi::common::Sample;
 
 /// An image, perhaps mirrored, and cropped to its own size after padding with zeros.
 #[derive(Clone, Copy)]
@@ -215,8 +204,14 @@ impl Inputs {
         Ok((0..self.rows).map(widen).collect())
     }
 
-    pub(super) fn args(&self) -> Args {
-        args! { words: self.words, width: self.width, pitch: self.pitch, floats: self.floats }
+    pub(super) fn args(&self) -> Args<abi::common::Inputs> {
+        args!(abi::common::Inputs {
+            words: self.words,
+            width: self.width,
+            pitch: self.pitch,
+            floats: self.floats,
+            unused: 0_u32
+        })
     }
 }
 
@@ -274,10 +269,17 @@ impl Batch {
         Ok((0..models).map(of).collect())
     }
 
-    pub(super) fn args(&self) -> Args {
+    pub(super) fn args(&self) -> Args<abi::common::Batch> {
         let Samples { buffer, groups, total, .. } = &self.samples;
         assert!(self.rows <= *total, "a batch must lie within its list");
-        args! { samples: buffer, step: self.step, groups, total, size: self.size, rows: self.rows }
+        args!(abi::common::Batch {
+            samples: buffer,
+            step: self.step,
+            groups,
+            total,
+            size: self.size,
+            rows: self.rows
+        })
     }
 }
 
@@ -395,7 +397,7 @@ impl Op for Advance {
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: the kernel's struct is the step's address alone.
-        unsafe { launch.queue(&args! { step: self.0.step }) }
+        unsafe { launch.queue(&args!(abi::batch::AdvanceArgs { step: self.0.step })) }
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {

@@ -1,11 +1,12 @@
 //! A batch's logits, into the scores of a whole list.
 
 use super::batch::{Batch, Scores};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
     OpInfo::new("collect", &[&CudaVariant::new("plain", "collect", GRID)], cases);
-const GRID: GridOf<Collect> =
+const GRID: PlanOf<Collect> =
     |op, _| Some(Grid::covering(op.scores.models * op.scores.heads * op.batch.rows));
 
 /// `scores[model][head][start of the batch + r] = logits[model][r][head]`.
@@ -49,13 +50,13 @@ impl Op for Collect {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::batch::CollectArgs {
             batch: self.batch.args(),
             logits: self.logits,
             scores: self.scores.data,
             models: self.scores.models,
             heads: self.scores.heads,
-        };
+        });
         // SAFETY: `new` matched the logits and the scores to the batch.
         unsafe { launch.queue(&args) }
     }

@@ -2,11 +2,12 @@
 
 use super::batch::{Batch, CropFlip, Inputs, Sample, Scaling};
 use crate::device::simd::transposed;
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
     OpInfo::new("gather", &[&CudaVariant::new("plain", "gather", GRID)], cases);
-const GRID: GridOf<Gather> = |op, _| Some(Grid::covering(op.x.data.len()));
+const GRID: PlanOf<Gather> = |op, _| Some(Grid::covering(op.x.data.len()));
 
 /// `x[group][r][c] = inputs[row of sample r][c] * scale + shift`, and 0 in padding rows. An
 /// image is taken in its sample's view.
@@ -122,7 +123,7 @@ impl Op for Gather {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::batch::GatherArgs {
             inputs: self.inputs.args(),
             batch: self.batch.args(),
             x: self.x,
@@ -130,7 +131,7 @@ impl Op for Gather {
             shift: self.scaling.shift,
             height: self.x.shape.height,
             width: self.x.shape.width,
-        };
+        });
         // SAFETY: `new` sized `x` for the batch, and held the samples' rows to the inputs.
         unsafe { launch.queue(&args) }
     }

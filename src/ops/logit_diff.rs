@@ -5,11 +5,12 @@
 //! logits[model][k n + h] = outputs[net][2h + 1] - outputs[net][2h]
 //! ```
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
     OpInfo::new("contrast", &[&CudaVariant::new("plain", "contrast", GRID)], cases);
-const GRID: GridOf<LogitDiff> = |op, _| Some(Grid::covering(op.logits.data.len()));
+const GRID: PlanOf<LogitDiff> = |op, _| Some(Grid::covering(op.logits.data.len()));
 
 /// In the backward pass both tensors hold gradients, and `outputs` is the one written.
 pub struct LogitDiff {
@@ -75,15 +76,15 @@ impl Op for LogitDiff {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::logit_diff::LogitDiffArgs {
             outputs: self.outputs,
             logits: self.logits,
-            count: self.logits.data.len() as u64,
+            count: self.logits.data.len(),
             tiles: self.logits.tiles,
             heads: self.logits.shape.features(),
             each: self.heads_of_a_net(),
             backward: self.backward,
-        };
+        });
         // SAFETY: the constructors gave each logit two outputs.
         unsafe { launch.queue(&args) }
     }

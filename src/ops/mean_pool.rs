@@ -1,6 +1,7 @@
 //! Global mean pooling: `y[c]` is the mean of `x[c]`'s pixels, and each pixel's gradient is
 //! `dy[c] / pixels`.
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 /// The forward op, and then the backward one.
@@ -76,12 +77,12 @@ impl Op for MeanPool {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::mean_pool::MeanPoolArgs {
             x: self.x,
             y: self.y,
-            planes: self.x.planes() as u64,
-            pixels: self.x.shape.pixels() as u64,
-        };
+            planes: self.x.planes(),
+            pixels: self.x.shape.pixels(),
+        });
         // SAFETY: the constructors gave `y` one column for each plane of `x`.
         unsafe { launch.queue(&args) }
     }

@@ -4,6 +4,7 @@
 //! assert that the shapes fit, and allocate the outputs or assert that they overlap no input.
 //! The unsafe code in the kernels and launches rests on those two facts.
 
+mod abi;
 pub mod assign;
 pub mod batch;
 pub mod batch_norm;
@@ -73,6 +74,10 @@ pub static RESIDUAL_OPS: &[&OpInfo] = &[
 /// The ops that have no plain variant. Where theirs does not fit the GPU or fails its check, the
 /// layers' own ops do their work.
 pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO, &resnet::INFO];
+
+pub fn is_optional(info: &OpInfo) -> bool {
+    OPTIONAL_OPS.iter().any(|optional| optional.name == info.name)
+}
 
 /// Every op.
 pub fn all() -> impl Iterator<Item = &'static OpInfo> {

@@ -6,6 +6,7 @@
 //! Adam      m += 0.1 (g - m);  v += 0.001 (g^2 - v);  w -= step * m / (spread * sqrt(v) + 1e-8)
 //! ```
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static SGD: OpInfo = OpInfo::new("sgd", UPDATE, |shapes| cases(shapes, OptimizerKind::Sgd));
@@ -15,7 +16,7 @@ pub static MOMENTUM: OpInfo =
         cases(shapes, OptimizerKind::Momentum)
     });
 const UPDATE: Variants = &[&CudaVariant::new("plain", "update", GRID)];
-const GRID: GridOf<OptimizerStep> = |op, _| Some(Grid::covering(op.gradients.len()));
+const GRID: PlanOf<OptimizerStep> = |op, _| Some(Grid::covering(op.gradients.len()));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OptimizerKind {
@@ -25,10 +26,7 @@ pub enum OptimizerKind {
     Adam,
 }
 
-kernel_struct! {
-    /// One step's rate, with Adam's bias corrections folded in.
-    pub struct Rate { pub step: f32, pub spread: f32 }
-}
+pub use abi::optimizer::Rate;
 
 impl OptimizerKind {
     /// The rate of the step that has `done` steps before it.
@@ -116,8 +114,13 @@ impl Optimizer {
     }
 
     /// Only a kernel that reads the step from memory looks at `last_step`.
-    pub(super) fn args(&self, last_step: usize) -> Args {
-        args! { first: self.moments.first(), second: self.moments.get(1), decay: self.decay, last_step }
+    pub(super) fn args(&self, last_step: usize) -> Args<abi::optimizer::Optimizer> {
+        args!(abi::optimizer::Optimizer {
+            first: self.moments.first(),
+            second: self.moments.get(1),
+            decay: self.decay,
+            last_step
+        })
     }
 }
 
@@ -261,14 +264,14 @@ impl Op for OptimizerStep {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::optimizer::OptimizerArgs {
             optimizer: self.optimizer.args(self.rates.len() - 1),
             parameters: self.optimizer.parameters,
             gradients: self.gradients,
             rates: self.rates,
             step: self.step,
-            count: self.gradients.len() as u64,
-        };
+            count: self.gradients.len(),
+        });
         // SAFETY: the constructors gave the parameters, moments and gradients one length.
         unsafe { launch.queue(&args) }
     }

@@ -1,6 +1,7 @@
 //! `value = value * factor + addend`, some number of rounds. One round on a large buffer measures a
 //! device's bandwidth, and many rounds in registers its arithmetic.
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static ARITHMETIC: OpInfo = OpInfo::new("peak-arithmetic", VARIANTS, |_| cases(19));
@@ -71,13 +72,13 @@ impl Op for Peak {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::peak::PeakArgs {
             values: self.values,
-            count: self.values.len() as u64,
+            count: self.values.len(),
             rounds: self.rounds,
             factor: FACTOR,
             addend: ADDEND,
-        };
+        });
         // SAFETY: `new` made the count a multiple of 16.
         unsafe { launch.queue(&args) }
     }

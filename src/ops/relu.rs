@@ -3,6 +3,7 @@
 //! The gradient goes to the square's first largest pixel, if that is above 0. Pixels beyond the
 //! last whole square are dropped. NaN passes through, so that a broken model shows in its loss.
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 /// The forward op, and then the backward one.
@@ -155,15 +156,15 @@ impl Op for Relu {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::relu::ReluArgs {
             x: self.x,
             dy: self.dy,
             out: self.out,
-            planes: self.x.planes() as u64,
+            planes: self.x.planes(),
             height: self.x.shape.height,
             width: self.x.shape.width,
             window: self.window,
-        };
+        });
         // SAFETY: the constructors sized `out`, and held `dy` to the output's size.
         unsafe { launch.queue(&args) }
     }

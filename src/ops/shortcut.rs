@@ -9,11 +9,12 @@
 //! applies before it stores. Going backward it is an op, which also adds up the gradients of a
 //! tensor with two uses.
 
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static BACKWARD: OpInfo = OpInfo::new("shortcut-backward", VARIANTS, cases);
 const VARIANTS: Variants = &[&CudaVariant::new("vector", "shortcut_backward_vector", GRID)];
-const GRID: GridOf<ShortcutGradient> = |op, _| Some(Grid::covering(op.dx.data.len() / 4));
+const GRID: PlanOf<ShortcutGradient> = |op, _| Some(Grid::covering(op.dx.data.len() / 4));
 
 /// How the features of `x` lie among those of `y`.
 #[derive(Clone, Copy)]
@@ -43,9 +44,9 @@ impl Shortcut {
         })
     }
 
-    fn args(self) -> Args {
+    fn args(self) -> Args<abi::shortcut::Shortcut> {
         let Self { from: Shape { channels, height, width }, stride, skipped, .. } = self;
-        args! { channels, height, width, stride, skipped }
+        args!(abi::shortcut::Shortcut { channels, height, width, stride, skipped })
     }
 }
 
@@ -117,9 +118,13 @@ impl Epilogue {
         TileEpilogue { source: Pixels::of(x, tile, stride), skipped, floor }
     }
 
-    pub(super) fn args(&self, y: Shape) -> Args {
+    pub(super) fn args(&self, y: Shape) -> Args<abi::shortcut::Epilogue> {
         let from = self.shortcut.as_ref().map_or(y, |x| x.shape);
-        args! { x: self.shortcut, shortcut: Shortcut::between(from, y).args(), relu: self.relu }
+        args!(abi::shortcut::Epilogue {
+            x: self.shortcut,
+            shortcut: Shortcut::between(from, y).args(),
+            relu: self.relu
+        })
     }
 
     /// Applies it to `values`, which are laid out like `y`, in f64.
@@ -187,8 +192,8 @@ impl MaskedGrad {
         }
     }
 
-    pub(super) fn args(&self) -> Args {
-        args! { dy: self.dy, y: self.y }
+    pub(super) fn args(&self) -> Args<abi::shortcut::MaskedGrad> {
+        args!(abi::shortcut::MaskedGrad { dy: self.dy, y: self.y })
     }
 
     /// # Safety
@@ -301,14 +306,14 @@ impl Op for ShortcutGradient {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::shortcut::ShortcutArgs {
             grads: self.grads.args(),
             other: self.other,
             dx: self.dx,
-            planes: self.dx.planes() as u64,
+            planes: self.dx.planes(),
             shortcut: self.shortcut.args(),
             out_channels: self.shortcut.to.channels,
-        };
+        });
         // SAFETY: `new` held the tensors to the shortcut's shapes.
         unsafe { launch.queue(&args) }
     }

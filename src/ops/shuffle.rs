@@ -5,11 +5,12 @@
 //! To augment, each sample also gets a view, from a hash of the same key and `i`.
 
 use super::batch::{CropFlip, Sample, Samples};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
     OpInfo::new("shuffle", &[&CudaVariant::new("plain", "shuffle", GRID)], cases);
-const GRID: GridOf<Shuffle> = |op, _| Some(Grid::covering(op.listed.buffer.len()));
+const GRID: PlanOf<Shuffle> = |op, _| Some(Grid::covering(op.listed.buffer.len()));
 
 pub struct Shuffle {
     listed: Samples,
@@ -124,7 +125,7 @@ impl Op for Shuffle {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::batch::ShuffleArgs {
             listed: self.listed.buffer,
             seeds: self.seeds,
             shuffled: self.shuffled.buffer,
@@ -133,7 +134,7 @@ impl Op for Shuffle {
             half_bits: half_bits(self.listed.total),
             epoch: self.epoch,
             views: if self.augment { CropFlip::COUNT } else { 0 },
-        };
+        });
         // SAFETY: `new` gave the output the input's size, and checked the seeds' count.
         unsafe { launch.queue(&args) }
     }

@@ -1,7 +1,7 @@
 //! `sum += a b` on operands that stay in registers, some number of rounds. It measures the tensor
 //! cores' arithmetic through `mma.sync`.
 
-use crate::device::ptx;
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo = OpInfo::new("peak-tensor", VARIANTS, cases).only_on_a_gpu();
@@ -10,8 +10,7 @@ const VARIANTS: Variants = &[
     &CudaVariant::new("mma-bf16", "peak_mma_bf16", GRID).at(Precision::Bf16),
     &CudaVariant::new("mma-f16", "peak_mma_f16", GRID).at(Precision::F16),
 ];
-const GRID: GridOf<TensorPeak> =
-    |op, _| (ptx::build()?.arch >= 80).then(|| Grid::covering(op.values.len()));
+const GRID: PlanOf<TensorPeak> = |op, _| Some(Grid::covering(op.values.len()));
 
 /// A warp's independent sums.
 const CHAINS: usize = 8;
@@ -54,7 +53,12 @@ impl Op for TensorPeak {
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         // SAFETY: there is a value for each thread of whole blocks.
-        unsafe { launch.queue(&args! { values: self.values, rounds: self.rounds }) }
+        unsafe {
+            launch.queue(&args!(abi::peak::TensorPeakArgs {
+                values: self.values,
+                rounds: self.rounds
+            }))
+        }
     }
 
     /// The kernel divides the sums by what they should have grown by, and takes the negative.

@@ -17,7 +17,7 @@ use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::{read_limited, sha256};
 
 const KIND: &str = "bracket-engine policy";
-const NEWEST_FORMAT: u64 = 4;
+pub(super) const NEWEST_FORMAT: u64 = 4;
 const LARGEST_FILE: usize = 256 << 20;
 const LARGEST_HEADER: usize = 16 << 20;
 /// No name can hold this as it stands, since JSON escapes a name's quotes.
@@ -84,9 +84,9 @@ impl Writer {
         self.tensors.push((name, T::DTYPE, shape.into(), bytes));
     }
 
-    pub fn finish(mut self, format: u64) -> Result<Vec<u8>> {
+    pub fn finish(mut self) -> Result<Vec<u8>> {
         self.text("kind", KIND);
-        self.text("format", format);
+        self.text("format", NEWEST_FORMAT);
         self.text("sha256", BLANK_CHECKSUM);
         let mut header = BTreeMap::from([("__metadata__".into(), json!(self.metadata))]);
         let mut body = Vec::new();

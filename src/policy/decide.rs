@@ -11,8 +11,8 @@ use super::fingerprint::Fingerprint;
 use super::preprocessing::Preprocessing;
 use super::scaling::Scaling;
 use super::thresholded::{RowScorer, ThresholdedModel};
-use crate::data::table::{ClassType, Layout};
 use crate::error::{Error, Result};
+use crate::tables::{ClassType, Layout};
 
 const MOST_MODELS: usize = 1024;
 
@@ -26,6 +26,8 @@ pub struct Policy {
     pub(crate) scaling: Scaling,
     pub(crate) rule: Rule,
     pub(crate) about: About,
+    /// The format and the SHA-256 of the file that it was loaded from.
+    pub(crate) file: Option<(u64, String)>,
 }
 
 /// What a policy does with one row.
@@ -121,7 +123,8 @@ impl Policy {
 
     /// Every policy that is made goes through this.
     pub(crate) fn validated(self) -> Result<Self> {
-        self.checked()
+        Self { file: None, ..self }
+            .checked()
             .map_err(|problem| Error::Failed(format!("the policy cannot be made: {problem}.")))
     }
 

@@ -15,11 +15,11 @@ use super::preprocessing::{Column, Preprocessing};
 use super::quantise::Weights;
 use super::scaling::{Clip, Scaling};
 use super::thresholded::ThresholdedModel;
-use crate::data::table::Categories;
 use crate::error::{Parsed, Result};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
-use crate::store::write_atomically;
+use crate::store::{sha256, write_atomically};
+use crate::tables::Categories;
 
 impl Policy {
     /// Reads a `policy.safetensors`.
@@ -58,27 +58,16 @@ impl Policy {
         decode(bytes).map_err(|refusal| refusal.error(Path::new("policy")))
     }
 
-    /// The oldest format that holds it, so that older engines open whatever they can apply.
+    /// The format of the file that it came from, or else of the one that it would make.
     pub(crate) fn format(&self) -> u64 {
-        let is_new =
-            |own: &ThresholdedModel| own.model.pool.is_some() || !own.model.weights.is_f32();
-        let About { class_type, group, fingerprints, .. } = &self.about;
-        let is_listed = |own: &Column| own.categories.has_twins() || listed_codes(own).is_some();
-        if class_type.is_some()
-            || group.is_some()
-            || !(fingerprints.is_empty() && self.scaling.clips.is_empty())
-            || self.preprocessing.encoding.iter().any(is_listed)
-        {
-            4
-        } else if !self.preprocessing.is_none()
-            || self.certificate().is_some_and(|own| own.by_group)
-        {
-            3
-        } else if matches!(&self.rule, Rule::Models(all) if all.iter().any(is_new)) {
-            2
-        } else {
-            1
-        }
+        self.file.as_ref().map_or(container::NEWEST_FORMAT, |file| file.0)
+    }
+
+    /// The SHA-256 of that file.
+    pub(crate) fn sha256(&self) -> Result<String> {
+        self.file
+            .as_ref()
+            .map_or_else(|| Ok(sha256(&[&self.to_bytes()?])), |file| Ok(file.1.clone()))
     }
 }
 
@@ -134,7 +123,7 @@ struct StageEntry {
 }
 
 pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
-    let Policy { columns, classes, preprocessing, scaling, rule, about } = policy;
+    let Policy { columns, classes, preprocessing, scaling, rule, about, .. } = policy;
     let mut file = Writer::default();
     let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
     let clip =
@@ -186,7 +175,7 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     };
     file.text("rule", key);
     file.text(key, json!(entries));
-    file.finish(policy.format())
+    file.finish()
 }
 
 pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
@@ -234,8 +223,10 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
         "stages" => Rule::Cascade(decode_cascade(&mut file)?),
         other => return Err(container::damaged(format!("its rule is {}", quoted(other)))),
     };
+    let format = file.json("format")?;
     file.finish()?;
-    Policy { columns, classes, preprocessing, scaling, rule, about }
+    let file = Some((format, sha256(&[bytes])));
+    Policy { columns, classes, preprocessing, scaling, rule, about, file }
         .checked()
         .map_err(container::damaged)
 }

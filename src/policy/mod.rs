@@ -22,7 +22,7 @@ mod size;
 mod tests;
 mod thresholded;
 
-pub(crate) use c::{HeaderOptions, Prefix};
+pub use c::{CHeader, HeaderOptions, Prefix};
 pub(crate) use cascade::{Cascade, Gate, Linear, Stage};
 pub(crate) use check::{Checked, MOST_CLASSES};
 pub(crate) use decide::{About, Decider, Rule, Usage};
@@ -33,7 +33,7 @@ pub(crate) use pool::Pool;
 pub(crate) use preprocessing::{Column, Preprocessing};
 pub use quantise::Weights;
 pub(crate) use scaling::{Clip, Scaling};
-pub(crate) use size::Footprint;
+pub use size::Footprint;
 pub(crate) use thresholded::{RowScorer, ThresholdedModel};
 
 pub(crate) use crate::nn::Layer;

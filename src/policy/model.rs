@@ -4,7 +4,8 @@ use super::arithmetic::dot;
 use super::check::{Checked, all_finite, require};
 use super::pool::Pool;
 use super::quantise::{Weights, is_int8};
-use crate::nn::Layer;
+use crate::nn::{Architecture, Layer};
+use crate::runtime;
 
 const MOST_LAYERS: usize = 64;
 /// The most values in one layer's input or output.
@@ -15,6 +16,7 @@ const MOST_PRODUCTS: usize = 1 << 30;
 /// Channels, height and width.
 type Shape = [usize; 3];
 
+/// The one description of a net, from a family's body to what a policy holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Model {
     /// Channels, height and width. A flat row is `[width, 1, 1]`.
@@ -157,6 +159,44 @@ pub(crate) struct Scratch {
 }
 
 impl Model {
+    /// No layers yet, on rows of this many columns.
+    pub fn flat(columns: usize) -> Self {
+        Self { input: [columns, 1, 1], ..Self::default() }
+    }
+
+    /// No layers yet, on images.
+    pub fn image(
+        runtime::Shape { channels, height, width }: runtime::Shape,
+        channels_last: bool,
+    ) -> Self {
+        Self { input: [channels, height, width], channels_last, ..Self::default() }
+    }
+
+    /// The same with more layers.
+    pub fn with(&self, layers: &[Layer]) -> Self {
+        Self { layers: [&self.layers, layers].concat(), ..self.clone() }
+    }
+
+    /// What trains it, on rows that are scaled and pooled already. Its layers must fit.
+    pub fn architecture(&self) -> Architecture {
+        let [channels, height, width] = self.pooled_input();
+        Architecture::new(
+            runtime::Shape::image(channels, height, width),
+            &self.layers,
+            self.nets.len().max(1),
+        )
+    }
+
+    /// How many values the first layer takes.
+    pub fn width(&self) -> usize {
+        size(self.pooled_input())
+    }
+
+    /// Whether each layer fits what comes before it.
+    pub fn fits_together(&self) -> bool {
+        self.steps().count() == self.layers.len()
+    }
+
     /// The shape that the first layer takes.
     pub fn pooled_input(&self) -> Shape {
         self.pool.map_or(self.input, |pool| [self.input[0], pool.rows, pool.columns])

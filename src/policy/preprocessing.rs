@@ -6,7 +6,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::check::{Checked, quoted, require};
-use crate::data::table::Categories;
+use crate::tables::Categories;
 
 /// How one column becomes features.
 ///
@@ -62,10 +62,6 @@ pub(crate) struct Preprocessing {
 }
 
 impl Preprocessing {
-    pub fn is_none(&self) -> bool {
-        self.encoding.is_empty() && self.guard.is_empty()
-    }
-
     /// The features of each of so many columns.
     pub fn spans(&self, columns: usize) -> Vec<Range<usize>> {
         let widths = (0..columns).map(|at| self.encoding.get(at).map_or(1, Column::width));

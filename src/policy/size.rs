@@ -9,8 +9,10 @@ use crate::ops::select::ScoreRule;
 const FIXED_BYTES: usize = 24;
 const SOFTMAX_BYTES: usize = 48;
 
+/// The size of a policy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Footprint {
+#[non_exhaustive]
+pub struct Footprint {
     /// The trained values. An int8 layer's scales are not trained.
     pub parameters: usize,
     /// For one row. Each pixel that is pooled counts as one.
@@ -21,7 +23,7 @@ pub(crate) struct Footprint {
 
 impl Footprint {
     /// That of a policy of these models. It looks at how many nets each has, and not at their weights.
-    pub fn of<'a>(
+    pub(crate) fn of<'a>(
         scaling: &Scaling,
         models: impl IntoIterator<Item = (&'a Model, ScoreRule)>,
     ) -> Self {
@@ -50,8 +52,8 @@ impl Footprint {
 }
 
 impl Policy {
-    /// A cascade's multiply-adds are those of a row that reads every sensor.
-    pub(crate) fn footprint(&self) -> Footprint {
+    /// Its size. A cascade's multiply-adds are those of a row that reads every sensor.
+    pub fn footprint(&self) -> Footprint {
         let stages = match &self.rule {
             Rule::Models(all) => {
                 let own =

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::classes::ClassFigures;
 use super::document::{Block, Document, cells, five_figures, fixed};
-use super::header::{Files, Header, Results};
+use super::header::{Body, Header};
 use super::plot::{Mark, Plot, Series};
 
 /// What labelled rows say of a policy's promise.
@@ -103,7 +103,7 @@ impl Audit {
     }
 }
 
-impl Results for Audit {
+impl Body for Audit {
     fn document(&self, _: &Header) -> Document {
         let line = |name: &str, Mean { mean, lower, upper, bound }: Mean| {
             let bound = bound.map_or(String::new(), |own| five_figures(own).to_string());
@@ -140,9 +140,5 @@ impl Results for Audit {
             details,
             summary: Some(self.summary.clone()),
         }
-    }
-
-    fn curve_files(&self) -> Files {
-        Files::new()
     }
 }

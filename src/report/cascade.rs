@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::csv;
 use super::document::{Block, Document, cells, duration, fixed};
-use super::header::{Files, Header, Results};
+use super::header::{Body, Files, Header};
 use super::hull::Point;
 use super::plot::{Mark, Plot, Series};
 
@@ -112,7 +112,7 @@ const LEGEND: &str = "Budget is the mean cost on test rows, from 0 for the first
     It is read off the lower convex hull of each method's sweep. lp-shifted, lp-confidence and\n\
     lp-stagewise are ours, and not in the paper. Each policy was chosen on the training rows.";
 
-impl Results for Cascades {
+impl Body for Cascades {
     fn document(&self, header: &Header) -> Document {
         let Settings { quick, train_rows, test_rows, .. } = self.settings;
         let rows = Block::line(format!("{train_rows} training and {test_rows} test rows"));
@@ -237,7 +237,7 @@ mod tests {
         report.body.results[0].budget = None;
         report.header.hardware = "<script>".into();
         report.header.notes.push(crate::note::Note::of_run("<script>"));
-        let document = report.document(Vec::new());
+        let document = crate::report::Results::from(report);
         assert!(document.text().contains("not reached") && !document.html().contains("<script"));
     }
 }

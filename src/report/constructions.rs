@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::csv;
 use super::document::{Block, Document, cells};
-use super::header::{Files, Header, Results};
+use super::header::{Body, Files, Header};
 pub use super::pictures::{BoxesPicture, PolygonPicture};
 use super::plot::{Mark, Plot, Series};
 
@@ -78,7 +78,7 @@ fn plot(rows: &[Row]) -> Plot {
     Plot::new(&rows[0].knob, "share deferred", series)
 }
 
-impl Results for Constructions {
+impl Body for Constructions {
     fn document(&self, header: &Header) -> Document {
         let Settings { quick, seeds, sample_rows } = &self.settings;
         let seed = header.seed;
@@ -159,14 +159,14 @@ mod tests {
         report.body.results[0].knob = "<script>".into();
         report.header.command = Some("<script>".into());
         report.header.notes = vec![crate::note::Note::of_run("<script>")];
-        let document = report.document(Vec::new());
+        let document = crate::report::Results::from(report);
         assert!(document.text().contains("Note: <script>") && !document.html().contains("<script"));
     }
 
     #[test]
     fn the_page_has_four_plots_and_two_pictures_and_the_csv_every_row() {
         let report = open_whole::<Constructions>(FIXTURE);
-        let page = report.document(Vec::new()).html();
+        let page = crate::report::Results::from(open_whole::<Constructions>(FIXTURE)).html();
         assert_eq!(["role=\"img\"", "<polygon "].map(|tag| page.matches(tag).count()), [6, 3]);
         assert!(
             page.contains(&report.header.command.unwrap())

@@ -30,6 +30,7 @@ pub struct Document {
     pub summary: Option<String>,
 }
 
+#[derive(Clone)]
 pub enum Block {
     Heading(String),
     /// Each line is a paragraph of the page.
@@ -41,6 +42,7 @@ pub enum Block {
     Picture(String),
 }
 
+#[derive(Clone)]
 pub struct Table {
     /// The first is the header.
     pub rows: Vec<Vec<String>>,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::csv;
 use super::document::{Block, Document, cells, five_figures, fixed};
-use super::header::{Files, Header, Results};
+use super::header::{Body, Files, Header};
 use super::hull::Point;
 use super::plot::{Mark, Plot, Series};
 
@@ -75,7 +75,7 @@ pub struct Curve {
     pub corners: Vec<Point>,
 }
 
-impl Results for FittedCascade {
+impl Body for FittedCascade {
     fn document(&self, header: &Header) -> Document {
         let Settings { quick, table, test_rows, .. } = &self.settings;
         let sensor = |own: &SensorUse| {

@@ -6,7 +6,7 @@ use super::bracketing::{Bracketing, Figures, Row};
 use super::csv;
 use super::document::{Block, Document, cells, fixed, printable};
 use super::fit_cascade::{self, FittedCascade};
-use super::header::{Files, Header, Report, Results};
+use super::header::{Body, Files, Header, Report};
 use super::plot::{Mark, Plot, Series};
 use super::recalibration::Recalibration;
 
@@ -79,7 +79,7 @@ impl<T> Entry<T> {
     }
 }
 
-impl Results for Fits {
+impl Body for Fits {
     fn document(&self, _: &Header) -> Document {
         let header = |rest: Vec<String>| {
             [cells!["run", "table", "model", "certified", "seed"], rest].concat()

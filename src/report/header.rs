@@ -1,6 +1,7 @@
 //! What every kind of results has in common: the header of its file, and the end of its document.
 
 use std::collections::BTreeMap;
+use std::panic::RefUnwindSafe;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -29,12 +30,21 @@ pub struct Report<T> {
 }
 
 /// One kind of results.
-pub trait Results: Serialize {
+pub trait Body: Serialize + Send + Sync + RefUnwindSafe + 'static {
     /// Describes the results. The notes, the times and the command are added after it.
     fn document(&self, header: &Header) -> Document;
 
     /// The curves, as files for other tools.
-    fn curve_files(&self) -> Files;
+    fn curve_files(&self) -> Files {
+        Vec::new()
+    }
+}
+
+/// Results that have only their header.
+impl Body for () {
+    fn document(&self, _: &Header) -> Document {
+        Document::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +63,9 @@ pub struct Header {
     /// What makes these results again, with a line for each run that was merged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// The other files that were written in its folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
     #[serde(flatten, with = "crate::note::stored")]
     pub notes: Vec<Note>,
     /// Under `--profile`, each kernel's time, with the costliest first.
@@ -95,6 +108,7 @@ impl Header {
             threads,
             seed,
             seconds: progress.seconds(),
+            command: crate::caller::command(),
             ..Self::default()
         }
     }
@@ -136,6 +150,19 @@ impl Header {
             host_seconds,
             ..self
         }
+    }
+
+    /// Adds the notes, the times and the command to a body's document. `pictures` go on the page,
+    /// after the body's own details.
+    pub(super) fn completed(&self, mut document: Document, pictures: &[Block]) -> Document {
+        let notes = self.notes.iter().map(headed);
+        document.body.extend([Block::Text(notes.collect()), Block::line(self.times())]);
+        document.body.extend((!self.profile.is_empty()).then(|| self.profile_table()));
+        document.details.extend_from_slice(pictures);
+        if let Some(command) = &self.command {
+            document.details.extend([Block::heading("To reproduce"), Block::Code(command.clone())]);
+        }
+        document
     }
 
     /// `which` names the seeds or parts.
@@ -190,22 +217,6 @@ impl Header {
     }
 }
 
-impl<T: Results> Report<T> {
-    /// `pictures` go on the page, after the results' own details.
-    pub fn document(&self, pictures: Vec<Block>) -> Document {
-        let header = &self.header;
-        let mut document = self.body.document(header);
-        let notes = header.notes.iter().map(headed);
-        document.body.extend([Block::Text(notes.collect()), Block::line(header.times())]);
-        document.body.extend((!header.profile.is_empty()).then(|| header.profile_table()));
-        document.details.extend(pictures);
-        if let Some(command) = &header.command {
-            document.details.extend([Block::heading("To reproduce"), Block::Code(command.clone())]);
-        }
-        document
-    }
-}
-
 pub fn to_json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value);
     Ok(text.map_err(|error| Error::Failed(error.to_string()))? + "\n")
@@ -213,7 +224,7 @@ pub fn to_json(value: &impl Serialize) -> Result<String> {
 
 /// Opens a stored sample, and asserts that nothing of it is lost.
 #[cfg(test)]
-pub(super) fn open_whole<T: Results + serde::de::DeserializeOwned>(text: &str) -> Report<T> {
+pub(super) fn open_whole<T: Body + serde::de::DeserializeOwned>(text: &str) -> Report<T> {
     let report = serde_json::from_str(text).unwrap();
     let stored: serde_json::Value = serde_json::from_str(text).unwrap();
     assert_eq!(serde_json::to_value(&report).unwrap(), stored);

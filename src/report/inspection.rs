@@ -6,10 +6,10 @@ use serde::Serialize;
 use super::bracketing::Size;
 use super::document::{Block, Document, cells, five_figures, fixed, printable};
 use super::header::{FORMAT, VERSION};
-use crate::data::table::{ClassType, listed, quoted};
 use crate::policy::{
     About, Certificate, Layer, Policy, Rule, ScoreRule, ThresholdedModel, Weights,
 };
+use crate::tables::{ClassType, listed, quoted};
 
 /// The terminal lists the columns one by one up to so many.
 const MOST_LISTED: usize = 60;

@@ -1,4 +1,4 @@
-//! Results: the stored form of each kind, and the document that a person reads.
+//! Body: the stored form of each kind, and the document that a person reads.
 
 pub mod audit;
 pub mod bracketing;
@@ -15,9 +15,13 @@ pub mod inspection;
 mod pictures;
 mod plot;
 pub mod recalibration;
+mod results;
+#[cfg(feature = "plots")]
+mod svg;
 
 pub(crate) use document::cells;
 pub use document::{Block, Document, Table, duration, five_figures, headed, plain_table};
-pub use header::{FORMAT, Files, Header, Report, Results, VERSION, to_json};
+pub use header::{Body, FORMAT, Files, Header, Report, VERSION, to_json};
 pub use pictures::regions;
 pub use plot::{Mark, Plot, Series};
+pub use results::Results;

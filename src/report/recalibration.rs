@@ -6,7 +6,7 @@ use super::bracketing::{Figures, Row};
 use super::classes::ClassFigures;
 use super::csv;
 use super::document::{Block, Document, cells, fixed};
-use super::header::{Files, Header, Results};
+use super::header::{Body, Files, Header};
 use super::plot::{Mark, Plot, Series};
 
 /// docs/results.md describes each field. The figures are on the calibration rows.
@@ -32,7 +32,7 @@ pub struct Settings {
     pub calibration_rows: usize,
 }
 
-impl Results for Recalibration {
+impl Body for Recalibration {
     fn document(&self, header: &Header) -> Document {
         let Settings { table, validation_rows, calibration_rows, .. } = &self.settings;
         let line = |name: &str, usage: f64, agreement: f64| {

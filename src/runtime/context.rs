@@ -10,9 +10,10 @@ use itertools::Itertools;
 
 use super::op::{Launch, Op, OpInfo, Work};
 use super::precision::Precision;
+use crate::caller;
 use crate::device::simd::{Cpu, Isa};
 use crate::device::{Backend, Device, Gpu, Graph};
-use crate::error::{Caller, Error, Result};
+use crate::error::{Error, Result};
 use crate::progress::add_kernel_seconds;
 
 /// One way to run an op on a context's device.
@@ -76,14 +77,14 @@ type Profile = BTreeMap<(&'static str, &'static str), BTreeMap<Work, (u64, f64)>
 pub struct Context {
     pub device: Device,
     pub precision: Precision,
-    /// Who reads the errors.
-    pub caller: Caller,
     /// Stands in for `precision` during [`Self::with_precision`].
     scoped: Cell<Option<Precision>>,
     isas: Vec<Isa>,
     pinned: BTreeMap<&'static str, Variant>,
     /// An op that is in it takes only these variants, in this order.
-    pub ranking: Ranking,
+    pub ranking: RefCell<Ranking>,
+    /// Whether tuning has had its say.
+    pub is_tuned: bool,
     /// Without one, the first candidate runs.
     pub chooser: Option<Box<dyn Chooser>>,
     is_choosing: Cell<bool>,
@@ -105,11 +106,11 @@ impl Context {
         let mut context = Self {
             device,
             precision: Precision::F32,
-            caller: Caller::default(),
             scoped: Cell::default(),
             isas: Isa::available(),
             pinned: BTreeMap::new(),
-            ranking: Ranking::new(),
+            ranking: RefCell::default(),
+            is_tuned: false,
             chooser: None,
             is_choosing: Cell::default(),
             unfinished: RefCell::default(),
@@ -127,7 +128,7 @@ impl Context {
     pub fn at_precision(self, precision: Precision) -> Result<Self> {
         if precision != Precision::F32 && self.device.gpu().is_none() {
             let name = precision.name();
-            let fix = self.caller.choose("Use --precision f32.", "Use f32.");
+            let fix = caller::choose("Use --precision f32.", "Use f32.");
             let problem =
                 format!("the CPU back end has no {name}: that needs a GPU's tensor cores");
             return Err(Error::Failed(format!("{problem}. {fix}")));
@@ -217,7 +218,8 @@ impl Context {
         let mut variants = self.variants(info);
         variants.retain(|variant| [precision, Precision::F32].contains(&variant.precision));
         let rank = |variants: &mut Vec<Variant>, key: &str| {
-            let Some(ranked) = self.ranking.get(key) else { return };
+            let ranking = self.ranking.borrow();
+            let Some(ranked) = ranking.get(key) else { return };
             let place = |variant: &Variant| ranked.iter().position(|name| name == variant.name);
             variants.retain(|variant| place(variant).is_some());
             variants.sort_by_key(place);
@@ -255,12 +257,6 @@ impl Context {
         self.choose_if_any(op)?.ok_or_else(|| self.misfit(op))
     }
 
-    /// The op, unless no variant takes it.
-    pub fn if_runnable<O: Op>(&self, op: Option<O>) -> Result<Option<O>> {
-        let Some(op) = op else { return Ok(None) };
-        Ok(self.choose_if_any(&op)?.map(|_| op))
-    }
-
     /// `None` if every variant is dropped, or cannot take the op's shapes.
     pub fn choose_if_any(&self, op: &dyn Op) -> Result<Option<Variant>> {
         let candidates = self.candidates_for(op.info(), op.class());
@@ -285,7 +281,7 @@ impl Context {
         Error::Failed(format!(
             "the pinned or tuned variants of {} cannot take these shapes on this GPU. {}",
             op.info().name,
-            self.caller.choose(flags, "Use a smaller batch.")
+            caller::choose(flags, "Use a smaller batch.")
         ))
     }
 
@@ -375,6 +371,10 @@ pub struct Program<'a> {
 }
 
 impl Program<'_> {
+    pub fn ops(&self) -> impl Iterator<Item = &dyn Op> {
+        self.ops.iter().map(|(_, op)| &**op)
+    }
+
     pub fn run(&self) -> Result<()> {
         if let Some(graph) = &self.graph {
             self.ops.iter().for_each(|(variant, op)| self.context.note_queued(op.info(), *variant));

@@ -1,6 +1,7 @@
 //! The contract that every op meets: its two forms, its reference, its variants and its cases.
 
 use std::any::Any;
+use std::fmt::Debug;
 
 use itertools::Itertools;
 
@@ -28,6 +29,12 @@ pub trait Op: Any {
     /// them. Without any, that takes the op's fixed cases.
     fn replica(&self) -> Option<Replica> {
         None
+    }
+
+    /// Whether a run would come so near a tie of pooling or ReLU that rounding could decide where a
+    /// whole gradient goes.
+    fn meets_a_tie(&self, _: &Device) -> Result<bool> {
+        Ok(false)
     }
 
     /// Runs on the CPU, where the variant is the instruction set.
@@ -107,34 +114,46 @@ impl OpInfo {
 pub type Variants = &'static [&'static CudaVariant];
 
 /// One row of [`Variants`].
-pub struct CudaVariant<G: ?Sized = dyn GridOfAnyOp> {
+pub struct CudaVariant<P: ?Sized = dyn PlanOfAnyOp> {
     pub name: &'static str,
     pub precision: Precision,
     /// The classes of shapes for which it goes ahead of the rows before it.
     pub first_for: &'static [&'static str],
     entry: &'static str,
-    grid: G,
+    plan: P,
 }
 
-/// A variant's launch for an op, or `None` if it does not take the op's shapes.
-pub type GridOf<O> = fn(&O, &GpuInfo) -> Option<Grid>;
+/// A variant's launch for an op, or `None` if it does not take the op's shapes. That is a [`Grid`],
+/// or a pair of one and the settings that the op's launch must know of the variant.
+pub type PlanOf<O, P = Grid> = fn(&O, &GpuInfo) -> Option<P>;
 
 /// Lets the tables of all ops have one type.
-pub trait GridOfAnyOp: Sync {
-    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<Grid>;
+pub trait PlanOfAnyOp: Sync {
+    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<(Grid, Box<dyn Any>)>;
 }
 
-impl<O: Any> GridOfAnyOp for GridOf<O> {
-    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<Grid> {
-        self(op.downcast_ref().expect("an op's table is written for that op"), info)
+impl<O: Any> PlanOfAnyOp for PlanOf<O> {
+    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<(Grid, Box<dyn Any>)> {
+        Some((
+            self(op.downcast_ref().expect("an op's table is written for that op"), info)?,
+            Box::new(()),
+        ))
     }
 }
 
-impl<O> CudaVariant<GridOf<O>> {
+impl<O: Any, S: Any> PlanOfAnyOp for PlanOf<O, (Grid, S)> {
+    fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<(Grid, Box<dyn Any>)> {
+        let (grid, settings) =
+            self(op.downcast_ref().expect("an op's table is written for that op"), info)?;
+        Some((grid, Box::new(settings)))
+    }
+}
+
+impl<O, P> CudaVariant<PlanOf<O, P>> {
     /// An f32 variant. In a table that several ops share, `{op}` in the entry stands for their
     /// names.
-    pub const fn new(name: &'static str, entry: &'static str, grid: GridOf<O>) -> Self {
-        Self { name, precision: Precision::F32, first_for: &[], entry, grid }
+    pub const fn new(name: &'static str, entry: &'static str, plan: PlanOf<O, P>) -> Self {
+        Self { name, precision: Precision::F32, first_for: &[], entry, plan }
     }
 
     /// The same on tensor cores.
@@ -153,8 +172,9 @@ pub struct Launch<'a> {
     pub device: &'a Device,
     pub gpu: &'a Gpu,
     pub precision: Precision,
-    pub entry: String,
+    entry: String,
     pub grid: Grid,
+    settings: Box<dyn Any>,
 }
 
 impl<'a> Launch<'a> {
@@ -163,18 +183,30 @@ impl<'a> Launch<'a> {
         let gpu = device.gpu()?;
         let rows = op.info().cuda.iter();
         rows.filter(|row| row.name == variant && row.precision.is_built()).find_map(|row| {
-            let grid = row.grid.of(op, gpu.info())?;
+            let (grid, settings) = row.plan.of(op, gpu.info())?;
             let entry = row.entry.replace("{op}", &op.info().name.replace('-', "_"));
-            let fits = gpu.has(&entry) && grid.shared_bytes <= gpu.info().shared_limit;
-            fits.then_some(Self { device, gpu, precision: row.precision, entry, grid })
+            let fits = gpu.can_launch(&entry, grid);
+            fits.then_some(Self { device, gpu, precision: row.precision, entry, grid, settings })
         })
+    }
+
+    /// The variant's settings, if it has some of this type.
+    pub fn settings<S: Any>(&self) -> Option<&S> {
+        self.settings.downcast_ref()
     }
 
     /// # Safety
     /// As for [`Gpu::launch`].
-    pub unsafe fn queue(&self, args: &Args) -> Result<()> {
+    pub unsafe fn queue(&self, args: &Args<impl Debug>) -> Result<()> {
         // SAFETY: passed on to the caller.
-        unsafe { self.gpu.launch(&self.entry, self.grid, args) }
+        unsafe { self.queue_on(self.grid, args) }
+    }
+
+    /// # Safety
+    /// As for [`Gpu::launch`].
+    pub unsafe fn queue_on(&self, grid: Grid, args: &Args<impl Debug>) -> Result<()> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.gpu.launch(&self.entry, grid, args) }
     }
 }
 
@@ -274,14 +306,3 @@ impl Cost {
         Self::with_twin(&[rows, shape.channels, shape.height, shape.width], 0, rows * floats)
     }
 }
-
-/// Declares the Rust twin of a struct in device memory. Deriving `Pod` refuses any hidden padding.
-macro_rules! kernel_struct {
-    ($(#[$meta:meta])* $vis:vis struct $name:ident { $($fields:tt)* }) => {
-        $(#[$meta])*
-        #[repr(C)]
-        #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-        $vis struct $name { $($fields)* }
-    };
-}
-pub(crate) use kernel_struct;

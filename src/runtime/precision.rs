@@ -4,6 +4,8 @@ use half::{bf16, f16};
 
 use crate::device::ptx;
 
+/// The precision of a GEMM's operands.
+#[allow(missing_docs, reason = "the names are CUDA's, and --help would print the comments")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Precision {
     #[default]
@@ -14,8 +16,9 @@ pub enum Precision {
 }
 
 impl Precision {
-    pub const REDUCED: [Self; 3] = [Self::Tf32, Self::Bf16, Self::F16];
+    pub(crate) const REDUCED: [Self; 3] = [Self::Tf32, Self::Bf16, Self::F16];
 
+    /// What `--precision` calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::F32 => "f32",
@@ -27,7 +30,7 @@ impl Precision {
 
     /// Whether this build has the kernels of this precision. `kernels/tensor.cuh` has the same
     /// limits.
-    pub fn is_built(self) -> bool {
+    pub(crate) fn is_built(self) -> bool {
         let needs = match self {
             Self::F32 => 0,
             Self::F16 => 70,
@@ -38,13 +41,13 @@ impl Precision {
 
     /// A gradient as the tensor cores see it. For f16 it is scaled first, as in
     /// `kernels/tensor.cuh`.
-    pub fn round_gradient(self, value: f32) -> f32 {
+    pub(crate) fn round_gradient(self, value: f32) -> f32 {
         let scale = if self == Self::F16 { 256.0 } else { 1.0 };
         self.round(value * scale) / scale
     }
 
     /// An operand as the tensor cores see it.
-    pub fn round(self, value: f32) -> f32 {
+    pub(crate) fn round(self, value: f32) -> f32 {
         match self {
             Self::F32 => value,
             // Ten bits of mantissa, with ties away from zero, as `cvt.rna.tf32.f32` rounds.

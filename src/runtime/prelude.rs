@@ -4,8 +4,7 @@ pub use std::ops::Range;
 
 pub use super::expected::{Element, Expected, widen};
 pub use super::fixture::{Fixture, Shapes};
-pub(crate) use super::op::kernel_struct;
-pub use super::op::{Case, Cost, CudaVariant, GridOf, Launch, Op, OpInfo, Replica, Variants, Work};
+pub use super::op::{Case, Cost, CudaVariant, Launch, Op, OpInfo, PlanOf, Replica, Variants, Work};
 pub use super::precision::Precision;
 pub use super::tensor::{Shape, TILE, Tensor};
 pub(crate) use crate::device::args;

@@ -1,6 +1,6 @@
 //! Activations, in the layout that both back ends use.
 
-use crate::device::{Arg, Args, Buffer, Device};
+use crate::device::{Arg, Buffer, Checks, Device, Pointer};
 use crate::error::{Result, to_u32};
 
 /// Rows of a batch that lie side by side: one AVX-512 vector, one cache line, four `float4`.
@@ -89,8 +89,8 @@ impl Tensor {
     }
 }
 
-impl Arg for Tensor {
-    fn append(&self, args: &mut Args) {
-        self.data.append(args);
+impl Arg<Pointer<f32>> for Tensor {
+    fn field(&self, checks: &mut Checks) -> Pointer<f32> {
+        self.data.field(checks)
     }
 }

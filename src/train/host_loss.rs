@@ -1,10 +1,10 @@
 //! A pass whose loss the host computes. The net and the optimizer run on the device as ever, and
 //! between forward and backward each step's logits come down and their gradients go up.
 
-use super::pass::{Rows, batches};
+use super::fused::Job;
+use super::pass::batches;
 use crate::device::{Buffer, Device};
 use crate::error::{Result, to_u32};
-use crate::nn::Net;
 use crate::nn::autograd::Tape;
 use crate::ops::batch::{Sample, Samples};
 use crate::ops::optimizer::OptimizerStep;
@@ -29,18 +29,13 @@ pub(super) struct HostPass<'a> {
     /// For the full batches, if there are any, and then for a short last batch.
     steps: Vec<Step<'a>>,
     loss: HostLoss<'a>,
+    /// Each model's summed loss.
+    totals: Buffer<f32>,
 }
 
 impl<'a> HostPass<'a> {
-    /// `update` makes the optimizer's op from the gradients and the step's number.
-    pub fn new(
-        context: &'a Context,
-        rows: &Rows,
-        size: usize,
-        net: &Net,
-        update: impl Fn(&Buffer<f32>, &Buffer<u32>) -> OptimizerStep,
-        loss: HostLoss<'a>,
-    ) -> Result<Self> {
+    pub fn new(context: &'a Context, job: &Job, size: usize, loss: HostLoss<'a>) -> Result<Self> {
+        let Job { net, objective, optimizer, rows, rates, .. } = job;
         let device = &context.device;
         let step = device.zeros(1)?;
         let gradients = device.zeros(net.parameters.len())?;
@@ -51,15 +46,22 @@ impl<'a> HostPass<'a> {
             let dlogits = output.tensor.zeros_like(device)?;
             let forward = context.compile(std::mem::take(&mut tape.ops))?;
             tape.backpropagate(&output, dlogits.clone().into())?;
-            tape.push(update(&gradients, &step));
+            tape.push(OptimizerStep::new(optimizer, &gradients, rates, &step));
             let backward = context.compile(tape.ops)?;
             steps.push(Step { forward, logits: output.tensor.clone(), dlogits, backward });
         }
-        Ok(Self { device, samples: rows.listed.clone(), size, step, steps, loss })
+        Ok(Self {
+            device,
+            samples: rows.listed.clone(),
+            size,
+            step,
+            steps,
+            loss,
+            totals: objective.totals.clone(),
+        })
     }
 
-    /// Returns each model's mean loss.
-    pub fn run(&self) -> Result<Vec<f32>> {
+    pub fn run(&self) -> Result<()> {
         let mut totals = vec![0.0; self.steps[0].logits.models];
         for (number, batch) in self.samples.read(self.device)?.chunks(self.size).enumerate() {
             let Step { forward, logits, dlogits, backward } =
@@ -84,6 +86,6 @@ impl<'a> HostPass<'a> {
             self.device.write(&dlogits.data, &grads)?;
             backward.run()?;
         }
-        Ok(totals.iter().map(|total| (total / self.samples.total as f64) as f32).collect())
+        self.device.write(&self.totals, &Vec::from_iter(totals.iter().map(|&total| total as f32)))
     }
 }

@@ -1,56 +1,14 @@
 //! One pass over a list of rows, batch by batch.
 
-use crate::device::{Buffer, Device};
-use crate::error::{Result, to_u32};
+use super::fused::SCORING;
+use super::rows::Rows;
+use crate::device::Buffer;
+use crate::error::Result;
 use crate::nn::Net;
-use crate::nn::autograd::{Tape, Value};
-use crate::ops::batch::{Advance, Batch, Inputs, Sample, Samples, Scaling, Scores};
+use crate::nn::autograd::Tape;
+use crate::ops::batch::{Advance, Batch, Samples, Scores};
 use crate::ops::collect::Collect;
-use crate::ops::gemm;
-use crate::ops::narrow_sweep::NarrowSweep;
-use crate::ops::resnet::{self, ResnetInference};
 use crate::runtime::{Context, Program};
-
-/// The scaling of inputs that were scaled before they were uploaded.
-pub const UNSCALED: Scaling = Scaling { scale: 1.0, shift: 0.0 };
-
-/// Rows on the device, as a net sees them.
-#[derive(Clone)]
-pub struct Rows {
-    pub inputs: Inputs,
-    pub scaling: Scaling,
-    pub listed: Samples,
-}
-
-impl Rows {
-    /// Every row of `inputs` in its order, as one group with these answers.
-    pub fn all(device: &Device, inputs: Inputs, scaling: Scaling, answers: &[u8]) -> Result<Self> {
-        let order = Vec::from_iter(0..to_u32(answers.len())?);
-        Ok(Self { inputs, scaling, listed: Samples::listed(device, &order, answers)? })
-    }
-
-    /// One list of rows for each group.
-    pub fn of(
-        device: &Device,
-        inputs: &Inputs,
-        scaling: Scaling,
-        lists: &[Vec<Sample>],
-    ) -> Result<Self> {
-        Ok(Self { inputs: inputs.clone(), scaling, listed: Samples::upload(device, lists)? })
-    }
-
-    /// Records a net's forward pass on a batch of these rows.
-    pub fn logits(
-        &self,
-        tape: &mut Tape<'_>,
-        batch: &Batch,
-        net: &Net,
-        gradients: Option<&Buffer<f32>>,
-    ) -> Result<Value> {
-        let x = tape.input(&self.inputs, batch, self.scaling, net.architecture.input)?;
-        net.forward(tape, x, gradients)
-    }
-}
 
 /// The full batches of a list and then a short last one, each with how often it runs. A CUDA graph
 /// freezes its arguments, so the two need programs of their own.
@@ -113,35 +71,20 @@ pub struct Scorer<'a> {
     pub is_fused: bool,
 }
 
-/// The fused op for a residual net, if the precision has a variant that takes it. A user who pins the
-/// convolutions wants to see them run.
-fn on_chip(
-    context: &Context,
-    rows: &Rows,
-    net: &Net,
-    scores: &Scores,
-) -> Result<Option<ResnetInference>> {
-    let wanted = context.is_pinned(&resnet::INFO) || !context.is_pinned(&gemm::PADDED_CONV[0]);
-    let Some(net) = net.as_resnet().filter(|_| wanted) else { return Ok(None) };
-    let images = (&rows.inputs, rows.scaling, &rows.listed);
-    let op = ResnetInference::new(&context.device, images, net, scores)?;
-    context.if_runnable(op)
-}
-
 impl<'a> Scorer<'a> {
     const BATCH: usize = 256;
 
     /// With `fuse`, a fused kernel is used if one can be.
     pub fn new(context: &'a Context, rows: &Rows, net: &Net, fuse: bool) -> Result<Self> {
         let scores = net.blank_scores(&context.device, rows.listed.total)?;
-        if let Some(nets) = net.as_narrow().filter(|_| fuse) {
-            let images = (&rows.inputs, rows.scaling, &rows.listed);
-            let op = NarrowSweep::score(&context.device, images, nets, &scores)?;
-            return Ok(Self { run: Box::new(move || context.run(&op)), scores, is_fused: true });
-        }
-        if let Some(op) = fuse.then(|| on_chip(context, rows, net, &scores)).transpose()?.flatten()
-        {
-            return Ok(Self { run: Box::new(move || context.run(&op)), scores, is_fused: true });
+        for score in SCORING.iter().filter(|_| fuse) {
+            if let Some(op) = score(context, rows, net, &scores)? {
+                return Ok(Self {
+                    run: Box::new(move || context.run(&*op)),
+                    scores,
+                    is_fused: true,
+                });
+            }
         }
         let pass = Pass::new(context, &rows.listed, Self::BATCH, |tape, batch| {
             let logits = rows.logits(tape, batch, net, None)?;

@@ -29,9 +29,16 @@ pub struct Checkpoints {
 impl Checkpoints {
     /// `command` says all that the user and the device decide. If it ran before and was stopped,
     /// the context gets back the variants that it had then, whatever tuning has said since.
-    pub fn open(context: &mut Context, command: &str) -> Self {
+    pub fn open(context: &Context, command: &str) -> Self {
         let choices = Vec::from_iter(ops::all().map(|info| context.allowed(info)));
-        let key = (build(), context.device.arithmetic(), context.precision, choices, command);
+        let key = (
+            build(),
+            context.device.arithmetic(),
+            context.precision,
+            choices,
+            context.is_tuned,
+            command,
+        );
         let key = sha256(&[format!("{key:?}").as_bytes()]);
         let checkpoints =
             Self { folder: format!("{FOLDER}/{}", &key[..32]), has_spoken: Cell::new(false) };
@@ -41,10 +48,10 @@ impl Checkpoints {
         let saved =
             fs::read(&path).ok().and_then(|json| serde_json::from_slice::<Ranking>(&json).ok());
         match saved {
-            Some(ranking) if ranking == context.ranking => {}
+            Some(ranking) if ranking == *context.ranking.borrow() => {}
             Some(ranking) => {
                 note("This command was stopped before, and keeps the variants that it had then.");
-                context.ranking = ranking;
+                context.ranking.replace(ranking);
             }
             // If this fails so will the first checkpoint, which warns of it.
             None => _ = write_atomically(&path, json!(context.ranking).to_string().as_bytes(), ""),
@@ -52,7 +59,8 @@ impl Checkpoints {
         checkpoints
     }
 
-    fn path(&self) -> Option<PathBuf> {
+    /// The folder, which can go once the results are safe.
+    pub fn path(&self) -> Option<PathBuf> {
         Some(cache_dir()?.join(&self.folder))
     }
 
@@ -93,11 +101,6 @@ impl Checkpoints {
         if !self.has_spoken.replace(true) {
             note(text);
         }
-    }
-
-    pub fn discard(self) {
-        // What cannot be removed only takes up room.
-        let _ = self.path().map(fs::remove_dir_all);
     }
 }
 

@@ -5,22 +5,21 @@ use std::time::Instant;
 use itertools::Itertools;
 
 use super::config::TrainConfig;
+use super::fused::{self, Epoch, Job};
 use super::host_loss::{HostLoss, HostPass};
-use super::pass::{Pass, Rows, UNSCALED};
+use super::pass::Pass;
+use super::rows::Rows;
+use super::sweep::Sweep;
 use crate::device::Buffer;
 use crate::error::{Result, to_u32};
 use crate::nn::Net;
-use crate::ops::AUTOGRAD_OPS;
-use crate::ops::batch::{Inputs, Samples};
-use crate::ops::lenet_step::{self, LenetStep};
-use crate::ops::linear_sweep::{self, LinearSweep};
+use crate::ops::batch::Samples;
+use crate::ops::is_optional;
 use crate::ops::loss::{Loss, Objective};
-use crate::ops::mlp_sweep::{self, MlpSweep};
-use crate::ops::narrow_sweep::{self, NarrowSweep};
 use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
 use crate::progress::NvtxRange;
-use crate::runtime::{Context, Op, Precision, Program};
+use crate::runtime::{Context, Op, OpInfo, Program, Variant};
 
 /// The host queues epochs for about this many seconds before it waits, but no more than so many.
 const QUEUED_SECONDS: f64 = 0.1;
@@ -29,47 +28,12 @@ const MOST_QUEUED: usize = 16;
 /// One epoch's mean loss, for each model of each sweep.
 pub type Losses = Vec<Vec<f32>>;
 
-/// Models that differ only in their start and their loss's knob.
-#[derive(Clone)]
-pub struct Sweep {
-    pub net: Net,
-    pub objective: Objective,
-    /// Without these, it has the trainer's.
-    pub own: Option<OwnSettings>,
-}
-
-/// What sets a sweep apart from the others that train on its batches.
-#[derive(Clone)]
-pub struct OwnSettings {
-    /// Other columns of the same rows.
-    pub inputs: Inputs,
-    /// The schedule's rates are multiplied by this.
-    pub rate_factor: f32,
-    pub decay: f32,
-}
-
-impl Sweep {
-    pub fn new(net: Net, objective: Objective) -> Self {
-        Self { net, objective, own: None }
-    }
-
-    fn rows(&self, shared: &Rows) -> Rows {
-        let inputs = self.own.as_ref().map_or(&shared.inputs, |own| &own.inputs).clone();
-        Rows { inputs, ..shared.clone() }
-    }
-}
-
-fn rate_factor(own: Option<&OwnSettings>) -> f32 {
-    own.map_or(1.0, |own| own.rate_factor)
-}
-
+/// How some of the sweeps train.
 enum Path<'a> {
-    /// All sweeps share one launch.
     Fused(Box<dyn Op>),
-    /// A fused op whose launches are so short that the whole epoch is replayed as one CUDA graph.
+    /// A fused op whose epoch is replayed as one CUDA graph.
     Replayed(Program<'a>),
-    /// Each sweep has a pass of its own.
-    Autograd(Vec<Pass<'a>>),
+    Autograd(Pass<'a>),
     /// One net trains on a loss that the host computes.
     Host(HostPass<'a>),
 }
@@ -77,14 +41,13 @@ enum Path<'a> {
 /// Trains several sweeps on the same batches.
 pub struct Trainer<'a> {
     context: &'a Context,
-    pub(super) config: TrainConfig,
-    sweeps: Vec<Sweep>,
-    optimizers: Vec<Optimizer>,
+    pub config: TrainConfig,
+    jobs: Vec<Job>,
     shuffle: Shuffle,
     /// `[factor][step]`: the epoch's rates, times each of the sweeps' factors.
     rates: Buffer<Rate>,
     rate_factors: Vec<f32>,
-    path: Path<'a>,
+    paths: Vec<Path<'a>>,
     epochs_done: usize,
     /// The rates and the summed losses of the epochs that are queued together.
     queued_rates: Buffer<Rate>,
@@ -94,7 +57,7 @@ pub struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    /// `seeds` draw each group's order. With `fuse`, a fused kernel is used if one can be.
+    /// `seeds` draw each group's order. With `fuse`, each sweep that a fused op takes goes to it.
     pub fn new(
         context: &'a Context,
         rows: &Rows,
@@ -103,20 +66,34 @@ impl<'a> Trainer<'a> {
         sweeps: &[Sweep],
         fuse: bool,
     ) -> Result<Self> {
-        let nets = sweeps.iter().map(|sweep| (&sweep.net, sweep.own.as_ref()));
-        let mut trainer = Self::without_path(context, rows, seeds, config, nets)?;
-        trainer.sweeps = sweeps.to_vec();
-        trainer.queued_totals = context.device.zeros(MOST_QUEUED * trainer.models())?;
-        let fuse = fuse && config.optimizer != OptimizerKind::Momentum;
-        if let Some(op) = fuse.then(|| trainer.lenet(rows)).transpose()?.flatten() {
-            trainer.path = Path::Replayed(context.compile(vec![Box::new(op)])?);
-            return Ok(trainer);
+        let mut trainer = Self::without_paths(context, rows, seeds, config, sweeps)?;
+        let epoch = Epoch { context, config };
+        let mut assigned = fused::assign(&epoch, &trainer.jobs);
+        if !fuse || config.optimizer == OptimizerKind::Momentum {
+            assigned.fill(None);
         }
-        trainer.path = match fuse.then(|| trainer.fused(rows)).transpose()?.flatten() {
+        let name = |op: Option<&fused::FusedOp>| op.map(|op| op.info.name);
+        for &fused in assigned.iter().unique_by(|op| name(**op)) {
+            let jobs =
+                trainer.jobs.iter().zip(&assigned).filter(|(_, op)| name(**op) == name(fused));
+            let jobs = jobs.map(|(job, _)| job).collect_vec();
+            let ops = fused.map_or(Ok(Vec::new()), |fused| (fused.build)(&epoch, &jobs))?;
             // Choosing now puts the variant on record even if a checkpoint leaves no epoch to run.
-            Some(op) => context.choose(&*op).map(|_| Path::Fused(op))?,
-            None => Path::Autograd(trainer.passes(rows)?),
-        };
+            let runs = match ops.first() {
+                Some(op) if is_optional(op.info()) => context.choose_if_any(&**op)?.is_some(),
+                Some(op) => context.choose(&**op).map(|_| true)?,
+                None => false,
+            };
+            let paths = match fused.filter(|_| runs) {
+                Some(fused) if fused.is_replayed => vec![Path::Replayed(context.compile(ops)?)],
+                Some(_) => ops.into_iter().map(Path::Fused).collect(),
+                None => jobs
+                    .into_iter()
+                    .map(|job| trainer.pass(job).map(Path::Autograd))
+                    .try_collect()?,
+            };
+            trainer.paths.extend(paths);
+        }
         Ok(trainer)
     }
 
@@ -129,165 +106,120 @@ impl<'a> Trainer<'a> {
         net: &Net,
         loss: HostLoss<'a>,
     ) -> Result<Self> {
-        let mut trainer = Self::without_path(context, rows, &[seed], config, [(net, None)])?;
-        let shuffled = Rows { listed: trainer.order().clone(), ..rows.clone() };
-        let step = |gradients: &_, step: &_| {
-            OptimizerStep::new(&trainer.optimizers[0], gradients, &trainer.rates, step)
-        };
-        trainer.path =
-            Path::Host(HostPass::new(context, &shuffled, config.batch, net, step, loss)?);
+        // The objective only holds the totals.
+        let objective =
+            Objective::new(&context.device, Loss::OneSided, &vec![[0.0; 2]; net.models], 0)?;
+        let mut trainer = Self::without_paths(
+            context,
+            rows,
+            &[seed],
+            config,
+            &[Sweep::new(net.clone(), objective)],
+        )?;
+        trainer.paths.push(Path::Host(HostPass::new(
+            context,
+            &trainer.jobs[0],
+            config.batch,
+            loss,
+        )?));
         Ok(trainer)
     }
 
-    fn without_path<'n>(
+    fn without_paths(
         context: &'a Context,
         rows: &Rows,
         seeds: &[u64],
         config: TrainConfig,
-        nets: impl IntoIterator<Item = (&'n Net, Option<&'n OwnSettings>)> + Clone,
+        sweeps: &[Sweep],
     ) -> Result<Self> {
         let device = &context.device;
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
         shuffle.augment = config.augment;
-        let optimizer = |(net, own): (&Net, Option<&OwnSettings>)| {
-            let decay = own.map_or(config.decay, |own| own.decay);
-            Optimizer::new(device, &net.parameters, config.optimizer, decay)
+        let factor =
+            |sweep: &Sweep| sweep.overrides.as_ref().map_or(1.0, |own| own.rate_factor).to_bits();
+        let factors = sweeps.iter().map(factor).unique().collect_vec();
+        let steps = rows.listed.total.div_ceil(config.batch);
+        let rates = device.zeros(factors.len() * steps)?;
+        let job = |sweep @ Sweep { net, objective, overrides }: &Sweep| {
+            let (inputs, decay) = overrides
+                .as_ref()
+                .map_or((&rows.inputs, config.decay), |own| (&own.inputs, own.decay));
+            let before = factors.iter().take_while(|&&other| other != factor(sweep)).count();
+            Ok(Job {
+                net: net.clone(),
+                objective: objective.clone(),
+                optimizer: Optimizer::new(device, &net.parameters, config.optimizer, decay)?,
+                rows: Rows {
+                    inputs: inputs.clone(),
+                    scaling: rows.scaling,
+                    listed: shuffle.shuffled.clone(),
+                },
+                rates: rates.view(before * steps, steps),
+                has_overrides: overrides.is_some(),
+            })
         };
-        let factors = nets.clone().into_iter().map(|(_, own)| rate_factor(own));
-        let rate_factors = factors.unique_by(|factor| factor.to_bits()).collect_vec();
-        let rates = rate_factors.len() * rows.listed.total.div_ceil(config.batch);
+        let models: usize = sweeps.iter().map(|sweep| sweep.objective.models()).sum();
         Ok(Self {
             context,
             config,
-            sweeps: Vec::new(),
-            optimizers: nets.into_iter().map(optimizer).collect::<Result<_>>()?,
+            jobs: sweeps.iter().map(job).collect::<Result<_>>()?,
             shuffle,
-            rates: device.zeros(rates)?,
-            rate_factors,
-            path: Path::Autograd(Vec::new()),
+            queued_rates: device.zeros(MOST_QUEUED * rates.len())?,
+            queued_totals: device.zeros(MOST_QUEUED * models)?,
+            rates,
+            rate_factors: factors.into_iter().map(f32::from_bits).collect(),
+            paths: Vec::new(),
             epochs_done: 0,
-            queued_rates: device.zeros(MOST_QUEUED * rates)?,
-            queued_totals: device.zeros(0)?,
             epoch_seconds: f64::INFINITY,
         })
     }
 
-    /// Whether these sweeps have a fused op, and a variant that the context allows takes it.
-    pub fn fused_op_fits(
+    /// The fused op that would train this sweep, and its variant, unless the context allows none.
+    pub fn fused_op(
         context: &'a Context,
         rows: &Rows,
         config: TrainConfig,
-        sweeps: &[Sweep],
-    ) -> Result<bool> {
-        let seeds = vec![0; rows.listed.groups];
-        let mut trainer = Self::without_path(
-            context,
-            rows,
-            &seeds,
-            config,
-            sweeps.iter().map(|sweep| (&sweep.net, sweep.own.as_ref())),
-        )?;
-        trainer.sweeps = sweeps.to_vec();
-        if trainer.lenet(rows)?.is_some() {
-            return Ok(true);
-        }
-        trainer.fused(rows)?.map_or(Ok(false), |op| Ok(context.choose_if_any(&*op)?.is_some()))
+        sweep: &Sweep,
+    ) -> Result<Option<(&'static OpInfo, Variant)>> {
+        let (seeds, epoch) = (vec![0; rows.listed.groups], Epoch { context, config });
+        let jobs =
+            Self::without_paths(context, rows, &seeds, config, std::slice::from_ref(sweep))?.jobs;
+        let Some(fused) = fused::assign(&epoch, &jobs)[0] else { return Ok(None) };
+        let variant = context.choose_if_any(&*(fused.build)(&epoch, &[&jobs[0]])?[0])?;
+        Ok(variant.map(|variant| (fused.info, variant)))
     }
 
-    fn models(&self) -> usize {
-        self.sweeps.iter().map(|sweep| sweep.objective.models()).sum()
+    fn pass(&self, Job { net, objective, optimizer, rows, rates, .. }: &Job) -> Result<Pass<'a>> {
+        let gradients = self.context.device.zeros(net.parameters.len())?;
+        Pass::new(self.context, &rows.listed, self.config.batch, |tape, batch| {
+            let logits = rows.logits(tape, batch, net, Some(&gradients))?;
+            tape.minimise(logits, objective, batch)?;
+            tape.push(OptimizerStep::new(optimizer, &gradients, rates, &batch.step));
+            Ok(())
+        })
     }
 
-    /// The fused step, if this is one LeNet in f32 and the device can run that op. A user who pins
-    /// one of the autograd's ops wants to see it train, and so gets the autograd.
-    fn lenet(&self, rows: &Rows) -> Result<Option<LenetStep>> {
-        let Self { context, config, rates, .. } = self;
-        let [Sweep { net, objective, own: None }] = &self.sweeps[..] else { return Ok(None) };
-        let takes = net.is_lenet()
-            && matches!(objective.loss, Loss::CrossEntropy(_))
-            && rows.inputs.are_bytes()
-            && !config.augment
-            && context.precision == Precision::F32
-            && (context.is_pinned(&lenet_step::INFO)
-                || !AUTOGRAD_OPS.iter().any(|info| context.is_pinned(info)));
-        let images = (&rows.inputs, rows.scaling, self.order());
-        let state = (objective, &self.optimizers[0]);
-        let op = takes.then(|| LenetStep::new(&context.device, images, config.batch, rates, state));
-        context.if_runnable(op.transpose()?)
+    pub fn jobs(&self) -> &[Job] {
+        &self.jobs
     }
 
-    fn rates_of(&self, sweep: &Sweep) -> Buffer<Rate> {
-        let steps = self.rates.len() / self.rate_factors.len();
-        let own = rate_factor(sweep.own.as_ref()).to_bits();
-        let before = self.rate_factors.iter().take_while(|factor| factor.to_bits() != own).count();
-        self.rates.view(before * steps, steps)
-    }
-
-    /// The fused op that takes all of the sweeps, if there is one.
-    fn fused(&self, rows: &Rows) -> Result<Option<Box<dyn Op>>> {
-        let alike = |sweep: &Sweep| sweep.own.is_none() && sweep.objective.loss.code().is_some();
-        if self.sweeps.iter().all(alike)
-            && let Some(op) = self.linear_or_narrow(rows)?
-        {
-            return Ok(Some(op));
-        }
-        let as_stored = !self.config.augment && rows.scaling == UNSCALED;
-        let job = |(sweep, optimizer): (&Sweep, &Optimizer)| {
-            let nets = sweep.net.as_mlp()?;
-            let is_softmax = sweep.objective.loss.code().is_none();
-            let inputs = sweep.rows(rows).inputs;
-            let takes = as_stored && !inputs.are_bytes() && !(is_softmax && nets.differences);
-            takes.then(|| mlp_sweep::Job {
-                nets,
-                inputs,
-                rates: self.rates_of(sweep),
-                objective: sweep.objective.clone(),
-                optimizer: optimizer.clone(),
-            })
-        };
-        let Some(jobs) = self.sweeps.iter().zip(&self.optimizers).map(job).collect() else {
-            return Ok(None);
-        };
-        let op = MlpSweep::new(&self.context.device, self.order(), self.config.batch, jobs)?;
-        Ok(Some(Box::new(op)))
-    }
-
-    fn linear_or_narrow(&self, rows: &Rows) -> Result<Option<Box<dyn Op>>> {
-        let Self { context: Context { device, .. }, config, rates, .. } = self;
-        let parts = || {
-            let sweeps = self.sweeps.iter().cloned();
-            sweeps.zip(self.optimizers.iter().cloned())
-        };
-        let linear = parts().map(|(Sweep { net, objective, .. }, optimizer)| {
-            Some(linear_sweep::Job { objective, optimizer, bias_start: net.linear_bias_start()? })
+    /// Whether the first epoch of a fused op would meet a tie: see [`Op::meets_a_tie`].
+    pub fn meets_a_tie(&self) -> Result<bool> {
+        let device = &self.context.device;
+        self.context.run(&self.shuffle)?;
+        device.write(&self.rates, &self.rates_of(0))?;
+        let ops = self.paths.iter().flat_map(|path| match path {
+            Path::Fused(op) => vec![&**op],
+            Path::Replayed(program) => program.ops().collect(),
+            _ => Vec::new(),
         });
-        // The linear sweep skips zeros, which a shift would turn into something else.
-        let keeps_zeros = !config.augment && rows.scaling.shift == 0.0;
-        if keeps_zeros && let Some(jobs) = linear.collect() {
-            let inputs = (&rows.inputs, rows.scaling.scale);
-            let op = LinearSweep::new(device, inputs, self.order(), config.batch, rates, jobs)?;
-            return Ok(Some(Box::new(op)));
-        }
-        let narrow = parts().map(|(Sweep { net, objective, .. }, optimizer)| {
-            Some(narrow_sweep::Job { nets: net.as_narrow()?, objective, optimizer })
-        });
-        let Some(jobs) = narrow.collect() else { return Ok(None) };
-        let images = (&rows.inputs, rows.scaling, self.order());
-        Ok(Some(Box::new(NarrowSweep::train(device, images, config.batch, rates, jobs)?)))
+        ops.map(|op| op.meets_a_tie(device)).process_results(|mut all| all.contains(&true))
     }
 
-    fn passes(&self, rows: &Rows) -> Result<Vec<Pass<'a>>> {
-        let pass = |(sweep, optimizer): (&Sweep, &Optimizer)| {
-            let gradients = self.context.device.zeros(sweep.net.parameters.len())?;
-            let (rows, rates) = (sweep.rows(rows), self.rates_of(sweep));
-            Pass::new(self.context, self.order(), self.config.batch, |tape, batch| {
-                let logits = rows.logits(tape, batch, &sweep.net, Some(&gradients))?;
-                tape.minimise(logits, &sweep.objective, batch)?;
-                tape.push(OptimizerStep::new(optimizer, &gradients, &rates, &batch.step));
-                Ok(())
-            })
-        };
-        self.sweeps.iter().zip(&self.optimizers).map(pass).collect()
+    fn rates_of(&self, epoch: usize) -> Vec<Rate> {
+        let plain = self.config.rates(epoch, self.rates.len() / self.rate_factors.len());
+        let scaled = |(factor, rate): (&f32, &Rate)| Rate { step: factor * rate.step, ..*rate };
+        self.rate_factors.iter().cartesian_product(&plain).map(scaled).collect()
     }
 
     /// Each group's rows, in the order of the last epoch.
@@ -296,7 +228,7 @@ impl<'a> Trainer<'a> {
     }
 
     pub fn is_fused(&self) -> bool {
-        matches!(self.path, Path::Fused(_) | Path::Replayed(_))
+        self.paths.iter().all(|path| matches!(path, Path::Fused(_) | Path::Replayed(_)))
     }
 
     pub fn epochs_done(&self) -> usize {
@@ -305,9 +237,9 @@ impl<'a> Trainer<'a> {
 
     /// All that one epoch hands on to the next.
     pub(super) fn state(&self) -> impl Iterator<Item = &Buffer<f32>> {
-        let sides = self.sweeps.iter().filter_map(|sweep| sweep.objective.side.as_ref());
-        let statistics = self.sweeps.iter().filter_map(|sweep| sweep.net.statistics.as_ref());
-        self.optimizers.iter().flat_map(Optimizer::state).chain(sides).chain(statistics)
+        let sides = self.jobs.iter().filter_map(|job| job.objective.side.as_ref());
+        let statistics = self.jobs.iter().filter_map(|job| job.net.statistics.as_ref());
+        self.jobs.iter().flat_map(|job| job.optimizer.state()).chain(sides).chain(statistics)
     }
 
     /// The number of epochs done, which an `f32` holds exactly, and then the state.
@@ -343,40 +275,31 @@ impl<'a> Trainer<'a> {
         let device = &self.context.device;
         let each = self.rates.len();
         let epochs = self.epochs_done..self.epochs_done + count;
-        let mut rates = Vec::new();
-        for epoch in epochs.clone() {
-            let plain = self.config.rates(epoch, each / self.rate_factors.len());
-            let scaled = |(factor, rate): (&f32, &Rate)| Rate { step: factor * rate.step, ..*rate };
-            rates.extend(self.rate_factors.iter().cartesian_product(&plain).map(scaled));
-        }
+        let rates = epochs.clone().flat_map(|epoch| self.rates_of(epoch)).collect_vec();
         device.write(&self.queued_rates.view(0, rates.len()), &rates)?;
-        let mut from_host = Vec::new();
         let mut kept = 0;
         for (number, epoch) in epochs.enumerate() {
             let _range = NvtxRange::new(format_args!("epoch {}", epoch + 1));
             self.shuffle.epoch = to_u32(epoch)?;
             self.context.run(&self.shuffle)?;
             device.copy(&self.queued_rates.view(number * each, each), &self.rates)?;
-            self.sweeps.iter().try_for_each(|sweep| device.clear(&sweep.objective.totals))?;
-            match &self.path {
-                Path::Fused(op) => self.context.run(&**op)?,
-                Path::Replayed(program) => program.run()?,
-                Path::Autograd(passes) => passes.iter().try_for_each(Pass::run)?,
-                Path::Host(pass) => from_host.push(vec![pass.run()?]),
-            }
-            for Sweep { objective, .. } in &self.sweeps {
+            self.jobs.iter().try_for_each(|job| device.clear(&job.objective.totals))?;
+            self.paths.iter().try_for_each(|path| match path {
+                Path::Fused(op) => self.context.run(&**op),
+                Path::Replayed(program) => program.run(),
+                Path::Autograd(pass) => pass.run(),
+                Path::Host(pass) => pass.run(),
+            })?;
+            for Job { objective, .. } in &self.jobs {
                 device
                     .copy(&objective.totals, &self.queued_totals.view(kept, objective.models()))?;
                 kept += objective.models();
             }
             self.epochs_done += 1;
         }
-        if !from_host.is_empty() {
-            return Ok(from_host);
-        }
         let totals = device.read(&self.queued_totals.view(0, kept))?;
         let mut means = totals.into_iter().map(|total| total / self.order().total as f32);
-        let mut of_sweep = |sweep: &Sweep| means.by_ref().take(sweep.objective.models()).collect();
-        Ok((0..count).map(|_| self.sweeps.iter().map(&mut of_sweep).collect()).collect())
+        let mut of_sweep = |job: &Job| means.by_ref().take(job.objective.models()).collect();
+        Ok((0..count).map(|_| self.jobs.iter().map(&mut of_sweep).collect()).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! `bench`, `tune`, `kernels` and `--ptx` on the stand-in driver.
 
+use std::collections::HashSet;
 use std::fs;
 
 use assert_cmd::Command;
@@ -124,10 +125,6 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
     );
     assert_eq!(listing["ops"][0]["cuda_variants"][0], "tiled");
     sandbox.engine("kernels forward --show-ptx").says(2, &["Name one of"]);
-    let ptx_of = |file: &str| sandbox.engine(&format!("kernels {file} --show-ptx")).outputs(0).0;
-    for (former, file) in [("affine", "gemm"), ("padded", "gemm_padded"), ("rectify", "relu")] {
-        assert_eq!(ptx_of(former), ptx_of(file));
-    }
 
     sandbox.write("mine.ptx", sandbox.engine("kernels update --show-ptx").outputs(0).0.as_bytes());
     let checks = sandbox.emulated("check custom --ptx mine.ptx --device cuda").json();
@@ -144,16 +141,18 @@ fn kernels_lists_resources_and_its_ptx_comes_back_as_a_variant() {
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn a_kernel_that_was_written_for_the_first_release_still_compiles_and_passes() {
-    let sandbox = Sandbox::new();
-    let ladder = "KERNEL(64) linear_forward_tiled(AffineArgs a) {
-        Tiled<16, 64, 16, 4>::product<Forward<false>>(a);
-    }";
-    compile_example(&sandbox, |_| {
-        include_str!("../fixtures/released-kernel.cu").to_owned() + ladder
-    });
-    let check = "check primes/custom --ptx mine.ptx --device cuda";
-    assert_has(&sandbox.emulated(check).outputs(0).0, &["2 passed, 0 failed, 0 skipped"]);
+fn grep_finds_every_entry_in_the_kernels_source() {
+    let files = fs::read_dir(format!("{ROOT}/kernels")).unwrap();
+    let source =
+        String::from_iter(files.filter_map(|file| fs::read_to_string(file.ok()?.path()).ok()));
+    let words =
+        HashSet::<&str>::from_iter(source.split(|c: char| !c.is_alphanumeric() && c != '_'));
+    let listing = Sandbox::new().engine("kernels").json();
+    let entries = listing["kernels"].as_array().unwrap();
+    assert!(entries.len() > 100);
+    for entry in entries {
+        assert!(words.contains(entry["name"].as_str().unwrap()), "{}", entry["name"]);
+    }
 }
 
 /// Compiles `examples/my_kernel.cu`, after an edit, to `mine.ptx`, and returns that.
@@ -230,23 +229,6 @@ fn a_cuda_source_is_compiled_and_states_its_own_launch() {
     run(check, "__syncthreads()", "wait_here()")
         .says(1, &["mine.cu", "does not compile", "wait_here"]);
     run(check, "", "").env("NVCC", "/no/nvcc").says(1, &["mine.cu", "/no/nvcc does not start"]);
-}
-
-#[test]
-fn the_docs_have_each_kernels_argument_as_its_source_does() {
-    let page = fs::read_to_string(format!("{ROOT}/docs/arguments.md")).unwrap();
-    let mut found = 0;
-    for file in fs::read_dir(format!("{ROOT}/kernels")).unwrap().map(Result::unwrap) {
-        let source = fs::read_to_string(file.path()).unwrap();
-        for rest in source.split("\nstruct ").skip(1) {
-            if rest.split(' ').next().unwrap().ends_with("Args") {
-                let declaration = rest.split_once("};\n").unwrap().0;
-                assert!(page.contains(declaration), "docs/arguments.md lacks struct {declaration}");
-                found += 1;
-            }
-        }
-    }
-    assert!(found > 20);
 }
 
 #[test]

@@ -6,8 +6,10 @@ mod replace;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use self::replace::FIX;
-use crate::error::{Error, Result};
+use crate::api::{Error, Result, Results};
 use crate::progress::note;
 use crate::store::check_writable;
 
@@ -23,12 +25,29 @@ pub(super) enum Kind {
     Audit,
 }
 
+// The flags that say where a command's results go.
+#[derive(clap::Args)]
+pub(super) struct Destination {
+    /// The folder for the results, their page and any policies [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Replace earlier results in that folder
+    #[arg(long)]
+    force: bool,
+}
+
+impl Destination {
+    pub(super) fn open(&self, name: String, kind: Kind) -> Result<OutDir> {
+        OutDir::new(self.out.as_deref(), name, kind, self.force)
+    }
+}
+
 pub(super) struct OutDir {
     /// `--out` or, under `--force`, the folder under `runs/`.
     chosen: Option<PathBuf>,
     /// Otherwise, that folder's name. A number is added if it is taken.
     name: String,
-    pub kind: Kind,
+    kind: Kind,
     force: bool,
     /// The chosen folder, locked for as long as the command runs.
     _lock: Option<File>,
@@ -129,6 +148,19 @@ impl OutDir {
         folder
     }
 
+    /// Writes results with their page and their other files, which they then list.
+    pub(super) fn save(&self, results: &mut Results) -> Result<()> {
+        let page = if self.kind == Kind::Audit { "audit.html" } else { "report.html" };
+        let files = [results.files(), vec![(page.into(), results.html().into())]].concat();
+        // A report may replace a run's results, whose other files stay.
+        let kept = self.chosen.as_deref().filter(|_| self.kind == Kind::Report).map(names::listed);
+        let names = files.iter().map(|file| file.0.clone()).chain(kept.unwrap_or_default());
+        results.header.files = names.unique().collect();
+        let path = self.write(&results.json()?, &files)?;
+        note(format_args!("Results are in {}, with {page} beside it", path.display()));
+        Ok(())
+    }
+
     /// Writes the results and the other files as one, and returns the results' path. Of what was
     /// there, only the earlier run's files, an audit of its policy, and those of the same names go.
     pub(super) fn write(&self, json: &str, others: &[(String, Vec<u8>)]) -> Result<PathBuf> {
@@ -140,13 +172,10 @@ impl OutDir {
         });
         let folder = chosen.unwrap_or_else(|| self.claim());
         let results = folder.join(self.results());
-        let earlier = fs::read(&results).ok().filter(|_| self.kind == Kind::Run);
-        let earlier =
-            earlier.and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let others = others.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
         let files = Vec::from_iter(others.chain([(self.results(), json.as_bytes())]));
-        let audit = if self.kind == Kind::Run { names::of_an_audit(&folder) } else { Vec::new() };
-        replace::replace(&folder, &files, &[names::written_by(&earlier), audit].concat())
-            .map(|()| results)
+        let earlier = (self.kind == Kind::Run)
+            .then(|| [names::listed(&folder), names::of_an_audit(&folder)].concat());
+        replace::replace(&folder, &files, &earlier.unwrap_or_default()).map(|()| results)
     }
 }

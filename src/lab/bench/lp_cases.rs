@@ -1,9 +1,9 @@
 //! The cascade's solver on ten and a hundred times the rows, from the rows to the objective.
 
 use super::subject::{Bench, Case, Contender, Subject};
-use crate::cascade::lp::sample::Sample;
 use crate::error::Result;
 use crate::lab::lp_case::{WIDTHS, solve};
+use crate::methods::cascade::lp::sample::Sample;
 use crate::runtime::{Cost, Shapes};
 
 pub(super) const GROWTH: &str = "scaling/lp/";

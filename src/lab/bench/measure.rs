@@ -8,6 +8,7 @@ use super::curve::Selection;
 use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
 use super::subject::Subject;
 use super::{for_each_case, list};
+use crate::build_info::BUILD;
 use crate::device::ptx::{self, version_text};
 use crate::error::Result;
 use crate::lab::libtorch::{Libtorch, Rung, Work};
@@ -76,14 +77,14 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     let mut results = Results {
         format: FORMAT,
         version: VERSION.into(),
-        commit: env!("ENGINE_COMMIT").into(),
+        commit: BUILD.commit.into(),
         device: device.label(),
         hardware: device.description(),
         threads,
         seed: 0,
         meaningful: !device.is_emulator(),
         software: Software {
-            rustc: env!("ENGINE_RUSTC").into(),
+            rustc: BUILD.rustc.into(),
             nvcc: ptx::build().map(|build| version_text(build.cuda)),
             driver: device.gpu().map(|gpu| version_text(gpu.info().driver)),
             libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),

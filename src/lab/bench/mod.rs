@@ -19,7 +19,7 @@ use std::collections::HashSet;
 
 use self::subject::{Bench, Case, Contender, Subject};
 use crate::device::Choice;
-use crate::error::{Caller, Error, Result};
+use crate::error::{Error, Result};
 use crate::progress::{Bar, NvtxRange};
 use crate::runtime::{Context, Shapes};
 
@@ -95,7 +95,7 @@ pub fn for_each_workload(
     mut visit: impl FnMut(Workload<'_>),
 ) -> Result<()> {
     let device = device.parse::<Choice>().map_err(Error::Usage)?;
-    let context = Context::new(device.open(threads, Caller::Rust)?, &[])?;
+    let context = Context::new(device.open(threads)?, &[])?;
     if context.device.is_emulator() {
         return Err(Error::Failed("timings on the stand-in driver mean nothing".into()));
     }

@@ -170,8 +170,10 @@ mod tests {
 
     #[test]
     fn a_file_of_format_1_opens_whole() {
-        let path =
-            Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bench-format-1.json"));
+        let path = Path::new(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../tests/fixtures/bench-format-1.json"
+        ));
         let stored: serde_json::Value =
             serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         assert_eq!(serde_json::to_value(Results::open(path).unwrap()).unwrap(), stored);

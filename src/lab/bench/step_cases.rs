@@ -1,11 +1,9 @@
 //! Whole training steps, ResNet-32's inference, and selection from scores to the chosen candidate.
 
 use super::subject::{Bench, Case, Contender, SCALING, Subject};
-use crate::bracketing::select::{Family, Selector, pairs};
-use crate::data::mnist::PIXELS;
+use crate::certify::{Scheme, Selector, pairs};
+use crate::datasets::mnist::PIXELS;
 use crate::error::{Result, to_u32};
-use crate::experiments::mnist::{LOCAL_SCALING, PAPER, standardising};
-use crate::experiments::{cifar_cloud, cifar_pair, cloud};
 use crate::lab::libtorch::Work;
 use crate::lab::resnet_checks::{inference, reference_logits};
 use crate::nn::{Architecture, Net, RESNET_CHANNELS};
@@ -14,9 +12,9 @@ use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::OptimizerKind;
 use crate::ops::select::ScoreRule;
-use crate::ops::{
-    self, AUTOGRAD_OPS, RESIDUAL_OPS, lenet_step, linear_sweep, mlp_sweep, narrow_sweep,
-};
+use crate::ops::{self, AUTOGRAD_OPS, RESIDUAL_OPS, mlp_sweep, narrow_sweep};
+use crate::papers::mnist::{LOCAL_SCALING, PAPER, standardising};
+use crate::papers::{cifar_cloud, cifar_pair, cloud};
 use crate::runtime::{Cost, Precision, Shapes, compare, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer, UNSCALED};
 
@@ -94,16 +92,13 @@ fn training<'a>(
     for &fuse in fused {
         let variant = if fuse { "fused" } else { "autograd" };
         let sweep = sweep()?;
-        if fuse && !Trainer::fused_op_fits(context, rows, config, std::slice::from_ref(&sweep))? {
-            continue;
-        }
-        let kernel = [match sweep.net.as_narrow() {
-            Some(_) => &narrow_sweep::TRAIN,
-            None if sweep.net.is_lenet() => &lenet_step::INFO,
-            None if sweep.net.linear_bias_start().is_some() => &linear_sweep::INFO,
-            None => &mlp_sweep::INFO,
-        }];
-        if let Some(fault) = bench.first_fault(if fuse { &kernel } else { AUTOGRAD_OPS })? {
+        let ops =
+            match fuse.then(|| Trainer::fused_op(context, rows, config, &sweep)).transpose()? {
+                Some(Some((info, _))) => vec![info],
+                Some(None) => continue,
+                None => AUTOGRAD_OPS.into(),
+            };
+        if let Some(fault) = bench.first_fault(&ops)? {
             subject.refused.push((variant.into(), fault));
             continue;
         }
@@ -296,10 +291,10 @@ pub(super) fn selection(bench: &Bench<'_>) -> Result<(Selector, Work)> {
         scored(rows, ["scores", "answers"])?,
     ];
     let rules = [vec![ScoreRule::FROM_BELOW; side], vec![ScoreRule::FROM_ABOVE; side]].concat();
-    let pairs = pairs(Family::Brackets, &rules, &vec![true; 2 * side])?;
+    let pairs = pairs(Scheme::Brackets, &rules, &vec![true; 2 * side])?;
     let sets = sets.each_ref().map(|(scores, listed)| (scores, listed));
     let selector =
-        Selector::new(&bench.context.device, Family::Brackets, (&rules, pairs), sets, &[0.98])?;
+        Selector::new(&bench.context.device, Scheme::Brackets, (&rules, pairs), sets, &[0.98])?;
     let limit = selector.limits[0];
     let sizes = [side, train_rows, rows, limit.indices as usize, limit.wrong as usize];
     Ok((selector, Work { files, ..Work::new("select/bracket", &sizes, &[]) }))

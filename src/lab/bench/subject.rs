@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::data::mnist::Dataset;
+use crate::datasets::mnist::Dataset;
 use crate::error::Result;
 use crate::lab::libtorch::Work;
 use crate::lab::op_checks::fault;

@@ -68,9 +68,7 @@ fn cuda_folders(root: &Path) -> Vec<PathBuf> {
     homes.sort();
     homes.push(root.join("../triton/backends/nvidia"));
     homes.extend(env::var_os("CUDA_HOME").map(PathBuf::from));
-    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .find(|dir| dir.join("nvcc").is_file());
-    homes.extend(on_path.map(|bin| bin.join("..")));
+    homes.extend(which::which("nvcc").ok().and_then(|nvcc| Some(nvcc.parent()?.join(".."))));
     homes.push("/usr/local/cuda".into());
     homes.retain(|home| home.join("include").is_dir());
     homes

@@ -17,6 +17,7 @@ pub use layer::{BatchNorm, BatchNormBackward, EPSILON, Measured, Moments};
 
 use super::gemm::Parameters;
 use super::shortcut::{Epilogue, MaskedGrad};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static FORWARD: OpInfo = OpInfo::new("batch-norm-forward", FORWARD_VARIANTS, |shapes| {
@@ -39,8 +40,8 @@ fn grid(x: &Tensor) -> Option<Grid> {
 }
 
 /// `Planes` in the kernels.
-fn planes(x: &Tensor, measured: Option<&Measured>) -> Args {
-    args! {
+fn planes(x: &Tensor, measured: Option<&Measured>) -> Args<abi::batch_norm::Planes> {
+    args!(abi::batch_norm::Planes {
         x,
         moments: measured.map(|measured| &measured.moments),
         partial: measured.map(|measured| &measured.partial),
@@ -49,7 +50,8 @@ fn planes(x: &Tensor, measured: Option<&Measured>) -> Args {
         width: x.shape.width,
         pixels: x.shape.pixels(),
         rows: measured.map_or(0, |measured| measured.rows),
-    }
+        unused: 0_u32,
+    })
 }
 
 impl Op for BatchNorm {
@@ -67,14 +69,14 @@ impl Op for BatchNorm {
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let planes = planes(&self.x, self.measured.as_ref());
-        let args = args! {
+        let args = args!(abi::batch_norm::BatchNormArgs {
             planes,
             epilogue: self.epilogue.args(self.y.shape),
             scales: self.parameters.weights,
             shifts: self.parameters.bias,
             running: self.running,
             y: self.y,
-        };
+        });
         // SAFETY: `new` held every buffer to the planes of `x`.
         unsafe {
             if self.measured.is_some() {
@@ -103,14 +105,14 @@ impl Op for BatchNormBackward {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::batch_norm::BatchNormGradientArgs {
             planes: planes(&self.x, Some(&self.measured)),
             grads: self.grads.args(),
             scales: self.scales,
             dscales: self.gradients.weights,
             dshifts: self.gradients.bias,
             dx: self.dx,
-        };
+        });
         // SAFETY: `new` held every buffer to the planes of `x`.
         unsafe {
             launch.gpu.launch("norm_sums_vector", launch.grid, &args)?;

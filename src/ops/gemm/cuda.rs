@@ -2,7 +2,7 @@
 
 use super::layer::{Gemm, Parameters, Pass};
 use super::rounded;
-use crate::device::ptx;
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
@@ -41,24 +41,27 @@ pub(super) const PADDED_VARIANTS: Variants = &[
         .first_for(&[MEDIUM, LARGE]),
     &CudaVariant::new("plain", "{op}_plain", elements),
 ];
-const TENSOR: GridOf<Gemm> = tiles::<64, 128, 256>;
+const TENSOR: PlanOf<Gemm> = tiles::<64, 128, 256>;
 
-/// A thread block takes `M` x `N` of the result, over one slice of k. The split is the slices.
+/// A thread block takes `M` x `N` of the result, over one slice of k.
 fn tiles<const M: usize, const N: usize, const THREADS: u32>(
     op: &Gemm,
     _: &GpuInfo,
 ) -> Option<Grid> {
-    let [m, n, k] = sizes(op);
-    let split = k.div_ceil(slice_length(op));
-    let blocks = op.x.models * split * m.div_ceil(M) * n.div_ceil(N);
-    Some(Grid { split, ..Grid::blocks(blocks, THREADS) })
+    let [m, n, _] = sizes(op);
+    Some(Grid::blocks(op.x.models * slices(op) * m.div_ceil(M) * n.div_ceil(N), THREADS))
 }
 
-/// Four stages of 16 KB.
-fn pipelined(op: &Gemm, info: &GpuInfo) -> Option<Grid> {
-    let grid =
-        tiles::<128, 128, 128>(op, info).filter(|_| ptx::build().is_some_and(|own| own.arch >= 80));
-    Some(Grid { shared_bytes: 64 << 10, ..grid? })
+/// The settings of the variants that differ from the usual.
+enum Special {
+    /// A thread takes the whole of k.
+    Unsliced,
+    /// The kernel reads rounded copies of its operands.
+    Copies,
+}
+
+fn pipelined(op: &Gemm, info: &GpuInfo) -> Option<(Grid, Special)> {
+    Some((tiles::<128, 128, 128>(op, info)?, Special::Copies))
 }
 
 const MEDIUM: &str = "medium";
@@ -78,9 +81,9 @@ pub(super) fn class(op: &Gemm) -> &'static str {
 }
 
 /// A thread takes one element of the result.
-fn elements(op: &Gemm, _: &GpuInfo) -> Option<Grid> {
+fn elements(op: &Gemm, _: &GpuInfo) -> Option<(Grid, Special)> {
     let [m, n, _] = sizes(op);
-    Some(Grid::covering(op.x.models * m * n))
+    Some((Grid::covering(op.x.models * m * n), Special::Unsliced))
 }
 
 /// The `magic` and `shift` that divide by `value`, below 2^31, as `(umulhi(n, magic) + n) >>
@@ -92,9 +95,9 @@ fn magic(value: usize) -> (u32, u32) {
     (magic as u32, shift)
 }
 
-pub(super) fn divisor(value: usize) -> Args {
+pub(super) fn divisor(value: usize) -> Args<abi::gemm::Divisor> {
     let (magic, shift) = magic(value);
-    args! { value, magic, shift }
+    args!(abi::gemm::Divisor { value, magic, shift })
 }
 
 /// The sizes m, n and k of the GEMM for one copy of `x`.
@@ -125,16 +128,31 @@ fn slice_length(op: &Gemm) -> usize {
     }
 }
 
+fn slices(op: &Gemm) -> usize {
+    sizes(op)[2].div_ceil(slice_length(op))
+}
+
 pub(super) fn scratch_len(op: &Gemm) -> usize {
-    match sizes(op)[2].div_ceil(slice_length(op)) {
+    match slices(op) {
         1 => 0,
         slices => slices * (op.parameters.weights.len() + op.parameters.bias.len()),
     }
 }
 
+fn queue(op: &Gemm, launch: &Launch<'_>, args: Args<impl Copy + std::fmt::Debug>) -> Result<()> {
+    // SAFETY: `Gemm::new` held the three operands to the geometry, and sized the scratch for
+    // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
+    unsafe {
+        match launch.settings() {
+            Some(Special::Copies) => launch.queue(&rounded::copy_operands(op, launch, args)?),
+            _ => launch.queue(&args),
+        }
+    }
+}
+
 pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
     let Gemm { geometry, x, y, parameters: Parameters { weights, bias }, .. } = op;
-    let slices = launch.grid.split;
+    let slices = if let Some(Special::Unsliced) = launch.settings() { 1 } else { slices(op) };
     let (out, bias_out) = match op.pass {
         Pass::Forward => (y.data.clone(), None),
         Pass::InputGradient => (x.data.clone(), None),
@@ -145,7 +163,7 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
         }
     };
     to_u32(sizes(op)[0])?;
-    let mut args = args! {
+    let base = args!(abi::gemm::GemmArgs {
         x,
         weights,
         bias,
@@ -167,35 +185,32 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
         pixels: divisor(x.shape.pixels()),
         out_width: divisor(y.shape.width),
         positions: divisor(y.shape.pixels()),
-    };
+    });
     if geometry.is_padded() {
-        args = args! {
-            unpadded: args,
+        let padded = args!(abi::gemm_padded::PaddedArgs {
+            base,
             epilogue: op.epilogue.args(y.shape),
             stride: divisor(geometry.stride),
             height: x.shape.height,
             padding: geometry.padding,
             biased: geometry.bias,
-        };
+        });
+        queue(op, launch, padded)?;
+    } else {
+        queue(op, launch, base)?;
     }
-    if launch.entry.contains("_pipelined_") {
-        args = rounded::copy_operands(op, launch, args)?;
-    }
-    // SAFETY: `Gemm::new` held the three operands to the geometry, and sized the scratch for
-    // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
-    unsafe { launch.queue(&args) }?;
     if slices == 1 {
         return Ok(());
     }
-    let args = args! {
+    let args = args!(abi::gemm::SumSlicesArgs {
         weight_slices: out,
         bias_slices: bias_out,
         dw: weights,
         db: bias,
-        weights: weights.len() as u64,
-        biases: bias.len() as u64,
-        slices: slices as u64,
-    };
+        weights: weights.len(),
+        biases: bias.len(),
+        slices: slices,
+    });
     // SAFETY: the scratch holds `slices` copies of both gradients.
     unsafe { launch.gpu.launch("sum_slices", Grid::covering(weights.len() + bias.len()), &args) }
 }

@@ -2,22 +2,23 @@
 
 use super::cuda::{divisor, sizes};
 use super::layer::{Gemm, Pass};
+use crate::ops::abi::gemm_pipelined::{RoundArgs, Source, WithCopies};
 use crate::runtime::prelude::*;
 
 /// The bytes of a chunk, which is what `cp.async` moves.
 const CHUNK: usize = 16;
 
-/// `Source` in the kernel, and how many chunks it makes of so many elements each.
-fn weights(op: &Gemm, elements: usize) -> (Args, usize) {
+/// The operand, and how many chunks it makes of so many elements each.
+fn weights(op: &Gemm, elements: usize) -> (Args<Source>, usize) {
     let [lines, _, length] = sizes(op);
     let (taps, area) = (op.geometry.taps(), op.geometry.window * op.geometry.window);
     let (m_stride, k_stride, area) =
         if op.pass == Pass::Forward { (taps, 1, 1) } else { (area, taps, area) };
     let line_chunks = length.div_ceil(elements);
     let chunks = op.x.models * lines * line_chunks;
-    let args = args! {
+    let args = args!(Source {
         from: op.parameters.weights,
-        chunks: chunks as u64,
+        chunks: chunks,
         line_chunks,
         lines,
         length,
@@ -26,19 +27,30 @@ fn weights(op: &Gemm, elements: usize) -> (Args, usize) {
         k_stride,
         area: divisor(area),
         is_gradient: false,
-    };
+    });
     (args, chunks)
 }
 
-fn activations(tensor: &Tensor, is_gradient: bool, elements: usize) -> (Args, usize) {
+fn activations(tensor: &Tensor, is_gradient: bool, elements: usize) -> (Args<Source>, usize) {
     let chunks = tensor.data.len() / elements;
-    (
-        args! { from: tensor.data, chunks: chunks as u64, of_weights: [0_u32; 9], is_gradient },
+    let [line_chunks, lines, length, model_stride, m_stride, k_stride] = [0_u32; 6];
+    let (from, area) = (tensor, divisor(1));
+    let args = args!(Source {
+        from,
         chunks,
-    )
+        line_chunks,
+        lines,
+        length,
+        model_stride,
+        m_stride,
+        k_stride,
+        area,
+        is_gradient
+    });
+    (args, chunks)
 }
 
-fn operands(op: &Gemm, elements: usize) -> [(Args, usize); 2] {
+fn operands(op: &Gemm, elements: usize) -> [(Args<Source>, usize); 2] {
     let (x, dy) = (activations(&op.x, false, elements), activations(&op.y, true, elements));
     match op.pass {
         Pass::Forward => [weights(op, elements), x],
@@ -48,7 +60,11 @@ fn operands(op: &Gemm, elements: usize) -> [(Args, usize); 2] {
 }
 
 /// Queues the copying, and extends the GEMM's argument by where the copies are.
-pub(super) fn copy_operands(op: &Gemm, launch: &Launch<'_>, base: Args) -> Result<Args> {
+pub(super) fn copy_operands<S: Copy>(
+    op: &Gemm,
+    launch: &Launch<'_>,
+    base: Args<S>,
+) -> Result<Args<WithCopies<S>>> {
     // Every precision shares the room, and tf32 needs the most.
     let copies = match op.copies.get() {
         Some(copies) => copies,
@@ -63,12 +79,18 @@ pub(super) fn copy_operands(op: &Gemm, launch: &Launch<'_>, base: Args) -> Resul
     to_u32(left)?;
     let entry = format!("gemm_round_{}", launch.precision.name());
     // SAFETY: `Gemm::new` held the operands to the geometry, and the copies have room for both.
-    unsafe { launch.gpu.launch(&entry, Grid::covering(left + right), &args! { a, b, copies }) }?;
-    Ok(args! {
+    unsafe {
+        launch.gpu.launch(
+            &entry,
+            Grid::covering(left + right),
+            &args!(RoundArgs { a, b, copies: copies.cast() }),
+        )
+    }?;
+    Ok(args!(WithCopies {
         base,
         ones: copies,
         left: copies.view(CHUNK, left * CHUNK),
         right: copies.view((1 + left) * CHUNK, right * CHUNK),
         line_bytes: sizes(op)[2].div_ceil(elements) * CHUNK,
-    })
+    }))
 }

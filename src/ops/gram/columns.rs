@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::ops::host::{Host, fetch_ahead, widely};
 
 /// Rows that lie side by side. Sums over rows go chunk by chunk, whatever the threads.
-pub const CHUNK: usize = 256;
+pub const CHUNK: usize = crate::ops::abi::gram::CHUNK;
 
 /// One number for each row of a chunk.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]

@@ -8,14 +8,7 @@ pub const fn pair(j: usize, k: usize) -> usize {
     k * (k + 1) / 2 + j
 }
 
-kernel_struct! {
-    /// A rectangle of `H`, within one pair of blocks.
-    pub(super) struct Tile {
-        pub pair: u32, pub top: u32, pub left: u32, pub height: u32, pub width: u32,
-        /// 1 if it starts on a diagonal, below which nothing is wanted.
-        pub diagonal: u32,
-    }
-}
+pub(super) use crate::ops::abi::gram::GramTile as Tile;
 
 pub struct Gram {
     /// `[chunk][column][CHUNK]`

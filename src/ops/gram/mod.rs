@@ -18,6 +18,7 @@ pub use layout::{Gram, pair};
 use rand::RngExt;
 
 use self::layout::{sources, tiles};
+use crate::ops::abi;
 use crate::runtime::Context;
 use crate::runtime::prelude::*;
 
@@ -28,9 +29,12 @@ const VARIANTS: Variants = &[
     &CudaVariant::new("plain", "gram_plain", grid::<1>),
 ];
 
-/// A thread block takes one slice of one tile. The split is the tile's place in [`SHAPES`].
-fn grid<const SHAPE: usize>(op: &Gram, _: &GpuInfo) -> Option<Grid> {
-    Some(Grid { split: SHAPE, ..Grid::blocks(op.tiles[SHAPE].len() * op.slices, 256) })
+/// A place in [`SHAPES`].
+struct TileShape(usize);
+
+/// A thread block takes one slice of one tile.
+fn grid<const SHAPE: usize>(op: &Gram, _: &GpuInfo) -> Option<(Grid, TileShape)> {
+    Some((Grid::blocks(op.tiles[SHAPE].len() * op.slices, 256), TileShape(SHAPE)))
 }
 
 /// The largest tile of the CPU, and then those of the CUDA variants.
@@ -97,11 +101,11 @@ impl Op for Gram {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::gram::GramArgs {
             x: self.x,
             listed: self.listed,
             weights: self.weights,
-            tiles: self.tiles[launch.grid.split],
+            tiles: self.tiles[launch.settings::<TileShape>().expect("`grid` gives one").0],
             partial: self.partial,
             sources: self.sources,
             matrix: self.matrix,
@@ -110,7 +114,7 @@ impl Op for Gram {
             pairs: self.pairs(),
             order: self.order(),
             slices: self.slices,
-        };
+        });
         // SAFETY: `on` held the listed columns to `x`, and made the tiles, the sources and the
         // other buffers for these blocks. The tiles are no larger than this variant's.
         unsafe {

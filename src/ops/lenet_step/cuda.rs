@@ -4,37 +4,19 @@ use std::mem::offset_of;
 
 use itertools::iproduct;
 
-use super::layout::{FILTERS1, FILTERS2, Layer, LenetStep, MOST_CLASSES, TAPS, UNITS};
+use super::layout::{Layer, LenetStep};
+use crate::ops::abi::lenet::{LenetArgs, Record, Term, UpdateTile};
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
     &CudaVariant::new("cluster", "lenet_step_cluster", |op: &LenetStep, _| {
-        Some(Grid { shared_bytes: 88 << 10, cluster: 2, ..Grid::blocks(2 * op.batch, 512) })
+        Some(Grid { cluster: 2, ..Grid::blocks(2 * op.batch, 512) })
     }),
-    &CudaVariant::new("fused", "lenet_step", |op: &LenetStep, _| {
-        Some(Grid { shared_bytes: 98 << 10, ..Grid::blocks(op.batch, 512) })
-    }),
+    &CudaVariant::new("fused", "lenet_step", |op: &LenetStep, _| Some(Grid::blocks(op.batch, 512))),
 ];
 
 /// The warps in a block of `lenet_update_tiled`. With seven, its tiles are one wave of an H100.
 const UPDATE_WARPS: usize = 7;
-
-/// `Record` in the kernel.
-#[repr(C)]
-struct Record {
-    conv1_weights: [f32; 152],
-    conv1_bias: [f32; 8],
-    conv2_weights: [f32; FILTERS2 * FILTERS1 * TAPS],
-    conv2_bias: [f32; FILTERS2],
-    x0: [f32; UNITS[0]],
-    x1: [f32; UNITS[1]],
-    x2: [f32; UNITS[2]],
-    dz1: [f32; UNITS[1]],
-    dz2: [f32; UNITS[2]],
-    dz3: [f32; MOST_CLASSES],
-    one_and_loss: [f32; 4],
-    zeros: [f32; 4],
-}
 
 macro_rules! place {
     ($field:ident) => {
@@ -52,13 +34,8 @@ struct Product {
 }
 
 fn products(layers: &[Layer; 5]) -> impl Iterator<Item = Product> {
-    let sum = |first, columns, vector| Product {
-        first,
-        rows: 1,
-        columns,
-        vector,
-        factor: place!(one_and_loss),
-    };
+    let sum =
+        |first, columns, vector| Product { first, rows: 1, columns, vector, factor: place!(one) };
     let convs =
         [[place!(conv1_weights), place!(conv1_bias)], [place!(conv2_weights), place!(conv2_bias)]];
     let convs = layers.iter().zip(convs).map(move |(layer, [weights, bias])| {
@@ -75,28 +52,42 @@ fn products(layers: &[Layer; 5]) -> impl Iterator<Item = Product> {
     convs.chain(linears).flatten()
 }
 
-/// The kernel's `Term` for every four parameters.
-fn terms(layers: &[Layer; 5]) -> Vec<[usize; 2]> {
-    let mut terms = vec![[place!(zeros), place!(one_and_loss)]; layers[4].end / 4];
+/// A term for every four parameters.
+fn terms(layers: &[Layer; 5]) -> Vec<Term> {
+    let term = |vector: usize, factor: usize| args!(Term { vector, factor }).value;
+    let mut terms = vec![term(place!(zeros), place!(one)); layers[4].end / 4];
     for Product { first, rows, columns, vector, factor } in products(layers) {
         for (row, column) in iproduct!(0..rows, (0..columns).step_by(4)) {
-            terms[(first + row * columns + column) / 4] = [vector + column, factor + row];
+            terms[(first + row * columns + column) / 4] = term(vector + column, factor + row);
         }
     }
     terms
 }
 
-/// The kernel's `UpdateTile` for each warp. One has the loss, and any after it have no work.
-fn tiles(layers: &[Layer; 5]) -> Vec<[usize; 4]> {
+/// A tile for each warp. One has the loss, and any after it have no work.
+fn tiles(layers: &[Layer; 5]) -> Vec<UpdateTile> {
+    // LeNet's sizes are far within each field's range.
+    let tile = |[vector, factor, first, pitch, rows, columns]: [usize; 6]| {
+        let [vector, factor, first] = [vector, factor, first].map(|place| place as u32);
+        UpdateTile {
+            vector,
+            factor,
+            first,
+            pitch: pitch as u16,
+            rows: rows as u8,
+            columns: columns as u8,
+        }
+    };
     let mut tiles = Vec::new();
     for Product { first, rows, columns, vector, factor } in products(layers) {
         for (row, column) in iproduct!((0..rows).step_by(4), (0..columns).step_by(16)) {
-            let sizes = columns | (rows - row).min(4) << 16 | (columns - column).min(16) << 24;
-            tiles.push([vector + column, factor + row, first + row * columns + column, sizes]);
+            let (first, down, across) =
+                (first + row * columns + column, (rows - row).min(4), (columns - column).min(16));
+            tiles.push(tile([vector + column, factor + row, first, columns, down, across]));
         }
     }
-    tiles.push([place!(one_and_loss), place!(one_and_loss), 0, 2 << 24]);
-    tiles.resize(tiles.len().next_multiple_of(UPDATE_WARPS), [0; 4]);
+    tiles.push(tile([place!(one), place!(one), 0, 0, 0, 2]));
+    tiles.resize(tiles.len().next_multiple_of(UPDATE_WARPS), tile([0; 6]));
     tiles
 }
 
@@ -106,8 +97,8 @@ pub(super) fn buffers(
     layers: &[Layer; 5],
     batch: usize,
 ) -> Result<(Buffer<f32>, Buffer<u32>)> {
-    let tables = terms(layers).into_iter().flatten().chain(tiles(layers).into_iter().flatten());
-    let tables = tables.map(to_u32).collect::<Result<Vec<_>>>()?;
+    let tables =
+        [bytemuck::cast_slice(&terms(layers)), bytemuck::cast_slice(&tiles(layers))].concat();
     Ok((device.zeros(batch * size_of::<Record>() / size_of::<f32>())?, device.upload(&tables)?))
 }
 
@@ -125,32 +116,30 @@ pub(super) fn run(op: &LenetStep, launch: &Launch<'_>) -> Result<()> {
     };
     for (step, start) in (0..op.samples.total).step_by(op.batch).enumerate() {
         let rows = op.batch.min(op.samples.total - start);
-        let args = args! {
+        let args = args!(LenetArgs {
             inputs: op.inputs.args(),
             optimizer: op.optimizer.args(0),
             parameters: op.optimizer.parameters,
             samples: op.samples.buffer.view(start, rows),
             rate: op.rates.view(step, 1),
-            records: op.records,
-            terms,
+            records: op.records.cast(),
+            terms: terms.cast(),
             total: op.objective.totals,
-            starts: op.layers.map(|layer| [layer.weights, layer.bias]),
+            starts: bytemuck::cast::<_, [usize; 10]>(
+                op.layers.map(|layer| [layer.weights, layer.bias])
+            ),
             count,
             rows,
             classes: op.layers[4].outputs,
             scale: op.scaling.scale,
             shift: op.scaling.shift,
-        };
+        });
         // A step reads its samples before it waits, and the launch before the first may write them.
         let overlaps = update_grid.overlaps && step > 0;
         // SAFETY: `LenetStep::new` held the rows, the answers and the parameters to their buffers,
         // and made a record for each row of a batch and the tables for all parameters.
         unsafe {
-            launch.gpu.launch(
-                &launch.entry,
-                Grid { blocks: cluster * rows, overlaps, ..launch.grid },
-                &args,
-            )?;
+            launch.queue_on(Grid { blocks: cluster * rows, overlaps, ..launch.grid }, &args)?;
             launch.gpu.launch(update, update_grid, &args)?;
         }
     }

@@ -1,23 +1,17 @@
 //! The net's sizes, and the op's buffers.
 
+pub use crate::ops::abi::lenet::{
+    FILTERS1, FILTERS2, MOST_CLASSES, SIDE0, SIDE1, SIDE2, TAPS, WINDOW,
+};
+use crate::ops::abi::lenet::{UNITS0, UNITS1, UNITS2};
 use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::loss::Objective;
 use crate::ops::optimizer::{Optimizer, Rate};
 use crate::runtime::prelude::*;
 
 pub const IMAGE: Shape = Shape::image(1, SIDE0, SIDE0);
-pub const MOST_CLASSES: usize = 16;
-
-pub(super) const WINDOW: usize = 5;
-pub(super) const TAPS: usize = WINDOW * WINDOW;
-/// The sides of the image, and of each convolution's pooled output.
-pub(super) const SIDE0: usize = 28;
-pub(super) const SIDE1: usize = 12;
-pub(super) const SIDE2: usize = 4;
-pub(super) const FILTERS1: usize = 6;
-pub(super) const FILTERS2: usize = 16;
 /// The inputs of the three linear layers.
-pub(super) const UNITS: [usize; 3] = [FILTERS2 * SIDE2 * SIDE2, 120, 84];
+pub(super) const UNITS: [usize; 3] = [UNITS0, UNITS1, UNITS2];
 
 /// One layer, and where its tensors start among the parameters.
 #[derive(Clone, Copy)]

@@ -76,6 +76,10 @@ impl Op for LenetStep {
         Some(cases::replica(self))
     }
 
+    fn meets_a_tie(&self, device: &Device) -> Result<bool> {
+        reference::meets_a_tie(self, device)
+    }
+
     fn cpu(&self, cpu: Cpu<'_>) {
         cpu::run(self, cpu);
     }

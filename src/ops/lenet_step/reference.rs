@@ -67,15 +67,11 @@ pub(super) fn expected(op: &LenetStep, device: &Device) -> Result<Vec<Expected>>
     Ok(layers.chain([total]).collect())
 }
 
-impl LenetStep {
-    /// Whether its epoch comes so near a tie of pooling or ReLU that rounding could decide where a
-    /// whole gradient goes.
-    pub fn meets_a_tie(&self, device: &Device) -> Result<bool> {
-        let mut tied = false;
-        simulate(self, device, self.inputs.viewer(device, self.scaling, IMAGE)?, |_| {
-            tied = true;
-            false
-        })?;
-        Ok(tied)
-    }
+pub(super) fn meets_a_tie(op: &LenetStep, device: &Device) -> Result<bool> {
+    let mut tied = false;
+    simulate(op, device, op.inputs.viewer(device, op.scaling, IMAGE)?, |_| {
+        tied = true;
+        false
+    })?;
+    Ok(tied)
 }

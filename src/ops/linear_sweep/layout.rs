@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use crate::ops::abi::linear_sweep as abi;
 use crate::ops::batch::{Inputs, Samples};
 use crate::ops::loss::Objective;
 use crate::ops::optimizer::{Optimizer, Rate};
@@ -46,14 +47,13 @@ pub struct LinearSweep {
 
 /// What the kernels read the models from.
 pub(super) struct Tables {
-    /// An array of the kernels' `Model`.
-    pub models: Buffer<u64>,
+    pub models: Buffer<abi::Model>,
     /// `[thread block][16]`: a model and one of its heads, for the tensor variants.
-    pub slots: Buffer<[u32; 2]>,
+    pub slots: Buffer<abi::HeadSlot>,
     /// The same with 4 and with 8 slots in a block, for `integer` and `tiled`.
-    pub packed: [Buffer<[u32; 2]>; 2],
+    pub packed: [Buffer<abi::HeadSlot>; 2],
     /// The same for each cluster of the `cluster` variant.
-    pub clustered: Buffer<[u32; 2]>,
+    pub clustered: Buffer<abi::HeadSlot>,
     /// The plain variant keeps its logits and gradients here.
     pub scratch: Buffer<[f32; 4]>,
 }

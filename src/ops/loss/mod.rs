@@ -10,7 +10,13 @@ pub(super) use table::Sides;
 pub use table::{Knob, Loss, MOST_HEADS};
 
 use super::batch::Batch;
+use crate::ops::abi;
 use crate::runtime::prelude::*;
+
+/// A knob as the kernels take it.
+pub(super) fn knob([a, b]: Knob) -> Args<abi::loss::Knob> {
+    args!(abi::loss::Knob { a, b })
+}
 
 pub static CROSS_ENTROPY: OpInfo = OpInfo::new(
     "cross-entropy",
@@ -96,17 +102,17 @@ impl Op for LossOp {
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
         let Objective { loss, knobs, side, totals } = &self.objective;
-        let args = args! {
+        let args = args!(abi::loss::LossArgs {
             batch: self.batch.args(),
             logits: self.logits,
-            knobs,
+            knobs: knobs.cast(),
             side,
             dlogits: self.grads,
             totals,
             models: knobs.len(),
             heads: loss.heads(),
             kind: loss.code().unwrap_or(0),
-        };
+        });
         // SAFETY: `new` held the logits, the side data and the answers to the loss and the batch.
         unsafe { launch.queue(&args) }
     }

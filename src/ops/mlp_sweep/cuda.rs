@@ -3,32 +3,27 @@
 use itertools::Itertools;
 
 use super::layout::{Job, MlpSweep, Model, Tables};
-use crate::device::Gpu;
+use crate::ops::abi::mlp_sweep::{self as abi, Layer, ROWS};
 use crate::runtime::prelude::*;
 
-const ON_CHIP: &str = "mlp_sweep_shared";
+pub(super) const VARIANTS: Variants = &[
+    &CudaVariant::new("shared", "mlp_sweep_shared", |_: &MlpSweep, _| Some((grid(), OnChip))),
+    &CudaVariant::new("global", OFF_CHIP, |_: &MlpSweep, _| Some(grid())),
+];
 const OFF_CHIP: &str = "mlp_sweep_global";
 
-pub(super) const VARIANTS: Variants =
-    &[&CudaVariant::new("shared", ON_CHIP, GRID), &CudaVariant::new("global", OFF_CHIP, GRID)];
-/// Each launch sets the blocks and the shared memory.
-const GRID: GridOf<MlpSweep> = |_, _| Some(Grid::blocks(0, 256));
+/// The variant keeps a model's workspace in shared memory, if it fits.
+struct OnChip;
 
-/// The rows that a block takes at a time.
-const ROWS: usize = 64;
+/// Each launch sets the blocks and the shared memory.
+fn grid() -> Grid {
+    Grid::blocks(0, abi::THREADS as u32)
+}
+
 /// A multiprocessor does about this many multiply-adds in a launch, which keeps it short.
 const LAUNCH_WORK: usize = 1 << 31;
 /// The loss, the barriers and the update cost a row about as much as this many more.
 const ROW_OVERHEAD: usize = 2_000;
-
-kernel_struct! {
-    /// `Layer` in the kernel, which says what each field is.
-    struct Layer {
-        inputs: u32, outputs: u32, in_pitch: u32, out_pitch: u32,
-        x: u32, y: u32, w: u32, first_tile: u32,
-        weights: u32, bias: u32, is_first: u32, is_last: u32,
-    }
-}
 
 /// The floats in a row of so many values: whole quads, one more for the bias, and an odd number of
 /// them, so that eight rows lie in different banks.
@@ -39,7 +34,7 @@ fn pitch(values: usize) -> usize {
 /// One model's workspace. Its weights, gradients and two moments come first, then two buffers for
 /// the inputs, and then the layers' outputs and as much again for their gradients.
 struct Workspace {
-    layers: Vec<Layer>,
+    layers: Vec<Args<Layer>>,
     tiles: usize,
     weights: usize,
     inputs: usize,
@@ -47,7 +42,7 @@ struct Workspace {
 }
 
 impl Workspace {
-    fn new(job: &Job, index: usize) -> Result<Self> {
+    fn new(job: &Job, index: usize) -> Self {
         let nets = &job.nets;
         let size = |own: &super::Layer| own.outputs.next_multiple_of(4) * pitch(own.inputs);
         let weights = nets.nets * nets.layers.iter().map(size).sum::<usize>();
@@ -58,27 +53,30 @@ impl Workspace {
             let mut x = 4 * weights;
             for (number, own) in nets.layers.iter().map(|layer| layer.of_net(net)).enumerate() {
                 let y = 4 * weights + 2 * inputs + all.outputs;
-                all.layers.push(Layer {
-                    inputs: to_u32(own.inputs)?,
-                    outputs: to_u32(own.outputs)?,
-                    in_pitch: to_u32(pitch(own.inputs))?,
-                    out_pitch: to_u32(pitch(own.outputs))?,
-                    x: to_u32(x)?,
-                    y: to_u32(y)?,
-                    w: to_u32(w)?,
-                    first_tile: to_u32(all.tiles)?,
-                    weights: to_u32(own.weights)?,
-                    bias: to_u32(own.bias)?,
-                    is_first: (number == 0).into(),
-                    is_last: (number + 1 == nets.layers.len()).into(),
-                });
+                let super::Layer { inputs, outputs, weights, bias } = own;
+                let (in_pitch, out_pitch, first_tile) = (pitch(inputs), pitch(outputs), all.tiles);
+                let (is_first, is_last) = (number == 0, number + 1 == nets.layers.len());
+                all.layers.push(args!(Layer {
+                    inputs,
+                    outputs,
+                    in_pitch,
+                    out_pitch,
+                    x,
+                    y,
+                    w,
+                    first_tile,
+                    weights,
+                    bias,
+                    is_first,
+                    is_last
+                }));
                 all.tiles += own.outputs.div_ceil(4) * (own.inputs.div_ceil(4) + 1);
                 all.outputs += ROWS * pitch(own.outputs);
                 w += size(&own);
                 x = y;
             }
         }
-        Ok(all)
+        all
     }
 
     fn floats(&self) -> usize {
@@ -86,24 +84,24 @@ impl Workspace {
     }
 }
 
-pub(super) fn tables(device: &Device, gpu: &Gpu, op: &MlpSweep) -> Result<Tables> {
-    let with_workspace = |&own: &Model| Ok((own, Workspace::new(&op.jobs[own.job], own.index)?));
-    let mut models = op.models.iter().map(with_workspace).collect::<Result<Vec<_>>>()?;
+pub(super) fn tables(device: &Device, op: &MlpSweep) -> Result<Tables> {
+    let with_workspace = |&own: &Model| (own, Workspace::new(&op.jobs[own.job], own.index));
+    let mut models = op.models.iter().map(with_workspace).collect_vec();
     models.sort_by_key(|(_, workspace)| workspace.floats());
     let layers =
-        device.upload(&models.iter().flat_map(|own| own.1.layers.clone()).collect_vec())?;
+        device.upload_structs(&models.iter().flat_map(|own| own.1.layers.clone()).collect_vec())?;
     let workspaces = device.zeros(models.iter().map(|own| own.1.floats()).sum())?;
     let (mut first_layer, mut first_float) = (0, 0);
     let mut structs = Vec::new();
     for (Model { job, index, group }, workspace) in &models {
         let Job { nets, inputs, rates, objective, optimizer } = &op.jobs[*job];
-        structs.push(args! {
+        structs.push(args!(abi::Model {
             inputs: inputs.args(),
             optimizer: optimizer.args(0),
             parameters: optimizer.parameters,
             samples: op.samples.of_group(*group).buffer,
             rates,
-            knob: objective.knobs.view(*index, 1),
+            knob: objective.knobs.view(*index, 1).cast(),
             side: objective.side_of(*index),
             total: objective.totals.view(*index, 1),
             layers: layers.view(first_layer, workspace.layers.len()),
@@ -118,14 +116,14 @@ pub(super) fn tables(device: &Device, gpu: &Gpu, op: &MlpSweep) -> Result<Tables
             is_softmax: objective.loss.code().is_none(),
             kind: objective.loss.code().unwrap_or(0),
             differences: nets.differences,
-        });
+        }));
         first_layer += workspace.layers.len();
         first_float += workspace.floats();
     }
     Ok(Tables {
-        models: device.upload(&gpu.array_of(&structs)?)?,
+        models: device.upload_structs(&structs)?,
         bytes: models.iter().map(|own| 4 * own.1.floats()).collect(),
-        _layers: layers.cast(),
+        _layers: layers,
         _workspaces: workspaces,
     })
 }
@@ -134,27 +132,32 @@ pub(super) fn tables(device: &Device, gpu: &Gpu, op: &MlpSweep) -> Result<Tables
 pub(super) fn run(op: &MlpSweep, launch: &Launch<'_>) -> Result<()> {
     let Tables { models, bytes, .. } = op.on_gpu.as_ref().expect("the op was built for a GPU");
     let info = launch.gpu.info();
-    let room = if launch.entry == ON_CHIP { info.shared_limit } else { 0 };
+    let room = launch.settings().map_or(0, |OnChip| info.shared_limit);
     let fitting = bytes.partition_point(|&own| own <= room);
-    let words = models.len() / bytes.len();
     let largest = op.jobs.iter().map(|job| job.nets.multiply_adds()).max().unwrap_or(0);
     let waves = bytes.len().div_ceil(info.multiprocessors);
     let step_work = waves * op.batch.next_multiple_of(ROWS) * (largest + ROW_OVERHEAD);
     let rows = op.batch * (LAUNCH_WORK / step_work).max(1);
-    for (entry, part) in [(ON_CHIP, 0..fitting), (OFF_CHIP, fitting..bytes.len())] {
+    for (is_on_chip, part) in [(true, 0..fitting), (false, fitting..bytes.len())] {
         let Some(last) = part.clone().last() else { continue };
-        let shared_bytes = if entry == ON_CHIP { bytes[last] } else { 0 };
+        let shared_bytes = if is_on_chip { bytes[last] } else { 0 };
         let grid = Grid { blocks: part.len(), shared_bytes, ..launch.grid };
         for start in (0..op.samples.total).step_by(rows) {
-            let args = args! {
-                models: models.view(part.start * words, part.len() * words),
+            let args = args!(abi::SweepArgs {
+                models: models.view(part.start, part.len()),
                 start,
                 end: op.samples.total.min(start + rows),
                 batch: op.batch,
-            };
+            });
             // SAFETY: the constructor held each model's parameters, rates, side data and rows to
             // their buffers, which the op keeps alive, and `tables` made room for its workspace.
-            unsafe { launch.gpu.launch(entry, grid, &args) }?;
+            unsafe {
+                if is_on_chip {
+                    launch.queue_on(grid, &args)
+                } else {
+                    launch.gpu.launch(OFF_CHIP, grid, &args)
+                }
+            }?;
         }
     }
     Ok(())

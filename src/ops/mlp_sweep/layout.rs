@@ -1,5 +1,6 @@
 //! The op's buffers, and where a net's parameters lie in them.
 
+use crate::ops::abi::mlp_sweep as abi;
 use crate::ops::batch::{Inputs, Samples};
 use crate::ops::loss::Objective;
 use crate::ops::optimizer::{Optimizer, Rate};
@@ -82,12 +83,12 @@ pub(super) struct Model {
 
 /// What the kernel reads to tell the models apart.
 pub(super) struct Tables {
-    /// `Model` in the kernel, from the smallest workspace to the largest.
-    pub models: Buffer<u64>,
+    /// They go from the smallest workspace to the largest.
+    pub models: Buffer<abi::Model>,
     /// The bytes of each one's workspace.
     pub bytes: Vec<usize>,
     /// The models point into these.
-    pub _layers: Buffer<u32>,
+    pub _layers: Buffer<abi::Layer>,
     pub _workspaces: Buffer<f32>,
 }
 

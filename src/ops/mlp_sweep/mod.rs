@@ -40,7 +40,7 @@ impl MlpSweep {
         }
         let batch = batch.min(samples.total);
         let mut op = Self { samples: samples.clone(), batch, jobs, models, on_gpu: None };
-        op.on_gpu = device.gpu().map(|gpu| cuda::tables(device, gpu, &op)).transpose()?;
+        op.on_gpu = device.gpu().map(|_| cuda::tables(device, &op)).transpose()?;
         Ok(op)
     }
 }
@@ -54,6 +54,10 @@ impl Op for MlpSweep {
         let each = self.jobs.iter().map(|job| job.objective.models() * job.nets.multiply_adds());
         let sizes = [self.models.len(), self.samples.total, self.batch];
         Work::new(&sizes, 2 * self.samples.total * each.sum::<usize>())
+    }
+
+    fn meets_a_tie(&self, device: &Device) -> Result<bool> {
+        Ok(self.rows_near_a_tie(device)?.iter().any(|rows| !rows.is_empty()))
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

@@ -1,17 +1,14 @@
 //! The narrow LeNet's sizes, the op's buffers, and where each net lies in them.
 
+use crate::ops::abi::narrow_sweep::Net;
+pub(super) use crate::ops::abi::narrow_sweep::{HIDDEN, PARAMETERS, TAPS};
 use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::fused::split_off;
-use crate::ops::loss::{MOST_HEADS, Objective};
+use crate::ops::loss::Objective;
 use crate::ops::optimizer::{Optimizer, Rate};
 use crate::runtime::prelude::*;
 
 pub const IMAGE: Shape = Shape::image(3, 32, 32);
-/// The inputs of each unit of the first three layers.
-pub(super) const TAPS: usize = 75;
-pub(super) const HIDDEN: usize = 15;
-/// The parameters of a net with the most heads.
-pub(super) const PARAMETERS: usize = (6 + HIDDEN) * (TAPS + 1) + 2 * MOST_HEADS * (HIDDEN + 1);
 
 /// The nets of one sweep.
 #[derive(Clone)]
@@ -106,17 +103,12 @@ impl NarrowSweep {
     }
 }
 
-/// An array of the kernels' `Net`. A duo is the two nets of one thread block.
-pub(super) struct Duos {
-    pub nets: Buffer<u64>,
-    pub count: usize,
-}
-
 /// What the kernels read the nets from.
 pub(super) struct Tables {
-    pub duos: Duos,
+    /// `[thread block][2]`
+    pub duos: Buffer<Net>,
     /// The duos with a loss that needs the whole batch's logits first.
-    pub ahead: Option<Duos>,
+    pub ahead: Option<Buffer<Net>>,
     /// `[duo][slice][net]`: a gradient, and then a loss.
     pub partials: Buffer<f32>,
     /// `[model][head][batch]`, for each sweep that goes ahead.

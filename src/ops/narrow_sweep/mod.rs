@@ -84,7 +84,7 @@ impl NarrowSweep {
         let inputs = inputs.clone();
         let samples = samples.clone();
         let mut op = Self { inputs, scaling, samples, sweeps, models, task, on_gpu: None };
-        op.on_gpu = device.gpu().map(|gpu| cuda::tables(device, gpu, &op)).transpose()?;
+        op.on_gpu = device.gpu().map(|_| cuda::tables(device, &op)).transpose()?;
         Ok(op)
     }
 }
@@ -98,6 +98,10 @@ impl Op for NarrowSweep {
         let nets = self.models.iter().map(|model| self.nets_of(model).len()).sum();
         let each = cases::flops(matches!(self.task, Task::Train { .. }));
         Work::new(&[nets, self.samples.total], nets * self.samples.total * each)
+    }
+
+    fn meets_a_tie(&self, device: &Device) -> Result<bool> {
+        reference::meets_a_tie(self, device)
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

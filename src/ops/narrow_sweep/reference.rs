@@ -73,18 +73,14 @@ pub(super) fn simulate(
     Ok(jobs)
 }
 
-impl NarrowSweep {
-    /// Whether its epoch comes so near a tie of pooling or ReLU that rounding could decide where a
-    /// whole gradient goes.
-    pub fn meets_a_tie(&self, device: &Device) -> Result<bool> {
-        let mut tied = false;
-        let seen = self.inputs.viewer(device, self.scaling, IMAGE)?;
-        simulate(self, device, seen, |_| {
-            tied = true;
-            false
-        })?;
-        Ok(tied)
-    }
+pub(super) fn meets_a_tie(op: &NarrowSweep, device: &Device) -> Result<bool> {
+    let mut tied = false;
+    let seen = op.inputs.viewer(device, op.scaling, IMAGE)?;
+    simulate(op, device, seen, |_| {
+        tied = true;
+        false
+    })?;
+    Ok(tied)
 }
 
 pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected>> {

@@ -1,38 +1,35 @@
 //! Places each layer's tensors in shared memory, and launches `kernels/resnet.cu`.
 
 use super::layout::{Resnet, ResnetInference, Tables};
-use crate::device::ptx;
+use crate::ops::abi::resnet::{Conv as Placed, Planes, ResnetArgs, ZEROS};
 use crate::ops::gemm::Geometry;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
-    &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", GRID).at(Precision::Bf16),
-    &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", GRID).at(Precision::F16),
+    &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", |_: &ResnetInference, _| {
+        grid("resnet_pack_bf16")
+    })
+    .at(Precision::Bf16),
+    &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", |_: &ResnetInference, _| {
+        grid("resnet_pack_f16")
+    })
+    .at(Precision::F16),
 ];
+
+/// The kernel that rounds and packs the weights.
+struct Packer(&'static str);
+
 /// Each launch sets the blocks.
-const GRID: GridOf<ResnetInference> = |_, _| {
-    let grid = Grid { shared_bytes: 2 * HALF as usize + 128, ..Grid::blocks(0, 256) };
-    (ptx::build()?.arch >= 80).then_some(grid)
-};
+fn grid(packer: &'static str) -> Option<(Grid, Packer)> {
+    Some((Grid::blocks(0, 256), Packer(packer)))
+}
 
 /// Shared memory has two halves of this many bytes, and each holds the largest tensor.
-const HALF: u32 = 32 << 10;
+const HALF: u32 = ZEROS as u32 / 2;
 /// A launch takes this many images, which keeps it short.
 const IMAGES: usize = 8192;
 /// The words of a square of 16 filters and 16 channels, with its nine taps.
 const SQUARE: usize = 9 * 128;
-
-kernel_struct! {
-    struct Planes { start: u32, channels: u32, side: u32 }
-}
-
-kernel_struct! {
-    /// `Conv` in the kernel, which says what each field is.
-    pub(super) struct Placed {
-        x: Planes, y: Planes, shortcut: Planes,
-        stride: u32, reciprocal: u32, weights: u32, bias: u32, first_square: u32,
-    }
-}
 
 impl Planes {
     /// A square tensor of at most a half, with its channels in sixteens.
@@ -91,22 +88,18 @@ pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
 
 pub(super) fn tables(device: &Device, convs: &[Placed]) -> Result<Tables> {
     let squares = convs.iter().map(|conv| conv.squares() as usize).sum();
-    Ok(Tables {
-        convs: device.upload(convs)?.cast(),
-        squares,
-        packed: device.zeros(squares * SQUARE)?,
-    })
+    Ok(Tables { convs: device.upload(convs)?, squares, packed: device.zeros(squares * SQUARE)? })
 }
 
 pub(super) fn run(op: &ResnetInference, launch: &Launch<'_>) -> Result<()> {
     let ResnetInference { net, tables, samples, .. } = op;
-    let queue = |entry: &str, grid: Grid, first_row: usize| {
-        let args = args! {
+    let args = |first_row: usize| {
+        args!(ResnetArgs {
             inputs: op.inputs.args(),
             samples: samples.buffer,
             parameters: net.parameters,
             convs: tables.convs,
-            packed: tables.packed,
+            packed: tables.packed.cast(),
             scores: op.scores.data,
             conv_count: net.convs.len(),
             total: samples.total,
@@ -116,14 +109,16 @@ pub(super) fn run(op: &ResnetInference, launch: &Launch<'_>) -> Result<()> {
             head_bias: net.head.map_or(0, |head| head.bias),
             scales: op.standardising().map(|own| own[0]),
             shifts: op.standardising().map(|own| own[1]),
-        };
-        // SAFETY: the constructor held the parameters, the rows and the scores to their buffers,
-        // `plan` the tensors to shared memory, and `tables` made room for the weights.
-        unsafe { launch.gpu.launch(entry, grid, &args) }
+        })
     };
-    queue(&launch.entry.replace("on_chip", "pack"), Grid::blocks(tables.squares, 9 * 32), 0)?;
-    (0..samples.total).step_by(IMAGES).try_for_each(|first| {
-        let blocks = IMAGES.min(samples.total - first);
-        queue(&launch.entry, Grid { blocks, ..launch.grid }, first)
-    })
+    let Packer(packer) = launch.settings().expect("`grid` gives one");
+    // SAFETY: the constructor held the parameters, the rows and the scores to their buffers, `plan`
+    // the tensors to shared memory, and `tables` made room for the weights.
+    unsafe {
+        launch.gpu.launch(packer, Grid::blocks(tables.squares, 9 * 32), &args(0))?;
+        (0..samples.total).step_by(IMAGES).try_for_each(|first| {
+            let blocks = IMAGES.min(samples.total - first);
+            launch.queue_on(Grid { blocks, ..launch.grid }, &args(first))
+        })
+    }
 }

@@ -31,7 +31,7 @@ pub struct Resnet {
 
 /// What the kernels read the layers from, and their room for the rounded weights.
 pub(super) struct Tables {
-    pub convs: Buffer<u32>,
+    pub convs: Buffer<crate::ops::abi::resnet::Conv>,
     pub squares: usize,
     pub packed: Buffer<u32>,
 }

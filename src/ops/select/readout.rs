@@ -2,6 +2,7 @@
 
 use super::predictions::Predictions;
 use super::score_rule::ScoreRule::{self, GateHigh, GateLow, Margin};
+use crate::ops::abi;
 use crate::ops::batch::{Samples, Scores};
 use crate::runtime::prelude::*;
 
@@ -116,7 +117,7 @@ impl Op for Readout {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::select::ReadoutArgs {
             scores: self.scores.data,
             listed: self.listed.buffer,
             rules: self.codes,
@@ -126,7 +127,7 @@ impl Op for Readout {
             per_group: self.scores.models / self.listed.groups,
             heads: self.scores.heads,
             rows: self.scores.rows,
-        };
+        });
         // SAFETY: `new` matched the sizes, and checked that a gate has a second head to read.
         unsafe { launch.queue(&args) }
     }

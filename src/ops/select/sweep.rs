@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use super::predictions::{Predictions, Thresholds, fires};
 use super::thresholds::FirstFire;
 use crate::device::simd::{Places, ones, pack_flags};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static THRESHOLD_SWEEP: OpInfo = OpInfo::new("threshold-sweep", VARIANTS, cases);
@@ -31,10 +32,7 @@ const NONE: u32 = u32::MAX;
 /// its own.
 const MOST_BLOCKS: usize = 512;
 
-kernel_struct! {
-    /// One or two models.
-    pub struct Pair { one: u32, other: u32 }
-}
+pub use abi::select::{Best, Limit, Pair};
 
 impl Pair {
     pub fn new(one: usize, other: Option<usize>) -> Result<Self> {
@@ -45,21 +43,6 @@ impl Pair {
         let both = [self.one, self.other].into_iter();
         both.filter(|&model| model != NONE).map(|model| model as usize)
     }
-}
-
-kernel_struct! {
-    /// What a target allows.
-    pub struct Limit {
-        /// It allows only indices below this.
-        pub indices: u32,
-        /// It allows at most this many wrong answers.
-        pub wrong: u32,
-    }
-}
-
-kernel_struct! {
-    /// A candidate, with its counts. If `local` is 0, none was within the limit.
-    pub struct Best { pub local: u32, pub wrong: u32, pub pair: u32, pub index: u32 }
 }
 
 impl Best {
@@ -282,7 +265,7 @@ impl Op for ThresholdSweep {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::select::SweepArgs {
             first: self.fired.first,
             wrong: self.fired.predictions.wrong,
             pairs: self.pairs,
@@ -294,7 +277,7 @@ impl Op for ThresholdSweep {
             count: self.fired.thresholds.count,
             pair_count: self.pairs.len(),
             targets: self.limits.len(),
-        };
+        });
         // SAFETY: `new` held the pairs to the models and sized the outputs, each block has a
         // difference array, and a first index is at most the count.
         unsafe {

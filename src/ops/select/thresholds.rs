@@ -4,13 +4,17 @@ use std::hint::select_unpredictable;
 
 use super::predictions::{Predictions, Thresholds, fires};
 use crate::device::simd::{Places, pack_flags};
+use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static TOP_SCORES: OpInfo = OpInfo::new("top-scores", TOP_VARIANTS, top_cases);
 const TOP_VARIANTS: Variants = &[
     &CudaVariant::new("radix", "top_scores_radix", |op: &TopScores, _| {
         let kept = op.thresholds.count.min(op.predictions.rows).next_power_of_two();
-        Some(Grid { shared_bytes: 4 * (2048 + kept), ..Grid::blocks(op.predictions.models, 1024) })
+        Some(Grid {
+            shared_bytes: abi::select::RadixShared::new(kept).bytes,
+            ..Grid::blocks(op.predictions.models, 1024)
+        })
     }),
     &CudaVariant::new("bitonic", "top_scores", |op: &TopScores, _| {
         Some(Grid::blocks(op.predictions.models, 1024))
@@ -138,7 +142,7 @@ impl Op for TopScores {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::select::TopArgs {
             confidence: self.predictions.confidence,
             only: self.only_wrong.then_some(&self.predictions.wrong),
             scratch: self.scratch,
@@ -146,7 +150,7 @@ impl Op for TopScores {
             rows: self.predictions.rows,
             padded: self.predictions.rows.next_power_of_two(),
             count: self.thresholds.count,
-        };
+        });
         // SAFETY: `new` sized the scratch and the thresholds for these predictions.
         unsafe { launch.queue(&args) }
     }
@@ -324,7 +328,7 @@ impl Op for FirstFire {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let args = args! {
+        let args = args!(abi::select::FirstFireArgs {
             confidence: self.predictions.confidence,
             thresholds: self.thresholds.values,
             first: self.first,
@@ -332,7 +336,7 @@ impl Op for FirstFire {
             rows: self.predictions.rows,
             count: self.thresholds.count,
             inclusive: self.inclusive,
-        };
+        });
         // SAFETY: `new` matched the thresholds to the predictions, and sized the output.
         unsafe { launch.queue(&args) }
     }

@@ -6,7 +6,7 @@ mod preprocessing;
 mod text;
 
 use self::models::Program;
-pub(crate) use self::text::Prefix;
+pub use self::text::Prefix;
 use self::text::{Source, double, float};
 use super::cascade::Cascade;
 use super::decide::{Certificate, Policy, Rule};
@@ -15,16 +15,25 @@ use super::decide::{Certificate, Policy, Rule};
 /// ATmega328P and a Cortex-M3.
 const CALL_FRAMES: usize = 256;
 
+/// How to write a C header. Start from the default, and set what differs.
 #[derive(Default)]
-pub(crate) struct HeaderOptions {
+#[non_exhaustive]
+pub struct HeaderOptions {
+    /// What every name starts with. The default is `policy`.
     pub prefix: Prefix,
+    /// Whether to leave out the names of the columns, the classes and the sensors.
     pub without_names: bool,
 }
 
-pub(crate) struct Header {
+/// A C header, and what it needs beyond the policy's [`Footprint`](super::Footprint).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CHeader {
+    /// The source.
     pub text: String,
     /// What the names would take, if a program used them all.
     pub name_bytes: usize,
+    /// About how much stack a decision takes.
     pub stack_bytes: usize,
 }
 
@@ -35,7 +44,8 @@ impl Policy {
         self.to_c_with(&HeaderOptions::default()).text
     }
 
-    pub(crate) fn to_c_with(&self, options: &HeaderOptions) -> Header {
+    /// The same with options.
+    pub fn to_c_with(&self, options: &HeaderOptions) -> CHeader {
         let c = &mut Source::new(&options.prefix);
         preamble(c, self);
         names::write_values(c, self);
@@ -73,7 +83,7 @@ impl Policy {
         let tables = c.take_sizes();
         size_checks(c, tables, before);
         c.line("#endif");
-        Header { text: std::mem::take(&mut c.text), name_bytes, stack_bytes: arrays + CALL_FRAMES }
+        CHeader { text: std::mem::take(&mut c.text), name_bytes, stack_bytes: arrays + CALL_FRAMES }
     }
 }
 

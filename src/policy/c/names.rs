@@ -1,8 +1,8 @@
 //! The part of a header that names the columns, the classes, the sensors and the categories.
 
 use super::text::{Source, characters, double, float};
-use crate::data::table::{Categories, ClassType, MISSING};
 use crate::policy::decide::{Policy, Rule};
+use crate::tables::{Categories, ClassType, MISSING};
 
 /// If the labels were numbers or Booleans: a function that gives a class as one.
 pub(super) fn write_values(c: &mut Source<'_>, policy: &Policy) {

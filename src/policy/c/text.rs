@@ -11,7 +11,7 @@ const LINE: usize = 100;
 
 /// What a header's identifiers start with. Its macros have it in capitals.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Prefix(String);
+pub struct Prefix(String);
 
 impl Default for Prefix {
     fn default() -> Self {

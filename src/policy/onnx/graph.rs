@@ -163,7 +163,7 @@ impl Graph {
         graph.node.last_mut().into_iter().for_each(|last| last.output = "decision".into());
         let model = proto::Model {
             ir_version: IR_VERSION,
-            producer_name: env!("CARGO_PKG_NAME").into(),
+            producer_name: "bracket-engine".into(),
             producer_version: env!("CARGO_PKG_VERSION").into(),
             graph: Some(graph),
             opset_import: vec![proto::OperatorSet { version: OPSET }],

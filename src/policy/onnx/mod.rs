@@ -12,7 +12,7 @@ use super::cascade::{Cascade, Linear};
 use super::decide::{Policy, Rule};
 use super::preprocessing::Column;
 use super::scaling::Clip;
-use crate::data::table::MISSING;
+use crate::tables::MISSING;
 
 const DEFER: i64 = -1;
 

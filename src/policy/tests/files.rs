@@ -259,7 +259,7 @@ fn a_file_of_format_4_opens_whole_and_decides_as_recorded() {
     assert!(policy.format() == 4 && file::encode(&policy, "0.1.0").unwrap() == bytes);
     assert_eq!(
         (policy.class_type(), policy.about.group.as_deref()),
-        (crate::ClassType::Integer, Some("user"))
+        (crate::api::ClassType::Integer, Some("user"))
     );
     let decide = |(a, rooms, b)| policy.decide(&[a, policy.code(1, rooms), b]).unwrap().answer;
     let rows =
@@ -272,5 +272,5 @@ fn a_file_of_format_4_opens_whole_and_decides_as_recorded() {
 #[test]
 fn a_file_that_lists_no_codes_has_the_places_for_numbers_among_text() {
     let names = ["1", "2", "5+"].map(String::from);
-    assert_eq!(crate::data::table::Categories::unlisted_codes(&names), [0.0, 1.0, 2.0]);
+    assert_eq!(crate::tables::Categories::unlisted_codes(&names), [0.0, 1.0, 2.0]);
 }

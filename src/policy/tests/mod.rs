@@ -150,6 +150,7 @@ fn one_column_each(thresholds: [f32; 2]) -> Policy {
     let rule = Rule::Models(vec![thresholded(0), thresholded(1)]);
     let preprocessing = Preprocessing::default();
     Policy {
+        file: None,
         columns: names("x", 2),
         classes: names("c", 2),
         preprocessing,

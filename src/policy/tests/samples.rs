@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::*;
-use crate::data::table::Categories;
+use crate::tables::Categories;
 
 pub struct Samples(pub ChaCha8Rng);
 
@@ -126,7 +126,7 @@ impl Samples {
         let scaling = Scaling::new(self.values(columns, 0.5), scale);
         let [columns, classes] = [names("x", columns), names("class ", classes)];
         let preprocessing = Preprocessing::default();
-        Policy { columns, classes, preprocessing, scaling, rule, about: about() }
+        Policy { columns, classes, preprocessing, scaling, rule, about: about(), file: None }
             .validated()
             .unwrap()
     }

@@ -6,10 +6,10 @@ use super::results::{Bracketing, Curve, Row, Spread, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::csv;
 use crate::report::document::{Block, Document, Table, cells, fixed};
-use crate::report::header::{Files, Header, Results};
+use crate::report::header::{Body, Files, Header};
 use crate::report::plot::{Mark, Plot, Series};
 
-impl Results for Bracketing {
+impl Body for Bracketing {
     fn document(&self, header: &Header) -> Document {
         let which = match &self.parts[..] {
             [] => format!("seed {}", header.seed),

@@ -1,7 +1,9 @@
 //! The stored form. docs/results.md describes each field.
 
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::caller;
 use crate::policy::{Certificate, Footprint};
 use crate::report::classes::ClassFigures;
 use crate::report::hull::{Point, budget_for};
@@ -142,7 +144,7 @@ impl Part {
     }
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Settings {
     pub quick: bool,
     pub methods: Vec<String>,
@@ -318,6 +320,25 @@ impl Curve {
     }
 }
 
+impl Diverged {
+    /// One note for each method.
+    pub fn notes(diverged: &[Self]) -> Vec<String> {
+        let note = |models: &[Self]| {
+            let list = models
+                .iter()
+                .map(|model| format!("{} (epoch {})", model.knob, model.epoch))
+                .join("; ");
+            let cause = "the loss stopped being finite, so these models were left out of selection";
+            format!(
+                "{}: {cause}: {list}.{}",
+                models[0].method,
+                caller::choose(" Lower --rate.", "")
+            )
+        };
+        diverged.chunk_by(|a, b| a.method == b.method).map(note).collect()
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,7 +353,8 @@ mod tests {
             include_str!("../../../tests/fixtures/fit-format-1.json"),
         ] {
             let report = open_whole::<Bracketing>(text);
-            assert!(report.document(Vec::new()).text().contains(&report.body.results[0].method));
+            let method = report.body.results[0].method.clone();
+            assert!(crate::report::Results::from(report).text().contains(&method));
         }
     }
 

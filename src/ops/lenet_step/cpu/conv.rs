@@ -30,59 +30,59 @@ const PATCH2: usize = 224;
 /// The zeros before a padded filter of the second layer, which let it be read shifted.
 const LEAD: usize = 48;
 
-kernel_struct! {
-    /// The filters, in the forms that the passes read. Their padding stays zero.
-    pub(super) struct Filters {
-        /// `[pixel of a patch][window of a square][filter]`, for pixels as they are stored.
-        first: [[f32; 32]; PATCH * PATCH],
-        first_bias: [f32; 2 * TILE],
-        /// `[row][column][channel][filter]`
-        second: [[f32; FILTERS2]; TAPS * FILTERS1],
-        second_bias: [f32; FILTERS2],
-        second_padded: [[f32; LEAD + PATCH2]; FILTERS2],
-    }
+/// The filters, in the forms that the passes read. Their padding stays zero.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Filters {
+    /// `[pixel of a patch][window of a square][filter]`, for pixels as they are stored.
+    first: [[f32; 32]; PATCH * PATCH],
+    first_bias: [f32; 2 * TILE],
+    /// `[row][column][channel][filter]`
+    second: [[f32; FILTERS2]; TAPS * FILTERS1],
+    second_bias: [f32; FILTERS2],
+    second_padded: [[f32; LEAD + PATCH2]; FILTERS2],
 }
 
-kernel_struct! {
-    /// What an image's forward pass keeps for its backward pass. A vector may overrun the end of
-    /// what an array holds, so each is longer.
-    pub(super) struct Activations {
-        strips: [f32; SIDE1 * STRIP0 + TILE],
-        /// `[pixel][filter]`
-        pooled: [f32; PIXELS1 * FILTERS1 + TILE],
-        winners1: [f32; PIXELS1 * FILTERS1 + TILE],
-        /// `[pixel][filter]`
-        winners2: [[f32; FILTERS2]; PIXELS2],
-        /// The first layer's pooling squares whose patches are not blank, and how many they are.
-        inked: [u32; PIXELS1 + TILE - 1],
-        inked_count: u32,
-    }
+/// What an image's forward pass keeps for its backward pass. A vector may overrun the end of
+/// what an array holds, so each is longer.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Activations {
+    strips: [f32; SIDE1 * STRIP0 + TILE],
+    /// `[pixel][filter]`
+    pooled: [f32; PIXELS1 * FILTERS1 + TILE],
+    winners1: [f32; PIXELS1 * FILTERS1 + TILE],
+    /// `[pixel][filter]`
+    winners2: [[f32; FILTERS2]; PIXELS2],
+    /// The first layer's pooling squares whose patches are not blank, and how many they are.
+    inked: [u32; PIXELS1 + TILE - 1],
+    inked_count: u32,
 }
 
-kernel_struct! {
-    /// The gradients of a tile of images, with the filters padded.
-    pub(super) struct Gradients {
-        first: [[f32; FILTER1]; FILTERS1],
-        /// `[pixel, modulo 8][filter]`
-        first_bias: [f32; 8 * FILTERS1],
-        second: [[f32; FILTER2]; FILTERS2],
-        second_bias: [f32; FILTERS2],
-    }
+/// The gradients of a tile of images, with the filters padded.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Gradients {
+    first: [[f32; FILTER1]; FILTERS1],
+    /// `[pixel, modulo 8][filter]`
+    first_bias: [f32; 8 * FILTERS1],
+    second: [[f32; FILTER2]; FILTERS2],
+    second_bias: [f32; FILTERS2],
 }
 
-kernel_struct! {
-    /// Memory that one image's pass uses and the next overwrites.
-    pub(super) struct Temporary {
-        /// The four outputs of each inked square. The last stays zero, for the blank squares.
-        squares: [[f32; 48]; PIXELS1 + 5],
-        strips: [f32; SIDE2 * STRIP1 + TILE],
-        strip_grads: [f32; SIDE2 * STRIP1 + TILE],
-        pooled_grads: [f32; PIXELS1 * FILTERS1],
-        /// The same, with zeros where ReLU has cut the output.
-        passed_grads: [f32; PIXELS1 * FILTERS1],
-        by_filter: [[Term; PIXELS2]; FILTERS2],
-        by_pixel: [[Term; FILTERS2]; PIXELS2],
-    }
+/// Memory that one image's pass uses and the next overwrites.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+pub(super) struct Temporary {
+    /// The four outputs of each inked square. The last stays zero, for the blank squares.
+    squares: [[f32; 48]; PIXELS1 + 5],
+    strips: [f32; SIDE2 * STRIP1 + TILE],
+    strip_grads: [f32; SIDE2 * STRIP1 + TILE],
+    pooled_grads: [f32; PIXELS1 * FILTERS1],
+    /// The same, with zeros where ReLU has cut the output.
+    passed_grads: [f32; PIXELS1 * FILTERS1],
+    by_filter: [[Term; PIXELS2]; FILTERS2],
+    by_pixel: [[Term; FILTERS2]; PIXELS2],
 }
 
 /// Where the weight at `tap` of a filter of the second layer lies, if its rows are `row` floats long.

@@ -21,16 +21,16 @@ const RECORD: usize = size_of::<Record>() / size_of::<f32>();
 /// The most threads that either phase uses.
 const MOST_TASKS: usize = 32;
 
-kernel_struct! {
-    /// One thread's memory.
-    struct Scratch {
-        filters: Filters,
-        gradients: Gradients,
-        temporary: Temporary,
-        images: [Activations; TILE_ROWS],
-        sums: Line,
-        dx: [Line; TILE_ROWS],
-    }
+/// One thread's memory.
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+struct Scratch {
+    filters: Filters,
+    gradients: Gradients,
+    temporary: Temporary,
+    images: [Activations; TILE_ROWS],
+    sums: Line,
+    dx: [Line; TILE_ROWS],
 }
 
 /// The records hold a [`Record`] for each row of whole tiles, and then each tile's gradients of the

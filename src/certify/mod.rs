@@ -1,0 +1,16 @@
+//! All of the statistics: choosing among models and thresholds, and certifying the choice.
+
+pub mod betting;
+pub mod binomial;
+mod candidate;
+mod choice;
+mod paper;
+mod priced;
+mod shortlist;
+mod thresholds;
+
+pub use candidate::{Candidate, ScoreTable, Tally, accuracy};
+pub use choice::{Choice, DELTA, Scheme, Select};
+pub use paper::{Selector, pairs};
+pub use shortlist::{Goal, HeldOutSearch, Shortlist, TrainedModels, paper_search};
+pub use thresholds::Thresholds;

@@ -1,0 +1,102 @@
+//! Other thresholds for the weights of a finished policy: to trace its curve, or to certify it anew.
+
+use itertools::Itertools;
+
+use super::candidate::{Candidate, Pick, ScoreTable};
+use super::choice::{Scheme, front, targets_of_a_front};
+use super::shortlist::{Goal, HeldOutSearch, TrainedModels};
+use crate::policy::{Certificate, Policy, Rule, ScoreRule, ThresholdedModel};
+use crate::report::bracketing::Figures;
+
+/// A curve goes on to this agreement, unless nothing is deferred before that.
+const BOLDEST: f64 = 0.5;
+
+pub struct Thresholds<'a> {
+    policy: &'a Policy,
+    models: &'a [ThresholdedModel],
+    scheme: Scheme,
+}
+
+impl<'a> Thresholds<'a> {
+    /// `None` unless the policy has one model, or one for each of some classes.
+    pub fn of(policy: &'a Policy) -> Option<Self> {
+        let Rule::Models(models) = &policy.rule else { return None };
+        let class = |own: &ThresholdedModel| match own.rule {
+            ScoreRule::Class { class, .. } => Some(class),
+            _ => None,
+        };
+        let scheme = match models.iter().map(class).collect::<Option<Vec<_>>>() {
+            Some(classes) if !classes.is_empty() && classes.iter().all_unique() => Scheme::Brackets,
+            None if models.len() == 1 => Scheme::Gates,
+            _ => return None,
+        };
+        Some(Self { policy, models, scheme })
+    }
+
+    /// A table of its models' scores, with no rows yet.
+    pub fn empty_table(&self) -> ScoreTable {
+        ScoreTable::new(Vec::new(), self.models.iter().map(|_| Default::default()))
+    }
+
+    /// The thresholds that it has.
+    pub fn own(&self) -> Candidate {
+        let pick =
+            |(model, own): (usize, &ThresholdedModel)| Pick { model, threshold: own.threshold };
+        Candidate { picks: self.models.iter().enumerate().map(pick).collect() }
+    }
+
+    /// The policy with these thresholds. A model that is not picked stays in it, and never fires.
+    pub fn policy(&self, candidate: &Candidate) -> Policy {
+        let mut models = self.models.to_vec();
+        models.iter_mut().for_each(|own| own.threshold = f32::INFINITY);
+        candidate.picks.iter().for_each(|pick| models[pick.model].threshold = pick.threshold);
+        Policy { rule: Rule::Models(models), ..self.policy.clone() }
+    }
+
+    fn search(&self, validation: ScoreTable) -> HeldOutSearch {
+        let trained = TrainedModels {
+            method: "",
+            scheme: self.scheme,
+            models: self.models.iter().map(|own| own.model.clone()).collect(),
+            rules: self.models.iter().map(|own| own.rule).collect(),
+            labels: vec![String::new(); self.models.len()],
+            usable: vec![true; self.models.len()],
+        };
+        HeldOutSearch { trained, validation }
+    }
+
+    /// The boldest thresholds that pass on the calibration rows, of those that the others suggest.
+    pub fn certify(
+        &self,
+        goal: &Goal,
+        [others, calibration]: [ScoreTable; 2],
+    ) -> Option<(Candidate, Certificate)> {
+        let search = self.search(others);
+        let shortlist = match self.scheme {
+            Scheme::Gates => search.falling_thresholds(goal, 0, &[]),
+            Scheme::Brackets => search.shortlist(goal, calibration.rows()),
+        };
+        let classes = if goal.per_class { self.policy.classes().len() } else { 0 };
+        let passed =
+            goal.promise(goal.targets[0])?.certify(&shortlist.choices, &calibration, classes);
+        passed.map(|(choice, certificate)| (choice.candidate, certificate))
+    }
+
+    /// How thresholds from the validation rows fare on the test rows, by rising usage.
+    pub fn curve(&self, validation: ScoreTable, test: &ScoreTable) -> Vec<Figures> {
+        let search = self.search(validation);
+        let scores = &search.validation;
+        let front = front(search.best(scores, &targets_of_a_front(BOLDEST, scores.rows())));
+        let front = front.into_iter().map(|choice| choice.candidate).collect_vec();
+        // The front has a point for each disagreement. These fill the stretches between.
+        let ends = if self.scheme == Scheme::Gates { front.last() } else { front.first() };
+        let between = ends.map(|end| scores.tightened_to(end, &Vec::from_iter(0..100)));
+        let all = front
+            .into_iter()
+            .chain(between.into_iter().flatten())
+            .chain([self.own(), Candidate::default()]);
+        let tallies = all.map(|candidate| test.tally(&candidate));
+        let tallies = tallies.sorted_by_key(|own| (own.rows - own.local, own.wrong)).dedup();
+        tallies.map(|own| Figures { usage: own.usage(), agreement: own.agreement() }).collect()
+    }
+}

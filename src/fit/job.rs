@@ -1,0 +1,42 @@
+//! What every way of fitting starts from.
+
+use super::encode::Encoded;
+use super::options::FitOptions;
+use super::source::Source;
+use super::split::Sets;
+use crate::certify::Goal;
+use crate::error::Result;
+use crate::methods::{Budget, Features, Group, Outcome, Pipeline, Training};
+use crate::ops::host::Host;
+use crate::policy::{Policy, Scaling};
+use crate::progress::Progress;
+use crate::train::Checkpoints;
+
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub host: &'a Host<'a>,
+    pub progress: &'a Progress,
+    /// Its table is that of `encoded`.
+    pub source: &'a Source<'a>,
+    pub encoded: &'a Encoded<'a>,
+    pub options: &'a FitOptions,
+    pub budget: Budget,
+    pub goal: &'a Goal,
+    pub sets: &'a Sets,
+    pub group: &'a Group,
+    pub checkpoints: Option<&'a Checkpoints>,
+}
+
+impl Job<'_> {
+    /// Runs the pipeline on the table's features, under this scaling.
+    pub fn pipeline(&self, scaling: Scaling, training: &dyn Training) -> Result<Outcome> {
+        let &Self { host, progress, goal, checkpoints, source, .. } = self;
+        // The features' names need not be unique, and the policy will get the columns' own.
+        let columns = Policy::numbered(source.table.columns.len());
+        let features =
+            &Features { columns, withheld: &self.encoded.withheld, ..source.features(scaling) };
+        let groups = std::slice::from_ref(self.group);
+        Pipeline { host, progress, goal, fuse: self.options.fuse, checkpoints, features, groups }
+            .run(training)
+    }
+}

@@ -1,0 +1,26 @@
+//! A policy for a user's own table: `engine fit` and `engine fit-cascade`.
+
+pub mod cascade;
+mod classes;
+mod encode;
+mod fitted;
+pub mod guard;
+mod job;
+mod oddities;
+mod options;
+pub mod prepare;
+mod prices;
+mod search;
+mod source;
+mod split;
+mod sweep;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use fitted::Fitted;
+pub use options::{FitOptions, LocalModel};
+pub use prices::Prices;
+pub use source::Source;
+pub use split::Demand;
+pub use table::{run, training_rows};

@@ -1,0 +1,191 @@
+//! What `fit` is told.
+
+use super::prices::Prices;
+use crate::caller::option;
+use crate::certify::DELTA;
+use crate::certify::Goal;
+use crate::certify::Select;
+use crate::error::{Error, Result};
+use crate::methods::Budget;
+use crate::methods::bracketing::Method;
+use crate::policy::Weights;
+
+/// The kind of local model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum LocalModel {
+    /// One weight for each column
+    Linear,
+    /// One hidden layer of 32 units, unless told otherwise
+    Mlp,
+    /// Two convolutions of three filters each, for images
+    NarrowLenet,
+    /// The best net that a search finds within the budget
+    Search,
+    /// An MLP if `hidden` is given, the search under a budget or int8 weights, and else linear
+    #[value(skip)]
+    Auto,
+}
+
+/// How to fit a policy. Start from the default, and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FitOptions {
+    /// The agreement with the big model to reach: above 0, and at most 1. The default is 0.99.
+    pub target: f64,
+    /// The chance that the certificate is false: above 0, and at most 0.5. The default is 0.05.
+    pub delta: f64,
+    /// Draws the split, the first weights and the order of the batches. The default is 0.
+    pub seed: u64,
+    /// The default is [`LocalModel::Auto`].
+    pub model: LocalModel,
+    /// For the narrow LeNet and the search: a row's height and width, with any channels before or after them. By
+    /// default it is the array's own shape, or else a square.
+    pub image: Option<Vec<usize>>,
+    /// For the MLP: the widths of its one or two hidden layers.
+    pub hidden: Option<Vec<usize>>,
+    /// The most trained values that the policy may have, in all of its nets.
+    pub max_parameters: Option<usize>,
+    /// The most constant data that its C header may need, but for names.
+    pub max_bytes: Option<usize>,
+    /// By default they are f32, or whatever does best within `max_bytes`.
+    pub weights: Option<Weights>,
+    /// The percentages of the rows that train, validate, calibrate and test. The last may be 0. By
+    /// default they are about 48, 16, 20 and 16.
+    pub split: Option<[f64; 4]>,
+    /// Whether the policy defers a row that lies far outside the training rows. By default it does.
+    pub guard: bool,
+    /// Whether the certificate is for each class too.
+    pub per_class: bool,
+    /// With these, the target is the one that costs least, and `target` is not used.
+    pub prices: Option<Prices>,
+    /// How the thresholds are chosen. By default they are certified.
+    pub select: Select,
+    /// The methods to pick from. If empty, all that apply.
+    pub methods: Vec<Method>,
+    /// Whether to take fewer rows, epochs and knob values.
+    pub quick: bool,
+    /// Whether fused kernels train, as by default, and not the autograd.
+    pub fuse: bool,
+    /// This and the next three follow the table's size unless they are given.
+    pub epochs: Option<usize>,
+    /// The rows of a batch.
+    pub batch: Option<usize>,
+    /// The number of values of each method's knob.
+    pub grid: Option<usize>,
+    /// Adam's first learning rate.
+    pub rate: Option<f64>,
+    /// Whether a search keeps checkpoints in the cache, and goes on from any that it finds there.
+    pub resume: bool,
+}
+
+impl Default for FitOptions {
+    fn default() -> Self {
+        Self {
+            target: 0.99,
+            delta: DELTA,
+            seed: 0,
+            model: LocalModel::Auto,
+            image: None,
+            hidden: None,
+            max_parameters: None,
+            max_bytes: None,
+            weights: None,
+            split: None,
+            guard: true,
+            per_class: false,
+            prices: None,
+            select: Select::Certified,
+            methods: Vec::new(),
+            quick: false,
+            fuse: true,
+            epochs: None,
+            batch: None,
+            grid: None,
+            rate: None,
+            resume: false,
+        }
+    }
+}
+
+impl FitOptions {
+    /// Refuses options that `fit` would, before any table is read.
+    ///
+    /// # Errors
+    /// If one is out of range, or rules out another.
+    pub fn check(&self) -> Result<()> {
+        self.resolved()?.goal().map(drop)
+    }
+
+    /// The same with a definite model, unless one option rules out another.
+    pub(super) fn resolved(&self) -> Result<Self> {
+        use LocalModel::{Auto, Linear, Mlp, NarrowLenet, Search};
+        let is_bounded =
+            self.max_parameters.or(self.max_bytes).is_some() || self.weights == Some(Weights::Int8);
+        let model = match self.model {
+            Auto if self.hidden.is_some() => Mlp,
+            Auto if is_bounded => Search,
+            Auto => Linear,
+            named => named,
+        };
+        let needs = |what: &str| format!("needs {} {what}", option("model"));
+        let not_searched = || "does not apply to the search. Leave it out".to_owned();
+        let faults = [
+            (
+                "image",
+                self.image.is_some() && !matches!(model, NarrowLenet | Search),
+                needs("narrow-lenet, or the search"),
+            ),
+            ("hidden", self.hidden.is_some() && model != Mlp, needs("mlp")),
+            (
+                "per_class",
+                self.per_class && self.select != Select::Certified,
+                format!("needs {} certified", option("select")),
+            ),
+            ("methods", !self.methods.is_empty() && model == Search, not_searched()),
+            ("grid", self.grid.is_some() && model == Search, not_searched()),
+            (
+                "rate",
+                self.rate.is_some_and(|rate| !(rate > 0.0 && rate.is_finite())),
+                "must be above 0".into(),
+            ),
+        ];
+        let counts = [
+            ("epochs", self.epochs, 1_000_000),
+            ("batch", self.batch, 1_000_000),
+            ("grid", self.grid, 1024),
+        ];
+        let counts = counts.map(|(name, count, most)| {
+            (
+                name,
+                count.is_some_and(|count| !(1..=most).contains(&count)),
+                format!("must be from 1 to {most}"),
+            )
+        });
+        match faults.into_iter().chain(counts).find(|fault| fault.1) {
+            Some((name, _, problem)) => Err(Error::Usage(format!("{} {problem}.", option(name)))),
+            None => Ok(Self { model, ..self.clone() }),
+        }
+    }
+
+    pub(crate) fn goal(&self) -> Result<Goal> {
+        let Self { target, delta, select, .. } = *self;
+        if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
+            let ranges =
+                "The target must be above 0 and at most 1, and delta above 0 and at most 0.5.";
+            return Err(Error::Usage(format!(
+                "the target is {target}, and delta {delta}. {ranges}"
+            )));
+        }
+        Ok(Goal { targets: vec![target], select, delta, per_class: self.per_class })
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        Budget {
+            parameters: self.max_parameters,
+            bytes: self.max_bytes,
+            weights: self.weights,
+            overhead: 0,
+        }
+    }
+}

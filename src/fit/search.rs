@@ -1,0 +1,54 @@
+//! `fit --model search`: the views that suit a table, and the search over them.
+
+use super::job::Job;
+use super::prepare::{self, check_memory, image_of};
+use crate::caller;
+use crate::error::{Error, Result};
+use crate::methods::families::narrow_lenet::LEAST_SIDE;
+use crate::methods::search::{Effort, Problem, Search, View};
+use crate::methods::{Outcome, RawRows};
+use crate::note::Note;
+
+/// Each column by itself and, if a row is an image or could be a square one, its poolings.
+fn views(&Job { source, options, sets, .. }: &Job<'_>, notes: &mut Vec<Note>) -> Result<Vec<View>> {
+    let table = source.table;
+    let width = table.columns.len();
+    let fitting = |sizes: &[usize]| image_of(sizes).filter(|image| image.width() == width);
+    let known = match &options.image {
+        Some(sizes) => Some(fitting(sizes).ok_or_else(|| {
+            let problem = format!("has {width} columns, which are not an image of {sizes:?}");
+            let flags = "Give its shape, as in --image 28x28, 3x32x32 or 32x32x3.";
+            Error::file(source.path, problem, caller::choose(flags, "Correct `image`."))
+        })?),
+        None => table.shape.as_deref().and_then(fitting),
+    };
+    let scaling = prepare::scaling(table, sets, known.is_some(), notes);
+    let mut views = vec![View::of_columns(scaling)];
+    let square = fitting(&[width.isqrt(); 2]).filter(|_| width.isqrt() >= LEAST_SIDE);
+    if let Some(image) = known.or(square) {
+        views.extend(View::pooled(&prepare::standardising(table, &sets.train, true), &image));
+    }
+    Ok(views)
+}
+
+pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
+    let &Job { progress, source, options, sets, budget, .. } = job;
+    let bar = progress.stage("data", "Standardising the rows", 1);
+    let views = &views(job, notes)?;
+    bar.finish();
+    // Each view has a copy of the rows, and one has two while it is made.
+    let width =
+        views.iter().map(|view| view.input.width()).sum::<usize>() + source.table.columns.len();
+    let bytes = 4.0 * (sets.train.len() + sets.validation.len()) as f64 * (width + 16) as f64;
+    check_memory(source.path, bytes, "Give fewer rows or columns.")?;
+
+    let search = Search {
+        problem: Problem { views, classes: source.table.classes.len() },
+        budget,
+        effort: Effort::new(options.quick, options.epochs, options.batch, options.rate),
+        raw: RawRows::Floats(&source.table.values),
+        train: source.held_out(&sets.train),
+        validation: source.held_out(&sets.validation),
+    };
+    job.pipeline(views[0].scaling.clone(), &search)
+}

@@ -1,0 +1,164 @@
+//! The pipeline of `engine run cascade-*` and `engine fit-cascade`. It trains the classifiers, sweeps
+//! each method's knob, and measures every cascade on held-out rows as the policy that would ship.
+
+use std::path::PathBuf;
+
+use super::feature::Sensor;
+use super::fitter::{Fitter, Solved};
+use super::lp::general::write_mps;
+use super::method::Method;
+use super::resume::Resume;
+use super::training::Training;
+use crate::error::Result;
+use crate::ops::host::Host;
+use crate::policy::Gate;
+use crate::progress::Progress;
+use crate::report::cascade::Solve;
+use crate::report::hull::Point;
+use crate::store::{check_writable, stream_atomically};
+use crate::tables::Table;
+
+const EXPORT_FIX: &str = "Give --export-lp a folder that can be written, on a disk with room.";
+
+pub struct Pipeline<'a> {
+    /// The programs' names start with it.
+    pub name: &'a str,
+    pub methods: &'a [Method],
+    pub alpha_values: usize,
+    pub share_values: usize,
+    /// Only `alternating` draws anything, and so it alone is swept for each.
+    pub seeds: &'a [u64],
+    pub resume: Resume<'a>,
+    pub most_iterations: usize,
+    /// A folder for each linear program as an MPS file.
+    pub export: Option<PathBuf>,
+}
+
+/// One cascade, which [`Training::policy`] makes of its gates.
+pub struct Swept {
+    /// This and the knob are `None` for one that stops every row at one stage.
+    pub method: Option<Method>,
+    pub knob: Option<f64>,
+    /// `None` if it is the same for every seed.
+    pub seed: Option<u64>,
+    pub gates: Vec<Gate>,
+    pub held_out: Point,
+}
+
+pub struct Outcome<'a> {
+    pub training: Training<'a>,
+    /// It starts with the cascade that stops every row at each stage in turn.
+    pub cascades: Vec<Swept>,
+    pub solves: Vec<Solve>,
+    pub notes: Vec<String>,
+}
+
+impl Pipeline<'_> {
+    pub fn run<'a>(
+        &self,
+        host: &Host<'_>,
+        progress: &Progress,
+        sensors: &[Sensor],
+        train: &'a Table,
+        held_out: &Table,
+    ) -> Result<Outcome<'a>> {
+        if let Some(folder) = &self.export {
+            check_writable(&folder.join(format!("{}.mps", self.name)), EXPORT_FIX)?;
+        }
+        let training = Training::new(host, progress, train, sensors, self.resume)?;
+        let measured = |method, knob, seed, gates: Vec<Gate>| -> Result<Swept> {
+            Ok(Swept {
+                method,
+                knob,
+                seed,
+                held_out: training.measure(host, &gates, held_out)?,
+                gates,
+            })
+        };
+        let fixed =
+            (0..sensors.len()).map(|stage| measured(None, None, None, training.fixed(stage)));
+        let mut cascades = fixed.collect::<Result<Vec<_>>>()?;
+        let mut solves = Vec::new();
+        for &method in self.methods {
+            let count =
+                if method == Method::Myopic { self.share_values } else { self.alpha_values };
+            let is_seeded = method == Method::Alternating;
+            let seeds = &self.seeds[..if is_seeded { self.seeds.len() } else { 1 }];
+            let mut bar = progress.stage(
+                method.name(),
+                &format!("Sweeping {}", method.name()),
+                count * seeds.len(),
+            );
+            // A method that has been swept to its end needs no basis.
+            let mut fitter = None;
+            for &seed in seeds {
+                let mut near = None::<Vec<Gate>>;
+                for (index, knob) in method.grid(count, sensors).into_iter().enumerate() {
+                    let (gates, own) =
+                        self.resume.or(&format!("{method:?} {seed} {index} of {count}"), || {
+                            let fitter = match &mut fitter {
+                                Some(fitter) => fitter,
+                                None => fitter.insert(Fitter::new(host, &training, method, seed)?),
+                            };
+                            (fitter.seed, fitter.most_iterations) = (seed, self.most_iterations);
+                            let fit = fitter.fit(knob, near.as_deref())?;
+                            let record =
+                                |solved| self.record(fitter, solved, (method, index, knob));
+                            let own =
+                                fit.programs.iter().map(record).collect::<Result<Vec<_>>>()?;
+                            Ok((fit.gates, own))
+                        })?;
+                    solves.extend(own);
+                    if let Some(gates) = gates {
+                        near = Some(gates.clone());
+                        cascades.push(measured(
+                            Some(method),
+                            Some(knob),
+                            is_seeded.then_some(seed),
+                            gates,
+                        )?);
+                    }
+                    bar.advance(1);
+                }
+            }
+            bar.finish();
+        }
+        let unconverged = (1..).zip(&training.convergence).filter(|(_, own)| !own.converged);
+        let stages = unconverged.map(|(stage, own)| {
+            format!("stage {stage}'s classifier had not converged after {} steps.", own.steps)
+        });
+        let unsolved = solves.iter().filter(|solve| solve.objective.is_none());
+        let programs = unsolved.map(|Solve { name, iterations, alpha, .. }| {
+            format!("{name} did not converge in {iterations} iterations at alpha {alpha:.4}, and is left out.")
+        });
+        let notes = stages.chain(programs).collect();
+        Ok(Outcome { training, cascades, solves, notes })
+    }
+
+    /// Describes the solve of a method's knob with this index, and exports its program if that is wanted.
+    fn record(
+        &self,
+        fitter: &Fitter<'_>,
+        solved: &Solved,
+        (method, index, alpha): (Method, usize, f64),
+    ) -> Result<Solve> {
+        let Solved { gate, solution, seconds, .. } = solved;
+        let gate = gate.map_or(String::new(), |gate| format!("-gate{}", gate + 1));
+        let name = format!("{}-{}-{index:02}{gate}", self.name, method.name());
+        if let Some(path) = self.export.as_ref().map(|all| all.join(format!("{name}.mps"))) {
+            stream_atomically(&path, EXPORT_FIX, |out| {
+                write_mps(out, &name, &fitter.program(solved))
+            })?;
+        }
+        Ok(Solve {
+            name,
+            method: method.name().into(),
+            alpha,
+            status: solution.status.name().into(),
+            iterations: solution.iterations,
+            gap: Some(solution.gap).filter(|gap| gap.is_finite()),
+            objective: solution.optimum.as_ref().map(|optimum| optimum.objective),
+            seconds: *seconds,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! One table from the seeds of a cascade run, or from runs that were made apart.
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+
+use super::merge::{mean_and_spread, merged_header};
+use crate::error::{Error, Result};
+use crate::report::Report;
+use crate::report::cascade::{Cascades, Part, Row, Spread};
+
+/// Fills in a report's results from its parts, of which there is at least one.
+pub(super) fn summarise(body: &mut Cascades) {
+    let all = || body.parts.iter().flat_map(|part| &part.results);
+    let mean = |first: &Row| {
+        let budgets =
+            all().filter(|row| row.method == first.method).map(|row| row.budget).collect_vec();
+        let moments =
+            budgets.iter().copied().collect::<Option<Vec<_>>>().map(|all| mean_and_spread(&all));
+        let spread = Spread { parts: budgets.len(), budget: moments.map(|own| own[1]) };
+        Row {
+            budget: moments.map(|own| own[0]),
+            spread: (body.parts.len() > 1).then_some(spread),
+            ..first.clone()
+        }
+    };
+    body.results = all().unique_by(|row| &row.method).map(mean).collect();
+    body.settings.methods = body.results.iter().map(|row| row.method.clone()).collect();
+    if body.parts.len() == 1 {
+        body.parts.clear();
+    }
+}
+
+/// Merges runs of one experiment, each with the file that it came from. There is at least one.
+pub fn merge(mut reports: Vec<(PathBuf, Report<Cascades>)>) -> Result<Report<Cascades>> {
+    let rows = |own: &Cascades| {
+        (own.settings.data_sha256.clone(), own.settings.train_rows, own.settings.test_rows)
+    };
+    let first = rows(&reports[0].1.body);
+    let mut parts = Vec::<Part>::new();
+    let mut solves = Vec::new();
+    for (path, Report { header, body }) in &mut reports {
+        let refuse = |problem: String| Err(Error::file(path, problem, "Leave one of the two out."));
+        if rows(body) != first {
+            return refuse("has other rows than an earlier run".into());
+        }
+        let only = body
+            .parts
+            .is_empty()
+            .then(|| Part { seed: header.seed, results: body.results.clone() });
+        for Part { seed, results } in body.parts.drain(..).chain(only) {
+            let Some(known) = parts.iter_mut().find(|known| known.seed == seed) else {
+                parts.push(Part { seed, results });
+                continue;
+            };
+            if let Some(row) =
+                results.iter().find(|row| known.results.iter().any(|own| own.method == row.method))
+            {
+                return refuse(format!(
+                    "has {} for seed {seed}, and so has an earlier run",
+                    row.method
+                ));
+            }
+            known.results.extend(results);
+        }
+        solves.append(&mut body.solves);
+    }
+    let header = merged_header(&reports);
+    let solves =
+        solves.into_iter().unique_by(|own| (own.name.clone(), own.alpha.to_bits())).collect();
+    let mut body = Cascades { parts, solves, ..reports.remove(0).1.body };
+    summarise(&mut body);
+    Ok(Report { header, body })
+}

@@ -1,0 +1,91 @@
+//! Lines as rows of cells.
+
+use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
+
+use super::limits::{MOST_COLUMNS, MOST_ROW_BYTES, too_large};
+use super::lines::{Lines, too_long};
+use super::names::trimmed;
+use super::record::Record;
+use crate::error::Parsed;
+
+pub struct Splitter {
+    pub delimiter: u8,
+    /// If single spaces part a row into so many cells, the empty ones among them count.
+    pub single_spaces: Option<usize>,
+    csv: csv_core::Reader,
+    line: String,
+    output: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Splitter {
+    pub fn new(delimiter: u8) -> Self {
+        let csv =
+            ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
+        let (line, output, ends) = Default::default();
+        Self { delimiter, single_spaces: None, csv, line, output, ends }
+    }
+
+    /// Replaces `record` by the next row, which may be blank. Returns false if there is none.
+    pub fn read(
+        &mut self,
+        lines: &mut Lines,
+        record: &mut Record,
+        most_lines: u64,
+    ) -> Parsed<bool> {
+        if let Some(sheet) = &lines.sheet {
+            lines.number += 1;
+            (record.first_line, record.last_line) = (lines.number, lines.number);
+            return Ok(sheet(lines.number - 1, record));
+        } else if !lines.next(&mut self.line)? {
+            return Ok(false);
+        }
+        let first = lines.number;
+        let mut bytes = 0;
+        let mut cells = 0;
+        record.open = !self.line.is_empty();
+        record.is_empty_line = trimmed(&self.line).is_empty()
+            && (self.delimiter == b' ' || !self.line.contains(char::from(self.delimiter)));
+        while record.open {
+            if self.delimiter == b' ' && self.line.contains('\t') {
+                self.line = self.line.replace('\t', " ");
+            }
+            self.line.push('\n');
+            let room = bytes + self.line.len() + 1;
+            let ends = cells + self.line.len() + 1;
+            self.output.resize(room.max(self.output.len()), 0);
+            self.ends.resize(ends.min(MOST_COLUMNS + 1).max(self.ends.len()), 0);
+            let output = &mut self.output[bytes..];
+            let ends = &mut self.ends[cells..];
+            let (result, _, written, ended) =
+                self.csv.read_record(self.line.as_bytes(), output, ends);
+            bytes += written;
+            cells += ended;
+            if cells > MOST_COLUMNS {
+                return Err(too_large(MOST_COLUMNS, &format!("columns, in row {first}")));
+            } else if bytes > MOST_ROW_BYTES {
+                return Err(too_long(first));
+            }
+            record.open = result != ReadRecordResult::Record;
+            let stop = lines.number - first >= most_lines || lines.is_full();
+            if record.open && (stop || !lines.next(&mut self.line)?) {
+                break;
+            }
+        }
+        record.first_line = first;
+        record.last_line = lines.number;
+        record.text.clear();
+        record.ends.clear();
+        // Only ASCII was taken out of valid text, so this is valid, and so is each cell.
+        if let Ok(text) = str::from_utf8(&self.output[..bytes]) {
+            record.text.push_str(text);
+            record.ends.extend_from_slice(&self.ends[..cells]);
+        }
+        if record.open {
+            *self = Self { single_spaces: self.single_spaces, ..Self::new(self.delimiter) };
+        } else if self.delimiter == b' ' && self.single_spaces != Some(record.width()) {
+            record.close_gaps();
+        }
+        Ok(true)
+    }
+}
