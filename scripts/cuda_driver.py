@@ -1,4 +1,4 @@
-"""Just enough of the CUDA driver API to run PTX from Python, on a card or on the stand-in."""
+"""Just enough of the CUDA driver API to run PTX from Python, on a card or on the emulator."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ Argument = Union[Buffer, int, float, c_uint64, "ctypes.Array[c_uint8]"]
 
 class Driver:
     def __init__(self, library: str | None = None, ordinal: int = 0) -> None:
-        # The stand-in has the first name. A driver without a toolkit has only the second.
+        # The emulator has the first name. A driver without a toolkit has only the second.
         try:
             self.library = ctypes.CDLL(library or "libcuda.so")
         except OSError:

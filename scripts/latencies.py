@@ -1,7 +1,7 @@
 """Measures the latencies that the counts assume (docs/counts.md), and what a launch costs.
 
 Each instruction is timed by the multiprocessor's clock, in a chain where each link needs the last.
-Two chains of different lengths cancel what starts and ends them. On the stand-in driver, while it
+Two chains of different lengths cancel what starts and ends them. On the emulator, while it
 counts, the clock is the critical path, and so it gives back the assumed figures.
 """
 

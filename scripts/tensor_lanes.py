@@ -2,7 +2,7 @@
 
 The inputs are small whole numbers, so every sum is exact and the lanes must be equal bit for bit.
 The interpreter's lanes are kept in tensor-lanes.json beside this file, so that the machine with the
-card needs no stand-in. A test holds that file to the interpreter.
+card needs no emulator. A test holds that file to the interpreter.
 """
 
 import argparse

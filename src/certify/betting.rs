@@ -95,7 +95,7 @@ mod tests {
 
     use super::*;
 
-    /// For each of 500 streams: the row at which a monitor of a 1% bound rings, if it does.
+    /// For each of 500 streams: the row at which a monitor of a 1% bound raises its alarm, if it does.
     fn alarms(rows: usize, chance: impl Fn(usize) -> f64) -> Vec<Option<usize>> {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let stream = |_| {
@@ -110,7 +110,9 @@ mod tests {
     fn over_500_streams_false_alarms_are_rare_and_true_ones_are_early() {
         let false_alarms = alarms(20_000, |_| 0.01).iter().flatten().count();
         let early = alarms(400, |_| 0.05).iter().flatten().count();
-        println!("at the target: {false_alarms} of 500 ring; at .95: {early} ring within 400 rows");
+        println!(
+            "at the target: {false_alarms} of 500 alarm; at .95: {early} alarm within 400 rows"
+        );
         assert!(false_alarms <= 25 && early >= 450);
         for (good, after) in [(0, 0.05), (1_000, 0.05), (100_000, 0.05), (100_000, 0.02)] {
             let all = alarms(good + 20_000, |row| if row < good { 0.005 } else { after });
@@ -118,7 +120,7 @@ mod tests {
                 Vec::from_iter(all.iter().map(|row| row.unwrap().saturating_sub(good)));
             delays.sort_unstable();
             println!(
-                "{after} after {good} good rows: half ring within {}, nine in ten within {}",
+                "{after} after {good} good rows: half alarm within {}, nine in ten within {}",
                 delays[250], delays[450]
             );
             assert!(delays[450] < if after > 0.03 { 800 } else { 8_000 });

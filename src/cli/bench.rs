@@ -52,7 +52,7 @@ pub(super) struct Args {
     /// Launch each variant once, unchecked and untimed, for Nsight Compute
     #[arg(long, conflicts_with_all = ["against", "cold", "samples", "out", "resume"])]
     once: bool,
-    /// Count instructions and memory accesses on the stand-in driver; `scripts/count` sets that up
+    /// Count instructions and memory accesses on the emulator; `scripts/count` sets that up
     #[arg(long, conflicts_with_all = ["against", "cold", "out", "resume", "once"])]
     count: bool,
     /// Count only the variant that a run would take
@@ -200,7 +200,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
 
     let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
     let mut context = with_custom(common.open(true)?, args.ptx.as_deref())?;
-    // A benchmark checks what it times, and the stand-in has nothing to race.
+    // A benchmark checks what it times, and the emulator has nothing to race.
     context.chooser.take_if(|_| context.device.is_emulator());
     let options = Options {
         selection,

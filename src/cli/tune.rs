@@ -30,9 +30,9 @@ pub(super) fn run(common: &Common) -> Result<()> {
         None if tuning.meaningful => {
             note("warning: the tuning is not cached. Set ENGINE_CACHE_DIR to a folder.")
         }
-        None => note(
-            "These timings are meaningless, being of the stand-in driver, and are not remembered.",
-        ),
+        None => {
+            note("These timings are meaningless, being of the emulator, and are not remembered.")
+        }
     }
     let faults = tuning.faults().count();
     let problem = format!("{faults} variants failed their checks, and will not be used");

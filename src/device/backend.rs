@@ -55,7 +55,7 @@ impl Device {
         }
     }
 
-    /// Whether this is the stand-in driver, on which timings mean nothing.
+    /// Whether this is the emulator, on which timings mean nothing.
     pub fn is_emulator(&self) -> bool {
         self.gpu().is_some_and(|gpu| gpu.info().is_emulator())
     }
@@ -64,7 +64,7 @@ impl Device {
         &self.backend
     }
 
-    /// `cpu`, `cuda:N`, or `emulator` on the stand-in driver.
+    /// `cpu`, `cuda:N`, or `emulator` on the emulator.
     pub fn label(&self) -> String {
         self.gpu().map_or("cpu".into(), |gpu| gpu.info().label())
     }
@@ -164,7 +164,7 @@ impl Device {
     /// spoils a result. Also returns whether the zones are still intact, which a stray write would
     /// change.
     ///
-    /// The stand-in driver checks every access itself, and zones would only hide a buffer's ends.
+    /// The emulator checks every access itself, and zones would only hide a buffer's ends.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
         self.guards.replace((!self.is_emulator()).then(Vec::new));
         let outcome = work();

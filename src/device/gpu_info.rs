@@ -98,7 +98,7 @@ impl GpuInfo {
 impl fmt::Display for GpuInfo {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_emulator() {
-            return write!(out, "the stand-in driver, posing as sm_{}; not a GPU", self.arch);
+            return write!(out, "the emulator, posing as sm_{}; not a GPU", self.arch);
         }
         let Self { name, arch, multiprocessors, memory, .. } = self;
         write!(out, "{name}, sm_{arch}, {multiprocessors} multiprocessors, {} MB", memory >> 20)

@@ -43,7 +43,7 @@ struct Learnt {
     /// The policy's code for the bits of each of the table's.
     codes: HashMap<u32, f32>,
     /// What training takes for a value that the policy would defer at.
-    stand_in: f32,
+    filler: f32,
 }
 
 impl Learnt {
@@ -53,9 +53,9 @@ impl Learnt {
         let is_gappy = present.len() < train.len();
         let all = &table.categories[at];
         if all.names().is_empty() {
-            let stand_in = median(present);
-            let column = Column { fill: is_gappy.then_some(stand_in), ..Column::default() };
-            return Self { column, codes: HashMap::new(), stand_in };
+            let filler = median(present);
+            let column = Column { fill: is_gappy.then_some(filler), ..Column::default() };
+            return Self { column, codes: HashMap::new(), filler };
         }
         let counts = present.iter().map(|code| code.to_bits()).counts();
         let named = all.names().iter().zip(all.codes());
@@ -65,7 +65,7 @@ impl Learnt {
         seen.extend(named.take(usize::from(seen.is_empty())));
         let categories = Categories::new(seen.iter().map(|own| own.0.clone()).collect());
         let codes = recoding(all, &categories);
-        Self { column: Column { categories, fill: is_gappy.then_some(0.0) }, codes, stand_in: 0.0 }
+        Self { column: Column { categories, fill: is_gappy.then_some(0.0) }, codes, filler: 0.0 }
     }
 
     /// Adds a value's features, and says whether training saw its like.
@@ -75,7 +75,7 @@ impl Learnt {
         let recoded = || self.codes.get(&value.to_bits()).copied().unwrap_or(Categories::UNKNOWN);
         self.column.encode(if is_code { recoded() } else { value }, features);
         let is_known = !features[start].is_nan();
-        features[start..].iter_mut().filter(|x| x.is_nan()).for_each(|x| *x = self.stand_in);
+        features[start..].iter_mut().filter(|x| x.is_nan()).for_each(|x| *x = self.filler);
         is_known
     }
 }

@@ -70,7 +70,7 @@ pub fn compare(before: &Results, after: &Results, tolerance: f64) -> Result<Vec<
     let refuse = |why: &str| Err(Error::Failed(why.into()));
     if !(before.meaningful && after.meaningful) {
         return refuse(
-            "timings from the stand-in driver mean nothing. Compare two runs on real hardware.",
+            "timings from the emulator mean nothing. Compare two runs on real hardware.",
         );
     }
     if before.settings.cold != after.settings.cold {

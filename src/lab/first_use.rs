@@ -310,7 +310,7 @@ impl Chooser for FirstUse {
             let Some(first) = candidates.first().filter(|_| has_a_choice) else {
                 return Ok(candidates.first().copied());
             };
-            // Timings on the stand-in driver mean nothing, so there the first sound variant wins.
+            // Timings on the emulator mean nothing, so there the first sound variant wins.
             let most = if context.device.is_emulator() { 1 } else { usize::MAX };
             let rivals = candidates.iter().take_while(|rival| rival.precision == first.precision);
             if let Some(best) = self.best_of(context, op, rivals.take(most).copied().collect())? {

@@ -24,7 +24,7 @@ pub struct Tuning {
     pub version: String,
     pub device: String,
     pub hardware: String,
-    /// This is false on the stand-in driver, whose timings mean nothing.
+    /// This is false on the emulator, whose timings mean nothing.
     pub meaningful: bool,
     pub ops: Vec<Tuned>,
 }
@@ -91,7 +91,7 @@ impl Tuning {
         self.ops.iter().flat_map(Tuned::orders).map(sound).collect()
     }
 
-    /// Caches the tuning, and returns its path. Timings from the stand-in driver are never kept.
+    /// Caches the tuning, and returns its path. Timings from the emulator are never kept.
     pub fn remember(&self, context: &Context) -> Result<Option<PathBuf>> {
         let Some(path) = cache_file(context).filter(|_| self.meaningful) else { return Ok(None) };
         let fix = "Set ENGINE_CACHE_DIR to a folder that can be written.";

@@ -63,7 +63,7 @@ pub const PAPER: Schedule = Schedule {
     test_rows: usize::MAX,
 };
 
-/// Small enough for the stand-in driver, and steady enough to compare back ends on. Rounding
+/// Small enough for the emulator, and steady enough to compare back ends on. Rounding
 /// alone sends two cloud models apart, through one flipped ReLU. The falling rate keeps them
 /// close, and the many validation rows keep a few changed answers from swaying the selection. When
 /// one does put the best bracket over its target, the fine grid of xi has another that is near it.

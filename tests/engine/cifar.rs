@@ -166,7 +166,7 @@ fn pairs_that_ran_apart_merge_into_what_they_give_together() {
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn a_small_run_on_the_stand_in_agrees_with_the_cpu() {
+fn a_small_run_on_the_emulator_agrees_with_the_cpu() {
     let (sandbox, run) = (sandbox_of(12, 4), format!("{RUN} --epochs 2 --batch 12"));
     let emulated = sandbox.emulated(&format!("{run} --device cuda")).json();
     assert_eq!(

@@ -1,4 +1,4 @@
-//! The CUDA back end, through the real cudarc code, on the stand-in driver.
+//! The CUDA back end, through the real cudarc code, on the emulator.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -102,7 +102,7 @@ fn a_module_is_loaded_on_first_use_from_the_cards_machine_code_or_else_from_ptx(
         )
     };
     assert_eq!(loads("sm_90", "devices").0, [""; 0]);
-    // The stand-in refuses all machine code, as a driver may.
+    // The emulator refuses all machine code, as a driver may.
     for (card, arch) in [("sm_80", 80), ("sm_86", 80), ("sm_89", 80), ("sm_90", 90)] {
         let (loaded, log) = loads(card, "check op/sgd/");
         assert_eq!(

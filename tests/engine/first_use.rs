@@ -114,7 +114,7 @@ fn a_launch_that_never_returns_is_given_up_even_with_no_cache_to_write() {
     assert_eq!(results["results"], table_with("--variant linear-sweep=integer"));
 }
 
-/// Under another name the stand-in is taken for a card, where the variants that pass are raced.
+/// Under another name the emulator is taken for a card, where the variants that pass are raced.
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn a_variant_that_fails_only_in_its_race_is_dropped_too() {

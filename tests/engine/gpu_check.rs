@@ -1,9 +1,9 @@
-//! `scripts/gpu-check`, rehearsed on the CPU and on the stand-in driver.
+//! `scripts/gpu-check`, rehearsed on the CPU and on the emulator.
 
 use assert_cmd::Command;
 use serde_json::Value;
 
-use crate::sandbox::{Outcomes, ROOT, STAND_IN, Sandbox, assert_has, script};
+use crate::sandbox::{LIBCUDA, Outcomes, ROOT, Sandbox, assert_has, script};
 
 fn gpu_check(sandbox: &Sandbox, words: &str) -> Command {
     let mut command = script("gpu-check");
@@ -86,7 +86,7 @@ fn parts_add_up_and_one_that_was_cut_short_goes_on_from_its_cases() {
 fn on_a_gpu_it_compares_lanes_and_is_no_success_without_libtorch() {
     let sandbox = Sandbox::new();
     let mut command = gpu_check(&sandbox, "--part lanes --part latency --part compiled");
-    command.env("LD_LIBRARY_PATH", STAND_IN.parent().unwrap());
+    command.env("LD_LIBRARY_PATH", LIBCUDA.parent().unwrap());
     command.says(
         1,
         &[

@@ -262,7 +262,7 @@ fn compare_judges_each_case_and_fails_on_a_slowdown() {
     after(&|file| *file = json!({"format": 1, "parts": {"bench": {"result": file}}}))
         .says(1, &["1 of 1 cases are slower"]);
     after(&|file| file["settings"]["cold"] = true.into()).says(1, &["cold", "hot"]);
-    after(&|file| file["meaningful"] = false.into()).says(1, &["stand-in"]);
+    after(&|file| file["meaningful"] = false.into()).says(1, &["emulator"]);
     after(&|file| file["format"] = 2.into()).says(1, &["b.json", "format 2", "Update"]);
     after(&|file| *file = json!([1])).says(1, &["b.json", "not a benchmark file"]);
     sandbox.engine("compare a.json missing.json").says(1, &["missing.json", "cannot be read"]);

@@ -1,4 +1,4 @@
-//! `bench`, `tune`, `kernels` and `--ptx` on the stand-in driver.
+//! `bench`, `tune`, `kernels` and `--ptx` on the emulator.
 
 use std::collections::HashSet;
 use std::fs;
@@ -41,7 +41,7 @@ fn bench_runs_there_and_marks_its_timings_as_meaningless() {
         &all_text,
         &["MEANINGLESS", "step/lenet", "select/bracket", "tensor-bf16", "staged"],
     );
-    sandbox.engine("compare b/bench.json b/bench.json").says(1, &["stand-in"]);
+    sandbox.engine("compare b/bench.json b/bench.json").says(1, &["emulator"]);
 
     let mut once = sandbox.emulated("bench op/sgd --quick --once --device cuda");
     once.env("EMULATOR_LOG", sandbox.path("log")).outputs(0);

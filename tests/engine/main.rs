@@ -11,6 +11,7 @@ mod columns;
 mod counts;
 mod cuda;
 mod data_dir;
+mod emulator;
 #[cfg(target_os = "linux")]
 mod firmware;
 mod first_use;
@@ -28,4 +29,3 @@ mod report;
 mod run;
 mod sandbox;
 mod search;
-mod stand_in;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use assert_cmd::Command;
 
-use crate::sandbox::{Outcomes, SMALL, STAND_IN, Sandbox, assert_has};
+use crate::sandbox::{LIBCUDA, Outcomes, SMALL, Sandbox, assert_has};
 
 #[track_caller]
 fn assert_falls_back(engine: impl Fn(&str) -> Command, cause_and_fix: &[&str]) {
@@ -147,14 +147,14 @@ fn auto_takes_the_first_card_that_can_be_used() {
         .says(0, &["cuda:0", "cuda:1", "the CPU, because"]);
 }
 
-/// Makes the sandbox's own libcuda, which has only these functions of the stand-in.
+/// Makes the sandbox's own libcuda, which has only these functions of the emulator.
 fn write_partial_driver<'a>(sandbox: &Sandbox, functions: impl IntoIterator<Item = &'a str>) {
     // No function takes more than eleven arguments, or any that is a float.
     let mut source = format!(
         "#include <dlfcn.h>\n#define EACH(x) x a, x b, x c, x d, x e, x f, x g, x h, x i, x j, x k\n\
          #define PASS(name) int name(EACH(long)) {{ \
          return ((int (*)(EACH(long)))dlsym(dlopen({:?}, RTLD_NOW), #name))(EACH()); }}\n",
-        *STAND_IN
+        *LIBCUDA
     );
     source.extend(functions.into_iter().map(|function| format!("PASS({function})\n")));
     sandbox.write("partial.c", source.as_bytes());

@@ -1,4 +1,4 @@
-//! A folder to run `engine` in, with a cache of its own; small data sets; the stand-in driver.
+//! A folder to run `engine` in, with a cache of its own; small data sets; the emulator.
 
 use std::fs;
 use std::io::Read;
@@ -33,7 +33,7 @@ fn first_images(train: u32, test: u32) -> [Vec<u8>; 4] {
     })
 }
 
-/// Whether the tests on the stand-in also do what takes too long for CI.
+/// Whether the tests on the emulator also do what takes too long for CI.
 pub fn is_exhaustive() -> bool {
     std::env::var_os("EXHAUSTIVE").is_some()
 }
@@ -98,16 +98,16 @@ impl Sandbox {
         self.engine(&format!("{words} --device cpu"))
     }
 
-    /// With the stand-in driver in reach. The words choose the device.
+    /// With the emulator in reach. The words choose the device.
     pub fn emulated(&self, words: &str) -> Command {
         let mut command = self.engine(words);
-        command.env("LD_LIBRARY_PATH", STAND_IN.parent().unwrap());
+        command.env("LD_LIBRARY_PATH", LIBCUDA.parent().unwrap());
         command
     }
 }
 
-/// The stand-in driver's `libcuda.so`.
-pub static STAND_IN: LazyLock<PathBuf> =
+/// The emulator's `libcuda.so`.
+pub static LIBCUDA: LazyLock<PathBuf> =
     LazyLock::new(|| script("emulated").arg("--library").outputs(0).0.trim().into());
 
 /// One of `scripts/`, set to use the engine under test.

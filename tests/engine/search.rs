@@ -218,7 +218,7 @@ fn mnist_budget_stands_beside_the_paper_and_says_what_it_added() {
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
-fn a_search_on_the_stand_in_agrees_with_the_cpu() {
+fn a_search_on_the_emulator_agrees_with_the_cpu() {
     let sandbox = rings();
     let fit = format!("{FIT} --quick --max-parameters 80 --epochs 4");
     let emulated = sandbox.emulated(&format!("{fit} --device cuda")).json();

@@ -1,4 +1,4 @@
-//! Counts what each variant of each case executes, from the lines that the stand-in driver writes.
+//! Counts what each variant of each case executes, from the lines that the emulator writes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -125,7 +125,7 @@ impl<'a> Log<'a> {
     fn open(context: &'a Context) -> Result<Self> {
         let path = std::env::var_os("EMULATOR_COUNTS")
             .filter(|path| !path.is_empty() && context.device.is_emulator());
-        let usage = "--count needs the stand-in driver and EMULATOR_COUNTS. Use scripts/count.";
+        let usage = "--count needs the emulator and EMULATOR_COUNTS. Use scripts/count.";
         let path = PathBuf::from(path.ok_or_else(|| Error::Usage(usage.into()))?);
         let file = File::options().read(true).append(true).create(true).open(&path);
         let mut log = Self { context, file: file.map_err(unreadable(&path))?, path };

@@ -97,7 +97,7 @@ pub fn for_each_workload(
     let device = device.parse::<Choice>().map_err(Error::Usage)?;
     let context = Context::new(device.open(threads)?, &[])?;
     if context.device.is_emulator() {
-        return Err(Error::Failed("timings on the stand-in driver mean nothing".into()));
+        return Err(Error::Failed("timings on the emulator mean nothing".into()));
     }
     let shapes = Shapes::new(false);
     let bench = Bench::new(&context, &shapes, true);

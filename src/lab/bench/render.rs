@@ -31,8 +31,7 @@ impl Results {
             (!tensor.is_empty())
                 .then(|| format!("Tensor cores, through mma.sync, in GFLOP/s: {tensor}.")),
         );
-        let warning =
-            "THESE TIMINGS ARE MEANINGLESS: they are of the stand-in driver, not of a GPU.";
+        let warning = "THESE TIMINGS ARE MEANINGLESS: they are of the emulator, not of a GPU.";
         lines.extend((!self.meaningful).then(|| warning.into()));
         lines
     }

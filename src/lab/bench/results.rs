@@ -20,7 +20,7 @@ pub struct Results {
     pub hardware: String,
     pub threads: usize,
     pub seed: u64,
-    /// This is false on the stand-in driver, whose timings mean nothing.
+    /// This is false on the emulator, whose timings mean nothing.
     pub meaningful: bool,
     pub software: Software,
     pub settings: Settings,

@@ -163,7 +163,7 @@ pub fn cost(shapes: &Shapes, training: bool) -> Cost {
 const ONE: CaseShape = CaseShape::ONE;
 const ALL: &[Loss] = Loss::OF_METHODS;
 
-/// The stand-in driver's timings mean nothing, so it is spared the size.
+/// The emulator's timings mean nothing, so it is spared the size.
 fn tuned(f: &Fixture<'_>) -> CaseShape {
     if f.device.is_emulator() { ONE } else { CaseShape::BRACKETING }
 }

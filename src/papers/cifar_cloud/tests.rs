@@ -27,7 +27,7 @@ fn published(context: &Context, count: usize) -> (Vec<u8>, Vec<f32>, Vec<f32>) {
     (labels, expected[..10 * count].into(), found.unwrap())
 }
 
-/// It needs a GPU, or the stand-in driver's folder in `LD_LIBRARY_PATH`.
+/// It needs a GPU, or the emulator's folder in `LD_LIBRARY_PATH`.
 #[test]
 #[cfg_attr(not(published_resnet), ignore = "NOT RUN: needs the files that docs/resnet.md names")]
 fn the_published_checkpoint_gives_the_published_classes_on_the_chip() {

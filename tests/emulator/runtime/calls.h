@@ -1,4 +1,4 @@
-// What the files of the stand-in's CUDA runtime share. Each function of the runtime API is a call
+// What the files of the emulator's CUDA runtime share. Each function of the runtime API is a call
 // or two of the driver API, whose statuses have the same numbers. There is one device.
 #pragma once
 #include <cuda.h>

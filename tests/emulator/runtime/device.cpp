@@ -66,7 +66,7 @@ cudaError_t finish(CUresult status) {
     case CUDA_SUCCESS:
     case CUDA_ERROR_NOT_READY:
       return cudaError_t(status);
-    // The stand-in has said what went wrong, and where.
+    // The emulator has said what went wrong, and where.
     case CUDA_ERROR_INVALID_PTX:
     case CUDA_ERROR_ILLEGAL_ADDRESS:
     case CUDA_ERROR_LAUNCH_TIMEOUT:

@@ -1,4 +1,4 @@
-//! The `EMULATOR_*` variables. docs/stand-in.md lists them.
+//! The `EMULATOR_*` variables. docs/emulator.md lists them.
 
 use std::path::PathBuf;
 use std::str::FromStr;

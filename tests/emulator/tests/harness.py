@@ -1,6 +1,6 @@
-"""What the stand-in's tests share. They use it through the driver API, as any program would.
+"""What the emulator's tests share. They use it through the driver API, as any program would.
 
-tests/engine/stand_in.rs runs them, and sets STAND_IN to the library and NVCC to the compiler.
+tests/engine/emulator.rs runs them, and sets LIBCUDA to the library and NVCC to the compiler.
 """
 
 import contextlib
@@ -28,7 +28,7 @@ def scratch(name):
 
 def fresh_driver(**settings):
     """A copy of the library has state of its own, and reads the EMULATOR_ variables anew."""
-    copy = shutil.copy(os.environ["STAND_IN"], scratch("libcuda.so"))
+    copy = shutil.copy(os.environ["LIBCUDA"], scratch("libcuda.so"))
     variables = {f"EMULATOR_{name.upper()}": str(value) for name, value in settings.items()}
     with mock.patch.dict(os.environ, variables):
         return Driver(str(copy))

@@ -1,4 +1,4 @@
-"""Each case of instructions.cu gives on the stand-in what it gives on the host."""
+"""Each case of instructions.cu gives on the emulator what it gives on the host."""
 
 import ctypes
 import re

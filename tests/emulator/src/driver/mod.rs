@@ -1,4 +1,4 @@
-//! The part of the CUDA driver API that the stand-in offers.
+//! The part of the CUDA driver API that the emulator offers.
 //!
 //! Work is queued, and runs only at a synchronisation, so that a missing one shows. Each function
 //! trusts its pointers as the real one does.
@@ -101,7 +101,7 @@ fn enter(name: &str, body: impl FnOnce(&mut Driver) -> Result) -> u32 {
                     .and_then(|()| body(driver))
             };
             catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| {
-                refuse(Status::UNKNOWN, format!("{name} met a bug in the stand-in"))
+                refuse(Status::UNKNOWN, format!("{name} met a bug in the emulator"))
             })
         }
     };

@@ -1,4 +1,4 @@
-//! Tensor maps. A card's are opaque, so this layout is the stand-in's own. They are tiled, and not
+//! Tensor maps. A card's are opaque, so this layout is the emulator's own. They are tiled, and not
 //! interleaved.
 
 use bytemuck::{Pod, Zeroable};

@@ -1,11 +1,11 @@
-//! The stand-in driver runs PTX as a card does, and catches what it is there to catch. Its own tests
+//! The emulator runs PTX as a card does, and catches what it is there to catch. Its own tests
 //! are in `tests/emulator/tests`, where Triton and NumPy are at hand.
 
 use std::fs;
 
 use assert_cmd::Command;
 
-use crate::sandbox::{Outcomes, ROOT, STAND_IN, Sandbox, nvcc, script};
+use crate::sandbox::{LIBCUDA, Outcomes, ROOT, Sandbox, nvcc, script};
 
 fn run_python_tests(module: &str) {
     script("install-triton").outputs(0);
@@ -13,7 +13,7 @@ fn run_python_tests(module: &str) {
     python.args(["-m", "unittest", module]).current_dir(format!("{ROOT}/tests/emulator/tests"));
     python.env("PYTHONPATH", format!("{ROOT}/scripts:{ROOT}/target/triton"));
     python
-        .env("STAND_IN", &*STAND_IN)
+        .env("LIBCUDA", &*LIBCUDA)
         .env("ENGINE", env!("CARGO_BIN_EXE_engine"))
         .env("NVCC", nvcc())
         .env("EMULATOR_PTXAS", nvcc().with_file_name("ptxas"));
