@@ -53,6 +53,11 @@ impl Node {
         };
         lengths.into_iter().flatten()
     }
+
+    /// Takes its parameters off the front of one model's.
+    pub(super) fn take<'a, T>(&self, parameters: &mut &'a [T]) -> &'a [T] {
+        parameters.split_off(..self.tensor_lengths().sum()).expect("a model has every layer")
+    }
 }
 
 /// A chain of layers. On the host, one model's parameters are each layer's weights and then its

@@ -37,22 +37,9 @@ impl From<Tensor> for Value {
     }
 }
 
-enum Node {
-    Gemm { x: Value, geometry: Geometry, parameters: Parameters, gradients: Option<Parameters> },
-    Relu { x: Value, pool: bool },
-    LogitDiff { x: Value },
-    Mean { x: Value },
-    BatchNorm(Box<BatchNormNode>),
-}
-
-struct BatchNormNode {
-    x: Value,
-    shortcut: Option<Value>,
-    y: Value,
-    parameters: Parameters,
-    gradients: Parameters,
-    measured: Measured,
-}
+/// Records a node's backward pass, given the gradient of its output. It holds the values that this
+/// pass reads, which keeps their tensors in use.
+type Backward<'a> = Box<dyn FnOnce(&mut Tape<'a>, Value) -> Result<()> + 'a>;
 
 /// The gradient from one use of a value.
 struct Flow {
@@ -69,7 +56,7 @@ pub struct Tape<'a> {
     /// The ops, in the order in which they must run.
     pub ops: Vec<Box<dyn Op>>,
     /// Each node is taken when its backward pass is recorded.
-    nodes: Vec<Option<Node>>,
+    nodes: Vec<Option<Backward<'a>>>,
     /// What has reached each node so far.
     flows: BTreeMap<usize, Vec<Flow>>,
     /// The real rows of the input's batch.
@@ -114,11 +101,25 @@ impl<'a> Tape<'a> {
         Ok(Value { tensor, origin: None, _in_use: Some(in_use) })
     }
 
-    /// Says what made `y`, if a gradient is wanted through it.
-    fn made_by(&mut self, y: Value, wanted: bool, node: Node) -> Value {
-        let origin = wanted.then_some(self.nodes.len());
-        self.nodes.extend(wanted.then_some(Some(node)));
-        Value { origin, ..y }
+    /// Says how `y` was made from `x`. `backward` gets `x` and the gradient of `y`, and gives the
+    /// gradient of `x` if that is wanted.
+    fn node(
+        &mut self,
+        x: Value,
+        y: Value,
+        has_parameters: bool,
+        backward: impl FnOnce(&mut Self, &Value, Value) -> Result<Option<Value>> + 'a,
+    ) -> Value {
+        if !has_parameters && x.origin.is_none() {
+            return y;
+        }
+        self.nodes.push(Some(Box::new(move |tape, dy| {
+            if let Some(dx) = backward(tape, &x, dy)? {
+                tape.send(&x, dx, None);
+            }
+            Ok(())
+        })));
+        Value { origin: Some(self.nodes.len() - 1), ..y }
     }
 
     pub fn input(
@@ -153,8 +154,19 @@ impl<'a> Tape<'a> {
             .gemm_output(geometry, (parameters.models(geometry), input.tiles, geometry.output()))?;
         let operands = [&input, &y.tensor];
         self.push(Gemm::new(self.device, Pass::Forward, geometry, operands, &parameters)?);
-        let wanted = gradients.is_some() || x.origin.is_some();
-        Ok(self.made_by(y, wanted, Node::Gemm { x, geometry, parameters, gradients }))
+        Ok(self.node(x, y, gradients.is_some(), move |tape, x, dy| {
+            let (device, dy) = (tape.device, &dy.tensor);
+            let gemm = |pass, x, of: &Parameters| Gemm::new(device, pass, geometry, [x, dy], of);
+            if let Some(gradients) = gradients {
+                tape.push(gemm(Pass::WeightGradient, &input, &gradients)?);
+            }
+            if x.origin.is_none() {
+                return Ok(None);
+            }
+            let dx = tape.gemm_output(geometry, (dy.models, dy.tiles, geometry.input))?;
+            tape.push(gemm(Pass::InputGradient, &dx.tensor, &parameters)?);
+            Ok(Some(dx))
+        }))
     }
 
     /// Only a residual net, whose convolutions are padded, is deep enough to need the pool.
@@ -200,26 +212,43 @@ impl<'a> Tape<'a> {
             assert!(x.origin.is_none() && shortcut.iter().all(|x| x.origin.is_none()));
             return Ok(y);
         };
-        let node = BatchNormNode { x, shortcut, y: y.clone(), parameters, gradients, measured };
-        Ok(self.made_by(y, true, Node::BatchNorm(Box::new(node))))
+        Ok(self.node(x, y.clone(), true, move |tape, x, dy| {
+            let dx = tape.unused_tensor(x.tensor.dimensions())?;
+            let kept = (&parameters.weights, measured);
+            let grads = MaskedGrad { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
+            tape.push(BatchNormBackward::new(&x.tensor, kept, grads, &gradients, &dx.tensor));
+            if let Some(shortcut) = shortcut {
+                tape.send(&shortcut, dy, Some(y));
+            }
+            Ok(Some(dx))
+        }))
     }
 
     /// ReLU, and with `pool` 2x2 max pooling after it.
     pub fn relu(&mut self, x: Value, pool: bool) -> Result<Value> {
         let y = self.record(Relu::forward(self.device, &x.tensor, pool)?, |op| &op.out);
-        Ok(self.made_by(y, x.origin.is_some(), Node::Relu { x, pool }))
+        Ok(self.node(x, y, false, move |tape, x, dy| {
+            let backward = Relu::backward(tape.device, &x.tensor, pool, &dy.tensor)?;
+            Ok(Some(tape.record(backward, |op| &op.out)))
+        }))
     }
 
     /// Each channel's mean over its pixels.
     pub fn mean(&mut self, x: Value) -> Result<Value> {
         let y = self.record(MeanPool::forward(self.device, &x.tensor)?, |op| &op.y);
-        Ok(self.made_by(y, x.origin.is_some(), Node::Mean { x }))
+        Ok(self.node(x, y, false, |tape, x, dy| {
+            let backward = MeanPool::backward(tape.device, x.tensor.shape, &dy.tensor)?;
+            Ok(Some(tape.record(backward, |op| &op.x)))
+        }))
     }
 
     /// Each pair of outputs as one logit, and each run of `nets` nets as one model.
     pub fn logit_diff(&mut self, x: Value, nets: usize) -> Result<Value> {
         let y = self.record(LogitDiff::forward(self.device, &x.tensor, nets)?, |op| &op.logits);
-        Ok(self.made_by(y, x.origin.is_some(), Node::LogitDiff { x }))
+        Ok(self.node(x, y, false, |tape, x, dy| {
+            let backward = LogitDiff::backward(tape.device, &x.tensor, &dy.tensor)?;
+            Ok(Some(tape.record(backward, |op| &op.outputs)))
+        }))
     }
 
     /// Records the loss, and the whole backward pass from it.
@@ -235,8 +264,7 @@ impl<'a> Tape<'a> {
         // A node's uses all come after it, so the last one with a flow has all of its flows.
         while let Some((node, flows)) = self.flows.pop_last() {
             let dy = self.total(flows)?;
-            let node = self.nodes[node].take();
-            self.backward(node.expect("a value leads to one loss"), dy)?;
+            self.nodes[node].take().expect("a value leads to one loss")(self, dy)?;
         }
         Ok(())
     }
@@ -262,52 +290,6 @@ impl<'a> Tape<'a> {
             total = Some(sum);
         }
         Ok(total.expect("there is a flow"))
-    }
-
-    fn backward(&mut self, node: Node, dy: Value) -> Result<()> {
-        let device = self.device;
-        let (dx, x) = match node {
-            Node::Relu { x, pool } => {
-                let backward = Relu::backward(device, &x.tensor, pool, &dy.tensor)?;
-                (self.record(backward, |op| &op.out), x)
-            }
-            Node::LogitDiff { x } => {
-                let backward = LogitDiff::backward(device, &x.tensor, &dy.tensor)?;
-                (self.record(backward, |op| &op.outputs), x)
-            }
-            Node::Mean { x } => {
-                let backward = MeanPool::backward(device, x.tensor.shape, &dy.tensor)?;
-                (self.record(backward, |op| &op.x), x)
-            }
-            Node::BatchNorm(node) => {
-                let BatchNormNode { x, shortcut, y, parameters, gradients, measured } = *node;
-                let dx = self.unused_tensor(x.tensor.dimensions())?;
-                let kept = (&parameters.weights, measured);
-                let grads = MaskedGrad { dy: dy.tensor.clone(), y: Some(y.tensor.clone()) };
-                self.push(BatchNormBackward::new(&x.tensor, kept, grads, &gradients, &dx.tensor));
-                if let Some(shortcut) = shortcut {
-                    self.send(&shortcut, dy, Some(y));
-                }
-                (dx, x)
-            }
-            Node::Gemm { x, geometry, parameters, gradients } => {
-                let input = x.tensor.reshaped(geometry.input);
-                let dy = &dy.tensor;
-                let gemm =
-                    |pass, x, of: &Parameters| Gemm::new(device, pass, geometry, [x, dy], of);
-                if let Some(gradients) = gradients {
-                    self.push(gemm(Pass::WeightGradient, &input, &gradients)?);
-                }
-                if x.origin.is_none() {
-                    return Ok(());
-                }
-                let dx = self.gemm_output(geometry, (dy.models, dy.tiles, geometry.input))?;
-                self.push(gemm(Pass::InputGradient, &dx.tensor, &parameters)?);
-                (dx, x)
-            }
-        };
-        self.send(&x, dx, None);
-        Ok(())
     }
 }
 

@@ -98,10 +98,9 @@ impl Net {
         let mut forked = None;
         let mut statistics_used = 0;
         for &layer in &self.architecture.layers {
-            let own;
-            (own, tensors) = tensors.split_at(layer.tensor_lengths().count());
+            let places = tensors.split_off(..layer.tensor_lengths().count()).unwrap_or_default();
             let within = |all: &Buffer<f32>| {
-                let [weights, bias] = [0, 1].map(|i| all.view(own[i].start, own[i].len()));
+                let [weights, bias] = [0, 1].map(|i| all.view(places[i].start, places[i].len()));
                 Parameters { weights, bias }
             };
             x = match layer {
@@ -119,7 +118,7 @@ impl Net {
                 }
                 Node::BatchNorm { shortcut, .. } => {
                     let all = self.statistics.as_ref().expect("`new` counted this layer");
-                    let running = all.view(statistics_used, 2 * own[0].len());
+                    let running = all.view(statistics_used, 2 * places[0].len());
                     statistics_used += running.len();
                     let inputs = (x, forked.take_if(|_| shortcut.is_some()));
                     let state = (within(&self.parameters), &running);

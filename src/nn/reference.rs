@@ -2,8 +2,9 @@
 
 use super::architecture::{Architecture, Node};
 use crate::ops::batch_norm::reference::{moments, standardised};
+use crate::ops::gemm::reference::forward;
 use crate::ops::shortcut::Shortcut;
-use crate::ops::{gemm, logit_diff, mean_pool, relu};
+use crate::ops::{logit_diff, mean_pool, relu};
 use crate::runtime::Shape;
 
 type Rows = Vec<Vec<f64>>;
@@ -15,13 +16,14 @@ impl Architecture {
         let mut running = running.map(|all| all.as_chunks::<2>().0.iter());
         let mut forked = Rows::new();
         for &layer in &self.layers {
-            let own;
-            (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
-            let (weights, bias) = own.split_at(layer.tensor_lengths().next().unwrap_or(0));
+            let of_layer = layer.take(&mut parameters);
+            let (weights, bias) = of_layer.split_at(layer.tensor_lengths().next().unwrap_or(0));
             let mut each = |f: &dyn Fn(&[f64]) -> Vec<f64>| x.iter_mut().for_each(|x| *x = f(x));
             match layer {
-                Node::Gemm(geometry) | Node::Folded { geometry, .. } => {
-                    each(&|x| gemm::reference::forward(geometry, weights, bias, x));
+                Node::Gemm(geometry) => each(&|x| forward(geometry, weights, bias, x)),
+                Node::Folded { geometry, shortcut } => {
+                    each(&|x| forward(geometry, weights, bias, x));
+                    epilogue(&mut x, geometry.output(), shortcut, &forked);
                 }
                 Node::Relu { input, pool } => each(&|x| relu::reference(input, pool, x)),
                 Node::LogitDiff => each(&logit_diff::reference),
@@ -33,7 +35,7 @@ impl Architecture {
                         values.for_each(|x| *x = (*x - f64::from(mean)) / f64::from(deviation));
                     }
                 }
-                Node::BatchNorm { shape: Shape { channels, .. }, .. } => {
+                Node::BatchNorm { shape: shape @ Shape { channels, .. }, shortcut } => {
                     for c in 0..channels {
                         let mut values = Vec::from_iter(channel(&mut x, c, channels));
                         let kept = running.as_mut().and_then(Iterator::next).copied();
@@ -42,14 +44,8 @@ impl Architecture {
                             **x = weights[c] * standardised(**x, used) + bias[c];
                         }
                     }
+                    epilogue(&mut x, shape, shortcut, &forked);
                 }
-            }
-            match layer {
-                Node::BatchNorm { shape, shortcut } => epilogue(&mut x, shape, shortcut, &forked),
-                Node::Folded { geometry, shortcut } => {
-                    epilogue(&mut x, geometry.output(), shortcut, &forked);
-                }
-                _ => {}
             }
         }
         x

@@ -50,33 +50,31 @@ impl Architecture {
 
     /// The same function for inference, with each batch norm folded into the convolution before it.
     /// Also gives its parameters.
-    pub fn folded(&self, mut parameters: &[f32], mut statistics: &[f32]) -> (Self, Vec<f32>) {
+    pub fn folded(&self, mut parameters: &[f32], statistics: &[f32]) -> (Self, Vec<f32>) {
         assert!(parameters.len() == self.parameter_count());
         assert!(statistics.len() == self.statistic_count());
+        let mut moments = statistics.as_chunks().0.iter();
         let mut layers = Vec::new();
         let mut folded = Vec::new();
         for &layer in &self.layers {
-            let own;
-            (own, parameters) = parameters.split_at(layer.tensor_lengths().sum());
+            let of_layer = layer.take(&mut parameters);
             let Node::BatchNorm { shape, shortcut } = layer else {
                 layers.push(layer);
-                folded.extend(own);
+                folded.extend(of_layer);
                 continue;
             };
             let Some(Node::Gemm(geometry @ Geometry { bias: false, .. })) = layers.pop() else {
                 unreachable!("`normed_conv` makes every batch norm")
             };
-            let moments = statistics;
-            let (scales, shifts) = own.split_at(shape.channels);
+            let (scales, shifts) = of_layer.split_at(shape.channels);
             let weights = folded.len() - geometry.filters * geometry.taps();
-            for (filter, &[mean, variance]) in (0..geometry.filters).zip(moments.as_chunks().0) {
+            for (filter, &[mean, variance]) in (0..geometry.filters).zip(&mut moments) {
                 let gain = f64::from(scales[filter]) / (f64::from(variance) + EPSILON).sqrt();
                 for weight in &mut folded[weights + filter * geometry.taps()..][..geometry.taps()] {
                     *weight = (f64::from(*weight) * gain) as f32;
                 }
                 folded.push((f64::from(shifts[filter]) - f64::from(mean) * gain) as f32);
             }
-            statistics = &statistics[own.len()..];
             layers.push(Node::Folded { geometry: Geometry { bias: true, ..geometry }, shortcut });
         }
         (Self { layers, ..self.clone() }, folded)
