@@ -9,11 +9,13 @@ use crate::error::{Result, to_u32};
 
 /// Takes a struct's literal, as in `args!(ReluArgs { x: self.x, width })`, and converts each value
 /// to its field's type: a buffer to a pointer, `None` to a null one, a `usize` or `bool` to a `u32`.
+/// The literal may end in `..base`, whose fields are taken as they are.
 macro_rules! args {
-    ($($kind:ident)::+ { $($name:ident $(: $value:expr)?),* $(,)? }) => {{
+    ($($kind:ident)::+ { $($name:ident $(: $value:expr)?),* $(, ..$rest:expr)? $(,)? }) => {{
         let mut checks = $crate::device::Checks::default();
         let value = $($kind)::+ {
-            $($name: $crate::device::Arg::field(&$crate::device::args!(@ $name $($value)?), &mut checks)),*
+            $($name: $crate::device::Arg::field(&$crate::device::args!(@ $name $($value)?), &mut checks),)*
+            $(..$rest)?
         };
         $crate::device::Args { value, checks }
     }};
@@ -29,9 +31,9 @@ pub struct Pointer<T>(u64, PhantomData<T>);
 
 /// A kernel's struct. Its sizes and buffers are checked when it is used.
 #[derive(Clone, Copy)]
-pub struct Args<S> {
-    pub value: S,
+pub struct Args<S: ?Sized> {
     pub checks: Checks,
+    pub value: S,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -223,11 +223,11 @@ mod tests {
 
     #[test]
     fn a_buffer_is_refused_by_any_device_but_its_own() {
-        let [own, other] = [1, 1].map(|threads| Device::cpu(threads).unwrap());
-        let view = own.upload(&[1_u32, 2]).unwrap().view(1, 1);
+        let [owner, other] = [1, 1].map(|threads| Device::cpu(threads).unwrap());
+        let view = owner.upload(&[1_u32, 2]).unwrap().view(1, 1);
         assert!(other.read(&view).is_err() && other.write(&view, &[3]).is_err());
-        assert_eq!(own.read(&view).unwrap(), [2]);
+        assert_eq!(owner.read(&view).unwrap(), [2]);
         let args = crate::device::args!(Step { view });
-        assert!(own.upload_structs(&[args]).is_ok() && other.upload_structs(&[args]).is_err());
+        assert!(owner.upload_structs(&[args]).is_ok() && other.upload_structs(&[args]).is_err());
     }
 }

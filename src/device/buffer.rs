@@ -1,15 +1,14 @@
 //! Typed, shared views of host or GPU memory.
 
-use std::alloc::{Layout, alloc, dealloc};
 use std::marker::PhantomData;
-use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use cudarc::driver::CudaSlice;
 use itertools::Itertools;
 
+use super::simd::CacheLine;
 use crate::error::{Error, Result, USE_LESS};
 
 /// Tells the devices of a process apart, even two that are opened on the same hardware.
@@ -32,7 +31,7 @@ impl DeviceId {
 
 /// One zeroed allocation.
 pub(super) enum Storage {
-    Host { start: NonNull<u8>, layout: Layout },
+    Host { start: *mut u8, _owner: Vec<CacheLine> },
     Cuda { address: u64, _owner: CudaSlice<u8> },
 }
 
@@ -45,44 +44,30 @@ unsafe impl Sync for Storage {}
 impl Storage {
     /// Host memory is aligned to a cache line, so that no vector load straddles two.
     pub(super) fn host(bytes: usize) -> Result<Self> {
-        let allocate = || {
-            let layout = Layout::from_size_align(bytes.max(1), 64).ok()?;
-            // SAFETY: the layout's size is not zero.
-            let start = NonNull::new(unsafe { alloc(layout) })?;
-            advise_huge_pages(start, bytes);
-            // SAFETY: these bytes have just been allocated.
-            unsafe { start.write_bytes(0, layout.size()) };
-            Some(Self::Host { start, layout })
-        };
-        allocate().ok_or_else(|| {
-            let megabytes = bytes.div_ceil(1 << 20);
-            Error::Failed(format!("cannot allocate {megabytes} MB. {USE_LESS}"))
-        })
+        let count = bytes.div_ceil(size_of::<CacheLine>());
+        let mut lines = Vec::<CacheLine>::new();
+        lines.try_reserve_exact(count).map_err(|_| {
+            Error::Failed(format!("cannot allocate {} MB. {USE_LESS}", bytes.div_ceil(1 << 20)))
+        })?;
+        advise_huge_pages(lines.as_mut_ptr().cast(), bytes);
+        lines.resize(count, CacheLine::zeroed());
+        Ok(Self::Host { start: lines.as_mut_ptr().cast(), _owner: lines })
     }
 }
 
 /// Asks Linux to back the whole huge pages within an allocation as such. A batch's rows lie all over
 /// the inputs, and with small pages each would miss the TLB.
-fn advise_huge_pages(start: NonNull<u8>, bytes: usize) {
+fn advise_huge_pages(start: *mut u8, bytes: usize) {
     const HUGE_PAGE: usize = 2 << 20;
-    let skipped = start.addr().get().wrapping_neg() % HUGE_PAGE;
+    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
     let len = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
     if len > 0 {
         #[cfg(target_os = "linux")]
         // SAFETY: this advice changes no memory. If it is refused, the pages stay small.
         let _ = unsafe {
-            let first = start.as_ptr().wrapping_add(skipped).cast();
+            let first = start.wrapping_add(skipped).cast();
             rustix::mm::madvise(first, len, rustix::mm::Advice::LinuxHugepage)
         };
-    }
-}
-
-impl Drop for Storage {
-    fn drop(&mut self) {
-        if let Self::Host { start, layout } = self {
-            // SAFETY: `host` allocated this pointer with this layout.
-            unsafe { dealloc(start.as_ptr(), *layout) }
-        }
     }
 }
 
@@ -142,7 +127,7 @@ impl<T: Pod> Buffer<T> {
     #[inline(always)]
     pub fn pointer(&self) -> *mut T {
         match *self.storage {
-            Storage::Host { start, .. } => start.as_ptr().wrapping_add(self.offset_bytes).cast(),
+            Storage::Host { start, .. } => start.wrapping_add(self.offset_bytes).cast(),
             Storage::Cuda { .. } => unreachable!("a GPU buffer was given to a CPU kernel"),
         }
     }

@@ -23,12 +23,10 @@ impl FromStr for Choice {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda(0)),
-            _ => {
-                let ordinal = text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok());
-                ordinal
-                    .map(Self::Cuda)
-                    .ok_or_else(|| "a device is auto, cpu, cuda or cuda:N".into())
-            }
+            _ => match text.strip_prefix("cuda:").map(str::parse) {
+                Some(Ok(ordinal)) => Ok(Self::Cuda(ordinal)),
+                _ => Err("a device is auto, cpu, cuda or cuda:N".into()),
+            },
         }
     }
 }

@@ -49,17 +49,13 @@ impl Grid {
     fn attributes(&self) -> Vec<sys::CUlaunchAttribute> {
         use sys::CUlaunchAttributeID::*;
         let attribute = |id, words: [u32; 3]| {
-            let pad = bytemuck::cast(std::array::from_fn::<u32, 16, _>(|at| {
-                *words.get(at).unwrap_or(&0)
-            }));
+            let mut pad = [0; 64];
+            pad[..12].copy_from_slice(bytemuck::cast_slice(&words));
             sys::CUlaunchAttribute { id, pad: [0; 4], value: sys::CUlaunchAttributeValue { pad } }
         };
         let cluster = attribute(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [self.cluster, 1, 1]);
         let overlap = attribute(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, [1, 0, 0]);
-        (self.cluster > 1)
-            .then_some(cluster)
-            .into_iter()
-            .chain(self.overlaps.then_some(overlap))
+        itertools::chain((self.cluster > 1).then_some(cluster), self.overlaps.then_some(overlap))
             .collect()
     }
 }
@@ -189,11 +185,10 @@ impl Gpu {
 
     pub(super) fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); buffer.len()];
+        let stream = self.stream.cu_stream();
         // SAFETY: the lengths match, and `values` is left alone until the stream has drained.
-        unsafe {
-            result::memcpy_dtoh_async(&mut values, buffer.address(), self.stream.cu_stream())
-        }
-        .map_err(failed("copying from the GPU"))?;
+        unsafe { result::memcpy_dtoh_async(&mut values, buffer.address(), stream) }
+            .map_err(failed("copying from the GPU"))?;
         self.synchronise()?;
         Ok(values)
     }
@@ -260,16 +255,10 @@ impl Gpu {
         let running = || failed(format!("running {companion}"));
         let launch = self.stream.clone_htod(&words).map_err(running())?;
         let address = launch.device_ptr(&self.stream).0;
+        let values = [from_ref(argument).cast(), &raw const address];
         // SAFETY: the user's file was checked for these two parameters, and the first is the
         // kernel's own.
-        unsafe {
-            self.queue(
-                &companion,
-                &function,
-                Grid::blocks(1, 1),
-                &[from_ref(argument).cast(), &address],
-            )
-        }?;
+        unsafe { self.queue(&companion, &function, Grid::blocks(1, 1), &values) }?;
         let answer = self.stream.clone_dtoh(&launch).map_err(running())?;
         self.stream.synchronize().map_err(running())?;
         let (blocks, threads, shared_bytes) = (answer[0] as usize, answer[1], answer[2] as usize);
@@ -290,26 +279,16 @@ impl Gpu {
     /// # Safety
     /// `args` is the kernel's struct, its buffers are alive and of the sizes that the kernel
     /// expects, and `grid` is one that the kernel is written for.
-    pub unsafe fn launch(&self, name: &str, grid: Grid, args: &Args<impl Debug>) -> Result<()> {
+    pub unsafe fn launch(&self, name: &str, mut grid: Grid, args: &Args<dyn Debug>) -> Result<()> {
         args.checks.pass(self.id)?;
-        // SAFETY: passed on to the caller.
-        unsafe { self.launch_checked(name, grid, &args.value) }
-    }
-
-    /// # Safety
-    /// As for [`Self::launch`].
-    unsafe fn launch_checked(
-        &self,
-        name: &str,
-        mut grid: Grid,
-        argument: &dyn Debug,
-    ) -> Result<()> {
+        let argument = &args.value;
         let declared = self.modules.shared_bytes(name).unwrap_or(0);
-        let custom =
-            self.use_custom.get().then(|| self.modules.entry(name, true)).transpose()?.flatten();
-        grid.shared_bytes += declared.max(custom.map_or(0, |entry| entry.shared_bytes));
         if self.use_custom.get() {
+            let custom = self.modules.entry(name, true)?.map_or(0, |entry| entry.shared_bytes);
+            grid.shared_bytes += declared.max(custom);
             grid = self.custom_grid(name, grid, argument)?;
+        } else {
+            grid.shared_bytes += declared;
         }
         if let Some(names) = self.dry_run.borrow_mut().as_mut() {
             names.push(name.into());

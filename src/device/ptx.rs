@@ -31,16 +31,16 @@ impl Module {
     }
 
     /// Machine code runs on GPUs of its own major version, from its minor version on.
-    pub fn machine_code(&self, info: u32) -> Option<&'static [u8]> {
-        let fits = |arch: u32| arch / 10 == info / 10 && arch <= info;
+    pub fn machine_code(&self, gpu_arch: u32) -> Option<&'static [u8]> {
+        let fits = |arch: u32| arch / 10 == gpu_arch / 10 && arch <= gpu_arch;
         self.cubins.iter().find(|cubin| fits(cubin.0)).map(|cubin| cubin.1)
     }
 
     /// The number that stands before `unit`, such as "registers", in an entry point's report.
     pub fn usage(&self, entry: &str, unit: &str) -> Option<usize> {
         let report = self.report.split_once(&format!("Function properties for {entry}\n"))?.1;
-        let own = report.split("Compiling entry").next()?;
-        own.split_once(unit)?.0.split_whitespace().next_back()?.parse().ok()
+        let of_entry = report.split("Compiling entry").next()?;
+        of_entry.split_once(unit)?.0.split_whitespace().next_back()?.parse().ok()
     }
 }
 

@@ -125,6 +125,23 @@ pub trait Kernel: Sync {
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>);
 }
 
+/// A kernel that keeps nothing from one task to the next.
+pub trait TaskKernel: Sync {
+    /// # Safety
+    /// As for [`Kernel::run`].
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize);
+}
+
+impl<K: TaskKernel> Kernel for K {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        for task in tasks {
+            // SAFETY: passed on to the caller.
+            unsafe { self.task(simd, task) };
+        }
+    }
+}
+
 /// The threads and the instruction set for one op.
 #[derive(Clone, Copy)]
 pub struct Cpu<'a> {
@@ -256,7 +273,7 @@ pub fn prefetch<T>(at: *const T) {
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-struct CacheLine([f32; 16]);
+pub(super) struct CacheLine([f32; 16]);
 
 /// Vectors that start on a cache line. A `Vec` of them is aligned only as a float is, and a store
 /// that straddles two lines costs several times as much.

@@ -136,47 +136,45 @@ fn pack(gaps: &mut [f32], allowed: f64) {
         .for_each(|gap| *gap = if *gap == edge { share } else { f32::from(*gap > edge) });
 }
 
-impl Kernel for Assign {
+impl TaskKernel for Assign {
     /// A task is one model.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, model: usize) {
         let rows = self.scores.rows;
         let padded = self.scores.rows.next_multiple_of(TILE);
-        for model in tasks {
-            // SAFETY: this model's gaps, q and change belong to this task, and no task writes the
-            // rest.
-            let (scores, samples, budget, gaps, q, change) = unsafe {
-                (
-                    self.scores.data.part(model * 2 * rows, 2 * rows),
-                    self.listed.buffer.part(self.listed.start_for(model, self.scores.models), rows),
-                    self.budgets.all()[model],
-                    self.gaps.part_mut(model * padded, padded),
-                    self.q.part_mut(model * rows, rows),
-                    &mut self.change.part_mut(model, 1)[0],
-                )
-            };
-            let (f, u) = scores.split_at(rows);
-            for ((gap, &f), sample) in gaps.iter_mut().zip(f).zip(samples) {
-                *gap = if sample.answer == 0 { f } else { -f };
-            }
-            for at in (0..padded).step_by(S::F32_LANES) {
-                Floats::load(simd, gaps, at).softplus().store(gaps, at);
-            }
-            // sp(u) - sp(-u) = u
-            gaps.iter_mut().zip(u).for_each(|(gap, u)| *gap += u);
-            gaps[rows..].fill(f32::NEG_INFINITY);
-
-            match self.form {
-                Form::Soft => soften(simd, gaps, rows, budget),
-                Form::Lp => pack(&mut gaps[..rows], f64::from(budget) * rows as f64),
-            }
-            let mut moved = 0.0;
-            for (q, &next) in q.iter_mut().zip(&*gaps) {
-                let next = if budget > 0.0 { next } else { 0.0 };
-                moved += f64::from((next - std::mem::replace(q, next)).abs());
-            }
-            *change = (moved / rows as f64) as f32;
+        // SAFETY: this model's gaps, q and change belong to this task, and no task writes the
+        // rest.
+        let (scores, samples, budget, gaps, q, change) = unsafe {
+            (
+                self.scores.data.part(model * 2 * rows, 2 * rows),
+                self.listed.buffer.part(self.listed.start_for(model, self.scores.models), rows),
+                self.budgets.all()[model],
+                self.gaps.part_mut(model * padded, padded),
+                self.q.part_mut(model * rows, rows),
+                &mut self.change.part_mut(model, 1)[0],
+            )
+        };
+        let (f, u) = scores.split_at(rows);
+        for ((gap, &f), sample) in gaps.iter_mut().zip(f).zip(samples) {
+            *gap = if sample.answer == 0 { f } else { -f };
         }
+        for at in (0..padded).step_by(S::F32_LANES) {
+            Floats::load(simd, gaps, at).softplus().store(gaps, at);
+        }
+        // sp(u) - sp(-u) = u
+        gaps.iter_mut().zip(u).for_each(|(gap, u)| *gap += u);
+        gaps[rows..].fill(f32::NEG_INFINITY);
+
+        match self.form {
+            Form::Soft => soften(simd, gaps, rows, budget),
+            Form::Lp => pack(&mut gaps[..rows], f64::from(budget) * rows as f64),
+        }
+        let mut moved = 0.0;
+        for (q, &next) in q.iter_mut().zip(&*gaps) {
+            let next = if budget > 0.0 { next } else { 0.0 };
+            moved += f64::from((next - std::mem::replace(q, next)).abs());
+        }
+        *change = (moved / rows as f64) as f32;
     }
 }
 

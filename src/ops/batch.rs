@@ -178,40 +178,24 @@ impl Inputs {
         }
     }
 
-    /// For a reference: gives the image of a sample as a net sees it, mirrored, cropped and scaled.
-    pub fn viewer(
-        &self,
-        device: &Device,
-        scaling: Scaling,
-        shape: Shape,
-    ) -> Result<impl Fn(&Sample) -> Vec<f64> + use<>> {
-        let rows = self.widen(device, scaling)?;
-        Ok(move |sample: &Sample| {
-            let seen = |at: Option<usize>| at.map(|at| rows[sample.row as usize][at]);
-            let sources = CropFlip::new(sample.view).sources(shape);
-            sources.map(|at| seen(at).unwrap_or(scaling.shift.into())).collect()
-        })
+    /// The rows as images of this shape, for a reference.
+    pub fn viewer(&self, device: &Device, scaling: Scaling, shape: Shape) -> Result<Viewer> {
+        Ok(Viewer { rows: self.widen(device, scaling)?, scaling, shape })
     }
 
     /// Every row, scaled, for a reference.
     pub fn widen(&self, device: &Device, scaling: Scaling) -> Result<Vec<Vec<f64>>> {
         let words = device.read(&self.words)?;
-        let scaled = |raw: f64| raw * f64::from(scaling.scale) + f64::from(scaling.shift);
         let widen = |row: usize| {
             let row = self.row(&words, row);
-            (0..self.width).map(|column| scaled(row.at(column).into())).collect()
+            (0..self.width).map(|column| scaling.apply(row.at(column))).collect()
         };
         Ok((0..self.rows).map(widen).collect())
     }
 
     pub(super) fn args(&self) -> Args<abi::common::Inputs> {
-        args!(abi::common::Inputs {
-            words: self.words,
-            width: self.width,
-            pitch: self.pitch,
-            floats: self.floats,
-            unused: 0_u32
-        })
+        let Self { words, width, pitch, floats, .. } = self;
+        args!(abi::common::Inputs { words, width, pitch, floats, unused: 0_u32 })
     }
 }
 
@@ -220,6 +204,32 @@ impl Inputs {
 pub struct Scaling {
     pub scale: f32,
     pub shift: f32,
+}
+
+impl Scaling {
+    fn apply(self, input: f32) -> f64 {
+        f64::from(input) * f64::from(self.scale) + f64::from(self.shift)
+    }
+}
+
+/// Images in f64.
+pub struct Viewer {
+    rows: Vec<Vec<f64>>,
+    scaling: Scaling,
+    shape: Shape,
+}
+
+impl Viewer {
+    /// The image of a sample as a net sees it: mirrored, cropped and scaled.
+    pub fn see(&self, sample: &Sample) -> Vec<f64> {
+        let row = &self.rows[sample.row as usize];
+        let sources = CropFlip::new(sample.view).sources(self.shape);
+        sources.map(|at| at.map_or(self.scaling.shift.into(), |at| row[at])).collect()
+    }
+
+    pub fn replace(&mut self, row: u32, pixels: &[u8]) {
+        self.rows[row as usize] = pixels.iter().map(|&x| self.scaling.apply(x.into())).collect();
+    }
 }
 
 /// The batch of the current step. A graph freezes its arguments, so the step is in device memory.
@@ -270,16 +280,9 @@ impl Batch {
     }
 
     pub(super) fn args(&self) -> Args<abi::common::Batch> {
-        let Samples { buffer, groups, total, .. } = &self.samples;
-        assert!(self.rows <= *total, "a batch must lie within its list");
-        args!(abi::common::Batch {
-            samples: buffer,
-            step: self.step,
-            groups,
-            total,
-            size: self.size,
-            rows: self.rows
-        })
+        let Self { samples: Samples { buffer, groups, total, .. }, step, size, rows } = self;
+        assert!(rows <= total, "a batch must lie within its list");
+        args!(abi::common::Batch { samples: buffer, step, groups, total, size, rows })
     }
 }
 

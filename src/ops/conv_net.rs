@@ -54,11 +54,11 @@ impl Trace {
             let x = &trace.values[number];
             let taps = layer.taps();
             let Layer { side, pool, .. } = layer;
-            let own = layer.units * (taps.len() + 1);
+            let len = layer.units * (taps.len() + 1);
             let cells = (side - layer.window + 1) / pool;
             let mut values = Vec::new();
             let mut corners = Vec::new();
-            for unit in parameters[..own].chunks(taps.len() + 1) {
+            for unit in parameters[..len].chunks(taps.len() + 1) {
                 for cell in 0..cells * cells {
                     let mut rivals = Vec::from_iter((0..pool * pool).map(|k| {
                         let y = cell / cells * pool + k / pool;
@@ -81,7 +81,7 @@ impl Trace {
             }
             trace.values.push(values);
             trace.corners.push(corners);
-            parameters = &parameters[own..];
+            parameters = &parameters[len..];
         }
         trace
     }

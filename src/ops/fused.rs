@@ -49,21 +49,18 @@ pub(super) fn split_off<'a, M>(
 pub(super) struct Simulated {
     pub state: optimizer::Reference,
     loss: loss::reference::Reference,
-    totals: Vec<f64>,
 }
 
 impl Simulated {
     pub fn read(device: &Device, objective: &Objective, optimizer: &Optimizer) -> Result<Self> {
         let loss = loss::reference::Reference::read(device, objective)?;
-        let state = optimizer::Reference::read(device, optimizer)?;
-        Ok(Self { state, loss, totals: widen(device, &objective.totals)? })
+        Ok(Self { state: optimizer::Reference::read(device, optimizer)?, loss })
     }
 
     /// Adds a batch to a model's total, and gives the gradients of its logits, which are
     /// `[row][head]`.
     pub fn add_batch(&mut self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
-        self.totals[model] += self.loss.mean(model, samples, logits) * samples.len() as f64;
-        self.loss.grads(model, samples, logits)
+        self.loss.add_batch(model, samples, logits)
     }
 
     pub fn expected(
@@ -72,8 +69,8 @@ impl Simulated {
         optimizer: &Optimizer,
         tolerance: f64,
     ) -> Vec<Expected> {
-        let totals = Expected::new("totals", &objective.totals, self.totals, tolerance).in_place();
-        self.state.expected(optimizer, tolerance).into_iter().chain([totals]).collect()
+        let totals = Expected::new("totals", &objective.totals, self.loss.totals, tolerance);
+        self.state.expected(optimizer, tolerance).into_iter().chain([totals.in_place()]).collect()
     }
 }
 

@@ -76,34 +76,31 @@ impl Gather {
     }
 }
 
-impl Kernel for Gather {
+impl TaskKernel for Gather {
     /// A task is one tile of one group.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
         let Scaling { scale, shift } = self.scaling;
         let size = self.inputs.width * TILE;
-        for task in tasks {
-            // SAFETY: only this task writes this tile, and no task writes anything else.
-            let (tile, samples, words) = unsafe {
-                let samples = self.batch.of_model(task / self.x.tiles, self.x.models);
-                (self.x.data.part_mut(task * size, size), samples, self.inputs.words.all())
-            };
-            let samples = &samples[task % self.x.tiles * TILE..];
-            let tile = tile.as_chunks_mut::<TILE>().0;
-            self.transpose(simd, words, samples, tile);
-            for lane in 0..TILE {
-                let column = tile.iter_mut().map(|feature| &mut feature[lane]);
-                match samples.get(lane) {
-                    Some(sample) if sample.view != 0 => {
-                        let row = self.inputs.row(words, sample.row as usize);
-                        for (x, at) in column.zip(CropFlip::new(sample.view).sources(self.x.shape))
-                        {
-                            *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
-                        }
+        // SAFETY: only this task writes this tile, and no task writes anything else.
+        let (tile, samples, words) = unsafe {
+            let samples = self.batch.of_model(task / self.x.tiles, self.x.models);
+            (self.x.data.part_mut(task * size, size), samples, self.inputs.words.all())
+        };
+        let samples = &samples[task % self.x.tiles * TILE..];
+        let tile = tile.as_chunks_mut::<TILE>().0;
+        self.transpose(simd, words, samples, tile);
+        for lane in 0..TILE {
+            let column = tile.iter_mut().map(|feature| &mut feature[lane]);
+            match samples.get(lane) {
+                Some(sample) if sample.view != 0 => {
+                    let row = self.inputs.row(words, sample.row as usize);
+                    for (x, at) in column.zip(CropFlip::new(sample.view).sources(self.x.shape)) {
+                        *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
                     }
-                    Some(_) => {}
-                    None => column.for_each(|x| *x = 0.0),
                 }
+                Some(_) => {}
+                None => column.for_each(|x| *x = 0.0),
             }
         }
     }
@@ -137,11 +134,11 @@ impl Op for Gather {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let seen = self.inputs.viewer(device, self.scaling, self.x.shape)?;
+        let images = self.inputs.viewer(device, self.scaling, self.x.shape)?;
         let mut x = vec![0.0; self.x.data.len()];
         for (group, samples) in self.batch.read(device, self.x.models)?.iter().enumerate() {
             for (r, sample) in samples.iter().enumerate() {
-                self.x.row(group, r).zip(seen(sample)).for_each(|(at, v)| x[at] = v);
+                self.x.row(group, r).zip(images.see(sample)).for_each(|(at, v)| x[at] = v);
             }
         }
         Ok(vec![Expected::new("x", &self.x.data, x, 1e-6)])

@@ -38,28 +38,26 @@ impl MeanPool {
     }
 }
 
-impl Kernel for MeanPool {
+impl TaskKernel for MeanPool {
     /// A task is one channel of one tile.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, _: S, plane: usize) {
         let pixels = self.x.shape.pixels();
-        for plane in tasks {
-            // SAFETY: this plane of both tensors belongs to this task.
-            let (x, y) = unsafe {
-                let x = self.x.data.part_mut(plane * pixels * TILE, pixels * TILE);
-                let y = self.y.data.part_mut(plane * TILE, TILE);
-                (x.as_chunks_mut::<TILE>().0, &mut y.as_chunks_mut::<TILE>().0[0])
-            };
-            if self.backward {
-                x.fill(y.map(|grad| grad / pixels as f32));
-                continue;
-            }
-            let mut sum = [0.0; TILE];
-            for column in x {
-                sum.iter_mut().zip(column).for_each(|(sum, value)| *sum += *value);
-            }
-            *y = sum.map(|sum| sum / pixels as f32);
+        // SAFETY: this plane of both tensors belongs to this task.
+        let (x, y) = unsafe {
+            let x = self.x.data.part_mut(plane * pixels * TILE, pixels * TILE);
+            let y = self.y.data.part_mut(plane * TILE, TILE);
+            (x.as_chunks_mut::<TILE>().0, &mut y.as_chunks_mut::<TILE>().0[0])
+        };
+        if self.backward {
+            x.fill(y.map(|grad| grad / pixels as f32));
+            return;
         }
+        let mut sum = [0.0; TILE];
+        for column in x {
+            sum.iter_mut().zip(column).for_each(|(sum, value)| *sum += *value);
+        }
+        *y = sum.map(|sum| sum / pixels as f32);
     }
 }
 

@@ -256,36 +256,34 @@ impl ShortcutGradient {
     }
 }
 
-impl Kernel for ShortcutGradient {
+impl TaskKernel for ShortcutGradient {
     /// A task is one channel of one tile of `dx`.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, plane: usize) {
         let Shortcut { from, to, stride, skipped } = self.shortcut;
         let len = from.pixels() * TILE;
-        for plane in tasks {
-            let source = plane / from.channels * to.channels + skipped + plane % from.channels;
-            // SAFETY: this plane of `dx` belongs to this task, and no task writes the rest.
-            let (dx, grads, other) = unsafe {
-                let other = self.other.as_ref().map(|other| other.data.part(plane * len, len));
-                (self.dx.data.part_mut(plane * len, len), self.grads.plane(source), other)
-            };
-            if let Some(other) = other.filter(|_| stride == 1) {
-                for at in (0..len).step_by(S::F32_LANES) {
-                    (Floats::load(simd, other, at) + grads.load(simd, at)).store(dx, at);
-                }
-                continue;
+        let source = plane / from.channels * to.channels + skipped + plane % from.channels;
+        // SAFETY: this plane of `dx` belongs to this task, and no task writes the rest.
+        let (dx, grads, other) = unsafe {
+            let other = self.other.as_ref().map(|other| other.data.part(plane * len, len));
+            (self.dx.data.part_mut(plane * len, len), self.grads.plane(source), other)
+        };
+        if let Some(other) = other.filter(|_| stride == 1) {
+            for at in (0..len).step_by(S::F32_LANES) {
+                (Floats::load(simd, other, at) + grads.load(simd, at)).store(dx, at);
             }
-            match other {
-                Some(other) => dx.copy_from_slice(other),
-                None => dx.fill(0.0),
-            }
-            for i in 0..to.height {
-                for j in 0..to.width {
-                    for lane in (0..TILE).step_by(S::F32_LANES) {
-                        let at = (i * from.width + j) * stride * TILE + lane;
-                        let grad = grads.load(simd, (i * to.width + j) * TILE + lane);
-                        (Floats::load(simd, dx, at) + grad).store(dx, at);
-                    }
+            return;
+        }
+        match other {
+            Some(other) => dx.copy_from_slice(other),
+            None => dx.fill(0.0),
+        }
+        for i in 0..to.height {
+            for j in 0..to.width {
+                for lane in (0..TILE).step_by(S::F32_LANES) {
+                    let at = (i * from.width + j) * stride * TILE + lane;
+                    let grad = grads.load(simd, (i * to.width + j) * TILE + lane);
+                    (Floats::load(simd, dx, at) + grad).store(dx, at);
                 }
             }
         }

@@ -52,13 +52,9 @@ impl Op for TensorPeak {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
+        let Self { values, rounds } = self;
         // SAFETY: there is a value for each thread of whole blocks.
-        unsafe {
-            launch.queue(&args!(abi::peak::TensorPeakArgs {
-                values: self.values,
-                rounds: self.rounds
-            }))
-        }
+        unsafe { launch.queue(&args!(abi::peak::TensorPeakArgs { values, rounds })) }
     }
 
     /// The kernel divides the sums by what they should have grown by, and takes the negative.

@@ -35,7 +35,7 @@ fn job(f: &mut Fixture<'_>, parameters: &Buffer<f32>) -> (Objective, Optimizer) 
 #[test]
 fn the_jobs_of_a_fused_sweep_share_no_buffer() {
     assert_refuses_overlap(32, |f, buffers| {
-        let jobs = buffers.map(|own| job(f, &own));
+        let jobs = buffers.map(|parameters| job(f, &parameters));
         let jobs = jobs.map(|(objective, optimizer)| linear_sweep::Job {
             objective,
             optimizer,

@@ -23,7 +23,7 @@ pub struct Expected {
     /// `None` if no element may be finite.
     values: Option<Vec<f64>>,
     tolerance: f64,
-    updated_in_place: bool,
+    in_place: bool,
 }
 
 impl Expected {
@@ -35,14 +35,7 @@ impl Expected {
         tolerance: f64,
     ) -> Self {
         let read = |device: &Device, bytes: &Buffer<u8>| widen(device, &bytes.cast::<T>());
-        Self {
-            name,
-            bytes: buffer.cast(),
-            read,
-            values: Some(values),
-            tolerance,
-            updated_in_place: false,
-        }
+        Self { name, bytes: buffer.cast(), read, values: Some(values), tolerance, in_place: false }
     }
 
     /// An output of structs whose fields are all `u32`, which must be met exactly.
@@ -58,12 +51,12 @@ impl Expected {
 
     /// The op reads this output too, so it must not be poisoned.
     pub fn in_place(self) -> Self {
-        Self { updated_in_place: true, ..self }
+        Self { in_place: true, ..self }
     }
 
     /// Spoils the output before a run, so that an element which the op skips shows.
     pub fn poison(&self, device: &Device) -> Result<()> {
-        if self.updated_in_place {
+        if self.in_place {
             return Ok(());
         }
         // NaN as a float. As an integer it is not the all-ones word, which may be a right answer.

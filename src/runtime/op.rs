@@ -134,19 +134,18 @@ pub trait PlanOfAnyOp: Sync {
 
 impl<O: Any> PlanOfAnyOp for PlanOf<O> {
     fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<(Grid, Box<dyn Any>)> {
-        Some((
-            self(op.downcast_ref().expect("an op's table is written for that op"), info)?,
-            Box::new(()),
-        ))
+        Some((self(downcast(op), info)?, Box::new(())))
     }
 }
 
 impl<O: Any, S: Any> PlanOfAnyOp for PlanOf<O, (Grid, S)> {
     fn of(&self, op: &dyn Any, info: &GpuInfo) -> Option<(Grid, Box<dyn Any>)> {
-        let (grid, settings) =
-            self(op.downcast_ref().expect("an op's table is written for that op"), info)?;
-        Some((grid, Box::new(settings)))
+        self(downcast(op), info).map(|(grid, settings)| (grid, Box::new(settings) as _))
     }
+}
+
+fn downcast<O: Any>(op: &dyn Any) -> &O {
+    op.downcast_ref().expect("an op's table is written for that op")
 }
 
 impl<O, P> CudaVariant<PlanOf<O, P>> {
@@ -197,14 +196,14 @@ impl<'a> Launch<'a> {
 
     /// # Safety
     /// As for [`Gpu::launch`].
-    pub unsafe fn queue(&self, args: &Args<impl Debug>) -> Result<()> {
+    pub unsafe fn queue(&self, args: &Args<dyn Debug>) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.queue_on(self.grid, args) }
     }
 
     /// # Safety
     /// As for [`Gpu::launch`].
-    pub unsafe fn queue_on(&self, grid: Grid, args: &Args<impl Debug>) -> Result<()> {
+    pub unsafe fn queue_on(&self, grid: Grid, args: &Args<dyn Debug>) -> Result<()> {
         // SAFETY: passed on to the caller.
         unsafe { self.gpu.launch(&self.entry, grid, args) }
     }
@@ -231,14 +230,8 @@ impl Case {
         build: impl Fn(&mut Fixture<'_>) -> Result<O> + 'static,
     ) -> Self {
         let build: Box<Build> = Box::new(move |f| Ok(Box::new(build(f)?)));
-        Self {
-            name: name.to_string(),
-            tuned: false,
-            checked: true,
-            any_precision: true,
-            cost: None,
-            build,
-        }
+        let name = name.to_string();
+        Self { name, tuned: false, checked: true, any_precision: true, cost: None, build }
     }
 
     pub fn tuned(self, tuned: bool) -> Self {

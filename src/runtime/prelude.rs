@@ -9,6 +9,6 @@ pub use super::precision::Precision;
 pub use super::tensor::{Shape, TILE, Tensor};
 pub(crate) use crate::device::args;
 pub(crate) use crate::device::simd::outlined;
-pub use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, prefetch};
+pub use crate::device::simd::{Aligned, Cpu, Floats, Kernel, Simd, TaskKernel, prefetch};
 pub use crate::device::{Args, Buffer, Device, GpuInfo, Grid, assert_disjoint};
 pub use crate::error::{Result, to_u32};

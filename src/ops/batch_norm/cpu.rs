@@ -72,30 +72,28 @@ impl BatchNorm {
     }
 }
 
-impl Kernel for BatchNorm {
+impl TaskKernel for BatchNorm {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
         let shape = self.x.shape;
         let len = self.x.shape.pixels() * TILE;
-        for task in tasks {
-            // SAFETY: this channel of `y` belongs to this task, and no task writes what is read.
-            unsafe {
-                let [mean, variance] = self.moments(task);
-                let channel = task % shape.channels;
-                let scale = f64::from(self.parameters.weights.all()[task]);
-                let gain = Floats::splat(simd, (scale * inverse_deviation(variance)) as f32);
-                let shift = gain.like(self.parameters.bias.all()[task]);
-                for (plane, _) in planes(&self.x, task, self.x.tiles * TILE) {
-                    let x = self.x.data.part(plane * len, len);
-                    let y = self.y.data.part_mut(plane * len, len);
-                    let epilogue = self.epilogue.tile(&self.y, plane / shape.channels);
-                    for i in 0..shape.height {
-                        for j in 0..shape.width {
-                            for lane in (0..TILE).step_by(S::F32_LANES) {
-                                let at = (i * shape.width + j) * TILE + lane;
-                                let z = (Floats::load(simd, x, at) - mean).mul_add(gain, shift);
-                                epilogue.apply(simd, z, [channel, i, j, lane]).store(y, at);
-                            }
+        // SAFETY: this channel of `y` belongs to this task, and no task writes what is read.
+        unsafe {
+            let [mean, variance] = self.moments(task);
+            let channel = task % shape.channels;
+            let scale = f64::from(self.parameters.weights.all()[task]);
+            let gain = Floats::splat(simd, (scale * inverse_deviation(variance)) as f32);
+            let shift = gain.like(self.parameters.bias.all()[task]);
+            for (plane, _) in planes(&self.x, task, self.x.tiles * TILE) {
+                let x = self.x.data.part(plane * len, len);
+                let y = self.y.data.part_mut(plane * len, len);
+                let epilogue = self.epilogue.tile(&self.y, plane / shape.channels);
+                for i in 0..shape.height {
+                    for j in 0..shape.width {
+                        for lane in (0..TILE).step_by(S::F32_LANES) {
+                            let at = (i * shape.width + j) * TILE + lane;
+                            let z = (Floats::load(simd, x, at) - mean).mul_add(gain, shift);
+                            epilogue.apply(simd, z, [channel, i, j, lane]).store(y, at);
                         }
                     }
                 }
@@ -104,53 +102,51 @@ impl Kernel for BatchNorm {
     }
 }
 
-impl Kernel for BatchNormBackward {
+impl TaskKernel for BatchNormBackward {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
         let rows = self.measured.rows;
         let len = self.x.shape.pixels() * TILE;
         let n = (rows * self.x.shape.pixels()) as f64;
         let zero = Floats::zero(simd);
         let lane_numbers: [f32; TILE] = std::array::from_fn(|lane| lane as f32);
-        for task in tasks {
-            // SAFETY: this channel's gradients belong to this task, and no task writes the rest.
-            unsafe {
-                let moments = self.measured.moments.part(2 * task, 2);
-                let mean = moments[0];
-                let inverse = inverse_deviation(moments[1]);
-                let (mut dshift, mut dscale) = (0.0, 0.0);
-                for (plane, real) in planes(&self.x, task, rows) {
-                    let x = self.x.data.part(plane * len, len);
-                    let grads = self.grads.plane(plane);
-                    let (mut sums, mut dots) = ([0.0; TILE], [0.0; TILE]);
-                    for lane in (0..TILE).step_by(S::F32_LANES) {
-                        let (mut sum, mut dot) = (zero, zero);
-                        for at in (lane..len).step_by(TILE) {
-                            let g = grads.load(simd, at);
-                            sum = sum + g;
-                            dot = g.mul_add(Floats::load(simd, x, at) - mean, dot);
-                        }
-                        sum.store(&mut sums, lane);
-                        dot.store(&mut dots, lane);
+        // SAFETY: this channel's gradients belong to this task, and no task writes the rest.
+        unsafe {
+            let moments = self.measured.moments.part(2 * task, 2);
+            let mean = moments[0];
+            let inverse = inverse_deviation(moments[1]);
+            let (mut dshift, mut dscale) = (0.0, 0.0);
+            for (plane, real) in planes(&self.x, task, rows) {
+                let x = self.x.data.part(plane * len, len);
+                let grads = self.grads.plane(plane);
+                let (mut sums, mut dots) = ([0.0; TILE], [0.0; TILE]);
+                for lane in (0..TILE).step_by(S::F32_LANES) {
+                    let (mut sum, mut dot) = (zero, zero);
+                    for at in (lane..len).step_by(TILE) {
+                        let g = grads.load(simd, at);
+                        sum = sum + g;
+                        dot = g.mul_add(Floats::load(simd, x, at) - mean, dot);
                     }
-                    dshift += total(&sums[..real]);
-                    dscale += total(&dots[..real]) * inverse;
+                    sum.store(&mut sums, lane);
+                    dot.store(&mut dots, lane);
                 }
-                self.gradients.weights.part_mut(task, 1)[0] = dscale as f32;
-                self.gradients.bias.part_mut(task, 1)[0] = dshift as f32;
+                dshift += total(&sums[..real]);
+                dscale += total(&dots[..real]) * inverse;
+            }
+            self.gradients.weights.part_mut(task, 1)[0] = dscale as f32;
+            self.gradients.bias.part_mut(task, 1)[0] = dshift as f32;
 
-                let gain = (f64::from(self.scales.all()[task]) * inverse) as f32;
-                let (level, tilt) = ((dshift / n) as f32, (dscale * inverse / n) as f32);
-                for (plane, real) in planes(&self.x, task, rows) {
-                    let x = self.x.data.part(plane * len, len);
-                    let grads = self.grads.plane(plane);
-                    let dx = self.dx.data.part_mut(plane * len, len);
-                    for at in (0..len).step_by(S::F32_LANES) {
-                        let fitted = (Floats::load(simd, x, at) - mean) * tilt + level;
-                        let grad = (grads.load(simd, at) - fitted) * gain;
-                        let lanes = Floats::load(simd, &lane_numbers, at % TILE);
-                        zero.like(real as f32).above(lanes).select(grad, zero).store(dx, at);
-                    }
+            let gain = (f64::from(self.scales.all()[task]) * inverse) as f32;
+            let (level, tilt) = ((dshift / n) as f32, (dscale * inverse / n) as f32);
+            for (plane, real) in planes(&self.x, task, rows) {
+                let x = self.x.data.part(plane * len, len);
+                let grads = self.grads.plane(plane);
+                let dx = self.dx.data.part_mut(plane * len, len);
+                for at in (0..len).step_by(S::F32_LANES) {
+                    let fitted = (Floats::load(simd, x, at) - mean) * tilt + level;
+                    let grad = (grads.load(simd, at) - fitted) * gain;
+                    let lanes = Floats::load(simd, &lane_numbers, at % TILE);
+                    zero.like(real as f32).above(lanes).select(grad, zero).store(dx, at);
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! The shapes at which the layers are checked, tuned and benchmarked.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::layer::{Gemm, Geometry, Parameters, Pass};
 use crate::ops::shortcut::Epilogue;
@@ -34,20 +34,10 @@ pub(super) fn replica(op: &Gemm) -> Replica {
     let (Geometry { input, filters, window, padding, stride, .. }, groups) =
         (op.geometry, op.x.models);
     let (sharing, flops) = (op.y.models / groups, op.y.models * TILE * op.geometry.flops());
+    let layer = [input.channels, input.height, input.width, filters, window, padding, stride];
     let with = |tiles: usize| {
-        let sizes = [
-            groups,
-            sharing,
-            tiles * TILE,
-            input.channels,
-            input.height,
-            input.width,
-            filters,
-            window,
-            padding,
-            stride,
-        ];
-        case(&sizes.iter().join("x"), op.pass, [groups, sharing, tiles], op.geometry)
+        let name = [groups, sharing, tiles * TILE].iter().chain(&layer).join("x");
+        case(&name, op.pass, [groups, sharing, tiles], op.geometry)
     };
     let checked = with((MOST_CHECKED_FLOPS / flops).clamp(1, 3));
     let checked =
@@ -76,21 +66,17 @@ fn layer([channels, height, width, filters, window]: [usize; 5]) -> Geometry {
 fn benchmark(name: &str, pass: Pass, geometry: Geometry, models: usize, rows: usize) -> Case {
     let Shape { channels, height, width } = geometry.input;
     let filters = models * geometry.filters;
-    let sizes = match geometry {
-        _ if geometry.is_padded() => {
-            // A window of 3 goes without saying.
-            let window = Some(geometry.window).filter(|&window| window != 3);
-            [rows, channels, height, width, filters, geometry.stride]
-                .into_iter()
-                .chain(window)
-                .collect()
-        }
-        _ if geometry.is_linear() => vec![rows, channels, filters],
-        _ => vec![rows, channels, height, width, filters, geometry.window],
+    let Geometry { window, stride, .. } = geometry;
+    let sizes: &[usize] = match (geometry.is_padded(), geometry.is_linear()) {
+        // A window of 3 goes without saying.
+        (true, _) if window == 3 => &[rows, channels, height, width, filters, stride],
+        (true, _) => &[rows, channels, height, width, filters, stride, window],
+        (false, true) => &[rows, channels, filters],
+        (false, false) => &[rows, channels, height, width, filters, window],
     };
     let activations = rows * (geometry.input.features() + models * geometry.output().features());
     let floats = activations + filters * geometry.taps() + models * geometry.biases();
-    let cost = Cost::with_twin(&sizes, rows * models * geometry.flops(), floats);
+    let cost = Cost::with_twin(sizes, rows * models * geometry.flops(), floats);
     case(name, pass, [1, models, rows.div_ceil(TILE)], geometry)
         .benchmark(Cost { repeatable: true, ..cost })
 }
@@ -130,7 +116,7 @@ pub fn conv(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("lenet-2", pass, [1, 1, 4], layer([6, 12, 12, 16, 5])).tuned(true),
     ];
     let tuned = of_each_class(pass, |width| layer([width, 4, 5, width, 2]));
-    checks.into_iter().chain(tuned).chain(unpadded_benchmarks(shapes, pass, false)).collect()
+    chain!(checks, tuned, unpadded_benchmarks(shapes, pass, false)).collect()
 }
 
 pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
@@ -151,12 +137,7 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
     let square = |&n: &usize| benchmark(&format!("matmul/{n}"), pass, Geometry::linear(n, n), 1, n);
     let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).map(square);
     let tuned = of_each_class(pass, |width| Geometry::linear(width, width));
-    checks
-        .into_iter()
-        .chain(tuned)
-        .chain(unpadded_benchmarks(shapes, pass, true))
-        .chain(squares)
-        .collect()
+    chain!(checks, tuned, unpadded_benchmarks(shapes, pass, true), squares).collect()
 }
 
 pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {

@@ -1,5 +1,8 @@
 //! Launches the kernels of `kernels/gemm*.cu`.
 
+use std::fmt::Debug;
+
+use super::divisor::divisor;
 use super::layer::{Gemm, Parameters, Pass};
 use super::rounded;
 use crate::ops::abi;
@@ -12,15 +15,9 @@ pub(super) const VARIANTS: Variants = &[
     &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
     &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
-    &CudaVariant::new("pipelined-tf32", "{op}_pipelined_tf32", pipelined)
-        .at(Precision::Tf32)
-        .first_for(&[MEDIUM, LARGE]),
-    &CudaVariant::new("pipelined-bf16", "{op}_pipelined_bf16", pipelined)
-        .at(Precision::Bf16)
-        .first_for(&[MEDIUM, LARGE]),
-    &CudaVariant::new("pipelined-f16", "{op}_pipelined_f16", pipelined)
-        .at(Precision::F16)
-        .first_for(&[MEDIUM, LARGE]),
+    &pipelined("pipelined-tf32", "{op}_pipelined_tf32").at(Precision::Tf32),
+    &pipelined("pipelined-bf16", "{op}_pipelined_bf16").at(Precision::Bf16),
+    &pipelined("pipelined-f16", "{op}_pipelined_f16").at(Precision::F16),
     &CudaVariant::new("shared", "{op}_shared", tiles::<16, 16, 256>),
     &CudaVariant::new("plain", "{op}_plain", elements),
 ];
@@ -30,15 +27,9 @@ pub(super) const PADDED_VARIANTS: Variants = &[
     &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
     &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
-    &CudaVariant::new("pipelined-tf32", "{op}_pipelined_tf32", pipelined)
-        .at(Precision::Tf32)
-        .first_for(&[MEDIUM, LARGE]),
-    &CudaVariant::new("pipelined-bf16", "{op}_pipelined_bf16", pipelined)
-        .at(Precision::Bf16)
-        .first_for(&[MEDIUM, LARGE]),
-    &CudaVariant::new("pipelined-f16", "{op}_pipelined_f16", pipelined)
-        .at(Precision::F16)
-        .first_for(&[MEDIUM, LARGE]),
+    &pipelined("pipelined-tf32", "{op}_pipelined_tf32").at(Precision::Tf32),
+    &pipelined("pipelined-bf16", "{op}_pipelined_bf16").at(Precision::Bf16),
+    &pipelined("pipelined-f16", "{op}_pipelined_f16").at(Precision::F16),
     &CudaVariant::new("plain", "{op}_plain", elements),
 ];
 const TENSOR: PlanOf<Gemm> = tiles::<64, 128, 256>;
@@ -48,7 +39,7 @@ fn tiles<const M: usize, const N: usize, const THREADS: u32>(
     op: &Gemm,
     _: &GpuInfo,
 ) -> Option<Grid> {
-    let [m, n, _] = sizes(op);
+    let [m, n, _] = op.sizes();
     Some(Grid::blocks(op.x.models * slices(op) * m.div_ceil(M) * n.div_ceil(N), THREADS))
 }
 
@@ -60,8 +51,11 @@ enum Special {
     Copies,
 }
 
-fn pipelined(op: &Gemm, info: &GpuInfo) -> Option<(Grid, Special)> {
-    Some((tiles::<128, 128, 128>(op, info)?, Special::Copies))
+type SpecialPlan = PlanOf<Gemm, (Grid, Special)>;
+
+const fn pipelined(name: &'static str, entry: &'static str) -> CudaVariant<SpecialPlan> {
+    let plan: SpecialPlan = |op, info| Some((tiles::<128, 128, 128>(op, info)?, Special::Copies));
+    CudaVariant::new(name, entry, plan).first_for(&[MEDIUM, LARGE])
 }
 
 const MEDIUM: &str = "medium";
@@ -71,7 +65,7 @@ pub const CLASSES: [&str; 3] = ["", MEDIUM, LARGE];
 
 /// It goes by one model's sizes, so that a model's bits do not depend on what shares its launch.
 pub(super) fn class(op: &Gemm) -> &'static str {
-    let [m, n, k] = sizes(op);
+    let [m, n, k] = op.sizes();
     let m = if op.pass == Pass::InputGradient { m } else { op.geometry.filters };
     match m.min(n) >= 128 && k >= 64 {
         true if m * n * k >= 1 << 30 => LARGE,
@@ -82,46 +76,15 @@ pub(super) fn class(op: &Gemm) -> &'static str {
 
 /// A thread takes one element of the result.
 fn elements(op: &Gemm, _: &GpuInfo) -> Option<(Grid, Special)> {
-    let [m, n, _] = sizes(op);
+    let [m, n, _] = op.sizes();
     Some((Grid::covering(op.x.models * m * n), Special::Unsliced))
-}
-
-/// The `magic` and `shift` that divide by `value`, below 2^31, as `(umulhi(n, magic) + n) >>
-/// shift`.
-fn magic(value: usize) -> (u32, u32) {
-    let shift = value.next_power_of_two().ilog2();
-    let magic = (((1_u64 << shift) - value as u64) << 32) / value as u64 + 1;
-    // It fits, since 2^shift < 2 * value.
-    (magic as u32, shift)
-}
-
-pub(super) fn divisor(value: usize) -> Args<abi::gemm::Divisor> {
-    let (magic, shift) = magic(value);
-    args!(abi::gemm::Divisor { value, magic, shift })
-}
-
-/// The sizes m, n and k of the GEMM for one copy of `x`.
-pub(super) fn sizes(op: &Gemm) -> [usize; 3] {
-    let geometry = op.geometry;
-    let rows = op.y.tiles * TILE;
-    let columns = rows * op.y.shape.pixels();
-    match op.pass {
-        Pass::Forward => [op.wide_filters(), columns, geometry.taps()],
-        Pass::InputGradient => {
-            let k = geometry.filters * geometry.window * geometry.window;
-            [geometry.input.channels, rows * geometry.input.pixels(), k]
-        }
-        Pass::WeightGradient => {
-            [op.wide_filters(), geometry.taps() + usize::from(geometry.bias), columns]
-        }
-    }
 }
 
 /// How much of k one block takes. A weight gradient is a small matrix with a
 /// long sum, so it is cut into up to 128 slices to fill the GPU. The cuts depend on one model's
 /// shapes alone, so that a model's bits do not depend on what shares its launch.
 fn slice_length(op: &Gemm) -> usize {
-    let k = sizes(op)[2];
+    let k = op.sizes()[2];
     match op.pass {
         Pass::WeightGradient => k.div_ceil(128).next_multiple_of(TILE).max(8 * TILE),
         _ => k,
@@ -129,7 +92,7 @@ fn slice_length(op: &Gemm) -> usize {
 }
 
 fn slices(op: &Gemm) -> usize {
-    sizes(op)[2].div_ceil(slice_length(op))
+    op.sizes()[2].div_ceil(slice_length(op))
 }
 
 pub(super) fn scratch_len(op: &Gemm) -> usize {
@@ -139,7 +102,7 @@ pub(super) fn scratch_len(op: &Gemm) -> usize {
     }
 }
 
-fn queue(op: &Gemm, launch: &Launch<'_>, args: Args<impl Copy + std::fmt::Debug>) -> Result<()> {
+fn queue<S: Copy + Debug + 'static>(op: &Gemm, launch: &Launch<'_>, args: Args<S>) -> Result<()> {
     // SAFETY: `Gemm::new` held the three operands to the geometry, and sized the scratch for
     // these slices. `Tensor::zeros` keeps offsets within a model below 2^31.
     unsafe {
@@ -162,7 +125,7 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
             (op.scratch.clone(), Some(biases))
         }
     };
-    to_u32(sizes(op)[0])?;
+    to_u32(op.sizes()[0])?;
     let base = args!(abi::gemm::GemmArgs {
         x,
         weights,
@@ -209,25 +172,8 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
         db: bias,
         weights: weights.len(),
         biases: bias.len(),
-        slices: slices,
+        slices,
     });
     // SAFETY: the scratch holds `slices` copies of both gradients.
     unsafe { launch.gpu.launch("sum_slices", Grid::covering(weights.len() + bias.len()), &args) }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    proptest! {
-        #[test]
-        fn magic_division_is_exact(bits in 0_u32..31, value in 1_u32..1 << 31, n in 0_u32..1 << 31) {
-            let value = (value >> bits).max(1);
-            let (magic, shift) = super::magic(value as usize);
-            for n in [n, n / value * value, (n / value * value).saturating_sub(1)] {
-                let high = ((u64::from(n) * u64::from(magic)) >> 32) as u32;
-                prop_assert_eq!((high + n) >> shift, n / value);
-            }
-        }
-    }
 }

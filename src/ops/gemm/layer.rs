@@ -104,6 +104,23 @@ pub struct Gemm {
 }
 
 impl Gemm {
+    /// The sizes m, n and k of the GEMM for one copy of `x`.
+    pub(super) fn sizes(&self) -> [usize; 3] {
+        let geometry = self.geometry;
+        let rows = self.y.tiles * TILE;
+        let columns = rows * self.y.shape.pixels();
+        match self.pass {
+            Pass::Forward => [self.wide_filters(), columns, geometry.taps()],
+            Pass::InputGradient => {
+                let k = geometry.filters * geometry.window * geometry.window;
+                [geometry.input.channels, rows * geometry.input.pixels(), k]
+            }
+            Pass::WeightGradient => {
+                [self.wide_filters(), geometry.taps() + usize::from(geometry.bias), columns]
+            }
+        }
+    }
+
     /// The filters of all models that read one copy of `x`.
     pub(super) fn wide_filters(&self) -> usize {
         self.y.models / self.x.models * self.geometry.filters

@@ -13,6 +13,7 @@
 mod cases;
 mod cpu;
 mod cuda;
+mod divisor;
 mod layer;
 pub mod reference;
 mod rounded;
@@ -100,7 +101,7 @@ impl Op for Gemm {
 
     fn work(&self) -> Work {
         let flops = self.y.models * self.y.tiles * TILE * self.geometry.flops();
-        Work::new(&[&[self.x.models][..], &cuda::sizes(self)].concat(), flops)
+        Work::new(&[&[self.x.models][..], &self.sizes()].concat(), flops)
     }
 
     fn replica(&self) -> Option<Replica> {

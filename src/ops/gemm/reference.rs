@@ -5,15 +5,11 @@ use crate::runtime::prelude::*;
 
 /// Calls `term(output, weight, input)` with the indices of every term of one row's formula.
 fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
-    let input = geometry.input;
-    let output = geometry.output();
-    let window = geometry.window;
+    let (Geometry { input, window, padding, stride, .. }, output) = (geometry, geometry.output());
     for out in 0..output.features() {
         let (f, i, j) =
             (out / output.pixels(), out / output.width % output.height, out % output.width);
-        let top = i * geometry.stride;
-        let left = j * geometry.stride;
-        let padding = geometry.padding;
+        let (top, left) = (i * stride, j * stride);
         // The places in the window that lie over the input, along one axis.
         let inside = |start: usize, side: usize| {
             padding.saturating_sub(start)..window.min(side + padding - start)

@@ -1,6 +1,8 @@
 //! The rounded copies of a pass's operands, which the pipelined variants read.
 
-use super::cuda::{divisor, sizes};
+use bytemuck::Zeroable;
+
+use super::divisor::divisor;
 use super::layer::{Gemm, Pass};
 use crate::ops::abi::gemm_pipelined::{RoundArgs, Source, WithCopies};
 use crate::runtime::prelude::*;
@@ -10,7 +12,7 @@ const CHUNK: usize = 16;
 
 /// The operand, and how many chunks it makes of so many elements each.
 fn weights(op: &Gemm, elements: usize) -> (Args<Source>, usize) {
-    let [lines, _, length] = sizes(op);
+    let [lines, _, length] = op.sizes();
     let (taps, area) = (op.geometry.taps(), op.geometry.window * op.geometry.window);
     let (m_stride, k_stride, area) =
         if op.pass == Pass::Forward { (taps, 1, 1) } else { (area, taps, area) };
@@ -18,7 +20,7 @@ fn weights(op: &Gemm, elements: usize) -> (Args<Source>, usize) {
     let chunks = op.x.models * lines * line_chunks;
     let args = args!(Source {
         from: op.parameters.weights,
-        chunks: chunks,
+        chunks,
         line_chunks,
         lines,
         length,
@@ -33,21 +35,8 @@ fn weights(op: &Gemm, elements: usize) -> (Args<Source>, usize) {
 
 fn activations(tensor: &Tensor, is_gradient: bool, elements: usize) -> (Args<Source>, usize) {
     let chunks = tensor.data.len() / elements;
-    let [line_chunks, lines, length, model_stride, m_stride, k_stride] = [0_u32; 6];
     let (from, area) = (tensor, divisor(1));
-    let args = args!(Source {
-        from,
-        chunks,
-        line_chunks,
-        lines,
-        length,
-        model_stride,
-        m_stride,
-        k_stride,
-        area,
-        is_gradient
-    });
-    (args, chunks)
+    (args!(Source { from, chunks, area, is_gradient, ..Source::zeroed() }), chunks)
 }
 
 fn operands(op: &Gemm, elements: usize) -> [(Args<Source>, usize); 2] {
@@ -69,7 +58,7 @@ pub(super) fn copy_operands<S: Copy>(
     let copies = match op.copies.get() {
         Some(copies) => copies,
         None => {
-            let chunks = 1 + operands(op, CHUNK / 4).iter().map(|own| own.1).sum::<usize>();
+            let chunks = 1 + operands(op, CHUNK / 4).iter().map(|operand| operand.1).sum::<usize>();
             let made = launch.device.zeros(chunks * CHUNK)?;
             op.copies.get_or_init(|| made)
         }
@@ -78,19 +67,14 @@ pub(super) fn copy_operands<S: Copy>(
     let [(a, left), (b, right)] = operands(op, elements);
     to_u32(left)?;
     let entry = format!("gemm_round_{}", launch.precision.name());
+    let args = args!(RoundArgs { a, b, copies: copies.cast() });
     // SAFETY: `Gemm::new` held the operands to the geometry, and the copies have room for both.
-    unsafe {
-        launch.gpu.launch(
-            &entry,
-            Grid::covering(left + right),
-            &args!(RoundArgs { a, b, copies: copies.cast() }),
-        )
-    }?;
+    unsafe { launch.gpu.launch(&entry, Grid::covering(left + right), &args) }?;
     Ok(args!(WithCopies {
         base,
         ones: copies,
         left: copies.view(CHUNK, left * CHUNK),
         right: copies.view((1 + left) * CHUNK, right * CHUNK),
-        line_bytes: sizes(op)[2].div_ceil(elements) * CHUNK,
+        line_bytes: op.sizes()[2].div_ceil(elements) * CHUNK,
     }))
 }

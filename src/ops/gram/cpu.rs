@@ -30,11 +30,11 @@ impl Kernel for Panels<'_> {
         let mut panel = [Run::ZERO; PANEL];
         for slice in tasks.start / tiles.len()..tasks.end.div_ceil(tiles.len()) {
             let first = slice * tiles.len();
-            let own = tasks.start.saturating_sub(first)..tiles.len().min(tasks.end - first);
+            let taken = tasks.start.saturating_sub(first)..tiles.len().min(tasks.end - first);
             let chunks = slice * op.chunks / op.slices..(slice + 1) * op.chunks / op.slices;
             for chunk in chunks.clone() {
                 let x = &x[chunk * op.columns()..][..op.columns()];
-                for &Tile { pair, top, left, height, width, diagonal } in &tiles[own.clone()] {
+                for &Tile { pair, top, left, height, width, diagonal } in &tiles[taken.clone()] {
                     let (top, left) = (top as usize, left as usize);
                     let (height, width) = (height as usize, width as usize);
                     let weight = &weights[chunk * op.pairs() + pair as usize];

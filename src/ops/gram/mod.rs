@@ -162,11 +162,11 @@ fn cases(shapes: &Shapes) -> Vec<Case> {
         let cost = Cost::with_twin(&sizes, rows * order * (order + 1), 2 * doubles);
         case(name, chunks, nested(&widths)).benchmark(cost)
     };
-    let own_last = |(width, own): (usize, usize)| (0..width).chain([own]).collect();
+    let with_last = |(width, last): (usize, usize)| (0..width).chain([last]).collect();
     vec![
         case("one", 1, nested(&[1])),
         case("many-slices", 19, nested(&[2, 5])),
-        case("own-columns", 2, [(9, 17), (17, 18)].map(own_last).into()),
+        case("last-columns", 2, [(9, 17), (17, 18)].map(with_last).into()),
         case("unordered", 1, vec![vec![4, 2, 9, 0, 7], vec![], vec![4, 2, 1], vec![3]]),
         case("past-one-tile", 1, nested(&[17, 71])).tuned(true),
         case("landsat", 3, nested(&[10, 19, 28])).tuned(true),

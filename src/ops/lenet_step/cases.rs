@@ -1,12 +1,10 @@
 //! The op's cases. Their images keep clear of ties, at which rounding would decide the gradient.
 
-use std::cell::RefCell;
-
 use rand::RngExt;
 
 use super::layout::{IMAGE, LenetStep, SIDE0, layers};
 use super::reference::simulate;
-use crate::ops::batch::{Inputs, Sample, Samples, Scaling};
+use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::{Optimizer, OptimizerKind};
 use crate::runtime::prelude::*;
@@ -103,32 +101,19 @@ fn build(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LenetStep> {
     let rates = device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
     let answers = f.picks(total, &Vec::from_iter((0..=u8::MAX).take(classes)));
     let samples = Samples::listed(device, &Vec::from_iter((0..to_u32(total)?).rev()), &answers)?;
-    let with = |images: &[Vec<u8>]| {
-        let inputs = Inputs::upload(device, &images.concat(), IMAGE.features())?;
-        LenetStep::new(
-            device,
-            (&inputs, SCALING, &samples),
-            batch,
-            &rates,
-            (&objective, &optimizer),
-        )
-    };
-
-    let images = RefCell::new(Vec::from_iter((0..total).map(|_| image(f))));
-    let op = with(&images.borrow())?;
+    let upload = |images: &[Vec<u8>]| Inputs::upload(device, &images.concat(), IMAGE.features());
+    let mut images = Vec::from_iter((0..total).map(|_| image(f)));
+    let rows = (&upload(&images)?, SCALING, &samples);
+    let op = LenetStep::new(device, rows, batch, &rates, (&objective, &optimizer))?;
     if total * FLOPS > Cost::MOST_CHECKED_FLOPS {
         return Ok(op);
     }
-    let seen = |sample: &Sample| {
-        let scaled = |&x: &u8| f64::from(x) * f64::from(SCALING.scale) + f64::from(SCALING.shift);
-        images.borrow()[sample.row as usize].iter().map(scaled).collect()
-    };
     // A blank ground gives the same outputs in every image, so a tie there would never end.
     let mut tries = 0..10 * total;
-    simulate(&op, device, seen, |sample| {
-        images.borrow_mut()[sample.row as usize] = image(f);
+    simulate(&op, device, |row| {
+        images[row as usize] = image(f);
         tries.next().expect("a case's weights leave some images clear of ties");
-        true
+        Some(images[row as usize].clone())
     })?;
-    with(&images.into_inner())
+    Ok(LenetStep { inputs: upload(&images)?, ..op })
 }

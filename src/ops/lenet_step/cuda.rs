@@ -67,16 +67,13 @@ fn terms(layers: &[Layer; 5]) -> Vec<Term> {
 /// A tile for each warp. One has the loss, and any after it have no work.
 fn tiles(layers: &[Layer; 5]) -> Vec<UpdateTile> {
     // LeNet's sizes are far within each field's range.
-    let tile = |[vector, factor, first, pitch, rows, columns]: [usize; 6]| {
-        let [vector, factor, first] = [vector, factor, first].map(|place| place as u32);
-        UpdateTile {
-            vector,
-            factor,
-            first,
-            pitch: pitch as u16,
-            rows: rows as u8,
-            columns: columns as u8,
-        }
+    let tile = |[vector, factor, first, pitch, rows, columns]: [usize; 6]| UpdateTile {
+        vector: vector as u32,
+        factor: factor as u32,
+        first: first as u32,
+        pitch: pitch as u16,
+        rows: rows as u8,
+        columns: columns as u8,
     };
     let mut tiles = Vec::new();
     for Product { first, rows, columns, vector, factor } in products(layers) {

@@ -18,8 +18,9 @@ mod reference;
 pub use layout::{IMAGE, LenetStep, MOST_CLASSES};
 
 use super::batch::{Inputs, Samples, Scaling};
+use super::fused::assert_independent;
 use super::loss::{Loss, Objective};
-use super::optimizer::{Optimizer, OptimizerKind, Rate};
+use super::optimizer::{Optimizer, Rate};
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo = OpInfo::new("lenet-step", cuda::VARIANTS, cases::all);
@@ -37,17 +38,14 @@ impl LenetStep {
         let layers = layout::layers(classes);
         assert!(objective.loss == Loss::CrossEntropy(classes) && classes <= MOST_CLASSES);
         assert!(device.read(&objective.knobs)? == [[0.0; 2]], "it has plain cross entropy");
-        assert!(objective.models() == 1 && objective.suits(samples));
-        assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
+        assert!(objective.models() == 1);
+        assert_independent([(objective, optimizer)].into_iter(), samples);
         assert_eq!(optimizer.parameters.len(), layers[4].end);
         assert!(inputs.width == IMAGE.features() && !inputs.floats);
         assert!(samples.row_bound <= inputs.rows && rates.len() == samples.total.div_ceil(batch));
-        assert_disjoint(&Vec::from_iter(optimizer.state().chain([&objective.totals])), &[]);
         let batch = batch.min(samples.total);
-        let (records, scratch) = match device.gpu() {
-            Some(_) => cuda::buffers(device, &layers, batch)?,
-            None => cpu::buffers(device, &layers, batch)?,
-        };
+        let buffers = if device.gpu().is_some() { cuda::buffers } else { cpu::buffers };
+        let (records, scratch) = buffers(device, &layers, batch)?;
         Ok(Self {
             inputs: inputs.clone(),
             scaling,

@@ -1,21 +1,18 @@
 //! The LeNet's epoch in plain f64.
 
 use super::layout::{FILTERS1, FILTERS2, IMAGE, LenetStep, SIDE0, SIDE1, SIDE2, UNITS, WINDOW};
-use crate::ops::batch::Sample;
 use crate::ops::conv_net::{Layer, Trace};
 use crate::ops::optimizer;
 use crate::runtime::prelude::*;
 
 const TOLERANCE: f64 = 1e-4;
 
-/// Takes the op through its epoch, and returns the optimiser's state and the summed loss. `image`
-/// gives a sample's image as the net sees it. While that brings the net near a tie of pooling or
-/// ReLU, `retry` says whether to ask for it again.
+/// Takes the op through its epoch, and returns the optimiser's state and the summed loss. While a
+/// row's image brings the net near a tie of pooling or ReLU, `redraw` may give it another.
 pub(super) fn simulate(
     op: &LenetStep,
     device: &Device,
-    image: impl Fn(&Sample) -> Vec<f64>,
-    mut retry: impl FnMut(&Sample) -> bool,
+    mut redraw: impl FnMut(u32) -> Option<Vec<u8>>,
 ) -> Result<(optimizer::Reference, f64)> {
     let layers = [
         (1, SIDE0, WINDOW, FILTERS1, 2),
@@ -30,15 +27,19 @@ pub(super) fn simulate(
             (layer.weights + unit * layer.inputs..).take(layer.inputs).chain([layer.bias + unit])
         })
     }));
+    let mut images = op.inputs.viewer(device, op.scaling, IMAGE)?;
     let mut state = optimizer::Reference::read(device, &op.optimizer)?;
     let mut total = widen(device, &op.objective.totals)?[0];
     for (samples, rate) in op.samples.read(device)?.chunks(op.batch).zip(device.read(&op.rates)?) {
-        let own = Vec::from_iter(places.iter().map(|&at| state.parameters[at]));
-        let mut gradient = vec![0.0; own.len()];
+        let parameters = Vec::from_iter(places.iter().map(|&at| state.parameters[at]));
+        let mut gradient = vec![0.0; parameters.len()];
         for sample in samples {
-            let mut trace = Trace::forward(&layers, &own, image(sample));
-            while trace.is_near_a_tie() && retry(sample) {
-                trace = Trace::forward(&layers, &own, image(sample));
+            let mut trace = Trace::forward(&layers, &parameters, images.see(sample));
+            while trace.is_near_a_tie()
+                && let Some(pixels) = redraw(sample.row)
+            {
+                images.replace(sample.row, &pixels);
+                trace = Trace::forward(&layers, &parameters, images.see(sample));
             }
             let z = trace.outputs();
             let top = z.iter().copied().fold(f64::NEG_INFINITY, f64::max);
@@ -47,7 +48,7 @@ pub(super) fn simulate(
             let dz = z.iter().zip(0..).map(|(z, class)| {
                 ((z - top).exp() / sum - f64::from(class == sample.answer)) / samples.len() as f64
             });
-            trace.backward(&own, dz.collect(), &mut gradient);
+            trace.backward(&parameters, dz.collect(), &mut gradient);
         }
         places.iter().zip(gradient).for_each(|(&at, g)| state.apply(at, g, rate));
     }
@@ -58,8 +59,7 @@ pub(super) fn expected(op: &LenetStep, device: &Device) -> Result<Vec<Expected>>
     if device.read(&op.optimizer.parameters)?.iter().any(|w| w.is_nan()) {
         return Ok(vec![Expected::diverged("totals", &op.objective.totals)]);
     }
-    let seen = op.inputs.viewer(device, op.scaling, IMAGE)?;
-    let (state, total) = simulate(op, device, seen, |_| false)?;
+    let (state, total) = simulate(op, device, |_| None)?;
     let total = Expected::new("totals", &op.objective.totals, vec![total], TOLERANCE).in_place();
     // Each layer alone, since their gradients differ in size.
     let parts = op.layers.iter().map(|layer| layer.weights..layer.end);
@@ -69,9 +69,9 @@ pub(super) fn expected(op: &LenetStep, device: &Device) -> Result<Vec<Expected>>
 
 pub(super) fn meets_a_tie(op: &LenetStep, device: &Device) -> Result<bool> {
     let mut tied = false;
-    simulate(op, device, op.inputs.viewer(device, op.scaling, IMAGE)?, |_| {
+    simulate(op, device, |_| {
         tied = true;
-        false
+        None
     })?;
     Ok(tied)
 }

@@ -30,71 +30,59 @@ const MNIST: CaseShape = CaseShape {
 };
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
-    let case = |name: &str, shape| Case::new(name, move |f| build_case(f, shape, BRISK));
-    let extremes =
-        |name: &str, shape| Case::new(name, move |f| build_extremes(f, shape)).only_f32();
     let floats = CaseShape { floats: true, ..MNIST };
     let adam = CaseShape { rule: OptimizerKind::Adam, ..MNIST };
     let one_sided = CaseShape { losses: &[Loss::OneSided], ..MNIST };
     let by_class = CaseShape { losses: &[Loss::OneClass, Loss::Bounded], ..MNIST };
+    let selective = CaseShape { losses: &[Loss::Selective], ..MNIST };
+    let floats_adam = CaseShape { floats: true, ..adam };
+    let sized = |base, [models, width, batch, total]: [usize; 4]| CaseShape {
+        models,
+        width,
+        batch,
+        total,
+        ..base
+    };
+    let case = |name: &str, base, sizes| {
+        let shape = sized(base, sizes);
+        Case::new(name, move |f| build_case(f, shape, BRISK))
+    };
+    let extremes =
+        |name: &str, shape| Case::new(name, move |f| build_extremes(f, shape)).only_f32();
     // The fused kernel alone. `step/linear-sweep` is the one to hold against libtorch.
     let &Shapes { batch, models, .. } = shapes;
     let steps = shapes.steps.min(10);
     let inputs = steps * batch * MNIST.width;
     let bytes = inputs + 8 * models * (MNIST.width + 1);
     let cost = Cost::new(&[steps, batch, MNIST.width, models], 4 * inputs * models, bytes);
+    // The sizes are the models, the width, the batch and the rows.
     vec![
-        case("one", CaseShape { width: 1, batch: 1, total: 1, ..MNIST }),
-        case("batch-1", CaseShape { width: 5, batch: 1, total: 7, ..floats }),
-        case(
-            "primes",
-            CaseShape { groups: 2, models: 3, width: 67, batch: 13, total: 43, ..MNIST },
-        ),
-        case("floats-adam", CaseShape { width: 37, floats: true, batch: 31, total: 83, ..adam }),
-        case("bytes-adam", CaseShape { models: 2, width: 131, batch: 17, total: 41, ..adam }),
-        case("batch-of-three-chunks", CaseShape { width: 19, batch: 149, total: 367, ..MNIST }),
-        case("batch-over-the-rows", CaseShape { width: 3, batch: 100, total: 11, ..MNIST }),
-        case("widest-staged", CaseShape { width: 896, batch: 5, total: 11, ..MNIST }),
-        case("too-wide", CaseShape { width: 897, batch: 3, total: 5, ..MNIST }),
-        case("wide-floats", CaseShape { width: 601, batch: 7, total: 17, ..floats }),
-        case("large-shared", CaseShape { batch: 128, total: 129, ..one_sided }),
-        case("many-models", CaseShape { models: 23, width: 11, batch: 16, total: 37, ..MNIST }),
-        case(
-            "more-models-than-multiprocessors",
-            CaseShape { models: 57, width: 3, batch: 5, total: 7, ..adam },
-        ),
-        case(
-            "eight-slots-in-chunks",
-            CaseShape {
-                models: 177,
-                width: 2,
-                batch: 67,
-                total: 71,
-                losses: &[Loss::Selective],
-                ..MNIST
-            },
-        ),
-        case("floats-in-chunks", CaseShape { width: 211, batch: 67, total: 139, ..floats }),
-        case("two-blocks", CaseShape { width: 257, batch: 70, total: 150, ..adam }),
-        case("eight-blocks", CaseShape { width: 1025, batch: 9, total: 20, ..by_class }),
-        case("colour-images", CaseShape { width: 3072, batch: 6, total: 13, ..adam }),
-        case("embeddings", CaseShape { width: 1541, batch: 66, total: 70, ..floats }),
-        case("widest-cluster", CaseShape { width: 4096, floats: true, batch: 2, total: 5, ..adam }),
-        case(
-            "too-wide-for-a-cluster",
-            CaseShape { width: 4097, floats: true, batch: 2, total: 3, ..one_sided },
-        ),
-        case("classes", CaseShape { models: 4, width: 9, total: 70, ..by_class }),
-        extremes(
-            "extreme-bytes",
-            CaseShape { models: 4, width: 71, batch: 29, total: 29, ..MNIST },
-        ),
-        extremes(
-            "extreme-floats",
-            CaseShape { models: 4, width: 7, batch: 29, total: 29, ..floats },
-        ),
-        case("mnist", MNIST),
-        case("bracketing", CaseShape { models: 42, total: 256, ..one_sided }).tuned(true),
+        case("one", MNIST, [1, 1, 1, 1]),
+        case("batch-1", floats, [1, 5, 1, 7]),
+        case("primes", CaseShape { groups: 2, ..MNIST }, [3, 67, 13, 43]),
+        case("floats-adam", floats_adam, [1, 37, 31, 83]),
+        case("bytes-adam", adam, [2, 131, 17, 41]),
+        case("batch-of-three-chunks", MNIST, [1, 19, 149, 367]),
+        case("batch-over-the-rows", MNIST, [1, 3, 100, 11]),
+        case("widest-staged", MNIST, [1, 896, 5, 11]),
+        case("too-wide", MNIST, [1, 897, 3, 5]),
+        case("wide-floats", floats, [1, 601, 7, 17]),
+        case("large-shared", one_sided, [1, MNIST.width, 128, 129]),
+        case("many-models", MNIST, [23, 11, 16, 37]),
+        case("more-models-than-multiprocessors", adam, [57, 3, 5, 7]),
+        case("eight-slots-in-chunks", selective, [177, 2, 67, 71]),
+        case("floats-in-chunks", floats, [1, 211, 67, 139]),
+        case("two-blocks", adam, [1, 257, 70, 150]),
+        case("eight-blocks", by_class, [1, 1025, 9, 20]),
+        case("colour-images", adam, [1, 3072, 6, 13]),
+        case("embeddings", floats, [1, 1541, 66, 70]),
+        case("widest-cluster", floats_adam, [1, 4096, 2, 5]),
+        case("too-wide-for-a-cluster", CaseShape { floats: true, ..one_sided }, [1, 4097, 2, 3]),
+        case("classes", by_class, [4, 9, 64, 70]),
+        extremes("extreme-bytes", sized(MNIST, [4, 71, 29, 29])),
+        extremes("extreme-floats", sized(floats, [4, 7, 29, 29])),
+        case("mnist", MNIST, [1, MNIST.width, 64, 150]),
+        case("bracketing", one_sided, [42, MNIST.width, 64, 256]).tuned(true),
         Case::new("ten-steps", move |f| {
             build_case(f, CaseShape { models, batch, total: steps * batch, ..one_sided }, GENTLE)
         })
@@ -142,12 +130,8 @@ pub(super) fn replica(op: &LinearSweep) -> Replica {
 }
 
 fn build_case(f: &mut Fixture<'_>, shape: CaseShape, pace: Pace) -> Result<LinearSweep> {
-    build_jobs(
-        f,
-        shape,
-        &Vec::from_iter(shape.losses.iter().map(|&loss| (loss, shape.models))),
-        pace,
-    )
+    let losses = Vec::from_iter(shape.losses.iter().map(|&loss| (loss, shape.models)));
+    build_jobs(f, shape, &losses, pace)
 }
 
 /// Each job has a loss, and so many models in each group.
@@ -196,8 +180,8 @@ fn build_extremes(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> 
     ] {
         // The one-sided loss is in proportion to its knob.
         let losses = if gradients == 1.0 { shape.losses } else { &[Loss::OneSided] };
-        let own = build_case(f, CaseShape { losses, ..shape }, BRISK)?.jobs;
-        for Job { objective, optimizer, .. } in &own {
+        let scaled = build_case(f, CaseShape { losses, ..shape }, BRISK)?.jobs;
+        for Job { objective, optimizer, .. } in &scaled {
             for (buffer, by) in
                 [(&optimizer.parameters, weights), (&objective.knobs.cast(), gradients)]
             {
@@ -205,7 +189,7 @@ fn build_extremes(f: &mut Fixture<'_>, shape: CaseShape) -> Result<LinearSweep> 
                 f.device.write(buffer, &Vec::from_iter(values))?;
             }
         }
-        jobs.extend(own);
+        jobs.extend(scaled);
     }
     jobs.extend(build_case(f, shape, BRISK)?.jobs);
     let LinearSweep { inputs, scale, samples, batch, rates, .. } = build_case(f, shape, BRISK)?;

@@ -60,15 +60,10 @@ fn cluster<const FLOATS: bool, const STRIPS: usize>(op: &LinearSweep, _: &GpuInf
     let cluster =
         if STRIPS == 1 { warps.div_ceil(GEMM_WARPS).next_power_of_two() } else { MOST_BLOCKS };
     let slots = op.on_gpu.as_ref()?.clustered.clone();
-    let grid = Grid {
-        shared_bytes: abi::ClusterShared::new(STRIPS * strip_columns, input_bytes, moments(op))
-            .bytes,
-        cluster: cluster as u32,
-        ..Grid::blocks(
-            slots.len() / CLUSTER_SLOTS * cluster,
-            32 * (GEMM_WARPS + CLUSTER_MODELS) as u32,
-        )
-    };
+    let layout = abi::ClusterShared::new(STRIPS * strip_columns, input_bytes, moments(op));
+    let threads = 32 * (GEMM_WARPS + CLUSTER_MODELS) as u32;
+    let grid = Grid::blocks(slots.len() / CLUSTER_SLOTS * cluster, threads);
+    let grid = Grid { shared_bytes: layout.bytes, cluster: cluster as u32, ..grid };
     let takes = op.inputs.floats == FLOATS && warps <= MOST_BLOCKS * GEMM_WARPS;
     takes.then_some((grid, Packing { slots, staged_rows: 0 }))
 }
@@ -79,11 +74,8 @@ pub(super) fn class(op: &LinearSweep, info: &GpuInfo) -> &'static str {
         true => (cluster::<true, 1>(op, info), 5),
         false => (cluster::<false, 1>(op, info), 1),
     };
-    if plan.is_some_and(|(grid, _)| grid.blocks > most_waves * info.multiprocessors) {
-        MANY
-    } else {
-        ""
-    }
+    let blocks = plan.map_or(0, |(grid, _)| grid.blocks);
+    if blocks > most_waves * info.multiprocessors { MANY } else { "" }
 }
 
 /// The launch of `PackedSweep`, for `Gemms` of so many slots, weights in a thread, and bytes in a tile.

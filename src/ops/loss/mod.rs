@@ -66,23 +66,21 @@ impl LossOp {
     }
 }
 
-impl Kernel for LossOp {
+impl TaskKernel for LossOp {
     /// A task is one model.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, model: usize) {
         let rows = self.logits.tiles * TILE;
         let models = self.logits.models;
         let len = rows * self.objective.loss.heads();
-        for model in tasks {
-            // SAFETY: this model's gradients, scratch and total belong to this task, and no task
-            // writes anything else.
-            unsafe {
-                let samples = self.batch.of_model(model, models);
-                let logits = self.logits.data.part(model * len, len);
-                let grads = self.grads.data.part_mut(model * len, len);
-                let scratch = self.scratch.part_mut(model * 2 * rows, 2 * rows);
-                self.objective.add_batch(simd, model, samples, logits, grads, scratch);
-            }
+        // SAFETY: this model's gradients, scratch and total belong to this task, and no task
+        // writes anything else.
+        unsafe {
+            let samples = self.batch.of_model(model, models);
+            let logits = self.logits.data.part(model * len, len);
+            let grads = self.grads.data.part_mut(model * len, len);
+            let scratch = self.scratch.part_mut(model * 2 * rows, 2 * rows);
+            self.objective.add_batch(simd, model, samples, logits, grads, scratch);
         }
     }
 }
@@ -118,22 +116,20 @@ impl Op for LossOp {
     }
 
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        let reference = reference::Reference::read(device, &self.objective)?;
+        let mut loss = reference::Reference::read(device, &self.objective)?;
         let logits = widen(device, &self.logits.data)?;
-        let mut totals = widen(device, &self.objective.totals)?;
         let mut grads = vec![0.0; logits.len()];
-        for (model, samples) in self.batch.read(device, totals.len())?.iter().enumerate() {
+        for (model, samples) in self.batch.read(device, self.logits.models)?.iter().enumerate() {
             let places: Vec<_> =
                 (0..samples.len()).flat_map(|row| self.logits.row(model, row)).collect();
             let z: Vec<_> = places.iter().map(|&at| logits[at]).collect();
-            totals[model] += reference.mean(model, samples, &z) * samples.len() as f64;
-            for (&at, grad) in places.iter().zip(reference.grads(model, samples, &z)) {
+            for (&at, grad) in places.iter().zip(loss.add_batch(model, samples, &z)) {
                 grads[at] = grad;
             }
         }
         Ok(vec![
             Expected::new("grads", &self.grads.data, grads, 1e-5),
-            Expected::new("totals", &self.objective.totals, totals, 1e-5).in_place(),
+            Expected::new("totals", &self.objective.totals, loss.totals, 1e-5).in_place(),
         ])
     }
 }

@@ -3,7 +3,7 @@
 pub use super::table::{sigmoid, softplus};
 
 use super::objective::Objective;
-use super::table::{Knob, Loss, Row};
+use super::table::{ExactRow, Knob, Loss};
 use crate::device::Device;
 use crate::error::Result;
 use crate::ops::batch::Sample;
@@ -14,12 +14,14 @@ pub struct Reference {
     loss: Loss,
     knobs: Vec<Knob>,
     side: Vec<f64>,
+    pub totals: Vec<f64>,
 }
 
 impl Reference {
     pub fn read(device: &Device, of: &Objective) -> Result<Self> {
         let side = of.side.as_ref().map_or(Ok(Vec::new()), |side| widen(device, side))?;
-        Ok(Self { loss: of.loss, knobs: device.read(&of.knobs)?, side })
+        let totals = widen(device, &of.totals)?;
+        Ok(Self { loss: of.loss, knobs: device.read(&of.knobs)?, side, totals })
     }
 
     /// One model's mean loss on a batch. `logits` is `[row][head]`.
@@ -27,13 +29,14 @@ impl Reference {
         let side = &self.side[model * (self.side.len() / self.knobs.len())..];
         let rows = logits.chunks(self.loss.heads()).zip(samples).map(|(z, sample)| {
             let side = side.get(sample.position as usize).copied().unwrap_or(0.0);
-            Row { z, answer: sample.answer.into(), side }
+            ExactRow { z, answer: sample.answer.into(), side }
         });
         self.loss.reference(self.knobs[model].map(f64::from), &Vec::from_iter(rows))
     }
 
-    /// The derivatives of [`Self::mean`] by the logits.
-    pub fn grads(&self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
+    /// Adds a batch to a model's total, and gives the derivatives of its mean loss by the logits.
+    pub fn add_batch(&mut self, model: usize, samples: &[Sample], logits: &[f64]) -> Vec<f64> {
+        self.totals[model] += self.mean(model, samples, logits) * samples.len() as f64;
         differences(logits, |logits| self.mean(model, samples, logits))
     }
 }

@@ -158,35 +158,35 @@ pub(super) struct Example<Logits, T> {
     pub side: T,
 }
 
-pub(super) type Row<'a> = Example<&'a [f64], f64>;
+pub(super) type ExactRow<'a> = Example<&'a [f64], f64>;
 /// Heads that the loss lacks are zero.
 pub(super) type Rows<S> = Example<[Floats<S>; MOST_HEADS], Floats<S>>;
 
 impl Loss {
     /// A batch's mean loss, as the papers write it. There is no gradient formula here: the checks
     /// take finite differences, so a slip in a kernel's algebra cannot be repeated.
-    pub(super) fn reference(self, [a, b]: [f64; 2], rows: &[Row<'_>]) -> f64 {
-        let mean = |of: &dyn Fn(Row<'_>) -> f64| {
+    pub(super) fn reference(self, [a, b]: [f64; 2], rows: &[ExactRow<'_>]) -> f64 {
+        let mean = |of: &dyn Fn(ExactRow<'_>) -> f64| {
             rows.iter().copied().map(of).sum::<f64>() / rows.len() as f64
         };
         let entropy = |z: f64, answer: f64| softplus((1.0 - 2.0 * answer) * z);
         match self {
-            Self::CrossEntropy(_) => mean(&|Row { z, answer, .. }| {
+            Self::CrossEntropy(_) => mean(&|ExactRow { z, answer, .. }| {
                 let odds = z.iter().map(|other| (other - z[answer as usize]).exp()).sum::<f64>();
                 odds.ln() + a * (1.0 - odds.recip())
             }),
-            Self::OneSided => mean(&|Row { z, answer: g, .. }| {
+            Self::OneSided => mean(&|ExactRow { z, answer: g, .. }| {
                 a * g * softplus(-z[0]) + b * (1.0 - g) * softplus(z[0])
             }),
-            Self::OneClass | Self::Bounded => mean(&|Row { z, answer, .. }| {
+            Self::OneClass | Self::Bounded => mean(&|ExactRow { z, answer, .. }| {
                 let t = if b == 0.0 { -z[0] } else { z[0] };
                 let miss = if self == Self::Bounded { sigmoid(-t) } else { softplus(-t) };
                 if answer == b { miss } else { a * softplus(t) }
             }),
-            Self::Gated => mean(&|Row { z, answer, side: q }| {
+            Self::Gated => mean(&|ExactRow { z, answer, side: q }| {
                 (1.0 - q) * (entropy(z[0], answer) + softplus(z[1])) + q * softplus(-z[1])
             }),
-            Self::SumRelaxation => mean(&|Row { z, answer, .. }| {
+            Self::SumRelaxation => mean(&|ExactRow { z, answer, .. }| {
                 let predict = 1.0 + (z[1] - (2.0 * answer - 1.0) * z[0]) / 2.0;
                 predict.max(a * (1.0 - z[1] / (1.0 - 2.0 * a))).max(0.0)
             }),
@@ -300,14 +300,9 @@ pub(in crate::ops) struct Sides<T> {
 
 impl<S: Simd> Sides<Floats<S>> {
     #[inline(always)]
-    fn splat(like: Floats<S>, Sides { class, sign, weights, bounded }: Sides<f32>) -> Self {
-        let weights = [like.like(weights[0]), like.like(weights[1])];
-        Self {
-            class: like.like(class),
-            sign: like.like(sign),
-            weights,
-            bounded: like.like(bounded),
-        }
+    fn splat(y: Floats<S>, Sides { class, sign, weights, bounded }: Sides<f32>) -> Self {
+        let weights = [y.like(weights[0]), y.like(weights[1])];
+        Self { class: y.like(class), sign: y.like(sign), weights, bounded: y.like(bounded) }
     }
 
     /// The loss of a logit whose [`Floats::decay`] is `e`, and its derivative.

@@ -4,11 +4,9 @@
 //! image that brings any net near one is replaced. And so that every precision meets the same
 //! ties, the first layer's weights and the pixels are exact in bf16, and stay so from step to step.
 
-use std::cell::RefCell;
-
 use super::layout::{HIDDEN, IMAGE, Job, NarrowSweep, Nets, TAPS};
 use super::reference::simulate;
-use crate::ops::batch::{CropFlip, Inputs, Sample, Samples, Scaling, Scores};
+use crate::ops::batch::{Inputs, Sample, Samples, Scaling, Scores};
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::{Optimizer, OptimizerKind};
 use crate::runtime::prelude::*;
@@ -16,7 +14,7 @@ use crate::runtime::prelude::*;
 const SCALING: Scaling = Scaling { scale: 1.0 / 64.0, shift: -1.9 };
 
 #[derive(Clone, Copy)]
-pub struct CaseShape {
+struct CaseShape {
     groups: usize,
     /// The models of each loss in each group.
     models: usize,
@@ -30,21 +28,20 @@ pub struct CaseShape {
     rate: f64,
 }
 
+/// One step of bracketing's sweep in the paper's experiment.
+const BRACKETING: CaseShape = CaseShape {
+    groups: 1,
+    models: 72,
+    losses: &[Loss::OneSided],
+    batch: 64,
+    total: 64,
+    floats: false,
+    rule: OptimizerKind::Adam,
+    rate: 0.002,
+};
+const ONE: CaseShape = CaseShape { models: 1, batch: 1, total: 1, ..BRACKETING };
+
 impl CaseShape {
-    /// One step of bracketing's sweep in the paper's experiment.
-    const BRACKETING: Self = Self {
-        groups: 1,
-        models: 72,
-        losses: &[Loss::OneSided],
-        batch: 64,
-        total: 64,
-        floats: false,
-        rule: OptimizerKind::Adam,
-        rate: 0.002,
-    };
-
-    pub const ONE: Self = Self { models: 1, batch: 1, total: 1, ..Self::BRACKETING };
-
     fn nets(self, f: &mut Fixture<'_>, loss: Loss) -> Result<Nets> {
         let models = self.groups * self.models;
         let nets = loss.nets();
@@ -93,8 +90,8 @@ impl CaseShape {
     }
 
     /// Without `checked`, ties are left in: finding them takes as long as the reference.
-    pub fn training(self, f: &mut Fixture<'_>, checked: bool) -> Result<NarrowSweep> {
-        let (pixels, samples) = self.images(f)?;
+    fn training(self, f: &mut Fixture<'_>, checked: bool) -> Result<NarrowSweep> {
+        let (mut pixels, samples) = self.images(f)?;
         let steps = self.total.div_ceil(self.batch);
         let mut jobs = Vec::new();
         for &loss in self.losses {
@@ -116,29 +113,15 @@ impl CaseShape {
         let images = (&self.inputs(f, &pixels)?, SCALING, &samples);
         let mut op = NarrowSweep::train(f.device, images, self.batch, &rates, jobs)?;
         if checked {
-            let pixels = without_ties(f, &op, pixels)?;
+            simulate(&op, f.device, |row| {
+                let image = f.bytes(IMAGE.features());
+                pixels[row as usize * image.len()..][..image.len()].copy_from_slice(&image);
+                Some(image)
+            })?;
             op.inputs = self.inputs(f, &pixels)?;
         }
         Ok(op)
     }
-}
-
-/// The op's pixels, with a new image for each one that comes near a tie.
-fn without_ties(f: &mut Fixture<'_>, op: &NarrowSweep, pixels: Vec<u8>) -> Result<Vec<u8>> {
-    let pixels = RefCell::new(pixels);
-    let start = |sample: &Sample| sample.row as usize * IMAGE.features();
-    let scaled = |raw: u8| f64::from(raw) * f64::from(SCALING.scale) + f64::from(SCALING.shift);
-    let seen = |sample: &Sample| {
-        let image = &pixels.borrow()[start(sample)..];
-        let sources = CropFlip::new(sample.view).sources(IMAGE);
-        sources.map(|at| scaled(at.map_or(0, |at| image[at]))).collect()
-    };
-    simulate(op, f.device, seen, |sample| {
-        let image = f.bytes(IMAGE.features());
-        pixels.borrow_mut()[start(sample)..][..image.len()].copy_from_slice(&image);
-        true
-    })?;
-    Ok(pixels.into_inner())
 }
 
 /// The FLOPs of one net on one row. Training also takes each layer's weight gradient, and for all
@@ -160,12 +143,11 @@ pub fn cost(shapes: &Shapes, training: bool) -> Cost {
     Cost::new(&[shapes.batch, models], shapes.batch * models * flops(training), bytes)
 }
 
-const ONE: CaseShape = CaseShape::ONE;
 const ALL: &[Loss] = Loss::OF_METHODS;
 
 /// The emulator's timings mean nothing, so it is spared the size.
 fn tuned(f: &Fixture<'_>) -> CaseShape {
-    if f.device.is_emulator() { ONE } else { CaseShape::BRACKETING }
+    if f.device.is_emulator() { ONE } else { BRACKETING }
 }
 
 fn benchmarked(shapes: &Shapes) -> CaseShape {

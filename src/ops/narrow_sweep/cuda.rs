@@ -138,12 +138,8 @@ pub(super) fn run(op: &NarrowSweep, launch: &Launch<'_>) -> Result<()> {
             ahead.iter().try_for_each(|nets| launch.queue_on(grid(nets), &args(nets, true)))?;
             launch.queue_on(grid(duos), &args(duos, rates.is_none()))?;
             if rates.is_some() {
-                let blocks = duos.len() * (PARAMETERS + 1).div_ceil(256);
-                launch.gpu.launch(
-                    "narrow_update",
-                    Grid::blocks(blocks, 256),
-                    &args(duos, false),
-                )?;
+                let grid = Grid::blocks(duos.len() * (PARAMETERS + 1).div_ceil(256), 256);
+                launch.gpu.launch("narrow_update", grid, &args(duos, false))?;
             }
         }
     }

@@ -9,6 +9,8 @@ use crate::ops::optimizer::{Optimizer, Rate};
 use crate::runtime::prelude::*;
 
 pub const IMAGE: Shape = Shape::image(3, 32, 32);
+/// A unit's parameters are its weights and then its bias.
+pub(super) const UNIT: usize = TAPS + 1;
 
 /// The nets of one sweep.
 #[derive(Clone)]

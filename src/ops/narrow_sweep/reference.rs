@@ -20,34 +20,36 @@ fn logits(trace: &Trace) -> Vec<f64> {
 /// One model's nets on one image.
 fn traces(op: &NarrowSweep, model: &Model, parameters: &[f64], image: &[f64]) -> Vec<Trace> {
     let nets = &op.sweeps[model.sweep];
-    let own = |net| Vec::from_iter(nets.places(net).map(|at| parameters[at]));
+    let weights = |net| Vec::from_iter(nets.places(net).map(|at| parameters[at]));
     op.nets_of(model)
-        .map(|net| Trace::forward(&layers(nets.heads), &own(net), image.into()))
+        .map(|net| Trace::forward(&layers(nets.heads), &weights(net), image.into()))
         .collect()
 }
 
-/// Takes an op's jobs through their epoch. `image` gives a sample's image as the nets see it. While
-/// that brings a net near a tie of pooling or ReLU, `retry` says whether to ask for it again.
+/// Takes an op's jobs through their epoch. While a row's image brings a net near a tie of pooling or
+/// ReLU, `redraw` may give it another.
 pub(super) fn simulate(
     op: &NarrowSweep,
     device: &Device,
-    image: impl Fn(&Sample) -> Vec<f64>,
-    mut retry: impl FnMut(&Sample) -> bool,
+    mut redraw: impl FnMut(u32) -> Option<Vec<u8>>,
 ) -> Result<Vec<Simulated>> {
     let Task::Train { jobs, batch, rates } = &op.task else { return Ok(Vec::new()) };
     let jobs = jobs.iter().map(|job| Simulated::read(device, &job.objective, &job.optimizer));
     let mut jobs = jobs.collect::<Result<Vec<_>>>()?;
+    let mut images = op.inputs.viewer(device, op.scaling, IMAGE)?;
     let rates = device.read(rates)?;
     for (group, order) in op.groups().zip(op.samples.read(device)?.chunks(op.samples.total)) {
         for (samples, &rate) in order.chunks(*batch).zip(&rates) {
             let forward = |sample: &Sample| loop {
-                let image = image(sample);
+                let image = images.see(sample);
                 let of =
                     |model: &Model| traces(op, model, &jobs[model.sweep].state.parameters, &image);
                 let row = Vec::from_iter(group.iter().map(of));
-                if row.iter().flatten().all(|trace| !trace.is_near_a_tie()) || !retry(sample) {
+                let is_tied = row.iter().flatten().any(Trace::is_near_a_tie);
+                let Some(pixels) = is_tied.then(|| redraw(sample.row)).flatten() else {
                     return row;
-                }
+                };
+                images.replace(sample.row, &pixels);
             };
             // `[row][model][net]`
             let rows = Vec::from_iter(samples.iter().map(forward));
@@ -57,13 +59,14 @@ pub(super) fn simulate(
                 let logits = rows.iter().flat_map(|row| &row[m]).flat_map(logits);
                 let dz = job.add_batch(model.index, samples, &Vec::from_iter(logits));
                 for (k, net) in op.nets_of(model).enumerate() {
-                    let own = Vec::from_iter(nets.places(net).map(|at| job.state.parameters[at]));
-                    let mut gradient = vec![0.0; own.len()];
+                    let weights =
+                        Vec::from_iter(nets.places(net).map(|at| job.state.parameters[at]));
+                    let mut gradient = vec![0.0; weights.len()];
                     for (row, dz) in
                         rows.iter().zip(dz.chunks(nets.heads).skip(k).step_by(nets.nets))
                     {
                         let dy = dz.iter().flat_map(|&grad| [-grad, grad]).collect();
-                        row[m][k].backward(&own, dy, &mut gradient);
+                        row[m][k].backward(&weights, dy, &mut gradient);
                     }
                     nets.places(net).zip(gradient).for_each(|(at, g)| job.state.apply(at, g, rate));
                 }
@@ -75,24 +78,23 @@ pub(super) fn simulate(
 
 pub(super) fn meets_a_tie(op: &NarrowSweep, device: &Device) -> Result<bool> {
     let mut tied = false;
-    let seen = op.inputs.viewer(device, op.scaling, IMAGE)?;
-    simulate(op, device, seen, |_| {
+    simulate(op, device, |_| {
         tied = true;
-        false
+        None
     })?;
     Ok(tied)
 }
 
 pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected>> {
     const TOLERANCE: f64 = 1e-4;
-    let seen = op.inputs.viewer(device, op.scaling, IMAGE)?;
     match &op.task {
         Task::Score(scores) => {
             let parameters = widen(device, &op.sweeps[0].parameters)?;
+            let images = op.inputs.viewer(device, op.scaling, IMAGE)?;
             let samples = op.samples.read(device)?;
             let mut values = vec![0.0; scores.data.len()];
             for (model, row) in itertools::iproduct!(&op.models, 0..scores.rows) {
-                let image = seen(&samples[model.group * scores.rows + row]);
+                let image = images.see(&samples[model.group * scores.rows + row]);
                 let traces = traces(op, model, &parameters, &image);
                 for (head, logit) in traces.iter().flat_map(logits).enumerate() {
                     values[(model.index * scores.heads + head) * scores.rows + row] = logit;
@@ -101,7 +103,7 @@ pub(super) fn expected(op: &NarrowSweep, device: &Device) -> Result<Vec<Expected
             Ok(vec![Expected::new("scores", &scores.data, values, TOLERANCE)])
         }
         Task::Train { jobs, .. } => {
-            let ends = simulate(op, device, seen, |_| false)?.into_iter().zip(jobs);
+            let ends = simulate(op, device, |_| None)?.into_iter().zip(jobs);
             Ok(ends
                 .flat_map(|(end, job)| end.expected(&job.objective, &job.optimizer, TOLERANCE))
                 .collect())

@@ -55,8 +55,8 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     };
     let [images, side, blocks] = shapes.resnet;
     let whole = convs(side, &[16, 32, 64].map(|filters| vec![filters; blocks]).concat());
-    let flops = images * whole.iter().map(|own| own.0.flops()).sum::<usize>();
-    let weights = whole.iter().map(|own| own.0.filters * own.0.taps()).sum::<usize>();
+    let flops = images * whole.iter().map(|(conv, _)| conv.flops()).sum::<usize>();
+    let weights = whole.iter().map(|(conv, _)| conv.filters * conv.taps()).sum::<usize>();
     let cost = Cost::new(&shapes.resnet, flops, images * 3 * side * side + 4 * weights);
     vec![
         case("one-pixel", convs(1, &[16, 32, 64]), Some(1), 1),

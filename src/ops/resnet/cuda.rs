@@ -6,23 +6,12 @@ use crate::ops::gemm::Geometry;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
-    &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", |_: &ResnetInference, _| {
-        grid("resnet_pack_bf16")
-    })
-    .at(Precision::Bf16),
-    &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", |_: &ResnetInference, _| {
-        grid("resnet_pack_f16")
-    })
-    .at(Precision::F16),
+    &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", GRID).at(Precision::Bf16),
+    &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", GRID).at(Precision::F16),
 ];
 
-/// The kernel that rounds and packs the weights.
-struct Packer(&'static str);
-
 /// Each launch sets the blocks.
-fn grid(packer: &'static str) -> Option<(Grid, Packer)> {
-    Some((Grid::blocks(0, 256), Packer(packer)))
-}
+const GRID: PlanOf<ResnetInference> = |_, _| Some(Grid::blocks(0, 256));
 
 /// Shared memory has two halves of this many bytes, and each holds the largest tensor.
 const HALF: u32 = ZEROS as u32 / 2;
@@ -59,14 +48,14 @@ pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
         let output = conv.geometry.output();
         let start = match shortcut {
             None => HALF - x.start / HALF * HALF,
-            Some(own) if own.channels as usize == filters && own.side == x.side => own.start,
+            Some(kept) if kept.channels as usize == filters && kept.side == x.side => kept.start,
             // Its input must end where this starts, as it does if it too fits there.
             Some(_) => Planes::of(input, x.start + HALF / 2)?.start,
         };
         let y = Planes::of(output, start).filter(|_| known && follows && stride <= 2)?;
-        let reaches = |own: Planes| {
-            let sides = stride == 1 && [own.side, own.side.div_ceil(2)].contains(&y.side);
-            sides && own.channels.is_multiple_of(16) && own.channels <= y.channels
+        let reaches = |kept: Planes| {
+            let sides = stride == 1 && [kept.side, kept.side.div_ceil(2)].contains(&y.side);
+            sides && kept.channels.is_multiple_of(16) && kept.channels <= y.channels
         };
         if !shortcut.is_none_or(reaches) {
             return None;
@@ -107,11 +96,12 @@ pub(super) fn run(op: &ResnetInference, launch: &Launch<'_>) -> Result<()> {
             outputs: net.head.map_or(0, |head| head.outputs),
             head_weights: net.head.map_or(0, |head| head.weights),
             head_bias: net.head.map_or(0, |head| head.bias),
-            scales: op.standardising().map(|own| own[0]),
-            shifts: op.standardising().map(|own| own[1]),
+            scales: op.standardising().map(|[scale, _]| scale),
+            shifts: op.standardising().map(|[_, shift]| shift),
         })
     };
-    let Packer(packer) = launch.settings().expect("`grid` gives one");
+    let packer =
+        if launch.precision == Precision::F16 { "resnet_pack_f16" } else { "resnet_pack_bf16" };
     // SAFETY: the constructor held the parameters, the rows and the scores to their buffers, `plan`
     // the tensors to shared memory, and `tables` made room for the weights.
     unsafe {

@@ -35,11 +35,10 @@ impl ResnetInference {
         assert_eq!((scores.models, scores.heads, scores.rows), (1, outputs, samples.total));
         assert!(inputs.width == net.convs[0].geometry.input.features());
         assert!(samples.groups == 1 && samples.row_bound <= inputs.rows);
-        let layers = net
-            .convs
-            .iter()
-            .map(|own| (own.weights, own.bias, own.geometry.filters, own.geometry.taps()));
-        let head = net.head.map(|own| (own.weights, own.bias, own.outputs, last));
+        let layers = net.convs.iter().map(|&Conv { geometry, weights, bias, .. }| {
+            (weights, bias, geometry.filters, geometry.taps())
+        });
+        let head = net.head.map(|head| (head.weights, head.bias, head.outputs, last));
         for (weights, bias, units, taps) in layers.chain(head) {
             assert!((weights + units * taps).max(bias + units) <= net.parameters.len());
         }

@@ -3,6 +3,7 @@
 use super::layout::{Conv, Head, ResnetInference};
 use crate::ops::batch::Scaling;
 use crate::ops::gemm::{Geometry, reference::forward};
+use crate::ops::mean_pool;
 use crate::ops::shortcut::Shortcut;
 use crate::runtime::prelude::*;
 
@@ -21,7 +22,7 @@ pub(super) fn expected(
     let total = op.samples.total;
     let mut scores = vec![0.0; op.scores.data.len()];
     for (row, sample) in op.samples.read(device)?.iter().enumerate() {
-        let standardised = stored(sample).into_iter().enumerate().map(|(at, value)| {
+        let standardised = stored.see(sample).into_iter().enumerate().map(|(at, value)| {
             let [scale, shift] = op.standardising()[at / image.pixels()].map(f64::from);
             round(value * scale + shift)
         });
@@ -36,8 +37,7 @@ pub(super) fn expected(
             let y = z.into_iter().map(|z| round(z.max(0.0))).collect();
             before = std::mem::replace(&mut x, (geometry.output(), y));
         }
-        let mean = |plane: &[f64]| plane.iter().sum::<f64>() / plane.len() as f64;
-        let mut outputs = Vec::from_iter(x.1.chunks(x.0.pixels()).map(mean));
+        let mut outputs = mean_pool::reference(x.0, &x.1);
         if let Some(Head { outputs: count, weights, bias }) = op.net.head {
             let head = Geometry::linear(outputs.len(), count);
             outputs = forward(head, &parameters[weights..], &parameters[bias..], &outputs);

@@ -107,9 +107,9 @@ impl Op for Readout {
     }
 
     fn replica(&self) -> Option<Replica> {
-        let own =
+        let replica =
             || case(self.listed.groups, self.rules.clone(), self.scores.heads, self.scores.rows);
-        Some(Replica { checked: own(), timed: own() })
+        Some(Replica { checked: replica(), timed: replica() })
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
@@ -162,15 +162,10 @@ fn case(groups: usize, rules: Vec<ScoreRule>, heads: usize, rows: usize) -> Case
 }
 
 fn cases(_: &Shapes) -> Vec<Case> {
-    let case = |groups, rules: &[ScoreRule], heads, rows| case(groups, rules.into(), heads, rows);
+    let (below, above) = (ScoreRule::FROM_BELOW, ScoreRule::FROM_ABOVE);
     vec![
-        case(1, &[Margin], 1, 1),
-        case(2, &[GateLow, ScoreRule::FROM_ABOVE], 2, 4099),
-        case(
-            2,
-            &[ScoreRule::FROM_BELOW, ScoreRule::FROM_ABOVE, Margin, GateHigh, GateLow, Margin],
-            3,
-            101,
-        ),
+        case(1, vec![Margin], 1, 1),
+        case(2, vec![GateLow, above], 2, 4099),
+        case(2, vec![below, above, Margin, GateHigh, GateLow, Margin], 3, 101),
     ]
 }

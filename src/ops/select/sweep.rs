@@ -109,45 +109,40 @@ fn mark(wrong: u8) -> u64 {
 
 struct CountModels<'a>(&'a ThresholdSweep);
 
-impl Kernel for CountModels<'_> {
+impl TaskKernel for CountModels<'_> {
     /// A task is one model.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, _: S, model: usize) {
         let fired = &self.0.fired;
         let len = scratch_for_a_model(&self.0.fired);
         let (rows, count) = (fired.predictions.rows, fired.thresholds.count);
-        for model in tasks {
-            // SAFETY: this model's scratch belongs to this task, and no task writes the rest.
-            let (first, wrong, scratch) = unsafe {
-                (
-                    fired.first.part(model * rows, rows),
-                    fired.predictions.wrong.part(model * rows, rows),
-                    self.0.scratch.part_mut(model * len, len),
-                )
-            };
-            let (counts, ever) = scratch.split_at_mut(count);
-            counts.fill(0);
-            for ((ever, first), wrong) in
-                ever.iter_mut().zip(first.chunks(64)).zip(wrong.chunks(64))
-            {
-                let [mut fires, mut at_once, mut is_wrong] = [[0; 64]; 3];
-                for ((fires, at_once), &index) in fires.iter_mut().zip(&mut at_once).zip(first) {
-                    (*fires, *at_once) = (u8::from(index < count as u32), u8::from(index == 0));
-                }
-                is_wrong.iter_mut().zip(wrong).for_each(|(flag, &wrong)| *flag = wrong);
-                *ever = pack_flags(&fires);
-                // Most rows that fire do so at once, and adding them one by one would be a chain.
-                let at_once = *ever & pack_flags(&at_once);
-                let wrongly = (at_once & pack_flags(&is_wrong)).count_ones();
-                counts[0] += u64::from(at_once.count_ones()) + (u64::from(wrongly) << 32);
-                ones(*ever & !at_once)
-                    .for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
+        // SAFETY: this model's scratch belongs to this task, and no task writes the rest.
+        let (first, wrong, scratch) = unsafe {
+            (
+                fired.first.part(model * rows, rows),
+                fired.predictions.wrong.part(model * rows, rows),
+                self.0.scratch.part_mut(model * len, len),
+            )
+        };
+        let (counts, ever) = scratch.split_at_mut(count);
+        counts.fill(0);
+        for ((ever, first), wrong) in ever.iter_mut().zip(first.chunks(64)).zip(wrong.chunks(64)) {
+            let [mut fires, mut at_once, mut is_wrong] = [[0; 64]; 3];
+            for ((fires, at_once), &index) in fires.iter_mut().zip(&mut at_once).zip(first) {
+                (*fires, *at_once) = (u8::from(index < count as u32), u8::from(index == 0));
             }
-            let mut sum = 0;
-            for step in counts {
-                sum += *step;
-                *step = sum;
-            }
+            is_wrong.iter_mut().zip(wrong).for_each(|(flag, &wrong)| *flag = wrong);
+            *ever = pack_flags(&fires);
+            // Most rows that fire do so at once, and adding them one by one would be a chain.
+            let at_once = *ever & pack_flags(&at_once);
+            let wrongly = (at_once & pack_flags(&is_wrong)).count_ones();
+            counts[0] += u64::from(at_once.count_ones()) + (u64::from(wrongly) << 32);
+            ones(*ever & !at_once).for_each(|row| counts[first[row] as usize] += mark(wrong[row]));
+        }
+        let mut sum = 0;
+        for step in counts {
+            sum += *step;
+            *step = sum;
         }
     }
 }
@@ -301,13 +296,9 @@ impl Op for ThresholdSweep {
                 let mut here =
                     Best { local: 0, wrong: 0, pair: to_u32(number)?, index: to_u32(index)? };
                 for row in 0..predictions.rows {
-                    let threshold = |model| values[model * thresholds.count + index];
                     let fire = |&model: &usize| {
-                        fires(
-                            confidence[model * predictions.rows + row],
-                            threshold(model),
-                            *inclusive,
-                        )
+                        let threshold = values[model * thresholds.count + index];
+                        fires(confidence[model * predictions.rows + row], threshold, *inclusive)
                     };
                     let mut firing = pair.models().filter(fire);
                     if let (Some(model), None) = (firing.next(), firing.next()) {

@@ -256,24 +256,22 @@ impl FirstFire {
     }
 }
 
-impl Kernel for FirstFire {
+impl TaskKernel for FirstFire {
     /// A task is one model.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, _: S, model: usize) {
         let (rows, count) = (self.predictions.rows, self.thresholds.count);
-        for model in tasks {
-            // SAFETY: this model's indices belong to this task, and no task writes the rest.
-            let (confidence, list, first) = unsafe {
-                (
-                    self.predictions.confidence.part(model * rows, rows),
-                    self.thresholds.values.part(model * count, count),
-                    self.first.part_mut(model * rows, rows),
-                )
-            };
-            match self.inclusive {
-                true => bisect(confidence, list, first, true),
-                false => bisect(confidence, list, first, false),
-            }
+        // SAFETY: this model's indices belong to this task, and no task writes the rest.
+        let (confidence, list, first) = unsafe {
+            (
+                self.predictions.confidence.part(model * rows, rows),
+                self.thresholds.values.part(model * count, count),
+                self.first.part_mut(model * rows, rows),
+            )
+        };
+        match self.inclusive {
+            true => bisect(confidence, list, first, true),
+            false => bisect(confidence, list, first, false),
         }
     }
 }

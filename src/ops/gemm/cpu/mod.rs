@@ -43,11 +43,11 @@ pub(super) fn run(op: &Gemm, cpu: Cpu<'_>) {
         Pass::Forward | Pass::InputGradient if op.geometry.is_padded() => {
             padded::run(Mapping::of(op), cpu)
         }
-        Pass::Forward => cpu.launch(&Forward(op), tiles * positions, column_work),
+        Pass::Forward => cpu.launch(&Columns::<true>(op), tiles * positions, column_work),
         Pass::InputGradient if positions > 1 && cpu.isa.lanes() < TILE => {
             cpu.launch(&pixel_gradient::PixelGradient(op), tiles, positions * column_work);
         }
-        Pass::InputGradient => cpu.launch(&InputGradient(op), tiles, positions * column_work),
+        Pass::InputGradient => cpu.launch(&Columns::<false>(op), tiles, positions * column_work),
         Pass::WeightGradient => weight_gradient::run(op, cpu),
     }
 }
@@ -64,37 +64,63 @@ struct Strip<const N: usize> {
     len: usize,
 }
 
-/// A pass that is a GEMM with the columns across.
-trait OverColumns {
-    fn op(&self) -> &Gemm;
-    fn gemm_rows(&self) -> usize;
+/// The part of `tasks` that falls in each block of `size`, as (block, range within it).
+fn by_block(tasks: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (tasks.start / size..tasks.end.div_ceil(size)).map(move |block| {
+        let start = block * size;
+        (block, tasks.start.max(start) - start..tasks.end.min(start + size) - start)
+    })
+}
 
-    /// This runs before a strip's blocks.
-    ///
-    /// # Safety
-    /// As for [`Self::block`].
+/// The two passes that are GEMMs with the columns across.
+///
+/// Forward, a task is one column. The GEMM's rows are the filters, and k runs over the taps.
+///
+/// For the input gradient, a task is one tile. The GEMM's rows are the taps, and k runs over the
+/// filters; each result is added to the pixel under its tap. That needs no test for the image's
+/// edge, and wastes no FMA.
+struct Columns<'a, const FORWARD: bool>(&'a Gemm);
+
+impl Kernel for Columns<'_, true> {
     #[inline(always)]
-    unsafe fn prepare<S: Simd, const N: usize>(&self, _simd: S, _strip: &Strip<N>) {}
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        for (input, columns) in by_block(tasks, self.0.x.tiles * self.0.y.shape.pixels()) {
+            // SAFETY: a column's outputs belong to its task.
+            unsafe { self.columns(simd, input, columns) };
+        }
+    }
+}
 
-    /// Rows `first..first + M` of the GEMM.
-    ///
-    /// # Safety
-    /// The rows and the strip are in range, and this thread alone writes the strip's outputs.
-    unsafe fn block<S: Simd, const M: usize, const N: usize>(
-        &self,
-        simd: S,
-        strip: &Strip<N>,
-        first: usize,
-    );
+impl Kernel for Columns<'_, false> {
+    #[inline(always)]
+    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+        let op = self.0;
+        let positions = op.y.shape.pixels();
+        for (model, tiles) in by_block(tasks, op.x.tiles) {
+            // Windows overlap, so the order of the additions depends on where strips start. They
+            // start afresh in each tile, and so do not move with the number of threads.
+            let together = if positions == 1 { tiles.len().max(1) } else { 1 };
+            for tile in tiles.step_by(together) {
+                let start = (model * op.x.tiles + tile) * op.x_tile();
+                // SAFETY: these whole tiles of `dx` belong to these tasks.
+                unsafe {
+                    op.x.data.part_mut(start, together * op.x_tile()).fill(0.0);
+                    self.columns(simd, model, tile * positions..(tile + together) * positions);
+                }
+            }
+        }
+    }
+}
 
+impl<const FORWARD: bool> Columns<'_, FORWARD> {
     /// # Safety
     /// The columns are those of one copy of `x`, and this thread alone writes their outputs.
     #[inline(always)]
     unsafe fn columns<S: Simd>(&self, simd: S, input: usize, columns: Range<usize>) {
         // Every strip reads all the weights of a panel, so a panel should stay in cache.
-        let rows = self.gemm_rows();
-        let weights = self.op().wide_filters() * self.op().offsets.taps.len();
-        let panel = rows.div_ceil(weights.div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
+        let (filters, taps) = (self.0.wide_filters(), self.0.offsets.taps.len());
+        let rows = if FORWARD { filters } else { taps };
+        let panel = rows.div_ceil((filters * taps).div_ceil(PANEL_WEIGHTS)).next_multiple_of(ROWS);
         for rows in (0..rows).step_by(panel).map(|first| first..rows.min(first + panel)) {
             // SAFETY: passed on to the caller.
             unsafe {
@@ -116,7 +142,7 @@ trait OverColumns {
         columns: Range<usize>,
         rows: Range<usize>,
     ) {
-        let op = self.op();
+        let op = self.0;
         let corners = &op.offsets.corners[..];
         let x_tile = op.x_tile();
         let y_tile = op.y_tile();
@@ -140,133 +166,37 @@ trait OverColumns {
                 }
             }
             left -= strip.len;
-            // SAFETY: passed on to the caller.
-            unsafe { self.prepare(simd, &strip) };
+            if !FORWARD {
+                // SAFETY: passed on to the caller.
+                unsafe { self.pack(simd, &strip) };
+            }
             let mut first = rows.start;
             while first < rows.end {
                 // SAFETY: each arm takes no more rows than are left; the rest is the caller's.
                 first += unsafe {
                     match rows.end - first {
-                        ROWS.. => (self.block::<S, ROWS, N>(simd, &strip, first), ROWS).1,
-                        4.. => (self.block::<S, 4, N>(simd, &strip, first), 4).1,
-                        2.. => (self.block::<S, 2, N>(simd, &strip, first), 2).1,
-                        _ => (self.block::<S, 1, N>(simd, &strip, first), 1).1,
+                        ROWS.. => self.block::<S, ROWS, N>(simd, &strip, first),
+                        4.. => self.block::<S, 4, N>(simd, &strip, first),
+                        2.. => self.block::<S, 2, N>(simd, &strip, first),
+                        _ => self.block::<S, 1, N>(simd, &strip, first),
                     }
                 };
             }
         }
     }
-}
 
-/// The part of `tasks` that falls in each block of `size`, as (block, range within it).
-fn by_block(tasks: Range<usize>, size: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
-    (tasks.start / size..tasks.end.div_ceil(size)).map(move |block| {
-        let start = block * size;
-        (block, tasks.start.max(start) - start..tasks.end.min(start + size) - start)
-    })
-}
-
-/// A task is one column. The GEMM's rows are the filters, and k runs over the taps.
-struct Forward<'a>(&'a Gemm);
-
-impl Kernel for Forward<'_> {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        for (input, columns) in by_block(tasks, self.0.x.tiles * self.0.y.shape.pixels()) {
-            // SAFETY: a column's outputs belong to its task.
-            unsafe { self.columns(simd, input, columns) };
-        }
-    }
-}
-
-impl OverColumns for Forward<'_> {
-    fn op(&self) -> &Gemm {
-        self.0
-    }
-
-    fn gemm_rows(&self) -> usize {
-        self.0.wide_filters()
-    }
-
-    #[inline(always)]
-    unsafe fn block<S: Simd, const M: usize, const N: usize>(
-        &self,
-        simd: S,
-        strip: &Strip<N>,
-        first: usize,
-    ) {
-        let op = self.0;
-        let taps = &self.0.offsets.taps;
-        let filter = strip.input * op.wide_filters() + first;
-        let (x, y) = (op.x.data.pointer().cast_const(), op.y.data.pointer());
-        // SAFETY: the filters exist, a corner plus a tap lies within a tile of `x`, and the strip's
-        // outputs are this thread's.
-        unsafe {
-            let mut sum = [[Floats::zero(simd); N]; M];
-            for (sum, &bias) in sum.iter_mut().zip(op.parameters.bias.part(filter, M)) {
-                *sum = [Floats::splat(simd, bias); N];
-            }
-            let weights = op.parameters.weights.pointer().add(filter * taps.len()).cast_const();
-            let windows = strip.x.map(|at| x.add(at));
-            let weights = Strided { start: weights, m_step: taps.len(), k_step: 1 };
-            let sum = microkernel(simd, sum, weights, windows, taps.iter().copied());
-            for (m, sum) in sum.into_iter().enumerate() {
-                let plane = y.add(op.offsets.planes[filter + m]);
-                for (n, sum) in sum.into_iter().enumerate() {
-                    if n < strip.len {
-                        sum.write(plane.add(strip.y[n]));
-                    }
-                }
-            }
-        }
-    }
-}
-
-/// A task is one tile. The GEMM's rows are the taps, and k runs over the filters; each result is
-/// added to the pixel under its tap. That needs no test for the image's edge, and wastes no FMA.
-struct InputGradient<'a>(&'a Gemm);
-
-impl Kernel for InputGradient<'_> {
-    #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let op = self.0;
-        let positions = self.0.y.shape.pixels();
-        for (model, tiles) in by_block(tasks, op.x.tiles) {
-            // Windows overlap, so the order of the additions depends on where strips start. They
-            // start afresh in each tile, and so do not move with the number of threads.
-            let together = if positions == 1 { tiles.len().max(1) } else { 1 };
-            for tile in tiles.step_by(together) {
-                let start = (model * op.x.tiles + tile) * op.x_tile();
-                // SAFETY: these whole tiles of `dx` belong to these tasks.
-                unsafe {
-                    op.x.data.part_mut(start, together * op.x_tile()).fill(0.0);
-                    self.columns(simd, model, tile * positions..(tile + together) * positions);
-                }
-            }
-        }
-    }
-}
-
-impl InputGradient<'_> {
     #[inline(always)]
     fn packed_at<const N: usize>(&self, strip: &Strip<N>) -> usize {
         (strip.input * self.0.x.tiles + strip.tile) * self.0.geometry.filters * STRIP
     }
-}
-
-impl OverColumns for InputGradient<'_> {
-    fn op(&self) -> &Gemm {
-        self.0
-    }
-
-    fn gemm_rows(&self) -> usize {
-        self.0.offsets.taps.len()
-    }
 
     /// Copies the strip of each filter's `dy` side by side. The planes are often a multiple of 4 KB
     /// apart, and would all fall in one set of the L1 cache.
+    ///
+    /// # Safety
+    /// As for [`Self::block`].
     #[inline(always)]
-    unsafe fn prepare<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
+    unsafe fn pack<S: Simd, const N: usize>(&self, simd: S, strip: &Strip<N>) {
         let op = self.0;
         let filters = self.0.geometry.filters;
         // SAFETY: the strip's first tile, and so its scratch, is this thread's; no task writes
@@ -283,36 +213,65 @@ impl OverColumns for InputGradient<'_> {
         }
     }
 
+    /// Rows `first..first + M` of the GEMM. Returns M.
+    ///
+    /// # Safety
+    /// The rows and the strip are in range, and this thread alone writes the strip's outputs.
     #[inline(always)]
     unsafe fn block<S: Simd, const M: usize, const N: usize>(
         &self,
         simd: S,
         strip: &Strip<N>,
         first: usize,
-    ) {
+    ) -> usize {
         let op = self.0;
-        let taps = &self.0.offsets.taps;
-        let filters = self.0.geometry.filters;
-        // SAFETY: the taps exist, a corner plus a tap lies within a tile of `dx`, and that tile is
-        // this thread's.
-        unsafe {
-            let weights =
-                op.parameters.weights.pointer().add(strip.input * filters * taps.len() + first);
-            let dx = op.x.data.pointer();
-            let packed = op.scratch.pointer().add(self.packed_at(strip));
-            let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
-            let zero = [[Floats::zero(simd); N]; M];
-            let lines = (0..filters).map(|f| f * N * S::F32_LANES);
-            let weights = Strided { start: weights, m_step: 1, k_step: taps.len() };
-            let sum = microkernel(simd, zero, weights, columns, lines);
-            for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {
-                for (n, sum) in sum.into_iter().enumerate() {
-                    if n < strip.len {
-                        let pixel = dx.add(strip.x[n] + tap);
-                        (Floats::read(simd, pixel) + sum).write(pixel);
+        let (taps, filters) = (&op.offsets.taps, op.geometry.filters);
+        if FORWARD {
+            // SAFETY: the filters exist, a corner plus a tap lies within a tile of `x`, and the strip's
+            // outputs are this thread's.
+            unsafe {
+                let filter = strip.input * op.wide_filters() + first;
+                let (x, y) = (op.x.data.pointer().cast_const(), op.y.data.pointer());
+                let mut sum = [[Floats::zero(simd); N]; M];
+                for (sum, &bias) in sum.iter_mut().zip(op.parameters.bias.part(filter, M)) {
+                    *sum = [Floats::splat(simd, bias); N];
+                }
+                let weights = op.parameters.weights.pointer().add(filter * taps.len()).cast_const();
+                let windows = strip.x.map(|at| x.add(at));
+                let weights = Strided { start: weights, m_step: taps.len(), k_step: 1 };
+                let sum = microkernel(simd, sum, weights, windows, taps.iter().copied());
+                for (m, sum) in sum.into_iter().enumerate() {
+                    let plane = y.add(op.offsets.planes[filter + m]);
+                    for (n, sum) in sum.into_iter().enumerate() {
+                        if n < strip.len {
+                            sum.write(plane.add(strip.y[n]));
+                        }
+                    }
+                }
+            }
+        } else {
+            // SAFETY: the taps exist, a corner plus a tap lies within a tile of `dx`, and that tile is
+            // this thread's.
+            unsafe {
+                let weights =
+                    op.parameters.weights.pointer().add(strip.input * filters * taps.len() + first);
+                let dx = op.x.data.pointer();
+                let packed = op.scratch.pointer().add(self.packed_at(strip));
+                let columns = std::array::from_fn(|n| packed.add(n * S::F32_LANES).cast_const());
+                let zero = [[Floats::zero(simd); N]; M];
+                let lines = (0..filters).map(|f| f * N * S::F32_LANES);
+                let weights = Strided { start: weights, m_step: 1, k_step: taps.len() };
+                let sum = microkernel(simd, zero, weights, columns, lines);
+                for (sum, tap) in sum.into_iter().zip(&taps[first..first + M]) {
+                    for (n, sum) in sum.into_iter().enumerate() {
+                        if n < strip.len {
+                            let pixel = dx.add(strip.x[n] + tap);
+                            (Floats::read(simd, pixel) + sum).write(pixel);
+                        }
                     }
                 }
             }
         }
+        M
     }
 }

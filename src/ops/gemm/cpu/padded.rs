@@ -30,9 +30,9 @@ pub fn run(map: Mapping<'_>, cpu: Cpu<'_>) {
 /// Lays out the matrices. A task is one line of each of one model's.
 struct Stack<'a>(Mapping<'a>);
 
-impl Kernel for Stack<'_> {
+impl TaskKernel for Stack<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
         let map = self.0;
         let op = self.0.op;
         let ins = map.from.shape.channels;
@@ -41,37 +41,33 @@ impl Kernel for Stack<'_> {
         let forward = op.pass == Pass::Forward;
         // From one channel's window of weights to the next channel's: read, and written.
         let (by_in, by_out) = if forward { (area, ins * area) } else { (written * area, area) };
-        for task in tasks {
-            let model = task / ins;
-            let channel = task % ins;
-            let len = ins * written * area;
-            // SAFETY: no task writes the weights.
-            let weights =
-                &unsafe { op.parameters.weights.part(model * len, len) }[channel * by_in..];
-            let line = |matrix: usize| {
-                let start = ((model * map.matrices() + matrix) * ins + channel) * map.outs;
-                // SAFETY: this line of each matrix belongs to this task, which takes one at a time.
-                unsafe { op.scratch.part_mut(start, written) }
-            };
-            if !map.is_winograd() {
-                for tap in 0..area {
-                    let taps = weights[tap..].iter().step_by(by_out);
-                    line(tap).iter_mut().zip(taps).for_each(|(to, from)| *to = *from);
-                }
-                continue;
+        let model = task / ins;
+        let channel = task % ins;
+        let len = ins * written * area;
+        // SAFETY: no task writes the weights.
+        let weights = &unsafe { op.parameters.weights.part(model * len, len) }[channel * by_in..];
+        let line = |matrix: usize| {
+            let start = ((model * map.matrices() + matrix) * ins + channel) * map.outs;
+            // SAFETY: this line of each matrix belongs to this task, which takes one at a time.
+            unsafe { op.scratch.part_mut(start, written) }
+        };
+        if !map.is_winograd() {
+            for tap in 0..area {
+                let taps = weights[tap..].iter().step_by(by_out);
+                line(tap).iter_mut().zip(taps).for_each(|(to, from)| *to = *from);
             }
-            for first in (0..written).step_by(S::F32_LANES) {
-                let mut taps = [[0.0; TILE]; 9];
-                for lane in 0..S::F32_LANES.min(written - first) {
-                    for (tap, &weight) in weights[(first + lane) * by_out..][..9].iter().enumerate()
-                    {
-                        // The input gradient is a convolution with the window turned half round.
-                        taps[if forward { tap } else { 8 - tap }][lane] = weight;
-                    }
+            return;
+        }
+        for first in (0..written).step_by(S::F32_LANES) {
+            let mut taps = [[0.0; TILE]; 9];
+            for lane in 0..S::F32_LANES.min(written - first) {
+                for (tap, &weight) in weights[(first + lane) * by_out..][..9].iter().enumerate() {
+                    // The input gradient is a convolution with the window turned half round.
+                    taps[if forward { tap } else { 8 - tap }][lane] = weight;
                 }
-                for (matrix, weights) in winograd::weights(simd, &taps).into_iter().enumerate() {
-                    weights.store_up_to(&mut line(matrix)[first..]);
-                }
+            }
+            for (matrix, weights) in winograd::weights(simd, &taps).into_iter().enumerate() {
+                weights.store_up_to(&mut line(matrix)[first..]);
             }
         }
     }

@@ -2,7 +2,7 @@
 //!
 //! A pixel's sums stay in registers over all the taps and filters that reach it, and are stored
 //! once. That needs a column to be at least two vectors. With one, too few sums would be in flight,
-//! and `InputGradient` spreads its vectors over several positions instead.
+//! and `Columns` spreads its vectors over several positions instead.
 
 use super::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::gemm::layer::{Gemm, Geometry};
@@ -10,42 +10,40 @@ use crate::runtime::prelude::*;
 
 pub struct PixelGradient<'a>(pub &'a Gemm);
 
-impl Kernel for PixelGradient<'_> {
+impl TaskKernel for PixelGradient<'_> {
     /// A task is one tile.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
         assert!(TILE.is_multiple_of(2 * S::F32_LANES));
         let op = self.0;
         let filters = self.0.geometry.filters;
         let channels = self.0.x.shape.channels;
-        for task in tasks {
-            // SAFETY: this tile of `dx` and of the scratch belongs to this task, and no task writes
-            // the rest.
-            let (dx, packed, dy, weights) = unsafe {
-                let weights = filters * op.geometry.taps();
-                (
-                    op.x.data.part_mut(task * op.x_tile(), op.x_tile()),
-                    op.scratch.part_mut(task * op.y_tile(), op.y_tile()),
-                    op.y.data.part(task * op.y_tile(), op.y_tile()),
-                    op.parameters.weights.part(task / op.x.tiles * weights, weights),
-                )
+        // SAFETY: this tile of `dx` and of the scratch belongs to this task, and no task writes
+        // the rest.
+        let (dx, packed, dy, weights) = unsafe {
+            let weights = filters * op.geometry.taps();
+            (
+                op.x.data.part_mut(task * op.x_tile(), op.x_tile()),
+                op.scratch.part_mut(task * op.y_tile(), op.y_tile()),
+                op.y.data.part(task * op.y_tile(), op.y_tile()),
+                op.parameters.weights.part(task / op.x.tiles * weights, weights),
+            )
+        };
+        // To `[position][filter]`. Planes are often a multiple of 4 KB apart, and a position's
+        // columns would all fall in one set of the L1 cache.
+        let columns = packed.as_chunks_mut::<TILE>().0;
+        let planes = dy.as_chunks::<TILE>().0.chunks(op.y.shape.pixels());
+        for (filter, plane) in planes.enumerate() {
+            let spread = columns[filter..].iter_mut().step_by(filters);
+            spread.zip(plane).for_each(|(to, from)| *to = *from);
+        }
+        let mut first = 0;
+        while first < channels {
+            first += match channels - first {
+                ROWS.. => self.channels::<S, ROWS>(simd, first, weights, packed, dx),
+                3.. => self.channels::<S, 3>(simd, first, weights, packed, dx),
+                _ => self.channels::<S, 1>(simd, first, weights, packed, dx),
             };
-            // To `[position][filter]`. Planes are often a multiple of 4 KB apart, and a position's
-            // columns would all fall in one set of the L1 cache.
-            let columns = packed.as_chunks_mut::<TILE>().0;
-            let planes = dy.as_chunks::<TILE>().0.chunks(op.y.shape.pixels());
-            for (filter, plane) in planes.enumerate() {
-                let spread = columns[filter..].iter_mut().step_by(filters);
-                spread.zip(plane).for_each(|(to, from)| *to = *from);
-            }
-            let mut first = 0;
-            while first < channels {
-                first += match channels - first {
-                    ROWS.. => self.channels::<S, ROWS>(simd, first, weights, packed, dx),
-                    3.. => self.channels::<S, 3>(simd, first, weights, packed, dx),
-                    _ => self.channels::<S, 1>(simd, first, weights, packed, dx),
-                };
-            }
         }
     }
 }
@@ -61,10 +59,8 @@ impl PixelGradient<'_> {
         dy: &[f32],
         dx: &mut [f32],
     ) -> usize {
-        let geometry = self.0.geometry;
-        let input = self.0.x.shape;
-        let output = self.0.y.shape;
-        let Geometry { window, filters, .. } = geometry;
+        let (input, output) = (self.0.x.shape, self.0.y.shape);
+        let geometry @ Geometry { window, filters, .. } = self.0.geometry;
         let m_step = window * window;
         assert!(first + M <= input.channels && weights.len() == filters * geometry.taps());
         assert!(dy.len() == output.features() * TILE);

@@ -32,10 +32,8 @@ pub fn run(op: &Gemm, cpu: Cpu<'_>) {
 }
 
 /// Copies a tile of `x` into the middle of its padding, which it leaves alone.
-fn frame(geometry: Geometry, x: &[f32], framed: &mut [f32]) {
-    let input = geometry.input;
+fn frame(geometry @ Geometry { input, padding, .. }: Geometry, x: &[f32], framed: &mut [f32]) {
     let frame = geometry.framed();
-    let padding = geometry.padding;
     for (line, pixels) in x.chunks(input.width * TILE).enumerate() {
         let row = line / input.height * frame.height + line % input.height + padding;
         framed[(row * frame.width + padding) * TILE..][..pixels.len()].copy_from_slice(pixels);
@@ -105,14 +103,14 @@ impl Kernel for ConvWeightGradient<'_> {
             // A few pairs take each block of taps in turn, while its inputs are in the L2 cache.
             let x_tile = next / pairs;
             let end = tasks.end.min(next + TOGETHER).min((x_tile + 1) * pairs);
-            let own = next % pairs * 2..filters.min((end - x_tile * pairs) * 2);
+            let run = next % pairs * 2..filters.min((end - x_tile * pairs) * 2);
             next = end;
             let (input, tile) = (x_tile / op.x.tiles, x_tile % op.x.tiles);
             // SAFETY: these lines of the scratch belong to these tasks, and no task writes the rest.
             let (mut x, all_dy, out) = unsafe {
                 let x = op.x.data.part(x_tile * op.x_tile(), op.x_tile());
                 let out =
-                    op.scratch.part_mut((x_tile * filters + own.start) * line, own.len() * line);
+                    op.scratch.part_mut((x_tile * filters + run.start) * line, run.len() * line);
                 (x, op.y.data.all(), out)
             };
             let dy_of = |filter: usize| {
@@ -134,14 +132,14 @@ impl Kernel for ConvWeightGradient<'_> {
                 let under: [_; TAPS] =
                     std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
                 let under = (under, taps.len());
-                let mut first = own.start;
-                while first < own.end {
+                let mut first = run.start;
+                while first < run.end {
                     let dy = |m: usize| dy_of((first + m).min(filters - 1)).as_ptr();
-                    let out = (&mut out[(first - own.start) * line + block * TAPS..], line);
+                    let out = (&mut out[(first - run.start) * line + block * TAPS..], line);
                     // Two filters wait on the L2 cache, so four go together where they fit.
                     // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
                     first += unsafe {
-                        if has_32_registers::<S>() && first + 3 <= own.end {
+                        if has_32_registers::<S>() && first + 3 <= run.end {
                             over_positions(simd, [0, 1, 2, 3].map(dy), under, corners, out);
                             4
                         } else {
@@ -151,7 +149,7 @@ impl Kernel for ConvWeightGradient<'_> {
                     };
                 }
             }
-            for (out, filter) in out.chunks_mut(line).zip(own) {
+            for (out, filter) in out.chunks_mut(line).zip(run) {
                 let mut sum = [0.0; TILE];
                 for column in dy_of(filter).as_chunks::<TILE>().0 {
                     sum.iter_mut().zip(column).for_each(|(sum, value)| *sum += value);
@@ -165,27 +163,25 @@ impl Kernel for ConvWeightGradient<'_> {
 /// A task adds up one filter's gradients over the tiles, in order.
 struct SumTiles<'a>(&'a Gemm);
 
-impl Kernel for SumTiles<'_> {
+impl TaskKernel for SumTiles<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, _: S, task: usize) {
         let op = self.0;
         let filters = self.0.wide_filters();
         let taps = self.0.geometry.taps();
-        for task in tasks {
-            // SAFETY: this filter's gradients belong to this task, and no task writes the scratch.
-            unsafe {
-                let dw = op.parameters.weights.part_mut(task * taps, taps);
-                let mut db = 0.0;
-                dw.fill(0.0);
-                for tile in 0..op.x.tiles {
-                    let line = (task / filters * op.x.tiles + tile) * filters + task % filters;
-                    let line = op.scratch.part(line * (taps + 1), taps + 1);
-                    dw.iter_mut().zip(line).for_each(|(sum, value)| *sum += value);
-                    db += line[taps];
-                }
-                if op.geometry.bias {
-                    op.parameters.bias.part_mut(task, 1)[0] = db;
-                }
+        // SAFETY: this filter's gradients belong to this task, and no task writes the scratch.
+        unsafe {
+            let dw = op.parameters.weights.part_mut(task * taps, taps);
+            let mut db = 0.0;
+            dw.fill(0.0);
+            for tile in 0..op.x.tiles {
+                let line = (task / filters * op.x.tiles + tile) * filters + task % filters;
+                let line = op.scratch.part(line * (taps + 1), taps + 1);
+                dw.iter_mut().zip(line).for_each(|(sum, value)| *sum += value);
+                db += line[taps];
+            }
+            if op.geometry.bias {
+                op.parameters.bias.part_mut(task, 1)[0] = db;
             }
         }
     }
@@ -196,31 +192,28 @@ impl Kernel for SumTiles<'_> {
 /// `[input][panel of TILE features][row][TILE]`. Features past the last stay zero.
 struct Transpose<'a>(&'a Gemm);
 
-impl Kernel for Transpose<'_> {
+impl TaskKernel for Transpose<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, _: S, tasks: Range<usize>) {
+    unsafe fn task<S: Simd>(&self, _: S, task: usize) {
         let op = self.0;
         let panels = self.0.geometry.taps().div_ceil(TILE);
-        for task in tasks {
-            // SAFETY: no task writes `x`.
-            let x = unsafe { op.x.data.part(task * op.x_tile(), op.x_tile()) };
-            for (panel, features) in x.as_chunks::<TILE>().0.chunks(TILE).enumerate() {
-                let square = (task / op.x.tiles * panels + panel) * op.x.tiles + task % op.x.tiles;
-                // SAFETY: this square of the scratch belongs to this task.
-                let square = unsafe { op.scratch.part_mut(square * TILE * TILE, TILE * TILE) };
-                let square = bytemuck::cast_slice_mut::<_, [[u32; 4]; 4]>(square);
-                let (fours, rest) =
-                    bytemuck::cast_slice::<_, [[u32; 4]; 4]>(features).as_chunks::<4>();
-                for (column, [a, b, c, d]) in fours.iter().enumerate() {
-                    for (at, rows) in square[..TILE].as_chunks_mut::<4>().0.iter_mut().enumerate() {
-                        let turned = transposed([a[at], b[at], c[at], d[at]]);
-                        rows.iter_mut().zip(turned).for_each(|(row, four)| row[column % 4] = four);
-                    }
+        // SAFETY: no task writes `x`.
+        let x = unsafe { op.x.data.part(task * op.x_tile(), op.x_tile()) };
+        for (panel, features) in x.as_chunks::<TILE>().0.chunks(TILE).enumerate() {
+            let square = (task / op.x.tiles * panels + panel) * op.x.tiles + task % op.x.tiles;
+            // SAFETY: this square of the scratch belongs to this task.
+            let square = unsafe { op.scratch.part_mut(square * TILE * TILE, TILE * TILE) };
+            let square = bytemuck::cast_slice_mut::<_, [[u32; 4]; 4]>(square);
+            let (fours, rest) = bytemuck::cast_slice::<_, [[u32; 4]; 4]>(features).as_chunks::<4>();
+            for (column, [a, b, c, d]) in fours.iter().enumerate() {
+                for (at, rows) in square[..TILE].as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                    let turned = transposed([a[at], b[at], c[at], d[at]]);
+                    rows.iter_mut().zip(turned).for_each(|(row, four)| row[column % 4] = four);
                 }
-                for (i, feature) in rest.iter().enumerate() {
-                    for (row, &value) in square.iter_mut().zip(feature.as_flattened()) {
-                        row[fours.len()][i] = value;
-                    }
+            }
+            for (i, feature) in rest.iter().enumerate() {
+                for (row, &value) in square.iter_mut().zip(feature.as_flattened()) {
+                    row[fours.len()][i] = value;
                 }
             }
         }
@@ -231,16 +224,14 @@ impl Kernel for Transpose<'_> {
 /// multiplies that by each panel, with k over the batch's rows.
 struct LinearWeightGradient<'a>(&'a Gemm);
 
-impl Kernel for LinearWeightGradient<'_> {
+impl TaskKernel for LinearWeightGradient<'_> {
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        for task in tasks {
-            // SAFETY: passed on to the caller.
-            unsafe {
-                match has_32_registers::<S>() {
-                    true => self.task::<S, 4>(simd, task),
-                    false => self.task::<S, 2>(simd, task),
-                }
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe {
+            match has_32_registers::<S>() {
+                true => self.filters::<S, 4>(simd, task),
+                false => self.filters::<S, 2>(simd, task),
             }
         }
     }
@@ -250,7 +241,7 @@ impl LinearWeightGradient<'_> {
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn task<S: Simd, const N: usize>(&self, simd: S, task: usize) {
+    unsafe fn filters<S: Simd, const N: usize>(&self, simd: S, task: usize) {
         let op = self.0;
         let filters = op.wide_filters();
         let taps = op.geometry.taps();

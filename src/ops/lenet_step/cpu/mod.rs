@@ -10,7 +10,7 @@ mod linear;
 mod vectors;
 
 use self::conv::{Activations, Filters, Gradients, Temporary};
-use self::linear::{DZ, LOSS, Line, Record, X};
+use self::linear::{DZ, LOSS, Line, Record, X, forward, input_gradient};
 use super::layout::{IMAGE, Layer, LenetStep, UNITS};
 use crate::ops::batch::Sample;
 use crate::ops::optimizer::Rate;
@@ -131,28 +131,16 @@ impl Kernel for Passes<'_> {
                 let is_hidden = number < 2;
                 let places = [X[number], if is_hidden { X[number + 1] } else { DZ[2] }];
                 for rows in records[..used].as_chunks_mut().0 {
-                    outlined!(
-                        simd,
-                        linear::forward(simd, parameters, layer, rows, places, is_hidden)
-                    );
+                    outlined!(simd, forward(simd, parameters, layer, rows, places, is_hidden));
                 }
             }
             for (record, sample) in records.iter_mut().zip(samples) {
                 let answer = sample.answer as usize;
                 linear::cross_entropy(record, layers[4].outputs, answer, step.samples.len());
             }
-            for (number, layer) in layers[2..].iter().enumerate().rev() {
+            for numbered @ (number, layer) in layers[2..].iter().enumerate().rev() {
                 for (record, dx) in records.iter_mut().zip(dx.iter_mut()).take(samples.len()) {
-                    outlined!(
-                        simd,
-                        linear::input_gradient(
-                            simd,
-                            parameters,
-                            (number, layer),
-                            record,
-                            [sums, dx]
-                        )
-                    );
+                    outlined!(simd, input_gradient(simd, parameters, numbered, record, [sums, dx]));
                     if number > 0 {
                         record[DZ[number - 1]..][..layer.inputs]
                             .copy_from_slice(&dx[..layer.inputs]);

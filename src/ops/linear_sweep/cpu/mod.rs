@@ -55,19 +55,16 @@ struct Epoch<'a> {
     packs: &'a [&'a [Model]],
 }
 
-impl Kernel for Epoch<'_> {
+impl TaskKernel for Epoch<'_> {
     /// A task is one pack.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        for &models in &self.packs[tasks] {
-            let mut pack = Pack::new(simd, self.op, models);
-            // SAFETY: these models' parameters, moments and totals belong to this task.
-            unsafe {
-                if self.op.inputs.floats {
-                    pack.train::<f32>(self.masks)
-                } else {
-                    pack.train::<u8>(self.masks)
-                }
+    unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
+        let mut pack = Pack::new(simd, self.op, self.packs[task]);
+        // SAFETY: these models' parameters, moments and totals belong to this task.
+        unsafe {
+            match self.op.inputs.floats {
+                true => pack.train::<f32>(self.masks),
+                false => pack.train::<u8>(self.masks),
             }
         }
     }

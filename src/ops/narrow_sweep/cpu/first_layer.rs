@@ -8,7 +8,7 @@
 
 use super::tile::largest;
 use crate::ops::batch::{CropFlip, Row, Sample, Scaling};
-use crate::ops::narrow_sweep::layout::{IMAGE, NarrowSweep, TAPS};
+use crate::ops::narrow_sweep::layout::{IMAGE, NarrowSweep, TAPS, UNIT};
 use crate::runtime::prelude::*;
 
 const SIDE: usize = IMAGE.width;
@@ -176,7 +176,7 @@ impl<S: Simd> FirstLayer<S> {
     #[inline(always)]
     fn transform_weights(&mut self, parameters: &[S::f32s]) {
         for at in 0..45 {
-            let column = &parameters[at / 15 * (TAPS + 1) + at / 5 % 3 * 25 + at % 5..];
+            let column = &parameters[at / 15 * UNIT + at / 5 % 3 * 25 + at % 5..];
             for (point, (x, scale)) in POINTS.into_iter().zip(SCALES).enumerate() {
                 let mut value = Floats::new(self.simd, column[20]);
                 for line in [15, 10, 5, 0] {
@@ -265,7 +265,7 @@ impl<S: Simd> FirstLayer<S> {
                     }
                 }
                 for (f, products) in self.products.chunks_exact(WIDE * 8).enumerate() {
-                    let bias = Floats::new(self.simd, parameters[f * (TAPS + 1) + TAPS]);
+                    let bias = Floats::new(self.simd, parameters[f * UNIT + TAPS]);
                     let start = (f * POOLED + 2 * band) * POOLED;
                     let outputs = &mut outputs[start..][..2 * POOLED];
                     let winners = &mut winners[start..][..2 * POOLED];
@@ -339,7 +339,7 @@ impl<S: Simd> FirstLayer<S> {
             (bytemuck::cast_slice_mut(gradient), bytemuck::cast_slice_mut(&mut self.gradients));
         for (unit, window) in sums.as_chunks::<{ 5 * LINE }>().0.iter().enumerate() {
             for tap in 0..TAPS {
-                let at = (unit % 3 * (TAPS + 1) + tap) * S::F32_LANES + unit / 3;
+                let at = (unit % 3 * UNIT + tap) * S::F32_LANES + unit / 3;
                 lanes[at] += window[tap / 5 % 5 * LINE + tap % 5 * 3 + tap / 25];
             }
         }

@@ -4,14 +4,12 @@ use super::first_layer::{FirstLayer, Images, OUTPUTS, POOLED};
 use super::second_backward::Cells;
 use super::tile::{Terms, four, largest, microkernel, terms, through_relu};
 use crate::ops::loss::MOST_HEADS;
-use crate::ops::narrow_sweep::layout::{HIDDEN, PARAMETERS, TAPS};
+use crate::ops::narrow_sweep::layout::{HIDDEN, PARAMETERS, TAPS, UNIT};
 use crate::runtime::prelude::*;
 
 /// The most rows whose activations are kept.
 pub(super) const CHUNK: usize = 64;
 
-/// A unit's parameters are its weights and then its bias.
-const UNIT: usize = TAPS + 1;
 const SECOND: usize = 3 * UNIT;
 const THIRD: Linear = Linear { start: 6 * UNIT, units: HIDDEN, inputs: UNIT };
 const FOURTH: Linear =
@@ -30,15 +28,15 @@ struct Linear {
 }
 
 /// A linear layer's terms, for each of its three GEMMs.
-struct LinearTerms([Terms; 3]);
+type LinearTerms = [Terms; 3];
 
 impl Linear {
     fn terms(self) -> LinearTerms {
-        LinearTerms([
+        [
             terms((0..self.inputs).map(|i| [i, i])),
             terms((0..self.units).map(|unit| [unit * self.inputs, unit])),
             terms((0..CHUNK).map(|row| [row * (self.units + 1), row * self.inputs])),
-        ])
+        ]
     }
 
     /// `x` and `y` have whole fours of rows.
@@ -57,7 +55,7 @@ impl Linear {
                 let weights = parameters[start + unit * inputs..][..3 * inputs].as_ptr();
                 let rows = four(x.as_ptr(), [0, inputs, 2 * inputs, 3 * inputs]);
                 // SAFETY: the terms go along three units' weights and four rows.
-                let sums = unsafe { microkernel(simd, (weights, inputs), rows, &terms.0[0]) };
+                let sums = unsafe { microkernel(simd, (weights, inputs), rows, &terms[0]) };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (row, sum) in sums.into_iter().enumerate() {
                         y[row * (units + 1) + unit + i] = sum.at_least(floor).1;
@@ -84,7 +82,7 @@ impl Linear {
                 let columns = four(x.as_ptr(), [input, input + 1, input + 2, input + 3]);
                 // SAFETY: the terms go down the rows.
                 let sums = unsafe {
-                    microkernel(simd, (dy[unit..].as_ptr(), 1), columns, &terms.0[2][..rows])
+                    microkernel(simd, (dy[unit..].as_ptr(), 1), columns, &terms[2][..rows])
                 };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (sum, grad) in
@@ -101,7 +99,7 @@ impl Linear {
                 let rows = four(dy.as_ptr(), [0, pitch, 2 * pitch, 3 * pitch]);
                 // SAFETY: the terms go down the weights, and along four rows.
                 let sums =
-                    unsafe { microkernel(simd, (weights[input..].as_ptr(), 1), rows, &terms.0[1]) };
+                    unsafe { microkernel(simd, (weights[input..].as_ptr(), 1), rows, &terms[1]) };
                 for (i, sums) in sums.into_iter().enumerate() {
                     for (row, sum) in sums.into_iter().enumerate() {
                         let x = &mut x[row * inputs + input + i];

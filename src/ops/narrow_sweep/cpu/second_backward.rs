@@ -7,11 +7,8 @@
 use super::first_layer::{OUTPUTS, POOLED};
 use super::tile::through_relu;
 use crate::device::simd::{Mask, has_32_registers};
-use crate::ops::narrow_sweep::layout::TAPS;
+use crate::ops::narrow_sweep::layout::UNIT;
 use crate::runtime::prelude::*;
-
-/// A filter's parameters are its weights and then its bias.
-const UNIT: usize = TAPS + 1;
 
 /// One pooled output's gradient, and where in its square the winner lies.
 #[derive(Clone, Copy)]
