@@ -55,7 +55,7 @@ impl Device {
         }
     }
 
-    /// Whether this is the stand-in driver, on which timings mean nothing.
+    /// Whether this is the emulator, on which timings mean nothing.
     pub fn is_emulator(&self) -> bool {
         self.gpu().is_some_and(|gpu| gpu.info().is_emulator())
     }
@@ -64,7 +64,7 @@ impl Device {
         &self.backend
     }
 
-    /// `cpu`, `cuda:N`, or `emulator` on the stand-in driver.
+    /// `cpu`, `cuda:N`, or `emulator` on the emulator.
     pub fn label(&self) -> String {
         self.gpu().map_or("cpu".into(), |gpu| gpu.info().label())
     }
@@ -164,7 +164,7 @@ impl Device {
     /// spoils a result. Also returns whether the zones are still intact, which a stray write would
     /// change.
     ///
-    /// The stand-in driver checks every access itself, and zones would only hide a buffer's ends.
+    /// The emulator checks every access itself, and zones would only hide a buffer's ends.
     pub fn guarded<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, bool)> {
         self.guards.replace((!self.is_emulator()).then(Vec::new));
         let outcome = work();
@@ -223,11 +223,11 @@ mod tests {
 
     #[test]
     fn a_buffer_is_refused_by_any_device_but_its_own() {
-        let [own, other] = [1, 1].map(|threads| Device::cpu(threads).unwrap());
-        let view = own.upload(&[1_u32, 2]).unwrap().view(1, 1);
+        let [owner, other] = [1, 1].map(|threads| Device::cpu(threads).unwrap());
+        let view = owner.upload(&[1_u32, 2]).unwrap().view(1, 1);
         assert!(other.read(&view).is_err() && other.write(&view, &[3]).is_err());
-        assert_eq!(own.read(&view).unwrap(), [2]);
+        assert_eq!(owner.read(&view).unwrap(), [2]);
         let args = crate::device::args!(Step { view });
-        assert!(own.upload_structs(&[args]).is_ok() && other.upload_structs(&[args]).is_err());
+        assert!(owner.upload_structs(&[args]).is_ok() && other.upload_structs(&[args]).is_err());
     }
 }
