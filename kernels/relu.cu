@@ -1,7 +1,7 @@
-// ReLU followed by max pooling over window x window squares, at a stride of the window.
+// ReLU followed by max pooling over squares of window_rows x window, which do not overlap.
 // A window of 1 is ReLU alone. Pixels beyond the last whole square are dropped.
 //
-// x is [plane][height][width][TILE], and y [plane][height / window][width / window][TILE], where a
+// x is [plane][height][width][TILE], and y [plane][height / window_rows][width / window][TILE], where a
 // plane is one (model, tile, channel). NaN passes through, so that a broken model shows in its
 // loss.
 #include "args/relu.cuh"
@@ -13,12 +13,12 @@ struct Largest {
 };
 
 DEVICE Largest largest(const ReluArgs& a, u64 plane, u32 y, u32 x, u32 row) {
-  const float* corner = a.x + ((plane * a.height + y * a.window) * a.width + x * a.window) * TILE;
+  const float* corner = a.x + ((plane * a.height + y * a.window_rows) * a.width + x * a.window) * TILE;
   Largest best = {0.0f, ~0u};
-  for (u32 ky = 0; ky < a.window; ++ky) {
+  for (u32 ky = 0; ky < a.window_rows; ++ky) {
     for (u32 kx = 0; kx < a.window; ++kx) {
       const float value = corner[(ky * a.width + kx) * TILE + row];
-      if (value > best.value || value != value) best = {value, ky * a.window + kx};
+      if (value > best.value || value != value) best = {value, ky * a.window_rows + kx};
     }
   }
   return best;
@@ -26,7 +26,7 @@ DEVICE Largest largest(const ReluArgs& a, u64 plane, u32 y, u32 x, u32 row) {
 
 // y = max(0, the square's pixels), with one thread for each element of y.
 KERNEL(256) rectify_forward(ReluArgs a) {
-  const u32 out_height = a.height / a.window, out_width = a.width / a.window;
+  const u32 out_height = a.height / a.window_rows, out_width = a.width / a.window;
   const u64 index = thread_in_grid(), plane = index / TILE / (out_height * out_width);
   if (plane >= a.planes) return;
   const u32 position = index / TILE - plane * out_height * out_width;
@@ -36,8 +36,8 @@ KERNEL(256) rectify_forward(ReluArgs a) {
 // dx = dy at the square's first largest pixel if that is above 0, and 0 elsewhere.
 // One thread for each row of each square, counting the broken squares along two edges.
 KERNEL(256) rectify_backward(ReluArgs a) {
-  const u32 out_height = a.height / a.window, out_width = a.width / a.window;
-  const u32 down = (a.height + a.window - 1) / a.window;
+  const u32 out_height = a.height / a.window_rows, out_width = a.width / a.window;
+  const u32 down = (a.height + a.window_rows - 1) / a.window_rows;
   const u32 across = (a.width + a.window - 1) / a.window;
   const u64 index = thread_in_grid(), plane = index / TILE / (down * across);
   if (plane >= a.planes) return;
@@ -49,10 +49,10 @@ KERNEL(256) rectify_backward(ReluArgs a) {
     winner = largest(a, plane, y, x, row).at;
     grad = a.dy[((plane * out_height + y) * out_width + x) * TILE + row];
   }
-  for (u32 ky = 0; ky < a.window && y * a.window + ky < a.height; ++ky) {
+  for (u32 ky = 0; ky < a.window_rows && y * a.window_rows + ky < a.height; ++ky) {
     for (u32 kx = 0; kx < a.window && x * a.window + kx < a.width; ++kx) {
-      const u64 pixel = (plane * a.height + y * a.window + ky) * a.width + x * a.window + kx;
-      a.out[pixel * TILE + row] = ky * a.window + kx == winner ? grad : 0.0f;
+      const u64 pixel = (plane * a.height + y * a.window_rows + ky) * a.width + x * a.window + kx;
+      a.out[pixel * TILE + row] = ky * a.window_rows + kx == winner ? grad : 0.0f;
     }
   }
 }

@@ -6,5 +6,5 @@ struct ReluArgs {
   const float *x, *dy;
   float* out;  // y, or dx
   u64 planes;
-  u32 height, width, window;
+  u32 height, width, window, window_rows;
 };

@@ -93,7 +93,7 @@ impl Architecture {
 
     /// The cloud model of the MNIST experiments.
     pub fn lenet(classes: usize) -> Self {
-        let convs = [6, 16].map(|filters| [Layer::Conv { filters, window: 5 }, Layer::ReluPool]);
+        let convs = [6, 16].map(|filters| [Layer::conv(filters, 5), Layer::ReluPool]);
         let hidden = [120, 84].map(|outputs| [Layer::Linear { outputs }, Layer::Relu]);
         let body = [convs, hidden].concat().concat();
         Self::new(Shape::image(1, 28, 28), &body, 1).with(Layer::Linear { outputs: classes })
@@ -111,7 +111,8 @@ impl Architecture {
         let relu = |pool| (Node::Relu { input, pool }, relu::output_shape(input, pool));
         let (node, output) = match layer {
             Layer::Linear { outputs } => gemm(Geometry::linear(input.features(), outputs)),
-            Layer::Conv { filters, window } => gemm(Geometry::conv(input, filters, window)),
+            Layer::Conv { filters, window, stride } => gemm(Geometry::conv(input, filters, window).padded(0, stride, true)),
+ Layer::Mean => (Node::Mean(input), Shape::flat(input.channels)),
             Layer::Relu => relu(false),
             Layer::ReluPool => relu(true),
             Layer::LogitDiff => (Node::LogitDiff, Shape::flat(input.features() / 2)),

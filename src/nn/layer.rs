@@ -8,23 +8,36 @@ pub enum Layer {
     Linear {
         outputs: usize,
     },
-    /// It is unpadded, with a stride of 1.
+    /// It is unpadded. Its window is square, or a line on an input of one row.
     Conv {
         filters: usize,
         window: usize,
+        #[serde(default = "unit_stride")]
+        stride: usize,
     },
     Relu,
-    /// ReLU, then 2x2 max pooling, which drops an odd edge.
+    /// ReLU, then max pooling of 2x2 squares, or of pairs on an input of one row. It drops an odd edge.
     ReluPool,
+    /// Each channel's mean over its pixels.
+    Mean,
     /// Each pair of outputs gives `z1 - z0`.
     #[serde(rename = "contrast")]
     LogitDiff,
 }
 
+fn unit_stride() -> usize {
+    1
+}
+
 impl Layer {
+    /// A convolution with a stride of 1.
+    pub const fn conv(filters: usize, window: usize) -> Self {
+        Self::Conv { filters, window, stride: 1 }
+    }
+
     /// All of the narrow LeNet but its last linear layer.
     pub const NARROW_LENET_BODY: [Self; 6] = {
-        let conv = Self::Conv { filters: 3, window: 5 };
+        let conv = Self::conv(3, 5);
         [conv, Self::ReluPool, conv, Self::ReluPool, Self::Linear { outputs: 15 }, Self::Relu]
     };
 

@@ -1,5 +1,6 @@
 //! ReLU, alone or followed by 2x2 max pooling: `y = max(0, the pixels of a square)`.
 //!
+//! On an input of one row the squares are pairs.
 //! The gradient goes to the square's first largest pixel, if that is above 0. Pixels beyond the
 //! last whole square are dropped. NaN passes through, so that a broken model shows in its loss.
 
@@ -22,7 +23,7 @@ const FORWARD: Variants = &[&CudaVariant::new("plain", "rectify_forward", |op: &
     Some(Grid::covering(op.out.data.len()))
 })];
 const BACKWARD: Variants = &[&CudaVariant::new("plain", "rectify_backward", |op: &Relu, _| {
-    let squares = op.x.shape.height.div_ceil(op.window) * op.x.shape.width.div_ceil(op.window);
+    let squares = op.x.shape.height.div_ceil(op.window_rows()) * op.x.shape.width.div_ceil(op.window);
     Some(Grid::covering(op.x.planes() * squares * TILE))
 })];
 
@@ -40,24 +41,28 @@ fn window(pool: bool) -> usize {
 }
 
 pub fn output_shape(input: Shape, pool: bool) -> Shape {
-    Shape::image(input.channels, input.height / window(pool), input.width / window(pool))
+    Shape::image(input.channels, input.height / input.window_rows(window(pool)), input.width / window(pool))
 }
 
-/// For each output of one row, the index of the input that it copies, if any is above 0.
-fn winners(shape: Shape, pool: bool, x: &[f64]) -> impl Iterator<Item = Option<usize>> {
+/// For each output of one row, the indices of the inputs in its square.
+pub(super) fn squares(shape: Shape, pool: bool) -> impl Iterator<Item = impl Iterator<Item = usize>> {
     let output = output_shape(shape, pool);
-    let window = window(pool);
+    let (rows, window) = (shape.window_rows(window(pool)), window(pool));
     (0..output.features()).map(move |out| {
         let (c, i, j) =
             (out / output.pixels(), out / output.width % output.height, out % output.width);
-        let pixel = |k| {
-            (c * shape.height + i * window + k / window) * shape.width + j * window + k % window
-        };
-        let larger = |best: Option<usize>, at: usize| {
-            if x[at] > best.map_or(0.0, |best| x[best]) { Some(at) } else { best }
-        };
-        (0..window * window).map(pixel).fold(None, larger)
+        (0..rows * window).map(move |k| {
+            (c * shape.height + i * rows + k / window) * shape.width + j * window + k % window
+        })
     })
+}
+
+/// For each output of one row, the index of the input that it copies, if any is above 0.
+pub(super) fn winners(shape: Shape, pool: bool, x: &[f64]) -> impl Iterator<Item = Option<usize>> {
+    let larger = |best: Option<usize>, at: usize| {
+        if x[at] > best.map_or(0.0, |best| x[best]) { Some(at) } else { best }
+    };
+    squares(shape, pool).map(move |square| square.fold(None, larger))
 }
 
 /// One row, in f64.
@@ -66,6 +71,10 @@ pub fn reference(shape: Shape, pool: bool, x: &[f64]) -> Vec<f64> {
 }
 
 impl Relu {
+    fn window_rows(&self) -> usize {
+        self.x.shape.window_rows(self.window)
+    }
+
     pub fn forward(device: &Device, x: &Tensor, pool: bool) -> Result<Self> {
         let out = Tensor::zeros(device, x.models, x.tiles, output_shape(x.shape, pool))?;
         Ok(Self { window: window(pool), x: x.clone(), dy: None, out })
@@ -81,28 +90,28 @@ impl Relu {
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn run_planes<S: Simd, const W: usize>(&self, simd: S, planes: Range<usize>) {
+    unsafe fn run_planes<S: Simd, const H: usize, const W: usize>(&self, simd: S, planes: Range<usize>) {
         let Shape { height, width, .. } = self.x.shape;
         let zero = Floats::zero(simd);
-        let (x_len, y_len) = (height * width * TILE, height / W * (width / W) * TILE);
+        let (x_len, y_len) = (height * width * TILE, height / H * (width / W) * TILE);
         let x = self.x.data.pointer();
         let out = self.out.data.pointer();
         let dy = self.dy.as_ref().map(|dy| dy.data.pointer());
         for plane in planes {
-            if dy.is_some() && (height % W != 0 || width % W != 0) {
+            if dy.is_some() && (height % H != 0 || width % W != 0) {
                 // SAFETY: this plane of `dx` belongs to this task.
                 unsafe { self.out.data.part_mut(plane * x_len, x_len) }.fill(0.0);
             }
-            for i in 0..height / W {
+            for i in 0..height / H {
                 for j in 0..width / W {
                     for lane in (0..TILE).step_by(S::F32_LANES) {
-                        let corner = plane * x_len + (i * width + j) * W * TILE + lane;
+                        let corner = plane * x_len + (i * H * width + j * W) * TILE + lane;
                         let at = plane * y_len + (i * (width / W) + j) * TILE + lane;
                         let pixel = |k: usize| corner + (k / W * width + k % W) * TILE;
                         // SAFETY: the square and its output lie in this task's planes.
                         unsafe {
                             let (mut best, mut winner) = (zero, zero.like(-1.0));
-                            for k in 0..W * W {
+                            for k in 0..H * W {
                                 let value = Floats::read(simd, x.add(pixel(k)));
                                 winner = value.above(best).select(zero.like(k as f32), winner);
                                 best = value.above(best).select(value, best);
@@ -115,7 +124,7 @@ impl Relu {
                                 continue;
                             };
                             let grad = Floats::read(simd, dy.add(at));
-                            for k in 0..W * W {
+                            for k in 0..H * W {
                                 let won = winner.equals(zero.like(k as f32));
                                 won.select(grad, zero).write(out.add(pixel(k)));
                             }
@@ -133,9 +142,10 @@ impl Kernel for Relu {
     unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
         // SAFETY: passed on to the caller.
         unsafe {
-            match self.window {
-                1 => self.run_planes::<S, 1>(simd, tasks),
-                _ => self.run_planes::<S, 2>(simd, tasks),
+            match (self.window_rows(), self.window) {
+                (1, 1) => self.run_planes::<S, 1, 1>(simd, tasks),
+                (1, _) => self.run_planes::<S, 1, 2>(simd, tasks),
+                _ => self.run_planes::<S, 2, 2>(simd, tasks),
             }
         }
     }
@@ -164,6 +174,7 @@ impl Op for Relu {
             height: self.x.shape.height,
             width: self.x.shape.width,
             window: self.window,
+            window_rows: self.window_rows(),
         });
         // SAFETY: the constructors sized `out`, and held `dy` to the output's size.
         unsafe { launch.queue(&args) }
@@ -212,6 +223,7 @@ fn cases(shapes: &Shapes, pool: bool, backward: bool) -> Vec<Case> {
     let mut cases = vec![
         case("smallest", 1, 1, Shape::image(1, window(pool), window(pool))),
         case("primes-with-ties", 3, 2, Shape::image(5, 7, 11)),
+        case("one-row-with-ties", 2, 2, Shape::image(3, 1, 11)),
         case("lenet", 1, 4, lenet).tuned(true),
         benchmark(if pool { "lenet-1" } else { "lenet-3" }, lenet),
     ];

@@ -19,6 +19,11 @@ impl Shape {
         Self { channels, height, width }
     }
 
+    /// The rows of a convolution's or a pooling's window. It is square unless this has one row.
+    pub fn window_rows(self, window: usize) -> usize {
+        if self.height == 1 { 1 } else { window }
+    }
+
     pub const fn flat(features: usize) -> Self {
         Self::image(features, 1, 1)
     }

@@ -12,6 +12,6 @@ pub fn body(image: &Model) -> Model {
 
 /// It has three 3x3 convolutions in place of a body's layers, and no hidden linear layer.
 pub fn deeper(body: &Model) -> Model {
-    let layers = [6, 10, 9].map(|filters| [Layer::Conv { filters, window: 3 }, Layer::ReluPool]);
+    let layers = [6, 10, 9].map(|filters| [Layer::conv(filters, 3), Layer::ReluPool]);
     Model { layers: layers.concat(), ..body.clone() }
 }

@@ -143,7 +143,7 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
         slice_length: slice_length(op),
         filters: divisor(geometry.filters),
         window: divisor(geometry.window),
-        window_area: divisor(geometry.window * geometry.window),
+        window_area: divisor(geometry.window_area()),
         width: divisor(x.shape.width),
         pixels: divisor(x.shape.pixels()),
         out_width: divisor(y.shape.width),

@@ -17,6 +17,7 @@ pub enum Pass {
 pub struct Geometry {
     pub input: Shape,
     pub filters: usize,
+    /// The side of a square, or the length of a line on an input of one row.
     pub window: usize,
     /// The zeros on each side, which are fewer than the window is wide.
     pub padding: usize,
@@ -53,9 +54,18 @@ impl Geometry {
         Shape::image(channels, height + 2 * self.padding, width + 2 * self.padding)
     }
 
+    pub fn window_rows(self) -> usize {
+        self.framed().window_rows(self.window)
+    }
+
+    pub fn window_area(self) -> usize {
+        self.window_rows() * self.window
+    }
+
     pub fn output(self) -> Shape {
-        let positions = |side: usize| (side - self.window) / self.stride + 1;
-        Shape::image(self.filters, positions(self.framed().height), positions(self.framed().width))
+        let Shape { height, width, .. } = self.framed();
+        let positions = |side: usize, window: usize| (side - window) / self.stride + 1;
+        Shape::image(self.filters, positions(height, self.window_rows()), positions(width, self.window))
     }
 
     pub fn biases(self) -> usize {
@@ -69,7 +79,7 @@ impl Geometry {
 
     /// The weights of one filter.
     pub fn taps(self) -> usize {
-        self.input.channels * self.window * self.window
+        self.input.channels * self.window_area()
     }
 }
 
@@ -112,7 +122,7 @@ impl Gemm {
         match self.pass {
             Pass::Forward => [self.wide_filters(), columns, geometry.taps()],
             Pass::InputGradient => {
-                let k = geometry.filters * geometry.window * geometry.window;
+                let k = geometry.filters * geometry.window_area();
                 [geometry.input.channels, rows * geometry.input.pixels(), k]
             }
             Pass::WeightGradient => {
@@ -151,10 +161,8 @@ impl Offsets {
     pub(super) fn new(geometry: Geometry, y: &Tensor) -> Self {
         let input = geometry.framed();
         let output = geometry.output();
-        let window = geometry.window;
-        let tap = |t: usize| {
-            (t / (window * window) * input.height + t / window % window) * input.width + t % window
-        };
+        let (window, area) = (geometry.window, geometry.window_area());
+        let tap = |t: usize| (t / area * input.height + t % area / window) * input.width + t % window;
         let corner =
             |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
         let plane =

@@ -7,6 +7,7 @@
 //! A padded convolution is an op of its own. It reads `x[c][stride * i + u - padding][..]`, which
 //! is zero off the edge; it need not have a bias; and it can end in an [`Epilogue`].
 //!
+//! On an input of one row the window has one row too, which makes the convolution 1-D.
 //! A linear layer is the case of one pixel and a 1x1 window. Where `x` has fewer copies than there
 //! are models, consecutive models share one, and are computed as a single wide layer.
 

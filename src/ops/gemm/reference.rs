@@ -4,7 +4,7 @@ use super::layer::{Gemm, Geometry, Pass};
 use crate::runtime::prelude::*;
 
 /// Calls `term(output, weight, input)` with the indices of every term of one row's formula.
-fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
+pub fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
     let (Geometry { input, window, padding, stride, .. }, output) = (geometry, geometry.output());
     for out in 0..output.features() {
         let (f, i, j) =
@@ -18,7 +18,7 @@ fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) 
         for c in 0..input.channels {
             for u in rows.clone() {
                 for v in columns.clone() {
-                    let weight = ((f * input.channels + c) * window + u) * window + v;
+                    let weight = (f * input.channels + c) * geometry.window_area() + u * window + v;
                     let row = c * input.height + top + u - padding;
                     term(out, weight, row * input.width + left + v - padding);
                 }

@@ -13,7 +13,7 @@ const CHUNK: usize = 16;
 /// The operand, and how many chunks it makes of so many elements each.
 fn weights(op: &Gemm, elements: usize) -> (Args<Source>, usize) {
     let [lines, _, length] = op.sizes();
-    let (taps, area) = (op.geometry.taps(), op.geometry.window * op.geometry.window);
+    let (taps, area) = (op.geometry.taps(), op.geometry.window_area());
     let (m_stride, k_stride, area) =
         if op.pass == Pass::Forward { (taps, 1, 1) } else { (area, taps, area) };
     let line_chunks = length.div_ceil(elements);

@@ -25,11 +25,11 @@ impl<'a> Mapping<'a> {
     }
 
     pub fn is_winograd(self) -> bool {
-        (self.op.geometry.window, self.op.geometry.stride) == (3, 1)
+        (self.op.geometry.window_rows(), self.op.geometry.stride) == (3, 1)
     }
 
     pub fn matrices(self) -> usize {
-        if self.is_winograd() { POINTS } else { self.op.geometry.window.pow(2) }
+        if self.is_winograd() { POINTS } else { self.op.geometry.window_area() }
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ pub fn run(map: Mapping<'_>, cpu: Cpu<'_>) {
     let to = map.to.shape;
     let lines = map.to.models * map.from.shape.channels;
     cpu.launch(&Stack(map), lines, map.matrices() * map.outs * 16);
-    let row_work = to.width * map.op.geometry.window.pow(2) * map.matrix_len() * TILE;
+    let row_work = to.width * map.op.geometry.window_area() * map.matrix_len() * TILE;
     match map.is_winograd() {
         true => {
             let bands = tiles * to.height.div_ceil(winograd::SQUARE);
@@ -37,7 +37,7 @@ impl TaskKernel for Stack<'_> {
         let op = self.0.op;
         let ins = map.from.shape.channels;
         let written = map.to.shape.channels;
-        let area = op.geometry.window.pow(2);
+        let area = op.geometry.window_area();
         let forward = op.pass == Pass::Forward;
         // From one channel's window of weights to the next channel's: read, and written.
         let (by_in, by_out) = if forward { (area, ins * area) } else { (written * area, area) };

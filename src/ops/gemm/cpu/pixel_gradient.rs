@@ -61,7 +61,7 @@ impl PixelGradient<'_> {
     ) -> usize {
         let (input, output) = (self.0.x.shape, self.0.y.shape);
         let geometry @ Geometry { window, filters, .. } = self.0.geometry;
-        let m_step = window * window;
+        let m_step = geometry.window_area();
         assert!(first + M <= input.channels && weights.len() == filters * geometry.taps());
         assert!(dy.len() == output.features() * TILE);
         // The places in a window from which a pixel is seen, along one axis.
@@ -78,7 +78,7 @@ impl PixelGradient<'_> {
                             // SAFETY: by the assertion, each filter has these channels' weights at
                             // this tap, and a column at this position.
                             sum = unsafe {
-                                let start = weights.as_ptr().add((first * window + u) * window + v);
+                                let start = weights.as_ptr().add(first * m_step + u * window + v);
                                 let taps = Strided { start, m_step, k_step: geometry.taps() };
                                 let low = dy.as_ptr().add(position);
                                 let steps = (0..filters).map(|filter| filter * TILE);
