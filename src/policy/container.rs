@@ -3,22 +3,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 
+use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::check::quoted;
+use super::element::{Element, little_endian};
 use crate::error::{Error, Parsed, Refusal, Result};
-use crate::store::{read_limited, sha256};
+use crate::store::sha256;
 
 const KIND: &str = "bracket-engine policy";
 pub(super) const NEWEST_FORMAT: u64 = 4;
-const LARGEST_FILE: usize = 256 << 20;
+pub(super) const LARGEST_FILE: usize = 256 << 20;
 const LARGEST_HEADER: usize = 16 << 20;
 /// No name can hold this as it stands, since JSON escapes a name's quotes.
 const BEFORE_CHECKSUM: &[u8] = b"\"sha256\":\"";
@@ -40,32 +40,6 @@ fn truncated(file: &[u8], within: &str) -> Refusal {
     damaged(format!("it is truncated, and ends at byte {} within {within}", file.len()))
 }
 
-pub(super) trait Element: Copy {
-    const DTYPE: Dtype;
-    fn put(self, bytes: &mut Vec<u8>);
-    fn all(bytes: &[u8]) -> Vec<Self>;
-}
-
-macro_rules! element {
-    ($real:ty, $dtype:ident) => {
-        impl Element for $real {
-            const DTYPE: Dtype = Dtype::$dtype;
-
-            fn put(self, bytes: &mut Vec<u8>) {
-                bytes.extend(self.to_le_bytes());
-            }
-
-            fn all(bytes: &[u8]) -> Vec<Self> {
-                bytes.as_chunks().0.iter().map(|&bytes| Self::from_le_bytes(bytes)).collect()
-            }
-        }
-    };
-}
-
-element!(i8, I8);
-element!(f32, F32);
-element!(f64, F64);
-
 #[derive(Default)]
 pub(super) struct Writer {
     metadata: BTreeMap<&'static str, String>,
@@ -79,9 +53,7 @@ impl Writer {
     }
 
     pub fn tensor<T: Element>(&mut self, name: String, shape: &[usize], values: &[T]) {
-        let mut bytes = Vec::new();
-        values.iter().for_each(|value| value.put(&mut bytes));
-        self.tensors.push((name, T::DTYPE, shape.into(), bytes));
+        self.tensors.push((name, T::DTYPE, shape.into(), little_endian::<T>(cast_slice(values))));
     }
 
     pub fn finish(mut self) -> Result<Vec<u8>> {
@@ -125,11 +97,6 @@ pub(super) fn seal(file: &mut [u8]) {
     if let Some((place, digits)) = checksum(file) {
         file[place].copy_from_slice(digits.as_bytes());
     }
-}
-
-/// At most one byte more than a policy can have.
-pub(super) fn read(path: &Path) -> Parsed<Vec<u8>> {
-    Ok(read_limited(File::open(path)?, LARGEST_FILE as u64)?)
 }
 
 pub(super) struct Reader<'a> {
@@ -204,14 +171,13 @@ impl<'a> Reader<'a> {
     }
 
     /// Each can be taken once, so that together they need no more memory than the file.
-    pub fn tensor<T: Element>(&mut self, name: &str, shape: &[usize]) -> Parsed<Vec<T>> {
+    pub fn tensor<T: Element + Pod>(&mut self, name: &str, shape: &[usize]) -> Parsed<Vec<T>> {
         let info = (self.tensors.remove(name))
             .ok_or_else(|| damaged(format!("it has no tensor {name}")))?;
         let fits = info.dtype == T::DTYPE && info.shape == shape;
         let bytes = self.body.get(info.data_offsets.0..info.data_offsets.1).filter(|_| fits);
-        bytes.map(T::all).ok_or_else(|| {
-            let dtype = T::DTYPE;
-            let found = info.dtype;
+        bytes.map(|bytes| pod_collect_to_vec(&little_endian::<T>(bytes))).ok_or_else(|| {
+            let (dtype, found) = (T::DTYPE, info.dtype);
             damaged(format!("{name} should be {dtype} {shape:?}, and is {found} {:?}", info.shape))
         })
     }

@@ -115,6 +115,18 @@ pub(crate) enum Rule {
     Cascade(Cascade),
 }
 
+impl Rule {
+    /// A cascade has none.
+    pub fn models(&self) -> &[ThresholdedModel] {
+        if let Self::Models(models) = self { models } else { &[] }
+    }
+
+    /// Only a cascade has any.
+    pub fn stages(&self) -> &[Stage] {
+        if let Self::Cascade(cascade) = self { &cascade.stages } else { &[] }
+    }
+}
+
 impl Policy {
     /// Names for so many columns or classes that have none.
     pub(crate) fn numbered(count: usize) -> Vec<String> {
@@ -123,9 +135,8 @@ impl Policy {
 
     /// Every policy that is made goes through this.
     pub(crate) fn validated(self) -> Result<Self> {
-        Self { file: None, ..self }
-            .checked()
-            .map_err(|problem| Error::Failed(format!("the policy cannot be made: {problem}.")))
+        let refusal = |problem| Error::Failed(format!("the policy cannot be made: {problem}."));
+        Self { file: None, ..self }.checked().map_err(refusal)
     }
 
     /// Whatever passes can decide any row, and be exported, without a panic.
@@ -159,7 +170,7 @@ impl Policy {
         })?;
         let share = |value: f64| (0.0..=1.0).contains(&value);
         require(self.about.target.is_none_or(share), || "its target is not within 0 to 1".into())?;
-        require(self.about.usage.is_none_or(|own| share(own.share)), || {
+        require(self.about.usage.is_none_or(|usage| share(usage.share)), || {
             "its usage is not within 0 to 1".into()
         })?;
         let sound = |c: Certificate| {
@@ -177,16 +188,15 @@ impl Policy {
                     format!("it has over {MOST_MODELS} models")
                 })?;
                 for (at, model) in models.iter().enumerate() {
-                    model
-                        .check(columns, classes)
-                        .map_err(|problem| format!("model {at} {problem}"))?;
+                    let checked = model.check(columns, classes);
+                    checked.map_err(|problem| format!("model {at} {problem}"))?;
                 }
             }
             Rule::Cascade(cascade) => {
                 cascade.complete(columns, classes)?;
-                let (preprocessing, columns) = (&self.preprocessing, &self.columns);
+                let (preprocessing, count) = (&self.preprocessing, self.columns.len());
                 let is_whole =
-                    |own: &Stage| preprocessing.columns_of(&own.columns, columns.len()).is_some();
+                    |stage: &Stage| preprocessing.columns_of(&stage.columns, count).is_some();
                 require(cascade.stages.iter().all(is_whole), || {
                     "a stage reads a part of a column".into()
                 })?;
@@ -225,17 +235,21 @@ impl Policy {
 
     /// A column's categories. A column of numbers, or one that is out of range, has none.
     pub fn categories(&self, column: usize) -> &[String] {
-        self.preprocessing.encoding.get(column).map_or(&[], |own| own.categories.names())
+        self.preprocessing.encoding.get(column).map_or(&[], |column| column.categories.names())
     }
 
     /// What stands in a row for a category's text: a number stands for itself and, where no category
     /// is a number, text by its place in [`Self::categories`]. A missing value gives NaN, and other
     /// text gives infinity, at which the policy defers.
     pub fn code(&self, column: usize, text: &str) -> f32 {
-        self.preprocessing
-            .encoding
-            .get(column)
-            .map_or(f32::INFINITY, |own| own.categories.code(text))
+        let encoding = self.preprocessing.encoding.get(column);
+        encoding.map_or(f32::INFINITY, |column| column.categories.code(text))
+    }
+
+    /// The codes of a column's categories, widened so that a reader of doubles gets the same numbers.
+    pub(crate) fn codes(&self, column: usize) -> Vec<f64> {
+        let codes = self.preprocessing.encoding.get(column).map(|column| column.categories.codes());
+        codes.into_iter().flatten().map(|&code| code.into()).collect()
     }
 
     pub(crate) fn features(&self) -> usize {
@@ -244,8 +258,8 @@ impl Policy {
 
     /// How to read its rows from a table, with these columns of labels beside them.
     pub(crate) fn layout<'a>(&'a self, labels: &'a [String]) -> Layout<'a> {
-        let encoding =
-            self.preprocessing.encoding.iter().map(|own| (&own.categories, own.fill.is_some()));
+        let encoding = self.preprocessing.encoding.iter();
+        let encoding = encoding.map(|column| (&column.categories, column.fill.is_some()));
         Layout { columns: &self.columns, encoding: encoding.collect(), labels, ..Layout::default() }
     }
 
@@ -326,8 +340,9 @@ impl Decider<'_> {
                     self.scores.resize(models.len(), (f32::NAN, 0));
                 } else {
                     self.scorer.load(scaling, features);
-                    self.scores
-                        .extend(models.iter().map(|own| self.scorer.score(&own.model, own.rule)));
+                    for ThresholdedModel { model, rule, .. } in models {
+                        self.scores.push(self.scorer.score(model, *rule));
+                    }
                 }
                 Decision { answer: self.vote(models), stage: None, cost: None }
             }
@@ -348,8 +363,8 @@ impl Decider<'_> {
 
     fn vote(&self, models: &[ThresholdedModel]) -> Option<usize> {
         let mut given = None;
-        for (&(confidence, answer), own) in self.scores.iter().zip(models) {
-            let fires = confidence > own.threshold;
+        for (&(confidence, answer), model) in self.scores.iter().zip(models) {
+            let fires = confidence > model.threshold;
             if confidence.is_nan() || fires && given.replace(usize::from(answer)).is_some() {
                 return None;
             }
@@ -363,14 +378,14 @@ impl Decider<'_> {
         let Rule::Models(models) = &self.policy.rule else { return self.stop };
         let mut best = None::<((f32, f32), u8)>;
         let mut next = f32::NEG_INFINITY;
-        for (&(confidence, answer), own) in self.scores.iter().zip(models) {
-            let rank = (confidence - own.threshold, confidence);
+        for (&(confidence, answer), model) in self.scores.iter().zip(models) {
+            let rank = (confidence - model.threshold, confidence);
             if confidence.is_nan() {
                 return None;
             }
             let leads = best.is_none_or(|(other, _)| rank > other);
             let behind =
-                if leads { best.replace((rank, answer)).map(|own| own.0) } else { Some(rank) };
+                if leads { best.replace((rank, answer)).map(|old| old.0) } else { Some(rank) };
             next = behind.map_or(next, |(margin, _)| next.max(margin));
         }
         best.map(|((margin, _), class)| Score { class: class.into(), margin: margin.min(-next) })

@@ -1,5 +1,6 @@
 //! Which tensors and metadata hold a policy. docs/policy.md describes it.
 
+use std::fs::File;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,15 +11,11 @@ use super::check::{MOST_CLASSES, quoted};
 use super::container::{self, Reader, Writer};
 use super::decide::{About, Policy, Rule};
 use super::model::{Model, Tensors};
-use super::pool::Pool;
 use super::preprocessing::{Column, Preprocessing};
-use super::quantise::Weights;
-use super::scaling::{Clip, Scaling};
 use super::thresholded::ThresholdedModel;
 use crate::error::{Parsed, Result};
-use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
-use crate::store::{sha256, write_atomically};
+use crate::store::{read_limited, sha256, write_atomically};
 use crate::tables::Categories;
 
 impl Policy {
@@ -28,9 +25,8 @@ impl Policy {
     /// If the file cannot be read, is damaged, is not a policy, or is of a newer format.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        container::read(path)
-            .and_then(|bytes| decode(&bytes))
-            .map_err(|refusal| refusal.error(path))
+        let read = || decode(&read_limited(File::open(path)?, container::LARGEST_FILE as u64)?);
+        read().map_err(|refusal| refusal.error(path))
     }
 
     /// Writes the policy as safetensors. A crash leaves the old file or the new, never a part.
@@ -47,7 +43,7 @@ impl Policy {
     /// # Errors
     /// If the file would be too large to load.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        encode(self, env!("CARGO_PKG_VERSION"))
+        encode(self)
     }
 
     /// Does what [`Self::load`] does, with a file's contents.
@@ -65,48 +61,24 @@ impl Policy {
 
     /// The SHA-256 of that file.
     pub(crate) fn sha256(&self) -> Result<String> {
-        self.file
-            .as_ref()
-            .map_or_else(|| Ok(sha256(&[&self.to_bytes()?])), |file| Ok(file.1.clone()))
+        let Some((_, hash)) = &self.file else { return Ok(sha256(&[&self.to_bytes()?])) };
+        Ok(hash.clone())
     }
 }
 
-/// Widened, so that a reader that parses doubles gets the very same numbers.
-#[derive(Serialize, Deserialize)]
-struct ScalingEntry {
-    centre: Vec<f64>,
-    scale: Vec<f64>,
-    /// Each has a feature and its two limits.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    clip: Vec<(usize, f64, f64)>,
-}
-
-/// The fill is widened too.
 #[derive(Serialize, Deserialize)]
 struct ColumnEntry {
     categories: Vec<String>,
-    fill: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    codes: Option<Vec<f64>>,
-}
-
-/// A column's codes, unless they follow from its names.
-fn listed_codes(Column { categories, .. }: &Column) -> Option<Vec<f64>> {
-    let follow = categories.codes() == Categories::unlisted_codes(categories.names());
-    (!follow).then(|| categories.codes().iter().map(|&code| code.into()).collect())
+    fill: Option<f32>,
+    /// A file may lack them where they follow from the names.
+    codes: Option<Vec<f32>>,
 }
 
 /// The file calls a thresholded model a voice, and its score rule an offer.
 #[derive(Serialize, Deserialize)]
 struct ModelEntry {
-    input: [usize; 3],
-    channels_last: bool,
-    /// Format 2 has this and `weights`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pool: Option<Pool>,
-    #[serde(default, skip_serializing_if = "Weights::is_f32")]
-    weights: Weights,
-    layers: Vec<Layer>,
+    #[serde(flatten)]
+    model: Model,
     nets: usize,
     #[serde(rename = "offer")]
     rule: ScoreRule,
@@ -122,15 +94,11 @@ struct StageEntry {
     logits: usize,
 }
 
-pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
+/// `json!` widens each f32, so that a reader that parses doubles gets the very same number.
+fn encode(policy: &Policy) -> Result<Vec<u8>> {
     let Policy { columns, classes, preprocessing, scaling, rule, about, .. } = policy;
     let mut file = Writer::default();
-    let widen = |values: &[f32]| values.iter().map(|&value| f64::from(value)).collect();
-    let clip =
-        scaling.clips.iter().map(|own| (own.column, own.low.into(), own.high.into())).collect();
-    let scaling =
-        ScalingEntry { centre: widen(&scaling.centre), scale: widen(&scaling.scale), clip };
-    file.text("version", version);
+    file.text("version", env!("CARGO_PKG_VERSION"));
     file.text("columns", json!(columns));
     file.text("classes", json!(classes));
     file.text("scaling", json!(scaling));
@@ -139,29 +107,22 @@ pub(super) fn encode(policy: &Policy, version: &str) -> Result<Vec<u8>> {
     file.text("target", json!(about.target));
     file.text("certificate", json!(about.certificate));
     file.text("settings", &about.settings);
-    if let Some(usage) = about.usage {
-        file.text("usage", json!(usage));
-    }
-    if let Some(class_type) = about.class_type {
-        file.text("class_type", json!(class_type));
-    }
-    if let Some(group) = &about.group {
-        file.text("group", json!(group));
-    }
-    if !about.fingerprints.is_empty() {
-        file.text("fingerprints", json!(about.fingerprints));
-    }
-    let Preprocessing { encoding, guard } = preprocessing;
-    if !encoding.is_empty() {
-        let entry = |own: &Column| ColumnEntry {
-            categories: own.categories.names().into(),
-            fill: own.fill.map(f64::from),
-            codes: listed_codes(own),
-        };
-        file.text("encoding", json!(Vec::from_iter(encoding.iter().map(entry))));
-    }
-    if !guard.is_empty() {
-        file.text("guard", json!(Vec::from_iter(guard.iter().map(|limits| limits.map(f64::from)))));
+    let encoding = preprocessing.encoding.iter().map(|Column { categories, fill }| ColumnEntry {
+        categories: categories.names().into(),
+        fill: *fill,
+        codes: Some(categories.codes().into()),
+    });
+    for (key, value) in [
+        ("usage", json!(about.usage)),
+        ("class_type", json!(about.class_type)),
+        ("group", json!(about.group)),
+        ("fingerprints", json!(about.fingerprints)),
+        ("encoding", json!(Vec::from_iter(encoding))),
+        ("guard", json!(preprocessing.guard)),
+    ] {
+        if !value.is_null() && value != json!([]) {
+            file.text(key, value);
+        }
     }
     let (key, entries) = match rule {
         Rule::Models(models) => {
@@ -182,14 +143,7 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
     let mut file = Reader::new(bytes)?;
     let columns: Vec<String> = file.json("columns")?;
     let classes = file.json("classes")?;
-    let ScalingEntry { centre, scale, clip } = file.json("scaling")?;
-    let to_f32 = |values: Vec<f64>| values.into_iter().map(|value| value as f32).collect();
-    let clips = clip.into_iter().map(|(column, low, high)| Clip {
-        column,
-        low: low as f32,
-        high: high as f32,
-    });
-    let scaling = Scaling { centre: to_f32(centre), scale: to_f32(scale), clips: clips.collect() };
+    let scaling = file.json("scaling")?;
     let about = About {
         method: file.text("method")?.into(),
         source: file.text("source")?.into(),
@@ -202,16 +156,12 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
         fingerprints: file.optional("fingerprints")?,
     };
     let column = |ColumnEntry { categories, fill, codes }| {
-        let codes = codes.map_or_else(|| Categories::unlisted_codes(&categories), to_f32);
-        Column {
-            categories: Categories::with_codes(categories, codes),
-            fill: fill.map(|fill| fill as f32),
-        }
+        let codes = codes.unwrap_or_else(|| Categories::unlisted_codes(&categories));
+        Column { categories: Categories::with_codes(categories, codes), fill }
     };
-    let guard = file.optional::<Vec<[f64; 2]>>("guard")?.into_iter();
     let preprocessing = Preprocessing {
         encoding: file.optional::<Vec<_>>("encoding")?.into_iter().map(column).collect(),
-        guard: guard.map(|limits| limits.map(|limit| limit as f32)).collect(),
+        guard: file.optional("guard")?,
     };
     let features = preprocessing.features(columns.len());
     let rule = match file.text("rule")? {
@@ -251,11 +201,7 @@ fn encode_model(file: &mut Writer, v: usize, thresholded: &ThresholdedModel) -> 
         }
     }
     ModelEntry {
-        input: model.input,
-        channels_last: model.channels_last,
-        pool: model.pool,
-        weights: model.weights,
-        layers: model.layers.clone(),
+        model: Model { layers: model.layers.clone(), nets: Vec::new(), ..*model },
         nets: model.nets.len(),
         rule: thresholded.rule,
         threshold: format!("{:?}", f64::from(thresholded.threshold)),
@@ -268,9 +214,8 @@ fn decode_model(
     entry: ModelEntry,
     columns: usize,
 ) -> Parsed<ThresholdedModel> {
-    let ModelEntry { input, channels_last, pool, weights, layers, nets, rule, threshold } = entry;
+    let ModelEntry { mut model, nets, rule, threshold } = entry;
     let damaged = |problem: String| container::damaged(format!("model {v} {problem}"));
-    let mut model = Model { input, channels_last, pool, weights, layers, nets: Vec::new() };
     model.check_layers(columns).map_err(damaged)?;
     if nets > 2 {
         return Err(damaged(format!("has {nets} nets")));
@@ -280,13 +225,13 @@ fn decode_model(
         for (l, step) in model.steps().enumerate() {
             let Some(shape) = step.weight_shape() else { continue };
             let name = |part| layer_name(v, n, l, part);
-            if weights.is_f32() {
+            if model.weights.is_f32() {
                 net.extend(file.tensor::<f32>(&name("weight"), &shape)?);
             } else {
                 net.extend(file.tensor::<i8>(&name("weight"), &shape)?.into_iter().map(f32::from));
             }
             net.extend(file.tensor::<f32>(&name("bias"), &shape[..1])?);
-            if !weights.is_f32() {
+            if step.scales > 0 {
                 net.extend(file.tensor::<f32>(&name("scale"), &shape[..1])?);
             }
         }
@@ -298,26 +243,22 @@ fn decode_model(
 }
 
 fn encode_stage(file: &mut Writer, k: usize, stage: &Stage) -> StageEntry {
+    let Stage { sensor, columns, cost, classifier, gate } = stage;
     let mut put = |part: &str, shape: &[usize], values: &[f64]| {
         file.tensor(format!("stages.{k}.{part}"), shape, values);
     };
-    let logits = stage.classifier.len();
-    let read = stage.classifier[0].weights.len();
-    let weights = Vec::from_iter(stage.classifier.iter().flat_map(|class| &class.weights).copied());
-    let biases = Vec::from_iter(stage.classifier.iter().map(|class| class.bias));
+    let logits = classifier.len();
+    let read = classifier[0].weights.len();
+    let weights = Vec::from_iter(classifier.iter().flat_map(|class| &class.weights).copied());
+    let biases = Vec::from_iter(classifier.iter().map(|class| class.bias));
     put("classifier.weight", &[logits, read], &weights);
     put("classifier.bias", &[logits], &biases);
-    if let Some(gate) = &stage.gate {
+    if let Some(gate) = gate {
         put("gate.weight", &[read], &gate.linear.weights);
         put("gate.bias", &[1], &[gate.linear.bias]);
         put("gate.confidence", &[1], &[gate.confidence]);
     }
-    StageEntry {
-        sensor: stage.sensor.clone(),
-        columns: stage.columns.clone(),
-        cost: stage.cost,
-        logits,
-    }
+    StageEntry { sensor: sensor.clone(), columns: columns.clone(), cost: *cost, logits }
 }
 
 fn decode_cascade(file: &mut Reader<'_>) -> Parsed<Cascade> {
@@ -339,10 +280,8 @@ fn decode_cascade(file: &mut Reader<'_>) -> Parsed<Cascade> {
         let classifier =
             classes.map(|(weights, bias)| Linear { weights: weights.into(), bias }).collect();
         let gate = if k + 1 < count {
-            let linear = Linear {
-                weights: take("gate.weight", &[read])?,
-                bias: take("gate.bias", &[1])?[0],
-            };
+            let weights = take("gate.weight", &[read])?;
+            let linear = Linear { weights, bias: take("gate.bias", &[1])?[0] };
             Some(Gate { linear, confidence: take("gate.confidence", &[1])?[0] })
         } else {
             None

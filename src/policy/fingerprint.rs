@@ -37,12 +37,12 @@ impl Fingerprint {
         rows.sort_unstable_by_key(|row| (row.hash, row.group));
         rows.dedup_by_key(|row| (row.hash, row.group));
         let alike = || rows.chunk_by(|a, b| a.hash == b.hash);
-        let [once, twice] = [1, 2].map(|times| alike().filter(|own| own.len() == times).count());
-        let single = alike().filter(|own| own.len() == 1 && own[0].was_used);
+        let [once, twice] = [1, 2].map(|times| alike().filter(|same| same.len() == times).count());
+        let single = alike().filter(|same| same.len() == 1 && same[0].was_used);
         Self {
             rows: count as u64,
             sum: (alike().count() >= 6).then_some(sum),
-            hashes: single.map(|own| own[0].hash >> DROPPED_BITS).take(HASHES).collect(),
+            hashes: single.map(|same| same[0].hash >> DROPPED_BITS).take(HASHES).collect(),
             recurs: (2 * twice + 1) as f64 / once.max(1) as f64,
         }
     }

@@ -1,9 +1,10 @@
 //! A local model on the host: one row at a time, in f32.
 
+use serde::{Deserialize, Serialize};
+
 use super::arithmetic::dot;
 use super::check::{Checked, all_finite, require};
 use super::pool::Pool;
-use super::quantise::{Weights, is_int8};
 use crate::nn::{Architecture, Layer};
 use crate::runtime;
 
@@ -16,8 +17,28 @@ const MOST_PRODUCTS: usize = 1 << 30;
 /// Channels, height and width.
 type Shape = [usize; 3];
 
+/// How a policy stores its weights.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Weights {
+    /// Four bytes for each weight
+    #[default]
+    F32,
+    /// One byte for each weight, and a scale for each output
+    Int8,
+}
+
+impl Weights {
+    pub(crate) fn is_f32(self) -> bool {
+        self == Self::F32
+    }
+}
+
 /// The one description of a net, from a family's body to what a policy holds.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Model {
     /// Channels, height and width. A flat row is `[width, 1, 1]`.
     pub input: [usize; 3],
@@ -26,9 +47,11 @@ pub(crate) struct Model {
     /// The layers see an image after this.
     pub pool: Option<Pool>,
     pub layers: Vec<Layer>,
+    #[serde(default)]
     pub weights: Weights,
     /// One or two nets of these layers: each layer's weights, its biases and any scales, one layer
     /// after another. The heads are their outputs in a row.
+    #[serde(skip)]
     pub nets: Vec<Vec<f32>>,
 }
 
@@ -165,10 +188,8 @@ impl Model {
     }
 
     /// No layers yet, on images.
-    pub fn image(
-        runtime::Shape { channels, height, width }: runtime::Shape,
-        channels_last: bool,
-    ) -> Self {
+    pub fn image(shape: runtime::Shape, channels_last: bool) -> Self {
+        let runtime::Shape { channels, height, width } = shape;
         Self { input: [channels, height, width], channels_last, ..Self::default() }
     }
 
@@ -180,11 +201,8 @@ impl Model {
     /// What trains it, on rows that are scaled and pooled already. Its layers must fit.
     pub fn architecture(&self) -> Architecture {
         let [channels, height, width] = self.pooled_input();
-        Architecture::new(
-            runtime::Shape::image(channels, height, width),
-            &self.layers,
-            self.nets.len().max(1),
-        )
+        let input = runtime::Shape::image(channels, height, width);
+        Architecture::new(input, &self.layers, self.nets.len().max(1))
     }
 
     /// How many values the first layer takes.
@@ -246,9 +264,9 @@ impl Model {
                 format!("has {} parameters, where its layers take {count}", net.len())
             })?;
             require(all_finite(net), || "has a weight that is not finite".into())?;
-            let whole =
-                self.tensors(net).all(|(step, own)| step.scales == 0 || is_int8(own.weights));
-            require(whole, || "has a weight that is not an int8".into())
+            let mut weights = self.tensors(net).flat_map(|(_, tensors)| tensors.weights);
+            let fit = self.weights.is_f32() || weights.all(|&w| f32::from(w as i8) == w);
+            require(fit, || "has a weight that is not an int8".into())
         })
     }
 
@@ -277,11 +295,8 @@ impl Model {
         let shifted = |(net, shifts): (&Vec<f32>, &[f32])| {
             let mut net = net.clone();
             let first = net.len() - last.scales - last.biases + stride - 1;
-            net[first..]
-                .iter_mut()
-                .step_by(stride)
-                .zip(shifts)
-                .for_each(|(bias, shift)| *bias += shift);
+            let biases = net[first..].iter_mut().step_by(stride);
+            biases.zip(shifts).for_each(|(bias, shift)| *bias += shift);
             net
         };
         let nets =

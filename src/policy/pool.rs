@@ -29,12 +29,8 @@ impl Pool {
     }
 
     /// Replaces `means`. Each sum goes line by line.
-    pub(super) fn apply(
-        self,
-        [_, height, width]: [usize; 3],
-        planes: &[f32],
-        means: &mut Vec<f32>,
-    ) {
+    pub(super) fn apply(self, input: [usize; 3], planes: &[f32], means: &mut Vec<f32>) {
+        let [_, height, width] = input;
         let Self { top, left, window, rows, columns } = self;
         means.clear();
         for plane in planes.chunks_exact(height * width) {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
 use super::check::{Checked, quoted, require};
 use crate::tables::Categories;
@@ -45,10 +45,8 @@ impl Column {
     /// What each of its features is made with: the fill or a code, and 0 for the last of a fill.
     pub(super) fn constants(&self) -> impl Iterator<Item = f32> {
         let number = self.is_number().then_some(self.fill.unwrap_or(0.0));
-        number
-            .into_iter()
-            .chain(self.categories.codes().iter().copied())
-            .chain(self.fill.map(|_| 0.0))
+        let codes = self.categories.codes().iter().copied();
+        chain!(number, codes, self.fill.map(|_| 0.0))
     }
 }
 
@@ -95,20 +93,18 @@ impl Preprocessing {
     /// The C header's table: each column's first feature and its kind, and then the constants.
     pub(super) fn table(&self) -> Vec<f32> {
         let spans = self.spans(self.encoding.len());
-        let kind = |own: &Column| 2 * u8::from(!own.is_number()) + u8::from(own.fill.is_some());
+        let kind =
+            |column: &Column| 2 * u8::from(!column.is_number()) + u8::from(column.fill.is_some());
         let columns = self.encoding.iter().zip(&spans);
-        let starts = columns.flat_map(|(own, span)| [span.start as f32, kind(own).into()]);
+        let starts = columns.flat_map(|(column, span)| [span.start as f32, kind(column).into()]);
         let end = spans.last().map(|span| span.end as f32);
         starts.chain(end).chain(self.encoding.iter().flat_map(Column::constants)).collect()
     }
 
     /// The limits that a device must hold: one pair if all columns have the same.
     pub(super) fn distinct_limits(&self) -> &[[f32; 2]] {
-        if self.guard.iter().all_equal() {
-            &self.guard[..self.guard.len().min(1)]
-        } else {
-            &self.guard
-        }
+        let first = self.guard.get(..1).filter(|_| self.guard.iter().all_equal());
+        first.unwrap_or(&self.guard)
     }
 
     /// Its constant data in the C header.

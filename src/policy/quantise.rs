@@ -1,33 +1,7 @@
 //! int8 weights. Each output has a scale, by which its whole sum is multiplied before the bias is
 //! added. Activations stay in f32.
 
-use serde::{Deserialize, Serialize};
-
-use super::model::Model;
-
-/// How a policy stores its weights.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
-)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Weights {
-    /// Four bytes for each weight
-    #[default]
-    F32,
-    /// One byte for each weight, and a scale for each output
-    Int8,
-}
-
-impl Weights {
-    pub(crate) fn is_f32(&self) -> bool {
-        *self == Self::F32
-    }
-}
-
-pub(super) fn is_int8(weights: &[f32]) -> bool {
-    weights.iter().all(|&weight| f32::from(weight as i8) == weight)
-}
+use super::model::{Model, Weights};
 
 impl Model {
     /// The model with its f32 weights stored like this. Each output's largest weight becomes 127 or

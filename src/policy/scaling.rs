@@ -1,20 +1,31 @@
 //! How a raw row is clipped and standardised.
 
+use itertools::izip;
+use serde::{Deserialize, Serialize};
+
 /// A model sees `(x - centre) * scale`, with a centre and a scale for each column.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scaling {
     pub centre: Vec<f32>,
     pub scale: Vec<f32>,
     /// The columns that are clipped first, in their order.
+    #[serde(default, rename = "clip")]
     pub clips: Vec<Clip>,
 }
 
 /// The limits of a column that has wild values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "(usize, f32, f32)")]
 pub(crate) struct Clip {
     pub column: usize,
     pub low: f32,
     pub high: f32,
+}
+
+impl From<Clip> for (usize, f32, f32) {
+    fn from(clip: Clip) -> Self {
+        (clip.column, clip.low, clip.high)
+    }
 }
 
 impl Clip {
@@ -47,9 +58,7 @@ impl Scaling {
 
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {
         assert!(raw.len() == self.centre.len() && out.len() == raw.len());
-        for (((out, x), centre), scale) in
-            out.iter_mut().zip(raw).zip(&self.centre).zip(&self.scale)
-        {
+        for (out, x, centre, scale) in izip!(&mut *out, raw, &self.centre, &self.scale) {
             *out = (x - centre) * scale;
         }
         for clip @ &Clip { column, .. } in &self.clips {

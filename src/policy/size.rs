@@ -54,18 +54,15 @@ impl Footprint {
 impl Policy {
     /// Its size. A cascade's multiply-adds are those of a row that reads every sensor.
     pub fn footprint(&self) -> Footprint {
-        let stages = match &self.rule {
-            Rule::Models(all) => {
-                let own =
-                    Footprint::of(&self.scaling, all.iter().map(|own| (&own.model, own.rule)));
-                let before = if all.is_empty() { 0 } else { self.preprocessing.bytes() };
-                return Footprint { bytes: own.bytes + before, ..own };
-            }
-            Rule::Cascade(cascade) => &cascade.stages,
-        };
+        if let Rule::Models(models) = &self.rule {
+            let parts = models.iter().map(|scored| (&scored.model, scored.rule));
+            let all = Footprint::of(&self.scaling, parts);
+            let before = if models.is_empty() { 0 } else { self.preprocessing.bytes() };
+            return Footprint { bytes: all.bytes + before, ..all };
+        }
         let bytes = self.scaling.bytes() + self.preprocessing.bytes();
         let mut all = Footprint { bytes, ..Footprint::default() };
-        for stage in stages {
+        for stage in self.rule.stages() {
             let numbers = stage.numbers().count();
             let biases = stage.classifier.len() + usize::from(stage.gate.is_some());
             all.parameters += numbers;

@@ -50,7 +50,7 @@ impl Policy {
         preamble(c, self);
         names::write_values(c, self);
         let name_bytes = if options.without_names { 0 } else { names::write(c, self) };
-        let before = c.take_sizes();
+        let before = std::mem::take(&mut c.sizes);
         let pairs = self.scaling.centre.iter().zip(&self.scaling.scale);
         let scalings = pairs.take(self.scaling.distinct()).flat_map(|(&a, &b)| [a, b]).collect();
         let arrays = match &self.rule {
@@ -80,8 +80,7 @@ impl Policy {
                 4 * cascade(c, self, stages) + 8 * self.classes.len()
             }
         };
-        let tables = c.take_sizes();
-        size_checks(c, tables, before);
+        size_checks(c, c.sizes, before);
         c.line("#endif");
         CHeader { text: std::mem::take(&mut c.text), name_bytes, stack_bytes: arrays + CALL_FRAMES }
     }
@@ -156,9 +155,9 @@ fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) ->
     c.line(format!("#define POLICY_READINGS {readings} /* The values of all sensors together. */"));
     c.line("#define POLICY_MORE (-2)\n");
     c.table("double policy_sensor_costs", stages.iter().map(|stage| double(&stage.cost)));
-    c.table("long policy_sensor_widths", sensors.iter().map(|columns| columns.len().to_string()));
+    c.table("long policy_sensor_widths", sensors.iter().map(|columns| columns.len()));
     for (k, columns) in sensors.iter().enumerate() {
-        c.table(&format!("long policy_sensor_columns_{k}"), columns.iter().map(usize::to_string));
+        c.table(&format!("long policy_sensor_columns_{k}"), columns);
     }
     c.index("long", "policy_sensor_columns", stages.len());
     c.line(
@@ -166,14 +165,10 @@ fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) ->
     );
     c.line(" * confidence. */");
     c.stored(["double"; 3], stages.iter().flat_map(|stage| stage.numbers()).map(double));
-    let starts = stages.iter().scan(0, |end, stage| {
-        Some(std::mem::replace(end, *end + stage.numbers().count()).to_string())
-    });
+    let counts = stages.iter().map(|stage| stage.numbers().count());
+    let starts = counts.scan(0, |end, count| Some(std::mem::replace(end, *end + count)));
     c.table("long policy_stage_starts", starts);
-    c.table(
-        "int policy_stage_logits",
-        stages.iter().map(|stage| stage.classifier.len().to_string()),
-    );
+    c.table("int policy_stage_logits", stages.iter().map(|stage| stage.classifier.len()));
     c.line(concat!("\n", include_str!("cascade.h")));
     readings
 }

@@ -25,7 +25,7 @@ pub(super) struct Program {
 impl Program {
     /// `floats` are the table's first entries.
     pub fn new(models: &[ThresholdedModel], floats: Vec<f32>) -> Self {
-        let has_softmax = models.iter().any(|own| own.rule == ScoreRule::Softmax);
+        let has_softmax = models.iter().any(|model| model.rule == ScoreRule::Softmax);
         let mut program =
             Self { floats, int8s: Vec::new(), room: [0; 5], lines: Vec::new(), has_softmax };
         let mut prepared = None;
@@ -150,7 +150,7 @@ impl Program {
                 "static inline float policy_int8(long at) {\n    (void)at;\n    return 0.0f;\n}\n",
             );
         } else {
-            c.stored(["signed char", "float", "int8"], self.int8s.iter().map(i8::to_string));
+            c.stored(["signed char", "float", "int8"], self.int8s.iter());
         }
         c.line(include_str!("layers.h"));
         if self.has_softmax {

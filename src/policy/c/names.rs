@@ -1,14 +1,14 @@
 //! The part of a header that names the columns, the classes, the sensors and the categories.
 
 use super::text::{Source, characters, double, float};
-use crate::policy::decide::{Policy, Rule};
+use crate::policy::decide::Policy;
 use crate::tables::{Categories, ClassType, MISSING};
 
 /// If the labels were numbers or Booleans: a function that gives a class as one.
 pub(super) fn write_values(c: &mut Source<'_>, policy: &Policy) {
     let labels = policy.labels();
     let is_short =
-        |label: &serde_json::Value| label.as_i64().is_some_and(|own| own.unsigned_abs() < 1 << 31);
+        |label: &serde_json::Value| label.as_i64().is_some_and(|n| n.unsigned_abs() < 1 << 31);
     let (kind, suffix) = match policy.class_type() {
         ClassType::Text => return,
         ClassType::Boolean => ("int", ""),
@@ -34,12 +34,9 @@ pub(super) fn write_values(c: &mut Source<'_>, policy: &Policy) {
 pub(super) fn write(c: &mut Source<'_>, policy: &Policy) -> usize {
     c.line("#ifndef POLICY_NO_NAMES");
     c.line(include_str!("names.h"));
-    let sensors = match &policy.rule {
-        Rule::Cascade(cascade) => cascade.stages.iter().map(|stage| stage.sensor.clone()).collect(),
-        Rule::Models(_) => Vec::new(),
-    };
-    let encoding = || policy.preprocessing.encoding.iter().map(|own| &own.categories);
-    let categories = encoding().flat_map(|own| own.names().iter().cloned()).collect();
+    let sensors = policy.rule.stages().iter().map(|stage| stage.sensor.clone()).collect();
+    let encoding = || policy.preprocessing.encoding.iter().map(|column| &column.categories);
+    let categories = encoding().flat_map(Categories::names).cloned().collect();
     let lists = [
         ("column", &policy.columns),
         ("class", &policy.classes),
@@ -58,22 +55,16 @@ pub(super) fn write(c: &mut Source<'_>, policy: &Policy) -> usize {
             function(c, &format!("policy_{kind}_name"), ["long index", "index"], names, &in_ram);
     }
     if !categories.is_empty() {
-        let ends = encoding().scan(0, |end, own| {
-            *end += own.names().len();
+        let ends = encoding().scan(0, |end, categories| {
+            *end += categories.names().len();
             Some(*end)
         });
-        let starts = std::iter::once(0).chain(ends).map(|start| start.to_string());
-        c.stored(["long", "long", "category_start"], starts);
-        c.stored(
-            ["float", "float", "category_code"],
-            encoding().flat_map(|own| own.codes()).map(float),
-        );
-        let is_alone = |own: &Categories| {
-            Vec::from_iter(
-                own.names().iter().map(|name| u8::from(own.find_loosely(name).is_some())),
-            )
-        };
-        let flags = encoding().flat_map(is_alone).map(|flag| flag.to_string());
+        c.stored(["long", "long", "category_start"], std::iter::once(0).chain(ends));
+        let codes = encoding().flat_map(Categories::codes).map(float);
+        c.stored(["float", "float", "category_code"], codes);
+        let flags = encoding().flat_map(|categories| {
+            categories.names().iter().map(|name| u8::from(categories.find_loosely(name).is_some()))
+        });
         c.stored(["signed char", "int", "category_alone"], flags);
         c.line(format!("#define POLICY_MISSING \"{},\"\n", MISSING.join(",")));
         c.line(include_str!("categories.h"));

@@ -26,9 +26,8 @@ pub(super) fn for_a_cascade(c: &mut Source<'_>, policy: &Policy) {
 
 /// Writes the tables, and returns the lines with which `policy_decide_row` starts.
 pub(super) fn for_models(c: &mut Source<'_>, policy: &Policy) -> Vec<&'static str> {
-    let [is_guarded, is_encoded] =
-        [policy.preprocessing.guard.is_empty(), policy.preprocessing.encoding.is_empty()]
-            .map(|none| !none);
+    let is_guarded = !policy.preprocessing.guard.is_empty();
+    let is_encoded = !policy.preprocessing.encoding.is_empty();
     if is_guarded {
         let limits = policy.preprocessing.distinct_limits();
         c.line(format!("#define POLICY_LIMITS {}", limits.len()));

@@ -63,7 +63,7 @@ pub(super) struct Source<'a> {
     prefix: &'a str,
     pub text: String,
     /// The bytes on an AVR of the largest table in flash, and of all.
-    sizes: [usize; 2],
+    pub sizes: [usize; 2],
 }
 
 impl<'a> Source<'a> {
@@ -73,11 +73,6 @@ impl<'a> Source<'a> {
 
     pub fn count_table(&mut self, bytes: usize) {
         self.sizes = [self.sizes[0].max(bytes), self.sizes[1] + bytes];
-    }
-
-    /// The sizes of the tables since the last call.
-    pub fn take_sizes(&mut self) -> [usize; 2] {
-        std::mem::take(&mut self.sizes)
     }
 
     /// Our own code, with the prefix put in. A user's text never comes this way.
@@ -94,10 +89,10 @@ impl<'a> Source<'a> {
     }
 
     /// The items go in as they are. There is at least one.
-    pub fn table(&mut self, declaration: &str, items: impl IntoIterator<Item = String>) {
+    pub fn table(&mut self, declaration: &str, items: impl IntoIterator<Item: ToString>) {
         self.text += &self.prefixed(&format!("static const {declaration}[] = {{"));
         let mut used = LINE;
-        for item in items {
+        for item in items.into_iter().map(|item| item.to_string()) {
             if used + item.len() + 2 > LINE {
                 self.text += "\n   ";
                 used = 3;
@@ -125,16 +120,14 @@ impl<'a> Source<'a> {
 
     /// The table `policy_{name}s` of this type, where the user wants it stored, and the function
     /// `policy_{name}` that gives an entry as another type.
-    pub fn stored(&mut self, [kind, given, name]: [&str; 3], items: impl Iterator<Item = String>) {
+    pub fn stored(&mut self, [kind, given, name]: [&str; 3], items: impl Iterator<Item: ToString>) {
         let items = Vec::from_iter(items);
-        self.count_table(
-            items.len()
-                * match kind {
-                    "signed char" => 1,
-                    "double" => 8,
-                    _ => 4,
-                },
-        );
+        let bytes = match kind {
+            "signed char" => 1,
+            "double" => 8,
+            _ => 4,
+        };
+        self.count_table(items.len() * bytes);
         self.table(&format!("POLICY_STORAGE {kind} policy_{name}s"), items);
         self.line(format!("\nstatic inline {given} policy_{name}(long at) {{\n    {kind} value;"));
         self.line(format!("    POLICY_LOAD(value, policy_{name}s[at]);"));

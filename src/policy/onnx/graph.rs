@@ -3,40 +3,17 @@
 use std::cell::RefCell;
 
 use prost::Message;
+use serde_json::Value as Json;
 
 use super::proto::{self, Attribute, Dimension, Entry, Node, Tensor, ValueInfo};
+use crate::policy::element::{Element, little_endian};
 
 /// Every runtime since 2021 has this set of operators, which goes with this version of the format.
 const OPSET: i64 = 13;
 const IR_VERSION: i64 = 7;
 
-pub trait Element: Copy {
-    /// Its number among ONNX's data types.
-    const CODE: i32;
-    fn bytes(self) -> impl IntoIterator<Item = u8>;
-}
-
-macro_rules! elements {
-    ($($kind:ty = $code:literal),*) => {$(
-        impl Element for $kind {
-            const CODE: i32 = $code;
-
-            fn bytes(self) -> impl IntoIterator<Item = u8> {
-                self.to_le_bytes()
-            }
-        }
-    )*};
-}
-
-elements!(f32 = 1, i8 = 3, i64 = 7, f64 = 11);
-
-impl Element for bool {
-    const CODE: i32 = 9;
-
-    fn bytes(self) -> impl IntoIterator<Item = u8> {
-        [u8::from(self)]
-    }
-}
+/// The decision for a row that is deferred.
+pub const DEFER: i64 = -1;
 
 #[derive(Clone, Copy)]
 pub enum Value {
@@ -61,7 +38,7 @@ pub enum Setting<'a> {
 }
 
 #[derive(Default)]
-pub struct Graph(RefCell<proto::Graph>);
+pub(super) struct Graph(RefCell<proto::Graph>);
 
 fn widened(sizes: &[usize]) -> Vec<i64> {
     sizes.iter().map(|&size| size as i64).collect()
@@ -71,8 +48,9 @@ impl Graph {
     pub fn constant<T: Element>(&self, shape: &[usize], values: &[T]) -> Value {
         let all = &mut self.0.borrow_mut().initializer;
         let value = Value::Constant(all.len());
-        let raw_data = values.iter().flat_map(|own| own.bytes()).collect();
-        all.push(Tensor { dims: widened(shape), data_type: T::CODE, name: value.name(), raw_data });
+        let raw_data = little_endian::<T>(bytemuck::cast_slice(values));
+        let (dims, name) = (widened(shape), value.name());
+        all.push(Tensor { dims, data_type: T::ONNX_TYPE, name, raw_data });
         value
     }
 
@@ -114,7 +92,7 @@ impl Graph {
     }
 
     pub fn cast<T: Element>(&self, value: Value) -> Value {
-        self.with("Cast", &[value], &[Setting::Int("to", T::CODE.into())])
+        self.with("Cast", &[value], &[Setting::Int("to", T::ONNX_TYPE.into())])
     }
 
     pub fn columns(&self, value: Value, columns: &[usize]) -> Value {
@@ -145,29 +123,31 @@ impl Graph {
     }
 
     /// The file of a model whose input has so many columns, and whose output is this one column.
-    pub fn finish(self, columns: usize, decision: Value, metadata: Vec<Entry>) -> Vec<u8> {
+    pub fn finish(self, columns: usize, decision: Value, metadata: &[(&str, Json)]) -> Vec<u8> {
         self.op("Squeeze", &[decision, self.sizes(&[1])]);
         let describe = |name: &str, elem_type, width: Option<usize>| {
             let rows = Dimension { dim_value: None, dim_param: Some("rows".into()) };
-            let width = width.map(|own| Dimension { dim_value: Some(own as i64), dim_param: None });
+            let width = width.map(|n| Dimension { dim_value: Some(n as i64), dim_param: None });
             let shape = Some(proto::Shape { dim: std::iter::once(rows).chain(width).collect() });
             let tensor_type = Some(proto::TensorType { elem_type, shape });
             vec![ValueInfo { name: name.into(), kind: Some(proto::Type { tensor_type }) }]
         };
         let mut graph = proto::Graph {
             name: "policy".into(),
-            input: describe("x", f32::CODE, Some(columns)),
-            output: describe("decision", i64::CODE, None),
+            input: describe("x", f32::ONNX_TYPE, Some(columns)),
+            output: describe("decision", i64::ONNX_TYPE, None),
             ..self.0.into_inner()
         };
         graph.node.last_mut().into_iter().for_each(|last| last.output = "decision".into());
+        let entry =
+            |(key, json): &(&str, Json)| Entry { key: key.to_string(), value: json.to_string() };
         let model = proto::Model {
             ir_version: IR_VERSION,
             producer_name: "bracket-engine".into(),
             producer_version: env!("CARGO_PKG_VERSION").into(),
             graph: Some(graph),
             opset_import: vec![proto::OperatorSet { version: OPSET }],
-            metadata_props: metadata,
+            metadata_props: metadata.iter().map(entry).collect(),
         };
         model.encode_to_vec()
     }

@@ -1,8 +1,8 @@
 //! The part of an ONNX model that runs thresholded models.
 
-use super::DEFER;
+use super::features::scaled;
 use super::graph::Setting::{Int, Ints};
-use super::graph::{Graph, Value};
+use super::graph::{DEFER, Graph, Value};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
 use crate::policy::decide::Policy;
@@ -10,11 +10,11 @@ use crate::policy::model::{Model, Step, Tensors, size};
 use crate::policy::thresholded::ThresholdedModel;
 
 pub(super) fn decision(g: &Graph, policy: &Policy, models: &[ThresholdedModel]) -> Value {
-    let [scaled, mut sound] = policy.scaled(g, &Vec::from_iter(0..policy.columns.len()));
+    let [scaled, mut sound] = scaled(g, policy, &Vec::from_iter(0..policy.columns.len()));
     let guard = &policy.preprocessing.guard;
     if !guard.is_empty() {
         let beyond = |test, end: usize| {
-            g.op(test, &[Value::Input, g.list(guard.iter().map(|own| own[end]))])
+            g.op(test, &[Value::Input, g.list(guard.iter().map(|limits| limits[end]))])
         };
         let far = g.op("Or", &[beyond("Less", 0), beyond("Greater", 1)]);
         sound = g.op("And", &[sound, g.counts(far, 0)]);
@@ -51,14 +51,10 @@ fn heads(g: &Graph, model: &Model, scaled: Value) -> Value {
     }
     if let Some(pool) = model.pool {
         let ends = [pool.top + pool.rows * pool.window, pool.left + pool.columns * pool.window];
-        let [starts, ends, axes] = [[pool.top, pool.left], ends, [2, 3]].map(|own| g.sizes(&own));
+        let [starts, ends, axes] = [[pool.top, pool.left], ends, [2, 3]].map(|two| g.sizes(&two));
         let crop = g.op("Slice", &[shaped(g, input, &model.input), starts, ends, axes]);
-        let square = &[pool.window; 2];
-        input = g.with(
-            "AveragePool",
-            &[crop],
-            &[Ints("kernel_shape", square), Ints("strides", square)],
-        );
+        let square = [Ints("kernel_shape", &[pool.window; 2]), Ints("strides", &[pool.window; 2])];
+        input = g.with("AveragePool", &[crop], &square);
     }
     let net = |net: &Vec<f32>| {
         let last = model.tensors(net).fold(input, |x, (step, tensors)| layer(g, x, step, tensors));
@@ -67,12 +63,8 @@ fn heads(g: &Graph, model: &Model, scaled: Value) -> Value {
     g.with("Concat", &Vec::from_iter(model.nets.iter().map(net)), &[Int("axis", 1)])
 }
 
-fn layer(
-    g: &Graph,
-    x: Value,
-    step: Step,
-    Tensors { weights, biases, scales }: Tensors<'_>,
-) -> Value {
+fn layer(g: &Graph, x: Value, step: Step, tensors: Tensors<'_>) -> Value {
+    let Tensors { weights, biases, scales } = tensors;
     let flat = || shaped(g, x, &[size(step.input)]);
     let planes = || shaped(g, x, &step.input);
     let stored = || {
@@ -80,7 +72,7 @@ fn layer(
         if scales.is_empty() {
             return g.constant(&shape, weights);
         }
-        g.cast::<f32>(g.constant(&shape, &Vec::from_iter(weights.iter().map(|&own| own as i8))))
+        g.cast::<f32>(g.constant(&shape, &Vec::from_iter(weights.iter().map(|&w| w as i8))))
     };
     let finished = |sums: Value, shape: &[usize]| {
         let scaled =

@@ -2,12 +2,15 @@ use std::fs;
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use proptest::test_runner::RngSeed;
 use safetensors::{Dtype, SafeTensors};
+use serde_json::Value;
 use tempfile::tempdir;
 
 use super::*;
-use crate::policy::container::seal;
+use crate::error::Result;
+use crate::policy::container::{NEWEST_FORMAT, seal};
+use crate::store::sha256;
+use crate::testing::seeded;
 
 const MODELS: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.safetensors");
 const CASCADE: &[u8] =
@@ -40,9 +43,46 @@ fn edited(file: &[u8], old: &str, new: &str) -> Vec<u8> {
     joined(&header.replacen(old, new, 1), body)
 }
 
+/// Saves a policy and loads it again, which must give the same policy in the newest format.
+fn reloaded(policy: &Policy) -> Policy {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("new/policy.safetensors");
+    policy.save(&path).unwrap();
+    let (back, bytes) = (Policy::load(&path).unwrap(), fs::read(&path).unwrap());
+    assert!(back.rule == policy.rule && back.scaling == policy.scaling);
+    assert!(back.about == policy.about && back.preprocessing == policy.preprocessing);
+    assert_eq!((back.columns(), back.classes()), (policy.columns(), policy.classes()));
+    assert_eq!(back.file, Some((NEWEST_FORMAT, sha256(&[&bytes]))));
+    assert!(back.to_bytes().unwrap() == bytes && SafeTensors::deserialize(&bytes).is_ok());
+    back
+}
+
+/// Whether `new` has all that `old` has. The metadata's values are JSON within strings.
+fn keeps(new: &Value, old: &Value) -> bool {
+    let inner = |text: &Value| serde_json::from_str::<Value>(text.as_str()?).ok();
+    match (new, old) {
+        (_, Value::Object(old)) => old.iter().all(|(key, old)| {
+            ["format", "version", "sha256"].contains(&key.as_str()) || keeps(&new[key], old)
+        }),
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
+        }
+        _ => new == old || inner(new).zip(inner(old)).is_some_and(|(new, old)| keeps(&new, &old)),
+    }
+}
+
+/// A fixture's policy after a save and a reload, which must lose nothing that the fixture has.
+fn opened_whole(file: &[u8], format: u64) -> Policy {
+    let policy = load(file).unwrap();
+    assert_eq!((policy.format(), policy.sha256().unwrap()), (format, sha256(&[file])));
+    let saved = policy.to_bytes().unwrap();
+    let [new, old] = [&saved[..], file].map(|file| serde_json::from_str(parts(file).0).unwrap());
+    assert!(keeps(&new, &old) && parts(&saved).1 == parts(file).1);
+    reloaded(&policy)
+}
+
 #[test]
 fn every_kind_comes_back_as_it_was_saved() {
-    let folder = tempdir().unwrap();
     let mut samples = Samples::new(4);
     let mut silent = samples.policy(12, 12, Rule::Models(Vec::new()));
     (silent.columns, silent.classes) = (awkward_names(), awkward_names());
@@ -51,32 +91,16 @@ fn every_kind_comes_back_as_it_was_saved() {
     silent.scaling.centre[..3].copy_from_slice(&[f32::MAX, 1e-45, 7.038531e-26]);
     let mut all = samples.every_kind();
     all.extend([silent, one_column_each([f32::NEG_INFINITY, 1e-45])]);
-    for policy in all {
-        let path = folder.path().join("new/policy.safetensors");
-        policy.save(&path).unwrap();
-        let back = Policy::load(&path).unwrap();
-        let bytes = fs::read(&path).unwrap();
-        assert!(
-            back.rule == policy.rule
-                && back.scaling == policy.scaling
-                && back.about == policy.about
-        );
-        assert_eq!((back.columns(), back.classes()), (policy.columns(), policy.classes()));
-        let is_new = matches!(&policy.rule, Rule::Models(all) if all.iter().any(|own| own.model.weights == Weights::Int8));
-        assert!(parts(&bytes).0.contains(if is_new {
-            r#""format":"2""#
-        } else {
-            r#""format":"1""#
-        }));
-        assert!(back.to_bytes().unwrap() == bytes && SafeTensors::deserialize(&bytes).is_ok());
+    all.extend([false, true].map(|as_cascade| Samples::new(0).encoded(as_cascade)));
+    for policy in &all {
+        reloaded(policy);
     }
 }
 
 #[test]
 fn files_of_each_format_open_whole_and_decide_as_recorded() {
-    let decisions = |file: &[u8]| {
-        let policy = load(file).unwrap();
-        assert!(file::encode(&policy, "0.1.0").unwrap() == file);
+    let decisions = |file: &[u8], format| {
+        let policy = opened_whole(file, format);
         assert_eq!(policy.certificate(), about().certificate.as_ref());
         let show = |r: usize| {
             let value = |c: usize| ((r * r * 7 + r * c * 13 + c * c * 5) % 41) as f32 / 10.0 - 2.0;
@@ -87,12 +111,12 @@ fn files_of_each_format_open_whole_and_decide_as_recorded() {
         };
         String::from_iter((0..if policy.is_cascade() { 16 } else { 40 }).map(show))
     };
-    assert_eq!(decisions(MODELS), "----11--1-1--121-------------111---1-11-");
+    assert_eq!(decisions(MODELS, 1), "----11--1-1--121-------------111---1-11-");
     assert_eq!(
-        decisions(CASCADE),
+        decisions(CASCADE, 1),
         "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
     );
-    assert_eq!(decisions(INT8), "-011----11-01-0-11-11111-0-0---0111-1---");
+    assert_eq!(decisions(INT8, 2), "-011----11-01-0-11-11111-0-0---0111-1---");
     let tensors = SafeTensors::deserialize(INT8).unwrap();
     let first = tensors.tensor("voices.0.nets.0.layers.0.weight").unwrap();
     assert_eq!((first.dtype(), first.shape()), (Dtype::I8, &[9, 12][..]));
@@ -103,21 +127,17 @@ fn files_of_each_format_open_whole_and_decide_as_recorded() {
 
 #[test]
 fn a_refusal_gives_the_cause_and_the_fix() {
-    says(Policy::load("no/such/policy.safetensors"), "cannot be read");
-    says(load(b""), "policy.safetensors: is damaged: it is empty. Copy the file again");
-    says(load(b"a,b,answer\n1,2,yes\n"), "is not a policy");
-    says(load(&joined("{}", b"")), "is not a policy: it is safetensors");
-    says(load(&MODELS[..100]), "truncated, and ends at byte 100 within its header");
-    says(load(&MODELS[..MODELS.len() - 1]), "within its tensors");
-    says(load(&[MODELS, b"\n"].concat()), "after its last tensor");
-    says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), "claims a header of");
+    says(Policy::load("no/such/policy.safetensors"), &["cannot be read"]);
+    says(load(b""), &["policy.safetensors: is damaged: it is empty. Copy the file again"]);
+    says(load(b"a,b,answer\n1,2,yes\n"), &["is not a policy"]);
+    says(load(&joined("{}", b"")), &["is not a policy: it is safetensors"]);
+    says(load(&MODELS[..100]), &["truncated, and ends at byte 100 within its header"]);
+    says(load(&MODELS[..MODELS.len() - 1]), &["within its tensors"]);
+    says(load(&[MODELS, b"\n"].concat()), &["after its last tensor"]);
+    says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), &["claims a header of"]);
+    let newer = "newer policy format 5, and this engine reads up to format 4. Upgrade";
     for (file, old, new, part) in [
-        (
-            MODELS,
-            r#""format":"1""#,
-            r#""format":"5""#,
-            "newer policy format 5, and this engine reads up to format 4. Upgrade",
-        ),
+        (MODELS, r#""format":"1""#, r#""format":"5""#, newer),
         (INT8, r#"top\":2"#, r#"top\":4"#, "pools outside its input"),
         (INT8, r#"window\":3"#, r#"window\":0"#, "pools outside its input"),
         (INT8, "int8", "f32", "should be F32 [9, 12], and is I8"),
@@ -129,7 +149,7 @@ fn a_refusal_gives_the_cause_and_the_fix() {
         (CASCADE, "[4,0]", "[4,9]", "beyond the 7"),
         (CASCADE, "[4,0]", "[]", "0 columns"),
     ] {
-        says(load(&edited(file, old, new)), part);
+        says(load(&edited(file, old, new)), &[part]);
     }
 }
 
@@ -174,12 +194,7 @@ const NUMBERS: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(7),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(seeded(1000, 7))]
 
     #[test]
     fn arbitrary_bytes_are_refused(
@@ -233,40 +248,25 @@ proptest! {
 #[test]
 fn a_file_of_format_3_opens_whole_and_decides_as_recorded() {
     let bytes = include_bytes!("../../../tests/fixtures/policy-format-3.safetensors");
-    let policy = load(bytes).unwrap();
-    assert!(policy.format() == 3 && file::encode(&policy, "0.1.0").unwrap() == bytes);
-    let row = |a, colour, b| [a, policy.code(1, colour), b];
-    let rows = [
-        row(2.0, "Red", 0.0),
-        row(-2.0, "blue", f32::NAN),
-        row(2.0, "pink", 0.0),
-        row(90.0, "red", 0.0),
-        row(2.0, "", 0.0),
-    ];
-    assert_eq!(
-        rows.map(|own| policy.decide(&own).unwrap().answer),
-        [Some(1), Some(0), None, None, None]
-    );
-    for own in [false, true].map(|as_cascade| Samples::new(0).encoded(as_cascade)) {
-        assert_eq!(load(&own.to_bytes().unwrap()).unwrap().preprocessing, own.preprocessing);
-    }
+    let policy = opened_whole(bytes, 3);
+    let decide = |(a, colour, b)| answer(&policy, &[a, policy.code(1, colour), b]);
+    let answered = [(2.0, "Red", 0.0), (-2.0, "blue", f32::NAN)];
+    let deferred = [(2.0, "pink", 0.0), (90.0, "red", 0.0), (2.0, "", 0.0)];
+    assert_eq!((answered.map(decide), deferred.map(decide)), ([Some(1), Some(0)], [None; 3]));
 }
 
 #[test]
 fn a_file_of_format_4_opens_whole_and_decides_as_recorded() {
     let bytes = include_bytes!("../../../tests/fixtures/policy-format-4.safetensors");
-    let policy = load(bytes).unwrap();
-    assert!(policy.format() == 4 && file::encode(&policy, "0.1.0").unwrap() == bytes);
-    assert_eq!(
-        (policy.class_type(), policy.about.group.as_deref()),
-        (crate::api::ClassType::Integer, Some("user"))
-    );
-    let decide = |(a, rooms, b)| policy.decide(&[a, policy.code(1, rooms), b]).unwrap().answer;
+    let policy = opened_whole(bytes, 4);
+    assert_eq!(policy.class_type(), crate::api::ClassType::Integer);
+    assert_eq!(policy.about.group.as_deref(), Some("user"));
+    let decide = |(a, rooms, b)| answer(&policy, &[a, policy.code(1, rooms), b]);
     let rows =
         [(2.0, "5+", 0.0), (-2.0, "1", 0.0), (-2.0, "1", 5e3), (2.0, "0", 0.0), (90.0, "2", 0.0)];
     assert_eq!(rows.map(decide), [Some(1), Some(0), Some(0), None, None]);
-    says(load(&edited(bytes, r#"clip\":[[4,"#, r#"clip\":[[5,"#)), "clipping is unsound");
-    says(load(&edited(bytes, "integer", "boolean")), "not of their type");
+    says(load(&edited(bytes, r#"clip\":[[4,"#, r#"clip\":[[5,"#)), &["clipping is unsound"]);
+    says(load(&edited(bytes, "integer", "boolean")), &["not of their type"]);
 }
 
 #[test]

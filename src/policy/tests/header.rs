@@ -4,18 +4,43 @@ use std::path::Path;
 use std::process::Command;
 
 use rand::RngExt;
-use tempfile::tempdir;
+use tempfile::{TempDir, tempdir};
 
 use super::samples::confidence;
 use super::*;
 
 const STRICT: &str = "-Wall -Wextra -Werror -pedantic -Wshadow -Wconversion -Wdouble-promotion";
 
-fn run(folder: &Path, program: impl AsRef<Path>, arguments: &str) -> String {
-    let mut command = Command::new(program.as_ref());
-    let output = command.current_dir(folder).args(arguments.split_whitespace()).output().unwrap();
-    assert!(output.status.success(), "{arguments}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
+/// A folder in which C is written, compiled and run.
+struct Project(TempDir);
+
+impl Project {
+    fn new() -> Self {
+        Self(tempdir().unwrap())
+    }
+
+    fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), contents).unwrap();
+    }
+
+    fn run(&self, program: impl AsRef<Path>, arguments: &str) -> String {
+        let mut command = Command::new(program.as_ref());
+        let output =
+            command.current_dir(&self.0).args(arguments.split_whitespace()).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Builds this program as strict C99, and returns what it prints.
+    fn output_of(&self, main: &str, more_arguments: &str) -> String {
+        self.write("main.c", main);
+        self.run("cc", &format!("-std=c99 {STRICT} {more_arguments} main.c -o main"));
+        self.run(self.0.path().join("main"), "")
+    }
 }
 
 fn prefixed(policy: &Policy, prefix: &str) -> String {
@@ -83,25 +108,19 @@ int main(void) {
 
 /// Compiles all of the policies into one program, and holds it to Rust on each one's rows.
 fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
-    let folder = tempdir().unwrap();
-    let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+    let project = Project::new();
     let mut includes = String::from("#include <stdio.h>\n");
     let mut calls = String::new();
     for (p, (policy, rows)) in cases.iter().enumerate() {
-        write(&format!("{p}.h"), prefixed(policy, &format!("p{p}")).as_bytes());
-        write(
-            &format!("{p}.rows"),
-            &Vec::from_iter(rows.iter().flatten().flat_map(|x| x.to_ne_bytes())),
-        );
+        project.write(&format!("{p}.h"), prefixed(policy, &format!("p{p}")));
+        project.write(&format!("{p}.rows"), bytemuck::cast_slice::<f32, u8>(&rows.concat()));
         includes += &format!("#include \"{p}.h\"\n");
         let kind = if policy.is_cascade() { "CASCADE" } else { "MODELS" };
         calls +=
             &format!("rows = fopen(\"{p}.rows\", \"rb\");\n{kind}(p{p}, P{p})\nfclose(rows);\n");
     }
-    write("main.c", format!("{includes}{DRIVER}{calls}}}\n").as_bytes());
-    run(folder.path(), "cc", &format!("-std=c99 {STRICT} {} main.c -o main", fusing()));
-    run(folder.path(), "cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only main.c"));
-    let output = run(folder.path(), folder.path().join("main"), "");
+    let output = project.output_of(&format!("{includes}{DRIVER}{calls}}}\n"), fusing());
+    project.run("cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only main.c"));
     let mut lines = output.lines();
     for (p, (policy, rows)) in cases.iter().enumerate() {
         for (r, row) in rows.iter().enumerate() {
@@ -145,7 +164,7 @@ fn c_agrees_to_the_last_bit_of_a_score() {
         let score = confidence(&policy, 0, &row);
         for (threshold, fires) in [(score, false), (score.next_down(), true)] {
             models_of(&mut policy)[0].threshold = threshold;
-            assert_eq!(policy.decide(&row).unwrap().answer.is_some(), fires);
+            assert_eq!(answer(&policy, &row).is_some(), fires);
             cases.push((policy.clone(), vec![row.clone()]));
         }
 
@@ -168,9 +187,8 @@ fn c_agrees_to_the_last_bit_of_a_score() {
 
 #[test]
 fn names_stay_text_and_the_header_stands_alone() {
-    let folder = tempdir().unwrap();
+    let project = Project::new();
     let mut samples = Samples::new(7);
-    let write = |name: &str, text: &str| fs::write(folder.path().join(name), text).unwrap();
     let mut policy = samples.cascade(true, false);
     let names = awkward_names();
     (policy.columns, policy.classes) = (names[..7].into(), names.clone());
@@ -178,48 +196,46 @@ fn names_stay_text_and_the_header_stands_alone() {
     stages_of(&mut policy)[2].sensor.clone_from(&names[8]);
     let header = policy.to_c();
     assert!(header.is_ascii() && header.lines().all(|line| line.len() < 4095));
-    write("policy.h", &header);
-    write("models.h", &prefixed(&samples.small_models(), "My_POLICY"));
-    write("silent.h", &samples.policy(1, 2, Rule::Models(Vec::new())).to_c());
-    write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"models.h\"\n");
-    write(
-        "main.c",
-        r#"#include <stdio.h>
+    project.write("policy.h", &header);
+    project.write("models.h", prefixed(&samples.small_models(), "My_POLICY"));
+    project.write("silent.h", samples.policy(1, 2, Rule::Models(Vec::new())).to_c());
+    project
+        .write("idle.c", "#include \"policy.h\"\n#include \"policy.h\"\n#include \"models.h\"\n");
+    let main = r#"#include <stdio.h>
         #include "policy.h"
         int main(void) {
             for (long i = 0; i < POLICY_COLUMNS; i++) printf("%s|", policy_column_names[i]);
             for (long i = -1; i <= POLICY_CLASSES; i++) printf("%s|", policy_class_name(i));
             printf("%s|%s|%s", policy_source(), policy_method(), policy_sensor_name(2));
         }
-        "#,
-    );
-    run(folder.path(), "cc", &format!("-std=c99 {STRICT} main.c idle.c -o main"));
-    run(folder.path(), "cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only idle.c"));
+        "#;
+    let output = project.output_of(main, "idle.c");
+    project.run("cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only idle.c"));
     let alone = "-nostdinc -ffreestanding -c policy.h models.h silent.h";
-    run(folder.path(), "cc", &format!("-x c -std=c99 {STRICT} {alone}"));
+    project.run("cc", &format!("-x c -std=c99 {STRICT} {alone}"));
     let columns = names[..7].join("|");
     let classes = names.join("|");
     let source = names.concat();
     let expected = format!("{columns}||{classes}||{source}|{}|{}", names[5], names[8]);
-    assert_eq!(run(folder.path(), folder.path().join("main"), ""), expected);
+    assert_eq!(output, expected);
 
     let fast = ["-ffast-math", "-fsyntax-only", "idle.c"];
-    let refusal = Command::new("cc").current_dir(&folder).args(fast).output().unwrap();
+    let refusal = Command::new("cc").current_dir(&project.0).args(fast).output().unwrap();
     assert!(String::from_utf8_lossy(&refusal.stderr).contains("-fno-fast-math"));
 }
 
 /// What a compiler makes of a function that decides: the bytes of each section of constant data.
 fn compiled_data(policy: &Policy, flags: &str) -> Vec<(String, usize)> {
-    let folder = tempdir().unwrap();
+    let project = Project::new();
     let main = "#include \"policy.h\"\nint decide(const float *x) { return policy_decide(x); }\n";
-    fs::write(folder.path().join("main.c"), main).unwrap();
-    fs::write(folder.path().join("policy.h"), policy.to_c()).unwrap();
-    run(folder.path(), "cc", &format!("-std=c99 {flags} -c main.c"));
+    project.write("main.c", main);
+    project.write("policy.h", policy.to_c());
+    project.run("cc", &format!("-std=c99 {flags} -c main.c"));
     let section = |line: &str| {
         let [name, bytes, _] = Vec::from_iter(line.split_whitespace())[..] else { return None };
         name.contains("data").then(|| (name.into(), bytes.parse().unwrap()))
     };
-    run(folder.path(), "size", "-A main.o").lines().filter_map(section).collect()
+    project.run("size", "-A main.o").lines().filter_map(section).collect()
 }
 
 #[test]
@@ -232,7 +248,7 @@ fn a_policys_bytes_are_those_of_its_compiled_header() {
     let brackets = brackets.collect();
     let softmax = vec![(samples.mlp(36, 6, 1), ScoreRule::Softmax)];
     let all = [samples.models(26, brackets), samples.models(6, softmax), samples.pooled_int8()];
-    for (policy, flags) in itertools::iproduct!(&all, ["-Os", "-O2"]) {
+    for (policy, flags) in iproduct!(&all, ["-Os", "-O2"]) {
         let sections = compiled_data(policy, flags);
         let found: usize = sections.iter().map(|section| section.1).sum();
         let said = policy.footprint().bytes;
@@ -248,7 +264,7 @@ fn names_can_be_left_out_by_a_flag_or_by_a_macro() {
     let policy = Samples::new(10).small_models();
     let bare = policy.to_c_with(&HeaderOptions { without_names: true, ..HeaderOptions::default() });
     assert!(policy.to_c().contains("class 2") && !bare.text.contains("class 2"));
-    let data = |flags| compiled_data(&policy, flags).iter().map(|own| own.1).sum::<usize>();
+    let data = |flags| compiled_data(&policy, flags).iter().map(|section| section.1).sum::<usize>();
     // Without optimisation a compiler keeps even the names that nothing reads.
     assert!(data("-O0") > data("-O0 -DPOLICY_NO_NAMES") + 8 * policy.columns.len());
 }
@@ -256,7 +272,7 @@ fn names_can_be_left_out_by_a_flag_or_by_a_macro() {
 #[test]
 fn a_prefix_must_be_a_c_name() {
     for prefix in ["", "1st", "_a", "a_", "a__b", "a-b", "a b", "é", "a*/", &"a".repeat(33)] {
-        says(prefix.parse::<Prefix>(), "cannot start a C name");
+        says(prefix.parse::<Prefix>(), &["cannot start a C name"]);
     }
     let header = prefixed(&one_column_each([0.0; 2]), "wake_word");
     assert!(header.contains("int wake_word_decide(const float *x)"));
@@ -270,8 +286,7 @@ fn categories_gaps_and_the_guard_are_treated_alike_in_c() {
     let cases =
         [false, true].map(|as_cascade| (samples.encoded(as_cascade), samples.encoded_rows()));
     for (policy, rows) in &cases {
-        let answered =
-            rows.iter().filter(|row| policy.decide(row).unwrap().answer.is_some()).count();
+        let answered = rows.iter().filter(|row| answer(policy, row).is_some()).count();
         assert!((30..570).contains(&answered), "{answered}");
     }
     compare(&cases);
@@ -281,16 +296,11 @@ fn categories_gaps_and_the_guard_are_treated_alike_in_c() {
     let calls = texts.map(|(column, text)| {
         format!("printf(\"%f\\n\", (double)policy_code({column}, {text:?}));")
     });
-    let folder = tempdir().unwrap();
     let main =
         format!("#include <stdio.h>\n{}int main(void) {{ {} }}\n", policy.to_c(), calls.concat());
-    fs::write(folder.path().join("main.c"), main).unwrap();
-    run(folder.path(), "cc", &format!("-std=c99 {STRICT} main.c -o main"));
-    let output = run(folder.path(), folder.path().join("main"), "");
-    let codes = output
-        .lines()
-        .map(|line| line.parse::<f32>().unwrap())
-        .map(|own| if own > 1e38 { f32::INFINITY } else { own });
+    let output = Project::new().output_of(&main, "");
+    let codes = output.lines().map(|line| line.parse::<f32>().unwrap());
+    let codes = codes.map(|code| if code > 1e38 { f32::INFINITY } else { code });
     let expected = "[2.0, 1.0, inf, -1.0, 2.0, NaN]";
     assert_eq!(format!("{:?}", Vec::from_iter(codes)), expected);
     assert_eq!(format!("{:?}", texts.map(|(column, text)| policy.code(column, text))), expected);

@@ -2,14 +2,11 @@ mod files;
 mod header;
 mod samples;
 
+use itertools::iproduct;
+
 use self::samples::{Samples, about, awkward_names, models_of, names, stages_of};
 use super::*;
-use crate::error::Result;
-
-fn says<T>(outcome: Result<T>, part: &str) {
-    let Err(error) = outcome else { panic!("no error, where one should say {part:?}") };
-    assert!(error.to_string().contains(part), "{part:?} is not in: {error}");
-}
+use crate::testing::says;
 
 /// One net in f64, straight from the formulas.
 fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
@@ -39,43 +36,36 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
             (w, b)
         };
         let pixel = |c: usize, i: usize, j: usize| x[(c * height + i) * width + j];
-        let shape =
-            match layer {
-                Layer::Linear { outputs } => {
-                    let (w, b) = take(outputs, x.len());
-                    y.extend((0..outputs).map(|o| {
-                        b[o] + (0..x.len()).map(|i| w[o * x.len() + i] * x[i]).sum::<f64>()
-                    }));
-                    [outputs, 1, 1]
+        let shape = match layer {
+            Layer::Linear { outputs } => {
+                let (w, b) = take(outputs, x.len());
+                let dot = |o: usize| (0..x.len()).map(|i| w[o * x.len() + i] * x[i]).sum::<f64>();
+                y.extend((0..outputs).map(|o| b[o] + dot(o)));
+                [outputs, 1, 1]
+            }
+            Layer::Conv { filters, window: k } => {
+                let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
+                let (w, b) = take(filters, taps);
+                for (f, i, j) in iproduct!(0..filters, 0..rows, 0..columns) {
+                    let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
+                    y.push(b[f] + (0..taps).map(term).sum::<f64>());
                 }
-                Layer::Conv { filters, window: k } => {
-                    let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
-                    let (w, b) = take(filters, taps);
-                    for at in 0..filters * rows * columns {
-                        let (f, i, j) = (at / columns / rows, at / columns % rows, at % columns);
-                        let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
-                        y.push(b[f] + (0..taps).map(term).sum::<f64>());
-                    }
-                    [filters, rows, columns]
+                [filters, rows, columns]
+            }
+            Layer::Relu | Layer::ReluPool => {
+                let k = if layer == Layer::Relu { 1 } else { 2 };
+                let (rows, columns) = (height / k, width / k);
+                for (c, i, j) in iproduct!(0..channels, 0..rows, 0..columns) {
+                    let square = (0..k * k).map(|t| pixel(c, k * i + t / k, k * j + t % k));
+                    y.push(square.fold(0.0, f64::max));
                 }
-                Layer::Relu | Layer::ReluPool => {
-                    let k = if layer == Layer::Relu { 1 } else { 2 };
-                    let (rows, columns) = (height / k, width / k);
-                    for at in 0..channels * rows * columns {
-                        let (c, i, j) = (at / columns / rows, at / columns % rows, at % columns);
-                        y.push(
-                            (0..k * k)
-                                .map(|t| pixel(c, k * i + t / k, k * j + t % k))
-                                .fold(0.0, f64::max),
-                        );
-                    }
-                    [channels, rows, columns]
-                }
-                Layer::LogitDiff => {
-                    y.extend(x.chunks(2).map(|pair| pair[1] - pair[0]));
-                    [y.len(), 1, 1]
-                }
-            };
+                [channels, rows, columns]
+            }
+            Layer::LogitDiff => {
+                y.extend(x.chunks(2).map(|pair| pair[1] - pair[0]));
+                [y.len(), 1, 1]
+            }
+        };
         ([channels, height, width], x) = (shape, y);
     }
     x
@@ -87,20 +77,14 @@ fn heads_are_those_of_plain_f64() {
     let mut scratch = Scratch::default();
     let mut heads = Vec::new();
     for policy in samples.every_kind() {
-        let Rule::Models(models) = &policy.rule else { continue };
+        let models = policy.rule.models();
         for ThresholdedModel { model, .. } in models.iter().cycle().take(3 * models.len()) {
             let row = samples.values(policy.columns.len(), 2.0);
             model.heads(&row, &mut scratch, &mut heads);
             let exact =
                 Vec::from_iter(model.nets.iter().flat_map(|net| plain_net(model, net, &row)));
-            assert_eq!(heads.len(), exact.len());
-            for (&head, exact) in heads.iter().zip(exact) {
-                assert!(
-                    (f64::from(head) - exact).abs() < 1e-5,
-                    "{head} {exact} {:?}",
-                    model.layers
-                );
-            }
+            let heads = Vec::from_iter(heads.iter().map(|&head| f64::from(head)));
+            approx::assert_abs_diff_eq!(heads[..], exact[..], epsilon = 1e-5);
         }
     }
 }
@@ -109,8 +93,7 @@ fn heads_are_those_of_plain_f64() {
 fn each_output_is_quantised_to_the_nearest_of_its_own_steps() {
     let weights = [254.0, -101.2, 0.9, 0.0, 0.0, 0.0, -0.127, 0.0504, 1e-44, 1e-44, 0.0, 0.0];
     let nets = vec![[&weights[..], &[1.0, 2.0, 3.0, 4.0]].concat()];
-    let layers = vec![Layer::Linear { outputs: 4 }];
-    let model = Model { input: [3, 1, 1], layers, nets, ..Model::default() };
+    let model = Model { nets, ..Model::flat(3).with(&[Layer::Linear { outputs: 4 }]) };
     let net = &model.stored_as(Weights::Int8).nets[0];
     assert_eq!(net[..12], [127.0, -51.0, 0.0, 0.0, 0.0, 0.0, -127.0, 50.0, 0.0, 0.0, 0.0, 0.0]);
     assert_eq!(net[12..], [1.0, 2.0, 3.0, 4.0, 2.0, 0.0, 0.127 / 127.0, 0.0]);
@@ -138,41 +121,28 @@ fn score_rules_read_their_heads() {
 fn one_column_each(thresholds: [f32; 2]) -> Policy {
     let thresholded = |class: u8| {
         let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
-        let layers = vec![Layer::Linear { outputs: 1 }];
-        let model = Model { input: [2, 1, 1], layers, nets, ..Model::default() };
-        ThresholdedModel {
-            model,
-            rule: ScoreRule::Class { class, negated: false },
-            threshold: thresholds[usize::from(class)],
-        }
+        let model = Model { nets, ..Model::flat(2).with(&[Layer::Linear { outputs: 1 }]) };
+        let rule = ScoreRule::Class { class, negated: false };
+        ThresholdedModel { model, rule, threshold: thresholds[usize::from(class)] }
     };
-    let scaling = Scaling::new(vec![1.0; 2], vec![2.0; 2]);
-    let rule = Rule::Models(vec![thresholded(0), thresholded(1)]);
-    let preprocessing = Preprocessing::default();
-    Policy {
-        file: None,
-        columns: names("x", 2),
-        classes: names("c", 2),
-        preprocessing,
-        scaling,
-        rule,
-        about: about(),
-    }
-    .validated()
-    .unwrap()
+    let policy = Samples::new(0).policy(2, 2, Rule::Models(vec![thresholded(0), thresholded(1)]));
+    Policy { scaling: Scaling::new(vec![1.0; 2], vec![2.0; 2]), ..policy }
+}
+
+fn answer(policy: &Policy, row: &[f32]) -> Option<usize> {
+    policy.decide(row).unwrap().answer
 }
 
 #[test]
 fn it_answers_where_exactly_one_model_fires() {
     let policy = one_column_each([2.0, 2.0]);
     let rows = [[3.0, 0.0], [0.0, 3.0], [3.0, 3.0], [0.0, 0.0], [2.0, 0.0], [3.0, f32::NAN]];
-    let answers = rows.map(|row| policy.decide(&row).unwrap().answer);
+    let answers = rows.map(|row| answer(&policy, &row));
     assert_eq!(answers, [Some(0), Some(1), None, None, None, None]);
-    says(policy.decide(&[1.0]), "the row has 1 values, and the policy takes 2");
+    says(policy.decide(&[1.0]), &["the row has 1 values, and the policy takes 2"]);
 
     let always = one_column_each([f32::INFINITY, f32::NEG_INFINITY]);
-    let answers =
-        [[1e30, -1e30], [0.0, f32::INFINITY]].map(|row| always.decide(&row).unwrap().answer);
+    let answers = [[1e30, -1e30], [0.0, f32::INFINITY]].map(|row| answer(&always, &row));
     assert_eq!(answers, [Some(1), None]);
 }
 
@@ -181,13 +151,10 @@ fn the_margin_is_above_0_just_where_a_policy_answers() {
     let policy = one_column_each([2.0, 2.0]);
     let mut found = Vec::new();
     let rows = [[3.0, 0.0], [0.0, 2.5], [3.0, 4.0], [1.0, 0.0], [3.0, f32::NAN]];
-    policy
-        .decide_rows(rows.as_flattened(), |_, score| {
-            found.push(score.map(|own| (own.class, own.margin)))
-        })
-        .unwrap();
+    let add = |_, score: Option<Score>| found.push(score.map(|score| (score.class, score.margin)));
+    policy.decide_rows(rows.as_flattened(), add).unwrap();
     assert_eq!(found, [Some((0, 2.0)), Some((1, 1.0)), Some((1, -2.0)), Some((0, -2.0)), None]);
-    says(policy.decide_rows(&[1.0; 3], |_, _| ()), "the row has 1 values");
+    says(policy.decide_rows(&[1.0; 3], |_, _| ()), &["the row has 1 values"]);
 }
 
 #[test]
@@ -198,7 +165,7 @@ fn what_training_never_saw_is_deferred_and_the_rest_is_encoded() {
     let features = |row: [f32; 4]| policy.preprocessing.encode(&row, &mut Vec::new()).to_vec();
     assert_eq!(features([1.0, nan, 2.0, -1.0]), [1.0, 0.25, 1.0, 0.0, 0.0, 1.0, 1.0, 0.0, 0.0]);
     assert_eq!(features([1.0, -1.0, 0.0, nan]), [1.0, -1.0, 0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0]);
-    let answers = |row: [f32; 4]| policy.decide(&row).unwrap().answer.is_some();
+    let answers = |row: [f32; 4]| answer(&policy, &row).is_some();
     assert!(answers([1.75, nan, 2.0, nan]));
     let unseen = [
         [nan, 0.0, 0.0, 2.0],
@@ -214,10 +181,7 @@ fn what_training_never_saw_is_deferred_and_the_rest_is_encoded() {
 fn one_model_that_overflows_silences_the_others() {
     let mut policy = one_column_each([0.0, 0.0]);
     models_of(&mut policy)[1].model.nets[0][1] = f32::MAX;
-    assert_eq!(
-        [[3.0, 0.9], [3.0, -5.0]].map(|row| policy.decide(&row).unwrap().answer),
-        [Some(0), None]
-    );
+    assert_eq!([[3.0, 0.9], [3.0, -5.0]].map(|row| answer(&policy, &row)), [Some(0), None]);
 }
 
 #[test]
@@ -257,7 +221,7 @@ fn an_unsound_policy_cannot_be_made() {
     let refused = |policy: &Policy, part: &str, spoil: fn(&mut Policy)| {
         let mut p = policy.clone();
         spoil(&mut p);
-        says(p.validated(), part);
+        says(p.validated(), &[part]);
     };
     refused(&models, "2 to 255 classes", |p| p.classes = names("c", 256));
     refused(&models, "the column \"x0\" twice", |p| p.columns[1] = "x0".into());

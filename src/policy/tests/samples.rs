@@ -15,15 +15,12 @@ pub fn names(stem: &str, count: usize) -> Vec<String> {
 
 pub fn about() -> About {
     About {
-        class_type: None,
-        group: None,
-        fingerprints: Vec::new(),
         method: "bracketing".into(),
         source: "calls.csv".into(),
         target: Some(0.99),
         certificate: Some(Certificate::new(0.99, 0.05, 1000, 4)),
-        usage: None,
         settings: json!({"seed": 0, "model": "linear", "rate": 0.01}),
+        ..About::default()
     }
 }
 
@@ -75,7 +72,7 @@ impl Samples {
         self.filled(Model { input: [2, 9, 11], channels_last, pool, layers, ..Model::default() }, 1)
     }
 
-    /// All that needs format 2, with one scaling for all columns.
+    /// Pooling and int8 weights, with one scaling for all columns.
     pub fn pooled_int8(&mut self) -> Policy {
         let rules = vec![
             (self.pooled(3, true).stored_as(Weights::Int8), ScoreRule::Softmax),
@@ -106,18 +103,9 @@ impl Samples {
     }
 
     pub fn lenet(&mut self, input: [usize; 3], window: usize, nets: usize) -> Model {
-        let conv = Layer::Conv { filters: 3, window };
-        let linear = |outputs| Layer::Linear { outputs };
-        let layers = [
-            conv,
-            Layer::ReluPool,
-            conv,
-            Layer::ReluPool,
-            linear(15),
-            Layer::Relu,
-            linear(2),
-            Layer::LogitDiff,
-        ];
+        let mut layers = Layer::NARROW_LENET_BODY.to_vec();
+        [layers[0], layers[2]] = [Layer::Conv { filters: 3, window }; 2];
+        layers.extend([Layer::Linear { outputs: 2 }, Layer::LogitDiff]);
         self.model(input, &layers, nets)
     }
 
@@ -136,11 +124,8 @@ impl Samples {
         let columns = rules[0].0.input.iter().product();
         let count = rules.len();
         let thresholded = |(model, rule)| ThresholdedModel { model, rule, threshold: 0.0 };
-        let mut policy = self.policy(
-            columns,
-            classes,
-            Rule::Models(rules.into_iter().map(thresholded).collect()),
-        );
+        let rule = Rule::Models(rules.into_iter().map(thresholded).collect());
+        let mut policy = self.policy(columns, classes, rule);
         for v in 0..count {
             let mut all =
                 Vec::from_iter((0..16).map(|_| confidence(&policy, v, &self.values(columns, 2.0))));
@@ -214,31 +199,19 @@ impl Samples {
                     bias: 0.0,
                 };
                 let gate = (read < 9).then(|| Gate { linear: linear(), confidence: 0.1 });
-                Stage {
-                    sensor: String::new(),
-                    columns,
-                    cost: 1.0,
-                    classifier: vec![linear(), linear()],
-                    gate,
-                }
+                let classifier = vec![linear(), linear()];
+                Stage { sensor: String::new(), columns, cost: 1.0, classifier, gate }
             };
             let stages = vec![stage(vec![6, 7, 8, 0], 4), stage(vec![1, 2, 3, 4, 5], 9)];
             (self.policy(9, 2, Rule::Cascade(Cascade { stages })), Vec::new())
         } else {
             let model = self.mlp(9, 3, 1);
             let open = [f32::MIN, f32::MAX];
-            (
-                self.models(3, vec![(model, ScoreRule::Softmax)]),
-                vec![[-1.5, 1.75], [-1.9, 1.9], open, open],
-            )
+            let guard = vec![[-1.5, 1.75], [-1.9, 1.9], open, open];
+            (self.models(3, vec![(model, ScoreRule::Softmax)]), guard)
         };
-        Policy {
-            columns: names("x", 4),
-            preprocessing: Preprocessing { encoding, guard },
-            ..policy
-        }
-        .validated()
-        .unwrap()
+        let preprocessing = Preprocessing { encoding, guard };
+        Policy { columns: names("x", 4), preprocessing, ..policy }.validated().unwrap()
     }
 
     /// Rows for [`Self::encoded`], some of which have what training never saw.
@@ -281,8 +254,7 @@ impl Samples {
 }
 
 pub fn confidence(policy: &Policy, v: usize, row: &[f32]) -> f32 {
-    let Rule::Models(models) = &policy.rule else { panic!("a cascade") };
-    let mut scorer = RowScorer::default();
-    scorer.load(&policy.scaling, row);
-    scorer.score(&models[v].model, models[v].rule).0
+    let mut decider = policy.decider();
+    decider.decide(row).unwrap();
+    decider.scores[v].0
 }
