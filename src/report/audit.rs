@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::classes::ClassFigures;
-use super::document::{Block, Document, cells, five_figures, fixed};
+use super::document::{Block, Document, cells, five_figures, fixed, or_blank};
 use super::header::{Body, Header};
 use super::plot::{Mark, Plot, Series};
 
@@ -23,7 +23,7 @@ pub enum Verdict {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Audit {
     pub table: String,
-    /// Of the policy's file, as this engine writes it.
+    /// Of the policy's file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub policy_sha256: Option<String>,
     /// The rows that were tested: all, or those of the window.
@@ -74,39 +74,24 @@ pub struct Stretch {
 }
 
 impl Audit {
-    fn plot(
-        &self,
-        name: &str,
-        of: fn(&Stretch) -> Option<f64>,
-        promise: Option<f64>,
-    ) -> [Block; 2] {
-        let marks = self.timeline.iter().filter_map(|own| {
-            let value = of(own)?;
-            Some(Mark::new(own.end as f64, value, format!("up to row {}: {value:.4}", own.end)))
+    fn plot(&self, name: &str, of: fn(&Stretch) -> Option<f64>, bound: Option<f64>) -> [Block; 2] {
+        let marks = self.timeline.iter().filter_map(|stretch| {
+            let (end, value) = (stretch.end, of(stretch)?);
+            Some(Mark::new(end as f64, value, format!("up to row {end}: {value:.4}")))
         });
-        let level = promise
-            .into_iter()
-            .flat_map(|own| [0, self.rows_read].map(|row| Mark::new(row as f64, own, "")));
-        let alarm = self
-            .broken_at
-            .zip(promise)
-            .map(|(row, own)| Mark::new(row as f64, own, format!("broken at row {row}")));
-        let series = [
-            Series::line(name, marks),
-            Series::line("promised", level),
-            Series::dots("broken", alarm),
-        ];
-        [
-            Block::heading(format!("The {name} over time")),
-            Block::Plot(Plot::new("row", name, series)),
-        ]
+        let on_bound = |row: u64, label: &str| Some(Mark::new(row as f64, bound?, label));
+        let level = [0, self.rows_read].into_iter().filter_map(|row| on_bound(row, ""));
+        let alarm = self.broken_at.and_then(|row| on_bound(row, &format!("broken at row {row}")));
+        let lines = [Series::line(name, marks), Series::line("promised", level)];
+        let plot = Plot::new("row", name, lines.into_iter().chain([Series::dots("broken", alarm)]));
+        [Block::heading(format!("The {name} over time")), Block::Plot(plot)]
     }
 }
 
 impl Body for Audit {
     fn document(&self, _: &Header) -> Document {
         let line = |name: &str, Mean { mean, lower, upper, bound }: Mean| {
-            let bound = bound.map_or(String::new(), |own| five_figures(own).to_string());
+            let bound = or_blank(bound.map(five_figures));
             cells![name, fixed(mean, 4), fixed(lower, 4), fixed(upper, 4), bound]
         };
         let Self { agreement: mean, lower, upper, target: bound, .. } = *self;
@@ -119,21 +104,15 @@ impl Body for Audit {
             ],
         };
         let figures = Block::table(cells!["", "seen", "at least", "at most", "promised"], lines, 1);
-        let mut details = Vec::from(self.plot("agreement", |own| Some(own.agreement), self.target));
+        let mut details = Vec::from(self.plot("agreement", |at| Some(at.agreement), self.target));
         details.extend(match self.cost {
-            Some(cost) => self.plot("mean cost", |own| own.cost, cost.bound),
-            None => self.plot("usage", |own| Some(own.usage), None),
+            Some(cost) => self.plot("mean cost", |at| at.cost, cost.bound),
+            None => self.plot("usage", |at| Some(at.usage), None),
         });
-        details.extend(
-            self.policy_sha256
-                .iter()
-                .map(|hash| Block::line(format!("The policy's SHA-256 is {hash}."))),
-        );
-        let which = if self.rows < self.rows_read {
-            format!("the last {} of ", self.rows)
-        } else {
-            String::new()
-        };
+        let hash = self.policy_sha256.as_ref();
+        details.extend(hash.map(|hash| Block::line(format!("The policy's SHA-256 is {hash}."))));
+        let which =
+            or_blank((self.rows < self.rows_read).then(|| format!("the last {} of ", self.rows)));
         Document {
             title: format!("audit, {}, {which}{} rows", self.table, self.rows_read),
             body: std::iter::once(figures).chain(ClassFigures::table(&self.per_class)).collect(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::csv;
-use super::document::{Block, Document, cells, duration, fixed};
+use super::document::{Block, Document, cells, duration, fixed, or_blank};
 use super::header::{Body, Files, Header};
 use super::hull::Point;
 use super::plot::{Mark, Plot, Series};
@@ -144,35 +144,17 @@ impl Cascades {
     fn budgets(&self) -> Block {
         let line = |row: &Row| {
             let budget = row.budget.map_or("not reached".into(), |budget| fixed(budget, 3));
-            let spread = row
-                .spread
-                .as_ref()
-                .and_then(|own| own.budget)
-                .map_or(String::new(), |own| format!(" ±{own:.3}"));
-            let saved = row
-                .policy
-                .as_ref()
-                .map_or(String::new(), |own| format!("{:.3} ({:.3})", own.budget, own.error));
-            cells![
-                row.method,
-                fixed(row.target_error, 2),
-                budget + &spread,
-                fixed(row.published, 2),
-                saved
-            ]
+            let spread = row.spread.as_ref().and_then(|spread| spread.budget);
+            let budget = budget + &or_blank(spread.map(|spread| format!(" ±{spread:.3}")));
+            let saved = row.policy.as_ref().map(|at| format!("{:.3} ({:.3})", at.budget, at.error));
+            let [target, paper] = [fixed(row.target_error, 2), fixed(row.published, 2)];
+            cells![row.method, target, budget, paper, or_blank(saved)]
         };
-        let last =
-            if self.results.iter().any(|row| row.published.is_some()) { "paper" } else { "" };
-        let saved = if self.results.iter().any(|row| row.policy.is_some()) {
-            "policy's budget (error)"
-        } else {
-            ""
-        };
-        Block::table(
-            cells!["method", "target error", "budget", last, saved],
-            self.results.iter().map(line),
-            1,
-        )
+        let rows = || self.results.iter();
+        let paper = rows().any(|row| row.published.is_some()).then_some("paper");
+        let saved = rows().any(|row| row.policy.is_some()).then_some("policy's budget (error)");
+        let header = cells!["method", "target error", "budget", or_blank(paper), or_blank(saved)];
+        Block::table(header, rows().map(line), 1)
     }
 
     fn stage_table(&self) -> Block {
@@ -197,7 +179,7 @@ impl Cascades {
     fn programs(&self) -> Block {
         let line = |Solve { name, alpha, objective, gap, iterations, seconds, .. }: &Solve| {
             let objective = objective.map_or("not converged".into(), |value| fixed(value, 4));
-            let gap = gap.map_or_else(String::new, |gap| format!("{gap:.1e}"));
+            let gap = or_blank(gap.map(|gap| format!("{gap:.1e}")));
             cells![name, fixed(*alpha, 4), objective, gap, iterations, duration(*seconds)]
         };
         let header = cells!["program", "alpha", "objective", "gap", "iterations", "time"];
@@ -208,12 +190,9 @@ impl Cascades {
         let hull = |Row { method, knob, cascades, hull, .. }: &Row| {
             let corner = |&Point { budget, error }: &Point| {
                 let swept = cascades.iter().find(|at| at.budget == budget && at.error == error);
-                let knob = swept.map_or_else(String::new, |at| format!(", {knob} {:.4}", at.knob));
-                Mark::new(
-                    budget,
-                    error,
-                    format!("{method}{knob}: budget {budget:.3}, error {error:.4}"),
-                )
+                let knob = or_blank(swept.map(|at| format!(", {knob} {:.4}", at.knob)));
+                let label = format!("{method}{knob}: budget {budget:.3}, error {error:.4}");
+                Mark::new(budget, error, label)
             };
             Series::line(method, hull.iter().map(corner))
         };
@@ -221,23 +200,5 @@ impl Cascades {
             Series::line("target error", [0.0, 1.0].map(|end| Mark::new(end, row.target_error, "")))
         });
         Plot::new("budget", "test error", self.results.iter().map(hull).chain(target))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::report::header::open_whole;
-
-    #[test]
-    fn a_file_of_format_1_opens_whole_and_its_text_stays_text() {
-        let mut report =
-            open_whole::<Cascades>(include_str!("../../tests/fixtures/cascade-format-1.json"));
-        report.body.results[0].method = "<script>".into();
-        report.body.results[0].budget = None;
-        report.header.hardware = "<script>".into();
-        report.header.notes.push(crate::note::Note::of_run("<script>"));
-        let document = crate::report::Results::from(report);
-        assert!(document.text().contains("not reached") && !document.html().contains("<script"));
     }
 }

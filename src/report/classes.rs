@@ -27,14 +27,14 @@ impl ClassFigures {
             let [rows, deferred, wrong] = &mut counts[usize::from(answer)];
             *rows += 1;
             *deferred += usize::from(decision.is_none());
-            *wrong += usize::from(decision.is_some_and(|own| own != answer));
+            *wrong += usize::from(decision.is_some_and(|ours| ours != answer));
         }
         classes.iter().zip(counts).map(|(class, counts)| Self::new(class, counts)).collect()
     }
 
     pub(super) fn table(all: &[Self]) -> Option<Block> {
-        let line = |own: &Self| {
-            cells![printable(&own.class), own.rows, fixed(own.usage, 3), fixed(own.agreement, 4)]
+        let line = |row: &Self| {
+            cells![printable(&row.class), row.rows, fixed(row.usage, 3), fixed(row.agreement, 4)]
         };
         let header = cells!["class", "rows", "usage", "agreement"];
         (!all.is_empty()).then(|| Block::table(header, all.iter().map(line), 1))

@@ -110,23 +110,18 @@ impl Body for Constructions {
                 "polygon" => (ABOUT_POLYGON, Some(self.polygon.draw(seed))),
                 _ => ("", None),
             };
-            details.extend([
-                Block::heading(&rows[0].method),
-                Block::line(about),
-                Block::Plot(plot(rows)),
-            ]);
-            details.extend(picture);
+            let start =
+                [Block::heading(&rows[0].method), Block::line(about), Block::Plot(plot(rows))];
+            details.extend(start.into_iter().chain(picture));
         }
         let which = match seeds.len() {
             0 | 1 => format!("seed {seed}"),
             count => format!("mean ± standard deviation of {count} seeds from {seed}"),
         };
         let columns = cells!["method", "budget", "size", "bound", "usage", "fresh", "leakage"];
+        let title = header.title(*quick, &which);
         Document {
-            title: format!(
-                "{}, with {sample_rows} inputs in each sample",
-                header.title(*quick, &which)
-            ),
+            title: format!("{title}, with {sample_rows} inputs in each sample"),
             body: vec![Block::table(columns, lines, 2), Block::line(LEGEND)],
             details,
             summary: None,
@@ -142,42 +137,5 @@ impl Body for Constructions {
             [cells![method, size, knob, budget], means, spreads].concat()
         };
         vec![("curves.csv".into(), csv::table(header, self.results.iter().map(line)))]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::report::header::open_whole;
-
-    const FIXTURE: &str = include_str!("../../tests/fixtures/constructions-format-1.json");
-
-    #[test]
-    fn a_file_of_format_1_opens_whole_and_its_text_stays_text() {
-        let mut report = open_whole::<Constructions>(FIXTURE);
-        report.body.results[0].method = "<script>".into();
-        report.body.results[0].knob = "<script>".into();
-        report.header.command = Some("<script>".into());
-        report.header.notes = vec![crate::note::Note::of_run("<script>")];
-        let document = crate::report::Results::from(report);
-        assert!(document.text().contains("Note: <script>") && !document.html().contains("<script"));
-    }
-
-    #[test]
-    fn the_page_has_four_plots_and_two_pictures_and_the_csv_every_row() {
-        let report = open_whole::<Constructions>(FIXTURE);
-        let page = crate::report::Results::from(open_whole::<Constructions>(FIXTURE)).html();
-        assert_eq!(["role=\"img\"", "<polygon "].map(|tag| page.matches(tag).count()), [6, 3]);
-        assert!(
-            page.contains(&report.header.command.unwrap())
-                && !page.contains("NaN")
-                && !page.contains("http")
-        );
-        let csv = String::from_utf8(report.body.curve_files().remove(0).1).unwrap();
-        let lines = Vec::from_iter(csv.lines().map(|line| Vec::from_iter(line.split(','))));
-        assert_eq!((lines.len(), lines[0][5]), (report.body.results.len() + 1, "usage"));
-        for (cells, row) in lines[1..].iter().zip(&report.body.results) {
-            assert_eq!((cells.len(), cells[5].parse()), (lines[0].len(), Ok(row.usage)));
-        }
     }
 }

@@ -153,7 +153,12 @@ pub fn plain_table(rows: impl IntoIterator<Item = Vec<String>>, first_number: us
 
 /// Writes a number to so many decimal places, and an absent one as nothing.
 pub(super) fn fixed(value: impl Into<Option<f64>>, places: usize) -> String {
-    value.into().map_or_else(String::new, |value| format!("{value:.places$}"))
+    or_blank(value.into().map(|value| format!("{value:.places$}")))
+}
+
+/// Writes a value, and an absent one as nothing.
+pub(super) fn or_blank(value: Option<impl ToString>) -> String {
+    value.map_or_else(String::new, |value| value.to_string())
 }
 
 /// Rounds to five significant figures.

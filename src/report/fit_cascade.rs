@@ -78,22 +78,14 @@ pub struct Curve {
 impl Body for FittedCascade {
     fn document(&self, header: &Header) -> Document {
         let Settings { quick, table, test_rows, .. } = &self.settings;
-        let sensor = |own: &SensorUse| {
-            cells![own.name, own.cost, fixed(own.read, 3), fixed(own.validation_error, 3)]
+        let sensor = |SensorUse { name, cost, read, validation_error }: &SensorUse| {
+            cells![name, cost, fixed(*read, 3), fixed(*validation_error, 3)]
         };
         let columns = cells!["sensor", "cost", "share read", "validation error if all stop here"];
         let most: f64 = self.sensors.iter().map(|sensor| sensor.cost).sum();
-        let summary = |Row {
-                           method,
-                           target_budget,
-                           budget,
-                           cost,
-                           error,
-                           validation,
-                           certificate,
-                           ..
-                       }: &Row| {
-            let promise = certificate.map_or(String::new(), |Bounds { error, cost, delta, .. }| {
+        let summary = |row: &Row| {
+            let Row { method, target_budget, budget, cost, error, validation, .. } = row;
+            let promise = row.certificate.map_or(String::new(), |Bounds { error, cost, delta, .. }| {
                 let [confidence, cost] = [100.0 * (1.0 - delta), cost].map(five_figures);
                 format!(" With {confidence}% confidence, on new rows like these its error is at most {error} and its mean cost at most {cost}.")
             });
@@ -107,12 +99,10 @@ impl Body for FittedCascade {
         let mark = |&Point { budget, error }: &Point| {
             Mark::new(budget, error, format!("budget {budget:.3}, error {error:.4}"))
         };
-        let hulls = self
-            .curves
-            .iter()
-            .map(|hull| Series::line(&hull.method, hull.corners.iter().map(mark)));
+        let hull = |curve: &Curve| Series::line(&curve.method, curve.corners.iter().map(mark));
         let chosen = Series::dots("chosen", self.results.iter().map(|row| mark(&row.validation)));
-        let plot = Plot::new("budget", "validation error", hulls.chain([chosen]));
+        let plot =
+            Plot::new("budget", "validation error", self.curves.iter().map(hull).chain([chosen]));
         Document {
             title: header.title(*quick, &format!("{table}, seed {}", header.seed)),
             body: vec![Block::table(columns, self.sensors.iter().map(sensor), 1)],
@@ -126,17 +116,5 @@ impl Body for FittedCascade {
             curve.corners.iter().map(|at| cells![curve.method, at.budget, at.error])
         });
         vec![("curves.csv".into(), csv::table("method,budget,error", lines))]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use crate::report::header::open_whole;
-
-    #[test]
-    fn a_file_of_format_1_opens_whole() {
-        open_whole::<super::FittedCascade>(include_str!(
-            "../../tests/fixtures/fit-cascade-format-1.json"
-        ));
     }
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::bracketing::{Bracketing, Figures, Row};
 use super::csv;
-use super::document::{Block, Document, cells, fixed, printable};
+use super::document::{Block, Document, cells, fixed, or_blank, printable};
 use super::fit_cascade::{self, FittedCascade};
 use super::header::{Body, Files, Header, Report};
-use super::plot::{Mark, Plot, Series};
+use super::plot::{Plot, Series};
 use super::recalibration::Recalibration;
 
 /// docs/results.md describes each field.
@@ -28,20 +28,16 @@ pub struct Entry<T> {
     pub curve: Vec<Figures>,
 }
 
-fn entry<T>(
-    run: &str,
-    header: &Header,
-    [table, model]: [&str; 2],
-    curve: &[Figures],
-    row: T,
-) -> Entry<T> {
-    Entry {
-        run: run.into(),
-        table: table.into(),
-        model: model.into(),
-        seed: header.seed,
-        row,
-        curve: curve.into(),
+impl<T> Entry<T> {
+    fn new(run: &str, seed: u64, table: &str, model: &str, curve: &[Figures], row: T) -> Self {
+        let [run, table, model] = [run, table, model].map(String::from);
+        Self { run, table, model, seed, row, curve: curve.into() }
+    }
+
+    /// Its line of a table, which ends with these figures.
+    fn line(&self, is_certified: bool, figures: Vec<String>) -> Vec<String> {
+        let names = [&self.run, &self.table, &self.model].map(|name| printable(name));
+        [names.into(), cells![if is_certified { "yes" } else { "no" }, self.seed], figures].concat()
     }
 }
 
@@ -50,32 +46,20 @@ impl Fits {
         let Some(fit) = body.fit else { return };
         let corners = body.curves.first().map_or(&[][..], |curve| &curve.corners);
         let curve = if fit.curve.is_empty() { corners } else { &fit.curve };
-        let own = |row| entry(run, &header, [&fit.table, &fit.model], curve, row);
-        self.results.extend(body.results.into_iter().map(own));
+        let entry = |row| Entry::new(run, header.seed, &fit.table, &fit.model, curve, row);
+        self.results.extend(body.results.into_iter().map(entry));
     }
 
     pub fn add_recalibration(&mut self, run: &str, Report { header, body }: Report<Recalibration>) {
-        let own =
-            |row| entry(run, &header, [&body.settings.table, "recalibrated"], &body.curve, row);
-        self.results.extend(body.results.into_iter().map(own));
+        let Recalibration { settings, results, curve, .. } = body;
+        let entry =
+            |row| Entry::new(run, header.seed, &settings.table, "recalibrated", &curve, row);
+        self.results.extend(results.into_iter().map(entry));
     }
 
     pub fn add_cascade(&mut self, run: &str, Report { header, body }: Report<FittedCascade>) {
-        let own = |row| entry(run, &header, [&body.settings.table, "cascade"], &[], row);
-        self.cascades.extend(body.results.into_iter().map(own));
-    }
-}
-
-impl<T> Entry<T> {
-    fn start(&self, is_certified: bool) -> Vec<String> {
-        let certified = if is_certified { "yes" } else { "no" };
-        cells![
-            printable(&self.run),
-            printable(&self.table),
-            printable(&self.model),
-            certified,
-            self.seed
-        ]
+        let entry = |row| Entry::new(run, header.seed, &body.settings.table, "cascade", &[], row);
+        self.cascades.extend(body.results.into_iter().map(entry));
     }
 }
 
@@ -84,40 +68,24 @@ impl Body for Fits {
         let header = |rest: Vec<String>| {
             [cells!["run", "table", "model", "certified", "seed"], rest].concat()
         };
-        let policy = |own @ Entry { row, .. }: &Entry<Row>| {
-            let bytes =
-                row.size.and_then(|size| size.bytes).map_or(String::new(), |own| own.to_string());
-            let figures = cells![
-                row.target,
-                fixed(row.usage, 3),
-                fixed(row.agreement, 4),
-                fixed(row.local_agreement, 4),
-                bytes
-            ];
-            [own.start(row.certificate.is_some()), figures].concat()
+        let policy = |entry @ Entry { row, .. }: &Entry<Row>| {
+            let [agreement, local] = [fixed(row.agreement, 4), fixed(row.local_agreement, 4)];
+            let bytes = or_blank(row.size.and_then(|size| size.bytes));
+            let figures = cells![row.target, fixed(row.usage, 3), agreement, local, bytes];
+            entry.line(row.certificate.is_some(), figures)
         };
-        let cascade = |own @ Entry { row, .. }: &Entry<fit_cascade::Row>| {
-            let figures = cells![
-                row.target_budget,
-                fixed(row.budget, 3),
-                fixed(row.cost, 3),
-                fixed(row.error, 4)
-            ];
-            [own.start(row.certificate.is_some()), figures].concat()
+        let cascade = |entry @ Entry { row, .. }: &Entry<fit_cascade::Row>| {
+            let [budget, cost] = [fixed(row.budget, 3), fixed(row.cost, 3)];
+            let figures = cells![row.target_budget, budget, cost, fixed(row.error, 4)];
+            entry.line(row.certificate.is_some(), figures)
         };
-        let mut document = Document {
-            title: format!("{} fits", self.results.len() + self.cascades.len()),
-            ..Document::default()
-        };
+        let title = format!("{} fits", self.results.len() + self.cascades.len());
+        let mut document = Document { title, ..Document::default() };
         if !self.results.is_empty() {
             let names = header(cells!["target", "usage", "agreement", "local agreement", "bytes"]);
             document.body.push(Block::table(names, self.results.iter().map(policy), 4));
-            let line = |own: &Entry<Row>| {
-                Series::line(
-                    &own.run,
-                    own.curve.iter().map(|at| Mark::new(at.agreement, at.usage, "")),
-                )
-            };
+            let line =
+                |fit: &Entry<Row>| Series::line(&fit.run, fit.curve.iter().map(|at| at.mark("")));
             let plot =
                 Plot::new("agreement", "usage: the share deferred", self.results.iter().map(line));
             document.details.extend([Block::heading("Usage against agreement"), Block::Plot(plot)]);
@@ -133,7 +101,7 @@ impl Body for Fits {
         let lines = self
             .results
             .iter()
-            .flat_map(|own| own.curve.iter().map(|at| cells![own.run, at.usage, at.agreement]));
+            .flat_map(|fit| fit.curve.iter().map(|at| cells![fit.run, at.usage, at.agreement]));
         vec![("curves.csv".into(), csv::table("run,usage,agreement", lines))]
     }
 }

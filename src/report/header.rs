@@ -128,8 +128,8 @@ impl Header {
             KernelTime {
                 op: op.into(),
                 variant: variant.into(),
-                calls: shapes.iter().map(|own| own.calls).sum(),
-                seconds: shapes.iter().map(|own| own.seconds).sum(),
+                calls: shapes.iter().map(|shape| shape.calls).sum(),
+                seconds: shapes.iter().map(|shape| shape.seconds).sum(),
                 shapes,
             }
         });
@@ -189,21 +189,11 @@ impl Header {
         for KernelTime { op, variant, calls, seconds, shapes } in &self.profile {
             let line = |shape: &str, calls: u64, seconds: f64, gflops: Option<f64>| {
                 let each = duration(seconds / calls as f64);
-                cells![
-                    op,
-                    variant,
-                    shape,
-                    calls,
-                    duration(seconds),
-                    each,
-                    fixed(gflops, 1),
-                    share(seconds)
-                ]
+                let (time, rate) = (duration(seconds), fixed(gflops, 1));
+                cells![op, variant, shape, calls, time, each, rate, share(seconds)]
             };
             lines.extend(shapes.is_empty().then(|| line("", *calls, *seconds, None)));
-            lines.extend(
-                shapes.iter().map(|own| line(&own.shape, own.calls, own.seconds, own.gflops)),
-            );
+            lines.extend(shapes.iter().map(|at| line(&at.shape, at.calls, at.seconds, at.gflops)));
         }
         let stages = self.host_seconds.iter().sorted_by(|a, b| b.1.total_cmp(a.1));
         let stages = stages.map(|(stage, &seconds)| (stage.as_str(), seconds));
@@ -220,13 +210,4 @@ impl Header {
 pub fn to_json(value: &impl Serialize) -> Result<String> {
     let text = serde_json::to_string_pretty(value);
     Ok(text.map_err(|error| Error::Failed(error.to_string()))? + "\n")
-}
-
-/// Opens a stored sample, and asserts that nothing of it is lost.
-#[cfg(test)]
-pub(super) fn open_whole<T: Body + serde::de::DeserializeOwned>(text: &str) -> Report<T> {
-    let report = serde_json::from_str(text).unwrap();
-    let stored: serde_json::Value = serde_json::from_str(text).unwrap();
-    assert_eq!(serde_json::to_value(&report).unwrap(), stored);
-    report
 }

@@ -4,11 +4,9 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::bracketing::Size;
-use super::document::{Block, Document, cells, five_figures, fixed, printable};
+use super::document::{Block, Document, cells, five_figures, printable};
 use super::header::{FORMAT, VERSION};
-use crate::policy::{
-    About, Certificate, Layer, Policy, Rule, ScoreRule, ThresholdedModel, Weights,
-};
+use crate::policy::{About, Certificate, Layer, Policy, ScoreRule, ThresholdedModel, Weights};
 use crate::tables::{ClassType, listed, quoted};
 
 /// The terminal lists the columns one by one up to so many.
@@ -73,11 +71,8 @@ fn net(ThresholdedModel { model, rule, threshold }: &ThresholdedModel) -> Net {
         }
         Layer::Relu | Layer::ReluPool | Layer::LogitDiff => None,
     });
-    let input = if model.input[1..] == [1, 1] {
-        model.input[0].to_string()
-    } else {
-        model.input.iter().join(" x ")
-    };
+    let is_flat = model.input[1..] == [1, 1];
+    let input = if is_flat { model.input[0].to_string() } else { model.input.iter().join(" x ") };
     let mut parts =
         std::iter::once(input).chain(model.pool.map(|pool| pool.to_string())).chain(layers);
     let count = if model.nets.len() > 1 { "two nets of " } else { "" };
@@ -92,29 +87,18 @@ impl<'a> Inspection<'a> {
         let spans = preprocessing.spans(columns.len());
         let input = |(at, name): (usize, &'a String)| {
             let column = preprocessing.encoding.get(at);
+            let guard = preprocessing.guard.get(at).copied();
             Input {
                 name,
                 categories: policy.categories(at),
                 clip: policy.scaling.clip_of(spans[at].start).map(|clip| [clip.low, clip.high]),
-                codes: column
-                    .iter()
-                    .flat_map(|own| own.categories.codes())
-                    .map(|&code| code.into())
-                    .collect(),
-                fills: column.is_some_and(|own| own.fill.is_some()),
-                fill: column.filter(|own| own.is_number()).and_then(|own| own.fill),
-                guard: preprocessing
-                    .guard
-                    .get(at)
-                    .copied()
-                    .filter(|&own| own != [f32::MIN, f32::MAX]),
+                codes: policy.codes(at),
+                fills: column.is_some_and(|column| column.fill.is_some()),
+                fill: column.and_then(|column| column.fill.filter(|_| column.is_number())),
+                guard: guard.filter(|&limits| limits != [f32::MIN, f32::MAX]),
             }
         };
-        let (models, stages) = match rule {
-            Rule::Models(all) => (&all[..], &[][..]),
-            Rule::Cascade(cascade) => (&[][..], &cascade.stages[..]),
-        };
-        let stages = stages.iter().map(|stage| Sensor {
+        let stages = rule.stages().iter().map(|stage| Sensor {
             sensor: &stage.sensor,
             columns: policy.columns_of(stage).into_iter().map(|at| columns[at].as_str()).collect(),
             cost: stage.cost,
@@ -132,113 +116,89 @@ impl<'a> Inspection<'a> {
             class_type: policy.class_type(),
             labels: policy.labels(),
             group: group.as_deref(),
-            models: models.iter().map(net).collect(),
+            models: rule.models().iter().map(net).collect(),
             stages: stages.collect(),
             size: policy.footprint().into(),
             target: *target,
-            usage: usage.map(|own| own.share),
+            usage: usage.map(|usage| usage.share),
             certificate: *certificate,
         }
     }
 
     fn column_table(&self) -> Block {
-        let is_plain = |own: &&Input<'_>| own.categories.is_empty() && !own.fills;
-        if self.inputs.len() > MOST_LISTED && self.inputs.iter().all(|own| is_plain(&own)) {
+        let is_plain = |input: &Input<'_>| input.categories.is_empty() && !input.fills;
+        let is_guarded = self.inputs.iter().any(|input| input.guard.is_some());
+        let count = self.inputs.len();
+        if count > MOST_LISTED && self.inputs.iter().all(is_plain) {
             let names = listed(self.columns.iter().map(|name| quoted(name)));
-            let is_guarded = self.inputs.iter().any(|own| own.guard.is_some());
             let guard = if is_guarded { ", with a guard" } else { "" };
-            return Block::line(format!(
-                "{} columns of numbers{guard}: {names}",
-                self.columns.len()
-            ));
+            return Block::line(format!("{count} columns of numbers{guard}: {names}"));
         }
-        let line = |own: &Input<'_>| {
-            let holds = match own.categories {
-                [] if own.clip.is_some() => "numbers, clipped".into(),
+        let line = |input: &Input<'_>| {
+            let holds = match input.categories {
+                [] if input.clip.is_some() => "numbers, clipped".into(),
                 [] => "numbers".into(),
                 names => listed(names.iter().map(|name| quoted(name))),
             };
-            let missing = match (own.fill, own.fills) {
+            let missing = match (input.fill, input.fills) {
                 (Some(fill), _) => format!("is {fill}"),
                 (None, true) => "is a category".into(),
                 (None, false) => "defers".into(),
             };
-            let guard = own.guard.map_or(String::new(), |limits| {
-                limits.map(|own| five_figures(own.into())).iter().join(" to ")
-            });
-            cells![printable(own.name), holds, missing, guard]
+            let mut limits = input.guard.iter().flatten().map(|&limit| five_figures(limit.into()));
+            cells![printable(input.name), holds, missing, limits.join(" to ")]
         };
-        let guard = if self.inputs.iter().any(|own| own.guard.is_some()) { "guard" } else { "" };
-        Block::table(
-            cells!["column", "holds", "a missing value", guard],
-            self.inputs.iter().map(line),
-            usize::MAX,
-        )
+        let guard = if is_guarded { "guard" } else { "" };
+        let header = cells!["column", "holds", "a missing value", guard];
+        Block::table(header, self.inputs.iter().map(line), usize::MAX)
     }
 
     fn model_table(&self) -> Block {
-        let model = |own: &Net| {
-            let answers = match own.rule {
+        let model = |net: &Net| {
+            let answers = match net.rule {
                 ScoreRule::Class { class, .. } => quoted(&self.classes[usize::from(class)]),
                 _ => "any class".into(),
             };
-            cells![
-                own.description,
-                if own.weights.is_f32() { "f32" } else { "int8" },
-                answers,
-                own.threshold
-            ]
+            let weights = if net.weights.is_f32() { "f32" } else { "int8" };
+            cells![net.description, weights, answers, net.threshold]
         };
-        let stage = |(number, own): (usize, &Sensor<'_>)| {
-            cells![
-                number,
-                printable(own.sensor),
-                listed(own.columns.iter().map(|name| quoted(name))),
-                own.cost
-            ]
+        let stage = |(number, stage): (usize, &Sensor<'_>)| {
+            let columns = listed(stage.columns.iter().map(|name| quoted(name)));
+            cells![number, printable(stage.sensor), columns, stage.cost]
         };
-        match (&self.models[..], &self.stages[..]) {
-            ([], []) => Block::line("It has no model, and always defers."),
-            (models, []) => Block::table(
-                cells!["model", "weights", "answers", "threshold"],
-                models.iter().map(model),
-                3,
-            ),
-            (_, stages) => Block::table(
-                cells!["stage", "sensor", "columns", "cost"],
-                (1..).zip(stages).map(stage),
-                3,
-            ),
+        if !self.stages.is_empty() {
+            let header = cells!["stage", "sensor", "columns", "cost"];
+            Block::table(header, (1..).zip(&self.stages).map(stage), 3)
+        } else if !self.models.is_empty() {
+            let header = cells!["model", "weights", "answers", "threshold"];
+            Block::table(header, self.models.iter().map(model), 3)
+        } else {
+            Block::line("It has no model, and always defers.")
         }
     }
 
     pub fn document(&self) -> Document {
         let Size { parameters, multiply_adds, bytes } = self.size;
+        let classes = self.classes.iter().map(|name| quoted(name)).join(", ");
         let mut lines = vec![
-            format!(
-                "{} classes: {}",
-                self.classes.len(),
-                self.classes.iter().map(|name| quoted(name)).join(", ")
-            ),
+            format!("{} classes: {classes}", self.classes.len()),
             format!(
                 "Size: {parameters} parameters in {} bytes, and {multiply_adds} multiply-adds for a row",
                 bytes.unwrap_or(0)
             ),
         ];
-        lines.extend(self.usage.map(|own| format!("Usage when it was made: {}", fixed(own, 3))));
+        lines.extend(self.usage.map(|usage| format!("Usage when it was made: {usage:.3}")));
         lines.push(match self.certificate {
-            Some(own @ Certificate { rows, disagreements, .. }) => format!(
+            Some(Certificate { rows, disagreements, .. }) => format!(
                 "Certificate: {}. It disagreed on {disagreements} of {rows} calibration rows.",
-                promise_in_words(Some(&own))
+                promise_in_words(self.certificate.as_ref())
             ),
             None => "It has no certificate.".into(),
         });
         let [method, source] = [self.method, self.source].map(printable);
+        let format = self.policy_format;
         Document {
-            title: format!(
-                "A policy of format {}, made by {method} from {source}",
-                self.policy_format
-            ),
+            title: format!("A policy of format {format}, made by {method} from {source}"),
             body: vec![self.column_table(), self.model_table(), Block::Text(lines)],
             ..Document::default()
         }

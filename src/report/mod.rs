@@ -1,4 +1,4 @@
-//! Body: the stored form of each kind, and the document that a person reads.
+//! Results: the stored form of each kind, and the document that a person reads.
 
 pub mod audit;
 pub mod bracketing;
@@ -18,6 +18,8 @@ pub mod recalibration;
 mod results;
 #[cfg(feature = "plots")]
 mod svg;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use document::cells;
 pub use document::{Block, Document, Table, duration, five_figures, headed, plain_table};

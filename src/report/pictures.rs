@@ -79,7 +79,7 @@ pub fn regions(
             None => 2,
         };
         let areas =
-            KEY.iter().enumerate().map(|(own, key)| fill(key.0, side, |at| kind(at) == own));
+            KEY.iter().enumerate().map(|(place, key)| fill(key.0, side, |at| kind(at) == place));
         let picture = square(280, side, &(String::from_iter(areas) + &boundary));
         html += &format!("<figure>{picture}{}</figure>\n", element("figcaption", &caption));
     }

@@ -24,7 +24,7 @@ pub struct Recalibration {
 pub struct Settings {
     pub table: String,
     pub label: String,
-    /// Of the policy's file, as this engine writes it.
+    /// Of the policy's file.
     pub policy_sha256: String,
     pub delta: f64,
     /// These rows set the thresholds, and the calibration rows certified them.
@@ -49,15 +49,9 @@ impl Body for Recalibration {
             Block::table(cells!["thresholds", "usage", "agreement"], lines, 1),
         ];
         body.extend(self.results.first().and_then(|row| ClassFigures::table(&row.per_class)));
-        let curve = Series::line(
-            "at other thresholds",
-            self.curve.iter().map(|at| Mark::new(at.agreement, at.usage, "")),
-        );
-        let new = Series::dots(
-            "new",
-            self.results.iter().map(|row| Mark::new(row.agreement, row.usage, "new")),
-        );
-        let old = Series::dots("old", [Mark::new(self.before.agreement, self.before.usage, "old")]);
+        let curve = Series::line("at other thresholds", self.curve.iter().map(|at| at.mark("")));
+        let new = self.results.iter().map(|row| Mark::new(row.agreement, row.usage, "new"));
+        let (old, new) = (Series::dots("old", [self.before.mark("old")]), Series::dots("new", new));
         let plot = Plot::new("agreement", "usage: the share deferred", [curve, old, new]);
         Document {
             title: header.title(false, &format!("{table}, seed {}", header.seed)),

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::results::{Bracketing, Curve, Row, Spread, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::csv;
-use crate::report::document::{Block, Document, Table, cells, fixed};
+use crate::report::document::{Block, Document, Table, cells, fixed, or_blank};
 use crate::report::header::{Body, Files, Header};
 use crate::report::plot::{Mark, Plot, Series};
 
@@ -19,9 +19,8 @@ impl Body for Bracketing {
         let mut body = vec![Block::line(self.setting()), self.main_table()];
         let fitted = self.fit.as_ref().and(self.results.first());
         body.extend(fitted.and_then(|row| ClassFigures::table(&row.per_class)));
-        body.extend(self.paper_table().into_iter().flatten());
-        body.extend(self.parts_table().into_iter().flatten());
-        body.extend(self.front_table().into_iter().flatten());
+        let tables = [self.paper_table(), self.parts_table(), self.front_table()];
+        body.extend(tables.into_iter().flatten().flatten());
         body.push(Block::Text(self.remarks()));
         let plot =
             self.plot().map(|plot| [Block::heading("Usage against agreement"), Block::Plot(plot)]);
@@ -40,10 +39,9 @@ impl Body for Bracketing {
         let Some(plot) = self.plot() else { return Files::new() };
         let lines = self.curves.iter().flat_map(|Curve { method, pair, seed, corners }| {
             let pair = pair.as_deref().unwrap_or_default();
-            let own = self.fit.as_ref().map(|fit| &fit.curve).filter(|points| !points.is_empty());
-            own.unwrap_or(corners)
-                .iter()
-                .map(move |at| cells![method, pair, seed, at.usage, at.agreement])
+            let traced = self.fit.as_ref().map(|fit| &fit.curve).filter(|curve| !curve.is_empty());
+            let points = traced.unwrap_or(corners).iter();
+            points.map(move |at| cells![method, pair, seed, at.usage, at.agreement])
         });
         let table = csv::table("method,pair,seed,usage,agreement", lines);
         let mut files =
@@ -140,12 +138,7 @@ impl Bracketing {
             let cell = |method: &String| {
                 let row = part.row(method, target)?;
                 let paper = row.published.as_ref().map(|paper| format!(" [{:.3}]", paper.usage));
-                Some(format!(
-                    "{:.3} ({:.3}){}",
-                    row.usage,
-                    row.agreement,
-                    paper.unwrap_or_default()
-                ))
+                Some(format!("{:.3} ({:.3}){}", row.usage, row.agreement, or_blank(paper)))
             };
             let start = [part.name(), format!("{:.2}%", 100.0 * part.cloud_accuracy)];
             start.into_iter().chain(methods().map(|m| cell(m).unwrap_or_default())).collect()
@@ -158,13 +151,10 @@ impl Bracketing {
     /// The lines under the tables.
     fn remarks(&self) -> Vec<String> {
         let certified = self.settings.delta.zip(self.settings.calibration_rows);
-        let missed = match certified {
-            Some(_) => {
-                "* Under the target on these rows. The certificate is about the true agreement."
-            }
-            None => {
-                "* Under the target, which the paper's selection meets on validation data only."
-            }
+        let missed = if certified.is_some() {
+            "* Under the target on these rows. The certificate is about the true agreement."
+        } else {
+            "* Under the target, which the paper's selection meets on validation data only."
         };
         let figures_on = self.fit.as_ref().and_then(|fit| fit.figures_on.as_deref());
         let usage = format!(
@@ -172,23 +162,16 @@ impl Bracketing {
             if self.front_table().is_some() { "The policies'" } else { "All" },
             figures_on.unwrap_or("test")
         );
-        let legend = [
-            (true, &usage[..]),
-            (
-                self.any(|row| row.gain.flatten().is_some()),
-                "Gain is the usage of the paper's best other method over this one's.",
-            ),
-            (
-                self.any(|row| row.equal_usage.is_some()),
-                "\"At equal\" is the usage where the method's curve has exactly the target's agreement.",
-            ),
-            (
-                self.parts.len() > 1,
-                "ROL and gain are means of each part's ratio. After ± is the standard deviation.",
-            ),
-            (self.any(|row| row.agreement < row.target), missed),
-        ];
-        let mut lines = legend.iter().filter(|line| line.0).map(|line| line.1.into()).collect_vec();
+        let mut lines = vec![usage];
+        let mut add = |line: &str, wanted: bool| lines.extend(wanted.then(|| line.into()));
+        let gain = "Gain is the usage of the paper's best other method over this one's.";
+        add(gain, self.any(|row| row.gain.flatten().is_some()));
+        let equal = "\"At equal\" is the usage where the method's curve has exactly the target's agreement.";
+        add(equal, self.any(|row| row.equal_usage.is_some()));
+        let means =
+            "ROL and gain are means of each part's ratio. After ± is the standard deviation.";
+        add(means, self.parts.len() > 1);
+        add(missed, self.any(|row| row.agreement < row.target));
         lines.extend(self.search_remarks());
         let Some(fit) = &self.fit else {
             lines.extend(certified.map(|(delta, rows)| {
@@ -226,10 +209,10 @@ impl Bracketing {
         let slack = (1.2 * slack).clamp(0.001, 1.0);
         let rows_of = |method| self.results.iter().filter(move |row| row.method == method);
         let lines = self.curves.iter().map(|curve| curve.method.as_str()).unique().map(|method| {
-            let own = self.curves.iter().filter(|curve| curve.method == method).collect_vec();
+            let parts = self.curves.iter().filter(|curve| curve.method == method).collect_vec();
             let usage_at = |agreement: f64| {
-                let usages = own.iter().map(|curve| curve.usage_at(agreement));
-                Some(usages.sum::<Option<f64>>()? / own.len() as f64)
+                let usages = parts.iter().map(|curve| curve.usage_at(agreement));
+                Some(usages.sum::<Option<f64>>()? / parts.len() as f64)
             };
             let steps = (3..=STEPS).map(|step| 1.0 - slack * f64::from(step) / f64::from(STEPS));
             let line =
@@ -245,16 +228,10 @@ impl Bracketing {
             let label = format!("the paper's bracketing at {}: {:.3}", row.target, paper.usage);
             Some(Mark::new(paper.agreement?, paper.usage, label))
         });
-        let own = self
-            .fit
-            .iter()
-            .flat_map(|fit| &fit.curve)
-            .filter(|at| at.agreement >= 1.0 - 4.0 * slack);
-        let own = Series::line(
-            "at other thresholds",
-            own.map(|at| Mark::new(at.agreement, at.usage, "")),
-        );
-        let series = lines.chain([own, Series::dots("the paper's bracketing", published)]);
+        let traced = self.fit.iter().flat_map(|fit| &fit.curve);
+        let traced = traced.filter(|at| at.agreement >= 1.0 - 4.0 * slack).map(|at| at.mark(""));
+        let traced = Series::line("at other thresholds", traced);
+        let series = lines.chain([traced, Series::dots("the paper's bracketing", published)]);
         let plot =
             Plot::new("agreement with the cloud on test data", "usage: the share deferred", series);
         (!self.curves.is_empty()).then_some(plot)

@@ -7,6 +7,7 @@ use crate::caller;
 use crate::policy::{Certificate, Footprint};
 use crate::report::classes::ClassFigures;
 use crate::report::hull::{Point, budget_for};
+use crate::report::plot::Mark;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Bracketing {
@@ -271,6 +272,12 @@ pub struct Figures {
     pub agreement: f64,
 }
 
+impl Figures {
+    pub(in crate::report) fn mark(&self, label: &str) -> Mark {
+        Mark::new(self.agreement, self.usage, label)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Published {
     pub usage: f64,
@@ -324,47 +331,12 @@ impl Diverged {
     /// One note for each method.
     pub fn notes(diverged: &[Self]) -> Vec<String> {
         let note = |models: &[Self]| {
-            let list = models
-                .iter()
-                .map(|model| format!("{} (epoch {})", model.knob, model.epoch))
-                .join("; ");
+            let name = |model: &Self| format!("{} (epoch {})", model.knob, model.epoch);
             let cause = "the loss stopped being finite, so these models were left out of selection";
-            format!(
-                "{}: {cause}: {list}.{}",
-                models[0].method,
-                caller::choose(" Lower --rate.", "")
-            )
+            let (list, fix) =
+                (models.iter().map(name).join("; "), caller::choose(" Lower --rate.", ""));
+            format!("{}: {cause}: {list}.{fix}", models[0].method)
         };
         diverged.chunk_by(|a, b| a.method == b.method).map(note).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::report::header::open_whole;
-
-    #[test]
-    fn a_file_of_format_1_opens_whole() {
-        for text in [
-            include_str!("../../../tests/fixtures/results-format-1.json"),
-            include_str!("../../../tests/fixtures/results-format-1-pairs.json"),
-            include_str!("../../../tests/fixtures/results-format-1-certified.json"),
-            include_str!("../../../tests/fixtures/fit-format-1.json"),
-        ] {
-            let report = open_whole::<Bracketing>(text);
-            let method = report.body.results[0].method.clone();
-            assert!(crate::report::Results::from(report).text().contains(&method));
-        }
-    }
-
-    #[test]
-    fn a_curve_is_read_between_its_corners() {
-        let corners = [(0.2, 0.96), (0.4, 0.98), (1.0, 1.0)]
-            .map(|(usage, agreement)| Figures { usage, agreement });
-        let curve = Curve { method: "a".into(), pair: None, seed: 0, corners: corners.into() };
-        for (agreement, usage) in [(0.9, 0.2), (0.97, 0.3), (0.99, 0.7), (1.0, 1.0)] {
-            approx::assert_abs_diff_eq!(curve.usage_at(agreement).unwrap(), usage, epsilon = 1e-12);
-        }
     }
 }

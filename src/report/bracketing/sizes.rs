@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::results::{Bracketing, Row, Tradeoff};
-use crate::report::document::{Block, cells};
+use super::results::{Bracketing, Row, Size, Tradeoff};
+use crate::report::document::{Block, cells, or_blank};
 use crate::report::plot::{Mark, Plot, Series};
 
 impl Bracketing {
@@ -14,22 +14,13 @@ impl Bracketing {
                 ..=2 => row.models.iter().map(|model| &model.knob).join("; "),
                 count => format!("{count} models"),
             };
-            Some(cells![
-                row.target,
-                row.method,
-                row.size?.parameters,
-                row.size?.multiply_adds,
-                row.size?.bytes.map_or(String::new(), |bytes| bytes.to_string()),
-                knobs
-            ])
+            let Size { parameters, multiply_adds, bytes } = row.size?;
+            Some(cells![row.target, row.method, parameters, multiply_adds, or_blank(bytes), knobs])
         };
         // A mean over parts names no models.
         let last = if self.any(|row| !row.models.is_empty()) { "models" } else { "" };
-        let bytes = if self.any(|row| row.size.is_some_and(|size| size.bytes.is_some())) {
-            "bytes"
-        } else {
-            ""
-        };
+        let has_bytes = self.any(|row| row.size.is_some_and(|size| size.bytes.is_some()));
+        let bytes = if has_bytes { "bytes" } else { "" };
         let header = cells!["target", "method", "parameters", "multiply-adds", bytes, last];
         let mut text = String::from("What the device holds, and computes for each input.");
         if self.cloud.parameters > 0 {
@@ -97,16 +88,13 @@ impl Bracketing {
             lines.extend(chosen(&self.results).map(|net| format!("It chose {net}.")));
         }
         for part in &self.parts {
-            lines.extend(
-                chosen(&part.results).map(|net| format!("For {} it chose {net}.", part.name())),
-            );
+            let name = part.name();
+            lines.extend(chosen(&part.results).map(|net| format!("For {name} it chose {net}.")));
         }
         let again = |rows| format!("The net then trained on, with {rows} rows.");
         lines.extend(self.settings.refit_rows.map(again));
-        if !search.beyond_the_paper.is_empty() {
-            lines
-                .push(format!("Unlike the paper, it used {}.", search.beyond_the_paper.join("; ")));
-        }
+        let beyond = Some(&search.beyond_the_paper).filter(|used| !used.is_empty());
+        lines.extend(beyond.map(|used| format!("Unlike the paper, it used {}.", used.join("; "))));
         lines
     }
 }
