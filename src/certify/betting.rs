@@ -20,10 +20,9 @@ pub type Counts<'a> = &'a [(f64, u64)];
 pub fn lower_bound(counts: Counts<'_>, delta: f64) -> f64 {
     let is_refuted = |mean: f64| {
         let growth = |share: &f64| {
-            let seen = counts.iter().filter(|own| own.1 > 0);
-            seen.map(|&(x, count)| count as f64 * (share * (x / mean - 1.0)).ln_1p())
-                .sum::<f64>()
-                .exp()
+            let seen = counts.iter().filter(|&&(_, count)| count > 0);
+            let logs = seen.map(|&(x, count)| count as f64 * (share * (x / mean - 1.0)).ln_1p());
+            logs.sum::<f64>().exp()
         };
         SHARES.iter().map(growth).sum::<f64>() * delta >= SHARES.len() as f64
     };
@@ -50,7 +49,7 @@ pub struct Monitor {
     reserve: f64,
     /// How many bets have been started.
     bets: u64,
-    has_rung: bool,
+    has_alarmed: bool,
 }
 
 fn reserve_after(bets: u64) -> f64 {
@@ -62,14 +61,15 @@ impl Monitor {
     /// it raises no alarm that one from the first row on would not, wherever it starts.
     pub fn new(bound: f64, delta: f64, skipped: u64) -> Self {
         let bets = skipped.div_ceil(RESTART);
-        let reserve = reserve_after(bets);
-        Self { bound: bound.max(1e-15), delta, wealth: [0.0; _], reserve, bets, has_rung: false }
+        let (bound, reserve) = (bound.max(1e-15), reserve_after(bets));
+        Self { bound, delta, wealth: [0.0; _], reserve, bets, has_alarmed: false }
     }
 
-    /// Takes the value of a row, which counts from 1. Says whether this value raises the alarm, which happens once. While each value's expectation
-    /// is within the bound, the chance that it ever does is at most `delta`.
+    /// Takes the value of a row, which counts from 1. Says whether this value raises the alarm,
+    /// which happens once. While each value's expectation is within the bound, the chance that it
+    /// ever does is at most `delta`.
     pub fn add(&mut self, row: u64, value: f64) -> bool {
-        if self.has_rung {
+        if self.has_alarmed {
             return false;
         }
         let mut stake = 0.0;
@@ -82,9 +82,9 @@ impl Monitor {
         for (wealth, share) in self.wealth.iter_mut().zip(SHARES) {
             *wealth = (*wealth + stake) * (1.0 + share * gain);
         }
-        self.has_rung =
+        self.has_alarmed =
             gain > 0.0 && self.wealth.iter().sum::<f64>() * self.delta >= SHARES.len() as f64;
-        self.has_rung
+        self.has_alarmed
     }
 }
 

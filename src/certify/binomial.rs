@@ -69,20 +69,18 @@ impl Promise {
     ) -> Option<(Choice, Certificate)> {
         let rows = calibration.rows();
         let allowed = self.allowed(rows)?;
-        let of_class = |class| {
-            self.allowed(calibration.cloud.iter().filter(|&&own| usize::from(own) == class).count())
-        };
+        let of_class = |class| self.allowed(calibration.rows_of(class));
         let allowed_in = (0..classes).map(of_class).collect::<Option<Vec<_>>>()?;
         let passing = list.iter().map_while(|choice| {
             let mut wrong = [0; 256];
-            for (answer, &cloud) in
-                calibration.decide(&choice.candidate).iter().zip(&calibration.cloud)
-            {
-                wrong[usize::from(cloud)] += usize::from(answer.is_some_and(|own| own != cloud));
+            let decisions = calibration.decide(&choice.candidate);
+            for (decision, &cloud) in decisions.iter().zip(&calibration.cloud) {
+                wrong[usize::from(cloud)] +=
+                    usize::from(decision.is_some_and(|ours| ours != cloud));
             }
             let all = wrong.iter().sum();
-            (all <= allowed && wrong.iter().zip(&allowed_in).all(|(own, most)| own <= most))
-                .then_some((choice, all))
+            let each_passes = wrong.iter().zip(&allowed_in).all(|(wrong, most)| wrong <= most);
+            (all <= allowed && each_passes).then_some((choice, all))
         });
         let (choice, disagreements) = passing.last()?;
         let certificate = Certificate::new(self.target, self.delta, rows, disagreements);
@@ -101,11 +99,8 @@ pub fn in_order(front: &[Choice], validation: &ScoreTable) -> Vec<Choice> {
     });
     let centred =
         |choice: Choice| Choice { candidate: validation.centred(&choice.candidate), ..choice };
-    tighter
-        .filter(|choice| choice.validation.local > 0)
-        .chain(front.iter().cloned())
-        .map(centred)
-        .collect()
+    let tighter = tighter.filter(|choice| choice.validation.local > 0);
+    tighter.chain(front.iter().cloned()).map(centred).collect()
 }
 
 #[cfg(test)]
@@ -146,10 +141,8 @@ mod tests {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let mut table = || {
             let confidence = Vec::from_iter((0..ROWS).map(|_| random.random::<f32>()));
-            let answers = confidence
-                .iter()
-                .map(|c| u8::from(random.random::<f32>() < (1.0 - c) / 10.0))
-                .collect();
+            let is_wrong = |c: &f32| u8::from(random.random::<f32>() < (1.0 - c) / 10.0);
+            let answers = confidence.iter().map(is_wrong).collect();
             ScoreTable::new(vec![0; ROWS], [(confidence, answers)])
         };
         let models = Models { scheme: Scheme::Gates, rules: &[ScoreRule::Margin], usable: &[true] };

@@ -6,6 +6,7 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::ops::batch::{Samples, Scores};
 use crate::policy::ScoreRule;
+use crate::report::bracketing::Figures;
 
 /// A sweep's scores on a list of rows.
 pub type Scored<'a> = (&'a Scores, &'a Samples);
@@ -61,9 +62,8 @@ impl ScoreTable {
     /// Adds a row, with each model's confidence and answer.
     pub fn push(&mut self, cloud: u8, scores: impl IntoIterator<Item = (f32, u8)>) {
         self.cloud.push(cloud);
-        for ((confidence, answer), confidences, answers) in
-            izip!(scores, &mut self.confidence, &mut self.answers)
-        {
+        let models = izip!(&mut self.confidence, &mut self.answers);
+        for ((confidence, answer), (confidences, answers)) in izip!(scores, models) {
             confidences.push(confidence);
             answers.push(answer);
         }
@@ -71,6 +71,11 @@ impl ScoreTable {
 
     pub fn rows(&self) -> usize {
         self.cloud.len()
+    }
+
+    /// How many rows the cloud gives this class.
+    pub fn rows_of(&self, class: usize) -> usize {
+        self.cloud.iter().filter(|&&answer| usize::from(answer) == class).count()
     }
 
     pub fn subset(&self, rows: &[usize]) -> Self {
@@ -90,9 +95,8 @@ impl ScoreTable {
                 izip!(&mut fired, &mut local, &self.confidence[model], &self.answers[model])
             {
                 // As in a policy, a score that is not a number makes the row defer.
-                *fired = fired.saturating_add(
-                    u8::from(confidence > threshold) + 2 * u8::from(confidence.is_nan()),
-                );
+                let votes = u8::from(confidence > threshold) + 2 * u8::from(confidence.is_nan());
+                *fired = fired.saturating_add(votes);
                 *local = if confidence > threshold { answer } else { *local };
             }
         }
@@ -139,11 +143,8 @@ impl ScoreTable {
     pub fn centred(&self, candidate: &Candidate) -> Candidate {
         let centre = |&Pick { model, threshold }: &Pick| {
             let all = || self.confidence[model].iter().copied();
-            let below = all()
-                .filter(|&confidence| confidence <= threshold)
-                .fold(f32::NEG_INFINITY, f32::max);
-            let above =
-                all().filter(|&confidence| confidence > threshold).fold(f32::INFINITY, f32::min);
+            let below = all().filter(|&c| c <= threshold).fold(f32::NEG_INFINITY, f32::max);
+            let above = all().filter(|&c| c > threshold).fold(f32::INFINITY, f32::min);
             let middle = below.midpoint(above);
             let between = middle.is_finite() && middle < above;
             Pick { model, threshold: if between { middle } else { threshold } }
@@ -186,13 +187,9 @@ pub struct Tally {
 
 impl Tally {
     pub fn of(decisions: &[Option<u8>], cloud: &[u8]) -> Self {
-        let local =
-            || decisions.iter().zip(cloud).filter_map(|(ours, &theirs)| Some((*ours)? != theirs));
-        Self {
-            rows: decisions.len(),
-            local: local().count(),
-            wrong: local().filter(|&wrong| wrong).count(),
-        }
+        let local = || izip!(decisions, cloud).filter_map(|(&ours, &theirs)| Some(ours? != theirs));
+        let wrong = local().filter(|&wrong| wrong).count();
+        Self { rows: decisions.len(), local: local().count(), wrong }
     }
 
     /// The share deferred.
@@ -203,6 +200,10 @@ impl Tally {
     /// A deferred row agrees.
     pub fn agreement(self) -> f64 {
         (self.rows - self.wrong) as f64 / self.rows as f64
+    }
+
+    pub fn figures(self) -> Figures {
+        Figures { usage: self.usage(), agreement: self.agreement() }
     }
 }
 

@@ -77,13 +77,8 @@ pub fn targets_of_a_front(boldest: f64, rows: usize) -> Vec<f64> {
 
 /// The choices for [`targets_of_a_front`], less those that answer no more than the one before.
 pub fn front(mut choices: Vec<Choice>) -> Vec<Choice> {
-    let mut most = 0;
-    choices.retain(|choice| {
-        let local = choice.validation.local;
-        let more = local > most;
-        most = most.max(local);
-        more
-    });
+    choices.retain(|choice| choice.validation.local > 0);
+    choices.dedup_by(|later, kept| later.validation.local <= kept.validation.local);
     choices
 }
 

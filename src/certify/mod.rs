@@ -9,7 +9,7 @@ mod priced;
 mod shortlist;
 mod thresholds;
 
-pub use candidate::{Candidate, ScoreTable, Tally, accuracy};
+pub use candidate::{ScoreTable, Tally, accuracy};
 pub use choice::{Choice, DELTA, Scheme, Select};
 pub use paper::{Selector, pairs};
 pub use shortlist::{Goal, HeldOutSearch, Shortlist, TrainedModels, paper_search};

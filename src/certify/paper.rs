@@ -4,6 +4,8 @@
 //! - Brackets: each model from below with each from above. For each `i` up to the target's share of
 //!   the source rows, both thresholds are set so that each side leaks `i` of them.
 
+use itertools::iproduct;
+
 use super::candidate::{Candidate, Pick, ScoreTable, Scored, Tally, allowance};
 use super::choice::{Choice, Models, Scheme};
 use super::priced::best_by_price;
@@ -93,20 +95,15 @@ impl Selector {
         for (limit, best) in self.limits.iter().zip(device.read(&self.sweep.bests)?) {
             let pick = |model: usize| {
                 let threshold = thresholds[model * count + best.index as usize];
-                Pick {
-                    model,
-                    threshold: if self.inclusive { threshold.next_down() } else { threshold },
-                }
+                let threshold = if self.inclusive { threshold.next_down() } else { threshold };
+                Pick { model, threshold }
             };
             let models =
                 self.pairs.get(best.pair as usize).into_iter().flat_map(|pair| pair.models());
+            let [local, wrong] = [best.local as usize, best.wrong as usize];
             choices.push(Choice {
                 candidate: Candidate { picks: models.map(pick).collect() },
-                validation: Tally {
-                    rows: self.rows,
-                    local: best.local as usize,
-                    wrong: best.wrong as usize,
-                },
+                validation: Tally { rows: self.rows, local, wrong },
                 candidates: self.pairs.len() * limit.indices as usize,
             });
         }
@@ -120,10 +117,8 @@ pub fn pairs(scheme: Scheme, rules: &[ScoreRule], usable: &[bool]) -> Result<Vec
     let side = |rule| models().filter(move |&model| rules[model] == rule);
     match scheme {
         Scheme::Gates => models().map(|model| Pair::new(model, None)).collect(),
-        Scheme::Brackets => side(ScoreRule::FROM_BELOW)
-            .flat_map(|below| {
-                side(ScoreRule::FROM_ABOVE).map(move |above| Pair::new(below, Some(above)))
-            })
+        Scheme::Brackets => iproduct!(side(ScoreRule::FROM_BELOW), side(ScoreRule::FROM_ABOVE))
+            .map(|(below, above)| Pair::new(below, Some(above)))
             .collect(),
     }
 }
@@ -133,7 +128,6 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-
     use crate::ops::batch::{Samples, Scores};
 
     const ROWS: usize = 40;
@@ -171,9 +165,8 @@ mod tests {
         let both = scored.each_ref().map(|(scores, listed)| (scores, listed));
         let choice =
             best(&context, Models { scheme, rules, usable }, both, &[target]).unwrap().remove(0);
-        let tally =
-            |i: usize| ScoreTable::read(device, both[i], rules).unwrap().tally(&choice.candidate);
-        let tallies = [tally(0), tally(1)];
+        let tables = both.map(|scored| ScoreTable::read(device, scored, rules).unwrap());
+        let tallies = tables.map(|table| table.tally(&choice.candidate));
         (choice, tallies)
     }
 

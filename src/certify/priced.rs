@@ -6,6 +6,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::izip;
+
 use super::candidate::{Candidate, Pick, ScoreTable, allowance};
 use super::choice::{Choice, Models, Scheme, counts_up_to};
 use crate::policy::ScoreRule;
@@ -39,10 +41,8 @@ fn best_covers(table: &ScoreTable, models: &[usize], most: usize) -> Vec<(usize,
     for &model in models {
         let mut covers = Vec::new();
         let mut leaks = Vec::new();
-        let rows = table.confidence[model].iter().zip(&table.answers[model]).zip(&table.cloud);
-        for ((&confidence, answer), cloud) in
-            rows.filter(|((confidence, _), _)| !confidence.is_nan())
-        {
+        let rows = izip!(&table.confidence[model], &table.answers[model], &table.cloud);
+        for (&confidence, answer, cloud) in rows.filter(|row| !row.0.is_nan()) {
             if answer == cloud { covers.push(confidence) } else { leaks.push(confidence) }
         }
         let falling = |a: &f32, b: &f32| b.total_cmp(a);
@@ -52,14 +52,12 @@ fn best_covers(table: &ScoreTable, models: &[usize], most: usize) -> Vec<(usize,
         leaks.sort_unstable_by(falling);
         covers.sort_unstable_by(falling);
         for (count, threshold) in leaks.into_iter().enumerate() {
-            let own = (
-                covers.partition_point(|&confidence| confidence > threshold),
-                Pick { model, threshold },
-            );
+            let covered = covers.partition_point(|&confidence| confidence > threshold);
+            let cover = (covered, Pick { model, threshold });
             match best.get_mut(count) {
-                Some(known) if known.0 < own.0 => *known = own,
+                Some(known) if known.0 < covered => *known = cover,
                 Some(_) => {}
-                None => best.push(own),
+                None => best.push(cover),
             }
         }
     }

@@ -38,7 +38,7 @@ impl Goal {
 
     /// The agreement that a policy must show to pass at the first target, which is more than that.
     pub fn needed(&self, calibration_rows: usize) -> f64 {
-        let allowed = self.promise(self.targets[0]).and_then(|own| own.allowed(calibration_rows));
+        let allowed = self.promise(self.targets[0]).and_then(|test| test.allowed(calibration_rows));
         allowed.map_or(self.targets[0], |wrong| 1.0 - wrong as f64 / calibration_rows as f64)
     }
 }
@@ -140,7 +140,7 @@ impl HeldOutSearch {
         let choices = if goal.is_certified() {
             // On few rows the cautious end of a front is mere luck, and would end the list early.
             let safe = goal.needed(calibration_rows).midpoint(1.0);
-            let start = front.iter().rposition(|own| own.validation.agreement() >= safe);
+            let start = front.iter().rposition(|choice| choice.validation.agreement() >= safe);
             in_order(&front[start.unwrap_or(0)..], scores)
         } else {
             let centred =

@@ -1,8 +1,8 @@
 //! Other thresholds for the weights of a finished policy: to trace its curve, or to certify it anew.
 
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 
-use super::candidate::{Candidate, Pick, ScoreTable};
+use super::candidate::{Candidate, Pick, ScoreTable, Tally};
 use super::choice::{Scheme, front, targets_of_a_front};
 use super::shortlist::{Goal, HeldOutSearch, TrainedModels};
 use crate::policy::{Certificate, Policy, Rule, ScoreRule, ThresholdedModel};
@@ -20,8 +20,8 @@ pub struct Thresholds<'a> {
 impl<'a> Thresholds<'a> {
     /// `None` unless the policy has one model, or one for each of some classes.
     pub fn of(policy: &'a Policy) -> Option<Self> {
-        let Rule::Models(models) = &policy.rule else { return None };
-        let class = |own: &ThresholdedModel| match own.rule {
+        let models = policy.rule.models();
+        let class = |model: &ThresholdedModel| match model.rule {
             ScoreRule::Class { class, .. } => Some(class),
             _ => None,
         };
@@ -39,16 +39,17 @@ impl<'a> Thresholds<'a> {
     }
 
     /// The thresholds that it has.
-    pub fn own(&self) -> Candidate {
-        let pick =
-            |(model, own): (usize, &ThresholdedModel)| Pick { model, threshold: own.threshold };
-        Candidate { picks: self.models.iter().enumerate().map(pick).collect() }
+    pub fn current(&self) -> Candidate {
+        let thresholds = self.models.iter().map(|model| model.threshold).enumerate();
+        Candidate {
+            picks: thresholds.map(|(model, threshold)| Pick { model, threshold }).collect(),
+        }
     }
 
     /// The policy with these thresholds. A model that is not picked stays in it, and never fires.
     pub fn policy(&self, candidate: &Candidate) -> Policy {
         let mut models = self.models.to_vec();
-        models.iter_mut().for_each(|own| own.threshold = f32::INFINITY);
+        models.iter_mut().for_each(|model| model.threshold = f32::INFINITY);
         candidate.picks.iter().for_each(|pick| models[pick.model].threshold = pick.threshold);
         Policy { rule: Rule::Models(models), ..self.policy.clone() }
     }
@@ -57,8 +58,8 @@ impl<'a> Thresholds<'a> {
         let trained = TrainedModels {
             method: "",
             scheme: self.scheme,
-            models: self.models.iter().map(|own| own.model.clone()).collect(),
-            rules: self.models.iter().map(|own| own.rule).collect(),
+            models: self.models.iter().map(|scored| scored.model.clone()).collect(),
+            rules: self.models.iter().map(|scored| scored.rule).collect(),
             labels: vec![String::new(); self.models.len()],
             usable: vec![true; self.models.len()],
         };
@@ -91,12 +92,10 @@ impl<'a> Thresholds<'a> {
         // The front has a point for each disagreement. These fill the stretches between.
         let ends = if self.scheme == Scheme::Gates { front.last() } else { front.first() };
         let between = ends.map(|end| scores.tightened_to(end, &Vec::from_iter(0..100)));
-        let all = front
-            .into_iter()
-            .chain(between.into_iter().flatten())
-            .chain([self.own(), Candidate::default()]);
+        let all =
+            chain!(front, between.into_iter().flatten(), [self.current(), Candidate::default()]);
         let tallies = all.map(|candidate| test.tally(&candidate));
-        let tallies = tallies.sorted_by_key(|own| (own.rows - own.local, own.wrong)).dedup();
-        tallies.map(|own| Figures { usage: own.usage(), agreement: own.agreement() }).collect()
+        let tallies = tallies.sorted_by_key(|tally| (tally.rows - tally.local, tally.wrong));
+        tallies.dedup().map(Tally::figures).collect()
     }
 }

@@ -35,20 +35,16 @@ pub struct AuditOptions {
 pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Report<Audit>> {
     let progress = &Progress::start();
     let certificate = policy.certificate();
-    let target = options.target.or(certificate.map(|own| own.target)).or(policy.about.target);
-    let delta = options.delta.or(certificate.map(|own| own.delta)).unwrap_or(DELTA);
+    let target = options.target.or(certificate.map(|issued| issued.target)).or(policy.about.target);
+    let delta = options.delta.or(certificate.map(|issued| issued.delta)).unwrap_or(DELTA);
     let costs = &Costs::of(policy);
     let claims = claims(policy, target, costs);
+    let is_share = target.is_none_or(|target| (0.0..=1.0).contains(&target));
     if claims.is_empty() {
         let name = caller::option("target");
-        return Err(Error::Usage(format!(
-            "the policy has no certificate and no target. Give {name}."
-        )));
-    } else if !(target.is_none_or(|own| (0.0..=1.0).contains(&own))
-        && delta > 0.0
-        && delta <= 0.5
-        && options.window != Some(0))
-    {
+        let problem = format!("the policy has no certificate and no target. Give {name}.");
+        return Err(Error::Usage(problem));
+    } else if !(is_share && delta > 0.0 && delta <= 0.5 && options.window != Some(0)) {
         return Err(Error::Usage("an audit needs a target from 0 to 1, a delta above 0 and at most 0.5, and a window above 0.".into()));
     }
     let mut test = Test::new(costs, &claims, delta, 0);
@@ -60,8 +56,8 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
         let (decision, class) = (row.decision, row.class);
         let deferred = decision.answer.is_none();
         // A cascade has no big model to fall back on.
-        let wrong = decision.answer.map_or(is_cascade, |own| own != usize::from(class));
-        let stage = decision.stage.map_or(0, |own| own as u16 - 1);
+        let wrong = decision.answer.map_or(is_cascade, |answer| answer != usize::from(class));
+        let stage = decision.stage.map_or(0, |stage| stage as u16 - 1);
         rows_read += 1;
         timeline.add(deferred, wrong, decision.cost.unwrap_or(0.0));
         let seen = Seen { row: rows_read, class, deferred, wrong, stage };
@@ -83,7 +79,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
             if_independent()
         )));
     }
-    if !units.has_groups && group.is_none() && certificate.is_some_and(|own| own.by_group) {
+    if !units.has_groups && group.is_none() && certificate.is_some_and(|issued| issued.by_group) {
         notes.push(NoteKind::Ungrouped.says(format!(
             "the certificate is for a random row of a new group, and these rows have no column of groups. \
              If a group has several of them, name that column with {}.",
@@ -96,9 +92,8 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
     let [agreement, usage] = [rows - wrong, deferred].map(|count| count as f64 / rows as f64);
     let right = rows - wrong - if is_cascade { 0 } else { deferred };
     let [mean, lower, upper] = test.mean(Claim::Budget).map(|budget| costs.cost(budget));
-    let bound = certificate
-        .and_then(|own| own.cost)
-        .or(costs.promised(policy).map(|own| five_figures(costs.cost(own))));
+    let promised = costs.promised(policy).map(|budget| five_figures(costs.cost(budget)));
+    let bound = certificate.and_then(|certificate| certificate.cost).or(promised);
     let classes = policy.classes().iter().zip(test.classes);
     let body = Audit {
         table: log.name(),
@@ -115,13 +110,13 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
         target,
         delta,
         verdict: test.verdict(),
-        broken_at: test.broken.map(|own| own.0),
+        broken_at: test.broken.map(|(row, _)| row),
         per_class: classes.map(|(class, counts)| ClassFigures::new(class, counts)).collect(),
         error: is_cascade.then(|| Mean {
             mean: wrong as f64 / rows as f64,
             lower: least,
             upper: most,
-            bound: target.map(|own| five_figures(1.0 - own)),
+            bound: target.map(|target| five_figures(1.0 - target)),
         }),
         cost: is_cascade.then_some(Mean { mean, lower, upper, bound }),
         timeline: timeline.finish(is_cascade),

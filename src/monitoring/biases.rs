@@ -66,8 +66,7 @@ pub(super) fn refitted<'a>(
     policy: &Policy,
     rows: impl Iterator<Item = (&'a [f32], u8)>,
 ) -> Option<Policy> {
-    let Rule::Models(models) = &policy.rule else { return None };
-    let [ThresholdedModel { model, rule, threshold }] = &models[..] else { return None };
+    let [ThresholdedModel { model, rule, threshold }] = policy.rule.models() else { return None };
     let rule = match rule {
         ScoreRule::Class { .. } => return None,
         ScoreRule::Softmax => ScoreRule::Softmax,

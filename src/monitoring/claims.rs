@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::certify::betting::{Monitor, lower_bound, upper_bound};
-use crate::policy::{Policy, Rule};
+use crate::policy::Policy;
 use crate::report::audit::Verdict;
 use crate::report::bracketing::ratio;
 use crate::report::five_figures;
@@ -30,7 +30,6 @@ pub(super) enum Claim {
 }
 
 /// A cascade's costs.
-#[derive(Default)]
 pub(super) struct Costs {
     first: f64,
     rest: f64,
@@ -40,20 +39,13 @@ pub(super) struct Costs {
 
 impl Costs {
     pub fn of(policy: &Policy) -> Self {
-        let Rule::Cascade(cascade) = &policy.rule else {
-            return Self { budgets: vec![0.0], ..Self::default() };
-        };
-        let later = || cascade.stages[1..].iter().map(|stage| stage.cost);
-        let rest: f64 = later().sum();
-        let spent = later().scan(0.0, |sum, cost| {
+        let costs = || policy.rule.stages().iter().map(|stage| stage.cost);
+        let (first, rest) = (costs().next().unwrap_or(0.0), costs().skip(1).sum::<f64>());
+        let spent = costs().skip(1).scan(0.0, |sum, cost| {
             *sum += cost;
             Some(if rest > 0.0 { *sum / rest } else { 0.0 })
         });
-        Self {
-            first: cascade.stages[0].cost,
-            rest,
-            budgets: std::iter::once(0.0).chain(spent).collect(),
-        }
+        Self { first, rest, budgets: std::iter::once(0.0).chain(spent).collect() }
     }
 
     pub fn cost(&self, budget: f64) -> f64 {
@@ -63,7 +55,7 @@ impl Costs {
     /// The budget that the policy was certified for, or else was asked to keep.
     pub fn promised(&self, policy: &Policy) -> Option<f64> {
         let certified =
-            policy.certificate().and_then(|own| ratio(own.cost? - self.first, self.rest));
+            policy.certificate().and_then(|promise| ratio(promise.cost? - self.first, self.rest));
         let asked = policy.about.settings["budget"].as_f64().filter(|_| policy.is_cascade());
         // The slack is for rounding, where every row costs just what is allowed.
         certified.or(asked).map(|budget| (budget + 1e-9).clamp(0.0, 1.0))
@@ -127,16 +119,8 @@ impl<'a> Test<'a> {
             |&(claim, bound): &(Claim, f64)| (claim, bound, Monitor::new(bound, level, skipped));
         let values = (0..claims.len() + 2).map(|_| Values::default()).collect();
         let claims = claims.iter().map(watched).collect();
-        Self {
-            costs,
-            claims,
-            level,
-            classes: [[0; 3]; _],
-            values,
-            units: 0,
-            is_flattered: false,
-            broken: None,
-        }
+        let classes = [[0; 3]; _];
+        Self { costs, claims, level, classes, values, units: 0, is_flattered: false, broken: None }
     }
 
     /// Adds rows that count once, by their mean. There is at least one.
@@ -181,12 +165,9 @@ impl<'a> Test<'a> {
     pub fn mean(&self, claim: Claim) -> [f64; 3] {
         let counts = self.values[claim.place()].counts();
         let sum: f64 = counts.iter().map(|&(value, count)| value * count as f64).sum();
-        let rows: u64 = counts.iter().map(|own| own.1).sum();
-        [
-            sum / rows as f64,
-            lower_bound(&counts, self.level / 2.0),
-            upper_bound(&counts, self.level / 2.0),
-        ]
+        let rows: u64 = counts.iter().map(|&(_, count)| count).sum();
+        let level = self.level / 2.0;
+        [sum / rows as f64, lower_bound(&counts, level), upper_bound(&counts, level)]
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -205,19 +186,16 @@ impl<'a> Test<'a> {
             }
             Claim::Disagreement => format!("an agreement of {}", percent(1.0 - bound)),
             Claim::InClass(class) => {
-                format!(
-                    "an agreement of {} in the class {}",
-                    percent(1.0 - bound),
-                    quoted(&policy.classes()[usize::from(class)])
-                )
+                let name = quoted(&policy.classes()[usize::from(class)]);
+                format!("an agreement of {} in the class {name}", percent(1.0 - bound))
             }
             Claim::Budget => {
                 format!("a mean cost of at most {}", five_figures(self.costs.cost(bound)))
             }
         };
         let those = |wanted: &dyn Fn(Claim, f64) -> bool| {
-            let own = self.claims.iter().filter(|own| wanted(own.0, own.1));
-            Vec::from_iter(own.take(3).map(in_words)).join(", and ")
+            let claims = self.claims.iter().filter(|&&(claim, bound, _)| wanted(claim, bound));
+            Vec::from_iter(claims.take(3).map(in_words)).join(", and ")
         };
         match (self.broken, self.verdict()) {
             (Some((row, failed)), _) => {
@@ -228,10 +206,8 @@ impl<'a> Test<'a> {
                 )
             }
             (None, Verdict::Holds) => {
-                format!(
-                    "Holds: these rows show {}.",
-                    those(&|claim, _| !matches!(claim, Claim::InClass(_)))
-                )
+                let shown = those(&|claim, _| !matches!(claim, Claim::InClass(_)));
+                format!("Holds: these rows show {shown}.")
             }
             (None, _) => {
                 let open = those(&|claim, bound| self.is_flattered || self.mean(claim)[2] > bound);
@@ -244,8 +220,8 @@ impl<'a> Test<'a> {
 }
 
 pub(super) fn claims(policy: &Policy, target: Option<f64>, costs: &Costs) -> Vec<(Claim, f64)> {
-    let classes =
-        policy.certificate().filter(|own| own.per_class).map_or(0, |_| policy.classes().len());
+    let per_class = policy.certificate().is_some_and(|certificate| certificate.per_class);
+    let classes = if per_class { policy.classes().len() } else { 0 };
     let about_agreement =
         std::iter::once(Claim::Disagreement).chain((0..).take(classes).map(Claim::InClass));
     let about_agreement = about_agreement.filter_map(|claim| Some((claim, 1.0 - target?)));

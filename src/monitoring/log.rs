@@ -9,7 +9,7 @@ use super::selection::Selection;
 use crate::caller;
 use crate::error::{Error, Result};
 use crate::note::{Note, NoteKind};
-use crate::policy::{Decider, Decision, Policy};
+use crate::policy::{Decider, Decision, Fingerprint, Policy};
 use crate::tables::copies::RowHasher;
 use crate::tables::{
     self, Categories, Dialect, Layout, NO_GROUP, Origin, UNKNOWN, id_key, identity, is_missing,
@@ -81,7 +81,7 @@ impl Log<'_> {
         let mut spellings = HashMap::<String, u8>::new();
         let [mut rows, mut unknown] = [0_u64; 2];
         let (mut decider, mut hasher) = (policy.decider(), RowHasher::default());
-        let mut matchers = policy.about.fingerprints.iter().map(|own| own.matcher()).collect_vec();
+        let mut matchers = policy.about.fingerprints.iter().map(Fingerprint::matcher).collect_vec();
         let mut selection = Selection::default();
         let mut notes = tables::stream(self.origin, self.dialect, &layout, &mut |row| {
             let Some(row) = row else { return Ok(()) };
@@ -104,8 +104,8 @@ impl Log<'_> {
             };
             each(Logged { values: row.values, hash, class, group, decision, decider: &decider })
         })?;
-        let strangers = spellings.iter().filter(|own| *own.1 == UNKNOWN).map(|own| quoted(own.0));
-        let strangers = listed(strangers.sorted());
+        let strangers = spellings.iter().filter(|&(_, &class)| class == UNKNOWN);
+        let strangers = listed(strangers.map(|(label, _)| quoted(label)).sorted());
         let last =
             if let Purpose::Audit { window: Some(last) } = purpose { last as u64 } else { rows };
         if rows == 0 {
@@ -126,11 +126,9 @@ impl Log<'_> {
                 100.0 * share
             );
             // Other labels are news, though these rows can only speak against the policy.
-            if purpose == Purpose::Certify
-                || spellings
-                    .keys()
-                    .all(|label| policy.classes().iter().any(|name| *name == identity(label)))
-            {
+            let is_a_class =
+                |label: &String| policy.classes().iter().any(|c| *c == identity(label));
+            if purpose == Purpose::Certify || spellings.keys().all(is_a_class) {
                 return Err(self.refusal(problem, ONLY_LATER));
             }
             notes.push(NoteKind::FittedRows.says(self.refusal(problem, ONLY_LATER).to_string()));

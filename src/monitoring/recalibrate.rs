@@ -2,16 +2,14 @@
 
 use super::log::Log;
 use super::sample::Sample;
-use crate::certify::DELTA;
-use crate::certify::Thresholds;
 use crate::certify::binomial::Promise;
-use crate::certify::{Candidate, ScoreTable, Tally};
+use crate::certify::{DELTA, Tally, Thresholds};
 use crate::error::{Error, Result};
 use crate::fit::{FitOptions, Fitted};
 use crate::note::{Note, NoteKind};
 use crate::policy::{Certificate, Policy, Usage};
 use crate::progress::Progress;
-use crate::report::bracketing::{Chosen, Figures, Row, ratio};
+use crate::report::bracketing::{Chosen, Row, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::inspection::{percent, promise_in_words};
 use crate::report::recalibration::{Recalibration, Settings};
@@ -59,31 +57,25 @@ fn check_enough(promise: Promise, rows: usize, unit: &str, log: Log<'_>) -> Resu
         "With {} or more the policy is less timid. Give more {unit}, lower the target, or raise delta.",
         3 * enough
     );
-    Err(Error::file(log.origin.path(), problem, fix))
-}
-
-fn figures(scores: &ScoreTable, candidate: &Candidate) -> Figures {
-    let tally = scores.tally(candidate);
-    Figures { usage: tally.usage(), agreement: tally.agreement() }
+    Err(log.refusal(problem, fix))
 }
 
 pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) -> Result<Fitted> {
     let progress = &Progress::start();
     let thresholds = Thresholds::of(policy).ok_or_else(|| {
-        let why = match policy.is_cascade() {
-            true => "a cascade has no thresholds, since its gates were trained for one budget",
-            false => {
-                "the policy has no model whose thresholds could move, as when it always defers"
-            }
+        let why = if policy.is_cascade() {
+            "a cascade has no thresholds, since its gates were trained for one budget"
+        } else {
+            "the policy has no model whose thresholds could move, as when it always defers"
         };
         Error::Failed(format!("{why}. Fit it again on the new rows."))
     })?;
     let old = policy.certificate();
-    let target = options.target.or(old.map(|own| own.target)).or(policy.about.target);
+    let target = options.target.or(old.map(|old| old.target)).or(policy.about.target);
     let target = target
         .ok_or_else(|| Error::Usage("the policy has no target of its own. Give one.".into()))?;
-    let delta = options.delta.or(old.map(|own| own.delta)).unwrap_or(DELTA);
-    let per_class = options.per_class.or(old.map(|own| own.per_class)).unwrap_or(false);
+    let delta = options.delta.or(old.map(|old| old.delta)).unwrap_or(DELTA);
+    let per_class = options.per_class.or(old.map(|old| old.per_class)).unwrap_or(false);
     let goal = &FitOptions { target, delta, per_class, ..FitOptions::default() }.goal()?;
     let promise = Promise { target, delta };
 
@@ -102,31 +94,25 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
     let fewest = promise.fewest_rows().unwrap_or(0);
     let (validation, calibration) =
         rows.split_at((rows.len() / SUGGESTING).min(MOST_SUGGESTING).min(rows.len() - fewest));
-    let before = figures(&sample.scores.subset(calibration), &thresholds.own());
+    let before = sample.scores.subset(calibration).tally(&thresholds.current()).figures();
     let refitted = sample.refitted(policy, validation, target);
     notes.extend(refitted.as_ref().map(|_| Note::of_run("the classes' biases were fitted again.")));
     let (base, scores) =
         refitted.as_ref().map_or((policy, &sample.scores), |(new, scores)| (new, scores));
     let thresholds = Thresholds::of(base).unwrap_or(thresholds);
-    let tables = || [validation, calibration].map(|own| scores.subset(own));
+    let tables = || [validation, calibration].map(|rows| scores.subset(rows));
     let [validation, calibration] = tables();
     for (class, name) in (0..).zip(policy.classes()).filter(|_| per_class) {
-        if let Some(why) =
-            promise.shortfall(calibration.cloud.iter().filter(|&&own| own == class).count())
-        {
+        if let Some(why) = promise.shortfall(calibration.rows_of(class)) {
             let problem =
                 format!("has too few rows of the class {} to certify it: {why}", quoted(name));
-            return Err(Error::file(
-                log.origin.path(),
-                problem,
-                "Give more rows of that class, or lower the target.",
-            ));
+            return Err(log.refusal(problem, "Give more rows of that class, or lower the target."));
         }
     }
 
     let (candidate, certificate) = thresholds.certify(goal, tables()).unzip();
     let candidate = candidate.unwrap_or_default();
-    let certificate = certificate.map(|own| Certificate { by_group, ..own });
+    let certificate = certificate.map(|by_row| Certificate { by_group, ..by_row });
     let decisions = calibration.decide(&candidate);
     let tally = Tally::of(&decisions, &calibration.cloud);
     let mut new = thresholds.policy(&candidate);
@@ -138,10 +124,8 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         new.about.fingerprints.remove(1);
     }
     if certificate.is_none() {
-        notes.push(
-            NoteKind::Uncertified
-                .says("nothing could be certified, so the new policy always defers."),
-        );
+        let text = "nothing could be certified, so the new policy always defers.";
+        notes.push(NoteKind::Uncertified.says(text));
     }
     if let Some(settings) = new.about.settings.as_object_mut() {
         settings.insert("recalibrated_on".into(), log.name().into());
@@ -159,17 +143,17 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         per_class: ClassFigures::of(policy.classes(), &decisions, &calibration.cloud),
         accuracy: tally.agreement(),
         rol: ratio(1.0, tally.usage()),
-        validation: figures(&validation, &candidate),
+        validation: validation.tally(&candidate).figures(),
         models: chosen.collect(),
         size: Some(new.footprint().into()),
         certificate,
         ..Row::default()
     };
     let summary = match certificate {
-        Some(own) => format!(
+        Some(certificate) => format!(
             "The new policy answers {:.1}% of these rows locally; {}.",
             100.0 * (1.0 - row.usage),
-            promise_in_words(Some(&own))
+            promise_in_words(Some(&certificate))
         ),
         None => format!(
             "The new policy always defers: no thresholds could be shown to keep {} agreement. Give more \

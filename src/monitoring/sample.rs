@@ -10,8 +10,7 @@ use rand::seq::SliceRandom;
 use super::biases;
 use super::log::{Log, Purpose, is_independent};
 use crate::caller;
-use crate::certify::ScoreTable;
-use crate::certify::Thresholds;
+use crate::certify::{ScoreTable, Thresholds};
 use crate::error::Result;
 use crate::note::{Note, NoteKind};
 use crate::policy::{Fingerprint, HashedRow, Policy};
@@ -45,7 +44,7 @@ impl Sample {
             Ok(())
         })?;
         let was_grouped =
-            policy.about.group.is_some() || policy.certificate().is_some_and(|own| own.by_group);
+            policy.about.group.is_some() || policy.certificate().is_some_and(|old| old.by_group);
         if was_grouped && keys.is_empty() && group.is_none() {
             let column = policy.about.group.as_deref().map_or("of groups".into(), quoted);
             let problem =
@@ -111,8 +110,7 @@ impl Sample {
 
     pub fn fingerprint(&self) -> Fingerprint {
         let rows = izip!(&self.hashes, &self.groups);
-        Fingerprint::new(
-            rows.map(|(&hash, &group)| HashedRow { hash, group, was_used: true }).collect(),
-        )
+        let rows = rows.map(|(&hash, &group)| HashedRow { hash, group, was_used: true });
+        Fingerprint::new(rows.collect())
     }
 }

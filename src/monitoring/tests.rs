@@ -27,11 +27,11 @@ impl Rows {
         let mut rows = Self::default();
         for group in 0..groups {
             let mut noise = || random.random_range(-1.0..1.0_f32);
-            let (own, centre) = (quirk * noise(), if each > 1 { noise() } else { 0.0 });
+            let (offset, centre) = (quirk * noise(), if each > 1 { noise() } else { 0.0 });
             for _ in 0..each {
                 let [a, b] = [centre + noise() + shift, noise() + shift];
                 rows.values.push([a, b]);
-                rows.labels.push(i64::from(a + own + 0.1 * noise() > b + (b - 0.5).max(0.0)));
+                rows.labels.push(i64::from(a + offset + 0.1 * noise() > b + (b - 0.5).max(0.0)));
                 rows.groups.push(group as i64);
             }
         }
@@ -44,7 +44,7 @@ impl Rows {
             frame.push_numbers(name, self.values.iter().map(|row| row[at]).collect()).unwrap();
         }
         frame.push_text("y", &["0", "1"], self.labels.clone()).unwrap();
-        frame.push_numbers("group", self.groups.iter().map(|&own| own as f32).collect()).unwrap();
+        frame.push_numbers("group", self.groups.iter().map(|&id| id as f32).collect()).unwrap();
         frame
     }
 
@@ -54,7 +54,7 @@ impl Rows {
         let add = |decision: crate::api::Decision, _| {
             let label = *labels.next().unwrap() as usize;
             sums[0] += f64::from(decision.answer.is_none());
-            sums[1] += f64::from(decision.answer.is_some_and(|own| own != label));
+            sums[1] += f64::from(decision.answer.is_some_and(|answer| answer != label));
             sums[2] += decision.cost.unwrap_or(0.0);
         };
         policy.decide_rows(self.values.as_flattened(), add).unwrap();
@@ -65,12 +65,8 @@ impl Rows {
         show_progress(false);
         let group = by_group.then(|| "group".into());
         let ignore = Vec::from_iter((!by_group).then(|| "group".into()));
-        let table = Table::from_frame(
-            &self.frame(),
-            "y",
-            &ReadOptions { group, ignore, ..Default::default() },
-        )
-        .unwrap();
+        let read = ReadOptions { group, ignore, ..Default::default() };
+        let table = Table::from_frame(&self.frame(), "y", &read).unwrap();
         let methods = vec![methods::by_name(method).unwrap()];
         let options = FitOptions {
             target,
@@ -120,11 +116,8 @@ fn over_200_tables_a_certificate_by_group_holds_and_one_by_row_does_not() {
         let rows = Rows::draw(random, [160, 25], 0.0, 1.0);
         for by_group in [false, true] {
             let policy = rows.fit("local-threshold", 0.9, by_group);
-            assert!(
-                policy
-                    .certificate()
-                    .is_none_or(|own| own.by_group == by_group && (own.rows == 64) == by_group)
-            );
+            let kind = policy.certificate().map(|promise| [promise.by_group, promise.rows == 64]);
+            assert!(kind.is_none_or(|kind| kind == [by_group; 2]));
             let [deferred, wrong, _] = new_groups.figures(&policy);
             misses[usize::from(by_group)] += usize::from(wrong > 0.1);
             usage += f64::from(by_group) * deferred / TABLES as f64;
@@ -147,10 +140,8 @@ fn over_200_tables_a_certified_cascade_keeps_its_bounds() {
     let options = CascadeOptions { sensors, budget: 0.5, delta: Some(0.05), ..Default::default() };
     let (mut misses, mut mean_cost) = (0, 0.0);
     for _ in 0..TABLES {
-        let policy = engine
-            .fit_cascade(&Rows::draw(random, [600, 1], 0.0, 0.0).frame(), "y", &options)
-            .unwrap()
-            .policy;
+        let frame = Rows::draw(random, [600, 1], 0.0, 0.0).frame();
+        let policy = engine.fit_cascade(&frame, "y", &options).unwrap().policy;
         let ([_, error, cost], certificate) =
             (further.figures(&policy), policy.certificate().unwrap());
         assert!(certificate.cost == Some(1.5) && certificate.target > 0.4);

@@ -46,12 +46,8 @@ impl Timeline {
         let mut end = 0;
         let stretch = |[rows, deferred, wrong, cost]: [f64; 4]| {
             end += rows as u64;
-            Stretch {
-                end,
-                usage: deferred / rows,
-                agreement: 1.0 - wrong / rows,
-                cost: has_costs.then_some(cost / rows),
-            }
+            let cost = has_costs.then_some(cost / rows);
+            Stretch { end, usage: deferred / rows, agreement: 1.0 - wrong / rows, cost }
         };
         self.stretches.into_iter().map(stretch).collect()
     }

@@ -5,21 +5,13 @@ use std::collections::{HashMap, VecDeque};
 use itertools::Itertools;
 
 use super::claims::Seen;
-use crate::tables::copies::{self, Links, Matrix};
+use crate::tables::copies::{self, Matrix};
 
 /// Like rows are sought within blocks of so many rows, and in up to so many of their columns.
 const BLOCK: usize = 16_384;
 const MOST_COLUMNS: usize = 64;
 /// While no copies are found, only one block in so many is searched for them.
 const SEARCHED: u64 = 64;
-
-/// The rows that are copies, or lie in a run of like rows.
-pub(super) fn like_rows(matrix: Matrix<'_>, copies: Option<Links>) -> Option<Links> {
-    [copies, copies::runs(matrix)].into_iter().flatten().reduce(|mut all, more| {
-        all.absorb(more, matrix.rows());
-        all
-    })
-}
 
 /// Gathers rows into units. It holds a block of rows, or a window, or else all if they have groups.
 #[derive(Default)]
@@ -81,7 +73,10 @@ impl Units {
             let is_searched = self.has_copies || self.blocks.is_multiple_of(SEARCHED);
             let copies = is_searched.then(|| copies::copies(matrix)).flatten();
             self.has_copies = copies.is_some();
-            links = like_rows(matrix, copies);
+            links = [copies, copies::runs(matrix)].into_iter().flatten().reduce(|mut all, more| {
+                all.absorb(more, matrix.rows());
+                all
+            });
         }
         let block = std::mem::replace(&mut self.block, Vec::with_capacity(BLOCK));
         for (at, &seen) in block.iter().enumerate() {
