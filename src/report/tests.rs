@@ -33,9 +33,12 @@ fn text_with_markup(mut report: Report<impl Body>) -> String {
 
 #[test]
 fn files_of_format_1_open_whole() {
-    for text in
-        [fixture!("results-format-1"), fixture!("results-format-1-pairs"), fixture!("results-format-1-certified"), fixture!("fit-format-1")]
-    {
+    for text in [
+        fixture!("results-format-1"),
+        fixture!("results-format-1-pairs"),
+        fixture!("results-format-1-certified"),
+        fixture!("fit-format-1"),
+    ] {
         let report = open_whole::<Bracketing>(text);
         let method = report.body.results[0].method.clone();
         assert!(Results::from(report).text().contains(&method));
