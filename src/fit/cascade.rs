@@ -15,7 +15,9 @@ use crate::note::{Note, NoteKind};
 use crate::ops::host::Host;
 use crate::policy::{About, Clip, Policy};
 use crate::progress::Progress;
-use crate::report::fit_cascade::{Bounds, Curve, FittedCascade, Row, SensorUse, Settings};
+use crate::report::fit_cascade::{
+    Bounds, CascadeRow, Curve, FitCascadeSettings, FittedCascade, SensorUse,
+};
 use crate::report::hull::lower_hull;
 use crate::report::{Header, Results, cells, csv};
 use crate::runtime::Context;
@@ -181,7 +183,7 @@ pub fn run(
         }
     };
     let results = FittedCascade {
-        settings: Settings {
+        settings: FitCascadeSettings {
             table: source.name(),
             label: source.wanted.label.clone(),
             quick: options.quick,
@@ -192,7 +194,7 @@ pub fn run(
             test_rows: sets.test.len(),
             data_sha256: source.fingerprint(),
         },
-        results: vec![Row {
+        results: vec![CascadeRow {
             method: method.into(),
             knob: best.knob,
             target_budget: options.budget,

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::note::Note;
 use crate::policy::Policy;
 use crate::report::Results;
-use crate::report::bracketing::Row;
+use crate::report::bracketing::PolicyRow;
 
 /// A policy, and how it fared on test rows that played no part in making it.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub struct Fitted {
 impl Fitted {
     pub(crate) fn new(
         policy: Policy,
-        &Row { usage, agreement, .. }: &Row,
+        &PolicyRow { usage, agreement, .. }: &PolicyRow,
         results: Results,
     ) -> Result<Self> {
         let (notes, note_details) = (Note::strings(results.notes()), results.notes().into());

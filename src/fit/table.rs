@@ -20,7 +20,7 @@ use crate::ops::host::Host;
 use crate::policy::Policy;
 use crate::progress::Progress;
 use crate::report::bracketing::{
-    Bracketing, Cloud, Diverged, Figures, Fit, Row, Savings, Settings, Tradeoff,
+    Bracketing, BracketingSettings, Cloud, Diverged, Figures, Fit, PolicyRow, Savings, Tradeoff,
 };
 use crate::report::classes::ClassFigures;
 use crate::report::inspection::{percent, promise_in_words};
@@ -98,7 +98,7 @@ impl Job<'_> {
     }
 }
 
-fn summary(row: &Row, rows: &str, savings: Option<&Savings>) -> String {
+fn summary(row: &PolicyRow, rows: &str, savings: Option<&Savings>) -> String {
     if row.models.is_empty() {
         let target = percent(row.target);
         return format!(
@@ -250,7 +250,7 @@ pub fn run(
         figures_on: figures_on.map(String::from),
     };
     let results = Bracketing {
-        settings: Settings { quick, test_rows: sets.test.len(), ..settings },
+        settings: BracketingSettings { quick, test_rows: sets.test.len(), ..settings },
         cloud: Cloud { accuracy: part.cloud_accuracy, ..Cloud::default() },
         results: vec![shipped.row.clone()],
         diverged: part.diverged,

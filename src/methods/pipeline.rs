@@ -6,7 +6,7 @@ use crate::certify::{Goal, ScoreTable, Shortlist, TrainedModels};
 use crate::error::Result;
 use crate::ops::host::Host;
 use crate::progress::Progress;
-use crate::report::bracketing::{Curve, Entrant, Part, Search, Settings, Tradeoff};
+use crate::report::bracketing::{BracketingSettings, Curve, Entrant, Part, Search, Tradeoff};
 use crate::train::Checkpoints;
 
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ pub trait Training {
 
 #[derive(Default)]
 pub struct Outcome {
-    pub settings: Settings,
+    pub settings: BracketingSettings,
     /// There is one for each group. Its rows lack the gain and the published figures.
     pub parts: Vec<Part>,
     /// Each group's policies, in the order of its part's rows.
@@ -45,7 +45,7 @@ pub struct Outcome {
 impl Pipeline<'_> {
     pub fn run(&self, training: &dyn Training) -> Result<Outcome> {
         let Self { goal, groups, .. } = self;
-        let settings = Settings {
+        let settings = BracketingSettings {
             fused: self.fuse,
             targets: goal.targets.clone(),
             select: goal.select.name().into(),
@@ -54,7 +54,7 @@ impl Pipeline<'_> {
             precision: Some(self.host.context.precision.name().into()),
             test_rows: groups[0].test.rows.len(),
             data_sha256: groups[0].data_sha256.clone(),
-            ..Settings::default()
+            ..BracketingSettings::default()
         };
         let (parts, shipped) = groups.iter().map(|group| (group.part(), Vec::new())).unzip();
         let mut outcome = Outcome { settings, parts, shipped, ..Outcome::default() };

@@ -9,7 +9,7 @@ use crate::ops::host::Host;
 use crate::policy::{
     About, Certificate, Policy, Preprocessing, RowScorer, Rule, Scaling, ThresholdedModel, Usage,
 };
-use crate::report::bracketing::{Chosen, Curve, Figures, Part, Row, ratio};
+use crate::report::bracketing::{Chosen, Curve, Figures, Part, PolicyRow, ratio};
 use crate::report::classes::ClassFigures;
 
 /// Rows as a user would give them to a policy, one after another.
@@ -153,7 +153,7 @@ impl Group {
 /// A policy, and how it fares on its group's test rows.
 pub struct Shipped {
     pub policy: Policy,
-    pub row: Row,
+    pub row: PolicyRow,
     /// The confidence of each of the policy's models, as `[row][model]`.
     pub scores: Vec<f32>,
     pub decisions: Vec<Option<u8>>,
@@ -221,7 +221,7 @@ impl Shipper<'_> {
             let decisions = test.decide(&choice.candidate);
             let share = Tally::of(&decisions, &test.cloud).usage();
             policy.about.usage = (test.rows() > 0).then_some(Usage { share, rows: test.rows() });
-            let row = Row {
+            let row = PolicyRow {
                 equal_usage: curve.usage_at(target),
                 ..self.row(choice, target, &policy, &decisions)
             };
@@ -263,13 +263,19 @@ impl Shipper<'_> {
         policy.validated()
     }
 
-    fn row(&self, choice: &Choice, target: f64, policy: &Policy, decisions: &[Option<u8>]) -> Row {
+    fn row(
+        &self,
+        choice: &Choice,
+        target: f64,
+        policy: &Policy,
+        decisions: &[Option<u8>],
+    ) -> PolicyRow {
         let tally = Tally::of(decisions, &self.group.test.cloud);
         let models = choice.candidate.picks.iter().map(|pick| Chosen {
             knob: self.trained.labels[pick.model].clone(),
             threshold: pick.threshold.is_finite().then_some(pick.threshold.into()),
         });
-        Row {
+        PolicyRow {
             method: self.trained.method.into(),
             target,
             usage: tally.usage(),
@@ -288,7 +294,7 @@ impl Shipper<'_> {
             models: models.collect(),
             size: Some(policy.footprint().into()),
             certificate: policy.certificate().copied(),
-            ..Row::default()
+            ..PolicyRow::default()
         }
     }
 }

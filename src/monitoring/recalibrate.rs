@@ -9,10 +9,10 @@ use crate::fit::{FitOptions, Fitted};
 use crate::note::{Note, NoteKind};
 use crate::policy::{Certificate, Policy, Usage};
 use crate::progress::Progress;
-use crate::report::bracketing::{Chosen, Row, ratio};
+use crate::report::bracketing::{Chosen, PolicyRow, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::inspection::{percent, promise_in_words};
-use crate::report::recalibration::{Recalibration, Settings};
+use crate::report::recalibration::{Recalibration, RecalibrationSettings};
 use crate::report::{Header, Results};
 use crate::tables::quoted;
 
@@ -134,7 +134,7 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         knob: format!("model {}", pick.model),
         threshold: pick.threshold.is_finite().then_some(pick.threshold.into()),
     });
-    let row = Row {
+    let row = PolicyRow {
         method: policy.about.method.clone(),
         target,
         usage: tally.usage(),
@@ -147,7 +147,7 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         models: chosen.collect(),
         size: Some(new.footprint().into()),
         certificate,
-        ..Row::default()
+        ..PolicyRow::default()
     };
     let summary = match certificate {
         Some(certificate) => format!(
@@ -162,7 +162,7 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         ),
     };
     let body = Recalibration {
-        settings: Settings {
+        settings: RecalibrationSettings {
             table: log.name(),
             label: log.label.into(),
             policy_sha256: policy.sha256()?,

@@ -16,7 +16,7 @@ use crate::note::Note;
 use crate::ops::host::Host;
 use crate::policy::{About, Policy};
 use crate::progress::Progress;
-use crate::report::cascade::{Cascades, Part, Row, Saved, Settings, Stage, Swept};
+use crate::report::cascade::{Cascades, CascadesSettings, MethodRow, Part, Saved, Stage, Swept};
 use crate::report::hull::{Point, budget_for, lower_hull};
 use crate::report::{Files, Header, Results};
 use crate::runtime::Context;
@@ -171,7 +171,7 @@ impl CascadeExperiment {
             converged: outcome.training.convergence[k].converged,
         };
         let mut files = Files::new();
-        let mut row = |method: Method, seed: u64| -> Result<Row> {
+        let mut row = |method: Method, seed: u64| -> Result<MethodRow> {
             let own = || {
                 let all = outcome.cascades.iter();
                 all.filter(|swept| {
@@ -203,7 +203,7 @@ impl CascadeExperiment {
             });
             let listed = [Method::Myopic, Method::Alternating, Method::Lp];
             let place = listed.iter().position(|&other| other == method && data.canonical);
-            Ok(Row {
+            Ok(MethodRow {
                 method: method.name().into(),
                 target_error: self.target_error,
                 // The two ends alone are no method's work.
@@ -224,7 +224,7 @@ impl CascadeExperiment {
         };
         let parts = seeds.iter().map(part).collect::<Result<_>>()?;
         let mut results = Cascades {
-            settings: Settings {
+            settings: CascadesSettings {
                 quick,
                 methods: methods.iter().map(|method| method.name().into()).collect(),
                 alpha_values: pipeline.alpha_values,

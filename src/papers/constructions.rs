@@ -21,7 +21,7 @@ use crate::papers::theory::exact::thresholds::Thresholds;
 use crate::papers::theory::exact::{Bracket, Cloud, Counts};
 use crate::progress::Progress;
 use crate::report::constructions::{
-    BoxesPicture, Constructions, PolygonPicture, Row, Settings, Spread,
+    BoxesPicture, ConstructionRow, ConstructionSettings, Constructions, PolygonPicture, Spread,
 };
 use crate::report::{Header, Report};
 
@@ -176,7 +176,7 @@ fn run_seed(seed: u64, rows: usize) -> Result<(Vec<Trial>, BoxesPicture, Polygon
 }
 
 /// One trial from each seed.
-fn summarise(trials: &[&Trial]) -> Row {
+fn summarise(trials: &[&Trial]) -> ConstructionRow {
     let moments = |figure: fn(&Trial) -> f64| {
         mean_and_spread(&Vec::from_iter(trials.iter().copied().map(figure)))
     };
@@ -188,7 +188,7 @@ fn summarise(trials: &[&Trial]) -> Row {
     let bound = moments(|trial| trial.bound);
     let inputs = total(|counts| counts.inputs);
     let Trial { plan, budget, .. } = *trials[0];
-    Row {
+    ConstructionRow {
         method: plan.method.into(),
         size: plan.size,
         knob: plan.knob.into(),
@@ -250,7 +250,7 @@ fn run(seeds: &[u64], quick: bool, threads: usize) -> Result<Report<Construction
         notes: note.into_iter().map(Note::of_run).collect(),
         ..Header::on_host(NAME, threads, seed, &progress)
     };
-    let settings = Settings { quick, seeds: seeds.into(), sample_rows: rows };
+    let settings = ConstructionSettings { quick, seeds: seeds.into(), sample_rows: rows };
     Ok(Report { header, body: Constructions { settings, results, boxes, polygon } })
 }
 

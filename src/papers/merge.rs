@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::methods::bracketing::{Role, methods};
 use crate::note::Note;
 use crate::report::bracketing::{
-    Bracketing, Diverged, Figures, Part, Published, Row, Settings, Spread, ratio,
+    Bracketing, BracketingSettings, Diverged, Figures, Part, PolicyRow, Published, Spread, ratio,
 };
 use crate::report::{Body, Header, Report, VERSION};
 use crate::store::sha256;
@@ -60,13 +60,13 @@ fn published(parts: &[&Part], method: &str, target: f64, look_up: LookUp) -> Opt
 }
 
 /// A part's row, with its gain and the paper's figures.
-fn completed(part: &Part, method: &str, target: f64, look_up: LookUp) -> Option<Row> {
+fn completed(part: &Part, method: &str, target: f64, look_up: LookUp) -> Option<PolicyRow> {
     let row = part.row(method, target)?;
     let rivals = methods::ALL.iter().filter(|rival| rival.role == Role::Rival);
     let best =
         rivals.filter_map(|rival| Some(part.row(rival.name, target)?.usage)).reduce(f64::min);
     let gain = row.gain.map(|_| ratio(best?, row.usage));
-    Some(Row { gain, published: published(&[part], method, target, look_up), ..row.clone() })
+    Some(PolicyRow { gain, published: published(&[part], method, target, look_up), ..row.clone() })
 }
 
 /// The spread is the sample standard deviation, and 0 for one value.
@@ -78,21 +78,21 @@ pub(super) fn mean_and_spread(values: &[f64]) -> [f64; 2] {
 }
 
 /// The mean over the parts that have the row. A ratio that one of them lacks has no mean.
-fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<Row> {
+fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<PolicyRow> {
     let having = parts.iter().filter_map(|part| Some((part, part.row(method, target)?)));
     let (parts, rows): (Vec<_>, Vec<_>) = having.unzip();
     let first = rows.first()?;
-    let moments = |of: &dyn Fn(&Row) -> Option<f64>| {
+    let moments = |of: &dyn Fn(&PolicyRow) -> Option<f64>| {
         Some(mean_and_spread(&rows.iter().map(|row| of(row)).collect::<Option<Vec<_>>>()?))
     };
-    let always = |of: fn(&Row) -> f64| moments(&|row| Some(of(row)));
+    let always = |of: fn(&PolicyRow) -> f64| moments(&|row| Some(of(row)));
     let usage = always(|row| row.usage)?;
     let agreement = always(|row| row.agreement)?;
     let accuracy = always(|row| row.accuracy)?;
     let rol = moments(&|row| row.rol);
     let gain = moments(&|row| row.gain?);
     let equal = moments(&|row| row.equal_usage);
-    Some(Row {
+    Some(PolicyRow {
         method: method.into(),
         target,
         usage: usage[0],
@@ -125,7 +125,7 @@ fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<Ro
 }
 
 /// What a reader of the table must know about models left out, and policies that always defer.
-fn notes(part: &Part, settings: &Settings) -> Vec<String> {
+fn notes(part: &Part, settings: &BracketingSettings) -> Vec<String> {
     let mut notes = Diverged::notes(&part.diverged);
     for row in part.results.iter().filter(|row| row.models.is_empty() && row.candidates > 0) {
         let why = match settings.delta {
@@ -171,7 +171,7 @@ fn join(parts: &mut Vec<Part>, part: Part, path: &Path) -> Result<()> {
         parts.push(part);
         return Ok(());
     };
-    if let Some(Row { method, .. }) =
+    if let Some(PolicyRow { method, .. }) =
         part.results.iter().find(|row| known.row(&row.method, row.target).is_some())
     {
         return refuse(format!("has {method} for {}, and so has an earlier run", part.name()));

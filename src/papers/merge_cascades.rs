@@ -7,18 +7,18 @@ use itertools::Itertools;
 use super::merge::{mean_and_spread, merged_header};
 use crate::error::{Error, Result};
 use crate::report::Report;
-use crate::report::cascade::{Cascades, Part, Row, Spread};
+use crate::report::cascade::{Cascades, MethodRow, Part, Spread};
 
 /// Fills in a report's results from its parts, of which there is at least one.
 pub(super) fn summarise(body: &mut Cascades) {
     let all = || body.parts.iter().flat_map(|part| &part.results);
-    let mean = |first: &Row| {
+    let mean = |first: &MethodRow| {
         let budgets =
             all().filter(|row| row.method == first.method).map(|row| row.budget).collect_vec();
         let moments =
             budgets.iter().copied().collect::<Option<Vec<_>>>().map(|all| mean_and_spread(&all));
         let spread = Spread { parts: budgets.len(), budget: moments.map(|own| own[1]) };
-        Row {
+        MethodRow {
             budget: moments.map(|own| own[0]),
             spread: (body.parts.len() > 1).then_some(spread),
             ..first.clone()

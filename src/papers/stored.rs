@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::note::Note;
 use crate::progress::Progress;
-use crate::report::bracketing::{Bracketing, Row};
+use crate::report::bracketing::{Bracketing, PolicyRow};
 use crate::report::fit_cascade::FittedCascade;
 use crate::report::fits::Fits;
 use crate::report::recalibration::Recalibration;
@@ -81,7 +81,7 @@ impl Stored {
         let report: Report<Bracketing> = self.parse()?;
         let Bracketing { results, parts, .. } = &report.body;
         let mut rows = results.iter().chain(parts.iter().flat_map(|part| &part.results));
-        let shares = |row: &Row| {
+        let shares = |row: &PolicyRow| {
             [row.usage, row.agreement, row.accuracy].iter().all(|share| (0.0..=1.0).contains(share))
         };
         if let Some(row) = rows.find(|row| !shares(row)) {

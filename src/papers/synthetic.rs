@@ -12,7 +12,7 @@ use crate::methods::bracketing::{Grids, Protocol, SweepConfig, Sweeps};
 use crate::methods::{Features, Group, HeldOut, RawRows, Shipped};
 use crate::ops::batch::{Inputs, Samples};
 use crate::policy;
-use crate::report::bracketing::Row;
+use crate::report::bracketing::PolicyRow;
 use crate::report::regions;
 use crate::store::sha256;
 use crate::train::{Rows, TrainConfig, UNSCALED};
@@ -138,15 +138,18 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let shipped = runner.compare(&features, &groups, &sweeps)?.shipped;
 
     let shown = options.goal.targets.iter().find_or_first(|&&target| target == 0.99);
-    let picture =
-        |Shipped { policy, row: Row { method, target, usage, agreement, .. }, .. }: &Shipped| {
-            let mut decider = policy.decider();
-            let decisions = raw[..test_rows].iter().map(|row| decider.decide(row).ok()?.answer);
-            (
-                format!("{method} at {target}: usage {usage:.3}, agreement {agreement:.4}"),
-                decisions.collect(),
-            )
-        };
+    let picture = |Shipped {
+                       policy,
+                       row: PolicyRow { method, target, usage, agreement, .. },
+                       ..
+                   }: &Shipped| {
+        let mut decider = policy.decider();
+        let decisions = raw[..test_rows].iter().map(|row| decider.decide(row).ok()?.answer);
+        (
+            format!("{method} at {target}: usage {usage:.3}, agreement {agreement:.4}"),
+            decisions.collect(),
+        )
+    };
     let policies = shipped[0].iter().filter(|own| Some(&own.row.target) == shown);
     runner.pictures = regions(options.seeds[0], grid, policies.map(picture));
     runner

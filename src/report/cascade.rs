@@ -11,9 +11,9 @@ use super::plot::{Mark, Plot, Series};
 /// docs/results.md describes each field.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Cascades {
-    pub settings: Settings,
+    pub settings: CascadesSettings,
     pub stages: Vec<Stage>,
-    pub results: Vec<Row>,
+    pub results: Vec<MethodRow>,
     pub solves: Vec<Solve>,
     /// The seeds that `results` are the means of. A run of one seed lists none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -23,11 +23,11 @@ pub struct Cascades {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
     pub seed: u64,
-    pub results: Vec<Row>,
+    pub results: Vec<MethodRow>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct CascadesSettings {
     pub quick: bool,
     pub methods: Vec<String>,
     pub alpha_values: usize,
@@ -53,7 +53,7 @@ pub struct Stage {
 
 /// One method. The figures are on test data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Row {
+pub struct MethodRow {
     pub method: String,
     pub target_error: f64,
     /// `None` if no cascade reaches the target.
@@ -114,7 +114,7 @@ const LEGEND: &str = "Budget is the mean cost on test rows, from 0 for the first
 
 impl Body for Cascades {
     fn document(&self, header: &Header) -> Document {
-        let Settings { quick, train_rows, test_rows, .. } = self.settings;
+        let CascadesSettings { quick, train_rows, test_rows, .. } = self.settings;
         let rows = Block::line(format!("{train_rows} training and {test_rows} test rows"));
         let remarks = Block::Text([LEGEND.into()].into_iter().chain(self.solver()).collect());
         let mut details = vec![Block::heading("Error against budget"), Block::Plot(self.plot())];
@@ -142,7 +142,7 @@ impl Body for Cascades {
 
 impl Cascades {
     fn budgets(&self) -> Block {
-        let line = |row: &Row| {
+        let line = |row: &MethodRow| {
             let budget = row.budget.map_or("not reached".into(), |budget| fixed(budget, 3));
             let spread = row.spread.as_ref().and_then(|spread| spread.budget);
             let budget = budget + &or_blank(spread.map(|spread| format!(" ±{spread:.3}")));
@@ -187,7 +187,7 @@ impl Cascades {
     }
 
     fn plot(&self) -> Plot {
-        let hull = |Row { method, knob, cascades, hull, .. }: &Row| {
+        let hull = |MethodRow { method, knob, cascades, hull, .. }: &MethodRow| {
             let corner = |&Point { budget, error }: &Point| {
                 let swept = cascades.iter().find(|at| at.budget == budget && at.error == error);
                 let knob = or_blank(swept.map(|at| format!(", {knob} {:.4}", at.knob)));

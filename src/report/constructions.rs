@@ -11,14 +11,14 @@ use super::plot::{Mark, Plot, Series};
 /// docs/theory.md describes each field. The pictures are of the first seed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Constructions {
-    pub settings: Settings,
-    pub results: Vec<Row>,
+    pub settings: ConstructionSettings,
+    pub results: Vec<ConstructionRow>,
     pub boxes: BoxesPicture,
     pub polygon: PolygonPicture,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct ConstructionSettings {
     pub quick: bool,
     pub seeds: Vec<u64>,
     /// The rows of the sample that builds a bracket, and of the fresh one.
@@ -27,7 +27,7 @@ pub struct Settings {
 
 /// One construction at one budget. The figures are means over the seeds.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Row {
+pub struct ConstructionRow {
     pub method: String,
     /// The cloud's boxes, points, parts or sides.
     pub size: usize,
@@ -63,8 +63,8 @@ const ABOUT_THRESHOLDS: &str = "The cloud has a threshold on each of D parts of 
 const ABOUT_POLYGON: &str = "The cloud is a convex polygon of D sides, between two of at most d. \
     The bound is 1 − 1/⌈D/(d − 2)⌉.";
 
-fn plot(rows: &[Row]) -> Plot {
-    let marks = |name: &'static str, figure: fn(&Row) -> f64| {
+fn plot(rows: &[ConstructionRow]) -> Plot {
+    let marks = |name: &'static str, figure: fn(&ConstructionRow) -> f64| {
         rows.iter().map(move |row| {
             let label = format!("{} = {}: {name} {:.4}", row.knob, row.budget, figure(row));
             Mark::new(row.budget as f64, figure(row), label)
@@ -80,13 +80,13 @@ fn plot(rows: &[Row]) -> Plot {
 
 impl Body for Constructions {
     fn document(&self, header: &Header) -> Document {
-        let Settings { quick, seeds, sample_rows } = &self.settings;
+        let ConstructionSettings { quick, seeds, sample_rows } = &self.settings;
         let seed = header.seed;
         let figure = |mean: f64, spread: f64| match seeds.len() {
             0 | 1 => format!("{mean:.3}"),
             _ => format!("{mean:.3} ± {spread:.3}"),
         };
-        let line = |(index, row): (usize, &Row)| {
+        let line = |(index, row): (usize, &ConstructionRow)| {
             let once = |text: String| if index == 0 { text } else { String::new() };
             cells![
                 once(row.method.clone()),
@@ -131,11 +131,13 @@ impl Body for Constructions {
     fn curve_files(&self) -> Files {
         let header = "method,size,knob,budget,bound,usage,fresh_usage,leakage,agreement,\
                       bound_spread,usage_spread,fresh_usage_spread";
-        let line = |row @ Row { method, size, knob, budget, spread, .. }: &Row| {
-            let means = cells![row.bound, row.usage, row.fresh_usage, row.leakage, row.agreement];
-            let spreads = cells![spread.bound, spread.usage, spread.fresh_usage];
-            [cells![method, size, knob, budget], means, spreads].concat()
-        };
+        let line =
+            |row @ ConstructionRow { method, size, knob, budget, spread, .. }: &ConstructionRow| {
+                let means =
+                    cells![row.bound, row.usage, row.fresh_usage, row.leakage, row.agreement];
+                let spreads = cells![spread.bound, spread.usage, spread.fresh_usage];
+                [cells![method, size, knob, budget], means, spreads].concat()
+            };
         vec![("curves.csv".into(), csv::table(header, self.results.iter().map(line)))]
     }
 }

@@ -11,15 +11,15 @@ use super::plot::{Mark, Plot, Series};
 /// docs/results.md describes each field.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FittedCascade {
-    pub settings: Settings,
+    pub settings: FitCascadeSettings,
     pub sensors: Vec<SensorUse>,
     /// The cascade that was chosen.
-    pub results: Vec<Row>,
+    pub results: Vec<CascadeRow>,
     pub curves: Vec<Curve>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct FitCascadeSettings {
     pub table: String,
     pub label: String,
     pub quick: bool,
@@ -43,7 +43,7 @@ pub struct SensorUse {
 
 /// The figures are on test data.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Row {
+pub struct CascadeRow {
     /// `fixed` stops every row at one stage, and has no knob.
     pub method: String,
     pub knob: Option<f64>,
@@ -77,14 +77,14 @@ pub struct Curve {
 
 impl Body for FittedCascade {
     fn document(&self, header: &Header) -> Document {
-        let Settings { quick, table, test_rows, .. } = &self.settings;
+        let FitCascadeSettings { quick, table, test_rows, .. } = &self.settings;
         let sensor = |SensorUse { name, cost, read, validation_error }: &SensorUse| {
             cells![name, cost, fixed(*read, 3), fixed(*validation_error, 3)]
         };
         let columns = cells!["sensor", "cost", "share read", "validation error if all stop here"];
         let most: f64 = self.sensors.iter().map(|sensor| sensor.cost).sum();
-        let summary = |row: &Row| {
-            let Row { method, target_budget, budget, cost, error, validation, .. } = row;
+        let summary = |row: &CascadeRow| {
+            let CascadeRow { method, target_budget, budget, cost, error, validation, .. } = row;
             let promise = row.certificate.map_or(String::new(), |Bounds { error, cost, delta, .. }| {
                 let [confidence, cost] = [100.0 * (1.0 - delta), cost].map(five_figures);
                 format!(" With {confidence}% confidence, on new rows like these its error is at most {error} and its mean cost at most {cost}.")

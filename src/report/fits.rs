@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bracketing::{Bracketing, Figures, Row};
+use super::bracketing::{Bracketing, Figures, PolicyRow};
 use super::csv;
 use super::document::{Block, Document, cells, fixed, or_blank, printable};
-use super::fit_cascade::{self, FittedCascade};
+use super::fit_cascade::{CascadeRow, FittedCascade};
 use super::header::{Body, Files, Header, Report};
 use super::plot::{Plot, Series};
 use super::recalibration::Recalibration;
@@ -13,8 +13,8 @@ use super::recalibration::Recalibration;
 /// docs/results.md describes each field.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Fits {
-    pub results: Vec<Entry<Row>>,
-    pub cascades: Vec<Entry<fit_cascade::Row>>,
+    pub results: Vec<Entry<PolicyRow>>,
+    pub cascades: Vec<Entry<CascadeRow>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,13 +68,13 @@ impl Body for Fits {
         let header = |rest: Vec<String>| {
             [cells!["run", "table", "model", "certified", "seed"], rest].concat()
         };
-        let policy = |entry @ Entry { row, .. }: &Entry<Row>| {
+        let policy = |entry @ Entry { row, .. }: &Entry<PolicyRow>| {
             let [agreement, local] = [fixed(row.agreement, 4), fixed(row.local_agreement, 4)];
             let bytes = or_blank(row.size.and_then(|size| size.bytes));
             let figures = cells![row.target, fixed(row.usage, 3), agreement, local, bytes];
             entry.line(row.certificate.is_some(), figures)
         };
-        let cascade = |entry @ Entry { row, .. }: &Entry<fit_cascade::Row>| {
+        let cascade = |entry @ Entry { row, .. }: &Entry<CascadeRow>| {
             let [budget, cost] = [fixed(row.budget, 3), fixed(row.cost, 3)];
             let figures = cells![row.target_budget, budget, cost, fixed(row.error, 4)];
             entry.line(row.certificate.is_some(), figures)
@@ -84,8 +84,9 @@ impl Body for Fits {
         if !self.results.is_empty() {
             let names = header(cells!["target", "usage", "agreement", "local agreement", "bytes"]);
             document.body.push(Block::table(names, self.results.iter().map(policy), 4));
-            let line =
-                |fit: &Entry<Row>| Series::line(&fit.run, fit.curve.iter().map(|at| at.mark("")));
+            let line = |fit: &Entry<PolicyRow>| {
+                Series::line(&fit.run, fit.curve.iter().map(|at| at.mark("")))
+            };
             let plot =
                 Plot::new("agreement", "usage: the share deferred", self.results.iter().map(line));
             document.details.extend([Block::heading("Usage against agreement"), Block::Plot(plot)]);

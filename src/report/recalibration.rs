@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bracketing::{Figures, Row};
+use super::bracketing::{Figures, PolicyRow};
 use super::classes::ClassFigures;
 use super::csv;
 use super::document::{Block, Document, cells, fixed};
@@ -12,16 +12,16 @@ use super::plot::{Mark, Plot, Series};
 /// docs/results.md describes each field. The figures are on the calibration rows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Recalibration {
-    pub settings: Settings,
+    pub settings: RecalibrationSettings,
     /// The policy with its old thresholds.
     pub before: Figures,
-    pub results: Vec<Row>,
+    pub results: Vec<PolicyRow>,
     pub curve: Vec<Figures>,
     pub summary: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct RecalibrationSettings {
     pub table: String,
     pub label: String,
     /// Of the policy's file.
@@ -34,7 +34,7 @@ pub struct Settings {
 
 impl Body for Recalibration {
     fn document(&self, header: &Header) -> Document {
-        let Settings { table, validation_rows, calibration_rows, .. } = &self.settings;
+        let RecalibrationSettings { table, validation_rows, calibration_rows, .. } = &self.settings;
         let line = |name: &str, usage: f64, agreement: f64| {
             cells![name, fixed(usage, 3), fixed(agreement, 4)]
         };

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::methods::{Outcome, Pipeline, Training};
 use crate::ops::batch::{Inputs, Samples, Scores};
 use crate::policy::{Model, ScoreRule, Weights};
-use crate::report::bracketing::{Entrant, Settings, Tradeoff};
+use crate::report::bracketing::{BracketingSettings, Entrant, Tradeoff};
 use crate::runtime::Precision;
 use crate::train::{Rows, Scorer};
 
@@ -59,7 +59,7 @@ impl Training for Sweeps<'_> {
             checkpoints: pipeline.checkpoints.zip(Some(&self.identity[..])),
         };
         let SweepConfig { train: schedule, grids, .. } = self.config;
-        outcome.settings = Settings {
+        outcome.settings = BracketingSettings {
             methods: self.methods.iter().map(|method| method.name.into()).collect(),
             epochs: schedule.epochs,
             batch: schedule.batch,

@@ -24,7 +24,7 @@ use self::rows::Prepared;
 use super::{Features, Outcome, Pipeline, Training};
 use crate::certify::{HeldOutSearch, Scheme, TrainedModels};
 use crate::error::Result;
-use crate::report::bracketing::{self, Diverged, Settings, Tradeoff};
+use crate::report::bracketing::{self, BracketingSettings, Diverged, Tradeoff};
 
 pub const METHOD: &str = "search";
 
@@ -87,7 +87,7 @@ impl Training for Search<'_> {
             knob: trained.labels[0].clone(),
             epoch: config.epochs,
         }));
-        outcome.settings = Settings {
+        outcome.settings = BracketingSettings {
             methods: vec![METHOD.into()],
             epochs: config.epochs,
             batch: config.batch,

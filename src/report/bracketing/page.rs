@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::results::{Bracketing, Curve, Row, Spread, ratio};
+use super::results::{Bracketing, Curve, PolicyRow, Spread, ratio};
 use crate::report::classes::ClassFigures;
 use crate::report::csv;
 use crate::report::document::{Block, Document, Table, cells, fixed, or_blank};
@@ -51,7 +51,7 @@ impl Body for Bracketing {
     }
 }
 
-fn row_cells(row: &Row, first_of_target: bool, equal: bool) -> Vec<String> {
+fn row_cells(row: &PolicyRow, first_of_target: bool, equal: bool) -> Vec<String> {
     let spread = row.spread.as_ref().filter(|spread| spread.parts > 1);
     let figure = |mean: Option<f64>, of: fn(&Spread) -> Option<f64>, places| {
         let spread = mean.and(spread).and_then(of).map(|spread| format!(" ±{spread:.places$}"));
@@ -76,7 +76,7 @@ fn row_cells(row: &Row, first_of_target: bool, equal: bool) -> Vec<String> {
 }
 
 impl Bracketing {
-    pub(super) fn any(&self, holds: fn(&Row) -> bool) -> bool {
+    pub(super) fn any(&self, holds: fn(&PolicyRow) -> bool) -> bool {
         self.results.iter().any(holds)
     }
 
@@ -217,7 +217,7 @@ impl Bracketing {
             let steps = (3..=STEPS).map(|step| 1.0 - slack * f64::from(step) / f64::from(STEPS));
             let line =
                 steps.filter_map(|agreement| Some(Mark::new(agreement, usage_at(agreement)?, "")));
-            let targets = rows_of(method).filter_map(|&Row { target, .. }| {
+            let targets = rows_of(method).filter_map(|&PolicyRow { target, .. }| {
                 let usage = usage_at(target)?;
                 Some(Mark::new(target, usage, format!("{method}: usage {usage:.3} at {target}")))
             });

@@ -11,9 +11,9 @@ use crate::report::plot::Mark;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Bracketing {
-    pub settings: Settings,
+    pub settings: BracketingSettings,
     pub cloud: Cloud,
-    pub results: Vec<Row>,
+    pub results: Vec<PolicyRow>,
     pub diverged: Vec<Diverged>,
     /// The class pairs and seeds that `results` are the means of. One run of MNIST lists none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -130,12 +130,12 @@ pub struct Part {
     /// Whether the images are the paper's.
     pub canonical: bool,
     pub cloud_accuracy: f64,
-    pub results: Vec<Row>,
+    pub results: Vec<PolicyRow>,
     pub diverged: Vec<Diverged>,
 }
 
 impl Part {
-    pub fn row(&self, method: &str, target: f64) -> Option<&Row> {
+    pub fn row(&self, method: &str, target: f64) -> Option<&PolicyRow> {
         self.results.iter().find(|row| row.method == method && row.target == target)
     }
 
@@ -146,7 +146,7 @@ impl Part {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Settings {
+pub struct BracketingSettings {
     pub quick: bool,
     pub methods: Vec<String>,
     pub targets: Vec<f64>,
@@ -194,7 +194,7 @@ pub struct Cloud {
 
 /// One method at one target. The figures are on test data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Row {
+pub struct PolicyRow {
     pub method: String,
     pub target: f64,
     pub usage: f64,

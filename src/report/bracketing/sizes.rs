@@ -2,14 +2,14 @@
 
 use itertools::Itertools;
 
-use super::results::{Bracketing, Row, Size, Tradeoff};
+use super::results::{Bracketing, PolicyRow, Size, Tradeoff};
 use crate::report::document::{Block, cells, or_blank};
 use crate::report::plot::{Mark, Plot, Series};
 
 impl Bracketing {
     /// What each chosen policy costs the device.
     pub(super) fn sizes(&self) -> Option<[Block; 3]> {
-        let line = |row: &Row| {
+        let line = |row: &PolicyRow| {
             let knobs = match row.models.len() {
                 ..=2 => row.models.iter().map(|model| &model.knob).join("; "),
                 count => format!("{count} models"),
@@ -80,7 +80,7 @@ impl Bracketing {
         let Some(search) = &self.search else { return Vec::new() };
         let nets = search.nets.iter().join(", ");
         let mut lines = vec![format!("The search trained {nets} nets in its rounds.")];
-        let chosen = |rows: &[Row]| {
+        let chosen = |rows: &[PolicyRow]| {
             let (size, model) = rows.iter().find_map(|row| row.size.zip(row.models.first()))?;
             Some(format!("{}; {} parameters in {} bytes", model.knob, size.parameters, size.bytes?))
         };
