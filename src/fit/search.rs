@@ -1,6 +1,7 @@
 //! `fit --model search`: the views that suit a table, and the search over them.
 
 use super::job::Job;
+use super::options::FitOptions;
 use super::prepare::{self, check_memory, image_of};
 use crate::caller;
 use crate::error::{Error, Result};
@@ -42,10 +43,11 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
     let bytes = 4.0 * (sets.train.len() + sets.validation.len()) as f64 * (width + 16) as f64;
     check_memory(source.path, bytes, "Give fewer rows or columns.")?;
 
+    let FitOptions { quick, epochs, batch, rate, .. } = *options;
     let search = Search {
         problem: Problem { views, classes: source.table.classes.len() },
         budget,
-        effort: Effort::new(options.quick, options.epochs, options.batch, options.rate),
+        effort: Effort { quick, epochs, batch, rate },
         raw: RawRows::Floats(&source.table.values),
         train: source.held_out(&sets.train),
         validation: source.held_out(&sets.validation),

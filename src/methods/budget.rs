@@ -41,7 +41,7 @@ impl Budget {
             ("bytes", self.bytes, size.bytes + self.overhead),
         ];
         all.into_iter()
-            .filter_map(|(unit, most, own)| Some((unit, most.filter(|&m| own > m)?, own)))
+            .filter_map(|(unit, most, size)| Some((unit, most.filter(|&m| size > m)?, size)))
     }
 
     pub fn allows(self, size: Footprint) -> bool {
@@ -50,7 +50,7 @@ impl Budget {
 
     /// The error for a budget that allows none of these sizes. It gives the least that would do.
     pub fn refusal(self, sizes: impl Iterator<Item = Footprint>) -> Error {
-        let needs = |broken: &Vec<(_, _, usize)>| broken.iter().map(|own| own.2).collect_vec();
+        let needs = |broken: &Vec<(_, _, usize)>| broken.iter().map(|bound| bound.2).collect_vec();
         let all = sizes.map(|size| self.broken(size).collect_vec());
         let nearest = all.min_by_key(|broken| (broken.len(), needs(broken))).unwrap_or_default();
         let given = nearest.iter().map(|(unit, most, _)| format!("{most} {unit}")).join(" and ");

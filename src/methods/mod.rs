@@ -11,4 +11,4 @@ mod ship;
 
 pub use budget::Budget;
 pub use pipeline::{Outcome, Pipeline, Training};
-pub use ship::{Features, Group, HeldOut, RawRows, Shipped};
+pub use ship::{Features, Group, HeldOut, RawRows, Shipped, Shipper};

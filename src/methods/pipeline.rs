@@ -21,7 +21,7 @@ pub struct Pipeline<'a> {
     pub groups: &'a [Group],
 }
 
-/// A way to train: the methods' sweeps, the search, or a user's own models.
+/// A way to train: the methods' sweeps, or the search.
 pub trait Training {
     /// Hands each shortlist to [`Pipeline::ship`], and records in the outcome how it trained.
     fn train(&self, pipeline: &Pipeline<'_>, outcome: &mut Outcome) -> Result<()>;

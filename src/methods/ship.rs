@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::certify::binomial::Promise;
 use crate::certify::{Choice, Goal, Scheme, ScoreTable, Shortlist, Tally, TrainedModels, accuracy};
 use crate::error::Result;
 use crate::ops::batch;
@@ -54,13 +55,8 @@ impl<'a> Features<'a> {
         pixels: &'a [u8],
     ) -> Self {
         let scaling = Scaling::uniform(width, scaling.scale, scaling.shift);
-        Self {
-            source: source.into(),
-            columns: Policy::numbered(width),
-            scaling,
-            raw: RawRows::Bytes(pixels),
-            withheld: &[],
-        }
+        let (columns, raw) = (Policy::numbered(width), RawRows::Bytes(pixels));
+        Self { source: source.into(), columns, scaling, raw, withheld: &[] }
     }
 
     /// Scores these models exactly as a policy would.
@@ -137,7 +133,7 @@ pub struct Group {
 
 impl Group {
     /// Its part of the results, as yet with no rows.
-    pub fn part(&self) -> Part {
+    pub(super) fn part(&self) -> Part {
         Part {
             pair: self.pair.clone(),
             seed: self.seed,
@@ -159,7 +155,7 @@ pub struct Shipped {
     pub decisions: Vec<Option<u8>>,
 }
 
-pub(super) struct Shipper<'a> {
+pub struct Shipper<'a> {
     pub host: &'a Host<'a>,
     pub features: &'a Features<'a>,
     pub goal: &'a Goal,
@@ -177,42 +173,26 @@ impl Shipper<'_> {
         on_device: Option<ScoreTable>,
     ) -> Result<(Vec<Shipped>, Curve)> {
         let Shortlist { front, choices, .. } = shortlist;
-        let Self { goal, group, .. } = self;
+        let &Self { host, features, goal, group, trained } = self;
         let (chosen, certificates): (Vec<_>, Vec<_>) = if goal.is_certified() {
-            let calibration = self.features.exact_scores(
-                self.host,
-                self.trained,
-                &group.calibration,
-                picked(choices),
-            );
+            let calibration =
+                features.exact_scores(host, trained, &group.calibration, picked(choices));
             let classes = if goal.per_class { group.classes.len() } else { 0 };
-            let certify =
-                |&target: &f64| match goal.promise(target)?.certify(choices, &calibration, classes)
-                {
-                    Some((choice, certificate)) => Some((choice, Some(certificate))),
-                    None => {
-                        Some((Choice::always_defer(shortlist.validation_rows, choices.len()), None))
-                    }
-                };
-            goal.targets.iter().filter_map(certify).unzip()
+            let always_defer = || Choice::always_defer(shortlist.validation_rows, choices.len());
+            let certify = |promise: Promise| {
+                let (choice, certificate) = promise.certify(choices, &calibration, classes).unzip();
+                (choice.unwrap_or_else(always_defer), certificate)
+            };
+            goal.targets.iter().filter_map(|&target| goal.promise(target)).map(certify).unzip()
         } else {
             choices.iter().map(|choice| (choice.clone(), None)).unzip()
         };
-        let test = on_device.filter(|_| !goal.is_certified());
-        let test = test.unwrap_or_else(|| {
-            self.features.exact_scores(
-                self.host,
-                self.trained,
-                &group.test,
-                picked(front).chain(picked(&chosen)),
-            )
+        let test = on_device.filter(|_| !goal.is_certified()).unwrap_or_else(|| {
+            features.exact_scores(host, trained, &group.test, picked(front).chain(picked(&chosen)))
         });
         let traced = front.iter().chain(chosen.iter().filter(|_| shortlist.curve_has_policies));
-        let curve = Curve {
-            pair: group.pair.clone(),
-            seed: group.seed,
-            ..self.trained.curve(traced, &test)
-        };
+        let curve =
+            Curve { pair: group.pair.clone(), seed: group.seed, ..trained.curve(traced, &test) };
 
         let mut all = Vec::new();
         for ((&target, choice), certificate) in goal.targets.iter().zip(&chosen).zip(certificates) {

@@ -69,7 +69,7 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let copies = to_u32(all.len())?;
     bar.finish();
 
-    let (effort, raw) = (Effort::new(quick, epochs, batch, rate), RawRows::Bytes(&pixels));
+    let (effort, raw) = (Effort { quick, epochs, batch, rate }, RawRows::Bytes(&pixels));
     let mut sizes = Vec::new();
     for (&seed, [train, validation]) in options.seeds.iter().zip(splits) {
         let train = answered(train.iter().flat_map(|&image| [image, copies + image]).collect());

@@ -5,7 +5,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
 use super::heads::{cold, warm, with_heads};
-use super::method::Method;
+use super::method::{Method, Rounds};
 use super::methods::PLAIN;
 use super::sweep::{MethodSweep, Phase, Setup, watch};
 use crate::error::Result;
@@ -39,47 +39,41 @@ fn start(setup: &Setup<'_>, method: &Method, plain: Option<&[Vec<f32>]>) -> Resu
 /// Returns the methods' sweeps in the order asked for.
 pub(super) fn train(setup: &Setup<'_>, methods: &[Method]) -> Result<Vec<MethodSweep>> {
     let device = &setup.context.device;
-    let sharing = |warm: bool| {
-        methods
-            .iter()
-            .filter(move |method| method.train.is_none() && method.starts_warm(setup) == warm)
-    };
+    let shared = methods.iter().filter(|method| method.train.is_none());
+    let (warm, cold): (Vec<&Method>, Vec<_>) = shared.partition(|method| method.starts_warm(setup));
     let needs_plain = methods.iter().any(|method| method.starts_warm(setup));
-    let cold = sharing(false).chain(needs_plain.then_some(&PLAIN));
+    let cold = cold.into_iter().chain(needs_plain.then_some(&PLAIN));
     let cold = cold.sorted_by_key(|method| method.stream).dedup();
     let mut all: Vec<_> = cold.map(|method| start(setup, method, None)).try_collect()?;
     // A linear model has another rate under the softmax.
-    let fusable = |own: &MethodSweep| own.plan.loss.code().is_some();
+    let fusable = |sweep: &MethodSweep| sweep.plan.loss.code().is_some();
     for alike in all.chunk_by_mut(|a, b| fusable(a) == fusable(b)) {
         let checkpoint = if fusable(&alike[0]) { "sweep" } else { "softmax" };
         let phase = Phase { stage: "sweep", checkpoint, title_end: "" };
         setup.train(setup.config_for(alike[0].plan.loss), alike, phase)?;
     }
 
-    let plain = all.iter().find(|own| own.method == PLAIN.name);
+    let plain = all.iter().find(|sweep| sweep.method == PLAIN.name);
     let plain = plain.map(|plain| plain.sweep.net.read(device)).transpose()?;
     let mut warm: Vec<_> =
-        sharing(true).map(|method| start(setup, method, plain.as_deref())).try_collect()?;
+        warm.into_iter().map(|method| start(setup, method, plain.as_deref())).try_collect()?;
     if let Some(config) = warm.first().map(|first| setup.config_for(first.plan.loss)) {
-        let phase = Phase {
-            stage: "warm-sweep",
-            checkpoint: "warm-sweep",
-            title_end: " from the plain one",
-        };
+        let stage = "warm-sweep";
+        let phase = Phase { stage, checkpoint: stage, title_end: " from the plain one" };
         setup.train(config, &mut warm, phase)?;
     }
     all.extend(warm);
     for rounds in methods.iter().filter_map(|method| method.train).unique_by(|rounds| rounds.name) {
-        let alike =
-            methods.iter().filter(|method| method.train.is_some_and(|own| own.name == rounds.name));
-        let mut own: Vec<_> =
+        let is_alike = |other: Rounds| other.name == rounds.name;
+        let alike = methods.iter().filter(|method| method.train.is_some_and(is_alike));
+        let mut sweeps: Vec<_> =
             alike.map(|method| start(setup, method, plain.as_deref())).try_collect()?;
-        (rounds.run)(setup, &mut own)?;
-        all.extend(own);
+        (rounds.run)(setup, &mut sweeps)?;
+        all.extend(sweeps);
     }
 
-    let place = |own: &MethodSweep| methods.iter().position(|method| method.name == own.method);
-    all.retain(|own| place(own).is_some());
+    let place = |sweep: &MethodSweep| methods.iter().position(|method| method.name == sweep.method);
+    all.retain(|sweep| place(sweep).is_some());
     all.sort_by_key(place);
     for MethodSweep { sweep, diverged, .. } in &mut all {
         // The very last update can overflow too, and no loss has seen it.

@@ -65,7 +65,7 @@ impl Setup<'_> {
 
     /// Trains sweeps side by side, in shared launches.
     pub fn train(&self, config: TrainConfig, all: &mut [MethodSweep], phase: Phase) -> Result<()> {
-        let sweeps = all.iter().map(|own| own.sweep.clone()).collect_vec();
+        let sweeps = all.iter().map(|method| method.sweep.clone()).collect_vec();
         let title = match sweeps.iter().map(|sweep| sweep.objective.models()).sum() {
             0_usize => return Ok(()),
             1 => format!("Sweeping 1 local model{}", phase.title_end),
@@ -73,23 +73,18 @@ impl Setup<'_> {
         };
         let mut bar = self.progress.stage(phase.stage, &title, config.epochs);
         let mut trainer = self.trainer(config, &sweeps)?;
-        let mut diverged = all.iter().map(|own| own.diverged.clone()).collect_vec();
-        self.resume(phase.checkpoint).train(
-            &mut trainer,
-            &mut bar,
-            &mut diverged,
-            |trainer, diverged| {
-                for (epoch, all) in
-                    (trainer.epochs_done() + 1..).zip(trainer.epochs_before(config.epochs)?)
-                {
-                    for (diverged, losses) in diverged.iter_mut().zip(all) {
-                        watch(diverged, epoch, losses.into_iter().enumerate());
-                    }
+        let mut diverged = all.iter().map(|method| method.diverged.clone()).collect_vec();
+        let resume = self.resume(phase.checkpoint);
+        resume.train(&mut trainer, &mut bar, &mut diverged, |trainer, diverged| {
+            let first = trainer.epochs_done() + 1;
+            for (epoch, all) in (first..).zip(trainer.epochs_before(config.epochs)?) {
+                for (diverged, losses) in diverged.iter_mut().zip(all) {
+                    watch(diverged, epoch, losses.into_iter().enumerate());
                 }
-                Ok(true)
-            },
-        )?;
-        all.iter_mut().zip(diverged).for_each(|(own, diverged)| own.diverged = diverged);
+            }
+            Ok(true)
+        })?;
+        all.iter_mut().zip(diverged).for_each(|(method, diverged)| method.diverged = diverged);
         bar.finish();
         Ok(())
     }
@@ -153,13 +148,7 @@ impl MethodSweep {
             labels: members.iter().map(|member| member.label.clone()).collect(),
             usable: self.epochs_of(number).iter().map(|&epoch| epoch == 0.0).collect(),
         };
-        Ok(self
-            .sweep
-            .net
-            .read(device)?
-            .chunks(nets * members.len())
-            .enumerate()
-            .map(group)
-            .collect())
+        let weights = self.sweep.net.read(device)?;
+        Ok(weights.chunks(nets * members.len()).enumerate().map(group).collect())
     }
 }

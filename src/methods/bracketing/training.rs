@@ -46,7 +46,8 @@ pub enum Protocol {
 
 impl Training for Sweeps<'_> {
     fn train(&self, pipeline: &Pipeline<'_>, outcome: &mut Outcome) -> Result<()> {
-        let &Pipeline { host, progress, goal, fuse, groups, .. } = pipeline;
+        let &Pipeline { host, progress, goal, fuse, features, groups, .. } = pipeline;
+        let device = &host.context.device;
         let setup = Setup {
             context: host.context,
             progress,
@@ -90,22 +91,14 @@ impl Training for Sweeps<'_> {
         let calibration_rows = groups[0].calibration.rows.len();
         let mut leader = None::<(f64, HeldOutSearch, usize)>;
         for (number, sweep) in sweeps.into_iter().enumerate() {
-            let trained = sweep.download(&host.context.device)?.remove(0);
-            let scores = score(pipeline, &sweep, &self.validation)?;
-            let validation = ScoreTable::read(
-                &host.context.device,
-                (&scores, &self.validation.listed),
-                &trained.rules,
-            )?;
+            let trained = sweep.download(device)?.remove(0);
+            let scores = (&score(pipeline, &sweep, &self.validation)?, &self.validation.listed);
+            let validation = ScoreTable::read(device, scores, &trained.rules)?;
             let search = HeldOutSearch { trained, validation };
             let usage = search.usage(goal.needed(calibration_rows));
             let body = Model { weights: weights[number], ..self.body.clone() };
-            let size = self.methods[number].footprint(
-                &body,
-                grids,
-                setup.classes,
-                &pipeline.features.scaling,
-            );
+            let size =
+                self.methods[number].footprint(&body, grids, setup.classes, &features.scaling);
             outcome.contest.push(Entrant { method: sweep.method.into(), usage });
             outcome.sizes.push(Tradeoff::new(size, usage));
             let is_gate =
@@ -159,11 +152,8 @@ fn train_again(
         Some(model) => {
             let scores = score(pipeline, &sweep, setup.rows)?;
             let scores = Scores { data: scores.of_model(model), models: 1, ..scores };
-            let table = ScoreTable::read(
-                device,
-                (&scores, &setup.rows.listed),
-                &trained.rules[model..=model],
-            )?;
+            let rules = &trained.rules[model..=model];
+            let table = ScoreTable::read(device, (&scores, &setup.rows.listed), rules)?;
             search.falling_thresholds(goal, model, &table.confidence[0])
         }
         None => search.shortlist(goal, calibration_rows),

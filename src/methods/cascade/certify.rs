@@ -4,8 +4,6 @@
 //! is tested. The other half bounds the error of all the listed cascades at once, since the
 //! calibration rows have had a say in which of them is taken.
 
-use itertools::Itertools;
-
 use super::pipeline::{Outcome, Swept};
 use crate::certify::betting::upper_bound;
 use crate::certify::binomial::Promise;
@@ -18,18 +16,12 @@ const LISTED: usize = 8;
 /// Each calibration row has its features and its label. `budget` runs from 0 for the first sensor
 /// alone to 1 for all of them.
 pub fn certify<'a>(
-    Outcome { training, cascades, .. }: &'a Outcome<'_>,
+    outcome @ Outcome { training, cascades, .. }: &'a Outcome<'_>,
     calibration: &[(Vec<f32>, u8)],
     budget: f64,
     delta: f64,
 ) -> Result<(&'a Swept, Certificate)> {
-    let within = cascades.iter().filter(|own| own.held_out.budget <= budget + 1e-9);
-    let mut front = within
-        .sorted_by(|Swept { held_out: a, .. }, Swept { held_out: b, .. }| {
-            a.budget.total_cmp(&b.budget).then(a.error.total_cmp(&b.error))
-        })
-        .collect_vec();
-    front.dedup_by(|later, kept| later.held_out.error >= kept.held_out.error);
+    let mut front = outcome.front(budget);
     front.drain(..front.len().saturating_sub(LISTED));
     front.insert(0, &cascades[0]);
 

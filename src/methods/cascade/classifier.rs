@@ -7,14 +7,13 @@ use super::feature::Feature;
 use super::lp::dot;
 use crate::device::Buffer;
 use crate::error::Result;
-use crate::tables::Table;
-
 use crate::nn::{Architecture, Net};
 use crate::ops::batch::Inputs;
 use crate::ops::host::Host;
 use crate::ops::loss::{Loss, Objective};
 use crate::policy::Linear;
 use crate::runtime::Context;
+use crate::tables::Table;
 use crate::train::{Pass, Rows, Scorer, UNSCALED};
 
 /// The fit has converged when no entry of the gradient is larger.
@@ -56,12 +55,11 @@ impl<'a> Problem<'a> {
         classes: usize,
     ) -> Result<Self> {
         let device = &context.device;
-        let inputs =
-            Inputs::filled(device, [table.rows(), features.len()], |row, out: &mut [f32]| {
-                out.iter_mut()
-                    .zip(features)
-                    .for_each(|(x, feature)| *x = feature.of(table.row(row)) as f32);
-            })?;
+        let inputs = Inputs::filled(device, [table.rows(), features.len()], |row, out| {
+            for (x, feature) in out.iter_mut().zip(features) {
+                *x = feature.of(table.row(row)) as f32;
+            }
+        })?;
         let rows = Rows::all(device, inputs, UNSCALED, &table.labels)?;
         let architecture = Architecture::linear(features.len(), classes);
         let net = Net::new(device, &architecture, &[vec![0.0; architecture.parameter_count()]])?;
@@ -91,10 +89,9 @@ impl<'a> Problem<'a> {
             loss += f64::from(device.read(&self.objective.totals)?[0]) / total;
             let grads = self.net.by_model(&device.read(&self.gradients)?).remove(0);
             let share = rows as f64 / total;
-            places
-                .iter()
-                .zip(grads)
-                .for_each(|(&at, grad)| gradient[at] += share * f64::from(grad));
+            for (&at, grad) in places.iter().zip(grads) {
+                gradient[at] += share * f64::from(grad);
+            }
             device.write(&self.objective.totals, &[0.0])
         })?;
         Ok(Point { parameters, loss, gradient })

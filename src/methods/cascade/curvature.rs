@@ -38,10 +38,8 @@ impl<'a> Curvature<'a> {
     ) -> Result<Self> {
         let mut new = Self { host, table, features, even: Vec::new(), blocks: Vec::new() };
         new.even = new.gram(&Vec::from_iter((0..table.rows()).map(|row| (row, 1.0))))?;
-        new.blocks.push(Factor::new(
-            new.even.iter().map(|entry| entry / classes as f64).collect(),
-            DECAY,
-        ));
+        let matrix = new.even.iter().map(|entry| entry / classes as f64).collect();
+        new.blocks.push(Factor::new(matrix, DECAY));
         Ok(new)
     }
 
@@ -51,9 +49,9 @@ impl<'a> Curvature<'a> {
         let parts = Vec::from_iter(weighted.chunks(CHUNK));
         let columns = Columns::new(host, parts.len(), features.len() + 1, |chunk, runs| {
             for (run, feature) in runs.iter_mut().zip(features) {
-                run.iter_mut()
-                    .zip(parts[chunk])
-                    .for_each(|(x, own)| *x = feature.of(table.row(own.0)));
+                for (x, &(row, _)) in run.iter_mut().zip(parts[chunk]) {
+                    *x = feature.of(table.row(row));
+                }
             }
             runs[features.len()] = Run::all(1.0);
         })?;
@@ -67,10 +65,8 @@ impl<'a> Curvature<'a> {
 
     /// `logits` is `[class][row]`.
     pub fn update(&mut self, logits: &[f32]) -> Result<()> {
-        let host = self.host;
-        let table = self.table;
-        let features = self.features;
-        let rows = self.table.rows();
+        let &mut Self { host, table, features, .. } = self;
+        let rows = table.rows();
         // Each row's squared length, and the logarithm of its softmax's denominator.
         let facts = host.map(0..rows, 4 * features.len(), |row| {
             let logits = logits[row..].iter().step_by(rows).map(|&logit| f64::from(logit));
@@ -84,9 +80,9 @@ impl<'a> Curvature<'a> {
             let mut weighted =
                 Vec::from_iter(chances.map(|p| (p * (1.0 - p)).max(1e-30)).enumerate());
             let trace = |&(row, weight): &(usize, f64)| weight * facts[row].0;
-            let floor = FLOOR * weighted.iter().map(|own| own.1).sum::<f64>() / rows as f64;
+            let floor = FLOOR * weighted.iter().map(|row| row.1).sum::<f64>() / rows as f64;
             let least = NEGLIGIBLE * weighted.iter().map(trace).sum::<f64>() / rows as f64;
-            weighted.retain(|own| trace(own) >= least);
+            weighted.retain(|row| trace(row) >= least);
             let floor = self.even.iter().map(|entry| floor * entry).collect();
             matrices.push(add_up([self.gram(&weighted)?, floor]));
         }
@@ -102,12 +98,11 @@ impl<'a> Curvature<'a> {
         let centred = |all: &[f64]| {
             let sums = add_up(all.chunks(len).map(Vec::from));
             let classes = (all.len() / len) as f64;
-            Vec::from_iter(
-                all.iter().zip(sums.iter().cycle()).map(|(own, sum)| own - sum / classes),
-            )
+            let pairs = all.iter().zip(sums.iter().cycle());
+            Vec::from_iter(pairs.map(|(x, sum)| x - sum / classes))
         };
         let slopes = centred(slopes);
         let parts = slopes.chunks(len).zip(self.blocks.iter().cycle());
-        centred(&self.host.map(parts, len * len, |(own, block)| block.solve(own.into())).concat())
+        centred(&self.host.map(parts, len * len, |(part, block)| block.solve(part.into())).concat())
     }
 }

@@ -6,7 +6,7 @@ use super::lp::general::Paper;
 use super::lp::{self, Basis, Savings, Solution};
 use super::method::Method;
 use super::training::Training;
-use super::{alternating, myopic, program};
+use super::{alternating, myopic};
 use crate::error::Result;
 use crate::ops::host::Host;
 use crate::policy::Gate;
@@ -17,9 +17,7 @@ pub struct Fitter<'a> {
     method: Method,
     /// One for all the gates. But `lp-stagewise` has one for each, and `myopic` needs none.
     bases: Vec<Basis>,
-    /// It draws the starts of `alternating`.
-    pub seed: u64,
-    pub most_iterations: usize,
+    most_iterations: usize,
 }
 
 /// One linear program, and how its solve ended.
@@ -42,7 +40,7 @@ impl<'a> Fitter<'a> {
         host: &'a Host<'a>,
         training: &'a Training<'a>,
         method: Method,
-        seed: u64,
+        most_iterations: usize,
     ) -> Result<Self> {
         let gates = training.stages.len() - 1;
         let confidence = matches!(method, Method::LpConfidence | Method::LpStagewise);
@@ -54,11 +52,12 @@ impl<'a> Fitter<'a> {
             }
             _ => vec![basis(0..gates)?],
         };
-        Ok(Self { host, training, method, bases, seed, most_iterations: lp::MOST_ITERATIONS })
+        Ok(Self { host, training, method, bases, most_iterations })
     }
 
     /// `near` are the gates of a neighbouring knob, from which a large program may start.
-    pub fn fit(&self, knob: f64, near: Option<&[Gate]>) -> Result<Fit> {
+    /// The seed draws the starts of `alternating`.
+    pub fn fit(&self, knob: f64, seed: u64, near: Option<&[Gate]>) -> Result<Fit> {
         let &Self { host, training, .. } = self;
         let stages = training.stages.len();
         let risks = &training.risks(knob);
@@ -66,15 +65,15 @@ impl<'a> Fitter<'a> {
         let savings = match self.method {
             Method::Myopic => return unsolved(myopic::fit(training, knob)),
             Method::Alternating => {
-                let weights = alternating::fit(host, &self.bases[0], risks, self.seed)?;
+                let weights = alternating::fit(host, &self.bases[0], risks, seed)?;
                 return unsolved(training.weighted(&weights));
             }
             Method::LpStagewise => return self.stagewise(risks, near),
             Method::Lp => {
                 let costs: f64 = training.stages.iter().map(|stage| stage.cost).sum();
-                program::paper(risks, stages, knob * costs)
+                Savings::paper(risks, stages, knob * costs)
             }
-            Method::LpShifted | Method::LpConfidence => program::shifted(risks, stages),
+            Method::LpShifted | Method::LpConfidence => Savings::shifted(risks, stages),
         };
         let solved = self.solve(None, savings, near)?;
         let gates =
@@ -113,17 +112,17 @@ impl<'a> Fitter<'a> {
             let choices =
                 risks.chunks(stages).zip(&ahead).flat_map(|(risks, &ahead)| [risks[gate], ahead]);
             let solved =
-                self.solve(Some(gate), program::shifted(&Vec::from_iter(choices), 2), near)?;
-            let own = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
+                self.solve(Some(gate), Savings::shifted(&Vec::from_iter(choices), 2), near)?;
+            let found = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
             programs.push(solved);
-            let Some(own) = own else { return Ok(Fit { gates: None, programs }) };
-            let scores = features.scores(self.host, 0, &own);
+            let Some(found) = found else { return Ok(Fit { gates: None, programs }) };
+            let scores = features.scores(self.host, 0, &found);
             for (row, (ahead, score)) in ahead.iter_mut().zip(scores).enumerate() {
                 if score <= 0.0 {
                     *ahead = risks[row * stages + gate];
                 }
             }
-            weights.insert(0, own);
+            weights.insert(0, found);
         }
         Ok(Fit { gates: Some(self.training.weighted(&weights)), programs })
     }

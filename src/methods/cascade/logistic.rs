@@ -37,8 +37,8 @@ pub(super) fn fit(
         return Ok(start);
     }
     let x = Columns::new(host, examples.len().div_ceil(CHUNK), order, |chunk, runs| {
-        let own = examples[chunk * CHUNK..].iter().take(CHUNK);
-        let rows = Vec::from_iter(own.map(|&(row, _)| (columns.chunk(row / CHUNK), row % CHUNK)));
+        let part = examples[chunk * CHUNK..].iter().take(CHUNK);
+        let rows = Vec::from_iter(part.map(|&(row, _)| (columns.chunk(row / CHUNK), row % CHUNK)));
         for (run, &column) in runs.iter_mut().zip(&blocks[gate]) {
             run.iter_mut().zip(&rows).for_each(|(x, &(from, i))| *x = from[column][i]);
         }
@@ -46,24 +46,23 @@ pub(super) fn fit(
     let all = nested(&[order]);
     let total = examples.iter().map(|e| e.1.abs()).sum::<f64>();
     let at = |weights: Vec<f64>| {
-        let parts =
-            host.map(examples.chunks(CHUNK).enumerate(), CHUNK * (order + 100), |(chunk, own)| {
-                let x = x.chunk(chunk);
-                let mut loss = 0.0;
-                let scores = Run::combine(x, &all[0], &weights);
-                let mut slopes = Run::ZERO;
-                let mut curvatures = Run::ZERO;
-                for (i, &(_, gain)) in own.iter().enumerate() {
-                    let margin = gain.signum() * scores[i];
-                    let weight = gain.abs() / total;
-                    let odds = (-margin.abs()).max(-60.0).exp();
-                    loss += weight * (odds.ln_1p() - margin.min(0.0));
-                    slopes[i] =
-                        -gain / total * if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
-                    curvatures[i] = weight * odds / (1.0 + odds).powi(2);
-                }
-                (loss, curvatures, slopes.project(x, &all[0]))
-            });
+        let chunks = examples.chunks(CHUNK).enumerate();
+        let parts = host.map(chunks, CHUNK * (order + 100), |(chunk, examples)| {
+            let x = x.chunk(chunk);
+            let mut loss = 0.0;
+            let scores = Run::combine(x, &all[0], &weights);
+            let mut slopes = Run::ZERO;
+            let mut curvatures = Run::ZERO;
+            for (i, &(_, gain)) in examples.iter().enumerate() {
+                let margin = gain.signum() * scores[i];
+                let weight = gain.abs() / total;
+                let odds = (-margin.abs()).max(-60.0).exp();
+                loss += weight * (odds.ln_1p() - margin.min(0.0));
+                slopes[i] = -gain / total * if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
+                curvatures[i] = weight * odds / (1.0 + odds).powi(2);
+            }
+            (loss, curvatures, slopes.project(x, &all[0]))
+        });
         let loss =
             parts.iter().map(|part| part.0).sum::<f64>() + 0.5 * DECAY * dot(&weights, &weights);
         let curvatures = parts.iter().map(|part| part.1).collect();
@@ -83,10 +82,9 @@ pub(super) fn fit(
     for _ in 0..MOST_STEPS {
         // The old matrix serves for as long as it converges fast.
         let newton = |factor: &Factor| factor.solve(point.gradient.clone());
-        let old = factor.as_ref().map(newton);
-        let descent = match old
-            .filter(|old| dot(old, &point.gradient) < TOLERANCE.max(0.05 * last_promise))
-        {
+        let is_fast =
+            |old: &Vec<f64>| dot(old, &point.gradient) < TOLERANCE.max(0.05 * last_promise);
+        let descent = match factor.as_ref().map(newton).filter(is_fast) {
             Some(old) => old,
             None => newton(
                 factor.insert(Factor::new(gram.under(host.context, &point.curvatures)?, DECAY)),

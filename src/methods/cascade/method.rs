@@ -25,11 +25,8 @@ pub enum Method {
 impl Method {
     /// The methods that were asked for, or else all of them.
     pub(crate) fn chosen(asked: &[Self]) -> Vec<Self> {
-        if asked.is_empty() { Self::value_variants() } else { asked }
-            .iter()
-            .copied()
-            .unique()
-            .collect()
+        let methods = if asked.is_empty() { Self::value_variants() } else { asked };
+        methods.iter().copied().unique().collect()
     }
 
     /// What `--method` calls it.

@@ -12,7 +12,6 @@ pub mod lp;
 mod method;
 mod myopic;
 mod pipeline;
-mod program;
 mod resume;
 #[cfg(test)]
 mod tests;

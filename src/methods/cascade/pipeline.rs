@@ -3,6 +3,8 @@
 
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::feature::Sensor;
 use super::fitter::{Fitter, Solved};
 use super::lp::general::write_mps;
@@ -53,6 +55,20 @@ pub struct Outcome<'a> {
     pub notes: Vec<String>,
 }
 
+impl Outcome<'_> {
+    /// The cascades within a budget that err less than every cheaper one, from cheap to dear.
+    pub fn front(&self, budget: f64) -> Vec<&Swept> {
+        // Stopping at the first stage takes none of the budget. The slack is for rounding in the mean.
+        let within = self.cascades.iter().filter(|swept| swept.held_out.budget <= budget + 1e-9);
+        let mut front = within.collect_vec();
+        front.sort_by(|Swept { held_out: a, .. }, Swept { held_out: b, .. }| {
+            a.budget.total_cmp(&b.budget).then(a.error.total_cmp(&b.error))
+        });
+        front.dedup_by(|later, kept| later.held_out.error >= kept.held_out.error);
+        front
+    }
+}
+
 impl Pipeline<'_> {
     pub fn run<'a>(
         &self,
@@ -66,66 +82,50 @@ impl Pipeline<'_> {
             check_writable(&folder.join(format!("{}.mps", self.name)), EXPORT_FIX)?;
         }
         let training = Training::new(host, progress, train, sensors, self.resume)?;
-        let measured = |method, knob, seed, gates: Vec<Gate>| -> Result<Swept> {
-            Ok(Swept {
-                method,
-                knob,
-                seed,
-                held_out: training.measure(host, &gates, held_out)?,
-                gates,
-            })
+        let mut cascades = Vec::new();
+        let mut add = |method, knob, seed, gates: Vec<Gate>| -> Result<()> {
+            let held_out = training.measure(host, &gates, held_out)?;
+            cascades.push(Swept { method, knob, seed, gates, held_out });
+            Ok(())
         };
-        let fixed =
-            (0..sensors.len()).map(|stage| measured(None, None, None, training.fixed(stage)));
-        let mut cascades = fixed.collect::<Result<Vec<_>>>()?;
+        (0..sensors.len()).try_for_each(|stage| add(None, None, None, training.fixed(stage)))?;
         let mut solves = Vec::new();
         for &method in self.methods {
             let count =
                 if method == Method::Myopic { self.share_values } else { self.alpha_values };
             let is_seeded = method == Method::Alternating;
             let seeds = &self.seeds[..if is_seeded { self.seeds.len() } else { 1 }];
-            let mut bar = progress.stage(
-                method.name(),
-                &format!("Sweeping {}", method.name()),
-                count * seeds.len(),
-            );
+            let title = format!("Sweeping {}", method.name());
+            let mut bar = progress.stage(method.name(), &title, count * seeds.len());
             // A method that has been swept to its end needs no basis.
             let mut fitter = None;
+            let new_fitter = || Fitter::new(host, &training, method, self.most_iterations);
             for &seed in seeds {
                 let mut near = None::<Vec<Gate>>;
                 for (index, knob) in method.grid(count, sensors).into_iter().enumerate() {
-                    let (gates, own) =
-                        self.resume.or(&format!("{method:?} {seed} {index} of {count}"), || {
-                            let fitter = match &mut fitter {
-                                Some(fitter) => fitter,
-                                None => fitter.insert(Fitter::new(host, &training, method, seed)?),
-                            };
-                            (fitter.seed, fitter.most_iterations) = (seed, self.most_iterations);
-                            let fit = fitter.fit(knob, near.as_deref())?;
-                            let record =
-                                |solved| self.record(fitter, solved, (method, index, knob));
-                            let own =
-                                fit.programs.iter().map(record).collect::<Result<Vec<_>>>()?;
-                            Ok((fit.gates, own))
-                        })?;
-                    solves.extend(own);
+                    let step = format!("{method:?} {seed} {index} of {count}");
+                    let (gates, records): (_, Vec<_>) = self.resume.or(&step, || {
+                        let fitter = match &fitter {
+                            Some(fitter) => fitter,
+                            None => fitter.insert(new_fitter()?),
+                        };
+                        let fit = fitter.fit(knob, seed, near.as_deref())?;
+                        let record = |solved| self.record(fitter, solved, (method, index, knob));
+                        Ok((fit.gates, fit.programs.iter().map(record).try_collect()?))
+                    })?;
+                    solves.extend(records);
                     if let Some(gates) = gates {
                         near = Some(gates.clone());
-                        cascades.push(measured(
-                            Some(method),
-                            Some(knob),
-                            is_seeded.then_some(seed),
-                            gates,
-                        )?);
+                        add(Some(method), Some(knob), is_seeded.then_some(seed), gates)?;
                     }
                     bar.advance(1);
                 }
             }
             bar.finish();
         }
-        let unconverged = (1..).zip(&training.convergence).filter(|(_, own)| !own.converged);
-        let stages = unconverged.map(|(stage, own)| {
-            format!("stage {stage}'s classifier had not converged after {} steps.", own.steps)
+        let unconverged = (1..).zip(&training.convergence).filter(|(_, fit)| !fit.converged);
+        let stages = unconverged.map(|(stage, fit)| {
+            format!("stage {stage}'s classifier had not converged after {} steps.", fit.steps)
         });
         let unsolved = solves.iter().filter(|solve| solve.objective.is_none());
         let programs = unsolved.map(|Solve { name, iterations, alpha, .. }| {

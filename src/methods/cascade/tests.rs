@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use super::curvature::DECAY;
 use super::fitter::Fitter;
 use super::lp::general::sparse;
-use super::lp::{self, dot};
+use super::lp::{self, MOST_ITERATIONS, Savings, dot};
 use super::training::Training;
 use super::*;
 use crate::datasets::sensors::LANDSAT;
@@ -25,9 +25,9 @@ proptest! {
         for stages in 2..=5 {
             let paid = |k: usize| alpha * costs[..=k].iter().sum::<f64>();
             let risks = Vec::from_iter((0..stages).map(|k| f64::from(errors[k]) + paid(k)));
-            let paper = (1.0 + paid(stages - 1), program::paper(&risks, stages, paid(stages - 1)));
-            let shifted = (risks.iter().copied().fold(0.0, f64::max), program::shifted(&risks, stages));
-            for (top, lp::Savings { values: pi, .. }) in [paper, shifted] {
+            let paper = (1.0 + paid(stages - 1), Savings::paper(&risks, stages, paid(stages - 1)));
+            let shifted = (risks.iter().copied().fold(0.0, f64::max), Savings::shifted(&risks, stages));
+            for (top, Savings { values: pi, .. }) in [paper, shifted] {
                 prop_assert!(pi.iter().all(|&saving| saving >= 0.0));
                 for signs in 0..1_u32 << (stages - 1) {
                     let (go, stop) = (|k| f64::from(signs >> k & 1), |k| f64::from(!signs >> k & 1));
@@ -67,14 +67,10 @@ fn on_landsat(rows: usize, costs: &[f64], test: impl FnOnce(&Host<'_>, &Table, &
     let host = &Host::new(&context, 2).unwrap();
     let table = LANDSAT.load(None, rows).unwrap().train;
     let sensors = (LANDSAT.sensors)().into_iter().zip(costs);
-    let sensors = Vec::from_iter(
-        sensors.map(|(columns, &cost)| Sensor { cost, ..Sensor::of_unit_cost(columns) }),
-    );
-    test(
-        host,
-        &table,
-        &Training::new(host, &Progress::start(), &table, &sensors, Default::default()).unwrap(),
-    );
+    let sensors = sensors.map(|(columns, &cost)| Sensor { cost, ..Sensor::of_unit_cost(columns) });
+    let sensors = Vec::from_iter(sensors);
+    let training = Training::new(host, &Progress::start(), &table, &sensors, Resume::default());
+    test(host, &table, &training.unwrap());
 }
 
 /// Each row's decision. Only the bands before `known(row)` are numbers.
@@ -102,18 +98,14 @@ fn each_program_on_landsat_has_clarabels_objective() {
             (Method::LpConfidence, 0.02),
             (Method::LpStagewise, 0.05),
         ] {
-            let fitter = Fitter::new(host, training, method, 0).unwrap();
-            let fit = fitter.fit(alpha, None).unwrap();
+            let fitter = Fitter::new(host, training, method, MOST_ITERATIONS).unwrap();
+            let fit = fitter.fit(alpha, 0, None).unwrap();
             assert_eq!(fit.programs.len(), if method == Method::LpStagewise { 3 } else { 1 });
             for solved in &fit.programs {
                 // Where stopping is better for every row, the optimum is 0. clarabel ends near 1e-7.
                 let theirs = crate::clarabel::minimum(&sparse(&fitter.program(solved)), 1e-8);
-                assert_relative_eq!(
-                    solved.solution.optimum.as_ref().unwrap().objective,
-                    theirs,
-                    epsilon = 5e-7,
-                    max_relative = 1e-6
-                );
+                let ours = solved.solution.optimum.as_ref().unwrap().objective;
+                assert_relative_eq!(ours, theirs, epsilon = 5e-7, max_relative = 1e-6);
             }
         }
     });
@@ -122,25 +114,20 @@ fn each_program_on_landsat_has_clarabels_objective() {
 #[test]
 fn the_classifiers_gradient_vanishes_in_f64() {
     on_landsat(600, &[1.0; 2], |_, table, training| {
-        let stages = &training.stages;
-        for (class, own) in stages[1].classifier.iter().enumerate() {
-            let all = own.weights.iter().chain([&own.bias]);
+        let logits = &training.stages[1].classifier;
+        for (class, logit) in logits.iter().enumerate() {
+            let all = logit.weights.iter().chain([&logit.bias]);
             let mut gradient = Vec::from_iter(all.map(|w| DECAY * w));
             for (row, &label) in table.values.chunks(table.width).zip(&table.labels) {
-                let x = Vec::from_iter(
-                    training.features.iter().map(|feature| feature.of(row)).chain([1.0]),
-                );
-                let odds = Vec::from_iter(
-                    stages[1].classifier.iter().map(|c| (dot(&c.weights, &x) + c.bias).exp()),
-                );
+                let x = Vec::from_iter(training.features.iter().map(|f| f.of(row)).chain([1.0]));
+                let odds =
+                    Vec::from_iter(logits.iter().map(|c| (dot(&c.weights, &x) + c.bias).exp()));
                 let grad =
                     odds[class] / odds.iter().sum::<f64>() - f64::from(class == usize::from(label));
                 gradient.iter_mut().zip(x).for_each(|(g, x)| *g += grad * x / table.rows() as f64);
             }
-            assert!(
-                gradient.iter().all(|grad| grad.abs() < 1.1 * classifier::TOLERANCE),
-                "{gradient:?}"
-            );
+            let is_small = |grad: &f64| grad.abs() < 1.1 * classifier::TOLERANCE;
+            assert!(gradient.iter().all(is_small), "{gradient:?}");
         }
     });
 }
@@ -160,12 +147,12 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
             // A program minimises only a bound on the risk, so a later fixed stage may beat it.
             let rivals = if method.is_program() { 0..1 } else { 0..3 };
             let fixed = rivals.map(|stage| risk(&training.fixed(stage))).fold(1.0, f64::min);
-            let fit = Fitter::new(host, training, method, 0).unwrap().fit(alpha, None).unwrap();
-            let gates = fit.gates.unwrap();
+            let fitter = Fitter::new(host, training, method, MOST_ITERATIONS).unwrap();
+            let gates = fitter.fit(alpha, 0, None).unwrap().gates.unwrap();
             assert!(risk(&gates) < fixed, "{method:?}: {} against {fixed}", risk(&gates));
             let all = decisions(training, &gates, table, |_| 4);
             assert!(
-                all.iter().all(|own| own.cost == Some(costs[..own.stage.unwrap()].iter().sum()))
+                all.iter().all(|row| row.cost == Some(costs[..row.stage.unwrap()].iter().sum()))
             );
             assert_eq!(decisions(training, &gates, table, |row| all[row].stage.unwrap()), all);
         }
@@ -177,7 +164,7 @@ fn every_myopic_stage_passes_on_the_same_share() {
     on_landsat(400, &[1.0; 3], |_, table, training| {
         for (share, reaching) in [(0.001, [400, 0, 0]), (0.3, [400, 120, 36]), (0.999, [400; 3])] {
             let all = decisions(training, &myopic::fit(training, share), table, |_| 4);
-            let count = |k| all.iter().filter(|own| own.stage > Some(k)).count();
+            let count = |k| all.iter().filter(|row| row.stage > Some(k)).count();
             assert_eq!([0, 1, 2].map(count), reaching);
         }
     });

@@ -41,6 +41,12 @@ fn classify(classifier: &[Linear], features: &[f64]) -> (usize, f64) {
     (top, logits.iter().map(|logit| (logit - logits[top]).exp()).sum::<f64>().recip())
 }
 
+/// The rows have spent so much beyond the first sensor, and each could have spent `most`.
+fn mean_point(spent: f64, most: f64, wrong: usize, rows: usize) -> Point {
+    let rows = rows as f64;
+    Point { budget: if most > 0.0 { spent / rows / most } else { 0.0 }, error: wrong as f64 / rows }
+}
+
 impl<'a> Training<'a> {
     /// There are at least two sensors, each with a column, and one row.
     pub fn new(
@@ -56,10 +62,9 @@ impl<'a> Training<'a> {
         let mut convergence = Vec::new();
         for Sensor { name, columns, cost } in sensors.iter().cloned() {
             features.extend(standardising(table, &columns));
-            let (classifier, outcome) = resume
-                .or(&format!("classifier {}", stages.len()), || {
-                    classifier::fit(host, table, &features)
-                })?;
+            let step = format!("classifier {}", stages.len());
+            let (classifier, outcome) =
+                resume.or(&step, || classifier::fit(host, table, &features))?;
             stages.push(Stage { sensor: name, columns, cost, classifier, gate: None });
             convergence.push(outcome);
             bar.advance(1);
@@ -109,23 +114,20 @@ impl<'a> Training<'a> {
         });
         let first = self.stages[0].cost;
         let mut spent = 0.0;
-        let mut wrong = 0.0;
+        let mut wrong = 0;
         for (decision, &label) in decisions.into_iter().flatten().zip(&table.labels) {
             let decision = decision?;
             spent += decision.cost.unwrap_or(first) - first;
-            wrong += f64::from(decision.answer != Some(label.into()));
+            wrong += usize::from(decision.answer != Some(label.into()));
         }
-        let rows = table.rows() as f64;
         let most = self.stages.iter().map(|stage| stage.cost).sum::<f64>() - first;
-        Ok(Point {
-            budget: if most > 0.0 { spent / rows / most } else { 0.0 },
-            error: wrong / rows,
-        })
+        Ok(mean_point(spent, most, wrong, table.rows()))
     }
 
     /// The budget and the error of these gates on the training rows, from the answers that are known.
     pub fn measure_own(&self, host: &Host<'_>, gates: &[Gate]) -> Point {
         const CHUNK: usize = 256;
+        let cost = |last: usize| self.stages[1..=last].iter().map(|stage| stage.cost).sum::<f64>();
         let stop = |(row, answers): (usize, &Vec<Answer>)| {
             let goes_on = |(Gate { linear, confidence }, answer): &(&Gate, &Answer)| {
                 let terms = linear.weights.iter().zip(&self.features);
@@ -134,23 +136,16 @@ impl<'a> Training<'a> {
                 sum + linear.bias + confidence * answer.confidence > 0.0
             };
             let stage = gates.iter().zip(answers).take_while(goes_on).count();
-            (self.stages[1..=stage].iter().map(|own| own.cost).sum::<f64>(), answers[stage].wrong)
+            (cost(stage), answers[stage].wrong)
         };
         let chunks = self.answers.chunks(CHUNK).zip((0..).step_by(CHUNK));
         let stops = host.map(chunks, CHUNK * self.features.len(), |(rows, first)| {
             Vec::from_iter((first..).zip(rows).map(stop))
         });
         let stops = stops.concat();
-        let (rows, most) =
-            (stops.len() as f64, self.stages[1..].iter().map(|own| own.cost).sum::<f64>());
-        Point {
-            budget: if most > 0.0 {
-                stops.iter().map(|own| own.0).sum::<f64>() / rows / most
-            } else {
-                0.0
-            },
-            error: stops.iter().filter(|own| own.1).count() as f64 / rows,
-        }
+        let spent = stops.iter().map(|&(cost, _)| cost).sum();
+        let wrong = stops.iter().filter(|&&(_, is_wrong)| is_wrong).count();
+        mean_point(spent, cost(self.stages.len() - 1), wrong, stops.len())
     }
 
     /// The gates that stop every row at this stage.
@@ -195,8 +190,8 @@ impl<'a> Training<'a> {
     /// The gates with these weights on [`Self::gate_features`].
     pub(super) fn weighted(&self, weights: &[Vec<f64>]) -> Vec<Gate> {
         let gate = |(weights, stage): (&Vec<f64>, &Stage)| {
-            let (own, extra) = weights[1..].split_at(stage.classifier[0].weights.len());
-            let linear = Linear { weights: own.to_vec(), bias: weights[0] };
+            let (sensors, extra) = weights[1..].split_at(stage.classifier[0].weights.len());
+            let linear = Linear { weights: sensors.to_vec(), bias: weights[0] };
             Gate { linear, confidence: extra.first().copied().unwrap_or(0.0) }
         };
         weights.iter().zip(&self.stages).map(gate).collect()

@@ -30,10 +30,8 @@ impl Problem<'_> {
     }
 
     pub(super) fn footprint(self, body: &Model) -> Footprint {
-        Footprint::of(
-            &self.views[self.view_of(body)].scaling,
-            [(&self.model(body, Vec::new()), self.rule())],
-        )
+        let scaling = &self.views[self.view_of(body)].scaling;
+        Footprint::of(scaling, [(&self.model(body, Vec::new()), self.rule())])
     }
 
     /// It trains with a logit for each class.

@@ -41,43 +41,41 @@ pub(super) struct Contest<'a> {
 }
 
 impl Contest<'_> {
-    /// The rows that a net sees in the last round, repeats included.
-    fn last_round(&self) -> usize {
-        self.search.effort.last_round(self.search.train.rows.len())
+    fn rounds(&self) -> usize {
+        if self.search.effort.quick { 2 } else { 5 }
     }
 
     /// Returns the best of each size, and how many nets each round had.
     pub fn halve(&self, candidates: Vec<Candidate>) -> Result<(Vec<Entrant>, Vec<usize>)> {
-        let (Search { effort, problem, .. }, Pipeline { goal, host, progress, groups, .. }) =
-            (self.search, self.pipeline);
+        let Pipeline { goal, host, progress, groups, .. } = self.pipeline;
         let random = &mut ChaCha8Rng::seed_from_u64(groups[0].seed);
         random.set_stream(1);
         let enter = |candidate: Candidate| {
-            let parameters = problem.architecture(&candidate.body).initial(random);
+            let parameters = self.search.problem.architecture(&candidate.body).initial(random);
             Entrant { candidate, parameters, usage: f64::INFINITY }
         };
         let mut entrants = candidates.into_iter().map(enter).collect_vec();
         let mut counts = Vec::new();
-        for round in 1..=effort.rounds {
+        let rounds = self.rounds();
+        for round in 1..=rounds {
             counts.push(entrants.len());
-            let seen = self.last_round() >> (effort.rounds - round);
-            let title =
-                format!("Search, round {round} of {}: {} nets", effort.rounds, entrants.len());
+            let seen = self.search.last_round() >> (rounds - round);
+            let title = format!("Search, round {round} of {rounds}: {} nets", entrants.len());
             self.train(&mut entrants, round, &title, self.search.train.rows.len().min(seen), seen)?;
 
             let bar = progress.stage("selection", "Ranking them", 1);
-            let nets = entrants.iter().map(|own| self.scorer(own));
+            let nets = entrants.iter().map(|entrant| self.scorer(entrant));
             let targets = &goal.targets;
             let usages = host.map(nets, usize::MAX, |score| score().usage_around(0, targets));
-            for (own, usage) in entrants.iter_mut().zip(usages) {
-                own.usage = if own.is_sound() { usage } else { f64::INFINITY };
+            for (entrant, usage) in entrants.iter_mut().zip(usages) {
+                entrant.usage = if entrant.is_sound() { usage } else { f64::INFINITY };
             }
             drop(bar);
             let mut kept = Vec::new();
             for rivals in entrants.chunk_by_mut(|a, b| a.candidate.halvings == b.candidate.halvings)
             {
                 rivals.sort_by(|a, b| a.usage.total_cmp(&b.usage));
-                let count = if round < effort.rounds { rivals.len().div_ceil(2) } else { 1 };
+                let count = if round < rounds { rivals.len().div_ceil(2) } else { 1 };
                 kept.extend_from_slice(&rivals[..count]);
             }
             entrants = kept;
@@ -88,9 +86,10 @@ impl Contest<'_> {
     /// One more round for the winner, with the validation rows. If it diverges there, it stays as it was.
     pub fn train_on(&self, winner: &Entrant) -> Result<(Entrant, TrainConfig)> {
         let rows = self.rows.len();
-        let seen = self.last_round().div_ceil(self.search.train.rows.len()).saturating_mul(rows);
+        let seen =
+            self.search.last_round().div_ceil(self.search.train.rows.len()).saturating_mul(rows);
         let mut last = [winner.clone()];
-        let round = self.search.effort.rounds + 1;
+        let round = self.rounds() + 1;
         let config = self.train(&mut last, round, "Training the best net on", rows, seen)?;
         let [last] = last;
         let config = TrainConfig { rate: winner.candidate.rate, epochs: seen / rows, ..config };
@@ -112,12 +111,9 @@ impl Contest<'_> {
         let device = &context.device;
         let listed = self.rows.list(device, rows.max(1), seen)?;
         let rows = listed.total;
+        let usual_batch = if self.search.train.rows.len() < 5_000 { 64 } else { 128 };
         let config = TrainConfig {
-            batch: effort.batch.unwrap_or(if self.search.train.rows.len() < 5_000 {
-                64
-            } else {
-                128
-            }),
+            batch: effort.batch.unwrap_or(usual_batch),
             cosine: true,
             ..TrainConfig::new(OptimizerKind::Adam, 1.0, (seen / rows).max(1), usize::MAX)
         };
@@ -146,19 +142,14 @@ impl Contest<'_> {
             trainer.epochs_before(config.epochs).map(|_| true)
         })?;
         bar.finish();
-        for (own, sweep) in entrants.iter_mut().zip(&sweeps) {
-            own.parameters = sweep.net.read(device)?.remove(0);
+        for (entrant, sweep) in entrants.iter_mut().zip(&sweeps) {
+            entrant.parameters = sweep.net.read(device)?.remove(0);
         }
         Ok(config)
     }
 
-    /// A net's scores on the ranking rows, in the arithmetic that would ship.
-    pub fn scores(&self, entrant: &Entrant) -> ScoreTable {
-        self.scorer(entrant)()
-    }
-
-    /// The same as a job for any thread.
-    fn scorer(&self, entrant: &Entrant) -> impl FnOnce() -> ScoreTable + Send {
+    /// A job for any thread, which scores a net on the ranking rows in the arithmetic that would ship.
+    pub fn scorer(&self, entrant: &Entrant) -> impl FnOnce() -> ScoreTable + Send {
         let Entrant { candidate, parameters, .. } = entrant;
         let model = self.search.problem.shipped(&candidate.body, parameters);
         let input = model.pooled_input();

@@ -4,7 +4,6 @@
 //! with those rows too, and quantises it. Only then does it look at a calibration row.
 
 mod candidate;
-mod effort;
 mod halving;
 mod rows;
 mod space;
@@ -14,9 +13,8 @@ mod tests;
 mod view;
 
 pub use candidate::Problem;
-pub use effort::Effort;
 pub use space::check;
-pub use task::Search;
+pub use task::{Effort, Search};
 pub use view::View;
 
 use self::halving::{Contest, Entrant};
@@ -49,9 +47,9 @@ impl Training for Search<'_> {
         let (leaders, nets) = contest.halve(candidates)?;
         let front_target = goal.targets.iter().copied().find(|&target| target == 0.99);
         let front_target = front_target.unwrap_or(goal.targets[0]);
-        let tradeoff = |own: &Entrant| {
-            let usage = contest.scores(own).usage_at(0, front_target);
-            Tradeoff::new(problem.footprint(&own.candidate.body), usage)
+        let tradeoff = |entrant: &Entrant| {
+            let usage = contest.scorer(entrant)().usage_at(0, front_target);
+            Tradeoff::new(problem.footprint(&entrant.candidate.body), usage)
         };
         let winner = leaders.iter().rev().min_by(|a, b| a.usage.total_cmp(&b.usage));
         let winner = winner.expect("the budget allows a candidate");
@@ -72,7 +70,7 @@ impl Training for Search<'_> {
         let scores = |rows| of_training.exact_scores(host, &trained, rows, 0..1);
         let shortlist = if goal.is_certified() && last.is_sound() {
             let search =
-                HeldOutSearch { trained: trained.clone(), validation: contest.scores(winner) };
+                HeldOutSearch { trained: trained.clone(), validation: contest.scorer(winner)() };
             search.falling_thresholds(goal, 0, &scores(&ranking).confidence[0])
         } else {
             let validation = scores(if kept.rows.is_empty() { &ranking } else { &kept });
@@ -100,10 +98,9 @@ impl Training for Search<'_> {
         outcome.contest =
             vec![bracketing::Entrant { method: METHOD.into(), usage: tradeoff(winner).usage }];
         outcome.sizes = leaders.iter().map(tradeoff).collect();
-        let (max_parameters, max_bytes) = (self.budget.parameters, self.budget.bytes);
         outcome.search = Some(bracketing::Search {
-            max_parameters,
-            max_bytes,
+            max_parameters: self.budget.parameters,
+            max_bytes: self.budget.bytes,
             nets,
             front_target,
             ..Default::default()

@@ -44,12 +44,8 @@ impl<'a> Prepared<'a> {
         let problem = search.problem;
         let mut all =
             Self { problem, inputs: BTreeMap::new(), answers, copies, ranking: BTreeMap::new() };
-        let keys = candidates
-            .iter()
-            .map(|candidate| key(problem, candidate))
-            .sorted()
-            .dedup()
-            .collect_vec();
+        let keys = candidates.iter().map(|candidate| key(problem, candidate));
+        let keys = keys.sorted().dedup().collect_vec();
         let mut bar = progress.stage("data", "Preparing the nets' inputs", keys.len());
         for alike in keys.chunk_by(|a, b| a.0 == b.0) {
             let view = &problem.views[alike[0].0];

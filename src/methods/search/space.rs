@@ -69,6 +69,8 @@ pub(super) fn candidates(search: &Search<'_>, seed: u64) -> Result<Vec<Candidate
     let parameters = [budget.parameters, budget.bytes].into_iter().flatten().fold(most, usize::min);
     budget.parameters = Some(parameters);
 
+    // The largest size has so many nets in the first round, and each smaller one a quarter as many.
+    let nets = if search.effort.quick { 12 } else { 96 };
     let rates = search.effort.rate.map_or(RATES.into(), |rate| vec![rate]);
     let noises = &NOISES[..if search.copies() > 1 { NOISES.len() } else { 1 }];
     let settings = iproduct!(rates, DECAYS, BOUNDED, noises.iter().copied()).collect_vec();
@@ -81,10 +83,9 @@ pub(super) fn candidates(search: &Search<'_>, seed: u64) -> Result<Vec<Candidate
             let in_f32 =
                 shapes.iter().filter(|shape| shape.weights.is_f32()).cloned().collect_vec();
             let is_same = |a: &Model, b: &Model| (a.pool, &a.layers) == (b.pool, &b.layers);
-            let is_tight = shapes.iter().any(|own| !in_f32.iter().any(|other| is_same(own, other)));
-            shapes.retain(|own| {
-                own.weights.is_f32() || !in_f32.iter().any(|other| is_same(own, other))
-            });
+            let needs_int8 = |shape: &Model| !in_f32.iter().any(|other| is_same(shape, other));
+            let is_tight = shapes.iter().any(needs_int8);
+            shapes.retain(|shape| shape.weights.is_f32() || needs_int8(shape));
             budget.weights = budget.storage().get(usize::from(is_tight)).copied();
         }
         let Some(largest) = shapes.iter().map(|shape| problem.footprint(shape).parameters).max()
@@ -92,11 +93,11 @@ pub(super) fn candidates(search: &Search<'_>, seed: u64) -> Result<Vec<Candidate
             break;
         };
         // Every shape comes up equally often, and each time with other settings.
-        let count = if halvings == 0 { search.effort.nets } else { search.effort.nets / 4 };
+        let count = if halvings == 0 { nets } else { nets / 4 };
         shapes.shuffle(random);
         let mut orders = vec![settings.clone(); shapes.len()];
         orders.iter_mut().for_each(|order| order.shuffle(random));
-        let pairs = iproduct!(0..settings.len(), shapes.iter().zip(&orders)).take(count.max(1));
+        let pairs = iproduct!(0..settings.len(), shapes.iter().zip(&orders)).take(count);
         all.extend(pairs.map(|(turn, (shape, order))| {
             let (rate, decay, bounded, noise) = order[turn];
             // The bounded part makes the loss steeper, and the decay keeps pace.

@@ -15,7 +15,7 @@ impl World {
     fn chances(&self, [x, y]: [f32; 2]) -> [f32; 3] {
         let [a, b, c, d] = self.0;
         let odds = [0.0, a * x + b * (y * y - 0.3), c * y - d * x.abs()].map(f32::exp);
-        odds.map(|own| own / odds.iter().sum::<f32>())
+        odds.map(|weight| weight / odds.iter().sum::<f32>())
     }
 
     fn table(&self, rows: usize, random: &mut ChaCha8Rng) -> Table {

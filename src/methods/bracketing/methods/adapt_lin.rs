@@ -62,10 +62,10 @@ fn alternate(setup: &Setup<'_>, all: &mut [MethodSweep]) -> Result<()> {
     let &Setup { context, rows, .. } = setup;
     let device = &context.device;
     let config = setup.config_for(Loss::Gated);
-    let models: usize = all.iter().map(|own| own.diverged.len()).sum();
+    let models: usize = all.iter().map(|method| method.diverged.len()).sum();
     let title = format!("Alternating minimisation of {models} models");
     let mut bar = setup.progress.stage("alternation", &title, config.epochs);
-    let sweeps = all.iter().map(|own| own.sweep.clone()).collect_vec();
+    let sweeps = all.iter().map(|method| method.sweep.clone()).collect_vec();
     let mut trainer = setup.trainer(config, &sweeps)?;
     let mut assigners = Vec::new();
     // For each method: which models have settled, the weights to keep, and which have diverged.
@@ -77,16 +77,13 @@ fn alternate(setup: &Setup<'_>, all: &mut [MethodSweep]) -> Result<()> {
         let q = sweep.objective.side.as_ref().expect("the gated loss has side data");
         let assign = Assign::new(device, form, &scorer.scores, &rows.listed, &budgets, q)?;
         assigners.push((scorer, assign, &sweep.net));
-        state.extend([
-            vec![0.0; budgets.len()],
-            sweep.net.read(device)?.concat(),
-            diverged.clone(),
-        ]);
+        let weights = sweep.net.read(device)?.concat();
+        state.extend([vec![0.0; budgets.len()], weights, diverged.clone()]);
     }
 
     let rounds = ROUNDS.min(config.epochs);
     let starts = (0..rounds).map(|round| config.epochs * round / rounds).collect_vec();
-    let checkpoint = setup.resume(&all.iter().map(|own| own.method).join(" "));
+    let checkpoint = setup.resume(&all.iter().map(|sweep| sweep.method).join(" "));
     checkpoint.train(&mut trainer, &mut bar, &mut state, |trainer, state| {
         let state = state.as_chunks_mut().0;
         let epoch = trainer.epochs_done();
@@ -114,14 +111,12 @@ fn alternate(setup: &Setup<'_>, all: &mut [MethodSweep]) -> Result<()> {
         }
         Ok(true)
     })?;
-    for (own, [settled, kept, diverged]) in all.iter_mut().zip(state.as_chunks_mut().0) {
-        let net = &own.sweep.net;
+    for (method, [settled, kept, diverged]) in all.iter_mut().zip(state.as_chunks_mut().0) {
+        let net = &method.sweep.net;
         keep_the_unsettled(device, net, settled, kept)?;
-        net.write(
-            device,
-            &kept.chunks(net.architecture.parameter_count()).map(Vec::from).collect_vec(),
-        )?;
-        own.diverged.clone_from(diverged);
+        let weights = kept.chunks(net.architecture.parameter_count()).map(Vec::from);
+        net.write(device, &weights.collect_vec())?;
+        method.diverged.clone_from(diverged);
     }
     bar.finish();
     Ok(())

@@ -91,12 +91,12 @@ fn by_class(xis: &[f32], classes: usize) -> Plan {
 
 /// A third of the epochs go to the log-loss, and the rest to the bounded one. Each stage has the
 /// whole schedule of rates.
-fn train_bounded(setup: &Setup<'_>, own: &mut [MethodSweep]) -> Result<()> {
+fn train_bounded(setup: &Setup<'_>, sweeps: &mut [MethodSweep]) -> Result<()> {
     let config = setup.config.bounded;
     let first = config.epochs.div_ceil(3);
     let phase = |checkpoint, title_end| Phase { stage: "bounded", checkpoint, title_end };
-    setup.train(config.over(first), own, phase("bounded-start", " for the bounded loss"))?;
-    own.iter_mut().for_each(|own| own.sweep.objective.loss = Loss::Bounded);
+    setup.train(config.over(first), sweeps, phase("bounded-start", " for the bounded loss"))?;
+    sweeps.iter_mut().for_each(|method| method.sweep.objective.loss = Loss::Bounded);
     let rest = (config.epochs - first).max(1);
-    setup.train(config.over(rest), own, phase("bounded", " on the bounded loss"))
+    setup.train(config.over(rest), sweeps, phase("bounded", " on the bounded loss"))
 }

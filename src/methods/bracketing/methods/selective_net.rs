@@ -21,10 +21,8 @@ const SELECTIVE_NET: Method = Method {
     stream: 5,
     plan: |grids, _| {
         let coverages = linspace([0.0, 1.0], grids.knob_values);
-        Plan {
-            auxiliary_head: true,
-            ..Plan::of_gates(Loss::Selective, ScoreRule::GateHigh, "c", coverages)
-        }
+        let plan = Plan::of_gates(Loss::Selective, ScoreRule::GateHigh, "c", coverages);
+        Plan { auxiliary_head: true, ..plan }
     },
     body: Clone::clone,
     start: Start::Random,
@@ -47,7 +45,7 @@ pub(super) const METHODS: &[Method] = &[
 ];
 
 /// It takes the paper's rate, which linear models would double.
-fn train_alone(setup: &Setup<'_>, own: &mut [MethodSweep]) -> Result<()> {
+fn train_alone(setup: &Setup<'_>, sweeps: &mut [MethodSweep]) -> Result<()> {
     let phase = Phase { stage: "sweep", checkpoint: "shared-body", title_end: " with a body" };
-    setup.train(setup.config.train, own, phase)
+    setup.train(setup.config.train, sweeps, phase)
 }

@@ -69,6 +69,10 @@ impl Features {
     }
 }
 
+fn to_columns(host: &Host<'_>, chunks: &[Vec<Run>], count: usize) -> Result<Columns> {
+    Columns::new(host, chunks.len(), count, |chunk, runs| runs.copy_from_slice(&chunks[chunk]))
+}
+
 /// For each gate, orthogonal columns with a mean square of 1 that span its features.
 pub struct Basis {
     pub features: Features,
@@ -96,9 +100,7 @@ impl Basis {
             blocks.push(block);
         }
         let GramSchmidt { chunks, coefficients } = built;
-        let columns = Columns::new(host, chunks.len(), coefficients.len(), |chunk, runs| {
-            runs.copy_from_slice(&chunks[chunk]);
-        })?;
+        let columns = to_columns(host, &chunks, coefficients.len())?;
         Ok(Self { features, columns, blocks, coefficients })
     }
 
@@ -114,27 +116,18 @@ impl Basis {
         let mut sums = vec![0.0; sizes.len() * count];
         for (chunk, homes) in homes.chunks(CHUNK).enumerate() {
             let runs = self.columns.chunk(chunk);
-            for (i, home) in
-                homes.iter().enumerate().filter_map(|(i, home)| Some((i, (*home)? as usize)))
-            {
-                sums[home * count..][..count]
-                    .iter_mut()
-                    .zip(runs)
-                    .for_each(|(sum, run)| *sum += run[i]);
+            for (i, home) in homes.iter().enumerate() {
+                let Some(home) = *home else { continue };
+                let sums = &mut sums[home as usize * count..][..count];
+                sums.iter_mut().zip(runs).for_each(|(sum, run)| *sum += run[i]);
             }
         }
         let mean = |row: usize, column: usize| sums[row * count + column] / sizes[row];
         let features = Features::new(host, sizes.len(), self.blocks.clone(), mean);
-        let columns = Columns::new(host, features.chunks.len(), count, |chunk, runs| {
-            runs.copy_from_slice(&features.chunks[chunk]);
-        })?;
+        let columns = to_columns(host, &features.chunks, count)?;
         let unit = |column| (0..count).map(|at| f64::from(at == column)).collect();
-        Ok(Self {
-            features,
-            columns,
-            blocks: self.blocks.clone(),
-            coefficients: (0..count).map(unit).collect(),
-        })
+        let coefficients = (0..count).map(unit).collect();
+        Ok(Self { features, columns, blocks: self.blocks.clone(), coefficients })
     }
 
     /// Returns a gate's weights on its own features, given those on its block.
@@ -183,10 +176,8 @@ impl GramSchmidt {
                 runs[new].project(runs, &list)
             }));
             for (&column, share) in block.iter().zip(shares) {
-                weights
-                    .iter_mut()
-                    .zip(&self.coefficients[column])
-                    .for_each(|(r, c)| *r -= share * c);
+                let coefficients = &self.coefficients[column];
+                weights.iter_mut().zip(coefficients).for_each(|(r, c)| *r -= share * c);
             }
             let mut means = Vec::from_iter(sums.iter().map(|sum| sum / rows));
             let square = means.pop().unwrap_or(0.0);

@@ -231,11 +231,11 @@ impl Chain {
         for (k, (Link { pi, later, .. }, at)) in
             self.0.iter().zip(&self.springs()).enumerate().rev()
         {
-            let own = &mut moves[k];
+            let moved = &mut moves[k];
             let diagonal = &mut weights[pair(k, k)];
             fetch_ahead(AHEAD);
             for i in 0..CHUNK {
-                own[i] = later[i] + at.go_share[i] * pi[i];
+                moved[i] = later[i] + at.go_share[i] * pi[i];
                 diagonal[i] += at.inner[i] * pi[i] * pi[i];
             }
             for (far, b) in moves.iter().enumerate().skip(k) {
@@ -247,10 +247,10 @@ impl Chain {
                     }
                 }
             }
-            let own = &mut moves[k];
+            let moved = &mut moves[k];
             fetch_ahead(AHEAD);
             for i in 0..CHUNK {
-                own[i] = at.rest_share[i] * at.go_share[i] * pi[i] - at.stop_share[i] * later[i];
+                moved[i] = at.rest_share[i] * at.go_share[i] * pi[i] - at.stop_share[i] * later[i];
             }
             for moved in &mut moves[k + 1..] {
                 moved.iter_mut().zip(at.rest_share.iter()).for_each(|(moved, by)| *moved *= by);

@@ -52,14 +52,14 @@ impl General for Paper<'_> {
         let risk = move |i, k| i * (3 * stages - 2) + k;
         let hinge = move |i, k| risk(i, stages + 2 * k);
         let examples = savings.rows().enumerate().flat_map(move |(i, pi)| {
-            let own = |name, cost, terms| Variable { name, cost, free: false, terms };
+            let variable = |name, cost, terms| Variable { name, cost, free: false, terms };
             let risks = |from, value| (from..stages).map(move |k| (risk(i, k), value));
-            let mut all = vec![own(format!("gamma{i}"), 1.0, risks(0, 1.0).collect())];
+            let mut all = vec![variable(format!("gamma{i}"), 1.0, risks(0, 1.0).collect())];
             for k in 0..stages - 1 {
                 let beta = vec![(risk(i, k), -pi[k + 1..].iter().sum::<f64>()), (hinge(i, k), 1.0)];
-                all.push(own(format!("beta{i}_{}", k + 1), 0.0, beta));
+                all.push(variable(format!("beta{i}_{}", k + 1), 0.0, beta));
                 let kappa = risks(k + 1, -pi[k]).chain([(hinge(i, k) + 1, 1.0)]).collect();
-                all.push(own(format!("kappa{i}_{}", k + 1), 0.0, kappa));
+                all.push(variable(format!("kappa{i}_{}", k + 1), 0.0, kappa));
             }
             all
         });

@@ -28,20 +28,21 @@ impl Sample {
         let widest = widths.iter().copied().max().unwrap_or(1);
         let hard = Vec::from_iter((0..stages).map(|k| noise(*widths.get(k).unwrap_or(&widest))));
         let mut table = Vec::new();
-        let mut values = Vec::new();
+        let mut risks = Vec::new();
         for _ in 0..rows {
             let row = [vec![1.0], noise(widest - 1)].concat();
             let luck = noise(stages);
-            let risks = Vec::from_iter((0..stages).map(|k| {
+            risks.extend((0..stages).map(|k| {
                 let tilt = 6.0 * dot(&hard[k][1..], &row[1..]) / (hard[k].len() as f64).sqrt();
                 f64::from(tilt + luck[k] > 0.4 * k as f64) + ALPHA * (k + 1) as f64
             }));
-            let highest = risks.iter().copied().fold(0.0, f64::max);
-            let top = if shifted { highest } else { 1.0 + ALPHA * stages as f64 };
-            values.extend(risks.iter().map(|risk| top - risk));
             table.push(row);
         }
-        Self { rows: table, widths: widths.to_vec(), savings: Savings { stages, values } }
+        let savings = match shifted {
+            true => Savings::shifted(&risks, stages),
+            false => Savings::paper(&risks, stages, ALPHA * stages as f64),
+        };
+        Self { rows: table, widths: widths.to_vec(), savings }
     }
 
     pub fn features(&self, host: &Host<'_>) -> Features {

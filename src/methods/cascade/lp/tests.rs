@@ -159,14 +159,13 @@ fn many_rows_are_merged_and_reach_the_optimum_of_the_whole() {
             let optimum = whole.optimum.unwrap();
             let wild = Vec::from_iter(widths.iter().map(|&width| vec![1e6; width]));
             for start in [None, Some(&optimum.weights[..]), Some(&wild)] {
-                let own = solve(host, &basis, &sample.savings, MOST_ITERATIONS, start).unwrap();
-                let found = own.optimum.unwrap();
-                assert!(own.gap <= 1e-7);
+                let solution =
+                    solve(host, &basis, &sample.savings, MOST_ITERATIONS, start).unwrap();
+                let found = solution.optimum.unwrap();
+                assert!(solution.gap <= 1e-7);
                 assert_same(found.objective, optimum.objective);
-                assert_same(
-                    basis.features.objective(host, &sample.savings, &found.weights),
-                    found.objective,
-                );
+                let afresh = basis.features.objective(host, &sample.savings, &found.weights);
+                assert_same(afresh, found.objective);
                 merged += usize::from(found.weights != optimum.weights);
             }
         });

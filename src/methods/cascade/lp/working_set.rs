@@ -66,52 +66,42 @@ struct Program<'a> {
 impl Program<'_> {
     fn pieces(&self, weights: &[Vec<f64>]) -> Pieces {
         let Self { host, basis, savings, .. } = *self;
-        let scores = Vec::from_iter(
-            weights.iter().enumerate().map(|(k, own)| basis.features.scores(host, k, own)),
-        );
+        let scores = weights.iter().enumerate().map(|(k, w)| basis.features.scores(host, k, w));
+        let scores = Vec::from_iter(scores);
         let chunks = savings.values.chunks(CHUNK * savings.stages).zip((0..).step_by(CHUNK));
         let all = host.map(chunks, 20 * CHUNK * savings.stages, |(values, first): (_, usize)| {
             let rows = values.chunks(savings.stages).zip(first..);
-            Vec::from_iter(rows.map(|(own, row)| piece(own, |k| scores[k][row])))
+            Vec::from_iter(rows.map(|(pi, row)| piece(pi, |k| scores[k][row])))
         });
         let all = || all.iter().flatten();
         Pieces {
-            objective: all().map(|own| own.0).sum(),
-            pieces: all().map(|own| own.1).collect(),
-            margins: all().map(|own| own.2).collect(),
+            objective: all().map(|row| row.0).sum(),
+            pieces: all().map(|row| row.1).collect(),
+            margins: all().map(|row| row.2).collect(),
         }
     }
 
     /// Solves the program in which each row has this place, or is left out. Places first appear in
     /// their order. An optimum has its weights on the features.
     fn solve_merged(&mut self, homes: &[Option<u32>], tolerance: f64) -> Result<Solution> {
-        let Self { host, basis, savings, .. } = *self;
+        let Self { host, basis, savings, most_iterations, .. } = *self;
         let stages = savings.stages;
         let (mut sizes, mut values) = (Vec::new(), Vec::new());
-        for (home, own) in homes
-            .iter()
-            .zip(savings.rows())
-            .filter_map(|(home, own)| Some(((*home)? as usize, own)))
-        {
+        for (home, pi) in homes.iter().zip(savings.rows()) {
+            let Some(home) = home.map(|home| home as usize) else { continue };
             if home == sizes.len() {
                 sizes.push(0.0);
                 values.resize(values.len() + stages, 0.0);
             }
             sizes[home] += 1.0;
-            values[home * stages..].iter_mut().zip(own).for_each(|(sum, saving)| *sum += saving);
+            values[home * stages..].iter_mut().zip(pi).for_each(|(sum, saving)| *sum += saving);
         }
         let merged = basis.merged(host, homes, &sizes)?;
-        let mut solution = interior::solve(
-            host,
-            &merged,
-            &Savings { stages, values },
-            self.most_iterations,
-            tolerance,
-        )?;
+        let savings = Savings { stages, values };
+        let mut solution = interior::solve(host, &merged, &savings, most_iterations, tolerance)?;
         self.iterations += solution.iterations;
-        for (gate, weights) in
-            solution.optimum.iter_mut().flat_map(|own| own.weights.iter_mut().enumerate())
-        {
+        let gates = solution.optimum.iter_mut().flat_map(|optimum| &mut optimum.weights);
+        for (gate, weights) in gates.enumerate() {
             *weights = basis.weights(gate, weights);
         }
         Ok(solution)
@@ -122,11 +112,10 @@ impl Program<'_> {
         let mut filling = HashMap::<(&[u64], u64), (u32, f64)>::new();
         let mut count = 0;
         let mut homes = Vec::with_capacity(apart.len());
-        for ((own, &is_apart), &piece) in self.savings.rows().zip(apart).zip(pieces) {
+        for ((pi, &is_apart), &piece) in self.savings.rows().zip(apart).zip(pieces) {
             let mut home = count;
             if !is_apart {
-                let open =
-                    filling.entry((bytemuck::cast_slice(own), piece)).or_insert((count, 0.0));
+                let open = filling.entry((bytemuck::cast_slice(pi), piece)).or_insert((count, 0.0));
                 *open = if open.1 < MOST_MERGED { (open.0, open.1 + 1.0) } else { (count, 1.0) };
                 home = open.0;
             }
@@ -150,8 +139,8 @@ impl Program<'_> {
             (0..rows).map(|row| row.is_multiple_of(step).then_some((row / step) as u32)),
         );
         let rough = self.solve_merged(&sampled, ROUGHLY)?.optimum;
-        let starts =
-            rough.iter().map(|own| &own.weights[..]).chain(start).map(|own| self.pieces(own));
+        let starts = rough.iter().map(|optimum| &optimum.weights[..]).chain(start);
+        let starts = starts.map(|weights| self.pieces(weights));
         let Some(mut best) = starts.min_by(|a, b| a.objective.total_cmp(&b.objective)) else {
             return Ok(None);
         };
@@ -162,20 +151,14 @@ impl Program<'_> {
             nearest.select_nth_unstable_by(wanted.min(rows - 1), |a, b| {
                 a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))
             });
-            nearest.iter().take(wanted).for_each(|own| apart[own.1] = true);
+            nearest.iter().take(wanted).for_each(|&(_, row)| apart[row] = true);
             let (homes, count) = self.homes(&apart, &best.pieces);
             if 3 * count > 2 * rows {
                 break;
             }
-            let Solution {
-                status,
-                gap,
-                optimum: Some(Optimum { objective: bound, scale, weights }),
-                ..
-            } = self.solve_merged(&homes, TOLERANCE / 10.0)?
-            else {
-                break;
-            };
+            let Solution { status, gap, optimum, .. } =
+                self.solve_merged(&homes, TOLERANCE / 10.0)?;
+            let Some(Optimum { objective: bound, scale, weights }) = optimum else { break };
             let found = self.pieces(&weights);
             let objective = found.objective;
             let gap =
