@@ -85,11 +85,8 @@ mod tests {
         };
         for x in [-1.3, 0.4, 2.5] {
             let difference = (of((x + 1e-6).into()).value() - of((x - 1e-6).into()).value()) / 2e-6;
-            approx::assert_relative_eq!(
-                of(Dual(Dual64::new(x, 1.0))).0.eps,
-                difference,
-                max_relative = 1e-6
-            );
+            let derivative = of(Dual(Dual64::new(x, 1.0))).0.eps;
+            approx::assert_relative_eq!(derivative, difference, max_relative = 1e-6);
         }
     }
 }

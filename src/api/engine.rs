@@ -84,25 +84,22 @@ impl Engine {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::testing::says;
 
     #[test]
     fn a_bad_file_is_refused_with_no_advice_of_a_flag() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "id,a,y\n1,1,p\n2,2,p\nz,2,q\n").unwrap();
-        let refusal = Table::read(&file, "y", &[]).err().unwrap().to_string();
-        assert!(refusal.contains("or \"id\" in `ignore` if"), "{refusal}");
+        says(Table::read(&file, "y", &[]), &["or \"id\" in `ignore` if"]);
         assert_eq!(Table::read(&file, "y", &["id"]).unwrap().columns(), ["a"]);
     }
 
     #[test]
     fn a_table_or_an_option_that_will_not_do_is_refused() {
-        let refusal = |columns: &[&str], values: &[f32], answers: &[&str]| {
-            Table::new(columns, values.into(), answers).err().unwrap().to_string()
-        };
-        assert!(refusal(&["a"], &[1.0], &["x", "y"]).contains("2 rows"));
-        assert!(refusal(&["a", "a"], &[1.0; 4], &["x", "y"]).contains("one name"));
-        assert!(refusal(&["a"], &[1.0, f32::NAN], &["x", "y"]).contains("row 1 has NaN"));
-        assert!(refusal(&["a"], &[1.0; 2], &["x", "x"]).contains("has 1"));
+        says(Table::new(&["a"], vec![1.0], &["x", "y"]), &["2 rows"]);
+        says(Table::new(&["a", "a"], vec![1.0; 4], &["x", "y"]), &["one name"]);
+        says(Table::new(&["a"], vec![1.0, f32::NAN], &["x", "y"]), &["row 1 has NaN"]);
+        says(Table::new(&["a"], vec![1.0; 2], &["x", "x"]), &["has 1"]);
         let table = Table::new(&["a"], vec![1.0; 2], &["y", "x"]).unwrap();
         let options = FitOptions { target: f64::NAN, ..FitOptions::default() };
         assert!(table.rows().map(|(_, class)| class).eq([1, 0]));
@@ -114,14 +111,14 @@ mod tests {
         let answers = Vec::from_iter((0..800).map(|row| if row % 2 == 0 { "x" } else { "y" }));
         let table = Table::new(&["a"], vec![1.0; 800], &answers).unwrap();
         let default = FitOptions::default;
-        for (options, says) in [
+        for (options, advice) in [
             (FitOptions { target: 1.0, ..default() }, "Lower the target"),
             (FitOptions { target: 0.999, ..default() }, "raise delta"),
             (FitOptions { model: fit::LocalModel::NarrowLenet, ..default() }, "`image`"),
         ] {
             let refusal =
                 Engine::open("cpu").unwrap().fit(&table, &options).unwrap_err().to_string();
-            assert!(refusal.contains(says) && !refusal.contains("--"), "{refusal}");
+            assert!(refusal.contains(advice) && !refusal.contains("--"), "{refusal}");
         }
     }
 }

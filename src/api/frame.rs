@@ -1,13 +1,12 @@
 //! What takes columns in memory, and so needs the feature `tables`.
 
-use super::cascade::{CascadeOptions, FittedCascade};
+use super::cascade::FittedCascade;
 use super::engine::Engine;
 use super::policy::Audit;
-use super::table::{ReadOptions, Table};
+use super::table::Table;
 use crate::error::{Error, Result};
-use crate::fit::Fitted;
+use crate::fit::{CascadeOptions, Fitted, ReadOptions};
 use crate::monitoring::{self, AuditOptions, Log, RecalibrateOptions};
-use crate::note::{Note, NoteKind};
 use crate::policy::Policy;
 use crate::tables::{self, Dialect, Frame, Missing, NO_GROUP, Origin};
 
@@ -32,13 +31,8 @@ impl Table {
     pub fn with_features(&self, frame: &Frame, label: &str, options: &ReadOptions) -> Result<Self> {
         let keep = frame.names().map(String::from).collect();
         let ReadOptions { merge, refuse_missing, .. } = options.clone();
-        let options = ReadOptions {
-            keep,
-            group: Some(NO_GROUP.into()),
-            merge,
-            refuse_missing,
-            ..Default::default()
-        };
+        let group = Some(NO_GROUP.into());
+        let options = ReadOptions { keep, group, merge, refuse_missing, ..Default::default() };
         let mut table = Self::from_frame(frame, label, &options)?;
         if table.rows.answers != self.rows.answers {
             return Err(Error::Usage(
@@ -46,9 +40,7 @@ impl Table {
             ));
         }
         (table.rows.groups, table.rows.group) = (self.rows.groups.clone(), self.rows.group.clone());
-        let is_about_rows =
-            |note: &&Note| matches!(note.kind, NoteKind::Grouped | NoteKind::Copies);
-        table.rows.notes.extend(self.rows.notes.iter().filter(is_about_rows).cloned());
+        table.rows.notes.extend(self.source().grouping_notes().cloned());
         Ok(table)
     }
 }
@@ -102,10 +94,7 @@ impl Policy {
         label: &str,
         options: &RecalibrateOptions,
     ) -> Result<Fitted> {
-        monitoring::recalibrate(
-            self,
-            Log { origin: Origin::Frame(frame), dialect: &dialect(), label },
-            options,
-        )
+        let log = Log { origin: Origin::Frame(frame), dialect: &dialect(), label };
+        monitoring::recalibrate(self, log, options)
     }
 }

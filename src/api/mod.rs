@@ -9,14 +9,14 @@ mod policy;
 pub mod sweep;
 mod table;
 
-pub use cascade::{CascadeOptions, FittedCascade, Sensor};
+pub use cascade::FittedCascade;
 pub use engine::{Engine, EngineOptions};
 pub use policy::Audit;
-pub use table::{ReadOptions, Table};
+pub use table::Table;
 
 pub use crate::certify::Select;
 pub use crate::error::{Error, Result};
-pub use crate::fit::{FitOptions, Fitted, LocalModel, Prices};
+pub use crate::fit::{CascadeOptions, FitOptions, Fitted, LocalModel, Prices, ReadOptions, Sensor};
 pub(crate) use crate::methods::Budget;
 pub use crate::methods::bracketing::Method;
 pub use crate::methods::cascade::Method as CascadeMethod;

@@ -14,19 +14,17 @@ use rand::rngs::ChaCha8Rng;
 pub use super::dual::Dual;
 use super::engine::Engine;
 use super::table::Table;
-use crate::certify::Scheme;
-use crate::certify::{HeldOutSearch, TrainedModels};
+use crate::certify::{HeldOutSearch, Scheme, TrainedModels};
 use crate::error::{Error, Result};
-use crate::fit::{Demand, FitOptions, Fitted, guard, prepare};
-use crate::methods::{Features, HeldOut, Outcome, Pipeline, Shipped, Training};
+use crate::fit::{Demand, FitOptions, Fitted, adam, guard, prepare};
+use crate::methods::{Features, Shipped, Shipper};
 use crate::nn::Net;
 use crate::ops::batch::Sample;
 use crate::ops::host::Host;
-use crate::ops::optimizer::OptimizerKind;
 use crate::policy::{self, Checked, Layer, Policy, Preprocessing, Scaling, ScoreRule, Scratch};
 use crate::progress::Progress;
 use crate::report::{Header, Results};
-use crate::train::{TrainConfig, Trainer};
+use crate::train::Trainer;
 
 /// A chain of layers. Whether they fit together is checked when it is swept.
 #[derive(Clone, Debug)]
@@ -190,8 +188,7 @@ impl Engine {
         let weights = Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random)));
         let net = Net::new(device, &architecture, &weights)?;
         let rows = prepare::upload(device, table, &all, &scaling, model)?;
-        let adam = TrainConfig::new(OptimizerKind::Adam, rate, epochs, epochs.div_ceil(6));
-        let config = TrainConfig { batch: batch.min(all.len()), decay, ..adam };
+        let config = adam(rate, epochs, batch.min(all.len()), decay);
         // Forward-mode differentiation takes one pass for each output.
         let host_loss = |model: usize, sample: &Sample, outputs: &[f32], grads: &mut [f32]| {
             let mut duals = Vec::from_iter(outputs.iter().map(|&z| Dual::from(f64::from(z))));
@@ -241,59 +238,28 @@ impl Engine {
         if options.prices.is_some() {
             return Err(Error::Usage("only `fit` takes `prices`.".into()));
         }
-        let demand = Demand {
-            promise: goal.promise(options.target),
-            per_class: options.per_class,
-            percentages: None,
-        };
-        let sets = source.split(demand, options.seed)?;
+        let FitOptions { target, per_class, seed, .. } = *options;
+        let demand = Demand { promise: goal.promise(target), per_class, percentages: None };
+        let sets = source.split(demand, seed)?;
         let guard = guard::limits(source.table, &sets, options);
         let preprocessing = Preprocessing { guard, encoding: Vec::new() };
         let withheld = &Vec::from_iter(held_out.rows().map(|(row, _)| preprocessing.is_far(row)));
-        let pipeline = Pipeline {
-            host: &Host::new(&self.context, self.threads)?,
-            progress: &Progress::start(),
-            goal,
-            fuse: true,
-            checkpoints: None,
-            features: &Features { withheld, ..source.features(training.scaling.clone()) },
-            groups: &[source.group(&sets, options.seed, goal.select.name())],
-        };
+        let (host, progress) = (&Host::new(&self.context, self.threads)?, &Progress::start());
+        let features = &Features { withheld, ..source.features(training.scaling.clone()) };
+        let group = &source.group(&sets, seed, goal.select.name());
         // Nothing is left to train, so those rows set the thresholds too.
-        let validation = source.held_out(&[&sets.train[..], &sets.validation].concat());
-        let Shipped { mut policy, row, .. } =
-            pipeline.run(&Given { trained, validation })?.shipped.remove(0).remove(0);
+        let rows = source.held_out(&[&sets.train[..], &sets.validation].concat());
+        let validation = features.exact_scores(host, &trained, &rows, 0..models.len());
+        let search = HeldOutSearch { trained, validation };
+        let shortlist = search.shortlist(goal, sets.calibration.len());
+        let shipper = Shipper { host, features, goal, group, trained: &search.trained };
+        let Shipped { mut policy, row, .. } = shipper.ship(&shortlist, None)?.0.remove(0);
         policy.preprocessing = preprocessing;
         source.sign(&mut policy, &sets);
-        let header = Header {
-            notes: held_out.rows.notes.clone(),
-            ..Header::on_host("certify", self.threads, options.seed, pipeline.progress)
-        };
-        Ok(Fitted {
-            json: String::new(),
-            ..Fitted::new(policy, &row, Results::new(header, (), Vec::new()))?
-        })
-    }
-}
-
-/// Models that have trained already, and the rows that set their thresholds.
-struct Given {
-    trained: TrainedModels,
-    validation: HeldOut,
-}
-
-impl Training for Given {
-    fn train(&self, pipeline: &Pipeline<'_>, outcome: &mut Outcome) -> Result<()> {
-        let trained = self.trained.clone();
-        let validation = pipeline.features.exact_scores(
-            pipeline.host,
-            &trained,
-            &self.validation,
-            0..trained.models.len(),
-        );
-        let search = HeldOutSearch { trained, validation };
-        let shortlist = search.shortlist(pipeline.goal, pipeline.groups[0].calibration.rows.len());
-        pipeline.ship(outcome, 0, (&search.trained, &shortlist), None)
+        let notes = held_out.rows.notes.clone();
+        let header = Header { notes, ..Header::on_host("certify", self.threads, seed, progress) };
+        let fitted = Fitted::new(policy, &row, Results::new(header, (), Vec::new()))?;
+        Ok(Fitted { json: String::new(), ..fitted })
     }
 }
 
@@ -319,16 +285,14 @@ fn candidates<'a>(
         Score::Gate => ScoreRule::GateHigh,
         Score::Softmax => ScoreRule::Softmax,
     };
+    let is_finite = |weights: &[f32]| weights.iter().all(|w| w.is_finite());
     let all = TrainedModels {
         method: "own-loss",
         scheme: if brackets > 0 { Scheme::Brackets } else { Scheme::Gates },
         models: models.iter().map(|(trained, _)| trained.model.clone()).collect(),
         rules: models.iter().map(rule).collect(),
         labels: Policy::numbered(models.len()),
-        usable: models
-            .iter()
-            .map(|(own, _)| own.model.nets[0].iter().all(|w| w.is_finite()))
-            .collect(),
+        usable: models.iter().map(|(trained, _)| is_finite(&trained.model.nets[0])).collect(),
     };
     for (at, (model, &rule)) in all.models.iter().zip(&all.rules).enumerate() {
         model
@@ -344,7 +308,9 @@ mod tests {
 
     use super::*;
     use crate::ops::loss::{Loss, Objective};
-    use crate::train::Sweep;
+    use crate::ops::optimizer::OptimizerKind;
+    use crate::testing::says;
+    use crate::train::{Sweep, TrainConfig};
 
     #[test]
     fn a_users_loss_trains_as_the_same_loss_in_a_kernel_does() {
@@ -364,14 +330,12 @@ mod tests {
         let all = Vec::from_iter(0..70);
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let architecture = model.0.architecture();
-        let net =
-            Net::new(device, &architecture, &[(); 2].map(|()| architecture.initial(&mut random)))
-                .unwrap();
+        let weights = [(); 2].map(|()| architecture.initial(&mut random));
+        let net = Net::new(device, &architecture, &weights).unwrap();
         let objective =
             Objective::new(device, Loss::OneSided, &[[1.0, 2.0], [1.0, 9.0]], 70).unwrap();
-        let rows =
-            prepare::upload(device, &table.rows, &all, &trained[0].training.scaling, &model.0)
-                .unwrap();
+        let scaling = &trained[0].training.scaling;
+        let rows = prepare::upload(device, &table.rows, &all, scaling, &model.0).unwrap();
         let config = TrainConfig { batch: 32, ..TrainConfig::new(OptimizerKind::Adam, 0.01, 3, 1) };
         let sweeps = [Sweep::new(net, objective)];
         let mut trainer =
@@ -389,10 +353,8 @@ mod tests {
             Model::flat(3).relu(),
             Model::flat(3).linear(0),
         ] {
-            assert!(matches!(
-                engine.sweep(&table, &wrong, &[1.0], loss, &schedule),
-                Err(Error::Usage(_))
-            ));
+            let refusal = engine.sweep(&table, &wrong, &[1.0], loss, &schedule);
+            assert!(matches!(refusal, Err(Error::Usage(_))));
         }
     }
 
@@ -408,8 +370,8 @@ mod tests {
             Table::new(&["a", "b"], values, &answers).unwrap()
         };
         let engine = Engine::open("cpu").unwrap();
-        let loss = |z: &[Dual], class, &own: &u8| {
-            if class == usize::from(own) { -z[0] } else { z[0] }.softplus()
+        let loss = |z: &[Dual], class, &knob: &u8| {
+            if class == usize::from(knob) { -z[0] } else { z[0] }.softplus()
         };
         let schedule = Schedule { epochs: 12, rate: 0.1, ..Schedule::default() };
         let sweep =
@@ -426,14 +388,10 @@ mod tests {
         assert!(table(2).rows().filter(is_wrong).count() <= 30);
 
         let other = Table::new(&["a", "c"], vec![0.0; 4], &["0", "1"]).unwrap();
-        for (scores, table, says) in [
-            (&[][..], &table(1), "no model"),
-            (&[Score::Margin], &other, "other columns"),
-            (&[Score::Margin, Score::Class(1)], &table(1), "or none is"),
-            (&[Score::Margin, Score::Gate], &table(1), "model 1 cannot be scored"),
-            (&[Score::Class(2)], &table(1), "2 classes"),
-        ] {
-            assert!(certify(scores, table).unwrap_err().to_string().contains(says), "{says}");
-        }
+        says(certify(&[], &table(1)), &["no model"]);
+        says(certify(&[Score::Margin], &other), &["other columns"]);
+        says(certify(&[Score::Margin, Score::Class(1)], &table(1)), &["or none is"]);
+        says(certify(&[Score::Margin, Score::Gate], &table(1)), &["model 1 cannot be scored"]);
+        says(certify(&[Score::Class(2)], &table(1)), &["2 classes"]);
     }
 }

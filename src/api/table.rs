@@ -6,35 +6,10 @@ use std::time::Instant;
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::fit::{FitOptions, Source, training_rows};
+use crate::fit::{FitOptions, ReadOptions, Source, training_rows};
 use crate::policy::MOST_CLASSES;
 use crate::progress::Bar;
-use crate::tables::{self, Dialect, Labelled, Missing, Origin, Wanted};
-
-/// How to read a table. Start from the default, and set what differs.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReadOptions {
-    /// The columns that are no features.
-    pub ignore: Vec<String>,
-    /// The columns that hold categories, whatever they look like.
-    pub categorical: Vec<String>,
-    /// The columns that are features, though they look like ids or times.
-    pub keep: Vec<String>,
-    /// Rows that share this column's value stay on one side of every split. By default an id that
-    /// repeats is that column, and copies stay together too. `"none"` says that rows are independent.
-    pub group: Option<String>,
-    /// The first label of each pair is read as the second.
-    pub merge: Vec<[String; 2]>,
-    /// Whether a missing value is an error. By default a policy learns to fill it.
-    pub refuse_missing: bool,
-    /// The sheet of a workbook that has several.
-    pub sheet: Option<String>,
-    /// A column of true labels. It is no feature, and adds accuracy to the results.
-    pub truth: Option<String>,
-    /// How the file was saved, where that is not to be found from it. The fields above overrule it.
-    pub dialect: Dialect,
-}
+use crate::tables::{self, Labelled, Missing, Origin, Wanted};
 
 /// Rows of features, each with the big model's answer.
 pub struct Table {
@@ -69,31 +44,18 @@ impl Table {
         options: &ReadOptions,
         only: Vec<String>,
     ) -> Result<Self> {
-        let ReadOptions {
-            ignore,
-            categorical,
-            keep,
-            group,
-            merge,
-            refuse_missing,
-            sheet,
-            truth,
-            mut dialect,
-        } = options.clone();
+        let ReadOptions { ignore, categorical, keep, group, truth, mut dialect, .. } =
+            options.clone();
         let wanted = Wanted { label: label.into(), truth, group, ignore, keep, categorical, only };
-        dialect.missing = refuse_missing.then_some(Missing::Refuse).or(dialect.missing);
-        dialect.sheet = sheet.or(dialect.sheet);
-        dialect.merge.extend(merge);
-        let (started, bar) =
-            (Instant::now(), crate::caller::command().map(|_| Bar::new("Reading the table", 1)));
+        dialect.missing = options.refuse_missing.then_some(Missing::Refuse).or(dialect.missing);
+        dialect.sheet = options.sheet.clone().or(dialect.sheet);
+        dialect.merge.extend_from_slice(&options.merge);
+        let started = Instant::now();
+        let bar = crate::caller::command().map(|_| Bar::new("Reading the table", 1));
         let rows = tables::load(origin, &dialect, &wanted)?;
         bar.into_iter().for_each(Bar::finish);
-        Ok(Self {
-            rows,
-            path: origin.path().into(),
-            wanted,
-            seconds: started.elapsed().as_secs_f64(),
-        })
+        let seconds = started.elapsed().as_secs_f64();
+        Ok(Self { rows, path: origin.path().into(), wanted, seconds })
     }
 
     /// The places of the rows that [`Engine::fit`](super::Engine::fit) trains on under these options.
@@ -117,11 +79,8 @@ impl Table {
             return Ok(());
         }
         let fix = "Encode them as numbers, leave those columns out, or use `fit`.";
-        Err(Error::file(
-            &self.path,
-            "has categories or missing values, which only `fit` takes",
-            fix,
-        ))
+        let problem = "has categories or missing values, which only `fit` takes";
+        Err(Error::file(&self.path, problem, fix))
     }
 
     /// Makes a table from memory. `values` go row by row, and `answers` has one for each row.
@@ -156,13 +115,11 @@ impl Table {
                 classes.len()
             ));
         }
+        let class_of = |answer: &str| classes.partition_point(|&name| name < answer) as u8;
         let mut rows = Labelled {
             columns: columns.iter().map(|name| name.as_ref().into()).collect(),
             values,
-            answers: answers
-                .iter()
-                .map(|own| classes.partition_point(|&name| name < own.as_ref()) as u8)
-                .collect(),
+            answers: answers.iter().map(|answer| class_of(answer.as_ref())).collect(),
             classes: classes.into_iter().map(String::from).collect(),
             rows: (0..).take(count).collect(),
             ..Labelled::default()
@@ -188,9 +145,6 @@ impl Table {
     /// Each row's values, and its class. A missing value is NaN. A category has a code among all
     /// of the table's, which is not the policy's if its training rows lacked one of them.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (&[f32], usize)> {
-        self.rows
-            .values
-            .chunks(self.rows.columns.len())
-            .zip(self.rows.answers.iter().map(|&class| class.into()))
+        self.rows.answers.iter().enumerate().map(|(at, &class)| (self.rows.row(at), class.into()))
     }
 }

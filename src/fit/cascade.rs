@@ -3,17 +3,18 @@
 use serde_json::json;
 
 use super::encode::Encoded;
-use super::prepare::{self, check_memory, row};
-use super::source::Source;
-use super::split::{Demand, Sets};
+use super::options::{CascadeOptions, Sensor};
+use super::prepare::{self, check_memory};
+use super::source::{Sets, Source};
+use super::split::Demand;
 use crate::caller;
 use crate::certify::binomial::Promise;
 use crate::error::{Error, Result};
 use crate::methods::cascade::lp::MOST_ITERATIONS;
-use crate::methods::cascade::{Method, Pipeline, Resume, Sensor, Swept, certify};
+use crate::methods::cascade::{self, Method, Pipeline, Resume, certify};
 use crate::note::{Note, NoteKind};
 use crate::ops::host::Host;
-use crate::policy::{About, Clip, Policy};
+use crate::policy::{About, Certificate, Clip, Policy};
 use crate::progress::Progress;
 use crate::report::fit_cascade::{Bounds, Curve, FittedCascade, Row, SensorUse, Settings};
 use crate::report::hull::lower_hull;
@@ -25,31 +26,18 @@ const NAME: &str = "fit-cascade";
 /// An iteration of the solver takes the square of the gates' features for each row.
 const MOST_COLUMNS: usize = 2_000;
 
-pub struct Options {
-    /// They are in the order of reading.
-    pub sensors: Vec<Sensor>,
-    pub budget: f64,
-    /// With this, the cascade is certified.
-    pub delta: Option<f64>,
-    pub methods: Vec<Method>,
-    pub grid: usize,
-    pub train_rows: usize,
-    pub quick: bool,
-    pub seed: u64,
-    pub threads: usize,
-}
-
 /// Splits and encodes the rows, and refuses a table that is too large. It also gives the limits
 /// of the features that have wild values.
 fn split<'a>(
     source: &Source<'a>,
-    options: &Options,
+    options: &CascadeOptions,
     notes: &mut Vec<Note>,
 ) -> Result<(Sets, Encoded<'a>, Vec<Clip>)> {
     // Any number of calibration rows gives bounds, so they are the usual fifth.
     let promise = options.delta.map(|_| Promise { target: 0.5, delta: 0.5 });
     let mut sets = source.split(Demand { promise, ..Demand::default() }, options.seed)?;
-    let [most, all] = [options.train_rows, sets.train.len()];
+    let most = options.train_rows.unwrap_or(if options.quick { 1_000 } else { 50_000 });
+    let all = sets.train.len();
     if all > most {
         let advice = caller::choose(" --train-rows takes more.", "");
         notes.push(Note::of_run(format!("{most} of the {all} training rows were used.{advice}")));
@@ -76,9 +64,12 @@ fn split<'a>(
 pub fn run(
     context: &Context,
     source: &Source<'_>,
-    options: &Options,
+    options: &CascadeOptions,
+    threads: usize,
 ) -> Result<(Policy, [f64; 2], Results)> {
-    let &Options { ref sensors, ref methods, grid, seed, threads, .. } = options;
+    let &CascadeOptions { ref sensors, budget, seed, quick, .. } = options;
+    let methods = &Method::chosen(&options.methods);
+    let grid = options.grid.unwrap_or(if quick { 4 } else { 16 });
     let progress = &Progress::start();
     let mut notes = source.table.notes.clone();
     let (sets, encoded, clips) = split(source, options, &mut notes)?;
@@ -88,15 +79,18 @@ pub fn run(
         row
     };
     let table = &*encoded.table;
-    let spans = encoded.preprocessing.spans(source.table.columns.len());
-    let of_features = |own: &Sensor| Sensor {
-        columns: own.columns.iter().flat_map(|&column| spans[column].clone()).collect(),
-        ..own.clone()
+    // The table has the sensors' columns in their order. An array's name stands for all of its columns.
+    let mut spans = encoded.preprocessing.spans(source.table.columns.len()).into_iter();
+    let mut widths = source.table.widths.iter();
+    let of_features = |Sensor { columns, cost }: &Sensor| cascade::Sensor {
+        name: columns.join(","),
+        columns: spans.by_ref().take(widths.by_ref().take(columns.len()).sum()).flatten().collect(),
+        cost: *cost,
     };
     let sensors = &Vec::from_iter(sensors.iter().map(of_features));
     let [train, validation] = [&sets.train, &sets.validation].map(|rows| Table {
         width: table.columns.len(),
-        values: rows.iter().flat_map(|&at| clipped(row(table, at))).map(f64::from).collect(),
+        values: rows.iter().flat_map(|&at| clipped(table.row(at))).map(f64::from).collect(),
         labels: rows.iter().map(|&at| table.answers[at]).collect(),
     });
     let pipeline = Pipeline {
@@ -113,35 +107,23 @@ pub fn run(
         pipeline.run(&Host::new(context, threads)?, progress, sensors, &train, &validation)?;
     notes.extend(outcome.notes.iter().map(Note::of_run));
     let all = &outcome.cascades;
-    // Stopping at the first stage takes none of the budget. The slack is for rounding in the mean.
-    let within = all.iter().filter(|swept| swept.held_out.budget <= options.budget + 1e-9);
-    let order = |Swept { held_out: a, .. }: &&Swept, Swept { held_out: b, .. }: &&Swept| {
-        a.error.total_cmp(&b.error).then(a.budget.total_cmp(&b.budget))
-    };
     let room = &mut Vec::new();
-    let (best, certificate) =
-        match options.delta {
-            None => {
-                notes.push(NoteKind::Uncertified.says(
-                    "the cascade is not certified, so new rows may cost more than its budget.",
-                ));
-                (within.min_by(order).unwrap_or(&all[0]), None)
-            }
-            Some(delta) => {
-                let rows = sets
-                    .calibration
-                    .iter()
-                    .map(|&at| (clipped(encoded.features(at, room)), table.answers[at]));
-                let (best, certificate) =
-                    certify(&outcome, &Vec::from_iter(rows), options.budget, delta)?;
-                (best, Some(certificate))
-            }
-        };
+    let (best, certificate) = if let Some(delta) = options.delta {
+        let labelled = |&at: &usize| (clipped(encoded.features(at, room)), table.answers[at]);
+        let rows = Vec::from_iter(sets.calibration.iter().map(labelled));
+        let (best, certificate) = certify(&outcome, &rows, budget, delta)?;
+        (best, Some(certificate))
+    } else {
+        let text = "the cascade is not certified, so new rows may cost more than its budget.";
+        notes.push(NoteKind::Uncertified.says(text));
+        (outcome.front(budget).pop().unwrap_or(&all[0]), None)
+    };
     let method = best.method.map_or("fixed", Method::name);
     let mut policy = outcome.training.policy(&best.gates)?;
     policy.classes = table.classes.clone();
     policy.scaling.clips = clips;
-    let settings = json!({"seed": seed, "budget": options.budget, "knob": best.knob, "label": source.wanted.label});
+    let settings =
+        json!({"seed": seed, "budget": budget, "knob": best.knob, "label": source.wanted.label});
     policy.about = About {
         method: method.into(),
         source: source.name(),
@@ -164,27 +146,29 @@ pub fn run(
         lines.push(cells![table.rows[at], table.classes[label], answer, stage, cost]);
     }
     let share = |count: u32| f64::from(count) / sets.test.len() as f64;
-    let used = |(k, sensor): (usize, &Sensor)| SensorUse {
+    let used = |(k, sensor): (usize, &cascade::Sensor)| SensorUse {
         name: sensor.name.clone(),
         cost: sensor.cost,
         read: share(reads[k]),
         validation_error: all[k].held_out.error,
     };
     let sensors = Vec::from_iter(sensors.iter().enumerate().map(used));
-    let spent: f64 = sensors[1..].iter().map(|own| own.cost * own.read).sum();
-    let most: f64 = sensors[1..].iter().map(|own| own.cost).sum();
+    let spent: f64 = sensors[1..].iter().map(|sensor| sensor.cost * sensor.read).sum();
+    let most: f64 = sensors[1..].iter().map(|sensor| sensor.cost).sum();
     let hull = |&method: &Method| {
-        let own = all.iter().filter(|swept| swept.method.is_none_or(|own| own == method));
-        Curve {
-            method: method.name().into(),
-            corners: lower_hull(own.map(|swept| swept.held_out).collect()),
-        }
+        let swept = all.iter().filter(|swept| swept.method.is_none_or(|other| other == method));
+        let corners = lower_hull(swept.map(|swept| swept.held_out).collect());
+        Curve { method: method.name().into(), corners }
+    };
+    let bounds = |Certificate { target, cost, delta, rows, .. }| {
+        let error = ((1.0 - target) * 1e4).round() / 1e4;
+        Some(Bounds { error, cost: cost?, budget, delta, rows })
     };
     let results = FittedCascade {
         settings: Settings {
             table: source.name(),
             label: source.wanted.label.clone(),
-            quick: options.quick,
+            quick,
             methods: methods.iter().map(|method| method.name().into()).collect(),
             alpha_values: grid,
             train_rows: sets.train.len(),
@@ -195,21 +179,12 @@ pub fn run(
         results: vec![Row {
             method: method.into(),
             knob: best.knob,
-            target_budget: options.budget,
+            target_budget: budget,
             budget: if most > 0.0 { spent / most } else { 0.0 },
             cost: sensors[0].cost + spent,
             error: share(wrong),
             validation: best.held_out,
-            certificate: certificate.and_then(|own| {
-                let error = ((1.0 - own.target) * 1e4).round() / 1e4;
-                Some(Bounds {
-                    error,
-                    cost: own.cost?,
-                    budget: options.budget,
-                    delta: own.delta,
-                    rows: own.rows,
-                })
-            }),
+            certificate: certificate.and_then(bounds),
         }],
         sensors,
         curves: methods.iter().map(hull).collect(),
@@ -219,9 +194,6 @@ pub fn run(
     let mut policy = encoded.wrap(policy, &source.table.columns)?;
     source.sign(&mut policy, &sets);
     let figures = [results.results[0].error, results.results[0].cost];
-    Ok((
-        policy,
-        figures,
-        source.with_reading_time(Results::new(Header { notes, ..header }, results, files)),
-    ))
+    let results = Results::new(Header { notes, ..header }, results, files);
+    Ok((policy, figures, source.with_reading_time(results)))
 }

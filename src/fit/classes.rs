@@ -14,9 +14,9 @@ const CHANCE: f64 = 0.05;
 /// `figures` are on rows that no model trained on.
 pub(super) fn warnings(figures: &[ClassFigures], target: f64) -> Vec<Note> {
     let allowed = 1.0 - target;
-    let warning = |own: &ClassFigures| {
-        let (name, rows) = (quoted(&own.class), own.rows);
-        let Some(agreement) = own.agreement else {
+    let warning = |figures: &ClassFigures| {
+        let (name, rows) = (quoted(&figures.class), figures.rows);
+        let Some(agreement) = figures.agreement else {
             return Some(format!(
                 "no held-out row has the class {name}, so nothing is known of its agreement."
             ));

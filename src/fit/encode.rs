@@ -5,9 +5,8 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::prepare::{check_memory, row};
-use super::source::Source;
-use super::split::Sets;
+use super::prepare::check_memory;
+use super::source::{Sets, Source, recoding};
 use crate::error::{Error, Result};
 use crate::note::{Note, NoteKind};
 use crate::policy::{Column, Policy, Preprocessing};
@@ -31,12 +30,6 @@ fn median(mut values: Vec<f32>) -> f32 {
     *values.select_nth_unstable_by(middle, f32::total_cmp).1
 }
 
-/// For the bits of each of a table's codes, the one that a policy makes of that category's name.
-pub(super) fn recoding(table: &Categories, policy: &Categories) -> HashMap<u32, f32> {
-    let named = table.codes().iter().zip(table.names());
-    named.map(|(code, name)| (code.to_bits(), policy.code(name))).collect()
-}
-
 /// A column as training sees it.
 struct Learnt {
     column: Column,
@@ -49,7 +42,7 @@ struct Learnt {
 impl Learnt {
     fn new(table: &Labelled, train: &[usize], at: usize) -> Self {
         let present =
-            train.iter().map(|&own| row(table, own)[at]).filter(|x| !x.is_nan()).collect_vec();
+            train.iter().map(|&row| table.row(row)[at]).filter(|x| !x.is_nan()).collect_vec();
         let is_gappy = present.len() < train.len();
         let all = &table.categories[at];
         if all.names().is_empty() {
@@ -63,7 +56,7 @@ impl Learnt {
             named.clone().filter(|(_, code)| counts.contains_key(&code.to_bits())).collect_vec();
         // With no category at all, it would pass for a column of numbers.
         seen.extend(named.take(usize::from(seen.is_empty())));
-        let categories = Categories::new(seen.iter().map(|own| own.0.clone()).collect());
+        let categories = Categories::new(seen.iter().map(|&(name, _)| name.clone()).collect());
         let codes = recoding(all, &categories);
         Self { column: Column { categories, fill: is_gappy.then_some(0.0) }, codes, filler: 0.0 }
     }
@@ -81,7 +74,7 @@ impl Learnt {
 }
 
 fn feature_names(name: &str, column: &Column) -> impl Iterator<Item = String> {
-    let categories = column.categories.names().iter().map(move |own| format!("{name} = {own}"));
+    let categories = column.categories.names().iter().map(move |value| format!("{name} = {value}"));
     let number = column.is_number().then(|| name.into());
     number.into_iter().chain(categories).chain(column.fill.map(|_| format!("{name} is missing")))
 }
@@ -99,23 +92,22 @@ impl<'a> Encoded<'a> {
             all.encode(source, sets, notes)?;
         }
         if !guard.is_empty() {
-            all.guard(source.table, guard);
+            all.preprocessing.guard = guard;
+            all.withheld.resize(source.table.answers.len(), false);
+            for (at, withheld) in all.withheld.iter_mut().enumerate() {
+                *withheld |= all.preprocessing.is_far(source.table.row(at));
+            }
         }
         Ok(all)
     }
 
-    fn encode(
-        &mut self,
-        &Source { path, table, .. }: &Source<'_>,
-        sets: &Sets,
-        notes: &mut Vec<Note>,
-    ) -> Result<()> {
-        let train = sets.train.iter().copied().sorted_unstable().collect_vec();
+    fn encode(&mut self, source: &Source<'_>, sets: &Sets, notes: &mut Vec<Note>) -> Result<()> {
+        let (&Source { path, table, .. }, train) = (source, sets.sorted_train());
         let learnt =
             (0..table.columns.len()).map(|at| Learnt::new(table, &train, at)).collect_vec();
-        self.preprocessing.encoding = learnt.iter().map(|own| own.column.clone()).collect();
+        self.preprocessing.encoding = learnt.iter().map(|learnt| learnt.column.clone()).collect();
         let named = || table.columns.iter().zip(&self.preprocessing.encoding);
-        let columns = named().flat_map(|(name, own)| feature_names(name, own)).collect_vec();
+        let columns = named().flat_map(|(name, column)| feature_names(name, column)).collect_vec();
         let cells = columns.len().saturating_mul(table.answers.len());
         let fix = "Leave out a column that has many categories, or give fewer rows.";
         if cells > MOST_CELLS {
@@ -132,9 +124,9 @@ impl<'a> Encoded<'a> {
         let mut unseen = vec![0; learnt.len()];
         for (at, raw) in table.values.chunks(learnt.len()).enumerate() {
             let mut is_withheld = false;
-            for ((own, &value), unseen) in learnt.iter().zip(raw).zip(&mut unseen) {
+            for ((learnt, &value), unseen) in learnt.iter().zip(raw).zip(&mut unseen) {
                 let feature = values.len() - at * columns.len();
-                let is_new = !own.encode(value, &mut values);
+                let is_new = !learnt.encode(value, &mut values);
                 self.unseen.extend(is_new.then_some((at, feature)));
                 *unseen += usize::from(is_new);
                 is_withheld |= is_new;
@@ -142,24 +134,20 @@ impl<'a> Encoded<'a> {
             self.withheld.push(is_withheld);
         }
 
-        let categories = named().filter(|(_, own)| !own.is_number());
-        let categories = categories
-            .map(|(name, own)| format!("{} ({})", quoted(name), own.categories.names().len()));
-        let filled = named().filter(|(_, own)| own.fill.is_some()).map(|(name, _)| quoted(name));
-        let unseen = table.columns.iter().zip(unseen).filter(|own| own.1 > 0);
-        let lists = [
-            ("these columns are categories", listed(categories)),
-            ("missing values are filled, with a feature that marks them, in", listed(filled)),
-            (
-                "so many held-out rows have a category or a gap that training never saw, and are deferred",
-                listed(unseen.map(|(name, rows)| format!("{rows} in {}", quoted(name)))),
-            ),
-        ];
-        notes.extend(
-            lists
-                .iter()
-                .filter(|own| !own.1.is_empty())
-                .map(|(what, list)| NoteKind::Encoding.says(format!("{what}: {list}"))),
+        let mut note = |what: &str, list: String| {
+            if !list.is_empty() {
+                notes.push(NoteKind::Encoding.says(format!("{what}: {list}")));
+            }
+        };
+        let counts = named().map(|(name, column)| (quoted(name), column.categories.names().len()));
+        let categories = counts.filter(|&(_, n)| n > 0).map(|(name, n)| format!("{name} ({n})"));
+        note("these columns are categories", listed(categories));
+        let filled = named().filter_map(|(name, column)| column.fill.map(|_| quoted(name)));
+        note("missing values are filled, with a feature that marks them, in", listed(filled));
+        let unseen = table.columns.iter().zip(unseen).filter(|&(_, rows)| rows > 0);
+        note(
+            "so many held-out rows have a category or a gap that training never saw, and are deferred",
+            listed(unseen.map(|(name, rows)| format!("{rows} in {}", quoted(name)))),
         );
         self.table = Cow::Owned(Labelled {
             columns,
@@ -174,22 +162,14 @@ impl<'a> Encoded<'a> {
         Ok(())
     }
 
-    fn guard(&mut self, table: &Labelled, limits: Vec<[f32; 2]>) {
-        self.preprocessing.guard = limits;
-        self.withheld.resize(table.answers.len(), false);
-        for (withheld, raw) in
-            self.withheld.iter_mut().zip(table.values.chunks(table.columns.len()))
-        {
-            *withheld |= self.preprocessing.is_far(raw);
-        }
-    }
-
     /// A row's features, in `room`, with NaN where they make the policy defer. A cascade does so
     /// only if it reads that column.
     pub fn features<'r>(&self, at: usize, room: &'r mut Vec<f32>) -> &'r [f32] {
-        row(&self.table, at).clone_into(room);
-        let later = &self.unseen[self.unseen.partition_point(|own| own.0 < at)..];
-        later.iter().take_while(|own| own.0 == at).for_each(|own| room[own.1] = f32::NAN);
+        self.table.row(at).clone_into(room);
+        let later = &self.unseen[self.unseen.partition_point(|&(row, _)| row < at)..];
+        for &(_, feature) in later.iter().take_while(|&&(row, _)| row == at) {
+            room[feature] = f32::NAN;
+        }
         if !self.preprocessing.guard.is_empty() && self.withheld[at] {
             room.fill(f32::NAN);
         }

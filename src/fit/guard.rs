@@ -2,8 +2,7 @@
 
 use super::oddities::Bulk;
 use super::options::FitOptions;
-use super::prepare::row;
-use super::split::Sets;
+use super::source::Sets;
 use crate::policy::Preprocessing;
 use crate::tables::Labelled;
 
@@ -27,7 +26,7 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
         || options.max_bytes.is_some_and(|bytes| 8 * width > FEW_BYTES.max(bytes / 4));
     let extended = |mut ranges: Vec<[f32; 2]>, rows: &[usize]| {
         for &at in rows {
-            let pairs = ranges.iter_mut().zip(row(table, at));
+            let pairs = ranges.iter_mut().zip(table.row(at));
             pairs.for_each(|([low, high], &x)| (*low, *high) = (low.min(x), high.max(x)));
         }
         if are_shared {
@@ -36,13 +35,11 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
         }
         ranges
     };
-    // The table is quicker to read in its order.
-    let mut rows = sets.train.clone();
-    rows.sort_unstable();
+    let rows = sets.sorted_train();
     let train = extended(vec![[f32::MAX, f32::MIN]; width], &rows);
     let range = |at: usize| {
         let [low, high] = train[at];
-        let is_number = table.categories.get(at).is_none_or(|own| own.names().is_empty());
+        let is_number = table.categories.get(at).is_none_or(|column| column.names().is_empty());
         // A few wild values must not open the limits to all that lies around them.
         let bulk = || Bulk::of(table, &rows, at, f64::from(high - low) / 10.0);
         match low < high && (is_number || are_shared) {
@@ -56,14 +53,12 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
         let limits = |(&[low, high], range): (&[f32; 2], &f32)| {
             [(low - margin * range).max(f32::MIN), (high + margin * range).min(f32::MAX)]
         };
-        Preprocessing {
-            guard: ends.iter().zip(&ranges).map(limits).collect(),
-            encoding: Vec::new(),
-        }
+        let guard = ends.iter().zip(&ranges).map(limits).collect();
+        Preprocessing { guard, encoding: Vec::new() }
     };
     let is_enough = |&margin: &f32| {
         let guard = with_margin(&train, margin);
-        let far = sets.validation.iter().filter(|&&at| guard.is_far(row(table, at))).count();
+        let far = sets.validation.iter().filter(|&&at| guard.is_far(table.row(at))).count();
         far as f64 <= MOST_GUARDED * sets.validation.len() as f64
     };
     let margin = MARGINS.into_iter().find(is_enough).unwrap_or(MARGINS[MARGINS.len() - 1]);

@@ -2,8 +2,7 @@
 
 use super::encode::Encoded;
 use super::options::FitOptions;
-use super::source::Source;
-use super::split::Sets;
+use super::source::{Sets, Source};
 use crate::certify::Goal;
 use crate::error::Result;
 use crate::methods::{Budget, Features, Group, Outcome, Pipeline, Training};

@@ -19,8 +19,9 @@ mod table;
 mod tests;
 
 pub use fitted::Fitted;
-pub use options::{FitOptions, LocalModel};
+pub use options::{CascadeOptions, FitOptions, LocalModel, ReadOptions, Sensor};
 pub use prices::Prices;
 pub use source::Source;
 pub use split::Demand;
+pub use sweep::adam;
 pub use table::{run, training_rows};

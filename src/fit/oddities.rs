@@ -2,7 +2,6 @@
 
 use itertools::Itertools;
 
-use super::prepare::row;
 use crate::note::{Note, NoteKind};
 use crate::policy::{Clip, Scaling};
 use crate::tables::Labelled;
@@ -27,31 +26,28 @@ impl Bulk {
     /// `None` if the column has no wild values. `spread` is the standard deviation of all.
     pub fn of(table: &Labelled, rows: &[usize], column: usize, spread: f64) -> Option<Self> {
         let sample = rows.iter().step_by(rows.len().div_ceil(SAMPLE_ROWS));
-        let values = sample.map(|&at| f64::from(row(table, at)[column])).filter(|x| !x.is_nan());
+        let values = sample.map(|&at| f64::from(table.row(at)[column])).filter(|x| !x.is_nan());
         let values = values.sorted_unstable_by(f64::total_cmp).collect_vec();
         let last = values.len().checked_sub(1)?;
         let tamed = |&(percent, factor): &(usize, f64)| {
             let end = (values.len() * percent).div_ceil(100).min(last / 2);
             let pulled = values.iter().map(|x| x.clamp(values[end], values[last - end]));
-            let [mean, own] = moments(pulled);
-            let is_wild = values[end] < values[last - end] && factor * own < spread;
-            is_wild.then_some((mean, own))
+            let [mean, rest] = moments(pulled);
+            let is_wild = values[end] < values[last - end] && factor * rest < spread;
+            is_wild.then_some((mean, rest))
         };
         let (mean, spread) = WILD.iter().find_map(tamed)?;
         let others =
             values.iter().copied().filter(|x| (x - mean).abs() <= FAR * spread).collect_vec();
         let (end, last) = (others.len() / 1_000, others.len().checked_sub(1)?);
         let low = others[end].min(mean - NEAREST_LIMIT * spread);
-        Some(Self {
-            mean,
-            spread,
-            ends: [low, others[last - end].max(mean + NEAREST_LIMIT * spread)],
-        })
+        let high = others[last - end].max(mean + NEAREST_LIMIT * spread);
+        Some(Self { mean, spread, ends: [low, high] })
     }
 }
 
 /// The mean and the standard deviation.
-pub fn moments(values: impl Iterator<Item = f64> + Clone) -> [f64; 2] {
+fn moments(values: impl Iterator<Item = f64> + Clone) -> [f64; 2] {
     let count = values.clone().count() as f64;
     let mean = values.clone().sum::<f64>() / count;
     [mean, (values.map(|x| (x - mean).powi(2)).sum::<f64>() / count).sqrt()]
@@ -61,9 +57,8 @@ pub fn moments(values: impl Iterator<Item = f64> + Clone) -> [f64; 2] {
 /// the rest.
 pub fn tame(table: &Labelled, rows: &[usize], scaling: &mut Scaling) -> Option<Note> {
     let Scaling { centre, scale, clips } = scaling;
-    for (column, (centre, scale)) in
-        centre.iter_mut().zip(scale).enumerate().filter(|own| *own.1.1 > 0.0)
-    {
+    let columns = centre.iter_mut().zip(scale).enumerate();
+    for (column, (centre, scale)) in columns.filter(|(_, (_, scale))| **scale > 0.0) {
         let Some(bulk) = Bulk::of(table, rows, column, f64::from(*scale).recip()) else { continue };
         let [low, high] = bulk.ends.map(|end| (end as f32).clamp(f32::MIN, f32::MAX));
         if (bulk.spread.recip() as f32).is_finite() {
@@ -72,7 +67,7 @@ pub fn tame(table: &Labelled, rows: &[usize], scaling: &mut Scaling) -> Option<N
         }
     }
     let column = clips.first()?.column;
-    let off = |at: usize| (row(table, at)[column] - centre[column]).abs();
+    let off = |at: usize| (table.row(at)[column] - centre[column]).abs();
     let worst = rows.iter().copied().max_by(|&a, &b| off(a).total_cmp(&off(b)))?;
     let others = match clips.len() - 1 {
         0 => String::new(),
@@ -80,7 +75,7 @@ pub fn tame(table: &Labelled, rows: &[usize], scaling: &mut Scaling) -> Option<N
         more => format!(", and so have {more} more columns"),
     };
     let (name, value, number) =
-        (&table.columns[column], row(table, worst)[column], table.rows[worst] + 1);
+        (&table.columns[column], table.row(worst)[column], table.rows[worst] + 1);
     Some(NoteKind::Encoding.says(format!(
         "column {name:?} has a few values far from the rest, such as {value} in data row {number}{others}. \
          They are clipped, in training and in the policy alike."

@@ -1,14 +1,39 @@
-//! What `fit` is told.
+//! What `fit` and `fit-cascade` are told.
 
 use super::prices::Prices;
 use crate::caller::option;
-use crate::certify::DELTA;
-use crate::certify::Goal;
-use crate::certify::Select;
+use crate::certify::{DELTA, Goal, Select};
 use crate::error::{Error, Result};
 use crate::methods::Budget;
 use crate::methods::bracketing::Method;
+use crate::methods::cascade::Method as CascadeMethod;
 use crate::policy::Weights;
+use crate::tables::Dialect;
+
+/// How to read a table. Start from the default, and set what differs.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The columns that are no features.
+    pub ignore: Vec<String>,
+    /// The columns that hold categories, whatever they look like.
+    pub categorical: Vec<String>,
+    /// The columns that are features, though they look like ids or times.
+    pub keep: Vec<String>,
+    /// Rows that share this column's value stay on one side of every split. By default an id that
+    /// repeats is that column, and copies stay together too. `"none"` says that rows are independent.
+    pub group: Option<String>,
+    /// The first label of each pair is read as the second.
+    pub merge: Vec<[String; 2]>,
+    /// Whether a missing value is an error. By default a policy learns to fill it.
+    pub refuse_missing: bool,
+    /// The sheet of a workbook that has several.
+    pub sheet: Option<String>,
+    /// A column of true labels. It is no feature, and adds accuracy to the results.
+    pub truth: Option<String>,
+    /// How the file was saved, where that is not to be found from it. The fields above overrule it.
+    pub dialect: Dialect,
+}
 
 /// The kind of local model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -128,44 +153,31 @@ impl FitOptions {
             Auto => Linear,
             named => named,
         };
-        let needs = |what: &str| format!("needs {} {what}", option("model"));
-        let not_searched = || "does not apply to the search. Leave it out".to_owned();
-        let faults = [
-            (
-                "image",
-                self.image.is_some() && !matches!(model, NarrowLenet | Search),
-                needs("narrow-lenet, or the search"),
-            ),
-            ("hidden", self.hidden.is_some() && model != Mlp, needs("mlp")),
-            (
-                "per_class",
-                self.per_class && self.select != Select::Certified,
-                format!("needs {} certified", option("select")),
-            ),
-            ("methods", !self.methods.is_empty() && model == Search, not_searched()),
-            ("grid", self.grid.is_some() && model == Search, not_searched()),
-            (
-                "rate",
-                self.rate.is_some_and(|rate| !(rate > 0.0 && rate.is_finite())),
-                "must be above 0".into(),
-            ),
-        ];
-        let counts = [
+        let refuse_if = |is_wrong: bool, name: &str, problem: &str| match is_wrong {
+            true => Err(Error::Usage(format!("{} {problem}.", option(name)))),
+            false => Ok(()),
+        };
+        let needs = |name: &str, value: &str| format!("needs {} {value}", option(name));
+        let is_flat = !matches!(model, NarrowLenet | Search);
+        let for_images = needs("model", "narrow-lenet, or the search");
+        refuse_if(self.image.is_some() && is_flat, "image", &for_images)?;
+        refuse_if(self.hidden.is_some() && model != Mlp, "hidden", &needs("model", "mlp"))?;
+        let is_uncertified = self.select != Select::Certified;
+        refuse_if(self.per_class && is_uncertified, "per_class", &needs("select", "certified"))?;
+        let not_searched = "does not apply to the search. Leave it out";
+        refuse_if(!self.methods.is_empty() && model == Search, "methods", not_searched)?;
+        refuse_if(self.grid.is_some() && model == Search, "grid", not_searched)?;
+        let is_bad_rate = self.rate.is_some_and(|rate| !(rate > 0.0 && rate.is_finite()));
+        refuse_if(is_bad_rate, "rate", "must be above 0")?;
+        for (name, count, most) in [
             ("epochs", self.epochs, 1_000_000),
             ("batch", self.batch, 1_000_000),
             ("grid", self.grid, 1024),
-        ];
-        let counts = counts.map(|(name, count, most)| {
-            (
-                name,
-                count.is_some_and(|count| !(1..=most).contains(&count)),
-                format!("must be from 1 to {most}"),
-            )
-        });
-        match faults.into_iter().chain(counts).find(|fault| fault.1) {
-            Some((name, _, problem)) => Err(Error::Usage(format!("{} {problem}.", option(name)))),
-            None => Ok(Self { model, ..self.clone() }),
+        ] {
+            let is_outside = count.is_some_and(|count| !(1..=most).contains(&count));
+            refuse_if(is_outside, name, &format!("must be from 1 to {most}"))?;
         }
+        Ok(Self { model, ..self.clone() })
     }
 
     pub(crate) fn goal(&self) -> Result<Goal> {
@@ -181,11 +193,57 @@ impl FitOptions {
     }
 
     pub(crate) fn budget(&self) -> Budget {
-        Budget {
-            parameters: self.max_parameters,
-            bytes: self.max_bytes,
-            weights: self.weights,
-            overhead: 0,
+        let Self { max_parameters: parameters, max_bytes: bytes, weights, .. } = *self;
+        Budget { parameters, bytes, weights, overhead: 0 }
+    }
+}
+
+/// Columns that are bought together.
+#[derive(Clone, Debug)]
+pub struct Sensor {
+    /// Their names.
+    pub columns: Vec<String>,
+    /// What reading them costs, from 0 up.
+    pub cost: f64,
+}
+
+/// How to fit a cascade. Start from the default, and set what differs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CascadeOptions {
+    /// There are 2 to 32, in the order of reading.
+    pub sensors: Vec<Sensor>,
+    /// The mean cost to stay within, from 0 for the first sensor alone to 1 for all of them.
+    pub budget: f64,
+    /// With this, the error and the mean cost are bounded with probability `1 - delta`. The default
+    /// is 0.05.
+    pub delta: Option<f64>,
+    /// Draws the split. The default is 0.
+    pub seed: u64,
+    /// How the frame is read.
+    pub reading: ReadOptions,
+    /// The methods to pick from. If empty, all of them.
+    pub methods: Vec<CascadeMethod>,
+    /// Whether to take fewer rows and knob values.
+    pub quick: bool,
+    /// The number of values of each method's knob, from 1 to 1,024. The default is 16.
+    pub grid: Option<usize>,
+    /// The most rows to train on. The default is 50,000.
+    pub train_rows: Option<usize>,
+}
+
+impl Default for CascadeOptions {
+    fn default() -> Self {
+        Self {
+            sensors: Vec::new(),
+            budget: 0.0,
+            delta: Some(DELTA),
+            seed: 0,
+            reading: ReadOptions::default(),
+            methods: Vec::new(),
+            quick: false,
+            grid: None,
+            train_rows: None,
         }
     }
 }

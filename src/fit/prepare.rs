@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, System};
 
 use super::oddities;
-use super::split::Sets;
+use super::source::Sets;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::note::Note;
@@ -14,18 +14,14 @@ use crate::policy::{Model, Scaling, Scratch};
 use crate::tables::Labelled;
 use crate::train::{Rows, UNSCALED};
 
-pub fn row(table: &Labelled, row: usize) -> &[f32] {
-    &table.values[row * table.columns.len()..][..table.columns.len()]
-}
-
 /// Scales to a mean of 0 and a standard deviation of 1 on these rows: each column on its own, or else, as
 /// a convolution needs, all alike. A constant column becomes 0.
 pub fn standardising(table: &Labelled, rows: &[usize], alike: bool) -> Scaling {
     let means = |term: &dyn Fn(&mut [f64], &[f32])| {
         let mut sums = vec![0.0; table.columns.len()];
-        rows.iter().for_each(|&at| term(&mut sums, row(table, at)));
+        rows.iter().for_each(|&at| term(&mut sums, table.row(at)));
         let pooled = alike.then(|| sums.iter().sum::<f64>() / sums.len() as f64);
-        Vec::from_iter(sums.iter().map(|&own| pooled.unwrap_or(own) / rows.len() as f64))
+        Vec::from_iter(sums.iter().map(|&sum| pooled.unwrap_or(sum) / rows.len() as f64))
     };
     let centre =
         means(&|sums, row| sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(x)));
@@ -44,9 +40,7 @@ pub fn standardising(table: &Labelled, rows: &[usize], alike: bool) -> Scaling {
 
 /// The scaling that a policy gets. It notes what is odd.
 pub fn scaling(table: &Labelled, sets: &Sets, is_image: bool, notes: &mut Vec<Note>) -> Scaling {
-    // The table is quicker to read in its order.
-    let mut train = sets.train.clone();
-    train.sort_unstable();
+    let train = sets.sorted_train();
     let mut scaling = standardising(table, &train, is_image);
     notes.extend((!is_image).then(|| oddities::tame(table, &train, &mut scaling)).flatten());
     notes.extend(oddities::lost_digits(table, &scaling));
@@ -75,7 +69,7 @@ pub fn upload(
     body: &Model,
 ) -> Result<Rows> {
     let inputs = Inputs::filled(device, [rows.len(), table.columns.len()], |at, scaled| {
-        scaling.apply(row(table, rows[at]), scaled);
+        scaling.apply(table.row(rows[at]), scaled);
         if body.channels_last {
             let stored = scaled.to_vec();
             scaled.copy_from_slice(body.first_input(&stored, &mut Scratch::default()));
@@ -86,15 +80,15 @@ pub fn upload(
 
 /// Fails now, rather than have the system kill the process later.
 pub fn check_memory(path: &Path, bytes: f64, fix: &str) -> Result<()> {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
+    let mut system = System::new();
+    system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     // A system that does not tell reports no memory at all.
     if system.total_memory() == 0 {
         return Ok(());
     }
     // A container's page cache gives way, so only what its processes hold counts against its limit.
-    let contained = system.cgroup_limits().map(|own| own.total_memory.saturating_sub(own.rss));
+    let contained =
+        system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     let free = system.available_memory().min(contained.unwrap_or(u64::MAX)) as f64;
     if free >= bytes {
         return Ok(());

@@ -1,6 +1,5 @@
 //! Choosing the target by what it costs.
 
-use crate::certify::binomial::Promise;
 use crate::error::{Error, Result};
 use crate::report::bracketing::{Figures, Savings};
 use crate::report::hull::{Point, lower_hull};
@@ -75,11 +74,6 @@ impl Prices {
             saving_per_thousand: 1000.0 * self.call - cost,
         }
     }
-}
-
-/// The agreement that passes a promise on so many calibration rows, if any does.
-pub(super) fn needed(promise: Promise, rows: usize) -> Option<f64> {
-    promise.allowed(rows).map(|wrong| 1.0 - wrong as f64 / rows as f64)
 }
 
 #[cfg(test)]

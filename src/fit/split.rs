@@ -4,11 +4,10 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 
-use super::source::Source;
+use super::source::{Sets, Source};
 use crate::caller;
 use crate::certify::binomial::Promise;
 use crate::error::{Error, Result};
-use crate::note::{Note, NoteKind};
 use crate::tables::quoted;
 
 const FEWEST_GROUPS: usize = 5;
@@ -17,16 +16,6 @@ const FEWEST_IN_A_SET: usize = 2;
 /// More rows than this teach a validation, calibration or test set little, and go to training.
 const MOST_HELD_OUT: usize = 50_000;
 
-/// Places among the table's rows.
-#[derive(Clone)]
-pub struct Sets {
-    pub train: Vec<usize>,
-    pub validation: Vec<usize>,
-    pub calibration: Vec<usize>,
-    /// In the table's order.
-    pub test: Vec<usize>,
-}
-
 /// What the calibration rows must suffice for.
 #[derive(Clone, Copy, Default)]
 pub struct Demand {
@@ -34,6 +23,16 @@ pub struct Demand {
     pub per_class: bool,
     /// Those that train, validate, calibrate and test, if the user gave them.
     pub percentages: Option<[f64; 4]>,
+}
+
+fn weaker_promise() -> &'static str {
+    let flags = "lower --target, raise --delta, or use --select paper, which promises nothing";
+    caller::choose(flags, "lower the target, or raise delta")
+}
+
+/// The rows of a table that can spare so many for calibration, which takes up to two fifths.
+fn rows_for(calibration: usize) -> usize {
+    calibration.saturating_mul(5).div_ceil(2)
 }
 
 impl Source<'_> {
@@ -51,8 +50,7 @@ impl Source<'_> {
         let mut sets = self.split_units(demand, seed);
         // A refusal for too few groups says where they came from, if the caller named none.
         if let Err(Error::File { fix, .. }) = &mut sets {
-            let is_guess = |note: &&Note| matches!(note.kind, NoteKind::Grouped | NoteKind::Copies);
-            let guesses = self.table.notes.iter().filter(is_guess);
+            let guesses = self.grouping_notes();
             fix.extend(guesses.map(|note| format!(" It has groups because {}", note.text)));
         }
         sets
@@ -65,8 +63,7 @@ impl Source<'_> {
             if count < fewest {
                 let certifying =
                     promise.and_then(Promise::fewest_rows).filter(|_| percentages.is_none());
-                let fewest =
-                    fewest.max(certifying.map_or(0, |own| own.saturating_mul(5).div_ceil(2)));
+                let fewest = fewest.max(certifying.map_or(0, rows_for));
                 let fix = format!("At least {fewest} are needed.");
                 return Err(Error::file(self.path, format!("has {count} {unit}"), fix));
             }
@@ -98,34 +95,23 @@ impl Source<'_> {
         self.check_classes(demand, &sets).map(|()| sets)
     }
 
-    /// Whether each class has the calibration rows that it needs.
-    pub(super) fn suffices(&self, demand: Demand, sets: &Sets) -> bool {
-        self.check_classes(demand, sets).is_ok()
-    }
-
     /// The class that the fewest of these rows have, and how many do.
     fn rarest(&self, rows: impl Iterator<Item = usize>) -> (usize, usize) {
         let mut counts = vec![0; self.table.classes.len()];
         rows.for_each(|row| counts[usize::from(self.table.answers[row])] += 1);
-        counts.into_iter().enumerate().min_by_key(|own| own.1).unwrap_or_default()
+        counts.into_iter().enumerate().min_by_key(|&(_, count)| count).unwrap_or_default()
     }
 
-    fn check_classes(&self, demand: Demand, sets: &Sets) -> Result<()> {
+    /// Refuses sets in which a class has too few calibration rows.
+    pub(super) fn check_classes(&self, demand: Demand, sets: &Sets) -> Result<()> {
         let Some(promise) = demand.promise.filter(|_| demand.per_class) else { return Ok(()) };
         let (class, rows) = self.rarest(sets.calibration.iter().copied());
         promise.shortfall(rows).map_or(Ok(()), |why| {
             let name = quoted(&self.table.classes[class]);
             let problem = format!("has too few rows of the class {name} to certify it: {why}");
-            let fix = format!("Give more rows of that class, {}.", self.weaker_promise());
+            let fix = format!("Give more rows of that class, {}.", weaker_promise());
             Err(Error::file(self.path, problem, fix))
         })
-    }
-
-    fn weaker_promise(&self) -> &'static str {
-        caller::choose(
-            "lower --target, raise --delta, or use --select paper, which promises nothing",
-            "lower the target, or raise delta",
-        )
     }
 
     /// How many rows test, validate and calibrate. Calibration takes a fifth, or up to two if the
@@ -135,18 +121,15 @@ impl Source<'_> {
         let all = self.table.answers.len();
         let for_each = if per_class { all / self.rarest(0..all).1.max(1) } else { 1 };
         let mut calibration = 0;
-        if let Some((promise, fewest)) = promise.and_then(|own| Some((own, own.fewest_rows()?))) {
+        if let Some((promise, fewest)) = promise.zip(promise.and_then(Promise::fewest_rows)) {
             // With the fewest, one disagreement fails. Three times as many allow about four.
-            calibration = (rows / 5)
-                .min(MOST_HELD_OUT)
-                .max(fewest.saturating_mul(3 * for_each))
-                .min(2 * rows / 5);
+            let ample = fewest.saturating_mul(3 * for_each);
+            calibration = (rows / 5).min(MOST_HELD_OUT).max(ample).min(2 * rows / 5);
             if let Some(why) = promise.shortfall_of(calibration, unit) {
                 let problem =
                     format!("has too few {unit} to certify: {why}, two fifths of its {rows}");
-                let enough = fewest.saturating_mul(5).div_ceil(2);
-                let fix =
-                    format!("Give at least {enough} {unit} in all, {}.", self.weaker_promise());
+                let enough = rows_for(fewest);
+                let fix = format!("Give at least {enough} {unit} in all, {}.", weaker_promise());
                 return Err(Error::file(self.path, problem, fix));
             }
         }
@@ -160,7 +143,7 @@ impl Source<'_> {
         let name = caller::option("split");
         let sum: f64 = percentages.iter().sum();
         let needed = if promise.is_some() { 3 } else { 2 };
-        let sound = percentages.iter().all(|&own| own >= 0.0) && (sum - 100.0).abs() < 1e-6;
+        let sound = percentages.iter().all(|&share| share >= 0.0) && (sum - 100.0).abs() < 1e-6;
         if !sound || percentages[..needed].contains(&0.0) {
             return Err(Error::Usage(format!(
                 "{name} is {percentages:?}. Give the percentages that train, validate, calibrate and \
@@ -168,12 +151,12 @@ impl Source<'_> {
             )));
         }
         let [_, validation, calibration, test] =
-            percentages.map(|own| (own * rows as f64 / 100.0).round() as usize);
+            percentages.map(|share| (share * rows as f64 / 100.0).round() as usize);
         let calibration = if promise.is_some() { calibration } else { 0 };
         if let Some(why) = promise.and_then(|promise| promise.shortfall_of(calibration, unit)) {
             let problem =
                 format!("has too few {unit} to certify: {why}, {}% of its {rows}", percentages[2]);
-            let fix = format!("Raise the third number of {name}, {}.", self.weaker_promise());
+            let fix = format!("Raise the third number of {name}, {}.", weaker_promise());
             return Err(Error::file(self.path, problem, fix));
         }
         let train = rows.saturating_sub(test + validation + calibration);

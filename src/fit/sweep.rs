@@ -6,8 +6,7 @@ use itertools::{Itertools, iproduct};
 use super::job::Job;
 use super::options::{FitOptions, LocalModel};
 use super::prepare::{self, check_memory, image_of};
-use super::source::Source;
-use super::split::Sets;
+use super::source::{Sets, Source};
 use crate::caller;
 use crate::error::{Error, Result};
 use crate::methods::Outcome;
@@ -23,6 +22,12 @@ use crate::train::TrainConfig;
 const HIDDEN: usize = 32;
 const WIDEST_LAYER: usize = 4_096;
 
+/// Adam, with a rate that halves after each sixth of the epochs.
+pub fn adam(rate: f64, epochs: usize, batch: usize, decay: f32) -> TrainConfig {
+    let config = TrainConfig::new(OptimizerKind::Adam, rate, epochs, epochs.div_ceil(6));
+    TrainConfig { batch, decay, ..config }
+}
+
 struct Plan {
     methods: Vec<Method>,
     /// The first that fits the budget trains.
@@ -34,8 +39,8 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
     let &Job { host, progress, source, options, goal, sets, .. } = job;
     let plan = options.plan(source, sets)?;
     let bar = progress.stage("data", "Standardising the rows", 1);
-    // Training shuffles the rows again. Until then the table is read in its order, which is quicker.
-    let train = sets.train.iter().copied().sorted_unstable().collect_vec();
+    // Training shuffles the rows again, so they can be uploaded in any order.
+    let train = sets.sorted_train();
     let scaling =
         prepare::scaling(source.table, sets, options.model == LocalModel::NarrowLenet, notes);
     let (body, methods, weights) = plan.within_budget(job, &scaling, notes)?;
@@ -66,12 +71,8 @@ impl Plan {
         notes: &mut Vec<Note>,
     ) -> Result<(&Model, Vec<Method>, Vec<Weights>)> {
         let size = |(body, method, weights): (&Model, &Method, Weights)| {
-            method.footprint(
-                &Model { weights, ..body.clone() },
-                self.config.grids,
-                source.table.classes.len(),
-                scaling,
-            )
+            let body = Model { weights, ..body.clone() };
+            method.footprint(&body, self.config.grids, source.table.classes.len(), scaling)
         };
         for (shrunk, body) in self.bodies.iter().enumerate() {
             let stored = |method| {
@@ -83,17 +84,15 @@ impl Plan {
             if methods.is_empty() {
                 continue;
             } else if shrunk > 0 {
-                notes.push(Note::of_run(format!(
-                    "to fit the budget, the hidden layer has {} units.",
-                    HIDDEN - shrunk
-                )));
+                let text =
+                    format!("to fit the budget, the hidden layer has {} units.", HIDDEN - shrunk);
+                notes.push(Note::of_run(text));
             }
             let left_out = self.methods.iter().filter(|method| !methods.contains(method));
             let names = left_out.map(|method| method.name).join(", ");
-            notes.extend(
-                (!names.is_empty())
-                    .then(|| Note::of_run(format!("the budget leaves out {names}."))),
-            );
+            if !names.is_empty() {
+                notes.push(Note::of_run(format!("the budget leaves out {names}.")));
+            }
             return Ok((body, methods, weights));
         }
         Err(budget.refusal(iproduct!(&self.bodies, &self.methods, budget.storage()).map(size)))
@@ -149,20 +148,11 @@ impl FitOptions {
         let grid = self.grid.unwrap_or(if self.quick { 3 } else { (60 / classes).clamp(3, grid) });
         let batch = self.batch.unwrap_or(if rows < 50_000 { 64 } else { 256 });
         let steps: usize = if self.quick { 600 } else { 6_000 };
-        let epochs = self.epochs.unwrap_or(
-            steps.div_ceil(rows.div_ceil(batch)).clamp(if self.quick { 1 } else { 3 }, 300),
-        );
-        let train = TrainConfig {
-            batch,
-            // It keeps a model that could memorise a few rows from growing without end.
-            decay: (0.1 / rows as f32).max(1e-5),
-            ..TrainConfig::new(
-                OptimizerKind::Adam,
-                self.rate.unwrap_or(rate),
-                epochs,
-                epochs.div_ceil(6),
-            )
-        };
+        let fewest = if self.quick { 1 } else { 3 };
+        let epochs = self.epochs.unwrap_or(steps.div_ceil(rows.div_ceil(batch)).clamp(fewest, 300));
+        // The decay keeps a model that could memorise a few rows from growing without end.
+        let decay = (0.1 / rows as f32).max(1e-5);
+        let train = adam(self.rate.unwrap_or(rate), epochs, batch, decay);
 
         let nets = (grid * if classes == 2 { 13 } else { 2 * classes }) as f64;
         let net = bodies[0].with(&[Layer::Linear { outputs: 1 }]);

@@ -8,8 +8,8 @@ use super::fitted::Fitted;
 use super::job::Job;
 use super::options::{FitOptions, LocalModel};
 use super::prices::{self, Prices};
-use super::source::Source;
-use super::split::{Demand, Sets};
+use super::source::{Sets, Source};
+use super::split::Demand;
 use super::{classes, guard, search, sweep};
 use crate::certify::{Select, Thresholds};
 use crate::error::Result;
@@ -66,20 +66,18 @@ impl Job<'_> {
         let group = &Group { test: source.held_out(&sets.validation), ..self.group.clone() };
         let trial = Job { options, goal: &options.goal()?, group, checkpoints: None, ..*self };
         let policy = trial.run(&mut Vec::new())?.shipped.remove(0).remove(0).policy;
-        let needed = |target| match goal.promise(target) {
-            Some(promise) => {
-                let demand =
-                    Demand { promise: Some(promise), per_class: goal.per_class, percentages: None };
-                prices::needed(promise, sets.calibration.len())
-                    .filter(|_| source.suffices(demand, sets))
-            }
-            None => Some(target),
+        // This is the agreement that passes a target on the calibration rows, if any does.
+        let needed = |target| {
+            let Some(promise) = goal.promise(target) else { return Some(target) };
+            let demand =
+                Demand { promise: Some(promise), per_class: goal.per_class, percentages: None };
+            source.check_classes(demand, sets).ok()?;
+            let rows = sets.calibration.len();
+            Some(1.0 - promise.allowed(rows)? as f64 / rows as f64)
         };
         let curve = self.curve(&policy, &sets.validation)?;
-        Ok(prices
-            .best_target(&curve, needed)
-            .filter(|_| !curve.is_empty())
-            .unwrap_or(goal.targets[0]))
+        let best = prices.best_target(&curve, needed).filter(|_| !curve.is_empty());
+        Ok(best.unwrap_or(goal.targets[0]))
     }
 
     /// The classes that fare badly on the calibration and test rows together.
@@ -108,15 +106,14 @@ fn summary(row: &Row, rows: &str, savings: Option<&Savings>) -> String {
     }
     let promise = promise_in_words(row.certificate.as_ref());
     let [local, agreement] = [1.0 - row.usage, row.agreement].map(|share| 100.0 * share);
-    let own = row
-        .local_agreement
-        .map_or(String::new(), |own| format!(" ({:.2}% on those that it answers)", 100.0 * own));
-    let saved = savings.map_or(String::new(), |own| {
-        let [saving, all] = [own.saving_per_thousand, 1000.0 * own.call_cost].map(five_figures);
+    let in_words = |share: f64| format!(" ({:.2}% on those that it answers)", 100.0 * share);
+    let answered = row.local_agreement.map_or(String::new(), in_words);
+    let saved = savings.map_or(String::new(), |savings| {
+        let [saving, all] = [savings.saving_per_thousand, 1000.0 * savings.call_cost].map(five_figures);
         format!(" At these prices the target {} costs least, and saves {saving} of {all} for each thousand rows.", row.target)
     });
     format!(
-        "The policy answers {local:.1}% of {rows} rows locally, with {agreement:.2}% agreement{own}; {promise}.{saved}"
+        "The policy answers {local:.1}% of {rows} rows locally, with {agreement:.2}% agreement{answered}; {promise}.{saved}"
     )
 }
 
@@ -167,9 +164,9 @@ pub fn run(
     let (mut sets, mut options) = split(source, options)?;
     let goal = &options.goal()?;
     if quick && sets.train.len() > QUICK_ROWS {
+        let all = sets.train.len();
         notes.push(Note::of_run(format!(
-            "--quick trains on {QUICK_ROWS} of the {} training rows.",
-            sets.train.len()
+            "--quick trains on {QUICK_ROWS} of the {all} training rows."
         )));
         sets.train.truncate(QUICK_ROWS);
     }
@@ -223,8 +220,9 @@ pub fn run(
         );
     }
     shipped.row.size = Some(shipped.policy.footprint().into());
-    sizes.iter_mut().for_each(|own| own.bytes += overhead);
-    let savings = options.prices.map(|own| own.savings(shipped.row.usage, shipped.row.agreement));
+    sizes.iter_mut().for_each(|size| size.bytes += overhead);
+    let savings =
+        options.prices.map(|prices| prices.savings(shipped.row.usage, shipped.row.agreement));
     let mut files = Vec::new();
     if figures_on.is_none() {
         // The files number the rows as the table's own file does.

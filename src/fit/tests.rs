@@ -75,9 +75,8 @@ impl Rows {
                 frame.push_array(name, Arc::new(Float64Array::from_iter_values(values))).unwrap();
             }
         }
-        frame
-            .push_text("y", &["a", "b"], self.rows.iter().map(|row| row.1.into()).collect())
-            .unwrap();
+        let answers = self.rows.iter().map(|row| row.1.into()).collect();
+        frame.push_text("y", &["a", "b"], answers).unwrap();
         frame
     }
 
@@ -85,25 +84,27 @@ impl Rows {
         Table::from_frame(&self.frame(), "y", &ReadOptions::default()).unwrap()
     }
 
-    fn fit(&self, model: LocalModel) -> Fitted {
+    fn fit_by(&self, model: LocalModel, method: Option<&str>) -> Fitted {
         show_progress(false);
-        let one =
-            (model == LocalModel::Linear).then(|| methods::by_name("local-threshold").unwrap());
-        let options =
-            FitOptions { model, methods: Vec::from_iter(one), quick: true, ..Default::default() };
+        let methods = Vec::from_iter(method.map(|name| methods::by_name(name).unwrap()));
+        let options = FitOptions { model, methods, quick: true, ..Default::default() };
         Engine::open("cpu").unwrap().fit(&self.table(), &options).unwrap()
+    }
+
+    fn fit(&self, model: LocalModel) -> Fitted {
+        self.fit_by(model, (model == LocalModel::Linear).then_some("local-threshold"))
     }
 
     /// The shares that are deferred, and answered wrongly.
     fn figures(&self, policy: &Policy) -> [f64; 2] {
-        let place = |name: &String| self.names.iter().position(|own| own == name).unwrap();
+        let place = |name: &String| self.names.iter().position(|other| other == name).unwrap();
         let places = policy.columns().iter().map(place).collect_vec();
         let values = self.rows.iter().flat_map(|row| places.iter().map(|&at| row.0[at] as f32));
         let (mut sums, mut rows) = ([0.0; 2], self.rows.iter());
         let add = |decision: crate::api::Decision, _| {
             let answer = usize::from(rows.next().unwrap().1);
             sums[0] += f64::from(decision.answer.is_none());
-            sums[1] += f64::from(decision.answer.is_some_and(|own| own != answer));
+            sums[1] += f64::from(decision.answer.is_some_and(|class| class != answer));
         };
         policy.decide_rows(&values.collect_vec(), add).unwrap();
         sums.map(|sum| sum / self.rows.len() as f64)
@@ -158,7 +159,7 @@ fn a_certificate_holds_after_the_times_of_its_table_and_beside_a_sentinel() {
     let (new, mut random) = new_rows();
     let plain = |random: &mut ChaCha8Rng| Rows::plain(random, 4_000);
     let usual =
-        holds("plain", LocalModel::Linear, &new, plain, |own| assert!(own.notes.is_empty()));
+        holds("plain", LocalModel::Linear, &new, plain, |fitted| assert!(fitted.notes.is_empty()));
     let later = new.clone().with("at", |_| 1.7e9 + WEEK * random.random_range(1.0..53.0));
     let stamped = |random: &mut ChaCha8Rng| {
         let rows = plain(random);
@@ -166,7 +167,7 @@ fn a_certificate_holds_after_the_times_of_its_table_and_beside_a_sentinel() {
         let times = times.sorted_by(f64::total_cmp).collect_vec();
         rows.with("at", |at| 1.7e9 + times[at])
     };
-    let left_out = |own: &Fitted| assert!(has_note(own, NoteKind::LeftOut));
+    let left_out = |fitted: &Fitted| assert!(has_note(fitted, NoteKind::LeftOut));
     assert!((holds("stamped", LocalModel::Linear, &later, stamped, left_out) - usual).abs() < 0.04);
     let mut gappy = new;
     gappy.rows.iter_mut().step_by(10).for_each(|row| row.0[0] = -9_999.0);
@@ -177,9 +178,12 @@ fn a_certificate_holds_after_the_times_of_its_table_and_beside_a_sentinel() {
 #[test]
 fn a_certificate_holds_for_new_users() {
     let new = Rows::draw(&mut ChaCha8Rng::seed_from_u64(1_000), NEW_ROWS, 1, 0.15);
-    let grouped = |own: &Fitted| {
-        let certificate = own.policy.certificate();
-        assert!(has_note(own, NoteKind::Grouped) && certificate.is_none_or(|own| own.by_group));
+    let grouped = |fitted: &Fitted| {
+        let certificate = fitted.policy.certificate();
+        assert!(
+            has_note(fitted, NoteKind::Grouped)
+                && certificate.is_none_or(|certificate| certificate.by_group)
+        );
     };
     let users = |name: &'static str| {
         move |random: &mut ChaCha8Rng| {
@@ -197,7 +201,7 @@ fn a_certificate_holds_after_a_table_of_retries() {
     let retries = |random: &mut ChaCha8Rng| {
         Rows::draw(random, 10_000, 10, 0.0).with("ms", |_| normal(random))
     };
-    let copied = |own: &Fitted| assert!(has_note(own, NoteKind::Copies));
+    let copied = |fitted: &Fitted| assert!(has_note(fitted, NoteKind::Copies));
     assert!(holds("retries", LocalModel::Search, &new, retries, copied) < 0.95);
 }
 
@@ -281,7 +285,6 @@ fn an_audit_of_visits_has_few_false_alarms_though_one_by_row_has_many() {
 
 #[test]
 fn after_a_boundary_moves_recalibration_defers_about_as_little_as_a_new_fit() {
-    show_progress(false);
     let random = &mut ChaCha8Rng::seed_from_u64(0);
     let mut draw = |rows: usize, shift: f64| {
         let mut all = Rows::plain(random, rows);
@@ -290,12 +293,10 @@ fn after_a_boundary_moves_recalibration_defers_about_as_little_as_a_new_fit() {
             .for_each(|row| row.1 = row.0[0] + row.0[1] + 0.2 * normal(random) > shift);
         all
     };
-    let (old, fresh, further) = (draw(4_000, 0.0).table(), draw(8_000, 0.8), draw(30_000, 0.8));
+    let (old, fresh, further) = (draw(4_000, 0.0), draw(8_000, 0.8), draw(30_000, 0.8));
     let least = further.figures(&fresh.fit(LocalModel::Linear).policy)[0];
     for method in ["local-threshold", "bracketing", "selective-net", "sum-relaxation"] {
-        let methods = vec![methods::by_name(method).unwrap()];
-        let options = FitOptions { methods, quick: true, ..Default::default() };
-        let policy = Engine::open("cpu").unwrap().fit(&old, &options).unwrap().policy;
+        let policy = old.fit_by(LocalModel::Auto, Some(method)).policy;
         let new = policy.recalibrate(&fresh.frame(), "y", &RecalibrateOptions::default()).unwrap();
         let [usage, wrong] = further.figures(&new.policy);
         println!(

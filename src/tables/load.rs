@@ -60,6 +60,12 @@ pub struct Labelled {
     pub notes: Vec<Note>,
 }
 
+impl Labelled {
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.values[row * self.columns.len()..][..self.columns.len()]
+    }
+}
+
 pub fn load(origin: Origin<'_>, dialect: &Dialect, wanted: &Wanted) -> Result<Labelled> {
     let table = Input::open(origin).and_then(|input| read(input, dialect, wanted));
     table.map_err(|refusal| refusal.error(origin.path()))
