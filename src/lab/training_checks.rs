@@ -24,12 +24,19 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
     };
     gradient("lenet", Architecture::lenet(2), Loss::CrossEntropy(2), [1, 1, 2]);
     for loss in Loss::OF_METHODS.iter().copied().chain([Loss::CrossEntropy(3)]) {
-        let conv = |filters, window| Layer::Conv { filters, window };
+        let conv = Layer::conv;
         let [hidden, last] = [5, loss.heads()].map(|outputs| Layer::Linear { outputs });
         let layers =
             [conv(3, 3), Layer::ReluPool, conv(2, 2), Layer::Relu, hidden, Layer::Relu, last];
         let architecture = Architecture::new(Shape::image(2, 9, 8), &layers, 1);
         gradient(&format!("small-conv-{loss}"), architecture, loss, [2, 4, 19]);
+    }
+    for (name, input) in [("1d", Shape::image(3, 1, 29)), ("2d", Shape::image(2, 16, 17))] {
+        let [strided, last] =
+            [Layer::Conv { filters: 3, window: 5, stride: 2 }, Layer::Linear { outputs: 3 }];
+        let layers = [strided, Layer::ReluPool, Layer::conv(4, 2), Layer::Relu, Layer::Mean, last];
+        let architecture = Architecture::new(input, &layers, 1);
+        gradient(&format!("strided-{name}"), architecture, Loss::CrossEntropy(3), [1, 2, 5]);
     }
     for (name, floats) in [("bytes", false), ("floats", true)] {
         checks.push(Check::new(format!("fused/packing-{name}"), move || packing(context, floats)));

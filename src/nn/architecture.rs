@@ -111,8 +111,10 @@ impl Architecture {
         let relu = |pool| (Node::Relu { input, pool }, relu::output_shape(input, pool));
         let (node, output) = match layer {
             Layer::Linear { outputs } => gemm(Geometry::linear(input.features(), outputs)),
-            Layer::Conv { filters, window, stride } => gemm(Geometry::conv(input, filters, window).padded(0, stride, true)),
- Layer::Mean => (Node::Mean(input), Shape::flat(input.channels)),
+            Layer::Conv { filters, window, stride } => {
+                gemm(Geometry::conv(input, filters, window).padded(0, stride, true))
+            }
+            Layer::Mean => (Node::Mean(input), Shape::flat(input.channels)),
             Layer::Relu => relu(false),
             Layer::ReluPool => relu(true),
             Layer::LogitDiff => (Node::LogitDiff, Shape::flat(input.features() / 2)),

@@ -23,7 +23,8 @@ const FORWARD: Variants = &[&CudaVariant::new("plain", "rectify_forward", |op: &
     Some(Grid::covering(op.out.data.len()))
 })];
 const BACKWARD: Variants = &[&CudaVariant::new("plain", "rectify_backward", |op: &Relu, _| {
-    let squares = op.x.shape.height.div_ceil(op.window_rows()) * op.x.shape.width.div_ceil(op.window);
+    let squares =
+        op.x.shape.height.div_ceil(op.window_rows()) * op.x.shape.width.div_ceil(op.window);
     Some(Grid::covering(op.x.planes() * squares * TILE))
 })];
 
@@ -41,11 +42,18 @@ fn window(pool: bool) -> usize {
 }
 
 pub fn output_shape(input: Shape, pool: bool) -> Shape {
-    Shape::image(input.channels, input.height / input.window_rows(window(pool)), input.width / window(pool))
+    Shape::image(
+        input.channels,
+        input.height / input.window_rows(window(pool)),
+        input.width / window(pool),
+    )
 }
 
 /// For each output of one row, the indices of the inputs in its square.
-pub(super) fn squares(shape: Shape, pool: bool) -> impl Iterator<Item = impl Iterator<Item = usize>> {
+pub(super) fn squares(
+    shape: Shape,
+    pool: bool,
+) -> impl Iterator<Item = impl Iterator<Item = usize>> {
     let output = output_shape(shape, pool);
     let (rows, window) = (shape.window_rows(window(pool)), window(pool));
     (0..output.features()).map(move |out| {
@@ -90,7 +98,11 @@ impl Relu {
     /// # Safety
     /// As for [`Kernel::run`].
     #[inline(always)]
-    unsafe fn run_planes<S: Simd, const H: usize, const W: usize>(&self, simd: S, planes: Range<usize>) {
+    unsafe fn run_planes<S: Simd, const H: usize, const W: usize>(
+        &self,
+        simd: S,
+        planes: Range<usize>,
+    ) {
         let Shape { height, width, .. } = self.x.shape;
         let zero = Floats::zero(simd);
         let (x_len, y_len) = (height * width * TILE, height / H * (width / W) * TILE);

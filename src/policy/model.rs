@@ -1,9 +1,10 @@
 //! A local model on the host: one row at a time, in f32.
 
+use serde::{Deserialize, Serialize};
+
 use super::arithmetic::dot;
 use super::check::{Checked, all_finite, require};
 use super::pool::Pool;
-use super::quantise::{Weights, is_int8};
 use crate::nn::{Architecture, Layer};
 use crate::runtime;
 
@@ -16,8 +17,28 @@ const MOST_PRODUCTS: usize = 1 << 30;
 /// Channels, height and width.
 type Shape = [usize; 3];
 
+/// How a policy stores its weights.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Weights {
+    /// Four bytes for each weight
+    #[default]
+    F32,
+    /// One byte for each weight, and a scale for each output
+    Int8,
+}
+
+impl Weights {
+    pub(crate) fn is_f32(self) -> bool {
+        self == Self::F32
+    }
+}
+
 /// The one description of a net, from a family's body to what a policy holds.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Model {
     /// Channels, height and width. A flat row is `[width, 1, 1]`.
     pub input: [usize; 3],
@@ -26,9 +47,11 @@ pub(crate) struct Model {
     /// The layers see an image after this.
     pub pool: Option<Pool>,
     pub layers: Vec<Layer>,
+    #[serde(default)]
     pub weights: Weights,
     /// One or two nets of these layers: each layer's weights, its biases and any scales, one layer
     /// after another. The heads are their outputs in a row.
+    #[serde(skip)]
     pub nets: Vec<Vec<f32>>,
 }
 
@@ -70,12 +93,13 @@ impl Step {
         let inputs = bounded(&input, MOST_VALUES)?;
         let (output, taps) = match layer {
             Layer::Linear { outputs } => ([outputs, 1, 1], inputs),
-            Layer::Conv { filters, window } => {
+            Layer::Conv { filters, window, .. } => {
                 let taps = bounded(&[channels, window, window], inputs)?;
                 ([filters, height.checked_sub(window)? + 1, width.checked_sub(window)? + 1], taps)
             }
             Layer::Relu => (input, 0),
             Layer::ReluPool => ([channels, height / 2, width / 2], 0),
+            Layer::Mean => ([channels, 1, 1], 0),
             Layer::LogitDiff => ([inputs.is_multiple_of(2).then_some(inputs / 2)?, 1, 1], 0),
         };
         bounded(&[bounded(&output, MOST_VALUES)?, taps.max(1)], MOST_PRODUCTS)?;
@@ -88,7 +112,9 @@ impl Step {
     pub fn weight_shape(&self) -> Option<Vec<usize>> {
         match self.layer {
             Layer::Linear { outputs } => Some(vec![outputs, size(self.input)]),
-            Layer::Conv { filters, window } => Some(vec![filters, self.input[0], window, window]),
+            Layer::Conv { filters, window, .. } => {
+                Some(vec![filters, self.input[0], window, window])
+            }
             _ => None,
         }
     }
@@ -113,7 +139,7 @@ impl Step {
                     scales.get(unit).map_or(sum, |scale| sum * scale) + bias
                 }));
             }
-            Layer::Conv { filters, window } => {
+            Layer::Conv { filters, window, .. } => {
                 // The sums of a filter keep the input's width, so that each tap is one long loop.
                 let span = (rows - 1) * width + columns;
                 for (filter, taps) in weights.chunks_exact(weights.len() / filters).enumerate() {
@@ -144,6 +170,7 @@ impl Step {
                     y.extend((0..columns).map(|j| square(2 * j).into_iter().fold(0.0, larger)));
                 }
             }
+            Layer::Mean => todo!(),
             Layer::LogitDiff => y.extend(x.as_chunks().0.iter().map(|[zero, one]| one - zero)),
         }
     }
@@ -165,10 +192,8 @@ impl Model {
     }
 
     /// No layers yet, on images.
-    pub fn image(
-        runtime::Shape { channels, height, width }: runtime::Shape,
-        channels_last: bool,
-    ) -> Self {
+    pub fn image(shape: runtime::Shape, channels_last: bool) -> Self {
+        let runtime::Shape { channels, height, width } = shape;
         Self { input: [channels, height, width], channels_last, ..Self::default() }
     }
 
@@ -180,11 +205,8 @@ impl Model {
     /// What trains it, on rows that are scaled and pooled already. Its layers must fit.
     pub fn architecture(&self) -> Architecture {
         let [channels, height, width] = self.pooled_input();
-        Architecture::new(
-            runtime::Shape::image(channels, height, width),
-            &self.layers,
-            self.nets.len().max(1),
-        )
+        let input = runtime::Shape::image(channels, height, width);
+        Architecture::new(input, &self.layers, self.nets.len().max(1))
     }
 
     /// How many values the first layer takes.
@@ -246,9 +268,9 @@ impl Model {
                 format!("has {} parameters, where its layers take {count}", net.len())
             })?;
             require(all_finite(net), || "has a weight that is not finite".into())?;
-            let whole =
-                self.tensors(net).all(|(step, own)| step.scales == 0 || is_int8(own.weights));
-            require(whole, || "has a weight that is not an int8".into())
+            let mut weights = self.tensors(net).flat_map(|(_, tensors)| tensors.weights);
+            let fit = self.weights.is_f32() || weights.all(|&w| f32::from(w as i8) == w);
+            require(fit, || "has a weight that is not an int8".into())
         })
     }
 
@@ -277,11 +299,8 @@ impl Model {
         let shifted = |(net, shifts): (&Vec<f32>, &[f32])| {
             let mut net = net.clone();
             let first = net.len() - last.scales - last.biases + stride - 1;
-            net[first..]
-                .iter_mut()
-                .step_by(stride)
-                .zip(shifts)
-                .for_each(|(bias, shift)| *bias += shift);
+            let biases = net[first..].iter_mut().step_by(stride);
+            biases.zip(shifts).for_each(|(bias, shift)| *bias += shift);
             net
         };
         let nets =

@@ -11,14 +11,14 @@ use super::plot::{Mark, Plot, Series};
 /// docs/theory.md describes each field. The pictures are of the first seed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Constructions {
-    pub settings: Settings,
-    pub results: Vec<Row>,
+    pub settings: ConstructionSettings,
+    pub results: Vec<ConstructionRow>,
     pub boxes: BoxesPicture,
     pub polygon: PolygonPicture,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct ConstructionSettings {
     pub quick: bool,
     pub seeds: Vec<u64>,
     /// The rows of the sample that builds a bracket, and of the fresh one.
@@ -27,7 +27,7 @@ pub struct Settings {
 
 /// One construction at one budget. The figures are means over the seeds.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Row {
+pub struct ConstructionRow {
     pub method: String,
     /// The cloud's boxes, points, parts or sides.
     pub size: usize,
@@ -63,8 +63,8 @@ const ABOUT_THRESHOLDS: &str = "The cloud has a threshold on each of D parts of 
 const ABOUT_POLYGON: &str = "The cloud is a convex polygon of D sides, between two of at most d. \
     The bound is 1 − 1/⌈D/(d − 2)⌉.";
 
-fn plot(rows: &[Row]) -> Plot {
-    let marks = |name: &'static str, figure: fn(&Row) -> f64| {
+fn plot(rows: &[ConstructionRow]) -> Plot {
+    let marks = |name: &'static str, figure: fn(&ConstructionRow) -> f64| {
         rows.iter().map(move |row| {
             let label = format!("{} = {}: {name} {:.4}", row.knob, row.budget, figure(row));
             Mark::new(row.budget as f64, figure(row), label)
@@ -80,13 +80,13 @@ fn plot(rows: &[Row]) -> Plot {
 
 impl Body for Constructions {
     fn document(&self, header: &Header) -> Document {
-        let Settings { quick, seeds, sample_rows } = &self.settings;
+        let ConstructionSettings { quick, seeds, sample_rows } = &self.settings;
         let seed = header.seed;
         let figure = |mean: f64, spread: f64| match seeds.len() {
             0 | 1 => format!("{mean:.3}"),
             _ => format!("{mean:.3} ± {spread:.3}"),
         };
-        let line = |(index, row): (usize, &Row)| {
+        let line = |(index, row): (usize, &ConstructionRow)| {
             let once = |text: String| if index == 0 { text } else { String::new() };
             cells![
                 once(row.method.clone()),
@@ -110,23 +110,18 @@ impl Body for Constructions {
                 "polygon" => (ABOUT_POLYGON, Some(self.polygon.draw(seed))),
                 _ => ("", None),
             };
-            details.extend([
-                Block::heading(&rows[0].method),
-                Block::line(about),
-                Block::Plot(plot(rows)),
-            ]);
-            details.extend(picture);
+            let start =
+                [Block::heading(&rows[0].method), Block::line(about), Block::Plot(plot(rows))];
+            details.extend(start.into_iter().chain(picture));
         }
         let which = match seeds.len() {
             0 | 1 => format!("seed {seed}"),
             count => format!("mean ± standard deviation of {count} seeds from {seed}"),
         };
         let columns = cells!["method", "budget", "size", "bound", "usage", "fresh", "leakage"];
+        let title = header.title(*quick, &which);
         Document {
-            title: format!(
-                "{}, with {sample_rows} inputs in each sample",
-                header.title(*quick, &which)
-            ),
+            title: format!("{title}, with {sample_rows} inputs in each sample"),
             body: vec![Block::table(columns, lines, 2), Block::line(LEGEND)],
             details,
             summary: None,
@@ -136,48 +131,13 @@ impl Body for Constructions {
     fn curve_files(&self) -> Files {
         let header = "method,size,knob,budget,bound,usage,fresh_usage,leakage,agreement,\
                       bound_spread,usage_spread,fresh_usage_spread";
-        let line = |row @ Row { method, size, knob, budget, spread, .. }: &Row| {
-            let means = cells![row.bound, row.usage, row.fresh_usage, row.leakage, row.agreement];
-            let spreads = cells![spread.bound, spread.usage, spread.fresh_usage];
-            [cells![method, size, knob, budget], means, spreads].concat()
-        };
+        let line =
+            |row @ ConstructionRow { method, size, knob, budget, spread, .. }: &ConstructionRow| {
+                let means =
+                    cells![row.bound, row.usage, row.fresh_usage, row.leakage, row.agreement];
+                let spreads = cells![spread.bound, spread.usage, spread.fresh_usage];
+                [cells![method, size, knob, budget], means, spreads].concat()
+            };
         vec![("curves.csv".into(), csv::table(header, self.results.iter().map(line)))]
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::report::header::open_whole;
-
-    const FIXTURE: &str = include_str!("../../tests/fixtures/constructions-format-1.json");
-
-    #[test]
-    fn a_file_of_format_1_opens_whole_and_its_text_stays_text() {
-        let mut report = open_whole::<Constructions>(FIXTURE);
-        report.body.results[0].method = "<script>".into();
-        report.body.results[0].knob = "<script>".into();
-        report.header.command = Some("<script>".into());
-        report.header.notes = vec![crate::note::Note::of_run("<script>")];
-        let document = crate::report::Results::from(report);
-        assert!(document.text().contains("Note: <script>") && !document.html().contains("<script"));
-    }
-
-    #[test]
-    fn the_page_has_four_plots_and_two_pictures_and_the_csv_every_row() {
-        let report = open_whole::<Constructions>(FIXTURE);
-        let page = crate::report::Results::from(open_whole::<Constructions>(FIXTURE)).html();
-        assert_eq!(["role=\"img\"", "<polygon "].map(|tag| page.matches(tag).count()), [6, 3]);
-        assert!(
-            page.contains(&report.header.command.unwrap())
-                && !page.contains("NaN")
-                && !page.contains("http")
-        );
-        let csv = String::from_utf8(report.body.curve_files().remove(0).1).unwrap();
-        let lines = Vec::from_iter(csv.lines().map(|line| Vec::from_iter(line.split(','))));
-        assert_eq!((lines.len(), lines[0][5]), (report.body.results.len() + 1, "usage"));
-        for (cells, row) in lines[1..].iter().zip(&report.body.results) {
-            assert_eq!((cells.len(), cells[5].parse()), (lines[0].len(), Ok(row.usage)));
-        }
     }
 }

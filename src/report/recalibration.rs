@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bracketing::{Figures, Row};
+use super::bracketing::{Figures, PolicyRow};
 use super::classes::ClassFigures;
 use super::csv;
 use super::document::{Block, Document, cells, fixed};
@@ -12,19 +12,19 @@ use super::plot::{Mark, Plot, Series};
 /// docs/results.md describes each field. The figures are on the calibration rows.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Recalibration {
-    pub settings: Settings,
+    pub settings: RecalibrationSettings,
     /// The policy with its old thresholds.
     pub before: Figures,
-    pub results: Vec<Row>,
+    pub results: Vec<PolicyRow>,
     pub curve: Vec<Figures>,
     pub summary: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct RecalibrationSettings {
     pub table: String,
     pub label: String,
-    /// Of the policy's file, as this engine writes it.
+    /// Of the policy's file.
     pub policy_sha256: String,
     pub delta: f64,
     /// These rows set the thresholds, and the calibration rows certified them.
@@ -34,7 +34,7 @@ pub struct Settings {
 
 impl Body for Recalibration {
     fn document(&self, header: &Header) -> Document {
-        let Settings { table, validation_rows, calibration_rows, .. } = &self.settings;
+        let RecalibrationSettings { table, validation_rows, calibration_rows, .. } = &self.settings;
         let line = |name: &str, usage: f64, agreement: f64| {
             cells![name, fixed(usage, 3), fixed(agreement, 4)]
         };
@@ -49,15 +49,9 @@ impl Body for Recalibration {
             Block::table(cells!["thresholds", "usage", "agreement"], lines, 1),
         ];
         body.extend(self.results.first().and_then(|row| ClassFigures::table(&row.per_class)));
-        let curve = Series::line(
-            "at other thresholds",
-            self.curve.iter().map(|at| Mark::new(at.agreement, at.usage, "")),
-        );
-        let new = Series::dots(
-            "new",
-            self.results.iter().map(|row| Mark::new(row.agreement, row.usage, "new")),
-        );
-        let old = Series::dots("old", [Mark::new(self.before.agreement, self.before.usage, "old")]);
+        let curve = Series::line("at other thresholds", self.curve.iter().map(|at| at.mark("")));
+        let new = self.results.iter().map(|row| Mark::new(row.agreement, row.usage, "new"));
+        let (old, new) = (Series::dots("old", [self.before.mark("old")]), Series::dots("new", new));
         let plot = Plot::new("agreement", "usage: the share deferred", [curve, old, new]);
         Document {
             title: header.title(false, &format!("{table}, seed {}", header.seed)),

@@ -30,10 +30,8 @@ impl Problem<'_> {
     }
 
     pub(super) fn footprint(self, body: &Model) -> Footprint {
-        Footprint::of(
-            &self.views[self.view_of(body)].scaling,
-            [(&self.model(body, Vec::new()), self.rule())],
-        )
+        let scaling = &self.views[self.view_of(body)].scaling;
+        Footprint::of(scaling, [(&self.model(body, Vec::new()), self.rule())])
     }
 
     /// It trains with a logit for each class.
@@ -75,7 +73,7 @@ impl Candidate {
         let layers =
             problem.model(body, Vec::new()).layers.into_iter().filter_map(|layer| match layer {
                 Layer::Linear { outputs } => Some(outputs.to_string()),
-                Layer::Conv { filters, window } => {
+                Layer::Conv { filters, window, .. } => {
                     Some(format!("{filters} filters of {window} x {window}"))
                 }
                 _ => None,

@@ -65,7 +65,11 @@ impl Geometry {
     pub fn output(self) -> Shape {
         let Shape { height, width, .. } = self.framed();
         let positions = |side: usize, window: usize| (side - window) / self.stride + 1;
-        Shape::image(self.filters, positions(height, self.window_rows()), positions(width, self.window))
+        Shape::image(
+            self.filters,
+            positions(height, self.window_rows()),
+            positions(width, self.window),
+        )
     }
 
     pub fn biases(self) -> usize {
@@ -162,7 +166,8 @@ impl Offsets {
         let input = geometry.framed();
         let output = geometry.output();
         let (window, area) = (geometry.window, geometry.window_area());
-        let tap = |t: usize| (t / area * input.height + t % area / window) * input.width + t % window;
+        let tap =
+            |t: usize| (t / area * input.height + t % area / window) * input.width + t % window;
         let corner =
             |p: usize| (p / output.width * input.width + p % output.width) * geometry.stride;
         let plane =
