@@ -6,8 +6,7 @@ use std::io::BufReader;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
-pub use super::Images;
-use super::{fingerprint, idx, list};
+use super::{Images, fingerprint, idx, list};
 use crate::error::{Error, Result};
 
 pub const SIDE: usize = 28;
@@ -35,6 +34,11 @@ impl Dataset {
     /// The fewest training images that leave one for validation.
     const FEWEST: usize = 10;
 
+    /// With no folder, it is the built-in MNIST.
+    pub fn load(folder: Option<&Path>) -> Result<Self> {
+        folder.map_or_else(Self::built_in, Self::from_folder)
+    }
+
     pub fn built_in() -> Result<Self> {
         let train = Images {
             pixels: built_in!("train-images-idx3-ubyte.gz", &IMAGE),
@@ -52,10 +56,9 @@ impl Dataset {
         let mut files = list(folder, "the four IDX files")?;
         files.retain(|path| path.is_file() && !path.to_string_lossy().contains(".tsv"));
         let part = |prefixes: &[&str], fewest: usize| {
-            let images = find(folder, &files, prefixes, "images-idx3")?;
-            let labels = find(folder, &files, prefixes, "labels-idx1").or_else(|first| {
-                find(folder, &files, prefixes, "labels-idx2").map_err(|_| first)
-            })?;
+            let find = |kind| find(folder, &files, prefixes, kind);
+            let images = find("images-idx3")?;
+            let labels = find("labels-idx1").or_else(|first| find("labels-idx2").or(Err(first)))?;
             read_part(images, labels, fewest)
         };
         Ok(Self::new(part(&["train"], Self::FEWEST)?, part(&["t10k", "test"], 1)?))
@@ -77,38 +80,36 @@ pub struct Loading {
 }
 
 impl Loading {
-    /// With no folder, it is the built-in MNIST. Nothing is read yet.
+    /// Nothing is read yet.
     pub fn new(folder: Option<PathBuf>) -> Self {
         Self { folder, started: Cell::default() }
     }
 
-    fn load(folder: Option<&Path>) -> Result<Dataset> {
-        folder.map_or_else(Dataset::built_in, Dataset::from_folder)
-    }
-
     pub fn start(&self) {
         let folder = self.folder.clone();
-        self.started.set(thread::Builder::new().spawn(move || Self::load(folder.as_deref())).ok());
+        self.started
+            .set(thread::Builder::new().spawn(move || Dataset::load(folder.as_deref())).ok());
     }
 
     /// Waits for what was started, or else loads it now.
     pub fn finish(&self) -> Result<Dataset> {
         let loaded = self.started.take().and_then(|thread| thread.join().ok());
-        loaded.unwrap_or_else(|| Self::load(self.folder.as_deref()))
+        loaded.unwrap_or_else(|| Dataset::load(self.folder.as_deref()))
     }
+}
+
+fn lowercase_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
 /// The folder itself if it has images, and else the `raw` folder below it that torchvision made.
 fn within(folder: &Path) -> Result<PathBuf> {
     let has_images = |folder: &Path| {
-        let names = list(folder, "").unwrap_or_default();
-        names
-            .iter()
-            .flat_map(|own| own.file_name())
-            .any(|name| name.to_string_lossy().to_lowercase().contains("idx3"))
+        let paths = list(folder, "").unwrap_or_default();
+        paths.iter().any(|path| lowercase_name(path).contains("idx3"))
     };
-    let below = list(folder, "the four IDX files")?.into_iter().map(|own| own.join("raw"));
-    let found = Vec::from_iter(below.chain([folder.join("raw")]).filter(|own| has_images(own)));
+    let below = list(folder, "the four IDX files")?.into_iter().map(|path| path.join("raw"));
+    let found = Vec::from_iter(below.chain([folder.join("raw")]).filter(|raw| has_images(raw)));
     match &found[..] {
         [only] if !has_images(folder) => Ok(only.clone()),
         [first, second, ..] if !has_images(folder) => {
@@ -127,7 +128,7 @@ fn find<'a>(
     kind: &str,
 ) -> Result<&'a Path> {
     let stem = |path: &Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let name = lowercase_name(path);
         let dashed = name.replace(['.', '_'], "-");
         let named = prefixes.iter().any(|prefix| dashed.contains(&format!("{prefix}-{kind}")));
         (named && !name.starts_with('.')).then(|| dashed.trim_end_matches("-gz").to_owned())
@@ -139,14 +140,9 @@ fn find<'a>(
         return Err(Error::file(folder, format!("has no file named like {usual}"), fix));
     };
     // A file beside its own gzipped copy is common, and no doubt arises.
-    match matches.find(|(_, stem)| *stem != first_stem) {
-        None => Ok(first),
-        Some((second, _)) => {
-            let problem =
-                format!("both {} and {} could be {usual}", first.display(), second.display());
-            Err(Error::file(folder, problem, "Keep one data set to a folder."))
-        }
-    }
+    let Some((second, _)) = matches.find(|(_, stem)| *stem != first_stem) else { return Ok(first) };
+    let problem = format!("both {} and {} could be {usual}", first.display(), second.display());
+    Err(Error::file(folder, problem, "Keep one data set to a folder."))
 }
 
 fn read_part(images: &Path, labels: &Path, fewest: usize) -> Result<Images> {

@@ -8,6 +8,7 @@ use itertools::iproduct;
 use super::Images;
 use super::mnist::{Dataset, PIXELS, SIDE};
 use crate::error::{Error, Result};
+use crate::note::Note;
 use crate::progress::note;
 use crate::tables::{Described, Schema, Table};
 
@@ -110,25 +111,17 @@ impl SensorData {
     pub fn load(&self, folder: Option<&Path>, most: usize) -> Result<Data> {
         let spread = |rows: usize| (0..rows.min(most)).map(move |i| i * rows / rows.min(most));
         let Some(csv) = &self.csv else {
-            let data = folder.map_or_else(Dataset::built_in, Dataset::from_folder)?;
+            let data = Dataset::load(folder)?;
             let [train, test] =
                 [&data.train, &data.test].map(|part| pooled(part, spread(part.labels.len())));
-            let columns = RESOLUTIONS
-                .map(|side| (0..side * side).map(move |at| format!("{side}x{side}.{at}")));
-            let classes = (0..=train.labels.iter().copied().fold(1, u8::max))
-                .map(|digit| digit.to_string())
-                .collect();
-            return Ok(Data {
-                train,
-                test,
-                names: Described {
-                    columns: columns.into_iter().flatten().collect(),
-                    classes,
-                    notes: Vec::new(),
-                },
-                canonical: data.is_mnist(),
-                fingerprint: data.fingerprint,
-            });
+            let pixels =
+                |side: usize| (0..side * side).map(move |at| format!("{side}x{side}.{at}"));
+            let columns = RESOLUTIONS.into_iter().flat_map(pixels).collect();
+            let last_class = train.labels.iter().copied().fold(1, u8::max);
+            let classes = (0..=last_class).map(|digit| digit.to_string()).collect();
+            let names = Described { columns, classes, notes: Vec::new() };
+            let (canonical, fingerprint) = (data.is_mnist(), data.fingerprint);
+            return Ok(Data { train, test, names, canonical, fingerprint });
         };
         let (all, names) = csv.read(folder)?;
         let fingerprint = all.fingerprint();
@@ -145,7 +138,7 @@ impl Csv {
         let schema = Schema { columns, classes: self.classes };
         let Some(folder) = folder else {
             let built_in = self.built_in.unwrap_or_default();
-            return Table::read(Path::new(self.file), built_in, &schema);
+            return schema.read(built_in).map_err(|refusal| refusal.error(Path::new(self.file)));
         };
         let [plain, packed] = ["", ".gz"].map(|end| folder.join(format!("{}{end}", self.file)));
         let path = if !plain.exists() && packed.exists() { packed } else { plain };
@@ -153,11 +146,10 @@ impl Csv {
             let fix = format!("Give --data-dir the folder that holds {}.", self.file);
             Error::file(&path, format!("cannot be opened: {error}"), fix)
         })?;
-        let (table, names) = Table::read(&path, file, &schema)?;
-        names
-            .notes
-            .iter()
-            .for_each(|own| note(format_args!("note: {}: {}", path.display(), own.text)));
+        let (table, names) = schema.read(file).map_err(|refusal| refusal.error(&path))?;
+        for Note { text, .. } in &names.notes {
+            note(format_args!("note: {}: {text}", path.display()));
+        }
         if table.rows() < FEWEST_ROWS {
             let fix = format!("Give it at least {FEWEST_ROWS}.");
             return Err(Error::file(&path, format!("holds {} rows", table.rows()), fix));

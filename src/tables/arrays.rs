@@ -1,6 +1,5 @@
 //! The rows of an npy file, or of the arrays of an npz file side by side.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 
@@ -11,7 +10,7 @@ use zip::result::ZipError;
 use super::limits::{MOST_BYTES, MOST_COLUMNS, MOST_ROW_BYTES, too_large};
 use super::message::{listed, or_ignore, quoted};
 use super::names::{Group, Names, trimmed};
-use super::reader::{Chosen, Row, Source, Stored};
+use super::reader::{Chosen, Opened, ParsedRow, Source, Stored};
 use crate::error::{Parsed, Refusal};
 use crate::tables::npy::{AS_NUMBERS, Element, Field, Header};
 
@@ -21,7 +20,7 @@ const MOST_NAME_BYTES: usize = 250;
 
 pub type Zip = ZipArchive<BufReader<File>>;
 
-enum Origin {
+enum Container {
     Npy(Box<dyn Read>),
     Npz(Zip),
 }
@@ -49,26 +48,25 @@ struct Column {
 
 #[derive(Default)]
 pub struct Arrays {
-    origin: Option<Origin>,
+    container: Option<Container>,
     arrays: Vec<Array>,
     /// What cannot be read is refused only if it is asked for.
-    columns: Vec<Parsed<Column>>,
-    dates: BTreeSet<usize>,
+    columns: Vec<(Stored, Parsed<Column>)>,
     rows: usize,
     done: usize,
     scratch: String,
 }
 
 impl Arrays {
-    pub fn npy(mut input: Box<dyn Read>) -> Parsed<(Names, Self)> {
+    pub fn npy(mut input: Box<dyn Read>) -> Parsed<Opened> {
         let header = Header::read(&mut input)?;
         let mut names = Names { made_up: header.is_plain(), ..Names::default() };
-        let mut arrays = Self { origin: Some(Origin::Npy(input)), ..Self::default() };
+        let mut arrays = Self { container: Some(Container::Npy(input)), ..Self::default() };
         arrays.add(&mut names, "", None, &header)?;
-        Ok((names, arrays))
+        Ok((names, Box::new(arrays)))
     }
 
-    pub fn npz(mut zip: Zip) -> Parsed<(Names, Self)> {
+    pub fn npz(mut zip: Zip) -> Parsed<Opened> {
         if zip.len() > MOST_ARRAYS {
             return Err(too_large(MOST_ARRAYS, "arrays"));
         }
@@ -76,21 +74,15 @@ impl Arrays {
         let mut arrays = Self::default();
         for member in 0..zip.len() {
             let mut file = zip.by_index(member).map_err(damaged)?;
-            let Some(name) = file
-                .name()
-                .map_err(damaged)?
-                .strip_suffix(".npy")
-                .map(|name| trimmed(name).to_owned())
-            else {
-                continue;
-            };
+            let name = file.name().map_err(damaged)?.into_owned();
+            let Some(name) = name.strip_suffix(".npy").map(trimmed) else { continue };
             let added = Header::read(&mut file).and_then(|header| {
                 names.made_up = names.columns.is_empty() && header.is_plain();
-                arrays.add(&mut names, &name, Some(member), &header)
+                arrays.add(&mut names, name, Some(member), &header)
             });
             if let Err(mut refusal) = added {
-                refusal.problem = format!("the array {} {}", quoted(&name), refusal.problem);
-                arrays.columns.push(Err(refusal));
+                refusal.problem = format!("the array {} {}", quoted(name), refusal.problem);
+                arrays.columns.push((Stored::Floats, Err(refusal)));
                 names.columns.push(name.chars().take(MOST_NAME_BYTES).collect());
             }
         }
@@ -100,8 +92,8 @@ impl Arrays {
                 "Save a spreadsheet as xlsx or CSV, and unpack an archive",
             ));
         }
-        arrays.origin = Some(Origin::Npz(zip));
-        Ok((names, arrays))
+        arrays.container = Some(Container::Npz(zip));
+        Ok((names, Box::new(arrays)))
     }
 
     /// Adds all of an array's columns, or none.
@@ -130,14 +122,13 @@ impl Arrays {
                     true => (rows * transposed(index, shape) * element.size, element.size),
                     false => (offset + index * element.size, row_bytes),
                 };
-                self.dates.extend(element.is_date().then_some(self.columns.len()));
-                self.columns.push(match element.is_readable() {
-                    true => Ok(Column { array, element: *element, start, step }),
-                    false => Err(Refusal::new(
-                        format!("column {} holds neither real numbers nor text", quoted(&column)),
-                        AS_NUMBERS,
-                    )),
+                let found = Column { array, element: *element, start, step };
+                let found = element.is_readable().then_some(found).ok_or_else(|| {
+                    let problem =
+                        format!("column {} holds neither real numbers nor text", quoted(&column));
+                    Refusal::new(problem, AS_NUMBERS)
                 });
+                self.columns.push((element.stored(), found));
                 names.columns.push(column);
             }
             if !shape.is_empty() && !base.is_empty() {
@@ -180,7 +171,7 @@ impl Arrays {
     }
 
     fn column(&self, place: usize) -> Parsed<&Column> {
-        self.columns[place].as_ref().map_err(Refusal::clone)
+        self.columns[place].1.as_ref().map_err(Refusal::clone)
     }
 
     fn cell(&self, place: usize) -> Parsed<(Element, &[u8])> {
@@ -193,13 +184,7 @@ impl Arrays {
 
 impl Source for Arrays {
     fn stored(&self, place: usize) -> Stored {
-        match &self.columns[place] {
-            Ok(Column { element, .. }) if element.is_text() => Stored::Text,
-            Ok(Column { element, .. }) if element.is_boolean() => Stored::Booleans,
-            Ok(Column { element, .. }) if element.is_integer() => Stored::Integers,
-            Err(_) if self.dates.contains(&place) => Stored::Dates,
-            _ => Stored::Floats,
-        }
+        self.columns[place].0
     }
 
     fn can_read(&self, place: usize, beside: usize) -> bool {
@@ -221,11 +206,8 @@ impl Source for Arrays {
                 [first, other].map(|it| format!("{} in {}", it.rows, quoted(&it.name)));
             let problem = format!("has arrays that differ in their rows: {one}, and {another}");
             let refusal = Refusal::new(problem, "Save arrays of one length");
-            return Err(if chosen.can_ignore {
-                or_ignore(refusal, &other.name, "")
-            } else {
-                refusal
-            });
+            let advised = chosen.can_ignore.then(|| or_ignore(refusal.clone(), &other.name, ""));
+            return Err(advised.unwrap_or(refusal));
         }
         self.rows = first.rows;
         chosen.check_size(self.rows)?;
@@ -235,22 +217,22 @@ impl Source for Arrays {
         }
         for array in used {
             let array = &mut self.arrays[array];
-            match (&mut self.origin, array.member) {
-                (Some(Origin::Npz(zip)), Some(member)) => {
+            match (&mut self.container, array.member) {
+                (Some(Container::Npz(zip)), Some(member)) => {
                     let mut file = zip.by_index(member).map_err(damaged)?;
                     Header::read(&mut file)?;
                     array.fill(&mut file)?;
                 }
-                (Some(Origin::Npy(input)), _) if !array.streamed => array.fill(input)?,
+                (Some(Container::Npy(input)), _) if !array.streamed => array.fill(input)?,
                 _ => array.bytes.resize(array.row_bytes, 0),
             }
         }
         Ok(())
     }
 
-    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool> {
-        if let (Some(Origin::Npy(input)), [array @ Array { streamed: true, .. }]) =
-            (&mut self.origin, &mut self.arrays[..])
+    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut ParsedRow) -> Parsed<bool> {
+        if let (Some(Container::Npy(input)), [array @ Array { streamed: true, .. }]) =
+            (&mut self.container, &mut self.arrays[..])
         {
             if self.done < self.rows {
                 input.read_exact(&mut array.bytes)?;
@@ -282,18 +264,10 @@ impl Source for Arrays {
         Ok(true)
     }
 
-    fn row(&self) -> String {
-        format!("row {} (from 0)", self.done.saturating_sub(1))
-    }
-
     fn notes(&self) -> Vec<String> {
-        let Some(Origin::Npz(zip)) = &self.origin else { return Vec::new() };
-        let others = listed(
-            zip.file_names()
-                .flatten()
-                .filter(|name| !name.ends_with(".npy"))
-                .map(|name| quoted(&name)),
-        );
+        let Some(Container::Npz(zip)) = &self.container else { return Vec::new() };
+        let others = zip.file_names().flatten().filter(|name| !name.ends_with(".npy"));
+        let others = listed(others.map(|name| quoted(&name)));
         Vec::from_iter((!others.is_empty()).then(|| format!("skipped what is no array: {others}")))
     }
 }

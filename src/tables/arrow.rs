@@ -86,9 +86,9 @@ pub fn element(kind: &DataType) -> Option<&DataType> {
 /// The values of all of an array's lists, and where each of these rows' lists lies among them.
 fn lists<'a>(array: &'a dyn Array, rows: &[usize]) -> Option<(&'a ArrayRef, Vec<[usize; 2]>)> {
     let spans = |span: &dyn Fn(usize) -> [usize; 2]| {
-        let own =
+        let of_row =
             |&row: &usize| if row == NONE || array.is_null(row) { [NONE; 2] } else { span(row) };
-        rows.iter().map(own).collect()
+        rows.iter().map(of_row).collect()
     };
     if let Some(list) = array.as_list_opt::<i32>() {
         Some((list.values(), spans(&|row| [row, row + 1].map(|at| list.offsets()[at] as usize))))

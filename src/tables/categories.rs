@@ -53,11 +53,11 @@ impl Categories {
         let mut taken = HashSet::new();
         let code = |(name, number): (&String, &Option<f32>)| {
             // Of 1 and 01, the plain one is the number.
-            let is_own = |&own: &f32| {
-                let is_plain = own.abs() < 16_777_216.0 && own.to_string() == *name;
-                (counts[&own.to_bits()] == 1 || is_plain) && taken.insert(own.to_bits())
+            let is_code = |&value: &f32| {
+                let is_plain = value.abs() < 16_777_216.0 && value.to_string() == *name;
+                (counts[&value.to_bits()] == 1 || is_plain) && taken.insert(value.to_bits())
             };
-            number.filter(is_own).or_else(|| spare.next()).unwrap_or_default()
+            number.filter(is_code).or_else(|| spare.next()).unwrap_or_default()
         };
         let codes = names.iter().zip(&numbers).map(code).collect();
         Self::with_codes(names, codes)
@@ -67,20 +67,17 @@ impl Categories {
     /// and else their places.
     pub fn unlisted_codes(names: &[String]) -> Vec<f32> {
         let small = |name: &String| number(name).filter(|x| x.abs() < 16_777_216.0);
-        let own = names.iter().map(small).collect::<Option<Vec<_>>>();
-        let own = own.filter(|codes| codes.iter().map(|code| code.to_bits()).all_unique());
-        own.unwrap_or_else(|| places(names))
+        let numbers = names.iter().map(small).collect::<Option<Vec<_>>>();
+        let numbers = numbers.filter(|codes| codes.iter().map(|code| code.to_bits()).all_unique());
+        numbers.unwrap_or_else(|| places(names))
     }
 
     pub fn with_codes(names: Vec<String>, codes: Vec<f32>) -> Self {
         let identities = names.iter().map(|name| identity(name).into_owned()).zip(0..);
         let by_identity = identities.chain(names.iter().cloned().zip(0..)).collect();
         let mut by_loose_key = HashMap::new();
-        for (place, name) in names.iter().enumerate() {
-            by_loose_key
-                .entry(loose_key(name))
-                .and_modify(|own| *own = None)
-                .or_insert(Some(place));
+        for (place, key) in names.iter().map(|name| loose_key(name)).enumerate() {
+            by_loose_key.entry(key).and_modify(|shared| *shared = None).or_insert(Some(place));
         }
         Self { names, codes, by_identity, by_loose_key }
     }

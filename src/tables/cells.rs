@@ -9,14 +9,13 @@ use super::dialect::{Decimal, Dialect};
 use super::limits::{MOST_COLUMNS, too_large};
 use super::names::{Group, Names, trimmed};
 use super::number::Numbers;
-use super::reader::{Chosen, NESTED, Opened, Row, Source, Stored};
+use super::reader::{Chosen, NESTED, Opened, ParsedRow, Source, Stored};
 use crate::error::{Parsed, Refusal};
 
 /// A batch has about so many cells, so that it stays in the cache.
 const BATCH_CELLS: usize = 16_384;
 
 /// A column of the batches. One of lists gives the table a column for each of a row's values.
-#[derive(Clone)]
 pub struct Field {
     pub name: String,
     pub stored: Stored,
@@ -39,13 +38,13 @@ pub struct Batch {
     pub rows: usize,
 }
 
-pub trait Batches {
-    fn fields(&self) -> Vec<Field>;
+/// Gives the next rows of some fields, which are the same at every call.
+type NextBatch = dyn FnMut(&[usize]) -> Parsed<Option<Batch>>;
 
-    fn rows(&self) -> usize;
-
-    /// The next rows of these fields, which are the same at every call.
-    fn next(&mut self, fields: &[usize]) -> Parsed<Option<Batch>>;
+pub struct Batches {
+    pub fields: Vec<Field>,
+    pub rows: usize,
+    pub next: Box<NextBatch>,
 }
 
 /// A column that is read.
@@ -56,9 +55,8 @@ struct Slot {
     cells: Vec<Cell>,
 }
 
-pub struct Typed<B> {
-    batches: B,
-    fields: Vec<Field>,
+pub struct Typed {
+    batches: Batches,
     /// Each of the table's columns has its field, and its place in a row of that field.
     columns: Vec<(usize, usize)>,
     used: Vec<usize>,
@@ -70,15 +68,13 @@ pub struct Typed<B> {
     slot_of: Vec<usize>,
     /// The rows of cells that are left.
     left: std::ops::Range<usize>,
-    done: usize,
     numbers: Numbers,
 }
 
-impl<B: Batches + 'static> Typed<B> {
-    pub fn open(batches: B, dialect: &Dialect) -> Parsed<Opened> {
-        let fields = batches.fields();
+impl Typed {
+    pub fn open(batches: Batches, dialect: &Dialect) -> Parsed<Opened> {
         let (mut names, mut columns) = (Names::default(), Vec::new());
-        for (at, Field { name, shape, is_index, .. }) in fields.iter().enumerate() {
+        for (at, Field { name, shape, is_index, .. }) in batches.fields.iter().enumerate() {
             let (name, first) = (trimmed(name), columns.len());
             let width = shape.iter().fold(1_usize, |width, &side| width.saturating_mul(side));
             if width > MOST_COLUMNS - first {
@@ -95,35 +91,22 @@ impl<B: Batches + 'static> Typed<B> {
             }
         }
         let numbers = Numbers::new(dialect.decimal.or(Some(Decimal::Point)));
-        let (used, batch, converted, slots, slot_of, left, done) = Default::default();
-        let source = Self {
-            batches,
-            fields,
-            columns,
-            used,
-            batch,
-            converted,
-            slots,
-            slot_of,
-            left,
-            done,
-            numbers,
-        };
+        let (used, batch, converted, slots, slot_of, left) = Default::default();
+        let source =
+            Self { batches, columns, used, batch, converted, slots, slot_of, left, numbers };
         Ok((names, Box::new(source)))
     }
-}
 
-impl<B: Batches> Typed<B> {
     /// Turns the next few rows into cells, if there are any.
     fn convert(&mut self) -> Parsed<()> {
         while self.converted == self.batch.rows {
-            let Some(batch) = self.batches.next(&self.used)? else { return Ok(()) };
+            let Some(batch) = (self.batches.next)(&self.used)? else { return Ok(()) };
             (self.batch, self.converted) = (batch, 0);
         }
         let most = (BATCH_CELLS / self.slots.len().max(1)).clamp(64, 1_024);
         let rows = Vec::from_iter(self.converted..self.batch.rows.min(self.converted + most));
         for Slot { array, index, cells } in &mut self.slots {
-            let shape = &self.fields[self.used[*array]].shape;
+            let shape = &self.batches.fields[self.used[*array]].shape;
             cells.clear();
             arrow::extend(cells, &self.batch.arrays[*array], &rows, shape, *index);
         }
@@ -133,13 +116,13 @@ impl<B: Batches> Typed<B> {
     }
 }
 
-impl<B: Batches> Source for Typed<B> {
+impl Source for Typed {
     fn stored(&self, place: usize) -> Stored {
-        self.fields[self.columns[place].0].stored
+        self.batches.fields[self.columns[place].0].stored
     }
 
     fn prepare(&mut self, names: &Names, chosen: &Chosen) -> Parsed<()> {
-        chosen.check_size(self.batches.rows())?;
+        chosen.check_size(self.batches.rows)?;
         self.slot_of = vec![0; self.columns.len()];
         for place in chosen.places().sorted().dedup() {
             if self.stored(place) == Stored::Nested {
@@ -156,12 +139,11 @@ impl<B: Batches> Source for Typed<B> {
         Ok(())
     }
 
-    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool> {
+    fn next(&mut self, _: &Names, chosen: &Chosen, row: &mut ParsedRow) -> Parsed<bool> {
         if self.left.is_empty() {
             self.convert()?;
         }
         let Some(line) = self.left.next() else { return Ok(false) };
-        self.done += 1;
         let cell = |place: usize| &self.slots[self.slot_of[place]].cells[line];
         for (at, &place) in chosen.features.iter().enumerate() {
             let number = match cell(place) {
@@ -181,13 +163,5 @@ impl<B: Batches> Source for Typed<B> {
         }
         row.strings(chosen).for_each(|(text, place)| cell(place).spell(text));
         Ok(true)
-    }
-
-    fn row(&self) -> String {
-        format!("row {} (from 0)", self.done.saturating_sub(1))
-    }
-
-    fn notes(&self) -> Vec<String> {
-        Vec::new()
     }
 }

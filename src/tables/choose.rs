@@ -63,9 +63,8 @@ impl Wanted {
         let mut found = |places: Parsed<Vec<usize>>| {
             places.map_err(|refusal| faults.push(refusal)).unwrap_or_default()
         };
-        let labels = Vec::from_iter(
-            self.labels().flat_map(|name| found(index.one(name).map(|at| vec![at]))),
-        );
+        let labels = self.labels().flat_map(|name| found(index.one(name).map(|at| vec![at])));
+        let labels = Vec::from_iter(labels);
         let [ignored, kept, categorical] = [&self.ignore, &self.keep, &self.categorical]
             .map(|list| Vec::from_iter(list.iter().flat_map(|name| found(index.all(name)))));
         let mut free = vec![true; names.columns.len()];
@@ -77,20 +76,17 @@ impl Wanted {
                 .partition(|&place| names.is_unnamed(place) && !places.kept.contains(&place));
         }
         for name in &self.only {
-            let own = found(index.all(name).and_then(|mut own| {
-                own.retain(|&place| free[place]);
+            let columns = found(index.all(name).and_then(|mut columns| {
+                columns.retain(|&place| free[place]);
                 let name = quoted(name);
                 let problem =
                     format!("{name} is named as a feature, but is a label, ignored or named twice");
-                if own.is_empty() {
-                    Err(Refusal::new(problem, "Name each column once"))
-                } else {
-                    Ok(own)
-                }
+                let refusal = Refusal::new(problem, "Name each column once");
+                if columns.is_empty() { Err(refusal) } else { Ok(columns) }
             }));
-            own.iter().for_each(|&place| free[place] = false);
-            places.widths.push(own.len());
-            places.features.extend(own);
+            columns.iter().for_each(|&place| free[place] = false);
+            places.widths.push(columns.len());
+            places.features.extend(columns);
         }
         for &place in &places.features {
             let name = &names.columns[place];

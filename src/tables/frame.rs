@@ -6,7 +6,7 @@ use arrow_array::{Array, ArrayRef, Float32Array, LargeStringArray};
 
 use super::arrow;
 use super::cells::{Batch, Batches, Field};
-use crate::error::{Error, Parsed, Result};
+use crate::error::{Error, Result};
 
 /// Named columns of one length, such as a DataFrame's. Their cells mean what they would in a file.
 #[derive(Clone, Debug, Default)]
@@ -58,10 +58,10 @@ impl Frame {
     fn push(&mut self, name: &str, array: ArrayRef, is_index: bool) -> Result<()> {
         let rows = array.len();
         if rows != self.rows && !self.columns.is_empty() {
-            let problem =
-                format!("the column {name:?} has {rows} rows, and the others {}", self.rows);
+            let others = self.rows;
             return Err(Error::Usage(format!(
-                "{problem}. Give each column a value for every row."
+                "the column {name:?} has {rows} rows, and the others {others}. Give each column a \
+                 value for every row."
             )));
         }
         self.rows = rows;
@@ -73,31 +73,17 @@ impl Frame {
         self.columns.iter().map(|column| column.0.as_str())
     }
 
-    pub(super) fn batches(&self) -> Cursor {
-        Cursor { frame: self.clone(), is_done: false }
-    }
-}
-
-pub(super) struct Cursor {
-    frame: Frame,
-    is_done: bool,
-}
-
-impl Batches for Cursor {
-    fn fields(&self) -> Vec<Field> {
+    pub(super) fn batches(&self) -> Batches {
         let field = |(name, array, is_index): &(String, ArrayRef, bool)| {
             Field::new(name, array.data_type(), arrow::shape(array), *is_index)
         };
-        self.frame.columns.iter().map(field).collect()
-    }
-
-    fn rows(&self) -> usize {
-        self.frame.rows
-    }
-
-    fn next(&mut self, fields: &[usize]) -> Parsed<Option<Batch>> {
-        let arrays = fields.iter().map(|&field| self.frame.columns[field].1.clone()).collect();
-        let batch = Batch { arrays, rows: self.frame.rows };
-        Ok((!std::mem::replace(&mut self.is_done, true)).then_some(batch))
+        let mut unread = Some(self.clone());
+        let next = move |fields: &[usize]| {
+            let Some(Self { columns, rows }) = unread.take() else { return Ok(None) };
+            let arrays = fields.iter().map(|&field| columns[field].1.clone()).collect();
+            Ok(Some(Batch { arrays, rows }))
+        };
+        let fields = self.columns.iter().map(field).collect();
+        Batches { fields, rows: self.rows, next: Box::new(next) }
     }
 }

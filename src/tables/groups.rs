@@ -4,8 +4,9 @@ use itertools::Itertools;
 use twox_hash::XxHash64;
 
 use super::categories::is_missing;
-use super::load::Labelled;
+use super::labelled::Labelled;
 use super::message::quoted;
+use super::names::is_named_as_id;
 use super::spelling::loose_key;
 use crate::caller;
 use crate::note::NoteKind;
@@ -35,10 +36,6 @@ impl Keys {
         self.0.push((!is_missing(id)).then(|| id_key(id)));
     }
 
-    pub fn links(&self) -> Links {
-        Links::of_keys(self.0.iter().enumerate().map(|(row, key)| key.ok_or(row)))
-    }
-
     /// How much nearer a row is to another of its key than to one of the next key, as a share of the
     /// distance between any two rows: in the answers, or in whichever column shows it most. It is 0 if
     /// chance could account for that, and so it is for a measurement, whose next value is as good as its own.
@@ -48,11 +45,10 @@ impl Keys {
         let rows = self.0.iter().zip(0..).filter_map(|(key, row)| Some(((*key)?, mixed(row), row)));
         let rows = rows.sorted_unstable().collect_vec();
         let mut trials = Vec::new();
-        for (own, next) in rows.chunk_by(|a, b| a.0 == b.0).tuple_windows() {
-            let others = own.as_chunks().0.iter().zip(next.iter().rev()).take(4);
-            trials.extend(
-                others.map(|([a, b], c)| [a.2, b.2, c.2, (a.1 % rows.len() as u64) as usize]),
-            );
+        for (group, next) in rows.chunk_by(|a, b| a.0 == b.0).tuple_windows() {
+            let others = group.as_chunks().0.iter().zip(next.iter().rev()).take(4);
+            let any = |mixed: u64| (mixed % rows.len() as u64) as usize;
+            trials.extend(others.map(|([a, b], c)| [a.2, b.2, c.2, any(a.1)]));
         }
         let trials = trials.iter().step_by(trials.len().div_ceil(MOST_TRIALS).max(1)).collect_vec();
         let excess = |distance: &dyn Fn(usize, usize) -> f64| {
@@ -70,7 +66,7 @@ impl Keys {
         let width = table.columns.len();
         let of_column = |column: usize| {
             let value = |row: usize| f64::from(table.values[row * width + column]);
-            match table.categories.get(column).is_some_and(|own| !own.names().is_empty()) {
+            match table.categories.get(column).is_some_and(|known| !known.names().is_empty()) {
                 true => excess(&|a, b| f64::from(value(a).to_bits() != value(b).to_bits())),
                 false => excess(&|a, b| (value(a) - value(b)).abs()),
             }
@@ -85,9 +81,7 @@ impl Keys {
 pub struct Candidate {
     pub name: String,
     pub keys: Keys,
-    /// Whether its name says that it holds ids.
-    pub is_named: bool,
-    /// Its rows must be so alike for it to be the group, if its name does not say so.
+    /// Its rows must be so alike for it to be the group, unless it is named as ids are.
     pub least_likeness: f64,
 }
 
@@ -97,13 +91,15 @@ impl Labelled {
     pub(super) fn choose_group(&mut self, candidates: Vec<Candidate>) {
         const FEWEST_GROUPS: usize = 20;
         let rows = self.answers.len();
-        let ranked = candidates.into_iter().filter_map(|candidate| {
-            let links = candidate.keys.links();
-            let count =
-                Some(links.count()).filter(|count| (FEWEST_GROUPS + 1..rows).contains(count))?;
-            let is_alike = candidate.keys.likeness(self, None) > candidate.least_likeness;
-            (is_alike || candidate.is_named).then_some(((!is_alike, count), candidate.name, links))
-        });
+        let ranked =
+            candidates.into_iter().filter_map(|Candidate { name, keys, least_likeness }| {
+                let links =
+                    Links::of_keys(keys.0.iter().enumerate().map(|(row, key)| key.ok_or(row)));
+                let count = Some(links.count())
+                    .filter(|count| (FEWEST_GROUPS + 1..rows).contains(count))?;
+                let is_alike = keys.likeness(self, None) > least_likeness;
+                (is_alike || is_named_as_id(&name)).then_some(((!is_alike, count), name, links))
+            });
         let Some(((_, count), name, links)) = ranked.min_by_key(|ranked| ranked.0) else { return };
         self.notes.push(NoteKind::Grouped.says(format!(
             "the ids in {} repeat, so it is the group: each of its {count} values stays on one side of \
@@ -120,10 +116,8 @@ impl Labelled {
         let rows = matrix.rows();
         let runs = || self.group.is_none().then(|| copies::distinct_runs(matrix)).flatten();
         let Some(found) = copies::copies(matrix).or_else(runs) else { return };
-        let mut links = match &self.groups {
-            Some(groups) => Links::of_keys(groups.iter()),
-            None => Links::new(rows),
-        };
+        let by_column = self.groups.as_ref().map(|groups| Links::of_keys(groups.iter()));
+        let mut links = by_column.unwrap_or_else(|| Links::new(rows));
         let before = links.count();
         links.absorb(found, rows);
         let count = links.count();

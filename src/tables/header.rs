@@ -26,12 +26,6 @@ pub struct Sought {
     pub complete: bool,
 }
 
-pub struct Header {
-    pub names: Names,
-    pub splitter: Splitter,
-    pub notes: Vec<String>,
-}
-
 struct Candidate {
     record: Record,
     delimiter: u8,
@@ -58,14 +52,8 @@ impl Candidate {
         // A row of numbers may hold a name by chance.
         let counts = cells.iter().enumerate().all(|(place, cell)| cell.parse() == Ok(place));
         let likely = numbers < filled || counts || (sought.complete && known == sought.keys.len());
-        Self {
-            record,
-            delimiter,
-            known: if likely { known } else { 0 },
-            numbers,
-            filled,
-            under_data: false,
-        }
+        let known = if likely { known } else { 0 };
+        Self { record, delimiter, known, numbers, filled, under_data: false }
     }
 
     fn has_all(&self, sought: &Sought) -> bool {
@@ -88,41 +76,44 @@ impl Candidate {
     }
 }
 
-/// Finds the header, and leaves `lines` at the first row of data.
-pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Header> {
+/// Finds the header, and leaves `lines` at the first row of data. The strings are notes.
+pub fn find(
+    lines: &mut Lines,
+    dialect: &Dialect,
+    sought: &Sought,
+) -> Parsed<(Names, Splitter, Vec<String>)> {
     let mut line = String::new();
     let mut skipped = Tally::default();
-    lines.keep(true);
+    lines.keeping = true;
     lines.next(&mut line)?;
     let declared = declared_delimiter(&line);
     lines.number = u64::from(declared.is_some());
     let given = dialect.delimiter.or(declared);
     let delimiters = given.as_ref().map_or(DELIMITERS, std::slice::from_ref);
     if let HeaderRow::At(row) = dialect.header {
-        lines.keep(false);
+        lines.keeping = false;
         while lines.number + 1 < row && lines.next(&mut line)? {
             skipped.add(lines.number);
         }
-        lines.keep(true);
+        lines.keeping = true;
     }
     let top = lines.number;
+    let has_header = dialect.header != HeaderRow::Absent;
     let mut best = search(lines, delimiters, dialect.header, sought)?;
     // Names and titles have spaces too, so those part the columns only if nothing else does.
-    let unknown = best.known == 0 && dialect.header != HeaderRow::Absent;
+    let unknown = best.known == 0 && has_header;
     if given.is_none()
         && (unknown || (best.filled == 1 && best.numbers == 0 && !best.has_all(sought)))
     {
         lines.number = top;
         let spaced = search(lines, b" ", dialect.header, sought).ok();
-        let is_better = |own: &Candidate| {
-            own.filled > 1 && (own.known > best.known || (best.filled == 1 && best.known == 0))
-        };
+        let is_lone = best.filled == 1 && best.known == 0;
+        let is_better = |row: &Candidate| row.filled > 1 && (row.known > best.known || is_lone);
         best = spaced.filter(is_better).unwrap_or(best);
     }
     let first = best.record.first_line;
     let mut splitter = Splitter::new(best.delimiter);
     let mut unnamed = 0;
-    let has_header = dialect.header != HeaderRow::Absent;
     let is_spaced = best.delimiter == b' ';
     let mut is_marked = false;
     if has_header && is_spaced && ["#", "%"].contains(&best.record.cell(0)) {
@@ -153,11 +144,11 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
     while lines.number + 1 < first && lines.next(&mut line)? {
         skipped.add(lines.number);
     }
-    lines.keep(false);
+    lines.keeping = false;
 
     let mut notes = Vec::from_iter(skipped.note("skipped, above the table"));
     let places = usize::from(is_marked)..best.record.filled();
-    let names = if dialect.header == HeaderRow::Absent {
+    let names = if !has_header {
         let columns = places.map(|place| place.to_string()).collect();
         Names { columns, made_up: true, ..Names::default() }
     } else {
@@ -179,7 +170,7 @@ pub fn find(lines: &mut Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Hea
         let columns = std::iter::repeat_n(String::new(), unnamed).chain(names).collect();
         Names { columns, line: Some(first), ..Names::default() }
     };
-    Ok(Header { names, splitter, notes })
+    Ok((names, splitter, notes))
 }
 
 /// Whether the rows have one more cell than the header, at their start, as R writes their names. A row
@@ -257,10 +248,8 @@ fn search(
         if let Some(mut here) = here.filter(|_| !blank) {
             let like_data = here.numbers > 0;
             here.under_data = like_data && here.filled > 1 && !widths_of_data.insert(here.filled);
-            let best = match best.take() {
-                Some(old) if old.rank() >= here.rank() => best.insert(old),
-                _ => best.insert(here),
-            };
+            let better = best.take().filter(|old| old.rank() >= here.rank());
+            let best = best.insert(better.unwrap_or(here));
             let sure = sought.complete || (like_data && best.filled > 1);
             let found = sure && best.known == sought.keys.len();
             ended |= found || row != HeaderRow::Found;

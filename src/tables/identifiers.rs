@@ -5,7 +5,8 @@ use chrono::NaiveDate;
 use itertools::Itertools;
 
 use super::groups::Keys;
-use super::load::Labelled;
+use super::labelled::Labelled;
+use super::names::{is_named_as_id, is_named_as_time};
 
 /// An id with up to so many values is a category, at whose new values a policy defers.
 pub const FEW_IDS: usize = 100;
@@ -16,23 +17,6 @@ const MOST_SORTED: usize = 8;
 const SORTED_CELLS: usize = 2_000_000;
 /// If more columns than this, or than half, merely might be ids, they are measurements of one kind.
 const MOST_DOUBTFUL: usize = 3;
-/// What has ids, as its column is often named.
-const OWNERS: [&str; 14] = [
-    "user",
-    "patient",
-    "customer",
-    "client",
-    "account",
-    "subject",
-    "participant",
-    "person",
-    "member",
-    "session",
-    "speaker",
-    "device",
-    "household",
-    "student",
-];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -40,31 +24,6 @@ pub enum Finding {
     Times,
     /// Ids that are few enough to be categories.
     Codes,
-}
-
-/// A name's words in lower case, however they are parted.
-fn words(name: &str) -> Vec<String> {
-    let mut spaced = String::new();
-    for (before, letter) in " ".chars().chain(name.chars()).tuple_windows() {
-        spaced.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
-        spaced.push(if letter.is_alphanumeric() { letter } else { ' ' });
-    }
-    spaced.split_whitespace().map(str::to_lowercase).collect()
-}
-
-pub fn is_named_as_id(name: &str) -> bool {
-    let words = words(name);
-    let is_id = |word: &String| ["id", "uid", "uuid", "guid"].contains(&word.as_str());
-    let whole = words.concat();
-    let ends = ["", "id", "no", "nr", "number", "key", "name"];
-    let owns = |owner: &&str| whole.strip_prefix(owner).is_some_and(|end| ends.contains(&end));
-    words.first().into_iter().chain(words.last()).any(is_id) || OWNERS.iter().any(owns)
-}
-
-fn is_named_as_time(name: &str) -> bool {
-    let last = words(name).pop().unwrap_or_default();
-    ["timestamp", "datetime", "date", "epoch", "ts", "at"].contains(&last.as_str())
-        || name.eq_ignore_ascii_case("time")
 }
 
 /// Whether these are all Unix times from 1995 to 2050, in seconds or a thousandth of a larger unit.
@@ -219,10 +178,9 @@ pub fn find(
         Some((column, examine(table, column, &whole_column(column).collect_vec())?))
     });
     let (doubtful, sure): (Vec<_>, Vec<_>) = examined.partition(|(_, (_, doubt))| *doubt);
-    let doubtful = Some(doubtful)
-        .filter(|all| all.len() <= MOST_DOUBTFUL.min(table.columns.len() / 2))
-        .unwrap_or_default();
-    found.extend(sure.into_iter().chain(doubtful).map(|(column, (kind, _))| (column, kind)));
+    let are_few = doubtful.len() <= MOST_DOUBTFUL.min(table.columns.len() / 2);
+    let taken = sure.into_iter().chain(doubtful.into_iter().filter(|_| are_few));
+    found.extend(taken.map(|(column, (kind, _))| (column, kind)));
     found.sort_by_key(|found| found.0);
     found
 }

@@ -12,12 +12,11 @@ use super::dialect::{Decimal, Dialect};
 use super::header::Sought;
 use super::limits::{MOST_BYTES, too_large};
 use super::lines::{Lines, Sheet};
-use super::names::Names;
-use super::reader::{Opened, Source};
+use super::reader::Opened;
 use super::spool::Spool;
 use super::text::Text;
 #[cfg(feature = "tables")]
-use super::{cells::Typed, frame::Frame, parquet::Parquet, workbook::sheet};
+use super::{cells::Typed, frame::Frame, parquet, workbook::sheet};
 use crate::error::{Parsed, Refusal};
 use crate::tables::npy::MAGIC;
 
@@ -89,7 +88,7 @@ impl Input {
             #[cfg(feature = "tables")]
             Self::Frame(frame) => return Typed::open(frame.batches(), dialect),
             Self::Folder(path) => cfg_select! {
-                feature = "tables" => { return Typed::open(Parquet::open_folder(path)?, dialect) }
+                feature = "tables" => { return Typed::open(parquet::open_folder(path)?, dialect) }
                 _ => { return not_built("a folder") }
             },
             Self::Sheet(sheet) => {
@@ -97,7 +96,7 @@ impl Input {
                 let dialect = Dialect { delimiter: Some(b'\t'), decimal, ..dialect.clone() };
                 let mut lines = Lines::new(Box::new(io::empty()), None);
                 lines.sheet = Some(sheet.clone());
-                return text(lines, &dialect, sought);
+                return Text::open(lines, &dialect, sought);
             }
             Self::Pipe(bytes) => std::mem::replace(bytes, Box::new(io::empty())),
             Self::Spooled(spool) => Box::new(spool.clone()),
@@ -122,7 +121,7 @@ impl Input {
         };
         let opened = match file {
             Some(file) if is_parquet => cfg_select! {
-                feature = "tables" => { Typed::open(Parquet::open(file)?, dialect)? }
+                feature = "tables" => { Typed::open(parquet::open(file)?, dialect)? }
                 _ => { not_built("Parquet")? }
             },
             Some(file) => {
@@ -134,19 +133,15 @@ impl Input {
                     });
                     return self.source(dialect, sought);
                 }
-                boxed(Arrays::npz(zip)?)
+                Arrays::npz(zip)?
             }
-            None if start.starts_with(&MAGIC[..4]) => {
-                boxed(Arrays::npy(Box::new(BufReader::new(bytes)))?)
-            }
-            None => text(Lines::new(bytes, dialect.encoding), dialect, sought)?,
+            None if start.starts_with(&MAGIC[..4]) => Arrays::npy(Box::new(BufReader::new(bytes)))?,
+            None => Text::open(Lines::new(bytes, dialect.encoding), dialect, sought)?,
         };
-        match dialect.sheet {
-            Some(_) => {
-                Err(Refusal::new("is no xlsx workbook, and so has no sheets", "Name no sheet"))
-            }
-            None => Ok(opened),
+        if dialect.sheet.is_some() {
+            return Err(Refusal::new("is no xlsx workbook, and so has no sheets", "Name no sheet"));
         }
+        Ok(opened)
     }
 }
 
@@ -155,14 +150,6 @@ fn not_built<T>(what: &str) -> Parsed<T> {
     let problem =
         format!("is {what}, which an engine built without the feature `tables` cannot read");
     Err(Refusal::new(problem, "Save it as CSV, or build with the default features"))
-}
-
-fn boxed((names, source): (Names, impl Source + 'static)) -> Opened {
-    (names, Box::new(source))
-}
-
-fn text(lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
-    Text::open(lines, dialect, sought).map(boxed)
 }
 
 /// A temporary file of these bytes.

@@ -28,22 +28,19 @@ pub struct Lines {
     /// These lines, of which `taken` is the last, can be given again.
     kept: Vec<String>,
     kept_bytes: usize,
-    keeping: bool,
-    undecoded: Tally,
+    /// While this is set, `number` may be set back to any value that it has had since.
+    pub keeping: bool,
+    pub undecoded: Tally,
 }
 
 impl Lines {
     /// The text is UTF-8, unless it starts with a byte order mark or an encoding is given.
     pub fn new(input: Box<dyn Read>, encoding: Option<&'static Encoding>) -> Self {
         let mut decoder = DecodeReaderBytesBuilder::new();
-        let input = decoder
-            .encoding(encoding)
-            .bom_override(true)
-            .utf8_passthru(encoding.is_none())
-            .build(input);
+        decoder.encoding(encoding).bom_override(true).utf8_passthru(encoding.is_none());
         Self {
             sheet: None,
-            input: BufReader::with_capacity(1 << 16, Box::new(input)),
+            input: BufReader::with_capacity(1 << 16, Box::new(decoder.build(input))),
             bytes: Vec::new(),
             after_cr: false,
             number: 0,
@@ -86,19 +83,9 @@ impl Lines {
         Ok(true)
     }
 
-    /// While `keeping`, `number` may be set back to any value that it has had since.
-    pub fn keep(&mut self, keeping: bool) {
-        self.keeping = keeping;
-    }
-
     /// Tells whether looking further ahead would take too much memory.
     pub fn is_full(&self) -> bool {
         self.keeping && self.number == self.taken && self.kept_bytes > MOST_ROW_BYTES
-    }
-
-    pub fn notes(&self) -> impl Iterator<Item = String> {
-        let undecoded = "holds U+FFFD, the mark of a character that could not be decoded";
-        self.undecoded.note(undecoded).into_iter()
     }
 
     fn take(&mut self) -> Parsed<bool> {

@@ -8,57 +8,21 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 
-use super::categories::Categories;
 use super::choose::{Places, Wanted};
 use super::dialect::{Dialect, Missing};
 use super::groups::{Candidate, Keys};
 use super::header::Sought;
-use super::identifiers::{self, Finding, is_named_as_id};
+use super::identifiers::{self, Finding};
 use super::input::{Input, Origin};
-use super::loader::{Loaded, Loader};
+use super::labelled::Labelled;
+use super::loader::{Loaded, Loader, no_features};
 use super::message::listed;
 use super::names::key;
-use super::reader::Opened;
-use super::reader::{NESTED, Stored};
-use super::spelling::ClassType;
+use super::reader::{NESTED, Opened, Stored};
 use super::survey::{Kind, survey};
-use crate::error::{Parsed, Refusal, Result};
-use crate::note::{Note, NoteKind};
+use crate::error::{Parsed, Result};
+use crate::note::NoteKind;
 use crate::tables::copies::Links;
-
-/// A true label that is none of the classes.
-pub const UNKNOWN: u8 = u8::MAX;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Labelled {
-    /// The features, as the file spells them, trimmed.
-    pub columns: Vec<String>,
-    /// Each name in `only` gave so many of `columns`.
-    pub widths: Vec<usize>,
-    /// `[row][column]`. A category is given by its code, and a missing value is NaN.
-    pub values: Vec<f32>,
-    /// Each column's categories. It is empty if no column has any, and no value is missing.
-    pub categories: Vec<Categories>,
-    /// The classes are sorted by value if all are numbers, and else by text.
-    pub classes: Vec<String>,
-    pub class_type: ClassType,
-    /// Each row's answer is an index into `classes`.
-    pub answers: Vec<u8>,
-    /// Each row's true label is an index into `classes`, or [`UNKNOWN`].
-    pub truth: Option<Vec<u8>>,
-    /// Each row's group, by a column or as a copy. They are numbered from 0 as they first appear.
-    pub groups: Option<Vec<u32>>,
-    /// That column's name.
-    pub group: Option<String>,
-    /// The columns of numbers that were left out as ids or times.
-    pub identifiers: Vec<String>,
-    /// Each kept row's number among the file's rows of data, from 0.
-    pub rows: Vec<u32>,
-    /// A row's shape, if the features are one array of three or more dimensions.
-    pub shape: Option<Vec<usize>>,
-    /// The notes say what was skipped, merged or guessed.
-    pub notes: Vec<Note>,
-}
 
 pub fn load(origin: Origin<'_>, dialect: &Dialect, wanted: &Wanted) -> Result<Labelled> {
     let table = Input::open(origin).and_then(|input| read(input, dialect, wanted));
@@ -122,10 +86,8 @@ fn read_columns(input: &mut Input, dialect: &Dialect, wanted: &Wanted) -> Parsed
     places.kept.iter().for_each(|&place| is_asked[place] = true);
     let declared = |&place: &usize| declared(&first, places, place, is_asked[place]);
     let mut kinds = places.features.iter().map(declared).collect_vec();
-    let is_coded =
-        |&at: &usize| matches!(first.1.stored(at), Stored::IntegerCodes | Stored::FloatCodes);
     let loader = Loader { dialect, wanted, places };
-    let mut outcome = match places.features.iter().any(is_coded) {
+    let mut outcome = match places.features.iter().any(|&place| first.1.stored(place).is_coded()) {
         true => None,
         false => loader.read(first, &kinds, true)?,
     };
@@ -143,15 +105,11 @@ fn read_columns(input: &mut Input, dialect: &Dialect, wanted: &Wanted) -> Parsed
         } else {
             let unknown = places.features.iter().zip(&mut kinds).filter(|(_, kind)| kind.is_none());
             let (unknown, slots): (Vec<usize>, Vec<_>) = unknown.unzip();
-            for (slot, place, kind) in
-                itertools::izip!(slots, &unknown, survey(open()?, &unknown, dialect)?)
-            {
+            let surveyed = survey(open()?, &unknown, dialect)?;
+            for (slot, place, kind) in itertools::izip!(slots, &unknown, surveyed) {
                 let is_text = matches!(kind, Kind::Ids(_) | Kind::Dates(_));
-                *slot = Some(if is_text && places.kept.contains(place) {
-                    Kind::Categories
-                } else {
-                    kind
-                });
+                let is_kept = is_text && places.kept.contains(place);
+                *slot = Some(if is_kept { Kind::Categories } else { kind });
             }
         }
         outcome = loader.read(open()?, &kinds, false)?;
@@ -166,9 +124,8 @@ fn find_identifiers(loaded: &Loaded, is_asked: &[bool]) -> Vec<(usize, Finding)>
     }
     let columns =
         loaded.columns.iter().positions(|column| !column.is_text && is_open[column.place]);
-    identifiers::find(&loaded.table, &columns.collect_vec(), &|column, row| {
-        loaded.value(column, row)
-    })
+    let value = |column, row| loaded.value(column, row);
+    identifiers::find(&loaded.table, &columns.collect_vec(), &value)
 }
 
 /// Leaves out the ids, the times and the empty columns, and chooses the group.
@@ -188,16 +145,13 @@ fn finish(loader: &Loader<'_>, mut loaded: Loaded, found: &[(usize, Finding)]) -
         dropped[column] =
             Some((format!("numbers that look like {holds}, such as {example}"), true));
         loaded.table.identifiers.push(name.clone());
-        let (keys, is_named) = (Keys::of_numbers(&values), is_named_as_id(&name));
-        candidates.push(Candidate { name, keys, is_named, least_likeness });
+        candidates.push(Candidate { name, keys: Keys::of_numbers(&values), least_likeness });
     }
     let Loaded { mut table, mut columns, names, .. } = loaded;
-    for (column, slot) in dropped.iter_mut().enumerate() {
-        if table.values[column..].iter().step_by(width).all(|x| x.is_nan()) {
-            *slot = Some(("no values".into(), false));
+    for (at, (column, why)) in columns.iter().zip(&mut dropped).enumerate() {
+        if table.values[at..].iter().step_by(width).all(|x| x.is_nan()) {
+            *why = Some(("no values".into(), false));
         }
-    }
-    for (column, why) in columns.iter().zip(&dropped) {
         if let Some((holds, can_keep)) = why {
             table.notes.push(loader.leave_out(&names, column.place, holds, *can_keep)?);
         }
@@ -228,12 +182,6 @@ fn finish(loader: &Loader<'_>, mut loaded: Loaded, found: &[(usize, Finding)]) -
         table.choose_group(candidates);
     }
     Ok(table)
-}
-
-pub(super) fn no_features(notes: &[Note]) -> Refusal {
-    let why = String::from_iter(notes.iter().take(8).map(|note| format!("; {}", note.text)));
-    let problem = format!("has no column left to be a feature{why}");
-    Refusal::new(problem, "Give it columns of numbers or categories beside the labels")
 }
 
 /// `rows` are one or more rows, with an entry for each of `dropped`.

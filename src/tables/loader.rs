@@ -8,14 +8,12 @@ use super::categories::{Categories, is_missing};
 use super::choose::{Places, Wanted};
 use super::dialect::Dialect;
 use super::groups::{Candidate, Keys, id_key};
-use super::identifiers::is_named_as_id;
+use super::labelled::{Labelled, UNKNOWN};
 use super::labels::{Class, Labels};
 use super::limits::{MOST_CATEGORIES, MOST_CLASSES};
-use super::load::{Labelled, UNKNOWN, no_features};
 use super::message::{as_argument, listed, or_ignore, quoted};
-use super::names::Names;
-use super::reader::Opened;
-use super::reader::{Chosen, Fault, Reader, Stored};
+use super::names::{Names, is_named_as_id};
+use super::reader::{Chosen, Fault, Opened, Reader, Stored};
 use super::rows::{Rows, append, not_classes};
 use super::spelling::ClassType;
 use super::survey::Kind;
@@ -82,25 +80,18 @@ impl Extras {
     fn add(&mut self, reader: &Reader, numbers: &[f32], has_group: bool) -> Parsed<()> {
         let cells = reader.row.texts.iter().zip(&reader.chosen.texts);
         for (known, (text, &place)) in self.categories.iter_mut().zip(cells) {
-            let found = if is_missing(text) {
-                Some(Self::MISSING.into())
-            } else {
-                known.add(text, MOST_CATEGORIES)
-            };
+            let found = is_missing(text).then_some(Self::MISSING.into());
+            let found = found.or_else(|| known.add(text, MOST_CATEGORIES));
             let found = found.ok_or_else(|| {
-                let problem = format!(
-                    "{}: the column has over {MOST_CATEGORIES} categories",
-                    reader.cell(place)
-                );
+                let cell = reader.cell(place);
+                let problem = format!("{cell}: the column has over {MOST_CATEGORIES} categories");
                 let refusal = Refusal::new(problem, "Merge the rare ones");
                 or_ignore(refusal, &reader.names.columns[place], "")
             })?;
             append(&mut self.found, [found as u16])?;
         }
-        append(
-            &mut self.groups,
-            reader.row.labels.last().filter(|_| has_group).map(|id| id_key(id)),
-        )?;
+        let group = reader.row.labels.last().filter(|_| has_group);
+        append(&mut self.groups, group.map(|id| id_key(id)))?;
         self.ids.iter_mut().zip(&reader.row.ids).for_each(|(keys, id)| keys.push(id));
         let values = &reader.row.values;
         if self.exact.len() < MOST_EXACT
@@ -164,9 +155,8 @@ impl Loader<'_> {
             {
                 let note = self.leave_out(&names, place, holds, !matches!(kind, Kind::LeftOut(_)));
                 table.notes.extend(note.map_err(|refusal| faults.push(refusal)));
-                chosen.ids.extend(
-                    (matches!(kind, Kind::Ids(_)) && wanted.group.is_none()).then_some(place),
-                );
+                let may_group = matches!(kind, Kind::Ids(_)) && wanted.group.is_none();
+                chosen.ids.extend(may_group.then_some(place));
                 continue;
             }
             let is_text = *kind == Some(Kind::Categories);
@@ -223,15 +213,17 @@ impl Loader<'_> {
         for (at, column) in columns.iter_mut().filter(|column| !column.is_text).enumerate() {
             column.exact = extras.exact.remove(&at).unwrap_or_default();
         }
-        let candidate = |(keys, &place): (Keys, &usize)| Candidate {
-            name: name(place),
-            keys,
-            is_named: is_named_as_id(&name(place)),
-            least_likeness: Keys::ALIKE,
-        };
+        let least_likeness = Keys::ALIKE;
+        let candidate = |(keys, &place)| Candidate { name: name(place), keys, least_likeness };
         let candidates = extras.ids.into_iter().zip(&chosen.ids).map(candidate).collect();
         Ok(Some(Loaded { table, names, columns, candidates }))
     }
+}
+
+pub fn no_features(notes: &[Note]) -> Refusal {
+    let why = String::from_iter(notes.iter().take(8).map(|note| format!("; {}", note.text)));
+    let problem = format!("has no column left to be a feature{why}");
+    Refusal::new(problem, "Give it columns of numbers or categories beside the labels")
 }
 
 /// The names in their sorted order, and where each of `labels` went.
@@ -250,8 +242,8 @@ impl Labelled {
         self.values = if categories.is_empty() {
             numbers
         } else {
-            let code = |(&found, (own, places)): (&u16, (&Categories, &Vec<usize>))| {
-                places.get(usize::from(found)).map_or(f32::NAN, |&place| own.codes()[place])
+            let code = |(&found, (known, places)): (&u16, (&Categories, &Vec<usize>))| {
+                places.get(usize::from(found)).map_or(f32::NAN, |&place| known.codes()[place])
             };
             let mut codes =
                 extras.found.iter().zip(categories.iter().zip(&places).cycle()).map(code);
@@ -262,10 +254,10 @@ impl Labelled {
             values
         };
         let mut categories = categories.into_iter();
-        let own = |column: &Column| {
+        let of_column = |column: &Column| {
             column.is_text.then(|| categories.next()).flatten().unwrap_or_default()
         };
-        self.categories = columns.iter().map(own).collect();
+        self.categories = columns.iter().map(of_column).collect();
     }
 
     fn set_labels(&mut self, reader: &Reader, rows: Rows<f32>, stored: Stored) -> Parsed<()> {

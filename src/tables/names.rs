@@ -9,6 +9,24 @@ use unicode_normalization::UnicodeNormalization;
 use super::message::{listed, quoted};
 use crate::error::{Parsed, Refusal};
 
+/// What has ids, as its column is often named.
+const OWNERS: [&str; 14] = [
+    "user",
+    "patient",
+    "customer",
+    "client",
+    "account",
+    "subject",
+    "participant",
+    "person",
+    "member",
+    "session",
+    "speaker",
+    "device",
+    "household",
+    "student",
+];
+
 /// Tells whether two names differ only in letter case, in spacing, or in how accents are encoded.
 pub fn same_name(a: &str, b: &str) -> bool {
     key(a) == key(b)
@@ -35,6 +53,31 @@ pub fn half_width(letter: char) -> char {
 /// Removes the characters that cannot be seen from both ends.
 pub fn trimmed(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\u{200b}' | '\u{feff}'))
+}
+
+/// A name's words in lower case, however they are parted.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for (before, letter) in " ".chars().chain(name.chars()).tuple_windows() {
+        spaced.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.push(if letter.is_alphanumeric() { letter } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_lowercase).collect()
+}
+
+pub fn is_named_as_id(name: &str) -> bool {
+    let words = words(name);
+    let is_id = |word: &String| ["id", "uid", "uuid", "guid"].contains(&word.as_str());
+    let whole = words.concat();
+    let ends = ["", "id", "no", "nr", "number", "key", "name"];
+    let owns = |owner: &&str| whole.strip_prefix(owner).is_some_and(|end| ends.contains(&end));
+    words.first().into_iter().chain(words.last()).any(is_id) || OWNERS.iter().any(owns)
+}
+
+pub fn is_named_as_time(name: &str) -> bool {
+    let last = words(name).pop().unwrap_or_default();
+    ["timestamp", "datetime", "date", "epoch", "ts", "at"].contains(&last.as_str())
+        || name.eq_ignore_ascii_case("time")
 }
 
 /// An array or a field, whose name stands for all of its columns.

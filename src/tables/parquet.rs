@@ -1,5 +1,6 @@
 //! A Parquet file, or a folder of them, a batch of rows at a time.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -44,10 +45,13 @@ struct Part {
     declared: Schema,
     /// The columns that its folders give it, as `site=north` does.
     constants: Vec<(String, String)>,
+    /// Its quoted name, if it is in a folder.
+    name: String,
+    reader: Option<ParquetRecordBatchReader>,
 }
 
 impl Part {
-    fn open(file: File, constants: Vec<(String, String)>) -> Parsed<Self> {
+    fn open(file: File) -> Parsed<Self> {
         let plain = || ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let stored = guarded(|| ArrowReaderMetadata::load(&file, plain()))?;
         let about = stored.metadata().file_metadata();
@@ -61,7 +65,34 @@ impl Part {
         let options = plain().with_schema(Arc::new(Schema::new(fields.collect_vec())));
         let metadata =
             guarded(|| ArrowReaderMetadata::try_new(stored.metadata().clone(), options))?;
-        Ok(Self { file, metadata, declared, constants })
+        Ok(Self {
+            file,
+            metadata,
+            declared,
+            constants: Vec::new(),
+            name: String::new(),
+            reader: None,
+        })
+    }
+
+    fn in_folder(folder: &Path, path: &Path) -> Parsed<Self> {
+        let inner = path.strip_prefix(folder).unwrap_or(path);
+        let folders = inner.parent().into_iter().flatten().map(|name| name.to_string_lossy());
+        let constant = |name: &str| {
+            let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+            let (column, value) = name.split_once('=')?;
+            let value = if value == "__HIVE_DEFAULT_PARTITION__" { "" } else { value };
+            Some((decoded(column).into(), decoded(value).into()))
+        };
+        let constants = folders.filter_map(|name| constant(&name)).collect();
+        let name = quoted(&inner.to_string_lossy());
+        let part = File::open(path).map_err(Refusal::from).and_then(Self::open).map_err(|_| {
+            Refusal::new(
+                format!("is a folder, in which {name} is no sound Parquet file"),
+                "Name one table's file, or a folder that holds only its Parquet files",
+            )
+        })?;
+        Ok(Self { constants, name, ..part })
     }
 
     fn rows(&self) -> usize {
@@ -104,6 +135,32 @@ impl Part {
         }));
         Ok(fields)
     }
+
+    /// The next batch. Its columns are found by name, and so the file may have them in another order.
+    fn next(&mut self, names: &[&String]) -> Parsed<Option<Batch>> {
+        if self.reader.is_none() {
+            let all = self.declared.fields().iter().map(|field| field.name());
+            let wanted = HashSet::<_>::from_iter(names.iter().copied());
+            self.reader = Some(self.reader(all.positions(|name| wanted.contains(name)).collect())?);
+        }
+        let batch = guarded(|| self.reader.as_mut().and_then(Iterator::next).transpose())?;
+        let Some(batch) = batch else { return Ok(None) };
+        let (schema, rows) = (batch.schema(), batch.num_rows());
+        let columns = schema.fields().iter().map(|field| field.name()).zip(batch.columns());
+        let columns = HashMap::<_, _>::from_iter(columns);
+        let array = |name: &String| {
+            let constant = || {
+                let (_, value) = self.constants.iter().find(|constant| constant.0 == *name)?;
+                Some(Arc::new(StringArray::from(vec![value.as_str(); rows])) as ArrayRef)
+            };
+            columns.get(name).map(|&array| array.clone()).or_else(constant).ok_or_else(|| {
+                let (file, name) = (&self.name, quoted(name));
+                let problem = format!("is a folder, in which {file} has no column {name}");
+                Refusal::new(problem, "Give all of its files the same columns")
+            })
+        };
+        Ok(Some(Batch { arrays: names.iter().copied().map(array).try_collect()?, rows }))
+    }
 }
 
 /// The files of a folder and of those within it, as Spark, Dask and pandas write a table.
@@ -128,125 +185,42 @@ fn files_in(folder: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Parsed<()>
     Ok(())
 }
 
-pub struct Parquet {
-    folder: PathBuf,
-    /// The files that are still to be read, with the last first.
-    later: Vec<PathBuf>,
-    part: Part,
-    /// The current file's name in the folder, if there is one.
-    name: Option<String>,
-    reader: Option<ParquetRecordBatchReader>,
-    fields: Vec<Field>,
+pub fn open(file: File) -> Parsed<Batches> {
+    let part = Part::open(file)?;
+    batches(part.rows(), part, std::iter::empty())
+}
+
+pub fn open_folder(folder: &Path) -> Parsed<Batches> {
+    let mut files = Vec::new();
+    files_in(folder, 0, &mut files)?;
+    let (mut filled, mut rows) = (Vec::new(), 0);
+    for path in files.into_iter().rev() {
+        let count = Part::in_folder(folder, &path)?.rows();
+        rows += count;
+        filled.extend((count > 0).then_some(path));
+    }
+    let folder = folder.to_owned();
+    let mut parts = filled.into_iter().rev().map(move |path| Part::in_folder(&folder, &path));
+    let first = parts.next().ok_or_else(|| {
+        Refusal::new("is a folder with no rows in Parquet files", "Name the table's own file")
+    })?;
+    batches(rows, first?, parts)
+}
+
+/// The first part gives the fields. Each later one is opened when its turn comes.
+fn batches(
     rows: usize,
-}
-
-impl Parquet {
-    pub fn open(file: File) -> Parsed<Self> {
-        let part = Part::open(file, Vec::new())?;
-        let (fields, rows) = (part.fields()?, part.rows());
-        let (folder, later, name, reader) = Default::default();
-        Ok(Self { folder, later, part, name, reader, fields, rows })
-    }
-
-    pub fn open_folder(folder: &Path) -> Parsed<Self> {
-        let mut files = Vec::new();
-        files_in(folder, 0, &mut files)?;
-        let (mut later, mut rows) = (Vec::new(), 0);
-        let mut first = None;
-        for path in files.into_iter().rev() {
-            let (part, name) = Self::part(folder, &path)?;
-            if part.rows() > 0 {
-                rows += part.rows();
-                first = Some((part, name));
-                later.push(path);
-            }
+    mut part: Part,
+    mut later: impl Iterator<Item = Parsed<Part>> + 'static,
+) -> Parsed<Batches> {
+    let fields = part.fields()?;
+    let names = fields.iter().map(|field| field.name.clone()).collect_vec();
+    let next = move |used: &[usize]| loop {
+        if let Some(batch) = part.next(&used.iter().map(|&field| &names[field]).collect_vec())? {
+            return Ok(Some(batch));
         }
-        let (part, name) = first.ok_or_else(|| {
-            Refusal::new("is a folder with no rows in Parquet files", "Name the table's own file")
-        })?;
-        later.pop();
-        let fields = part.fields()?;
-        Ok(Self {
-            folder: folder.into(),
-            later,
-            part,
-            name: Some(name),
-            reader: None,
-            fields,
-            rows,
-        })
-    }
-
-    fn part(folder: &Path, path: &Path) -> Parsed<(Part, String)> {
-        let inner = path.strip_prefix(folder).unwrap_or(path);
-        let folders = inner.parent().into_iter().flatten().map(|name| name.to_string_lossy());
-        let constant = |name: &str| {
-            let decoded = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-            let (column, value) = name.split_once('=')?;
-            let value = if value == "__HIVE_DEFAULT_PARTITION__" { "" } else { value };
-            Some((decoded(column).into(), decoded(value).into()))
-        };
-        let constants = folders.filter_map(|name| constant(&name)).collect();
-        let name = quoted(&inner.to_string_lossy());
-        let part =
-            File::open(path).map_err(Refusal::from).and_then(|own| Part::open(own, constants));
-        let part = part.map_err(|_| {
-            Refusal::new(
-                format!("is a folder, in which {name} is no sound Parquet file"),
-                "Name one table's file, or a folder that holds only its Parquet files",
-            )
-        })?;
-        Ok((part, name))
-    }
-
-    /// The current file's next batch. Its columns are found by name, and so may be in another order.
-    fn next_of_part(&mut self, fields: &[usize]) -> Parsed<Option<Batch>> {
-        let Self { part, reader, .. } = self;
-        let names = fields.iter().map(|&field| &self.fields[field].name);
-        let reader = match reader {
-            Some(reader) => reader,
-            None => {
-                let all = part.declared.fields().iter().map(|field| field.name());
-                let wanted = std::collections::HashSet::<_>::from_iter(names.clone());
-                reader.insert(part.reader(all.positions(|name| wanted.contains(name)).collect())?)
-            }
-        };
-        let Some(batch) = guarded(|| reader.next().transpose())? else { return Ok(None) };
-        let (schema, rows) = (batch.schema(), batch.num_rows());
-        let columns = schema.fields().iter().map(|field| field.name()).zip(batch.columns());
-        let columns = std::collections::HashMap::<_, _>::from_iter(columns);
-        let array = |name: &String| {
-            let constant = || {
-                let (_, value) = part.constants.iter().find(|constant| constant.0 == *name)?;
-                Some(Arc::new(StringArray::from(vec![value.as_str(); rows])) as ArrayRef)
-            };
-            columns.get(name).map(|&array| array.clone()).or_else(constant).ok_or_else(|| {
-                let (file, name) = (self.name.clone().unwrap_or_default(), quoted(name));
-                let problem = format!("is a folder, in which {file} has no column {name}");
-                Refusal::new(problem, "Give all of its files the same columns")
-            })
-        };
-        Ok(Some(Batch { arrays: names.map(array).try_collect()?, rows }))
-    }
-}
-
-impl Batches for Parquet {
-    fn fields(&self) -> Vec<Field> {
-        self.fields.clone()
-    }
-
-    fn rows(&self) -> usize {
-        self.rows
-    }
-
-    fn next(&mut self, fields: &[usize]) -> Parsed<Option<Batch>> {
-        loop {
-            if let Some(batch) = self.next_of_part(fields)? {
-                return Ok(Some(batch));
-            }
-            let Some(path) = self.later.pop() else { return Ok(None) };
-            let (part, name) = Self::part(&self.folder, &path)?;
-            (self.part, self.name, self.reader) = (part, Some(name), None);
-        }
-    }
+        let Some(next) = later.next() else { return Ok(None) };
+        part = next?;
+    };
+    Ok(Batches { fields, rows, next: Box::new(next) })
 }

@@ -48,28 +48,20 @@ impl Chosen {
 
     /// Adds the advice to leave out the column at `place`, if that would help.
     pub fn or_ignore(&self, refusal: Refusal, place: usize, name: &str, when: &str) -> Refusal {
-        if self.can_ignore && !self.labels.contains(&place) {
-            or_ignore(refusal, name, when)
-        } else {
-            refusal
-        }
+        let helps = self.can_ignore && !self.labels.contains(&place);
+        if helps { or_ignore(refusal, name, when) } else { refusal }
     }
 
     pub fn check_size(&self, rows: usize) -> Parsed<()> {
-        if self.held && rows > MOST_ROWS {
-            Err(too_large(MOST_ROWS, "rows"))
-        } else if self.held
-            && rows.saturating_mul(self.features.len() + self.texts.len()) > MOST_CELLS
-        {
-            Err(too_large(MOST_CELLS, "cells"))
-        } else {
-            Ok(())
-        }
+        let cells = rows.saturating_mul(self.features.len() + self.texts.len());
+        let limits = [(rows, MOST_ROWS, "rows"), (cells, MOST_CELLS, "cells")];
+        let passed = limits.into_iter().find(|&(count, most, _)| self.held && count > most);
+        passed.map_or(Ok(()), |(_, most, unit)| Err(too_large(most, unit)))
     }
 }
 
 #[derive(Default)]
-pub struct Row {
+pub struct ParsedRow {
     /// Each value is finite as an f32 too, or else NaN for a missing one.
     pub values: Vec<f64>,
     /// These and the labels are trimmed.
@@ -80,7 +72,7 @@ pub struct Row {
     pub faults: Vec<Fault>,
 }
 
-impl Row {
+impl ParsedRow {
     /// Each cell that is read as text, with its column.
     pub fn strings<'a>(
         &'a mut self,
@@ -172,6 +164,10 @@ impl Stored {
     pub fn is_number(self) -> bool {
         matches!(self, Self::Booleans | Self::Integers | Self::Floats)
     }
+
+    pub fn is_coded(self) -> bool {
+        matches!(self, Self::IntegerCodes | Self::FloatCodes)
+    }
 }
 
 pub trait Source {
@@ -190,12 +186,16 @@ pub trait Source {
     }
 
     /// Fills in a row that has no faults yet. Returns false if there is none left.
-    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool>;
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut ParsedRow) -> Parsed<bool>;
 
-    /// Returns where the last row is, for a message.
-    fn row(&self) -> String;
+    /// The last row's line, in a format that has lines. Other rows are counted from 0.
+    fn line(&self) -> Option<u64> {
+        None
+    }
 
-    fn notes(&self) -> Vec<String>;
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 pub type Opened = (Names, Box<dyn Source>);
@@ -203,10 +203,10 @@ pub type Opened = (Names, Box<dyn Source>);
 pub struct Reader {
     pub names: Names,
     pub chosen: Chosen,
-    pub row: Row,
+    pub row: ParsedRow,
     /// So many rows of data have been read, good or bad.
     pub rows: usize,
-    pub dialect: Dialect,
+    drop_bad_rows: bool,
     source: Box<dyn Source>,
     /// The labels to merge, what each is read as, and whether a category is too.
     merged: Vec<(String, String, bool)>,
@@ -230,7 +230,7 @@ impl Reader {
             (identity(from).into(), to.clone(), loose_key(from) == loose_key(to))
         };
         source.prepare(&names, &chosen)?;
-        let row = Row {
+        let row = ParsedRow {
             values: vec![0.0; chosen.features.len()],
             texts: vec![String::new(); chosen.texts.len()],
             labels: vec![String::new(); chosen.labels.len()],
@@ -242,7 +242,7 @@ impl Reader {
             chosen,
             row,
             rows: 0,
-            dialect: dialect.clone(),
+            drop_bad_rows: dialect.drop_bad_rows,
             source,
             merged: dialect.merge.iter().map(merged).collect(),
             skipped: 0,
@@ -272,7 +272,7 @@ impl Reader {
             self.check_strings();
         }
         let Some(first) = self.row.faults.first() else { return Ok(Some(true)) };
-        if self.dialect.drop_bad_rows {
+        if self.drop_bad_rows {
             self.dropped = self.dropped.saturating_add(1);
             if self.dropped <= SHOWN {
                 self.first_dropped.push(self.refusal(first));
@@ -307,27 +307,23 @@ impl Reader {
     }
 
     fn check_strings(&mut self) {
-        let Row { texts, labels, faults, .. } = &mut self.row;
+        let ParsedRow { texts, labels, faults, .. } = &mut self.row;
         let merge = |cell: &mut String, is_label: bool| {
-            let applies =
-                |own: &&(String, String, bool)| (is_label || own.2) && own.0 == identity(cell);
-            if let Some((_, to, _)) = self.merged.iter().find(applies) {
+            let mut merged =
+                self.merged.iter().filter(|(.., in_categories)| is_label || *in_categories);
+            if let Some((_, to, _)) = merged.find(|(from, ..)| *from == identity(cell)) {
                 cell.clone_from(to);
             }
         };
         for (text, &place) in texts.iter_mut().zip(&self.chosen.texts) {
             merge(text, false);
             if self.chosen.held && is_spreadsheet_error(text) && !is_missing(text) {
-                faults.push(Fault::Cell(
-                    place,
-                    format!("{} is an error, not a category", quoted(text)),
-                ));
+                let cause = format!("{} is an error, not a category", quoted(text));
+                faults.push(Fault::Cell(place, cause));
+            } else if !self.chosen.fills && text.is_empty() {
+                faults.push(Fault::Missing(place, EMPTY.into()));
             } else if !self.chosen.fills && is_missing(text) {
-                let cause = format!("{} is a missing value", quoted(text));
-                faults.push(Fault::Missing(
-                    place,
-                    if text.is_empty() { EMPTY.into() } else { cause },
-                ));
+                faults.push(Fault::Missing(place, format!("{} is a missing value", quoted(text))));
             }
         }
         for (label, &place) in labels.iter_mut().zip(&self.chosen.labels) {
@@ -348,18 +344,21 @@ impl Reader {
         std::mem::take(&mut self.faults).into_values().map(counted).collect()
     }
 
+    /// Names the last row, for a message.
+    fn row_name(&self) -> String {
+        let counted = || format!("row {} (from 0)", self.rows.saturating_sub(1));
+        self.source.line().map_or_else(counted, |line| format!("row {line}"))
+    }
+
     /// Names a cell of the last row, for a message.
     pub fn cell(&self, place: usize) -> String {
-        format!("{}, {}", self.source.row(), self.names.describe(place))
+        format!("{}, {}", self.row_name(), self.names.describe(place))
     }
 
     /// Refuses a table of which every row was dropped.
     pub fn check_any_kept(&self) -> Parsed<()> {
-        let Some(first) =
-            self.first_dropped.first().filter(|_| self.dropped + self.skipped == self.rows)
-        else {
-            return Ok(());
-        };
+        let is_empty = self.dropped + self.skipped == self.rows;
+        let Some(first) = self.first_dropped.first().filter(|_| is_empty) else { return Ok(()) };
         let mut refusal = first.clone();
         refusal.problem = format!("has only bad rows, such as {}", first.problem);
         Err(refusal)
@@ -381,12 +380,12 @@ impl Reader {
     fn refusal(&self, fault: &Fault) -> Refusal {
         let refuse = |problem: String, fix: &str| {
             let refusal = Refusal::new(problem, fix);
-            if self.dialect.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
+            if self.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
         };
         match *fault {
-            Fault::Blank => refuse(format!("{} is blank", self.source.row()), "Remove it"),
+            Fault::Blank => refuse(format!("{} is blank", self.row_name()), "Remove it"),
             Fault::Ragged(found) => {
-                let row = self.source.row();
+                let row = self.row_name();
                 let width = self.names.columns.len();
                 let cells = if found == 1 { "cell" } else { "cells" };
                 let model = if self.names.line.is_some() { "the header" } else { "the first row" };
@@ -405,12 +404,10 @@ impl Reader {
                 if matches!(fault, Fault::Missing(..)) {
                     refusal = refusal.or_use("--missing fill");
                 } else if matches!(fault, Fault::Text(..)) && self.chosen.can_ignore {
-                    refusal = refusal
-                        .or_use(format!(
-                            "--categorical {} if it holds categories",
-                            as_argument(name)
-                        ))
-                        .or_use_in_rust(format!("{} in `categorical`", quoted(name)));
+                    let flag =
+                        format!("--categorical {} if it holds categories", as_argument(name));
+                    let field = format!("{} in `categorical`", quoted(name));
+                    refusal = refusal.or_use(flag).or_use_in_rust(field);
                 }
                 self.chosen.or_ignore(refusal, place, name, " if the column is no feature")
             }

@@ -1,7 +1,6 @@
 //! One row of cells, from a text or a sheet.
 
 use super::names::trimmed;
-use crate::error::{Parsed, Refusal};
 
 #[derive(Clone, Default)]
 pub struct Record {
@@ -52,19 +51,5 @@ impl Record {
         self.ends.dedup();
         self.ends.retain(|&end| end > 0);
         self.aligned = self.width() < width;
-    }
-
-    pub fn check_closed(&self) -> Parsed<()> {
-        if !self.open {
-            return Ok(());
-        }
-        Err(Refusal::new(
-            format!(
-                "row {}, column {}: a quote is never closed",
-                self.first_line,
-                self.width() + 1
-            ),
-            "Close or remove it",
-        ))
     }
 }

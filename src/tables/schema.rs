@@ -1,7 +1,6 @@
 //! The experiments' tables, whose columns are known beforehand.
 
 use std::io::Read;
-use std::path::Path;
 
 use itertools::Itertools;
 
@@ -11,7 +10,7 @@ use super::input::Input;
 use super::names::Names;
 use super::reader::{Chosen, Reader};
 use super::rows::{Rows, Table};
-use crate::error::{Parsed, Refusal, Result};
+use crate::error::{Parsed, Refusal};
 use crate::note::Note;
 
 /// What a file must hold. Columns are found by name, in any order and case; others are ignored.
@@ -31,24 +30,13 @@ pub struct Described {
     pub notes: Vec<Note>,
 }
 
-impl Table {
-    /// `path` is only for messages. They name no flags,
-    /// since `engine run` has none for tables.
-    pub fn read(
-        path: &Path,
-        source: impl Read + 'static,
-        schema: &Schema,
-    ) -> Result<(Self, Described)> {
-        schema.read(Input::of(source)).map_err(|refusal| refusal.error(path))
-    }
-}
-
 impl Schema {
-    fn read(&self, mut input: Input) -> Parsed<(Table, Described)> {
+    /// Its refusals name no flags, since `engine run` has none for tables.
+    pub fn read(&self, bytes: impl Read + 'static) -> Parsed<(Table, Described)> {
         let keys = self.columns.iter().flat_map(|names| names.split('|')).map(plain).collect();
         let sought = Sought { keys, key: plain, complete: true };
-        let dialect = Dialect { ..Dialect::default() };
-        let (names, source) = input.source(&dialect, &sought)?;
+        let dialect = Dialect::default();
+        let (names, source) = Input::of(bytes).source(&dialect, &sought)?;
         let places = self.columns.iter().map(|column| self.place(&names, column));
         let mut features: Vec<_> = places.try_collect()?;
         let labels = features.split_off(features.len() - 1);

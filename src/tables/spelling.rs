@@ -74,13 +74,10 @@ pub enum ClassType {
 impl ClassType {
     /// The type that these names spell, where nothing else tells it.
     pub(crate) fn of(names: &[String]) -> Self {
-        let all = [Self::Boolean, Self::Integer, Self::Float];
-        let is_plain = |kind: Self, name: &String| match kind {
-            Self::Float => name.parse().is_ok_and(|value: f64| value.to_string() == *name),
-            _ => true,
-        };
-        let fits = |&kind: &Self| kind.fits(names) && names.iter().all(|name| is_plain(kind, name));
-        all.into_iter().find(fits).unwrap_or(Self::Text)
+        let is_plain = |name: &String| name.parse().is_ok_and(|x: f64| x.to_string() == *name);
+        let fits =
+            |&kind: &Self| kind.fits(names) && (kind != Self::Float || names.iter().all(is_plain));
+        [Self::Boolean, Self::Integer, Self::Float].into_iter().find(fits).unwrap_or(Self::Text)
     }
 
     /// Whether each name is a value of this type, and no two are the same one.

@@ -61,8 +61,8 @@ pub(super) fn read(
     let (mut reader, mut notes) = open(input, dialect, layout).map_err(error)?;
     let (texts, numbers): (Vec<_>, Vec<_>) =
         (0..layout.columns.len()).partition(|&at| layout.is_text(at));
-    let unfilled =
-        (0..layout.columns.len()).filter(|&at| layout.encoding.get(at).is_none_or(|own| !own.1));
+    let unfilled = (0..layout.columns.len())
+        .filter(|&at| layout.encoding.get(at).is_none_or(|(_, fills)| !fills));
     let unfilled = unfilled.filter(|_| reader.chosen.fills).collect_vec();
     let has_id = reader.chosen.ids.len() > usize::from(reader.chosen.marker.is_some());
     let mut values = vec![0.0; layout.columns.len()];
@@ -70,10 +70,9 @@ pub(super) fn read(
     let mut unseen = BTreeMap::<usize, (usize, String)>::new();
     while let Some(good) = reader.advance().map_err(error)? {
         if good {
-            numbers
-                .iter()
-                .zip(&reader.row.values)
-                .for_each(|(&at, &value)| values[at] = value as f32);
+            for (&at, &value) in numbers.iter().zip(&reader.row.values) {
+                values[at] = value as f32;
+            }
             for (&at, text) in texts.iter().zip(&reader.row.texts) {
                 values[at] = layout.encoding[at].0.code(text);
                 if values[at] == Categories::UNKNOWN {
@@ -107,7 +106,7 @@ pub(super) fn read(
 
 impl Layout<'_> {
     fn is_text(&self, column: usize) -> bool {
-        self.encoding.get(column).is_some_and(|own| !own.0.names().is_empty())
+        self.encoding.get(column).is_some_and(|(categories, _)| !categories.names().is_empty())
     }
 }
 

@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use chrono::Month;
 use itertools::Itertools;
 
 use super::categories::is_missing;
 use super::dialect::Dialect;
-use super::identifiers::{FEW_IDS, is_named_as_id};
+use super::identifiers::FEW_IDS;
 use super::labels::is_spreadsheet_error;
 use super::limits::MOST_CATEGORIES;
 use super::message::quoted;
+use super::names::is_named_as_id;
 use super::number::any_number;
-use super::reader::Opened;
-use super::reader::{Chosen, Reader, Stored};
+use super::reader::{Chosen, Opened, Reader, Stored};
 use super::spelling::identity;
 use crate::error::Parsed;
 
@@ -22,20 +23,6 @@ use crate::error::Parsed;
 const FEW_CATEGORIES: usize = 20;
 const ROWS_FOR_EACH: usize = 10;
 const LONGEST_CATEGORY: usize = 1_000;
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
 
 #[derive(Clone, PartialEq)]
 pub enum Kind {
@@ -65,7 +52,11 @@ fn is_date(cell: &str) -> bool {
     let runs = cell.split(|c: char| !c.is_ascii_digit()).map(str::len).take(3).collect_vec();
     let mark = cell.chars().find(|c| !c.is_ascii_digit());
     let words = || cell.split(|c: char| !c.is_alphabetic()).filter(|word| word.len() >= 3);
-    let is_month = |word: &str| MONTHS.iter().any(|month| month.starts_with(&word.to_lowercase()));
+    let starts = |name: &str, word: &str| {
+        name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+    };
+    let is_month =
+        |word| (1..=12).flat_map(Month::try_from).any(|month| starts(month.name(), word));
     match (mark, &runs[..]) {
         (Some('-' | '/' | '.'), [4, 1..=2, 1..=2] | [1..=2, 1..=2, 4])
         | (Some('-' | '/'), [1..=2, 1..=2, 2] | [4, 2])
@@ -104,10 +95,9 @@ impl Profile {
             || (different == cells && cells > 1)
             || (different > FEW_IDS && is_named_as_id(name));
         let example = &self.example;
-        let is_coded = matches!(stored, Stored::IntegerCodes | Stored::FloatCodes);
         // As in 1, 2, 3 and 5+.
         let is_scale = different <= FEW_CATEGORIES && self.texts >= ROWS_FOR_EACH.max(cells / 20);
-        if self.numbers >= self.texts && !is_coded && !is_scale {
+        if self.numbers >= self.texts && !stored.is_coded() && !is_scale {
             Kind::Numbers
         } else if 2 * self.dates > cells {
             Kind::Dates(format!("dates or times, such as {example}"))
@@ -133,12 +123,11 @@ pub fn survey((names, source): Opened, places: &[usize], dialect: &Dialect) -> P
     while let Some(good) = reader.advance()? {
         let cells = profiles.iter_mut().zip(&reader.row.ids);
         let is_value = |cell: &str| good && !is_missing(cell) && !is_spreadsheet_error(cell);
-        cells.filter(|(_, cell)| is_value(cell)).for_each(|(own, cell)| own.add(cell));
+        cells.filter(|(_, cell)| is_value(cell)).for_each(|(profile, cell)| profile.add(cell));
     }
-    let columns = itertools::izip!(&profiles, places, stored);
-    Ok(columns
-        .map(|(own, &place, stored)| own.kind(&reader.names.columns[place], stored))
-        .collect())
+    let names = places.iter().map(|&place| &reader.names.columns[place]);
+    let columns = itertools::izip!(&profiles, names, stored);
+    Ok(columns.map(|(profile, name, stored)| profile.kind(name, stored)).collect())
 }
 
 #[cfg(test)]

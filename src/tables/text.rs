@@ -1,12 +1,12 @@
 //! The rows of a delimited text, or of a sheet.
 
 use super::dialect::Dialect;
-use super::header::{self, Header, Sought};
+use super::header::{self, Sought};
 use super::lines::Lines;
 use super::message::Tally;
 use super::names::Names;
 use super::number::{Numbers, Reading};
-use super::reader::{Chosen, Fault, Row, Source};
+use super::reader::{Chosen, Fault, Opened, ParsedRow, Source};
 use super::record::Record;
 use super::splitter::Splitter;
 use crate::error::{Parsed, Refusal};
@@ -35,8 +35,8 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn open(mut lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<(Names, Self)> {
-        let Header { names, splitter, notes } = header::find(&mut lines, dialect, sought)?;
+    pub fn open(mut lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
+        let (names, splitter, notes) = header::find(&mut lines, dialect, sought)?;
         let text = Self {
             lines,
             splitter,
@@ -50,14 +50,18 @@ impl Text {
             spanning: Tally::default(),
             notes,
         };
-        Ok((names, text))
+        Ok((names, Box::new(text)))
     }
 
     /// Moves to the next line that is not empty, and counts those before it. So empty lines at the end
     /// are no rows.
     fn advance(&mut self) -> Parsed<bool> {
         while self.splitter.read(&mut self.lines, &mut self.record, u64::MAX)? {
-            self.record.check_closed()?;
+            if self.record.open {
+                let (row, column) = (self.record.first_line, self.record.width() + 1);
+                let problem = format!("row {row}, column {column}: a quote is never closed");
+                return Err(Refusal::new(problem, "Close or remove it"));
+            }
             self.blank_rows = if self.record.filled() == 0 { self.blank_rows + 1 } else { 0 };
             if self.blank_rows > MOST_BLANK_ROWS {
                 let problem = format!("has over {MOST_BLANK_ROWS} blank rows on end");
@@ -87,7 +91,7 @@ impl Text {
         let here = self.lines.number;
         let mut later = Record::default();
         self.looked_ahead = true;
-        self.lines.keep(true);
+        self.lines.keeping = true;
         while !self.numbers.knows_mark()
             && self.lines.number < here + LOOK_AHEAD
             && !self.lines.is_full()
@@ -98,7 +102,7 @@ impl Text {
                 self.numbers.observe(later.first_line, later.cell(place))?;
             }
         }
-        self.lines.keep(false);
+        self.lines.keeping = false;
         self.lines.number = here;
         Ok(())
     }
@@ -109,7 +113,7 @@ fn fits(record: &Record, width: usize) -> bool {
 }
 
 impl Source for Text {
-    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool> {
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut ParsedRow) -> Parsed<bool> {
         if !self.waiting && !self.advance()? {
             return Ok(false);
         }
@@ -155,12 +159,13 @@ impl Source for Text {
         Ok(true)
     }
 
-    fn row(&self) -> String {
-        format!("row {}", self.record.first_line)
+    fn line(&self) -> Option<u64> {
+        Some(self.record.first_line)
     }
 
     fn notes(&self) -> Vec<String> {
-        (self.notes.iter().cloned().chain(self.lines.notes()))
+        let undecoded = "holds U+FFFD, the mark of a character that could not be decoded";
+        (self.notes.iter().cloned().chain(self.lines.undecoded.note(undecoded)))
             .chain(self.numbers.notes(self.splitter.delimiter))
             .chain(self.blank.note("blank, so it is not learnt from, and a policy defers it"))
             .chain(self.spanning.note("a quoted cell spans several lines, which make one row"))

@@ -25,10 +25,8 @@ const MOST_HELD_BYTES: u64 = 64 << 20;
 
 fn unreadable(cause: impl Display) -> Refusal {
     let cause = String::from_iter(cause.to_string().chars().filter(|c| !c.is_control()).take(200));
-    Refusal::new(
-        format!("is a workbook that cannot be read: {cause}"),
-        "Save it again as xlsx or CSV",
-    )
+    let problem = format!("is a workbook that cannot be read: {cause}");
+    Refusal::new(problem, "Save it again as xlsx or CSV")
 }
 
 fn unpacks_past(limit: u64, what: &str) -> Refusal {
@@ -133,14 +131,11 @@ pub fn sheet(mut zip: Zip, asked: Option<&str>) -> Parsed<lines::Sheet> {
     cells.sort_by_key(Cell::get_position);
     let mut sheet = Range::from_sparse(cells).map_err(unreadable)?;
     for area in merged {
-        let Some(value) = sheet.get_value(area.start).filter(|value| !value.is_empty()).cloned()
-        else {
-            continue;
-        };
+        let value = sheet.get_value(area.start).filter(|value| !value.is_empty());
+        let Some(value) = value.cloned() else { continue };
         count(area.end, &value)?;
-        for place in
-            (area.start.0..=area.end.0).rev().cartesian_product((area.start.1..=area.end.1).rev())
-        {
+        let (rows, columns) = (area.start.0..=area.end.0, area.start.1..=area.end.1);
+        for place in rows.rev().cartesian_product(columns.rev()) {
             count(place, &value)?;
             sheet.set_value(place, value.clone());
         }

@@ -68,8 +68,8 @@ impl<'a> Search<'a> {
     ) -> Vec<(f32, usize)> {
         let mut sums = vec![0.0; self.pool.len()];
         for values in columns.iter().map(|&at| &self.values[at]) {
-            let own = values[probe];
-            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += term(value - own));
+            let probed = values[probe];
+            sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += term(value - probed));
         }
         sums[probe] = f32::INFINITY;
         let (mut kept, mut limit) = (Vec::new(), f32::INFINITY);
@@ -104,13 +104,10 @@ impl<'a> Search<'a> {
                 let gaps = gaps.sorted_by(f32::total_cmp).take(all.len() - all.len() / 3);
                 (gaps.sum::<f32>(), whole, other)
             };
-            let likest = nearest
-                .iter()
-                .map(trimmed)
-                .min_by(|a, b| a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1)));
-            pairs.extend(
-                likest.map(|(gap, _, other)| (gap, [probe, other].map(|at| self.pool[at]))),
-            );
+            let likest = nearest.iter().map(trimmed);
+            let likest = likest.min_by(|a, b| a.0.total_cmp(&b.0).then(b.1.total_cmp(&a.1)));
+            let rows = |other: usize| [self.pool[probe], self.pool[other]];
+            pairs.extend(likest.map(|(gap, _, other)| (gap, rows(other))));
         }
         pairs.sort_by(|a, b| a.0.total_cmp(&b.0));
         pairs.truncate(PROBES / 8);
@@ -137,7 +134,7 @@ impl<'a> Search<'a> {
             let [mut probes, mut crowded, mut inside, mut shell] = [0; 4];
             for sorted in &all {
                 let [near, within_twice] =
-                    [radius, 4.0 * radius].map(|limit| sorted.partition_point(|&own| own <= limit));
+                    [radius, 4.0 * radius].map(|limit| sorted.partition_point(|&gap| gap <= limit));
                 crowded += usize::from(within_twice > most);
                 if within_twice <= most {
                     probes += usize::from(near > 0);

@@ -6,6 +6,8 @@ use half::f16;
 use npyz::TypeChar::{self, Bool, ByteStr, Float, Int, TimeDelta, Uint, UnicodeStr};
 use npyz::{Endianness, TimeUnits, TypeStr};
 
+use crate::tables::reader::Stored;
+
 /// npyz reads values only into a type that is known at compile time, and a table's are not.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Element {
@@ -42,20 +44,15 @@ impl Element {
         ) || (self.kind == TimeDelta && self.seconds.is_some())
     }
 
-    pub fn is_text(self) -> bool {
-        matches!(self.kind, ByteStr | UnicodeStr)
-    }
-
-    pub fn is_boolean(self) -> bool {
-        self.kind == Bool
-    }
-
-    pub fn is_integer(self) -> bool {
-        matches!(self.kind, Int | Uint)
-    }
-
-    pub fn is_date(self) -> bool {
-        matches!(self.kind, TypeChar::DateTime | TimeDelta) && !self.is_readable()
+    /// What is not readable and is no date counts as a number, so that it is asked for and refused.
+    pub fn stored(self) -> Stored {
+        match (self.kind, self.is_readable()) {
+            (ByteStr | UnicodeStr, true) => Stored::Text,
+            (Bool, true) => Stored::Booleans,
+            (Int | Uint, true) => Stored::Integers,
+            (TypeChar::DateTime | TimeDelta, false) => Stored::Dates,
+            _ => Stored::Floats,
+        }
     }
 
     /// Returns the value in `bytes`, if the dtype is a number's.

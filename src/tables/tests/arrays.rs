@@ -25,7 +25,7 @@ pub fn structured() -> Vec<u8> {
 #[test]
 fn a_bare_array_has_numbered_columns() {
     let bytes = to_bytes(&[2, 3], &[0.5_f32, 1.0, 2.0, 3.5, 0.0, 4.0]);
-    let table = load_from(source(gzipped(&bytes)), &Dialect::default(), &label("1")).unwrap();
+    let table = labelled_by(gzipped(&bytes), "1").unwrap();
     assert_eq!((table.columns, table.classes), (strings("0 2"), strings("0 1")));
     assert_eq!((table.values, table.answers), (vec![0.5, 2.0, 3.5, 4.0], vec![1, 0]));
     assert_says(&loaded(&bytes).unwrap_err(), "count from 0 to 2");

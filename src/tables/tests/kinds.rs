@@ -10,12 +10,8 @@ fn customers() -> String {
     let line = |row: usize| {
         let plan = ["basic", "pro", "pro ", "", "4"][row % 5];
         let spend = ["1.5", "?", "NA", "", "20", "NaN", "3"][row % 7];
-        format!(
-            "T-{row},2031-04-0{},{plan},{spend},{},,{}",
-            1 + row % 3,
-            [7, 30][row % 2],
-            ["p", "q"][row % 2]
-        )
+        let (day, shop, label) = (1 + row % 3, [7, 30][row % 2], ["p", "q"][row % 2]);
+        format!("T-{row},2031-04-0{day},{plan},{spend},{shop},,{label}")
     };
     "id,opened,plan,spend,shop,unused,y\n".to_owned() + &lines(70, line)
 }
@@ -36,15 +32,13 @@ fn text_is_categories_gaps_are_kept_and_ids_and_dates_are_left_out() {
 
     let wanted =
         Wanted { categorical: strings("shop opened"), group: Some("id".into()), ..label("y") };
-    let table = load_from(source(customers()), &Dialect::default(), &wanted).unwrap();
-    assert_eq!(
-        (table.categories[0].names().len(), table.categories[3].codes()),
-        (3, &[7.0, 30.0][..])
-    );
+    let table = load_from(customers(), &Dialect::default(), &wanted).unwrap();
+    assert_eq!(table.categories[0].names().len(), 3);
+    assert_eq!(table.categories[3].codes(), [7.0, 30.0]);
     assert_eq!(table.groups, Some((0..70).collect()));
 
     let wanted = Wanted { ignore: strings("unused"), ..label("y") };
-    let kept = load_from(source(customers()), &dropping(), &wanted).unwrap();
+    let kept = load_from(customers(), &dropping(), &wanted).unwrap();
     assert!(kept.rows.len() == 24 && kept.values.iter().all(|value| value.is_finite()));
 }
 
@@ -54,14 +48,10 @@ fn all_that_is_wrong_comes_in_one_message() {
         format!("a,b,c,y\n{}x,inf,1,p\n1,2\nz,2,,\n", lines(9, |row| format!("1,2,3,{}", row % 2)));
     let says = "4 faults…row 12 has 2 cells…\"x\" is not a number, as in 1 more row…--categorical a…\"inf\"…(\"y\"): the cell is empty";
     assert_says(&told(&text, "y"), says);
-    let refusing = Dialect { missing: Some(Missing::Refuse), ..Dialect::default() };
-    let refusal = load_from(source(customers()), &refusing, &label("y")).unwrap_err();
+    let refusal = load_from(customers(), &refusing(), &label("y")).unwrap_err();
     assert_says(&refusal, "3 faults…\"plan\"…\"spend\"…\"unused\"…--missing fill");
     let wanted = Wanted { ignore: strings("aa"), categorical: strings("cc"), ..label("y") };
-    assert_says(
-        &load_from(source(text), &dropping(), &wanted).unwrap_err(),
-        "2 faults…\"aa\"…\"cc\"",
-    );
+    assert_says(&load_from(text, &dropping(), &wanted).unwrap_err(), "2 faults…\"aa\"…\"cc\"");
 }
 
 #[test]
@@ -71,7 +61,7 @@ fn a_column_of_many_values_is_left_out_or_else_refused() {
     assert_says(&told(&text, "y"), "over 1000 different values in 20000 rows, and is left out");
     let wanted = Wanted { categorical: strings("word"), ..label("y") };
     assert_says(
-        &load_from(source(text), &dropping(), &wanted).unwrap_err(),
+        &load_from(text, &dropping(), &wanted).unwrap_err(),
         "row 1002…over 1000 categories",
     );
 }
@@ -98,23 +88,10 @@ fn a_row_of_data_is_not_taken_for_the_header() {
     }
     let numbers = lines(60, |row| format!("{},{},{}", row % 5, (2 * row + 4) % 7, row % 2));
     assert_says(&streamed(&numbers, &Dialect::default(), "1 6").unwrap_err(), "no header");
-    for (header, name) in
-        [("2019,2020,class", "class"), ("1,2,class", "class"), ("3,2,class", "class")]
-    {
-        assert_eq!(
-            load_from(source(format!("{header}\n{flowers}")), &Dialect::default(), &label(name))
-                .unwrap()
-                .rows
-                .len(),
-            60
-        );
+    for header in ["2019,2020,class", "1,2,class", "3,2,class"] {
+        assert_eq!(labelled_by(format!("{header}\n{flowers}"), "class").unwrap().rows.len(), 60);
     }
-    assert_eq!(
-        load_from(source(format!("id,2020,2021\n{tickets}")), &Dialect::default(), &label("2021"))
-            .unwrap()
-            .columns,
-        ["2020"]
-    );
+    assert_eq!(labelled_by(format!("id,2020,2021\n{tickets}"), "2021").unwrap().columns, ["2020"]);
 }
 
 #[test]
@@ -127,14 +104,12 @@ fn columns_may_be_aligned_with_spaces() {
         " a b y\n0 1.5 -20 dry\n1 10 3 \"very wet\"\n",
     ] {
         for delimiter in [None, Some(b' ')] {
-            let table =
-                load_from(source(text), &Dialect { delimiter, ..Dialect::default() }, &label("y"));
+            let table = load_from(text, &Dialect { delimiter, ..Dialect::default() }, &label("y"));
             assert_eq!(Labelled { notes: Vec::new(), ..table.unwrap() }, clean, "{text}");
         }
     }
     let absent = Dialect { header: HeaderRow::Absent, ..Dialect::default() };
-    let table =
-        load_from(source("S0    -1.5   dry\nS37   2.25   wet\n"), &absent, &label("2")).unwrap();
+    let table = load_from("S0    -1.5   dry\nS37   2.25   wet\n", &absent, &label("2")).unwrap();
     assert_eq!((table.values, table.classes), (vec![-1.5, 2.25], strings("dry wet")));
     assert!(loaded("a b y\n1  p\n3 4 q\n").unwrap().values[1].is_nan());
 }
@@ -149,8 +124,7 @@ fn labels_that_differ_by_a_mark_are_named_and_merged_only_if_asked() {
     );
     assert_eq!(loaded(text).unwrap().classes.len(), 6);
     let merge = vec![["<=50K.".into(), "<=50K".into()]];
-    let merged =
-        load_from(source(text), &Dialect { merge, ..Dialect::default() }, &label("y")).unwrap();
+    let merged = load_from(text, &Dialect { merge, ..Dialect::default() }, &label("y")).unwrap();
     assert_eq!((merged.classes.len(), merged.answers[0]), (5, merged.answers[1]));
 }
 
@@ -174,11 +148,8 @@ fn values_that_differ_stay_apart_and_only_likely_slips_get_a_warning() {
         ([".5", "5"], false),
     ] {
         let table = loaded(format!("a,y\n1,{}\n2,{}\n", pair[0], pair[1])).unwrap();
-        assert_eq!(
-            (table.classes.len(), said(&table.notes).contains("--merge")),
-            (2, is_slip),
-            "{pair:?}"
-        );
+        assert_eq!(table.classes.len(), 2, "{pair:?}");
+        assert_eq!(said(&table.notes).contains("--merge"), is_slip, "{pair:?}");
     }
     let text = "unit,y\n".to_owned()
         + &lines(12, |row| format!("{},{}", ["mW", "MW", "kW"][row % 3], row % 2));
@@ -189,10 +160,7 @@ fn values_that_differ_stay_apart_and_only_likely_slips_get_a_warning() {
     );
     assert_says(&told(&text, "y"), "different categories…--merge \"mW\" \"MW\"");
     let merging = Dialect { merge: vec![["mW".into(), "MW".into()]], ..Dialect::default() };
-    assert_eq!(
-        load_from(source(text), &merging, &label("y")).unwrap().categories[0].names(),
-        ["kW", "MW"]
-    );
+    assert_eq!(load_from(text, &merging, &label("y")).unwrap().categories[0].names(), ["kW", "MW"]);
 }
 
 #[test]

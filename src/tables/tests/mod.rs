@@ -15,6 +15,7 @@ use crate::caller;
 use crate::note::Note;
 use crate::testing::npy;
 
+type Loaded = Result<Labelled, String>;
 type Rows = Vec<Option<Vec<f32>>>;
 
 fn strings(names: &str) -> Vec<String> {
@@ -29,16 +30,16 @@ fn dropping() -> Dialect {
     Dialect { drop_bad_rows: true, ..Dialect::default() }
 }
 
+fn refusing() -> Dialect {
+    Dialect { missing: Some(Missing::Refuse), ..Dialect::default() }
+}
+
 fn source(bytes: impl AsRef<[u8]>) -> Cursor<Vec<u8>> {
     Cursor::new(bytes.as_ref().to_vec())
 }
 
-fn load_from(
-    input: impl Read + 'static,
-    dialect: &Dialect,
-    wanted: &Wanted,
-) -> Result<Labelled, String> {
-    load_as(Some("engine"), input, dialect, wanted)
+fn load_from(bytes: impl AsRef<[u8]>, dialect: &Dialect, wanted: &Wanted) -> Loaded {
+    load_as(Some("engine"), source(bytes), dialect, wanted)
 }
 
 fn load_as(
@@ -46,15 +47,19 @@ fn load_as(
     input: impl Read + 'static,
     dialect: &Dialect,
     wanted: &Wanted,
-) -> Result<Labelled, String> {
+) -> Loaded {
     caller::set_command(command.map(String::from));
     let table = load::read(Input::of(input), dialect, wanted);
     table.map_err(|it| it.error(Path::new("t")).to_string())
 }
 
 /// With the labels in `y`.
-fn loaded(bytes: impl AsRef<[u8]>) -> Result<Labelled, String> {
-    load_from(source(bytes), &Dialect::default(), &label("y"))
+fn loaded(bytes: impl AsRef<[u8]>) -> Loaded {
+    labelled_by(bytes, "y")
+}
+
+fn labelled_by(bytes: impl AsRef<[u8]>, name: &str) -> Loaded {
+    load_from(bytes, &Dialect::default(), &label(name))
 }
 
 fn streamed(

@@ -10,7 +10,7 @@ use crate::testing::seeded;
 /// Whatever is not refused is a whole table of finite numbers.
 fn check(bytes: &[u8]) {
     for name in ["y", "0"] {
-        let Ok(table) = load_from(source(bytes), &dropping(), &label(name)) else { continue };
+        let Ok(table) = load_from(bytes, &dropping(), &label(name)) else { continue };
         assert_eq!(table.values.len(), table.rows.len() * table.columns.len());
         assert!(table.values.iter().all(|value| value.is_finite()));
         assert!(table.answers.iter().all(|&answer| usize::from(answer) < table.classes.len()));
@@ -96,7 +96,7 @@ proptest! {
         let bytes = if gzip { gzipped(&bytes) } else { bytes };
         let named = [None, None, Some(encoding_rs::WINDOWS_1252), Some(encoding_rs::UTF_16LE), None, None];
         let dialect = Dialect { encoding: named[encoding], ..Dialect::default() };
-        let table = load_from(source(&bytes), &dialect, &label("y")).unwrap();
+        let table = load_from(&bytes, &dialect, &label("y")).unwrap();
         prop_assert_eq!(table.classes, classes);
         prop_assert_eq!(table.values, Vec::from_iter(rows.iter().flat_map(|row| row.0)));
         prop_assert_eq!(table.answers, Vec::from_iter(rows.iter().map(|row| row.1 as u8)));

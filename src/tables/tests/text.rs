@@ -6,10 +6,8 @@ use crate::tables::limits::MOST_COLUMNS;
 #[test]
 fn a_table_reads_the_same_however_it_was_saved_and_each_guess_is_noted() {
     let clean = loaded("a,b,y\n1234.5,2,no\n-3,0.25,sí\n").unwrap();
-    assert_eq!(
-        (&clean.values[..], &clean.answers[..]),
-        (&[1234.5, 2.0, -3.0, 0.25][..], &[0, 1][..])
-    );
+    assert_eq!(clean.values, [1234.5, 2.0, -3.0, 0.25]);
+    assert_eq!(clean.answers, [0, 1]);
     assert_eq!((&clean.columns, &clean.classes), (&strings("a b"), &strings("no sí")));
     assert!(clean.notes.is_empty());
     for (bytes, note) in [
@@ -40,7 +38,7 @@ fn a_legacy_encoding_is_refused_by_the_flag_that_reads_it() {
 fn a_number_like_1_234_is_settled_by_other_cells_or_by_the_flag() {
     let first = |rows: &str, decimal| {
         let dialect = Dialect { decimal, ..Dialect::default() };
-        load_from(source(format!("a;y\n{rows}")), &dialect, &label("y")).map(|it| it.values[0])
+        load_from(format!("a;y\n{rows}"), &dialect, &label("y")).map(|it| it.values[0])
     };
     assert_eq!(first("1,234;p\n0,5;q", None), Ok(1.234));
     assert_eq!(first("1,234;p\n0.5;q", None), Ok(1234.0));
@@ -67,14 +65,13 @@ fn a_bad_row_is_refused_with_its_place_or_dropped_with_a_note() {
         ("1,2", "row 4 has 2 cells"),
     ] {
         let text = format!("a,b,y\r\n1,2,p\r\n\r\n{row}\r\n3,true,q");
-        let refusing = Dialect { missing: Some(Missing::Refuse), ..Dialect::default() };
-        let refusal = load_from(source(&text), &refusing, &label("y")).unwrap_err();
+        let refusal = load_from(&text, &refusing(), &label("y")).unwrap_err();
         assert_says(&refusal, &format!("t: …{says}…--drop-bad-rows"));
-        let table = load_from(source(text), &dropping(), &label("y")).unwrap();
+        let table = load_from(text, &dropping(), &label("y")).unwrap();
         assert_eq!((table.rows, table.values), (vec![0, 3], vec![1.0, 2.0, 3.0, 1.0]));
         assert_says(&said(&table.notes), &format!("dropped 1 of 3…{says}…true and false"));
     }
-    let all_bad = load_from(source("id,a,y\n,1,p\n,2,q"), &dropping(), &label("y"));
+    let all_bad = load_from("id,a,y\n,1,p\n,2,q", &dropping(), &label("y"));
     assert_says(&all_bad.unwrap_err(), "only bad rows…--ignore id");
 }
 
@@ -101,7 +98,7 @@ fn a_bad_table_is_refused_with_the_way_out() {
     }
     assert_says(&told(b"\xff\xfe", "y"), "no rows");
     assert_says(&loaded(&gzipped(b"a,y\n1,p\n2,q\n")[..25]).unwrap_err(), "cut short");
-    let endless = load_from(io::repeat(b'1'), &dropping(), &label("y"));
+    let endless = load_as(Some("engine"), io::repeat(b'1'), &dropping(), &label("y"));
     assert_says(&endless.unwrap_err(), "row 1 is over the limit of 16 MiB");
     let missing = load(Origin::Path(Path::new("no/such.csv")), &dropping(), &label("y"));
     assert_says(&missing.unwrap_err().to_string(), "no/such.csv: cannot be read");
@@ -127,14 +124,12 @@ fn classes_are_sorted_whatever_the_order_of_the_rows() {
 #[test]
 fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
     let read = |ignore, only| {
-        let ignore = strings(ignore);
-        let only = strings(only);
-        let truth = Some("T".into());
-        let text = source("id,a,b,y,t\nx,1,2,q,Q\nz,3,4,p,r\n");
+        let (ignore, only, truth) = (strings(ignore), strings(only), Some("T".into()));
+        let text = "id,a,b,y,t\nx,1,2,q,Q\nz,3,4,p,r\n";
         load_from(text, &Dialect::default(), &Wanted { ignore, only, truth, ..label("y") })
     };
     let table = read("ID", "").unwrap();
-    assert_eq!((table.answers, table.truth), (vec![1, 0], Some(vec![1, load::UNKNOWN])));
+    assert_eq!((table.answers, table.truth), (vec![1, 0], Some(vec![1, UNKNOWN])));
     assert_says(&said(&table.notes), "1 of 2 rows…never gave: \"r\"");
     assert_eq!(read("", "b a").unwrap().values, [2.0, 1.0, 4.0, 3.0]);
     assert_says(&read("", "id a").unwrap_err(), "holds ids…--categorical id");
@@ -143,7 +138,7 @@ fn columns_are_chosen_and_true_labels_are_matched_to_the_classes() {
 
 #[test]
 fn flags_overrule_what_is_found() {
-    let read = |bytes: &[u8], dialect| load_from(source(bytes), &dialect, &label("1")).unwrap();
+    let read = |bytes: &[u8], dialect| load_from(bytes, &dialect, &label("1")).unwrap();
     assert_says(&told("0,1\n5,6\n7,8\n", "1"), "only numbers, read as the header…--no-header");
     let absent = Dialect { header: HeaderRow::Absent, ..Dialect::default() };
     assert_eq!(read(b"0,5;1\n2,5;0\n", absent).values, [0.5, 2.5]);
@@ -186,7 +181,7 @@ fn a_row_from_a_pipe_is_given_before_the_next_is_written() {
 fn an_experiments_table_has_other_names_for_its_columns_and_no_flags() {
     let read = |text: &[u8]| {
         let schema = Schema { columns: strings("a b.1|bee label"), classes: 2 };
-        Table::read(Path::new("t"), source(text), &schema).map_err(|error| error.to_string())
+        schema.read(source(text)).map_err(|refusal| refusal.error(Path::new("t")).to_string())
     };
     let (table, Described { notes, .. }) =
         read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xf6;4;-3\n").unwrap();
