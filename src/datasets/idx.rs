@@ -59,16 +59,14 @@ pub fn read(mut source: impl BufRead, item: &[u32]) -> Parsed<Vec<u8>> {
         ));
     }
 
-    let claimed = sizes
-        .iter()
-        .fold(size as u64, |all, &own| all.saturating_mul(own.into()))
-        .min(u64::MAX - 1);
+    let claimed = sizes.iter().fold(size as u64, |all, &side| all.saturating_mul(side.into()));
+    let claimed = claimed.min(u64::MAX - 1);
     // Reading one byte more finds surplus data, and makes gzip verify its checksum.
     let bytes = read_limited(source, claimed).map_err(unreadable)?;
     let claim = format!("its header claims {} {kind}, which is {claimed} bytes", sizes[0]);
     match (bytes.len() as u64).cmp(&claimed) {
         Ordering::Equal if item.is_empty() && found != 0x801 => {
-            labels(&bytes, size, sizes.get(1).map_or(1, |&own| own as usize), found >> 8 != 8)
+            labels(&bytes, size, sizes.get(1).map_or(1, |&side| side as usize), found >> 8 != 8)
         }
         Ordering::Equal => Ok(bytes),
         Ordering::Less => Err(truncated(format!("{claim}, but only {} follow", bytes.len()))),
@@ -80,20 +78,20 @@ pub fn read(mut source: impl BufRead, item: &[u32]) -> Parsed<Vec<u8>> {
 
 /// The first of each row's integers of so many bytes, which is the class in QMNIST.
 fn labels(bytes: &[u8], size: usize, columns: usize, is_signed: bool) -> Parsed<Vec<u8>> {
-    let value = |own: &[u8]| {
-        let sign = -i64::from(is_signed && own[0] >= 0x80);
-        own.iter().fold(sign, |high, &byte| high << 8 | i64::from(byte))
+    let value = |integer: &[u8]| {
+        let sign = -i64::from(is_signed && integer[0] >= 0x80);
+        integer.iter().fold(sign, |high, &byte| high << 8 | i64::from(byte))
     };
     let rows = bytes.chunks((size * columns).max(1));
-    let is_one_hot = |row: &[u8]| row.chunks(size).map(value).filter(|&own| own != 0).eq([1]);
+    let is_one_hot = |row: &[u8]| row.chunks(size).map(value).filter(|&cell| cell != 0).eq([1]);
     if columns > 2 && rows.clone().all(is_one_hot) {
         return Err(Refusal::new("holds one-hot labels", "Save each row's class as one number"));
     }
     let label = |(number, row): (usize, &[u8])| {
-        let own = value(&row[..size]);
-        let problem = || format!("has the label {own} in row {number} (from 0)");
-        u8::try_from(own).map_err(|_| {
-            Refusal::new(problem(), "Number the classes from 0 to 255, in the first column")
+        let class = value(&row[..size]);
+        u8::try_from(class).map_err(|_| {
+            let problem = format!("has the label {class} in row {number} (from 0)");
+            Refusal::new(problem, "Number the classes from 0 to 255, in the first column")
         })
     };
     rows.enumerate().map(label).collect()
@@ -108,19 +106,17 @@ mod tests {
     #[test]
     fn labels_of_any_integer_type_and_with_further_columns_are_read() {
         let file = |code: u8, size: usize, sizes: &[u32], values: &[i32]| {
-            let header = sizes.iter().flat_map(|own| own.to_be_bytes());
-            let body = values.iter().flat_map(|own| own.to_be_bytes()[4 - size..].to_vec());
-            let bytes = Vec::from_iter(
-                [0, 0, code, sizes.len() as u8].into_iter().chain(header).chain(body),
-            );
+            let header = sizes.iter().flat_map(|side| side.to_be_bytes());
+            let body = values.iter().flat_map(|value| value.to_be_bytes()[4 - size..].to_vec());
+            let magic = [0, 0, code, sizes.len() as u8];
+            let bytes = magic.into_iter().chain(header).chain(body).collect_vec();
             read(&bytes[..], &[]).map_err(|refusal| refusal.problem)
         };
         for (code, size) in [(8, 1), (9, 1), (0x0b, 2), (0x0c, 4)] {
             assert_eq!(file(code, size, &[2], &[7, 0]), Ok(vec![7, 0]));
             assert_eq!(file(code, size, &[2, 3], &[7, 4, 100, 0, 1, -5]), Ok(vec![7, 0]));
-            assert!(
-                file(code, size, &[2, 3], &[0, 0, 1, 1, 0, 0]).unwrap_err().contains("one-hot")
-            );
+            let one_hot = file(code, size, &[2, 3], &[0, 0, 1, 1, 0, 0]);
+            assert!(one_hot.unwrap_err().contains("one-hot"));
         }
         assert!(file(9, 1, &[2], &[7, -1]).unwrap_err().contains("-1 in row 1"));
         assert!(file(0x0c, 4, &[1], &[256]).unwrap_err().contains("256 in row 0"));

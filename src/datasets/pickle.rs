@@ -24,13 +24,11 @@ pub enum Holds {
 
 impl Holds {
     pub fn refusal(self, problem: impl ToString) -> Refusal {
-        match self {
-            Self::Tensors => Refusal::new(
-                problem,
-                "Use a file of the model's state_dict() alone, best as safetensors",
-            ),
-            Self::Arrays => Refusal::new(problem, "Use the files as they were published"),
-        }
+        let fix = match self {
+            Self::Tensors => "Use a file of the model's state_dict() alone, best as safetensors",
+            Self::Arrays => "Use the files as they were published",
+        };
+        Refusal::new(problem, fix)
     }
 }
 
@@ -63,10 +61,8 @@ fn is_torch_constant(name: &[u8]) -> bool {
     let sized = ["float", "bfloat", "int", "uint", "complex", "qint", "quint"].iter().any(|kind| {
         name.strip_prefix(kind.as_bytes()).and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
     });
-    sized
-        || name == b"bool"
-        || name.starts_with(b"per_tensor_")
-        || name.starts_with(b"per_channel_")
+    let is_scheme = name.starts_with(b"per_tensor_") || name.starts_with(b"per_channel_");
+    sized || name == b"bool" || is_scheme
 }
 
 impl Global {
@@ -87,19 +83,17 @@ impl Global {
             | (b"torch.serialization", b"_get_layout")
             | (b"torch", b"device" | b"Size") => Self::Other,
             (b"torch", _) if is_torch_constant(name) => Self::Other,
-            (b"torch" | b"torch.cuda", _) => {
-                Self::Storage(match name.strip_suffix(b"Storage")? {
-                    b"Half" => Dtype::F16,
-                    b"BFloat16" => Dtype::BF16,
-                    b"Float" => Dtype::F32,
-                    b"Double" => Dtype::F64,
-                    b"Bool" | b"Byte" | b"Char" => Dtype::U8,
-                    b"Short" => Dtype::I16,
-                    b"Int" => Dtype::I32,
-                    b"Long" => Dtype::I64,
-                    _ => return None,
-                })
-            }
+            (b"torch" | b"torch.cuda", _) => Self::Storage(match name {
+                b"HalfStorage" => Dtype::F16,
+                b"BFloat16Storage" => Dtype::BF16,
+                b"FloatStorage" => Dtype::F32,
+                b"DoubleStorage" => Dtype::F64,
+                b"BoolStorage" | b"ByteStorage" | b"CharStorage" => Dtype::U8,
+                b"ShortStorage" => Dtype::I16,
+                b"IntStorage" => Dtype::I32,
+                b"LongStorage" => Dtype::I64,
+                _ => return None,
+            }),
             _ => return None,
         })
     }
@@ -257,10 +251,9 @@ impl<'a> Machine<'a> {
             b'T' | b'B' | b'X' => Value::Text(input.counted(4)?), // BIN{STRING,BYTES,UNICODE}
             0x8d | 0x8e | 0x96 => Value::Text(input.counted(8)?), // BIN{UNICODE,BYTES}8, BYTEARRAY8
             0x98 => return Ok(()),                     // READONLY_BUFFER
-            b')' | b']' => Value::List(Vec::new()),    // EMPTY_TUPLE, EMPTY_LIST
+            b')' | b']' | 0x8f => Value::List(Vec::new()), // EMPTY_{TUPLE,LIST,SET}
             b't' => Value::List(self.pop_marked()?),   // TUPLE
             0x85..=0x87 => Value::List(self.pop_last(usize::from(code - 0x84))?), // TUPLE1 to 3
-            0x8f => Value::List(Vec::new()),           // EMPTY_SET
             b'}' => Value::Dict(Vec::new()),           // EMPTY_DICT
             b'Q' => Value::Persistent(self.pop()?),    // BINPERSID
             b'c' => self.global(input.line()?, input.line()?, input.holds)?, // GLOBAL
@@ -297,8 +290,8 @@ impl<'a> Machine<'a> {
     /// Runs BUILD. Only an array's state is kept, and not a state dict's `_metadata`.
     fn build(&mut self) -> Parsed<()> {
         let (state, top) = (self.pop()?, self.top()?);
-        if let Value::Numpy(own) = &mut self.pickle.values[top] {
-            *own = state;
+        if let Value::Numpy(parts) = &mut self.pickle.values[top] {
+            *parts = state;
         }
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! What this module's tests share: a scripted server on loopback.
 
-use std::collections::VecDeque;
 use std::fs;
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::thread;
+
+use itertools::Itertools;
 
 use super::download::sources::{Pinned, Remote};
 use crate::store::sha256;
@@ -14,15 +15,26 @@ use crate::store::sha256;
 /// Returns the names in a folder, but for locks.
 pub fn names(folder: &Path) -> Vec<String> {
     let entries = fs::read_dir(folder).unwrap();
-    let mut names: Vec<_> =
-        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
-    names.retain(|name| !name.ends_with(".lock"));
-    names.sort();
-    names
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    names.filter(|name| !name.ends_with(".lock")).sorted().collect()
 }
 
 pub fn pin(name: &'static str, bytes: &[u8]) -> Pinned {
     Pinned { name, size: bytes.len() as u64, sha256: sha256(&[bytes]).leak() }
+}
+
+/// Does this with each connection to a new port on loopback, and returns its address.
+pub fn listen(mut serve: impl FnMut(&TcpStream) -> io::Result<()> + Send + 'static) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    // The client is free to hang up.
+    thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(serve(&stream))));
+    address
+}
+
+pub fn read_head(stream: &TcpStream) -> Vec<String> {
+    let lines = BufReader::new(stream).lines().map_while(io::Result::ok);
+    lines.take_while(|line| !line.is_empty()).collect()
 }
 
 /// How a server treats one request.
@@ -42,6 +54,7 @@ pub enum Reply {
 }
 
 /// Serves one file under any name: by its script, and rightly once that runs out.
+#[derive(Clone)]
 pub struct Server {
     pub url: &'static str,
     file: Vec<u8>,
@@ -50,18 +63,11 @@ pub struct Server {
 
 impl Server {
     pub fn start(file: &[u8], script: &[Reply]) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap()).leak();
-        let server = Self { url, file: file.into(), requests: Arc::default() };
-        let twin = Self { url, file: file.into(), requests: server.requests.clone() };
-        let mut script = VecDeque::from(script.to_vec());
-        thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                // The client is free to hang up.
-                let _ = twin.answer(&stream, script.pop_front().unwrap_or(Reply::Right));
-            }
-        });
-        server
+        let server = Self { url: "", file: file.into(), requests: Arc::default() };
+        let (twin, mut script) = (server.clone(), Vec::from(script).into_iter());
+        let address =
+            listen(move |stream| twin.answer(stream, script.next().unwrap_or(Reply::Right)));
+        Self { url: format!("http://{address}").leak(), ..server }
     }
 
     pub fn remote(&self, name: &'static str) -> Remote {
@@ -79,8 +85,7 @@ impl Server {
     }
 
     fn answer(&self, mut stream: &TcpStream, reply: Reply) -> io::Result<()> {
-        let lines = BufReader::new(stream).lines().map_while(io::Result::ok);
-        let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+        let head = read_head(stream);
         let Some(target) = head.first().and_then(|line| line.strip_suffix(" HTTP/1.1")) else {
             return Ok(());
         };

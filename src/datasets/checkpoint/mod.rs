@@ -12,7 +12,7 @@ use itertools::Itertools;
 use safetensors::Dtype::{self, BOOL, I8, I16, I32, I64, U8, U16, U32, U64};
 use safetensors::tensor::{Metadata, TensorView};
 
-use self::tensors::{FLOATS, float_at, insert, unsupported};
+use self::tensors::{FLOATS, LARGEST_FILE, float_at, insert, unsupported};
 pub use self::tensors::{Stored, Tensors};
 use super::download::Cache;
 use super::download::sources::RESNET;
@@ -20,7 +20,6 @@ use super::pickle::{Cursor, Holds, quoted, truncated};
 use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::read_limited;
 
-const LARGEST_FILE: usize = 128 << 20;
 const LARGEST_HEADER: usize = 4 << 20;
 
 /// Returns the published ResNet-32's file in the cache, into which it is downloaded if need be.

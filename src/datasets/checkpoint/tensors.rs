@@ -9,6 +9,8 @@ use safetensors::Dtype;
 use crate::datasets::pickle::{Holds, quoted};
 use crate::error::{Parsed, Refusal};
 
+pub const LARGEST_FILE: usize = 128 << 20;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
     pub shape: Vec<usize>,

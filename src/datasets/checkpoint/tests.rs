@@ -124,11 +124,9 @@ fn strides_and_offsets_are_honoured() {
 #[test]
 fn what_pytorchs_safe_loader_allows_may_stand_beside_the_weights() {
     let list = [b"]", &int(30)[..], b"a"].concat();
+    let counts = [b"}", &int(30)[..], &int(1), b"s"].concat();
     let object = dict(&[
-        (
-            "milestones",
-            call("collections\nCounter", &[[b"}", &int(30)[..], &int(1), b"s"].concat()]),
-        ),
+        ("milestones", call("collections\nCounter", &[counts])),
         ("device", call("torch\ndevice", &[text("cuda"), int(0)])),
         ("shape", call("torch\nSize", &[tuple(&[int(2)])])),
         ("dtype", b"ctorch\nbfloat16\n".into()),
@@ -154,14 +152,11 @@ fn older_and_newer_pickles_are_read() {
 
 #[test]
 fn what_is_written_is_read_back() {
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("weights");
     let odd = Stored { shape: vec![1, 3], values: vec![0.1, f32::MIN_POSITIVE / 2.0, f32::MAX] };
     let tensors = Tensors::from([("a".into(), odd), ("b".into(), stored(&[], &[7]))]);
-    fs::write(&path, to_bytes(&tensors).unwrap()).unwrap();
     says(to_bytes(&[("a".into(), stored(&[2], &[7]))].into()), &["cannot be saved"]);
-    assert_eq!(read(&path).unwrap(), tensors);
-    says(read(&folder.path().join("absent")), &["absent: cannot be read"]);
+    assert_eq!(load(&to_bytes(&tensors).unwrap()).unwrap(), tensors);
+    says(read(&tempdir().unwrap().path().join("absent")), &["absent: cannot be read"]);
 }
 
 #[test]
@@ -184,6 +179,7 @@ fn any_other_function_is_named_and_refused() {
 fn a_bad_file_is_named_with_its_fault() {
     let one = |tensor| saved(&dict(&[("w", tensor)]), &["Float"]);
     let w = tensor("Float", 0, &[6], &[1]);
+    let nested = dict(&[("b", dict(&[("w", w.clone())]))]);
     let safetensors = sample_safetensors();
     let byte = TensorView::new(Dtype::F8_E4M3, vec![1], &[0]).unwrap();
     for (file, fault) in [
@@ -191,10 +187,7 @@ fn a_bad_file_is_named_with_its_fault() {
         (b"PK\x03\x04".into(), "is a zip file that cannot be read"),
         (b"version https".into(), "starts \"version https\""),
         (b"\x80\x02}.".into(), "not one that torch.save wrote"),
-        (
-            saved(&dict(&[("a", dict(&[("b", dict(&[("w", w.clone())]))]))]), &["Float"]),
-            "no floating-point",
-        ),
+        (saved(&dict(&[("a", nested)]), &["Float"]), "no floating-point"),
         (saved(&dict(&[("w", w.clone()), ("module.w", w.clone())]), &["Float"]), "w twice"),
         (saved(&dict(&[("w", w)]), &[]), "w with no storage"),
         (one(tensor("Float", 1, &[6], &[1])), "w that reaches outside"),
@@ -278,8 +271,7 @@ fn zipped(object: &[u8], more: &[(&str, &[u8])]) -> Vec<u8> {
 fn a_zip_is_read_wherever_its_weights_are_and_whatever_wrapped_them() {
     let weights =
         |name: &str| dict(&[(name, tensor_of(storage("Float", Vec::new()), 1, &[2], &[2]))]);
-    let expected =
-        Tensors::from([("fc.w".into(), Stored { shape: vec![2], values: vec![1.0, 3.0] })]);
+    let expected = Tensors::from([("fc.w".into(), stored(&[2], &[1, 3]))]);
     let others = [("epoch", int(3)), ("optimizer_state_dict", dict(&[("state", weights("step"))]))];
     let under = |key| dict(&[&others[..], &[(key, weights("_orig_mod.module.fc.w"))]].concat());
     let twice = dict(&[("ema", weights("other")), ("model", weights("fc._orig_mod.w"))]);
@@ -287,10 +279,8 @@ fn a_zip_is_read_wherever_its_weights_are_and_whatever_wrapped_them() {
         assert_eq!(parse(&zipped(&object, &[("byteorder", b"little")])).unwrap(), expected);
     }
     let refusal = |object: &[u8], more| parse(&zipped(object, more)).unwrap_err().problem;
-    assert!(
-        refusal(&dict(&[("a", weights("w")), ("b", weights("w"))]), &[])
-            .contains("each of a and b")
-    );
+    let both = dict(&[("a", weights("w")), ("b", weights("w"))]);
+    assert!(refusal(&both, &[]).contains("each of a and b"));
     assert!(refusal(&call("posix\nsystem", &[text("ls")]), &[]).contains("posix.system"));
     assert!(refusal(&weights("w"), &[("byteorder", b"big")]).contains("big-endian"));
     assert!(refusal(&weights("w"), &[("constants.pkl", b"")]).contains("TorchScript"));

@@ -10,8 +10,7 @@ use itertools::Itertools;
 use safetensors::Dtype;
 use zip::ZipArchive;
 
-use super::LARGEST_FILE;
-use super::tensors::{FLOATS, Stored, Tensors, float_at, insert, unsupported};
+use super::tensors::{FLOATS, LARGEST_FILE, Stored, Tensors, float_at, insert, unsupported};
 use crate::datasets::pickle::{Cursor, Global, Holds, Id, Pickle, Value, quoted};
 use crate::error::{Parsed, Refusal};
 use crate::store::read_limited;
@@ -61,14 +60,12 @@ pub fn parse_zip(file: &[u8]) -> Parsed<Tensors> {
     for index in 0..zip.len() {
         let member = zip.by_index(index).map_err(damaged)?;
         // They all lie in one folder, which is named for the file.
-        let name = member.name().map_err(damaged)?.split_once('/').map(|own| own.1.to_owned());
+        let name = member.name().map_err(damaged)?.split_once('/').map(|(_, name)| name.to_owned());
         let bytes = read_limited(member, (LARGEST_FILE - size) as u64)?;
         size += bytes.len();
         if size > LARGEST_FILE {
-            return Err(unsupported(format!(
-                "unpacks past the limit of {} MiB",
-                LARGEST_FILE >> 20
-            )));
+            let limit = LARGEST_FILE >> 20;
+            return Err(unsupported(format!("unpacks past the limit of {limit} MiB")));
         }
         members.extend(name.map(|name| (name, bytes)));
     }
@@ -90,19 +87,19 @@ pub fn parse_zip(file: &[u8]) -> Parsed<Tensors> {
 /// only one below the top that has tensors, or else the top's own.
 fn state_dict<'a>(object: &'a Pickle<'_>) -> Parsed<&'a [[Id; 2]]> {
     let count = |entries: &[[Id; 2]]| {
-        entries.iter().filter(|own| matches!(object.values[own[1]], Value::Tensor(_))).count()
+        entries.iter().filter(|pair| matches!(object.values[pair[1]], Value::Tensor(_))).count()
     };
     let top = object.dict(object.root).unwrap_or_default();
     let below =
         top.iter().filter_map(|&[key, value]| Some((object.text(key)?, object.dict(value)?)));
-    let below = below.take(100).filter(|own| count(own.1) > 0).collect_vec();
-    let usual = USUAL_KEYS.iter().find_map(|key| below.iter().find(|own| own.0 == *key));
+    let below = below.take(100).filter(|dict| count(dict.1) > 0).collect_vec();
+    let usual = USUAL_KEYS.iter().find_map(|key| below.iter().find(|dict| dict.0 == *key));
     match (usual, &below[..]) {
-        (Some(own), _) => Ok(own.1),
-        (None, all) if all.iter().all(|own| count(own.1) < count(top)) => Ok(top),
+        (Some(dict), _) => Ok(dict.1),
+        (None, all) if all.iter().all(|dict| count(dict.1) < count(top)) => Ok(top),
         (None, [only]) => Ok(only.1),
         (None, several) => {
-            let keys = several.iter().take(8).map(|own| quoted(own.0)).join(" and ");
+            let keys = several.iter().take(8).map(|dict| quoted(dict.0)).join(" and ");
             Err(unsupported(format!("has tensors under each of {keys}")))
         }
     }

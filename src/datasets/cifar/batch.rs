@@ -1,10 +1,11 @@
 //! A batch file: records of one label byte and one image, with no header.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use super::official::OFFICIAL;
 use crate::datasets::Images;
-use crate::error::{Parsed, Refusal};
+use crate::error::{Error, Parsed, Refusal};
 
 const SIDE: usize = 32;
 /// An image is its red, green and blue planes, each row by row.
@@ -12,6 +13,19 @@ pub const PIXELS: usize = 3 * SIDE * SIDE;
 pub const CLASSES: [&str; 10] =
     ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"];
 pub const RECORD: usize = 1 + PIXELS;
+/// The test batch's index, after the training batches'.
+pub const TEST: usize = 5;
+
+/// A subset needs the test batch, and every training batch up to its last.
+pub fn first_gap(present: [bool; 6]) -> Option<usize> {
+    let last = present[..TEST].iter().rposition(|&present| present).unwrap_or(0);
+    (0..=last).chain([TEST]).find(|&index| !present[index])
+}
+
+pub fn missing(folder: &Path, name: &str) -> Error {
+    let fix = "Copy that file into it, or leave out --data-dir to download CIFAR-10.";
+    Error::file(folder, format!("has no {name}"), fix)
+}
 
 /// Adds the records of a file of `size` bytes to `images`.
 pub fn read(mut source: impl Read, size: u64, images: &mut Images) -> Parsed<()> {
@@ -21,10 +35,8 @@ pub fn read(mut source: impl Read, size: u64, images: &mut Images) -> Parsed<()>
     match start[..] {
         [] => return Err(Refusal::damaged("is empty")),
         [0x80, 2..=5, ..] | [b'(', b'd', b'p', _] | [b'}', b'q', ..] => {
-            return Err(Refusal::new(
-                "is a pickle, as in CIFAR's Python edition",
-                "Take the .bin off its name",
-            ));
+            let problem = "is a pickle, as in CIFAR's Python edition";
+            return Err(Refusal::new(problem, "Take the .bin off its name"));
         }
         [0x1f, 0x8b, 8, _] => return Err(Refusal::damaged("is still gzipped")),
         // A coarse label, below 20, comes before each fine one.
@@ -48,8 +60,7 @@ pub fn read(mut source: impl Read, size: u64, images: &mut Images) -> Parsed<()>
     for index in 0..count.max(1) {
         source.read_exact(&mut record[..1])?;
         if usize::from(record[0]) >= CLASSES.len() {
-            let label = record[0];
-            let at = index * RECORD;
+            let (label, at) = (record[0], index * RECORD);
             let problem = format!("has the label {label} at byte {at}, and CIFAR-10's are 0 to 9");
             return Err(OFFICIAL.refusal(problem));
         }

@@ -4,15 +4,12 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use super::batch::{self, RECORD};
+use super::batch::{self, RECORD, TEST};
 use super::official::{Edition, other_edition};
 use super::python;
 use crate::datasets::download::sources::CIFAR_FOLDER;
 use crate::datasets::{Images, list};
-use crate::error::{Error, Refusal, Result};
-
-/// The test batch's index, after the training batches'.
-pub const TEST: usize = 5;
+use crate::error::{Refusal, Result};
 
 /// Returns the training and test images.
 pub fn read(folder: &Path, edition: &Edition) -> Result<[Images; 2]> {
@@ -58,14 +55,10 @@ fn read_batches(folder: &Path, present: [bool; 6], edition: &Edition) -> Result<
     }
 
     // A subset's files may be few and of any length. Beside an official one, they may not.
-    let official = edition.batches.iter().filter(|batch| batch.is_in(folder).unwrap_or(false));
+    let mut official = edition.batches.iter().filter(|batch| batch.is_in(folder).unwrap_or(false));
     let short = (0..=TEST).find(|&index| sizes[index] < edition.batches[index].size);
-    let incomplete = short.and_then(|index| Some((index, official.into_iter().next()?.name)));
-    let missing = |index: usize| {
-        let fix = "Copy that file into it, or leave out --data-dir to download CIFAR-10.";
-        Error::file(folder, format!("has no {}", edition.batches[index].name), fix)
-    };
-    if let Some((index, beside)) = incomplete {
+    let missing = |index: usize| batch::missing(folder, edition.batches[index].name);
+    if let Some((index, beside)) = short.and_then(|index| Some((index, official.next()?.name))) {
         let batch = &edition.batches[index];
         let [held, all] = [sizes[index], batch.size].map(|size| size / RECORD as u64);
         let problem =
@@ -73,8 +66,7 @@ fn read_batches(folder: &Path, present: [bool; 6], edition: &Edition) -> Result<
         let truncated = Refusal::damaged(problem).error(&folder.join(batch.name));
         return Err(if present[index] { truncated } else { missing(index) });
     }
-    let last = present[..TEST].iter().rposition(|&present| present).unwrap_or(0);
-    (0..=last).chain([TEST]).find(|&index| !present[index]).map(missing).map_or(Ok(parts), Err)
+    batch::first_gap(present).map(missing).map_or(Ok(parts), Err)
 }
 
 fn read_archive(archive: &Path, edition: &Edition) -> Result<[Images; 2]> {

@@ -12,8 +12,8 @@ use std::slice;
 
 use itertools::Itertools;
 
+use self::batch::TEST;
 pub use self::batch::{CLASSES, PIXELS};
-use self::folder::TEST;
 use self::official::{CLASS_HASHES, OFFICIAL};
 use super::download::Cache;
 use super::{Images, fingerprint};

@@ -65,11 +65,9 @@ impl Edition {
             if !given {
                 cache.download(&self.archive, &lock)?;
             }
-            self.unpack(&archive, |index, bytes| match sound[index] {
-                true => Ok(()),
-                false => {
-                    write_atomically(&folder.join(self.batches[index].name), &bytes, MAKE_ROOM)
-                }
+            self.unpack(&archive, |index, bytes| {
+                let path = folder.join(self.batches[index].name);
+                if sound[index] { Ok(()) } else { write_atomically(&path, &bytes, MAKE_ROOM) }
             })?;
             if !given {
                 let _ = fs::remove_file(archive);
@@ -109,10 +107,8 @@ impl Edition {
             take(index, bytes)?;
             found[index] = true;
         }
-        match found.iter().position(|found| !found) {
-            Some(index) => Err(broken(format!("holds no {}", self.batches[index].name))),
-            None => Ok(()),
-        }
+        let absent = self.batches.iter().zip(found).find(|(_, found)| !found);
+        absent.map_or(Ok(()), |(batch, _)| Err(broken(format!("holds no {}", batch.name))))
     }
 
     /// Refuses a file that is not of this edition.

@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 
-use super::batch::{CLASSES, PIXELS};
-use super::folder::TEST;
+use super::batch::{CLASSES, PIXELS, TEST, first_gap, missing};
 use crate::datasets::Images;
 use crate::datasets::pickle::{Cursor, Holds, Id, Pickle, Value};
-use crate::error::{Error, Parsed, Refusal, Result};
+use crate::error::{Parsed, Refusal, Result};
 use crate::store::read_limited;
 
 pub const FOLDER: &str = "cifar-10-batches-py";
@@ -47,12 +46,10 @@ fn parse(source: impl Read) -> Parsed<Images> {
     let pickle = Cursor::new(&file, Holds::Arrays).pickle()?;
     let entries = pickle.dict(pickle.root).unwrap_or_default();
     let entry = |name: &str| {
-        entries
-            .iter()
-            .find(|own| pickle.bytes(own[0]).as_deref() == Some(name.as_bytes()))
-            .map(|own| own[1])
+        let is_named = |key: Id| pickle.bytes(key).as_deref() == Some(name.as_bytes());
+        entries.iter().find_map(|&[key, value]| is_named(key).then_some(value))
     };
-    let label = |&id: &Id| pickle.size(id).filter(|&own| own < CLASSES.len()).map(|own| own as u8);
+    let label = |&id: &Id| Some(pickle.size(id).filter(|&class| class < CLASSES.len())? as u8);
     let labels = entry("labels")
         .and_then(|list| pickle.list(list)?.iter().map(label).collect::<Option<Vec<_>>>());
     let labels = labels
@@ -68,20 +65,14 @@ fn parse(source: impl Read) -> Parsed<Images> {
 
 /// The training and the test images. Every training batch up to the last must be there.
 fn joined(batches: [Option<Images>; 6], place: &Path) -> Result<[Images; 2]> {
-    let is_official = batches.iter().flatten().any(|own| own.labels.len() == 10_000);
-    let last = if is_official {
-        TEST
-    } else {
-        batches[..TEST].iter().rposition(Option::is_some).unwrap_or(0)
-    };
-    if let Some(index) = (0..=last).chain([TEST]).find(|&index| batches[index].is_none()) {
-        let fix = "Copy that file into it, or leave out --data-dir to download CIFAR-10.";
-        return Err(Error::file(place, format!("has no {}", BATCHES[index]), fix));
+    let is_official = batches.iter().flatten().any(|batch| batch.labels.len() == 10_000);
+    let present = batches.each_ref().map(Option::is_some);
+    let gap = if is_official { present.iter().position(|has| !has) } else { first_gap(present) };
+    if let Some(index) = gap {
+        return Err(missing(place, BATCHES[index]));
     }
     let mut parts = <[Images; 2]>::default();
-    for (index, batch) in
-        batches.into_iter().enumerate().filter_map(|(index, own)| Some((index, own?)))
-    {
+    for (index, batch) in batches.into_iter().map(Option::unwrap_or_default).enumerate() {
         let part = &mut parts[usize::from(index == TEST)];
         part.pixels.extend(batch.pixels);
         part.labels.extend(batch.labels);
@@ -91,9 +82,8 @@ fn joined(batches: [Option<Images>; 6], place: &Path) -> Result<[Images; 2]> {
 
 pub fn read_folder(folder: &Path) -> Result<[Images; 2]> {
     let mut batches = <[Option<Images>; 6]>::default();
-    for (batch, path) in
-        batches.iter_mut().zip(BATCHES.map(|name| folder.join(name))).filter(|own| own.1.exists())
-    {
+    let paths = BATCHES.map(|name| folder.join(name));
+    for (batch, path) in batches.iter_mut().zip(paths).filter(|(_, path)| path.exists()) {
         let read = || parse(File::open(&path)?);
         *batch = Some(read().map_err(|refusal| refusal.error(&path))?);
     }

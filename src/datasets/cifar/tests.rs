@@ -247,8 +247,8 @@ fn a_write_that_fails_part_way_leaves_nothing() {
 /// A batch as Python 2 pickled the official ones.
 fn pickled(records: &[u8]) -> Vec<u8> {
     let count = (records.len() / RECORD) as u8;
-    let pixels = Vec::from_iter(records.chunks(RECORD).flat_map(|own| &own[1..]).copied());
-    let labels = Vec::from_iter(records.chunks(RECORD).flat_map(|own| [b'K', own[0]]));
+    let pixels = Vec::from_iter(records.chunks(RECORD).flat_map(|record| &record[1..]).copied());
+    let labels = Vec::from_iter(records.chunks(RECORD).flat_map(|record| [b'K', record[0]]));
     [
         &b"\x80\x02}(U\x04datacnumpy.core.multiarray\n_reconstruct\ncnumpy\nndarray\nK\0\x85U\x01b\x87R(K\x01K"[..],
         &[count],
@@ -265,14 +265,13 @@ fn pickled(records: &[u8]) -> Vec<u8> {
 #[test]
 fn the_python_edition_gives_the_same_images_and_runs_no_code() {
     let binary = load(&batches()).unwrap();
-    let mut files = Vec::from_iter(
-        batches().into_iter().map(|(name, bytes)| (name.replace(".bin", ""), pickled(&bytes))),
-    );
+    let pickle = |(name, bytes): (String, Vec<u8>)| (name.replace(".bin", ""), pickled(&bytes));
+    let mut files = Vec::from_iter(batches().into_iter().map(pickle));
     let inside = within(python::FOLDER, files.clone());
     for form in [files.clone(), inside.clone(), vec![(python::ARCHIVE.into(), archive_of(&inside))]]
     {
-        let own = load(&form).unwrap();
-        assert!(own.train == binary.train && own.test == binary.test);
+        let data = load(&form).unwrap();
+        assert!(data.train == binary.train && data.test == binary.test);
     }
     files[1].1 = b"\x80\x02cposix\nsystem\nU\x02ls\x85R.".into();
     says(load(&files), &["data_batch_2", "posix.system", "Nothing was run"]);

@@ -3,15 +3,16 @@
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
-#[cfg(feature = "downloads")]
-use super::retry::Downloader;
 use super::sources::{self, Pinned, Remote};
+#[cfg(feature = "downloads")]
+use super::transfer::Client;
 use crate::error::{Error, Result};
 use crate::progress::note;
 use crate::store::{cache_dir, unwritable};
 
 pub const MAKE_ROOM: &str =
     "Make room on its disk, or set ENGINE_CACHE_DIR to a folder that can be written.";
+
 /// The sole right to fetch one file. It ends when dropped, or with its process.
 pub struct Lock {
     _file: File,
@@ -20,7 +21,7 @@ pub struct Lock {
 pub struct Cache {
     pub folder: PathBuf,
     #[cfg(feature = "downloads")]
-    pub(super) downloader: Downloader,
+    pub(super) client: Client,
 }
 
 impl Cache {
@@ -31,7 +32,7 @@ impl Cache {
         Ok(Self {
             folder: root.join("data"),
             #[cfg(feature = "downloads")]
-            downloader: Downloader::from_env(),
+            client: Client::from_env(),
         })
     }
 
@@ -70,7 +71,7 @@ impl Cache {
     pub fn download(&self, remote: &Remote, _: &Lock) -> Result<()> {
         let path = self.folder.join(remote.file.name);
         let problem = cfg_select! {
-            feature = "downloads" => { self.downloader.fetch(remote, &path).map_err(unwritable(&path, MAKE_ROOM))? }
+            feature = "downloads" => { self.client.fetch(remote, &path).map_err(unwritable(&path, MAKE_ROOM))? }
             _ => { Some("cannot be downloaded by an engine built without the feature `downloads`") }
         };
         problem.map_or(Ok(()), |problem| Err(Error::file(&path, problem, self.by_hand(remote))))
@@ -80,8 +81,7 @@ impl Cache {
     pub(super) fn by_hand(&self, failed: &Remote) -> String {
         let directions = |remote: &Remote| {
             let Pinned { name, size, sha256 } = remote.file;
-            let url = remote.url();
-            let path = self.folder.join(name);
+            let (url, path) = (remote.url(), self.folder.join(name));
             let path = path.display();
             format!(
                 "\n  from     {url}\n  to       {path}\n  size     {size} bytes\n  SHA-256  {sha256}"

@@ -2,8 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
-use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use indicatif::DecimalBytes;
 
@@ -15,24 +14,7 @@ use crate::progress::note;
 const FRUITLESS_TRIES: u32 = 5;
 const TRIES: u32 = 50;
 
-pub(super) struct Downloader {
-    pub mirror: Option<String>,
-    pub client: Client,
-    /// The pause before a second try. It doubles with each one that gets no further.
-    pub pause: Duration,
-}
-
-impl Downloader {
-    pub fn from_env() -> Self {
-        let mirror = env::var_os("ENGINE_MIRROR").filter(|url| !url.is_empty());
-        let mirror = mirror.map(|url| url.to_string_lossy().into_owned());
-        Self {
-            mirror,
-            client: Client::new(ureq::Proxy::try_from_env()),
-            pause: Duration::from_millis(500),
-        }
-    }
-
+impl Client {
     /// Downloads by way of `NAME.part`, which outlives a failure only if it is worth resuming.
     /// Returns what went wrong, unless that was the disk.
     pub fn fetch(&self, remote: &Remote, path: &Path) -> io::Result<Option<String>> {
@@ -51,14 +33,13 @@ impl Downloader {
         if matches!(fault, Fault::Wrong(_) | Fault::Disk(_)) || length(&part) == 0 {
             let _ = fs::remove_file(&part);
         }
-        let problem = match fault {
-            Fault::Disk(error) => return Err(error),
-            Fault::Wrong(how) => format!("was not kept, because {shown} {how}"),
+        match fault {
+            Fault::Disk(error) => Err(error),
+            Fault::Wrong(how) => Ok(Some(format!("was not kept, because {shown} {how}"))),
             Fault::Passing(why) | Fault::Lasting(why) => {
-                format!("cannot be downloaded from {shown}: {why}")
+                Ok(Some(format!("cannot be downloaded from {shown}: {why}")))
             }
-        };
-        Ok(Some(problem))
+        }
     }
 
     fn retry(&self, url: &str, file: &Pinned, part: &Path) -> Result<(), Fault> {
@@ -66,7 +47,7 @@ impl Downloader {
         let mut fruitless = 0;
         let mut tries = 0;
         loop {
-            let why = match self.client.transfer(url, file, part) {
+            let why = match self.transfer(url, file, part) {
                 Err(Fault::Passing(why)) => why,
                 outcome => return outcome,
             };
@@ -83,7 +64,7 @@ impl Downloader {
 }
 
 /// Returns a URL that is fit for a log.
-pub(super) fn without_password(url: &str) -> String {
+fn without_password(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
     let user = rest.split('/').next().and_then(|authority| authority.rfind('@'));
     format!("{scheme}://{}", &rest[user.map_or(0, |at| at + 1)..])

@@ -1,5 +1,5 @@
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,11 +8,10 @@ use std::{fs, thread};
 
 use tempfile::{TempDir, tempdir};
 
-use super::retry::Downloader;
 use super::transfer::{Client, append};
 use super::*;
 use crate::datasets::testing::Reply::{self, *};
-use crate::datasets::testing::{Server, names};
+use crate::datasets::testing::{Server, listen, names, read_head};
 use crate::error::Result;
 use crate::testing::says;
 
@@ -22,14 +21,9 @@ const BUSY: Reply = Status("500 Internal Server Error");
 impl Cache {
     /// One that takes nothing from the environment, and does not pause.
     pub fn for_test(folder: &Path) -> Self {
-        Self {
-            folder: folder.into(),
-            downloader: Downloader {
-                mirror: None,
-                client: Client::new(None),
-                pause: Duration::ZERO,
-            },
-        }
+        let client =
+            Client { mirror: None, proxy: None, pause: Duration::ZERO, ..Client::from_env() };
+        Self { folder: folder.into(), client }
     }
 }
 
@@ -115,7 +109,7 @@ fn the_next_run_resumes_and_a_bad_partial_file_does_no_harm() {
 #[test]
 fn a_stall_is_given_up_on() {
     let mut scene = Scene::new(&[Silence, Stall(900)]);
-    scene.cache.downloader.client.timeout = Duration::from_millis(400);
+    scene.cache.client.timeout = Duration::from_millis(400);
     assert!(fs::read(scene.obtain().unwrap()).unwrap() == contents());
     // A busy machine may add stalls of its own.
     let starts = scene.server.starts();
@@ -125,7 +119,7 @@ fn a_stall_is_given_up_on() {
 #[test]
 fn tries_are_bounded_and_spaced_and_a_refusal_gets_only_one() {
     let mut scene = Scene::new(&vec![BUSY; 9]);
-    scene.cache.downloader.pause = Duration::from_millis(10);
+    scene.cache.client.pause = Duration::from_millis(10);
     let started = std::time::Instant::now();
     scene.fails(&["500 Internal Server Error", "5 tries"], 5);
     assert!(started.elapsed() >= Duration::from_millis(10 + 20 + 40 + 80));
@@ -183,7 +177,7 @@ fn a_full_disk_is_named_and_nothing_is_left_on_it() {
         }
     }
     let mut scene = Scene::new(&[]);
-    scene.cache.downloader.client.append = |path| Ok(Box::new(Small(append(path)?, SIZE / 2)));
+    scene.cache.client.append = |path| Ok(Box::new(Small(append(path)?, SIZE / 2)));
     scene.fails(&["file: cannot be written", "no storage space", "Make room"], 1);
 }
 
@@ -192,15 +186,14 @@ fn a_mirror_and_its_redirect_are_followed_and_its_password_is_not_shown() {
     let moved = Status("302 Found\r\nLocation: /moved");
     let mirror = Server::start(&contents(), &[Status("404 Not Found"), moved]);
     let mut scene = Scene::new(&[]).with("file.part", &contents()[..900]);
-    scene.cache.downloader.mirror =
-        Some(format!("{}/sub/", mirror.url.replace("//", "//me:secret@")));
+    scene.cache.client.mirror = Some(format!("{}/sub/", mirror.url.replace("//", "//me:secret@")));
     says(scene.obtain(), &[&format!("from {}/sub/file:", mirror.url)]);
     scene.succeeds(&[]);
     assert_eq!(mirror.targets(), ["GET /sub/file", "GET /sub/file", "GET /moved"]);
     assert_eq!(mirror.starts(), [900; 3]);
 
     let mut scene = Scene::new(&[]);
-    scene.cache.downloader.mirror = Some("/a/folder".into());
+    scene.cache.client.mirror = Some("/a/folder".into());
     scene.fails(&["/a/folder/file", "not an http"], 0);
 }
 
@@ -208,69 +201,50 @@ fn a_mirror_and_its_redirect_are_followed_and_its_password_is_not_shown() {
 fn a_proxy_carries_the_request() {
     let proxy = Server::start(&contents(), &[]);
     let mut scene = Scene::new(&[]);
-    scene.cache.downloader.client.proxy = Some(ureq::Proxy::new(proxy.url).unwrap());
+    scene.cache.client.proxy = Some(ureq::Proxy::new(proxy.url).unwrap());
     scene.succeeds(&[]);
     assert_eq!(proxy.targets().last().map(|target| target.ends_with("/file")), Some(true));
 }
 
-/// A proxy on loopback that does this with each connection. Also gives their count.
-fn proxy(
+/// A scene behind a proxy on loopback that does this with each connection. Also gives their count.
+fn behind_proxy(
     scheme: &str,
-    serve: fn(&mut TcpStream) -> io::Result<()>,
-) -> (Option<ureq::Proxy>, Arc<AtomicUsize>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let proxy =
-        ureq::Proxy::new(&format!("{scheme}://{}", listener.local_addr().unwrap())).unwrap();
-    let count = Arc::new(AtomicUsize::new(0));
+    serve: fn(&TcpStream) -> io::Result<()>,
+) -> (Scene, Arc<AtomicUsize>) {
+    let (mut scene, count) = (Scene::new(&[]), Arc::new(AtomicUsize::new(0)));
     let counted = count.clone();
-    thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            counted.fetch_add(1, Ordering::SeqCst);
-            let _ = serve(&mut stream);
-        }
+    let address = listen(move |stream| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        serve(stream)
     });
-    (Some(proxy), count)
-}
-
-fn skip_head(stream: &mut TcpStream) {
-    BufReader::new(stream)
-        .lines()
-        .map_while(io::Result::ok)
-        .take_while(|line| !line.is_empty())
-        .for_each(drop);
+    scene.cache.client.proxy = Some(ureq::Proxy::new(&format!("{scheme}://{address}")).unwrap());
+    (scene, count)
 }
 
 #[test]
 fn a_proxys_refusal_is_final_and_its_outage_is_not() {
-    let mut scene = Scene::new(&[]);
-    let count;
-    (scene.cache.downloader.client.proxy, count) = proxy("http", |stream| {
-        skip_head(stream);
-        stream.write_all(b"HTTP/1.1 403 Forbidden\r\n\r\n")
-    });
+    fn answer(mut stream: &TcpStream, status: &str) -> io::Result<()> {
+        read_head(stream);
+        stream.write_all(format!("HTTP/1.1 {status}\r\n\r\n").as_bytes())
+    }
+    let (scene, count) = behind_proxy("http", |stream| answer(stream, "403 Forbidden"));
     scene.fails(&["proxy", "403"], 0);
     assert_eq!(count.load(Ordering::SeqCst), 1);
-    scene.cache.downloader.client.proxy = proxy("http", |stream| {
-        skip_head(stream);
-        stream.write_all(b"HTTP/1.1 503 Service Unavailable\r\n\r\n")
-    })
-    .0;
+    let (scene, _) = behind_proxy("http", |stream| answer(stream, "503 Service Unavailable"));
     scene.fails(&["503", "5 tries"], 0);
 }
 
 #[test]
 fn a_socks_proxy_carries_the_request() {
-    let mut scene = Scene::new(&[]);
-    let count;
     // It answers for the server, which therefore sees no request.
-    (scene.cache.downloader.client.proxy, count) = proxy("socks5", |stream| {
+    let (scene, count) = behind_proxy("socks5", |mut stream| {
         let mut bytes = [0; 10];
         stream.read_exact(&mut bytes[..2])?;
         stream.read_exact(&mut vec![0; bytes[1].into()])?;
         stream.write_all(&[5, 0])?;
         stream.read_exact(&mut bytes)?;
         stream.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])?;
-        skip_head(stream);
+        read_head(stream);
         write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {SIZE}\r\n\r\n")?;
         stream.write_all(&contents())
     });

@@ -1,5 +1,6 @@
 //! One try at completing a partial file over HTTP.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::Path;
@@ -52,9 +53,8 @@ fn is_passing(status: u16) -> bool {
 }
 
 fn tls_fault(error: impl std::fmt::Display) -> Fault {
-    Fault::Lasting(format!(
-        "TLS failed: {error} (SSL_CERT_FILE can name the certificates to trust)"
-    ))
+    let hint = "SSL_CERT_FILE can name the certificates to trust";
+    Fault::Lasting(format!("TLS failed: {error} ({hint})"))
 }
 
 fn cut() -> Fault {
@@ -62,16 +62,22 @@ fn cut() -> Fault {
 }
 
 pub struct Client {
+    pub mirror: Option<String>,
     pub proxy: Option<ureq::Proxy>,
     /// How long a server may be silent.
     pub timeout: Duration,
+    /// The pause before a second try. It doubles with each one that gets no further.
+    pub pause: Duration,
     /// Opens a partial file to add to it. A test replaces this, to fill the disk.
     pub append: fn(&Path) -> io::Result<Box<dyn Write>>,
 }
 
 impl Client {
-    pub fn new(proxy: Option<ureq::Proxy>) -> Self {
-        Self { proxy, timeout: Duration::from_secs(30), append }
+    pub fn from_env() -> Self {
+        let mirror = env::var_os("ENGINE_MIRROR").filter(|url| !url.is_empty());
+        let mirror = mirror.map(|url| url.to_string_lossy().into_owned());
+        let (timeout, pause) = (Duration::from_secs(30), Duration::from_millis(500));
+        Self { mirror, proxy: ureq::Proxy::try_from_env(), timeout, pause, append }
     }
 
     /// Succeeds only if `part` is then the whole of `file`.
