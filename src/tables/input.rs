@@ -94,7 +94,7 @@ impl Input {
             Self::Sheet(sheet) => {
                 let decimal = dialect.decimal.or(Some(Decimal::Point));
                 let dialect = Dialect { delimiter: Some(b'\t'), decimal, ..dialect.clone() };
-                let mut lines = Lines::new(Box::new(io::empty()), None);
+                let mut lines = Lines::default();
                 lines.sheet = Some(sheet.clone());
                 return Text::open(lines, &dialect, sought);
             }

@@ -14,10 +14,12 @@ use crate::error::{Parsed, Refusal};
 /// Fills in the cells of a sheet's row, from 0, and says whether there is such a row.
 pub type Sheet = Rc<dyn Fn(u64, &mut Record) -> bool>;
 
+#[derive(Default)]
 pub struct Lines {
     /// A sheet's rows stand in for the lines.
     pub sheet: Option<Sheet>,
-    input: BufReader<Box<dyn Read>>,
+    /// A sheet has none.
+    input: Option<BufReader<Box<dyn Read>>>,
     bytes: Vec<u8>,
     /// A line ends at its CR, so that nothing waits to see whether an LF follows.
     after_cr: bool,
@@ -38,18 +40,8 @@ impl Lines {
     pub fn new(input: Box<dyn Read>, encoding: Option<&'static Encoding>) -> Self {
         let mut decoder = DecodeReaderBytesBuilder::new();
         decoder.encoding(encoding).bom_override(true).utf8_passthru(encoding.is_none());
-        Self {
-            sheet: None,
-            input: BufReader::with_capacity(1 << 16, Box::new(decoder.build(input))),
-            bytes: Vec::new(),
-            after_cr: false,
-            number: 0,
-            taken: 0,
-            kept: Vec::new(),
-            kept_bytes: 0,
-            keeping: false,
-            undecoded: Tally::default(),
-        }
+        let input: Box<dyn Read> = Box::new(decoder.build(input));
+        Self { input: Some(BufReader::with_capacity(1 << 16, input)), ..Self::default() }
     }
 
     /// Replaces `line` by the next one, without its end. Returns false if there is none.
@@ -89,9 +81,10 @@ impl Lines {
     }
 
     fn take(&mut self) -> Parsed<bool> {
+        let Some(input) = &mut self.input else { return Ok(false) };
         self.bytes.clear();
         loop {
-            let chunk = match self.input.fill_buf() {
+            let chunk = match input.fill_buf() {
                 Ok([]) => return Ok(!self.bytes.is_empty()),
                 Ok(chunk) => chunk,
                 Err(error) if error.kind() == ErrorKind::Interrupted => continue,
@@ -99,13 +92,13 @@ impl Lines {
             };
             let after_cr = std::mem::take(&mut self.after_cr);
             if after_cr && chunk[0] == b'\n' {
-                self.input.consume(1);
+                input.consume(1);
                 continue;
             } else if after_cr && chunk[0] == b'\r' {
                 // Python's csv module ends a line in CR CR LF on Windows.
-                self.input.consume(1);
+                input.consume(1);
                 self.after_cr = true;
-                if self.input.fill_buf()?.starts_with(b"\n") {
+                if input.fill_buf()?.starts_with(b"\n") {
                     continue;
                 }
                 return Ok(true);
@@ -117,7 +110,7 @@ impl Lines {
             }
             self.bytes.extend_from_slice(&chunk[..length]);
             self.after_cr = chunk.get(length) == Some(&b'\r');
-            self.input.consume(length + usize::from(end.is_some()));
+            input.consume(length + usize::from(end.is_some()));
             if end.is_some() {
                 return Ok(true);
             }

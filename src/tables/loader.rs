@@ -13,7 +13,7 @@ use super::labels::{Class, Labels};
 use super::limits::{MOST_CATEGORIES, MOST_CLASSES};
 use super::message::{as_argument, listed, or_ignore, quoted};
 use super::names::{Names, is_named_as_id};
-use super::reader::{Chosen, Fault, Opened, Reader, Stored};
+use super::reader::{Cause, Chosen, Fault, Opened, Reader, Stored};
 use super::rows::{Rows, append, not_classes};
 use super::spelling::ClassType;
 use super::survey::Kind;
@@ -185,7 +185,8 @@ impl Loader<'_> {
         let has_group = wanted.group_column().is_some();
         let mut rows = Rows::new(&reader, MOST_CLASSES, wanted.truth.is_some());
         while let Some(good) = reader.advance()? {
-            let is_text = |fault: &Fault| matches!(fault, Fault::Text(..) | Fault::Mark(..));
+            let is_text =
+                |fault: &Fault| matches!(fault, Fault::Cell(_, Cause::Text | Cause::Mark, _));
             if is_open && reader.row.faults.iter().any(is_text) {
                 return Ok(None);
             } else if good {

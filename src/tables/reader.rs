@@ -99,47 +99,37 @@ impl ParsedRow {
     }
 
     fn set_other(&mut self, chosen: &Chosen, at: usize, number: Option<f64>, cell: &str) {
-        let place = chosen.features[at];
         self.values[at] = f64::NAN;
-        let cause = |cause| format!("{} {cause}", quoted(cell));
-        self.faults.push(match number {
+        let (cause, is) = match number {
             _ if is_missing(cell) && chosen.fills => return,
-            _ if cell.is_empty() => Fault::Missing(place, EMPTY.into()),
-            None if is_missing(cell) => Fault::Missing(place, cause("is not a number")),
-            None => Fault::Text(place, cause("is not a number")),
-            Some(_) if is_missing(cell) => Fault::Missing(place, cause("is not a finite number")),
-            Some(x) if x.is_finite() => {
-                Fault::Cell(place, cause("is too large for a 32-bit float"))
-            }
-            Some(_) => Fault::Cell(place, cause("is not a finite number")),
-        });
+            None => (Cause::Text, "not a number"),
+            Some(x) if x.is_finite() => (Cause::Other, "too large for a 32-bit float"),
+            Some(_) => (Cause::Other, "not a finite number"),
+        };
+        let cause = if is_missing(cell) { Cause::Missing } else { cause };
+        let text = if cell.is_empty() { EMPTY.into() } else { format!("{} is {is}", quoted(cell)) };
+        self.faults.push(Fault::Cell(chosen.features[at], cause, text));
     }
 }
 
-/// Each but the first two has a cell's column, and what is wrong with the cell.
 pub enum Fault {
     /// The row has no value at all. It keeps its place among the rows, and is skipped.
     Blank,
     /// The row has so many cells, and the header has another number.
     Ragged(usize),
-    Missing(usize, String),
-    /// Text, where a number should be.
-    Text(usize, String),
-    /// A number with the other decimal mark.
-    Mark(usize, String),
-    Cell(usize, String),
+    /// A cell's column, and what is wrong with the cell.
+    Cell(usize, Cause, String),
 }
 
-impl Fault {
-    fn place(&self) -> Option<usize> {
-        match *self {
-            Self::Blank | Self::Ragged(_) => None,
-            Self::Missing(place, _)
-            | Self::Text(place, _)
-            | Self::Mark(place, _)
-            | Self::Cell(place, _) => Some(place),
-        }
-    }
+/// It decides the advice on a bad cell.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Missing,
+    /// Text, where a number should be.
+    Text,
+    /// A number with the other decimal mark.
+    Mark,
+    Other,
 }
 
 /// What a file says of a column's type.
@@ -279,9 +269,10 @@ impl Reader {
             }
         } else if self.chosen.held {
             for fault in &self.row.faults {
-                match self.faults.get_mut(&fault.place()) {
+                let place = if let Fault::Cell(place, ..) = *fault { Some(place) } else { None };
+                match self.faults.get_mut(&place) {
                     Some((_, more)) => *more += 1,
-                    None => _ = self.faults.insert(fault.place(), (self.refusal(fault), 0)),
+                    None => _ = self.faults.insert(place, (self.refusal(fault), 0)),
                 }
             }
         } else {
@@ -317,18 +308,21 @@ impl Reader {
         };
         for (text, &place) in texts.iter_mut().zip(&self.chosen.texts) {
             merge(text, false);
-            if self.chosen.held && is_spreadsheet_error(text) && !is_missing(text) {
-                let cause = format!("{} is an error, not a category", quoted(text));
-                faults.push(Fault::Cell(place, cause));
-            } else if !self.chosen.fills && text.is_empty() {
-                faults.push(Fault::Missing(place, EMPTY.into()));
-            } else if !self.chosen.fills && is_missing(text) {
-                faults.push(Fault::Missing(place, format!("{} is a missing value", quoted(text))));
-            }
+            let (cause, problem) = match is_missing(text) {
+                true if self.chosen.fills => continue,
+                true if text.is_empty() => (Cause::Missing, EMPTY.into()),
+                true => (Cause::Missing, format!("{} is a missing value", quoted(text))),
+                false if self.chosen.held && is_spreadsheet_error(text) => {
+                    (Cause::Other, format!("{} is an error, not a category", quoted(text)))
+                }
+                false => continue,
+            };
+            faults.push(Fault::Cell(place, cause, problem));
         }
         for (label, &place) in labels.iter_mut().zip(&self.chosen.labels) {
             merge(label, true);
-            faults.extend(check_label(label).err().map(|cause| Fault::Cell(place, cause)));
+            faults
+                .extend(check_label(label).err().map(|why| Fault::Cell(place, Cause::Other, why)));
         }
     }
 
@@ -395,26 +389,23 @@ impl Reader {
                      delimiter, or remove the row",
                 )
             }
-            Fault::Missing(place, ref cause)
-            | Fault::Text(place, ref cause)
-            | Fault::Cell(place, ref cause) => {
-                let problem = format!("{}: {cause}", self.cell(place));
+            Fault::Cell(place, cause, ref problem) => {
+                let problem = format!("{}: {problem}", self.cell(place));
+                if cause == Cause::Mark {
+                    return refuse(problem, "Write every number with the same mark")
+                        .or_use("--decimal to say which mark is right");
+                }
                 let mut refusal = refuse(problem, "Correct the cell or remove the row");
                 let name = &self.names.columns[place];
-                if matches!(fault, Fault::Missing(..)) {
+                if cause == Cause::Missing {
                     refusal = refusal.or_use("--missing fill");
-                } else if matches!(fault, Fault::Text(..)) && self.chosen.can_ignore {
+                } else if cause == Cause::Text && self.chosen.can_ignore {
                     let flag =
                         format!("--categorical {} if it holds categories", as_argument(name));
                     let field = format!("{} in `categorical`", quoted(name));
                     refusal = refusal.or_use(flag).or_use_in_rust(field);
                 }
                 self.chosen.or_ignore(refusal, place, name, " if the column is no feature")
-            }
-            Fault::Mark(place, ref cause) => {
-                let problem = format!("{}: {cause}", self.cell(place));
-                refuse(problem, "Write every number with the same mark")
-                    .or_use("--decimal to say which mark is right")
             }
         }
     }

@@ -8,6 +8,7 @@ use super::names::trimmed;
 use super::record::Record;
 use crate::error::Parsed;
 
+#[derive(Default)]
 pub struct Splitter {
     pub delimiter: u8,
     /// If single spaces part a row into so many cells, the empty ones among them count.
@@ -22,8 +23,7 @@ impl Splitter {
     pub fn new(delimiter: u8) -> Self {
         let csv =
             ReaderBuilder::new().delimiter(delimiter).terminator(Terminator::Any(b'\n')).build();
-        let (line, output, ends) = Default::default();
-        Self { delimiter, single_spaces: None, csv, line, output, ends }
+        Self { delimiter, csv, ..Self::default() }
     }
 
     /// Replaces `record` by the next row, which may be blank. Returns false if there is none.

@@ -6,7 +6,7 @@ use super::lines::Lines;
 use super::message::Tally;
 use super::names::Names;
 use super::number::{Numbers, Reading};
-use super::reader::{Chosen, Fault, Opened, ParsedRow, Source};
+use super::reader::{Cause, Chosen, Fault, Opened, ParsedRow, Source};
 use super::record::Record;
 use super::splitter::Splitter;
 use crate::error::{Parsed, Refusal};
@@ -17,6 +17,7 @@ const LOOK_AHEAD: u64 = 1000;
 /// rows.
 const MOST_BLANK_ROWS: u64 = 2_000_000;
 
+#[derive(Default)]
 pub struct Text {
     lines: Lines,
     splitter: Splitter,
@@ -37,20 +38,8 @@ pub struct Text {
 impl Text {
     pub fn open(mut lines: Lines, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
         let (names, splitter, notes) = header::find(&mut lines, dialect, sought)?;
-        let text = Self {
-            lines,
-            splitter,
-            record: Record::default(),
-            numbers: Numbers::new(dialect.decimal),
-            looked_ahead: false,
-            blank: Tally::default(),
-            empty_lines: 0,
-            waiting: false,
-            blank_rows: 0,
-            spanning: Tally::default(),
-            notes,
-        };
-        Ok((names, Box::new(text)))
+        let numbers = Numbers::new(dialect.decimal);
+        Ok((names, Box::new(Self { lines, splitter, numbers, notes, ..Self::default() })))
     }
 
     /// Moves to the next line that is not empty, and counts those before it. So empty lines at the end
@@ -146,9 +135,9 @@ impl Source for Text {
                 _ => self.numbers.read(line, cell, || names.describe(place))?,
             };
             if number.is_none()
-                && let Some(cause) = self.numbers.clash(cell)
+                && let Some(clash) = self.numbers.clash(cell)
             {
-                row.faults.push(Fault::Mark(place, cause));
+                row.faults.push(Fault::Cell(place, Cause::Mark, clash));
             } else {
                 row.set(chosen, at, number, || cell.into());
             }

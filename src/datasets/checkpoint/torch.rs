@@ -27,14 +27,13 @@ const LONGEST_NAME: usize = 1024;
 struct Storage<'a> {
     key: &'a [u8],
     dtype: Dtype,
-    /// A storage that is a view of another starts at this element.
+    /// A tensor, or a storage that is a view of another, starts at this element.
     offset: usize,
 }
 
 /// A tensor, as a walk through a storage.
 struct TensorView<'a> {
     storage: Storage<'a>,
-    offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,
 }
@@ -184,17 +183,15 @@ fn view<'a>(object: &Pickle<'a>, arguments: Id) -> Option<TensorView<'a>> {
         let items = object.list(id).filter(|items| items.len() <= MOST_DIMENSIONS)?;
         items.iter().map(|&item| object.size(item)).collect()
     };
-    let storage = storage(object, source)?;
-    let shape = sizes(shape)?;
-    let strides = sizes(strides)?;
-    let offset = storage.offset.checked_add(object.size(offset)?)?;
-    (shape.len() == strides.len()).then_some(TensorView { storage, offset, shape, strides })
+    let (mut storage, shape, strides) = (storage(object, source)?, sizes(shape)?, sizes(strides)?);
+    storage.offset = storage.offset.checked_add(object.size(offset)?)?;
+    (shape.len() == strides.len()).then_some(TensorView { storage, shape, strides })
 }
 
 impl TensorView<'_> {
     /// Returns the value that is `index`th in row-major order.
     fn get(&self, bytes: &[u8], mut index: usize) -> Option<f32> {
-        let mut place = self.offset;
+        let mut place = self.storage.offset;
         for (size, stride) in self.shape.iter().zip(&self.strides).rev() {
             place = place.checked_add(stride.checked_mul(index % size)?)?;
             index /= size;
