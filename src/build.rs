@@ -112,25 +112,16 @@ fn translate(item: &[TokenTree]) -> Option<TokenStream> {
         }
         "enum" => {
             let (names, values) = (body()?.into_iter().filter(|token| !is(token, ",")), 0_u32..);
-            Some(
-                names
-                    .zip(values)
-                    .map(|(name, value)| quote!(pub const #name: u32 = #value;))
-                    .collect(),
-            )
+            let constant = |(name, value)| quote!(pub const #name: u32 = #value;);
+            Some(names.zip(values).map(constant).collect())
         }
         "struct" => {
-            let fields = statements(body()?)
-                .iter()
-                .map(|own| declarators(own))
-                .collect::<Option<Vec<_>>>()?;
+            let mut fields = Vec::new();
+            for statement in statements(body()?) {
+                fields.extend(declarators(&statement)?);
+            }
             let head = &item[if is(&item[1], "alignas") { 3 } else { 1 }..item.len() - 1];
-            Some(structure(
-                &head[0],
-                &generics,
-                head.get(2),
-                Vec::from_iter(fields.into_iter().flatten()),
-            ))
+            Some(structure(&head[0], &generics, head.get(2), fields))
         }
         _ => None,
     }

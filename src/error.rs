@@ -94,9 +94,9 @@ impl Refusal {
 
     /// Fails with one message for all of these, if there are any.
     pub fn all(refusals: impl IntoIterator<Item = Self>) -> Parsed<()> {
-        let mut all = refusals.into_iter().flat_map(|mut own| {
-            let others = std::mem::take(&mut own.others);
-            std::iter::once(own).chain(others)
+        let mut all = refusals.into_iter().flat_map(|mut refusal| {
+            let others = std::mem::take(&mut refusal.others);
+            std::iter::once(refusal).chain(others)
         });
         all.next().map_or(Ok(()), |first| Err(Self { others: all.collect(), ..first }))
     }
@@ -126,13 +126,10 @@ impl Refusal {
         }
         let count = 1 + self.others.len();
         let shown = std::iter::once(&self).chain(&self.others).take(MOST_SHOWN);
-        let lines = shown.map(|own| format!("\n  - {}. {}", own.problem, own.advice()));
+        let lines =
+            shown.map(|fault| format!("\n  - {}. {}", fault.problem, fault.advice())).join("");
         let which = if count > MOST_SHOWN { "These are the first:" } else { "They are:" };
-        Error::file(
-            path,
-            format!("has {count} faults"),
-            which.to_owned() + &String::from_iter(lines),
-        )
+        Error::file(path, format!("has {count} faults"), format!("{which}{lines}"))
     }
 
     fn advice(&self) -> String {
@@ -155,6 +152,7 @@ impl From<io::Error> for Refusal {
         }
     }
 }
+
 /// The advice for a size that is too large.
 pub const USE_LESS: &str = "Use a smaller grid of models, or a smaller batch.";
 

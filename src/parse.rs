@@ -36,7 +36,7 @@ pub fn width(text: &str) -> Result<usize, &'static str> {
 }
 
 pub fn split(text: &str) -> Result<[f64; 4], &'static str> {
-    let numbers = text.split(',').map(|own| own.trim().trim_end_matches('%').parse().ok());
+    let numbers = text.split(',').map(|word| word.trim().trim_end_matches('%').parse().ok());
     let four = numbers.collect::<Option<Vec<f64>>>().and_then(|all| all.try_into().ok());
     four.ok_or(
         "give the four percentages that train, validate, calibrate and test, such as 70,10,15,5",

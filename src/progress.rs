@@ -54,18 +54,13 @@ impl Drop for NvtxRange {
 /// The handle that a command passes down, which adds up the seconds of its stages.
 pub struct Progress {
     started: Instant,
-    seconds: RefCell<BTreeMap<String, f64>>,
-    /// The part of each stage's time that profiled kernels took.
-    in_kernels: RefCell<BTreeMap<String, f64>>,
+    /// Each finished stage's seconds, and the part of them that profiled kernels took.
+    stages: RefCell<BTreeMap<&'static str, (f64, f64)>>,
 }
 
 impl Progress {
     pub fn start() -> Self {
-        Self {
-            started: Instant::now(),
-            seconds: RefCell::default(),
-            in_kernels: RefCell::default(),
-        }
+        Self { started: Instant::now(), stages: RefCell::default() }
     }
 
     /// Starts a stage of so many steps, whose time counts towards `name` in the results.
@@ -75,17 +70,15 @@ impl Progress {
 
     /// The seconds of each stage that has finished, and the total so far.
     pub fn seconds(&self) -> BTreeMap<String, f64> {
-        let mut seconds = self.seconds.borrow().clone();
-        seconds.insert("total".into(), self.started.elapsed().as_secs_f64());
-        seconds
+        let finished =
+            self.stages.borrow().clone().into_iter().map(|(name, (all, _))| (name.into(), all));
+        finished.chain([("total".into(), self.started.elapsed().as_secs_f64())]).collect()
     }
 
     /// Each finished stage's seconds outside profiled kernels.
     pub fn host_seconds(&self) -> BTreeMap<String, f64> {
-        let in_kernels = self.in_kernels.borrow();
-        let outside =
-            |(stage, all): (&String, &f64)| (stage.clone(), (all - in_kernels[stage]).max(0.0));
-        self.seconds.borrow().iter().map(outside).collect()
+        let stages = self.stages.borrow().clone().into_iter();
+        stages.map(|(name, (all, kernels))| (name.into(), (all - kernels).max(0.0))).collect()
     }
 }
 
@@ -151,9 +144,9 @@ impl Bar<'_> {
         self.bar.finish_and_clear();
         note(format_args!("{}: {seconds:.1} s", self.bar.prefix()));
         if let Some((progress, name, before)) = self.stage {
-            *progress.in_kernels.borrow_mut().entry(name.into()).or_default() +=
-                KERNEL_SECONDS.get() - before;
-            *progress.seconds.borrow_mut().entry(name.into()).or_default() += seconds;
+            let mut stages = progress.stages.borrow_mut();
+            let (all, kernels) = stages.entry(name).or_default();
+            (*all, *kernels) = (*all + seconds, *kernels + (KERNEL_SECONDS.get() - before));
         }
     }
 }

@@ -63,6 +63,10 @@ fn temporary(path: &Path) -> io::Result<tempfile::NamedTempFile> {
     tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))
 }
 
+pub fn unreadable(path: &Path, fix: &str) -> impl FnOnce(io::Error) -> Error {
+    move |error| Error::file(path, format!("cannot be read: {error}"), fix)
+}
+
 pub fn unwritable(path: &Path, fix: &str) -> impl FnOnce(io::Error) -> Error {
     move |error| Error::file(path, format!("cannot be written: {error}"), fix)
 }
