@@ -34,7 +34,8 @@ pub(super) fn run(common: &Common) -> Result<()> {
             note("These timings are meaningless, being of the emulator, and are not remembered.")
         }
     }
-    let faults = tuning.faults().count();
+    let trials = tuning.ops.iter().flat_map(|op| &op.variants);
+    let faults = trials.filter(|trial| trial.fault.is_some()).count();
     let problem = format!("{faults} variants failed their checks, and will not be used");
     if faults == 0 { Ok(()) } else { Err(Error::Failed(problem)) }
 }

@@ -46,7 +46,8 @@ fn undisturbed(timing: &Timing) -> [f64; 2] {
 /// A change counts if it is over the tolerance even after the noise is taken off. The noise is that
 /// of both runs, and as much as the control, whose work never changes, has moved the same way.
 fn judge(before: &Measured, after: &Measured, tolerance: f64) -> (Verdict, &'static str) {
-    let [[old, old_noise], [new, new_noise]] = [before, after].map(|own| undisturbed(&own.timing));
+    let [[old, old_noise], [new, new_noise]] =
+        [before, after].map(|case| undisturbed(&case.timing));
     let controls = before.control.as_ref().zip(after.control.as_ref());
     let drift = controls.map_or(0.0, |(old, new)| undisturbed(new)[0] - undisturbed(old)[0]);
     let (change, least) = (new - old, tolerance.ln_1p());

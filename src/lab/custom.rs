@@ -13,6 +13,7 @@ use crate::device::{GpuInfo, LAUNCH_SUFFIX, built_kernels, ptx};
 use crate::error::{Error, Result};
 use crate::ops;
 use crate::runtime::Context;
+use crate::store::unreadable;
 
 /// The names of the entry points in `text` that stand for ours.
 fn replacements<'a>(path: &Path, text: &'a str) -> Result<Vec<&'a str>> {
@@ -67,9 +68,9 @@ fn compile(path: &Path, gpu: &GpuInfo) -> Result<Vec<u8>> {
     for (name, text) in build.sources {
         std::fs::write(folder.path().join(name), text).map_err(unwritable)?;
     }
-    let named = std::env::var_os("NVCC").filter(|own| !own.is_empty() && own != "none");
+    let named = std::env::var_os("NVCC").filter(|name| !name.is_empty() && name != "none");
     let home = std::env::var_os("CUDA_HOME").map(|home| Path::new(&home).join("bin/nvcc"));
-    let known = [home, Some(build.nvcc.into())].into_iter().flatten().find(|own| own.is_file());
+    let known = [home, Some(build.nvcc.into())].into_iter().flatten().find(|nvcc| nvcc.is_file());
     let nvcc = named.map(PathBuf::from).or(known).unwrap_or("nvcc".into());
     // A copy of one of our files for Hopper must compile too.
     let arch = if gpu.arch >= 90 { build.arch.max(90) } else { build.arch };
@@ -94,10 +95,8 @@ pub fn with_custom(mut context: Context, path: Option<&Path>) -> Result<Context>
     let Some(path) = path else { return Ok(context) };
     let no_gpu = || Error::Failed("--ptx needs a GPU. Use --device cuda.".into());
     let gpu = context.device.gpu().ok_or_else(no_gpu)?;
-    let unreadable = |error| {
-        Error::file(path, format!("cannot be read: {error}"), "Give --ptx a PTX or .cu file.")
-    };
-    let mut bytes = std::fs::read(path).map_err(unreadable)?;
+    let mut bytes =
+        std::fs::read(path).map_err(unreadable(path, "Give --ptx a PTX or .cu file."))?;
     if path.extension().is_some_and(|kind| kind == "cu") {
         bytes = compile(path, gpu.info())?;
     }
@@ -110,11 +109,8 @@ pub fn with_custom(mut context: Context, path: Option<&Path>) -> Result<Context>
 
     let mut replaced = Vec::new();
     for info in ops::all() {
-        let ops: Vec<_> = info
-            .cases()
-            .filter(|case| case.checked)
-            .map(|case| case.build(&context.device))
-            .try_collect()?;
+        let cases = info.cases().filter(|case| case.checked);
+        let ops: Vec<_> = cases.map(|case| case.build(&context.device)).try_collect()?;
         for variant in context.variants(info) {
             let mut fitting = ops.iter().filter(|op| context.fits(op.as_ref(), variant));
             let launch_all = || fitting.try_for_each(|op| context.run_variant(&**op, variant));

@@ -11,16 +11,15 @@ use std::time::{Duration, SystemTime};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::restart::{Faults, dropped, restart};
+use super::op_checks::{check_name, suits};
+use super::restart::{Faults, restart};
 use super::timing::{Effort, Timer, kernel_timer};
-use super::tuning::{cache_file, fastest};
+use super::tuning::{cache_file, fastest, save};
 use crate::error::{Error, Result};
 use crate::ops::is_optional;
 use crate::progress::note;
-use crate::report::to_json;
 use crate::runtime::prelude::Case;
-use crate::runtime::{Chooser, Context, Op, OpInfo, Precision, Variant, worst};
-use crate::store::write_atomically;
+use crate::runtime::{Chooser, Context, Op, OpInfo, Variant, worst};
 
 /// How long one wait for a check's or a race's launches may take. They take milliseconds.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -42,53 +41,9 @@ struct Memory {
     winners: BTreeMap<String, String>,
 }
 
-impl Memory {
-    fn renew(&mut self) {
-        self.identity = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    }
-}
-
-/// The memory, and where it is kept.
-struct Record {
-    /// `None` if there is no cache folder, or once a write has failed.
-    path: Option<PathBuf>,
-    memory: Memory,
-}
-
-impl Record {
-    fn open(context: &Context) -> Self {
-        let path = cache_file(context).map(|path| path.with_extension("shapes.json"));
-        let read = |path| serde_json::from_slice(&std::fs::read(path).ok()?).ok();
-        let memory = path.as_ref().and_then(read).unwrap_or_else(|| {
-            let mut fresh = Memory::default();
-            fresh.renew();
-            fresh
-        });
-        Self { path, memory }
-    }
-
-    fn save(&mut self) {
-        let fix = "Set ENGINE_CACHE_DIR to a folder that can be written.";
-        let write = |path: &PathBuf| write_atomically(path, to_json(&self.memory)?.as_bytes(), fix);
-        if let Some(Err(error)) = self.path.as_ref().map(write) {
-            note(format_args!("warning: the tuning is not cached. {error}"));
-            self.path = None;
-        }
-    }
-
-    fn drop_variant(&mut self, name: String, why: String) {
-        note(format_args!("warning: dropping the variant {name} on this GPU, because {why}."));
-        self.memory.faults.insert(name, why);
-        self.memory.renew();
-        self.save();
-    }
-
-    /// Nothing more can run in this process's context.
-    fn give_up(&self) -> Error {
-        restart(&self.memory.faults);
-        let problem = "a kernel has ruined this process's GPU context, and its variant is dropped";
-        Error::Failed(format!("{problem}. Start the program again."))
-    }
+/// An identity that no earlier memory has had.
+fn new_identity() -> u128 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()
 }
 
 fn name_of(info: &OpInfo, variant: Variant) -> String {
@@ -96,39 +51,65 @@ fn name_of(info: &OpInfo, variant: Variant) -> String {
 }
 
 pub struct FirstUse {
-    record: RefCell<Record>,
+    memory: RefCell<Memory>,
+    /// The memory's file. `None` if there is no cache folder, or once a write has failed.
+    path: RefCell<Option<PathBuf>>,
     /// The dropped variants that this process has spoken of.
     mentioned: RefCell<BTreeSet<String>>,
 }
 
 impl FirstUse {
     /// `dropped` has the faults that made the command start again, in case they could not be saved.
-    pub fn new(context: &Context) -> Self {
-        let mut record = Record::open(context);
-        let dropped = dropped();
+    pub(super) fn new(context: &Context, dropped: Faults) -> Self {
+        let path = cache_file(context).map(|path| path.with_extension("shapes.json"));
+        let read = |path| serde_json::from_slice(&std::fs::read(path).ok()?).ok();
+        let fresh = Memory { identity: new_identity(), ..Memory::default() };
+        let mut memory = path.as_ref().and_then(read).unwrap_or(fresh);
         let mentioned = RefCell::new(dropped.keys().cloned().collect());
-        record.memory.faults.extend(dropped);
-        Self { record: RefCell::new(record), mentioned }
+        memory.faults.extend(dropped);
+        Self { memory: memory.into(), path: path.into(), mentioned }
     }
 
     /// Gives every dropped variant another chance. The winners stay, so that a stopped run goes on
     /// with the variants that it had.
     pub fn forget_faults(context: &Context) {
-        let mut record = Record::open(context);
-        if !std::mem::take(&mut record.memory.faults).is_empty() {
-            record.memory.renew();
-            record.save();
+        let chooser = Self::new(context, Faults::new());
+        if !chooser.memory.borrow().faults.is_empty() {
+            chooser.change_faults(Faults::clear);
         }
     }
 
+    fn save(&self) {
+        let mut path = self.path.borrow_mut();
+        if let Some(Err(error)) = path.as_ref().map(|path| save(path, &self.memory)) {
+            note(format_args!("warning: the tuning is not cached. {error}"));
+            *path = None;
+        }
+    }
+
+    fn change_faults(&self, change: impl FnOnce(&mut Faults)) {
+        change(&mut self.memory.borrow_mut().faults);
+        self.memory.borrow_mut().identity = new_identity();
+        self.save();
+    }
+
     fn drop_variant(&self, info: &OpInfo, variant: Variant, why: String) {
-        self.mentioned.borrow_mut().insert(name_of(info, variant));
-        self.record.borrow_mut().drop_variant(name_of(info, variant), why);
+        let name = name_of(info, variant);
+        note(format_args!("warning: dropping the variant {name} on this GPU, because {why}."));
+        self.mentioned.borrow_mut().insert(name.clone());
+        self.change_faults(|faults| _ = faults.insert(name, why));
+    }
+
+    /// Nothing more can run in this process's context.
+    fn give_up(&self) -> Error {
+        restart(&self.memory.borrow().faults);
+        let problem = "a kernel has ruined this process's GPU context, and its variant is dropped";
+        Error::Failed(format!("{problem}. Start the program again."))
     }
 
     fn is_dropped(&self, info: &OpInfo, variant: Variant) -> bool {
-        let (name, record) = (name_of(info, variant), self.record.borrow());
-        let Some(why) = record.memory.faults.get(&name) else { return false };
+        let (name, memory) = (name_of(info, variant), self.memory.borrow());
+        let Some(why) = memory.faults.get(&name) else { return false };
         if self.mentioned.borrow_mut().insert(name.clone()) {
             let again = "`engine tune` tries it again";
             note(format_args!(
@@ -151,12 +132,9 @@ impl FirstUse {
         context.device.finish()?;
         match gpu.within(PATIENCE, || (work(), gpu.kernel_fault())) {
             (_, Some(status)) => {
-                self.drop_variant(
-                    info,
-                    variant,
-                    format!("it faulted in its first runs ({status})"),
-                );
-                Err(self.record.borrow().give_up())
+                let why = format!("it faulted in its first runs ({status})");
+                self.drop_variant(info, variant, why);
+                Err(self.give_up())
             }
             (Err(Error::Failed(refusal)), None) => {
                 self.drop_variant(info, variant, refusal);
@@ -184,10 +162,9 @@ impl FirstUse {
                 if !context.fits(&*op, variant) {
                     return Ok(None);
                 }
-                expected
-                    .iter()
-                    .zip(&starts)
-                    .try_for_each(|(output, start)| device.write(&output.bytes, start))?;
+                for (output, start) in expected.iter().zip(&starts) {
+                    device.write(&output.bytes, start)?;
+                }
                 let run = || context.run_variant(&*op, variant);
                 if self.watched(context, (op.info(), variant), run)?.is_none() {
                     return Ok(None);
@@ -213,25 +190,21 @@ impl FirstUse {
         case: &Case,
         variants: &mut Vec<Variant>,
     ) -> Result<()> {
-        let check_of =
-            |variant: &Variant| format!("op/{}/{}/{}", info.name, case.name, variant.name);
+        let check_of = |&variant: &Variant| check_name(info, case, variant);
+        let is_new = |variant: &Variant| !self.memory.borrow().passed.contains(&check_of(variant));
         let mut new = variants.clone();
-        new.retain(|variant| !self.record.borrow().memory.passed.contains(&check_of(variant)));
-        new.retain(|variant| case.any_precision || variant.precision == Precision::F32);
+        new.retain(|variant| suits(case, *variant) && is_new(variant));
         if new.is_empty() {
             return Ok(());
         }
         for (&variant, first) in new.iter().zip(self.faults_on(context, (case, 0), &new)?) {
-            let second =
-                first.map(|_| self.faults_on(context, (case, 1), &[variant])).transpose()?;
-            match second.and_then(|mut faults| faults.remove(0)) {
-                Some(why) => self.drop_variant(
-                    info,
-                    variant,
-                    format!("it fails {}: {why}", check_of(&variant)),
-                ),
-                None if self.is_dropped(info, variant) => {}
-                None => _ = self.record.borrow_mut().memory.passed.insert(check_of(&variant)),
+            let name = check_of(&variant);
+            if first.is_some()
+                && let Some(why) = self.faults_on(context, (case, 1), &[variant])?.remove(0)
+            {
+                self.drop_variant(info, variant, format!("it fails {name}: {why}"));
+            } else if !self.is_dropped(info, variant) {
+                self.memory.borrow_mut().passed.insert(name);
             }
         }
         variants.retain(|&variant| !self.is_dropped(info, variant));
@@ -266,9 +239,9 @@ impl FirstUse {
     ) -> Result<Option<Variant>> {
         let (info, replica) = (op.info(), op.replica());
         let shape = replica.as_ref().map_or(op.class(), |replica| &replica.timed.name);
-        let key =
-            format!("{}/{shape}/{}", info.name, variants.iter().map(|one| one.name).join(","));
-        let known = self.record.borrow().memory.winners.get(&key).cloned();
+        let names = variants.iter().map(|variant| variant.name).join(",");
+        let key = format!("{}/{shape}/{names}", info.name);
+        let known = self.memory.borrow().winners.get(&key).cloned();
         if let Some(&winner) =
             variants.iter().find(|variant| Some(variant.name) == known.as_deref())
         {
@@ -276,7 +249,7 @@ impl FirstUse {
         }
         let (checked, timed) = replica.map(|replica| (replica.checked, replica.timed)).unzip();
         let checks = match checked.filter(|case| case.checked) {
-            Some(own) => vec![own],
+            Some(case) => vec![case],
             None => info.cases().filter(|case| case.checked).collect(),
         };
         let count = variants.len();
@@ -290,9 +263,8 @@ impl FirstUse {
         if variants.iter().any(|&variant| self.is_dropped(info, variant)) {
             return Ok(None);
         }
-        let mut record = self.record.borrow_mut();
-        record.memory.winners.insert(key, winner.name.into());
-        record.save();
+        self.memory.borrow_mut().winners.insert(key, winner.name.into());
+        self.save();
         Ok(Some(winner))
     }
 }
@@ -320,7 +292,7 @@ impl Chooser for FirstUse {
     }
 
     fn identity(&self) -> u128 {
-        self.record.borrow().memory.identity
+        self.memory.borrow().identity
     }
 
     fn blame(&self, suspects: &[(&'static OpInfo, Variant)], status: &str) -> Option<Error> {
@@ -329,13 +301,8 @@ impl Chooser for FirstUse {
                 || info.cuda_variants().last().is_some_and(|last| last.name != variant.name)
         };
         let suspects = suspects.iter().filter(can_do_without).collect_vec();
-        for &&(info, variant) in &suspects {
-            self.drop_variant(
-                info,
-                variant,
-                format!("it was running when a kernel faulted ({status})"),
-            );
-        }
-        (!suspects.is_empty()).then(|| self.record.borrow().give_up())
+        let why = format!("it was running when a kernel faulted ({status})");
+        suspects.iter().for_each(|&&(info, variant)| self.drop_variant(info, variant, why.clone()));
+        (!suspects.is_empty()).then(|| self.give_up())
     }
 }

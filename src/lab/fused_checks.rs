@@ -31,14 +31,8 @@ fn check(context: &Context, example: &Example) -> Result<Option<Verdict>> {
             let f = &mut Fixture::new(&context.device);
             f.random.set_stream(stream);
             let (rows, sweeps) = (example.draw)(f)?;
-            Trainer::new(
-                context,
-                &rows,
-                &[1, 2][..rows.listed.groups],
-                example.config,
-                &sweeps,
-                fuse,
-            )
+            let seeds = &[1, 2][..rows.listed.groups];
+            Trainer::new(context, &rows, seeds, example.config, &sweeps, fuse)
         };
         let fused = start(true)?;
         if !fused.is_fused() {
@@ -74,10 +68,8 @@ fn outcome(context: &Context, mut trainer: Trainer<'_>) -> Result<Vec<(String, V
         add("losses", losses.iter().flat_map(|epoch| wide(&epoch[number])).collect());
         let end = widen(device, &job.net.parameters)?;
         for (tensor, places) in job.net.tensors.iter().enumerate() {
-            add(
-                &format!("tensor {tensor}"),
-                places.clone().map(|at| end[at] - start[at]).collect(),
-            );
+            let moves = places.clone().map(|at| end[at] - start[at]).collect();
+            add(&format!("tensor {tensor}"), moves);
         }
         let scores = Scorer::new(context, &job.rows, &job.net, fuse)?.into_scores()?;
         add("scores", widen(device, &scores.data)?);

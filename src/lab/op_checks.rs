@@ -30,17 +30,25 @@ impl<'a> Check<'a> {
     }
 }
 
+pub(super) fn check_name(info: &OpInfo, case: &Case, variant: Variant) -> String {
+    format!("op/{}/{}/{}", info.name, case.name, variant.name)
+}
+
+/// Whether a case can judge a variant of that precision.
+pub(super) fn suits(case: &Case, variant: Variant) -> bool {
+    case.any_precision || variant.precision == Precision::F32
+}
+
 pub(super) fn of_variant<'a>(
     context: &'a Context,
     info: &OpInfo,
     variant: Variant,
 ) -> Vec<Check<'a>> {
     let check = |case: Case| {
-        let name = format!("op/{}/{}/{}", info.name, case.name, variant.name);
+        let name = check_name(info, &case, variant);
         Check::new(name, move || check_op(context, &*case.build(&context.device)?, variant))
     };
-    let suits = |case: &Case| case.any_precision || variant.precision == Precision::F32;
-    info.cases().filter(|case| case.checked && suits(case)).map(check).collect()
+    info.cases().filter(|case| case.checked && suits(case, variant)).map(check).collect()
 }
 
 /// Why a variant must not be used or timed, if any of its op's cases says so.

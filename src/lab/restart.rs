@@ -15,10 +15,7 @@ const VARIABLE: &str = "ENGINE_DROPPED_VARIANTS";
 
 /// The variants that made this command start again.
 pub(super) fn dropped() -> Faults {
-    std::env::var(VARIABLE)
-        .ok()
-        .and_then(|text| serde_json::from_str(&text).ok())
-        .unwrap_or_default()
+    serde_json::from_str(&std::env::var(VARIABLE).unwrap_or_default()).unwrap_or_default()
 }
 
 /// It returns if it cannot, as within a program that calls the library.

@@ -22,20 +22,26 @@ pub fn kernel_timer<'a>(
     device: &'a Device,
     queue: impl Fn() -> Result<()> + 'a,
 ) -> Result<Timer<'a>> {
-    let Some(gpu) = device.gpu() else {
-        return Ok(Box::new(move |times| {
-            device.wall_time(|| (0..times).try_for_each(|_| queue()))
-        }));
-    };
+    let Some(gpu) = device.gpu() else { return Ok(wall_timer(device, 1, queue)) };
     gpu.load_for(&queue)?;
     let is_short = !device.is_emulator() && device.wall_time(&queue)? < SHORT_CALL;
     let calls = if is_short { CALLS_IN_A_GRAPH } else { 1 };
     let graph = gpu.replayable(move || (0..calls).try_for_each(|_| queue()))?;
-    Ok(Box::new(move |times| {
-        let replays = times.div_ceil(calls);
-        let seconds = device.wall_time(|| (0..replays).try_for_each(|_| graph()))?;
-        Ok(seconds * times as f64 / (replays * calls) as f64)
-    }))
+    Ok(wall_timer(device, calls, graph))
+}
+
+/// Times work of which `run` does so many `calls` at once. The time of those that were asked for is
+/// worked out from that of whole runs.
+pub fn wall_timer<'a>(
+    device: &'a Device,
+    calls: u64,
+    mut run: impl FnMut() -> Result<()> + 'a,
+) -> Timer<'a> {
+    Box::new(move |times| {
+        let runs = times.div_ceil(calls);
+        let seconds = device.wall_time(|| (0..runs).try_for_each(|_| run()))?;
+        Ok(seconds * times as f64 / (runs * calls) as f64)
+    })
 }
 
 /// How much timing to do.

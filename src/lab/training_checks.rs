@@ -107,12 +107,8 @@ fn packing(context: &Context, floats: bool) -> Result<Verdict> {
     let config = TrainConfig { batch: ROWS, ..SMALL };
     let train = |others: usize| -> Result<Vec<f64>> {
         let f = &mut Fixture::new(&context.device);
-        let scaling = Scaling { scale: 0.01, shift: 0.0 };
-        let rows = Rows {
-            inputs: f.inputs(ROWS, WIDTH, floats)?,
-            scaling,
-            listed: f.samples(1, ROWS, 2)?,
-        };
+        let (inputs, listed) = (f.inputs(ROWS, WIDTH, floats)?, f.samples(1, ROWS, 2)?);
+        let rows = Rows { inputs, scaling: Scaling { scale: 0.01, shift: 0.0 }, listed };
         let mut sweep = |loss: Loss, models| {
             Sweep::sample(f, &Architecture::linear(WIDTH, loss.heads()), loss, [models, ROWS])
         };

@@ -9,16 +9,16 @@ use serde::{Deserialize, Serialize};
 
 use super::first_use::FirstUse;
 use super::op_checks::fault;
+use super::restart::dropped;
 use super::timing::{Effort, Timer, kernel_timer};
-use super::tuning::{cache_file, fastest};
+use super::tuning::{cache_file, fastest, save};
 use crate::error::Result;
 use crate::ops::{self, is_optional};
 use crate::progress::Bar;
-use crate::report::{FORMAT, VERSION, to_json};
+use crate::report::{FORMAT, VERSION};
 use crate::runtime::{Context, Op, OpInfo, Ranking, Variant};
-use crate::store::write_atomically;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tuning {
     pub format: u32,
     pub version: String,
@@ -42,8 +42,10 @@ pub struct Tuned {
 impl Tuned {
     /// Each order of the variants, under its name in a [`Ranking`].
     pub fn orders(&self) -> impl Iterator<Item = (String, &[Trial])> {
-        let classes =
-            self.classes.iter().map(|(class, own)| (format!("{}/{class}", self.op), &own[..]));
+        let classes = self
+            .classes
+            .iter()
+            .map(|(class, trials)| (format!("{}/{class}", self.op), &trials[..]));
         std::iter::once((self.op.clone(), &self.variants[..])).chain(classes)
     }
 }
@@ -63,11 +65,8 @@ impl Tuning {
         let device = &context.device;
         let infos: Vec<_> = with_a_choice(context).collect();
         let mut bar = Bar::new("Tuning the kernels", infos.len());
-        let ops = infos
-            .iter()
-            .map(|info| tune(context, info))
-            .inspect(|_| bar.advance(1))
-            .collect::<Result<_>>()?;
+        let tuned = infos.iter().map(|info| tune(context, info)).inspect(|_| bar.advance(1));
+        let ops = tuned.try_collect()?;
         bar.finish();
         Ok(Self {
             format: FORMAT,
@@ -77,10 +76,6 @@ impl Tuning {
             meaningful: !device.is_emulator(),
             ops,
         })
-    }
-
-    pub fn faults(&self) -> impl Iterator<Item = &str> {
-        self.ops.iter().flat_map(|op| &op.variants).filter_map(|trial| trial.fault.as_deref())
     }
 
     fn ranking(&self) -> Ranking {
@@ -93,10 +88,8 @@ impl Tuning {
 
     /// Caches the tuning, and returns its path. Timings from the emulator are never kept.
     pub fn remember(&self, context: &Context) -> Result<Option<PathBuf>> {
-        let Some(path) = cache_file(context).filter(|_| self.meaningful) else { return Ok(None) };
-        let fix = "Set ENGINE_CACHE_DIR to a folder that can be written.";
-        write_atomically(&path, to_json(self)?.as_bytes(), fix)?;
-        Ok(Some(path))
+        let path = cache_file(context).filter(|_| self.meaningful);
+        path.map(|path| save(&path, self).map(|()| path)).transpose()
     }
 }
 
@@ -184,7 +177,7 @@ pub fn apply(context: &mut Context) {
     context.ranking.replace(remembered(context).map(|tuning| tuning.ranking()).unwrap_or_default());
     context.is_tuned = true;
     if context.device.gpu().is_some() {
-        context.chooser = Some(Box::new(FirstUse::new(context)));
+        context.chooser = Some(Box::new(FirstUse::new(context, dropped())));
     }
 }
 
@@ -216,15 +209,7 @@ mod tests {
         let order = |names: [&str; 2]| names.map(|name| trial(name, Some(1.0), false)).to_vec();
         let classes = [("medium".into(), order(["lanes4", "scalar"]))].into();
         let tuned = Tuned { variants: order(["scalar", "lanes4"]), classes, ..measured };
-        let (version, device, hardware) = Default::default();
-        let tuning = Tuning {
-            format: FORMAT,
-            version,
-            device,
-            hardware,
-            meaningful: false,
-            ops: vec![tuned],
-        };
+        let tuning = Tuning { ops: vec![tuned], ..Tuning::default() };
         context.ranking.replace(tuning.ranking());
         let chosen = |name: &str| {
             let case = info.cases().find(|case| case.name == name).unwrap();

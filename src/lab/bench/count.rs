@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::PathBuf;
 
 use itertools::Itertools;
@@ -14,6 +14,7 @@ use crate::device::ptx::{self, version_text};
 use crate::error::{Error, Result};
 use crate::report::{FORMAT, VERSION, plain_table};
 use crate::runtime::{Context, Shapes};
+use crate::store::unreadable;
 
 /// Each count's key and the heading of its column. docs/counts.md gives their rules.
 const COUNTS: [(&str, &str); 9] = [
@@ -27,6 +28,8 @@ const COUNTS: [(&str, &str); 9] = [
     ("critical_path", "critical path"),
     ("cycles", "cycles"),
 ];
+
+const FIX: &str = "Set EMULATOR_COUNTS to a new file.";
 
 /// A line of `EMULATOR_COUNTS`.
 #[derive(Deserialize)]
@@ -49,10 +52,7 @@ struct Mean {
     limit: String,
 }
 
-fn by_key<S: Serializer>(
-    counts: &[u64; COUNTS.len()],
-    out: S,
-) -> std::result::Result<S::Ok, S::Error> {
+fn by_key<S: Serializer>(counts: &[u64], out: S) -> std::result::Result<S::Ok, S::Error> {
     out.collect_map(COUNTS.iter().map(|(key, _)| key).zip(counts))
 }
 
@@ -128,39 +128,31 @@ impl<'a> Log<'a> {
         let usage = "--count needs the emulator and EMULATOR_COUNTS. Use scripts/count.";
         let path = PathBuf::from(path.ok_or_else(|| Error::Usage(usage.into()))?);
         let file = File::options().read(true).append(true).create(true).open(&path);
-        let mut log = Self { context, file: file.map_err(unreadable(&path))?, path };
-        io::copy(&mut log.file, &mut io::sink()).map_err(unreadable(&log.path))?;
-        Ok(log)
+        let mut file = file.map_err(unreadable(&path, FIX))?;
+        io::copy(&mut file, &mut io::sink()).map_err(unreadable(&path, FIX))?;
+        Ok(Self { context, path, file })
     }
 
     /// The launches since the last call.
-    fn take(&mut self) -> Result<Vec<Launch>> {
+    fn take(&self) -> Result<Vec<Launch>> {
         self.context.device.finish()?;
-        let mut text = String::new();
-        self.file.read_to_string(&mut text).map_err(unreadable(&self.path))?;
-        text.lines()
-            .map(|line| serde_json::from_str(line).map_err(|e| unreadable(&self.path)(e.into())))
-            .collect()
-    }
-}
-
-fn unreadable(path: &std::path::Path) -> impl Fn(io::Error) -> Error {
-    move |error| {
-        Error::file(path, format!("cannot be read: {error}"), "Set EMULATOR_COUNTS to a new file.")
+        let parse =
+            |text: String| text.lines().map(|line| Ok(serde_json::from_str(line)?)).collect();
+        io::read_to_string(&self.file).and_then(parse).map_err(unreadable(&self.path, FIX))
     }
 }
 
 fn by_kernel(launches: &[Launch], steps: u64) -> Vec<OfKernel> {
     let of_kernel = |kernel: &String| {
-        let own = launches.iter().filter(|launch| launch.kernel == *kernel).collect_vec();
-        OfKernel { kernel: kernel.clone(), mean: Mean::of(&own, steps) }
+        let of_it = launches.iter().filter(|launch| launch.kernel == *kernel).collect_vec();
+        OfKernel { kernel: kernel.clone(), mean: Mean::of(&of_it, steps) }
     };
     launches.iter().map(|launch| &launch.kernel).unique().map(of_kernel).collect()
 }
 
 /// Runs each contender once from its start, unchecked. What sets a case up is not counted.
 pub fn count(context: &Context, selection: &Selection, default_only: bool) -> Result<Counts> {
-    let mut log = Log::open(context)?;
+    let log = Log::open(context)?;
     let mut counted = Vec::new();
     for_each_case(context, selection, ("Counting", false), &[], |name, subject| {
         let shape = subject.shape();

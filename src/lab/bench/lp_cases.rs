@@ -21,9 +21,7 @@ fn subject<'a>(bench: &'a Bench<'a>, rows: usize) -> Result<Subject<'a>> {
     let sample = Sample::new(rows, &WIDTHS, true, 0);
     let mut subject =
         Subject::new(Cost::new(&[rows, WIDTHS[0], WIDTHS[1]], 0, 8 * rows * (WIDTHS[1] + 3)));
-    subject.enter(
-        Contender::new("interior-point", move || solve(bench.context, &sample).map(drop)),
-        None,
-    );
+    let run = move || solve(bench.context, &sample).map(drop);
+    subject.enter(Contender::new("interior-point", run), None);
     Ok(subject)
 }

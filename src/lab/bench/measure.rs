@@ -4,13 +4,15 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use itertools::Itertools;
+
 use super::curve::Selection;
-use super::results::{Measured, Peaks, Refused, Results, RungDetail, Settings, Software};
+use super::results::{BenchSettings, Measured, Peaks, Refused, Results, RungDetail, Software};
 use super::subject::Subject;
 use super::{for_each_case, list};
 use crate::build_info::BUILD;
 use crate::device::ptx::{self, version_text};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lab::libtorch::{Libtorch, Rung, Work};
 use crate::lab::timing::{Effort, Timer, Timing, kernel_timer};
 use crate::ops::batch::Advance;
@@ -73,7 +75,6 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
     let race = Race { context, options, effort, stream, arithmetic, libtorch };
 
     let Options { cold, quick, threads, .. } = *options;
-
     let mut results = Results {
         format: FORMAT,
         version: VERSION.into(),
@@ -89,7 +90,7 @@ pub fn measure(context: &Context, options: &Options) -> Result<Results> {
             driver: device.gpu().map(|gpu| version_text(gpu.info().driver)),
             libtorch: race.libtorch.as_ref().map(|libtorch| libtorch.version.clone()),
         },
-        settings: Settings {
+        settings: BenchSettings {
             filter: selection.filter.clone(),
             precision: context.precision.name().into(),
             cold,
@@ -129,10 +130,8 @@ impl Race<'_> {
         let device = &self.context.device;
         let empty = Advance(Fixture::new(device).batch(1, 1, 1, 1)?);
         let ops: [&dyn Op; 3] = [&self.arithmetic, &self.stream, &empty];
-        let mut runs = Vec::new();
-        for op in ops {
-            runs.push((op, context.choose(op)?));
-        }
+        let mut runs =
+            ops.iter().map(|&op| Ok((op, context.choose(op)?))).collect::<Result<Vec<_>>>()?;
         let (blocks, rounds) = match device.gpu().filter(|_| !device.is_emulator()) {
             Some(gpu) => (8 * gpu.info().multiprocessors, 2048),
             None => (1, 1),
@@ -144,42 +143,38 @@ impl Race<'_> {
         let timer = |(op, variant)| kernel_timer(device, move || context.run_variant(op, variant));
         let timings =
             self.effort.race(&mut runs.into_iter().map(timer).collect::<Result<Vec<_>>>()?)?;
-        let rates = precisions.iter().zip(&timings[ops.len()..]).map(|(own, timing)| {
-            (own.precision.name().into(), tensor.flops(own.precision) as f64 / timing.seconds / 1e9)
+        let rate = |count: usize, timing: &Timing| count as f64 / timing.seconds / 1e9;
+        let rates = precisions.iter().zip(&timings[ops.len()..]).map(|(variant, timing)| {
+            (variant.precision.name().into(), rate(tensor.flops(variant.precision), timing))
         });
         Ok(Peaks {
-            gflops: self.arithmetic.cost().flops as f64 / timings[0].seconds / 1e9,
-            gbs: self.stream.cost().bytes as f64 / timings[1].seconds / 1e9,
+            gflops: rate(self.arithmetic.cost().flops, &timings[0]),
+            gbs: rate(self.stream.cost().bytes, &timings[1]),
             launch_seconds: timings[2].seconds,
             tensor_gflops: rates.collect(),
         })
     }
 
     /// Holds a rung to our result, and finds its best number of threads.
-    fn admit(
-        &self,
-        rung: &Rung<'_>,
-        ours: &[f64],
-    ) -> Result<std::result::Result<RungDetail, String>> {
+    fn admit(&self, rung: &Rung<'_>, ours: &[f64]) -> Result<RungDetail> {
         let gap = gap(&rung.result()?, ours);
         if gap.is_nan() || gap > MOST_GAP {
-            return Ok(Err(format!("its result differs from ours by {gap:.1e}")));
+            return Err(Error::Failed(format!("its result differs from ours by {gap:.1e}")));
         }
-        let most = if self.context.device.gpu().is_some() { 1 } else { self.options.threads };
-        let mut counts: Vec<_> =
-            (0..).map(|power| 1 << power).take_while(|&count| count < most).chain([most]).collect();
-        if most > 1 {
+        let mut threads =
+            if self.context.device.gpu().is_some() { 1 } else { self.options.threads };
+        if threads > 1 {
+            let fewer = (0..).map(|power| 1 << power).take_while(|&count| count < threads);
+            let counts = fewer.chain([threads]).collect_vec();
             let timer = |&count: &usize| -> Timer<'_> {
                 Box::new(move |times| rung.time(times, count, false))
             };
             let brief = Effort { samples: 3, ..self.effort };
-            let timings = brief.race(&mut counts.iter().map(timer).collect::<Vec<_>>())?;
-            let best = (0..counts.len())
-                .min_by(|&a, &b| timings[a].seconds.total_cmp(&timings[b].seconds));
-            counts.swap(0, best.unwrap_or(0));
+            let timings = brief.race(&mut counts.iter().map(timer).collect_vec())?;
+            let best = timings.iter().position_min_by(|a, b| a.seconds.total_cmp(&b.seconds));
+            threads = counts[best.unwrap_or(0)];
         }
-        let gap = (!ours.is_empty()).then_some(gap);
-        Ok(Ok(RungDetail { spread: 0.0, samples: 0, threads: counts[0], gap }))
+        Ok(RungDetail { spread: 0.0, samples: 0, threads, gap: (!ours.is_empty()).then_some(gap) })
     }
 
     /// The rungs that can be timed. The others go to `refuse`.
@@ -197,10 +192,9 @@ impl Race<'_> {
         let is_warm = |rung: &Rung<'_>| !subject.whole && rung.name.starts_with("graph-");
         for rung in rungs.into_iter().flatten().filter(|rung| !(self.options.cold && is_warm(rung)))
         {
-            match self.admit(&rung, &subject.result).unwrap_or_else(|error| Err(error.to_string()))
-            {
+            match self.admit(&rung, &subject.result) {
                 Ok(detail) => admitted.push((rung, detail)),
-                Err(reason) => refuse(format!("libtorch {}", rung.name), reason),
+                Err(error) => refuse(format!("libtorch {}", rung.name), error.to_string()),
             }
         }
         admitted
@@ -252,7 +246,7 @@ impl Race<'_> {
         let mut timings = if cold { single } else { self.effort }.race(&mut timers)?;
         let control = timings.pop();
         let mut timings =
-            Vec::from_iter(timings.into_iter().map(|own| own.per_step(subject.steps)));
+            Vec::from_iter(timings.into_iter().map(|timing| timing.per_step(subject.steps)));
         drop(timers);
 
         let mut libtorch = BTreeMap::new();
@@ -269,11 +263,10 @@ impl Race<'_> {
         let clock = if replayed && context.device.gpu().is_some() { "graph" } else { "wall" };
         for (contender, timing) in subject.contenders.into_iter().zip(timings) {
             let [gflops, gbs] = [flops, bytes].map(|count| count as f64 / timing.seconds / 1e9);
-            let fair = contender
-                .precision
-                .is_none_or(|own| [Precision::F32, context.precision].contains(&own));
-            let tensor_peak =
-                contender.precision.and_then(|own| results.peak.tensor_gflops.get(own.name()));
+            let precision = contender.precision;
+            let fair =
+                [Precision::F32, context.precision].contains(&precision.unwrap_or(Precision::F32));
+            let tensor_peak = precision.and_then(|at| results.peak.tensor_gflops.get(at.name()));
             results.cases.push(Measured {
                 name: name.into(),
                 variant: contender.variant,

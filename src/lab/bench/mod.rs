@@ -18,6 +18,7 @@ pub use results::{Measured, Results};
 use std::collections::HashSet;
 
 use self::subject::{Bench, Case, Contender, Subject};
+use super::timing::wall_timer;
 use crate::device::Choice;
 use crate::error::{Error, Result};
 use crate::progress::{Bar, NvtxRange};
@@ -106,13 +107,8 @@ pub fn for_each_workload(
         if let Some((_, reason)) = refused.first() {
             return Err(Error::Failed(reason.clone()));
         }
-        for Contender { variant, mut run, .. } in contenders {
-            // Steps come in whole runs, so the time of as many as were asked for is worked out.
-            let time = &mut |wanted: u64| {
-                let runs = wanted.div_ceil(steps as u64);
-                let seconds = context.device.wall_time(|| (0..runs).try_for_each(|_| run()))?;
-                Ok(seconds * wanted as f64 / (runs * steps as u64) as f64)
-            };
+        for Contender { variant, run, .. } in contenders {
+            let time = &mut *wall_timer(&context.device, steps as u64, run);
             visit(Workload { name: format!("{name}/{variant}"), flops: cost.flops as u64, time });
         }
     }

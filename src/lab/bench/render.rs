@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::lp_cases::GROWTH;
 use super::results::{Measured, Refused, Results};
 use super::subject::SCALING;
-use crate::report::{Block, Document, Mark, Plot, Series, Table, duration};
+use crate::report::{Block, Document, Mark, Plot, Series, Table, cells, duration};
 
 impl Results {
     fn heading(&self) -> Vec<String> {
@@ -38,9 +38,9 @@ impl Results {
 
     fn rows(&self) -> Vec<Vec<String>> {
         let mut header =
-            vec!["case", "variant", "median", "spread", "n", "GFLOP/s", "GB/s", "of peak"];
+            cells!["case", "variant", "median", "spread", "n", "GFLOP/s", "GB/s", "of peak"];
         if self.software.libtorch.is_some() {
-            header.extend(["libtorch", "its fastest rung", "ratio"]);
+            header.extend(cells!["libtorch", "its fastest rung", "ratio"]);
         }
         let row = |case: &Measured| {
             let arithmetic = |text: String| if case.flops > 0 { text } else { String::new() };
@@ -60,9 +60,7 @@ impl Results {
             }
             cells
         };
-        std::iter::once(header.into_iter().map(String::from).collect())
-            .chain(self.cases.iter().map(row))
-            .collect()
+        std::iter::once(header).chain(self.cases.iter().map(row)).collect()
     }
 
     fn remarks(&self) -> Vec<String> {
@@ -79,16 +77,14 @@ impl Results {
                 format!("{}: libtorch's results are within {gap:.1e} of ours.", cases[0].name)
             }));
         }
-        let solves = self
-            .cases
-            .iter()
-            .filter_map(|case| Some((case.name.strip_prefix(GROWTH)?, case.timing.seconds)));
-        lines.extend(solves.tuple_windows().map(|((few, short), (many, long))| {
-            format!(
-                "The cascade's solver takes {:.1} times as long on {many} rows as on {few}.",
-                long / short
-            )
-        }));
+        let solves =
+            self.cases.iter().filter_map(|case| Some((case.name.strip_prefix(GROWTH)?, case)));
+        for ((few, short), (many, long)) in solves.tuple_windows() {
+            let growth = long.timing.seconds / short.timing.seconds;
+            lines.push(format!(
+                "The cascade's solver takes {growth:.1} times as long on {many} rows as on {few}."
+            ));
+        }
         for Refused { name, variant, reason } in &self.refused {
             lines.push(format!("NOT TIMED: {name} {variant}: {reason}"));
         }
@@ -100,24 +96,15 @@ impl Results {
         let hint = "Hover over a point for its case. A point can pass the slope if its data is in a cache.";
         let mut details =
             vec![Block::heading("Roofline"), Block::line(hint), Block::Plot(self.roofline())];
-        let scaling = self.scaling();
-        if !scaling.series.is_empty() {
-            details.extend([
-                Block::heading("Throughput against the number of models"),
-                Block::Plot(scaling),
-            ]);
-        }
-        for (case, plot) in self.curves() {
-            details.extend([Block::heading(format!("{case} against its size")), Block::Plot(plot)]);
+        let scaling = Some(self.scaling()).filter(|plot| !plot.series.is_empty());
+        let scaling = scaling.map(|plot| ("Throughput against the number of models".into(), plot));
+        for (title, plot) in scaling.into_iter().chain(self.curves()) {
+            details.extend([Block::heading(title), Block::Plot(plot)]);
         }
         let mut heading = self.heading();
         let title = heading.remove(0);
-        Document {
-            title,
-            body: vec![Block::Text(heading), table, Block::Text(self.remarks())],
-            details,
-            summary: None,
-        }
+        let body = vec![Block::Text(heading), table, Block::Text(self.remarks())];
+        Document { title, body, details, summary: None }
     }
 
     fn roofline(&self) -> Plot {
@@ -134,36 +121,28 @@ impl Results {
             Mark::new(intensity(case), case.gflops, format!("{} {}", case.name, case.variant))
         };
         let dots = |kind| {
-            Series::dots(
-                format!("{kind} cases"),
-                placed().filter(|case| case.name.starts_with(kind)).map(mark),
-            )
+            let cases = placed().filter(|case| case.name.starts_with(kind));
+            Series::dots(format!("{kind} cases"), cases.map(mark))
         };
         let series = [Series::line("measured peaks", roof), dots("op/"), dots("step/")];
         Plot { logarithmic: true, ..Plot::new("FLOPs for each byte", "GFLOP/s", series) }
     }
 
     /// A plot for each case that ran at several sizes, with a line for each variant and for libtorch.
-    fn curves(&self) -> Vec<(&str, Plot)> {
+    fn curves(&self) -> Vec<(String, Plot)> {
         fn point(case: &Measured) -> Option<((&str, &str), f64)> {
-            let of_a_curve = case
-                .name
-                .split_once('@')
-                .and_then(|(name, own)| Some((name, own.split_once('=')?)));
-            let square = case
-                .name
-                .strip_prefix("op/matmul/")
-                .map(|side| ("op/matmul", ("side", side.split('@').next().unwrap_or(side))));
+            let (plain, suffix) = case.name.split_once('@').unwrap_or((&case.name, ""));
+            let of_a_curve = suffix.split_once('=').map(|at| (plain, at));
+            let square = plain.strip_prefix("op/matmul/").map(|side| ("op/matmul", ("side", side)));
             let (name, (axis, size)) = square.or(of_a_curve)?;
             Some(((name, axis), size.parse().ok()?))
         }
         let points = self.cases.iter().filter_map(|case| Some((point(case)?, case))).collect_vec();
         let plot = |key @ (name, axis)| {
-            let own = points.iter().filter(|((other, _), _)| *other == key);
-            let own =
-                own.map(|&((_, size), case)| (size, case)).sorted_by(|a, b| a.0.total_cmp(&b.0));
-            let own = own.collect_vec();
-            let in_flops = own[0].1.flops > 0;
+            let curve = points.iter().filter(|((other, _), _)| *other == key);
+            let mut curve = curve.map(|&((_, size), case)| (size, case)).collect_vec();
+            curve.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let in_flops = curve[0].1.flops > 0;
             let mark = |size: f64, case: &Measured, seconds: f64| {
                 let work = if in_flops { case.flops } else { case.bytes };
                 Mark::new(
@@ -172,19 +151,19 @@ impl Results {
                     format!("{size}: {}", duration(seconds)),
                 )
             };
-            let ours = own.iter().map(|(_, case)| &case.variant).unique().map(|variant| {
-                let cases = own.iter().filter(|(_, case)| case.variant == *variant);
-                Series::line(
-                    variant,
-                    cases.map(|&(size, case)| mark(size, case, case.timing.seconds)),
-                )
+            let ours = curve.iter().map(|(_, case)| &case.variant).unique().map(|variant| {
+                let cases = curve.iter().filter(|(_, case)| case.variant == *variant);
+                let marks = cases.map(|&(size, case)| mark(size, case, case.timing.seconds));
+                Series::line(variant, marks)
             });
-            let theirs = own.iter().dedup_by(|a, b| a.0 == b.0).filter_map(|&(size, case)| {
+            let theirs = curve.iter().dedup_by(|a, b| a.0 == b.0).filter_map(|&(size, case)| {
                 Some(mark(size, case, case.libtorch.values().copied().reduce(f64::min)?))
             });
             let series = ours.chain([Series::line("libtorch", theirs)]);
             let plot = Plot::new(axis, if in_flops { "GFLOP/s" } else { "GB/s" }, series);
-            (own[0].0 < own[own.len() - 1].0).then_some((name, Plot { logarithmic: true, ..plot }))
+            let title = format!("{name} against its size");
+            (curve[0].0 < curve[curve.len() - 1].0)
+                .then_some((title, Plot { logarithmic: true, ..plot }))
         };
         points.iter().map(|((key, _), _)| *key).unique().filter_map(plot).collect()
     }
@@ -197,10 +176,8 @@ impl Results {
             Some(Mark::new(models, models / case.timing.seconds / 1e3, label))
         };
         let series = self.cases.iter().map(|case| &case.variant).unique().map(|variant| {
-            Series::line(
-                variant,
-                self.cases.iter().filter(|case| case.variant == *variant).filter_map(mark),
-            )
+            let cases = self.cases.iter().filter(|case| case.variant == *variant);
+            Series::line(variant, cases.filter_map(mark))
         });
         Plot {
             logarithmic: true,

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::lab::timing::Timing;
 use crate::report::FORMAT;
 use crate::runtime::Shapes;
+use crate::store::unreadable;
 
 #[derive(Serialize, Deserialize)]
 pub struct Results {
@@ -23,7 +24,7 @@ pub struct Results {
     /// This is false on the emulator, whose timings mean nothing.
     pub meaningful: bool,
     pub software: Software,
-    pub settings: Settings,
+    pub settings: BenchSettings,
     pub peak: Peaks,
     pub cases: Vec<Measured>,
     /// What was not timed, and why.
@@ -40,7 +41,7 @@ pub struct Software {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Settings {
+pub struct BenchSettings {
     pub filter: String,
     pub precision: String,
     pub cold: bool,
@@ -117,8 +118,7 @@ pub struct Refused {
 impl Results {
     pub fn open(path: &Path) -> Result<Self> {
         let fix = "Give it the bench.json that `engine bench` writes.";
-        let bytes = std::fs::read(path)
-            .map_err(|e| Error::file(path, format!("cannot be read: {e}"), fix))?;
+        let bytes = std::fs::read(path).map_err(unreadable(path, fix))?;
         let foreign = |error| Error::file(path, format!("is not a benchmark file: {error}"), fix);
         let mut value: serde_json::Value = serde_json::from_slice(&bytes).map_err(foreign)?;
         if let Some(format) = value["format"].as_u64().filter(|&format| format > FORMAT.into()) {
@@ -170,10 +170,8 @@ mod tests {
 
     #[test]
     fn a_file_of_format_1_opens_whole() {
-        let path = Path::new(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../tests/fixtures/bench-format-1.json"
-        ));
+        let path =
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/fixtures/bench-format-1.json");
         let stored: serde_json::Value =
             serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         assert_eq!(serde_json::to_value(Results::open(path).unwrap()).unwrap(), stored);

@@ -73,18 +73,19 @@ fn losses(bench: &Bench<'_>, rows: &Rows, sweep: &Sweep) -> Result<Vec<f64>> {
     (0..scores.models).map(of_model).collect()
 }
 
-/// A contender for each path that can run, the default first, all from one start. With `baseline`, the first
-/// also runs once here, and its start, batches and final losses are kept for libtorch.
+/// A contender for each path that can run, the default first, all from one start. The first also runs
+/// once here, and its start, batches and final losses are kept for libtorch, whose case has this name
+/// and these sizes. With no such `baseline`, only the fused path runs.
 fn training<'a>(
     bench: &'a Bench<'a>,
     cost: Cost,
     (rows, config): (&Rows, TrainConfig),
     sweep: impl Fn() -> Result<Sweep>,
-    fused: &[bool],
-    mut baseline: Option<Work>,
+    mut baseline: Option<(&'static str, &[usize])>,
 ) -> Result<Subject<'a>> {
     let context = bench.context;
     let device = &bench.context.device;
+    let fused: &[bool] = if baseline.is_some() { &[true, false] } else { &[true] };
     let steps = rows.listed.total / bench.shapes.batch;
     let mut subject = Subject { steps, ..Subject::new(cost) };
     // However many runs the timing takes, the rate stays the first.
@@ -104,7 +105,8 @@ fn training<'a>(
         }
         let mut trainer =
             Trainer::new(context, rows, &[0], config, std::slice::from_ref(&sweep), fuse)?;
-        if let Some(mut work) = baseline.take().filter(|_| bench.checking) {
+        if let Some((kind, sizes)) = baseline.take().filter(|_| bench.checking) {
+            let mut work = Work::new(kind, sizes, &[config.rate, config.decay.into()]);
             let start = sweep.net.read(device)?.concat();
             trainer.epoch()?;
             let order = trainer.order().read(device)?;
@@ -156,11 +158,15 @@ fn narrow_lenets<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         listed: f.samples(1, steps * batch, 2)?,
     };
     let config = TrainConfig { augment: false, ..cifar_pair::LOCAL };
-    let settings = [config.rate, config.decay.into()];
-    let work = Work::new("step/narrow-sweep", &[steps, batch, models], &settings);
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = narrow_sweep::cases::cost(bench.shapes, true);
-    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
+    training(
+        bench,
+        cost,
+        (&rows, config),
+        sweep,
+        Some(("step/narrow-sweep", &[steps, batch, models])),
+    )
 }
 
 /// Bracketing's losses on small MLPs. The rows are random floats, with the parity of two signs to learn.
@@ -175,10 +181,9 @@ fn mlps<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let rows = Rows::all(f.device, Inputs::upload(f.device, &x, inputs)?, UNSCALED, &answers)?;
     let config = TrainConfig { decay: 1e-4, ..TrainConfig::new(OptimizerKind::Adam, 1e-3, 1, 1) };
     let sizes = [&[steps, batch, models][..], &widths[..3]].concat();
-    let work = Work::new("step/mlp-sweep", &sizes, &[config.rate, config.decay.into()]);
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = mlp_sweep::cases::cost(bench.shapes);
-    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
+    training(bench, cost, (&rows, config), sweep, Some(("step/mlp-sweep", &sizes)))
 }
 
 /// Bracketing's linear sweep. Without `in_full`, the fused path alone.
@@ -193,26 +198,22 @@ fn linear<'a>(
     let config = PAPER.local.train.for_difference_of_outputs();
     let architecture = Architecture::linear(width, 1);
     let sweep = || brackets(bench, &architecture, models, &rows);
-    let settings = [config.rate, config.decay.into()];
-    let work = Work::new("step/linear-sweep", &[steps, batch, width, models], &settings);
+    let baseline = ("step/linear-sweep", &[steps, batch, width, models][..]);
     let flops = batch * models * architecture.training_flops();
     let bytes = batch * rows.inputs.row_bytes() + 8 * models * architecture.parameter_count();
     let cost = Cost::new(&[batch, width, models], flops, bytes);
-    let paths: &[bool] = if in_full { &[true, false] } else { &[true] };
-    training(bench, cost, (&rows, config), sweep, paths, in_full.then_some(work))
+    training(bench, cost, (&rows, config), sweep, in_full.then_some(baseline))
 }
 
 fn lenet<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let rows = bench.mnist_rows(true)?;
-    let config = PAPER.cloud;
     let lenet = Architecture::lenet(2);
     let &Shapes { steps, batch, .. } = bench.shapes;
-    let work = Work::new("step/lenet", &[steps, batch], &[config.rate, config.decay.into()]);
     // The images; and the weights and both moments, read and written.
     let bytes = batch * PIXELS + 24 * lenet.parameter_count();
     let cost = Cost::new(&[batch], batch * lenet.training_flops(), bytes);
     let sweep = || cloud::untrained(bench.context, &lenet, &rows);
-    training(bench, cost, (&rows, config), sweep, &[true, false], Some(work))
+    training(bench, cost, (&rows, PAPER.cloud), sweep, Some(("step/lenet", &[steps, batch])))
 }
 
 /// From bytes to logits, with random weights. The first row is held to the f64 reference of the net
@@ -233,9 +234,10 @@ fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let mut subject =
         Subject::new(Cost::new(&bench.shapes.resnet, count * resnet.forward_flops(), bytes));
     let scorer = Scorer::new(context, &rows, &net, false)?;
+    let reference = || reference_logits(context, &rows, &resnet, [&parameters, &statistics], 1);
     let mut fault = bench.first_fault(RESIDUAL_OPS)?;
     if bench.checking && fault.is_none() {
-        let expected = reference_logits(context, &rows, &resnet, [&parameters, &statistics], 1)?;
+        let expected = reference()?;
         let check = || inference(context, &rows, &net, &expected);
         fault = context.with_precision(Precision::F32, check)?.err();
         scorer.run()?;
@@ -257,8 +259,7 @@ fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
         if bench.checking && fault.is_none() {
             fused.run()?;
             let found = fused.scores.by_row(f.device, 0)?;
-            let expected =
-                reference_logits(context, &rows, &resnet, [&parameters, &statistics], 1)?;
+            let expected = reference()?;
             fault = compare("logits", &found[..expected.len()], &expected, 0.03).err();
         }
         subject.enter(Contender::new("on-chip", move || fused.run()), fault);

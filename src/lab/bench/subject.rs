@@ -33,6 +33,7 @@ impl<'a> Contender<'a> {
 }
 
 /// A case, set up and checked.
+#[derive(Default)]
 pub(super) struct Subject<'a> {
     /// The work in one call or step.
     pub(super) cost: Cost,
@@ -51,15 +52,7 @@ pub(super) struct Subject<'a> {
 impl<'a> Subject<'a> {
     /// One call, with the host's share, and no contenders yet.
     pub(super) fn new(cost: Cost) -> Self {
-        Self {
-            cost,
-            steps: 1,
-            whole: true,
-            contenders: Vec::new(),
-            refused: Vec::new(),
-            baseline: None,
-            result: Vec::new(),
-        }
+        Self { cost, steps: 1, whole: true, ..Self::default() }
     }
 
     pub(super) fn shape(&self) -> String {

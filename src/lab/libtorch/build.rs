@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use crate::error::{Error, Result};
 use crate::progress::{Bar, note};
-use crate::store::{cache_dir, sha256, write_atomically};
+use crate::store::{cache_dir, sha256, unwritable, write_atomically};
 
 macro_rules! sources {
     ($($name:literal),*) => {
@@ -36,9 +36,7 @@ const HOW_TO_GET_ONE: &str = "Run `pip install torch`, so that python3 imports i
 const MARKER: &str = "include/torch/csrc/api/include/torch/version.h";
 
 pub(super) fn write_file(path: &Path, bytes: &[u8]) -> Result<()> {
-    std::fs::write(path, bytes).map_err(|e| {
-        Error::file(path, format!("cannot be written: {e}"), "Set TMPDIR to a folder with room.")
-    })
+    fs::write(path, bytes).map_err(unwritable(path, "Set TMPDIR to a folder with room."))
 }
 
 fn find() -> Result<PathBuf> {
