@@ -41,17 +41,10 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let policy = Policy::load(&args.policy)?;
-    let out = args
-        .out
-        .as_deref()
-        .map(|folder| OutDir::new(Some(folder), "audit".into(), Kind::Audit, args.force));
-    let out = out.transpose()?;
-    let options = AuditOptions {
-        target: args.target,
-        delta: args.delta,
-        window: args.window,
-        group: args.group.clone(),
-    };
+    let open = |folder| OutDir::new(Some(folder), "audit".into(), Kind::Audit, args.force);
+    let out = args.out.as_deref().map(open).transpose()?;
+    let Args { target, delta, window, .. } = *args;
+    let options = AuditOptions { target, delta, window, group: args.group.clone() };
     let mut audit = policy.audit_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
     let saved = out.map_or(Ok(()), |out| out.save(&mut audit.results));
     common.show(&audit.results).and(saved)?;

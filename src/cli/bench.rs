@@ -136,16 +136,13 @@ fn parse_conv(text: &str) -> std::result::Result<[usize; 6], String> {
 
 impl ShapeArgs {
     fn select(&self, filter: String, base: Shapes) -> Result<Selection> {
-        let (strided_convs, unpadded): (Vec<_>, Vec<_>) =
-            self.conv.iter().partition(|own| own[5] > 0);
+        let convs =
+            |is_padded: bool| self.conv.iter().filter(move |conv| (conv[5] > 0) == is_padded);
         let mut shapes = Shapes {
             steps: self.steps.unwrap_or(base.steps),
             sizes: if self.sizes.is_empty() { base.sizes } else { self.sizes.clone() },
-            convs: unpadded
-                .iter()
-                .map(|own: &[usize; 6]| std::array::from_fn(|at| own[at]))
-                .collect(),
-            strided_convs,
+            convs: convs(false).map(|conv| std::array::from_fn(|at| conv[at])).collect(),
+            strided_convs: convs(true).copied().collect(),
             linears: self.linear.clone(),
             ..base
         };
@@ -181,25 +178,25 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         base.steps = base.steps.min(10);
     }
     let selection = args.shapes.select(args.filter.clone().unwrap_or_default(), base)?;
+    let open = |tuned| with_custom(common.open(tuned)?, args.ptx.as_deref());
     if args.list {
         let names = bench::list(&common.open(false)?, &selection)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "cases": names});
         return common.print(&result, || names.join("\n") + "\n");
     }
     if args.count {
-        let context = with_custom(common.open(false)?, args.ptx.as_deref())?;
-        let counts = bench::count(&context, &selection, args.default_only)?;
+        let counts = bench::count(&open(false)?, &selection, args.default_only)?;
         return common.print(&counts, || counts.text());
     }
     if args.once {
-        let context = with_custom(common.open(false)?, args.ptx.as_deref())?;
+        let context = open(false)?;
         let ran = bench::run_once(&context, &selection)?;
         let result = serde_json::json!({"format": FORMAT, "version": VERSION, "device": context.device.label(), "ran": ran});
         return common.print(&result, || ran.join("\n") + "\n");
     }
 
     let out = OutDir::new(args.out.as_deref(), "bench".into(), Kind::Bench, args.force)?;
-    let mut context = with_custom(common.open(true)?, args.ptx.as_deref())?;
+    let mut context = open(true)?;
     // A benchmark checks what it times, and the emulator has nothing to race.
     context.chooser.take_if(|_| context.device.is_emulator());
     let options = Options {

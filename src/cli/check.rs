@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::lab::check::{self, Check};
 use crate::lab::custom::with_custom;
 use crate::progress::Bar;
-use crate::report::{FORMAT, VERSION, plain_table};
+use crate::report::{FORMAT, VERSION, cells, plain_table};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -98,8 +98,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let [passed, failed, skipped] = ["passed", "failed", "skipped"]
         .map(|status| summary.checks.iter().filter(|c| c.status == status).count());
     common.print(&summary, || {
-        let line =
-            |check: &Outcome| vec![check.status.into(), check.name.clone(), check.detail.clone()];
+        let line = |check: &Outcome| cells![check.status, check.name, check.detail];
         let table = plain_table(summary.checks.iter().map(line), usize::MAX);
         let device = &summary.device;
         format!("{table}\n\n{device}: {passed} passed, {failed} failed, {skipped} skipped\n")

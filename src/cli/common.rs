@@ -39,14 +39,8 @@ pub(super) struct Common {
 impl Common {
     fn options(&self) -> EngineOptions {
         let Self { precision, no_tune, .. } = *self;
-        let threads = self.threads.and_then(NonZeroUsize::new);
-        EngineOptions {
-            threads,
-            variants: self.variant.clone(),
-            precision,
-            no_tune,
-            profile: false,
-        }
+        let (threads, variants) = (self.threads.and_then(NonZeroUsize::new), self.variant.clone());
+        EngineOptions { threads, variants, precision, no_tune, profile: false }
     }
 
     pub fn threads(&self) -> usize {
@@ -112,15 +106,8 @@ fn parse_pin(text: &str) -> std::result::Result<(String, String), &'static str> 
     Ok((op.into(), variant.into()))
 }
 
-/// Fails on the first of these flags that was given.
-pub(super) fn refuse(
-    experiment: &str,
-    flags: impl IntoIterator<Item = (&'static str, bool)>,
-) -> Result<()> {
-    match flags.into_iter().find(|(_, given)| *given) {
-        Some((flag, _)) => {
-            Err(Error::Usage(format!("{flag} does not apply to {experiment}. Leave it out.")))
-        }
-        None => Ok(()),
-    }
+/// Fails if a flag was given that does not apply to this `work`.
+pub(super) fn refuse(work: &str, flag: &str, is_given: bool) -> Result<()> {
+    let problem = format!("{flag} does not apply to {work}. Leave it out.");
+    if is_given { Err(Error::Usage(problem)) } else { Ok(()) }
 }

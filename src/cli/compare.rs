@@ -7,7 +7,7 @@ use crate::error::{Error, Result};
 use crate::lab::bench::Results;
 use crate::lab::compare::{Judged, TOLERANCE, TOO_NOISY, Verdict, compare};
 use crate::progress::note;
-use crate::report::{FORMAT, VERSION, duration, plain_table};
+use crate::report::{FORMAT, VERSION, cells, duration, plain_table};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -22,15 +22,12 @@ pub(super) struct Args {
 
 fn parse_tolerance(text: &str) -> std::result::Result<f64, &'static str> {
     let share = match text.strip_suffix('%') {
-        Some(percent) => {
-            percent.parse().ok().map(|own: f64| own / 100.0).filter(|own| own.is_finite())
-        }
+        Some(percent) => percent.parse().ok().map(|percent: f64| percent / 100.0),
         // A bare 5 could mean 5% or 500%.
         None => text.parse().ok().filter(|share| *share <= 1.0),
     };
-    share
-        .filter(|share| *share >= 0.0)
-        .ok_or("give a share from 0 to 1, or a percentage, as in 0.05 or 5%")
+    let share = share.filter(|share| (0.0..f64::INFINITY).contains(share));
+    share.ok_or("give a share from 0 to 1, or a percentage, as in 0.05 or 5%")
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
@@ -49,10 +46,9 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         let change = case.before.zip(case.after).map(change).unwrap_or_default();
         let colon = if case.reason.is_empty() { "" } else { ": " };
         let verdict = format!("{:?}{colon}{}", case.verdict, case.reason).to_lowercase();
-        vec![case.name.clone(), case.variant.clone(), verdict, before, after, change]
+        cells![case.name, case.variant, verdict, before, after, change]
     };
-    let header =
-        ["case", "variant", "verdict", "before", "after", "change"].map(String::from).to_vec();
+    let header = cells!["case", "variant", "verdict", "before", "after", "change"];
     let result = serde_json::json!({"format": FORMAT, "version": VERSION, "before": before.commit, "after": after.commit, "tolerance": args.tolerance, "cases": cases});
     common.print(&result, || {
         plain_table(std::iter::once(header).chain(cases.iter().map(line)), 3) + "\n"

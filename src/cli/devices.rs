@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::common::Common;
 use crate::device::simd::Isa;
 use crate::device::{Device, GpuInfo, describe_cpu, ptx};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::report::{FORMAT, VERSION, plain_table};
 
 #[derive(Serialize)]
@@ -30,8 +30,7 @@ struct Entry {
 }
 
 fn entry(name: String, detail: Result<String>) -> Entry {
-    let explain = |why: Error| why.explained();
-    Entry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(explain) }
+    Entry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(|why| why.explained()) }
 }
 
 pub(super) fn run(common: &Common) -> Result<()> {

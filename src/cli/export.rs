@@ -41,10 +41,8 @@ pub(super) struct Args {
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let policy = Policy::load(&args.policy)?;
-    let same_file = |out: &PathBuf| {
-        out.canonicalize().is_ok_and(|out| args.policy.canonicalize().is_ok_and(|own| own == out))
-    };
-    if args.out.as_ref().is_some_and(same_file) {
+    let out = args.out.as_ref().and_then(|out| out.canonicalize().ok());
+    if out.is_some() && out == args.policy.canonicalize().ok() {
         return Err(Error::Usage("--out names the policy itself. Choose another file.".into()));
     }
     if let Some(out) = args.out.as_ref().filter(|out| !args.force && !is_replaceable(out)) {
@@ -75,10 +73,8 @@ fn save(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 fn onnx_model(policy: &Policy, args: &Args, common: &Common) -> Result<()> {
-    refuse(
-        "--to onnx",
-        [("--prefix", args.prefix != Prefix::default()), ("--no-names", args.no_names)],
-    )?;
+    refuse("--to onnx", "--prefix", args.prefix != Prefix::default())?;
+    refuse("--to onnx", "--no-names", args.no_names)?;
     let model = policy.to_onnx();
     match &args.out {
         Some(path) => {

@@ -131,11 +131,7 @@ pub(super) fn names(lists: &[String]) -> Vec<String> {
     let list = lists.join("\n");
     let mut reader =
         csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(list.as_bytes());
-    reader
-        .records()
-        .flatten()
-        .flat_map(|names| Vec::from_iter(names.iter().map(String::from)))
-        .collect()
+    reader.deserialize::<Vec<String>>().flatten().flatten().collect()
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
@@ -167,11 +163,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     options.check()?;
     let (truth, ignore, keep) = (args.truth.clone(), names(&args.ignore), names(&args.keep));
     let out = shared.out_dir("fit")?;
-    let table = Table::read_with(
-        &shared.table,
-        &shared.label,
-        &ReadOptions { truth, ignore, keep, ..shared.reading(&args.flags) },
-    )?;
+    let reading = ReadOptions { truth, ignore, keep, ..shared.reading(&args.flags) };
+    let table = Table::read_with(&shared.table, &shared.label, &reading)?;
     let fitted = common.on_device(args.profile, |engine| engine.fit(&table, &options))?;
     common.deliver(&out, with_policy(fitted.results, &fitted.policy)?)
 }

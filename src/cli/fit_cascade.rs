@@ -38,11 +38,11 @@ pub(super) struct Args {
 }
 
 fn parse_sensor(text: &str) -> std::result::Result<Sensor, &'static str> {
-    let (columns, cost) = text
-        .rsplit_once(':')
-        .map(|(columns, cost)| (names(&[columns.into()]), cost))
-        .filter(|(columns, _)| !columns.is_empty())
-        .ok_or("write it like a,b:1, with the cost last")?;
+    let (columns, cost) = text.rsplit_once(':').unwrap_or_default();
+    let columns = names(&[columns.into()]);
+    if columns.is_empty() {
+        return Err("write it like a,b:1, with the cost last");
+    }
     let cost =
         cost.trim().parse().ok().filter(|cost| *cost == 0.0 || (1e-30..=1e30).contains(cost));
     Ok(Sensor { columns, cost: cost.ok_or("a cost is a number from 0 up, such as 17 or 0.5")? })
@@ -55,7 +55,7 @@ fn parse_budget(text: &str) -> std::result::Result<f64, &'static str> {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    refuse("fit-cascade", [("--precision", common.precision != Precision::F32)])?;
+    refuse("fit-cascade", "--precision", common.precision != Precision::F32)?;
     let Args { ref shared, budget, select, train_rows, .. } = *args;
     let options = CascadeOptions {
         sensors: args.sensor.clone(),

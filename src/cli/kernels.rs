@@ -1,5 +1,7 @@
 //! `engine kernels`
 
+use std::iter::once;
+
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -9,7 +11,7 @@ use crate::device::ptx::{self, Module};
 use crate::device::simd::Isa;
 use crate::error::{Error, Result};
 use crate::ops;
-use crate::report::{FORMAT, VERSION, plain_table};
+use crate::report::{FORMAT, VERSION, cells, plain_table};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -101,21 +103,18 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
 }
 
 fn text(listing: &Listing) -> String {
-    let header =
-        |words: &[&str]| std::iter::once(Vec::from_iter(words.iter().map(|&word| word.to_owned())));
-    let ops = listing.ops.iter().map(|op| vec![op.op.into(), op.cuda_variants.join(", ")]);
+    let ops = listing.ops.iter().map(|op| cells![op.op, op.cuda_variants.join(", ")]);
     let ops =
-        plain_table(header(&["op", "CUDA variants, the default first"]).chain(ops), usize::MAX);
-    let kernels = listing.kernels.iter().map(|k| {
-        let numbers = [k.registers, k.shared_bytes, k.spill_bytes, k.local_bytes]
-            .map(|number| number.to_string());
-        [k.name.into(), k.file.clone()].into_iter().chain(numbers).collect()
-    });
+        plain_table(once(cells!["op", "CUDA variants, the default first"]).chain(ops), usize::MAX);
+    let kernels = listing
+        .kernels
+        .iter()
+        .map(|k| cells![k.name, k.file, k.registers, k.shared_bytes, k.spill_bytes, k.local_bytes]);
     let kernels = match &listing.build {
         None => "This engine was built without nvcc, so it has no CUDA kernels.".into(),
         Some(build) => {
             let header =
-                header(&["kernel", "file", "registers", "static shared", "spilled", "local"]);
+                once(cells!["kernel", "file", "registers", "static shared", "spilled", "local"]);
             let sizes = "Sizes are in bytes, as ptxas gives them for that architecture.";
             format!("{}\n\nBuilt with {build}. {sizes}", plain_table(header.chain(kernels), 2))
         }

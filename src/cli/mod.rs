@@ -9,24 +9,24 @@ mod devices;
 mod export;
 mod fit;
 mod fit_cascade;
-mod inspect;
 mod kernels;
 mod out_dir;
 mod predict;
 mod recalibrate;
-mod report;
 mod run;
-
 mod table_flags;
 mod tune;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::common::{Common, write};
-use crate::api::Error;
+use self::out_dir::{Destination, Kind};
+use crate::api::{Error, Policy, Result};
 use crate::caller;
+use crate::papers::merge_runs;
 use crate::progress::note;
 
 /// Budget learning on hand-written CUDA kernels: tiny local models that know when to defer.
@@ -44,7 +44,13 @@ enum Command {
     /// Run a paper's experiment, and print our table beside the published one
     Run(Box<run::Args>),
     /// Merge runs of other pairs, seeds or methods, or several fits, into one table and one page
-    Report(report::Args),
+    Report {
+        /// Folders that `run`, `fit`, `fit-cascade` or `recalibrate` wrote, or their results.json
+        #[arg(value_name = "RUN_DIR", required = true)]
+        runs: Vec<PathBuf>,
+        #[command(flatten)]
+        out: Destination,
+    },
     /// Fit a certified policy to your own table of features and a big model's answers
     Fit(Box<fit::Args>),
     /// Fit a cascade to your own table, sensors, costs and budget
@@ -54,7 +60,10 @@ enum Command {
     /// Write a policy as a C header or an ONNX model
     Export(export::Args),
     /// Show a policy's columns, classes, model, size and certificate
-    Inspect(inspect::Args),
+    Inspect {
+        /// A policy.safetensors
+        policy: PathBuf,
+    },
     /// Test a policy's certificate on labelled rows; exit with 1 if it is broken
     Audit(audit::Args),
     /// Give a policy's weights new thresholds and a new certificate, from fresh rows
@@ -81,33 +90,42 @@ pub fn main() -> ExitCode {
     let Cli { command, common } =
         Cli::from_arg_matches(&given).unwrap_or_else(|error| error.exit());
     caller::set_command(Some(command_line()));
-    let outcome = match command {
+    let Err(error) = execute(command, &given, &common) else { return ExitCode::SUCCESS };
+    note(format_args!("error: {}", error.explained()));
+    ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+}
+
+fn execute(command: Command, given: &ArgMatches, common: &Common) -> Result<()> {
+    match command {
         Command::Run(args) => {
-            run::run(&args, given.subcommand().map_or(&given, |run| run.1), &common)
+            run::run(&args, given.subcommand().map_or(given, |run| run.1), common)
         }
-        Command::Report(args) => report::run(&args, &common),
-        Command::Fit(args) => fit::run(&args, &common),
-        Command::FitCascade(args) => fit_cascade::run(&args, &common),
-        Command::Predict(args) => predict::run(&args, &common),
-        Command::Export(args) => export::run(&args, &common),
-        Command::Inspect(args) => inspect::run(&args, &common),
-        Command::Audit(args) => audit::run(&args, &common),
-        Command::Recalibrate(args) => recalibrate::run(&args, &common),
+        Command::Report { runs, out } => {
+            let results = merge_runs(&runs)?;
+            common.deliver(&out.open("report".into(), Kind::Report)?, results)
+        }
+        Command::Fit(args) => fit::run(&args, common),
+        Command::FitCascade(args) => fit_cascade::run(&args, common),
+        Command::Predict(args) => predict::run(&args, common),
+        Command::Export(args) => export::run(&args, common),
+        Command::Inspect { policy } => {
+            let policy = Policy::load(&policy)?;
+            write(if common.json { policy.inspect()? } else { policy.describe() })
+        }
+        Command::Audit(args) => audit::run(&args, common),
+        Command::Recalibrate(args) => recalibrate::run(&args, common),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
             write(script)
         }
-        Command::Check(args) => check::run(&args, &common),
-        Command::Bench(args) => bench::run(&args, &common),
-        Command::Compare(args) => compare::run(&args, &common),
-        Command::Tune => tune::run(&common),
-        Command::Kernels(args) => kernels::run(&args, &common),
-        Command::Devices => devices::run(&common),
-    };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    note(format_args!("error: {}", error.explained()));
-    ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+        Command::Check(args) => check::run(&args, common),
+        Command::Bench(args) => bench::run(&args, common),
+        Command::Compare(args) => compare::run(&args, common),
+        Command::Tune => tune::run(common),
+        Command::Kernels(args) => kernels::run(&args, common),
+        Command::Devices => devices::run(common),
+    }
 }
 
 /// This command as a shell takes it, less the flags that only say where its output goes.

@@ -42,10 +42,8 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let Args { target, delta, per_class, seed, .. } = *args;
     let policy = Policy::load(&args.policy)?;
-    let out = args
-        .out
-        .open(format!("recalibrate-seed{seed}"), Kind::Run)?
-        .sparing([args.policy.as_path(), &args.table])?;
+    let out = args.out.open(format!("recalibrate-seed{seed}"), Kind::Run)?;
+    let out = out.sparing([args.policy.as_path(), &args.table])?;
     let options = RecalibrateOptions { target, delta, per_class, group: args.group.clone(), seed };
     let new = policy.recalibrate_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
     common.deliver(&out, with_policy(new.results, &new.policy)?)

@@ -36,31 +36,20 @@ pub(super) struct TableFlags {
 
 impl TableFlags {
     pub(super) fn dialect(&self) -> Dialect {
-        let Self {
-            drop_bad_rows,
-            delimiter,
-            decimal,
-            encoding,
-            header_row,
-            no_header,
-            missing,
-            ..
-        } = *self;
-        let (sheet, merge) = (self.sheet.clone(), self.merge.as_chunks().0.to_vec());
-        let header = match header_row {
+        let header = match self.header_row {
             Some(row) => HeaderRow::At(row.into()),
-            None if no_header => HeaderRow::Absent,
+            None if self.no_header => HeaderRow::Absent,
             None => HeaderRow::Found,
         };
         Dialect {
-            delimiter,
-            decimal,
-            encoding,
+            delimiter: self.delimiter,
+            decimal: self.decimal,
+            encoding: self.encoding,
             header,
-            drop_bad_rows,
-            missing,
-            sheet,
-            merge,
+            drop_bad_rows: self.drop_bad_rows,
+            missing: self.missing,
+            sheet: self.sheet.clone(),
+            merge: self.merge.as_chunks().0.to_vec(),
             ..Dialect::default()
         }
     }

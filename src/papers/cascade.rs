@@ -4,7 +4,7 @@
 use clap::ValueEnum;
 use serde_json::json;
 
-use super::experiment::{Experiment, Plan, Work};
+use super::experiment::{Description, Experiment, Plan, Work};
 use super::merge_cascades::{merge, summarise};
 use super::options::RunOptions;
 use super::stored::Stored;
@@ -26,9 +26,9 @@ use crate::train::Checkpoints;
 const QUICK_ROWS: usize = 1_000;
 
 pub struct CascadeExperiment {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub data: &'static SensorData,
+    name: &'static str,
+    help: &'static str,
+    data: &'static SensorData,
     alpha_values: usize,
     target_error: f64,
     /// The budgets at which the paper's `myopic`, `alternating` and `lp` reach that error.
@@ -72,20 +72,10 @@ pub const PIMA: CascadeExperiment = CascadeExperiment {
 };
 
 impl Experiment for CascadeExperiment {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn help(&self) -> &'static str {
-        self.help
-    }
-
-    fn flags(&self) -> Vec<&'static str> {
-        vec!["methods", "grid", "data-dir", "export-lp", "profile"]
-    }
-
-    fn methods(&self) -> Vec<&'static str> {
-        Method::chosen(&[]).into_iter().map(Method::name).collect()
+    fn describe(&self) -> Description {
+        let flags = vec!["methods", "grid", "data-dir", "export-lp", "profile"];
+        let methods = Method::chosen(&[]).into_iter().map(Method::name).collect();
+        Description { name: self.name, help: self.help, flags, methods }
     }
 
     fn plan(&'static self, options: &RunOptions, threads: usize) -> Result<Option<Plan>> {
@@ -110,15 +100,13 @@ impl Experiment for CascadeExperiment {
     }
 
     fn merge(&self, runs: &[Stored]) -> Result<Results> {
-        let reports = runs.iter().map(|run| Ok((run.path.clone(), run.parse()?)));
-        Ok(merge(reports.collect::<Result<_>>()?)?.into())
+        Ok(merge(runs)?.into())
     }
 }
 
 fn methods(options: &RunOptions) -> Vec<Method> {
-    Method::chosen(&Vec::from_iter(
-        options.methods.iter().flat_map(|name| Method::from_str(name, false)),
-    ))
+    let asked = options.methods.iter().flat_map(|name| Method::from_str(name, false));
+    Method::chosen(&Vec::from_iter(asked))
 }
 
 impl CascadeExperiment {
@@ -138,9 +126,8 @@ impl CascadeExperiment {
         let checkpoints = checkpoints.as_ref();
         let progress = &Progress::start();
         let bar = progress.stage("data", "Loading the rows", 1);
-        let data = self
-            .data
-            .load(options.data_dir.as_deref(), if quick { QUICK_ROWS } else { usize::MAX })?;
+        let most_rows = if quick { QUICK_ROWS } else { usize::MAX };
+        let data = self.data.load(options.data_dir.as_deref(), most_rows)?;
         bar.finish();
         let sensors = Vec::from_iter((1..).zip((self.data.sensors)()).map(|(number, columns)| {
             Sensor { name: format!("sensor {number}"), ..Sensor::of_unit_cost(columns) }
@@ -172,32 +159,24 @@ impl CascadeExperiment {
         };
         let mut files = Files::new();
         let mut row = |method: Method, seed: u64| -> Result<Row> {
-            let own = || {
-                let all = outcome.cascades.iter();
-                all.filter(|swept| {
-                    swept.method == Some(method) && swept.seed.is_none_or(|own| own == seed)
-                })
-            };
-            let saved = self.cheapest(host, &outcome, own()).map(|swept| {
-                let prefix = swept
-                    .seed
-                    .filter(|_| seeds.len() > 1)
-                    .map_or(String::new(), |own| format!("seed{own}-"));
+            let of_method = outcome.cascades.iter().filter(|swept| swept.method == Some(method));
+            let sweep = of_method.filter(|swept| swept.seed.is_none_or(|other| other == seed));
+            let saved = self.cheapest(host, &outcome, sweep.clone()).map(|swept| {
+                let is_seeded = swept.seed.is_some() && seeds.len() > 1;
+                let prefix = if is_seeded { format!("seed{seed}-") } else { String::new() };
                 let file =
                     format!("policies/{prefix}{}-{}.safetensors", method.name(), self.target_error);
                 if files.iter().all(|known| known.0 != file) {
-                    files.push((
-                        file.clone(),
-                        self.policy(&outcome, swept, &data.names)?.to_bytes()?,
-                    ));
+                    let policy = self.policy(&outcome, swept, &data.names)?;
+                    files.push((file.clone(), policy.to_bytes()?));
                 }
                 let Point { budget, error } = swept.held_out;
                 Result::Ok(Saved { file, knob: swept.knob.unwrap_or_default(), budget, error })
             });
             let ends = [0, sensors.len() - 1].map(fixed);
-            let hull =
-                lower_hull(ends.into_iter().chain(own().map(|swept| swept.held_out)).collect());
-            let cascades = own().filter_map(|swept| {
+            let points = ends.into_iter().chain(sweep.clone().map(|swept| swept.held_out));
+            let hull = lower_hull(points.collect());
+            let cascades = sweep.clone().filter_map(|swept| {
                 let Point { budget, error } = swept.held_out;
                 Some(Swept { knob: swept.knob?, budget, error })
             });
@@ -207,7 +186,7 @@ impl CascadeExperiment {
                 method: method.name().into(),
                 target_error: self.target_error,
                 // The two ends alone are no method's work.
-                budget: own().next().and(budget_for(&hull, self.target_error)),
+                budget: sweep.clone().next().and(budget_for(&hull, self.target_error)),
                 published: place.map(|place| self.published[place]),
                 knob: method.knob().into(),
                 cascades: cascades.collect(),
@@ -217,10 +196,8 @@ impl CascadeExperiment {
             })
         };
         let part = |&seed: &u64| {
-            Ok(Part {
-                seed,
-                results: methods.iter().map(|&own| row(own, seed)).collect::<Result<_>>()?,
-            })
+            let results = methods.iter().map(|&method| row(method, seed)).collect::<Result<_>>()?;
+            Ok(Part { seed, results })
         };
         let parts = seeds.iter().map(part).collect::<Result<_>>()?;
         let mut results = Cascades {
@@ -276,7 +253,7 @@ impl CascadeExperiment {
         let best = measured.min_by(|(a, _), (b, _)| {
             excess(a).total_cmp(&excess(b)).then(a.budget.total_cmp(&b.budget))
         });
-        best.map(|own| own.1)
+        best.map(|best| best.1)
     }
 
     fn policy(

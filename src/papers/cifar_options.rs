@@ -1,17 +1,11 @@
 //! The flags that only `engine run cifar-pair` has.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use itertools::Itertools;
 
-use super::cifar_cloud::SCHEDULE;
 use super::published::{PAIRS, pair_name};
-use crate::datasets::cifar::{CLASSES, Cifar};
-use crate::error::Result;
-use crate::progress::note;
-
-/// ResNet-32's epochs under `--train-cloud --quick`.
-const QUICK_EPOCHS: usize = 1;
+use crate::datasets::cifar::CLASSES;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "For cifar-pair")]
@@ -30,54 +24,34 @@ pub(super) struct CifarOptions {
     pub(super) extract: Option<PathBuf>,
 }
 
-/// Where ResNet-32's weights come from.
-#[derive(Clone, Debug)]
-pub enum Weights {
-    Published,
-    File(PathBuf),
-    Trained { epochs: usize },
-}
-
 #[derive(Clone)]
 struct Pairs(Vec<[u8; 2]>);
 
-fn parse_class(word: &str) -> std::result::Result<u8, String> {
+fn parse_class(word: &str) -> Result<u8, String> {
     let word = word.trim();
-    let known = (0_u8..)
-        .zip(CLASSES)
-        .find(|(number, name)| name.eq_ignore_ascii_case(word) || number.to_string() == word);
-    known
-        .map(|(number, _)| number)
-        .ok_or(format!("there is no class {word:?}. Give 0 to 9, or: {}", CLASSES.join(", ")))
+    let is_meant = |&class: &u8| {
+        CLASSES[usize::from(class)].eq_ignore_ascii_case(word) || class.to_string() == word
+    };
+    let known = (0..10).find(is_meant);
+    known.ok_or(format!("there is no class {word:?}. Give 0 to 9, or: {}", CLASSES.join(", ")))
 }
 
-fn parse_pairs(text: &str) -> std::result::Result<Pairs, String> {
+fn parse_pairs(text: &str) -> Result<Pairs, String> {
     if text.trim().eq_ignore_ascii_case("all") {
         return Ok(Pairs(PAIRS.map(|pair| pair.0).into()));
     }
     let pair = |text: &str| {
         let (a, b) = text.split_once('-').ok_or("write it like 8-7, ship-horse or all")?;
         let pair = [parse_class(a)?, parse_class(b)?];
-        if pair[0] == pair[1] {
-            Err("a pair needs two different classes".to_owned())
-        } else {
-            Ok(pair)
-        }
+        (pair[0] != pair[1]).then_some(pair).ok_or("a pair needs two different classes".to_owned())
     };
-    let pairs = text.split(',').map(pair).collect::<std::result::Result<Vec<_>, _>>()?;
+    let pairs = text.split(',').map(pair).collect::<Result<Vec<_>, _>>()?;
     Ok(Pairs(pairs.into_iter().unique().collect()))
 }
 
 impl CifarOptions {
     pub(super) fn pairs(&self) -> Vec<[u8; 2]> {
         self.pair.clone().map_or(vec![[0, 3]], |pairs| pairs.0)
-    }
-
-    pub(super) fn weights(&self, cloud_epochs: Option<usize>, quick: bool) -> Weights {
-        let epochs = cloud_epochs.unwrap_or(if quick { QUICK_EPOCHS } else { SCHEDULE.epochs });
-        let otherwise =
-            if self.train_cloud { Weights::Trained { epochs } } else { Weights::Published };
-        self.cloud_weights.clone().map_or(otherwise, Weights::File)
     }
 
     /// What follows the experiment's name in that of its folder.
@@ -89,15 +63,5 @@ impl CifarOptions {
         };
         let trained = if self.train_cloud { "-train-cloud" } else { "" };
         format!("-{pairs}{trained}")
-    }
-
-    pub(super) fn write_subset(&self, data: &Cifar, folder: &Path) -> Result<()> {
-        let classes = self.pairs().into_iter().flatten().unique().collect_vec();
-        data.write_subset(&classes, folder)?;
-        note(format_args!(
-            "The images are in {}. Give that folder to --data-dir.",
-            folder.display()
-        ));
-        Ok(())
     }
 }

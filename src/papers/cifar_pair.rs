@@ -6,7 +6,6 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::cifar_cloud::{self, FEATURES, ResNet32, SCHEDULE};
-use super::cifar_options::Weights;
 use super::cloud::Cloud;
 use super::published::{self, pair_name};
 use super::runner::{BracketingExperiment, OTHER_SCHEDULE, Options, Runner, Schedule};
@@ -24,7 +23,6 @@ use crate::ops::narrow_sweep::IMAGE;
 use crate::ops::optimizer::OptimizerKind::{Adam, Sgd};
 use crate::policy::Model;
 use crate::progress::note;
-
 use crate::store::sha256;
 use crate::train::{Rows, TrainConfig, UNSCALED};
 
@@ -39,12 +37,7 @@ pub const EXPERIMENT: BracketingExperiment = BracketingExperiment {
     is_default: |method| method.role != Role::Added,
     resumes: true,
     published: published::cifar,
-    prepare: |Options { flags, .. }| match &flags.cifar.extract {
-        Some(folder) => {
-            flags.cifar.write_subset(&load(flags.data_dir.as_deref())?, folder).map(|()| None)
-        }
-        None => Ok(Some(flags.cifar.folder_name())),
-    },
+    prepare,
     run,
 };
 
@@ -93,6 +86,15 @@ fn load(data_dir: Option<&Path>) -> Result<Cifar> {
     data_dir.map_or_else(Cifar::obtain, Cifar::from_folder)
 }
 
+/// Under `--extract` it writes the pairs' images, and nothing is left to do.
+fn prepare(Options { flags, .. }: &Options) -> Result<Option<String>> {
+    let Some(folder) = &flags.cifar.extract else { return Ok(Some(flags.cifar.folder_name())) };
+    let classes = flags.cifar.pairs().into_iter().flatten().unique().collect_vec();
+    load(flags.data_dir.as_deref())?.write_subset(&classes, folder)?;
+    note(format_args!("The images are in {}. Give that folder to --data-dir.", folder.display()));
+    Ok(None)
+}
+
 /// The numbers of a class's first `most` images.
 fn first_of(images: &Images, class: u8, most: usize) -> Result<Vec<u32>> {
     let numbered = (0..to_u32(images.labels.len())?).zip(&images.labels);
@@ -121,7 +123,6 @@ struct Asked {
     validation: Vec<Sample>,
     /// All the training images that do not validate.
     all_train: Vec<Sample>,
-    cloud_rows: usize,
     cached: bool,
 }
 
@@ -165,14 +166,7 @@ fn ask(runner: &Runner<'_>, classes: [&Class; 2], group: &Group, seed: u64) -> R
         labels: Some(labels[1].clone()),
     };
     let group = runner.seeded(&Group { test, ..group.clone() }, seed);
-    Ok(Asked {
-        group,
-        train,
-        validation,
-        all_train,
-        cloud_rows: answers.len(),
-        cached: cloud.cached,
-    })
+    Ok(Asked { group, train, validation, all_train, cached: cloud.cached })
 }
 
 /// A pair's group, without its rows yet. It fails if the pair has too few images.
@@ -202,13 +196,8 @@ fn train_resnet(runner: &mut Runner<'_>, train: &Images, epochs: usize) -> Resul
     let mut numbers: Vec<u32> = classes.flatten_ok().try_collect()?;
     numbers.sort_unstable();
     let labels = numbers.iter().map(|&at| train.labels[at as usize]).collect_vec();
-    let resnet = cifar_cloud::train(
-        runner.context,
-        &pixels_of(train, &numbers),
-        &labels,
-        epochs,
-        runner.progress,
-    )?;
+    let pixels = pixels_of(train, &numbers);
+    let resnet = cifar_cloud::train(runner.context, &pixels, &labels, epochs, runner.progress)?;
     runner.files.push((TRAINED_WEIGHTS.into(), checkpoint::to_bytes(&resnet.to_tensors())?));
     note(format_args!("The cloud's weights will be in {TRAINED_WEIGHTS}, beside the results"));
     Ok(resnet)
@@ -217,16 +206,13 @@ fn train_resnet(runner: &mut Runner<'_>, train: &Images, epochs: usize) -> Resul
 fn run(runner: &mut Runner<'_>) -> Result<()> {
     let &mut Runner { context, options, progress, .. } = runner;
     let Options { schedule, flags, .. } = options;
-    let (pairs, weights) =
-        (&flags.cifar.pairs(), &flags.cifar.weights(flags.cloud_epochs, flags.quick));
+    let (pairs, resnet_epochs) = (&flags.cifar.pairs(), flags.resnet_epochs());
     // A wrong file of weights is refused before anything is downloaded.
-    let given = if let Weights::File(path) = weights { Some(read_weights(path)?) } else { None };
-    let data = load(options.flags.data_dir.as_deref())?;
+    let given = flags.cifar.cloud_weights.as_deref().map(read_weights).transpose()?;
+    let data = load(flags.data_dir.as_deref())?;
     let bar = progress.stage("data", "Checking the images", 1);
     let groups: Vec<_> = pairs.iter().map(|&pair| group(&data, options, pair)).try_collect()?;
     bar.finish();
-    let resnet_epochs =
-        if let &Weights::Trained { epochs } = weights { Some(epochs) } else { None };
     let (resnet, source) = match (given, resnet_epochs) {
         (Some(resnet), _) => (resnet, "file"),
         (None, Some(epochs)) => (train_resnet(runner, &data.train, epochs)?, "trained"),
@@ -266,16 +252,14 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
                 protocol: Protocol::Paper { test: test.clone() },
                 identity: format!("{} {methods:?}", sha256(&identity.collect_vec())),
             };
-            runner.compare(
-                &features,
-                &pairs.iter().map(|pair| pair.group.clone()).collect_vec(),
-                &sweeps,
-            )
+            let groups = pairs.iter().map(|pair| pair.group.clone()).collect_vec();
+            runner.compare(&features, &groups, &sweeps)
         };
     let (deep, usual): (Vec<Method>, Vec<Method>) =
         options.methods.iter().partition(|method| method.offered == Offered::OnCifar);
     // Pairs share launches if they have as many rows. The autograd's activations would not fit.
-    let sizes = |own: &Asked| [own.train.len(), own.validation.len(), own.group.test.rows.len()];
+    let sizes =
+        |pair: &Asked| [pair.train.len(), pair.validation.len(), pair.group.test.rows.len()];
     let together = asked.chunk_by(|a, b| !flags.no_fuse && sizes(a) == sizes(b));
     for pairs in together.filter(|_| !usual.is_empty()) {
         compare(&usual, schedule.local, pairs, |pair| pair.train.clone())?;
@@ -291,7 +275,7 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     }));
 
     let Runner { results, notes, .. } = runner;
-    results.settings.cloud_rows = asked[0].cloud_rows;
+    results.settings.cloud_rows = asked[0].all_train.len() + asked[0].validation.len();
     results.settings.cloud_weights = Some(source.into());
     results.settings.cloud_sha256 = Some(resnet.fingerprint());
     results.settings.resnet_epochs = resnet_epochs;

@@ -35,12 +35,12 @@ pub fn untrained(context: &Context, architecture: &Architecture, rows: &Rows) ->
 pub(super) fn identity(context: &Context, architecture: &Architecture, inputs: &str) -> String {
     let ops = AUTOGRAD_OPS.iter().chain(RESIDUAL_OPS).chain(OPTIONAL_OPS);
     let of_op = |info| {
-        (gemm::CLASSES.map(|own| context.candidates_for(info, own)), context.is_pinned(info))
+        (gemm::CLASSES.map(|class| context.candidates_for(info, class)), context.is_pinned(info))
     };
     let variants = Vec::from_iter(ops.copied().map(of_op));
     let tuning = context.chooser.as_ref().map(|chooser| chooser.identity());
     let arithmetic =
-        context.device.arithmetic() + &tuning.map_or(String::new(), |own| format!(" {own}"));
+        context.device.arithmetic() + &tuning.map_or(String::new(), |tuning| format!(" {tuning}"));
     format!("{:?}", (build(), arithmetic, variants, architecture, inputs))
 }
 

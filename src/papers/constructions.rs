@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::experiment::{self, Experiment, Work};
+use super::experiment::{Description, Experiment, Plan, Work};
 use super::merge::mean_and_spread;
 use super::options::RunOptions;
 use crate::device::Pool;
@@ -18,14 +18,14 @@ use crate::papers::theory::exact::boxes::Boxes;
 use crate::papers::theory::exact::points::Points;
 use crate::papers::theory::exact::polygon::Polygon;
 use crate::papers::theory::exact::thresholds::Thresholds;
-use crate::papers::theory::exact::{Bracket, Cloud, Counts};
+use crate::papers::theory::exact::{Bracket, Classifier, Counts};
 use crate::progress::Progress;
 use crate::report::constructions::{
     BoxesPicture, Constructions, PolygonPicture, Row, Settings, Spread,
 };
 use crate::report::{Header, Report};
 
-pub const NAME: &str = "constructions";
+const NAME: &str = "constructions";
 
 const ROWS: usize = 100_000;
 const QUICK_ROWS: usize = 5_000;
@@ -36,29 +36,33 @@ const UNIT: f64 = 1e6;
 const DRAWN_INPUTS: usize = 400;
 
 /// A construction, how many boxes, points, parts or sides its cloud has, and the budgets to try.
-struct Plan {
+struct Construction {
     method: &'static str,
     knob: &'static str,
     size: usize,
     budgets: [usize; 6],
 }
 
-const BOXES: Plan = Plan {
+const BOXES: Construction = Construction {
     method: "boxes",
     knob: "kappa",
     size: GRID_SIDE * GRID_SIDE,
     budgets: [8, 16, 32, 64, 128, 256],
 };
-const POINTS: Plan =
-    Plan { method: "points", knob: "d", size: 1_000, budgets: [4, 16, 64, 250, 500, 1_000] };
-const THRESHOLDS: Plan =
-    Plan { method: "thresholds", knob: "d", size: 32, budgets: [2, 5, 9, 17, 25, 33] };
-const POLYGON: Plan =
-    Plan { method: "polygon", knob: "d", size: 24, budgets: [4, 6, 8, 12, 16, 24] };
+const POINTS: Construction = Construction {
+    method: "points",
+    knob: "d",
+    size: 1_000,
+    budgets: [4, 16, 64, 250, 500, 1_000],
+};
+const THRESHOLDS: Construction =
+    Construction { method: "thresholds", knob: "d", size: 32, budgets: [2, 5, 9, 17, 25, 33] };
+const POLYGON: Construction =
+    Construction { method: "polygon", knob: "d", size: 24, budgets: [4, 6, 8, 12, 16, 24] };
 
 /// One construction at one budget and one seed.
 struct Trial {
-    plan: &'static Plan,
+    construction: &'static Construction,
     budget: usize,
     bound: f64,
     built: Counts,
@@ -79,19 +83,19 @@ fn normal(random: &mut ChaCha8Rng) -> f64 {
 
 impl Trials {
     /// Returns the sample that built the brackets.
-    fn sweep<X, C: Cloud<X>, B: Bracket<X>>(
+    fn sweep<X, C: Classifier<X>>(
         &mut self,
-        plan: &'static Plan,
+        construction: &'static Construction,
         cloud: &C,
-        build: impl Fn(&C, &[X], usize) -> Result<B>,
+        build: impl Fn(&C, &[X], usize) -> Result<Bracket<C>>,
         draw: impl Fn(&mut ChaCha8Rng) -> X,
     ) -> Result<Vec<X>> {
         let [sample, others] =
             [(); 2].map(|()| Vec::from_iter((0..self.rows).map(|_| draw(&mut self.random))));
-        for budget in plan.budgets {
+        for budget in construction.budgets {
             let bracket = build(cloud, &sample, budget)?;
             let [built, fresh] = [&sample, &others].map(|all| Counts::of(&bracket, cloud, all));
-            self.all.push(Trial { plan, budget, bound: bracket.bound(), built, fresh });
+            self.all.push(Trial { construction, budget, bound: bracket.bound, built, fresh });
         }
         Ok(sample)
     }
@@ -159,7 +163,7 @@ impl Trials {
         let budget = POLYGON.budgets[2];
         let bracket = cloud.bracket(&sample, budget)?;
         let in_units = |point: [f64; 2]| point.map(|at| at.round() / UNIT);
-        let [cloud, inner, outer] = [&cloud, &bracket.inner, &bracket.outer]
+        let [cloud, inner, outer] = [&cloud, &bracket.lower, &bracket.upper]
             .map(|polygon| polygon.corners().into_iter().map(in_units).collect());
         let inputs = sample.iter().take(DRAWN_INPUTS).map(|point| in_units(point.map(f64::from)));
         Ok(PolygonPicture { budget, cloud, inner, outer, inputs: inputs.collect() })
@@ -187,11 +191,11 @@ fn summarise(trials: &[&Trial]) -> Row {
     let fresh = moments(|trial| trial.fresh.usage());
     let bound = moments(|trial| trial.bound);
     let inputs = total(|counts| counts.inputs);
-    let Trial { plan, budget, .. } = *trials[0];
+    let Trial { construction, budget, .. } = *trials[0];
     Row {
-        method: plan.method.into(),
-        size: plan.size,
-        knob: plan.knob.into(),
+        method: construction.method.into(),
+        size: construction.size,
+        knob: construction.knob.into(),
         budget,
         bound: bound[0],
         usage: usage[0],
@@ -204,21 +208,17 @@ fn summarise(trials: &[&Trial]) -> Row {
 
 /// They are exact, and built on the host: nothing is trained.
 pub struct Exact;
-pub const EXPERIMENT: Exact = Exact;
 
 impl Experiment for Exact {
-    fn name(&self) -> &'static str {
-        NAME
+    fn describe(&self) -> Description {
+        let help = "The four exact brackets, with measured usage beside each bound";
+        Description { name: NAME, help, flags: Vec::new(), methods: Vec::new() }
     }
 
-    fn help(&self) -> &'static str {
-        "The four exact brackets, with measured usage beside each bound"
-    }
-
-    fn plan(&self, flags: &RunOptions, threads: usize) -> Result<Option<experiment::Plan>> {
+    fn plan(&self, flags: &RunOptions, threads: usize) -> Result<Option<Plan>> {
         let (seeds, quick) = (flags.seeds(), flags.quick);
         let work = Work::OnHost(Box::new(move || Ok(run(&seeds, quick, threads)?.into())));
-        Ok(Some(experiment::Plan { folder: flags.folder_name(NAME), input: None, work }))
+        Ok(Some(Plan { folder: flags.folder_name(NAME), input: None, work }))
     }
 }
 
@@ -290,10 +290,7 @@ mod tests {
             assert_eq!((both.usage, a.spread.usage), ((a.usage + b.usage) / 2.0, 0.0));
             assert!((both.spread.usage - (a.usage - b.usage).abs() / 2_f64.sqrt()).abs() < 1e-12);
         }
-        assert!(
-            a.curve_files() != b.curve_files()
-                && both.boxes.rows == a.boxes.rows
-                && quick(&[], 1).is_err()
-        );
+        assert!(a.curve_files() != b.curve_files() && both.boxes.rows == a.boxes.rows);
+        assert!(quick(&[], 1).is_err());
     }
 }

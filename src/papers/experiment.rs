@@ -8,20 +8,17 @@ use crate::error::Result;
 use crate::report::Results;
 use crate::runtime::Context;
 
-pub trait Experiment: Sync {
-    fn name(&self) -> &'static str;
-
-    fn help(&self) -> &'static str;
-
+pub struct Description {
+    pub name: &'static str,
+    pub help: &'static str,
     /// The flags of [`RunOptions`] that it takes, beyond `--quick` and the seeds.
-    fn flags(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
-
+    pub flags: Vec<&'static str>,
     /// The names that its `--methods` takes.
-    fn methods(&self) -> Vec<&'static str> {
-        Vec::new()
-    }
+    pub methods: Vec<&'static str>,
+}
+
+pub trait Experiment: Sync {
+    fn describe(&self) -> Description;
 
     /// Checks the options, and starts what can go on while the device opens. `None` if that was all
     /// that they asked for.

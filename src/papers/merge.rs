@@ -1,11 +1,12 @@
 //! One table from parts: the class pairs and seeds of one run, or of runs that were made apart.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::published::LookUp;
+use super::stored::Stored;
 use crate::error::{Error, Result};
 use crate::methods::bracketing::{Role, methods};
 use crate::note::Note;
@@ -97,7 +98,7 @@ fn mean(parts: &[Part], method: &str, target: f64, look_up: LookUp) -> Option<Ro
         target,
         usage: usage[0],
         agreement: agreement[0],
-        local_agreement: moments(&|row| row.local_agreement).map(|own| own[0]),
+        local_agreement: moments(&|row| row.local_agreement).map(|moments| moments[0]),
         per_class: Vec::new(),
         accuracy: accuracy[0],
         rol: rol.map(|rol| rol[0]),
@@ -196,20 +197,16 @@ fn differences(all: &[Value]) -> Option<String> {
 }
 
 /// The header of several runs together.
-pub(super) fn merged_header<T: Body>(reports: &[(PathBuf, Report<T>)]) -> Header {
-    let all = reports.iter().map(|(_, report)| &report.header).collect_vec();
-    let settings =
-        reports.iter().map(|(_, report)| json!(report.body)["settings"].take()).collect_vec();
+pub(super) fn merged_header<T: Body>(reports: &[Report<T>]) -> Header {
+    let all = reports.iter().map(|report| &report.header).collect_vec();
+    let settings = reports.iter().map(|report| json!(report.body)["settings"].take()).collect_vec();
+    let commands = all.iter().map(|run| run.command.clone()).collect::<Option<Vec<_>>>();
     let mut header = Header {
         version: VERSION.into(),
-        device: all.iter().map(|own| &own.device).unique().join("; "),
-        hardware: all.iter().map(|own| &own.hardware).unique().join("; "),
-        command: all
-            .iter()
-            .map(|own| own.command.clone())
-            .reduce(|a, b| Some(a? + "\n" + &b?))
-            .flatten(),
-        notes: all.iter().flat_map(|own| own.notes.clone()).unique().collect(),
+        device: all.iter().map(|run| &run.device).unique().join("; "),
+        hardware: all.iter().map(|run| &run.hardware).unique().join("; "),
+        command: commands.map(|commands| commands.join("\n")),
+        notes: all.iter().flat_map(|run| run.notes.clone()).unique().collect(),
         profile: Vec::new(),
         host_seconds: Default::default(),
         ..all[0].clone()
@@ -227,18 +224,16 @@ pub(super) fn merged_header<T: Body>(reports: &[(PathBuf, Report<T>)]) -> Header
     header
 }
 
-/// Merges runs of one experiment, each with the file that it came from. There is at least one.
-pub fn merge(
-    mut reports: Vec<(PathBuf, Report<Bracketing>)>,
-    look_up: LookUp,
-) -> Result<Report<Bracketing>> {
+/// Merges runs of one experiment, of which there is at least one.
+pub fn merge(runs: &[Stored], look_up: LookUp) -> Result<Report<Bracketing>> {
+    let mut reports: Vec<_> = runs.iter().map(Stored::bracketing).try_collect()?;
     let mut parts = Vec::new();
-    for (path, report) in &mut reports {
-        take_parts(report).into_iter().try_for_each(|part| join(&mut parts, part, path))?;
+    for (run, report) in runs.iter().zip(&mut reports) {
+        take_parts(report).into_iter().try_for_each(|part| join(&mut parts, part, &run.path))?;
     }
     let header = merged_header(&reports);
-    let mut body = Bracketing { parts, ..reports.remove(0).1.body };
-    for (_, report) in reports {
+    let mut body = Bracketing { parts, ..reports.remove(0).body };
+    for report in reports {
         body.settings.quick |= report.body.settings.quick;
         body.curves.extend(report.body.curves);
     }

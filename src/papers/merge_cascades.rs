@@ -1,10 +1,9 @@
 //! One table from the seeds of a cascade run, or from runs that were made apart.
 
-use std::path::PathBuf;
-
 use itertools::Itertools;
 
 use super::merge::{mean_and_spread, merged_header};
+use super::stored::Stored;
 use crate::error::{Error, Result};
 use crate::report::Report;
 use crate::report::cascade::{Cascades, Part, Row, Spread};
@@ -17,9 +16,9 @@ pub(super) fn summarise(body: &mut Cascades) {
             all().filter(|row| row.method == first.method).map(|row| row.budget).collect_vec();
         let moments =
             budgets.iter().copied().collect::<Option<Vec<_>>>().map(|all| mean_and_spread(&all));
-        let spread = Spread { parts: budgets.len(), budget: moments.map(|own| own[1]) };
+        let spread = Spread { parts: budgets.len(), budget: moments.map(|moments| moments[1]) };
         Row {
-            budget: moments.map(|own| own[0]),
+            budget: moments.map(|moments| moments[0]),
             spread: (body.parts.len() > 1).then_some(spread),
             ..first.clone()
         }
@@ -31,35 +30,31 @@ pub(super) fn summarise(body: &mut Cascades) {
     }
 }
 
-/// Merges runs of one experiment, each with the file that it came from. There is at least one.
-pub fn merge(mut reports: Vec<(PathBuf, Report<Cascades>)>) -> Result<Report<Cascades>> {
-    let rows = |own: &Cascades| {
-        (own.settings.data_sha256.clone(), own.settings.train_rows, own.settings.test_rows)
+/// Merges runs of one experiment, of which there is at least one.
+pub fn merge(runs: &[Stored]) -> Result<Report<Cascades>> {
+    let mut reports: Vec<_> = runs.iter().map(Stored::parse::<Cascades>).try_collect()?;
+    let rows = |Cascades { settings, .. }: &Cascades| {
+        (settings.data_sha256.clone(), settings.train_rows, settings.test_rows)
     };
-    let first = rows(&reports[0].1.body);
+    let first = rows(&reports[0].body);
     let mut parts = Vec::<Part>::new();
     let mut solves = Vec::new();
-    for (path, Report { header, body }) in &mut reports {
+    for (Stored { path, .. }, Report { header, body }) in runs.iter().zip(&mut reports) {
         let refuse = |problem: String| Err(Error::file(path, problem, "Leave one of the two out."));
         if rows(body) != first {
             return refuse("has other rows than an earlier run".into());
         }
-        let only = body
-            .parts
-            .is_empty()
-            .then(|| Part { seed: header.seed, results: body.results.clone() });
-        for Part { seed, results } in body.parts.drain(..).chain(only) {
+        if body.parts.is_empty() {
+            body.parts.push(Part { seed: header.seed, results: body.results.clone() });
+        }
+        for Part { seed, results } in body.parts.drain(..) {
             let Some(known) = parts.iter_mut().find(|known| known.seed == seed) else {
                 parts.push(Part { seed, results });
                 continue;
             };
-            if let Some(row) =
-                results.iter().find(|row| known.results.iter().any(|own| own.method == row.method))
-            {
-                return refuse(format!(
-                    "has {} for seed {seed}, and so has an earlier run",
-                    row.method
-                ));
+            let is_known = |row: &&Row| known.results.iter().any(|old| old.method == row.method);
+            if let Some(Row { method, .. }) = results.iter().find(is_known) {
+                return refuse(format!("has {method} for seed {seed}, and so has an earlier run"));
             }
             known.results.extend(results);
         }
@@ -67,8 +62,8 @@ pub fn merge(mut reports: Vec<(PathBuf, Report<Cascades>)>) -> Result<Report<Cas
     }
     let header = merged_header(&reports);
     let solves =
-        solves.into_iter().unique_by(|own| (own.name.clone(), own.alpha.to_bits())).collect();
-    let mut body = Cascades { parts, solves, ..reports.remove(0).1.body };
+        solves.into_iter().unique_by(|solve| (solve.name.clone(), solve.alpha.to_bits())).collect();
+    let mut body = Cascades { parts, solves, ..reports.remove(0).body };
     summarise(&mut body);
     Ok(Report { header, body })
 }

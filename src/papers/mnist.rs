@@ -8,7 +8,6 @@ use super::published;
 use super::runner::{BracketingExperiment, OTHER_SCHEDULE, Runner, Schedule, usual_methods};
 use crate::datasets::Images;
 use crate::datasets::mnist::{Dataset, PIXELS};
-use crate::device::Device;
 use crate::error::{Result, to_u32};
 use crate::methods::bracketing::{Grids, Protocol, SweepConfig, Sweeps};
 use crate::methods::{Features, Group, HeldOut};
@@ -80,33 +79,6 @@ pub(super) const QUICK: Schedule = Schedule {
     ..PAPER
 };
 
-/// Images on the device, with their labels on the host.
-struct Uploaded {
-    inputs: Inputs,
-    labels: Vec<u8>,
-}
-
-impl Uploaded {
-    fn new(device: &Device, images: &Images, classes: usize) -> Result<Self> {
-        let labels = images.labels.iter().map(|label| label % classes as u8).collect();
-        Ok(Self { inputs: Inputs::upload(device, &images.pixels, PIXELS)?, labels })
-    }
-
-    /// The numbers of the first `most` images, or of all.
-    fn first(&self, most: usize) -> Result<Vec<u32>> {
-        Ok((0..to_u32(most.min(self.labels.len()))?).collect())
-    }
-
-    fn labels(&self, images: &[u32]) -> Vec<u8> {
-        images.iter().map(|&image| self.labels[image as usize]).collect()
-    }
-
-    /// These images, with their true labels as the answers.
-    fn labelled(&self, device: &Device, images: &[u32], scaling: Scaling) -> Result<Rows> {
-        Rows::of(device, &self.inputs, scaling, &[Samples::list(images, &self.labels(images))])
-    }
-}
-
 /// Scales to a mean of 0 and a standard deviation of 1. The sums are exact.
 pub fn standardising(pixels: &[u8]) -> Scaling {
     let mean = |of: fn(u64) -> u64| {
@@ -121,8 +93,8 @@ pub fn standardising(pixels: &[u8]) -> Scaling {
 /// The images, and the cloud model that has trained on them.
 pub(super) struct Setting<'a> {
     context: &'a Context,
-    train: Uploaded,
-    test: Uploaded,
+    train: Inputs,
+    test: Inputs,
     standard: Scaling,
     cloud: Cloud,
     /// It has the test images, with the cloud's answers.
@@ -140,13 +112,17 @@ impl<'a> Setting<'a> {
         let &mut Runner { context, options, progress, .. } = runner;
         let (device, schedule) = (&context.device, &options.schedule);
         let bar = progress.stage("data", "Uploading the images", 1);
-        let train = Uploaded::new(device, &data.train, classes.len())?;
-        let test = Uploaded::new(device, &data.test, classes.len())?;
+        let train = Inputs::upload(device, &data.train.pixels, PIXELS)?;
+        let test = Inputs::upload(device, &data.test.pixels, PIXELS)?;
         let standard = standardising(&data.train.pixels);
         bar.finish();
 
         let lenet = Architecture::lenet(classes.len());
-        let rows = train.labelled(device, &train.first(schedule.cloud_rows)?, standard)?;
+        let labels = |images: &Images, most: usize| {
+            images.labels.iter().take(most).map(|label| label % classes.len() as u8).collect_vec()
+        };
+        let rows =
+            Rows::all(device, train.clone(), standard, &labels(&data.train, schedule.cloud_rows))?;
         let identity = format!("{task} {}", data.fingerprint);
         let cloud = Cloud::obtain(context, &lenet, &rows, &identity, schedule.cloud, progress)?;
         runner.results.cloud.parameters = lenet.parameter_count();
@@ -155,35 +131,24 @@ impl<'a> Setting<'a> {
             let note = "these images are not MNIST, so the paper's figures are not shown.";
             runner.notes.push(note.into());
         }
-        let rows = test.first(schedule.test_rows)?;
-        let answers = cloud.answers(context, &test.labelled(device, &rows, standard)?)?;
+        let labels = labels(&data.test, schedule.test_rows);
+        let rows = Vec::from_iter(0..to_u32(labels.len())?);
+        let answers =
+            cloud.answers(context, &Rows::all(device, test.clone(), standard, &labels)?)?;
         let group = Group {
             classes,
             data_sha256: data.fingerprint.clone(),
             canonical: data.is_mnist(),
-            test: HeldOut { cloud: answers, labels: Some(test.labels(&rows)), rows },
+            test: HeldOut { cloud: answers, labels: Some(labels), rows },
             ..Group::default()
         };
         Ok(Self { context, train, test, standard, cloud, group })
     }
 
-    /// The numbers of the first `most` training images, or of all.
-    pub fn first(&self, most: usize) -> Result<Vec<u32>> {
-        self.train.first(most)
-    }
-
-    /// The cloud's answers for these training images.
-    fn ask(&self, images: &[u32]) -> Result<Vec<u8>> {
-        let rows = self.train.labelled(&self.context.device, images, self.standard)?;
-        self.cloud.answers(self.context, &rows)
-    }
-
-    /// The same for these among some other images.
-    pub fn ask_about(&self, pixels: &[u8], images: &[u32]) -> Result<Vec<u8>> {
-        let device = &self.context.device;
+    /// The cloud's answers for these images of `inputs`.
+    pub fn ask(&self, inputs: &Inputs, images: &[u32]) -> Result<Vec<u8>> {
         let list = Samples::list(images, &vec![0; images.len()]);
-        let rows =
-            Rows::of(device, &Inputs::upload(device, pixels, PIXELS)?, self.standard, &[list])?;
+        let rows = Rows::of(&self.context.device, inputs, self.standard, &[list])?;
         self.cloud.answers(self.context, &rows)
     }
 }
@@ -198,28 +163,22 @@ pub(super) fn images(runner: &Runner<'_>) -> Result<Dataset> {
 
 fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
     let &mut Runner { experiment, context, options, progress, .. } = runner;
-    let device = &context.device;
     let schedule = &options.schedule;
     let data = images(runner)?;
     let setting = Setting::new(runner, &data, experiment.name, classes)?;
     let Setting { train, test, group, .. } = &setting;
 
     let bar = progress.stage("answers", "Asking the cloud", 1);
-    let all = setting.first(usize::MAX)?;
-    let splits = options.seeds.iter().map(|&seed| schedule.split(all.clone(), seed)).collect_vec();
+    let splits = options.splits(data.train.labels.len())?;
     let answered = |set: usize| {
         // The cloud sees each image once, however many seeds draw it.
         let images =
             splits.iter().flat_map(|split| &split[set]).copied().sorted().dedup().collect_vec();
-        let answers = setting.ask(&images)?;
+        let answers = setting.ask(train, &images)?;
         let answer = |image: &u32| answers[images.partition_point(|other| other < image)];
-        let list = |own: &Vec<u32>| Samples::list(own, &own.iter().map(answer).collect_vec());
-        Rows::of(
-            device,
-            &train.inputs,
-            LOCAL_SCALING,
-            &splits.iter().map(|split| list(&split[set])).collect_vec(),
-        )
+        let list = |rows: &Vec<u32>| Samples::list(rows, &rows.iter().map(answer).collect_vec());
+        let lists = splits.iter().map(|split| list(&split[set])).collect_vec();
+        Rows::of(&context.device, train, LOCAL_SCALING, &lists)
     };
     let sweeps = Sweeps {
         methods: &options.methods,
@@ -227,17 +186,14 @@ fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
         body: Model::flat(PIXELS),
         train: answered(0)?,
         validation: answered(1)?,
-        protocol: Protocol::Paper { test: test.inputs.clone() },
+        protocol: Protocol::Paper { test: test.clone() },
         identity: String::new(),
     };
     let groups = options.seeds.iter().map(|&seed| runner.seeded(group, seed)).collect_vec();
     bar.finish();
-    runner.compare(
-        &Features::of_pixels(experiment.name, PIXELS, LOCAL_SCALING, &data.test.pixels),
-        &groups,
-        &sweeps,
-    )?;
-    runner.results.settings.cloud_rows = all.len().min(schedule.cloud_rows);
+    let features = Features::of_pixels(experiment.name, PIXELS, LOCAL_SCALING, &data.test.pixels);
+    runner.compare(&features, &groups, &sweeps)?;
+    runner.results.settings.cloud_rows = data.train.labels.len().min(schedule.cloud_rows);
     if data.is_mnist() && experiment.name == ODD_EVEN.name && *schedule != PAPER {
         runner.notes.push(OTHER_SCHEDULE.into());
     }

@@ -11,6 +11,7 @@ use crate::datasets::mnist::PIXELS;
 use crate::error::{Result, to_u32};
 use crate::methods::search::{self, Effort, Problem, Search, View};
 use crate::methods::{Budget, Features, HeldOut, RawRows};
+use crate::ops::batch::Inputs;
 use crate::policy::Model;
 use crate::report::bracketing::Tradeoff;
 use crate::runtime::Shape;
@@ -34,7 +35,7 @@ const PARAMETERS: usize = 2 * (PIXELS + 1);
 const SIDE: usize = PIXELS.isqrt();
 
 fn run(runner: &mut Runner<'_>) -> Result<()> {
-    let &mut Runner { experiment, options, progress, .. } = runner;
+    let &mut Runner { experiment, context, options, progress, .. } = runner;
     let RunOptions { budget: given, quick, epochs, batch, rate, .. } = options.flags;
     let parameters = given.parameters.or(given.bytes.is_none().then_some(PARAMETERS));
     let budget = Budget { parameters, ..given };
@@ -49,24 +50,24 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
 
     let setting = Setting::new(runner, &data, ODD_EVEN.name, vec!["even".into(), "odd".into()])?;
     let bar = progress.stage("answers", "Asking the cloud", 1);
-    let all = setting.first(usize::MAX)?;
-    let splits = options.seeds.iter().map(|&seed| options.schedule.split(all.clone(), seed));
-    let splits = splits.collect_vec();
+    let images = data.train.labels.len();
+    let splits = options.splits(images)?;
     // The cloud sees each image once, however many seeds draw it.
     let asked = splits.iter().flatten().flatten().copied().sorted().dedup().collect_vec();
-    let mut answers = vec![0; 2 * all.len()];
+    let mut answers = vec![0; 2 * images];
     // After the images come their shifted copies, which only training sees.
     let mut pixels = data.train.pixels.to_vec();
     pixels.extend(data.train.pixels.chunks(PIXELS).enumerate().flat_map(shifted));
-    for (first, pixels) in [0, all.len()].into_iter().zip(pixels.chunks(all.len() * PIXELS)) {
-        let found = asked.iter().zip(setting.ask_about(pixels, &asked)?);
+    for (first, pixels) in [0, images].into_iter().zip(pixels.chunks(images * PIXELS)) {
+        let inputs = Inputs::upload(&context.device, pixels, PIXELS)?;
+        let found = asked.iter().zip(setting.ask(&inputs, &asked)?);
         found.for_each(|(&image, answer)| answers[first + image as usize] = answer);
     }
     let answered = |rows: Vec<u32>| {
         let cloud = rows.iter().map(|&image| answers[image as usize]).collect();
         HeldOut { rows, cloud, labels: None }
     };
-    let copies = to_u32(all.len())?;
+    let copies = to_u32(images)?;
     bar.finish();
 
     let (effort, raw) = (Effort::new(quick, epochs, batch, rate), RawRows::Bytes(&pixels));
@@ -75,13 +76,12 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
         let train = answered(train.iter().flat_map(|&image| [image, copies + image]).collect());
         let search =
             Search { problem, budget, effort, raw, train, validation: answered(validation) };
-        sizes.push(
-            runner.compare(&features, &[runner.seeded(&setting.group, seed)], &search)?.sizes,
-        );
+        let group = runner.seeded(&setting.group, seed);
+        sizes.push(runner.compare(&features, &[group], &search)?.sizes);
     }
 
     let results = &mut runner.results;
-    results.settings.cloud_rows = all.len().min(options.schedule.cloud_rows);
+    results.settings.cloud_rows = images.min(options.schedule.cloud_rows);
     results.front = Tradeoff::front(means(&sizes));
     if let Some(report) = results.search.as_mut().filter(|_| data.is_mnist()) {
         let copies = results.settings.train_rows / 2;
@@ -110,7 +110,7 @@ fn shifted((number, image): (usize, &[u8])) -> impl Iterator<Item = u8> {
 /// For each size, the seeds' mean usage, with the largest of their nets.
 fn means(seeds: &[Vec<Tradeoff>]) -> Vec<Tradeoff> {
     let of_size = |size: usize| {
-        let nets = seeds.iter().map(|own| own.get(size).copied()).collect::<Option<Vec<_>>>()?;
+        let nets = seeds.iter().map(|nets| nets.get(size).copied()).collect::<Option<Vec<_>>>()?;
         let usage = nets.iter().map(|net| net.usage).sum::<f64>() / nets.len() as f64;
         Some(Tradeoff { usage, ..nets.into_iter().max_by_key(|net| net.bytes)? })
     };

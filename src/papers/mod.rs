@@ -19,7 +19,7 @@ mod stored;
 mod synthetic;
 pub mod theory;
 
-pub use experiment::{Experiment, Work};
+pub use experiment::{Description, Experiment, Work};
 pub use options::RunOptions;
 
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ pub static ALL: &[&dyn Experiment] = &[
     &mnist_budget::EXPERIMENT,
     &cifar_pair::EXPERIMENT,
     &synthetic::EXPERIMENT,
-    &constructions::EXPERIMENT,
+    &constructions::Exact,
     &cascade::MNIST,
     &cascade::LANDSAT,
     &cascade::LETTER,
@@ -43,7 +43,7 @@ pub static ALL: &[&dyn Experiment] = &[
 ];
 
 pub fn by_name(name: &str) -> Option<&'static dyn Experiment> {
-    ALL.iter().copied().find(|experiment| experiment.name() == name)
+    ALL.iter().copied().find(|experiment| experiment.describe().name == name)
 }
 
 /// Merges stored runs of one experiment, or sets fits side by side. There is at least one.

@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use itertools::Itertools;
 
+use super::cifar_cloud::SCHEDULE;
 use super::cifar_options::CifarOptions;
 use crate::certify::Select;
 use crate::methods::bracketing::methods;
@@ -79,7 +80,7 @@ impl RunOptions {
     /// The experiment, and the settings that are not its defaults.
     pub(super) fn folder_name(&self, experiment: &str) -> String {
         let numbered = |flag, value: Option<usize>| value.map(|value| format!("{flag}{value}"));
-        let methods = self.methods.iter().unique().cloned();
+        let start = std::iter::once(experiment.into()).chain(self.methods.iter().unique().cloned());
         let budget = self.budget;
         let settings = [
             self.quick.then(|| "quick".into()),
@@ -97,10 +98,13 @@ impl RunOptions {
             Some(format!("seed{}", self.seed)),
             numbered("seeds", self.seeds.filter(|&count| count > 1)),
         ];
-        std::iter::once(experiment.into())
-            .chain(methods)
-            .chain(settings.into_iter().flatten())
-            .join("-")
+        start.chain(settings.into_iter().flatten()).join("-")
+    }
+
+    /// ResNet-32's epochs, if it is to be trained. A quick run has one.
+    pub(super) fn resnet_epochs(&self) -> Option<usize> {
+        let usual = if self.quick { 1 } else { SCHEDULE.epochs };
+        self.cifar.train_cloud.then(|| self.cloud_epochs.unwrap_or(usual))
     }
 
     pub(super) fn seeds(&self) -> Vec<u64> {

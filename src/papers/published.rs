@@ -70,15 +70,13 @@ pub fn mnist_budget(parts: &[&Part], _: &str, target: f64) -> Option<Published> 
 
 /// Each method's usage at each target, on odd against even digits.
 pub fn mnist_table() -> Vec<PaperRow> {
-    let rows = MNIST_ODD_EVEN.iter().flat_map(|&(target, _, figures)| {
-        let row = move |(method, (usage, _)): (&str, _)| PaperRow {
-            method: method.into(),
-            target,
-            usage,
-        };
-        METHODS.into_iter().zip(figures).map(row)
-    });
-    rows.collect()
+    let mut rows = Vec::new();
+    for (target, _, figures) in MNIST_ODD_EVEN {
+        for (method, (usage, _)) in METHODS.into_iter().zip(figures) {
+            rows.push(PaperRow { method: method.into(), target, usage });
+        }
+    }
+    rows
 }
 
 pub fn pair_name([a, b]: [u8; 2]) -> String {
@@ -94,11 +92,8 @@ pub fn cifar(parts: &[&Part], method: &str, target: f64) -> Option<Published> {
     let times = |pair| pairs.iter().filter(|&&other| other == pair).count();
     if (0..PAIRS.len()).all(|pair| times(pair) * PAIRS.len() == pairs.len()) {
         let published = in_table(&CIFAR, method, target)?;
-        let rol = CIFAR
-            .iter()
-            .zip(CIFAR_ROL)
-            .find(|(row, _)| row.0 == target && published.gain.is_some());
-        return Some(Published { rol: Some(rol.map(|(_, rol)| rol)), ..published });
+        let row = CIFAR.iter().position(|row| row.0 == target)?;
+        return Some(Published { rol: Some(published.gain.map(|_| CIFAR_ROL[row])), ..published });
     }
     let listed = ["bracketing", "selective-net"];
     let column = listed.iter().position(|&other| other == method && target == 0.99)?;

@@ -6,14 +6,14 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use serde_json::json;
 
-use super::experiment::{Experiment, Plan, Work};
+use super::experiment::{Description, Experiment, Plan, Work};
 use super::merge::{merge, summarise};
 use super::options::RunOptions;
 use super::published::LookUp;
 use super::stored::Stored;
 use crate::certify::{Goal, Select};
 use crate::datasets::mnist::Loading;
-use crate::error::Result;
+use crate::error::{Result, to_u32};
 use crate::methods::bracketing::{Method, Offered, SweepConfig, methods};
 use crate::methods::examples::{decision_files, row_files};
 use crate::methods::{Features, Group, HeldOut, Outcome, Pipeline, Training};
@@ -32,11 +32,8 @@ pub(super) const OTHER_SCHEDULE: &str =
 
 /// The methods that any data will do for.
 pub(super) fn usual_methods() -> Vec<&'static str> {
-    methods::ALL
-        .iter()
-        .filter(|method| method.offered != Offered::OnCifar)
-        .map(|method| method.name)
-        .collect()
+    let usual = methods::ALL.iter().filter(|method| method.offered != Offered::OnCifar);
+    usual.map(|method| method.name).collect()
 }
 
 pub struct BracketingExperiment {
@@ -114,36 +111,20 @@ pub struct Options {
     pub mnist: Loading,
 }
 
+impl Options {
+    /// Each seed's training and validation rows, out of so many.
+    pub(super) fn splits(&self, rows: usize) -> Result<Vec<[Vec<u32>; 2]>> {
+        let all = Vec::from_iter(0..to_u32(rows)?);
+        Ok(self.seeds.iter().map(|&seed| self.schedule.split(all.clone(), seed)).collect())
+    }
+}
+
 impl Experiment for BracketingExperiment {
-    fn name(&self) -> &'static str {
-        self.name
-    }
-
-    fn help(&self) -> &'static str {
-        self.help
-    }
-
-    fn flags(&self) -> Vec<&'static str> {
-        [
-            self.flags,
-            &[
-                "methods",
-                "targets",
-                "select",
-                "delta",
-                "epochs",
-                "batch",
-                "rate",
-                "no-fuse",
-                "profile",
-                "precision",
-            ],
-        ]
-        .concat()
-    }
-
-    fn methods(&self) -> Vec<&'static str> {
-        (self.methods)()
+    fn describe(&self) -> Description {
+        let of_selection = ["methods", "targets", "select", "delta"];
+        let of_training = ["epochs", "batch", "rate", "no-fuse", "profile", "precision"];
+        let flags = [self.flags, &of_selection, &of_training].concat();
+        Description { name: self.name, help: self.help, flags, methods: (self.methods)() }
     }
 
     fn plan(&'static self, flags: &RunOptions, threads: usize) -> Result<Option<Plan>> {
@@ -170,8 +151,7 @@ impl Experiment for BracketingExperiment {
     }
 
     fn merge(&self, runs: &[Stored]) -> Result<Results> {
-        let reports = runs.iter().map(|run| Ok((run.path.clone(), run.bracketing()?)));
-        Ok(merge(reports.collect::<Result<_>>()?, self.published)?.into())
+        Ok(merge(runs, self.published)?.into())
     }
 }
 
@@ -190,20 +170,12 @@ pub struct Runner<'a> {
 
 impl BracketingExperiment {
     fn run(&self, context: &Context, options: &Options) -> Result<Results> {
-        let Options { flags, schedule, methods, goal, seeds, .. } = options;
+        let Options { flags, schedule, methods, goal, seeds, threads, .. } = options;
+        let &RunOptions { budget, epochs, batch, rate, no_fuse, ref data_dir, .. } = flags;
         // The targets decide what trains only in a search, which has no methods.
-        let search = methods.is_empty().then_some((
-            goal,
-            flags.budget,
-            flags.epochs,
-            flags.batch,
-            flags.rate,
-        ));
-        let cifar = (flags.cifar.pairs(), flags.cifar.weights(flags.cloud_epochs, flags.quick));
-        let command = format!(
-            "{:?}",
-            (schedule, methods, seeds, flags.no_fuse, &flags.data_dir, cifar, search)
-        );
+        let search = methods.is_empty().then_some((goal, budget, epochs, batch, rate));
+        let cifar = (flags.cifar.pairs(), &flags.cifar.cloud_weights, flags.resnet_epochs());
+        let command = format!("{:?}", (schedule, methods, seeds, no_fuse, data_dir, cifar, search));
         let checkpoints = self.resumes.then(|| Checkpoints::open(context, &command));
         let checkpoints = checkpoints.as_ref();
         let progress = &Progress::start();
@@ -223,25 +195,16 @@ impl BracketingExperiment {
         let Runner { mut results, notes, files, pictures, .. } = runner;
         let settings = &mut results.settings;
         settings.quick = flags.quick;
-        settings.cloud_epochs = options.schedule.cloud.epochs;
-        settings.data_dir = flags.data_dir.as_ref().map(|dir| dir.display().to_string());
+        settings.cloud_epochs = schedule.cloud.epochs;
+        settings.data_dir = data_dir.as_ref().map(|dir| dir.display().to_string());
         let shortfall = |&target: &f64| {
-            let why = options.goal.promise(target)?.shortfall(settings.calibration_rows?)?;
+            let why = goal.promise(target)?.shortfall(settings.calibration_rows?)?;
             Some(format!("{why}. Lower the target, or raise --delta."))
         };
-        let notes = options
-            .goal
-            .targets
-            .iter()
-            .filter_map(shortfall)
-            .chain(notes)
-            .map(Note::of_run)
-            .collect();
-        let header = Header::on_host(self.name, options.threads, options.seeds[0], progress);
-        let mut report = Report {
-            header: Header { notes, ..header.on_device(context, progress) },
-            body: results,
-        };
+        let mut header = Header::on_host(self.name, *threads, seeds[0], progress);
+        header.notes =
+            goal.targets.iter().filter_map(shortfall).chain(notes).map(Note::of_run).collect();
+        let mut report = Report { header: header.on_device(context, progress), body: results };
         summarise(&mut report, self.published);
         let mut results = Results::from(report);
         (results.files, results.pictures, results.checkpoints) =
@@ -281,7 +244,7 @@ impl Runner<'_> {
             (&Host::new(context, options.threads)?, &options.goal, !options.flags.no_fuse);
         let mut outcome =
             Pipeline { host, progress, goal, fuse, checkpoints, features, groups }.run(training)?;
-        let several = self.options.seeds.len() > 1 || self.options.flags.cifar.pairs().len() > 1;
+        let several = options.seeds.len() > 1 || options.flags.cifar.pairs().len() > 1;
         for (group, policies) in groups.iter().zip(&outcome.shipped) {
             let pair = group.pair.as_ref().map_or(String::new(), |pair| format!("{pair}-"));
             let prefix = if several { format!("{pair}seed{}-", group.seed) } else { String::new() };

@@ -14,6 +14,7 @@ use crate::report::fit_cascade::FittedCascade;
 use crate::report::fits::Fits;
 use crate::report::recalibration::Recalibration;
 use crate::report::{FORMAT, Header, Report, Results};
+use crate::store::unreadable;
 
 const FIX: &str =
     "Give the folder of a finished `engine run`, `fit`, `fit-cascade` or `recalibrate`.";
@@ -36,11 +37,8 @@ impl Stored {
         };
         let Some(other) = runs.iter().find(is_foreign) else { return Ok(runs) };
         other.parse::<Value>()?;
-        let problem = format!(
-            "is a run of {}, and the first is of {}",
-            other.experiment(),
-            first.experiment()
-        );
+        let [this, first] = [other, first].map(Self::experiment);
+        let problem = format!("is a run of {this}, and the first is of {first}");
         Err(Error::file(&other.path, problem, "Report each experiment on its own."))
     }
 
@@ -55,8 +53,7 @@ impl Stored {
 
     fn read(run: &Path) -> Result<Self> {
         let path = if run.is_dir() { run.join("results.json") } else { run.into() };
-        let bytes = std::fs::read(&path)
-            .map_err(|error| Error::file(&path, format!("cannot be read: {error}"), FIX))?;
+        let bytes = std::fs::read(&path).map_err(unreadable(&path, FIX))?;
         let json: Value = serde_json::from_slice(&bytes).map_err(|error| unfit(&path, error))?;
         if let Some(newer) = json["format"].as_u64().filter(|&format| format > FORMAT.into()) {
             let problem = format!("has format {newer}, and this engine reads up to {FORMAT}");
@@ -114,13 +111,9 @@ pub fn merge_fits(runs: &[Stored]) -> Result<Results> {
             "fit-cascade" => body.add_cascade(run, stored.parse()?),
             _ => body.add_recalibration(run, stored.parse()?),
         }
-        let warnings =
-            stored.parse::<serde_json::Value>()?.header.notes.into_iter().filter(Note::is_warning);
-        notes.extend(warnings.map(|own| own.kind.says(format!("in {run}, {}", own.text))));
+        let warnings = stored.parse::<Value>()?.header.notes.into_iter().filter(Note::is_warning);
+        notes.extend(warnings.map(|note| note.kind.says(format!("in {run}, {}", note.text))));
     }
-    Ok(Results::new(
-        Header { notes, ..Header::on_host("fits", 1, 0, &Progress::start()) },
-        body,
-        Vec::new(),
-    ))
+    let header = Header { notes, ..Header::on_host("fits", 1, 0, &Progress::start()) };
+    Ok(Report { header, body }.into())
 }

@@ -116,15 +116,9 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
         },
         ..Group::default()
     };
-    let (source, columns) =
-        (EXPERIMENT.name.into(), ["x", "y", "x^2", "y^2"].map(String::from).into());
-    let features = Features {
-        source,
-        columns,
-        scaling,
-        raw: RawRows::Floats(raw.as_flattened()),
-        withheld: &[],
-    };
+    let columns = ["x", "y", "x^2", "y^2"].map(String::from).into();
+    let (source, floats) = (EXPERIMENT.name.into(), RawRows::Floats(raw.as_flattened()));
+    let features = Features { source, columns, scaling, raw: floats, withheld: &[] };
     let sweeps = Sweeps {
         methods: &options.methods,
         config: options.schedule.local,
@@ -138,16 +132,13 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let shipped = runner.compare(&features, &groups, &sweeps)?.shipped;
 
     let shown = options.goal.targets.iter().find_or_first(|&&target| target == 0.99);
-    let picture =
-        |Shipped { policy, row: Row { method, target, usage, agreement, .. }, .. }: &Shipped| {
-            let mut decider = policy.decider();
-            let decisions = raw[..test_rows].iter().map(|row| decider.decide(row).ok()?.answer);
-            (
-                format!("{method} at {target}: usage {usage:.3}, agreement {agreement:.4}"),
-                decisions.collect(),
-            )
-        };
-    let policies = shipped[0].iter().filter(|own| Some(&own.row.target) == shown);
+    let picture = |Shipped { policy, row, .. }: &Shipped| {
+        let Row { method, target, usage, agreement, .. } = row;
+        let title = format!("{method} at {target}: usage {usage:.3}, agreement {agreement:.4}");
+        let mut decider = policy.decider();
+        (title, raw[..test_rows].iter().map(|row| decider.decide(row).ok()?.answer).collect())
+    };
+    let policies = shipped[0].iter().filter(|shipped| Some(&shipped.row.target) == shown);
     runner.pictures = regions(options.seeds[0], grid, policies.map(picture));
     runner
         .notes

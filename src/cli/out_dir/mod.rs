@@ -76,10 +76,8 @@ impl OutDir {
     ) -> Result<Self> {
         let chosen = chosen.map(PathBuf::from).or(force.then(|| Path::new("runs").join(&name)));
         let mut out = Self { chosen, name, kind, force, _lock: None };
-        check_writable(
-            &out.chosen.as_deref().unwrap_or(Path::new("runs")).join(out.results()),
-            FIX,
-        )?;
+        let folder = out.chosen.as_deref().unwrap_or(Path::new("runs"));
+        check_writable(&folder.join(out.results()), FIX)?;
         out._lock = out.chosen.as_deref().map_or(Ok(None), lock)?;
         out.check_free()?;
         Ok(out)
@@ -89,17 +87,11 @@ impl OutDir {
     pub(super) fn sparing<'a>(self, inputs: impl IntoIterator<Item = &'a Path>) -> Result<Self> {
         let at_risk = self.chosen.as_deref().map(|folder| self.at_risk(folder)).unwrap_or_default();
         let at_risk = Vec::from_iter(at_risk.iter().flat_map(|path| path.canonicalize()));
-        match inputs
-            .into_iter()
-            .find(|input| input.canonicalize().is_ok_and(|real| at_risk.contains(&real)))
-        {
-            None => Ok(self),
-            Some(input) => Err(Error::file(
-                input,
-                "is an input, and has the name of a file that the results would replace",
-                "Rename it, or choose another --out.",
-            )),
-        }
+        let is_at_risk =
+            |input: &&Path| input.canonicalize().is_ok_and(|real| at_risk.contains(&real));
+        let Some(input) = inputs.into_iter().find(is_at_risk) else { return Ok(self) };
+        let problem = "is an input, and has the name of a file that the results would replace";
+        Err(Error::file(input, problem, "Rename it, or choose another --out."))
     }
 
     fn results(&self) -> &'static str {
@@ -113,23 +105,15 @@ impl OutDir {
     /// The results first.
     fn at_risk(&self, folder: &Path) -> Vec<PathBuf> {
         let others = if self.kind == Kind::Run { names::at_risk(folder) } else { Vec::new() };
-        Some(folder.join(self.results()))
-            .filter(|path| path.exists())
-            .into_iter()
-            .chain(others)
-            .collect()
+        let results = Some(folder.join(self.results())).filter(|path| path.exists());
+        results.into_iter().chain(others).collect()
     }
 
     fn check_free(&self) -> Result<()> {
         let folder = self.chosen.as_deref().filter(|_| !self.force);
-        match folder.and_then(|folder| self.at_risk(folder).into_iter().next()) {
-            Some(path) => Err(Error::file(
-                &path,
-                "already exists",
-                "Add --force to replace it, or choose another --out.",
-            )),
-            None => Ok(()),
-        }
+        let taken = folder.and_then(|folder| self.at_risk(folder).into_iter().next());
+        let fix = "Add --force to replace it, or choose another --out.";
+        taken.map_or(Ok(()), |path| Err(Error::file(&path, "already exists", fix)))
     }
 
     /// Making the folder claims it, so two runs that end together get one each.

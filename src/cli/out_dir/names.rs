@@ -20,30 +20,33 @@ pub(super) fn at_risk(folder: &Path) -> Vec<PathBuf> {
         let kind = name.strip_suffix(".npy")?.rsplit('-').next()?;
         Some(["rows", "cloud", "labels", "scores", "decisions"].contains(&kind))
     });
-    let names = ["policy.safetensors", "test-rows.csv", "report.html", "curves.csv", "curves.svg"];
-    names
-        .into_iter()
-        .chain(["front.svg"])
-        .map(|name| folder.join(name))
-        .filter(|path| path.exists())
-        .chain(policies)
-        .chain(examples)
-        .collect()
+    let names = [
+        "policy.safetensors",
+        "test-rows.csv",
+        "report.html",
+        "curves.csv",
+        "curves.svg",
+        "front.svg",
+    ];
+    let fixed = names.into_iter().map(|name| folder.join(name)).filter(|path| path.exists());
+    fixed.chain(policies).chain(examples).collect()
+}
+
+/// A file that is absent or is not JSON gives null.
+fn read_json(path: PathBuf) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap_or_default()).unwrap_or_default()
 }
 
 /// The files of an audit that lies beside a policy, and would pass for one of the next.
 pub(super) fn of_an_audit(folder: &Path) -> Vec<String> {
-    let audit = fs::read(folder.join("audit.json")).unwrap_or_default();
-    let is_ours =
-        serde_json::from_slice(&audit).is_ok_and(|own: Value| own["experiment"] == "audit");
+    let is_ours = read_json(folder.join("audit.json"))["experiment"] == "audit";
     let goes = is_ours && folder.join("policy.safetensors").exists();
     if goes { ["audit.json", "audit.html"].map(String::from).into() } else { Vec::new() }
 }
 
 /// The files that a folder's results say were written with them.
 pub(super) fn listed(folder: &Path) -> Vec<String> {
-    let results = fs::read(folder.join("results.json")).unwrap_or_default();
-    let results: Value = serde_json::from_slice(&results).unwrap_or_default();
+    let results = read_json(folder.join("results.json"));
     // A results file is anyone's to edit, and must not name a file outside its folder.
     let is_inside =
         |name: &&str| Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));

@@ -53,12 +53,6 @@ fn outputs(context: &Context, net: &Net, pixels: &[u8], mut bar: Bar<'_>) -> Res
     Ok(outputs)
 }
 
-impl ResNet32 {
-    fn folded(&self) -> (Architecture, Vec<f32>) {
-        Architecture::resnet32().folded(&self.parameters, &self.statistics)
-    }
-}
-
 /// `[image][FEATURES]` for `[image][PIXELS]`, from the cache if they are there.
 pub fn features(
     context: &Context,
@@ -68,7 +62,8 @@ pub fn features(
 ) -> Result<Vec<f32>> {
     assert!(pixels.len().is_multiple_of(PIXELS));
     let count = pixels.len() / PIXELS;
-    let (whole, mut parameters) = resnet.folded();
+    let (whole, mut parameters) =
+        Architecture::resnet32().folded(&resnet.parameters, &resnet.statistics);
     let body = whole.without_head();
     let data = format!("{} {}", resnet.fingerprint(), sha256(&[pixels]));
     let entry = Entry::new("features", &identity(context, &body, &data));

@@ -20,7 +20,8 @@ fn published(context: &Context, count: usize) -> (Vec<u8>, Vec<f32>, Vec<f32>) {
     let file = std::fs::read(logits).unwrap();
     let expected: Vec<f32> = bytemuck::pod_collect_to_vec(&file[file.len() - 40 * labels.len()..]);
 
-    let (architecture, parameters) = resnet.folded();
+    let (architecture, parameters) =
+        Architecture::resnet32().folded(&resnet.parameters, &resnet.statistics);
     let net = Net::new(&context.device, &architecture, &[parameters]).unwrap();
     let found =
         outputs(context, &net, &images[..count].concat(), Bar::new("Running ResNet-32", 10));

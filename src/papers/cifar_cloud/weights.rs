@@ -58,23 +58,20 @@ impl ResNet32 {
         // A module that holds the net, such as Lightning's, puts a name like `model.` before each.
         let prefixes = tensors.keys().filter_map(|name| name.strip_suffix("layer1.0.conv1.weight"));
         let prefix = prefixes.exactly_one().unwrap_or_default();
-        let own =
+        let inside =
             tensors.iter().filter_map(|(name, tensor)| Some((name.strip_prefix(prefix)?, tensor)));
-        let tensors = BTreeMap::from_iter(own);
+        let tensors = BTreeMap::from_iter(inside);
         let mut left = Vec::from_iter(tensors.keys().copied());
         let mut take = |name: &str, shape: &[usize]| {
-            let found =
+            let Stored { shape: theirs, values } =
                 tensors.get(name).ok_or_else(|| other(format!("it has no tensor {name}")))?;
-            if found.shape != shape {
-                return Err(other(format!(
-                    "{name} has the shape {:?}, not {shape:?}",
-                    found.shape
-                )));
+            if theirs != shape {
+                return Err(other(format!("{name} has the shape {theirs:?}, not {shape:?}")));
             }
             left.retain(|other| *other != name);
-            match found.values.iter().position(|value| !value.is_finite()) {
-                Some(at) => Err(broken(name, at, found.values[at])),
-                None => Ok(&found.values),
+            match values.iter().position(|value| !value.is_finite()) {
+                Some(at) => Err(broken(name, at, values[at])),
+                None => Ok(values),
             }
         };
         let mut parameters = Vec::new();
@@ -153,7 +150,8 @@ mod tests {
         assert_eq!(tensors["layer1.0.bn1.running_var"].values[..2], [33.0, 35.0]);
         let mut read = ResNet32::from_tensors(&path, &tensors).unwrap();
         assert!(read == resnet && read.fingerprint() == resnet.fingerprint());
-        let wrapped = tensors.iter().map(|(name, own)| (format!("model.net.{name}"), own.clone()));
+        let wrapped =
+            tensors.iter().map(|(name, tensor)| (format!("model.net.{name}"), tensor.clone()));
         let wrapped =
             wrapped.chain([("loss.weight".into(), tensors["linear.bias"].clone())]).collect();
         assert!(ResNet32::from_tensors(&path, &wrapped).unwrap() == resnet);

@@ -1,34 +1,14 @@
 //! A cloud that is constant on each box of a grid. The bracket knows a few boxes of each answer.
 
-use super::{Bracket, Cloud, all_but, heaviest, require, require_sample};
+use super::{Bracket, Classifier, all_but, heaviest, require, require_sample};
 use crate::error::Result;
 
 /// Equal boxes that fill the closed unit cube, numbered with the first axis running fastest.
-#[derive(Clone, Copy)]
-struct Grid<const AXES: usize> {
-    side: usize,
-}
-
-impl<const AXES: usize> Grid<AXES> {
-    fn locate(self, input: &[f64; AXES]) -> Option<usize> {
-        input.iter().rev().try_fold(0, |index, at| {
-            let step = ((at * self.side as f64) as usize).min(self.side - 1);
-            (0.0..=1.0).contains(at).then_some(index * self.side + step)
-        })
-    }
-}
-
-/// This cloud has an answer for each box, and is 0 off the cube.
 pub struct Boxes<const AXES: usize> {
-    grid: Grid<AXES>,
+    side: usize,
     answers: Vec<bool>,
-}
-
-pub struct KnownBoxes<const AXES: usize> {
-    grid: Grid<AXES>,
-    ones: Vec<usize>,
-    zeros: Vec<usize>,
-    bound: f64,
+    /// The answer off the cube, which is 0 for a cloud.
+    elsewhere: bool,
 }
 
 impl<const AXES: usize> Boxes<AXES> {
@@ -38,47 +18,42 @@ impl<const AXES: usize> Boxes<AXES> {
             side > 0 && side.checked_pow(AXES as u32) == Some(answers.len()),
             format_args!("{} answers do not fill a grid of {side}^{AXES} boxes", answers.len()),
         )?;
-        Ok(Self { grid: Grid { side }, answers })
+        Ok(Self { side, answers, elsewhere: false })
+    }
+
+    fn locate(&self, input: &[f64; AXES]) -> Option<usize> {
+        input.iter().rev().try_fold(0, |index, at| {
+            let step = ((at * self.side as f64) as usize).min(self.side - 1);
+            (0.0..=1.0).contains(at).then_some(index * self.side + step)
+        })
     }
 
     /// Keeps the κ heaviest boxes of each answer, for a usage of at most 1 − κV/3.
     ///
     /// The κ heaviest of all are among them. So the sample need not be uniform, only on the cube.
-    pub fn bracket(&self, sample: &[[f64; AXES]], kappa: usize) -> Result<KnownBoxes<AXES>> {
-        let grid = self.grid;
+    pub fn bracket(&self, sample: &[[f64; AXES]], kappa: usize) -> Result<Bracket<Self>> {
         let boxes = self.answers.len();
         require_sample(sample)?;
         require(kappa <= boxes, format_args!("kappa is {kappa}, but there are {boxes} boxes"))?;
         let mut mass = vec![0; boxes];
-        sample.iter().filter_map(|input| grid.locate(input)).for_each(|index| mass[index] += 1);
+        sample.iter().filter_map(|input| self.locate(input)).for_each(|index| mass[index] += 1);
         require(
             mass.iter().sum::<usize>() == sample.len(),
             "the sample must lie in the unit cube, which the boxes fill",
         )?;
-        let [zeros, ones] = [false, true].map(|answer| {
-            heaviest((0..boxes).filter(|&index| self.answers[index] == answer), &mass, kappa)
+        let [lower, upper] = [true, false].map(|known| {
+            let candidates = (0..boxes).filter(|&index| self.answers[index] == known);
+            let mut answers = vec![!known; boxes];
+            heaviest(candidates, &mass, kappa).into_iter().for_each(|index| answers[index] = known);
+            Self { side: self.side, answers, elsewhere: !known }
         });
-        Ok(KnownBoxes { grid, ones, zeros, bound: all_but(kappa, 3 * boxes) })
+        Ok(Bracket { lower, upper, bound: all_but(kappa, 3 * boxes) })
     }
 }
 
-impl<const AXES: usize> Cloud<[f64; AXES]> for Boxes<AXES> {
+impl<const AXES: usize> Classifier<[f64; AXES]> for Boxes<AXES> {
     fn answer(&self, input: &[f64; AXES]) -> bool {
-        self.grid.locate(input).is_some_and(|index| self.answers[index])
-    }
-}
-
-impl<const AXES: usize> Bracket<[f64; AXES]> for KnownBoxes<AXES> {
-    fn lower(&self, input: &[f64; AXES]) -> bool {
-        self.grid.locate(input).is_some_and(|index| self.ones.binary_search(&index).is_ok())
-    }
-
-    fn upper(&self, input: &[f64; AXES]) -> bool {
-        self.grid.locate(input).is_none_or(|index| self.zeros.binary_search(&index).is_err())
-    }
-
-    fn bound(&self) -> f64 {
-        self.bound
+        self.locate(input).map_or(self.elsewhere, |index| self.answers[index])
     }
 }
 
@@ -107,7 +82,12 @@ mod tests {
             for kappa in [0, 1, random.random_range(0..=boxes), boxes - 1, boxes] {
                 let bracket = cloud.bracket(&sample, kappa).unwrap();
                 assert!(hold(&bracket, &cloud, &sample, &others) <= all_but(kappa, boxes));
-                assert!(bracket.ones.len() <= kappa && bracket.zeros.len() <= kappa);
+                for side in [bracket.lower, bracket.upper] {
+                    assert!(
+                        side.answers.iter().filter(|&&answer| answer != side.elsewhere).count()
+                            <= kappa
+                    );
+                }
             }
         }
     }
@@ -125,7 +105,7 @@ mod tests {
         let bracket = cloud.bracket(&[[0.1], [0.3], [0.4], [1.0]], 1).unwrap();
         let decisions = [0.1, 0.3, 0.6, 0.8, f64::NAN].map(|at| bracket.decide(&[at]));
         assert_eq!(decisions, [None, Some(true), None, Some(false), None]);
-        assert_eq!(bracket.bound(), 11.0 / 12.0);
+        assert_eq!(bracket.bound, 11.0 / 12.0);
     }
 
     #[test]

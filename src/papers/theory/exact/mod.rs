@@ -15,24 +15,29 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 
-pub trait Cloud<X> {
+/// A cloud, or one side of its bracket.
+pub trait Classifier<X> {
     fn answer(&self, input: &X) -> bool;
 }
 
-pub trait Bracket<X> {
+/// Two classifiers of the cloud's own kind, which know less than it does.
+pub struct Bracket<C> {
     /// This is h⁻, which is true only where the cloud is.
-    fn lower(&self, input: &X) -> bool;
-
+    pub lower: C,
     /// This is h⁺, which is false only where the cloud is.
-    fn upper(&self, input: &X) -> bool;
+    pub upper: C,
+    /// The paper's bound on the usage of the sample that built the bracket.
+    pub bound: f64,
+}
 
-    /// Returns the paper's bound on the usage of the sample that built the bracket.
-    fn bound(&self) -> f64;
-
+impl<C> Bracket<C> {
     /// Returns the answer, or `None` to defer.
-    fn decide(&self, input: &X) -> Option<bool> {
-        let lower = self.lower(input);
-        (lower == self.upper(input)).then_some(lower)
+    pub fn decide<X>(&self, input: &X) -> Option<bool>
+    where
+        C: Classifier<X>,
+    {
+        let lower = self.lower.answer(input);
+        (lower == self.upper.answer(input)).then_some(lower)
     }
 }
 
@@ -48,15 +53,15 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn of<X>(bracket: &impl Bracket<X>, cloud: &impl Cloud<X>, inputs: &[X]) -> Self {
+    pub fn of<X, C: Classifier<X>>(bracket: &Bracket<C>, cloud: &C, inputs: &[X]) -> Self {
         let mut counts = Self { inputs: inputs.len(), ..Self::default() };
         for input in inputs {
             let truth = cloud.answer(input);
             let decision = bracket.decide(input);
             counts.deferred += usize::from(decision.is_none());
             counts.wrong += usize::from(decision == Some(!truth));
-            counts.leaks +=
-                usize::from(if truth { !bracket.upper(input) } else { bracket.lower(input) });
+            let side = if truth { &bracket.upper } else { &bracket.lower };
+            counts.leaks += usize::from(side.answer(input) != truth);
         }
         counts
     }
@@ -107,44 +112,25 @@ mod tests {
     }
 
     /// Holds a bracket to its promises, and returns its usage on the sample.
-    pub fn hold<X>(
-        bracket: &impl Bracket<X>,
-        cloud: &impl Cloud<X>,
+    pub fn hold<X, C: Classifier<X>>(
+        bracket: &Bracket<C>,
+        cloud: &C,
         sample: &[X],
         others: &[X],
     ) -> f64 {
         let [built, fresh] = [sample, others].map(|inputs| Counts::of(bracket, cloud, inputs));
         assert_eq!([built.leaks, built.wrong, fresh.leaks, fresh.wrong], [0; 4]);
-        assert!(built.usage() <= bracket.bound(), "{built:?} is over {}", bracket.bound());
+        assert!(built.usage() <= bracket.bound, "{built:?} is over {}", bracket.bound);
         built.usage()
-    }
-
-    struct Sloppy;
-
-    impl Cloud<u32> for Sloppy {
-        fn answer(&self, input: &u32) -> bool {
-            *input >= 5
-        }
-    }
-
-    impl Bracket<u32> for Sloppy {
-        fn lower(&self, input: &u32) -> bool {
-            [0, 4, 8, 9].contains(input)
-        }
-
-        fn upper(&self, input: &u32) -> bool {
-            [3, 4, 6, 8, 9].contains(input)
-        }
-
-        fn bound(&self) -> f64 {
-            1.0
-        }
     }
 
     #[test]
     fn leaks_of_both_sides_are_counted_and_a_crossing_defers() {
-        let counts = Counts::of(&Sloppy, &Sloppy, &Vec::from_iter(0..10));
+        let [lower, upper] = [vec![0, 4, 8, 9], vec![3, 4, 6, 8, 9]].map(points::Points::new);
+        let sloppy = Bracket { lower, upper, bound: 1.0 };
+        let counts =
+            Counts::of(&sloppy, &points::Points::new((5..10).collect()), &Vec::from_iter(0..10));
         assert_eq!((counts.leaks, counts.wrong, counts.usage()), (4, 3, 0.3));
-        assert_eq!([0, 1, 8].map(|input| Sloppy.decide(&input)), [None, Some(false), Some(true)]);
+        assert_eq!([0, 1, 8].map(|input| sloppy.decide(&input)), [None, Some(false), Some(true)]);
     }
 }

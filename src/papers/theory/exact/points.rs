@@ -2,56 +2,40 @@
 
 use itertools::Itertools;
 
-use super::{Bracket, Cloud, all_but, heaviest, require_sample};
+use super::{Bracket, Classifier, all_but, heaviest, require_sample};
 use crate::error::Result;
 
 pub struct Points<X> {
     /// The points are sorted, and none comes twice.
     ones: Vec<X>,
-}
-
-pub struct KnownPoints<X> {
-    ones: Vec<X>,
-    bound: f64,
+    /// The answer off those points, which is 0 for a cloud.
+    elsewhere: bool,
 }
 
 impl<X: Clone + Ord> Points<X> {
     pub fn new(ones: Vec<X>) -> Self {
-        Self { ones: ones.into_iter().sorted().dedup().collect() }
+        Self { ones: ones.into_iter().sorted().dedup().collect(), elsewhere: false }
     }
 
     /// Keeps the d heaviest points, or all if there are fewer. Its usage is 1 − their mass.
-    pub fn bracket(&self, sample: &[X], d: usize) -> Result<KnownPoints<X>> {
+    pub fn bracket(&self, sample: &[X], d: usize) -> Result<Bracket<Self>> {
         require_sample(sample)?;
         let mut mass = vec![0; self.ones.len()];
         for index in sample.iter().filter_map(|input| self.ones.binary_search(input).ok()) {
             mass[index] += 1;
         }
         let kept = heaviest(0..mass.len(), &mass, d);
-        Ok(KnownPoints {
-            ones: kept.iter().map(|&index| self.ones[index].clone()).collect(),
+        Ok(Bracket {
+            lower: Self::new(kept.iter().map(|&index| self.ones[index].clone()).collect()),
+            upper: Self { ones: Vec::new(), elsewhere: true },
             bound: all_but(kept.iter().map(|&index| mass[index]).sum(), sample.len()),
         })
     }
 }
 
-impl<X: Ord> Cloud<X> for Points<X> {
+impl<X: Ord> Classifier<X> for Points<X> {
     fn answer(&self, input: &X) -> bool {
-        self.ones.binary_search(input).is_ok()
-    }
-}
-
-impl<X: Ord> Bracket<X> for KnownPoints<X> {
-    fn lower(&self, input: &X) -> bool {
-        self.ones.binary_search(input).is_ok()
-    }
-
-    fn upper(&self, _: &X) -> bool {
-        true
-    }
-
-    fn bound(&self) -> f64 {
-        self.bound
+        self.elsewhere || self.ones.binary_search(input).is_ok()
     }
 }
 
@@ -79,8 +63,8 @@ mod tests {
             for d in [0, 1, random.random_range(0..20), 100] {
                 let bracket = cloud.bracket(&sample, d).unwrap();
                 let least = all_but(masses.iter().rev().take(d).sum(), sample.len());
-                assert_eq!([hold(&bracket, &cloud, &sample, &others), bracket.bound()], [least; 2]);
-                assert!(bracket.ones.len() <= d);
+                assert_eq!([hold(&bracket, &cloud, &sample, &others), bracket.bound], [least; 2]);
+                assert!(bracket.lower.ones.len() <= d);
             }
         }
     }
@@ -90,7 +74,7 @@ mod tests {
         let cloud = Points::new(vec!['b', 'a', 'b']);
         let bracket = cloud.bracket(&['a', 'b', 'b', 'c', 'c', 'c', 'c', 'c'], 1).unwrap();
         assert_eq!(['a', 'b', 'c'].map(|key| bracket.decide(&key)), [None, Some(true), None]);
-        assert_eq!(bracket.bound(), 0.75);
+        assert_eq!(bracket.bound, 0.75);
         assert!(cloud.bracket(&[], 1).is_err());
     }
 }

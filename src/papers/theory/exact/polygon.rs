@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use super::{Bracket, Cloud, all_but, require, require_sample};
+use super::{Bracket, Classifier, all_but, require, require_sample};
 use crate::error::Result;
 
 pub type Point = [i32; 2];
@@ -47,12 +47,6 @@ pub struct Polygon {
     sides: Vec<Side>,
 }
 
-pub struct Nested {
-    pub inner: Polygon,
-    pub outer: Polygon,
-    bound: f64,
-}
-
 impl Polygon {
     /// Takes the corners in anticlockwise order.
     pub fn new(corners: &[Point]) -> Result<Self> {
@@ -85,14 +79,14 @@ impl Polygon {
 
     /// Builds two polygons of at most d sides, for a usage of at most 1 − 1/⌈D/(d − 2)⌉. From d = D
     /// up both are the cloud. No triangle is made by dropping a parallelogram's side, so d ≥ 4.
-    pub fn bracket(&self, sample: &[Point], d: usize) -> Result<Nested> {
+    pub fn bracket(&self, sample: &[Point], d: usize) -> Result<Bracket<Self>> {
         require_sample(sample)?;
         require(d >= 4, format_args!("d is {d}, but a polygon's bracket needs at least 4 sides"))?;
         let (inside, outside): (Vec<Point>, Vec<Point>) =
             sample.iter().partition(|point| self.answer(point));
         let bound = all_but(1, self.sides.len().div_ceil(d - 2));
         let d = d.min(self.sides.len());
-        Ok(Nested { inner: self.inner(&inside, d), outer: self.outer(&outside, d), bound })
+        Ok(Bracket { lower: self.inner(&inside, d), upper: self.outer(&outside, d), bound })
     }
 
     /// Returns the heaviest piece of the fan from the first corner. The last piece may have fewer
@@ -134,23 +128,9 @@ impl Polygon {
     }
 }
 
-impl Cloud<Point> for Polygon {
+impl Classifier<Point> for Polygon {
     fn answer(&self, input: &Point) -> bool {
         self.sides.iter().all(|side| side.admits(input))
-    }
-}
-
-impl Bracket<Point> for Nested {
-    fn lower(&self, input: &Point) -> bool {
-        self.inner.answer(input)
-    }
-
-    fn upper(&self, input: &Point) -> bool {
-        self.outer.answer(input)
-    }
-
-    fn bound(&self) -> f64 {
-        self.bound
     }
 }
 
@@ -198,7 +178,7 @@ mod tests {
                 let bracket = cloud.bracket(sample, d).unwrap();
                 let pieces = (corners.len() - 2).div_ceil(d - 2);
                 assert!(hold(&bracket, &cloud, sample, &others) <= all_but(1, pieces));
-                for Polygon { sides } in [&bracket.inner, &bracket.outer] {
+                for Polygon { sides } in [&bracket.lower, &bracket.upper] {
                     let mut pairs = sides.iter().circular_tuple_windows();
                     assert!((3..=d).contains(&sides.len()) && pairs.all(|(a, b)| a.meets(b)));
                 }
@@ -260,11 +240,11 @@ mod tests {
         // Nothing is under the floor, but it must stay. The left wall keeps out the fewest.
         let outside = [[[5, 1], [4, 5], [0, 5]].repeat(2), vec![[-1, 1]]].concat();
         let bracket = cloud.bracket(&[outside, vec![[1, 4]]].concat(), 4).unwrap();
-        assert_eq!(bracket.outer.corners(), [[4.0, 0.0], [4.0, 4.0], [2.0, 6.0], [-4.0, 0.0]]);
-        assert_eq!(bracket.inner.corners(), [[2.0, 6.0], [0.0, 4.0], [0.0, 0.0]]);
+        assert_eq!(bracket.upper.corners(), [[4.0, 0.0], [4.0, 4.0], [2.0, 6.0], [-4.0, 0.0]]);
+        assert_eq!(bracket.lower.corners(), [[2.0, 6.0], [0.0, 4.0], [0.0, 0.0]]);
         let decisions = [[0, 4], [3, 1], [-1, 1], [2, -1]].map(|point| bracket.decide(&point));
         assert_eq!(decisions, [Some(true), None, None, Some(false)]);
-        assert_eq!(bracket.bound(), 2.0 / 3.0);
+        assert_eq!(bracket.bound, 2.0 / 3.0);
     }
 
     #[test]
@@ -276,6 +256,6 @@ mod tests {
         assert!(Polygon::new(&[[0, 0], [1, 0], [2, 0], [1, 1]]).is_err());
         let cloud = Polygon::new(&SQUARE).unwrap();
         assert!(cloud.bracket(&[[0, 0]], 3).is_err() && cloud.bracket(&[], 4).is_err());
-        assert_eq!(cloud.bracket(&[[0, 0]], usize::MAX).unwrap().bound(), 0.0);
+        assert_eq!(cloud.bracket(&[[0, 0]], usize::MAX).unwrap().bound, 0.0);
     }
 }

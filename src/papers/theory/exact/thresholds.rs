@@ -1,20 +1,15 @@
 //! A cloud with one threshold on each part of a line. The bracket knows the heaviest parts.
 
-use std::ops::Range;
-
-use super::{Bracket, Cloud, all_but, heaviest, require, require_sample};
+use super::{Bracket, Classifier, all_but, heaviest, require, require_sample};
 use crate::error::Result;
 
 /// This cloud is 1 from its part's threshold up. A cut belongs to the part on its right.
 pub struct Thresholds {
     cuts: Vec<f64>,
-    thresholds: Vec<f64>,
-}
-
-pub struct KnownParts {
-    /// The parts run from left to right, each with its threshold.
-    parts: Vec<(Range<f64>, f64)>,
-    bound: f64,
+    /// A side of a bracket lacks those of some parts.
+    thresholds: Vec<Option<f64>>,
+    /// The answer in such a part, and for NaN.
+    elsewhere: bool,
 }
 
 impl Thresholds {
@@ -26,7 +21,7 @@ impl Thresholds {
                 && cuts.is_sorted_by(|a, b| a < b),
             "cuts and thresholds must be finite, and the cuts must rise",
         )?;
-        Ok(Self { cuts, thresholds })
+        Ok(Self { cuts, thresholds: thresholds.into_iter().map(Some).collect(), elsewhere: false })
     }
 
     fn part(&self, input: f64) -> usize {
@@ -35,7 +30,7 @@ impl Thresholds {
 
     /// Keeps the d − 1 heaviest parts, for a usage of at most 1 − (d − 1)/D. Past d = D + 1 that
     /// would be negative.
-    pub fn bracket(&self, sample: &[f64], d: usize) -> Result<KnownParts> {
+    pub fn bracket(&self, sample: &[f64], d: usize) -> Result<Bracket<Self>> {
         let count = self.thresholds.len();
         require_sample(sample)?;
         require(sample.iter().all(|input| input.is_finite()), "the sample must be finite")?;
@@ -45,38 +40,20 @@ impl Thresholds {
         )?;
         let mut mass = vec![0; count];
         sample.iter().for_each(|&input| mass[self.part(input)] += 1);
-        let ends = [&[f64::NEG_INFINITY], &self.cuts[..], &[f64::INFINITY]].concat();
-        let known = |part: usize| (ends[part]..ends[part + 1], self.thresholds[part]);
-        let parts = heaviest(0..count, &mass, d - 1).into_iter().map(known).collect();
-        Ok(KnownParts { parts, bound: all_but(d - 1, count) })
+        let mut known = vec![None; count];
+        for part in heaviest(0..count, &mass, d - 1) {
+            known[part] = self.thresholds[part];
+        }
+        let side =
+            |elsewhere| Self { cuts: self.cuts.clone(), thresholds: known.clone(), elsewhere };
+        Ok(Bracket { lower: side(false), upper: side(true), bound: all_but(d - 1, count) })
     }
 }
 
-impl Cloud<f64> for Thresholds {
+impl Classifier<f64> for Thresholds {
     fn answer(&self, &input: &f64) -> bool {
-        input >= self.thresholds[self.part(input)]
-    }
-}
-
-impl KnownParts {
-    fn known(&self, input: f64) -> Option<bool> {
-        let index = self.parts.partition_point(|(part, _)| part.end <= input);
-        let (part, threshold) = self.parts.get(index)?;
-        part.contains(&input).then_some(input >= *threshold)
-    }
-}
-
-impl Bracket<f64> for KnownParts {
-    fn lower(&self, &input: &f64) -> bool {
-        self.known(input).unwrap_or(false)
-    }
-
-    fn upper(&self, &input: &f64) -> bool {
-        self.known(input).unwrap_or(true)
-    }
-
-    fn bound(&self) -> f64 {
-        self.bound
+        let threshold = self.thresholds[self.part(input)].filter(|_| !input.is_nan());
+        threshold.map_or(self.elsewhere, |threshold| input >= threshold)
     }
 }
 
@@ -107,7 +84,7 @@ mod tests {
             for d in [1, 2, random.random_range(1..=count), count, count + 1] {
                 let bracket = cloud.bracket(&sample, d).unwrap();
                 assert!(hold(&bracket, &cloud, &sample, &others) < 1.0 || d == 1);
-                assert_eq!(bracket.parts.len(), d - 1);
+                assert_eq!(bracket.lower.thresholds.iter().flatten().count(), d - 1);
             }
         }
     }
@@ -118,7 +95,7 @@ mod tests {
         let sample = [0.0, 1.0, 2.0];
         for (d, usage) in [(1, 1.0), (2, 2.0 / 3.0), (3, 1.0 / 3.0), (4, 0.0)] {
             let bracket = cloud.bracket(&sample, d).unwrap();
-            assert_eq!([hold(&bracket, &cloud, &sample, &[]), bracket.bound()], [usage; 2]);
+            assert_eq!([hold(&bracket, &cloud, &sample, &[]), bracket.bound], [usage; 2]);
         }
         let bracket = cloud.bracket(&[1.2], 2).unwrap();
         let decisions = [0.9, 1.0, 1.5, 2.0, f64::NAN].map(|input| bracket.decide(&input));
