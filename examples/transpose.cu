@@ -1,4 +1,4 @@
-// A whole CUDA program, to run with no GPU: see docs/programs.md.
+// A whole CUDA program, to run with no GPU: see docs/emulator.md.
 //
 //   scripts/emulated --run examples/transpose.cu               checks both kernels
 //   scripts/emulated --run examples/transpose.cu no-barrier    finds the race

@@ -15,8 +15,6 @@ mod source;
 mod split;
 mod sweep;
 mod table;
-#[cfg(test)]
-mod tests;
 
 pub use fitted::Fitted;
 pub use options::{CascadeOptions, FitOptions, LocalModel, ReadOptions, Sensor};

@@ -8,8 +8,6 @@ mod log;
 mod recalibrate;
 mod sample;
 mod selection;
-#[cfg(test)]
-mod tests;
 mod timeline;
 mod units;
 

@@ -20,6 +20,7 @@ pub mod linear_sweep;
 pub mod logit_diff;
 pub mod loss;
 pub mod mean_pool;
+mod microkernel;
 pub mod mlp_sweep;
 pub mod narrow_sweep;
 pub mod optimizer;

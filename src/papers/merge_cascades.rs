@@ -52,8 +52,9 @@ pub fn merge(runs: &[Stored]) -> Result<Report<Cascades>> {
                 parts.push(Part { seed, results });
                 continue;
             };
-            let is_known = |row: &&Row| known.results.iter().any(|old| old.method == row.method);
-            if let Some(Row { method, .. }) = results.iter().find(is_known) {
+            let is_known =
+                |row: &&MethodRow| known.results.iter().any(|old| old.method == row.method);
+            if let Some(MethodRow { method, .. }) = results.iter().find(is_known) {
                 return refuse(format!("has {method} for seed {seed}, and so has an earlier run"));
             }
             known.results.extend(results);

@@ -128,7 +128,7 @@ impl Experiment for BracketingExperiment {
     }
 
     fn plan(&'static self, flags: &RunOptions, threads: usize) -> Result<Option<Plan>> {
-        let asked = flags.methods.iter().filter_map(|name| methods::by_name(name)).collect_vec();
+        let asked = flags.methods.iter().filter_map(|name| Method::named(name)).collect_vec();
         let mut methods = methods::chosen(&asked, self.classes)?;
         methods.retain(|method| !asked.is_empty() || (self.is_default)(method));
         let targets = if flags.targets.is_empty() { &TARGETS[..] } else { &flags.targets };

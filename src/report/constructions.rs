@@ -8,7 +8,7 @@ use super::header::{Body, Files, Header};
 pub use super::pictures::{BoxesPicture, PolygonPicture};
 use super::plot::{Mark, Plot, Series};
 
-/// docs/theory.md describes each field. The pictures are of the first seed.
+/// docs/results.md describes each field. The pictures are of the first seed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Constructions {
     pub settings: ConstructionSettings,

@@ -83,6 +83,7 @@ impl Input {
         }
     }
 
+    #[cfg_attr(not(feature = "tables"), expect(unused_variables))]
     pub fn source(&mut self, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
         let bytes: Box<dyn Read> = match self {
             #[cfg(feature = "tables")]

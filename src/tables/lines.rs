@@ -61,6 +61,10 @@ impl Lines {
         self.taken += 1;
         self.number += 1;
         let text = str::from_utf8(&self.bytes).map_err(|_| not_text(self.number, &self.bytes))?;
+        // UTF-16 with no byte order mark is valid UTF-8, with a zero byte between its letters.
+        if self.keeping && text.trim_matches('\0').contains('\0') {
+            return Err(not_text(self.number, &self.bytes));
+        }
         line.push_str(text.trim_start_matches('\u{feff}'));
         if !line.is_ascii() && line.contains(char::REPLACEMENT_CHARACTER) {
             self.undecoded.add(self.number);

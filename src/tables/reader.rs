@@ -134,6 +134,7 @@ pub enum Cause {
 
 /// What a file says of a column's type.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tables"), expect(dead_code, reason = "only Arrow has some of them"))]
 pub enum Stored {
     Booleans,
     Integers,

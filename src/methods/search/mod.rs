@@ -8,8 +8,6 @@ mod halving;
 mod rows;
 mod space;
 mod task;
-#[cfg(test)]
-mod tests;
 mod view;
 
 pub use candidate::Problem;

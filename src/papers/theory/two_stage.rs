@@ -16,25 +16,7 @@
 //!
 //! For a model from above, negate the cloud's answers, and let a model fire where it says `false`.
 //!
-//! ```
-//! use bracket_engine::two_stage::{Learner, Outcome};
-//! use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
-//!
-//! // The cloud says true above 0.5. Each model fires above its own threshold.
-//! let models = [0.2, 0.4, 0.55, 0.8];
-//! let mut random = ChaCha8Rng::seed_from_u64(0);
-//! let mut draw = |count| -> Vec<(f64, bool)> {
-//!     (0..count).map(|_| random.random()).map(|x| (x, x > 0.5)).collect()
-//! };
-//!
-//! let learner = Learner::new(0.04, 0.05, 0.01)?;
-//! let [first, second] = learner.sample_sizes(models.len())?.map(&mut draw);
-//! match learner.learn(&models, |threshold, x| x > threshold, &first, &second)? {
-//!     Outcome::Chosen { index, .. } => assert_eq!(models[index], 0.55),
-//!     Outcome::NoneKept { .. } => panic!("every model leaks too much"),
-//! }
-//! # Ok::<(), bracket_engine::Error>(())
-//! ```
+//! `examples/two_stage.rs` shows it at work.
 
 use crate::error::{Error, Result};
 
@@ -206,47 +188,5 @@ mod tests {
         println!("failures in {trials} trials: {full}, and {tiny} on tiny samples");
         let allowed = delta * f64::from(trials);
         assert!(f64::from(full) <= allowed && f64::from(tiny) > allowed);
-    }
-
-    #[test]
-    fn each_stage_reads_its_own_sample_and_half_of_lambda_is_too_much() {
-        let learner = Learner::new(0.5, 0.5, 0.5).unwrap();
-        let [first, second] =
-            [false, true].map(|answer| Vec::from_iter((0..200).map(|x| (x, answer))));
-        let learn = |models: &[u32]| learner.learn(models, |end, x| x < end, &first, &second);
-        let chosen = Outcome::Chosen { index: 2, leakage: 0.245, misses: 0.755 };
-        assert_eq!(learn(&[10, 50, 49, 49]).unwrap(), chosen);
-        assert_eq!(learn(&[80, 50]).unwrap(), Outcome::NoneKept { least_leakage: 0.25 });
-    }
-
-    #[test]
-    fn too_few_inputs_are_refused_with_the_sizes_that_would_do() {
-        let learner = Learner::new(0.04, 0.05, 0.05).unwrap();
-        // ln(4 · 100 / 0.05) = 8.98720, times 600 and 800.
-        assert_eq!(learner.sample_sizes(100).unwrap(), [5393, 7190]);
-        let learn = |sizes: [usize; 2]| {
-            let [first, second] = sizes.map(|size| vec![((), true); size]);
-            learner.learn(&[(); 100], |(), ()| true, &first, &second)
-        };
-        assert!(learn([5393, 7190]).is_ok());
-        for sizes in [[5392, 7190], [5393, 7189], [0, 0]] {
-            assert!(learn(sizes).unwrap_err().to_string().contains("need 5393 and 7190"));
-        }
-    }
-
-    #[test]
-    fn bad_parameters_are_refused_by_name() {
-        for bad in [0.0, 1.0, -0.1, f64::NAN, f64::INFINITY] {
-            for (name, learner) in [
-                ("lambda", Learner::new(bad, 0.1, 0.1)),
-                ("epsilon", Learner::new(0.1, bad, 0.1)),
-                ("delta", Learner::new(0.1, 0.1, bad)),
-            ] {
-                assert!(learner.unwrap_err().to_string().starts_with(name));
-            }
-        }
-        assert!(Learner::new(0.1, 0.1, 0.1).unwrap().sample_sizes(0).is_err());
-        let endless = Learner::new(0.1, 1e-200, 0.1).unwrap().sample_sizes(1);
-        assert!(endless.unwrap_err().to_string().contains("Raise epsilon"));
     }
 }

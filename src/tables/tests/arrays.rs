@@ -50,6 +50,7 @@ fn an_archives_arrays_stand_side_by_side_and_only_those_in_use_must_fit() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("t");
     std::fs::write(&path, npz(CompressionMethod::Deflated, &arrays)).unwrap();
+    caller::set_command(Some("engine".into()));
     let read = |name, ignore, only| {
         let wanted = Wanted { ignore: strings(ignore), only: strings(only), ..label(name) };
         load(Origin::Path(&path), &Dialect::default(), &wanted).map_err(|error| error.to_string())

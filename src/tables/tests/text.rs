@@ -88,7 +88,7 @@ fn a_bad_table_is_refused_with_the_way_out() {
         ("a,y\n1,p\n2, p\n", "only one class"),
         (",y\n1,p\n", "no column left"),
         ("a,y\n1,\"p\n2,q\n", "row 2, column 2: a quote is never closed"),
-        ("\x7fELF\0\0\x15", "neither text"),
+        ("\x7fELF\0\0\x15", "neither UTF-8 text"),
         ("PAR1\x15\0\0", "Parquet…cut short"),
         (&format!("a,y\n{}", ids(300)), "row 257…over 255…a measurement or an id"),
         (&format!("a,y\n{}", ids(30)), "30 different values in 30 rows"),
@@ -184,7 +184,7 @@ fn an_experiments_table_has_other_names_for_its_columns_and_no_flags() {
         schema.read(source(text)).map_err(|refusal| refusal.error(Path::new("t")).to_string())
     };
     let (table, Described { notes, .. }) =
-        read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xf6;4;-3\n").unwrap();
+        read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xc3\xb6;4;-3\n").unwrap();
     assert_eq!((table.values, table.labels), (vec![1.0, 0.1, -3.0, 4.0], vec![0, 1]));
     assert!(notes.len() == 3 && !said(&notes).contains("--"), "{notes:?}");
     for (text, says) in [

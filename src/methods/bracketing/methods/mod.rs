@@ -28,8 +28,11 @@ pub static ALL: LazyLock<Vec<Method>> = LazyLock::new(|| {
     families.concat()
 });
 
-pub fn by_name(name: &str) -> Option<Method> {
-    ALL.iter().copied().find(|method| method.name == name)
+impl Method {
+    /// The method that `--method` calls so.
+    pub fn named(name: &str) -> Option<Self> {
+        ALL.iter().copied().find(|method| method.name == name)
+    }
 }
 
 impl ValueEnum for Method {
@@ -71,7 +74,7 @@ mod tests {
     #[test]
     fn grids_run_from_end_to_end() {
         let ends = |name: &str| {
-            let members = (by_name(name).unwrap().plan)(Grids::new(21, 24.0, 25), 2).members;
+            let members = (Method::named(name).unwrap().plan)(Grids::new(21, 24.0, 25), 2).members;
             (members.len(), members[0].knob, members[members.len() - 1].knob)
         };
         assert_eq!(ends("bracketing"), (42, [1.0, 0.0], [24.0, 1.0]));

@@ -1,7 +1,7 @@
 //! What the two forms of a padded convolution share: its operands, and its stack of small GEMMs.
 
-use super::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::gemm::layer::{Gemm, Pass};
+use crate::ops::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::shortcut::{Pixels, TileEpilogue};
 use crate::runtime::prelude::*;
 

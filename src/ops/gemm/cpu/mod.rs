@@ -4,7 +4,6 @@
 //! so a tile's activations stay in one core's cache from layer to layer.
 
 mod mapping;
-mod microkernel;
 mod padded;
 mod pixel_gradient;
 mod weight_gradient;
@@ -12,9 +11,9 @@ mod winograd;
 mod workspace;
 
 use self::mapping::Mapping;
-use self::microkernel::{ROWS, Strided, microkernel};
 use super::layer::{Gemm, Pass};
 use crate::device::simd::has_32_registers;
+use crate::ops::microkernel::{ROWS, Strided, microkernel};
 use crate::runtime::prelude::*;
 
 /// A layer with more weights than this is taken in several panels of rows.

@@ -4,8 +4,8 @@
 //! once. That needs a column to be at least two vectors. With one, too few sums would be in flight,
 //! and `Columns` spreads its vectors over several positions instead.
 
-use super::microkernel::{ROWS, Strided, microkernel};
 use crate::ops::gemm::layer::{Gemm, Geometry};
+use crate::ops::microkernel::{ROWS, Strided, microkernel};
 use crate::runtime::prelude::*;
 
 pub struct PixelGradient<'a>(pub &'a Gemm);

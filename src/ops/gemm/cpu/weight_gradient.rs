@@ -1,9 +1,9 @@
 //! The weight gradients on the CPU. Each takes two launches, with a scratch buffer between them.
 
-use super::microkernel::{ROWS, Strided, microkernel};
 use super::workspace::Workspace;
 use crate::device::simd::{has_32_registers, transposed};
 use crate::ops::gemm::layer::{Gemm, Geometry, Offsets};
+use crate::ops::microkernel::{ROWS, Strided, microkernel};
 use crate::runtime::prelude::*;
 
 pub fn scratch_len(op: &Gemm) -> usize {

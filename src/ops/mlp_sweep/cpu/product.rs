@@ -4,6 +4,7 @@
 //! and its columns are in the lanes. So no width of a layer wastes a lane in the forward pass.
 
 use crate::device::simd::{has_32_registers, transposed};
+use crate::ops::microkernel::{ROWS, Strided, microkernel};
 use crate::runtime::prelude::*;
 
 /// What a sum starts from, and what is done with it.
@@ -40,8 +41,6 @@ pub(super) struct Product {
     pub ends: Ends,
 }
 
-const MOST_ROWS: usize = 6;
-
 impl Product {
     /// # Safety
     /// The three matrices and those of `ends` have these sizes, and nothing else overlaps `C`.
@@ -71,10 +70,10 @@ impl Product {
         while row < self.rows {
             let left = self.rows - row;
             let height = match left {
-                ..=MOST_ROWS => left,
+                ..=ROWS => left,
                 7 | 8 => 4,
                 9 | 10 | 13..=15 => 5,
-                _ => MOST_ROWS,
+                _ => ROWS,
             };
             let narrow = N <= 2 || has_32_registers::<S>();
             // SAFETY: passed on to the caller of `run`.
@@ -112,24 +111,13 @@ impl Product {
                     sums[m] = [zero.like(*bias.add(row + m)); N];
                 }
             }
-            let mut b = self.b.add(place(column, self.b_panel));
+            let b = self.b.add(place(column, self.b_panel));
+            let vectors = std::array::from_fn(|n| b.add(place(n * S::F32_LANES, self.b_panel)));
             for run in 0..self.runs {
-                let mut a = self.a.add(row * self.a_row + run * self.a_run);
-                for _ in 0..self.terms {
-                    let mut vectors = [zero; N];
-                    for n in 0..N {
-                        vectors[n] =
-                            Floats::read(simd, b.add(place(n * S::F32_LANES, self.b_panel)));
-                    }
-                    for m in 0..M {
-                        let factor = zero.like(*a.add(m * self.a_row));
-                        for n in 0..N {
-                            sums[m][n] = factor.mul_add(vectors[n], sums[m][n]);
-                        }
-                    }
-                    a = a.wrapping_add(self.a_term);
-                    b = b.wrapping_add(TILE);
-                }
+                let start = self.a.add(row * self.a_row + run * self.a_run);
+                let a = Strided { start, m_step: self.a_row, k_step: self.a_term };
+                let terms = (run * self.terms..(run + 1) * self.terms).map(|term| term * TILE);
+                sums = microkernel(simd, sums, a, vectors, terms);
             }
             let corner = row * self.c_row + place(column, self.c_panel);
             let (c, c_row, c_panel) = (self.c, self.c_row, self.c_panel);

@@ -10,11 +10,11 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::api::{
+use bracket_engine::Method;
+use bracket_engine::{
     AuditOptions, Engine, FitOptions, Fitted, Frame, LocalModel, NoteKind, Policy, ReadOptions,
     RecalibrateOptions, Table, Verdict, show_progress,
 };
-use crate::methods::bracketing::methods;
 
 const WEEK: f64 = 7.0 * 86_400.0;
 const NEW_ROWS: usize = 100_000;
@@ -86,8 +86,8 @@ impl Rows {
 
     fn fit_by(&self, model: LocalModel, method: Option<&str>) -> Fitted {
         show_progress(false);
-        let methods = Vec::from_iter(method.map(|name| methods::by_name(name).unwrap()));
-        let options = FitOptions { model, methods, quick: true, ..Default::default() };
+        let methods = Vec::from_iter(method.map(|name| Method::named(name).unwrap()));
+        let options = with!(FitOptions::default(), model = model, methods = methods, quick = true);
         Engine::open("cpu").unwrap().fit(&self.table(), &options).unwrap()
     }
 
@@ -101,7 +101,7 @@ impl Rows {
         let places = policy.columns().iter().map(place).collect_vec();
         let values = self.rows.iter().flat_map(|row| places.iter().map(|&at| row.0[at] as f32));
         let (mut sums, mut rows) = ([0.0; 2], self.rows.iter());
-        let add = |decision: crate::api::Decision, _| {
+        let add = |decision: bracket_engine::Decision, _| {
             let answer = usize::from(rows.next().unwrap().1);
             sums[0] += f64::from(decision.answer.is_none());
             sums[1] += f64::from(decision.answer.is_some_and(|class| class != answer));
@@ -269,7 +269,7 @@ fn an_audit_of_visits_has_few_false_alarms_though_one_by_row_has_many() {
         ];
         for (alarms, (log, group)) in alarms.iter_mut().zip(ways) {
             let options =
-                AuditOptions { target, group: group.map(String::from), ..Default::default() };
+                with!(AuditOptions::default(), target = target, group = group.map(String::from));
             *alarms +=
                 usize::from(policy.audit(log, "y", &options).unwrap().verdict == Verdict::Broken);
         }

@@ -3,11 +3,11 @@
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::api::{
+use bracket_engine::Method;
+use bracket_engine::{
     AuditOptions, CascadeOptions, Engine, FitOptions, Frame, Policy, ReadOptions,
     RecalibrateOptions, Sensor, Table, Verdict, show_progress,
 };
-use crate::methods::bracketing::methods;
 
 const TABLES: usize = 200;
 /// At a delta of 0.05.
@@ -51,7 +51,7 @@ impl Rows {
     /// The shares that are deferred and answered wrongly, and the mean cost.
     fn figures(&self, policy: &Policy) -> [f64; 3] {
         let (mut sums, mut labels) = ([0.0; 3], self.labels.iter());
-        let add = |decision: crate::api::Decision, _| {
+        let add = |decision: bracket_engine::Decision, _| {
             let label = *labels.next().unwrap() as usize;
             sums[0] += f64::from(decision.answer.is_none());
             sums[1] += f64::from(decision.answer.is_some_and(|answer| answer != label));
@@ -65,18 +65,18 @@ impl Rows {
         show_progress(false);
         let group = by_group.then(|| "group".into());
         let ignore = Vec::from_iter((!by_group).then(|| "group".into()));
-        let read = ReadOptions { group, ignore, ..Default::default() };
+        let read = with!(ReadOptions::default(), group = group, ignore = ignore);
         let table = Table::from_frame(&self.frame(), "y", &read).unwrap();
-        let methods = vec![methods::by_name(method).unwrap()];
-        let options = FitOptions {
-            target,
-            methods,
-            guard: false,
-            quick: true,
-            epochs: Some(4),
-            rate: Some(0.1),
-            ..Default::default()
-        };
+        let methods = vec![Method::named(method).unwrap()];
+        let options = with!(
+            FitOptions::default(),
+            target = target,
+            methods = methods,
+            guard = false,
+            quick = true,
+            epochs = Some(4),
+            rate = Some(0.1)
+        );
         Engine::open("cpu").unwrap().fit(&table, &options).unwrap().policy
     }
 }
@@ -137,7 +137,8 @@ fn over_200_tables_a_certified_cascade_keeps_its_bounds() {
     let further = Rows::draw(random, [FRESH, 1], 0.0, 0.0);
     let engine = Engine::open("cpu").unwrap();
     let sensors = ["a", "b"].map(|name| Sensor { columns: vec![name.into()], cost: 1.0 }).to_vec();
-    let options = CascadeOptions { sensors, budget: 0.5, delta: Some(0.05), ..Default::default() };
+    let options =
+        with!(CascadeOptions::default(), sensors = sensors, budget = 0.5, delta = Some(0.05));
     let (mut misses, mut mean_cost) = (0, 0.0);
     for _ in 0..TABLES {
         let frame = Rows::draw(random, [600, 1], 0.0, 0.0).frame();

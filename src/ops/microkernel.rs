@@ -1,4 +1,4 @@
-//! The innermost loop of every pass.
+//! The innermost loop of the GEMMs and the fused sweeps on the CPU.
 
 use crate::runtime::prelude::*;
 

@@ -1,7 +1,9 @@
+//! The search keeps its budget and its certificate.
+
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::api::{Engine, FitOptions, LocalModel, Policy, Table, Weights};
+use bracket_engine::{Engine, FitOptions, LocalModel, Policy, Table, Weights};
 
 /// Points of a square, in three classes whose borders are curved and blurred. Each seed has its own.
 struct World([f32; 4]);
@@ -33,10 +35,9 @@ impl World {
     fn truth(&self, policy: &Policy) -> [f32; 2] {
         const SIDE: u16 = 96;
         let places = || (0..SIDE).map(|at| (2.0 * f32::from(at) + 1.0) / f32::from(SIDE) - 1.0);
-        let mut decider = policy.decider();
         let [mut deferred, mut wrong] = [0.0; 2];
         for (x, y) in itertools::iproduct!(places(), places()) {
-            match decider.decide(&[x, y]).unwrap().answer {
+            match policy.decide(&[x, y]).unwrap().answer {
                 Some(class) => wrong += 1.0 - self.chances([x, y])[class],
                 None => deferred += 1.0,
             }
@@ -46,14 +47,14 @@ impl World {
 }
 
 fn short_search(seed: u64) -> FitOptions {
-    FitOptions {
-        target: 0.95,
-        seed,
-        model: LocalModel::Search,
-        quick: true,
-        epochs: Some(8),
-        ..FitOptions::default()
-    }
+    with!(
+        FitOptions::default(),
+        target = 0.95,
+        seed = seed,
+        model = LocalModel::Search,
+        quick = true,
+        epochs = Some(8)
+    )
 }
 
 #[test]
@@ -64,11 +65,8 @@ fn over_200_tables_a_searched_and_quantised_policy_misses_its_target_as_seldom_a
     for seed in 0..TABLES.into() {
         let random = &mut ChaCha8Rng::seed_from_u64(seed);
         let world = World::new(random);
-        let options = FitOptions {
-            max_parameters: Some(60),
-            weights: Some(Weights::Int8),
-            ..short_search(seed)
-        };
+        let options =
+            with!(short_search(seed), max_parameters = Some(60), weights = Some(Weights::Int8));
         let policy = engine.fit(&world.table(1_500, random), &options).unwrap().policy;
         assert!(policy.certificate().is_some());
         let [deferred, wrong] = world.truth(&policy);
@@ -92,10 +90,15 @@ fn every_budget_is_kept_or_refused_with_the_least_that_would_do() {
             let fit = |most: usize| {
                 let (max_parameters, max_bytes) =
                     ((!in_bytes).then_some(most), in_bytes.then_some(most));
-                let options =
-                    FitOptions { model, max_parameters, max_bytes, target: 0.7, ..short_search(0) };
+                let options = with!(
+                    short_search(0),
+                    model = model,
+                    max_parameters = max_parameters,
+                    max_bytes = max_bytes,
+                    target = 0.7
+                );
                 let size = engine.fit(&table, &options)?.policy.footprint();
-                crate::api::Result::Ok(if in_bytes { size.bytes } else { size.parameters })
+                bracket_engine::Result::Ok(if in_bytes { size.bytes } else { size.parameters })
             };
             let refusal = fit(0).unwrap_err().to_string();
             let least: usize =
