@@ -1,0 +1,107 @@
+// Products of f32 values on the tensor cores, from sm_80 on. A value is split into bf16 planes,
+// whose sum it is, once and where it is made. A product then adds up the planes' products.
+//
+//   planes   MMAs for each product   bits kept
+//   3        6                       24, as in f32
+//   2        3                       16
+//   1        1                       8, as in bf16
+//
+// A NaN stays a NaN. With more than one plane, an infinity becomes one too.
+// Lane l of a warp has g = l / 4 and t = l % 4.
+#pragma once
+#include "mma.cuh"
+
+// The planes of two neighbouring values, the largest first. `low` goes to the low halves. Three
+// planes are exact when they are truncated, which is quicker. Fewer are rounded to nearest.
+template <u32 PLANES>
+DEVICE void split_pair(float low, float high, u32 (&planes)[PLANES]) {
+#pragma unroll
+  for (u32& pair : planes) {
+    float low_part, high_part;
+    if constexpr (PLANES == 3) {
+      asm("prmt.b32 %0, %1, %2, 0x7632;" : "=r"(pair) : "f"(low), "f"(high));
+      asm("and.b32 %0, %1, 0xffff0000;" : "=f"(low_part) : "f"(low));
+      asm("and.b32 %0, %1, 0xffff0000;" : "=f"(high_part) : "f"(high));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+      asm("shl.b32 %0, %1, 16;" : "=f"(low_part) : "r"(pair));
+      asm("and.b32 %0, %1, 0xffff0000;" : "=f"(high_part) : "r"(pair));
+    }
+    low -= low_part, high -= high_part;
+  }
+}
+
+// A 16 x 16 operand. A plane of A is an `a` of `mma`. A plane of B is two of its `b`: x and y for
+// columns 0 to 7, and z and w for the rest.
+template <u32 PLANES>
+struct Fragment {
+  uint4 planes[PLANES];
+};
+
+// `row` is this lane's address for `ldmatrix` in the first plane, and the others follow at
+// intervals of PLANE_BYTES.
+template <u32 PLANES, u32 PLANE_BYTES, bool TRANSPOSED>
+DEVICE Fragment<PLANES> load_fragment(u32 row) {
+  Fragment<PLANES> fragment;
+  fragment.planes[0] = ldmatrix<0, TRANSPOSED>(row);
+  if constexpr (PLANES > 1) fragment.planes[1] = ldmatrix<PLANE_BYTES, TRANSPOSED>(row);
+  if constexpr (PLANES > 2) fragment.planes[2] = ldmatrix<2 * PLANE_BYTES, TRANSPOSED>(row);
+  return fragment;
+}
+
+// A 16 x 16 tile of f32 in a warp's registers. Pair p of a lane is in row g + p % 2 * 8, at columns
+// 2t + p / 2 * 8 and the next. That is also the order of the registers in a plane of A.
+struct Accumulator {
+  float2 pairs[4];
+};
+
+// Gives start + A B, where A is 16 x 16 depth. load_a(k) and load_b(k) give the k-th Fragments, and
+// are called once for each k, in order. The products of planes go to as many sums as there are
+// planes, so that an MMA seldom waits for the one before it.
+template <u32 PLANES, class LoadA, class LoadB>
+DEVICE Accumulator tile_product(Accumulator start, u32 depth, LoadA load_a, LoadB load_b) {
+  const float2(&p)[4] = start.pairs;
+  float4 sums[PLANES][2] = {{{p[0].x, p[0].y, p[1].x, p[1].y}, {p[2].x, p[2].y, p[3].x, p[3].y}}};
+#pragma unroll 1
+  for (u32 k = 0; k < depth; ++k) {
+    const Fragment<PLANES> a = load_a(k), b = load_b(k);
+#pragma unroll
+    for (u32 i = 0; i < PLANES; ++i) {
+#pragma unroll
+      for (u32 j = 0; i + j < PLANES; ++j) {
+        float4(&sum)[2] = sums[i == j ? 0 : i + j];
+        mma<Bf16>(sum[0], a.planes[i], {b.planes[j].x, b.planes[j].y});
+        mma<Bf16>(sum[1], a.planes[i], {b.planes[j].z, b.planes[j].w});
+      }
+    }
+  }
+  Accumulator result;
+#pragma unroll
+  for (u32 half = 0; half < 2; ++half) {
+    float4 sum = sums[PLANES - 1][half];
+#pragma unroll
+    for (u32 i = PLANES - 1; i > 0; --i) {
+      const float4 larger = sums[i - 1][half];
+      sum = {sum.x + larger.x, sum.y + larger.y, sum.z + larger.z, sum.w + larger.w};
+    }
+    result.pairs[2 * half] = {sum.x, sum.y}, result.pairs[2 * half + 1] = {sum.z, sum.w};
+  }
+  return result;
+}
+
+// The sums of rows g and g + 8 of such an A, as its product with ones.
+template <u32 PLANES, class LoadA>
+DEVICE float2 row_sums(u32 depth, LoadA load_a) {
+  constexpr u32 ONES = 0x3f803f80;
+  float4 sums[PLANES] = {};
+#pragma unroll 1
+  for (u32 k = 0; k < depth; ++k) {
+    const Fragment<PLANES> a = load_a(k);
+#pragma unroll
+    for (u32 i = 0; i < PLANES; ++i) mma<Bf16>(sums[i], a.planes[i], {ONES, ONES});
+  }
+  float2 sum = {sums[PLANES - 1].x, sums[PLANES - 1].z};
+#pragma unroll
+  for (u32 i = PLANES - 1; i > 0; --i) sum = {sum.x + sums[i - 1].x, sum.y + sums[i - 1].z};
+  return sum;
+}
