@@ -9,14 +9,11 @@
 // row of activations has the quad (1, 0, 0, 0), and a unit's weights have (bias, 0, 0, 0), so the
 // bias's gradient is that of one more weight. A thread takes a tile of up to 4 x 4 of a product,
 // and loads whole quads: 8 loads feed 64 multiply-adds.
-#include "args/mlp_sweep.cuh"
-#include "loss.cuh"
+#include "mlp_sweep.cuh"
 #include "mma.cuh"
-#include "optimizer.cuh"
 
 // A thread's four rows are this far apart, so that neighbouring lanes take neighbouring rows.
 constexpr u32 ROW_STEP = ROWS / 4;
-constexpr u32 MOST_LAYERS = 6;
 #if __CUDA_ARCH__ >= 800
 constexpr bool HAS_CP_ASYNC = true;
 #else
@@ -24,14 +21,8 @@ constexpr bool HAS_CP_ASYNC = false;
 #endif
 
 struct Notes {
-  Layer layers[MOST_LAYERS];
+  Layer layers[MODEL_LAYERS];
   u32 answers[2][ROWS];
-};
-
-// Up to ROWS rows of one batch. A loss that needs the batch's means goes over it twice.
-struct Cursor {
-  u32 batch_start, start;
-  bool for_means;
 };
 
 DEVICE void unpack(float4 quad, float (&to)[4]) {
@@ -43,27 +34,18 @@ DEVICE float relu(float z) { return z < 0.0f ? 0.0f : z; }
 
 template <bool SHARED>
 struct Trainer {
-  const SweepArgs a;
+  const SweepArgs<Model> a;
   const Model m = a.models[blockIdx.x];
   float* const room = SHARED ? reinterpret_cast<float*>(dynamic_shared()) : m.workspace;
   Notes& notes = block_shared<Notes>();
-  const Loss<> loss = {m.kind};
-  const Knob knob = *m.knob;
-  const bool twice = !m.is_softmax && needs_means(loss);
-
-  DEVICE u32 batch_end(Cursor at) const { return min(at.batch_start + a.batch, a.end); }
-
-  DEVICE Cursor after(Cursor at) const {
-    const u32 end = batch_end(at);
-    if (at.start + ROWS < end) return {at.batch_start, at.start + ROWS, at.for_means};
-    if (at.for_means) return {at.batch_start, at.batch_start, false};
-    return {end, end, twice};
-  }
+  const Training training = m.training;
+  const Knob knob = *training.knob;
+  const Schedule schedule = {a.end, a.batch, ROWS, takes_two_passes(training)};
 
   // Copies the parameters and the moments into the workspace, or back.
   template <bool BACK>
   DEVICE void transfer() const {
-    for (u32 l = 0; l < m.layer_count; ++l) {
+    for (u32 l = 0; l < training.layer_count; ++l) {
       const Layer layer = notes.layers[l];
       for (u32 at = threadIdx.x; at < layer.outputs * (layer.inputs + 1); at += THREADS) {
         const u32 unit = at / (layer.inputs + 1), input = at % (layer.inputs + 1);
@@ -71,21 +53,23 @@ struct Trainer {
         const u32 outer = bias ? layer.bias + unit : layer.weights + unit * layer.inputs + input;
         float* inner =
             room + layer.w + unit * layer.in_pitch + (bias ? 4 * layer.in_quads() : input);
-        const auto copy = [](float& own, float& global) { BACK ? global = own : own = global; };
-        copy(inner[0], m.parameters[outer]);
-        if (!m.optimizer.first) continue;
-        copy(inner[2 * m.weight_floats], m.optimizer.first[outer]);
-        copy(inner[3 * m.weight_floats], m.optimizer.second[outer]);
+        const auto copy = [](float& local, float& global) {
+          BACK ? global = local : local = global;
+        };
+        copy(inner[0], training.parameters[outer]);
+        if (!training.optimizer.first) continue;
+        copy(inner[2 * m.weight_floats], training.optimizer.first[outer]);
+        copy(inner[3 * m.weight_floats], training.optimizer.second[outer]);
       }
     }
   }
 
   DEVICE void set_up() const {
     for (u32 at = 4 * threadIdx.x; at < m.floats; at += 4 * THREADS) store4(room + at, {});
-    if (threadIdx.x < m.layer_count) notes.layers[threadIdx.x] = m.layers[threadIdx.x];
+    if (threadIdx.x < training.layer_count) notes.layers[threadIdx.x] = m.layers[threadIdx.x];
     __syncthreads();
     transfer<false>();
-    for (u32 l = threadIdx.x / ROWS; l < m.layer_count; l += THREADS / ROWS) {
+    for (u32 l = threadIdx.x / ROWS; l < training.layer_count; l += THREADS / ROWS) {
       const Layer layer = notes.layers[l];
       if (layer.is_first && l > 0) continue;
       float* one = room + layer.x + threadIdx.x % ROWS * layer.in_pitch + 4 * layer.in_quads();
@@ -93,23 +77,15 @@ struct Trainer {
     }
   }
 
-  // Four threads share a row. Past the batch's end its number is NO_ROW.
-  static constexpr u32 NO_ROW = ~0u;
-  DEVICE uint2 row_and_answer(Cursor at) const {
-    const u32 place = at.start + threadIdx.x / 4;
-    if (place >= batch_end(at)) return {NO_ROW, 0};
-    return {m.samples[place].row, m.samples[place].answer};
-  }
-
   DEVICE void fetch(uint2 sample, u32 buffer) const {
     const u32 r = threadIdx.x / 4, first = threadIdx.x % 4 * 4;
     const bool real = sample.x != NO_ROW;
-    const float* from = reinterpret_cast<const float*>(m.inputs.words) +
-                        u64(real ? sample.x : 0) * m.inputs.pitch + first;
+    const float* from = reinterpret_cast<const float*>(training.inputs.words) +
+                        u64(real ? sample.x : 0) * training.inputs.pitch + first;
     float* to =
         room + 4 * m.weight_floats + buffer * m.input_floats + r * notes.layers[0].in_pitch + first;
 #pragma unroll 1
-    for (u32 at = first; at < m.inputs.pitch; at += 16, from += 16, to += 16) {
+    for (u32 at = first; at < training.inputs.pitch; at += 16, from += 16, to += 16) {
       if constexpr (SHARED && HAS_CP_ASYNC) {
         cp_async<0>(shared_address(to), from, real ? 16 : 0);
       } else {
@@ -203,20 +179,18 @@ struct Trainer {
   DEVICE void update(float* at, const float (&gradient)[4], Rate rate) const {
     float w[4], first[4], second[4];
     unpack(load4(at), w);
-    if (m.optimizer.first) {
+    if (training.optimizer.first) {
       unpack(load4(at + 2 * m.weight_floats), first);
       unpack(load4(at + 3 * m.weight_floats), second);
 #pragma unroll
       for (u32 i = 0; i < 4; ++i) {
-        w[i] = adam(rate, w[i], fmaf(m.optimizer.decay, w[i], gradient[i]), first[i], second[i]);
+        w[i] = adam_step(training.optimizer, rate, w[i], gradient[i], first[i], second[i]);
       }
       store4(at + 2 * m.weight_floats, pack(first));
       store4(at + 3 * m.weight_floats, pack(second));
     } else {
 #pragma unroll
-      for (u32 i = 0; i < 4; ++i) {
-        w[i] = fmaf(-rate.step, fmaf(m.optimizer.decay, w[i], gradient[i]), w[i]);
-      }
+      for (u32 i = 0; i < 4; ++i) w[i] = sgd_step(training.optimizer, rate, w[i], gradient[i]);
     }
     store4(at, pack(w));
   }
@@ -224,9 +198,9 @@ struct Trainer {
   // dw = dy' x, for all layers at once, since each alone has too few tiles to fill the block. A
   // tile belongs to one thread, which steps it after the batch's last rows.
   DEVICE void weight_gradients(Cursor at, u32 buffer, Rate rate) const {
-    const u32 left = batch_end(at) - at.start, rows = min(left, ROWS);
+    const u32 left = schedule.rows_left(at), rows = min(left, ROWS);
     for (u32 tile = threadIdx.x; tile < m.tiles; tile += THREADS) {
-      u32 l = m.layer_count - 1;
+      u32 l = training.layer_count - 1;
       while (notes.layers[l].first_tile > tile) --l;
       const Layer layer = notes.layers[l];
       const u32 own = tile - layer.first_tile, across = layer.in_quads() + 1;
@@ -264,99 +238,50 @@ struct Trainer {
     }
   }
 
-  // Four threads share a row's classes. Returns this thread's part of the summed loss.
-  DEVICE float softmax(Cursor at, u32 buffer) const {
-    const Layer layer = notes.layers[m.layer_count - 1];
-    const u32 r = threadIdx.x / 4, first = threadIdx.x % 4, answer = notes.answers[buffer][r];
-    float* z = room + layer.y + r * layer.out_pitch;
-    float* dz = z + m.output_floats;
-    float top = z[0], sum = 0.0f;
-    for (u32 c = first; c < layer.outputs; c += 4) top = fmaxf(top, z[c]);
-    top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
-    top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 2));
-    for (u32 c = first; c < layer.outputs; c += 4) sum += dz[c] = expf(z[c] - top);
-    sum += __shfl_xor_sync(ALL_LANES, sum, 1);
-    sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-    const bool real = at.start + r < batch_end(at);
-    const SoftmaxRow row = softmax_row(knob, top - z[answer], sum);
-    const float weight = real ? row.weight / (batch_end(at) - at.batch_start) : 0.0f;
-    const float share = weight / sum;
-    for (u32 c = first; c < layer.outputs; c += 4) {
-      dz[c] = dz[c] * share - (c == answer ? weight : 0.0f);
-    }
-    return real && first == 0 ? row.loss : 0.0f;
-  }
+  // The last layers, as `Losses` sees them.
+  struct Outputs {
+    const Trainer& trainer;
+    const u32* answers;
+    float& total;
 
-  // Where row r has the output that a head adds. Under `differences`, it takes off the one before.
-  DEVICE float* head(u32 number, u32 r) const {
-    const bool first_net = m.nets == 2 && number == 0;
-    const Layer& layer = notes.layers[(m.layer_count >> first_net) - 1];
-    const u32 own = m.nets == 2 ? 0 : number;
-    return room + layer.y + r * layer.out_pitch + (own << m.differences) + m.differences;
-  }
-
-  DEVICE Example example(Cursor at, u32 buffer, u32 r) const {
-    Example e = {{}, float(notes.answers[buffer][r]), 0.0f};
-#pragma unroll
-    for (u32 h = 0; h < 3; ++h) {
-      if (h >= heads_of(m.kind)) break;
-      const float* z = head(h, r);
-      e.z[h] = m.differences ? z[0] - z[-1] : z[0];
+    DEVICE const Layer& layer(u32 net) const {
+      return trainer.notes.layers[last_layer(trainer.training, net)];
     }
-    if (m.side) e.side = m.side[m.samples[at.start + r].position];
-    return e;
-  }
-
-  // One thread takes a row. `terms` are its lane's sums for the batch's means.
-  DEVICE float method_loss(Cursor at, u32 buffer, float2& terms) const {
-    const u32 r = threadIdx.x, left = batch_end(at) - at.start;
-    const u32 batch_rows = batch_end(at) - at.batch_start;
-    if (r >= ROWS) return 0.0f;
-    if (at.for_means) {
-      if (at.start == at.batch_start) terms = {};
-      for (u32 other = r % WARP; other < min(left, ROWS); other += WARP) {
-        add_mean_terms(example(at, buffer, other), terms);
-      }
-      return 0.0f;
+    DEVICE u32 classes() const { return layer(0).outputs; }
+    DEVICE float* logits(u32 net, u32 r) const {
+      return trainer.room + layer(net).y + r * layer(net).out_pitch;
     }
-    const BatchMeans means = twice ? means_of(terms, batch_rows) : NO_MEANS;
-    float grad[3] = {}, total = 0.0f;
-    if (r < left) total = row_loss(loss, knob, example(at, buffer, r), means, grad);
-    const float per_row = 1.0f / batch_rows;
-#pragma unroll
-    for (u32 h = 0; h < 3; ++h) {
-      if (h >= heads_of(m.kind)) break;
-      float* dz = head(h, r) + m.output_floats;
-      dz[0] = grad[h] * per_row;
-      if (m.differences) dz[-1] = -dz[0];
+    DEVICE void set_gradient(u32 net, u32 r, u32 column, float value) const {
+      logits(net, r)[trainer.m.output_floats + column] = value;
     }
-    return total;
-  }
+    DEVICE void add_loss(u32, float loss) const { total += loss; }
+  };
 
   DEVICE void run() const {
     set_up();
-    Cursor at = {a.start, a.start, twice}, next = after(at);
-    fetch(row_and_answer(at), 0);
+    Cursor at = schedule.first_of(a.start), next = schedule.after(at);
+    fetch(schedule.row_and_answer(training, at), 0);
     // Each sample is read a turn before its row is, so that no turn waits for global memory.
-    uint2 coming = row_and_answer(next);
+    uint2 coming = schedule.row_and_answer(training, next);
     float total = 0.0f;
     float2 terms = {};
     for (u32 buffer = 0; at.start < a.end; buffer ^= 1) {
       if constexpr (SHARED && HAS_CP_ASYNC) cp_async_wait_all();
       __syncthreads();
-      const Cursor later = after(next);
+      const Cursor later = schedule.after(next);
       if (next.start < a.end) fetch(coming, buffer ^ 1);
-      coming = row_and_answer(later);
-      const Rate rate = m.rates[at.batch_start / a.batch];
-      for (u32 l = 0; l < m.layer_count; ++l) {
+      coming = schedule.row_and_answer(training, later);
+      const Rate rate = training.rates[at.batch_start / a.batch];
+      for (u32 l = 0; l < training.layer_count; ++l) {
         const Layer layer = notes.layers[l];
         layer.outputs == 1 ? forward<1>(layer, buffer) : forward<4>(layer, buffer);
         __syncthreads();
       }
-      total += m.is_softmax ? softmax(at, buffer) : method_loss(at, buffer, terms);
+      const Outputs outputs = {*this, notes.answers[buffer], total};
+      Losses<Outputs, Loss<>>{training, knob, schedule, at, outputs}.run(terms);
       if (!at.for_means) {
         __syncthreads();
-        for (u32 l = m.layer_count - 1; l > 0; --l) {
+        for (u32 l = training.layer_count - 1; l > 0; --l) {
           const Layer layer = notes.layers[l];
           if (layer.is_first) continue;
           input_gradient(layer);
@@ -369,10 +294,10 @@ struct Trainer {
     }
     // The sum's barriers also come between the last update and the copy.
     total = block_sum<THREADS>(total);
-    if (threadIdx.x == 0) *m.total += total;
+    if (threadIdx.x == 0) *training.total += total;
     transfer<true>();
   }
 };
 
-KERNEL(THREADS, 1) mlp_sweep_shared(SweepArgs a) { Trainer<true>{a}.run(); }
-KERNEL(THREADS, 1) mlp_sweep_global(SweepArgs a) { Trainer<false>{a}.run(); }
+KERNEL(THREADS, 1) mlp_sweep_shared(SweepArgs<Model> a) { Trainer<true>{a}.run(); }
+KERNEL(THREADS, 1) mlp_sweep_global(SweepArgs<Model> a) { Trainer<false>{a}.run(); }

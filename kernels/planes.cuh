@@ -55,26 +55,45 @@ struct Accumulator {
   float2 pairs[4];
 };
 
-// Gives start + A B, where A is 16 x 16 depth. load_a(k) and load_b(k) give the k-th Fragments, and
-// are called once for each k, in order. The products of planes go to as many sums as there are
-// planes, so that an MMA seldom waits for the one before it.
+// c + a b, with the layouts of `mma`. A sum can so start from zeros that take no registers.
+DEVICE float4 multiply_add(uint4 a, uint2 b, float4 c) {
+  float4 d;
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
+      : "=f"(d.x), "=f"(d.y), "=f"(d.z), "=f"(d.w)
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y), "f"(c.x), "f"(c.y), "f"(c.z),
+        "f"(c.w));
+  return d;
+}
+
+// Calls step(k) for each k below `depth`, which is at least 1. The first call is outside the loop.
+template <class Step>
+DEVICE void for_depth(u32 depth, Step step) {
+  step(0);
+#pragma unroll 1
+  for (u32 k = 1; k < depth; ++k) step(k);
+}
+
+// Gives start + A B, where A is a row of `depth` tiles and B a column of as many, at least one.
+// load_a(k) and load_b(k) give their k-th Fragments, and are called once for each k, in order.
+// There are as many partial sums as planes, so that an MMA seldom waits for the one before it.
 template <u32 PLANES, class LoadA, class LoadB>
 DEVICE Accumulator tile_product(Accumulator start, u32 depth, LoadA load_a, LoadB load_b) {
   const float2(&p)[4] = start.pairs;
   float4 sums[PLANES][2] = {{{p[0].x, p[0].y, p[1].x, p[1].y}, {p[2].x, p[2].y, p[3].x, p[3].y}}};
-#pragma unroll 1
-  for (u32 k = 0; k < depth; ++k) {
+  for_depth(depth, [&](u32 k) {
     const Fragment<PLANES> a = load_a(k), b = load_b(k);
 #pragma unroll
     for (u32 i = 0; i < PLANES; ++i) {
 #pragma unroll
       for (u32 j = 0; i + j < PLANES; ++j) {
         float4(&sum)[2] = sums[i == j ? 0 : i + j];
-        mma<Bf16>(sum[0], a.planes[i], {b.planes[j].x, b.planes[j].y});
-        mma<Bf16>(sum[1], a.planes[i], {b.planes[j].z, b.planes[j].w});
+        sum[0] = multiply_add(a.planes[i], {b.planes[j].x, b.planes[j].y}, sum[0]);
+        sum[1] = multiply_add(a.planes[i], {b.planes[j].z, b.planes[j].w}, sum[1]);
       }
     }
-  }
+  });
   Accumulator result;
 #pragma unroll
   for (u32 half = 0; half < 2; ++half) {
@@ -94,12 +113,11 @@ template <u32 PLANES, class LoadA>
 DEVICE float2 row_sums(u32 depth, LoadA load_a) {
   constexpr u32 ONES = 0x3f803f80;
   float4 sums[PLANES] = {};
-#pragma unroll 1
-  for (u32 k = 0; k < depth; ++k) {
+  for_depth(depth, [&](u32 k) {
     const Fragment<PLANES> a = load_a(k);
 #pragma unroll
-    for (u32 i = 0; i < PLANES; ++i) mma<Bf16>(sums[i], a.planes[i], {ONES, ONES});
-  }
+    for (u32 i = 0; i < PLANES; ++i) sums[i] = multiply_add(a.planes[i], {ONES, ONES}, sums[i]);
+  });
   float2 sum = {sums[PLANES - 1].x, sums[PLANES - 1].z};
 #pragma unroll
   for (u32 i = PLANES - 1; i > 0; --i) sum = {sum.x + sums[i - 1].x, sum.y + sums[i - 1].z};

@@ -1,5 +1,7 @@
 //! The op's buffers, and where a net's parameters lie in them.
 
+use std::sync::OnceLock;
+
 use crate::ops::abi::mlp_sweep as abi;
 use crate::ops::batch::{Inputs, Samples};
 use crate::ops::loss::Objective;
@@ -81,8 +83,27 @@ pub(super) struct Model {
     pub group: usize,
 }
 
-/// What the kernel reads to tell the models apart.
+/// What the kernels read to tell the models apart. A variant makes its table on first use.
+#[derive(Default)]
 pub(super) struct Tables {
+    pub workspaces: OnceLock<Workspaces>,
+    /// For one, two and three planes.
+    pub planes: [OnceLock<Planes>; 3],
+}
+
+/// The table of the kernels on tensor cores.
+pub(super) struct Planes {
+    /// Those that fit in shared memory.
+    pub models: Option<Buffer<abi::TensorModel>>,
+    /// The most shared memory that any of them takes.
+    pub bytes: usize,
+    pub too_large: Option<Workspaces>,
+    /// The models point into this.
+    pub _gradients: Option<Buffer<f32>>,
+}
+
+/// The table of the other kernels.
+pub(super) struct Workspaces {
     /// They go from the smallest workspace to the largest.
     pub models: Buffer<abi::Model>,
     /// The bytes of each one's workspace.
@@ -97,5 +118,27 @@ pub struct MlpSweep {
     pub(super) batch: usize,
     pub(super) jobs: Vec<Job>,
     pub(super) models: Vec<Model>,
-    pub(super) on_gpu: Option<Tables>,
+    pub(super) on_gpu: Tables,
+}
+
+impl MlpSweep {
+    pub(super) fn training(&self, Model { job, index, group }: Model) -> Args<abi::Training> {
+        let Job { nets, inputs, rates, objective, optimizer } = &self.jobs[job];
+        args!(abi::Training {
+            inputs: inputs.args(),
+            optimizer: optimizer.args(0),
+            parameters: optimizer.parameters,
+            samples: self.samples.of_group(group).buffer,
+            rates,
+            knob: objective.knobs.view(index, 1).cast(),
+            side: objective.side_of(index),
+            total: objective.totals.view(index, 1),
+            layer_count: nets.nets * nets.layers.len(),
+            nets: nets.nets,
+            is_softmax: objective.loss.code().is_none(),
+            kind: objective.loss.code().unwrap_or(0),
+            differences: nets.differences,
+            unused: 0_u32,
+        })
+    }
 }

@@ -8,11 +8,13 @@ pub mod cases;
 mod cpu;
 mod cuda;
 mod layout;
+mod planes;
 mod reference;
+mod workspace;
 
 pub use layout::{Job, Layer, MOST_LAYERS, MlpSweep, Nets};
 
-use self::layout::Model;
+use self::layout::{Model, Tables};
 use super::batch::Samples;
 use super::fused::assert_independent;
 use crate::runtime::prelude::*;
@@ -21,7 +23,7 @@ pub static INFO: OpInfo = OpInfo::new("mlp-sweep", cuda::VARIANTS, cases::all);
 
 impl MlpSweep {
     /// The jobs write to no buffer in common, and their inputs are floats.
-    pub fn new(device: &Device, samples: &Samples, batch: usize, jobs: Vec<Job>) -> Result<Self> {
+    pub fn new(samples: &Samples, batch: usize, jobs: Vec<Job>) -> Self {
         assert_independent(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
         let mut models = Vec::new();
         for (job, Job { nets, inputs, rates, objective, optimizer }) in jobs.iter().enumerate() {
@@ -39,9 +41,7 @@ impl MlpSweep {
             models.extend((0..objective.models()).map(model));
         }
         let batch = batch.min(samples.total);
-        let mut op = Self { samples: samples.clone(), batch, jobs, models, on_gpu: None };
-        op.on_gpu = device.gpu().map(|_| cuda::tables(device, &op)).transpose()?;
-        Ok(op)
+        Self { samples: samples.clone(), batch, jobs, models, on_gpu: Tables::default() }
     }
 }
 
@@ -68,7 +68,7 @@ impl Op for MlpSweep {
         cuda::run(self, launch)
     }
 
-    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        reference::expected(self, device)
+    fn reference(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
+        reference::expected(self, device, precision)
     }
 }
