@@ -118,19 +118,21 @@ struct Losses {
     return e;
   }
 
-  // One thread takes a row.
+  // One thread takes a row. The means need whole warps.
   DEVICE void method_loss(float2& terms) const {
-    const u32 r = threadIdx.x, left = schedule.rows_left(at), batch_rows = schedule.batch_rows(at);
-    if (r >= schedule.rows) return;
+    const u32 r = threadIdx.x, batch_rows = schedule.batch_rows(at);
+    const u32 left = min(schedule.rows_left(at), schedule.rows);
+    if (r >= max(schedule.rows, WARP)) return;
     if (at.for_means) {
       if (at.start == at.batch_start) terms = {};
 #pragma unroll 1
-      for (u32 other = r % WARP; other < min(left, schedule.rows); other += WARP) {
+      for (u32 other = r % WARP; other < left; other += WARP) {
         add_mean_terms<L>(example(other), terms);
       }
       return;
     }
     const BatchMeans means = schedule.twice ? means_of(terms, batch_rows) : NO_MEANS;
+    if (r >= schedule.rows) return;
     float grad[3] = {};
     if (r < left) outputs.add_loss(r, row_loss(L{training.kind}, knob, example(r), means, grad));
     const float per_row = 1.0f / batch_rows;

@@ -5,8 +5,8 @@
 //   dx = dy w' where x is above 0                       y and dy are [row][unit]
 //   dw = x' dy, and db is the sum of dy's rows          w and dw are [input][unit]
 //
-// Shared memory holds the planes of w, and of x, y and dy for one turn of 64 or 32 rows; and in f32
-// the biases and the logits. The f32 parameters and Adam's moments stay in global memory, where
+// Shared memory holds the planes of w, and of x, y and dy for one turn of 64, 32 or 16 rows; and in
+// f32 the biases and the logits. The f32 parameters and Adam's moments stay in global memory, where
 // each step reads and writes them once. That leaves room for two blocks on a multiprocessor.
 //
 // A matrix is padded with zeros to whole tiles of 16 x 16, which are in row-major order. So are the
@@ -31,6 +31,7 @@ constexpr u32 PREFETCHED = 4;
 
 struct alignas(16) Notes {
   TensorModel model;
+  Rate rate;  // of this turn's batch
   u32 answers[ROWS];
   float totals[ROWS];  // the losses so far, by the row of a turn
 };
@@ -92,9 +93,9 @@ struct Trainer {
     }
   }
 
-  // This thread's quad of each tile, from `first_tile` on.
-  DEVICE void load_inputs(u32 row, u32 first_tile, float4 (&quads)[PREFETCHED]) const {
-    const u32 pitch = training.inputs.pitch, column = TILE * first_tile + 4 * t;
+  // This thread's quad of each tile, from tile `start` on.
+  DEVICE void load_inputs(u32 row, u32 start, float4 (&quads)[PREFETCHED]) const {
+    const u32 pitch = training.inputs.pitch, column = TILE * start + 4 * t;
     const float4* from =
         reinterpret_cast<const float4*>(training.inputs.words + u64(row) * pitch + column);
     const u32 end = row == NO_ROW ? 0 : pitch;
@@ -130,7 +131,7 @@ struct Trainer {
     u32 row, first, step;
   };
   DEVICE Share share_of(u32 rows) const {
-    const u32 shift = rows == ROWS ? 2 : 1;
+    const u32 shift = rows / 32;  // the logarithm of 4, 2 or 1 tiles
     return {warp & ((1 << shift) - 1), warp >> shift, WARPS >> shift};
   }
 
@@ -251,6 +252,21 @@ struct Trainer {
             layer.b + 4 * bias_unit};
   }
 
+  // A warp can look up its first tile ahead of time, while it waits for others.
+  DEVICE WeightTile first_tile() const { return weight_tile(min(warp, m.tiles - 1)); }
+
+  // Calls visit(number, tile) for each of this warp's tiles.
+  template <class Visit>
+  DEVICE void for_tiles(WeightTile tile, Visit visit) const {
+    const u32 tiles = m.tiles;
+    if (warp >= tiles) return;
+#pragma unroll 1
+    for (u32 number = warp;; tile = weight_tile(number)) {
+      visit(number, tile);
+      if ((number += WARPS) >= tiles) return;
+    }
+  }
+
   DEVICE static float& value(Accumulator& tile, u32 i) {
     return i % 2 ? tile.pairs[i / 2].y : tile.pairs[i / 2].x;
   }
@@ -267,15 +283,13 @@ struct Trainer {
       }
     }
     const float* const parameters = training.parameters;
-#pragma unroll 1
-    for (u32 number = warp; number < m.tiles; number += WARPS) {
-      const WeightTile tile = weight_tile(number);
+    for_tiles(first_tile(), [&](u32, const WeightTile& tile) {
       Accumulator w = {};
       tile.for_weights([&](u32 i, u64 index) { value(w, i) = parameters[index]; });
       const float bias = tile.is_bias_lane ? parameters[tile.bias_index] : 0.0f;
       store_tile(tile.w, w);
       if (tile.has_biases && t < 2) *shared_at<float>(tile.b) = bias;
-    }
+    });
   }
 
   // The parameters in global memory.
@@ -326,24 +340,20 @@ struct Trainer {
   }
 
   // For any turn of a batch but the last.
-  DEVICE void accumulate(u32 depth, bool is_first_turn) const {
-#pragma unroll 1
-    for (u32 number = warp; number < m.tiles; number += WARPS) {
-      const WeightTile tile = weight_tile(number);
+  DEVICE void accumulate(const WeightTile& first, u32 depth, bool is_first_turn) const {
+    for_tiles(first, [&](u32 number, const WeightTile& tile) {
       Gradients sums = {};
       if (!is_first_turn) transfer<false>(number, sums);
       add_db(tile, depth, sums), add_dw(tile, depth, sums);
       transfer<true>(number, sums);
-    }
+    });
   }
 
   // For the last. The parameters are loaded before the products, which hide their latency.
   template <bool ADAM>
-  DEVICE void update(u32 depth, bool is_first_turn, Rate rate) const {
-#pragma unroll 1
-    for (u32 number = warp; number < m.tiles; number += WARPS) {
-      const WeightTile tile = weight_tile(number);
-      Parameters<ADAM> parameters = {training.parameters, training.optimizer, rate};
+  DEVICE void update(const WeightTile& first, u32 depth, bool is_first_turn) const {
+    for_tiles(first, [&](u32 number, const WeightTile& tile) {
+      Parameters<ADAM> parameters = {training.parameters, training.optimizer, notes.rate};
       Parameter weights[8] = {}, bias = {};
       if (tile.is_bias_lane) bias = parameters.load(tile.bias_index);
       tile.for_weights([&](u32 i, u64 index) { weights[i] = parameters.load(index); });
@@ -355,7 +365,7 @@ struct Trainer {
       add_dw(tile, depth, sums);
       // These are read again, since the addresses would spill if they were kept through the
       // product.
-      parameters = {training.parameters, training.optimizer, rate};
+      parameters = {training.parameters, training.optimizer, notes.rate};
       tile.for_weights([&](u32 i, u64 index) {
         weights[i].value = parameters.step(index, weights[i], value(sums.dw, i));
       });
@@ -363,7 +373,7 @@ struct Trainer {
 #pragma unroll
       for (u32 i = 0; i < 8; ++i) value(w, i) = weights[i].value;
       store_tile(tile.w, w);
-    }
+    });
   }
 
   DEVICE void run(const SweepArgs<TensorModel>& a) const {
@@ -402,6 +412,8 @@ struct Trainer {
         __syncthreads();
       }
       Losses<Outputs, Loss<0, Approximate>>{training, knob, schedule, at, {notes}}.run(terms);
+      if (threadIdx.x == 0) notes.rate = rate;
+      const WeightTile tile = first_tile();
       __syncthreads();
       if (!at.for_means) {
 #pragma unroll 1
@@ -412,11 +424,11 @@ struct Trainer {
         }
         const bool is_first_turn = at.start == at.batch_start;
         if (left > schedule.rows) {
-          accumulate(depth, is_first_turn);
+          accumulate(tile, depth, is_first_turn);
         } else if (training.optimizer.first) {
-          update<true>(depth, is_first_turn, rate);
+          update<true>(tile, depth, is_first_turn);
         } else {
-          update<false>(depth, is_first_turn, rate);
+          update<false>(tile, depth, is_first_turn);
         }
         if (next.start >= a.end) break;
         __syncthreads();

@@ -87,7 +87,7 @@ struct TensorModel {
   TensorLayer layers[MODEL_LAYERS];  // of one net, and then of any second
   float* gradients;                  // [tile][TILE_GRADIENTS], for a batch of more than `rows`
   u32 tiles;
-  u32 rows;  // that the block takes at a time: ROWS, or half as many
+  u32 rows;  // that the block takes at a time: 64, 32 or 16
 };
 
 template <class M>

@@ -67,9 +67,10 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     let stretched = |stretch| JobShape { stretch, ..job(&[4, 3], Loss::OneSided, 1) };
     let extremes = [0.0, 1e-20, 1e3, f32::NAN, 1.0].map(stretched);
     let sweep = JobShape { models: shapes.mlp_models(), ..one.clone() };
-    // On an H100, three planes of 64 rows of these would take over half of a multiprocessor.
-    let in_halves = [Loss::Selective, Loss::CrossEntropy(2)].map(|loss| job(&[210, 17], loss, 1));
-    let too_large = [job(&[601, 3], Loss::Bounded, 1), job(&[901, 2], Loss::OneSided, 1), one];
+    // In three planes on an H100, the first body takes turns of 32 rows and the second of 16.
+    let both_losses = |body| [Loss::Selective, Loss::CrossEntropy(2)].map(|l| job(body, l, 1));
+    let short_turns = [&[130, 17], &[9, 200]].map(|body| both_losses(body)).concat();
+    let too_large = [job(&[601, 3], Loss::Bounded, 1), job(&[1301, 2], Loss::OneSided, 1), one];
     vec![
         case("one", of(&[job(&[1], Loss::OneSided, 1)], 1, 1, Sgd)),
         case("shapes", CaseShape { classes: 5, ..of(&softmax(5), 64, 131, Adam) }),
@@ -77,7 +78,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         case("many-classes", CaseShape { classes: 37, ..of(&softmax(37)[..1], 11, 13, Sgd) }),
         case("batch-over-64", of(&long, 150, 217, Adam)),
         case("wide-layers", of(&[job(&[9, 70, 67], Loss::OneSided, 1)], 5, 7, Adam)),
-        case("turns-of-32", of(&in_halves, 75, 100, Adam)),
+        case("short-turns", of(&short_turns, 37, 55, Adam)),
         // The largest net goes to a kernel that rounds nothing.
         case("beyond-shared", of(&too_large, 3, 5, Adam)).only_f32(),
         case("extremes", of(&extremes, 3, 3, Sgd)),
@@ -142,7 +143,7 @@ fn build(f: &mut Fixture<'_>, shape: &CaseShape) -> Result<MlpSweep> {
             jobs.push(Job { nets, inputs, rates, objective, optimizer });
         }
         let flops = 2 * total * jobs[0].objective.models() * jobs[0].nets.multiply_adds();
-        let op = MlpSweep::new(&samples, batch, jobs);
+        let op = MlpSweep::new(device, &samples, batch, jobs)?;
         if flops > Cost::MOST_CHECKED_FLOPS {
             return Ok(op);
         }

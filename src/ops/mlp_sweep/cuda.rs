@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use bytemuck::Pod;
 
-use super::layout::{MlpSweep, Tables, Workspaces};
+use super::layout::{Job, MlpSweep, Tables, Workspaces};
 use super::{planes, workspace};
 use crate::ops::abi::mlp_sweep::{ROWS, SweepArgs, THREADS};
 use crate::runtime::prelude::*;
@@ -15,10 +15,20 @@ pub(super) const VARIANTS: Variants = &[
     &CudaVariant::new("tensor-tf32", "mlp_sweep_tensor_2", tensor).at(Precision::Tf32),
     &CudaVariant::new("tensor-bf16", "mlp_sweep_tensor_1", tensor).at(Precision::Bf16),
     &CudaVariant::new("tensor-f16", "mlp_sweep_tensor_2", tensor).at(Precision::F16),
-    &CudaVariant::new("shared", "mlp_sweep_shared", |_: &MlpSweep, _| Some((grid(), OnChip))),
+    &CudaVariant::new("shared", "mlp_sweep_shared", |_: &MlpSweep, _| Some((grid(), OnChip)))
+        .first_for(&[TINY]),
     &CudaVariant::new("global", OFF_CHIP, |_: &MlpSweep, _| Some(grid())),
 ];
 const OFF_CHIP: &str = "mlp_sweep_global";
+const TINY: &str = "tiny";
+
+/// Where no layer is larger than a tile, latency sets the cycles, and `shared` has up to a tenth
+/// fewer. It loses that lead at its second wave.
+pub(super) fn class(jobs: &[Job], models: usize, info: &GpuInfo) -> &'static str {
+    let mut layers = jobs.iter().flat_map(|job| &job.nets.layers);
+    let are_tiny = layers.all(|layer| layer.inputs.max(layer.outputs) <= TILE);
+    if are_tiny && models <= info.multiprocessors { TINY } else { "" }
+}
 
 /// The variant keeps a model's workspace in shared memory, if it fits.
 struct OnChip;

@@ -118,6 +118,7 @@ pub struct MlpSweep {
     pub(super) batch: usize,
     pub(super) jobs: Vec<Job>,
     pub(super) models: Vec<Model>,
+    pub(super) class: &'static str,
     pub(super) on_gpu: Tables,
 }
 

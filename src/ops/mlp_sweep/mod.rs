@@ -23,7 +23,7 @@ pub static INFO: OpInfo = OpInfo::new("mlp-sweep", cuda::VARIANTS, cases::all);
 
 impl MlpSweep {
     /// The jobs write to no buffer in common, and their inputs are floats.
-    pub fn new(samples: &Samples, batch: usize, jobs: Vec<Job>) -> Self {
+    pub fn new(device: &Device, samples: &Samples, batch: usize, jobs: Vec<Job>) -> Result<Self> {
         assert_independent(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
         let mut models = Vec::new();
         for (job, Job { nets, inputs, rates, objective, optimizer }) in jobs.iter().enumerate() {
@@ -41,13 +41,18 @@ impl MlpSweep {
             models.extend((0..objective.models()).map(model));
         }
         let batch = batch.min(samples.total);
-        Self { samples: samples.clone(), batch, jobs, models, on_gpu: Tables::default() }
+        let class = device.gpu().map_or("", |gpu| cuda::class(&jobs, models.len(), gpu.info()));
+        Ok(Self { samples: samples.clone(), batch, jobs, models, class, on_gpu: Tables::default() })
     }
 }
 
 impl Op for MlpSweep {
     fn info(&self) -> &'static OpInfo {
         &INFO
+    }
+
+    fn class(&self) -> &'static str {
+        self.class
     }
 
     fn work(&self) -> Work {

@@ -66,11 +66,11 @@ impl Plan {
         plan
     }
 
-    /// A model takes half as many rows at a time if two blocks then fit on a multiprocessor, or if
+    /// A model takes fewer rows at a time if two blocks then fit on a multiprocessor, or if
     /// one does only so. That sets the order of its sums, so the other models have no say in it.
     fn fitting(nets: &Nets, index: usize, planes: usize, info: &GpuInfo) -> Option<Self> {
         let half = (info.shared_limit + BLOCK_OVERHEAD) / 2 - BLOCK_OVERHEAD;
-        iproduct!([half, info.shared_limit], [ROWS, ROWS / 2]).find_map(|(room, rows)| {
+        iproduct!([half, info.shared_limit], [ROWS, ROWS / 2, TILE]).find_map(|(room, rows)| {
             Some(Self::new(nets, index, planes, rows)).filter(|plan| plan.bytes <= room)
         })
     }

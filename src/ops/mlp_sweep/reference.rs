@@ -9,9 +9,13 @@ use crate::runtime::prelude::*;
 /// Several times the error that f32 leaves in a layer's outputs.
 const MARGIN: f64 = 2e-5;
 
-/// In bf16 an operand that lies near the middle of two values may round the other way than here.
+/// An operand that lies near the middle of two rounded values may go the other way than here.
 fn tolerance(precision: Precision) -> f64 {
-    if precision == Precision::Bf16 { 4e-3 } else { 1e-4 }
+    match precision {
+        Precision::F32 => 1e-4,
+        Precision::Tf32 | Precision::F16 => 5e-4,
+        Precision::Bf16 => 4e-3,
+    }
 }
 
 /// An operand as the sum of its bf16 planes.

@@ -47,7 +47,8 @@ fn build(epoch: &Epoch<'_>, jobs: &[&Job]) -> Result<Vec<Box<dyn Op>>> {
             optimizer: job.optimizer.clone(),
         })
     });
-    Ok(vec![Box::new(MlpSweep::new(&jobs[0].rows.listed, epoch.config.batch, all.collect()))])
+    let (device, batch) = (&epoch.context.device, epoch.config.batch);
+    Ok(vec![Box::new(MlpSweep::new(device, &jobs[0].rows.listed, batch, all.collect())?)])
 }
 
 /// Every loss, each with a shape, inputs, a rate and a decay of its own, in two groups.
