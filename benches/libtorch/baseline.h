@@ -33,5 +33,6 @@ Rungs op_rungs(const std::string& op, const Numbers& numbers);
 Rungs linear_sweep_rungs(const Numbers& numbers);
 Rungs lenet_rungs(const Numbers& numbers);
 Rungs narrow_sweep_rungs(const Numbers& numbers);
+Rungs conv_sweep_rungs(const Numbers& numbers);
 Rungs mlp_sweep_rungs(const Numbers& numbers);
 Rungs select_rungs(const Numbers& numbers);

@@ -101,30 +101,53 @@ def lenet(numbers: list[float]) -> Rung:
     return Rung(with_adam(p, lenet_loss, *numbers[2:]), batches, lambda: lenet_loss(p, x, answers))
 
 
-def narrow_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
-    """Each model's mean, as narrow.h computes it."""
-    models = len(p[4])
+def head_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
+    """Each model's mean, from its convolutions' outputs, as narrow.h computes it."""
     with torch.autocast(DEVICE.type, LOW, enabled=LOW is not None):
-        for i, groups in ((0, 1), (2, models)):
-            x = functional.max_pool2d(functional.conv2d(x, p[i], p[i + 1], groups=groups), 2).relu()
-        x = torch.baddbmm(p[5], p[4], x.reshape(-1, models, 75).permute(1, 2, 0)).relu()
-        x = torch.baddbmm(p[7], p[6], x).float()
+        x = torch.baddbmm(p[-3], p[-4], x.reshape(len(x), len(p[-1]), -1).permute(1, 2, 0)).relu()
+        x = torch.baddbmm(p[-1], p[-2], x).float()
     losses: Tensor = functional.softplus((1 - 2 * g) * (x[:, 1] - x[:, 0]).T) * weight
     return losses.mean(0)
 
 
-def narrow_sweep(numbers: list[float]) -> Rung:
+def narrow_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
+    with torch.autocast(DEVICE.type, LOW, enabled=LOW is not None):
+        for i, groups in ((0, 1), (2, len(p[-1]))):
+            x = functional.max_pool2d(functional.conv2d(x, p[i], p[i + 1], groups=groups), 2).relu()
+    return head_losses(p, x, g, weight)
+
+
+def conv_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
+    with torch.autocast(DEVICE.type, LOW, enabled=LOW is not None):
+        x = functional.conv2d(x, p[0], p[1], stride=2).relu()
+        x = functional.max_pool2d(functional.conv2d(x, p[2], p[3], groups=len(p[-1])), 2).relu()
+        x = functional.conv2d(x, p[4], p[5], groups=len(p[-1])).relu()
+    return head_losses(p, x, g, weight)
+
+
+def convnets(numbers: list[float], image: tuple[int, ...], shapes: list[tuple[int, ...]], losses: Callable[..., Tensor]) -> Rung:
+    """`shapes` are those of one model's parameters."""
     steps, batch, m = map(int, numbers[:3])
-    x, g = load("x", steps * batch, 3, 32, 32), load("answers", steps * batch, 1)
+    x, g = load("x", steps * batch, *image), load("answers", steps * batch, 1)
     knobs = load("knobs", m, 2)
     weight = g * knobs[:, 0] + (1 - g) * knobs[:, 1]
-    shapes = [(3 * m, 3, 5, 5), (3 * m,)] * 2 + [(m, 15, 75), (m, 15, 1), (m, 2, 15), (m, 2, 1)]
-    lengths = [torch.Size(shape).numel() // m for shape in shapes]
+    lengths = [torch.Size(shape).numel() for shape in shapes]
     parts = load("parameters", m, sum(lengths)).split(lengths, 1)
-    p = [part.reshape(shape).clone() for part, shape in zip(parts, shapes, strict=True)]
-    step = with_adam(p, lambda *all: narrow_losses(*all).sum(), *numbers[3:])
+    p = [part.reshape(-1, *shape[1:]).clone() for part, shape in zip(parts, shapes, strict=True)]
+    step = with_adam(p, lambda *all: losses(*all).sum(), *numbers[3:])
     batches = list(zip(x.split(batch), g.split(batch), weight.split(batch), strict=True))
-    return Rung(step, batches, lambda: narrow_losses(p, x, g, weight))
+    return Rung(step, batches, lambda: losses(p, x, g, weight))
+
+
+def narrow_sweep(numbers: list[float]) -> Rung:
+    shapes = [(3, 3, 5, 5), (3,)] * 2 + [(1, 15, 75), (1, 15, 1), (1, 2, 15), (1, 2, 1)]
+    return convnets(numbers, (3, 32, 32), shapes, narrow_losses)
+
+
+def conv_sweep(numbers: list[float]) -> Rung:
+    convs = [(6, 1, 5, 5), (6,), (8, 6, 3, 3), (8,), (8, 8, 3, 3), (8,)]
+    shapes = [*convs, (1, 6, 72), (1, 6, 1), (1, 2, 6), (1, 2, 1)]
+    return convnets(numbers, (1, 28, 28), shapes, conv_losses)
 
 
 def mlp_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor:
@@ -178,6 +201,7 @@ def main() -> None:
         "step/lenet": lenet,
         "step/narrow-sweep": narrow_sweep,
         "step/mlp-sweep": mlp_sweep,
+        "step/conv-sweep": conv_sweep,
     }
     rungs: dict[str, Rung] = {}
     for command, name, *words in map(str.split, sys.stdin):

@@ -120,6 +120,7 @@ void answer(std::istream& words, Rungs& rungs, std::ostream& reply) {
     rungs = name == "step/linear-sweep"   ? linear_sweep_rungs(numbers)
             : name == "step/lenet"        ? lenet_rungs(numbers)
             : name == "step/narrow-sweep" ? narrow_sweep_rungs(numbers)
+            : name == "step/conv-sweep"   ? conv_sweep_rungs(numbers)
             : name == "step/mlp-sweep"    ? mlp_sweep_rungs(numbers)
             : name == "select/bracket"    ? select_rungs(numbers)
             : name == "infer/resnet32"    ? resnet_rungs(numbers)

@@ -30,19 +30,45 @@ impl Gather {
         let x = Tensor::zeros(device, batch.samples.groups, batch.tiles(), shape)?;
         Ok(Self { inputs: inputs.clone(), batch: batch.clone(), scaling, x })
     }
+}
+
+/// Stored rows, and how a net sees them.
+pub(super) struct Source<'a> {
+    pub inputs: &'a Inputs,
+    /// The contents of `inputs`.
+    pub words: &'a [u32],
+    pub scaling: Scaling,
+    pub shape: Shape,
+}
+
+impl Source<'_> {
+    /// Fills `[feature][TILE]` with the first samples' rows, and with zeros past the last.
+    #[inline(always)]
+    pub fn fill<S: Simd>(&self, simd: S, samples: &[Sample], tile: &mut [f32]) {
+        let Scaling { scale, shift } = self.scaling;
+        let tile = tile.as_chunks_mut::<TILE>().0;
+        self.transpose(simd, samples, tile);
+        for lane in 0..TILE {
+            let column = tile.iter_mut().map(|feature| &mut feature[lane]);
+            match samples.get(lane) {
+                Some(sample) if sample.view != 0 => {
+                    let row = self.inputs.row(self.words, sample.row as usize);
+                    for (x, at) in column.zip(CropFlip::new(sample.view).sources(self.shape)) {
+                        *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
+                    }
+                }
+                Some(_) => {}
+                None => column.for_each(|x| *x = 0.0),
+            }
+        }
+    }
 
     /// Fills a tile with its samples' rows as they are stored. Whole words move into their lanes,
     /// a block at a time, and are then unpacked and scaled.
     #[inline(always)]
-    fn transpose<S: Simd>(
-        &self,
-        simd: S,
-        words: &[u32],
-        samples: &[Sample],
-        tile: &mut [[f32; TILE]],
-    ) {
+    fn transpose<S: Simd>(&self, simd: S, samples: &[Sample], tile: &mut [[f32; TILE]]) {
         const BLOCK: usize = 64;
-        let Inputs { pitch, floats, .. } = self.inputs;
+        let Self { inputs: &Inputs { pitch, floats, .. }, words, .. } = *self;
         let each = if floats { 1 } else { 4 };
         let mut block = [[0; TILE]; BLOCK];
         for (first, features) in (0..pitch).step_by(BLOCK).zip(tile.chunks_mut(BLOCK * each)) {
@@ -80,7 +106,6 @@ impl TaskKernel for Gather {
     /// A task is one tile of one group.
     #[inline(always)]
     unsafe fn task<S: Simd>(&self, simd: S, task: usize) {
-        let Scaling { scale, shift } = self.scaling;
         let size = self.inputs.width * TILE;
         // SAFETY: only this task writes this tile, and no task writes anything else.
         let (tile, samples, words) = unsafe {
@@ -88,21 +113,8 @@ impl TaskKernel for Gather {
             (self.x.data.part_mut(task * size, size), samples, self.inputs.words.all())
         };
         let samples = &samples[task % self.x.tiles * TILE..];
-        let tile = tile.as_chunks_mut::<TILE>().0;
-        self.transpose(simd, words, samples, tile);
-        for lane in 0..TILE {
-            let column = tile.iter_mut().map(|feature| &mut feature[lane]);
-            match samples.get(lane) {
-                Some(sample) if sample.view != 0 => {
-                    let row = self.inputs.row(words, sample.row as usize);
-                    for (x, at) in column.zip(CropFlip::new(sample.view).sources(self.x.shape)) {
-                        *x = at.map_or(0.0, |at| row.at(at)) * scale + shift;
-                    }
-                }
-                Some(_) => {}
-                None => column.for_each(|x| *x = 0.0),
-            }
-        }
+        Source { inputs: &self.inputs, words, scaling: self.scaling, shape: self.x.shape }
+            .fill(simd, samples, tile);
     }
 }
 

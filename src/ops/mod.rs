@@ -10,6 +10,7 @@ pub mod batch;
 pub mod batch_norm;
 pub mod collect;
 mod conv_net;
+pub mod conv_sweep;
 mod fused;
 pub mod gather;
 pub mod gemm;
@@ -23,6 +24,7 @@ pub mod mean_pool;
 mod microkernel;
 pub mod mlp_sweep;
 pub mod narrow_sweep;
+pub mod net_sweep;
 pub mod optimizer;
 pub mod peak;
 pub mod relu;
@@ -74,7 +76,7 @@ pub static RESIDUAL_OPS: &[&OpInfo] = &[
 
 /// The ops that have no plain variant. Where theirs does not fit the GPU or fails its check, the
 /// layers' own ops do their work.
-pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO, &resnet::INFO];
+pub static OPTIONAL_OPS: &[&OpInfo] = &[&lenet_step::INFO, &conv_sweep::INFO, &resnet::INFO];
 
 pub fn is_optional(info: &OpInfo) -> bool {
     OPTIONAL_OPS.iter().any(|optional| optional.name == info.name)
@@ -86,6 +88,7 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &linear_sweep::INFO,
         &lenet_step::INFO,
         &mlp_sweep::INFO,
+        &conv_sweep::INFO,
         &narrow_sweep::TRAIN,
         &narrow_sweep::SCORE,
         &resnet::INFO,

@@ -129,6 +129,29 @@ pub(super) fn sgd<S: Simd>(w: Floats<S>, gradient: Floats<S>, decay: f32, rate: 
     w.mul_add(w.like(decay), gradient).mul_add(w.like(-rate.step), w)
 }
 
+/// Steps the parameters that start `state`: by Adam if its moments follow them, and else by SGD.
+#[inline(always)]
+pub(super) fn step_all<S: Simd>(
+    simd: S,
+    state: &mut [Aligned<pulp::Scalar>],
+    gradients: &[f32],
+    decay: f32,
+    rate: Rate,
+) {
+    let gradients = S::as_simd_f32s(gradients).0;
+    let mut state = state.iter_mut().map(|line| S::as_mut_simd_f32s(line).0);
+    let steps = state.next().unwrap_or_default().iter_mut().zip(gradients);
+    if let (Some(m), Some(v)) = (state.next(), state.next()) {
+        for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
+            adam([w, m, v], Floats::new(simd, gradient), decay, rate);
+        }
+    } else {
+        for (w, &gradient) in steps {
+            *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
+        }
+    }
+}
+
 /// Adam on one vector, whose `[w, m, v]` it replaces.
 #[inline(always)]
 pub(super) fn adam<S: Simd>(state: [&mut S::f32s; 3], gradient: Floats<S>, decay: f32, rate: Rate) {

@@ -28,6 +28,15 @@ impl Precision {
         }
     }
 
+    /// The fewest planes that have as many bits as a precision.
+    pub(crate) fn planes(self) -> usize {
+        match self {
+            Self::F32 => 3,
+            Self::Tf32 | Self::F16 => 2,
+            Self::Bf16 => 1,
+        }
+    }
+
     /// Whether this build has the kernels of this precision. `kernels/tensor.cuh` has the same
     /// limits.
     pub(crate) fn is_built(self) -> bool {

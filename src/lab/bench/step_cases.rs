@@ -6,16 +6,16 @@ use crate::datasets::mnist::PIXELS;
 use crate::error::{Result, to_u32};
 use crate::lab::libtorch::Work;
 use crate::lab::resnet_checks::{inference, reference_logits};
-use crate::nn::{Architecture, Net, RESNET_CHANNELS};
+use crate::nn::{Architecture, Layer, Net, RESNET_CHANNELS};
 use crate::ops::batch::{Inputs, Samples, Scaling, Scores};
 use crate::ops::loss::reference::Reference;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::OptimizerKind;
 use crate::ops::select::ScoreRule;
-use crate::ops::{self, AUTOGRAD_OPS, RESIDUAL_OPS, mlp_sweep, narrow_sweep};
+use crate::ops::{self, AUTOGRAD_OPS, RESIDUAL_OPS, conv_sweep, mlp_sweep, narrow_sweep};
 use crate::papers::mnist::{LOCAL_SCALING, PAPER, standardising};
 use crate::papers::{cifar_cloud, cifar_pair, cloud};
-use crate::runtime::{Cost, Precision, Shapes, compare, widen};
+use crate::runtime::{Cost, Precision, Shape, Shapes, compare, widen};
 use crate::train::{Rows, Scorer, Sweep, TrainConfig, Trainer, UNSCALED};
 
 pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
@@ -25,6 +25,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         Case::new("step/lenet", lenet),
         Case::new("step/narrow-sweep", narrow_lenets),
         Case::new("step/mlp-sweep", mlps),
+        Case::new("step/conv-sweep", convolutional),
         Case::new("select/bracket", select),
     ];
     for models in (0..).map(|power| 1 << power).take_while(|&models| models <= shapes.most_models) {
@@ -39,9 +40,13 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
 impl Bench<'_> {
     /// One run's rows of real MNIST, for odd against even. A long run repeats images.
     fn mnist_rows(&self, standardised: bool) -> Result<Rows> {
+        self.mnist_steps(self.shapes.steps, standardised)
+    }
+
+    fn mnist_steps(&self, steps: usize, standardised: bool) -> Result<Rows> {
         let device = &self.context.device;
         let images = &self.mnist()?.train;
-        let total = self.shapes.steps * self.shapes.batch;
+        let total = steps * self.shapes.batch;
         let kept = total.min(images.labels.len());
         let listed: Vec<_> = (0..to_u32(kept)?).cycle().take(total).collect();
         let answers: Vec<_> =
@@ -184,6 +189,21 @@ fn mlps<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = mlp_sweep::cases::cost(bench.shapes);
     training(bench, cost, (&rows, config), sweep, Some(("step/mlp-sweep", &sizes)))
+}
+
+/// Bracketing's losses on convolutional nets of 1,632 parameters, on MNIST.
+fn convolutional<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
+    let (batch, models) = (bench.shapes.batch, bench.shapes.mlp_models());
+    let steps = bench.shapes.steps.div_ceil(10);
+    let rows = bench.mnist_steps(steps, true)?;
+    let (first, conv) = (Layer::Conv { filters: 6, window: 5, stride: 2 }, Layer::conv(8, 3));
+    let convs = [first, Layer::Relu, conv, Layer::ReluPool, conv, Layer::Relu];
+    let layers = [&convs[..], &Layer::hidden(&[6]), &Layer::differences(1)].concat();
+    let net = Architecture::new(Shape::image(1, 28, 28), &layers, 1);
+    let config = TrainConfig { decay: 1e-4, ..TrainConfig::new(OptimizerKind::Adam, 1e-3, 1, 1) };
+    let sweep = || brackets(bench, &net, models, &rows);
+    let cost = conv_sweep::cases::cost(bench.shapes);
+    training(bench, cost, (&rows, config), sweep, Some(("step/conv-sweep", &[steps, batch, models])))
 }
 
 /// Bracketing's linear sweep. Without `in_full`, the fused path alone.

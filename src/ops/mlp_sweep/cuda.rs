@@ -5,9 +5,10 @@ use std::sync::OnceLock;
 
 use bytemuck::Pod;
 
-use super::layout::{Job, MlpSweep, Tables, Workspaces};
+use super::layout::{MlpSweep, Tables, Workspaces};
 use super::{planes, workspace};
 use crate::ops::abi::mlp_sweep::{ROWS, SweepArgs, THREADS};
+use crate::ops::net_sweep::Job;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
@@ -51,10 +52,10 @@ const ROW_OVERHEAD: usize = 2_000;
 
 /// A model that is too large for shared memory goes to the kernel of `global`.
 pub(super) fn run(op: &MlpSweep, launch: &Launch<'_>) -> Result<()> {
-    let Tables { workspaces, planes: by_count } = &op.on_gpu;
+    let Tables { workspaces, planes: by_count, .. } = &op.on_gpu;
     let device = launch.device;
     if launch.settings::<OnTensorCores>().is_some() {
-        let count = planes::count(launch.precision);
+        let count = launch.precision.planes();
         let build = || planes::table(device, op, count, launch.gpu.info());
         let table = made_once(&by_count[count - 1], build)?;
         if let Some(models) = &table.models {

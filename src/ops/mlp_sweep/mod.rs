@@ -1,48 +1,41 @@
-//! The fused MLP sweep: a whole epoch of forward, loss, backward and update, for nets of any widths
-//! with up to two hidden layers of ReLUs.
-//!
-//! Each job has its own shape, loss, inputs, rates and decay. The jobs share only the order of the
-//! rows. A model is one net, or two that meet in its loss.
+//! The fused MLP sweep: see [`super::net_sweep`]. Its nets have any widths, and up to two hidden layers.
 
 pub mod cases;
 mod cpu;
 mod cuda;
 mod layout;
 mod planes;
-mod reference;
 mod workspace;
 
-pub use layout::{Job, Layer, MOST_LAYERS, MlpSweep, Nets};
+pub use layout::{MOST_LAYERS, MlpSweep};
 
-use self::layout::{Model, Tables};
-use super::batch::Samples;
-use super::fused::assert_independent;
+use self::layout::Tables;
+use super::batch::{Samples, Scaling};
+use super::net_sweep::{Job, Layer, Nets, Pooling, threads};
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo = OpInfo::new("mlp-sweep", cuda::VARIANTS, cases::all);
 
 impl MlpSweep {
-    /// The jobs write to no buffer in common, and their inputs are floats.
-    pub fn new(device: &Device, samples: &Samples, batch: usize, jobs: Vec<Job>) -> Result<Self> {
-        assert_independent(jobs.iter().map(|job| (&job.objective, &job.optimizer)), samples);
-        let mut models = Vec::new();
-        for (job, Job { nets, inputs, rates, objective, optimizer }) in jobs.iter().enumerate() {
-            assert!((1..=MOST_LAYERS).contains(&nets.layers.len()) && nets.nets <= 2);
-            assert!(nets.layers.windows(2).all(|pair| pair[0].outputs == pair[1].inputs));
-            assert!(inputs.floats && inputs.width == nets.layers[0].inputs);
-            assert!(samples.row_bound <= inputs.rows);
-            assert_eq!(rates.len(), samples.total.div_ceil(batch));
-            assert_eq!(objective.loss.heads(), nets.nets * nets.heads());
-            assert!(objective.loss.code().is_some() || nets.nets == 1 && !nets.differences);
-            let last_net = objective.models() * nets.nets - 1;
-            assert!(nets.places(last_net).all(|at| at < optimizer.parameters.len()));
-            let each = objective.models() / samples.groups;
-            let model = |index| Model { job, index, group: index / each };
-            models.extend((0..objective.models()).map(model));
-        }
-        let batch = batch.min(samples.total);
-        let class = device.gpu().map_or("", |gpu| cuda::class(&jobs, models.len(), gpu.info()));
-        Ok(Self { samples: samples.clone(), batch, jobs, models, class, on_gpu: Tables::default() })
+    /// The inputs are floats, and are taken as they are stored.
+    pub fn new(
+        device: &Device,
+        samples: &Samples,
+        scaling: Scaling,
+        batch: usize,
+        jobs: Vec<Job>,
+    ) -> Result<Self> {
+        assert_eq!(scaling, Scaling { scale: 1.0, shift: 0.0 });
+        assert!(jobs.iter().all(|job| job.inputs.floats && Self::takes(&job.nets)));
+        let models = jobs.iter().map(|job| job.objective.models()).sum();
+        let class = device.gpu().map_or("", |gpu| cuda::class(&jobs, models, gpu.info()));
+        Ok(Self::of(samples, scaling, batch, jobs, Tables { class, ..Tables::default() }))
+    }
+
+    pub fn takes(Nets { layers, .. }: &Nets) -> bool {
+        let is_linear =
+            |layer: &Layer| layer.geometry.is_linear() && layer.pooling == Pooling::None;
+        layers.len() <= MOST_LAYERS && layers.iter().all(is_linear)
     }
 }
 
@@ -52,13 +45,11 @@ impl Op for MlpSweep {
     }
 
     fn class(&self) -> &'static str {
-        self.class
+        self.on_gpu.class
     }
 
     fn work(&self) -> Work {
-        let each = self.jobs.iter().map(|job| job.objective.models() * job.nets.multiply_adds());
-        let sizes = [self.models.len(), self.samples.total, self.batch];
-        Work::new(&sizes, 2 * self.samples.total * each.sum::<usize>())
+        self.epoch_work()
     }
 
     fn meets_a_tie(&self, device: &Device) -> Result<bool> {
@@ -66,7 +57,7 @@ impl Op for MlpSweep {
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {
-        cpu::run(self, cpu);
+        threads::run(self, cpu);
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
@@ -74,6 +65,6 @@ impl Op for MlpSweep {
     }
 
     fn reference(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
-        reference::expected(self, device, precision)
+        self.expected(device, precision)
     }
 }

@@ -5,21 +5,13 @@ use std::cmp::Reverse;
 
 use itertools::{Itertools, iproduct};
 
-use super::layout::{Layer, MlpSweep, Model, Nets, Planes};
+use super::layout::{MlpSweep, Planes};
 use super::workspace;
 use crate::ops::abi::mlp_sweep::{
     InputLayout, LayerLayout, ROWS, TILE_GRADIENTS, TensorLayer, TensorModel,
 };
+use crate::ops::net_sweep::{Layer, Model, Nets};
 use crate::runtime::prelude::*;
-
-/// The fewest planes that have as many bits as a precision.
-pub(super) fn count(precision: Precision) -> usize {
-    match precision {
-        Precision::F32 => 3,
-        Precision::Tf32 | Precision::F16 => 2,
-        Precision::Bf16 => 1,
-    }
-}
 
 /// A block's shared memory beyond the dynamic part: a kilobyte is static, and the driver keeps one.
 const BLOCK_OVERHEAD: usize = 2 << 10;
@@ -39,7 +31,7 @@ impl Plan {
         for net in index * nets.nets..(index + 1) * nets.nets {
             let (mut x, mut dx) = (0, 0);
             for (number, layer) in nets.layers.iter().enumerate() {
-                let Layer { inputs, outputs, weights, bias } = layer.of_net(net);
+                let Layer { inputs, outputs, weights, bias, .. } = layer.of_net(net);
                 let is_last = usize::from(number + 1 == nets.layers.len());
                 let LayerLayout { in_tiles, out_tiles, logit_pitch, w, b, y, dy, end, .. } =
                     LayerLayout::new(plan.bytes, planes, rows, inputs, outputs, is_last);

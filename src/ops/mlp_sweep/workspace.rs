@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
-use super::layout::{Job, MlpSweep, Model, Workspaces};
+use super::layout::{MlpSweep, Workspaces};
 use crate::ops::abi::mlp_sweep::{self as abi, Layer, ROWS};
+use crate::ops::net_sweep::{self, Job, Model};
 use crate::runtime::prelude::*;
 
 /// The floats in a row of so many values: whole quads, one more for the bias, and an odd number of
@@ -25,7 +26,8 @@ struct Workspace {
 impl Workspace {
     fn new(job: &Job, index: usize) -> Self {
         let nets = &job.nets;
-        let size = |layer: &super::Layer| layer.outputs.next_multiple_of(4) * pitch(layer.inputs);
+        let size =
+            |layer: &net_sweep::Layer| layer.outputs.next_multiple_of(4) * pitch(layer.inputs);
         let weights = nets.nets * nets.layers.iter().map(size).sum::<usize>();
         let inputs = ROWS * pitch(job.inputs.width);
         let mut all = Self { layers: Vec::new(), tiles: 0, weights, inputs, outputs: 0 };
@@ -34,7 +36,7 @@ impl Workspace {
             let mut x = 4 * weights;
             for (number, layer) in nets.layers.iter().map(|layer| layer.of_net(net)).enumerate() {
                 let y = 4 * weights + 2 * inputs + all.outputs;
-                let super::Layer { inputs, outputs, weights, bias } = layer;
+                let net_sweep::Layer { inputs, outputs, weights, bias, .. } = layer;
                 let (in_pitch, out_pitch, first_tile) = (pitch(inputs), pitch(outputs), all.tiles);
                 let (is_first, is_last) = (number == 0, number + 1 == nets.layers.len());
                 all.layers.push(args!(Layer {

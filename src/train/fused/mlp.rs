@@ -1,12 +1,11 @@
 //! The MLP sweep takes linear layers with ReLUs between them, on floats as they are stored.
 
-use std::ops::Range;
-
+use super::chain;
 use super::contract::{Epoch, Example, FusedOp, Job, SMALL};
 use crate::error::Result;
-use crate::nn::{Architecture, Layer, Net, Node};
+use crate::nn::{Architecture, Layer};
 use crate::ops::loss::Loss;
-use crate::ops::mlp_sweep::{self, MlpSweep, Nets};
+use crate::ops::mlp_sweep::{self, MlpSweep};
 use crate::ops::optimizer::OptimizerKind::{Adam, Sgd};
 use crate::runtime::{Fixture, Op, Shape};
 use crate::train::{Overrides, Rows, Sweep, TrainConfig, UNSCALED};
@@ -14,41 +13,20 @@ use crate::train::{Overrides, Rows, Sweep, TrainConfig, UNSCALED};
 pub(super) static OP: FusedOp =
     FusedOp { info: &mlp_sweep::INFO, takes, build, is_replayed: false, examples };
 
-fn nets(net: &Net) -> Option<Nets> {
-    let Architecture { nets, layers, .. } = &net.architecture;
-    let differences = layers.last() == Some(&Node::LogitDiff);
-    let chain = &layers[..layers.len() - usize::from(differences)];
-    let layer = |(nodes, tensors): (&[Node], &[Range<usize>])| match nodes {
-        [Node::Gemm(gemm)] | [Node::Gemm(gemm), Node::Relu { pool: false, .. }]
-            if gemm.is_linear() =>
-        {
-            let (weights, bias) = (tensors[0].start, tensors[1].start);
-            Some(mlp_sweep::Layer { inputs: gemm.taps(), outputs: gemm.filters, weights, bias })
-        }
-        _ => None,
-    };
-    let fits = chain.len() % 2 == 1 && chain.len() < 2 * mlp_sweep::MOST_LAYERS;
-    let layers = chain.chunks(2).zip(net.tensors.chunks(2)).map(layer).collect::<Option<_>>();
-    Some(Nets { layers: layers.filter(|_| fits)?, nets: *nets, differences })
-}
-
-fn takes(epoch: &Epoch<'_>, Job { net, objective, rows, .. }: &Job) -> bool {
+fn takes(epoch: &Epoch<'_>, job @ Job { rows, .. }: &Job) -> bool {
     let as_stored = !epoch.config.augment && rows.scaling == UNSCALED && !rows.inputs.are_bytes();
-    as_stored && nets(net).is_some_and(|nets| objective.loss.code().is_some() || !nets.differences)
+    as_stored && chain::nets(job).is_some_and(|nets| MlpSweep::takes(&nets))
 }
 
 fn build(epoch: &Epoch<'_>, jobs: &[&Job]) -> Result<Vec<Box<dyn Op>>> {
-    let all = jobs.iter().filter_map(|job| {
-        Some(mlp_sweep::Job {
-            nets: nets(&job.net)?,
-            inputs: job.rows.inputs.clone(),
-            rates: job.rates.clone(),
-            objective: job.objective.clone(),
-            optimizer: job.optimizer.clone(),
-        })
-    });
-    let (device, batch) = (&epoch.context.device, epoch.config.batch);
-    Ok(vec![Box::new(MlpSweep::new(device, &jobs[0].rows.listed, batch, all.collect())?)])
+    let (device, listed) = (&epoch.context.device, &jobs[0].rows.listed);
+    Ok(vec![Box::new(MlpSweep::new(
+        device,
+        listed,
+        UNSCALED,
+        epoch.config.batch,
+        chain::jobs(jobs),
+    )?)])
 }
 
 /// Every loss, each with a shape, inputs, a rate and a decay of its own, in two groups.

@@ -1,7 +1,9 @@
 //! The table of fused ops. Each has a file, which says which nets it takes, builds the op for them,
 //! and gives the examples on which `engine check` holds it to the autograd.
 
+mod chain;
 mod contract;
+mod conv;
 mod lenet;
 pub mod linear;
 mod mlp;
@@ -11,7 +13,7 @@ mod resnet;
 pub use contract::{Epoch, Example, FusedOp, Job, SMALL, Scoring};
 
 /// The ops that train. A sweep that none takes goes through the autograd.
-pub static TRAINING: &[&FusedOp] = &[&lenet::OP, &linear::OP, &narrow::OP, &mlp::OP];
+pub static TRAINING: &[&FusedOp] = &[&lenet::OP, &linear::OP, &narrow::OP, &mlp::OP, &conv::OP];
 
 /// The ops that only work out logits.
 pub(super) static SCORING: &[Scoring] = &[narrow::score, resnet::score];

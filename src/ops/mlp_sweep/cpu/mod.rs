@@ -1,71 +1,31 @@
-//! The sweep on the CPU. Each thread takes its own models through the whole epoch, a few at a time.
-//! Those few read the same rows, so they share the gathering, and their state stays in the cache.
+//! The sweep on the CPU. A pack of models goes through the epoch one whole batch at a time.
 
 mod net;
 mod product;
-
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use itertools::Itertools;
 
 use self::net::{Activations, Line, Net, panel};
 use self::product::transpose;
-use super::layout::{Job, MlpSweep, Model};
+use super::layout::{MlpSweep, Tables};
 use crate::ops::batch::{Inputs, Row, Sample};
-use crate::ops::fused::{LossBuffers, split_off};
+use crate::ops::fused::LossBuffers;
+use crate::ops::net_sweep::threads::Train;
+use crate::ops::net_sweep::{Job, Model, Nets};
 use crate::runtime::prelude::*;
 
-/// The models that take turns have about this many multiply-adds for a row between them, which is
-/// 160 KB of parameters and moments.
-const PACK_WORK: usize = 32_000;
-/// The loss costs a row about as much as this many multiply-adds for each head.
-const HEAD_WORK: usize = 60;
+impl Train for Tables {
+    /// In multiply-adds for a row, which is 160 KB of parameters and moments.
+    const PACK: usize = 32_000;
 
-struct Threads<'a> {
-    op: &'a MlpSweep,
-    /// Each thread's models, with those that read the same rows side by side.
-    models: Vec<Vec<Model>>,
-    interrupt: &'a AtomicBool,
-}
-
-pub(super) fn run(op: &MlpSweep, cpu: Cpu<'_>) {
-    let work = |model: &Model| {
-        let Job { nets, objective, .. } = &op.jobs[model.job];
-        nets.multiply_adds() + HEAD_WORK * objective.loss.heads()
-    };
-    // The largest go first, each to the thread that has the least.
-    let mut threads = vec![(0, Vec::new()); cpu.pool.threads().min(op.models.len())];
-    for model in op.models.iter().sorted_by_key(|model| work(model)).rev() {
-        let least = threads.iter_mut().min_by_key(|own| own.0).expect("a pool has a thread");
-        least.0 += work(model);
-        least.1.push(*model);
+    fn share_of_pack(nets: &Nets) -> usize {
+        nets.multiply_adds()
     }
-    let each = op.samples.total * threads[0].0;
-    let mut models = threads.into_iter().map(|own| own.1).collect_vec();
-    models.iter_mut().for_each(|own| own.sort_by_key(|model| rows_of(op, model)));
-    let tasks = models.len();
-    cpu.launch(&Threads { op, models, interrupt: cpu.interrupt }, tasks, each);
-}
 
-fn rows_of(op: &MlpSweep, model: &Model) -> (usize, usize) {
-    (op.jobs[model.job].inputs.words.pointer().addr(), model.group)
-}
-
-impl Kernel for Threads<'_> {
-    /// A task is one thread's models.
     #[inline(always)]
-    unsafe fn run<S: Simd>(&self, simd: S, tasks: Range<usize>) {
-        let op = self.op;
-        let work = |model: &Model| op.jobs[model.job].nets.multiply_adds().min(PACK_WORK);
-        for own in &self.models[tasks] {
-            for mut alike in own.chunk_by(|a, b| rows_of(op, a) == rows_of(op, b)) {
-                while !alike.is_empty() && !self.interrupt.load(Ordering::Relaxed) {
-                    let pack = split_off(&mut alike, PACK_WORK, work);
-                    // SAFETY: these models belong to this task.
-                    unsafe { epoch(simd, op, pack) };
-                }
-            }
-        }
+    unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
+        // SAFETY: passed on to the caller.
+        unsafe { epoch(simd, op, pack) }
     }
 }
 
@@ -96,7 +56,7 @@ impl Scratch {
 }
 
 /// # Safety
-/// No other thread touches these models' parameters, moments and totals, or writes what they read.
+/// As for [`Train::epoch`].
 #[inline(always)]
 unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
     let jobs = pack.iter().map(|model| &op.jobs[model.job]).collect_vec();

@@ -1,8 +1,8 @@
 //! One net's two passes over a batch, on a padded copy of its parameters.
 
 use super::product::{Ends, Product, transpose};
-use crate::ops::mlp_sweep::layout::{Job, Layer};
-use crate::ops::optimizer::{Rate, adam, sgd};
+use crate::ops::net_sweep::{Job, Layer};
+use crate::ops::optimizer::{Rate, step_all};
 use crate::runtime::prelude::*;
 
 /// Floats that start on a cache line.
@@ -194,17 +194,6 @@ impl Net {
     /// The padding takes steps too, on what other nets have left in the activations. Nothing reads it.
     #[inline(always)]
     pub fn update<S: Simd>(&mut self, simd: S, gradients: &[f32], decay: f32, rate: Rate) {
-        let gradients = S::as_simd_f32s(gradients).0;
-        let mut state = self.state.iter_mut().map(|line| S::as_mut_simd_f32s(line).0);
-        let steps = state.next().unwrap_or_default().iter_mut().zip(gradients);
-        if let (Some(m), Some(v)) = (state.next(), state.next()) {
-            for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
-                adam([w, m, v], Floats::new(simd, gradient), decay, rate);
-            }
-        } else {
-            for (w, &gradient) in steps {
-                *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
-            }
-        }
+        step_all(simd, &mut self.state, gradients, decay, rate);
     }
 }
