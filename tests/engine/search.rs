@@ -223,7 +223,7 @@ fn a_search_on_the_emulator_agrees_with_the_cpu() {
     let fit = format!("{FIT} --quick --max-parameters 80 --epochs 4");
     let emulated = sandbox.emulated(&format!("{fit} --device cuda")).json();
     let on_cpu = sandbox.cpu(&fit).json();
-    assert_eq!(emulated["variants"]["mlp-sweep"], json!(["tensor"]));
+    assert_eq!(emulated["variants"]["mlp-sweep"], json!(["shared"]));
     let [one, other] = [&emulated, &on_cpu].map(|report| &report["results"][0]);
     assert_eq!(one["models"][0]["knob"], other["models"][0]["knob"]);
     assert!((number(&one["usage"]) - number(&other["usage"])).abs() < 0.01);

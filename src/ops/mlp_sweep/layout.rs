@@ -61,7 +61,8 @@ impl Nets {
     /// gradient.
     pub(super) fn multiply_adds(&self) -> usize {
         let layers = self.layers.iter().zip([2, 3, 3]);
-        self.nets * layers.map(|(own, passes)| passes * own.inputs * own.outputs).sum::<usize>()
+        let each = layers.map(|(layer, passes)| passes * layer.inputs * layer.outputs);
+        self.nets * each.sum::<usize>()
     }
 }
 
