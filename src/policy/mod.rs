@@ -4,11 +4,14 @@
 //! sum here needs the same change under `c/`, and changes what files already saved decide.
 
 mod arithmetic;
+mod buffers;
 mod c;
 mod cascade;
 mod check;
 mod container;
+mod conv;
 mod decide;
+mod description;
 mod element;
 mod file;
 mod fingerprint;
@@ -17,6 +20,7 @@ mod onnx;
 mod pool;
 mod preprocessing;
 mod quantise;
+mod repeats;
 mod scaling;
 mod size;
 #[cfg(test)]

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::arithmetic::dot;
 use super::check::{Checked, all_finite, require};
+use super::conv::{Conv, Workspace};
 use super::pool::Pool;
 use crate::nn::{Architecture, Layer};
+use crate::ops::gemm::Geometry;
 use crate::runtime;
 
 const MOST_LAYERS: usize = 64;
@@ -86,35 +88,67 @@ fn bounded(factors: &[usize], most: usize) -> Option<usize> {
     product.filter(|product| (1..=most).contains(product))
 }
 
+fn image([channels, height, width]: Shape) -> runtime::Shape {
+    runtime::Shape::image(channels, height, width)
+}
+
+/// The rows and columns of a layer's window. They are 1 and 1 if it has none.
+fn window(layer: Layer, input: Shape) -> [usize; 2] {
+    let side = match layer {
+        Layer::Conv { window, .. } => window,
+        Layer::ReluPool => 2,
+        _ => 1,
+    };
+    [image(input).window_rows(side), side]
+}
+
+fn geometry(input: Shape, filters: usize, window: usize, stride: usize) -> Geometry {
+    Geometry::conv(image(input), filters, window).padded(0, stride, true)
+}
+
 impl Step {
-    /// `None` if the layer does not fit that input, or is too large.
-    fn new(layer: Layer, input: Shape, kind: Weights) -> Option<Self> {
+    /// The error says, as a clause, why the layer cannot take that input.
+    fn new(layer: Layer, input: Shape, kind: Weights) -> Result<Self, &'static str> {
+        const SIZE: &str = "is empty or too large";
         let [channels, height, width] = input;
-        let inputs = bounded(&input, MOST_VALUES)?;
+        let inputs = bounded(&input, MOST_VALUES).ok_or(SIZE)?;
+        let [rows, columns] = window(layer, input);
+        if rows > height || !(1..=width).contains(&columns) {
+            return Err("has a window that does not fit");
+        }
         let (output, taps) = match layer {
             Layer::Linear { outputs } => ([outputs, 1, 1], inputs),
-            Layer::Conv { filters, window, .. } => {
-                let taps = bounded(&[channels, window, window], inputs)?;
-                ([filters, height.checked_sub(window)? + 1, width.checked_sub(window)? + 1], taps)
+            Layer::Conv { stride: 0, .. } => return Err("has a stride of 0"),
+            Layer::Conv { stride, .. } if stride > MOST_VALUES => {
+                return Err("has too large a stride");
             }
-            Layer::Relu => (input, 0),
-            Layer::ReluPool => ([channels, height / 2, width / 2], 0),
+            Layer::Conv { filters, window, stride } => {
+                let geometry = geometry(input, filters, window, stride);
+                let output = geometry.output();
+                ([filters, output.height, output.width], geometry.taps())
+            }
+            Layer::Relu | Layer::ReluPool => ([channels, height / rows, width / columns], 0),
             Layer::Mean => ([channels, 1, 1], 0),
-            Layer::LogitDiff => ([inputs.is_multiple_of(2).then_some(inputs / 2)?, 1, 1], 0),
+            Layer::LogitDiff if inputs.is_multiple_of(2) => ([inputs / 2, 1, 1], 0),
+            Layer::LogitDiff => return Err("takes pairs of values"),
         };
-        bounded(&[bounded(&output, MOST_VALUES)?, taps.max(1)], MOST_PRODUCTS)?;
+        let outputs = bounded(&output, MOST_VALUES).ok_or(SIZE)?;
+        bounded(&[outputs, taps.max(1)], MOST_PRODUCTS).ok_or(SIZE)?;
         let biases = if taps > 0 { output[0] } else { 0 };
         let scales = if kind == Weights::Int8 { biases } else { 0 };
-        Some(Self { layer, input, output, weights: biases * taps, biases, scales })
+        Ok(Self { layer, input, output, weights: biases * taps, biases, scales })
+    }
+
+    /// The rows and columns of a convolution's or a pooling's window.
+    pub fn window(&self) -> [usize; 2] {
+        window(self.layer, self.input)
     }
 
     /// The shape of the layer's weights, as PyTorch has it.
     pub fn weight_shape(&self) -> Option<Vec<usize>> {
         match self.layer {
             Layer::Linear { outputs } => Some(vec![outputs, size(self.input)]),
-            Layer::Conv { filters, window, .. } => {
-                Some(vec![filters, self.input[0], window, window])
-            }
+            Layer::Conv { filters, .. } => Some([[filters, self.input[0]], self.window()].concat()),
             _ => None,
         }
     }
@@ -124,9 +158,9 @@ impl Step {
         self.weights + self.biases + self.scales
     }
 
-    fn run(&self, Tensors { weights, biases, scales }: Tensors<'_>, x: &[f32], y: &mut Vec<f32>) {
+    fn run(&self, tensors: Tensors<'_>, x: &[f32], y: &mut Vec<f32>, workspace: &mut Workspace) {
+        let Tensors { weights, biases, scales } = tensors;
         let [_, height, width] = self.input;
-        let [_, rows, columns] = self.output;
         // Unlike `f32::max`, this lets NaN through.
         let larger =
             |best: f32, value: f32| if value > best || value.is_nan() { value } else { best };
@@ -139,38 +173,26 @@ impl Step {
                     scales.get(unit).map_or(sum, |scale| sum * scale) + bias
                 }));
             }
-            Layer::Conv { filters, window, .. } => {
-                // The sums of a filter keep the input's width, so that each tap is one long loop.
-                let span = (rows - 1) * width + columns;
-                for (filter, taps) in weights.chunks_exact(weights.len() / filters).enumerate() {
-                    let (start, bias, scale) = (y.len(), biases[filter], scales.get(filter));
-                    y.resize(start + span, if scale.is_some() { 0.0 } else { bias });
-                    for (at, line) in taps.chunks_exact(window).enumerate() {
-                        let first = (at / window * height + at % window) * width;
-                        for (v, weight) in line.iter().enumerate() {
-                            let terms = y[start..].iter_mut().zip(&x[first + v..]);
-                            terms.for_each(|(sum, x)| *sum += weight * x);
-                        }
-                    }
-                    for i in 1..rows {
-                        let from = start + i * width;
-                        y.copy_within(from..from + columns, start + i * columns);
-                    }
-                    y.truncate(start + rows * columns);
-                    if let Some(scale) = scale {
-                        y[start..].iter_mut().for_each(|sum| *sum = *sum * scale + bias);
-                    }
-                }
+            Layer::Conv { filters, window, stride } => {
+                let geometry = geometry(self.input, filters, window, stride);
+                Conv { geometry, weights, biases, scales, x, y, workspace }.run();
             }
             Layer::Relu => y.extend(x.iter().map(|&value| larger(0.0, value))),
             Layer::ReluPool => {
-                let planes = x.chunks_exact(height * width);
-                for pair in planes.flat_map(|plane| plane.chunks_exact(2 * width)) {
-                    let square = |j| [j, j + 1, width + j, width + j + 1].map(|at| pair[at]);
-                    y.extend((0..columns).map(|j| square(2 * j).into_iter().fold(0.0, larger)));
+                let [rows, _] = self.window();
+                for plane in x.chunks_exact(height * width) {
+                    for band in plane.chunks_exact(rows * width) {
+                        // A band of one row is both its upper and its lower row.
+                        let [upper, lower] = [&band[..width], &band[band.len() - width..]];
+                        let squares = upper.as_chunks().0.iter().zip(lower.as_chunks().0);
+                        y.extend(squares.map(|(&[a, b], &[c, d])| [a, b, c, d].into_iter().fold(0.0, larger)));
+                    }
                 }
             }
-            Layer::Mean => todo!(),
+            Layer::Mean => {
+                let sum = |plane: &[f32]| plane.iter().fold(0.0, |sum, pixel| sum + pixel);
+                y.extend(x.chunks_exact(height * width).map(|plane| sum(plane) / plane.len() as f32));
+            }
             Layer::LogitDiff => y.extend(x.as_chunks().0.iter().map(|[zero, one]| one - zero)),
         }
     }
@@ -183,6 +205,7 @@ pub(crate) struct Scratch {
     pooled: Vec<f32>,
     last: Vec<f32>,
     next: Vec<f32>,
+    workspace: Workspace,
 }
 
 impl Model {
@@ -204,9 +227,7 @@ impl Model {
 
     /// What trains it, on rows that are scaled and pooled already. Its layers must fit.
     pub fn architecture(&self) -> Architecture {
-        let [channels, height, width] = self.pooled_input();
-        let input = runtime::Shape::image(channels, height, width);
-        Architecture::new(input, &self.layers, self.nets.len().max(1))
+        Architecture::new(image(self.pooled_input()), &self.layers, self.nets.len().max(1))
     }
 
     /// How many values the first layer takes.
@@ -227,7 +248,7 @@ impl Model {
     /// Ends early at a layer that does not fit.
     pub(super) fn steps(&self) -> impl Iterator<Item = Step> {
         self.layers.iter().scan(self.pooled_input(), |shape, &layer| {
-            Step::new(layer, *shape, self.weights).inspect(|step| *shape = step.output)
+            Step::new(layer, *shape, self.weights).ok().inspect(|step| *shape = step.output)
         })
     }
 
@@ -251,10 +272,12 @@ impl Model {
         require((1..=MOST_LAYERS).contains(&self.layers.len()), || {
             format!("needs 1 to {MOST_LAYERS} layers, and has {}", self.layers.len())
         })?;
-        let fitting = self.steps().count();
-        require(fitting == self.layers.len(), || {
-            format!("has a layer {fitting} that does not fit its input, or is too large")
-        })
+        let mut input = self.pooled_input();
+        for (at, &layer) in self.layers.iter().enumerate() {
+            let refusal = |problem| format!("has a layer {at} that {problem}, on an input of {input:?}");
+            input = Step::new(layer, input, self.weights).map_err(refusal)?.output;
+        }
+        Ok(())
     }
 
     pub(super) fn check(&self, columns: usize) -> Checked {
@@ -333,12 +356,12 @@ impl Model {
 
     /// Replaces `out` with the heads of one scaled row, whose columns are in their stored order.
     pub fn heads(&self, scaled: &[f32], scratch: &mut Scratch, out: &mut Vec<f32>) {
-        let Scratch { planes, pooled, last, next } = scratch;
+        let Scratch { planes, pooled, last, next, workspace } = scratch;
         let input = self.prepared(scaled, planes, pooled);
         out.clear();
         for net in &self.nets {
             for (at, (step, tensors)) in self.tensors(net).enumerate() {
-                step.run(tensors, if at == 0 { input } else { last }, next);
+                step.run(tensors, if at == 0 { input } else { last }, next, workspace);
                 std::mem::swap(last, next);
             }
             out.extend_from_slice(last);

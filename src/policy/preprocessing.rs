@@ -6,6 +6,7 @@ use std::ops::Range;
 use itertools::{Itertools, chain};
 
 use super::check::{Checked, quoted, require};
+use super::repeats::Repeats;
 use crate::tables::Categories;
 
 /// How one column becomes features.
@@ -101,15 +102,14 @@ impl Preprocessing {
         starts.chain(end).chain(self.encoding.iter().flat_map(Column::constants)).collect()
     }
 
-    /// The limits that a device must hold: one pair if all columns have the same.
-    pub(super) fn distinct_limits(&self) -> &[[f32; 2]] {
-        let first = self.guard.get(..1).filter(|_| self.guard.iter().all_equal());
-        first.unwrap_or(&self.guard)
+    /// Which of the guard's limits a device must hold.
+    pub(super) fn guard_repeats(&self) -> Repeats {
+        Repeats::of(self.guard.len(), |column| self.guard[column])
     }
 
     /// Its constant data in the C header.
     pub fn bytes(&self) -> usize {
-        4 * self.table().len() + 8 * self.distinct_limits().len()
+        4 * self.table().len() + self.guard_repeats().bytes()
     }
 
     /// The columns whose features these are, if they are all of each one's, in order.

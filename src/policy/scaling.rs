@@ -3,6 +3,8 @@
 use itertools::izip;
 use serde::{Deserialize, Serialize};
 
+use super::repeats::Repeats;
+
 /// A model sees `(x - centre) * scale`, with a centre and a scale for each column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Scaling {
@@ -45,15 +47,18 @@ impl Scaling {
         Self::new(vec![(0.0 - shift) / scale; columns], vec![scale; columns])
     }
 
-    /// How many centres and scales a device must hold: one pair if all columns are alike.
-    pub(super) fn distinct(&self) -> usize {
-        let alike = |all: &[f32]| all.iter().all(|value| value.to_bits() == all[0].to_bits());
-        if alike(&self.centre) && alike(&self.scale) { 1 } else { self.centre.len() }
+    pub(super) fn pair(&self, column: usize) -> [f32; 2] {
+        [self.centre[column], self.scale[column]]
+    }
+
+    /// Which centres and scales a device must hold.
+    pub(super) fn repeats(&self) -> Repeats {
+        Repeats::of(self.centre.len(), |column| self.pair(column))
     }
 
     /// Its constant data in the C header.
     pub(super) fn bytes(&self) -> usize {
-        8 * self.distinct() + 12 * self.clips.len()
+        self.repeats().bytes() + 12 * self.clips.len()
     }
 
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {

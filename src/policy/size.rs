@@ -1,8 +1,10 @@
 //! What a policy costs a device.
 
+use super::buffers::Buffers;
 use super::decide::{Policy, Rule};
 use super::model::{Model, size};
 use super::scaling::Scaling;
+use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
 
 /// The constants in the header's own code: the limits of f32 and a mask; and those of exp and ln.
@@ -15,10 +17,12 @@ const SOFTMAX_BYTES: usize = 48;
 pub struct Footprint {
     /// The trained values. An int8 layer's scales are not trained.
     pub parameters: usize,
-    /// For one row. Each pixel that is pooled counts as one.
+    /// For one row. Each pixel that goes into a mean counts as one.
     pub multiply_adds: usize,
     /// All constant data that the C header needs to decide, but for names.
     pub bytes: usize,
+    /// The C header's buffers for one row. The caller's row and the call frames are not counted.
+    pub ram_bytes: usize,
 }
 
 impl Footprint {
@@ -29,17 +33,20 @@ impl Footprint {
     ) -> Self {
         let mut all = Self::default();
         let mut has_softmax = false;
+        let mut buffers = Buffers::default();
         for (model, rule) in models {
             has_softmax |= rule == ScoreRule::Softmax;
+            buffers.reserve(model);
             // Each model has a threshold, and pooling has a factor.
             all.bytes += 4;
             if let Some(pool) = model.pool {
-                all.multiply_adds += size(model.pooled_input()) * pool.window * pool.window;
+                all.multiply_adds += model.nets.len() * model.width() * pool.window * pool.window;
                 all.bytes += 4;
             }
             for step in model.nets.iter().flat_map(|_| model.steps()) {
                 all.parameters += step.weights + step.biases;
                 all.multiply_adds += step.weights * step.output[1] * step.output[2];
+                all.multiply_adds += if step.layer == Layer::Mean { size(step.input) } else { 0 };
                 all.bytes += 4 * step.len() - if step.scales > 0 { 3 * step.weights } else { 0 };
             }
         }
@@ -47,7 +54,7 @@ impl Footprint {
             let softmax = if has_softmax { SOFTMAX_BYTES } else { 0 };
             all.bytes += scaling.bytes() + FIXED_BYTES + softmax;
         }
-        all
+        Self { ram_bytes: buffers.bytes(), ..all }
     }
 }
 
@@ -56,16 +63,22 @@ impl Policy {
     pub fn footprint(&self) -> Footprint {
         if let Rule::Models(models) = &self.rule {
             let parts = models.iter().map(|scored| (&scored.model, scored.rule));
-            let all = Footprint::of(&self.scaling, parts);
-            let before = if models.is_empty() { 0 } else { self.preprocessing.bytes() };
-            return Footprint { bytes: all.bytes + before, ..all };
+            let mut all = Footprint::of(&self.scaling, parts);
+            if !models.is_empty() {
+                all.bytes += self.preprocessing.bytes();
+                let is_encoded = !self.preprocessing.encoding.is_empty();
+                all.ram_bytes += if is_encoded { 4 * self.features() } else { 0 };
+            }
+            return all;
         }
         let bytes = self.scaling.bytes() + self.preprocessing.bytes();
-        let mut all = Footprint { bytes, ..Footprint::default() };
+        // It keeps a logit for each class, and all that it has read.
+        let mut all = Footprint { bytes, ram_bytes: 8 * self.classes.len(), ..Footprint::default() };
         for stage in self.rule.stages() {
             let numbers = stage.numbers().count();
             let biases = stage.classifier.len() + usize::from(stage.gate.is_some());
             all.parameters += numbers;
+            all.ram_bytes += 4 * stage.columns.len();
             all.multiply_adds += numbers - biases;
             // A sensor also has a cost, and the header's indices are of 8 bytes at most.
             all.bytes += 8 * (numbers + stage.columns.len() + 5);

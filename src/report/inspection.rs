@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::bracketing::Size;
 use super::document::{Block, Document, cells, five_figures, printable};
 use super::header::{FORMAT, VERSION};
-use crate::policy::{About, Certificate, Layer, Policy, ScoreRule, ThresholdedModel, Weights};
+use crate::policy::{About, Certificate, Policy, ScoreRule, ThresholdedModel, Weights};
 use crate::tables::{ClassType, listed, quoted};
 
 /// The terminal lists the columns one by one up to so many.
@@ -64,19 +64,7 @@ struct Sensor<'a> {
 }
 
 fn net(ThresholdedModel { model, rule, threshold }: &ThresholdedModel) -> Net {
-    let layers = model.layers.iter().filter_map(|layer| match *layer {
-        Layer::Linear { outputs } => Some(outputs.to_string()),
-        Layer::Conv { filters, window, .. } => {
-            Some(format!("{filters} filters of {window} x {window}"))
-        }
-        Layer::Relu | Layer::ReluPool | Layer::Mean | Layer::LogitDiff => None,
-    });
-    let is_flat = model.input[1..] == [1, 1];
-    let input = if is_flat { model.input[0].to_string() } else { model.input.iter().join(" x ") };
-    let mut parts =
-        std::iter::once(input).chain(model.pool.map(|pool| pool.to_string())).chain(layers);
-    let count = if model.nets.len() > 1 { "two nets of " } else { "" };
-    let description = format!("{count}{}", parts.join(" → "));
+    let description = model.describe();
     Net { description, rule: *rule, weights: model.weights, threshold: threshold.to_string() }
 }
 
@@ -178,14 +166,10 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn document(&self) -> Document {
-        let Size { parameters, multiply_adds, bytes } = self.size;
         let classes = self.classes.iter().map(|name| quoted(name)).join(", ");
         let mut lines = vec![
             format!("{} classes: {classes}", self.classes.len()),
-            format!(
-                "Size: {parameters} parameters in {} bytes, and {multiply_adds} multiply-adds for a row",
-                bytes.unwrap_or(0)
-            ),
+            format!("Size: {}", self.size),
         ];
         lines.extend(self.usage.map(|usage| format!("Usage when it was made: {usage:.3}")));
         lines.push(match self.certificate {

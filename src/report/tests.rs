@@ -47,6 +47,15 @@ fn files_of_format_1_open_whole() {
 }
 
 #[test]
+fn a_fit_shows_its_ram_where_the_file_has_it() {
+    let [old, mut new] = [fixture!("fit-format-1"); 2].map(open_whole::<Bracketing>);
+    new.body.results[0].size.as_mut().unwrap().ram_bytes = Some(52);
+    let [old, new] = [old, new].map(Results::from);
+    assert!(new.text().contains("52 bytes of RAM and 216 multiply-adds"));
+    assert!(new.html().contains("RAM bytes") && !old.html().contains("RAM"));
+}
+
+#[test]
 fn cascades_of_format_1_open_whole_and_their_text_stays_text() {
     let mut report = open_whole::<Cascades>(fixture!("cascade-format-1"));
     report.body.results[0].method = "<script>".into();

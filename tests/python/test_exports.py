@@ -73,7 +73,7 @@ def test_every_way_to_apply_a_fitted_policy_decides_alike(engine, request, name,
     assert list(answers) == [classes[own] for own in decisions] and (decisions >= 0).mean() > 0.2
 
 
-@pytest.mark.parametrize("name", ["1", "1-cascade", "2", "3", "4"])
+@pytest.mark.parametrize("name", ["1", "1-cascade", "2", "3", "4", "5"])
 def test_stored_policies_with_convolutions_and_pooling_export_too(engine, name):
     path = ROOT / f"tests/fixtures/policy-format-{name}.safetensors"
     rows = np.random.default_rng(0).uniform(-2, 2, (2000, len(Policy.load(path).columns)))

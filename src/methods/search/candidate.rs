@@ -1,7 +1,5 @@
 //! One net that the search may try, and the form in which it would ship.
 
-use itertools::Itertools;
-
 use super::view::View;
 use crate::nn::{Architecture, Layer};
 use crate::policy::{Footprint, Model, ScoreRule};
@@ -66,19 +64,10 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
-    /// As in `24 x 24 pixels pooled 3 x 3, 64 → 16 → 1 in int8, cross entropy, rate 0.01, decay 1e-4`.
+    /// As in `64 → 16 → 1 in int8, cross entropy, rate 0.01, decay 1e-4`.
     pub fn describe(&self, problem: Problem<'_>) -> String {
         let Self { body, rate, decay, bounded, noise, .. } = self;
-        let pool = body.pool.map_or(String::new(), |pool| format!("{pool}, "));
-        let layers =
-            problem.model(body, Vec::new()).layers.into_iter().filter_map(|layer| match layer {
-                Layer::Linear { outputs } => Some(outputs.to_string()),
-                Layer::Conv { filters, window, .. } => {
-                    Some(format!("{filters} filters of {window} x {window}"))
-                }
-                _ => None,
-            });
-        let (inputs, layers) = (body.width(), { layers }.join(" → "));
+        let layers = problem.model(body, Vec::new()).describe();
         let weights = if body.weights.is_f32() { "f32" } else { "int8" };
         let loss = match bounded {
             0.0 => "cross entropy".into(),
@@ -86,7 +75,7 @@ impl Candidate {
         };
         let noise = if *noise > 0.0 { format!(", noise {noise}") } else { String::new() };
         format!(
-            "{pool}{inputs} → {layers} in {weights}, {loss}, rate {rate}, decay {decay:.1e}{noise}"
+            "{layers} in {weights}, {loss}, rate {rate}, decay {decay:.1e}{noise}"
         )
     }
 }

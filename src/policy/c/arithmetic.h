@@ -31,9 +31,9 @@ static inline float policy_clipped(float value, long column) {
 }
 #endif
 
-/* The floats start with each column's centre and scale, or with one pair for all. */
+/* The floats start with the centres and scales. Columns that are alike may share a pair. */
 static inline float policy_scaled(float value, long column) {
-    const long at = POLICY_SCALINGS > 1 ? 2 * column : 0;
+    const long at = POLICY_SCALING_AT(column);
 #if POLICY_CLIPS
     value = policy_clipped(value, column);
 #endif

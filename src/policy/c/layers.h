@@ -91,15 +91,16 @@ static inline void policy_linear_of_row(const policy_row *row, float *y, long w,
 }
 
 static inline void policy_conv(const float *x, float *y, long w, long b, int int8, long channels,
-                               long height, long width, long filters, long window) {
+                               long height, long width, long filters, long window_rows, long window,
+                               long stride) {
     for (long f = 0; f < filters; f++) {
         const float bias = policy_float(b + f);
-        for (long i = 0; i + window <= height; i++) {
-            for (long j = 0; j + window <= width; j++) {
-                long tap = w + f * channels * window * window;
+        for (long i = 0; i + window_rows <= height; i += stride) {
+            for (long j = 0; j + window <= width; j += stride) {
+                long tap = w + f * channels * window_rows * window;
                 float sum = int8 ? 0.0f : bias;
                 for (long c = 0; c < channels; c++) {
-                    for (long u = 0; u < window; u++) {
+                    for (long u = 0; u < window_rows; u++) {
                         const float *line = x + (c * height + i + u) * width + j;
                         for (long v = 0; v < window; v++) {
                             sum += policy_times(policy_weight(tap++, int8), line[v]);
@@ -121,16 +122,26 @@ static inline void policy_relu(const float *x, float *y, long count) {
     for (long i = 0; i < count; i++) y[i] = policy_larger(0.0f, x[i]);
 }
 
+/* A window has two columns, and one row or two. */
 static inline void policy_relu_pool(const float *x, float *y, long channels, long height,
-                                    long width) {
+                                    long width, long window_rows) {
+    const long below = (window_rows - 1) * width;
     for (long c = 0; c < channels; c++) {
-        for (long i = 0; i + 1 < height; i += 2) {
+        for (long i = 0; i + window_rows <= height; i += window_rows) {
             for (long j = 0; j + 1 < width; j += 2) {
                 const float *at = x + (c * height + i) * width + j;
                 const float upper = policy_larger(policy_larger(0.0f, at[0]), at[1]);
-                *y++ = policy_larger(policy_larger(upper, at[width]), at[width + 1]);
+                *y++ = policy_larger(policy_larger(upper, at[below]), at[below + 1]);
             }
         }
+    }
+}
+
+static inline void policy_mean(const float *x, float *y, long channels, long pixels) {
+    for (long c = 0; c < channels; c++) {
+        float sum = 0.0f;
+        for (long i = 0; i < pixels; i++) sum += *x++;
+        y[c] = sum / (float)pixels;
     }
 }
 

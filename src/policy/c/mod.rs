@@ -51,16 +51,15 @@ impl Policy {
         names::write_values(c, self);
         let name_bytes = if options.without_names { 0 } else { names::write(c, self) };
         let before = std::mem::take(&mut c.sizes);
-        let pairs = self.scaling.centre.iter().zip(&self.scaling.scale);
-        let scalings = pairs.take(self.scaling.distinct()).flat_map(|(&a, &b)| [a, b]).collect();
-        let arrays = match &self.rule {
+        let held = self.scaling.repeats().held();
+        let scalings = held.flat_map(|column| self.scaling.pair(column)).collect();
+        match &self.rule {
             Rule::Models(models) if models.is_empty() => {
                 c.line("/* This policy always defers. */");
                 for (name, kind) in [("", "float"), ("_bytes", "unsigned char")] {
                     c.line(format!("static inline int policy_decide{name}(const {kind} *x) {{"));
                     c.line("    (void)x;\n    return POLICY_DEFER;\n}\n");
                 }
-                0
             }
             Rule::Models(models) => {
                 let program = Program::new(models, scalings);
@@ -71,18 +70,17 @@ impl Policy {
                 };
                 let opening = preprocessing::for_models(c, self);
                 program.write(c, &opening, finite(0.0) && finite(255.0));
-                let is_encoded = !self.preprocessing.encoding.is_empty();
-                program.stack() + if is_encoded { 4 * self.features() } else { 0 }
             }
             Rule::Cascade(stages) => {
                 floats(c, self, &scalings);
                 preprocessing::for_a_cascade(c, self);
-                4 * cascade(c, self, stages) + 8 * self.classes.len()
+                cascade(c, self, stages);
             }
-        };
+        }
         size_checks(c, c.sizes, before);
         c.line("#endif");
-        CHeader { text: std::mem::take(&mut c.text), name_bytes, stack_bytes: arrays + CALL_FRAMES }
+        let stack_bytes = self.footprint().ram_bytes + CALL_FRAMES;
+        CHeader { text: std::mem::take(&mut c.text), name_bytes, stack_bytes }
     }
 }
 
@@ -137,7 +135,7 @@ fn preamble(c: &mut Source<'_>, policy: &Policy) {
 }
 
 fn floats(c: &mut Source<'_>, policy: &Policy, values: &[f32]) {
-    c.line(format!("#define POLICY_SCALINGS {}", policy.scaling.distinct()));
+    c.pair_index("SCALING", policy.scaling.repeats());
     c.stored(["float"; 3], values.iter().map(float));
     let clips = &policy.scaling.clips;
     c.line(format!("#define POLICY_CLIPS {}", clips.len()));
@@ -148,8 +146,7 @@ fn floats(c: &mut Source<'_>, policy: &Policy, values: &[f32]) {
     c.line(include_str!("arithmetic.h"));
 }
 
-/// Returns how many values its sensors give.
-fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) -> usize {
+fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) {
     let sensors = Vec::from_iter(stages.iter().map(|stage| policy.columns_of(stage)));
     let readings: usize = stages.iter().map(|stage| stage.columns.len()).sum();
     c.line(format!("#define POLICY_READINGS {readings} /* The values of all sensors together. */"));
@@ -170,5 +167,4 @@ fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) ->
     c.table("long policy_stage_starts", starts);
     c.table("int policy_stage_logits", stages.iter().map(|stage| stage.classifier.len()));
     c.line(concat!("\n", include_str!("cascade.h")));
-    readings
 }

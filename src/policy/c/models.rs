@@ -3,21 +3,15 @@
 use super::text::{Source, float};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
+use crate::policy::buffers::{Buffer, Buffers};
 use crate::policy::model::{Model, Step, Tensors, size};
 use crate::policy::thresholded::ThresholdedModel;
-
-/// The arrays on the stack. Layers write to the first two in turn, and the last layer to the heads.
-const ARRAYS: [&str; 5] = ["even", "odd", "input", "sums", "heads"];
-const INPUT: usize = 2;
-const SUMS: usize = 3;
-const HEADS: usize = 4;
 
 /// The body of `policy_decide_row`, and what it needs.
 pub(super) struct Program {
     pub floats: Vec<f32>,
     int8s: Vec<i8>,
-    /// The floats in each of [`ARRAYS`].
-    room: [usize; 5],
+    buffers: Buffers,
     lines: Vec<String>,
     has_softmax: bool,
 }
@@ -26,18 +20,13 @@ impl Program {
     /// `floats` are the table's first entries.
     pub fn new(models: &[ThresholdedModel], floats: Vec<f32>) -> Self {
         let has_softmax = models.iter().any(|model| model.rule == ScoreRule::Softmax);
-        let mut program =
-            Self { floats, int8s: Vec::new(), room: [0; 5], lines: Vec::new(), has_softmax };
-        let mut prepared = None;
+        let (int8s, buffers, lines) = Default::default();
+        let mut program = Self { floats, int8s, buffers, lines, has_softmax };
         for thresholded @ ThresholdedModel { model, .. } in models {
             let channels = if model.channels_last { model.input[0] } else { 1 };
             program.line(format!("\n    row->channels = {channels};"));
-            let from_row = reads_the_row(model);
-            let wanted = (channels, model.input, model.pool);
-            if !from_row && prepared.replace(wanted) != Some(wanted) {
-                program.prepare(model);
-            }
-            (0..model.nets.len()).for_each(|net| program.net(model, net, from_row));
+            program.buffers.reserve(model);
+            (0..model.nets.len()).for_each(|net| program.net(model, net));
             program.vote(thresholded);
         }
         program
@@ -47,19 +36,8 @@ impl Program {
         self.lines.push(line.into());
     }
 
-    /// The name of an array, which now has room for so many floats.
-    fn array(&mut self, number: usize, floats: usize) -> &'static str {
-        self.room[number] = self.room[number].max(floats);
-        ARRAYS[number]
-    }
-
-    /// The bytes of the arrays on the stack.
-    pub fn stack(&self) -> usize {
-        4 * self.room.iter().sum::<usize>()
-    }
-
     fn prepare(&mut self, model: &Model) {
-        let input = self.array(INPUT, size(model.pooled_input()));
+        let input = name(Buffer::Odd);
         let [_, height, width] = model.input;
         self.line(match model.pool {
             None => format!("    policy_prepare(row, {input});"),
@@ -75,26 +53,23 @@ impl Program {
         });
     }
 
-    fn net(&mut self, model: &Model, net: usize, from_row: bool) {
-        let mut from = INPUT;
-        for (l, (step, tensors)) in model.tensors(&model.nets[net]).enumerate() {
+    fn net(&mut self, model: &Model, net: usize) {
+        let from_row = model.partial_sums().is_some();
+        if !from_row {
+            self.prepare(model);
+        }
+        let mut from = Buffer::Odd;
+        let layers = model.tensors(&model.nets[net]).zip(model.destinations());
+        for (l, ((step, tensors), (_, to))) in layers.enumerate() {
             let outputs = size(step.output);
-            let to = match step.layer {
-                _ if l + 1 == model.layers.len() => HEADS,
-                Layer::Relu if from != INPUT => from,
-                _ => usize::from(from == 0),
-            };
-            let start = if to == HEADS { net * outputs } else { 0 };
-            let y = format!("{} + {start}", self.array(to, start + outputs));
+            let start = if to == Buffer::Heads { net * outputs } else { 0 };
+            let (x, y) = (name(from), format!("{} + {start}", name(to)));
             let place = self.place(tensors);
             if l == 0 && from_row {
-                let sums = self.array(SUMS, 8 * outputs);
-                self.line(format!(
-                    "    policy_linear_of_row(row, {y}, {place}, {sums}, {outputs});"
-                ));
+                self.line(format!("    policy_linear_of_row(row, {y}, {place}, {x}, {outputs});"));
             } else {
                 let (function, rest) = call(step, &place);
-                self.line(format!("    policy_{function}({}, {y}, {rest});", ARRAYS[from]));
+                self.line(format!("    policy_{function}({x}, {y}, {rest});"));
             }
             from = to;
         }
@@ -160,8 +135,10 @@ impl Program {
             "/* The answer where exactly one model fires, and all values and scores are finite.",
         );
         c.line(" * Otherwise -1. */\nstatic inline int policy_decide_row(policy_row *row) {");
-        for (name, room) in ARRAYS.iter().zip(self.room).filter(|&(_, room)| room > 0) {
-            c.line(format!("    float {name}[{room}];"));
+        for buffer in [Buffer::Even, Buffer::Odd, Buffer::Heads] {
+            if let floats @ 1.. = self.buffers.floats(buffer) {
+                c.line(format!("    float {}[{floats}];", name(buffer)));
+            }
         }
         c.line("    float confidence;\n    int label, answer = POLICY_DEFER, fired = 0;");
         opening.iter().for_each(|line| c.line(line));
@@ -177,24 +154,28 @@ impl Program {
     }
 }
 
-/// Whether the first layer is linear, and its partial sums take less stack than a scaled row would.
-fn reads_the_row(model: &Model) -> bool {
-    let few = |outputs: usize| 8 * outputs < size(model.input);
-    model.pool.is_none() && matches!(model.layers[0], Layer::Linear { outputs } if few(outputs))
+fn name(buffer: Buffer) -> &'static str {
+    match buffer {
+        Buffer::Even => "even",
+        Buffer::Odd => "odd",
+        Buffer::Heads => "heads",
+    }
 }
 
 /// A layer's function, and its arguments after the input and the output.
 fn call(step: Step, weights: &str) -> (&'static str, String) {
     let [channels, height, width] = step.input;
+    let [window_rows, _] = step.window();
     let inputs = size(step.input);
+    let planes = format!("{channels}, {height}, {width}");
     match step.layer {
         Layer::Linear { outputs } => ("linear", format!("{weights}, {inputs}, {outputs}")),
-        Layer::Conv { filters, window, .. } => {
-            ("conv", format!("{weights}, {channels}, {height}, {width}, {filters}, {window}"))
+        Layer::Conv { filters, window, stride } => {
+            ("conv", format!("{weights}, {planes}, {filters}, {window_rows}, {window}, {stride}"))
         }
         Layer::Relu => ("relu", inputs.to_string()),
-        Layer::ReluPool => ("relu_pool", format!("{channels}, {height}, {width}")),
-        Layer::Mean => todo!(),
+        Layer::ReluPool => ("relu_pool", format!("{planes}, {window_rows}")),
+        Layer::Mean => ("mean", format!("{channels}, {}", height * width)),
         Layer::LogitDiff => ("contrast", (inputs / 2).to_string()),
     }
 }

@@ -29,9 +29,10 @@ pub(super) fn for_models(c: &mut Source<'_>, policy: &Policy) -> Vec<&'static st
     let is_guarded = !policy.preprocessing.guard.is_empty();
     let is_encoded = !policy.preprocessing.encoding.is_empty();
     if is_guarded {
-        let limits = policy.preprocessing.distinct_limits();
-        c.line(format!("#define POLICY_LIMITS {}", limits.len()));
-        c.stored(["float", "float", "limit"], limits.as_flattened().iter().map(float));
+        let repeats = policy.preprocessing.guard_repeats();
+        let limits = repeats.held().flat_map(|column| &policy.preprocessing.guard[column]);
+        c.pair_index("LIMIT", repeats);
+        c.stored(["float", "float", "limit"], limits.map(float));
     }
     if is_encoded {
         encoding(c, policy);
@@ -41,7 +42,7 @@ pub(super) fn for_models(c: &mut Source<'_>, policy: &Policy) -> Vec<&'static st
         (is_encoded, "    float features[POLICY_FEATURES];"),
         (either, "    for (long i = 0; i < POLICY_COLUMNS; i++) {"),
         (either, "        const float x = row->bytes ? (float)row->bytes[i] : row->floats[i];"),
-        (is_guarded, "        const long at = POLICY_LIMITS > 1 ? 2 * i : 0;"),
+        (is_guarded, "        const long at = POLICY_LIMIT_AT(i);"),
         (
             is_guarded,
             "        if (x < policy_limit(at) || x > policy_limit(at + 1)) return POLICY_DEFER;",

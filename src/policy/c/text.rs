@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::error::{Error, Result};
+use crate::policy::repeats::Repeats;
 
 const LONGEST_PREFIX: usize = 32;
 /// In bytes. Even with each escaped, its line is within C99's 4,095 characters.
@@ -107,6 +108,14 @@ impl<'a> Source<'a> {
     pub fn index(&mut self, kind: &str, stem: &str, count: usize) {
         let names = Vec::from_iter((0..count).map(|at| self.prefixed(&format!("{stem}_{at}"))));
         self.table(&format!("{kind} *const {stem}"), names);
+    }
+
+    /// The macro `POLICY_{name}_AT`, which gives the place of a column's pair in its table.
+    pub fn pair_index(&mut self, name: &str, Repeats { columns, run, count }: Repeats) {
+        // A small processor divides slowly, so what changes nothing is left out, or is by 1.
+        let run = if count == 1 { 1 } else { run };
+        let wrap = if run * count < columns { format!(" % {count}") } else { String::new() };
+        self.line(format!("#define POLICY_{name}_AT(column) (2 * ((column) / {run}{wrap}))"));
     }
 
     /// An expression for this text. Too long a text for a literal becomes the table `name`.

@@ -83,15 +83,17 @@ fn layer(g: &Graph, x: Value, step: Step, tensors: Tensors<'_>) -> Value {
         Layer::Linear { outputs } => {
             finished(g.with("Gemm", &[flat(), stored()], &[Int("transB", 1)]), &[outputs])
         }
-        Layer::Conv { filters, .. } => {
-            finished(g.op("Conv", &[planes(), stored()]), &[filters, 1, 1])
+        Layer::Conv { filters, stride, .. } => {
+            let sums = g.with("Conv", &[planes(), stored()], &[Ints("strides", &[stride; 2])]);
+            finished(sums, &[filters, 1, 1])
         }
         Layer::Relu => g.op("Relu", &[x]),
         Layer::ReluPool => {
-            let square = [Ints("kernel_shape", &[2, 2]), Ints("strides", &[2, 2])];
-            g.with("MaxPool", &[g.op("Relu", &[planes()])], &square)
+            let window = step.window();
+            let settings = [Ints("kernel_shape", &window), Ints("strides", &window)];
+            g.with("MaxPool", &[g.op("Relu", &[planes()])], &settings)
         }
-        Layer::Mean => todo!(),
+        Layer::Mean => g.op("GlobalAveragePool", &[planes()]),
         Layer::LogitDiff => {
             let pairs = flat();
             let every_other =

@@ -16,6 +16,7 @@ const MODELS: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-1.sa
 const CASCADE: &[u8] =
     include_bytes!("../../../tests/fixtures/policy-format-1-cascade.safetensors");
 const INT8: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-2.safetensors");
+const STRIDED: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-5.safetensors");
 
 fn load(bytes: &[u8]) -> Result<Policy> {
     let folder = tempdir().unwrap();
@@ -117,6 +118,10 @@ fn files_of_each_format_open_whole_and_decide_as_recorded() {
         "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
     );
     assert_eq!(decisions(INT8, 2), "-011----11-01-0-11-11111-0-0---0111-1---");
+    assert_eq!(decisions(STRIDED, 5), "RECORD");
+    let tensors = SafeTensors::deserialize(STRIDED).unwrap();
+    let line = tensors.tensor("voices.1.nets.0.layers.0.weight").unwrap();
+    assert_eq!(line.shape(), [4, 3, 1, 5]);
     let tensors = SafeTensors::deserialize(INT8).unwrap();
     let first = tensors.tensor("voices.0.nets.0.layers.0.weight").unwrap();
     assert_eq!((first.dtype(), first.shape()), (Dtype::I8, &[9, 12][..]));
@@ -135,9 +140,9 @@ fn a_refusal_gives_the_cause_and_the_fix() {
     says(load(&MODELS[..MODELS.len() - 1]), &["within its tensors"]);
     says(load(&[MODELS, b"\n"].concat()), &["after its last tensor"]);
     says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), &["claims a header of"]);
-    let newer = "newer policy format 5, and this engine reads up to format 4. Upgrade";
+    let newer = "newer policy format 6, and this engine reads up to format 5. Upgrade";
     for (file, old, new, part) in [
-        (MODELS, r#""format":"1""#, r#""format":"5""#, newer),
+        (MODELS, r#""format":"1""#, r#""format":"6""#, newer),
         (INT8, r#"top\":2"#, r#"top\":4"#, "pools outside its input"),
         (INT8, r#"window\":3"#, r#"window\":0"#, "pools outside its input"),
         (INT8, "int8", "f32", "should be F32 [9, 12], and is I8"),
@@ -146,6 +151,12 @@ fn a_refusal_gives_the_cause_and_the_fix() {
         (MODELS, r#"nets\":2"#, r#"nets\":1"#, "belongs to no layer"),
         (MODELS, r#"\"inf\""#, r#"\"NaN\""#, "not a number"),
         (MODELS, r#""classes""#, r#""labels""#, "has no \"classes\""),
+        (STRIDED, r#"stride\":2"#, r#"stride\":0"#, "model 0 has a layer 0 that has a stride of 0"),
+        (STRIDED, r#"stride\":2"#, r#"stride\":4294967296"#, "too large a stride"),
+        (STRIDED, r#"stride\":2"#, r#"stride\":7"#, "layer 1 that has a window that does not fit"),
+        (STRIDED, r#"window\":3"#, r#"window\":8"#, "does not fit, on an input of [3, 7, 9]"),
+        (STRIDED, r#"window\":5"#, r#"window\":64"#, "does not fit, on an input of [3, 1, 63]"),
+        (STRIDED, r#"window\":5"#, r#"window\":0"#, "a window that does not fit"),
         (CASCADE, "[4,0]", "[4,9]", "beyond the 7"),
         (CASCADE, "[4,0]", "[]", "0 columns"),
     ] {
@@ -208,7 +219,7 @@ proptest! {
 
     #[test]
     fn mutated_bytes_are_refused_or_sound(
-        original in select(&[MODELS, CASCADE, INT8]),
+        original in select(&[MODELS, CASCADE, INT8, STRIDED]),
         edits in prop::collection::vec((any::<Index>(), 0..8, any::<u8>()), 1..4),
     ) {
         let mut bytes = original.to_vec();
@@ -228,7 +239,7 @@ proptest! {
 
     #[test]
     fn other_sizes_under_a_right_checksum_are_refused_or_sound(
-        original in select(&[MODELS, CASCADE, INT8]),
+        original in select(&[MODELS, CASCADE, INT8, STRIDED]),
         edits in prop::collection::vec((any::<Index>(), select(NUMBERS)), 1..3),
     ) {
         let (header, body) = parts(original);

@@ -4,7 +4,7 @@ mod samples;
 
 use itertools::iproduct;
 
-use self::samples::{Samples, about, awkward_names, models_of, names, stages_of};
+use self::samples::{Samples, about, awkward_names, by_channel, models_of, names, stages_of};
 use super::*;
 use crate::testing::says;
 
@@ -43,25 +43,31 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
                 y.extend((0..outputs).map(|o| b[o] + dot(o)));
                 [outputs, 1, 1]
             }
-            Layer::Conv { filters, window: k, .. } => {
-                let (taps, rows, columns) = (channels * k * k, height - k + 1, width - k + 1);
+            Layer::Conv { filters, window: k, stride: s } => {
+                let h = if height == 1 { 1 } else { k };
+                let (taps, rows, columns) = (channels * h * k, (height - h) / s + 1, (width - k) / s + 1);
                 let (w, b) = take(filters, taps);
                 for (f, i, j) in iproduct!(0..filters, 0..rows, 0..columns) {
-                    let term = |t| w[f * taps + t] * pixel(t / k / k, i + t / k % k, j + t % k);
+                    let term = |t| w[f * taps + t] * pixel(t / k / h, s * i + t / k % h, s * j + t % k);
                     y.push(b[f] + (0..taps).map(term).sum::<f64>());
                 }
                 [filters, rows, columns]
             }
             Layer::Relu | Layer::ReluPool => {
                 let k = if layer == Layer::Relu { 1 } else { 2 };
-                let (rows, columns) = (height / k, width / k);
+                let h = k.min(height);
+                let (rows, columns) = (height / h, width / k);
                 for (c, i, j) in iproduct!(0..channels, 0..rows, 0..columns) {
-                    let square = (0..k * k).map(|t| pixel(c, k * i + t / k, k * j + t % k));
+                    let square = (0..h * k).map(|t| pixel(c, h * i + t / k, k * j + t % k));
                     y.push(square.fold(0.0, f64::max));
                 }
                 [channels, rows, columns]
             }
-            Layer::Mean => todo!(),
+            Layer::Mean => {
+                let pixels = height * width;
+                y.extend(x.chunks(pixels).map(|plane| plane.iter().sum::<f64>() / pixels as f64));
+                [channels, 1, 1]
+            }
             Layer::LogitDiff => {
                 y.extend(x.chunks(2).map(|pair| pair[1] - pair[0]));
                 [y.len(), 1, 1]
@@ -98,6 +104,32 @@ fn each_output_is_quantised_to_the_nearest_of_its_own_steps() {
     let net = &model.stored_as(Weights::Int8).nets[0];
     assert_eq!(net[..12], [127.0, -51.0, 0.0, 0.0, 0.0, 0.0, -127.0, 50.0, 0.0, 0.0, 0.0, 0.0]);
     assert_eq!(net[12..], [1.0, 2.0, 3.0, 4.0, 2.0, 0.0, 0.127 / 127.0, 0.0]);
+}
+
+#[test]
+fn a_description_has_the_strides_the_pooling_and_the_windows() {
+    let policy = Samples::new(0).convolutional();
+    assert_eq!(
+        Vec::from_iter(policy.rule.models().iter().map(|scored| scored.model.describe())),
+        [
+            "3 x 7 x 9 → 5 filters of 3 x 3 with stride 2 → max pool 2 x 2 → 6 filters of 1 x 2 → 3",
+            "3 x 1 x 63 → 4 filters of 1 x 5 with stride 3 → max pool 1 x 2 → 7 filters of 1 x 3 → mean → 1",
+            "two nets of 3 x 7 x 9 → 6 x 8 pixels pooled 2 x 2 → 4 filters of 2 x 2 → mean → 1",
+        ]
+    );
+}
+
+#[test]
+fn a_footprint_counts_a_pair_for_each_channel_and_the_largest_buffers() {
+    let mut samples = Samples::new(0);
+    for channels_last in [false, true] {
+        let rules = vec![(samples.window_net(channels_last), ScoreRule::Softmax)];
+        let plain = samples.models(7, rules);
+        let size = by_channel(plain.clone(), 6, channels_last).footprint();
+        assert_eq!(size.bytes, plain.footprint().bytes - 8 * 384 + 2 * 8 * 6);
+        assert_eq!(size.ram_bytes, 4 * (384 + 20 * 30 + 7));
+        assert_eq!(size.multiply_adds, 20 * 30 * 30 + 24 * 13 * 100 + 24 * 13 + 24 * 7);
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::*;
+use crate::nn::Layer::{Mean, Relu, ReluPool};
 use crate::tables::Categories;
 
 pub struct Samples(pub ChaCha8Rng);
@@ -50,6 +51,20 @@ pub fn models_of(policy: &mut Policy) -> &mut Vec<ThresholdedModel> {
 pub fn stages_of(policy: &mut Policy) -> &mut Vec<Stage> {
     let Rule::Cascade(cascade) = &mut policy.rule else { panic!("not a cascade") };
     &mut cascade.stages
+}
+
+fn strided(filters: usize, window: usize, stride: usize) -> Layer {
+    Layer::Conv { filters, window, stride }
+}
+
+/// The policy with a scaling and a guard that are the same throughout each channel.
+pub fn by_channel(mut policy: Policy, channels: usize, channels_last: bool) -> Policy {
+    let columns = policy.columns.len();
+    let channel = |at: usize| if channels_last { at % channels } else { at / (columns / channels) };
+    let steps = || (0..columns).map(|at| channel(at) as f32 / 32.0);
+    policy.scaling = Scaling::new(steps().collect(), steps().map(|step| 1.0 - step).collect());
+    policy.preprocessing.guard = steps().map(|step| [-2.0 - step, 2.0 + 4096.0 * step]).collect();
+    policy.validated().unwrap()
 }
 
 impl Samples {
@@ -109,6 +124,38 @@ impl Samples {
         self.model(input, &layers, nets)
     }
 
+    /// A net on a window of 64 samples from each of 6 channels.
+    pub fn window_net(&mut self, channels_last: bool) -> Model {
+        let last = Layer::Linear { outputs: 7 };
+        let layers = [strided(20, 5, 2), Relu, strided(24, 5, 2), Relu, Mean, last];
+        Model { channels_last, ..self.model([6, 1, 64], &layers, 1) }
+    }
+
+    fn strided_image_net(&mut self) -> Model {
+        let conv = Layer::conv(8, 3);
+        let mut layers = vec![strided(6, 5, 2), Relu, conv, ReluPool, conv, Relu];
+        layers.extend(self.mlp(1, 1, 0).layers);
+        self.model([1, 28, 28], &layers, 1)
+    }
+
+    /// Three models of odd sizes: one whose height comes down to 1, one on a window, and one that
+    /// pools pixels which are stored channels last.
+    pub fn convolutional(&mut self) -> Policy {
+        let [one, three] = [1, 3].map(|outputs| Layer::Linear { outputs });
+        let image = [strided(5, 3, 2), ReluPool, Layer::conv(6, 2), three];
+        let window = [strided(4, 5, 3), ReluPool, Layer::conv(7, 3), Relu, Mean, one];
+        let pool = Some(Pool { top: 1, left: 0, window: 2, rows: 3, columns: 4 });
+        let pooled = Model { input: [3, 7, 9], channels_last: true, pool, ..Model::default() };
+        let pooled = self.filled(pooled.with(&[Layer::conv(4, 2), Relu, Mean, one]), 2);
+        let rules = vec![
+            (self.model([3, 7, 9], &image, 1).stored_as(Weights::Int8), ScoreRule::Softmax),
+            (self.model([3, 1, 63], &window, 1), ScoreRule::Class { class: 2, negated: false }),
+            (pooled, ScoreRule::GateHigh),
+        ];
+        let policy = by_channel(self.models(3, rules), 3, false);
+        self.thresholded(policy)
+    }
+
     pub fn policy(&mut self, columns: usize, classes: usize, rule: Rule) -> Policy {
         let scale = self.values(columns, 0.5).iter().map(|value| 1.0 + value).collect();
         let scaling = Scaling::new(self.values(columns, 0.5), scale);
@@ -119,13 +166,17 @@ impl Samples {
             .unwrap()
     }
 
-    /// Each model fires on about one row in `1 + the number of models`.
     pub fn models(&mut self, classes: usize, rules: Vec<(Model, ScoreRule)>) -> Policy {
         let columns = rules[0].0.input.iter().product();
-        let count = rules.len();
         let thresholded = |(model, rule)| ThresholdedModel { model, rule, threshold: 0.0 };
         let rule = Rule::Models(rules.into_iter().map(thresholded).collect());
-        let mut policy = self.policy(columns, classes, rule);
+        let policy = self.policy(columns, classes, rule);
+        self.thresholded(policy)
+    }
+
+    /// Each model fires on about one row in `1 + the number of models`.
+    fn thresholded(&mut self, mut policy: Policy) -> Policy {
+        let (columns, count) = (policy.columns.len(), policy.rule.models().len());
         for v in 0..count {
             let mut all =
                 Vec::from_iter((0..16).map(|_| confidence(&policy, v, &self.values(columns, 2.0))));
@@ -245,6 +296,13 @@ impl Samples {
         let mut all = Vec::from(models.map(|(classes, rules)| self.models(classes, rules)));
         all.extend([self.small_models(), self.pooled_int8()]);
         all.extend([(true, false), (false, true), (true, true)].map(|(w, c)| self.cascade(w, c)));
+        for (weights, channels_last) in [(Weights::F32, false), (Weights::Int8, true)] {
+            let image = vec![(self.strided_image_net().stored_as(weights), ScoreRule::Margin)];
+            let window = vec![(self.window_net(channels_last).stored_as(weights), ScoreRule::Softmax)];
+            let window = by_channel(self.models(7, window), 6, channels_last);
+            all.extend([self.models(2, image), self.thresholded(window)]);
+        }
+        all.push(self.convolutional());
         all
     }
 }

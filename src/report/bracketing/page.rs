@@ -172,7 +172,7 @@ impl Bracketing {
             "ROL and gain are means of each part's ratio. After ± is the standard deviation.";
         add(means, self.parts.len() > 1);
         add(missed, self.any(|row| row.agreement < row.target));
-        lines.extend(self.search_remarks());
+        lines.extend(self.size_remarks());
         let Some(fit) = &self.fit else {
             lines.extend(certified.map(|(delta, rows)| {
                 format!("Each policy is certified at delta {delta}, on {rows} other rows of the test set.")

@@ -36,13 +36,17 @@ pub struct Bracketing {
 pub struct Tradeoff {
     pub parameters: usize,
     pub bytes: usize,
+    /// Older files lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ram_bytes: Option<usize>,
     pub multiply_adds: usize,
     pub usage: f64,
 }
 
 impl Tradeoff {
-    pub fn new(Footprint { parameters, bytes, multiply_adds }: Footprint, usage: f64) -> Self {
-        Self { parameters, bytes, multiply_adds, usage }
+    pub fn new(size: Footprint, usage: f64) -> Self {
+        let Footprint { parameters, bytes, ram_bytes, multiply_adds } = size;
+        Self { parameters, bytes, ram_bytes: Some(ram_bytes), multiply_adds, usage }
     }
 
     /// Those that defer less than all that have fewer bytes.
@@ -253,11 +257,23 @@ pub struct Size {
     /// All constant data that the C header needs to decide, but for names. Older files lack it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<usize>,
+    /// The C header's buffers for one input. Older files lack it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ram_bytes: Option<usize>,
 }
 
 impl From<Footprint> for Size {
-    fn from(Footprint { parameters, multiply_adds, bytes }: Footprint) -> Self {
-        Self { parameters, multiply_adds, bytes: Some(bytes) }
+    fn from(Footprint { parameters, multiply_adds, bytes, ram_bytes }: Footprint) -> Self {
+        Self { parameters, multiply_adds, bytes: Some(bytes), ram_bytes: Some(ram_bytes) }
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { parameters, multiply_adds, bytes, ram_bytes } = self;
+        let flash = bytes.map_or(String::new(), |bytes| format!(" in {bytes} bytes"));
+        let ram = ram_bytes.map_or(String::new(), |bytes| format!("{bytes} bytes of RAM and "));
+        write!(out, "{parameters} parameters{flash}, with {ram}{multiply_adds} multiply-adds for a row")
     }
 }
 

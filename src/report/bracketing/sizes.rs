@@ -6,6 +6,8 @@ use super::results::{Bracketing, PolicyRow, Size, Tradeoff};
 use crate::report::document::{Block, cells, or_blank};
 use crate::report::plot::{Mark, Plot, Series};
 
+const RAM: &str = "RAM bytes";
+
 impl Bracketing {
     /// What each chosen policy costs the device.
     pub(super) fn sizes(&self) -> Option<[Block; 3]> {
@@ -14,14 +16,17 @@ impl Bracketing {
                 ..=2 => row.models.iter().map(|model| &model.knob).join("; "),
                 count => format!("{count} models"),
             };
-            let Size { parameters, multiply_adds, bytes } = row.size?;
-            Some(cells![row.target, row.method, parameters, multiply_adds, or_blank(bytes), knobs])
+            let Size { parameters, multiply_adds, bytes, ram_bytes } = row.size?;
+            let [bytes, ram] = [bytes, ram_bytes].map(or_blank);
+            Some(cells![row.target, row.method, parameters, multiply_adds, bytes, ram, knobs])
         };
         // A mean over parts names no models.
         let last = if self.any(|row| !row.models.is_empty()) { "models" } else { "" };
         let has_bytes = self.any(|row| row.size.is_some_and(|size| size.bytes.is_some()));
         let bytes = if has_bytes { "bytes" } else { "" };
-        let header = cells!["target", "method", "parameters", "multiply-adds", bytes, last];
+        let has_ram = self.any(|row| row.size.is_some_and(|size| size.ram_bytes.is_some()));
+        let ram = if has_ram { RAM } else { "" };
+        let header = cells!["target", "method", "parameters", "multiply-adds", bytes, ram, last];
         let mut text = String::from("What the device holds, and computes for each input.");
         if self.cloud.parameters > 0 {
             text += &format!(" The cloud model has {} parameters.", self.cloud.parameters);
@@ -52,10 +57,11 @@ impl Bracketing {
 
     pub(super) fn front_table(&self) -> Option<[Block; 2]> {
         let target = self.search.as_ref().filter(|_| !self.front.is_empty())?.front_target;
-        let row = |&Tradeoff { parameters, bytes, multiply_adds, usage }: &Tradeoff| {
-            cells![parameters, bytes, multiply_adds, format!("{usage:.3}")]
+        let row = |&Tradeoff { parameters, bytes, ram_bytes, multiply_adds, usage }: &Tradeoff| {
+            cells![parameters, bytes, or_blank(ram_bytes), multiply_adds, format!("{usage:.3}")]
         };
-        let header = cells!["parameters", "bytes", "multiply-adds", "usage"];
+        let ram = if self.front.iter().any(|net| net.ram_bytes.is_some()) { RAM } else { "" };
+        let header = cells!["parameters", "bytes", ram, "multiply-adds", "usage"];
         let title =
             format!("The best net of each size, and its usage at {target} on validation rows:");
         Some([Block::line(title), Block::table(header, self.front.iter().map(row), 0)])
@@ -75,14 +81,17 @@ impl Bracketing {
         (!self.front.is_empty()).then_some(plot)
     }
 
-    /// What the search did, and what it chose.
-    pub(super) fn search_remarks(&self) -> Vec<String> {
-        let Some(search) = &self.search else { return Vec::new() };
+    /// What the search did and what it chose, or else the size of a fit's policy.
+    pub(super) fn size_remarks(&self) -> Vec<String> {
+        let Some(search) = &self.search else {
+            let size = self.fit.as_ref().and(self.results.first()).and_then(|row| row.size);
+            return Vec::from_iter(size.map(|size| format!("The policy has {size}.")));
+        };
         let nets = search.nets.iter().join(", ");
         let mut lines = vec![format!("The search trained {nets} nets in its rounds.")];
         let chosen = |rows: &[PolicyRow]| {
             let (size, model) = rows.iter().find_map(|row| row.size.zip(row.models.first()))?;
-            Some(format!("{}; {} parameters in {} bytes", model.knob, size.parameters, size.bytes?))
+            Some(format!("{}; {size}", model.knob))
         };
         if self.parts.is_empty() {
             lines.extend(chosen(&self.results).map(|net| format!("It chose {net}.")));

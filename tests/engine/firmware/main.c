@@ -1,5 +1,5 @@
 /* Firmware that decides the rows which are linked in, and prints what it decided and the stack that
- * this took. It runs on an ATmega328P under simavr, and on a Cortex-M under QEMU. */
+ * this took. It runs on an ATmega under simavr, and on a Cortex-M under QEMU. */
 #include "policy.h"
 
 extern const unsigned char rows[], rows_end[];
@@ -53,7 +53,8 @@ static void print(const char* text) {
 static void print_number(char kind, int number) {
   const char text[] = {'@',
                        kind,
-                       (char)('a' + number / 256),
+                       (char)('a' + number / 4096),
+                       (char)('a' + number / 256 % 16),
                        (char)('a' + number / 16 % 16),
                        (char)('a' + number % 16),
                        0};
@@ -68,7 +69,8 @@ typedef float Value;
 __attribute__((noinline)) static int decide(const Value* x) { return policy_decide(x); }
 #endif
 
-enum { PAINTED = 1100, PAINT = 0xa5 };
+/* The build defines PAINTED, the bytes of stack that are watched. */
+enum { PAINT = 0xa5 };
 
 int main(void) {
   Value row[POLICY_COLUMNS];

@@ -1,11 +1,14 @@
 //! Exported policies on simulated microcontrollers.
 
+use std::f32::consts::TAU;
 use std::fs;
 use std::io::Read;
 use std::time::Duration;
 
 use assert_cmd::Command;
 use itertools::Itertools;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
 use crate::sandbox::{Outcomes, ROOT, Sandbox, assert_has, cells};
@@ -28,6 +31,12 @@ const ATMEGA: Board = Board {
     section: ".progmem.data",
     simulator: "simavr -m atmega328p -f 16000000",
     room: 20_000,
+};
+/// It stands in where a policy needs more than the ATmega328P's 2 KiB of RAM.
+const LARGE_ATMEGA: Board = Board {
+    compiler: "avr-gcc -mmcu=atmega1284p",
+    simulator: "simavr -m atmega1284p -f 16000000",
+    ..ATMEGA
 };
 /// It computes in software.
 const CORTEX_M3: Board = Board {
@@ -58,6 +67,13 @@ fn export(sandbox: &Sandbox, policy: &str) -> Value {
     export
 }
 
+/// Writes `t.csv`, whose columns are named by this stem and their numbers.
+fn write_table(sandbox: &Sandbox, stem: &str, rows: &[Vec<u8>]) {
+    let header = (0..rows[0].len()).map(|column| format!("{stem}{column}")).join(",");
+    let lines = rows.iter().map(|row| row.iter().join(",")).join("\n");
+    sandbox.write("t.csv", format!("{header}\n{lines}\n").as_bytes());
+}
+
 /// Holds each board to `predict` on `t.csv`, whose rows are these bytes, and to what `export` says.
 fn assert_boards_agree(
     sandbox: &Sandbox,
@@ -72,7 +88,12 @@ fn assert_boards_agree(
     let expected = predicted[1..].iter().map(class).collect_vec();
     assert!(expected.len() == rows.len() && expected.iter().unique().count() > 2);
     sandbox.write("main.c", include_bytes!("main.c"));
-    for Board { compiler, linking, section, simulator, room } in [ATMEGA, CORTEX_M3, CORTEX_M4] {
+    let promised = said["stack_bytes"].as_u64().unwrap();
+    let painted = promised + 64;
+    let flag = format!("{flag} -DPAINTED={painted}");
+    // Beside the decision, the firmware holds a row and its own frame.
+    let atmega = if painted as usize + rows[0].len() + 128 <= 2048 { ATMEGA } else { LARGE_ATMEGA };
+    for Board { compiler, linking, section, simulator, room } in [atmega, CORTEX_M3, CORTEX_M4] {
         tool(sandbox, &format!("{compiler} -std=gnu99 {STRICT} {flag} -c main.c")).outputs(0);
         let data = format!(
             ".section {section}\n.global rows, rows_end\nrows: .incbin \"rows\"\nrows_end:\n"
@@ -86,7 +107,7 @@ fn assert_boards_agree(
             output += &(out + &err);
         }
         let numbers = |kind: &str| {
-            let words = output.split(kind).skip(1).map(|word| word.bytes().take(3));
+            let words = output.split(kind).skip(1).map(|word| word.bytes().take(4));
             words
                 .map(|word| word.fold(0, |sum, digit| 16 * sum + usize::from(digit - b'a')))
                 .collect_vec()
@@ -95,10 +116,9 @@ fn assert_boards_agree(
         assert_eq!(decisions.collect_vec(), expected, "{compiler}");
         assert_has(&output, &[&classes[1], "search"]);
         let stack = numbers("@s").into_iter().max().unwrap() as u64;
-        let promised = said["stack_bytes"].as_u64().unwrap();
         println!("{compiler}: {stack} bytes of stack, of {promised}");
         assert!((promised / 2..=promised).contains(&stack), "{compiler}: {stack} of {promised}");
-        if compiler == AVR {
+        if compiler.starts_with("avr") {
             let sizes = tool(sandbox, "avr-size -A main.o").outputs(0).0;
             let bytes = |prefix: &str| {
                 let sections = sizes.lines().filter(|line| line.starts_with(prefix));
@@ -124,8 +144,7 @@ fn the_int8_mnist_policy_decides_1000_rows_of_bytes_as_predict_does() {
     let mut bytes = Vec::new();
     flate2::read::GzDecoder::new(file).take(16 + 784_000).read_to_end(&mut bytes).unwrap();
     let rows = bytes[16..].chunks(784).map(Vec::from).collect_vec();
-    let lines = rows.iter().map(|row| row.iter().join(",")).join("\n");
-    sandbox.write("t.csv", format!("{}\n{lines}\n", (0..784).join(",")).as_bytes());
+    write_table(&sandbox, "", &rows);
     let policy = "run/policies/search-0.99.safetensors";
     assert_boards_agree(&sandbox, policy, &rows, &["even", "odd"].map(String::from), "-DBYTES");
 }
@@ -158,12 +177,57 @@ fn a_searched_softmax_decides_rows_of_floats_as_predict_does() {
 
 #[test]
 #[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
+fn a_searched_convolution_decides_1000_windows_as_predict_does() {
+    let sandbox = Sandbox::new();
+    let classes = ["fast", "medium", "slow"];
+    let random = &mut ChaCha8Rng::seed_from_u64(0);
+    // Each channel is a noisy sine of its own phase, as an 8-bit sensor would give it.
+    let mut window = |class: usize| {
+        let mut row = Vec::new();
+        for level in [100.0, 128.0, 150.0] {
+            let (cycles, phase) = ([7.0, 5.0, 3.0][class], random.random_range(0.0..TAU));
+            let sine = (0..32_u8).map(|at| (phase + TAU * cycles * f32::from(at) / 32.0).sin());
+            row.extend(sine.map(|x| (level + 40.0 * x + random.random_range(-40.0..40.0)) as u8));
+        }
+        row
+    };
+    let header = (0..96).map(|column| format!("x{column}")).join(",");
+    let line = |at: usize| format!("{},{}", window(at % 3).iter().join(","), classes[at % 3]);
+    let lines = (0..4000).map(line).join("\n");
+    sandbox.write("sines.csv", format!("{header},y\n{lines}\n").as_bytes());
+    let fit = "fit sines.csv --label y --window 3x32 --max-bytes 1024 --quick --out run";
+    sandbox.cpu(fit).outputs(0);
+
+    let policy = "run/policy.safetensors";
+    let about = sandbox.engine(&format!("inspect {policy}")).json();
+    assert_has(about["models"][0]["description"].as_str().unwrap(), &["filters of 1 x "]);
+    assert!(about["size"]["bytes"].as_u64().unwrap() <= 1024);
+    let rows = (0..1000).map(|at| window(at % 3)).collect_vec();
+    write_table(&sandbox, "x", &rows);
+    let classes = serde_json::from_value::<Vec<String>>(about["classes"].clone()).unwrap();
+    assert_boards_agree(&sandbox, policy, &rows, &classes, "-DBYTES");
+}
+
+#[test]
+#[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
+fn stored_convolutions_with_strides_and_means_decide_as_predict_does() {
+    let sandbox = Sandbox::new();
+    let random = &mut ChaCha8Rng::seed_from_u64(0);
+    let rows = (0..60).map(|_| (0..189).map(|_| random.random_range(0..3)).collect()).collect_vec();
+    write_table(&sandbox, "x", &rows);
+    let policy = format!("{ROOT}/tests/fixtures/policy-format-5.safetensors");
+    let classes = [0, 1, 2].map(|class| format!("class {class}"));
+    assert_boards_agree(&sandbox, &policy, &rows, &classes, "-DBYTES");
+}
+
+#[test]
+#[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
 fn on_avr_each_kind_of_model_compiles_and_a_cascade_stops_the_build() {
     let sandbox = Sandbox::new();
     let main = "#include \"policy.h\"\nint decide(const float *x) { return policy_decide(x); }\n";
     sandbox.write("main.c", main.as_bytes());
     let compile = |flags: &str| tool(&sandbox, &format!("{AVR} {STRICT} {flags} -c main.c"));
-    for format in [1, 2, 4] {
+    for format in [1, 2, 4, 5] {
         export(&sandbox, &format!("{ROOT}/tests/fixtures/policy-format-{format}.safetensors"));
         for flags in
             ["-std=c99 -pedantic", "-x c++ -std=c++11", "-std=gnu99 -DPOLICY_STORAGE=__flash"]
