@@ -46,7 +46,8 @@ impl Workspace {
             self.planes.resize(input.channels * channel, 0.0);
             let sources = iproduct!(x.chunks_exact(input.pixels()), 0..down, 0..across);
             for (to, (from, top, left)) in self.planes.chunks_exact_mut(plane).zip(sources) {
-                for (to, row) in to.chunks_exact_mut(pitch).zip((top..input.height).step_by(stride)) {
+                for (to, row) in to.chunks_exact_mut(pitch).zip((top..input.height).step_by(stride))
+                {
                     let line = &from[row * input.width..][left..input.width];
                     to.iter_mut().zip(line.iter().step_by(stride)).for_each(|(to, x)| *to = *x);
                 }
@@ -133,7 +134,8 @@ impl pulp::WithSimd for Conv<'_> {
                 3 => self.sum::<S, 3>(simd, first, span),
                 _ => self.sum::<S, FILTERS>(simd, first, span),
             }
-            for (filter, sums) in (first..output.channels).zip(self.workspace.sums.chunks_mut(span)) {
+            for (filter, sums) in (first..output.channels).zip(self.workspace.sums.chunks_mut(span))
+            {
                 if let Some(&scale) = self.scales.get(filter) {
                     let bias = self.biases[filter];
                     sums.iter_mut().for_each(|sum| *sum = *sum * scale + bias);
@@ -164,8 +166,8 @@ mod tests {
             let scales = &values(if case % 5 < 2 { filters } else { 0 });
             let pixel = |(f, i, j): (usize, usize, usize)| {
                 let places = iproduct!(0..input.channels, 0..geometry.window_rows(), 0..window);
-                let inputs =
-                    places.map(|(c, u, v)| x[(c * height + i * stride + u) * width + j * stride + v]);
+                let inputs = places
+                    .map(|(c, u, v)| x[(c * height + i * stride + u) * width + j * stride + v]);
                 let start = if scales.is_empty() { biases[f] } else { 0.0 };
                 let sum = inputs.zip(&weights[f * taps..]).fold(start, |sum, (x, w)| sum + w * x);
                 scales.get(f).map_or(sum, |scale| sum * scale + biases[f])

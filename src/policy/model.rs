@@ -185,13 +185,19 @@ impl Step {
                         // A band of one row is both its upper and its lower row.
                         let [upper, lower] = [&band[..width], &band[band.len() - width..]];
                         let squares = upper.as_chunks().0.iter().zip(lower.as_chunks().0);
-                        y.extend(squares.map(|(&[a, b], &[c, d])| [a, b, c, d].into_iter().fold(0.0, larger)));
+                        y.extend(
+                            squares.map(|(&[a, b], &[c, d])| {
+                                [a, b, c, d].into_iter().fold(0.0, larger)
+                            }),
+                        );
                     }
                 }
             }
             Layer::Mean => {
                 let sum = |plane: &[f32]| plane.iter().fold(0.0, |sum, pixel| sum + pixel);
-                y.extend(x.chunks_exact(height * width).map(|plane| sum(plane) / plane.len() as f32));
+                y.extend(
+                    x.chunks_exact(height * width).map(|plane| sum(plane) / plane.len() as f32),
+                );
             }
             Layer::LogitDiff => y.extend(x.as_chunks().0.iter().map(|[zero, one]| one - zero)),
         }
@@ -274,7 +280,8 @@ impl Model {
         })?;
         let mut input = self.pooled_input();
         for (at, &layer) in self.layers.iter().enumerate() {
-            let refusal = |problem| format!("has a layer {at} that {problem}, on an input of {input:?}");
+            let refusal =
+                |problem| format!("has a layer {at} that {problem}, on an input of {input:?}");
             input = Step::new(layer, input, self.weights).map_err(refusal)?.output;
         }
         Ok(())

@@ -26,7 +26,8 @@ impl Repeats {
         }
         let runs = columns / run;
         let is_period = |&period: &usize| {
-            runs.is_multiple_of(period) && (period..runs).all(|at| same(at * run, (at - period) * run))
+            runs.is_multiple_of(period)
+                && (period..runs).all(|at| same(at * run, (at - period) * run))
         };
         Self { columns, run, count: (2..=runs / 2).find(is_period).unwrap_or(runs) }
     }

@@ -73,7 +73,8 @@ impl Policy {
         }
         let bytes = self.scaling.bytes() + self.preprocessing.bytes();
         // It keeps a logit for each class, and all that it has read.
-        let mut all = Footprint { bytes, ram_bytes: 8 * self.classes.len(), ..Footprint::default() };
+        let mut all =
+            Footprint { bytes, ram_bytes: 8 * self.classes.len(), ..Footprint::default() };
         for stage in self.rule.stages() {
             let numbers = stage.numbers().count();
             let biases = stage.classifier.len() + usize::from(stage.gate.is_some());

@@ -74,8 +74,6 @@ impl Candidate {
             weight => format!("bounded loss {weight}"),
         };
         let noise = if *noise > 0.0 { format!(", noise {noise}") } else { String::new() };
-        format!(
-            "{layers} in {weights}, {loss}, rate {rate}, decay {decay:.1e}{noise}"
-        )
+        format!("{layers} in {weights}, {loss}, rate {rate}, decay {decay:.1e}{noise}")
     }
 }

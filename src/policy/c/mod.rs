@@ -13,7 +13,7 @@ use super::decide::{Certificate, Policy, Rule};
 
 /// The stack that the header's calls take beside its arrays: more than was measured with `-Os` on an
 /// ATmega328P and a Cortex-M3.
-const CALL_FRAMES: usize = 256;
+const CALL_FRAMES: usize = 320;
 
 /// How to write a C header. Start from the default, and set what differs.
 #[derive(Default)]

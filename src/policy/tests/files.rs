@@ -118,7 +118,7 @@ fn files_of_each_format_open_whole_and_decide_as_recorded() {
         "1@1 2@1 1@3 2@3 1@1 2@1 2@1 3@3 1@3 3@3 2@1 3@3 1@1 1@3 1@3 3@3 "
     );
     assert_eq!(decisions(INT8, 2), "-011----11-01-0-11-11111-0-0---0111-1---");
-    assert_eq!(decisions(STRIDED, 5), "RECORD");
+    assert_eq!(decisions(STRIDED, 5), "-1-0--2--0--00---2-122----0021--2-021---");
     let tensors = SafeTensors::deserialize(STRIDED).unwrap();
     let line = tensors.tensor("voices.1.nets.0.layers.0.weight").unwrap();
     assert_eq!(line.shape(), [4, 3, 1, 5]);

@@ -247,7 +247,12 @@ fn a_policys_bytes_are_those_of_its_compiled_header() {
     });
     let brackets = brackets.collect();
     let softmax = vec![(samples.mlp(36, 6, 1), ScoreRule::Softmax)];
-    let all = [samples.models(26, brackets), samples.models(6, softmax), samples.pooled_int8(), samples.convolutional()];
+    let all = [
+        samples.models(26, brackets),
+        samples.models(6, softmax),
+        samples.pooled_int8(),
+        samples.convolutional(),
+    ];
     for (policy, flags) in iproduct!(&all, ["-Os", "-O2"]) {
         let sections = compiled_data(policy, flags);
         let found: usize = sections.iter().map(|section| section.1).sum();

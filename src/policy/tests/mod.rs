@@ -45,10 +45,12 @@ fn plain_net(model: &Model, net: &[f32], row: &[f32]) -> Vec<f64> {
             }
             Layer::Conv { filters, window: k, stride: s } => {
                 let h = if height == 1 { 1 } else { k };
-                let (taps, rows, columns) = (channels * h * k, (height - h) / s + 1, (width - k) / s + 1);
+                let (taps, rows, columns) =
+                    (channels * h * k, (height - h) / s + 1, (width - k) / s + 1);
                 let (w, b) = take(filters, taps);
                 for (f, i, j) in iproduct!(0..filters, 0..rows, 0..columns) {
-                    let term = |t| w[f * taps + t] * pixel(t / k / h, s * i + t / k % h, s * j + t % k);
+                    let term =
+                        |t| w[f * taps + t] * pixel(t / k / h, s * i + t / k % h, s * j + t % k);
                     y.push(b[f] + (0..taps).map(term).sum::<f64>());
                 }
                 [filters, rows, columns]

@@ -298,7 +298,8 @@ impl Samples {
         all.extend([(true, false), (false, true), (true, true)].map(|(w, c)| self.cascade(w, c)));
         for (weights, channels_last) in [(Weights::F32, false), (Weights::Int8, true)] {
             let image = vec![(self.strided_image_net().stored_as(weights), ScoreRule::Margin)];
-            let window = vec![(self.window_net(channels_last).stored_as(weights), ScoreRule::Softmax)];
+            let window =
+                vec![(self.window_net(channels_last).stored_as(weights), ScoreRule::Softmax)];
             let window = by_channel(self.models(7, window), 6, channels_last);
             all.extend([self.models(2, image), self.thresholded(window)]);
         }

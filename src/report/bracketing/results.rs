@@ -273,7 +273,10 @@ impl std::fmt::Display for Size {
         let Self { parameters, multiply_adds, bytes, ram_bytes } = self;
         let flash = bytes.map_or(String::new(), |bytes| format!(" in {bytes} bytes"));
         let ram = ram_bytes.map_or(String::new(), |bytes| format!("{bytes} bytes of RAM and "));
-        write!(out, "{parameters} parameters{flash}, with {ram}{multiply_adds} multiply-adds for a row")
+        write!(
+            out,
+            "{parameters} parameters{flash}, with {ram}{multiply_adds} multiply-adds for a row"
+        )
     }
 }
 
