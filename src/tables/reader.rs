@@ -48,28 +48,20 @@ impl Chosen {
 
     /// Adds the advice to leave out the column at `place`, if that would help.
     pub fn or_ignore(&self, refusal: Refusal, place: usize, name: &str, when: &str) -> Refusal {
-        if self.can_ignore && !self.labels.contains(&place) {
-            or_ignore(refusal, name, when)
-        } else {
-            refusal
-        }
+        let helps = self.can_ignore && !self.labels.contains(&place);
+        if helps { or_ignore(refusal, name, when) } else { refusal }
     }
 
     pub fn check_size(&self, rows: usize) -> Parsed<()> {
-        if self.held && rows > MOST_ROWS {
-            Err(too_large(MOST_ROWS, "rows"))
-        } else if self.held
-            && rows.saturating_mul(self.features.len() + self.texts.len()) > MOST_CELLS
-        {
-            Err(too_large(MOST_CELLS, "cells"))
-        } else {
-            Ok(())
-        }
+        let cells = rows.saturating_mul(self.features.len() + self.texts.len());
+        let limits = [(rows, MOST_ROWS, "rows"), (cells, MOST_CELLS, "cells")];
+        let passed = limits.into_iter().find(|&(count, most, _)| self.held && count > most);
+        passed.map_or(Ok(()), |(_, most, unit)| Err(too_large(most, unit)))
     }
 }
 
 #[derive(Default)]
-pub struct Row {
+pub struct ParsedRow {
     /// Each value is finite as an f32 too, or else NaN for a missing one.
     pub values: Vec<f64>,
     /// These and the labels are trimmed.
@@ -80,7 +72,7 @@ pub struct Row {
     pub faults: Vec<Fault>,
 }
 
-impl Row {
+impl ParsedRow {
     /// Each cell that is read as text, with its column.
     pub fn strings<'a>(
         &'a mut self,
@@ -107,51 +99,42 @@ impl Row {
     }
 
     fn set_other(&mut self, chosen: &Chosen, at: usize, number: Option<f64>, cell: &str) {
-        let place = chosen.features[at];
         self.values[at] = f64::NAN;
-        let cause = |cause| format!("{} {cause}", quoted(cell));
-        self.faults.push(match number {
+        let (cause, is) = match number {
             _ if is_missing(cell) && chosen.fills => return,
-            _ if cell.is_empty() => Fault::Missing(place, EMPTY.into()),
-            None if is_missing(cell) => Fault::Missing(place, cause("is not a number")),
-            None => Fault::Text(place, cause("is not a number")),
-            Some(_) if is_missing(cell) => Fault::Missing(place, cause("is not a finite number")),
-            Some(x) if x.is_finite() => {
-                Fault::Cell(place, cause("is too large for a 32-bit float"))
-            }
-            Some(_) => Fault::Cell(place, cause("is not a finite number")),
-        });
+            None => (Cause::Text, "not a number"),
+            Some(x) if x.is_finite() => (Cause::Other, "too large for a 32-bit float"),
+            Some(_) => (Cause::Other, "not a finite number"),
+        };
+        let cause = if is_missing(cell) { Cause::Missing } else { cause };
+        let text = if cell.is_empty() { EMPTY.into() } else { format!("{} is {is}", quoted(cell)) };
+        self.faults.push(Fault::Cell(chosen.features[at], cause, text));
     }
 }
 
-/// Each but the first two has a cell's column, and what is wrong with the cell.
 pub enum Fault {
     /// The row has no value at all. It keeps its place among the rows, and is skipped.
     Blank,
     /// The row has so many cells, and the header has another number.
     Ragged(usize),
-    Missing(usize, String),
-    /// Text, where a number should be.
-    Text(usize, String),
-    /// A number with the other decimal mark.
-    Mark(usize, String),
-    Cell(usize, String),
+    /// A cell's column, and what is wrong with the cell.
+    Cell(usize, Cause, String),
 }
 
-impl Fault {
-    fn place(&self) -> Option<usize> {
-        match *self {
-            Self::Blank | Self::Ragged(_) => None,
-            Self::Missing(place, _)
-            | Self::Text(place, _)
-            | Self::Mark(place, _)
-            | Self::Cell(place, _) => Some(place),
-        }
-    }
+/// It decides the advice on a bad cell.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cause {
+    Missing,
+    /// Text, where a number should be.
+    Text,
+    /// A number with the other decimal mark.
+    Mark,
+    Other,
 }
 
 /// What a file says of a column's type.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tables"), expect(dead_code, reason = "only Arrow has some of them"))]
 pub enum Stored {
     Booleans,
     Integers,
@@ -172,6 +155,10 @@ impl Stored {
     pub fn is_number(self) -> bool {
         matches!(self, Self::Booleans | Self::Integers | Self::Floats)
     }
+
+    pub fn is_coded(self) -> bool {
+        matches!(self, Self::IntegerCodes | Self::FloatCodes)
+    }
 }
 
 pub trait Source {
@@ -190,12 +177,16 @@ pub trait Source {
     }
 
     /// Fills in a row that has no faults yet. Returns false if there is none left.
-    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut Row) -> Parsed<bool>;
+    fn next(&mut self, names: &Names, chosen: &Chosen, row: &mut ParsedRow) -> Parsed<bool>;
 
-    /// Returns where the last row is, for a message.
-    fn row(&self) -> String;
+    /// The last row's line, in a format that has lines. Other rows are counted from 0.
+    fn line(&self) -> Option<u64> {
+        None
+    }
 
-    fn notes(&self) -> Vec<String>;
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 pub type Opened = (Names, Box<dyn Source>);
@@ -203,10 +194,10 @@ pub type Opened = (Names, Box<dyn Source>);
 pub struct Reader {
     pub names: Names,
     pub chosen: Chosen,
-    pub row: Row,
+    pub row: ParsedRow,
     /// So many rows of data have been read, good or bad.
     pub rows: usize,
-    pub dialect: Dialect,
+    drop_bad_rows: bool,
     source: Box<dyn Source>,
     /// The labels to merge, what each is read as, and whether a category is too.
     merged: Vec<(String, String, bool)>,
@@ -230,7 +221,7 @@ impl Reader {
             (identity(from).into(), to.clone(), loose_key(from) == loose_key(to))
         };
         source.prepare(&names, &chosen)?;
-        let row = Row {
+        let row = ParsedRow {
             values: vec![0.0; chosen.features.len()],
             texts: vec![String::new(); chosen.texts.len()],
             labels: vec![String::new(); chosen.labels.len()],
@@ -242,7 +233,7 @@ impl Reader {
             chosen,
             row,
             rows: 0,
-            dialect: dialect.clone(),
+            drop_bad_rows: dialect.drop_bad_rows,
             source,
             merged: dialect.merge.iter().map(merged).collect(),
             skipped: 0,
@@ -272,16 +263,17 @@ impl Reader {
             self.check_strings();
         }
         let Some(first) = self.row.faults.first() else { return Ok(Some(true)) };
-        if self.dialect.drop_bad_rows {
+        if self.drop_bad_rows {
             self.dropped = self.dropped.saturating_add(1);
             if self.dropped <= SHOWN {
                 self.first_dropped.push(self.refusal(first));
             }
         } else if self.chosen.held {
             for fault in &self.row.faults {
-                match self.faults.get_mut(&fault.place()) {
+                let place = if let Fault::Cell(place, ..) = *fault { Some(place) } else { None };
+                match self.faults.get_mut(&place) {
                     Some((_, more)) => *more += 1,
-                    None => _ = self.faults.insert(fault.place(), (self.refusal(fault), 0)),
+                    None => _ = self.faults.insert(place, (self.refusal(fault), 0)),
                 }
             }
         } else {
@@ -307,32 +299,31 @@ impl Reader {
     }
 
     fn check_strings(&mut self) {
-        let Row { texts, labels, faults, .. } = &mut self.row;
+        let ParsedRow { texts, labels, faults, .. } = &mut self.row;
         let merge = |cell: &mut String, is_label: bool| {
-            let applies =
-                |own: &&(String, String, bool)| (is_label || own.2) && own.0 == identity(cell);
-            if let Some((_, to, _)) = self.merged.iter().find(applies) {
+            let mut merged =
+                self.merged.iter().filter(|(.., in_categories)| is_label || *in_categories);
+            if let Some((_, to, _)) = merged.find(|(from, ..)| *from == identity(cell)) {
                 cell.clone_from(to);
             }
         };
         for (text, &place) in texts.iter_mut().zip(&self.chosen.texts) {
             merge(text, false);
-            if self.chosen.held && is_spreadsheet_error(text) && !is_missing(text) {
-                faults.push(Fault::Cell(
-                    place,
-                    format!("{} is an error, not a category", quoted(text)),
-                ));
-            } else if !self.chosen.fills && is_missing(text) {
-                let cause = format!("{} is a missing value", quoted(text));
-                faults.push(Fault::Missing(
-                    place,
-                    if text.is_empty() { EMPTY.into() } else { cause },
-                ));
-            }
+            let (cause, problem) = match is_missing(text) {
+                true if self.chosen.fills => continue,
+                true if text.is_empty() => (Cause::Missing, EMPTY.into()),
+                true => (Cause::Missing, format!("{} is a missing value", quoted(text))),
+                false if self.chosen.held && is_spreadsheet_error(text) => {
+                    (Cause::Other, format!("{} is an error, not a category", quoted(text)))
+                }
+                false => continue,
+            };
+            faults.push(Fault::Cell(place, cause, problem));
         }
         for (label, &place) in labels.iter_mut().zip(&self.chosen.labels) {
             merge(label, true);
-            faults.extend(check_label(label).err().map(|cause| Fault::Cell(place, cause)));
+            faults
+                .extend(check_label(label).err().map(|why| Fault::Cell(place, Cause::Other, why)));
         }
     }
 
@@ -348,18 +339,21 @@ impl Reader {
         std::mem::take(&mut self.faults).into_values().map(counted).collect()
     }
 
+    /// Names the last row, for a message.
+    fn row_name(&self) -> String {
+        let counted = || format!("row {} (from 0)", self.rows.saturating_sub(1));
+        self.source.line().map_or_else(counted, |line| format!("row {line}"))
+    }
+
     /// Names a cell of the last row, for a message.
     pub fn cell(&self, place: usize) -> String {
-        format!("{}, {}", self.source.row(), self.names.describe(place))
+        format!("{}, {}", self.row_name(), self.names.describe(place))
     }
 
     /// Refuses a table of which every row was dropped.
     pub fn check_any_kept(&self) -> Parsed<()> {
-        let Some(first) =
-            self.first_dropped.first().filter(|_| self.dropped + self.skipped == self.rows)
-        else {
-            return Ok(());
-        };
+        let is_empty = self.dropped + self.skipped == self.rows;
+        let Some(first) = self.first_dropped.first().filter(|_| is_empty) else { return Ok(()) };
         let mut refusal = first.clone();
         refusal.problem = format!("has only bad rows, such as {}", first.problem);
         Err(refusal)
@@ -381,12 +375,12 @@ impl Reader {
     fn refusal(&self, fault: &Fault) -> Refusal {
         let refuse = |problem: String, fix: &str| {
             let refusal = Refusal::new(problem, fix);
-            if self.dialect.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
+            if self.drop_bad_rows { refusal } else { refusal.or_use("--drop-bad-rows") }
         };
         match *fault {
-            Fault::Blank => refuse(format!("{} is blank", self.source.row()), "Remove it"),
+            Fault::Blank => refuse(format!("{} is blank", self.row_name()), "Remove it"),
             Fault::Ragged(found) => {
-                let row = self.source.row();
+                let row = self.row_name();
                 let width = self.names.columns.len();
                 let cells = if found == 1 { "cell" } else { "cells" };
                 let model = if self.names.line.is_some() { "the header" } else { "the first row" };
@@ -396,28 +390,23 @@ impl Reader {
                      delimiter, or remove the row",
                 )
             }
-            Fault::Missing(place, ref cause)
-            | Fault::Text(place, ref cause)
-            | Fault::Cell(place, ref cause) => {
-                let problem = format!("{}: {cause}", self.cell(place));
+            Fault::Cell(place, cause, ref problem) => {
+                let problem = format!("{}: {problem}", self.cell(place));
+                if cause == Cause::Mark {
+                    return refuse(problem, "Write every number with the same mark")
+                        .or_use("--decimal to say which mark is right");
+                }
                 let mut refusal = refuse(problem, "Correct the cell or remove the row");
                 let name = &self.names.columns[place];
-                if matches!(fault, Fault::Missing(..)) {
+                if cause == Cause::Missing {
                     refusal = refusal.or_use("--missing fill");
-                } else if matches!(fault, Fault::Text(..)) && self.chosen.can_ignore {
-                    refusal = refusal
-                        .or_use(format!(
-                            "--categorical {} if it holds categories",
-                            as_argument(name)
-                        ))
-                        .or_use_in_rust(format!("{} in `categorical`", quoted(name)));
+                } else if cause == Cause::Text && self.chosen.can_ignore {
+                    let flag =
+                        format!("--categorical {} if it holds categories", as_argument(name));
+                    let field = format!("{} in `categorical`", quoted(name));
+                    refusal = refusal.or_use(flag).or_use_in_rust(field);
                 }
                 self.chosen.or_ignore(refusal, place, name, " if the column is no feature")
-            }
-            Fault::Mark(place, ref cause) => {
-                let problem = format!("{}: {cause}", self.cell(place));
-                refuse(problem, "Write every number with the same mark")
-                    .or_use("--decimal to say which mark is right")
             }
         }
     }

@@ -67,6 +67,10 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     let stretched = |stretch| JobShape { stretch, ..job(&[4, 3], Loss::OneSided, 1) };
     let extremes = [0.0, 1e-20, 1e3, f32::NAN, 1.0].map(stretched);
     let sweep = JobShape { models: shapes.mlp_models(), ..one.clone() };
+    // In three planes on an H100, the first body takes turns of 32 rows and the second of 16.
+    let both_losses = |body| [Loss::Selective, Loss::CrossEntropy(2)].map(|l| job(body, l, 1));
+    let short_turns = [&[130, 17], &[9, 200]].map(|body| both_losses(body)).concat();
+    let too_large = [job(&[601, 3], Loss::Bounded, 1), job(&[1301, 2], Loss::OneSided, 1), one];
     vec![
         case("one", of(&[job(&[1], Loss::OneSided, 1)], 1, 1, Sgd)),
         case("shapes", CaseShape { classes: 5, ..of(&softmax(5), 64, 131, Adam) }),
@@ -74,7 +78,9 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         case("many-classes", CaseShape { classes: 37, ..of(&softmax(37)[..1], 11, 13, Sgd) }),
         case("batch-over-64", of(&long, 150, 217, Adam)),
         case("wide-layers", of(&[job(&[9, 70, 67], Loss::OneSided, 1)], 5, 7, Adam)),
-        case("beyond-shared", of(&[job(&[601, 3], Loss::Bounded, 1), one], 3, 5, Adam)),
+        case("short-turns", of(&short_turns, 37, 55, Adam)),
+        // The largest net goes to a kernel that rounds nothing.
+        case("beyond-shared", of(&too_large, 3, 5, Adam)).only_f32(),
         case("extremes", of(&extremes, 3, 3, Sgd)),
         // So slow a rate never learns the batch, which would leave few gradients to work on.
         case(

@@ -8,11 +8,13 @@ pub mod cases;
 mod cpu;
 mod cuda;
 mod layout;
+mod planes;
 mod reference;
+mod workspace;
 
 pub use layout::{Job, Layer, MOST_LAYERS, MlpSweep, Nets};
 
-use self::layout::Model;
+use self::layout::{Model, Tables};
 use super::batch::Samples;
 use super::fused::assert_independent;
 use crate::runtime::prelude::*;
@@ -39,15 +41,18 @@ impl MlpSweep {
             models.extend((0..objective.models()).map(model));
         }
         let batch = batch.min(samples.total);
-        let mut op = Self { samples: samples.clone(), batch, jobs, models, on_gpu: None };
-        op.on_gpu = device.gpu().map(|_| cuda::tables(device, &op)).transpose()?;
-        Ok(op)
+        let class = device.gpu().map_or("", |gpu| cuda::class(&jobs, models.len(), gpu.info()));
+        Ok(Self { samples: samples.clone(), batch, jobs, models, class, on_gpu: Tables::default() })
     }
 }
 
 impl Op for MlpSweep {
     fn info(&self) -> &'static OpInfo {
         &INFO
+    }
+
+    fn class(&self) -> &'static str {
+        self.class
     }
 
     fn work(&self) -> Work {
@@ -68,7 +73,7 @@ impl Op for MlpSweep {
         cuda::run(self, launch)
     }
 
-    fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
-        reference::expected(self, device)
+    fn reference(&self, device: &Device, precision: Precision) -> Result<Vec<Expected>> {
+        reference::expected(self, device, precision)
     }
 }
