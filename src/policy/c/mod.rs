@@ -10,10 +10,13 @@ pub use self::text::Prefix;
 use self::text::{Source, double, float};
 use super::cascade::Cascade;
 use super::decide::{Certificate, Policy, Rule};
+use crate::nn::Layer;
 
 /// The stack that the header's calls take beside its arrays: more than was measured with `-Os` on an
 /// ATmega328P and a Cortex-M3.
-const CALL_FRAMES: usize = 320;
+const CALL_FRAMES: usize = 256;
+/// The same with a convolution, whose loops spill more registers.
+const CONV_CALL_FRAMES: usize = 384;
 
 /// How to write a C header. Start from the default, and set what differs.
 #[derive(Default)]
@@ -79,7 +82,10 @@ impl Policy {
         }
         size_checks(c, c.sizes, before);
         c.line("#endif");
-        let stack_bytes = self.footprint().ram_bytes + CALL_FRAMES;
+        let mut layers = self.rule.models().iter().flat_map(|scored| &scored.model.layers);
+        let has_conv = layers.any(|layer| matches!(layer, Layer::Conv { .. }));
+        let frames = if has_conv { CONV_CALL_FRAMES } else { CALL_FRAMES };
+        let stack_bytes = self.footprint().ram_bytes + frames;
         CHeader { text: std::mem::take(&mut c.text), name_bytes, stack_bytes }
     }
 }
