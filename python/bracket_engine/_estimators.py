@@ -171,6 +171,7 @@ class BudgetClassifier(Fitted):
         model: str | None = None,
         hidden: Sequence[int] | None = None,
         image: Sequence[int] | None = None,
+        window: Sequence[int] | None = None,
         max_parameters: int | None = None,
         max_bytes: int | None = None,
         weights: str | None = None,
@@ -195,6 +196,7 @@ class BudgetClassifier(Fitted):
         self.model = model
         self.hidden = hidden
         self.image = image
+        self.window = window
         self.max_parameters = max_parameters
         self.max_bytes = max_bytes
         self.weights = weights
@@ -222,8 +224,9 @@ class BudgetClassifier(Fitted):
         frame, names, shared = self._prepare(table, y, groups)
         shared |= {"ignore": named(self.ignore, names), "keep": named(self.keep, names)}
         shape = getattr(table, "shape", ())
+        is_shaped = self.image is None and self.window is None and len(shape) > 2
         settings = self.get_params() | {
-            "image": shape[1:] if self.image is None and len(shape) > 2 else self.image,
+            "image": shape[1:] if is_shaped else self.image,
             "prices": None if self.call_cost is None else (self.call_cost, self.error_cost),
         }
         split, self._preprocessor = None, None

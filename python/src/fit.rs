@@ -40,6 +40,7 @@ pub struct Settings {
     model: Option<String>,
     hidden: Option<Vec<usize>>,
     image: Option<Vec<usize>>,
+    window: Option<Vec<usize>>,
     max_parameters: Option<usize>,
     max_bytes: Option<usize>,
     weights: Option<String>,
@@ -122,6 +123,7 @@ impl Settings {
         options.model = self.model.map_or(Ok(Auto), |name| one_of("model", &name, &models))?;
         options.hidden = self.hidden;
         options.image = self.image;
+        options.window = self.window;
         options.max_parameters = self.max_parameters;
         options.max_bytes = self.max_bytes;
         options.weights = self.weights.map(stored).transpose()?;

@@ -177,7 +177,9 @@ impl Engine {
         let device = &self.context.device;
         let all = Vec::from_iter(0..table.answers.len());
         let architecture = model.architecture();
-        let scaling = prepare::standardising(table, &all, architecture.input.pixels() > 1);
+        let is_image = architecture.input.pixels() > 1;
+        let scaling =
+            prepare::standardising(table, &all, |column| if is_image { 0 } else { column });
         // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
         let each = 5.0 * architecture.parameter_count() as f64
             + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;

@@ -95,6 +95,9 @@ pub(super) struct Args {
     /// For narrow-lenet and search: a row's shape, as in 28x28, 3x32x32 or 32x32x3 [default: the array's, or a square]
     #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = parse::up_to(100_000))]
     image: Option<Vec<usize>>,
+    /// For the search: a row's channels and samples, in their stored order, such as 6x64
+    #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = parse::up_to(1_000_000))]
+    window: Option<Vec<usize>>,
     /// A column of true labels. It is no feature, and adds accuracy to the report
     #[arg(long, value_name = "COLUMN")]
     truth: Option<String>,
@@ -142,6 +145,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         seed: shared.seed,
         model: args.model.unwrap_or(LocalModel::Auto),
         image: args.image.clone(),
+        window: args.window.clone(),
         hidden: args.hidden.clone(),
         max_parameters: budget.parameters,
         max_bytes: budget.bytes,

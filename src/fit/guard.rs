@@ -1,7 +1,10 @@
 //! The limits beyond which a policy defers, without asking its model.
 
+use itertools::Itertools;
+
 use super::oddities::Bulk;
 use super::options::FitOptions;
+use super::shape;
 use super::source::Sets;
 use crate::policy::Preprocessing;
 use crate::tables::Labelled;
@@ -15,13 +18,16 @@ const FEW_BYTES: usize = 256;
 
 /// Each column's limits, or none if there is to be no guard. Categories, and columns that never varied
 /// and so have no weight, are not limited. The pixels of an image share one pair of limits, and so do
-/// columns whose own would take over a quarter of the bytes that are allowed.
+/// each channel of a window, and columns whose own would take over a quarter of the bytes that are allowed.
 pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 2]> {
     if !options.guard {
         return Vec::new();
     }
     let width = table.columns.len();
-    let are_shared = options.image.is_some()
+    let window = shape::window(table, options);
+    let channel = |column| window.as_ref().map_or(0, |window| shape::channel(window, column));
+    let are_shared = window.is_some()
+        || options.image.is_some()
         || table.shape.is_some()
         || options.max_bytes.is_some_and(|bytes| 8 * width > FEW_BYTES.max(bytes / 4));
     let extended = |mut ranges: Vec<[f32; 2]>, rows: &[usize]| {
@@ -30,8 +36,9 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
             pairs.for_each(|([low, high], &x)| (*low, *high) = (low.min(x), high.max(x)));
         }
         if are_shared {
-            let all = ranges.iter().copied().reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
-            ranges.fill(all.unwrap_or_default());
+            let by_channel = (0..width).map(channel).zip(ranges).into_grouping_map();
+            let shared = by_channel.reduce(|a, _, b| [a[0].min(b[0]), a[1].max(b[1])]);
+            ranges = (0..width).map(|column| shared[&channel(column)]).collect();
         }
         ranges
     };

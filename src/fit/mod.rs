@@ -11,6 +11,7 @@ mod options;
 pub mod prepare;
 mod prices;
 mod search;
+mod shape;
 mod source;
 mod split;
 mod sweep;

@@ -47,7 +47,7 @@ pub enum LocalModel {
     NarrowLenet,
     /// The best net that a search finds within the budget
     Search,
-    /// An MLP if `hidden` is given, the search under a budget or int8 weights, and else linear
+    /// An MLP if `hidden` is given, the search under a budget, int8 weights or a `window`, and else linear
     #[value(skip)]
     Auto,
 }
@@ -67,6 +67,9 @@ pub struct FitOptions {
     /// For the narrow LeNet and the search: a row's height and width, with any channels before or after them. By
     /// default it is the array's own shape, or else a square.
     pub image: Option<Vec<usize>>,
+    /// For the search: a row's channels and samples, in their stored order. The smaller number is the channels.
+    /// By default an array's rows are windows if one of their two axes is at least twice as long as the other.
+    pub window: Option<Vec<usize>>,
     /// For the MLP: the widths of its one or two hidden layers.
     pub hidden: Option<Vec<usize>>,
     /// The most trained values that the policy may have, in all of its nets.
@@ -112,6 +115,7 @@ impl Default for FitOptions {
             seed: 0,
             model: LocalModel::Auto,
             image: None,
+            window: None,
             hidden: None,
             max_parameters: None,
             max_bytes: None,
@@ -149,7 +153,7 @@ impl FitOptions {
             self.max_parameters.or(self.max_bytes).is_some() || self.weights == Some(Weights::Int8);
         let model = match self.model {
             Auto if self.hidden.is_some() => Mlp,
-            Auto if is_bounded => Search,
+            Auto if is_bounded || self.window.is_some() => Search,
             Auto => Linear,
             named => named,
         };
@@ -161,6 +165,9 @@ impl FitOptions {
         let is_flat = !matches!(model, NarrowLenet | Search);
         let for_images = needs("model", "narrow-lenet, or the search");
         refuse_if(self.image.is_some() && is_flat, "image", &for_images)?;
+        refuse_if(self.window.is_some() && model != Search, "window", &needs("model", "search"))?;
+        let not_both = format!("cannot go with {}. Give one of them", option("image"));
+        refuse_if(self.window.is_some() && self.image.is_some(), "window", &not_both)?;
         refuse_if(self.hidden.is_some() && model != Mlp, "hidden", &needs("model", "mlp"))?;
         let is_uncertified = self.select != Select::Certified;
         refuse_if(self.per_class && is_uncertified, "per_class", &needs("select", "certified"))?;

@@ -14,14 +14,19 @@ use crate::policy::{Model, Scaling, Scratch};
 use crate::tables::Labelled;
 use crate::train::{Rows, UNSCALED};
 
-/// Scales to a mean of 0 and a standard deviation of 1 on these rows: each column on its own, or else, as
-/// a convolution needs, all alike. A constant column becomes 0.
-pub fn standardising(table: &Labelled, rows: &[usize], alike: bool) -> Scaling {
+/// Scales to a mean of 0 and a standard deviation of 1 on these rows. Columns of one `group`, which is
+/// at most their number, are scaled alike, as a convolution needs. A constant group becomes 0.
+pub fn standardising(table: &Labelled, rows: &[usize], group: impl Fn(usize) -> usize) -> Scaling {
     let means = |term: &dyn Fn(&mut [f64], &[f32])| {
         let mut sums = vec![0.0; table.columns.len()];
         rows.iter().for_each(|&at| term(&mut sums, table.row(at)));
-        let pooled = alike.then(|| sums.iter().sum::<f64>() / sums.len() as f64);
-        Vec::from_iter(sums.iter().map(|&sum| pooled.unwrap_or(sum) / rows.len() as f64))
+        let mut pooled = vec![[0.0; 2]; sums.len()];
+        for (column, sum) in sums.iter().enumerate() {
+            let [total, count] = &mut pooled[group(column)];
+            (*total, *count) = (*total + sum, *count + 1.0);
+        }
+        let groups = (0..sums.len()).map(|column| pooled[group(column)]);
+        Vec::from_iter(groups.map(|[total, count]| total / count / rows.len() as f64))
     };
     let centre =
         means(&|sums, row| sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum += f64::from(x)));
@@ -41,23 +46,10 @@ pub fn standardising(table: &Labelled, rows: &[usize], alike: bool) -> Scaling {
 /// The scaling that a policy gets. It notes what is odd.
 pub fn scaling(table: &Labelled, sets: &Sets, is_image: bool, notes: &mut Vec<Note>) -> Scaling {
     let train = sets.sorted_train();
-    let mut scaling = standardising(table, &train, is_image);
+    let mut scaling = standardising(table, &train, |column| if is_image { 0 } else { column });
     notes.extend((!is_image).then(|| oddities::tame(table, &train, &mut scaling)).flatten());
     notes.extend(oddities::lost_digits(table, &scaling));
     scaling
-}
-
-/// A body of no layers on an image of this height and width, perhaps with up to four channels
-/// before or after them.
-pub fn image_of(sizes: &[usize]) -> Option<Model> {
-    let (input, channels_last) = match *sizes {
-        [height, width] => ([1, height, width], false),
-        [channels @ 1..=4, height, width] => ([channels, height, width], false),
-        [height, width, channels @ 1..=4] => ([channels, height, width], true),
-        _ => return None,
-    };
-    sizes.iter().try_fold(1_usize, |product, &size| product.checked_mul(size))?;
-    Some(Model { input, channels_last, ..Model::default() })
 }
 
 /// Puts these rows on the device, as a body's first layer sees them.

@@ -2,15 +2,17 @@
 
 use super::job::Job;
 use super::options::FitOptions;
-use super::prepare::{self, check_memory, image_of};
+use super::prepare::{self, check_memory};
+use super::shape::{self, image_of};
 use crate::caller;
 use crate::error::{Error, Result};
 use crate::methods::families::narrow_lenet::LEAST_SIDE;
 use crate::methods::search::{Effort, Problem, Search, View};
 use crate::methods::{Outcome, RawRows};
 use crate::note::Note;
+use crate::policy::Model;
 
-/// Each column by itself and, if a row is an image or could be a square one, its poolings.
+/// Each column by itself and, if a row is a window, an image or could be a square one, that too.
 fn views(&Job { source, options, sets, .. }: &Job<'_>, notes: &mut Vec<Note>) -> Result<Vec<View>> {
     let table = source.table;
     let width = table.columns.len();
@@ -23,12 +25,25 @@ fn views(&Job { source, options, sets, .. }: &Job<'_>, notes: &mut Vec<Note>) ->
         })?),
         None => table.shape.as_deref().and_then(fitting),
     };
+    shape::check_window(source, options)?;
+    let window = shape::window(table, options);
+    let is_image = |image: &Model| image.input[1].min(image.input[2]) >= LEAST_SIDE;
+    let known =
+        known.filter(|image| window.is_none() || options.window.is_none() && is_image(image));
     let scaling = prepare::scaling(table, sets, known.is_some(), notes);
-    let mut views = vec![View::of_columns(scaling)];
-    let square = fitting(&[width.isqrt(); 2]).filter(|_| width.isqrt() >= LEAST_SIDE);
-    if let Some(image) = known.or(square) {
-        views.extend(View::pooled(&prepare::standardising(table, &sets.train, true), &image));
+    let square = fitting(&[width.isqrt(); 2]).filter(|image| window.is_none() && is_image(image));
+    // An image that is known to be one is its own view of all columns.
+    let mut views = Vec::from_iter(known.is_none().then(|| View::of_columns(scaling.clone())));
+    if let Some(image) = known {
+        views.extend(View::of_image(&scaling, &image));
+    } else if let Some(image) = square {
+        views.extend(View::of_image(&prepare::standardising(table, &sets.train, |_| 0), &image));
     }
+    views.extend(window.map(|input| {
+        let scaling =
+            prepare::standardising(table, &sets.train, |column| shape::channel(&input, column));
+        View { scaling, input }
+    }));
     Ok(views)
 }
 

@@ -5,7 +5,8 @@ use itertools::{Itertools, iproduct};
 
 use super::job::Job;
 use super::options::{FitOptions, LocalModel};
-use super::prepare::{self, check_memory, image_of};
+use super::prepare::{self, check_memory};
+use super::shape::image_of;
 use super::source::{Sets, Source};
 use crate::caller;
 use crate::error::{Error, Result};

@@ -42,9 +42,8 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let data = mnist::images(runner)?;
     let standard = standardising(&data.train.pixels);
     let features = Features::of_pixels(experiment.name, PIXELS, standard, &data.test.pixels);
-    let mut views = vec![View::of_columns(features.scaling.clone())];
-    views
-        .extend(View::pooled(&features.scaling, &Model::image(Shape::image(1, SIDE, SIDE), false)));
+    let views =
+        View::of_image(&features.scaling, &Model::image(Shape::image(1, SIDE, SIDE), false));
     let problem = Problem { views: &views, classes: 2 };
     search::check(budget, problem)?;
 

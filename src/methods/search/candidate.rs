@@ -14,7 +14,10 @@ pub struct Problem<'a> {
 impl Problem<'_> {
     /// The place of the view that a body has.
     pub(super) fn view_of(self, body: &Model) -> usize {
-        self.views.iter().take_while(|view| view.input.pool != body.pool).count()
+        self.views
+            .iter()
+            .take_while(|view| (view.input.input, view.input.pool) != (body.input, body.pool))
+            .count()
     }
 
     pub(super) fn rule(self) -> ScoreRule {
@@ -50,6 +53,10 @@ impl Problem<'_> {
     }
 }
 
+pub(super) fn is_convolutional(body: &Model) -> bool {
+    matches!(body.layers.first(), Some(Layer::Conv { .. }))
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub body: Model,
@@ -64,6 +71,12 @@ pub(super) struct Candidate {
 }
 
 impl Candidate {
+    /// Until the last round, it competes only with those for which this is the same. Convolutions
+    /// cost far more, and must be halved even while they all lead.
+    pub fn group(&self) -> (usize, bool) {
+        (self.halvings, is_convolutional(&self.body))
+    }
+
     /// As in `64 → 16 → 1 in int8, cross entropy, rate 0.01, decay 1e-4`.
     pub fn describe(&self, problem: Problem<'_>) -> String {
         let Self { body, rate, decay, bounded, noise, .. } = self;

@@ -70,10 +70,13 @@ impl Contest<'_> {
             for (entrant, usage) in entrants.iter_mut().zip(usages) {
                 entrant.usage = if entrant.is_sound() { usage } else { f64::INFINITY };
             }
-            drop(bar);
+            bar.finish();
             let mut kept = Vec::new();
-            for rivals in entrants.chunk_by_mut(|a, b| a.candidate.halvings == b.candidate.halvings)
-            {
+            let are_rivals = |a: &Candidate, b: &Candidate| match round < rounds {
+                true => a.group() == b.group(),
+                false => a.halvings == b.halvings,
+            };
+            for rivals in entrants.chunk_by_mut(|a, b| are_rivals(&a.candidate, &b.candidate)) {
                 rivals.sort_by(|a, b| a.usage.total_cmp(&b.usage));
                 let count = if round < rounds { rivals.len().div_ceil(2) } else { 1 };
                 kept.extend_from_slice(&rivals[..count]);

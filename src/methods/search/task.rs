@@ -40,14 +40,19 @@ impl Search<'_> {
     pub(super) fn last_round(&self) -> usize {
         let rows = self.train.rows.len();
         let [fewest, most] = if self.effort.quick { [40_000; 2] } else { [1_600_000, 4_000_000] };
+        // Convolutions learn from fewer rows, and cost far more for each.
+        let has_convolutions = self.problem.views.iter().any(|view| view.input.input[2] > 1);
+        let most = if has_convolutions { fewest } else { most };
         let usual = (EPOCHS * rows).clamp(fewest, most).min(MOST_EPOCHS * rows);
         self.effort.epochs.map_or(usual, |epochs| epochs.saturating_mul(rows))
     }
 
     /// How many copies of each row a net trains on. All but the first have its noise.
     pub(super) fn copies(&self) -> usize {
-        let [only] = self.problem.views else { return 1 };
-        let rows = self.train.rows.len();
-        (MOST_COPIED[0].min(MOST_COPIED[1] / only.input.width()) / rows).clamp(1, MOST_COPIES)
+        let (views, rows) = (self.problem.views, self.train.rows.len());
+        if views.iter().any(|view| view.input.pool.is_some()) {
+            return 1;
+        }
+        (MOST_COPIED[0].min(MOST_COPIED[1] / views[0].input.width()) / rows).clamp(1, MOST_COPIES)
     }
 }

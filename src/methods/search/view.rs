@@ -1,4 +1,4 @@
-//! What a net sees of a row: its scaled columns, or a crop of an image, pooled.
+//! What a net sees of a row: its scaled columns, a window, or an image, perhaps cropped and pooled.
 
 use itertools::{Itertools, iproduct};
 
@@ -22,8 +22,8 @@ impl View {
         Self { input: Model::flat(scaling.centre.len()), scaling }
     }
 
-    /// Each pooling of each central crop of an image.
-    pub fn pooled(scaling: &Scaling, image: &Model) -> Vec<Self> {
+    /// An image, and each pooling of each of its central crops.
+    pub fn of_image(scaling: &Scaling, image: &Model) -> Vec<Self> {
         let [_, height, width] = image.input;
         let pool = |(window, crop): (usize, f64)| {
             let cells = |side: usize| {
@@ -35,11 +35,9 @@ impl View {
             let changes = (rows, columns) != (height, width);
             (changes && rows.min(columns) >= 3).then_some(Pool { top, left, window, rows, columns })
         };
-        let view = |pool| Self {
-            scaling: scaling.clone(),
-            input: Model { pool: Some(pool), ..image.clone() },
-        };
-        iproduct!(WINDOWS, CROPS).filter_map(pool).unique().map(view).collect()
+        let view = |pool| Self { scaling: scaling.clone(), input: Model { pool, ..image.clone() } };
+        let pools = iproduct!(WINDOWS, CROPS).filter_map(pool).unique().map(Some);
+        std::iter::once(None).chain(pools).map(view).collect()
     }
 
     /// These rows, one after another, exactly as a policy would see them.

@@ -135,10 +135,10 @@ impl<'a> Learner<'a> {
             starts.map(move |starts| Pair { simd, starts })
         };
         for pair in pairs(values) {
-            // SAFETY: passed on to the caller.
-            self.nets.iter().for_each(|net| {
-                outlined!(simd, unsafe { pair.forward(&net.stages, &net.state[0]) })
-            });
+            for Net { stages, state, .. } in &self.nets {
+                // SAFETY: passed on to the caller.
+                outlined!(simd, unsafe { pair.forward(stages, &state[0]) });
+            }
         }
         let (tiles, differences) = (samples.len().div_ceil(TILE), self.job.nets.differences);
         let added = TILE * usize::from(differences);
