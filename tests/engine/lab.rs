@@ -83,6 +83,7 @@ fn every_rung_of_libtorch_runs_and_ends_where_the_engine_does() {
         ("step/linear-sweep", &["batched", "by-hand", "by-hand-transposed", "looped"][..]),
         ("step/lenet", &["batched", "batched-channels-last", "looped"]),
         ("step/narrow-sweep", &["batched", "batched-channels-last", "looped"]),
+        ("step/conv-sweep", &["batched", "batched-channels-last", "looped"]),
         ("select/bracket", &["bmm", "scatter"]),
         ("infer/resnet32", &["channels-last", "contiguous", "onednn", "onednn-fused"]),
     ] {

@@ -4,6 +4,9 @@ use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
+use itertools::Itertools;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::fit::{assert_one_policy, table};
@@ -143,6 +146,63 @@ fn another_model_is_bounded_or_quantised() {
     assert!(size("--model search --no-fuse --epochs 2").2["mlp-sweep"].is_null());
 }
 
+/// A row is `[channel][sample]`. Its class is which way a step goes that comes at any time, in one channel
+/// of three. The others are noise on scales of their own.
+fn steps(rows: usize) -> Vec<(Vec<Vec<f32>>, usize)> {
+    let random = &mut ChaCha8Rng::seed_from_u64(0);
+    let row = |number: usize| {
+        let (class, time) = (number % 2, random.random_range(3..20));
+        let [before, after] = if class == 0 { [-1.0, 1.0] } else { [1.0, -1.0] };
+        let signal = |at| {
+            if at == time {
+                before
+            } else if at == time + 1 {
+                after
+            } else {
+                0.0
+            }
+        };
+        let mut channel = |(scale, gain): (f32, f32)| {
+            Vec::from_iter(
+                (0..24).map(|at| scale * (gain * signal(at) + random.random_range(-0.2..0.2))),
+            )
+        };
+        ([(1000.0, 0.0), (0.01, 1.0), (1.0, 0.0)].map(&mut channel).into(), class)
+    };
+    (0..rows).map(row).collect()
+}
+
+#[test]
+fn windows_get_convolutions_and_a_scaling_for_each_channel_in_either_order() {
+    let (sandbox, rows) = (Sandbox::new(), steps(3_000));
+    let header = (0..72).map(|column| format!("x{column}")).join(",");
+    let orders: [(_, fn(usize) -> [usize; 2]); 2] =
+        [("3x24", |at| [at / 24, at % 24]), ("24x3", |at| [at % 3, at / 3])];
+    let sizes = orders.map(|(window, place)| {
+        let line = |(row, class): &(Vec<Vec<f32>>, usize)| {
+            format!(
+                "{},{class}",
+                (0..72).map(place).map(|[channel, at]| row[channel][at]).join(",")
+            )
+        };
+        sandbox.write(
+            "t.csv",
+            format!("{header},answer\n{}\n", rows.iter().map(line).join("\n")).as_bytes(),
+        );
+        let fit = format!("{FIT} --window {window} --max-bytes 500 --quick --out run --force");
+        let report = sandbox.cpu(&fit).json();
+        let row = &report["results"][0];
+        assert!(report["variants"]["conv-sweep"].is_array());
+        assert_has(row["models"][0]["knob"].as_str().unwrap(), &["filters of 1 x "]);
+        assert!(number(&row["usage"]) < 0.05 && number(&row["size"]["bytes"]) <= 500.0, "{row}");
+        assert!(number(&row["size"]["ram_bytes"]) > 0.0 && row["certificate"].is_object());
+        row["size"].clone()
+    });
+    assert_eq!(sizes[0]["parameters"], sizes[1]["parameters"]);
+    sandbox.cpu(&format!("{FIT} --window 5x14")).says(1, &["72 columns", "--window 4x18."]);
+    sandbox.cpu(&format!("{FIT} --window 25x3")).says(1, &["--window 24x3."]);
+}
+
 #[test]
 fn a_split_gives_each_set_its_share() {
     let sandbox = rings();
@@ -177,6 +237,9 @@ fn flags_that_will_not_do_are_refused_with_the_fix() {
         ("--hidden 4,4,4", 2, "one or two widths"),
         ("--model search --grid 3", 2, "--grid does not apply to the search"),
         ("--model search --image 2x2", 1, "not an image of [2, 2]"),
+        ("--window 1x4", 1, "The nearest that would do is --window 1x3."),
+        ("--window 3 --model mlp", 2, "--window needs --model search"),
+        ("--window 3 --image 1x3", 2, "cannot go with --image"),
         ("--split 70,10,20", 2, "four percentages"),
         ("--split 70,10,15,15", 2, "add up to 100"),
         ("--split 80,10,0,10", 2, "only the last may be 0"),
