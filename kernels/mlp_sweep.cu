@@ -9,7 +9,8 @@
 // row of activations has the quad (1, 0, 0, 0), and a unit's weights have (bias, 0, 0, 0), so the
 // bias's gradient is that of one more weight. A thread takes a tile of up to 4 x 4 of a product,
 // and loads whole quads: 8 loads feed 64 multiply-adds.
-#include "mlp_sweep.cuh"
+#include "args/mlp_sweep.cuh"
+#include "net_sweep.cuh"
 #include "mma.cuh"
 
 // A thread's four rows are this far apart, so that neighbouring lanes take neighbouring rows.

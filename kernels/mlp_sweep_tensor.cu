@@ -15,13 +15,14 @@
 //
 //   inputs     four threads load a row, a turn ahead, and split it
 //   y and dx   a warp keeps to 16 rows, and takes their tiles in turn with the other warps that do
-//   the loss   as in mlp_sweep.cuh
+//   the loss   as in net_sweep.cuh
 //   dw         the tiles of all layers are dealt to the warps. A lane steps the eight weights whose
 //              gradients it holds, and splits them. The first tile of 16 units also has their
 //              biases.
 //
 // Lane l of a warp has g = l / 4 and t = l % 4.
-#include "mlp_sweep.cuh"
+#include "args/mlp_sweep.cuh"
+#include "net_sweep.cuh"
 #include "planes.cuh"
 
 #if __CUDA_ARCH__ >= 800

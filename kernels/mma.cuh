@@ -50,6 +50,24 @@ DEVICE uint4 ldmatrix(u32 row) {
   return m;
 }
 
+// The same for two matrices, whose rows lanes 0 to 15 give.
+template <bool TRANSPOSED>
+DEVICE uint2 ldmatrix_x2(u32 row) {
+  uint2 m;
+  if constexpr (TRANSPOSED) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m.x), "=r"(m.y)
+                 : "r"(row)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(m.x), "=r"(m.y)
+                 : "r"(row)
+                 : "memory");
+  }
+  return m;
+}
+
 // Transposes one such matrix within the registers.
 DEVICE u32 movmatrix(u32 matrix) {
   u32 transposed;

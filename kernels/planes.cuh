@@ -123,3 +123,41 @@ DEVICE float2 row_sums(u32 depth, LoadA load_a) {
   for (u32 i = PLANES - 1; i > 0; --i) sum = {sum.x + sums[i - 1].x, sum.y + sums[i - 1].z};
   return sum;
 }
+
+// A 16 x 8 operand. A plane is a `b` of `mma`.
+template <u32 PLANES>
+struct NarrowFragment {
+  uint2 planes[PLANES];
+};
+
+template <u32 PLANES, u32 PLANE_BYTES, bool TRANSPOSED>
+DEVICE NarrowFragment<PLANES> load_narrow_fragment(u32 row) {
+  NarrowFragment<PLANES> fragment;
+#pragma unroll
+  for (u32 i = 0; i < PLANES; ++i) fragment.planes[i] = ldmatrix_x2<TRANSPOSED>(row + i * PLANE_BYTES);
+  return fragment;
+}
+
+// A 16 x 8 tile of f32, which is a `sum` of `mma`. It has the partial sums of `tile_product`.
+template <u32 PLANES>
+struct NarrowAccumulator {
+  float4 sums[PLANES];
+
+  DEVICE void add_product(const Fragment<PLANES>& a, const NarrowFragment<PLANES>& b) {
+#pragma unroll
+    for (u32 i = 0; i < PLANES; ++i) {
+#pragma unroll
+      for (u32 j = 0; i + j < PLANES; ++j) mma<Bf16>(sums[i == j ? 0 : i + j], a.planes[i], b.planes[j]);
+    }
+  }
+
+  DEVICE float4 total() const {
+    float4 sum = sums[PLANES - 1];
+#pragma unroll
+    for (u32 i = PLANES - 1; i > 0; --i) {
+      const float4 larger = sums[i - 1];
+      sum = {sum.x + larger.x, sum.y + larger.y, sum.z + larger.z, sum.w + larger.w};
+    }
+    return sum;
+  }
+};

@@ -47,7 +47,7 @@ REQUIRED = {
     *(op + PIPELINED + p for op in [*LAYERS, *PADDED] for p in ("tf32", "bf16", "f16")),
     *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
     f"shortcut_backward{VECTOR}",
-    *(f"mlp_sweep{TENSOR}{planes}" for planes in (1, 2, 3)),
+    *(f"{net}_sweep{TENSOR}{planes}" for net in ("mlp", "conv") for planes in (1, 2, 3)),
     *(f"narrow_sweep{TENSOR}{name}" for name in ("tf32", "bf16", "f16")),
     *(op + TENSOR + p for op in [*LAYERS, "linear_sweep"] for p in ("tf32", "bf16", "f16")),
     *(op + TENSOR + p for op in PADDED for p in ("tf32", "bf16", "f16")),

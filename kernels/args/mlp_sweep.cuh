@@ -1,27 +1,9 @@
 // The arguments of `mlp-sweep`.
 #pragma once
-#include "loss.cuh"
-#include "optimizer.cuh"
+#include "net_sweep.cuh"
 
 constexpr u32 THREADS = 256;
-constexpr u32 ROWS = 64;
 constexpr u32 MODEL_LAYERS = 6;  // the most, over both of its nets
-
-// What every kernel must know of a model, whatever its layout.
-struct Training {
-  Inputs inputs;
-  Optimizer optimizer;
-  float* parameters;
-  const Sample* samples;
-  const Rate* rates;
-  const Knob* knob;
-  const float* side;  // or null
-  float* total;
-  u32 layer_count, nets;
-  u32 is_softmax, kind;
-  u32 differences;  // whether a head is the second of two outputs less the first
-  u32 unused;
-};
 
 struct Layer {
   u32 inputs, outputs;
@@ -88,10 +70,4 @@ struct TensorModel {
   float* gradients;                  // [tile][TILE_GRADIENTS], for a batch of more than `rows`
   u32 tiles;
   u32 rows;  // that the block takes at a time: 64, 32 or 16
-};
-
-template <class M>
-struct SweepArgs {
-  const M* models;
-  u32 start, end, batch;  // the launch takes these of each list's rows
 };

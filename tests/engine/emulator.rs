@@ -69,6 +69,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
                 "lenet_step_sm90.cu" => &["op/lenet-step/one/cluster"],
                 "mlp_sweep.cu" => &["op/mlp-sweep/shapes/shared"],
                 "mlp_sweep_tensor.cu" => &["op/mlp-sweep/shapes/tensor"],
+                "conv_sweep.cu" => &["op/conv-sweep/windows/tensor"],
                 "narrow_sweep.cu" => &["op/narrow-sweep/all-losses/tiled"],
                 "select.cu" => &["op/top-scores", "op/threshold-sweep"],
                 _ => panic!("say which checks run the barriers of {name}"),

@@ -43,6 +43,12 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         on(1, 1, 20).conv([2, 4, 1], Max).conv([3, 2, 3], PLAIN),
     ];
     let wide = [on(18, 1, 6).conv([19, 2, 1], PLAIN).conv([35, 3, 1], Mean).linear(17)];
+    // Each has about 8,000 parameters, and must fit an sm_80's shared memory.
+    let large = [
+        on(6, 1, 64).conv([33, 5, 2], PLAIN).conv([40, 5, 2], Mean).linear(12),
+        on(1, 28, 28).conv([12, 5, 1], Max).conv([18, 3, 1], Max).conv([18, 3, 1], PLAIN).linear(18),
+        on(3, 32, 32).conv([14, 3, 1], Max).conv([23, 3, 1], Max).conv([21, 3, 1], Max),
+    ];
     let small = on(2, 4, 5).conv([3, 2, 1], Max);
     let with = |loss, models| job(small.clone(), loss, models);
     let losses = Loss::OF_METHODS.iter().map(|&loss| JobShape {
@@ -58,6 +64,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         case("images", softmax(&images, 19, 23)),
         case("windows", softmax(&windows, 33, 50)),
         case("many-channels", softmax(&wide, 5, 7)),
+        case("large", CaseShape { augmented: true, ..softmax(&large, 2, 2) }),
         case("all-losses", CaseShape { groups: 2, ..of(&Vec::from_iter(losses), 19, 22, Adam) }),
         case("batch-over-64", of(&long, 70, 91, Adam)),
         case("augmented-bytes", CaseShape { augmented: true, ..of(&[cropped], 9, 13, Sgd) }),

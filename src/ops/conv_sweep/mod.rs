@@ -7,6 +7,8 @@ pub mod cases;
 mod cpu;
 mod cuda;
 mod layout;
+mod planes;
+mod windows;
 
 pub use layout::ConvSweep;
 

@@ -1,14 +1,14 @@
 //! Launches `kernels/mlp_sweep_tensor.cu` and `kernels/mlp_sweep.cu`.
 
 use std::fmt::Debug;
-use std::sync::OnceLock;
 
 use bytemuck::Pod;
 
 use super::layout::{MlpSweep, Tables, Workspaces};
 use super::{planes, workspace};
-use crate::ops::abi::mlp_sweep::{ROWS, SweepArgs, THREADS};
+use crate::ops::abi::mlp_sweep::THREADS;
 use crate::ops::net_sweep::Job;
+use crate::ops::net_sweep::launch::made_once;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
@@ -76,13 +76,6 @@ pub(super) fn run(op: &MlpSweep, launch: &Launch<'_>) -> Result<()> {
     Ok(())
 }
 
-fn made_once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-    match cell.get() {
-        Some(made) => Ok(made),
-        None => make().map(|made| cell.get_or_init(|| made)),
-    }
-}
-
 /// Takes these models through the epoch: on the variant's kernel with so much shared memory, or
 /// with none on that of `global`.
 fn queue<M: Pod + Debug>(
@@ -91,15 +84,9 @@ fn queue<M: Pod + Debug>(
     models: &Buffer<M>,
     shared_bytes: Option<usize>,
 ) -> Result<()> {
-    let largest = op.jobs.iter().map(|job| job.nets.multiply_adds()).max().unwrap_or(0);
-    let waves = op.models.len().div_ceil(launch.gpu.info().multiprocessors);
-    let step_work = waves * op.batch.next_multiple_of(ROWS) * (largest + ROW_OVERHEAD);
-    let rows = op.batch * (LAUNCH_WORK / step_work).max(1);
     let grid =
         Grid { blocks: models.len(), shared_bytes: shared_bytes.unwrap_or(0), ..launch.grid };
-    for start in (0..op.samples.total).step_by(rows) {
-        let end = op.samples.total.min(start + rows);
-        let args = args!(SweepArgs { models, start, end, batch: op.batch });
+    for args in op.launches(models, launch.gpu.info(), LAUNCH_WORK, ROW_OVERHEAD) {
         // SAFETY: the constructor held each model's parameters, rates, side data and rows to their
         // buffers, which the op keeps alive. The table is the kernel's, and has room for each model.
         unsafe {

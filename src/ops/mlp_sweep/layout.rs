@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use crate::ops::abi::mlp_sweep as abi;
-use crate::ops::net_sweep::{Job, Model, NetSweep};
+use crate::ops::net_sweep::NetSweep;
 use crate::runtime::prelude::*;
 
 /// Two hidden layers and the last.
@@ -40,26 +40,4 @@ pub(super) struct Workspaces {
     /// The models point into these.
     pub _layers: Buffer<abi::Layer>,
     pub _workspaces: Buffer<f32>,
-}
-
-impl MlpSweep {
-    pub(super) fn training(&self, Model { job, index, group }: Model) -> Args<abi::Training> {
-        let Job { nets, inputs, rates, objective, optimizer } = &self.jobs[job];
-        args!(abi::Training {
-            inputs: inputs.args(),
-            optimizer: optimizer.args(0),
-            parameters: optimizer.parameters,
-            samples: self.samples.of_group(group).buffer,
-            rates,
-            knob: objective.knobs.view(index, 1).cast(),
-            side: objective.side_of(index),
-            total: objective.totals.view(index, 1),
-            layer_count: nets.nets * nets.layers.len(),
-            nets: nets.nets,
-            is_softmax: objective.loss.code().is_none(),
-            kind: objective.loss.code().unwrap_or(0),
-            differences: nets.differences,
-            unused: 0_u32,
-        })
-    }
 }

@@ -5,6 +5,7 @@
 //! rows. A model is one net, or two that meet in its loss.
 
 pub(super) mod cases;
+pub(super) mod launch;
 mod layout;
 mod reference;
 pub(super) mod threads;

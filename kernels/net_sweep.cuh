@@ -1,7 +1,8 @@
-// What the kernels of the MLP sweep share: their order of the rows, the losses, and a weight's
-// step. A block has THREADS threads, and takes a batch in turns of at most ROWS rows.
+// What the kernels of the MLP sweep and the convolutional sweep share: their order of the rows, the
+// losses, and a weight's step. A block takes a batch in turns of at most ROWS rows, and has at least
+// four threads for each.
 #pragma once
-#include "args/mlp_sweep.cuh"
+#include "args/net_sweep.cuh"
 #include "loss.cuh"
 #include "optimizer.cuh"
 
@@ -71,10 +72,11 @@ struct Losses {
   const Cursor at;
   const Outputs& outputs;
 
-  // Four threads share a row's classes.
+  // Four threads share a row's classes. A warp runs whole, so `outputs` has room for a multiple of
+  // eight rows.
   DEVICE void softmax() const {
     const u32 r = threadIdx.x / 4, first = threadIdx.x % 4;
-    if (r >= schedule.rows) return;
+    if ((r & ~7u) >= schedule.rows) return;
     const u32 answer = outputs.answers[r], classes = outputs.classes();
     float* z = outputs.logits(0, r);
     const float of_answer = z[answer];
@@ -89,7 +91,7 @@ struct Losses {
     for (u32 c = first; c < classes; c += 4) sum += z[c] = expf(z[c] - top);
     sum += __shfl_xor_sync(ALL_LANES, sum, 1);
     sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-    const bool real = r < schedule.rows_left(at);
+    const bool real = r < min(schedule.rows_left(at), schedule.rows);
     const SoftmaxRow row = softmax_row(knob, top - of_answer, sum);
     const float weight = real ? row.weight / schedule.batch_rows(at) : 0.0f;
     const float share = weight / sum;
@@ -122,7 +124,7 @@ struct Losses {
   DEVICE void method_loss(float2& terms) const {
     const u32 r = threadIdx.x, batch_rows = schedule.batch_rows(at);
     const u32 left = min(schedule.rows_left(at), schedule.rows);
-    if (r >= max(schedule.rows, WARP)) return;
+    if ((r & ~(WARP - 1)) >= schedule.rows) return;
     if (at.for_means) {
       if (at.start == at.batch_start) terms = {};
 #pragma unroll 1

@@ -1,0 +1,56 @@
+//! What the launches of both sweeps' kernels share.
+
+use std::fmt::Debug;
+use std::sync::OnceLock;
+
+use bytemuck::Pod;
+
+use super::layout::{Job, Model, NetSweep};
+use crate::ops::abi::net_sweep::{ROWS, SweepArgs, Training};
+use crate::runtime::prelude::*;
+
+pub fn made_once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
+}
+
+impl<T> NetSweep<T> {
+    pub(in crate::ops) fn training(&self, Model { job, index, group }: Model) -> Args<Training> {
+        let Job { nets, inputs, rates, objective, optimizer } = &self.jobs[job];
+        args!(Training {
+            inputs: inputs.args(),
+            optimizer: optimizer.args(0),
+            parameters: optimizer.parameters,
+            samples: self.samples.of_group(group).buffer,
+            rates,
+            knob: objective.knobs.view(index, 1).cast(),
+            side: objective.side_of(index),
+            total: objective.totals.view(index, 1),
+            layer_count: nets.nets * nets.layers.len(),
+            nets: nets.nets,
+            is_softmax: objective.loss.code().is_none(),
+            kind: objective.loss.code().unwrap_or(0),
+            differences: nets.differences,
+            unused: 0_u32,
+        })
+    }
+
+    /// The launches that take these models through the epoch. A multiprocessor does about
+    /// `launch_work` multiply-adds in each, and a row counts as `row_overhead` more than it has.
+    pub(in crate::ops) fn launches<M: Pod + Debug>(
+        &self,
+        models: &Buffer<M>,
+        info: &GpuInfo,
+        launch_work: usize,
+        row_overhead: usize,
+    ) -> impl Iterator<Item = Args<SweepArgs<M>>> {
+        let (total, batch) = (self.samples.total, self.batch);
+        let largest = self.jobs.iter().map(|job| job.nets.multiply_adds()).max().unwrap_or(0);
+        let waves = self.models.len().div_ceil(info.multiprocessors);
+        let step_work = waves * batch.next_multiple_of(ROWS) * (largest + row_overhead);
+        let rows = batch * (launch_work / step_work).max(1);
+        (0..total).step_by(rows).map(move |start| args!(SweepArgs { models, start, end: total.min(start + rows), batch }))
+    }
+}
