@@ -1,22 +1,25 @@
-// The fused convolutional sweep on tensor cores. A thread block trains one model for many steps, and
-// reads its shape from a table. A position is a place of the window in one row of the batch, and a
-// tap is a channel at a place in the window. A linear layer's window is its whole input. Each layer
-// has three implicit products, on the bf16 planes of planes.cuh:
+// The fused convolutional sweep on tensor cores. A thread block trains one model for many steps,
+// and reads its shape from a table. A position is a place of the window in one row of the batch,
+// and a tap is a channel at a place in the window. A linear layer's window is its whole input. Each
+// layer has three implicit products, on the bf16 planes of planes.cuh:
 //
 //   z[position][unit]  = b + sum over taps of x[position + tap] w[tap][unit]
 //   dw[tap][unit]      = sum over positions of x[position + tap] dz[position][unit]
 //   dx[pixel][channel] = sum over the window and the units of dz[pixel - tap][unit] w[tap][unit]
 //
-// y is z after ReLU and pooling, and is the next layer's x. dx is 0 where x is, and overwrites it, so
-// y becomes dy. dz is dy at the pooling's winners. db is the row of dw for an x of ones.
+// y is z after ReLU and pooling, and is the next layer's x. dx is 0 where x is, and overwrites it,
+// so y becomes dy. dz is dy at the pooling's winners. db is the row of dw for an x of ones.
 //
-// Shared memory holds a turn of as many rows as fit. Channels come in vectors of eight, each plane of
-// which is a row for `ldmatrix`. An address is the sum of two entries of the host's tables, one for
-// the position and one for the tap.
+// Shared memory holds a turn of as many rows as fit. Channels come in vectors of eight, each plane
+// of which is a row for `ldmatrix`. An address is the sum of two entries of the host's tables, one
+// for the position and one for the tap. Positions go pixel by pixel, each with all of the turn's
+// rows, so eight of them lie in different banks whatever the stride. Rows past the batch's end have
+// no gradient.
 //
-//   inputs    [row][channel][pixel], in f32. They have too few channels to fill a vector, so a first
+//   inputs    [row][channel][pixel], in f32. They have too few channels to fill a vector, so a
+//   first
 //             layer gathers single taps, and splits them in registers.
-//   y, dz     [vector of channels][row][pixel]
+//   y, dz     [vector of channels][pixel][row]
 //   winners   [vector of channels][position], with 16 bits for a channel. Bit c is set if corner c
 //             is the first largest of its square, and above 0. Under a mean there is one corner.
 //   floats    [position][unit]
@@ -25,7 +28,8 @@
 // The f32 parameters, Adam's moments and the batch's gradients stay in global memory.
 //
 //   inputs    a thread takes a pixel of every row
-//   z and dx  a warp takes 16 positions by 8 or 16 channels. A square's corners follow each other in
+//   z and dx  a warp takes 16 positions by 8 or 16 channels. A square's corners follow each other
+//   in
 //             the same lanes, which so pool them.
 //   the loss  as in net_sweep.cuh
 //   dw        a warp takes 16 taps by 8 or 16 units. Where such tiles are few, several warps split
@@ -67,7 +71,7 @@ DEVICE u32 winner_mask(u32 pair, u32 corner) { return (pair >> corner & 0x10001)
 
 template <u32 PLANES>
 struct Trainer {
-  static constexpr u32 VECTOR_BYTES = PLANES * VECTOR_PLANE;
+  static constexpr u32 VECTOR_BYTES = (PLANES | 1) * VECTOR_PLANE;
   // A vector of taps for a vector of units.
   static constexpr u32 BLOCK_BYTES = VECTOR * VECTOR_BYTES;
   using A = Fragment<PLANES>;
@@ -102,11 +106,13 @@ struct Trainer {
 #pragma unroll
     for (u32 p = 0; p < 4; ++p) {
       const uint2 column = entry<uint2>(columns, t + p / 2 * 4);
-      split_pair(*shared_at<float>(place(p % 2, column.x)), *shared_at<float>(place(p % 2, column.y)), pairs[p]);
+      split_pair(*shared_at<float>(place(p % 2, column.x)),
+                 *shared_at<float>(place(p % 2, column.y)), pairs[p]);
     }
     A a;
 #pragma unroll
-    for (u32 i = 0; i < PLANES; ++i) a.planes[i] = {pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]};
+    for (u32 i = 0; i < PLANES; ++i)
+      a.planes[i] = {pairs[0][i], pairs[1][i], pairs[2][i], pairs[3][i]};
     return a;
   }
 
@@ -142,14 +148,14 @@ struct Trainer {
     return corner % 2 * layer.x_across + corner / 2 * layer.x_down;
   }
   // The pixel of y that a position goes into.
-  DEVICE static u32 pixel_of(const ConvLayer& layer, u32 position) {
-    return layer.mean_inverse ? __umulhi(position, layer.mean_inverse) : position;
+  DEVICE u32 pixel_of(const ConvLayer& layer, u32 position) const {
+    return layer.mean_pixels ? position % m.rows : position;
   }
 
   DEVICE void load_inputs(u32 rows) const {
     constexpr u32 AT_ONCE = 4;
     const Inputs inputs = training.inputs;
-    const u32 height = m.height, width = m.width;
+    const u32 height = m.height, width = m.width, pitch = m.input_pitch;
     const float scale = m.scale, shift = m.shift;
     if (threadIdx.x < rows) notes.answers[threadIdx.x] = notes.samples[threadIdx.x].answer;
 #pragma unroll 1
@@ -163,75 +169,86 @@ struct Trainer {
         for (u32 i = 0; i < AT_ONCE; ++i) {
           if (first + i >= rows) break;
           const Sample& sample = notes.samples[first + i];
-          values[i] = sample.view ? inputs.pixel(sample, channel, y, x, height, width) : inputs.at(sample.row, feature);
+          values[i] = sample.view ? inputs.pixel(sample, channel, y, x, height, width)
+                                  : inputs.at(sample.row, feature);
         }
 #pragma unroll
         for (u32 i = 0; i < AT_ONCE; ++i) {
           if (first + i >= rows) break;
-          *shared_at<float>(INPUTS + 4 * ((first + i) * inputs.width + feature)) = fmaf(values[i], scale, shift);
+          *shared_at<float>(INPUTS + 4 * ((first + i) * pitch + feature)) =
+              fmaf(values[i], scale, shift);
         }
       }
     }
   }
 
   template <bool FIRST>
-  DEVICE void forward(const ConvLayer layer, u32 rows) const {
-    const u32 positions = rows * layer.positions;
+  DEVICE void forward(const ConvLayer layer) const {
+    const u32 positions = layer.positions;
     const float floor = layer.is_last ? -INFINITY : 0.0f;
-    for_tiles((positions + TILE - 1) / TILE, layer.out_vectors, [&](auto count, u32 tile, u32 vector) {
-      constexpr u32 N = decltype(count)::value;
-      const u32 windows[2] = {layer.x + entry(layer.windows, TILE * tile + (FIRST ? g : lane % 16)),
-                              FIRST ? layer.x + entry(layer.windows, TILE * tile + g + 8) : 0};
-      const u32 first_w = layer.w + (lane / 8 % 2 * layer.out_vectors + vector) * BLOCK_BYTES + lane % 8 * VECTOR_BYTES;
-      float best[N][4];
-      u32 winners[N][4] = {};
+    for_tiles(
+        (positions + TILE - 1) / TILE, layer.out_vectors, [&](auto count, u32 tile, u32 vector) {
+          constexpr u32 N = decltype(count)::value;
+          const u32 windows[2] = {
+              layer.x + entry(layer.windows, TILE * tile + (FIRST ? g : lane % 16)),
+              FIRST ? layer.x + entry(layer.windows, TILE * tile + g + 8) : 0};
+          const u32 first_w = layer.w + (lane / 8 % 2 * layer.out_vectors + vector) * BLOCK_BYTES +
+                              lane % 8 * VECTOR_BYTES;
+          float best[N][4];
+          u32 winners[N][4] = {};
 #pragma unroll
-      for (u32 i = 0; i < 4 * N; ++i) best[i / 4][i % 4] = floor;
-      for_each_below(layer.corners, [&](u32 corner) {
-        const u32 x[2] = {windows[0] + to_corner(layer, corner), windows[1] + to_corner(layer, corner)};
-        Sum sums[N] = {};
+          for (u32 i = 0; i < 4 * N; ++i) best[i / 4][i % 4] = floor;
+          for_each_below(layer.corners, [&](u32 corner) {
+            const u32 x[2] = {windows[0] + to_corner(layer, corner),
+                              windows[1] + to_corner(layer, corner)};
+            Sum sums[N] = {};
 #pragma unroll
-        for (u32 n = 0; n < N; ++n) {
-          const float2 b = entry<float2>(layer.b, 4 * (vector + n) + t);
-          sums[n].sums[0] = {b.x, b.y, b.x, b.y};
-        }
-        u32 w = first_w, taps = layer.taps + (FIRST ? 0 : lane / 16 * 4);
-        for_each_below(layer.depth, [&](u32) {
-          const A a = FIRST ? gather_a(taps, [&](u32 half, u32 tap) { return x[half] + tap; })
-                            : load_a<false>(x[0] + entry(taps, 0));
+            for (u32 n = 0; n < N; ++n) {
+              const float2 b = entry<float2>(layer.b, 4 * (vector + n) + t);
+              sums[n].sums[0] = {b.x, b.y, b.x, b.y};
+            }
+            u32 w = first_w, taps = layer.taps + (FIRST ? 0 : lane / 16 * 4);
+            for_each_below(layer.depth, [&](u32) {
+              const A a = FIRST ? gather_a(taps, [&](u32 half, u32 tap) { return x[half] + tap; })
+                                : load_a<false>(x[0] + entry(taps, 0));
 #pragma unroll
-          for (u32 n = 0; n < N; ++n) sums[n].add_product(a, load_b<false>(w + n * BLOCK_BYTES));
-          w += 2 * layer.out_vectors * BLOCK_BYTES, taps += FIRST ? 4 * TILE : 8;
+              for (u32 n = 0; n < N; ++n)
+                sums[n].add_product(a, load_b<false>(w + n * BLOCK_BYTES));
+              w += 2 * layer.out_vectors * BLOCK_BYTES, taps += FIRST ? 4 * TILE : 8;
+            });
+#pragma unroll
+            for (u32 n = 0; n < N; ++n) {
+              const float4 total = sums[n].total();
+              const float z[4] = {total.x, total.y, total.z, total.w};
+#pragma unroll
+              for (u32 i = 0; i < 4; ++i) {
+                if (z[i] > best[n][i]) winners[n][i] = 1 << corner;
+                best[n][i] = max_or_nan(best[n][i], z[i]);
+              }
+            }
+          });
+#pragma unroll
+          for (u32 half = 0; half < 2; ++half) {
+            const u32 position = TILE * tile + g + 8 * half;
+            if (position >= positions) break;
+#pragma unroll
+            for (u32 n = 0; n < N; ++n) {
+              const float low = best[n][2 * half], high = best[n][2 * half + 1];
+              if (layer.floats) {
+                *shared_at<float2>(layer.floats +
+                                   4 * VECTOR * (position * layer.out_vectors + vector + n) +
+                                   8 * t) = {low, high};
+              } else {
+                store_pair(layer.y + (vector + n) * layer.y_pitch + position * VECTOR_BYTES + 4 * t,
+                           low, high);
+              }
+              if (!layer.winners) continue;
+              *shared_at<u32>(layer.winners + (vector + n) * layer.winners_pitch +
+                              position * VECTOR_PLANE + 4 * t) =
+                  winners[n][2 * half] | winners[n][2 * half + 1] << 16;
+            }
+          }
         });
-#pragma unroll
-        for (u32 n = 0; n < N; ++n) {
-          const float4 total = sums[n].total();
-          const float z[4] = {total.x, total.y, total.z, total.w};
-#pragma unroll
-          for (u32 i = 0; i < 4; ++i) {
-            if (z[i] > best[n][i]) winners[n][i] = 1 << corner;
-            best[n][i] = max_or_nan(best[n][i], z[i]);
-          }
-        }
-      });
-#pragma unroll
-      for (u32 half = 0; half < 2; ++half) {
-        const u32 position = TILE * tile + g + 8 * half;
-        if (position >= positions) break;
-#pragma unroll
-        for (u32 n = 0; n < N; ++n) {
-          const float low = best[n][2 * half], high = best[n][2 * half + 1];
-          if (layer.floats) {
-            *shared_at<float2>(layer.floats + 4 * VECTOR * (position * layer.out_vectors + vector + n) + 8 * t) = {low, high};
-          } else {
-            store_pair(layer.y + (vector + n) * layer.y_pitch + position * VECTOR_BYTES + 4 * t, low, high);
-          }
-          if (!layer.winners) continue;
-          *shared_at<u32>(layer.winners + (vector + n) * layer.winners_pitch + position * VECTOR_PLANE + 4 * t) =
-              winners[n][2 * half] | winners[n][2 * half + 1] << 16;
-        }
-      }
-    });
   }
 
   // `count` is at least 1.
@@ -244,15 +261,15 @@ struct Trainer {
   }
 
   // A thread takes a channel of a row.
-  DEVICE void average(const ConvLayer layer, u32 rows) const {
-    const u32 channels = VECTOR * layer.out_vectors;
+  DEVICE void average(const ConvLayer layer) const {
+    const u32 channels = VECTOR * layer.out_vectors, means = m.rows * channels;
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < rows * channels; i += THREADS) {
+    for (u32 i = threadIdx.x; i < means; i += THREADS) {
       const u32 r = i / channels, channel = i - r * channels;
-      const u32 terms = layer.floats + 4 * (r * layer.mean_pixels * channels + channel);
       float sum = 0.0f;
 #pragma unroll 4
-      for (u32 pixel = 0; pixel < layer.mean_pixels; ++pixel) sum += entry<float>(terms, pixel * channels);
+      for (u32 pixel = 0; pixel < layer.mean_pixels; ++pixel)
+        sum += entry<float>(layer.floats, pixel * means + i);
       store_value(place_in_y(layer, r, channel), sum / layer.mean_pixels);
     }
   }
@@ -261,14 +278,17 @@ struct Trainer {
     return layer.y + channel / VECTOR * layer.y_pitch + pixel * VECTOR_BYTES + channel % VECTOR * 2;
   }
 
-  // Spreads dy over dz, which only dx reads. A thread takes a corner.
-  DEVICE void unpool(const ConvLayer layer, u32 rows) const {
+  // Spreads dy over dz, which only dx reads. Eight threads take a corner of eight positions.
+  DEVICE void unpool(const ConvLayer layer) const {
     const u32 shift = layer.corners / 2;  // the logarithm of 4, 2 or 1
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < rows * layer.positions << shift; i += THREADS) {
-      const u32 position = i >> shift, corner = i & (layer.corners - 1);
+    for (u32 i = threadIdx.x; i < round_up(layer.positions, 8) << shift; i += THREADS) {
+      const u32 corner = i / 8 & (layer.corners - 1);
+      const u32 position = (i / 8 >> shift) * 8 + i % 8;
+      if (position >= layer.positions) break;
       const u32 from = layer.y + pixel_of(layer, position) * VECTOR_BYTES;
-      const u32 to = layer.dz + entry(layer.squares, position) + corner % 2 * VECTOR_BYTES + corner / 2 * layer.dz_down;
+      const u32 to = layer.dz + entry(layer.squares, position) + corner % 2 * layer.dz_across +
+                     corner / 2 * layer.dz_down;
       for_each_below(layer.out_vectors, [&](u32 vector) {
         const uint4 won = entry<uint4>(layer.winners + vector * layer.winners_pitch, position);
 #pragma unroll
@@ -282,115 +302,133 @@ struct Trainer {
     }
   }
 
-  // Positions past the turn's end have a dz of zeros, and the x of some earlier position or turn.
+  // The positions that pad the last tile have a dz of zeros, and the x of the first position.
   template <bool FIRST>
-  DEVICE void weight_gradient(const ConvLayer layer, u32 rows, bool is_first_turn) const {
-    const u32 positions = rows * layer.positions, splits = 1 << layer.split_shift;
+  DEVICE void weight_gradient(const ConvLayer layer, bool is_first_turn) const {
+    const u32 positions = layer.positions, splits = 1 << layer.split_shift;
     const u32 pitch = TILE * layer.dw_tiles();
-    for_tiles(layer.dw_tiles() << layer.split_shift, layer.out_vectors, [&](auto count, u32 number, u32 vector) {
-      constexpr u32 N = decltype(count)::value;
-      const u32 tile = number >> layer.split_shift, split = number & (splits - 1);
-      float* const kept = m.gradients + (layer.gradients + (VECTOR * (split * layer.out_vectors + vector) + 2 * t) * pitch + TILE * tile + g);
-      const auto kept_at = [&](u32 n, u32 i) -> float& { return kept[(VECTOR * n + i % 2) * pitch + i / 2 * 8]; };
-      float before[N][4] = {};
-      if (!is_first_turn) {
+    for_tiles(layer.dw_tiles() << layer.split_shift, layer.out_vectors,
+              [&](auto count, u32 number, u32 vector) {
+                constexpr u32 N = decltype(count)::value;
+                const u32 tile = number >> layer.split_shift, split = number & (splits - 1);
+                float* const kept =
+                    m.gradients + (layer.gradients +
+                                   (VECTOR * (split * layer.out_vectors + vector) + 2 * t) * pitch +
+                                   TILE * tile + g);
+                const auto kept_at = [&](u32 n, u32 i) -> float& {
+                  return kept[(VECTOR * n + i % 2) * pitch + i / 2 * 8];
+                };
+                float before[N][4] = {};
+                if (!is_first_turn) {
 #pragma unroll
-        for (u32 i = 0; i < 4 * N; ++i) before[i / 4][i % 4] = kept_at(i / 4, i % 4);
-      }
-      // From the bias's row on, x is 1 wherever the window is.
-      u32 taps[2], moves[2];
+                  for (u32 i = 0; i < 4 * N; ++i) before[i / 4][i % 4] = kept_at(i / 4, i % 4);
+                }
+                // From the bias's row on, x is 1 wherever the window is.
+                u32 taps[2], moves[2];
 #pragma unroll
-      for (u32 half = 0; half < (FIRST ? 2 : 1); ++half) {
-        const u32 row = TILE * tile + (FIRST ? g + 8 * half : lane & 8);
-        moves[half] = row < layer.bias_row;
-        taps[half] = moves[half] ? layer.x + entry(layer.taps, FIRST ? row : row / VECTOR) : FIRST ? ONE : ONES;
-      }
-      Sum sums[N] = {};
+                for (u32 half = 0; half < (FIRST ? 2 : 1); ++half) {
+                  const u32 row = TILE * tile + (FIRST ? g + 8 * half : lane & 8);
+                  moves[half] = row < layer.bias_row;
+                  taps[half] = moves[half] ? layer.x + entry(layer.taps, FIRST ? row : row / VECTOR)
+                               : FIRST     ? ONE
+                                           : ONES;
+                }
+                Sum sums[N] = {};
 #pragma unroll 1
-      for (u32 start = TILE * split; start < positions; start += TILE * splits) {
-        const u32 position = start + lane % 16, windows = layer.windows + 4 * start;
-        const bool is_real = position < positions;
-        const auto x_at = [&](u32 offset) {
-          if constexpr (FIRST) {
-            return gather_a(windows, [&](u32 half, u32 column) { return (column + offset) * moves[half] + taps[half]; });
-          } else {
-            const u32 window = entry(windows, lane % 8 + lane / 16 * 8);
-            return load_a<true>((window + offset) * moves[0] + taps[0]);
-          }
-        };
-        B dy[N];
+                for (u32 start = TILE * split; start < positions; start += TILE * splits) {
+                  const u32 position = start + lane % 16, windows = layer.windows + 4 * start;
+                  const bool is_real = position < positions;
+                  const auto x_at = [&](u32 offset) {
+                    if constexpr (FIRST) {
+                      return gather_a(windows, [&](u32 half, u32 column) {
+                        return (column + offset) * moves[half] + taps[half];
+                      });
+                    } else {
+                      const u32 window = entry(windows, lane % 8 + lane / 16 * 8);
+                      return load_a<true>((window + offset) * moves[0] + taps[0]);
+                    }
+                  };
+                  B dy[N];
 #pragma unroll
-        for (u32 n = 0; n < N; ++n) {
-          const u32 at = layer.y + (vector + n) * layer.y_pitch + pixel_of(layer, position) * VECTOR_BYTES;
-          dy[n] = load_b<true>(is_real ? at : ZEROS);
-        }
-        if (!layer.winners) {
-          const A a = x_at(0);
+                  for (u32 n = 0; n < N; ++n) {
+                    const u32 at = layer.y + (vector + n) * layer.y_pitch +
+                                   pixel_of(layer, position) * VECTOR_BYTES;
+                    dy[n] = load_b<true>(is_real ? at : ZEROS);
+                  }
+                  if (!layer.winners) {
+                    const A a = x_at(0);
 #pragma unroll
-          for (u32 n = 0; n < N; ++n) sums[n].add_product(a, dy[n]);
-          continue;
-        }
-        uint2 won[N];
+                    for (u32 n = 0; n < N; ++n) sums[n].add_product(a, dy[n]);
+                    continue;
+                  }
+                  uint2 won[N];
 #pragma unroll
-        for (u32 n = 0; n < N; ++n) {
-          const u32 at = layer.winners + (vector + n) * layer.winners_pitch + position * VECTOR_PLANE;
-          won[n] = ldmatrix_x2<true>(base + (is_real ? at : ZEROS));
-        }
-        for_each_below(layer.corners, [&](u32 corner) {
-          const A a = x_at(to_corner(layer, corner));
+                  for (u32 n = 0; n < N; ++n) {
+                    const u32 at = layer.winners + (vector + n) * layer.winners_pitch +
+                                   position * VECTOR_PLANE;
+                    won[n] = ldmatrix_x2<true>(base + (is_real ? at : ZEROS));
+                  }
+                  for_each_below(layer.corners, [&](u32 corner) {
+                    const A a = x_at(to_corner(layer, corner));
 #pragma unroll
-          for (u32 n = 0; n < N; ++n) {
-            B dz = dy[n];
+                    for (u32 n = 0; n < N; ++n) {
+                      B dz = dy[n];
 #pragma unroll
-            for (uint2& plane : dz.planes) {
-              plane.x &= winner_mask(won[n].x, corner), plane.y &= winner_mask(won[n].y, corner);
-            }
-            sums[n].add_product(a, dz);
-          }
-        });
-      }
+                      for (uint2& plane : dz.planes) {
+                        plane.x &= winner_mask(won[n].x, corner),
+                            plane.y &= winner_mask(won[n].y, corner);
+                      }
+                      sums[n].add_product(a, dz);
+                    }
+                  });
+                }
 #pragma unroll
-      for (u32 n = 0; n < N; ++n) {
-        const float4 total = sums[n].total();
-        const float dw[4] = {total.x, total.y, total.z, total.w};
+                for (u32 n = 0; n < N; ++n) {
+                  const float4 total = sums[n].total();
+                  const float dw[4] = {total.x, total.y, total.z, total.w};
 #pragma unroll
-        for (u32 i = 0; i < 4; ++i) kept_at(n, i) = before[n][i] + dw[i];
-      }
-    });
+                  for (u32 i = 0; i < 4; ++i) kept_at(n, i) = before[n][i] + dw[i];
+                }
+              });
   }
 
   // An entry of these tables is an offset into dz, and a bit for each line and each column of the
   // window. A tap reaches a pixel if the pixel has both of its bits.
-  DEVICE void input_gradient(const ConvLayer layer, u32 rows) const {
-    const u32 positions = rows * layer.dx_positions, blocks = layer.window_area * layer.out_vectors;
-    for_tiles((positions + TILE - 1) / TILE, layer.dx_vectors, [&](auto count, u32 tile, u32 vector) {
-      constexpr u32 N = decltype(count)::value;
-      const uint2 pixel = entry<uint2>(layer.dx_windows, TILE * tile + lane % 16);
-      const u32 dz = layer.dz + pixel.x;
-      u32 w = layer.w + vector * blocks * BLOCK_BYTES + lane % 16 * VECTOR_BYTES;
-      u32 taps = layer.dx_taps + lane / 16 * 8;
-      Sum sums[N] = {};
-      for_each_below((blocks + 1) / 2, [&](u32) {
-        const uint2 tap = entry<uint2>(taps, 0);
-        const A a = load_a<false>(tap.y & ~pixel.y ? ZEROS : dz + tap.x);
+  DEVICE void input_gradient(const ConvLayer layer) const {
+    const u32 positions = layer.dx_positions, blocks = layer.window_area * layer.out_vectors;
+    for_tiles((positions + TILE - 1) / TILE, layer.dx_vectors,
+              [&](auto count, u32 tile, u32 vector) {
+                constexpr u32 N = decltype(count)::value;
+                const uint2 pixel = entry<uint2>(layer.dx_windows, TILE * tile + lane % 16);
+                const u32 dz = layer.dz + pixel.x;
+                u32 w = layer.w + vector * blocks * BLOCK_BYTES + lane % 16 * VECTOR_BYTES;
+                u32 taps = layer.dx_taps + lane / 16 * 8;
+                Sum sums[N] = {};
+                for_each_below((blocks + 1) / 2, [&](u32) {
+                  const uint2 tap = entry<uint2>(taps, 0);
+                  const A a = load_a<false>(tap.y & ~pixel.y ? ZEROS : dz + tap.x);
 #pragma unroll
-        for (u32 n = 0; n < N; ++n) sums[n].add_product(a, load_b<true>(w + n * blocks * BLOCK_BYTES));
-        w += 2 * BLOCK_BYTES, taps += 16;
-      });
+                  for (u32 n = 0; n < N; ++n)
+                    sums[n].add_product(a, load_b<true>(w + n * blocks * BLOCK_BYTES));
+                  w += 2 * BLOCK_BYTES, taps += 16;
+                });
 #pragma unroll
-      for (u32 n = 0; n < N; ++n) {
-        const float4 dx = scaled(sums[n].total(), layer.dx_scale);
-        const u32 channels = layer.x + entry(layer.taps, (vector + n) * layer.window_area) + 4 * t;
+                for (u32 n = 0; n < N; ++n) {
+                  const float4 dx = scaled(sums[n].total(), layer.dx_scale);
+                  const u32 channels =
+                      layer.x + entry(layer.taps, (vector + n) * layer.window_area) + 4 * t;
 #pragma unroll
-        for (u32 half = 0; half < 2; ++half) {
-          const u32 position = TILE * tile + g + 8 * half, at = channels + position * layer.dx_step;
-          if (position >= positions) break;
-          // x is never negative, and its first plane is 0 only where it is.
-          const u32 x = entry(at, 0);
-          store_pair(at, x & 0x7fff ? (half ? dx.z : dx.x) : 0.0f, x & 0x7fff0000 ? (half ? dx.w : dx.y) : 0.0f);
-        }
-      }
-    });
+                  for (u32 half = 0; half < 2; ++half) {
+                    const u32 position = TILE * tile + g + 8 * half,
+                              at = channels + position * VECTOR_BYTES;
+                    if (position >= positions) break;
+                    // x is never negative, and its first plane is 0 only where it is.
+                    const u32 x = entry(at, 0);
+                    store_pair(at, x & 0x7fff ? (half ? dx.z : dx.x) : 0.0f,
+                               x & 0x7fff0000 ? (half ? dx.w : dx.y) : 0.0f);
+                  }
+                }
+              });
   }
 
   // Puts the parameters in shared memory, and if STEP steps them first.
@@ -418,13 +456,15 @@ struct Trainer {
           const float* kept = m.gradients + (layer.gradients + unit * pitch + row);
           float gradient = 0.0f;
 #pragma unroll 4
-          for (u32 split = 0; split < 1 << layer.split_shift; ++split) gradient += kept[split * units * pitch];
+          for (u32 split = 0; split < 1 << layer.split_shift; ++split)
+            gradient += kept[split * units * pitch];
           parameters[index] = value = optimizer.apply(rate, index, value, gradient);
         }
         if (is_bias) {
           shared_at<float>(layer.b)[unit] = value;
         } else {
-          store_value(layer.w + (tap_vector * units + unit) * VECTOR_BYTES + channel % VECTOR * 2, value);
+          store_value(layer.w + (tap_vector * units + unit) * VECTOR_BYTES + channel % VECTOR * 2,
+                      value);
         }
       }
       i -= count;
@@ -455,12 +495,14 @@ struct Trainer {
 #pragma unroll 1
     for (u32 at = 4 * threadIdx.x; at < INPUTS; at += 4 * THREADS) {
       u32 word = at == ONE ? __float_as_uint(1.0f) : at - ONES < VECTOR_PLANE ? 0x3f803f80 : 0;
-      if (at - MODEL < sizeof(ConvModel)) word = reinterpret_cast<const u32*>(model)[(at - MODEL) / 4];
+      if (at - MODEL < sizeof(ConvModel))
+        word = reinterpret_cast<const u32*>(model)[(at - MODEL) / 4];
       *shared_at<u32>(at) = word;
     }
     const u32 end = model->bytes;
 #pragma unroll 1
-    for (u32 at = INPUTS + 16 * threadIdx.x; at < end; at += 16 * THREADS) *shared_at<uint4>(at) = {};
+    for (u32 at = INPUTS + 16 * threadIdx.x; at < end; at += 16 * THREADS)
+      *shared_at<uint4>(at) = {};
     __syncthreads();
 #pragma unroll 1
     for (u32 l = 0; l < training.layer_count; ++l) {
@@ -477,7 +519,8 @@ struct Trainer {
     return min(schedule.rows_left(at), schedule.rows);
   }
   DEVICE Sample sample_of(const Schedule& schedule, Cursor at) const {
-    return threadIdx.x < rows_of(schedule, at) ? training.samples[at.start + threadIdx.x] : Sample{};
+    return threadIdx.x < rows_of(schedule, at) ? training.samples[at.start + threadIdx.x]
+                                               : Sample{};
   }
 
   DEVICE void run(const SweepArgs<ConvModel>& a) const {
@@ -491,20 +534,20 @@ struct Trainer {
     while (at.start < a.end) {
       const Cursor next = schedule.after(at);
       const Sample coming = sample_of(schedule, next);
-      const u32 rows = rows_of(schedule, at);
-      load_inputs(rows);
+      load_inputs(rows_of(schedule, at));
       __syncthreads();
       if (threadIdx.x < ROWS) notes.samples[threadIdx.x] = coming;
 #pragma unroll 1
       for (u32 l = 0; l < layers; ++l) {
         const ConvLayer& layer = m.layers[l];
-        layer.is_first ? Trainer{}.forward<true>(layer, rows) : Trainer{}.forward<false>(layer, rows);
+        layer.is_first ? Trainer{}.forward<true>(layer) : Trainer{}.forward<false>(layer);
         __syncthreads();
         if (!layer.mean_pixels) continue;
-        average(layer, rows);
+        average(layer);
         __syncthreads();
       }
-      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule, at, {notes}}.run(terms);
+      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule, at, {notes}}.run(
+          terms);
       __syncthreads();
       if (!at.for_means) {
         const bool is_first_turn = at.start == at.batch_start;
@@ -512,16 +555,17 @@ struct Trainer {
         for (u32 l = layers; l-- > 0;) {
           const ConvLayer& layer = m.layers[l];
           if (layer.is_first) {
-            Trainer{}.weight_gradient<true>(layer, rows, is_first_turn);
+            Trainer{}.weight_gradient<true>(layer, is_first_turn);
           } else {
-            if (layer.winners) unpool(layer, rows);
-            Trainer{}.weight_gradient<false>(layer, rows, is_first_turn);
+            if (layer.winners) unpool(layer);
+            Trainer{}.weight_gradient<false>(layer, is_first_turn);
             __syncthreads();
-            Trainer{}.input_gradient(layer, rows);
+            Trainer{}.input_gradient(layer);
           }
           __syncthreads();
         }
-        if (next.batch_start != at.batch_start) refresh<true>(training.rates[at.batch_start / a.batch]);
+        if (next.batch_start != at.batch_start)
+          refresh<true>(training.rates[at.batch_start / a.batch]);
       }
       at = next;
     }

@@ -10,8 +10,8 @@
 // bias's gradient is that of one more weight. A thread takes a tile of up to 4 x 4 of a product,
 // and loads whole quads: 8 loads feed 64 multiply-adds.
 #include "args/mlp_sweep.cuh"
-#include "net_sweep.cuh"
 #include "mma.cuh"
+#include "net_sweep.cuh"
 
 // A thread's four rows are this far apart, so that neighbouring lanes take neighbouring rows.
 constexpr u32 ROW_STEP = ROWS / 4;

@@ -1,6 +1,6 @@
 // What the kernels of the MLP sweep and the convolutional sweep share: their order of the rows, the
-// losses, and a weight's step. A block takes a batch in turns of at most ROWS rows, and has at least
-// four threads for each.
+// losses, and a weight's step. A block takes a batch in turns of at most ROWS rows, and has at
+// least four threads for each.
 #pragma once
 #include "args/net_sweep.cuh"
 #include "loss.cuh"

@@ -134,7 +134,8 @@ template <u32 PLANES, u32 PLANE_BYTES, bool TRANSPOSED>
 DEVICE NarrowFragment<PLANES> load_narrow_fragment(u32 row) {
   NarrowFragment<PLANES> fragment;
 #pragma unroll
-  for (u32 i = 0; i < PLANES; ++i) fragment.planes[i] = ldmatrix_x2<TRANSPOSED>(row + i * PLANE_BYTES);
+  for (u32 i = 0; i < PLANES; ++i)
+    fragment.planes[i] = ldmatrix_x2<TRANSPOSED>(row + i * PLANE_BYTES);
   return fragment;
 }
 
@@ -147,7 +148,8 @@ struct NarrowAccumulator {
 #pragma unroll
     for (u32 i = 0; i < PLANES; ++i) {
 #pragma unroll
-      for (u32 j = 0; i + j < PLANES; ++j) mma<Bf16>(sums[i == j ? 0 : i + j], a.planes[i], b.planes[j]);
+      for (u32 j = 0; i + j < PLANES; ++j)
+        mma<Bf16>(sums[i == j ? 0 : i + j], a.planes[i], b.planes[j]);
     }
   }
 

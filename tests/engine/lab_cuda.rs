@@ -87,10 +87,11 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
                 .contains(&op["op"]);
             let wrong = trial["variant"].as_str().unwrap().contains("tiled") && !own_kernels;
             // These have no case to race on: the last takes only floats.
-            let untimed = ["lenet-step", "readout", "mlp-sweep", "conv-sweep", "resnet", "peak-tensor"]
-                .map(Value::from)
-                .contains(&op["op"])
-                || (op["op"] == "linear-sweep" && trial["variant"] == "tiled");
+            let untimed =
+                ["lenet-step", "readout", "mlp-sweep", "conv-sweep", "resnet", "peak-tensor"]
+                    .map(Value::from)
+                    .contains(&op["op"])
+                    || (op["op"] == "linear-sweep" && trial["variant"] == "tiled");
             assert_eq!(
                 [trial["fault"].is_string(), trial["seconds"].is_null()],
                 [wrong, wrong || untimed],
@@ -234,9 +235,13 @@ fn a_cuda_source_is_compiled_and_states_its_own_launch() {
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn the_top_variants_fit_an_sm_86() {
-    for filter in
-        ["primes/pipelined", "op/resnet/full-size", "all-losses/mma", "op/mlp-sweep/wide-layers", "op/conv-sweep/mnist"]
-    {
+    for filter in [
+        "primes/pipelined",
+        "op/resnet/full-size",
+        "all-losses/mma",
+        "op/mlp-sweep/wide-layers",
+        "op/conv-sweep/mnist",
+    ] {
         let sandbox = Sandbox::new();
         let mut check = sandbox.emulated(&format!("check {filter} --device cuda"));
         assert_has(&check.env("EMULATOR_CARD", "sm_86").outputs(0).0, &["0 failed, 0 skipped"]);

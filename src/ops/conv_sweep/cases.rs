@@ -46,7 +46,11 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     // Each has about 8,000 parameters, and must fit an sm_80's shared memory.
     let large = [
         on(6, 1, 64).conv([33, 5, 2], PLAIN).conv([40, 5, 2], Mean).linear(12),
-        on(1, 28, 28).conv([12, 5, 1], Max).conv([18, 3, 1], Max).conv([18, 3, 1], PLAIN).linear(18),
+        on(1, 28, 28)
+            .conv([12, 5, 1], Max)
+            .conv([18, 3, 1], Max)
+            .conv([18, 3, 1], PLAIN)
+            .linear(18),
         on(3, 32, 32).conv([14, 3, 1], Max).conv([23, 3, 1], Max).conv([21, 3, 1], Max),
     ];
     let small = on(2, 4, 5).conv([3, 2, 1], Max);

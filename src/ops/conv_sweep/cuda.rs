@@ -2,8 +2,8 @@
 
 use super::layout::ConvSweep;
 use super::planes;
-use crate::ops::abi::conv_sweep::CONV_WARPS;
 use crate::ops::abi::common::WARP;
+use crate::ops::abi::conv_sweep::CONV_WARPS;
 use crate::ops::net_sweep::launch::made_once;
 use crate::runtime::prelude::*;
 

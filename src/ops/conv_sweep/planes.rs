@@ -7,7 +7,9 @@ use itertools::Itertools;
 
 use super::layout::{ConvSweep, Planes};
 use super::windows::Windows;
-use crate::ops::abi::conv_sweep::{CONV_WARPS, ConvLayer, ConvLayout, ConvModel, ConvNotes, ROWS, VECTOR};
+use crate::ops::abi::conv_sweep::{
+    CONV_WARPS, ConvInputLayout, ConvLayer, ConvLayout, ConvModel, ConvNotes, ROWS, VECTOR,
+};
 use crate::ops::net_sweep::{Layer, Nets};
 use crate::runtime::prelude::*;
 
@@ -26,8 +28,10 @@ struct Plan {
 
 impl Plan {
     fn new(nets: &Nets, planes: usize, rows: usize) -> Self {
-        let windows = Vec::from_iter((0..nets.layers.len()).map(|number| Windows::new(nets, number, planes, rows)));
-        let mut end = INPUTS + (size_of::<f32>() * rows * nets.input().features()).next_multiple_of(16);
+        let windows = Vec::from_iter(
+            (0..nets.layers.len()).map(|number| Windows::new(nets, number, planes, rows)),
+        );
+        let mut end = ConvInputLayout::new(INPUTS, rows, nets.input().features()).end;
         let mut layouts = Vec::new();
         for layer in (0..nets.nets).flat_map(|_| &windows) {
             let layout = layer.layout(end);
@@ -39,10 +43,13 @@ impl Plan {
         Self { windows, layouts, rows, dz: end, bytes: end + dz_bytes.unwrap_or(0) }
     }
 
-    /// A model takes a batch in the fewest turns that fit, all of about one size. That sets the order
-    /// of its sums, so the other models have no say in it.
+    /// A model takes a batch in the fewest turns that fit, all of one size. From eight rows on that
+    /// is a multiple of eight, which `ldmatrix` reads with no bank conflict. The size sets the order
+    /// of the model's sums, so the other models have no say in it.
     fn fitting(nets: &Nets, planes: usize, batch: usize, info: &GpuInfo) -> Option<Self> {
-        let sizes = (batch.div_ceil(ROWS)..=batch).map(|turns| batch.div_ceil(turns)).dedup();
+        let sizes = (batch.div_ceil(ROWS)..=batch).map(|turns| batch.div_ceil(turns));
+        let sizes =
+            sizes.map(|rows| if rows < 8 { rows } else { rows.next_multiple_of(8) }).dedup();
         let mut plans = sizes.map(|rows| Self::new(nets, planes, rows));
         let plan = plans.find(|plan| plan.bytes <= info.shared_limit)?;
         plan.windows.iter().all(Windows::has_enough_bits).then_some(plan)
@@ -54,26 +61,38 @@ impl Plan {
         let (mut layers, mut gradients) = (Vec::new(), 0);
         for (place, layout) in self.layouts.iter().enumerate() {
             let (number, net) = (place % count, index * self.layouts.len() / count + place / count);
-            let windows @ &Windows { is_first, is_last, mean_pixels, square, input, .. } = &self.windows[number];
+            let windows @ &Windows { is_first, is_last, mean_pixels, square, .. } =
+                &self.windows[number];
             let Layer { geometry, inputs, outputs, weights, bias, .. } = windows.layer.of_net(net);
-            let &ConvLayout { out_vectors, tap_vectors, positions, w, b, y, y_pitch, winners_pitch, .. } = layout;
-            let ([x_down, x_across], [dz_pitch, _, dz_down]) = (windows.steps(), windows.dz_pitches());
+            let &ConvLayout {
+                out_vectors,
+                tap_vectors,
+                positions,
+                w,
+                b,
+                y,
+                y_pitch,
+                winners_pitch,
+                ..
+            } = layout;
+            let ([x_down, x_across], [dz_pitch, dz_down, dz_across]) =
+                (windows.steps(), windows.dz_pitches());
             let dw_tiles = windows.bias_row() / TILE + 1;
             let warps_each = CONV_WARPS / (dw_tiles * out_vectors.div_ceil(2));
             let split_shift = warps_each.clamp(1, positions.div_ceil(TILE)).ilog2();
             let mean_before = if is_first { 0 } else { self.windows[number - 1].mean_pixels };
-            let tables_before = self.layouts[..number].iter().map(|before| before.w - before.windows);
+            let tables_before =
+                self.layouts[..number].iter().map(|before| before.w - before.windows);
             layers.push(args!(ConvLayer {
                 is_first,
                 is_last,
                 out_vectors,
                 depth: tap_vectors.div_ceil(2),
-                positions: windows.positions(),
+                positions,
                 corners: square[0] * square[1],
                 x_across,
                 x_down,
                 mean_pixels,
-                mean_inverse: u32::MAX.checked_div(mean_pixels as u32).map_or(0, |floor| floor + 1),
                 x: if is_first { INPUTS } else { self.layouts[place - 1].y },
                 w,
                 b,
@@ -90,10 +109,10 @@ impl Plan {
                 first_word: tables_before.sum::<usize>() / 4,
                 dz: if windows.is_pooled() { self.dz } else { y },
                 dz_pitch,
+                dz_across,
                 dz_down,
-                dx_positions: geometry.input.pixels(),
+                dx_positions: layout.dx_positions,
                 dx_vectors: tap_vectors / geometry.window_area(),
-                dx_step: input.pixels() / geometry.input.pixels() * windows.pixel_bytes(),
                 window_area: geometry.window_area(),
                 dx_scale: 1.0 / mean_before.max(1) as f32,
                 bias_row: windows.bias_row(),
@@ -120,7 +139,12 @@ pub(super) fn shared_bytes(op: &ConvSweep, planes: usize, info: &GpuInfo) -> Opt
     plans(op, planes, info)?.iter().map(|plan| plan.bytes).max()
 }
 
-pub(super) fn table(device: &Device, op: &ConvSweep, planes: usize, info: &GpuInfo) -> Result<Planes> {
+pub(super) fn table(
+    device: &Device,
+    op: &ConvSweep,
+    planes: usize,
+    info: &GpuInfo,
+) -> Result<Planes> {
     let plans = plans(op, planes, info).expect("the variant takes only models that fit");
     let (mut words, mut starts) = (Vec::new(), vec![0]);
     for plan in &plans {
@@ -128,7 +152,9 @@ pub(super) fn table(device: &Device, op: &ConvSweep, planes: usize, info: &GpuIn
         starts.push(words.len());
     }
     let offsets = device.upload(&words)?;
-    let mut models = Vec::from_iter(op.models.iter().map(|&model| (model, plans[model.job].layers(model.index))));
+    let mut models = Vec::from_iter(
+        op.models.iter().map(|&model| (model, plans[model.job].layers(model.index))),
+    );
     // The longest blocks start first, and the shortest then join them.
     models.sort_by_key(|(model, _)| Reverse(op.jobs[model.job].nets.multiply_adds()));
     let gradients = device.zeros(models.iter().map(|(_, (_, floats))| floats).sum())?;
@@ -144,10 +170,16 @@ pub(super) fn table(device: &Device, op: &ConvSweep, planes: usize, info: &GpuIn
             shift: op.scaling.shift,
             height: input.height,
             width: input.width,
+            input_pitch: ConvInputLayout::new(0, 1, input.features()).pitch,
+            unused: 0_u32,
             rows: plans[job].rows,
             bytes: plans[job].bytes,
         }));
         first_float += floats;
     }
-    Ok(Planes { models: device.upload_structs(&structs)?, _offsets: offsets, _gradients: gradients })
+    Ok(Planes {
+        models: device.upload_structs(&structs)?,
+        _offsets: offsets,
+        _gradients: gradients,
+    })
 }

@@ -3,7 +3,7 @@
 
 use itertools::iproduct;
 
-use crate::ops::abi::conv_sweep::{ConvLayout, VECTOR, VECTOR_PLANE};
+use crate::ops::abi::conv_sweep::{ConvInputLayout, ConvLayout, VECTOR, VECTOR_PLANE};
 use crate::ops::net_sweep::{Layer, Nets, Pooling};
 use crate::runtime::prelude::*;
 
@@ -13,7 +13,7 @@ pub(super) struct Windows {
     pub is_first: bool,
     pub is_last: bool,
     /// A linear layer's input keeps the shape that the layer before gave it.
-    pub input: Shape,
+    input: Shape,
     /// A square of max pooling, or a single output.
     pub square: [usize; 2],
     /// The pixels in a mean, or 0.
@@ -29,12 +29,14 @@ impl Windows {
     pub fn new(nets: &Nets, number: usize, planes: usize, rows: usize) -> Self {
         let layer = nets.layers[number];
         let (geometry, output) = (layer.geometry, layer.geometry.output());
-        let input = number.checked_sub(1).map_or(nets.input(), |before| nets.layers[before].pooled());
+        let input =
+            number.checked_sub(1).map_or(nets.input(), |before| nets.layers[before].pooled());
         let window = match geometry.is_linear() {
             true => [input.height, input.width],
             false => [geometry.window_rows(), geometry.window],
         };
-        let square = if layer.pooling == Pooling::Max { [output.window_rows(2), 2] } else { [1, 1] };
+        let square =
+            if layer.pooling == Pooling::Max { [output.window_rows(2), 2] } else { [1, 1] };
         let has_mean = layer.pooling == Pooling::Mean && output.pixels() > 1;
         Self {
             layer,
@@ -59,8 +61,8 @@ impl Windows {
         self.square[1] > 1 || self.mean_pixels > 0
     }
 
-    pub fn positions(&self) -> usize {
-        self.squares[0] * self.squares[1]
+    fn positions(&self) -> usize {
+        self.rows * self.squares[0] * self.squares[1]
     }
 
     pub fn out_vectors(&self) -> usize {
@@ -72,7 +74,7 @@ impl Windows {
         if self.is_first { 1 } else { self.window[0] * self.window[1] }
     }
 
-    pub fn tap_vectors(&self) -> usize {
+    fn tap_vectors(&self) -> usize {
         (self.layer.inputs / self.channel_weights()).div_ceil(VECTOR) * self.channel_weights()
     }
 
@@ -81,11 +83,12 @@ impl Windows {
     }
 
     fn vector_bytes(&self) -> usize {
-        self.planes * VECTOR_PLANE
+        (self.planes | 1) * VECTOR_PLANE
     }
 
-    pub fn pixel_bytes(&self) -> usize {
-        if self.is_first { size_of::<f32>() } else { self.vector_bytes() }
+    /// The bytes from a pixel of x to the next.
+    fn pixel_bytes(&self) -> usize {
+        if self.is_first { size_of::<f32>() } else { self.rows * self.vector_bytes() }
     }
 
     /// The bytes from a window to the one below it, and to the one beside it.
@@ -99,11 +102,11 @@ impl Windows {
         [0, 1].map(|axis| self.squares[axis] * self.square[axis])
     }
 
-    /// The bytes from a vector of dz's channels to the next, from a row to the next, and from a line
+    /// The bytes from a vector of dz's channels to the next, from a line to the next, and from a pixel
     /// to the next.
     pub fn dz_pitches(&self) -> [usize; 3] {
         let [height, width] = self.dz_shape();
-        [self.rows * height * width, height * width, width].map(|pixels| pixels * self.vector_bytes())
+        [height * width, width, 1].map(|pixels| pixels * self.rows * self.vector_bytes())
     }
 
     /// For dx, a linear layer has one pixel of many channels.
@@ -113,7 +116,7 @@ impl Windows {
 
     pub fn layout(&self, start: usize) -> ConvLayout {
         let &Self { rows, is_first, is_last, mean_pixels, .. } = self;
-        let (positions, geometry) = (rows * self.positions(), self.layer.geometry);
+        let (positions, geometry) = (self.positions(), self.layer.geometry);
         let (pooled, has_dx) = (usize::from(self.is_pooled()), usize::from(!is_first));
         // The softmax takes eight rows at a time.
         let float_positions = if is_last { rows.next_multiple_of(8) } else { rows * mean_pixels };
@@ -137,23 +140,28 @@ impl Windows {
     pub fn tables(&self) -> Vec<u32> {
         let ConvLayout { taps, squares, dx_windows, dx_taps, w, .. } = self.layout(0);
         let Shape { channels, height, width } = self.input;
-        let (pixels, pixel_bytes, [down, across]) = (height * width, self.pixel_bytes(), self.steps());
-        let (channels, row_pitch, channel_pitch) = match self.is_first {
-            true => (channels, channels * pixels, pixels),
-            false => (channels.div_ceil(VECTOR), pixels, self.rows * pixels),
+        let (pixels, pixel_bytes, [down, across]) =
+            (height * width, self.pixel_bytes(), self.steps());
+        let (channels, row_bytes) = match self.is_first {
+            true => (channels, ConvInputLayout::new(0, 1, channels * pixels).end),
+            false => (channels.div_ceil(VECTOR), self.vector_bytes()),
         };
-        let corners = iproduct!(0..self.rows, 0..self.squares[0], 0..self.squares[1])
-            .map(|(row, y, x)| (row, y * self.square[0], x * self.square[1]));
+        let corners = iproduct!(0..self.squares[0], 0..self.squares[1], 0..self.rows)
+            .map(|(y, x, row)| (row, y * self.square[0], x * self.square[1]));
         let mut words = Vec::new();
-        words.extend(corners.clone().map(|(row, y, x)| row * row_pitch * pixel_bytes + y * down + x * across));
+        words.extend(corners.clone().map(|(row, y, x)| row * row_bytes + y * down + x * across));
         words.resize(taps / 4, 0);
         let each_tap = iproduct!(0..channels, 0..self.window[0], 0..self.window[1]);
-        words.extend(each_tap.map(|(channel, y, x)| (channel * channel_pitch + y * width + x) * pixel_bytes));
+        words.extend(
+            each_tap.map(|(channel, y, x)| (channel * pixels + y * width + x) * pixel_bytes),
+        );
         words.resize(squares / 4, 0);
         if !self.is_first {
-            let [_, dz_row, dz_line] = self.dz_pitches();
+            let dz_line = self.dz_pitches()[1];
             if self.is_pooled() {
-                words.extend(corners.map(|(row, y, x)| row * dz_row + y * dz_line + x * pixel_bytes));
+                words.extend(
+                    corners.map(|(row, y, x)| row * row_bytes + y * dz_line + x * pixel_bytes),
+                );
             }
             words.resize(dx_windows / 4, 0);
             words.extend(self.dx_pixels().flatten());
@@ -169,7 +177,7 @@ impl Windows {
     /// Where the pixel at (y, x) of a row is in dz, once the stride is undone.
     fn in_dz(&self, y: usize, x: usize) -> usize {
         let stride = self.layer.geometry.stride;
-        y / stride * self.dz_pitches()[2] + x / stride * self.vector_bytes()
+        y / stride * self.dz_pitches()[1] + x / stride * self.dz_pitches()[2]
     }
 
     /// For each pixel of x, its offset, and the lines and columns of the window that reach it.
@@ -177,20 +185,26 @@ impl Windows {
         let (geometry, window, outputs) = (self.layer.geometry, self.dx_window(), self.dz_shape());
         let bits = move |axis: usize, at: usize| {
             let reaches = |tap: &usize| {
-                (at - tap).is_multiple_of(geometry.stride) && (at - tap) / geometry.stride < outputs[axis]
+                (at - tap).is_multiple_of(geometry.stride)
+                    && (at - tap) / geometry.stride < outputs[axis]
             };
             (0..window[axis].min(at + 1)).filter(reaches).map(|tap| 1_usize << tap).sum::<usize>()
         };
-        iproduct!(0..self.rows, 0..geometry.input.height, 0..geometry.input.width).map(move |(row, y, x)| {
-            [row * self.dz_pitches()[1] + self.in_dz(y, x), bits(0, y) << window[1] | bits(1, x)]
-        })
+        iproduct!(0..geometry.input.height, 0..geometry.input.width, 0..self.rows).map(
+            move |(y, x, row)| {
+                [row * self.vector_bytes() + self.in_dz(y, x), bits(0, y) << window[1] | bits(1, x)]
+            },
+        )
     }
 
     /// For each place in the window and each vector of units, its offset and its two bits.
     fn dx_taps(&self) -> impl Iterator<Item = [usize; 2]> {
         let [height, width] = self.dx_window();
         iproduct!(0..height, 0..width, 0..self.out_vectors()).map(move |(y, x, vector)| {
-            [(vector * self.dz_pitches()[0]).wrapping_sub(self.in_dz(y, x)), 1 << (width + y) | 1 << x]
+            [
+                (vector * self.dz_pitches()[0]).wrapping_sub(self.in_dz(y, x)),
+                1 << (width + y) | 1 << x,
+            ]
         })
     }
 }

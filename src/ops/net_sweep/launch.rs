@@ -51,6 +51,8 @@ impl<T> NetSweep<T> {
         let waves = self.models.len().div_ceil(info.multiprocessors);
         let step_work = waves * batch.next_multiple_of(ROWS) * (largest + row_overhead);
         let rows = batch * (launch_work / step_work).max(1);
-        (0..total).step_by(rows).map(move |start| args!(SweepArgs { models, start, end: total.min(start + rows), batch }))
+        (0..total).step_by(rows).map(move |start| {
+            args!(SweepArgs { models, start, end: total.min(start + rows), batch })
+        })
     }
 }
