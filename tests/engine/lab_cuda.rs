@@ -250,6 +250,14 @@ fn the_top_variants_fit_an_sm_86() {
 
 #[test]
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
+fn the_large_convolutional_nets_fit_an_sm_80() {
+    let sandbox = Sandbox::new();
+    let mut check = sandbox.emulated("check op/conv-sweep/large --device cuda");
+    assert_has(&check.env("EMULATOR_CARD", "sm_80").outputs(0).0, &["0 failed, 0 skipped"]);
+}
+
+#[test]
+#[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn a_ptx_file_that_will_not_do_gets_a_clear_error() {
     let sandbox = Sandbox::new();
     let example = compile_example(&sandbox, |source| source);

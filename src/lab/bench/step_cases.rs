@@ -203,7 +203,13 @@ fn convolutional<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
     let config = TrainConfig { decay: 1e-4, ..TrainConfig::new(OptimizerKind::Adam, 1e-3, 1, 1) };
     let sweep = || brackets(bench, &net, models, &rows);
     let cost = conv_sweep::cases::cost(bench.shapes);
-    training(bench, cost, (&rows, config), sweep, Some(("step/conv-sweep", &[steps, batch, models])))
+    training(
+        bench,
+        cost,
+        (&rows, config),
+        sweep,
+        Some(("step/conv-sweep", &[steps, batch, models])),
+    )
 }
 
 /// Bracketing's linear sweep. Without `in_full`, the fused path alone.
