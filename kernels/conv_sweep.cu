@@ -17,8 +17,7 @@
 // no gradient.
 //
 //   inputs    [row][channel][pixel], in f32. They have too few channels to fill a vector, so a
-//   first
-//             layer gathers single taps, and splits them in registers.
+//             first layer gathers single taps, and splits them in registers.
 //   y, dz     [vector of channels][pixel][row]
 //   winners   [vector of channels][position], with 16 bits for a channel. Bit c is set if corner c
 //             is the first largest of its square, and above 0. Under a mean there is one corner.
@@ -29,8 +28,7 @@
 //
 //   inputs    a thread takes a pixel of every row
 //   z and dx  a warp takes 16 positions by 8 or 16 channels. A square's corners follow each other
-//   in
-//             the same lanes, which so pool them.
+//             in the same lanes, which so pool them.
 //   the loss  as in net_sweep.cuh
 //   dw        a warp takes 16 taps by 8 or 16 units. Where such tiles are few, several warps split
 //             the positions, and each keeps its own sum.
