@@ -1,9 +1,9 @@
 // ReLU followed by max pooling over squares of window_rows x window, which do not overlap.
 // A window of 1 is ReLU alone. Pixels beyond the last whole square are dropped.
 //
-// x is [plane][height][width][TILE], and y [plane][height / window_rows][width / window][TILE], where a
-// plane is one (model, tile, channel). NaN passes through, so that a broken model shows in its
-// loss.
+// x is [plane][height][width][TILE], and y [plane][height / window_rows][width / window][TILE],
+// where a plane is one (model, tile, channel). NaN passes through, so that a broken model shows in
+// its loss.
 #include "args/relu.cuh"
 #include "common.cuh"
 
@@ -13,7 +13,8 @@ struct Largest {
 };
 
 DEVICE Largest largest(const ReluArgs& a, u64 plane, u32 y, u32 x, u32 row) {
-  const float* corner = a.x + ((plane * a.height + y * a.window_rows) * a.width + x * a.window) * TILE;
+  const float* corner =
+      a.x + ((plane * a.height + y * a.window_rows) * a.width + x * a.window) * TILE;
   Largest best = {0.0f, ~0u};
   for (u32 ky = 0; ky < a.window_rows; ++ky) {
     for (u32 kx = 0; kx < a.window; ++kx) {

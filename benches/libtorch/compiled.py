@@ -125,7 +125,12 @@ def conv_losses(p: list[Tensor], x: Tensor, g: Tensor, weight: Tensor) -> Tensor
     return head_losses(p, x, g, weight)
 
 
-def convnets(numbers: list[float], image: tuple[int, ...], shapes: list[tuple[int, ...]], losses: Callable[..., Tensor]) -> Rung:
+def convnets(
+    numbers: list[float],
+    image: tuple[int, ...],
+    shapes: list[tuple[int, ...]],
+    losses: Callable[..., Tensor],
+) -> Rung:
     """`shapes` are those of one model's parameters."""
     steps, batch, m = map(int, numbers[:3])
     x, g = load("x", steps * batch, *image), load("answers", steps * batch, 1)

@@ -1,4 +1,5 @@
-// Bracketing's sweeps of narrow LeNets and of smaller convolutional nets, under the rules of steps.h.
+// Bracketing's sweeps of narrow LeNets and of smaller convolutional nets, under the rules of
+// steps.h.
 #pragma once
 #include "steps.h"
 
@@ -27,7 +28,8 @@ inline Tensor small_convnets(const std::vector<Tensor>& p, const Tensor& images)
 // Numbers: steps, batch, models, rate, decay. `tensors` has the shapes of one model's parameters,
 // and a sweep's are longer along their first axis.
 inline Rungs convnet_rungs(const Numbers& n, int64_t channels, int64_t side,
-                           const std::vector<std::vector<int64_t>>& tensors, decltype(&narrow_lenets) nets) {
+                           const std::vector<std::vector<int64_t>>& tensors,
+                           decltype(&narrow_lenets) nets) {
   const int64_t steps = n.at(0), batch = n.at(1), models = n.at(2);
   const double rate = n.at(3), decay = n.at(4);
   const Tensor images = load("x", {steps * batch, channels, side, side});
@@ -64,8 +66,7 @@ inline Rungs convnet_rungs(const Numbers& n, int64_t channels, int64_t side,
       const auto weights = weight.narrow(1, m, 1).split(batch);
       for (int64_t s = 0; s < steps; ++s) {
         adam.zero_grad();
-        at::binary_cross_entropy_with_logits(nets(each[m], xs[s]), gs[s], weights[s])
-            .backward();
+        at::binary_cross_entropy_with_logits(nets(each[m], xs[s]), gs[s], weights[s]).backward();
         adam.step();
       }
     }
@@ -84,8 +85,8 @@ inline Rungs convnet_rungs(const Numbers& n, int64_t channels, int64_t side,
     const FusedAdam adam(p);
     const auto run = [=] {
       for (int64_t s = 0; s < steps; ++s) {
-        const Tensor loss = at::binary_cross_entropy_with_logits(nets(p, xs[s]), wide[s],
-                                                                 scaled[s], {}, at::Reduction::Sum);
+        const Tensor loss = at::binary_cross_entropy_with_logits(nets(p, xs[s]), wide[s], scaled[s],
+                                                                 {}, at::Reduction::Sum);
         adam.step(torch::autograd::grad({loss}, p), rate, decay);
       }
     };
@@ -100,9 +101,23 @@ inline Rungs convnet_rungs(const Numbers& n, int64_t channels, int64_t side,
 }
 
 inline Rungs narrow_sweep_rungs(const Numbers& n) {
-  return convnet_rungs(n, 3, 32, {{3, 3, 5, 5}, {3}, {3, 3, 5, 5}, {3}, {1, 15, 75}, {1, 15, 1}, {1, 2, 15}, {1, 2, 1}}, narrow_lenets);
+  return convnet_rungs(
+      n, 3, 32,
+      {{3, 3, 5, 5}, {3}, {3, 3, 5, 5}, {3}, {1, 15, 75}, {1, 15, 1}, {1, 2, 15}, {1, 2, 1}},
+      narrow_lenets);
 }
 
 inline Rungs conv_sweep_rungs(const Numbers& n) {
-  return convnet_rungs(n, 1, 28, {{6, 1, 5, 5}, {6}, {8, 6, 3, 3}, {8}, {8, 8, 3, 3}, {8}, {1, 6, 72}, {1, 6, 1}, {1, 2, 6}, {1, 2, 1}}, small_convnets);
+  return convnet_rungs(n, 1, 28,
+                       {{6, 1, 5, 5},
+                        {6},
+                        {8, 6, 3, 3},
+                        {8},
+                        {8, 8, 3, 3},
+                        {8},
+                        {1, 6, 72},
+                        {1, 6, 1},
+                        {1, 2, 6},
+                        {1, 2, 1}},
+                       small_convnets);
 }

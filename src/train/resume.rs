@@ -132,8 +132,8 @@ impl Resume {
         if let Some(entry) = &self.0
             && let Some(arrays) = entry.load(&lengths, "this stage starts again")
         {
-            let (own, snapshot) = arrays.split_at(state.as_mut().len());
-            state.as_mut().clone_from_slice(own);
+            let (kept, snapshot) = arrays.split_at(state.as_mut().len());
+            state.as_mut().clone_from_slice(kept);
             trainer.restore(snapshot)?;
             let done = trainer.epochs_done();
             note(format_args!("Going on from a checkpoint, after epoch {done} of {epochs}."));

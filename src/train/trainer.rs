@@ -135,15 +135,16 @@ impl<'a> Trainer<'a> {
         let device = &context.device;
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
         shuffle.augment = config.augment;
-        let factor =
-            |sweep: &Sweep| sweep.overrides.as_ref().map_or(1.0, |own| own.rate_factor).to_bits();
+        let factor = |sweep: &Sweep| {
+            sweep.overrides.as_ref().map_or(1.0, |given| given.rate_factor).to_bits()
+        };
         let factors = sweeps.iter().map(factor).unique().collect_vec();
         let steps = rows.listed.total.div_ceil(config.batch);
         let rates = device.zeros(factors.len() * steps)?;
         let job = |sweep @ Sweep { net, objective, overrides }: &Sweep| {
             let (inputs, decay) = overrides
                 .as_ref()
-                .map_or((&rows.inputs, config.decay), |own| (&own.inputs, own.decay));
+                .map_or((&rows.inputs, config.decay), |given| (&given.inputs, given.decay));
             let before = factors.iter().take_while(|&&other| other != factor(sweep)).count();
             Ok(Job {
                 net: net.clone(),

@@ -12,7 +12,7 @@ fn folded(net: &Net) -> Option<resnet::Resnet> {
     let [Node::Standardise(channels), rest @ ..] = &net.architecture.layers[..] else {
         return None;
     };
-    let mut starts = net.tensors.chunks(2).map(|own| (own[0].start, own[1].start));
+    let mut starts = net.tensors.chunks(2).map(|pair| (pair[0].start, pair[1].start));
     let (head, body) = match rest {
         [body @ .., Node::Mean(_), Node::Gemm(head)] => (Some(head.filters), body),
         [body @ .., Node::Mean(_)] => (None, body),

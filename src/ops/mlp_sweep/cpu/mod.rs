@@ -42,7 +42,7 @@ impl Scratch {
     fn new(batch: usize, jobs: &[&Job], gradients: usize) -> Self {
         let most = |of: &dyn Fn(&Job) -> usize| jobs.iter().map(|job| of(job)).max().unwrap_or(0);
         let layer = |number: usize| {
-            let outputs = |job: &Job| job.nets.layers.get(number).map_or(0, |own| own.outputs);
+            let outputs = |job: &Job| job.nets.layers.get(number).map_or(0, |layer| layer.outputs);
             Activations::new(batch, most(&outputs))
         };
         let net = |_| (0..most(&|job| job.nets.layers.len())).map(layer).collect();
@@ -66,13 +66,13 @@ unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
     };
     let mut nets = pack.iter().zip(&jobs).map(nets_of).collect_vec();
     let transfer = |nets: &mut [Vec<Net>], copy| {
-        for (own, job) in nets.iter_mut().zip(&jobs) {
+        for (model, job) in nets.iter_mut().zip(&jobs) {
             // SAFETY: passed on to the caller.
-            own.iter_mut().for_each(|net| unsafe { net.transfer(job, copy) });
+            model.iter_mut().for_each(|net| unsafe { net.transfer(job, copy) });
         }
     };
-    transfer(&mut nets, |own, shared| own.copy_from_slice(shared));
-    let gradients = nets.iter().map(|own| own[0].len()).max().unwrap_or(0);
+    transfer(&mut nets, |copy, shared| copy.copy_from_slice(shared));
+    let gradients = nets.iter().map(|model| model[0].len()).max().unwrap_or(0);
     let scratch = &mut Scratch::new(op.batch, &jobs, gradients);
     let inputs = &jobs[0].inputs;
     let total = op.samples.total;
@@ -115,7 +115,7 @@ unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
             }
         }
     }
-    transfer(&mut nets, |own, shared| shared.copy_from_slice(own));
+    transfer(&mut nets, |copy, shared| shared.copy_from_slice(copy));
 }
 
 /// For each head and tile of rows: its net's last layer, where its first output lies there, and

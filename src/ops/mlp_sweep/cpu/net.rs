@@ -74,10 +74,10 @@ impl Net {
     /// # Safety
     /// No other thread touches this net's parameters and moments.
     pub unsafe fn transfer(&mut self, job: &Job, copy: fn(&mut [f32], &mut [f32])) {
-        for (own, shared) in self.state.iter_mut().zip(job.optimizer.state()) {
+        for (line, shared) in self.state.iter_mut().zip(job.optimizer.state()) {
             // SAFETY: passed on to the caller.
             let mut run = |at: usize, from, len| unsafe {
-                copy(&mut own[at..at + len], shared.part_mut(from, len));
+                copy(&mut line[at..at + len], shared.part_mut(from, len));
             };
             for &Placed { layer, pitch, weights, bias } in &self.layers {
                 for unit in 0..layer.outputs {
