@@ -69,7 +69,8 @@ impl CascadeOptions {
             || !sensors.iter().all(is_sound)
         {
             &format!(
-                "a cascade takes from 2 to {MOST_SENSORS} sensors, each with a column and a cost from 0 up."
+                "a cascade takes from 2 to {MOST_SENSORS} sensors, each with a column and a cost from 0 up.{}",
+                crate::caller::choose(" Give --sensor once for each.", "")
             )
         } else if !(0.0..=1.0).contains(budget) || is_bad_delta {
             "the budget must be from 0 to 1, and delta above 0 and at most 0.5."

@@ -46,7 +46,10 @@ fn check(experiment: &Description, methods: &[String], given: &ArgMatches) -> Re
         admit(format!("--{flag}"), &|other| other.flags.contains(&flag))?;
     }
     methods.iter().try_for_each(|method| {
-        admit(format!("the method {method}"), &|other| other.methods.contains(&method.as_str()))
+        let takes = |other: &Description| other.methods.contains(&method.as_str());
+        admit(format!("the method {method}"), &takes).map_err(|refusal| {
+            Error::Usage(format!("{refusal} Choose from: {}.", experiment.methods.join(", ")))
+        })
     })
 }
 

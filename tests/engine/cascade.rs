@@ -176,8 +176,8 @@ fn a_flag_that_does_not_apply_is_wrong_usage() {
         ("cascade-letter --methods bracketing", "Choose from: lp, lp-shifted"),
         ("cascade-letter --methods myopic --export-lp x", "no program to write"),
         ("cascade-pima", "needs --data-dir"),
-        ("mnist-odd-even --methods lp", "only for the cascade"),
-        ("cifar-pair --export-lp x", "only for the cascade"),
+        ("mnist-odd-even --methods lp", "only for cascade-"),
+        ("cifar-pair --export-lp x", "only for cascade-"),
     ] {
         sandbox.cpu(&format!("run {words}")).says(2, &[says]);
     }

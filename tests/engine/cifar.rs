@@ -230,7 +230,9 @@ fn bad_input_gets_a_clear_error_and_leaves_nothing_in_the_cache() {
     ] {
         sandbox.cpu(&format!("{RUN} {flags}")).says(2, &[says]);
     }
-    sandbox.cpu("run mnist-odd-even --pair 0-3").says(2, &["--pair is only for cifar-pair"]);
+    sandbox
+        .cpu("run mnist-odd-even --pair 0-3")
+        .says(2, &["--pair does not apply", "only for cifar-pair"]);
 
     let pickle = b"\x80\x02cposix\nsystem\nX\x07\x00\x00\x00touch x\x85R.";
     for (weights, says) in [(&resnet(3)[..], "is not a ResNet-32"), (pickle, "posix.system")] {

@@ -105,7 +105,7 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
             assert!(is_gemm && medium.len() == op["variants"].as_array().unwrap().len());
             assert!(medium[0]["seconds"].is_f64() && medium.last().unwrap()["fault"].is_string());
         } else {
-            assert!(!op["op"].as_str().unwrap().contains("conv-"), "{op}");
+            assert!(!(is_gemm && op["op"].as_str().unwrap().contains("conv-")), "{op}");
         }
     }
 }

@@ -166,7 +166,7 @@ fn cases(shapes: &Shapes) -> Vec<Case> {
     vec![
         case("one", 1, nested(&[1])),
         case("many-slices", 19, nested(&[2, 5])),
-        case("last-columns", 2, [(9, 17), (17, 18)].map(with_last).into()),
+        case("own-columns", 2, [(9, 17), (17, 18)].map(with_last).into()),
         case("unordered", 1, vec![vec![4, 2, 9, 0, 7], vec![], vec![4, 2, 1], vec![3]]),
         case("past-one-tile", 1, nested(&[17, 71])).tuned(true),
         case("landsat", 3, nested(&[10, 19, 28])).tuned(true),
