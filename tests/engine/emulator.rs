@@ -49,7 +49,8 @@ python_tests! {
 #[cfg_attr(not(cuda_kernels), ignore = "NOT RUN: built without nvcc; use scripts/test")]
 fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
     let mut barriers = 0;
-    for file in fs::read_dir(format!("{ROOT}/kernels")).unwrap().map(Result::unwrap) {
+    let files = fs::read_dir(format!("{ROOT}/kernels")).unwrap().map(Result::unwrap);
+    for file in files.filter(|file| file.path().is_file()) {
         let name = file.file_name().into_string().unwrap();
         let source = fs::read_to_string(file.path()).unwrap();
         for (line, _) in

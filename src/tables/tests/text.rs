@@ -96,7 +96,7 @@ fn a_bad_table_is_refused_with_the_way_out() {
     ] {
         assert_says(&told(text, "y"), says);
     }
-    assert_says(&told(b"\xff\xfe", "y"), "no rows");
+    assert_says(&told(b"\xff\xfe\n\0", "y"), "no rows");
     assert_says(&loaded(&gzipped(b"a,y\n1,p\n2,q\n")[..25]).unwrap_err(), "cut short");
     let endless = load_as(Some("engine"), io::repeat(b'1'), &dropping(), &label("y"));
     assert_says(&endless.unwrap_err(), "row 1 is over the limit of 16 MiB");
@@ -186,7 +186,7 @@ fn an_experiments_table_has_other_names_for_its_columns_and_no_flags() {
     let (table, Described { notes, .. }) =
         read(b"Title\nlabel;b_1;A\nyes;0,1;1\nn\xc3\xb6;4;-3\n").unwrap();
     assert_eq!((table.values, table.labels), (vec![1.0, 0.1, -3.0, 4.0], vec![0, 1]));
-    assert!(notes.len() == 3 && !said(&notes).contains("--"), "{notes:?}");
+    assert!(notes.len() == 2 && !said(&notes).contains("--"), "{notes:?}");
     for (text, says) in [
         ("a,label\n", "no column named b.1 or bee…a,b.1,label"),
         ("a,bee,A,label\n", "both column 1 and column 3 named a"),

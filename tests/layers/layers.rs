@@ -11,7 +11,7 @@ use petgraph::graphmap::DiGraphMap;
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 use syn::UseTree;
 
-const SRC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src");
+const SRC: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../src");
 /// The layers that the command line may name only through `api`.
 const BEHIND_THE_API: [&str; 9] =
     ["monitoring", "fit", "methods", "certify", "policy", "datasets", "tables", "train", "nn"];
