@@ -1,6 +1,6 @@
 //! All of bracket-engine but its compiled kernels. lib.rs adds those, and exports [`api`].
 
-// Each module uses only those below it. tests/layers.rs reads the order from here.
+// Each module uses only those below it. tests/layers reads the order from here.
 mod cli;
 
 pub mod api;

@@ -176,7 +176,8 @@ fn steps(rows: usize) -> Vec<(Vec<Vec<f32>>, usize)> {
 fn windows_get_convolutions_and_a_scaling_for_each_channel_in_either_order() {
     let (sandbox, rows) = (Sandbox::new(), steps(3_000));
     let header = (0..72).map(|column| format!("x{column}")).join(",");
-    let orders: [(_, fn(usize) -> [usize; 2]); 2] =
+    type Place = fn(usize) -> [usize; 2];
+    let orders: [(_, Place); 2] =
         [("3x24", |at| [at / 24, at % 24]), ("24x3", |at| [at % 3, at / 3])];
     let sizes = orders.map(|(window, place)| {
         let line = |(row, class): &(Vec<Vec<f32>>, usize)| {
