@@ -25,13 +25,21 @@ KERNEL(THREADS, 1) cross_entropy(LossArgs a) {
     float top = z[0], sum = 0.0f;
     for (u32 c = 1; c < a.heads; ++c) top = fmaxf(top, z[c * TILE]);
     for (u32 c = 0; c < a.heads; ++c) sum += expf(z[c * TILE] - top);
-    const u32 answer = a.batch.of_model(blockIdx.x, a.models)[r].answer;
+    const Sample& sample = a.batch.of_model(blockIdx.x, a.models)[r];
+    const u32 answer = sample.answer;
     const SoftmaxRow row = softmax_row(a.knobs[blockIdx.x], top - z[answer * TILE], sum);
     for (u32 c = 0; c < a.heads; ++c) {
       const float p = expf(z[c * TILE] - top) / sum;
       a.dlogits[at + c * TILE] = (p - (c == answer ? 1.0f : 0.0f)) * row.weight / a.batch.rows;
     }
     total += row.loss;
+    if (!a.side) continue;
+    const float* q = a.side + u64(sample.position) * a.heads;
+#pragma unroll 1
+    for (u32 c = 0; c < a.heads; ++c) {
+      a.dlogits[at + c * TILE] += ((c == answer ? 1.0f : 0.0f) - q[c]) / a.batch.rows;
+      total += q[c] * (z[answer * TILE] - z[c * TILE]);
+    }
   }
   add_total(a, total);
 }

@@ -81,7 +81,8 @@ struct Example {
 };
 
 // The softmax's loss is -ln p + a (1 - p), where p is the answer's probability. Its gradient is
-// that of plain cross entropy, times `weight`.
+// that of plain cross entropy, times `weight`. To learn probabilities q in place of the answer, the
+// loss gains sum q (z of the answer - z).
 struct SoftmaxRow {
   float loss, weight;
 };

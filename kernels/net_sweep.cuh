@@ -80,7 +80,16 @@ struct Losses {
     const u32 answer = outputs.answers[r], classes = outputs.classes();
     float* z = outputs.logits(0, r);
     const float of_answer = z[answer];
-    float top = of_answer, sum = 0.0f;
+    const bool real = r < min(schedule.rows_left(at), schedule.rows);
+    float top = of_answer, sum = 0.0f, gain = 0.0f;
+    const float* q = nullptr;
+    if (training.side) {
+      q = training.side + u64(real ? training.samples[at.start + r].position : 0) * classes;
+#pragma unroll 1
+      for (u32 c = first; c < classes; c += 4) gain = fmaf(q[c], of_answer - z[c], gain);
+      gain += __shfl_xor_sync(ALL_LANES, gain, 1);
+      gain += __shfl_xor_sync(ALL_LANES, gain, 2);
+    }
 #pragma unroll 1
     for (u32 c = first; c < classes; c += 4) top = fmaxf(top, z[c]);
     top = fmaxf(top, __shfl_xor_sync(ALL_LANES, top, 1));
@@ -91,15 +100,16 @@ struct Losses {
     for (u32 c = first; c < classes; c += 4) sum += z[c] = expf(z[c] - top);
     sum += __shfl_xor_sync(ALL_LANES, sum, 1);
     sum += __shfl_xor_sync(ALL_LANES, sum, 2);
-    const bool real = r < min(schedule.rows_left(at), schedule.rows);
     const SoftmaxRow row = softmax_row(knob, top - of_answer, sum);
     const float weight = real ? row.weight / schedule.batch_rows(at) : 0.0f;
     const float share = weight / sum;
 #pragma unroll 1
     for (u32 c = first; c < classes; c += 4) {
-      outputs.set_gradient(0, r, c, z[c] * share - (c == answer ? weight : 0.0f));
+      float gradient = z[c] * share - (c == answer ? weight : 0.0f);
+      if (q && real) gradient += ((c == answer ? 1.0f : 0.0f) - q[c]) / schedule.batch_rows(at);
+      outputs.set_gradient(0, r, c, gradient);
     }
-    if (real && first == 0) outputs.add_loss(r, row.loss);
+    if (real && first == 0) outputs.add_loss(r, row.loss + gain);
   }
 
   // The output that a head adds. Under `differences`, it takes off the one before.

@@ -13,7 +13,7 @@ struct Training {
   const Sample* samples;
   const Rate* rates;
   const Knob* knob;
-  const float* side;  // or null
+  const float* side;  // [position]; for the softmax, probabilities as [position][class]; or null
   float* total;
   u32 layer_count, nets;
   u32 is_softmax, kind;

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from joblib import cpu_count
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from . import _native, _tables
 from ._policy import Policy, Scores, warn_of
@@ -18,6 +20,14 @@ from ._tables import Column, Table
 Seed: TypeAlias = int | np.random.RandomState | None
 Columns: TypeAlias = Sequence[str | int] | NDArray[Any] | str | int
 """Columns by their names, by their places if they are integers, or by a Boolean for each."""
+
+EXPECTED_FAILED_CHECKS: dict[str, str] = {
+    f"check_sample_weight_equivalence_on_{kind}_data": (
+        "A weighted row is not a repeated one: the rows are split at random, and copies count once."
+    )
+    for kind in ("dense", "sparse")
+}
+"""The checks of scikit-learn's `check_estimator` that `BudgetClassifier` fails, and why."""
 
 
 def named(columns: Columns | None, names: list[str]) -> list[str]:
@@ -35,6 +45,23 @@ def named(columns: Columns | None, names: list[str]) -> list[str]:
     ]
 
 
+def threads(n_jobs: int) -> int:
+    """As in scikit-learn, -1 is every core, and -2 all but one."""
+    if n_jobs == 0:
+        raise ValueError("`n_jobs` is 0. Give a number of threads, or -1 for all.")
+    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
+
+
+def floats(values: Table | None, name: str, dimensions: int) -> NDArray[np.float32] | None:
+    if values is None:
+        return None
+    with np.errstate(over="ignore"):
+        array: NDArray[np.float32] = np.require(values, np.float32, ["C", "A"])
+    if not 1 <= array.ndim <= dimensions:
+        raise ValueError(f"`{name}` has the shape {array.shape}. Give it one entry for each row.")
+    return array
+
+
 class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """What both estimators do with their policy."""
 
@@ -48,6 +75,13 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     random_state: Seed
     device: str
     verbose: bool
+    drop_bad_rows: bool
+    methods: Sequence[str] | str | None
+    quick: bool
+    grid: int | None
+    n_jobs: int | None
+    variants: Mapping[str, str] | None
+    tune: bool
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -64,6 +98,12 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if y is None:
             raise ValueError("fit requires y to be passed, but the target y is None.")
         table = _tables.checked(X)
+        if table.shape[1] == 0:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={table.shape}) while a minimum of 1 is required."
+            )
+        if (y.ndim if hasattr(y, "ndim") else np.asarray(y).ndim) == 2:
+            y = column_or_1d(y, warn=True)
         names = _tables.names_of(table) or _tables.numbered(table.shape[1])
         frame, taken = _tables.to_frame(table, names), [*names, *_tables.index_names(table)]
         group = None if self.group is None else named(self.group, names)[0]
@@ -81,6 +121,18 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "seed": int(seed),
             "device": self.device,
             "verbose": bool(self.verbose),
+            "truth": None,
+            "drop_bad_rows": bool(self.drop_bad_rows),
+            "threads": None if self.n_jobs is None else threads(self.n_jobs),
+            "precision": "f32",
+            "variants": list((self.variants or {}).items()),
+            "tune": bool(self.tune),
+            "profile": False,
+            "methods": [self.methods]
+            if isinstance(self.methods, str)
+            else list(self.methods or ()),
+            "quick": bool(self.quick),
+            "grid": self.grid,
         }
         return frame, names, shared
 
@@ -107,7 +159,9 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if place is not None and value not in (self.merge or {}):
                 by_class[place] = value
         self.classes_ = _tables.array_of(list(by_class.values()))
-        self._commonest = policy.class_of(values[int(counts.argmax())]) or 0
+        places = [policy.class_of(value) or 0 for value in values]
+        self._shares = np.bincount(places, counts, len(self.classes_)) / counts.sum()
+        self._commonest = int(self._shares.argmax())
         warn_of(self.results_, stacklevel=4)
 
     def _rows(self, X: Table) -> Table:
@@ -115,9 +169,9 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         table = _tables.checked(X)
         names = _tables.names_of(table)
-        is_unnamed = self._names == _tables.numbered(len(self._names))
         if names is not None and (
-            not is_unnamed or set(self.policy_.columns) <= set(names) <= set(self._names)
+            self._names != _tables.numbered(len(self._names))
+            or set(self.policy_.columns) <= set(names) <= set(self._names)
         ):
             return table
         if table.shape[1] != self.n_features_in_:
@@ -125,9 +179,10 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"X has {table.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        trimmed = [name.strip() for name in self._names]
-        if names is None and trimmed == self.policy_.columns:
+        if names is None and len(self.policy_.columns) == self.n_features_in_:
             return table
+        trimmed = [name.strip() for name in self._names]
+        table = table.toarray() if issparse(table) else table
         places = {name: place for place, name in enumerate(trimmed)}
         if _tables.is_numeric(table) and set(self.policy_.columns) <= places.keys():
             return table[:, [places[name] for name in self.policy_.columns]]
@@ -151,6 +206,17 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         best = self.scores(X).best
         return self.classes_[np.where(best < 0, self._commonest, best)]
+
+    def predict_proba(self, X: Table) -> NDArray[np.float64]:
+        """The local model's probability of each of `classes_`, which no certificate covers either.
+
+        A row that it cannot score gets each class's share of `y`.
+        """
+        rows = self._rows(X)
+        found = self.policy_.probabilities(rows).astype(np.float64)
+        found[np.isnan(found[:, 0])] = self._shares
+        found /= found.sum(axis=1, keepdims=True)
+        return found
 
 
 class BudgetClassifier(Fitted):
@@ -190,6 +256,21 @@ class BudgetClassifier(Fitted):
         random_state: Seed = 0,
         device: str = "auto",
         verbose: bool = False,
+        drop_bad_rows: bool = False,
+        methods: Sequence[str] | str | None = None,
+        quick: bool = False,
+        grid: int | None = None,
+        select: str = "certified",
+        truth: str | int | None = None,
+        epochs: int | None = None,
+        batch: int | None = None,
+        rate: float | None = None,
+        fuse: bool = True,
+        n_jobs: int | None = None,
+        variants: Mapping[str, str] | None = None,
+        tune: bool = True,
+        precision: str = "f32",
+        profile: bool = False,
     ) -> None:
         self.target = target
         self.delta = delta
@@ -215,14 +296,49 @@ class BudgetClassifier(Fitted):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.drop_bad_rows = drop_bad_rows
+        self.methods = methods
+        self.quick = quick
+        self.grid = grid
+        self.select = select
+        self.truth = truth
+        self.epochs = epochs
+        self.batch = batch
+        self.rate = rate
+        self.fuse = fuse
+        self.n_jobs = n_jobs
+        self.variants = variants
+        self.tune = tune
+        self.precision = precision
+        self.profile = profile
 
-    def fit(self, X: Table, y: Column, groups: Column | None = None) -> "BudgetClassifier":
-        """Rows that share a value of `groups` stay on one side of every split."""
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def fit(
+        self,
+        X: Table,
+        y: Column,
+        groups: Column | None = None,
+        *,
+        sample_weight: Column | None = None,
+        probabilities: Table | None = None,
+    ) -> "BudgetClassifier":
+        """Rows that share a value of `groups` stay on one side of every split.
+
+        `sample_weight` steers training and the choice of a model. The certificate and the figures
+        count every row alike. `probabilities` are the big model's, to learn from: a column for
+        each class in the sorted order, as its `predict_proba` gives them.
+        """
         if (self.call_cost is None) != (self.error_cost is None):
             raise ValueError("give both `call_cost` and `error_cost`, or neither.")
         table = X if self.preprocess is None else as_table(X)
         frame, names, shared = self._prepare(table, y, groups)
         shared |= {"ignore": named(self.ignore, names), "keep": named(self.keep, names)}
+        shared |= {"precision": self.precision, "profile": bool(self.profile)}
+        shared["truth"] = None if self.truth is None else named(self.truth, names)[0]
         shape = getattr(table, "shape", ())
         is_shaped = self.image is None and self.window is None and len(shape) > 2
         settings = self.get_params() | {
@@ -232,17 +348,21 @@ class BudgetClassifier(Fitted):
         split, self._preprocessor = None, None
         if self.preprocess is not None:
             # X may have no column that the engine would take for a feature.
-            constant = np.zeros(len(table), np.float32)
+            constant = np.zeros(table.shape[0], np.float32)
             _tables.push_beside(frame, "constant", [*names, *_tables.index_names(table)], constant)
             split = _native.Split(frame, shared, settings)
-            dropped = {*shared["ignore"], shared["group"]} & set(names)
+            dropped = {*shared["ignore"], shared["group"], shared["truth"]} & set(names)
             preprocessor = Preprocessor(self.preprocess, dropped, split.identifiers)
             self._preprocessor = preprocessor.fit(X, y, split.training_rows)
             self.preprocess_ = preprocessor.transformer
             features = _tables.checked(preprocessor.transform(X))
             frame, _, again = self._prepare(features, y, None)
             shared["label"] = again["label"]
-        self._keep(_native.fit_policy(frame, shared, settings, split), X, y, names)
+        beside = (
+            floats(sample_weight, "sample_weight", 1),
+            floats(probabilities, "probabilities", 2),
+        )
+        self._keep(_native.fit_policy(frame, shared, settings, split, beside), X, y, names)
         row = self.results_["results"][0]
         self.usage_: float = row["usage"]
         self.agreement_: float = row["agreement"]
@@ -276,6 +396,14 @@ class CascadeClassifier(Fitted):
         random_state: Seed = 0,
         device: str = "auto",
         verbose: bool = False,
+        drop_bad_rows: bool = False,
+        methods: Sequence[str] | str | None = None,
+        quick: bool = False,
+        grid: int | None = None,
+        train_rows: int | None = None,
+        n_jobs: int | None = None,
+        variants: Mapping[str, str] | None = None,
+        tune: bool = True,
     ) -> None:
         self.sensors = sensors
         self.budget = budget
@@ -288,12 +416,21 @@ class CascadeClassifier(Fitted):
         self.random_state = random_state
         self.device = device
         self.verbose = verbose
+        self.drop_bad_rows = drop_bad_rows
+        self.methods = methods
+        self.quick = quick
+        self.grid = grid
+        self.train_rows = train_rows
+        self.n_jobs = n_jobs
+        self.variants = variants
+        self.tune = tune
 
     def fit(self, X: Table, y: Column, groups: Column | None = None) -> "CascadeClassifier":
         frame, names, shared = self._prepare(X, y, groups)
         sensors = [(named(columns, names), cost) for columns, cost in self.sensors]
         delta = self.delta if self.certified else None
-        self._keep(_native.fit_cascade(frame, shared, sensors, self.budget, delta), X, y, names)
+        fitted = _native.fit_cascade(frame, shared, sensors, self.budget, delta, self.train_rows)
+        self._keep(fitted, X, y, names)
         row = self.results_["results"][0]
         self.error_: float = row["error"]
         self.cost_: float = row["cost"]

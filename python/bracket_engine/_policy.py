@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from . import _native, _tables
 from ._tables import Column, Table
@@ -120,7 +121,7 @@ class Policy:
     def encode(self, X: Table) -> NDArray[np.float32]:
         """The rows as float32 in C order, with categories as codes. Such an array is not copied."""
         table = _tables.checked(X)
-        width = len(self.columns)
+        table, width = table.toarray() if issparse(table) else table, len(self.columns)
         if _tables.is_numeric(table):
             if table.shape[1] != width:
                 raise ValueError(f"X has {table.shape[1]} columns, and the policy takes {width}.")
@@ -138,20 +139,38 @@ class Policy:
         frame = _tables.to_frame(table, self._names(table))
         return np.frombuffer(self._native.rows_of(frame), np.float32).reshape(-1, width)
 
+    def _rows(self, X: Table) -> tuple["_native.Rows", int]:
+        """What the engine decides, and how many rows that has. Sparse rows stay sparse."""
+        if not issparse(X):
+            rows = self.encode(X)
+            return rows, len(rows)
+        count, width = _tables.checked(X).shape
+        if width != len(self.columns):
+            raise ValueError(f"X has {width} columns, and the policy takes {len(self.columns)}.")
+        return _tables.to_sparse(X), count
+
     def decide(self, X: Table) -> NDArray[np.int64]:
         """Each row's index into `classes`, or -1 to defer. It may give a `DriftWarning`."""
-        rows = self.encode(X)
-        decisions = np.empty(len(rows), np.int64)
-        if len(rows):
+        rows, count = self._rows(X)
+        decisions = np.empty(count, np.int64)
+        if count:
             self._native.decide(rows, decisions)
-        if note := self._native.drift_note(len(rows), int(np.count_nonzero(decisions < 0))):
+        if note := self._native.drift_note(count, int(np.count_nonzero(decisions < 0))):
             warnings.warn(note, DriftWarning, stacklevel=2)
         return decisions
 
+    def probabilities(self, X: Table) -> NDArray[np.float32]:
+        """The softmax of the local model's logits, or NaN for a row that it cannot score."""
+        rows, count = self._rows(X)
+        out = np.empty((count, len(self.classes)), np.float32)
+        if count:
+            self._native.probabilities(rows, out)
+        return out
+
     def scores(self, X: Table) -> Scores:
-        rows = self.encode(X)
-        out = np.empty((len(rows), len(Scores._fields)))
-        if len(rows):
+        rows, count = self._rows(X)
+        out = np.empty((count, len(Scores._fields)))
+        if count:
             self._native.scores(rows, out)
         decision, best, margin, stage, cost = out.T
         return Scores(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import get_tags
@@ -45,8 +46,8 @@ def learns_from_answers(step: Transformer) -> bool:
 
 def as_table(X: Table) -> Table:
     """Whatever a transformer takes, as a table in which ids and copies can be sought."""
-    if hasattr(X, "toarray"):
-        return np.empty((X.shape[0], 0))
+    if issparse(X):
+        return X
     if isinstance(X, list | tuple) and X and isinstance(X[0], str | dict):
         return np.array([[str(row)] for row in X], object)
     if hasattr(X, "columns") or np.ndim(X) > 1:
@@ -86,5 +87,4 @@ class Preprocessor:
         return self
 
     def transform(self, X: Table) -> Table:
-        features = self.transformer.transform(self._shown(X))
-        return features.toarray() if hasattr(features, "toarray") else features
+        return self.transformer.transform(self._shown(X))

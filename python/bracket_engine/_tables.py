@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from . import _native
 
 Table: TypeAlias = Any
-"""A DataFrame, an Arrow table, or whatever NumPy makes an array of. They share no type."""
+"""A DataFrame, an Arrow table, a sparse matrix, or whatever NumPy makes an array of."""
 Column: TypeAlias = Any
 """The same in one dimension."""
 
@@ -22,19 +23,28 @@ def is_pandas(table: Table) -> bool:
 
 
 def checked(table: Table) -> Table:
-    """A pandas DataFrame, an Arrow table, or else an array of two dimensions."""
+    """A pandas DataFrame, an Arrow table, a sparse matrix, or else an array of two dimensions."""
     if hasattr(table, "columns"):
         return table if is_pandas(table) else pa.table(table)
-    if hasattr(table, "toarray"):
-        raise TypeError("X is sparse. Give X.toarray().")
-    array = np.asarray(table)
-    if array.ndim < 2:
-        raise ValueError(f"X has the shape {array.shape}. Give it a row for each example.")
-    return array.reshape(len(array), int(np.prod(array.shape[1:])))
+    array = table if issparse(table) else np.asarray(table)
+    if array.ndim < 2 or (issparse(array) and array.ndim > 2):
+        raise ValueError(
+            f"X has the shape {array.shape}. Reshape your data to have a row for each example."
+        )
+    if array.dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give X.real and X.imag as columns.")
+    return array if array.ndim == 2 else array.reshape(len(array), int(np.prod(array.shape[1:])))
+
+
+def to_sparse(matrix: Table) -> _native.Sparse:
+    entries = matrix.tocoo()
+    places = [entries.row.astype(np.uintp), entries.col.astype(np.uintp)]
+    with np.errstate(over="ignore"):
+        return _native.Sparse(list(matrix.shape), places, entries.data.astype(np.float32))
 
 
 def names_of(table: Table) -> list[str] | None:
-    if isinstance(table, np.ndarray):
+    if isinstance(table, np.ndarray) or issparse(table):
         return None
     return [str(name) for name in (table.columns if is_pandas(table) else table.column_names)]
 
@@ -60,6 +70,8 @@ def rows_at(X: Table, places: NDArray[np.int64]) -> Table:
         return [X[place] for place in places]
     if isinstance(X, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
         return X.take(places)
+    if issparse(X):
+        return X.tocsr()[places]
     return X.iloc[places] if is_pandas(X) else X[places]
 
 
@@ -125,7 +137,9 @@ def to_frame(table: Table, names: Sequence[str]) -> _native.Frame:
     """A DataFrame's index comes too if it has a name, as it would in a Parquet file."""
     if table.shape[1] != len(names):
         raise ValueError(f"X has {table.shape[1]} columns, where {len(names)} are expected.")
-    frame, indices = _native.Frame(), index_names(table)
+    if issparse(table):
+        return _native.Frame(to_sparse(table))
+    frame, indices = _native.Frame(None), index_names(table)
     for name, column in zip(names, columns_of(table), strict=True):
         (frame.push_index if name in indices else frame.push)(name, to_arrow(column))
     for level, name in enumerate(table.index.names if is_pandas(table) else ()):

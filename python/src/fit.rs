@@ -1,13 +1,17 @@
 //! Training, on a thread of its own, so that Python's other threads run and Ctrl-C is seen.
 
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bracket_engine::{
-    CascadeOptions, Engine, FitOptions, LocalModel, Prices, ReadOptions, Sensor, Table, Weights,
+    CascadeOptions, Engine, EngineOptions, FitOptions, LocalModel, Missing, Prices, ReadOptions,
+    Sensor, Table,
 };
+use clap::ValueEnum;
+use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -30,6 +34,16 @@ pub struct Shared {
     seed: u64,
     device: String,
     verbose: bool,
+    truth: Option<String>,
+    drop_bad_rows: bool,
+    threads: Option<NonZeroUsize>,
+    precision: String,
+    variants: Vec<(String, String)>,
+    tune: bool,
+    profile: bool,
+    methods: Vec<String>,
+    quick: bool,
+    grid: Option<usize>,
 }
 
 #[derive(FromPyObject)]
@@ -48,12 +62,18 @@ pub struct Settings {
     guard: bool,
     per_class: bool,
     prices: Option<(f64, f64)>,
+    select: String,
+    fuse: bool,
+    epochs: Option<usize>,
+    batch: Option<usize>,
+    rate: Option<f64>,
 }
 
-fn one_of<T: Copy>(name: &str, given: &str, choices: &[(&str, T)]) -> PyResult<T> {
-    let found = choices.iter().find(|own| own.0 == given).map(|own| own.1);
-    let names = Vec::from_iter(choices.iter().map(|own| own.0));
-    found.ok_or_else(|| {
+/// What the command line would make of a parameter's value.
+fn one_of<T: ValueEnum>(name: &str, given: &str) -> PyResult<T> {
+    T::from_str(given, false).map_err(|_| {
+        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
+        let names = Vec::from_iter(choices.map(|choice| choice.get_name().to_owned()));
         PyValueError::new_err(format!("`{name}` is {given:?}. Give one of {names:?}."))
     })
 }
@@ -66,9 +86,14 @@ impl Shared {
         options.keep.clone_from(&self.keep);
         options.merge.clone_from(&self.merge);
         options.group.clone_from(&self.group);
-        options.refuse_missing =
-            one_of("missing", &self.missing, &[("fill", false), ("refuse", true)])?;
+        options.truth.clone_from(&self.truth);
+        options.refuse_missing = one_of::<Missing>("missing", &self.missing)? == Missing::Refuse;
+        options.dialect.drop_bad_rows = self.drop_bad_rows;
         Ok(options)
+    }
+
+    fn methods<T: ValueEnum>(&self) -> PyResult<Vec<T>> {
+        self.methods.iter().map(|name| one_of("methods", name)).collect()
     }
 
     /// After Ctrl-C it returns at once, and the thread ends at its next kernel.
@@ -77,12 +102,18 @@ impl Shared {
         py: Python<'_>,
         work: impl FnOnce(&Engine, &str) -> bracket_engine::Result<T> + Send + 'static,
     ) -> PyResult<T> {
+        let mut options = EngineOptions::default();
+        options.threads = self.threads;
+        options.precision = one_of("precision", &self.precision)?;
+        options.variants.clone_from(&self.variants);
+        options.no_tune = !self.tune;
+        options.profile = self.profile;
         let interrupt = Arc::new(AtomicBool::new(false));
         let flag = interrupt.clone();
         let (sender, receiver) = channel();
         std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
             bracket_engine::show_progress(self.verbose);
-            let outcome = Engine::open(&self.device).and_then(|mut engine| {
+            let outcome = Engine::open_with(&self.device, &options).and_then(|mut engine| {
                 engine.interrupt_on(flag);
                 work(&engine, &self.label)
             });
@@ -109,28 +140,30 @@ impl Shared {
 }
 
 impl Settings {
-    fn options(self, seed: u64) -> PyResult<FitOptions> {
-        use LocalModel::{Auto, Linear, Mlp, NarrowLenet, Search};
-        let models =
-            [("linear", Linear), ("mlp", Mlp), ("narrow-lenet", NarrowLenet), ("search", Search)];
-        let stored = |name: String| {
-            one_of("weights", &name, &[("f32", Weights::F32), ("int8", Weights::Int8)])
-        };
+    fn options(self, shared: &Shared) -> PyResult<FitOptions> {
         let mut options = FitOptions::default();
         options.target = self.target;
         options.delta = self.delta;
-        options.seed = seed;
-        options.model = self.model.map_or(Ok(Auto), |name| one_of("model", &name, &models))?;
+        options.seed = shared.seed;
+        options.model = self.model.map_or(Ok(LocalModel::Auto), |name| one_of("model", &name))?;
         options.hidden = self.hidden;
         options.image = self.image;
         options.window = self.window;
         options.max_parameters = self.max_parameters;
         options.max_bytes = self.max_bytes;
-        options.weights = self.weights.map(stored).transpose()?;
+        options.weights = self.weights.map(|name| one_of("weights", &name)).transpose()?;
         options.split = self.split;
         options.guard = self.guard;
         options.per_class = self.per_class;
         options.prices = self.prices.map(|(call, error)| Prices { call, error });
+        options.select = one_of("select", &self.select)?;
+        options.methods = shared.methods()?;
+        options.quick = shared.quick;
+        options.fuse = self.fuse;
+        options.epochs = self.epochs;
+        options.batch = self.batch;
+        options.grid = shared.grid;
+        options.rate = self.rate;
         Ok(options)
     }
 }
@@ -149,7 +182,7 @@ pub struct Split {
 impl Split {
     #[new]
     fn new(py: Python<'_>, frame: &Frame, shared: Shared, settings: Settings) -> PyResult<Self> {
-        let (options, reading) = (settings.options(shared.seed)?, shared.reading()?);
+        let (options, reading) = (settings.options(&shared)?, shared.reading()?);
         let split = py.detach(|| {
             let table = Table::from_frame(&frame.0, &shared.label, &reading)?;
             let (training_rows, identifiers) =
@@ -160,6 +193,10 @@ impl Split {
     }
 }
 
+/// What `fit` may be given for each row, beside its answer.
+#[derive(FromPyObject)]
+pub struct Beside(Option<PyBuffer<f32>>, Option<PyBuffer<f32>>);
+
 /// Returns the policy, and the results as JSON. With a `split`, the frame has its rows' new features.
 #[pyfunction]
 pub fn fit_policy(
@@ -168,15 +205,23 @@ pub fn fit_policy(
     shared: Shared,
     settings: Settings,
     split: Option<&Split>,
+    beside: Beside,
 ) -> PyResult<(Policy, String)> {
-    let (options, reading) = (settings.options(shared.seed)?, shared.reading()?);
+    let (options, reading) = (settings.options(&shared)?, shared.reading()?);
     let (frame, raw) = (frame.0.clone(), split.map(|split| split.table.clone()));
+    let Beside(weights, probabilities) = beside;
+    let columns = probabilities.as_ref().and_then(|all| all.shape().get(1).copied()).unwrap_or(1);
+    let [weights, probabilities] =
+        [weights, probabilities].map(|all| all.map(|all| all.to_vec(py)).transpose());
+    let (weights, probabilities) = (weights?, probabilities?);
     let fitted = shared.run(py, move |engine, label| {
-        let table = match raw {
+        let mut table = match raw {
             Some(raw) => raw.with_features(&frame, label, &reading),
             None => Table::from_frame(&frame, label, &reading),
-        };
-        engine.fit(&table?, &options)
+        }?;
+        weights.iter().try_for_each(|weights| table.set_weights(weights))?;
+        probabilities.iter().try_for_each(|all| table.set_probabilities(all, columns))?;
+        engine.fit(&table, &options)
     })?;
     Ok((Policy(fitted.policy), fitted.json))
 }
@@ -190,12 +235,15 @@ pub fn fit_cascade(
     sensors: Vec<(Vec<String>, f64)>,
     budget: f64,
     delta: Option<f64>,
+    train_rows: Option<usize>,
 ) -> PyResult<(Policy, String)> {
     let mut options = CascadeOptions::default();
     options.sensors = sensors.into_iter().map(|(columns, cost)| Sensor { columns, cost }).collect();
     options.budget = budget;
     options.delta = delta;
     options.seed = shared.seed;
+    options.methods = shared.methods()?;
+    (options.quick, options.grid, options.train_rows) = (shared.quick, shared.grid, train_rows);
     options.reading = shared.reading()?;
     let frame = frame.0.clone();
     let fitted =

@@ -1,7 +1,11 @@
-//! Columns that Python hands over, through Arrow's C data interface.
+//! Columns that Python hands over, through Arrow's C data interface, and sparse rows.
+
+use std::sync::Arc;
 
 use arrow_array::ffi::{FFI_ArrowArray, FFI_ArrowSchema, from_ffi};
 use arrow_array::{ArrayRef, make_array};
+use bracket_engine::SparseRows;
+use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -10,6 +14,26 @@ use crate::raised;
 
 #[pyclass(module = "bracket_engine._native")]
 pub struct Frame(pub bracket_engine::Frame);
+
+#[pyclass(frozen, module = "bracket_engine._native")]
+pub struct Sparse(pub Arc<SparseRows>);
+
+#[pymethods]
+impl Sparse {
+    /// Each entry has its row, its column and its value.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        shape: [usize; 2],
+        places: [PyBuffer<usize>; 2],
+        values: PyBuffer<f32>,
+    ) -> PyResult<Self> {
+        let [rows, columns] = places.map(|all| all.to_vec(py));
+        let entries = rows?.into_iter().zip(columns?).zip(values.to_vec(py)?);
+        let entries = entries.map(|((row, column), value)| (row, column, value));
+        Ok(Self(py.detach(|| SparseRows::new(shape, entries)).map_err(raised)?.into()))
+    }
+}
 
 fn imported(array: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
     let (schema, array): (Bound<'_, PyCapsule>, Bound<'_, PyCapsule>) =
@@ -25,8 +49,8 @@ fn imported(array: &Bound<'_, PyAny>) -> PyResult<ArrayRef> {
 #[pymethods]
 impl Frame {
     #[new]
-    fn new() -> Self {
-        Self(Default::default())
+    fn new(sparse: Option<&Sparse>) -> Self {
+        Self(sparse.map(|rows| bracket_engine::Frame::sparse(rows.0.clone())).unwrap_or_default())
     }
 
     fn push(&mut self, name: &str, array: &Bound<'_, PyAny>) -> PyResult<()> {

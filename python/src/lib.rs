@@ -22,7 +22,7 @@ mod _native {
     #[pymodule_export]
     use super::fit::{Split, fit_cascade, fit_policy};
     #[pymodule_export]
-    use super::frame::Frame;
+    use super::frame::{Frame, Sparse};
     #[pymodule_export]
     use super::policy::Policy;
 }

@@ -2,50 +2,85 @@
 
 use std::path::PathBuf;
 
-use bracket_engine::{AuditOptions, Decision, RecalibrateOptions, Score};
+use bracket_engine::{AuditOptions, Decision, RecalibrateOptions, Rows, Score};
 use pyo3::buffer::{Element, PyBuffer};
 use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::frame::Frame;
+use crate::frame::{Frame, Sparse};
 use crate::raised;
 
 /// Signals are looked for after about so many values.
 const BETWEEN_SIGNAL_CHECKS: usize = 1 << 20;
+/// A sparse row counts as this many.
+const SPARSE_WIDTH: usize = 64;
 
 #[pyclass(frozen, module = "bracket_engine._native")]
 pub struct Policy(pub bracket_engine::Policy);
 
+/// Rows as Python gives them.
+#[derive(FromPyObject)]
+enum Given<'py> {
+    Dense(PyBuffer<f32>),
+    Sparse(Bound<'py, Sparse>),
+}
+
 impl Policy {
-    /// Fills `out` with so many values for each row, without the GIL.
-    fn fill<T: Element + Send, const N: usize>(
+    /// Fills `out` with so many values for each row. `write` takes some rows' numbers at a time, without the GIL.
+    fn fill<T: Element + Send>(
         &self,
         py: Python<'_>,
-        rows: &PyBuffer<f32>,
-        out: &PyBuffer<T>,
-        of: impl Fn(Decision, Option<Score>) -> [T; N] + Sync,
+        given: &Given<'_>,
+        (out, each): (&PyBuffer<T>, usize),
+        write: impl Fn(Rows<'_>, &mut [T]) -> bracket_engine::Result<()> + Sync,
     ) -> PyResult<()> {
         let width = self.0.columns().len();
         let misfit =
             || PyValueError::new_err(format!("the rows must be in C order, with {width} columns"));
-        let (rows, mut results) = rows.as_slice_ptr().zip(out.as_slice_ptr()).ok_or_else(misfit)?;
-        if out.readonly() || rows.len() * N != results.len() * width {
+        let mut results = out.as_slice_ptr().filter(|_| !out.readonly()).ok_or_else(misfit)?;
+        // SAFETY: both buffers stay exported until this returns, and `out` is a new array that only
+        // the package's own code holds. As with NumPy's functions, no thread may write to the rows meanwhile.
+        let (dense, results) = unsafe {
+            let dense = if let Given::Dense(rows) = given {
+                rows.as_slice_ptr().ok_or_else(misfit)?.as_ref()
+            } else {
+                &[]
+            };
+            (dense, results.as_mut())
+        };
+        let sparse = if let Given::Sparse(matrix) = given { Some(&*matrix.get().0) } else { None };
+        if sparse.is_none() && dense.len() * each != results.len() * width {
             return Err(misfit());
         }
-        // SAFETY: both buffers stay exported until this returns, and `out` is a new array that only
-        // the package's own code holds. As with NumPy's functions, no thread may write to `rows` meanwhile.
-        let (rows, results) = unsafe { (rows.as_ref(), results.as_mut()) };
-        let step = BETWEEN_SIGNAL_CHECKS.div_ceil(width);
-        for (rows, results) in rows.chunks(step * width).zip(results.chunks_mut(step * N)) {
-            let mut results = results.as_chunks_mut().0.iter_mut();
-            let write = |decision, score| {
-                results.next().into_iter().for_each(|own| *own = of(decision, score))
-            };
-            py.detach(|| self.0.decide_rows(rows, write)).map_err(raised)?;
+        let step =
+            BETWEEN_SIGNAL_CHECKS.div_ceil(if sparse.is_some() { SPARSE_WIDTH } else { width });
+        for (first, results) in (0..).step_by(step).zip(results.chunks_mut(step * each)) {
+            let end = first + results.len() / each;
+            let rows = sparse.map_or_else(
+                || Rows::Dense(&dense[first * width..end * width]),
+                |matrix| Rows::Sparse(matrix, first..end),
+            );
+            py.detach(|| write(rows, results)).map_err(raised)?;
             py.check_signals()?;
         }
         Ok(())
+    }
+
+    /// The same with what `of` makes of each decision.
+    fn fill_with<T: Element + Send, const N: usize>(
+        &self,
+        py: Python<'_>,
+        given: &Given<'_>,
+        out: &PyBuffer<T>,
+        of: impl Fn(Decision, Option<Score>) -> [T; N] + Sync,
+    ) -> PyResult<()> {
+        self.fill(py, given, (out, N), |rows, results| {
+            let mut results = results.as_chunks_mut().0.iter_mut();
+            self.0.decide_each(rows, |decision, score| {
+                results.next().into_iter().for_each(|result| *result = of(decision, score))
+            })
+        })
     }
 }
 
@@ -110,17 +145,23 @@ impl Policy {
         })
     }
 
-    fn decide(&self, py: Python<'_>, rows: PyBuffer<f32>, out: PyBuffer<i64>) -> PyResult<()> {
-        self.fill(py, &rows, &out, |decision, _| [or_minus_one(decision.answer)])
+    fn decide(&self, py: Python<'_>, rows: Given<'_>, out: PyBuffer<i64>) -> PyResult<()> {
+        self.fill_with(py, &rows, &out, |decision, _| [or_minus_one(decision.answer)])
     }
 
     /// Each row's decision, best class, margin, stage and cost.
-    fn scores(&self, py: Python<'_>, rows: PyBuffer<f32>, out: PyBuffer<f64>) -> PyResult<()> {
-        self.fill(py, &rows, &out, |Decision { answer, stage, cost, .. }, score| {
+    fn scores(&self, py: Python<'_>, rows: Given<'_>, out: PyBuffer<f64>) -> PyResult<()> {
+        self.fill_with(py, &rows, &out, |Decision { answer, stage, cost, .. }, score| {
             let [answer, best] =
                 [answer, score.map(|own| own.class)].map(|own| or_minus_one(own) as f64);
             let margin = score.map_or(f64::NAN, |own| own.margin.into());
             [answer, best, margin, stage.unwrap_or(0) as f64, cost.unwrap_or(0.0)]
+        })
+    }
+
+    fn probabilities(&self, py: Python<'_>, rows: Given<'_>, out: PyBuffer<f32>) -> PyResult<()> {
+        self.fill(py, &rows, (&out, self.0.classes().len()), |rows, results| {
+            self.0.probabilities(rows).map(|all| results.copy_from_slice(&all))
         })
     }
 

@@ -40,6 +40,9 @@ impl Table {
             ));
         }
         (table.rows.groups, table.rows.group) = (self.rows.groups.clone(), self.rows.group.clone());
+        table.rows.probabilities.clone_from(&self.rows.probabilities);
+        table.rows.truth.clone_from(&self.rows.truth);
+        table.wanted.truth.clone_from(&self.wanted.truth);
         table.rows.notes.extend(self.source().grouping_notes().cloned());
         Ok(table)
     }
@@ -69,7 +72,8 @@ impl Policy {
     pub fn rows_of(&self, frame: &Frame) -> Result<Vec<f32>> {
         let mut rows = Vec::new();
         tables::stream(Origin::Frame(frame), &dialect(), &self.layout(&[]), &mut |row| {
-            rows.extend(row.iter().flat_map(|row| row.values));
+            row.iter()
+                .for_each(|row| rows.extend(row.values.dense(self.columns.len(), &mut Vec::new())));
             Ok(())
         })?;
         Ok(rows)

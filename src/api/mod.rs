@@ -24,7 +24,7 @@ pub use crate::monitoring::{AuditOptions, RecalibrateOptions};
 pub use crate::note::{Note, NoteKind, Severity};
 pub use crate::papers::theory::two_stage;
 pub use crate::policy::{
-    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Score, Weights,
+    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Rows, Score, Weights,
 };
 pub use crate::progress::show_progress;
 pub use crate::report::Results;
@@ -32,4 +32,4 @@ pub use crate::report::audit::Verdict;
 pub use crate::runtime::Precision;
 #[cfg(feature = "tables")]
 pub use crate::tables::Frame;
-pub use crate::tables::{ClassType, Decimal, Dialect, Encoding, HeaderRow, Missing};
+pub use crate::tables::{ClassType, Decimal, Dialect, Encoding, HeaderRow, Missing, SparseRows};

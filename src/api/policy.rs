@@ -43,7 +43,7 @@ impl Policy {
     ) -> Result<Vec<Note>> {
         let (mut decider, mut decided, mut deferred) = (self.decider(), 0, 0);
         let notes = tables::stream(Origin::Path(path), dialect, &self.layout(&[]), &mut |row| {
-            let decision = row.map(|row| decider.decide(row.values)).transpose()?;
+            let decision = row.map(|row| decider.decide_row(row.values));
             decided += u64::from(decision.is_some());
             deferred += u64::from(decision.is_some_and(|decision| decision.answer.is_none()));
             each(decision, decision.filter(|_| scores).and_then(|_| decider.score()))

@@ -17,13 +17,14 @@ use super::table::Table;
 use crate::certify::{HeldOutSearch, Scheme, TrainedModels};
 use crate::error::{Error, Result};
 use crate::fit::{Demand, FitOptions, Fitted, adam, guard, prepare};
-use crate::methods::{Features, Shipped, Shipper};
+use crate::methods::{Shipped, Shipper};
 use crate::nn::Net;
 use crate::ops::batch::Sample;
 use crate::ops::host::Host;
 use crate::policy::{self, Checked, Layer, Policy, Preprocessing, Scaling, ScoreRule, Scratch};
 use crate::progress::Progress;
 use crate::report::{Header, Results};
+use crate::tables::Row;
 use crate::train::Trainer;
 
 /// A chain of layers. Whether they fit together is checked when it is swept.
@@ -140,7 +141,7 @@ impl Trained {
         }
         self.training.scaling.apply(row, &mut scaled);
         let mut outputs = Vec::new();
-        self.model.heads(&scaled, &mut Scratch::default(), &mut outputs);
+        self.model.heads(Row::Dense(&scaled), &mut Scratch::default(), &mut outputs);
         Ok(outputs)
     }
 }
@@ -241,13 +242,12 @@ impl Engine {
             return Err(Error::Usage("only `fit` takes `prices`.".into()));
         }
         let FitOptions { target, per_class, seed, .. } = *options;
-        let demand = Demand { promise: goal.promise(target), per_class, percentages: None };
+        let demand = Demand { promise: goal.promise(target), per_class, ..Demand::default() };
         let sets = source.split(demand, seed)?;
         let guard = guard::limits(source.table, &sets, options);
-        let preprocessing = Preprocessing { guard, encoding: Vec::new() };
-        let withheld = &Vec::from_iter(held_out.rows().map(|(row, _)| preprocessing.is_far(row)));
+        let preprocessing = Preprocessing { guard, ..Preprocessing::default() };
         let (host, progress) = (&Host::new(&self.context, self.threads)?, &Progress::start());
-        let features = &Features { withheld, ..source.features(training.scaling.clone()) };
+        let features = &source.features(preprocessing, training.scaling.clone());
         let group = &source.group(&sets, seed, goal.select.name());
         // Nothing is left to train, so those rows set the thresholds too.
         let rows = source.held_out(&[&sets.train[..], &sets.validation].concat());
@@ -256,7 +256,6 @@ impl Engine {
         let shortlist = search.shortlist(goal, sets.calibration.len());
         let shipper = Shipper { host, features, goal, group, trained: &search.trained };
         let Shipped { mut policy, row, .. } = shipper.ship(&shortlist, None)?.0.remove(0);
-        policy.preprocessing = preprocessing;
         source.sign(&mut policy, &sets);
         let notes = held_out.rows.notes.clone();
         let header = Header { notes, ..Header::on_host("certify", self.threads, seed, progress) };
@@ -282,7 +281,7 @@ fn candidates<'a>(
         return Err("either every model is scored by `Score::Class`, or none is".into());
     }
     let rule = |&(_, score): &(_, Score)| match score {
-        Score::Class(class) => ScoreRule::Class { class, negated: false },
+        Score::Class(class) => ScoreRule::Class { class: class.into(), negated: false },
         Score::Margin => ScoreRule::Margin,
         Score::Gate => ScoreRule::GateHigh,
         Score::Softmax => ScoreRule::Softmax,

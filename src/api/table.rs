@@ -7,14 +7,13 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::fit::{FitOptions, ReadOptions, Source, training_rows};
-use crate::policy::MOST_CLASSES;
 use crate::progress::Bar;
-use crate::tables::{self, Labelled, Missing, Origin, Wanted};
+use crate::tables::{self, Labelled, MOST_CLASSES, Missing, Origin, Wanted};
 
 /// Rows of features, each with the big model's answer.
 pub struct Table {
     path: PathBuf,
-    wanted: Wanted,
+    pub(super) wanted: Wanted,
     pub(super) rows: Labelled,
     seconds: f64,
 }
@@ -52,10 +51,49 @@ impl Table {
         dialect.merge.extend_from_slice(&options.merge);
         let started = Instant::now();
         let bar = crate::caller::command().map(|_| Bar::new("Reading the table", 1));
-        let rows = tables::load(origin, &dialect, &wanted)?;
+        let mut rows = tables::load(origin, &dialect, &wanted)?;
+        options
+            .probabilities
+            .iter()
+            .try_for_each(|path| rows.read_probabilities(path, &dialect))?;
         bar.into_iter().for_each(Bar::finish);
         let seconds = started.elapsed().as_secs_f64();
         Ok(Self { rows, path: origin.path().into(), wanted, seconds })
+    }
+
+    /// Gives the big model's probabilities, for `fit` to learn from. They go row by row, with a row for each that the
+    /// table was given, and a column for each of [`Self::classes`]. The certificate is still about the answers.
+    ///
+    /// # Errors
+    /// If they have another shape, are no probabilities, or seem to be in another order.
+    pub fn set_probabilities(&mut self, values: &[f32], columns: usize) -> Result<()> {
+        self.rows
+            .take_probabilities(values, columns)
+            .map_err(|refusal| refusal.error("`probabilities`".as_ref()))
+    }
+
+    /// Says how much each row that the table was given counts when `fit` trains and chooses a model. The certificate
+    /// and the figures count every row alike.
+    ///
+    /// # Errors
+    /// If there is not one weight for each row, one is negative or not finite, or all are 0.
+    pub fn set_weights(&mut self, weights: &[f32]) -> Result<()> {
+        let rows = self.rows.file_rows;
+        let problem = match weights.iter().position(|weight| !(0.0..=f32::MAX).contains(weight)) {
+            _ if weights.len() != rows => {
+                format!("there are {} weights for {rows} rows", weights.len())
+            }
+            Some(row) => format!("row {row} has the weight {}", weights[row]),
+            None if weights.iter().all(|&weight| weight == 0.0) => "every weight is zero".into(),
+            None => {
+                self.rows.weights =
+                    self.rows.rows.iter().map(|&row| weights[row as usize]).collect();
+                return Ok(());
+            }
+        };
+        Err(Error::Usage(format!(
+            "{problem}. Give each row a finite weight from 0 up, and some a weight above 0."
+        )))
     }
 
     /// The places of the rows that [`Engine::fit`](super::Engine::fit) trains on under these options.
@@ -75,11 +113,11 @@ impl Table {
 
     /// A net of the caller's own takes the columns as they are.
     pub(super) fn check_plain(&self) -> Result<()> {
-        if self.rows.categories.is_empty() {
+        if self.rows.categories.is_empty() && self.rows.sparse.is_none() {
             return Ok(());
         }
-        let fix = "Encode them as numbers, leave those columns out, or use `fit`.";
-        let problem = "has categories or missing values, which only `fit` takes";
+        let fix = "Give it dense columns of numbers, or use `fit`.";
+        let problem = "has categories, missing values or sparse rows, which only `fit` takes";
         Err(Error::file(&self.path, problem, fix))
     }
 
@@ -88,7 +126,7 @@ impl Table {
     ///
     /// # Errors
     /// If the lengths do not fit, a value is not finite, a column's name comes twice, or there are
-    /// not 2 to 255 different answers.
+    /// not 2 to 4,096 different answers.
     pub fn new(
         columns: &[impl AsRef<str>],
         values: Vec<f32>,
@@ -115,13 +153,14 @@ impl Table {
                 classes.len()
             ));
         }
-        let class_of = |answer: &str| classes.partition_point(|&name| name < answer) as u8;
+        let class_of = |answer: &str| classes.partition_point(|&name| name < answer) as u16;
         let mut rows = Labelled {
             columns: columns.iter().map(|name| name.as_ref().into()).collect(),
             values,
             answers: answers.iter().map(|answer| class_of(answer.as_ref())).collect(),
             classes: classes.into_iter().map(String::from).collect(),
             rows: (0..).take(count).collect(),
+            file_rows: count,
             ..Labelled::default()
         };
         rows.group_copies();
@@ -143,8 +182,9 @@ impl Table {
     }
 
     /// Each row's values, and its class. A missing value is NaN. A category has a code among all
-    /// of the table's, which is not the policy's if its training rows lacked one of them.
+    /// of the table's, which is not the policy's if its training rows lacked one of them. A sparse table gives no values.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (&[f32], usize)> {
-        self.rows.answers.iter().enumerate().map(|(at, &class)| (self.rows.row(at), class.into()))
+        let values = |at| if self.rows.sparse.is_some() { &[] } else { self.rows.row(at) };
+        self.rows.answers.iter().enumerate().map(move |(at, &class)| (values(at), class.into()))
     }
 }

@@ -71,8 +71,9 @@ impl Promise {
         let allowed = self.allowed(rows)?;
         let of_class = |class| self.allowed(calibration.rows_of(class));
         let allowed_in = (0..classes).map(of_class).collect::<Option<Vec<_>>>()?;
+        let known = calibration.cloud.iter().max().map_or(0, |&last| usize::from(last) + 1);
         let passing = list.iter().map_while(|choice| {
-            let mut wrong = [0; 256];
+            let mut wrong = vec![0; known];
             let decisions = calibration.decide(&choice.candidate);
             for (decision, &cloud) in decisions.iter().zip(&calibration.cloud) {
                 wrong[usize::from(cloud)] +=
@@ -141,7 +142,7 @@ mod tests {
         let mut random = ChaCha8Rng::seed_from_u64(0);
         let mut table = || {
             let confidence = Vec::from_iter((0..ROWS).map(|_| random.random::<f32>()));
-            let is_wrong = |c: &f32| u8::from(random.random::<f32>() < (1.0 - c) / 10.0);
+            let is_wrong = |c: &f32| u16::from(random.random::<f32>() < (1.0 - c) / 10.0);
             let answers = confidence.iter().map(is_wrong).collect();
             ScoreTable::new(vec![0; ROWS], [(confidence, answers)])
         };

@@ -27,15 +27,15 @@ pub struct Candidate {
 
 /// Models' answers and confidences on a set of rows, on the host.
 pub struct ScoreTable {
-    pub cloud: Vec<u8>,
+    pub cloud: Vec<u16>,
     /// `[model][row]`. A model that no candidate picks may be left empty.
     pub confidence: Vec<Vec<f32>>,
-    pub answers: Vec<Vec<u8>>,
+    pub answers: Vec<Vec<u16>>,
 }
 
 impl ScoreTable {
     /// Each model gives each row's confidence and answer.
-    pub fn new(cloud: Vec<u8>, models: impl IntoIterator<Item = (Vec<f32>, Vec<u8>)>) -> Self {
+    pub fn new(cloud: Vec<u16>, models: impl IntoIterator<Item = (Vec<f32>, Vec<u16>)>) -> Self {
         let (confidence, answers) = models.into_iter().unzip();
         Self { cloud, confidence, answers }
     }
@@ -45,7 +45,7 @@ impl ScoreTable {
         (scores, listed): Scored<'_>,
         rules: &[ScoreRule],
     ) -> Result<Self> {
-        let cloud = listed.read(device)?.iter().map(|sample| sample.answer as u8).collect();
+        let cloud = listed.read(device)?.iter().map(|sample| sample.answer as u16).collect();
         let mut models = Vec::new();
         let mut heads = vec![0.0; scores.heads];
         for (model, rule) in rules.iter().enumerate() {
@@ -60,7 +60,7 @@ impl ScoreTable {
     }
 
     /// Adds a row, with each model's confidence and answer.
-    pub fn push(&mut self, cloud: u8, scores: impl IntoIterator<Item = (f32, u8)>) {
+    pub fn push(&mut self, cloud: u16, scores: impl IntoIterator<Item = (f32, u16)>) {
         self.cloud.push(cloud);
         let models = izip!(&mut self.confidence, &mut self.answers);
         for ((confidence, answer), (confidences, answers)) in izip!(scores, models) {
@@ -87,7 +87,7 @@ impl ScoreTable {
     }
 
     /// The local answer for each row, or `None` where it defers.
-    pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u8>> {
+    pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u16>> {
         let mut fired = vec![0_u8; self.rows()];
         let mut local = vec![0; self.rows()];
         for &Pick { model, threshold } in &candidate.picks {
@@ -186,7 +186,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(decisions: &[Option<u8>], cloud: &[u8]) -> Self {
+    pub fn of(decisions: &[Option<u16>], cloud: &[u16]) -> Self {
         let local = || izip!(decisions, cloud).filter_map(|(&ours, &theirs)| Some(ours? != theirs));
         let wrong = local().filter(|&wrong| wrong).count();
         Self { rows: decisions.len(), local: local().count(), wrong }
@@ -208,7 +208,7 @@ impl Tally {
 }
 
 /// The whole system against the true labels: the cloud answers what is deferred.
-pub fn accuracy(decisions: &[Option<u8>], cloud: &[u8], labels: &[u8]) -> f64 {
+pub fn accuracy(decisions: &[Option<u16>], cloud: &[u16], labels: &[u16]) -> f64 {
     let answers = decisions.iter().zip(cloud).map(|(local, &cloud)| local.unwrap_or(cloud));
     answers.zip(labels).filter(|&(answer, &label)| answer == label).count() as f64
         / labels.len() as f64

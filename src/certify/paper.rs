@@ -136,11 +136,11 @@ mod tests {
     const BRACKETS: [ScoreRule; 4] = [BELOW, BELOW, ABOVE, ABOVE];
 
     /// The cloud's answers, and four models' logits that lean toward them, with many ties.
-    type Sample = (Vec<u8>, Vec<f32>);
+    type Sample = (Vec<u16>, Vec<f32>);
 
     fn sample() -> impl Strategy<Value = Sample> {
         let noise = prop::collection::vec(-6..=6_i8, 4 * ROWS);
-        (prop::collection::vec(0..2_u8, ROWS), noise).prop_map(|(cloud, noise)| {
+        (prop::collection::vec(0..2_u16, ROWS), noise).prop_map(|(cloud, noise)| {
             let logit =
                 |(i, &n): (usize, &i8)| f32::from(n) + 6.0 * f32::from(cloud[i % ROWS]) - 3.0;
             let logits = noise.iter().enumerate().map(logit).collect();
@@ -172,8 +172,8 @@ mod tests {
 
     /// The most local answers among decisions with at most `allowed` wrong ones.
     fn most_local(
-        candidates: impl Iterator<Item = Vec<Option<u8>>>,
-        cloud: &[u8],
+        candidates: impl Iterator<Item = Vec<Option<u16>>>,
+        cloud: &[u16],
         allowed: usize,
     ) -> usize {
         let tallies = candidates.map(|decisions| Tally::of(&decisions, cloud));
@@ -187,7 +187,7 @@ mod tests {
             let target = 1.0 - allowed as f64 / ROWS as f64;
             let (choice, [on_train, on_validation]) =
                 choose(Scheme::Brackets, &BRACKETS, &[true; 4], [&train, &validation], target);
-            let ranked = |model: usize, class: u8, sign: f32, i: usize| {
+            let ranked = |model: usize, class: u16, sign: f32, i: usize| {
                 let of_class = (0..ROWS).filter(|&row| train.0[row] == class);
                 let mut logits: Vec<_> = of_class.map(|row| sign * train.1[model * ROWS + row]).collect();
                 logits.sort_by(|a, b| b.total_cmp(a));
@@ -197,7 +197,7 @@ mod tests {
                 let decide = |row| {
                     let lower = validation.1[below * ROWS + row] > ranked(below, 0, 1.0, i);
                     let upper = validation.1[above * ROWS + row] >= ranked(above, 1, -1.0, i);
-                    (lower == upper).then_some(u8::from(lower))
+                    (lower == upper).then_some(u16::from(lower))
                 };
                 (0..ROWS).map(decide).collect()
             };
@@ -215,7 +215,7 @@ mod tests {
                 choose(Scheme::Gates, &[ScoreRule::Margin; 4], &usable, [&train, &validation], 0.9);
             let gate = |at: usize| {
                 let logits = validation.1[at / ROWS * ROWS..][..ROWS].iter();
-                logits.map(|z| (z.abs() >= train.1[at].abs()).then_some(u8::from(*z > 0.0))).collect()
+                logits.map(|z| (z.abs() >= train.1[at].abs()).then_some(u16::from(*z > 0.0))).collect()
             };
             let all = (0..4 * ROWS).filter(|at| usable[at / ROWS]).map(gate);
             prop_assert_eq!(choice.validation.local, most_local(all, &validation.0, 4));

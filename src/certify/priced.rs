@@ -129,11 +129,11 @@ mod tests {
         /// Two models for each of three classes, whose scores have many ties.
         #[test]
         fn at_each_price_the_chain_has_the_best_of_all_models_and_thresholds(
-            cloud in prop::collection::vec(0..3_u8, ROWS),
+            cloud in prop::collection::vec(0..3_u16, ROWS),
             noise in prop::collection::vec(-8..=8_i8, 6 * ROWS),
             price in 0.3..12.0_f64,
         ) {
-            let scores = noise.chunks(ROWS).zip(0_u8..).map(|(noise, model)| {
+            let scores = noise.chunks(ROWS).zip(0_u16..).map(|(noise, model)| {
                 let score = |(&n, &answer)| f32::from(n) + if answer == model / 2 { 7.0 } else { 0.0 };
                 (noise.iter().zip(&cloud).map(score).collect(), vec![model / 2; ROWS])
             });

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::common::Common;
 use super::out_dir::{Kind, OutDir};
-use super::table_flags::TableFlags;
+use super::table_flags::{LabelFlags, TableFlags};
 use crate::api::{AuditOptions, Error, Policy, Result, Verdict};
 use crate::parse;
 
@@ -14,9 +14,8 @@ pub(super) struct Args {
     policy: PathBuf,
     /// A random sample of new rows, deferred or not, from old to new, or a log whose column `audit` marks one; - is standard input
     table: PathBuf,
-    /// The column with the big model's answers
-    #[arg(long, value_name = "COLUMN")]
-    label: String,
+    #[command(flatten)]
+    label: LabelFlags,
     /// Rows that share this column's value count once; none says that rows are independent [default: the policy's group, or else copies and runs of like rows]
     #[arg(long, value_name = "COLUMN")]
     group: Option<String>,
@@ -45,7 +44,12 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let out = args.out.as_deref().map(open).transpose()?;
     let Args { target, delta, window, .. } = *args;
     let options = AuditOptions { target, delta, window, group: args.group.clone() };
-    let mut audit = policy.audit_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
+    let mut audit = policy.audit_file(
+        &args.table,
+        &args.label.dialect(&args.flags),
+        args.label.name(),
+        &options,
+    )?;
     let saved = out.map_or(Ok(()), |out| out.save(&mut audit.results));
     common.show(&audit.results).and(saved)?;
     match audit.verdict {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::common::Common;
 use super::out_dir::{Destination, Kind, OutDir};
-use super::table_flags::TableFlags;
+use super::table_flags::{LabelFlags, TableFlags};
 use crate::api::{
     Budget, FitOptions, LocalModel, Method, Policy, Prices, ReadOptions, Result, Results, Select,
     Table,
@@ -14,11 +14,10 @@ use crate::parse;
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]
 pub(super) struct Shared {
-    /// CSV or TSV, perhaps gzipped; Parquet, or a folder of it; xlsx, npy or npz; or - for standard input
+    /// CSV or TSV, perhaps gzipped; Parquet, or a folder of it; xlsx, npy or npz; SciPy's sparse npz; or - for standard input
     pub table: PathBuf,
-    /// The column with the answers to learn: for `fit`, the big model's
-    #[arg(long, value_name = "COLUMN")]
-    pub label: String,
+    #[command(flatten)]
+    pub label: LabelFlags,
     /// Columns of numeric codes to treat as categories; columns of text are so by themselves
     #[arg(long, value_name = "A,B")]
     categorical: Vec<String>,
@@ -41,7 +40,12 @@ pub(super) struct Shared {
 impl Shared {
     pub(super) fn reading(&self, flags: &TableFlags) -> ReadOptions {
         let (categorical, group) = (names(&self.categorical), self.group.clone());
-        ReadOptions { categorical, group, dialect: flags.dialect(), ..ReadOptions::default() }
+        ReadOptions {
+            categorical,
+            group,
+            dialect: self.label.dialect(flags),
+            ..ReadOptions::default()
+        }
     }
 
     pub(super) fn out_dir(&self, command: &str) -> Result<OutDir> {
@@ -49,7 +53,7 @@ impl Shared {
         let stem = String::from_iter(name.split('.').take(1).flat_map(str::chars).take(40));
         self.out
             .open(format!("{command}-{stem}-seed{}", self.seed), Kind::Run)?
-            .sparing([self.table.as_path()])
+            .sparing([&self.table].into_iter().chain(&self.label.label_file).map(PathBuf::as_path))
     }
 }
 
@@ -81,7 +85,7 @@ pub(super) struct Args {
     /// The chance that the certificate is false [default: 0.05]
     #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
-    /// The local model [default: linear; with a budget or int8 weights, search]
+    /// The local model [default: search; with --hidden, mlp; with --methods or --grid, linear]
     #[arg(long)]
     model: Option<LocalModel>,
     /// For mlp: the widths of its one or two hidden layers [default: 32]
@@ -98,6 +102,9 @@ pub(super) struct Args {
     /// For the search: a row's channels and samples, in their stored order, such as 6x64
     #[arg(long, value_name = "SHAPE", value_delimiter = 'x', value_parser = parse::up_to(1_000_000))]
     window: Option<Vec<usize>>,
+    /// The big model's probabilities to learn from, with a column for each class. The certificate is still about its answers
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["methods", "grid"])]
+    probabilities: Option<PathBuf>,
     /// A column of true labels. It is no feature, and adds accuracy to the report
     #[arg(long, value_name = "COLUMN")]
     truth: Option<String>,
@@ -166,9 +173,15 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     };
     options.check()?;
     let (truth, ignore, keep) = (args.truth.clone(), names(&args.ignore), names(&args.keep));
-    let out = shared.out_dir("fit")?;
-    let reading = ReadOptions { truth, ignore, keep, ..shared.reading(&args.flags) };
-    let table = Table::read_with(&shared.table, &shared.label, &reading)?;
+    let out = shared.out_dir("fit")?.sparing(args.probabilities.as_deref())?;
+    let reading = ReadOptions {
+        truth,
+        ignore,
+        keep,
+        probabilities: args.probabilities.clone(),
+        ..shared.reading(&args.flags)
+    };
+    let table = Table::read_with(&shared.table, shared.label.name(), &reading)?;
     let fitted = common.on_device(args.profile, |engine| engine.fit(&table, &options))?;
     common.deliver(&out, with_policy(fitted.results, &fitted.policy)?)
 }

@@ -69,7 +69,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         train_rows,
     };
     let out = shared.out_dir("fit-cascade")?;
-    let table = options.read(&shared.table, &shared.label)?;
+    let table = options.read(&shared.table, shared.label.name())?;
     let fitted = common.on_device(false, |engine| engine.fit_cascade_to(&table, &options))?;
     common.deliver(&out, with_policy(fitted.results, &fitted.policy)?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::fit::with_policy;
 use super::out_dir::{Destination, Kind};
-use super::table_flags::TableFlags;
+use super::table_flags::{LabelFlags, TableFlags};
 use crate::api::{Policy, RecalibrateOptions, Result};
 use crate::parse;
 
@@ -15,9 +15,8 @@ pub(super) struct Args {
     policy: PathBuf,
     /// A random sample of fresh rows, deferred or not, on which it did not train; - is standard input
     table: PathBuf,
-    /// The column with the big model's answers
-    #[arg(long, value_name = "COLUMN")]
-    label: String,
+    #[command(flatten)]
+    label: LabelFlags,
     /// The agreement to certify [default: the policy's]
     #[arg(long, value_parser = parse::target)]
     target: Option<f64>,
@@ -43,8 +42,15 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let Args { target, delta, per_class, seed, .. } = *args;
     let policy = Policy::load(&args.policy)?;
     let out = args.out.open(format!("recalibrate-seed{seed}"), Kind::Run)?;
-    let out = out.sparing([args.policy.as_path(), &args.table])?;
+    let out = out.sparing(
+        [args.policy.as_path(), &args.table].into_iter().chain(args.label.label_file.as_deref()),
+    )?;
     let options = RecalibrateOptions { target, delta, per_class, group: args.group.clone(), seed };
-    let new = policy.recalibrate_file(&args.table, &args.flags.dialect(), &args.label, &options)?;
+    let new = policy.recalibrate_file(
+        &args.table,
+        &args.label.dialect(&args.flags),
+        args.label.name(),
+        &options,
+    )?;
     common.deliver(&out, with_policy(new.results, &new.policy)?)
 }

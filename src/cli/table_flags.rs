@@ -1,5 +1,7 @@
 //! The flags of every command that reads a user's table.
 
+use std::path::PathBuf;
+
 use crate::api::{Decimal, Dialect, Encoding, HeaderRow, Missing};
 
 #[derive(clap::Args)]
@@ -32,6 +34,27 @@ pub(super) struct TableFlags {
     /// The text has no row of names: its columns are 0, 1, ...
     #[arg(long, conflicts_with = "header_row")]
     no_header: bool,
+}
+
+/// Where the answers are.
+#[derive(clap::Args)]
+pub(super) struct LabelFlags {
+    /// The column with the big model's answers, or for fit-cascade with the true labels
+    #[arg(long, value_name = "COLUMN", required_unless_present = "label_file")]
+    label: Option<String>,
+    /// A file with those answers, one for each row of a table that lacks them, such as a sparse matrix
+    #[arg(long, value_name = "FILE")]
+    pub label_file: Option<PathBuf>,
+}
+
+impl LabelFlags {
+    pub(super) fn name(&self) -> &str {
+        self.label.as_deref().unwrap_or("label")
+    }
+
+    pub(super) fn dialect(&self, flags: &TableFlags) -> Dialect {
+        Dialect { label_file: self.label_file.clone(), ..flags.dialect() }
+    }
 }
 
 impl TableFlags {

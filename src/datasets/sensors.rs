@@ -117,7 +117,7 @@ impl SensorData {
             let pixels =
                 |side: usize| (0..side * side).map(move |at| format!("{side}x{side}.{at}"));
             let columns = RESOLUTIONS.into_iter().flat_map(pixels).collect();
-            let last_class = train.labels.iter().copied().fold(1, u8::max);
+            let last_class = train.labels.iter().copied().fold(1, u16::max);
             let classes = (0..=last_class).map(|digit| digit.to_string()).collect();
             let names = Described { columns, classes, notes: Vec::new() };
             let (canonical, fingerprint) = (data.is_mnist(), data.fingerprint);
@@ -176,7 +176,7 @@ fn pooled(images: &Images, chosen: impl ExactSizeIterator<Item = usize>) -> Tabl
                 table.values.push(f64::from(sum) / (block * block) as f64);
             }
         }
-        table.labels.push(images.labels[image]);
+        table.labels.push(images.labels[image].into());
     }
     table
 }

@@ -2,7 +2,10 @@
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use pulp::Simd;
+// pulp's helpers for floats are not always inlined, and then lose the instruction set. Its integer ops and `cast` are.
+use pulp::{Simd, cast};
+
+const SIGN: u32 = 1 << 31;
 
 /// A vector of `f32`, with operators.
 #[derive(Clone, Copy)]
@@ -15,7 +18,7 @@ pub struct Mask<S: Simd>(S, S::m32s);
 impl<S: Simd> Mask<S> {
     #[inline(always)]
     pub fn select(self, yes: Floats<S>, no: Floats<S>) -> Floats<S> {
-        Floats(self.0, self.0.select_f32s(self.1, yes.1, no.1))
+        Floats(self.0, cast(self.0.select_u32s(self.1, cast(yes.1), cast(no.1))))
     }
 
     /// The value, with zeros where the comparison holds. It is cheaper than [`Self::select`].
@@ -28,8 +31,8 @@ impl<S: Simd> Mask<S> {
         }
         // SAFETY: the sizes match, and each lane of such a mask is all ones or all zeros.
         let mask: S::u32s = unsafe { std::mem::transmute_copy(&self.1) };
-        let kept = simd.and_u32s(simd.not_u32s(mask), simd.transmute_u32s_f32s(value.1));
-        Floats(simd, simd.transmute_f32s_u32s(kept))
+        let kept = simd.and_u32s(simd.not_u32s(mask), cast(value.1));
+        Floats(simd, cast(kept))
     }
 }
 
@@ -57,7 +60,7 @@ impl<S: Simd> Neg for Floats<S> {
     type Output = Self;
     #[inline(always)]
     fn neg(self) -> Self {
-        Self(self.0, self.0.neg_f32s(self.1))
+        Self(self.0, cast(self.0.xor_u32s(cast(self.1), self.0.splat_u32s(SIGN))))
     }
 }
 
@@ -85,7 +88,7 @@ impl<S: Simd> Floats<S> {
         let shifted = simd.wrapping_dyn_shr_u32s(words, simd.splat_u32s(shift));
         let byte = simd.and_u32s(shifted, simd.splat_u32s(0xff));
         let bits = simd.or_u32s(byte, simd.splat_u32s(TWO_TO_23.to_bits()));
-        Self(simd, simd.transmute_f32s_u32s(bits)) - TWO_TO_23
+        Self(simd, cast(bits)) - TWO_TO_23
     }
 
     /// These lanes, in a vector like this one.
@@ -163,7 +166,7 @@ impl<S: Simd> Floats<S> {
 
     #[inline(always)]
     pub fn abs(self) -> Self {
-        Self(self.0, self.0.abs_f32s(self.1))
+        Self(self.0, cast(self.0.and_u32s(cast(self.1), self.0.splat_u32s(!SIGN))))
     }
 
     #[inline(always)]
@@ -192,9 +195,9 @@ impl<S: Simd> Floats<S> {
         for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
             series = series.mul_add(r, self.like(1.0 / factorial));
         }
-        let bits = simd.transmute_u32s_f32s(rounded.1);
+        let bits = cast(rounded.1);
         let power = simd.wrapping_dyn_shl_u32s(bits, simd.splat_u32s(23));
-        series * Self(simd, simd.transmute_f32s_u32s(power))
+        series * Self(simd, cast(power))
     }
 
     /// `1 / (1 + exp(-self))`.

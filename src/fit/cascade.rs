@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::encode::Encoded;
-use super::options::{CascadeOptions, Sensor};
+use super::options::{CascadeOptions, MOST_SWEPT_CLASSES, Sensor};
 use super::prepare::{self, check_memory};
 use super::source::{Sets, Source};
 use super::split::Demand;
@@ -35,6 +35,12 @@ fn split<'a>(
     options: &CascadeOptions,
     notes: &mut Vec<Note>,
 ) -> Result<(Sets, Encoded<'a>, Vec<Clip>)> {
+    let classes = source.table.classes.len();
+    if classes > MOST_SWEPT_CLASSES {
+        let problem =
+            format!("has {classes} classes, and a cascade takes up to {MOST_SWEPT_CLASSES}");
+        return Err(Error::file(source.path, problem, "Merge the rare ones."));
+    }
     // Any number of calibration rows gives bounds, so they are the usual fifth.
     let promise = options.delta.map(|_| Promise { target: 0.5, delta: 0.5 });
     let mut sets = source.split(Demand { promise, ..Demand::default() }, options.seed)?;

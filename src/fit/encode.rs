@@ -1,4 +1,4 @@
-//! Learns a policy's encoding from the training rows, and applies it and its guard to the table.
+//! Learns a policy's encoding from the training rows, and applies it to the table.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::prepare::check_memory;
 use super::source::{Sets, Source, recoding};
 use crate::error::{Error, Result};
+use crate::methods::RawRows;
 use crate::note::{Note, NoteKind};
 use crate::policy::{Column, Policy, Preprocessing};
 use crate::tables::{Categories, Labelled, MOST_CELLS, listed, quoted};
@@ -16,10 +17,8 @@ pub(super) struct Encoded<'a> {
     pub preprocessing: Preprocessing,
     /// Its columns are the features, which are all finite.
     pub table: Cow<'a, Labelled>,
-    /// Whether each row is deferred before any model sees it. If it is empty, none is.
-    pub withheld: Vec<bool>,
-    /// The rows, in order, each with the first feature of a column in which training never saw its like.
-    unseen: Vec<(usize, usize)>,
+    /// The table's values with the policy's codes, if it has categories.
+    recoded: Option<Vec<f32>>,
 }
 
 fn median(mut values: Vec<f32>) -> f32 {
@@ -61,12 +60,20 @@ impl Learnt {
         Self { column: Column { categories, fill: is_gappy.then_some(0.0) }, codes, filler: 0.0 }
     }
 
-    /// Adds a value's features, and says whether training saw its like.
+    /// A value of the table's, as the policy takes it.
+    fn recoded(&self, value: f32) -> f32 {
+        let is_code = !(self.column.is_number() || value.is_nan());
+        if is_code {
+            self.codes.get(&value.to_bits()).copied().unwrap_or(Categories::UNKNOWN)
+        } else {
+            value
+        }
+    }
+
+    /// Adds such a value's features, and says whether training saw its like.
     fn encode(&self, value: f32, features: &mut Vec<f32>) -> bool {
         let start = features.len();
-        let is_code = !(self.column.is_number() || value.is_nan());
-        let recoded = || self.codes.get(&value.to_bits()).copied().unwrap_or(Categories::UNKNOWN);
-        self.column.encode(if is_code { recoded() } else { value }, features);
+        self.column.whole(0).encode(value, features);
         let is_known = !features[start].is_nan();
         features[start..].iter_mut().filter(|x| x.is_nan()).for_each(|x| *x = self.filler);
         is_known
@@ -86,17 +93,10 @@ impl<'a> Encoded<'a> {
         guard: Vec<[f32; 2]>,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let (preprocessing, withheld, unseen) = Default::default();
-        let mut all = Self { preprocessing, table: Cow::Borrowed(source.table), withheld, unseen };
+        let preprocessing = Preprocessing { guard, ..Preprocessing::default() };
+        let mut all = Self { preprocessing, table: Cow::Borrowed(source.table), recoded: None };
         if !source.table.categories.is_empty() {
             all.encode(source, sets, notes)?;
-        }
-        if !guard.is_empty() {
-            all.preprocessing.guard = guard;
-            all.withheld.resize(source.table.answers.len(), false);
-            for (at, withheld) in all.withheld.iter_mut().enumerate() {
-                *withheld |= all.preprocessing.is_far(source.table.row(at));
-            }
         }
         Ok(all)
     }
@@ -122,16 +122,15 @@ impl<'a> Encoded<'a> {
             .try_reserve_exact(cells)
             .map_err(|_| Error::file(path, "does not fit in memory", fix))?;
         let mut unseen = vec![0; learnt.len()];
-        for (at, raw) in table.values.chunks(learnt.len()).enumerate() {
-            let mut is_withheld = false;
-            for ((learnt, &value), unseen) in learnt.iter().zip(raw).zip(&mut unseen) {
-                let feature = values.len() - at * columns.len();
-                let is_new = !learnt.encode(value, &mut values);
-                self.unseen.extend(is_new.then_some((at, feature)));
-                *unseen += usize::from(is_new);
-                is_withheld |= is_new;
+        let recoded = table
+            .values
+            .iter()
+            .zip(learnt.iter().cycle())
+            .map(|(&value, learnt)| learnt.recoded(value));
+        for row in self.recoded.insert(recoded.collect()).chunks(learnt.len()) {
+            for ((learnt, &value), unseen) in learnt.iter().zip(row).zip(&mut unseen) {
+                *unseen += usize::from(!learnt.encode(value, &mut values));
             }
-            self.withheld.push(is_withheld);
         }
 
         let mut note = |what: &str, list: String| {
@@ -154,7 +153,6 @@ impl<'a> Encoded<'a> {
             values,
             classes: table.classes.clone(),
             answers: table.answers.clone(),
-            truth: table.truth.clone(),
             groups: table.groups.clone(),
             rows: table.rows.clone(),
             ..Labelled::default()
@@ -162,18 +160,17 @@ impl<'a> Encoded<'a> {
         Ok(())
     }
 
-    /// A row's features, in `room`, with NaN where they make the policy defer. A cascade does so
-    /// only if it reads that column.
-    pub fn features<'r>(&self, at: usize, room: &'r mut Vec<f32>) -> &'r [f32] {
-        self.table.row(at).clone_into(room);
-        let later = &self.unseen[self.unseen.partition_point(|&(row, _)| row < at)..];
-        for &(_, feature) in later.iter().take_while(|&&(row, _)| row == at) {
-            room[feature] = f32::NAN;
-        }
-        if !self.preprocessing.guard.is_empty() && self.withheld[at] {
-            room.fill(f32::NAN);
-        }
-        room
+    /// The rows as the policy takes them.
+    pub fn raw(&self) -> RawRows<'_> {
+        self.recoded.as_deref().map_or(RawRows::of(&self.table), RawRows::Floats)
+    }
+
+    /// A dense row's features, in `room`, with NaN where they make the policy defer.
+    pub fn features<'r>(&'r self, at: usize, room: &'r mut Vec<f32>) -> &'r [f32] {
+        let (Some(recoded), width) = (&self.recoded, self.preprocessing.encoding.len()) else {
+            return self.table.row(at);
+        };
+        self.preprocessing.encode(&recoded[at * width..][..width], room)
     }
 
     /// Makes a policy of the features into one of the table's own columns.

@@ -4,8 +4,8 @@ use itertools::Itertools;
 
 use super::oddities::Bulk;
 use super::options::FitOptions;
-use super::shape;
 use super::source::Sets;
+use super::{shape, sparse};
 use crate::policy::Preprocessing;
 use crate::tables::Labelled;
 
@@ -24,6 +24,16 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
         return Vec::new();
     }
     let width = table.columns.len();
+    if sparse::suits(table, sets, options) {
+        // A rare column shows little of its range, so all share theirs.
+        let rows = sets.train.iter().chain(&sets.validation);
+        let values = rows.flat_map(|&at| table.stored_row(at).entries()).map(|entry| entry.1);
+        let [low, high] = values.fold([0.0_f32; 2], |[low, high], x| [low.min(x), high.max(x)]);
+        return vec![
+            [(low - (high - low)).max(f32::MIN), (high + (high - low)).min(f32::MAX)];
+            width
+        ];
+    }
     let window = shape::window(table, options);
     let channel = |column| window.as_ref().map_or(0, |window| shape::channel(window, column));
     let are_shared = window.is_some()
@@ -61,7 +71,7 @@ pub fn limits(table: &Labelled, sets: &Sets, options: &FitOptions) -> Vec<[f32; 
             [(low - margin * range).max(f32::MIN), (high + margin * range).min(f32::MAX)]
         };
         let guard = ends.iter().zip(&ranges).map(limits).collect();
-        Preprocessing { guard, encoding: Vec::new() }
+        Preprocessing { guard, ..Preprocessing::default() }
     };
     let is_enough = |&margin: &f32| {
         let guard = with_margin(&train, margin);

@@ -7,7 +7,7 @@ use crate::certify::Goal;
 use crate::error::Result;
 use crate::methods::{Budget, Features, Group, Outcome, Pipeline, Training};
 use crate::ops::host::Host;
-use crate::policy::{Policy, Scaling};
+use crate::policy::Scaling;
 use crate::progress::Progress;
 use crate::train::Checkpoints;
 
@@ -15,7 +15,6 @@ use crate::train::Checkpoints;
 pub(super) struct Job<'a> {
     pub host: &'a Host<'a>,
     pub progress: &'a Progress,
-    /// Its table is that of `encoded`.
     pub source: &'a Source<'a>,
     pub encoded: &'a Encoded<'a>,
     pub options: &'a FitOptions,
@@ -27,13 +26,13 @@ pub(super) struct Job<'a> {
 }
 
 impl Job<'_> {
-    /// Runs the pipeline on the table's features, under this scaling.
+    /// Runs the pipeline on all of the table's features, under this scaling.
     pub fn pipeline(&self, scaling: Scaling, training: &dyn Training) -> Result<Outcome> {
-        let &Self { host, progress, goal, checkpoints, source, .. } = self;
-        // The features' names need not be unique, and the policy will get the columns' own.
-        let columns = Policy::numbered(source.table.columns.len());
-        let features =
-            &Features { columns, withheld: &self.encoded.withheld, ..source.features(scaling) };
+        let &Self { host, progress, goal, checkpoints, source, encoded, .. } = self;
+        let features = &Features {
+            raw: encoded.raw(),
+            ..source.features(encoded.preprocessing.clone(), scaling)
+        };
         let groups = std::slice::from_ref(self.group);
         Pipeline { host, progress, goal, fuse: self.options.fuse, checkpoints, features, groups }
             .run(training)

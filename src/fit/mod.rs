@@ -13,9 +13,13 @@ mod prices;
 mod search;
 mod shape;
 mod source;
+mod sparse;
 mod split;
 mod sweep;
 mod table;
+mod teacher;
+mod trees;
+mod views;
 
 pub use fitted::Fitted;
 pub use options::{CascadeOptions, FitOptions, LocalModel, ReadOptions, Sensor};

@@ -1,5 +1,7 @@
 //! What `fit` and `fit-cascade` are told.
 
+use std::path::PathBuf;
+
 use super::prices::Prices;
 use crate::caller::option;
 use crate::certify::{DELTA, Goal, Select};
@@ -8,7 +10,10 @@ use crate::methods::Budget;
 use crate::methods::bracketing::Method;
 use crate::methods::cascade::Method as CascadeMethod;
 use crate::policy::Weights;
-use crate::tables::Dialect;
+use crate::tables::{Dialect, Labelled};
+
+/// Bracketing and the cascades have models for each class, and take up to so many.
+pub(super) const MOST_SWEPT_CLASSES: usize = 255;
 
 /// How to read a table. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +36,9 @@ pub struct ReadOptions {
     pub sheet: Option<String>,
     /// A column of true labels. It is no feature, and adds accuracy to the results.
     pub truth: Option<String>,
+    /// A file of the big model's probabilities to learn from, with a row for each of the table's. Its columns are named
+    /// after the classes, or are in their sorted order.
+    pub probabilities: Option<PathBuf>,
     /// How the file was saved, where that is not to be found from it. The fields above overrule it.
     pub dialect: Dialect,
 }
@@ -45,9 +53,9 @@ pub enum LocalModel {
     Mlp,
     /// Two convolutions of three filters each, for images
     NarrowLenet,
-    /// The best net that a search finds within the budget
+    /// The best net that a search finds, within any budget
     Search,
-    /// An MLP if `hidden` is given, the search under a budget, int8 weights or a `window`, and else linear
+    /// The search, but an MLP if `hidden` is given, and linear if `methods` or `grid` is
     #[value(skip)]
     Auto,
 }
@@ -149,12 +157,10 @@ impl FitOptions {
     /// The same with a definite model, unless one option rules out another.
     pub(super) fn resolved(&self) -> Result<Self> {
         use LocalModel::{Auto, Linear, Mlp, NarrowLenet, Search};
-        let is_bounded =
-            self.max_parameters.or(self.max_bytes).is_some() || self.weights == Some(Weights::Int8);
         let model = match self.model {
             Auto if self.hidden.is_some() => Mlp,
-            Auto if is_bounded || self.window.is_some() => Search,
-            Auto => Linear,
+            Auto if self.names_methods() => Linear,
+            Auto => Search,
             named => named,
         };
         let refuse_if = |is_wrong: bool, name: &str, problem: &str| match is_wrong {
@@ -187,6 +193,19 @@ impl FitOptions {
         Ok(Self { model, ..self.clone() })
     }
 
+    pub(super) fn names_methods(&self) -> bool {
+        !self.methods.is_empty() || self.grid.is_some()
+    }
+
+    /// Whether the search trains. It alone takes sparse rows, probabilities and very many classes, so with those it
+    /// trains a named model too.
+    pub(super) fn searches(&self, table: &Labelled) -> bool {
+        let can_sweep = table.sparse.is_none() && table.classes.len() <= MOST_SWEPT_CLASSES;
+        self.model == LocalModel::Search
+            || !can_sweep
+            || !(table.probabilities.is_empty() || self.names_methods())
+    }
+
     pub(crate) fn goal(&self) -> Result<Goal> {
         let Self { target, delta, select, .. } = *self;
         if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
@@ -201,7 +220,7 @@ impl FitOptions {
 
     pub(crate) fn budget(&self) -> Budget {
         let Self { max_parameters: parameters, max_bytes: bytes, weights, .. } = *self;
-        Budget { parameters, bytes, weights, overhead: 0 }
+        Budget { parameters, bytes, weights }
     }
 }
 

@@ -1,61 +1,70 @@
-//! `fit --model search`: the views that suit a table, and the search over them.
+//! `fit`'s search: the views that suit a table, and the search over them.
 
 use super::job::Job;
-use super::options::FitOptions;
-use super::prepare::{self, check_memory};
-use super::shape::{self, image_of};
+use super::options::{FitOptions, LocalModel, MOST_SWEPT_CLASSES};
+use super::prepare::check_memory;
+use super::source::Source;
+use super::{sparse, views};
 use crate::caller;
 use crate::error::{Error, Result};
-use crate::methods::families::narrow_lenet::LEAST_SIDE;
-use crate::methods::search::{Effort, Problem, Search, View};
-use crate::methods::{Outcome, RawRows};
+use crate::methods::Outcome;
+use crate::methods::families::narrow_lenet;
+use crate::methods::search::{Effort, Problem, Search, Teacher};
 use crate::note::Note;
 use crate::policy::Model;
 
-/// Each column by itself and, if a row is a window, an image or could be a square one, that too.
-fn views(&Job { source, options, sets, .. }: &Job<'_>, notes: &mut Vec<Note>) -> Result<Vec<View>> {
-    let table = source.table;
-    let width = table.columns.len();
-    let fitting = |sizes: &[usize]| image_of(sizes).filter(|image| image.width() == width);
-    let known = match &options.image {
-        Some(sizes) => Some(fitting(sizes).ok_or_else(|| {
-            let problem = format!("has {width} columns, which are not an image of {sizes:?}");
-            let flags = "Give its shape, as in --image 28x28, 3x32x32 or 32x32x3.";
-            Error::file(source.path, problem, caller::choose(flags, "Correct `image`."))
-        })?),
-        None => table.shape.as_deref().and_then(fitting),
-    };
-    shape::check_window(source, options)?;
-    let window = shape::window(table, options);
-    let is_image = |image: &Model| image.input[1].min(image.input[2]) >= LEAST_SIDE;
-    let known =
-        known.filter(|image| window.is_none() || options.window.is_none() && is_image(image));
-    let scaling = prepare::scaling(table, sets, known.is_some(), notes);
-    let square = fitting(&[width.isqrt(); 2]).filter(|image| window.is_none() && is_image(image));
-    // An image that is known to be one is its own view of all columns.
-    let mut views = Vec::from_iter(known.is_none().then(|| View::of_columns(scaling.clone())));
-    if let Some(image) = known {
-        views.extend(View::of_image(&scaling, &image));
-    } else if let Some(image) = square {
-        views.extend(View::of_image(&prepare::standardising(table, &sets.train, |_| 0), &image));
+/// The body of the model that the user named, if any.
+fn named(&Job { source, encoded, options, .. }: &Job<'_>) -> Result<Option<Model>> {
+    let is_sparse = source.table.sparse.is_some();
+    let has_shape = options.image.is_some()
+        || options.window.is_some()
+        || options.model == LocalModel::NarrowLenet;
+    if options.names_methods() {
+        let problem = if is_sparse {
+            "is sparse".into()
+        } else {
+            format!("has over {MOST_SWEPT_CLASSES} classes")
+        };
+        let fix = format!(
+            "Only the search takes that, so leave out {} and {}.",
+            caller::option("methods"),
+            caller::option("grid")
+        );
+        return Err(Error::file(source.path, problem, fix));
+    } else if is_sparse && has_shape {
+        return Err(Error::file(
+            source.path,
+            "is sparse, and convolutions take dense rows",
+            "Give it as an array.",
+        ));
     }
-    views.extend(window.map(|input| {
-        let scaling =
-            prepare::standardising(table, &sets.train, |column| shape::channel(&input, column));
-        View { scaling, input }
-    }));
-    Ok(views)
+    let flat = Model::flat(encoded.table.columns.len());
+    Ok(match options.model {
+        LocalModel::Linear => Some(flat),
+        LocalModel::Mlp => Some(options.mlps(&flat)?.remove(0)),
+        LocalModel::NarrowLenet => {
+            Some(narrow_lenet::body(&options.image(&Source { table: &encoded.table, ..*source })?))
+        }
+        LocalModel::Search | LocalModel::Auto => None,
+    })
 }
 
 pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
-    let &Job { progress, source, options, sets, budget, .. } = job;
-    let bar = progress.stage("data", "Standardising the rows", 1);
-    let views = &views(job, notes)?;
+    let &Job { progress, source, encoded, options, sets, budget, .. } = job;
+    let named = named(job)?;
+    let bar = progress.stage("data", "Looking at the columns", 1);
+    let is_sparse = sparse::suits(source.table, sets, options);
+    let (views, trees) =
+        &if is_sparse { (sparse::views(job), None) } else { views::all(job, notes)? };
     bar.finish();
-    // Each view has a copy of the rows, and one has two while it is made.
-    let width =
-        views.iter().map(|view| view.input.width()).sum::<usize>() + source.table.columns.len();
-    let bytes = 4.0 * (sets.train.len() + sets.validation.len()) as f64 * (width + 16) as f64;
+    // A view has two copies of the rows while it is made, and others are in use beside it.
+    let width = views
+        .iter()
+        .map(|view| view.entries.map_or(view.input.width(), |entries| 2 * entries as usize))
+        .max();
+    let bytes = 4.0
+        * (sets.train.len() + sets.validation.len()) as f64
+        * (3 * width.unwrap_or(0) + 16) as f64;
     check_memory(source.path, bytes, "Give fewer rows or columns.")?;
 
     let FitOptions { quick, epochs, batch, rate, .. } = *options;
@@ -63,7 +72,10 @@ pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
         problem: Problem { views, classes: source.table.classes.len() },
         budget,
         effort: Effort { quick, epochs, batch, rate },
-        raw: RawRows::Floats(&source.table.values),
+        layers: named.as_ref().map(|body| &body.layers[..]),
+        raw: encoded.raw(),
+        probabilities: &source.table.probabilities,
+        teacher: trees.as_ref().map(|trees| trees as &dyn Teacher),
         train: source.held_out(&sets.train),
         validation: source.held_out(&sets.validation),
     };

@@ -66,3 +66,22 @@ pub fn check_window(source: &Source<'_>, options: &FitOptions) -> Result<()> {
     );
     Err(Error::file(source.path, problem, format!("The nearest that would do is {shape}.")))
 }
+
+/// Whether a pixel is like the one below it on these rows, as in an image and not in an embedding of a square width.
+pub fn is_smooth(table: &Labelled, rows: &[usize], image: &Model) -> bool {
+    let gap = |step: usize| {
+        let pairs = rows.iter().take(200).tuple_windows().flat_map(|(&row, &other)| {
+            // Between two rows, each column's own offset cancels.
+            let gaps = table
+                .row(row)
+                .iter()
+                .zip(table.row(other))
+                .map(|(a, b)| f64::from(*a) - f64::from(*b))
+                .collect_vec();
+            (0..gaps.len()).map(move |at| (gaps[at] - gaps[(at + step) % gaps.len()]).powi(2))
+        });
+        pairs.sum::<f64>()
+    };
+    let [_, height, width] = image.input;
+    gap(width) < 0.9 * gap(height / 2 * width + width / 2)
+}

@@ -11,10 +11,11 @@ use crate::error::{Error, Result};
 use crate::tables::quoted;
 
 const FEWEST_GROUPS: usize = 5;
-const FEWEST_ROWS: usize = 20;
+const FEWEST_ROWS: usize = 10;
 const FEWEST_IN_A_SET: usize = 2;
 /// More rows than this teach a validation, calibration or test set little, and go to training.
 const MOST_HELD_OUT: usize = 50_000;
+const ENOUGH_TO_TEST: usize = 800;
 
 /// What the calibration rows must suffice for.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +24,8 @@ pub struct Demand {
     pub per_class: bool,
     /// Those that train, validate, calibrate and test, if the user gave them.
     pub percentages: Option<[f64; 4]>,
+    /// Whether half of the usual test rows train instead, as long as enough are left.
+    pub tests_less: bool,
 }
 
 fn weaker_promise() -> &'static str {
@@ -84,6 +87,10 @@ impl Source<'_> {
         let [test, validation, calibration] =
             counts.map(|count| train.split_off(train.len() - count));
         let mut sets = Sets { train, validation, calibration, test };
+        if demand.tests_less && percentages.is_none() {
+            let kept = (sets.test.len() / 2).max(ENOUGH_TO_TEST).min(sets.test.len());
+            sets.train.extend(sets.test.drain(kept..));
+        }
         if let Some(groups) = &self.table.groups {
             sets = sets.rows_of(groups, random);
             if sets.train.len().min(sets.validation.len()) < FEWEST_IN_A_SET {

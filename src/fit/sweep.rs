@@ -17,7 +17,7 @@ use crate::methods::families::narrow_lenet::{self, LEAST_SIDE};
 use crate::nn::Layer;
 use crate::note::Note;
 use crate::ops::optimizer::OptimizerKind;
-use crate::policy::{Model, Scaling, Weights};
+use crate::policy::{Footprint, Model, Scaling, Weights};
 use crate::train::TrainConfig;
 
 const HIDDEN: usize = 32;
@@ -37,7 +37,8 @@ struct Plan {
 }
 
 pub(super) fn run(job: &Job<'_>, notes: &mut Vec<Note>) -> Result<Outcome> {
-    let &Job { host, progress, source, options, goal, sets, .. } = job;
+    let &Job { host, progress, source, encoded, options, goal, sets, .. } = job;
+    let source = &Source { table: &encoded.table, ..*source };
     let plan = options.plan(source, sets)?;
     let bar = progress.stage("data", "Standardising the rows", 1);
     // Training shuffles the rows again, so they can be uploaded in any order.
@@ -67,13 +68,14 @@ impl Plan {
     /// The body, the methods whose policies of it are small enough, and how each stores its weights.
     fn within_budget(
         &self,
-        &Job { source, budget, .. }: &Job<'_>,
+        &Job { source, encoded, budget, .. }: &Job<'_>,
         scaling: &Scaling,
         notes: &mut Vec<Note>,
     ) -> Result<(&Model, Vec<Method>, Vec<Weights>)> {
+        let inputs = Footprint::of_inputs(&encoded.preprocessing, scaling);
         let size = |(body, method, weights): (&Model, &Method, Weights)| {
             let body = Model { weights, ..body.clone() };
-            method.footprint(&body, self.config.grids, source.table.classes.len(), scaling)
+            method.footprint(&body, self.config.grids, source.table.classes.len(), inputs)
         };
         for (shrunk, body) in self.bodies.iter().enumerate() {
             let stored = |method| {
@@ -102,7 +104,7 @@ impl Plan {
 
 impl FitOptions {
     /// An MLP whose widths the user has left open may shrink.
-    fn mlps(&self, input: &Model) -> Result<Vec<Model>> {
+    pub(super) fn mlps(&self, input: &Model) -> Result<Vec<Model>> {
         match self.hidden.as_deref() {
             None => Ok((1..=HIDDEN).rev().map(|width| mlp::body(input, &[width])).collect()),
             Some(widths @ ([1..=WIDEST_LAYER] | [1..=WIDEST_LAYER, 1..=WIDEST_LAYER])) => {
@@ -115,7 +117,7 @@ impl FitOptions {
         }
     }
 
-    fn image(&self, &Source { path, table, .. }: &Source<'_>) -> Result<Model> {
+    pub(super) fn image(&self, &Source { path, table, .. }: &Source<'_>) -> Result<Model> {
         let width = table.columns.len();
         let sizes = self.image.clone().or(table.shape.clone()).unwrap_or(vec![width.isqrt(); 2]);
         let fits = |image: &Model| {
@@ -166,7 +168,7 @@ impl FitOptions {
             nets * each as f64 + ((rows + held_out) * (width + 16) + again + assignments) as f64;
         let fix = caller::choose(
             "Give fewer rows or columns, or lower --grid or --batch.",
-            "Give fewer rows or columns.",
+            "Give fewer rows or columns, or lower `grid` or `batch`.",
         );
         check_memory(source.path, 4.0 * floats, fix)?;
         let config = SweepConfig { train, bounded: train, grids: Grids::new(grid, 24.0, grid) };

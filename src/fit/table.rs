@@ -11,10 +11,11 @@ use super::prices::{self, Prices};
 use super::source::{Sets, Source};
 use super::split::Demand;
 use super::{classes, guard, search, sweep};
+use crate::caller;
 use crate::certify::{Select, Thresholds};
 use crate::error::Result;
 use crate::methods::examples::{decision_files, row_files};
-use crate::methods::{Budget, Group, HeldOut, Outcome};
+use crate::methods::{Group, HeldOut, Outcome};
 use crate::note::{Note, NoteKind};
 use crate::ops::host::Host;
 use crate::policy::Policy;
@@ -26,7 +27,7 @@ use crate::report::classes::ClassFigures;
 use crate::report::inspection::{percent, promise_in_words};
 use crate::report::{Header, Results, cells, csv, five_figures};
 use crate::runtime::Context;
-use crate::tables::Labelled;
+use crate::tables::{Labelled, Row};
 use crate::train::Checkpoints;
 
 const QUICK_ROWS: usize = 5_000;
@@ -35,27 +36,31 @@ const CURVE_ROWS: usize = 10_000;
 
 impl Job<'_> {
     fn run(&self, notes: &mut Vec<Note>) -> Result<Outcome> {
-        if self.options.model == LocalModel::Search {
+        if self.options.searches(self.source.table) {
             search::run(self, notes)
         } else {
             sweep::run(self, notes)
         }
     }
 
-    /// How a policy of the features would fare on these rows at other thresholds.
-    fn curve(&self, policy: &Policy, rows: &[usize]) -> Result<Vec<Figures>> {
-        let Some(thresholds) = Thresholds::of(policy) else { return Ok(Vec::new()) };
+    fn row<'r>(&'r self, at: usize, room: &'r mut Vec<f32>) -> Row<'r> {
+        self.encoded.raw().row(at, self.source.table.columns.len(), room)
+    }
+
+    /// How a policy would fare on these rows at other thresholds.
+    fn curve(&self, policy: &Policy, rows: &[usize]) -> Vec<Figures> {
+        let Some(thresholds) = Thresholds::of(policy) else { return Vec::new() };
         let (mut decider, room) = (policy.decider(), &mut Vec::new());
         let mut scores = |rows: &[usize]| {
             let mut table = thresholds.empty_table();
             for &at in rows {
-                decider.decide(self.encoded.features(at, room))?;
+                decider.decide_row(self.row(at, room));
                 table.push(self.source.table.answers[at], decider.scores.iter().copied());
             }
-            Result::Ok(table)
+            table
         };
         let validation = &self.sets.validation[..self.sets.validation.len().min(CURVE_ROWS)];
-        Ok(thresholds.curve(scores(validation)?, &scores(rows)?))
+        thresholds.curve(scores(validation), &scores(rows))
     }
 
     /// Fits once without the validation rows, and reads the cheapest target off their curve.
@@ -70,29 +75,28 @@ impl Job<'_> {
         let needed = |target| {
             let Some(promise) = goal.promise(target) else { return Some(target) };
             let demand =
-                Demand { promise: Some(promise), per_class: goal.per_class, percentages: None };
+                Demand { promise: Some(promise), per_class: goal.per_class, ..Demand::default() };
             source.check_classes(demand, sets).ok()?;
             let rows = sets.calibration.len();
             Some(1.0 - promise.allowed(rows)? as f64 / rows as f64)
         };
-        let curve = self.curve(&policy, &sets.validation)?;
+        let curve = self.curve(&policy, &sets.validation);
         let best = prices.best_target(&curve, needed).filter(|_| !curve.is_empty());
         Ok(best.unwrap_or(goal.targets[0]))
     }
 
     /// The classes that fare badly on the calibration and test rows together.
-    fn warnings(&self, policy: &Policy) -> Result<Vec<Note>> {
+    fn warnings(&self, policy: &Policy) -> Vec<Note> {
         let table = self.source.table;
         let rows = [&self.sets.calibration[..], &self.sets.test].concat();
         let (mut decider, room) = (policy.decider(), &mut Vec::new());
-        let decide = |&at: &usize| {
-            Ok(decider.decide(self.encoded.features(at, room))?.answer.map(|class| class as u8))
-        };
-        let decisions = rows.iter().map(decide).collect::<Result<Vec<_>>>()?;
+        let decide =
+            |&at: &usize| decider.decide_row(self.row(at, room)).answer.map(|class| class as u16);
+        let decisions = Vec::from_iter(rows.iter().map(decide));
         let figures =
             ClassFigures::of(&table.classes, &decisions, &self.source.held_out(&rows).cloud);
         let warnings = classes::warnings(&figures, self.goal.targets[0]);
-        Ok(if rows.is_empty() { Vec::new() } else { warnings })
+        if rows.is_empty() { Vec::new() } else { warnings }
     }
 }
 
@@ -101,7 +105,8 @@ fn summary(row: &PolicyRow, rows: &str, savings: Option<&Savings>) -> String {
         let target = percent(row.target);
         return format!(
             "The policy answers 0% of the rows locally: no local model could be shown to keep {target} agreement. \
-             Try more rows, a lower --target, or another --model."
+             It needs more rows, or a lower {}.",
+            caller::option("target")
         );
     }
     let promise = promise_in_words(row.certificate.as_ref());
@@ -123,7 +128,8 @@ fn split(source: &Source<'_>, options: &FitOptions) -> Result<(Sets, FitOptions)
     let attempt = |target: f64| {
         let options = FitOptions { target, ..options.clone() };
         let promise = options.goal()?.promise(target);
-        let demand = Demand { promise, per_class: options.per_class, percentages: options.split };
+        let (per_class, tests_less) = (options.per_class, options.model == LocalModel::Search);
+        let demand = Demand { promise, per_class, percentages: options.split, tests_less };
         Ok((source.split(demand, options.seed)?, options))
     };
     let Some(prices) = options.prices else { return attempt(options.target) };
@@ -134,14 +140,14 @@ fn split(source: &Source<'_>, options: &FitOptions) -> Result<(Sets, FitOptions)
 
 /// The rows that [`run`] trains on before any other has had a say.
 pub fn training_rows(source: &Source<'_>, options: &FitOptions) -> Result<Vec<usize>> {
-    Ok(split(source, options)?.0.train)
+    Ok(split(source, &options.resolved()?)?.0.train)
 }
 
 /// What `predict` gives for each test row, beside the big model's answer.
-fn test_rows(table: &Labelled, test: &HeldOut, decisions: &[Option<u8>]) -> Vec<u8> {
-    let name = |class: u8| table.classes[usize::from(class)].as_str();
+fn test_rows(table: &Labelled, test: &HeldOut, decisions: &[Option<u16>]) -> Vec<u8> {
+    let name = |class: u16| table.classes[usize::from(class)].as_str();
     let lines = test.rows.iter().zip(&test.cloud).zip(decisions).map(|((row, &label), answer)| {
-        cells![row, name(label), u8::from(answer.is_none()), answer.map_or("", name)]
+        cells![row, name(label), u16::from(answer.is_none()), answer.map_or("", name)]
     });
     csv::table("row,label,defer,answer", lines)
 }
@@ -153,7 +159,7 @@ pub fn run(
     threads: usize,
 ) -> Result<Fitted> {
     let options = &options.resolved()?;
-    let resumes = options.resume && options.model == LocalModel::Search;
+    let resumes = options.resume && options.searches(source.table);
     let checkpoints =
         resumes.then(|| Checkpoints::open(context, &format!("{options:?} {}", source.identity())));
     let checkpoints = checkpoints.as_ref();
@@ -163,15 +169,16 @@ pub fn run(
     let mut notes = table.notes.clone();
     let (mut sets, mut options) = split(source, options)?;
     let goal = &options.goal()?;
+    sets.weigh(&table.weights, seed)?;
     if quick && sets.train.len() > QUICK_ROWS {
         let all = sets.train.len();
         notes.push(Note::of_run(format!(
-            "--quick trains on {QUICK_ROWS} of the {all} training rows."
+            "{} trains on {QUICK_ROWS} of the {all} training rows.",
+            caller::option("quick")
         )));
         sets.train.truncate(QUICK_ROWS);
     }
     let encoded = &Encoded::new(source, &sets, guard::limits(table, &sets, &options), &mut notes)?;
-    let overhead = encoded.preprocessing.bytes();
     let mut group = source.group(&sets, seed, goal.select.name());
     let mut reported = &sets.test;
     let figures_on = sets.test.is_empty().then(|| {
@@ -192,10 +199,10 @@ pub fn run(
     let job = Job {
         host,
         progress,
-        source: &Source { table: &encoded.table, ..*source },
+        source,
         encoded,
         options: &options.clone(),
-        budget: Budget { overhead, ..options.budget() },
+        budget: options.budget(),
         goal,
         sets: &sets,
         group: &group,
@@ -205,13 +212,12 @@ pub fn run(
         options.target = job.cheapest_target(prices)?;
     }
     let job = Job { options: &options, goal: &options.goal()?, ..job };
-    let Outcome { settings, mut parts, mut shipped, curves, contest, mut sizes, search } =
+    let Outcome { settings, mut parts, mut shipped, curves, contest, sizes, search } =
         job.run(&mut notes)?;
     let part = parts.remove(0);
     let mut shipped = shipped.remove(0).remove(0);
-    let curve = job.curve(&shipped.policy, reported)?;
-    notes.extend(job.warnings(&shipped.policy)?);
-    shipped.policy = encoded.wrap(shipped.policy, &table.columns)?;
+    let curve = job.curve(&shipped.policy, reported);
+    notes.extend(job.warnings(&shipped.policy));
     source.sign(&mut shipped.policy, &sets);
     shipped.row.certificate = shipped.policy.about.certificate;
     if goal.is_certified() && shipped.row.certificate.is_none() {
@@ -219,8 +225,6 @@ pub fn run(
             NoteKind::Uncertified.says("nothing could be certified, so the policy always defers."),
         );
     }
-    shipped.row.size = Some(shipped.policy.footprint().into());
-    sizes.iter_mut().for_each(|size| size.bytes += overhead);
     let savings =
         options.prices.map(|prices| prices.savings(shipped.row.usage, shipped.row.agreement));
     let mut files = Vec::new();

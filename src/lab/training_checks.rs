@@ -38,6 +38,8 @@ pub(super) fn all(context: &Context) -> Vec<Check<'_>> {
         let architecture = Architecture::new(input, &layers, 1);
         gradient(&format!("strided-{name}"), architecture, Loss::CrossEntropy(3), [1, 2, 5]);
     }
+    let sparse = Architecture { sparse: true, ..Architecture::mlp(23, &[7], 3) };
+    gradient("sparse", sparse, Loss::CrossEntropy(3), [2, 4, 19]);
     for (name, floats) in [("bytes", false), ("floats", true)] {
         checks.push(Check::new(format!("fused/packing-{name}"), move || packing(context, floats)));
     }
@@ -69,7 +71,12 @@ pub(super) fn gradient(
     let device = &context.device;
     let f = &mut Fixture::new(&context.device);
     let batch = f.batch(groups, count, count, to_u32(loss.classes())?)?;
-    let inputs = f.inputs(batch.samples.total, architecture.input.features(), true)?;
+    let [total, width] = [batch.samples.total, architecture.input.features()];
+    let inputs = if architecture.sparse {
+        f.sparse_inputs(total, width, 9)
+    } else {
+        f.inputs(total, width, true)
+    }?;
     let rows =
         Rows { inputs, scaling: Scaling { scale: 2.0, shift: 0.1 }, listed: batch.samples.clone() };
     let Sweep { net, objective, .. } =

@@ -10,7 +10,7 @@ use crate::policy::{Footprint, Weights};
 // By default nothing is bounded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
 pub struct Budget {
-    /// The most trained values that the policy may have [search: 4096 with no budget; mnist-budget: 1570]
+    /// The most trained values that the policy may have [mnist-budget: 1570]
     #[arg(long = "max-parameters", value_name = "N", value_parser = parse::size)]
     pub parameters: Option<usize>,
     /// The most constant data that the policy's C header may need, but for names
@@ -19,9 +19,6 @@ pub struct Budget {
     /// How the policy stores its weights [default: f32; under --max-bytes, whichever does better]
     #[arg(long)]
     pub weights: Option<Weights>,
-    /// The bytes that an encoding and a guard take of it.
-    #[arg(skip)]
-    pub overhead: usize,
 }
 
 impl Budget {
@@ -36,10 +33,8 @@ impl Budget {
 
     /// Each bound that a size breaks: its unit, the bound, and the size.
     fn broken(self, size: Footprint) -> impl Iterator<Item = (&'static str, usize, usize)> {
-        let all = [
-            ("parameters", self.parameters, size.parameters),
-            ("bytes", self.bytes, size.bytes + self.overhead),
-        ];
+        let all =
+            [("parameters", self.parameters, size.parameters), ("bytes", self.bytes, size.bytes)];
         all.into_iter()
             .filter_map(|(unit, most, size)| Some((unit, most.filter(|&m| size > m)?, size)))
     }

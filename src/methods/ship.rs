@@ -1,5 +1,7 @@
 //! The end of the pipeline: it certifies a shortlist, makes the policies, and measures them.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
 
 use crate::certify::binomial::Promise;
@@ -12,22 +14,34 @@ use crate::policy::{
 };
 use crate::report::bracketing::{Chosen, Curve, Figures, Part, PolicyRow, ratio};
 use crate::report::classes::ClassFigures;
+use crate::tables::{Labelled, Row, SparseRows};
 
 /// Rows as a user would give them to a policy, one after another.
 #[derive(Clone, Copy)]
 pub enum RawRows<'a> {
     Bytes(&'a [u8]),
     Floats(&'a [f32]),
+    Sparse(&'a SparseRows),
 }
 
-impl RawRows<'_> {
-    pub fn read(self, row: u32, out: &mut [f32]) {
-        let range = row as usize * out.len()..(row as usize + 1) * out.len();
+impl<'a> RawRows<'a> {
+    pub fn of(table: &'a Labelled) -> Self {
+        table.sparse.as_ref().map_or(Self::Floats(&table.values), Self::Sparse)
+    }
+
+    /// A row of so many columns, which may be in `room`.
+    pub fn row<'r>(self, row: usize, width: usize, room: &'r mut Vec<f32>) -> Row<'r>
+    where
+        'a: 'r,
+    {
         match self {
             Self::Bytes(all) => {
-                out.iter_mut().zip(&all[range]).for_each(|(x, &raw)| *x = raw.into())
+                room.clear();
+                room.extend(all[row * width..][..width].iter().map(|&byte| f32::from(byte)));
+                Row::Dense(room)
             }
-            Self::Floats(all) => out.copy_from_slice(&all[range]),
+            Self::Floats(all) => Row::Dense(&all[row * width..][..width]),
+            Self::Sparse(all) => Row::Sparse(all.row(row)),
         }
     }
 }
@@ -37,13 +51,12 @@ impl RawRows<'_> {
 pub struct Features<'a> {
     /// The name of the experiment or the table.
     pub source: String,
-    pub columns: Vec<String>,
-    /// It leads from a raw row to what the models were trained on.
+    pub columns: Cow<'a, [String]>,
+    /// These two lead from a raw row to what the models were trained on.
+    pub preprocessing: Preprocessing,
     pub scaling: Scaling,
     /// The rows that a [`HeldOut`] numbers.
     pub raw: RawRows<'a>,
-    /// Whether each of them is deferred before any model sees it. If it is empty, none is.
-    pub withheld: &'a [bool],
 }
 
 impl<'a> Features<'a> {
@@ -55,8 +68,14 @@ impl<'a> Features<'a> {
         pixels: &'a [u8],
     ) -> Self {
         let scaling = Scaling::uniform(width, scaling.scale, scaling.shift);
-        let (columns, raw) = (Policy::numbered(width), RawRows::Bytes(pixels));
-        Self { source: source.into(), columns, scaling, raw, withheld: &[] }
+        let (columns, raw) = (Policy::numbered(width).into(), RawRows::Bytes(pixels));
+        Self {
+            source: source.into(),
+            columns,
+            preprocessing: Preprocessing::default(),
+            scaling,
+            raw,
+        }
     }
 
     /// Scores these models exactly as a policy would.
@@ -71,15 +90,11 @@ impl<'a> Features<'a> {
         let used = models.unique().map(|number| (number, &trained.models[number])).collect_vec();
         let width = self.columns.len();
         let chunks = host.map(rows.rows.chunks(CHUNK), CHUNK * width * used.len(), |rows| {
-            let mut raw = vec![0.0; width];
-            let mut scorer = RowScorer::default();
+            let room = &mut Vec::new();
+            let mut scorer = RowScorer::new(&self.preprocessing, &self.scaling, width);
             let mut scores = Vec::with_capacity(rows.len() * used.len());
             for &row in rows {
-                self.raw.read(row, &mut raw);
-                if self.withheld.get(row as usize) == Some(&true) {
-                    raw.fill(f32::NAN);
-                }
-                scorer.load(&self.scaling, &raw);
+                scorer.load(self.raw.row(row as usize, width, room));
                 scores.extend(
                     used.iter().map(|(number, model)| scorer.score(model, trained.rules[*number])),
                 );
@@ -98,20 +113,20 @@ impl<'a> Features<'a> {
 #[derive(Clone, Default)]
 pub struct HeldOut {
     pub rows: Vec<u32>,
-    pub cloud: Vec<u8>,
+    pub cloud: Vec<u16>,
     /// The true labels, if they are known.
-    pub labels: Option<Vec<u8>>,
+    pub labels: Option<Vec<u16>>,
 }
 
 impl HeldOut {
     pub fn subset(&self, places: &[usize]) -> Self {
-        let of = |all: &Vec<u8>| places.iter().map(|&at| all[at]).collect();
+        let of = |all: &Vec<u16>| places.iter().map(|&at| all[at]).collect();
         let rows = places.iter().map(|&at| self.rows[at]).collect();
         Self { rows, cloud: of(&self.cloud), labels: self.labels.as_ref().map(of) }
     }
 
     /// The accuracy of these decisions, with the cloud answering what is deferred.
-    pub fn accuracy(&self, decisions: &[Option<u8>]) -> f64 {
+    pub fn accuracy(&self, decisions: &[Option<u16>]) -> f64 {
         accuracy(decisions, &self.cloud, self.labels.as_ref().unwrap_or(&self.cloud))
     }
 }
@@ -152,7 +167,7 @@ pub struct Shipped {
     pub row: PolicyRow,
     /// The confidence of each of the policy's models, as `[row][model]`.
     pub scores: Vec<f32>,
-    pub decisions: Vec<Option<u8>>,
+    pub decisions: Vec<Option<u16>>,
 }
 
 pub struct Shipper<'a> {
@@ -225,9 +240,9 @@ impl Shipper<'_> {
             threshold: pick.threshold,
         });
         let policy = Policy {
-            columns: self.features.columns.clone(),
+            columns: self.features.columns.to_vec(),
             classes: self.group.classes.clone(),
-            preprocessing: Preprocessing::default(),
+            preprocessing: self.features.preprocessing.clone(),
             scaling: self.features.scaling.clone(),
             rule: Rule::Models(models.collect()),
             file: None,
@@ -248,7 +263,7 @@ impl Shipper<'_> {
         choice: &Choice,
         target: f64,
         policy: &Policy,
-        decisions: &[Option<u8>],
+        decisions: &[Option<u16>],
     ) -> PolicyRow {
         let tally = Tally::of(decisions, &self.group.test.cloud);
         let models = choice.candidate.picks.iter().map(|pick| Chosen {

@@ -15,7 +15,7 @@ use crate::report::audit::{Audit, Mean};
 use crate::report::bracketing::ratio;
 use crate::report::classes::ClassFigures;
 use crate::report::{Header, Report, five_figures};
-use crate::tables::if_independent;
+use crate::tables::{Row, if_independent};
 
 /// How to audit. Start from the default, and set what differs.
 #[derive(Clone, Debug, Default)]
@@ -51,7 +51,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
     let (is_cascade, group) = (policy.is_cascade(), options.group.as_deref());
     let mut timeline = Timeline::new();
     let mut units = Units::new(options.window, is_independent(group));
-    let mut rows_read = 0;
+    let (mut rows_read, is_sparse) = (0, policy.was_fitted_to_sparse_rows());
     let mut notes = log.read(policy, group, Purpose::Audit { window: options.window }, |row| {
         let (decision, class) = (row.decision, row.class);
         let deferred = decision.answer.is_none();
@@ -61,7 +61,12 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
         rows_read += 1;
         timeline.add(deferred, wrong, decision.cost.unwrap_or(0.0));
         let seen = Seen { row: rows_read, class, deferred, wrong, stage };
-        units.add(seen, row.values, row.group, |unit| test.add(unit));
+        match row.values {
+            Row::Dense(values) if !is_sparse => {
+                units.add(seen, values, row.group, |unit| test.add(unit))
+            }
+            values => units.add(seen, &values.sketch(), row.group, |unit| test.add(unit)),
+        }
         Ok(())
     })?;
     units.end_block();
@@ -94,7 +99,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
     let [mean, lower, upper] = test.mean(Claim::Budget).map(|budget| costs.cost(budget));
     let promised = costs.promised(policy).map(|budget| five_figures(costs.cost(budget)));
     let bound = certificate.and_then(|certificate| certificate.cost).or(promised);
-    let classes = policy.classes().iter().zip(test.classes);
+    let classes = policy.classes().iter().zip(test.classes.iter().copied());
     let body = Audit {
         table: log.name(),
         policy_sha256: Some(policy.sha256()?),

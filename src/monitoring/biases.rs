@@ -3,8 +3,11 @@
 use nalgebra::{DMatrix, DVector};
 
 use crate::policy::{Policy, Rule, ScoreRule, ThresholdedModel};
+use crate::tables::Row;
 
 const MOST_STEPS: usize = 30;
+/// A step takes the cube of the classes, and with more of them each has too few rows for a bias of its own.
+const MOST_CLASSES: usize = 255;
 /// It keeps the bias of a class that the rows lack, and the scale where they are separable, finite.
 const PENALTY: f64 = 0.01;
 
@@ -42,7 +45,7 @@ fn objective(rows: &Rows, at: &DVector<f64>) -> (f64, DVector<f64>, DMatrix<f64>
 
 /// What to add to each logit, by Newton's method.
 fn shifts(rows: &Rows) -> Option<Vec<f32>> {
-    let last = rows.first()?.0.len();
+    let last = Some(rows.first()?.0.len()).filter(|&classes| classes <= MOST_CLASSES)?;
     let mut at = DVector::from_fn(last + 1, |place, _| f64::from(place == last));
     let mut here = objective(rows, &at);
     for _ in 0..MOST_STEPS {
@@ -64,26 +67,26 @@ fn shifts(rows: &Rows) -> Option<Vec<f32>> {
 /// gate was trained for the old boundary, so the margin takes its place.
 pub(super) fn refitted<'a>(
     policy: &Policy,
-    rows: impl Iterator<Item = (&'a [f32], u8)>,
+    rows: impl Iterator<Item = (Row<'a>, u16)>,
 ) -> Option<Policy> {
     let [ThresholdedModel { model, rule, threshold }] = policy.rule.models() else { return None };
     let rule = match rule {
         ScoreRule::Class { .. } => return None,
-        ScoreRule::Softmax => ScoreRule::Softmax,
+        ScoreRule::Softmax | ScoreRule::Gap => *rule,
         ScoreRule::Margin | ScoreRule::GateHigh | ScoreRule::GateLow => ScoreRule::Margin,
     };
     let mut decider = policy.decider();
     let scored = rows.filter_map(|(row, class)| {
-        decider.decide(row).ok()?;
+        decider.decide_row(row);
         let heads = decider.heads()?.iter().map(|&head| f64::from(head));
         let logits = match rule {
-            ScoreRule::Softmax => Vec::from_iter(heads),
-            _ => [0.0].into_iter().chain(heads.take(1)).collect(),
+            ScoreRule::Margin => [0.0].into_iter().chain(heads.take(1)).collect(),
+            _ => Vec::from_iter(heads),
         };
         (usize::from(class) < logits.len()).then_some((logits, class.into()))
     });
     let shifts = shifts(&Vec::from_iter(scored))?;
-    let shifts = if rule == ScoreRule::Softmax { shifts } else { vec![shifts[1] - shifts[0]] };
+    let shifts = if rule != ScoreRule::Margin { shifts } else { vec![shifts[1] - shifts[0]] };
     let model = ThresholdedModel { model: model.shifted(&shifts)?, rule, threshold: *threshold };
     Some(Policy { rule: Rule::Models(vec![model]), ..policy.clone() })
 }

@@ -8,13 +8,13 @@ use crate::report::audit::Verdict;
 use crate::report::bracketing::ratio;
 use crate::report::five_figures;
 use crate::report::inspection::percent;
-use crate::tables::quoted;
+use crate::tables::{MOST_CLASSES, quoted};
 
 #[derive(Clone, Copy)]
 pub(super) struct Seen {
     /// Its number among the rows that count, from 1.
     pub row: u64,
-    pub class: u8,
+    pub class: u16,
     pub deferred: bool,
     pub wrong: bool,
     /// From 0. It is 0 unless the policy is a cascade.
@@ -25,7 +25,7 @@ pub(super) struct Seen {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Claim {
     Disagreement,
-    InClass(u8),
+    InClass(u16),
     Budget,
 }
 
@@ -91,8 +91,8 @@ pub(super) struct Test<'a> {
     claims: Vec<(Claim, f64, Monitor)>,
     /// The claims share delta, and each has this much.
     level: f64,
-    /// The rows, deferrals and disagreements of each class.
-    pub classes: [[usize; 3]; 256],
+    /// The rows, deferrals and disagreements of each class, and then of any unknown ones.
+    pub classes: Vec<[usize; 3]>,
     /// What each unit gave for the disagreement, for the budget, and for each class that has a claim.
     values: Vec<Values>,
     pub units: u64,
@@ -119,7 +119,7 @@ impl<'a> Test<'a> {
             |&(claim, bound): &(Claim, f64)| (claim, bound, Monitor::new(bound, level, skipped));
         let values = (0..claims.len() + 2).map(|_| Values::default()).collect();
         let claims = claims.iter().map(watched).collect();
-        let classes = [[0; 3]; _];
+        let classes = vec![[0; 3]; MOST_CLASSES + 1];
         Self { costs, claims, level, classes, values, units: 0, is_flattered: false, broken: None }
     }
 
@@ -127,7 +127,7 @@ impl<'a> Test<'a> {
     pub fn add(&mut self, unit: &[Seen]) {
         self.units += 1;
         for &Seen { class, deferred, wrong, .. } in unit {
-            let counts = &mut self.classes[usize::from(class)];
+            let counts = &mut self.classes[usize::from(class).min(MOST_CLASSES)];
             *counts =
                 [counts[0] + 1, counts[1] + usize::from(deferred), counts[2] + usize::from(wrong)];
         }

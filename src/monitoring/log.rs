@@ -12,8 +12,8 @@ use crate::note::{Note, NoteKind};
 use crate::policy::{Decider, Decision, Fingerprint, Policy};
 use crate::tables::copies::RowHasher;
 use crate::tables::{
-    self, Categories, Dialect, Layout, NO_GROUP, Origin, UNKNOWN, id_key, identity, is_missing,
-    listed, quoted,
+    self, Categories, Dialect, Layout, NO_GROUP, Origin, Row, UNKNOWN, id_key, identity,
+    is_missing, listed, quoted,
 };
 
 /// So many spellings of labels are remembered, which keeps the memory constant.
@@ -41,10 +41,10 @@ pub(super) enum Purpose {
 
 /// A good row, which the policy has just decided.
 pub(super) struct Logged<'a> {
-    pub values: &'a [f32],
+    pub values: Row<'a>,
     pub hash: u64,
     /// It may be [`UNKNOWN`].
-    pub class: u8,
+    pub class: u16,
     /// If the log has a column of groups. A row whose cell is empty is a group of its own.
     pub group: Option<u64>,
     pub decision: Decision,
@@ -78,25 +78,26 @@ impl Log<'_> {
         let id = policy.about.group.as_deref().filter(|_| group.is_none());
         let layout = Layout { id, marker: Some(MARKER), ..policy.layout(&labels) };
         let classes = Categories::new(policy.classes().into());
-        let mut spellings = HashMap::<String, u8>::new();
+        let mut spellings = HashMap::<String, u16>::new();
         let [mut rows, mut unknown] = [0_u64; 2];
         let (mut decider, mut hasher) = (policy.decider(), RowHasher::default());
         let mut matchers = policy.about.fingerprints.iter().map(Fingerprint::matcher).collect_vec();
+        let is_sparse = policy.was_fitted_to_sparse_rows();
         let mut selection = Selection::default();
         let mut notes = tables::stream(self.origin, self.dialect, &layout, &mut |row| {
             let Some(row) = row else { return Ok(()) };
             let label = &row.labels[0];
             let class = spellings.get(label).copied().unwrap_or_else(|| {
-                let class = classes.find_class(label).map_or(UNKNOWN, |class| class as u8);
+                let class = classes.find_class(label).map_or(UNKNOWN, |class| class as u16);
                 spellings
                     .extend((spellings.len() < MOST_SPELLINGS).then(|| (label.clone(), class)));
                 class
             });
             rows += 1;
             unknown += u64::from(class == UNKNOWN);
-            let hash = hasher.hash(row.values.iter().copied());
+            let hash = hasher.hash_row(row.values, policy.columns().len(), is_sparse);
             matchers.iter_mut().for_each(|matcher| matcher.add(hash));
-            let decision = decider.decide(row.values)?;
+            let decision = decider.decide_row(row.values);
             selection.add(decision, decider.score());
             let group = match (row.labels.get(1), row.id) {
                 (Some(id), _) => Some(id_key(id)),

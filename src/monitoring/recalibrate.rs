@@ -119,7 +119,7 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
     (new.about.target, new.about.certificate) = (Some(target), certificate);
     new.about.usage = Some(Usage { share: tally.usage(), rows: tally.rows });
     new.about.group.clone_from(&sample.group);
-    new.about.fingerprints.push(sample.fingerprint());
+    new.about.fingerprints.push(sample.fingerprint(policy));
     if new.about.fingerprints.len() > MOST_FINGERPRINTS {
         new.about.fingerprints.remove(1);
     }

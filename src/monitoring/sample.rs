@@ -15,10 +15,12 @@ use crate::error::Result;
 use crate::note::{Note, NoteKind};
 use crate::policy::{Fingerprint, HashedRow, Policy};
 use crate::tables::copies::{self, Links, Matrix};
-use crate::tables::{if_independent, quoted};
+use crate::tables::{Row, SparseRows, if_independent, quoted};
 
 pub(super) struct Sample {
+    /// The rows or, if they are sparse, their sketches.
     values: Vec<f32>,
+    sparse: Option<SparseRows>,
     hashes: Vec<u64>,
     pub scores: ScoreTable,
     /// Each row's group, by a column or as a copy.
@@ -36,8 +38,15 @@ impl Sample {
         group: Option<&str>,
     ) -> Result<Self> {
         let (mut values, mut hashes, mut keys) = (Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
         let mut notes = log.read(policy, group, Purpose::Certify, |row| {
-            values.extend_from_slice(row.values);
+            match row.values {
+                Row::Dense(dense) => values.extend_from_slice(dense),
+                Row::Sparse(sparse) => {
+                    values.extend(row.values.sketch());
+                    entries.push(sparse.to_vec());
+                }
+            }
             hashes.push(row.hash);
             scores.push(row.class, row.decider.scores.iter().copied());
             keys.extend(row.group);
@@ -57,7 +66,7 @@ impl Sample {
         let mut links =
             if keys.is_empty() { Links::new(rows) } else { Links::of_keys(keys.iter()) };
         if keys.is_empty() && !is_independent(group) {
-            let matrix = Matrix { values: &values, width: policy.columns().len() };
+            let matrix = Matrix { values: &values, width: values.len() / rows };
             if let Some(copies) = copies::copies(matrix).or_else(|| copies::distinct_runs(matrix)) {
                 links = copies;
                 notes.push(NoteKind::Copies.says(format!(
@@ -69,7 +78,8 @@ impl Sample {
         }
         let group =
             group.or(policy.about.group.as_deref()).filter(|_| !keys.is_empty()).map(String::from);
-        Ok(Self { values, hashes, scores, groups: links.numbered(), group, notes })
+        let sparse = (!entries.is_empty()).then(|| SparseRows::of(policy.columns().len(), entries));
+        Ok(Self { values, sparse, hashes, scores, groups: links.numbered(), group, notes })
     }
 
     /// One random row of each group, in a random order.
@@ -86,9 +96,13 @@ impl Sample {
         rows
     }
 
-    fn row(&self, at: usize) -> (&[f32], u8) {
+    fn row(&self, at: usize) -> (Row<'_>, u16) {
         let width = self.values.len() / self.groups.len();
-        (&self.values[at * width..][..width], self.scores.cloud[at])
+        let dense = || Row::Dense(&self.values[at * width..][..width]);
+        (
+            self.sparse.as_ref().map_or_else(dense, |all| Row::Sparse(all.row(at))),
+            self.scores.cloud[at],
+        )
     }
 
     /// The policy with new biases and its scores, if on these rows it defers less at the target.
@@ -101,16 +115,16 @@ impl Sample {
         let new = biases::refitted(policy, rows.iter().map(|&at| self.row(at)))?;
         let (mut decider, mut scores) = (new.decider(), Thresholds::of(&new)?.empty_table());
         for (row, class) in (0..self.groups.len()).map(|at| self.row(at)) {
-            decider.decide(row).ok()?;
+            decider.decide_row(row);
             scores.push(class, decider.scores.iter().copied());
         }
         let usage = |scores: &ScoreTable| scores.subset(rows).usage_around(0, &[target]);
         (usage(&scores) < usage(&self.scores)).then_some((new, scores))
     }
 
-    pub fn fingerprint(&self) -> Fingerprint {
+    pub fn fingerprint(&self, policy: &Policy) -> Fingerprint {
         let rows = izip!(&self.hashes, &self.groups);
         let rows = rows.map(|(&hash, &group)| HashedRow { hash, group, was_used: true });
-        Fingerprint::new(rows.collect())
+        Fingerprint::new(rows.collect(), policy.was_fitted_to_sparse_rows())
     }
 }

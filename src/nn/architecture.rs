@@ -69,11 +69,13 @@ pub struct Architecture {
     /// How many nets in a row make one model of a sweep, whose heads are all of their outputs.
     pub nets: usize,
     pub layers: Vec<Node>,
+    /// Whether it takes sparse rows. Its first layer is then linear.
+    pub sparse: bool,
 }
 
 impl Architecture {
     pub(super) fn on(input: Shape) -> Self {
-        Self { input, output: input, nets: 1, layers: Vec::new() }
+        Self { input, output: input, nets: 1, layers: Vec::new(), sparse: false }
     }
 
     /// A model of so many nets of these layers.

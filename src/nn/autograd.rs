@@ -18,6 +18,7 @@ use crate::ops::loss::{LossOp, Objective};
 use crate::ops::mean_pool::MeanPool;
 use crate::ops::relu::Relu;
 use crate::ops::shortcut::{Epilogue, MaskedGrad, ShortcutGradient};
+use crate::ops::sparse_linear::SparseLinear;
 use crate::runtime::{Dimensions, Op, Shape, Tensor};
 
 /// A tensor on the tape.
@@ -131,6 +132,28 @@ impl<'a> Tape<'a> {
     ) -> Result<Value> {
         self.rows = batch.rows;
         Ok(self.record(Gather::new(self.device, inputs, batch, scaling, shape)?, |op| &op.x))
+    }
+
+    /// A first linear layer on sparse rows, which are taken as they are stored.
+    pub fn sparse_linear(
+        &mut self,
+        (inputs, batch): (&Inputs, &Batch),
+        outputs: usize,
+        parameters: &Parameters,
+        gradients: Option<Parameters>,
+    ) -> Result<Value> {
+        self.rows = batch.rows;
+        let y = self.record(
+            SparseLinear::forward(self.device, inputs, batch, parameters, outputs)?,
+            |op| &op.y,
+        );
+        let (inputs, batch) = (inputs.clone(), batch.clone());
+        Ok(self.node(y.clone(), y, gradients.is_some(), move |tape, _, dy| {
+            gradients.iter().for_each(|gradients| {
+                tape.push(SparseLinear::backward(&inputs, &batch, gradients, &dy.tensor))
+            });
+            Ok(None)
+        }))
     }
 
     /// Subtracts a fixed mean from each channel of the inputs, and divides by a fixed deviation.

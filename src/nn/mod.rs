@@ -15,7 +15,7 @@ use std::ops::Range;
 use self::autograd::{Tape, Value};
 use crate::device::{Buffer, Device};
 use crate::error::Result;
-use crate::ops::batch::Scores;
+use crate::ops::batch::{Batch, Inputs, Scores};
 use crate::ops::gemm::Parameters;
 use crate::runtime::TILE;
 
@@ -52,9 +52,16 @@ impl Net {
 
     /// Where each of a model's parameters lies in the buffer.
     fn places(&self, model: usize) -> impl Iterator<Item = usize> {
-        self.tensors.iter().flat_map(move |tensor| {
+        self.tensors.iter().enumerate().flat_map(move |(number, tensor)| {
             let len = tensor.len() / self.models;
-            tensor.start + model * len..tensor.start + (model + 1) * len
+            // A sparse layer's weights are transposed.
+            let lines = if number == 0 && self.architecture.sparse {
+                len / self.architecture.input.features()
+            } else {
+                1
+            };
+            let (start, end) = (tensor.start + model * len, tensor.start + (model + 1) * len);
+            (0..lines).flat_map(move |line| (start + line..end).step_by(lines))
         })
     }
 
@@ -91,18 +98,42 @@ impl Net {
     pub fn forward(
         &self,
         tape: &mut Tape<'_>,
+        x: Value,
+        gradients: Option<&Buffer<f32>>,
+    ) -> Result<Value> {
+        assert!(!self.architecture.sparse);
+        self.layers_from(0, tape, x, gradients)
+    }
+
+    /// The same on a batch of sparse rows.
+    pub fn forward_sparse(
+        &self,
+        tape: &mut Tape<'_>,
+        rows: (&Inputs, &Batch),
+        gradients: Option<&Buffer<f32>>,
+    ) -> Result<Value> {
+        assert!(self.architecture.sparse);
+        let within = |all| parameters(all, &self.tensors);
+        let outputs = self.tensors[1].len() / self.models;
+        let x =
+            tape.sparse_linear(rows, outputs, &within(&self.parameters), gradients.map(within))?;
+        self.layers_from(1, tape, x, gradients)
+    }
+
+    /// The layers before the `first` each have weights and biases.
+    fn layers_from(
+        &self,
+        first: usize,
+        tape: &mut Tape<'_>,
         mut x: Value,
         gradients: Option<&Buffer<f32>>,
     ) -> Result<Value> {
-        let mut tensors = &self.tensors[..];
+        let mut tensors = &self.tensors[2 * first..];
         let mut forked = None;
         let mut statistics_used = 0;
-        for &layer in &self.architecture.layers {
+        for &layer in &self.architecture.layers[first..] {
             let places = tensors.split_off(..layer.tensor_lengths().count()).unwrap_or_default();
-            let within = |all: &Buffer<f32>| {
-                let [weights, bias] = [0, 1].map(|i| all.view(places[i].start, places[i].len()));
-                Parameters { weights, bias }
-            };
+            let within = |all| parameters(all, places);
             x = match layer {
                 Node::Relu { pool, .. } => tape.relu(x, pool)?,
                 Node::LogitDiff => tape.logit_diff(x, self.architecture.nets)?,
@@ -128,6 +159,12 @@ impl Net {
         }
         Ok(x)
     }
+}
+
+/// A layer's part of a buffer, given the places of its weights and its biases.
+fn parameters(all: &Buffer<f32>, places: &[Range<usize>]) -> Parameters {
+    let [weights, bias] = [0, 1].map(|i| all.view(places[i].start, places[i].len()));
+    Parameters { weights, bias }
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub use abi::common::Sample;
+use abi::sparse_linear::SparseEntry;
 
 /// An image, perhaps mirrored, and cropped to its own size after padding with zeros.
 #[derive(Clone, Copy)]
@@ -77,13 +78,17 @@ impl Samples {
     }
 
     /// These rows with these answers, in this order.
-    pub fn list(rows: &[u32], answers: &[u8]) -> Vec<Sample> {
+    pub fn list(rows: &[u32], answers: &[impl Into<u32> + Copy]) -> Vec<Sample> {
         let sample = |(&row, answer, position)| Sample { row, position, answer, view: 0 };
         itertools::izip!(rows, answers.iter().map(|&class| class.into()), 0..).map(sample).collect()
     }
 
     /// One group: see [`Self::list`].
-    pub fn listed(device: &Device, rows: &[u32], answers: &[u8]) -> Result<Self> {
+    pub fn listed(
+        device: &Device,
+        rows: &[u32],
+        answers: &[impl Into<u32> + Copy],
+    ) -> Result<Self> {
         Self::upload(device, &[Self::list(rows, answers)])
     }
 
@@ -103,13 +108,37 @@ impl Samples {
 }
 
 /// Rows of bytes or of `f32`, each padded with zeros to a multiple of 16 bytes, for vector loads.
+/// Sparse rows have no words, and only a sparse layer reads them.
 #[derive(Clone)]
 pub struct Inputs {
+    pub(super) sparse: Option<SparseInputs>,
     pub(super) words: Buffer<u32>,
     pub rows: usize,
     pub width: usize,
     pub(super) pitch: usize,
     pub(super) floats: bool,
+}
+
+/// Compressed sparse rows.
+#[derive(Clone)]
+pub(super) struct SparseInputs {
+    pub starts: Buffer<u32>,
+    pub entries: Buffer<SparseEntry>,
+}
+
+impl SparseInputs {
+    /// Every row, dense, for a reference.
+    pub fn widen(&self, device: &Device, width: usize) -> Result<Vec<Vec<f64>>> {
+        let entries = device.read(&self.entries)?;
+        let dense = |&[start, end]: &[u32; 2]| {
+            let mut row = vec![0.0; width];
+            entries[start as usize..end as usize]
+                .iter()
+                .for_each(|entry| row[entry.column as usize] = entry.value.into());
+            row
+        };
+        Ok(device.read(&self.starts)?.array_windows().map(dense).collect())
+    }
 }
 
 /// A type that inputs can have.
@@ -157,7 +186,41 @@ impl Inputs {
             }
             device.write(&words.view(first * pitch, len), &piece[..len])?;
         }
-        Ok(Self { words, rows, width, pitch, floats: size_of::<T>() == 4 })
+        Ok(Self { sparse: None, words, rows, width, pitch, floats: size_of::<T>() == 4 })
+    }
+
+    /// Each row has its columns, rising, with their values.
+    pub fn sparse<'a>(
+        device: &Device,
+        rows: impl Iterator<Item = &'a [(u32, f32)]>,
+        width: usize,
+    ) -> Result<Self> {
+        // No buffer is empty.
+        let (mut starts, mut entries) = (vec![1], vec![SparseEntry { column: 0, value: 0.0 }]);
+        for row in rows {
+            assert!(
+                row.is_sorted_by(|a, b| a.0 < b.0)
+                    && row.iter().all(|entry| (entry.0 as usize) < width)
+            );
+            entries.extend(row.iter().map(|&(column, value)| SparseEntry { column, value }));
+            starts.push(to_u32(entries.len())?);
+        }
+        let sparse = Some(SparseInputs {
+            starts: device.upload(&starts)?,
+            entries: device.upload(&entries)?,
+        });
+        Ok(Self {
+            sparse,
+            words: device.zeros(1)?,
+            rows: starts.len() - 1,
+            width,
+            pitch: 0,
+            floats: true,
+        })
+    }
+
+    pub fn are_sparse(&self) -> bool {
+        self.sparse.is_some()
     }
 
     pub fn are_bytes(&self) -> bool {
@@ -185,6 +248,9 @@ impl Inputs {
 
     /// Every row, scaled, for a reference.
     pub fn widen(&self, device: &Device, scaling: Scaling) -> Result<Vec<Vec<f64>>> {
+        if let Some(sparse) = &self.sparse {
+            return sparse.widen(device, self.width);
+        }
         let words = device.read(&self.words)?;
         let widen = |row: usize| {
             let row = self.row(&words, row);
@@ -195,6 +261,7 @@ impl Inputs {
 
     pub(super) fn args(&self) -> Args<abi::common::Inputs> {
         let Self { words, width, pitch, floats, .. } = self;
+        assert!(!self.are_sparse(), "sparse rows have no words");
         args!(abi::common::Inputs { words, width, pitch, floats, unused: 0_u32 })
     }
 }
@@ -329,6 +396,20 @@ impl Fixture<'_> {
         let mut pixel = || if self.random.random_bool(0.2) { self.random.random() } else { 0_u8 };
         let pixels: Vec<u8> = (0..rows * width).map(|_| pixel()).collect();
         Inputs::upload(self.device, &pixels, width)
+    }
+
+    /// Rows with from none to `most` floats in (-1, 1).
+    pub fn sparse_inputs(&mut self, rows: usize, width: usize, most: usize) -> Result<Inputs> {
+        let row = |_| {
+            let count = self.random.random_range(0..=most);
+            let mut columns = rand::seq::index::sample(&mut self.random, width, count).into_vec();
+            columns.sort_unstable();
+            Vec::from_iter(
+                columns.into_iter().map(|column| column as u32).zip(self.values(count, -1.0, 1.0)),
+            )
+        };
+        let rows = Vec::from_iter((0..rows).map(row));
+        Inputs::sparse(self.device, rows.iter().map(Vec::as_slice), width)
     }
 
     /// For each group, `total` samples in a random order, of rows below `total`.

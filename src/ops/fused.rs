@@ -26,7 +26,7 @@ pub(super) fn assert_independent<'a>(jobs: impl Iterator<Item = Job<'a>>, sample
         assert!(objective.suits(samples));
         assert!(optimizer.kind != OptimizerKind::Momentum, "momentum is not fused");
         written.extend(optimizer.state().chain([&objective.totals]));
-        read.extend(&objective.side);
+        read.extend(objective.side.iter().chain(&objective.probabilities));
     }
     assert_disjoint(&written, &read);
 }

@@ -26,6 +26,7 @@ impl Gather {
         scaling: Scaling,
         shape: Shape,
     ) -> Result<Self> {
+        assert!(!inputs.are_sparse());
         assert!(shape.features() == inputs.width && batch.samples.row_bound <= inputs.rows);
         let x = Tensor::zeros(device, batch.samples.groups, batch.tiles(), shape)?;
         Ok(Self { inputs: inputs.clone(), batch: batch.clone(), scaling, x })
@@ -91,7 +92,7 @@ impl Source<'_> {
                 {
                     for (shift, feature) in [0, 8, 16, 24].into_iter().zip(&mut *features) {
                         let value = match floats {
-                            true => Floats::new(simd, simd.transmute_f32s_u32s(words)),
+                            true => Floats::new(simd, pulp::cast(words)),
                             false => Floats::from_byte(simd, words, shift),
                         };
                         (value * self.scaling.scale + self.scaling.shift).store(feature, lane);

@@ -32,6 +32,7 @@ pub mod resnet;
 pub mod select;
 pub mod shortcut;
 pub mod shuffle;
+pub mod sparse_linear;
 pub mod tensor_peak;
 #[cfg(test)]
 mod tests;
@@ -92,6 +93,8 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &narrow_sweep::TRAIN,
         &narrow_sweep::SCORE,
         &resnet::INFO,
+        &sparse_linear::FORWARD,
+        &sparse_linear::WEIGHT_GRADIENT,
         &collect::INFO,
         &assign::INFO,
         &assign::LP,

@@ -163,7 +163,7 @@ fn ask(runner: &Runner<'_>, classes: [&Class; 2], group: &Group, seed: u64) -> R
     let test = HeldOut {
         rows: images[1].clone(),
         cloud: cloud.answers(context, &rows(1)?)?,
-        labels: Some(labels[1].clone()),
+        labels: Some(labels[1].iter().map(|&label| label.into()).collect()),
     };
     let group = runner.seeded(&Group { test, ..group.clone() }, seed);
     Ok(Asked { group, train, validation, all_train, cached: cloud.cached })

@@ -101,11 +101,11 @@ impl Cloud {
     }
 
     /// The class with the largest logit, for each row.
-    pub fn answers(&self, context: &Context, rows: &Rows) -> Result<Vec<u8>> {
+    pub fn answers(&self, context: &Context, rows: &Rows) -> Result<Vec<u16>> {
         let scores = Scorer::once(context, rows, &self.net)?;
         let logits = context.device.read(&scores.data)?;
         let answer = |row: usize| {
-            let classes = (0..=u8::MAX).zip(logits[row..].iter().step_by(scores.rows));
+            let classes = (0..=u16::MAX).zip(logits[row..].iter().step_by(scores.rows));
             classes
                 .reduce(|best, class| if class.1 > best.1 { class } else { best })
                 .map_or(0, |best| best.0)

@@ -119,7 +119,12 @@ impl<'a> Setting<'a> {
 
         let lenet = Architecture::lenet(classes.len());
         let labels = |images: &Images, most: usize| {
-            images.labels.iter().take(most).map(|label| label % classes.len() as u8).collect_vec()
+            images
+                .labels
+                .iter()
+                .take(most)
+                .map(|&label| u16::from(label) % classes.len() as u16)
+                .collect_vec()
         };
         let rows =
             Rows::all(device, train.clone(), standard, &labels(&data.train, schedule.cloud_rows))?;
@@ -146,8 +151,8 @@ impl<'a> Setting<'a> {
     }
 
     /// The cloud's answers for these images of `inputs`.
-    pub fn ask(&self, inputs: &Inputs, images: &[u32]) -> Result<Vec<u8>> {
-        let list = Samples::list(images, &vec![0; images.len()]);
+    pub fn ask(&self, inputs: &Inputs, images: &[u32]) -> Result<Vec<u16>> {
+        let list = Samples::list(images, &vec![0_u8; images.len()]);
         let rows = Rows::of(&self.context.device, inputs, self.standard, &[list])?;
         self.cloud.answers(self.context, &rows)
     }

@@ -42,10 +42,13 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let data = mnist::images(runner)?;
     let standard = standardising(&data.train.pixels);
     let features = Features::of_pixels(experiment.name, PIXELS, standard, &data.test.pixels);
-    let views =
-        View::of_image(&features.scaling, &Model::image(Shape::image(1, SIDE, SIDE), false));
+    let views = View::of_image(
+        &features.preprocessing,
+        &features.scaling,
+        &Model::image(Shape::image(1, SIDE, SIDE), false),
+    );
     let problem = Problem { views: &views, classes: 2 };
-    search::check(budget, problem)?;
+    search::check(budget, problem, None)?;
 
     let setting = Setting::new(runner, &data, ODD_EVEN.name, vec!["even".into(), "odd".into()])?;
     let bar = progress.stage("answers", "Asking the cloud", 1);
@@ -73,8 +76,17 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let mut sizes = Vec::new();
     for (&seed, [train, validation]) in options.seeds.iter().zip(splits) {
         let train = answered(train.iter().flat_map(|&image| [image, copies + image]).collect());
-        let search =
-            Search { problem, budget, effort, raw, train, validation: answered(validation) };
+        let search = Search {
+            problem,
+            budget,
+            effort,
+            layers: None,
+            raw,
+            probabilities: &[],
+            teacher: None,
+            train,
+            validation: answered(validation),
+        };
         let group = runner.seeded(&setting.group, seed);
         sizes.push(runner.compare(&features, &[group], &search)?.sizes);
     }

@@ -15,6 +15,7 @@ use crate::policy;
 use crate::report::bracketing::PolicyRow;
 use crate::report::regions;
 use crate::store::sha256;
+use crate::tables::class_bytes;
 use crate::train::{Rows, TrainConfig, UNSCALED};
 
 const HALF_SIDE: f32 = 10.0;
@@ -63,11 +64,11 @@ const QUICK: Schedule = Schedule {
     ..PAPER
 };
 
-fn cloud(point: [f32; 2]) -> u8 {
+fn cloud(point: [f32; 2]) -> u16 {
     let [x, y] = point.map(f64::from);
     let of_x = x + 4.0 * x.powi(2) + 3.0 * x.powi(3) + 3.0 * x.powi(4);
     let of_y = y + y.powi(2) + y.powi(3) + y.powi(4);
-    u8::from(of_x + of_y + 5.0 * x * y * y + 30.0 * x * x * y < 1000.0)
+    u16::from(of_x + of_y + 5.0 * x * y * y + 30.0 * x * x * y < 1000.0)
 }
 
 /// It goes by the moments of the uniform distribution on the square.
@@ -107,7 +108,7 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     let grid = &answers[..test_rows];
     let group = Group {
         classes: vec!["outside".into(), "inside".into()],
-        data_sha256: sha256(&[grid]),
+        data_sha256: sha256(&[&class_bytes(grid)]),
         canonical: true,
         test: HeldOut {
             rows: numbers[..test_rows].into(),
@@ -118,7 +119,13 @@ fn run(runner: &mut Runner<'_>) -> Result<()> {
     };
     let columns = ["x", "y", "x^2", "y^2"].map(String::from).into();
     let (source, floats) = (EXPERIMENT.name.into(), RawRows::Floats(raw.as_flattened()));
-    let features = Features { source, columns, scaling, raw: floats, withheld: &[] };
+    let features = Features {
+        source,
+        columns: Vec::into(columns),
+        preprocessing: Default::default(),
+        scaling,
+        raw: floats,
+    };
     let sweeps = Sweeps {
         methods: &options.methods,
         config: options.schedule.local,

@@ -1,7 +1,5 @@
 //! What the checks of a policy's parts have in common.
 
-pub(crate) const MOST_CLASSES: usize = 255;
-
 /// The error says what is wrong with a policy, as a clause.
 pub(crate) type Checked<T = ()> = Result<T, String>;
 

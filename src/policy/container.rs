@@ -17,9 +17,9 @@ use crate::error::{Error, Parsed, Refusal, Result};
 use crate::store::sha256;
 
 const KIND: &str = "bracket-engine policy";
-pub(super) const NEWEST_FORMAT: u64 = 5;
+pub(super) const NEWEST_FORMAT: u64 = 6;
 pub(super) const LARGEST_FILE: usize = 256 << 20;
-const LARGEST_HEADER: usize = 16 << 20;
+const LARGEST_HEADER: usize = 64 << 20;
 /// No name can hold this as it stands, since JSON escapes a name's quotes.
 const BEFORE_CHECKSUM: &[u8] = b"\"sha256\":\"";
 const BLANK_CHECKSUM: &str = "0000000000000000000000000000000000000000000000000000000000000000";

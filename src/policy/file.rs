@@ -7,16 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::cascade::{Cascade, Gate, Linear, Stage};
-use super::check::{MOST_CLASSES, quoted};
+use super::check::quoted;
 use super::container::{self, Reader, Writer};
-use super::decide::{About, Policy, Rule};
 use super::model::{Model, Tensors};
+use super::parts::{About, Policy, Rule};
 use super::preprocessing::{Column, Preprocessing};
 use super::thresholded::ThresholdedModel;
 use crate::error::{Parsed, Result};
 use crate::ops::select::ScoreRule;
 use crate::store::{read_limited, sha256, write_atomically};
-use crate::tables::Categories;
+use crate::tables::{Categories, MOST_CLASSES};
 
 impl Policy {
     /// Reads a `policy.safetensors`.
@@ -118,6 +118,7 @@ fn encode(policy: &Policy) -> Result<Vec<u8>> {
         ("group", json!(about.group)),
         ("fingerprints", json!(about.fingerprints)),
         ("encoding", json!(Vec::from_iter(encoding))),
+        ("selection", json!(preprocessing.selection)),
         ("guard", json!(preprocessing.guard)),
     ] {
         if !value.is_null() && value != json!([]) {
@@ -161,6 +162,7 @@ pub(super) fn decode(bytes: &[u8]) -> Parsed<Policy> {
     };
     let preprocessing = Preprocessing {
         encoding: file.optional::<Vec<_>>("encoding")?.into_iter().map(column).collect(),
+        selection: file.optional("selection")?,
         guard: file.optional("guard")?,
     };
     let features = preprocessing.features(columns.len());

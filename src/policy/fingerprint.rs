@@ -15,6 +15,9 @@ pub(crate) struct Fingerprint {
     hashes: Vec<u64>,
     /// How often such a row would come by chance in as many new rows, by Good and Turing's estimate.
     recurs: f64,
+    /// Whether a row's hash is of its values other than 0, with their columns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sparse: bool,
 }
 
 /// A row of the table.
@@ -32,7 +35,7 @@ fn added(sum: u64, hash: u64) -> u64 {
 }
 
 impl Fingerprint {
-    pub fn new(mut rows: Vec<HashedRow>) -> Self {
+    pub fn new(mut rows: Vec<HashedRow>, sparse: bool) -> Self {
         let (count, sum) = (rows.len(), rows.iter().fold(0, |sum, row| added(sum, row.hash)));
         rows.sort_unstable_by_key(|row| (row.hash, row.group));
         rows.dedup_by_key(|row| (row.hash, row.group));
@@ -44,6 +47,7 @@ impl Fingerprint {
             sum: (alike().count() >= 6).then_some(sum),
             hashes: single.map(|same| same[0].hash >> DROPPED_BITS).take(HASHES).collect(),
             recurs: (2 * twice + 1) as f64 / once.max(1) as f64,
+            sparse,
         }
     }
 
@@ -76,7 +80,7 @@ impl Matcher<'_> {
     /// The share of the fingerprint's table that is among so many of the last rows, if chance cannot
     /// account for it.
     pub fn share(&self, last: u64) -> Option<f64> {
-        let Fingerprint { rows, sum, ref hashes, recurs } = *self.fingerprint;
+        let Fingerprint { rows, sum, ref hashes, recurs, .. } = *self.fingerprint;
         let last = last.min(self.rows);
         let found = self.last_seen.iter().filter(|&&row| row > self.rows - last).count() as f64;
         let expected = hashes.len() as f64 * recurs * last as f64 / rows as f64;

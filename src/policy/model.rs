@@ -2,13 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::arithmetic::dot;
+use super::arithmetic::{dots, sparse_dot};
 use super::check::{Checked, all_finite, require};
 use super::conv::{Conv, Workspace};
 use super::pool::Pool;
 use crate::nn::{Architecture, Layer};
 use crate::ops::gemm::Geometry;
+use crate::ops::host::widely;
 use crate::runtime;
+use crate::tables::Row;
 
 const MOST_LAYERS: usize = 64;
 /// The most values in one layer's input or output.
@@ -158,6 +160,40 @@ impl Step {
         self.weights + self.biases + self.scales
     }
 
+    /// Replaces `y` with a linear layer's outputs.
+    fn linear(
+        &self,
+        Tensors { weights, biases, scales }: Tensors<'_>,
+        x: Row<'_>,
+        y: &mut Vec<f32>,
+    ) {
+        let inputs = size(self.input);
+        y.clear();
+        match x {
+            Row::Sparse(x) => {
+                y.extend(weights.chunks_exact(inputs).map(|weights| sparse_dot(weights, x)))
+            }
+            Row::Dense(x) => widely(
+                #[inline(always)]
+                || {
+                    let fours = weights.chunks_exact(4 * inputs);
+                    let rest = fours.remainder();
+                    for four in fours {
+                        y.extend(dots::<4>(
+                            std::array::from_fn(|at| &four[at * inputs..][..inputs]),
+                            x,
+                        ));
+                    }
+                    for weights in rest.chunks_exact(inputs) {
+                        y.extend(dots([weights], x));
+                    }
+                },
+            ),
+        }
+        y.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
+        y.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
+    }
+
     fn run(&self, tensors: Tensors<'_>, x: &[f32], y: &mut Vec<f32>, workspace: &mut Workspace) {
         let Tensors { weights, biases, scales } = tensors;
         let [_, height, width] = self.input;
@@ -166,13 +202,7 @@ impl Step {
             |best: f32, value: f32| if value > best || value.is_nan() { value } else { best };
         y.clear();
         match self.layer {
-            Layer::Linear { .. } => {
-                let outputs = weights.chunks_exact(x.len()).zip(biases);
-                y.extend(outputs.enumerate().map(|(unit, (weights, bias))| {
-                    let sum = dot(weights, x);
-                    scales.get(unit).map_or(sum, |scale| sum * scale) + bias
-                }));
-            }
+            Layer::Linear { .. } => self.linear(tensors, Row::Dense(x), y),
             Layer::Conv { filters, window, stride } => {
                 let geometry = geometry(self.input, filters, window, stride);
                 Conv { geometry, weights, biases, scales, x, y, workspace }.run();
@@ -207,6 +237,7 @@ impl Step {
 /// Memory for [`Model::heads`], which grows on the first row.
 #[derive(Default)]
 pub(crate) struct Scratch {
+    dense: Vec<f32>,
     planes: Vec<f32>,
     pooled: Vec<f32>,
     last: Vec<f32>,
@@ -362,13 +393,22 @@ impl Model {
     }
 
     /// Replaces `out` with the heads of one scaled row, whose columns are in their stored order.
-    pub fn heads(&self, scaled: &[f32], scratch: &mut Scratch, out: &mut Vec<f32>) {
-        let Scratch { planes, pooled, last, next, workspace } = scratch;
-        let input = self.prepared(scaled, planes, pooled);
+    pub fn heads(&self, scaled: Row<'_>, scratch: &mut Scratch, out: &mut Vec<f32>) {
+        let Scratch { dense, planes, pooled, last, next, workspace } = scratch;
+        let is_flat = self.pool.is_none()
+            && !self.channels_last
+            && matches!(self.layers[0], Layer::Linear { .. });
+        let input = match scaled {
+            Row::Sparse(_) if is_flat => scaled,
+            _ => Row::Dense(self.prepared(scaled.dense(size(self.input), dense), planes, pooled)),
+        };
         out.clear();
         for net in &self.nets {
             for (at, (step, tensors)) in self.tensors(net).enumerate() {
-                step.run(tensors, if at == 0 { input } else { last }, next, workspace);
+                match if at == 0 { input } else { Row::Dense(last) } {
+                    Row::Dense(x) => step.run(tensors, x, next, workspace),
+                    sparse => step.linear(tensors, sparse, next),
+                }
                 std::mem::swap(last, next);
             }
             out.extend_from_slice(last);

@@ -1,18 +1,19 @@
-//! What comes before the scaling: a guard against far rows, and the encoding of categories and
-//! missing values as features.
+//! What comes before the scaling: the choice of columns, a guard against far rows, and the encoding of numbers,
+//! categories and missing values as features.
 
-use std::ops::Range;
+use std::ops::{Not, Range};
+use std::sync::LazyLock;
 
-use itertools::{Itertools, chain};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::check::{Checked, quoted, require};
-use super::repeats::Repeats;
-use crate::tables::Categories;
+use crate::tables::{Categories, Entry, Row};
 
-/// How one column becomes features.
-///
-/// A number gives itself. A category gives a 1 among 0s, with a place for each that training saw.
-/// If the column has a `fill`, one more feature says whether it is missing.
+/// The limits of a column that has no guard.
+pub(crate) const UNGUARDED: [f32; 2] = [f32::MIN, f32::MAX];
+
+/// What a column holds.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Column {
     pub categories: Categories,
@@ -20,96 +21,159 @@ pub(crate) struct Column {
     pub fill: Option<f32>,
 }
 
+static NUMBERS: LazyLock<Column> = LazyLock::new(Column::default);
+
+/// Which features a column gives. They come in the order of these fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Selected {
+    pub column: usize,
+    /// Whether a number gives itself.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub value: bool,
+    /// Each gives 1 where a number is above it, or a category has it as its code, and else 0.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<f32>,
+    /// Whether a feature is 1 where the value is missing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub missing: bool,
+}
+
+/// A column that is read, with what it holds and the features that it gives.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub column: usize,
+    pub holds: &'a Column,
+    pub value: bool,
+    pub steps: &'a [f32],
+    pub missing: bool,
+}
+
 impl Column {
     pub fn is_number(&self) -> bool {
         self.categories.names().is_empty()
     }
 
-    pub fn width(&self) -> usize {
-        self.categories.names().len().max(1) + usize::from(self.fill.is_some())
-    }
-
-    /// Adds its features, which are NaN for what training never saw.
-    pub fn encode(&self, value: f32, features: &mut Vec<f32>) {
-        let codes = self.categories.codes();
-        let fill = self.fill.filter(|_| value.is_nan());
-        if self.is_number() {
-            features.push(fill.unwrap_or(value));
-        } else if fill.is_some() || codes.contains(&value) {
-            features.extend(codes.iter().map(|&code| f32::from(code == value)));
-        } else {
-            features.extend(codes.iter().map(|_| f32::NAN));
-        }
-        features.extend(self.fill.map(|_| f32::from(value.is_nan())));
-    }
-
-    /// What each of its features is made with: the fill or a code, and 0 for the last of a fill.
-    pub(super) fn constants(&self) -> impl Iterator<Item = f32> {
-        let number = self.is_number().then_some(self.fill.unwrap_or(0.0));
-        let codes = self.categories.codes().iter().copied();
-        chain!(number, codes, self.fill.map(|_| 0.0))
+    /// All of its features: a number or each category, and whether it is missing if it may be.
+    pub fn whole(&self, column: usize) -> Input<'_> {
+        let (value, steps) = (self.is_number(), self.categories.codes());
+        Input { column, holds: self, value, steps, missing: self.fill.is_some() }
     }
 }
 
-/// Each list has an entry for each column, or else none at all.
+impl Input<'_> {
+    pub fn width(self) -> usize {
+        usize::from(self.value) + self.steps.len() + usize::from(self.missing)
+    }
+
+    /// Adds its features, which are NaN for what training never saw.
+    pub fn encode(self, raw: f32, features: &mut Vec<f32>) {
+        let Column { categories, fill } = self.holds;
+        let (is_number, start) = (self.holds.is_number(), features.len());
+        let x = fill.filter(|_| is_number && raw.is_nan()).unwrap_or(raw);
+        features.extend(self.value.then_some(x));
+        features.extend(
+            self.steps.iter().map(|&step| f32::from(if is_number { x > step } else { x == step })),
+        );
+        features.extend(self.missing.then(|| f32::from(raw.is_nan())));
+        let is_filled = raw.is_nan() && fill.is_some();
+        if !(is_filled || if is_number { x.is_finite() } else { categories.codes().contains(&x) }) {
+            features[start..].fill(f32::NAN);
+        }
+    }
+}
+
+/// An empty list changes nothing.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Preprocessing {
-    /// Without it, the columns are the features.
+    /// It has an entry for each column. Without it, all hold numbers.
     pub encoding: Vec<Column>,
-    /// A row is deferred if a value is under the first of its column's limits, or over the second.
+    /// The columns that are read, in their order. Without it, each column gives all of its features.
+    pub selection: Vec<Selected>,
+    /// For each column that is read: a row is deferred if its value is under the first limit, or over the second.
     pub guard: Vec<[f32; 2]>,
 }
 
 impl Preprocessing {
-    /// The features of each of so many columns.
+    /// Whether the columns are the features.
+    pub fn is_plain(&self) -> bool {
+        self.encoding.is_empty() && self.selection.is_empty()
+    }
+
+    pub fn holds(&self, column: usize) -> &Column {
+        self.encoding.get(column).unwrap_or(&NUMBERS)
+    }
+
+    /// Those that are read, of so many columns.
+    pub fn inputs(&self, columns: usize) -> impl ExactSizeIterator<Item = Input<'_>> + Clone {
+        let count = if self.selection.is_empty() { columns } else { self.selection.len() };
+        (0..count).map(|at| match self.selection.get(at) {
+            Some(&Selected { column, value, ref steps, missing }) => {
+                Input { column, holds: self.holds(column), value, steps, missing }
+            }
+            None => self.holds(at).whole(at),
+        })
+    }
+
+    /// The features of each of those.
     pub fn spans(&self, columns: usize) -> Vec<Range<usize>> {
-        let widths = (0..columns).map(|at| self.encoding.get(at).map_or(1, Column::width));
+        let widths = self.inputs(columns).map(Input::width);
         widths.scan(0, |end, width| Some(std::mem::replace(end, *end + width)..*end)).collect()
     }
 
     pub fn features(&self, columns: usize) -> usize {
-        if self.encoding.is_empty() {
-            columns
-        } else {
-            self.encoding.iter().map(Column::width).sum()
-        }
+        if self.is_plain() { columns } else { self.inputs(columns).map(Input::width).sum() }
+    }
+
+    /// The same with this selection, if it has none yet.
+    pub fn selecting(&self, selection: Vec<Selected>) -> Self {
+        let guard = selection
+            .iter()
+            .filter_map(|selected| self.guard.get(selected.column))
+            .copied()
+            .collect();
+        Self { encoding: self.encoding.clone(), selection, guard }
     }
 
     pub fn is_far(&self, row: &[f32]) -> bool {
-        row.iter()
-            .zip(&self.guard)
-            .fold(false, |far, (x, [low, high])| far | (x < low) | (x > high))
+        let beyond = |far, (x, [low, high]): (&f32, &[f32; 2])| far | (x < low) | (x > high);
+        match &self.selection[..] {
+            [] => row.iter().zip(&self.guard).fold(false, beyond),
+            read => read
+                .iter()
+                .map(|selected| &row[selected.column])
+                .zip(&self.guard)
+                .fold(false, beyond),
+        }
     }
 
     /// A row's features, which may be in `room`.
     pub fn encode<'a>(&self, row: &'a [f32], room: &'a mut Vec<f32>) -> &'a [f32] {
-        if self.encoding.is_empty() {
+        if self.is_plain() {
             return row;
         }
         room.clear();
-        self.encoding.iter().zip(row).for_each(|(column, &value)| column.encode(value, room));
+        self.inputs(row.len()).for_each(|input| input.encode(row[input.column], room));
         room
     }
 
-    /// The C header's table: each column's first feature and its kind, and then the constants.
-    pub(super) fn table(&self) -> Vec<f32> {
-        let spans = self.spans(self.encoding.len());
-        let kind =
-            |column: &Column| 2 * u8::from(!column.is_number()) + u8::from(column.fill.is_some());
-        let columns = self.encoding.iter().zip(&spans);
-        let starts = columns.flat_map(|(column, span)| [span.start as f32, kind(column).into()]);
-        let end = spans.last().map(|span| span.end as f32);
-        starts.chain(end).chain(self.encoding.iter().flat_map(Column::constants)).collect()
+    /// Whether each feature is a column, and 0 is within its limits. Only a row's other values then matter.
+    pub fn keeps_zeros(&self) -> bool {
+        let is_bare =
+            |selected: &Selected| selected.value && selected.steps.is_empty() && !selected.missing;
+        self.encoding.is_empty()
+            && self.selection.iter().all(is_bare)
+            && self.guard.iter().all(|&[low, high]| (low..=high).contains(&0.0))
     }
 
-    /// Which of the guard's limits a device must hold.
-    pub(super) fn guard_repeats(&self) -> Repeats {
-        Repeats::of(self.guard.len(), |column| self.guard[column])
-    }
-
-    /// Its constant data in the C header.
-    pub fn bytes(&self) -> usize {
-        4 * self.table().len() + self.guard_repeats().bytes()
+    /// If it keeps zeros: a row's features other than 0.
+    pub fn entries(&self, row: Row<'_>) -> impl Iterator<Item = Entry> {
+        row.entries().filter_map(|(column, value)| match &self.selection[..] {
+            [] => Some((column, value)),
+            read => Some((
+                read.binary_search_by_key(&(column as usize), |one| one.column).ok()? as u32,
+                value,
+            )),
+        })
     }
 
     /// The columns whose features these are, if they are all of each one's, in order.
@@ -122,9 +186,12 @@ impl Preprocessing {
     }
 
     pub(super) fn check(&self, names: &[String]) -> Checked {
-        for (part, count) in [("encoding", self.encoding.len()), ("guard", self.guard.len())] {
-            require([0, names.len()].contains(&count), || {
-                format!("its {part} has {count} entries for {} columns", names.len())
+        let read = self.inputs(names.len()).len();
+        for (part, count, columns) in
+            [("encoding", self.encoding.len(), names.len()), ("guard", self.guard.len(), read)]
+        {
+            require([0, columns].contains(&count), || {
+                format!("its {part} has {count} entries for {columns} columns")
             })?;
         }
         for (Column { categories, fill }, name) in self.encoding.iter().zip(names) {
@@ -135,6 +202,16 @@ impl Preprocessing {
                 && codes.iter().map(|code| (code + 0.0).to_bits()).all_unique();
             require(is_sound, || format!("the encoding of {} is unsound", quoted(name)))?;
         }
+        let is_sound = |input: Input<'_>| {
+            input.column < names.len()
+                && input.width() > 0
+                && (input.holds.is_number() || !input.value)
+                && input.steps.iter().all(|step| step.is_finite())
+        };
+        let is_sorted = self.selection.is_sorted_by(|a, b| a.column < b.column);
+        require(is_sorted && self.inputs(names.len()).all(is_sound), || {
+            "its selection is unsound".into()
+        })?;
         let ordered = |[low, high]: &[f32; 2]| low.is_finite() && high.is_finite() && low <= high;
         require(self.guard.iter().all(ordered), || "its guard's limits are out of order".into())
     }

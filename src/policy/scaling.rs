@@ -3,7 +3,8 @@
 use itertools::izip;
 use serde::{Deserialize, Serialize};
 
-use super::repeats::Repeats;
+/// A coarse scale is within this power of 2, either way.
+const MOST_EXPONENT: i32 = 60;
 
 /// A model sees `(x - centre) * scale`, with a centre and a scale for each column.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,14 +52,51 @@ impl Scaling {
         [self.centre[column], self.scale[column]]
     }
 
-    /// Which centres and scales a device must hold.
-    pub(super) fn repeats(&self) -> Repeats {
-        Repeats::of(self.centre.len(), |column| self.pair(column))
+    /// The same with each scale rounded to a power of 2, and each centre to a quarter of its unit. A device
+    /// then holds two or three bytes for a feature, and not eight.
+    pub fn coarse(&self) -> Self {
+        let mut coarse = self.clone();
+        for (centre, scale) in
+            coarse.centre.iter_mut().zip(&mut coarse.scale).filter(|(_, scale)| **scale > 0.0)
+        {
+            *scale = 2_f32.powi((scale.log2().round() as i32).clamp(-MOST_EXPONENT, MOST_EXPONENT));
+            let rounded = (4.0 * *centre * *scale).round() * 0.25 / *scale + 0.0;
+            *centre = if rounded.is_finite() { rounded } else { *centre };
+        }
+        coarse
     }
 
-    /// Its constant data in the C header.
-    pub(super) fn bytes(&self) -> usize {
-        self.repeats().bytes() + 12 * self.clips.len()
+    /// A coarse column's exponent, and its centre in quarters.
+    pub(super) fn integers(&self, column: usize) -> Option<[i32; 2]> {
+        let [centre, scale] = self.pair(column);
+        let [exponent, quarters] =
+            [scale.log2().round(), 4.0 * centre * scale].map(|value| value as i32);
+        let is_small = exponent.unsigned_abs() <= MOST_EXPONENT.unsigned_abs()
+            && quarters.unsigned_abs() < 1 << 24;
+        let is_exact = || {
+            2_f32.powi(exponent) == scale
+                && (quarters as f32 * 0.25 / scale).to_bits() == centre.to_bits()
+        };
+        (is_small && is_exact()).then_some([exponent, quarters])
+    }
+
+    /// That of these features, in this order. `None` stands for a step, which is left as it is.
+    pub fn of(&self, features: impl IntoIterator<Item = Option<usize>>) -> Self {
+        let mut chosen = Self::new(Vec::new(), Vec::new());
+        for (column, feature) in features.into_iter().enumerate() {
+            let [centre, scale] = feature.map_or([0.0, 1.0], |at| self.pair(at));
+            chosen.centre.push(centre);
+            chosen.scale.push(scale);
+            chosen.clips.extend(
+                feature.and_then(|at| self.clip_of(at)).map(|clip| Clip { column, ..clip }),
+            );
+        }
+        chosen
+    }
+
+    /// Whether 0 stays 0 in every column.
+    pub fn keeps_zeros(&self) -> bool {
+        self.clips.is_empty() && self.centre.iter().all(|&centre| centre == 0.0)
     }
 
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {

@@ -1,9 +1,11 @@
 //! What a policy costs a device.
 
 use super::buffers::Buffers;
-use super::decide::{Policy, Rule};
 use super::model::{Model, size};
+use super::parts::{Policy, Rule};
+use super::preprocessing::Preprocessing;
 use super::scaling::Scaling;
+use super::tables::{EncodingTables, ScalingTables};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
 
@@ -26,11 +28,16 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// That of a policy of these models. It looks at how many nets each has, and not at their weights.
-    pub(crate) fn of<'a>(
-        scaling: &Scaling,
-        models: impl IntoIterator<Item = (&'a Model, ScoreRule)>,
-    ) -> Self {
+    /// That of what comes before a policy's models.
+    pub(crate) fn of_inputs(preprocessing: &Preprocessing, scaling: &Scaling) -> Self {
+        let tables =
+            EncodingTables::new(preprocessing).bytes() + ScalingTables::new(scaling).bytes();
+        let ram_bytes = if preprocessing.is_plain() { 0 } else { 4 * scaling.centre.len() };
+        Self { bytes: tables + 12 * scaling.clips.len(), ram_bytes, ..Self::default() }
+    }
+
+    /// That of a policy of these inputs and these models. It looks at how many nets each has, and not at their weights.
+    pub(crate) fn with<'a>(self, models: impl IntoIterator<Item = (&'a Model, ScoreRule)>) -> Self {
         let mut all = Self::default();
         let mut has_softmax = false;
         let mut buffers = Buffers::default();
@@ -52,26 +59,21 @@ impl Footprint {
         }
         if all.bytes > 0 {
             let softmax = if has_softmax { SOFTMAX_BYTES } else { 0 };
-            all.bytes += scaling.bytes() + FIXED_BYTES + softmax;
+            all.bytes += self.bytes + FIXED_BYTES + softmax;
+            all.ram_bytes = self.ram_bytes + buffers.bytes();
         }
-        Self { ram_bytes: buffers.bytes(), ..all }
+        all
     }
 }
 
 impl Policy {
     /// Its size. A cascade's multiply-adds are those of a row that reads every sensor.
     pub fn footprint(&self) -> Footprint {
+        let inputs @ Footprint { bytes, .. } =
+            Footprint::of_inputs(&self.preprocessing, &self.scaling);
         if let Rule::Models(models) = &self.rule {
-            let parts = models.iter().map(|scored| (&scored.model, scored.rule));
-            let mut all = Footprint::of(&self.scaling, parts);
-            if !models.is_empty() {
-                all.bytes += self.preprocessing.bytes();
-                let is_encoded = !self.preprocessing.encoding.is_empty();
-                all.ram_bytes += if is_encoded { 4 * self.features() } else { 0 };
-            }
-            return all;
+            return inputs.with(models.iter().map(|scored| (&scored.model, scored.rule)));
         }
-        let bytes = self.scaling.bytes() + self.preprocessing.bytes();
         // It keeps a logit for each class, and all that it has read.
         let mut all =
             Footprint { bytes, ram_bytes: 8 * self.classes.len(), ..Footprint::default() };

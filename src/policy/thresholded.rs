@@ -1,15 +1,14 @@
 //! A model, the rule that turns its logits into an answer and a confidence, and its threshold.
 
-use super::arithmetic::{exp_f32, ln, top};
+use super::arithmetic::{add_exps, ln, top};
 use super::check::{Checked, all_finite, require};
-use super::model::{Model, Scratch};
-use super::scaling::Scaling;
+use super::model::Model;
 use crate::ops::select::ScoreRule;
 
 impl ScoreRule {
     /// The confidence and the answer. The confidence is finite, or else NaN: so it is where any
     /// head is not finite.
-    pub fn of(self, heads: &[f32]) -> (f32, u8) {
+    pub fn of(self, heads: &[f32]) -> (f32, u16) {
         if !all_finite(heads) {
             return (f32::NAN, 0);
         }
@@ -18,37 +17,15 @@ impl ScoreRule {
             let others = || heads[..top].iter().chain(&heads[top + 1..]);
             // Measured from the runner-up, the sum is at least 1 however far the top leads.
             let second = others().fold(f32::MIN, |best, &z| if z > best { z } else { best });
-            let sum = others().fold(0.0, |sum, z| sum + exp_f32(z - second));
-            let confidence = (heads[top] - second) - ln(sum);
-            (if confidence.is_finite() { confidence } else { f32::NAN }, top as u8)
+            let sum = || {
+                [&heads[..top], &heads[top + 1..]]
+                    .into_iter()
+                    .fold(0.0, |sum, heads| add_exps(sum, heads, second))
+            };
+            let confidence =
+                (heads[top] - second) - if self == Self::Gap { 0.0 } else { ln(sum()) };
+            (if confidence.is_finite() { confidence } else { f32::NAN }, top as u16)
         })
-    }
-}
-
-/// Scores row after row in the arithmetic that ships. Deciding and certifying both go through it.
-#[derive(Default)]
-pub(crate) struct RowScorer {
-    scaled: Vec<f32>,
-    is_finite: bool,
-    pub(super) heads: Vec<f32>,
-    scratch: Scratch,
-}
-
-impl RowScorer {
-    pub fn load(&mut self, scaling: &Scaling, raw: &[f32]) {
-        self.scaled.resize(raw.len(), 0.0);
-        scaling.apply(raw, &mut self.scaled);
-        self.is_finite = all_finite(&self.scaled);
-    }
-
-    /// A model's confidence and answer on the loaded row.
-    pub fn score(&mut self, model: &Model, rule: ScoreRule) -> (f32, u8) {
-        // A ReLU could hide an infinity, and pooling drops an odd edge.
-        if !self.is_finite {
-            return (f32::NAN, 0);
-        }
-        model.heads(&self.scaled, &mut self.scratch, &mut self.heads);
-        rule.of(&self.heads)
     }
 }
 
@@ -71,7 +48,7 @@ impl Model {
             ScoreRule::Class { class, .. } => usize::from(class) < classes,
             ScoreRule::Margin => true,
             ScoreRule::GateHigh | ScoreRule::GateLow => heads >= 2,
-            ScoreRule::Softmax => (2..=classes).contains(&heads),
+            ScoreRule::Softmax | ScoreRule::Gap => (2..=classes).contains(&heads),
         };
         require(fits, || {
             format!("cannot be scored by {rule:?} with {heads} heads and {classes} classes")

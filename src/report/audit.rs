@@ -109,13 +109,15 @@ impl Body for Audit {
             Some(cost) => self.plot("mean cost", |at| at.cost, cost.bound),
             None => self.plot("usage", |at| Some(at.usage), None),
         });
+        let [classes, every_class] = ClassFigures::tables(&self.per_class);
+        details.extend(every_class);
         let hash = self.policy_sha256.as_ref();
         details.extend(hash.map(|hash| Block::line(format!("The policy's SHA-256 is {hash}."))));
         let which =
             or_blank((self.rows < self.rows_read).then(|| format!("the last {} of ", self.rows)));
         Document {
             title: format!("audit, {}, {which}{} rows", self.table, self.rows_read),
-            body: std::iter::once(figures).chain(ClassFigures::table(&self.per_class)).collect(),
+            body: std::iter::once(figures).chain(classes).collect(),
             details,
             summary: Some(self.summary.clone()),
         }

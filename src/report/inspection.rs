@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::bracketing::Size;
 use super::document::{Block, Document, cells, five_figures, printable};
 use super::header::{FORMAT, VERSION};
-use crate::policy::{About, Certificate, Policy, ScoreRule, ThresholdedModel, Weights};
-use crate::tables::{ClassType, listed, quoted};
+use crate::policy::{About, Certificate, Policy, ScoreRule, ThresholdedModel, UNGUARDED, Weights};
+use crate::tables::{ClassType, MOST_COLUMNS, listed, quoted};
 
 /// The terminal lists the columns one by one up to so many.
 const MOST_LISTED: usize = 60;
@@ -38,6 +38,7 @@ pub struct Inspection<'a> {
 #[derive(Serialize)]
 struct Input<'a> {
     name: &'a str,
+    read: bool,
     categories: &'a [String],
     codes: Vec<f64>,
     /// Whether a missing value is filled, and for a number with what.
@@ -45,6 +46,8 @@ struct Input<'a> {
     fill: Option<f32>,
     guard: Option<[f32; 2]>,
     clip: Option<[f32; 2]>,
+    /// A number's thresholds.
+    steps: &'a [f32],
 }
 
 #[derive(Serialize)]
@@ -73,18 +76,25 @@ impl<'a> Inspection<'a> {
         let Policy { columns, classes, preprocessing, rule, about, .. } = policy;
         let About { method, source, target, certificate, usage, settings, group, .. } = about;
         let spans = preprocessing.spans(columns.len());
+        let mut read = policy.inputs().zip(spans).enumerate().peekable();
         let input = |(at, name): (usize, &'a String)| {
-            let column = preprocessing.encoding.get(at);
-            let guard = preprocessing.guard.get(at).copied();
-            Input {
+            let holds = preprocessing.holds(at);
+            let input = read.next_if(|(_, (input, _))| input.column == at);
+            let guard =
+                input.as_ref().and_then(|(place, _)| preprocessing.guard.get(*place)).copied();
+            let clip = input.as_ref().and_then(|(_, (_, span))| policy.scaling.clip_of(span.start));
+            let input = input.map(|(_, (input, _))| input);
+            (input.is_some() || columns.len() <= MOST_COLUMNS).then(|| Input {
                 name,
+                read: input.is_some(),
                 categories: policy.categories(at),
-                clip: policy.scaling.clip_of(spans[at].start).map(|clip| [clip.low, clip.high]),
+                clip: clip.map(|clip| [clip.low, clip.high]),
                 codes: policy.codes(at),
-                fills: column.is_some_and(|column| column.fill.is_some()),
-                fill: column.and_then(|column| column.fill.filter(|_| column.is_number())),
-                guard: guard.filter(|&limits| limits != [f32::MIN, f32::MAX]),
-            }
+                fills: holds.fill.is_some(),
+                fill: holds.fill.filter(|_| holds.is_number()),
+                guard: guard.filter(|&limits| limits != UNGUARDED),
+                steps: input.filter(|_| holds.is_number()).map_or(&[], |input| input.steps),
+            })
         };
         let stages = rule.stages().iter().map(|stage| Sensor {
             sensor: &stage.sensor,
@@ -99,7 +109,7 @@ impl<'a> Inspection<'a> {
             source,
             settings,
             columns,
-            inputs: columns.iter().enumerate().map(input).collect(),
+            inputs: columns.iter().enumerate().filter_map(input).collect(),
             classes,
             class_type: policy.class_type(),
             labels: policy.labels(),
@@ -116,14 +126,24 @@ impl<'a> Inspection<'a> {
     fn column_table(&self) -> Block {
         let is_plain = |input: &Input<'_>| input.categories.is_empty() && !input.fills;
         let is_guarded = self.inputs.iter().any(|input| input.guard.is_some());
-        let count = self.inputs.len();
+        let count = self.columns.len();
         if count > MOST_LISTED && self.inputs.iter().all(is_plain) {
             let names = listed(self.columns.iter().map(|name| quoted(name)));
             let guard = if is_guarded { ", with a guard" } else { "" };
-            return Block::line(format!("{count} columns of numbers{guard}: {names}"));
+            let read = self.inputs.iter().filter(|input| input.read).count();
+            let read =
+                if read < count { format!(", of which it reads {read}") } else { String::new() };
+            return Block::line(format!("{count} columns of numbers{read}{guard}: {names}"));
         }
         let line = |input: &Input<'_>| {
+            if !input.read {
+                return cells![printable(input.name), "is not read"];
+            }
             let holds = match input.categories {
+                [] if !input.steps.is_empty() => format!(
+                    "numbers, with steps at {}",
+                    listed(input.steps.iter().map(f32::to_string))
+                ),
                 [] if input.clip.is_some() => "numbers, clipped".into(),
                 [] => "numbers".into(),
                 names => listed(names.iter().map(|name| quoted(name))),
@@ -166,7 +186,9 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn document(&self) -> Document {
-        let classes = self.classes.iter().map(|name| quoted(name)).join(", ");
+        let mut names = self.classes.iter().map(|name| quoted(name));
+        let classes =
+            if self.classes.len() > MOST_LISTED { listed(names) } else { names.join(", ") };
         let mut lines = vec![
             format!("{} classes: {classes}", self.classes.len()),
             format!("Size: {}", self.size),

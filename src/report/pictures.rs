@@ -57,7 +57,7 @@ fn fill(colour: &str, side: usize, holds: impl Fn(usize) -> bool) -> String {
 /// Draws each captioned list of decisions on a square grid, with the cloud's boundary.
 pub fn regions(
     seed: u64,
-    cloud: &[u8],
+    cloud: &[u16],
     policies: impl IntoIterator<Item = (String, Vec<Option<usize>>)>,
 ) -> Vec<Block> {
     const KEY: [(&str, &str); 4] = [

@@ -48,7 +48,9 @@ impl Body for Recalibration {
             )),
             Block::table(cells!["thresholds", "usage", "agreement"], lines, 1),
         ];
-        body.extend(self.results.first().and_then(|row| ClassFigures::table(&row.per_class)));
+        let [classes, every_class] =
+            ClassFigures::tables(self.results.first().map_or(&[], |row| &row.per_class));
+        body.extend(classes);
         let curve = Series::line("at other thresholds", self.curve.iter().map(|at| at.mark("")));
         let new = self.results.iter().map(|row| Mark::new(row.agreement, row.usage, "new"));
         let (old, new) = (Series::dots("old", [self.before.mark("old")]), Series::dots("new", new));
@@ -56,7 +58,10 @@ impl Body for Recalibration {
         Document {
             title: header.title(false, &format!("{table}, seed {}", header.seed)),
             body,
-            details: vec![Block::heading("Usage against agreement"), Block::Plot(plot)],
+            details: [Block::heading("Usage against agreement"), Block::Plot(plot)]
+                .into_iter()
+                .chain(every_class)
+                .collect(),
             summary: Some(self.summary.clone()),
         }
     }

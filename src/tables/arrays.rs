@@ -192,6 +192,10 @@ impl Source for Arrays {
         rows(place).is_some() && rows(place) == rows(beside)
     }
 
+    fn rows(&self) -> Option<usize> {
+        self.arrays.iter().map(|array| array.rows).all_equal_value().ok()
+    }
+
     fn prepare(&mut self, names: &Names, chosen: &Chosen) -> Parsed<()> {
         let mut used = Vec::new();
         for place in chosen.places() {

@@ -47,7 +47,7 @@ impl Wanted {
         self.group.as_deref() == Some(NO_GROUP)
     }
 
-    fn labels(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn labels(&self) -> impl Iterator<Item = &String> {
         [&self.label].into_iter().chain(&self.truth).chain(self.group_column())
     }
 

@@ -1,5 +1,7 @@
 //! What the caller says about a file.
 
+use std::path::PathBuf;
+
 pub use encoding_rs::Encoding;
 
 /// How a file was saved. What is not given is found from the file.
@@ -23,6 +25,9 @@ pub struct Dialect {
     /// In a column of labels, the first of each pair is read as the second. So it is among
     /// categories, if the two differ only in case or spacing, or are equal numbers.
     pub merge: Vec<[String; 2]>,
+    /// A file with a label for each row, for a table that has none. Its only column is the label, whatever that is
+    /// called. If it has several, it may also hold the true labels and the groups.
+    pub label_file: Option<PathBuf>,
     /// Whether an infinity is a value, at which a policy defers, and not a bad cell.
     pub(crate) keeps_infinities: bool,
 }

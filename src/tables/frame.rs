@@ -6,6 +6,7 @@ use arrow_array::{Array, ArrayRef, Float32Array, LargeStringArray};
 
 use super::arrow;
 use super::cells::{Batch, Batches, Field};
+use super::sparse::SparseRows;
 use crate::error::{Error, Result};
 
 /// Named columns of one length, such as a DataFrame's. Their cells mean what they would in a file.
@@ -14,9 +15,15 @@ pub struct Frame {
     /// Each has its name, and whether it is an index.
     columns: Vec<(String, ArrayRef, bool)>,
     rows: usize,
+    pub(super) sparse: Option<Arc<SparseRows>>,
 }
 
 impl Frame {
+    /// A frame whose features are these rows. The columns that are added to it are labels and groups.
+    pub fn sparse(rows: Arc<SparseRows>) -> Self {
+        Self { sparse: Some(rows), ..Self::default() }
+    }
+
     /// Adds a column of numbers. NaN is a missing value.
     ///
     /// # Errors
@@ -79,7 +86,7 @@ impl Frame {
         };
         let mut unread = Some(self.clone());
         let next = move |fields: &[usize]| {
-            let Some(Self { columns, rows }) = unread.take() else { return Ok(None) };
+            let Some(Self { columns, rows, .. }) = unread.take() else { return Ok(None) };
             let arrays = fields.iter().map(|&field| columns[field].1.clone()).collect();
             Ok(Some(Batch { arrays, rows }))
         };

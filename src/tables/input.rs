@@ -3,16 +3,20 @@
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use zip::ZipArchive;
 
 use super::arrays::{Arrays, damaged};
+use super::beside::Labels;
 use super::dialect::{Decimal, Dialect};
 use super::header::Sought;
 use super::limits::{MOST_BYTES, too_large};
 use super::lines::{Lines, Sheet};
 use super::reader::Opened;
+use super::scipy;
+use super::sparse::SparseRows;
 use super::spool::Spool;
 use super::text::Text;
 #[cfg(feature = "tables")]
@@ -47,6 +51,7 @@ pub enum Input {
     Spooled(Spool),
     File(File),
     Sheet(Sheet),
+    Sparse(Arc<SparseRows>),
     #[cfg(feature = "tables")]
     Frame(Frame),
     /// Its Parquet files are one table.
@@ -83,9 +88,44 @@ impl Input {
         }
     }
 
+    /// Opens the table with these columns of labels, wherever they are kept. The first is the big model's.
+    pub fn labelled(
+        &mut self,
+        dialect: &Dialect,
+        sought: &Sought,
+        labels: &[String],
+    ) -> Parsed<Opened> {
+        let features = self.source(dialect, sought)?;
+        match (&dialect.label_file, self) {
+            _ if labels.is_empty() => Ok(features),
+            (Some(path), _) => {
+                let mut file = Self::open(Origin::Path(path)).map(Self::repeatable);
+                let open = &mut |dialect: &Dialect, sought: &Sought| {
+                    file.as_mut().map_err(|refusal| refusal.clone())?.source(dialect, sought)
+                };
+                Labels::of_file(path, open, dialect, labels, features.1.rows())?.beside(features)
+            }
+            #[cfg(feature = "tables")]
+            (None, Self::Frame(frame)) if frame.sparse.is_some() => {
+                Labels::named(Typed::open(frame.batches(), dialect)?, labels)?.beside(features)
+            }
+            _ if features.1.sparse().is_some() => {
+                let refusal = Refusal::new(
+                    "is a sparse matrix, which has no labels",
+                    "Give them in a file of their own",
+                );
+                Err(refusal.or_use("--label-file FILE").or_use_in_rust("`label_file`"))
+            }
+            _ => Ok(features),
+        }
+    }
+
     #[cfg_attr(not(feature = "tables"), expect(unused_variables))]
     pub fn source(&mut self, dialect: &Dialect, sought: &Sought) -> Parsed<Opened> {
         let bytes: Box<dyn Read> = match self {
+            Self::Sparse(rows) => return Ok(scipy::open(rows.clone())),
+            #[cfg(feature = "tables")]
+            Self::Frame(Frame { sparse: Some(rows), .. }) => return Ok(scipy::open(rows.clone())),
             #[cfg(feature = "tables")]
             Self::Frame(frame) => return Typed::open(frame.batches(), dialect),
             Self::Folder(path) => cfg_select! {
@@ -132,6 +172,9 @@ impl Input {
                         feature = "tables" => { sheet(zip, dialect.sheet.as_deref())? }
                         _ => { not_built("a workbook")? }
                     });
+                    return self.source(dialect, sought);
+                } else if scipy::is_matrix(&zip) {
+                    *self = Self::Sparse(scipy::read(zip)?.into());
                     return self.source(dialect, sought);
                 }
                 Arrays::npz(zip)?

@@ -2,9 +2,10 @@
 
 use crate::error::Refusal;
 
-pub const MOST_CLASSES: usize = 255;
+pub const MOST_CLASSES: usize = 4_096;
 pub const MOST_CATEGORIES: usize = 1_000;
 pub const MOST_COLUMNS: usize = 100_000;
+pub const MOST_SPARSE_COLUMNS: usize = 1 << 21;
 /// A table that is held in memory may have so many rows, and so many rows times features.
 pub const MOST_ROWS: usize = 20_000_000;
 pub const MOST_CELLS: usize = 500_000_000;

@@ -5,6 +5,7 @@
 //! tell each column's kind, and then for its values.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -19,8 +20,9 @@ use super::loader::{Loaded, Loader, no_features};
 use super::message::listed;
 use super::names::key;
 use super::reader::{NESTED, Opened, Stored};
+use super::sparse::SparseRows;
 use super::survey::{Kind, survey};
-use crate::error::{Parsed, Result};
+use crate::error::{Parsed, Refusal, Result};
 use crate::note::NoteKind;
 use crate::tables::copies::Links;
 
@@ -31,12 +33,19 @@ pub fn load(origin: Origin<'_>, dialect: &Dialect, wanted: &Wanted) -> Result<La
 
 pub(super) fn read(input: Input, dialect: &Dialect, wanted: &Wanted) -> Parsed<Labelled> {
     let input = &mut input.repeatable();
-    let (mut table, has_others) = read_columns(input, dialect, wanted)?;
+    let (mut table, has_others, sparse) = read_columns(input, dialect, wanted)?;
     if has_others && wanted.group.is_none() {
         borrow_group(&mut table, input, dialect, wanted);
     }
     if !wanted.is_independent() {
         table.group_copies();
+    }
+    if let Some(sparse) = sparse {
+        // Until here the table had the rows' sketches.
+        let width = sparse.shape()[1];
+        let rows = table.rows.iter().map(|&row| sparse.row(row as usize).iter().copied());
+        table.sparse = Some(SparseRows::of(width, rows));
+        (table.values, table.columns) = (Vec::new(), (0..width).map(|at| at.to_string()).collect());
     }
     Ok(table)
 }
@@ -46,7 +55,7 @@ pub(super) fn read(input: Input, dialect: &Dialect, wanted: &Wanted) -> Parsed<L
 fn borrow_group(table: &mut Labelled, input: &mut Input, dialect: &Dialect, wanted: &Wanted) {
     let lenient = Dialect { drop_bad_rows: true, missing: Some(Missing::Fill), ..dialect.clone() };
     let all = Wanted { only: Vec::new(), keep: wanted.only.clone(), ..wanted.clone() };
-    let Ok((whole, _)) = read_columns(input, &lenient, &all) else { return };
+    let Ok((whole, ..)) = read_columns(input, &lenient, &all) else { return };
     let Some(groups) = whole.groups else { return };
     let by_row = HashMap::<_, _>::from_iter(whole.rows.iter().zip(groups));
     let keys = table.rows.iter().map(|row| by_row.get(row).ok_or(row));
@@ -72,17 +81,29 @@ fn declared(
     }
 }
 
-/// Also says whether the table has columns that are neither labels nor features by name.
-fn read_columns(input: &mut Input, dialect: &Dialect, wanted: &Wanted) -> Parsed<(Labelled, bool)> {
+/// Also says whether the table has columns that are neither labels nor features by name, and gives any sparse rows.
+fn read_columns(
+    input: &mut Input,
+    dialect: &Dialect,
+    wanted: &Wanted,
+) -> Parsed<(Labelled, bool, Option<Arc<SparseRows>>)> {
     let sought =
         Sought { keys: wanted.names().map(|name| key(name)).collect(), key, complete: false };
-    let mut open = || input.source(dialect, &sought);
+    let labels = wanted.labels().cloned().collect_vec();
+    let mut open = || input.labelled(dialect, &sought, &labels);
     let first = open()?;
+    let sparse = first.1.sparse();
+    if sparse.is_some()
+        && ![&wanted.ignore, &wanted.categorical, &wanted.only].iter().all(|names| names.is_empty())
+    {
+        let problem = "is a sparse matrix, whose columns cannot be picked by name";
+        return Err(Refusal::new(problem, "Give it only the columns to use, or make it dense"));
+    }
     let places = &wanted.find(&first.0)?;
     let is_named = !wanted.only.is_empty();
     let has_others =
         is_named && places.labels.len() + places.features.len() < first.0.columns.len();
-    let mut is_asked = vec![is_named; first.0.columns.len()];
+    let mut is_asked = vec![is_named || sparse.is_some(); first.0.columns.len()];
     places.kept.iter().for_each(|&place| is_asked[place] = true);
     let declared = |&place: &usize| declared(&first, places, place, is_asked[place]);
     let mut kinds = places.features.iter().map(declared).collect_vec();
@@ -97,7 +118,7 @@ fn read_columns(input: &mut Input, dialect: &Dialect, wanted: &Wanted) -> Parsed
             let codes = found.iter().filter(|found| found.1 == Finding::Codes);
             let codes = codes.map(|found| loaded.columns[found.0].place).collect_vec();
             if codes.is_empty() {
-                return Ok((finish(&loader, loaded, &found)?, has_others));
+                return Ok((finish(&loader, loaded, &found, &is_asked)?, has_others, sparse));
             }
             for (place, kind) in places.features.iter().zip(&mut kinds) {
                 *kind = codes.contains(place).then_some(Kind::Categories).or(kind.take());
@@ -128,8 +149,13 @@ fn find_identifiers(loaded: &Loaded, is_asked: &[bool]) -> Vec<(usize, Finding)>
     identifiers::find(&loaded.table, &columns.collect_vec(), &value)
 }
 
-/// Leaves out the ids, the times and the empty columns, and chooses the group.
-fn finish(loader: &Loader<'_>, mut loaded: Loaded, found: &[(usize, Finding)]) -> Parsed<Labelled> {
+/// Leaves out the ids, the times, the big model's own scores and the empty columns, and chooses the group.
+fn finish(
+    loader: &Loader<'_>,
+    mut loaded: Loaded,
+    found: &[(usize, Finding)],
+    is_asked: &[bool],
+) -> Parsed<Labelled> {
     let Loader { wanted, places, .. } = *loader;
     let (rows, width) = (loaded.table.answers.len(), loaded.columns.len());
     let mut candidates = std::mem::take(&mut loaded.candidates);
@@ -161,7 +187,11 @@ fn finish(loader: &Loader<'_>, mut loaded: Loaded, found: &[(usize, Finding)]) -
         let text = format!("{unnamed}: unnamed, as pandas' index is, and so no feature");
         table.notes.insert(0, NoteKind::Reading.says(text));
     }
-    let dropped = dropped.iter().map(Option::is_some).collect_vec();
+    let mut dropped = dropped.iter().map(Option::is_some).collect_vec();
+    let is_open =
+        |&at: &usize| !(dropped[at] || columns[at].is_text || is_asked[columns[at].place]);
+    let scores = table.take_scores(&(0..width).filter(is_open).collect_vec());
+    scores.into_iter().for_each(|at| dropped[at] = true);
     if dropped.contains(&true) {
         drop_columns(&mut table.values, &dropped);
         drop_columns(&mut table.categories, &dropped);

@@ -270,7 +270,7 @@ impl Labelled {
                 format!("{} has {count} different values in {} rows", column(0), numbers.len());
             return Err(not_classes(problem, &answers));
         }
-        self.rows = numbers;
+        (self.rows, self.file_rows) = (numbers, reader.rows);
         self.notes.extend(answers.near_twins(&column(0), true));
         let places;
         (self.classes, places) = sorted(&answers);
@@ -281,11 +281,12 @@ impl Labelled {
             }
             _ => ClassType::of(&self.classes),
         };
-        self.answers = table.labels.iter().map(|&class| places[usize::from(class)] as u8).collect();
+        self.answers =
+            table.labels.iter().map(|&class| places[usize::from(class)] as u16).collect();
         let Some(truth) = truth else { return Ok(()) };
         self.notes.extend(truths.notes(&column(1)));
         let known = Categories::new(self.classes.clone());
-        let place = |class: &Class| known.find_class(&class.name).map_or(UNKNOWN, |at| at as u8);
+        let place = |class: &Class| known.find_class(&class.name).map_or(UNKNOWN, |at| at as u16);
         let places = Vec::from_iter(truths.classes.iter().map(place));
         self.truth = Some(truth.iter().map(|&class| places[usize::from(class)]).collect());
         let unknown = truths.classes.iter().filter(|class| place(class) == UNKNOWN);

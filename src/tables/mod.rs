@@ -4,6 +4,7 @@
 mod arrays;
 #[cfg(feature = "tables")]
 mod arrow;
+mod beside;
 mod categories;
 #[cfg(feature = "tables")]
 mod cells;
@@ -29,10 +30,14 @@ pub mod npy;
 mod number;
 #[cfg(feature = "tables")]
 mod parquet;
+mod probabilities;
 mod reader;
 mod record;
 mod rows;
 mod schema;
+mod scipy;
+mod scores;
+mod sparse;
 mod spelling;
 mod splitter;
 mod spool;
@@ -52,10 +57,11 @@ pub use self::frame::Frame;
 pub use self::groups::{NO_GROUP, id_key, if_independent};
 pub use self::input::Origin;
 pub use self::labelled::{Labelled, UNKNOWN};
-pub use self::limits::MOST_CELLS;
+pub use self::limits::{MOST_CELLS, MOST_CLASSES, MOST_COLUMNS};
 pub use self::load::load;
 pub use self::message::{listed, quoted};
-pub use self::rows::Table;
+pub use self::rows::{Table, class_bytes};
 pub use self::schema::{Described, Schema};
+pub use self::sparse::{Entry, Row, SparseRows};
 pub use self::spelling::{ClassType, identity};
 pub use self::stream::{Layout, stream};

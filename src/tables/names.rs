@@ -74,6 +74,26 @@ pub fn is_named_as_id(name: &str) -> bool {
     words.first().into_iter().chain(words.last()).any(is_id) || OWNERS.iter().any(owns)
 }
 
+/// Whether a column is named as a model's output is.
+pub fn is_named_as_score(name: &str) -> bool {
+    const WORDS: [&str; 9] = [
+        "p",
+        "prob",
+        "proba",
+        "probability",
+        "probabilitie",
+        "logit",
+        "logprob",
+        "confidence",
+        "score",
+    ];
+    let is_score = |word: &String| {
+        let stem = word.trim_end_matches(|letter: char| letter.is_ascii_digit());
+        WORDS.contains(&stem.strip_suffix('s').unwrap_or(stem))
+    };
+    words(name).iter().any(is_score)
+}
+
 pub fn is_named_as_time(name: &str) -> bool {
     let last = words(name).pop().unwrap_or_default();
     ["timestamp", "datetime", "date", "epoch", "ts", "at"].contains(&last.as_str())

@@ -1,6 +1,7 @@
 //! Good rows from any format. A bad row is refused, or dropped and counted.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -10,6 +11,7 @@ use super::labels::{check_label, is_spreadsheet_error};
 use super::limits::{MOST_CELLS, MOST_ROWS, too_large};
 use super::message::{EMPTY, as_argument, or_ignore, quoted};
 use super::names::Names;
+use super::sparse::SparseRows;
 use super::spelling::{identity, loose_key};
 use crate::error::{Parsed, Refusal};
 use crate::note::{Note, NoteKind};
@@ -20,7 +22,7 @@ const SHOWN: usize = 3;
 pub const NESTED: &str = "structures, or lists that are not equally many numbers";
 
 /// The columns that are read, by their indices in the file.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Chosen {
     /// The features that are numbers.
     pub features: Vec<usize>,
@@ -73,6 +75,12 @@ pub struct ParsedRow {
 }
 
 impl ParsedRow {
+    pub fn new(chosen: &Chosen) -> Self {
+        let [texts, labels, ids] =
+            [&chosen.texts, &chosen.labels, &chosen.ids].map(|all| vec![String::new(); all.len()]);
+        Self { values: vec![0.0; chosen.features.len()], texts, labels, ids, faults: Vec::new() }
+    }
+
     /// Each cell that is read as text, with its column.
     pub fn strings<'a>(
         &'a mut self,
@@ -171,6 +179,16 @@ pub trait Source {
         self.stored(place) != Stored::Nested
     }
 
+    /// How many rows it has, if that is known before they are read.
+    fn rows(&self) -> Option<usize> {
+        None
+    }
+
+    /// The rows, if it is a sparse matrix.
+    fn sparse(&self) -> Option<Arc<SparseRows>> {
+        None
+    }
+
     /// Checks the chosen columns and gets them ready, once, before any row is read.
     fn prepare(&mut self, _names: &Names, _chosen: &Chosen) -> Parsed<()> {
         Ok(())
@@ -221,13 +239,7 @@ impl Reader {
             (identity(from).into(), to.clone(), loose_key(from) == loose_key(to))
         };
         source.prepare(&names, &chosen)?;
-        let row = ParsedRow {
-            values: vec![0.0; chosen.features.len()],
-            texts: vec![String::new(); chosen.texts.len()],
-            labels: vec![String::new(); chosen.labels.len()],
-            ids: vec![String::new(); chosen.ids.len()],
-            faults: Vec::new(),
-        };
+        let row = ParsedRow::new(&chosen);
         Ok(Self {
             names,
             chosen,

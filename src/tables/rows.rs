@@ -16,7 +16,7 @@ pub struct Table<T = f64> {
     /// `[row][width]`
     pub values: Vec<T>,
     /// Classes are numbered from 0 as they first appear.
-    pub labels: Vec<u8>,
+    pub labels: Vec<u16>,
 }
 
 impl Table {
@@ -35,8 +35,19 @@ impl Table {
 
     /// Returns a SHA-256 of the contents, however they were spelled.
     pub fn fingerprint(&self) -> String {
-        sha256(&[&Vec::from_iter(self.values.iter().flat_map(|v| v.to_le_bytes())), &self.labels])
+        sha256(&[
+            &Vec::from_iter(self.values.iter().flat_map(|v| v.to_le_bytes())),
+            &class_bytes(&self.labels),
+        ])
     }
+}
+
+/// Classes as a hash takes them: their low bytes, and then their high bytes if any is not 0.
+pub fn class_bytes(classes: &[u16]) -> Vec<u8> {
+    let planes = if classes.iter().any(|&class| class > 255) { 2 } else { 1 };
+    (0..planes)
+        .flat_map(|plane| classes.iter().map(move |class| class.to_le_bytes()[plane]))
+        .collect()
 }
 
 /// All the good rows of a file.
@@ -62,7 +73,7 @@ impl<T> Rows<T> {
     /// Adds the reader's row, which is a good one.
     pub fn add(&mut self, reader: &Reader, convert: impl Fn(f64) -> T) -> Parsed<()> {
         let answer = class(reader, 0, &mut self.answers, self.most_classes)?;
-        append(&mut self.table.labels, [answer as u8])?;
+        append(&mut self.table.labels, [answer as u16])?;
         if let Some(truth) = &mut self.truth {
             append(truth, [class(reader, 1, &mut self.truths, u16::MAX.into())? as u16])?;
         }
@@ -111,7 +122,7 @@ pub fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) -> io::R
 /// Refuses a label column that has too many values to be one of classes.
 pub fn not_classes(problem: String, labels: &Labels) -> Refusal {
     let numeric = labels.classes.iter().all(|class| class.value.is_some());
-    let like = if numeric { "a measurement or an id" } else { "an id or free text" };
+    let like = if numeric { "a continuous measurement or an id" } else { "an id or free text" };
     Refusal::new(
         format!("{problem}, so it looks like {like}"),
         format!("Name a column of classes, or group the values into at most {MOST_CLASSES}"),

@@ -18,7 +18,7 @@ pub struct Schema {
     /// The columns of numbers come first, and the label last. Each may have several names, parted
     /// by `|`.
     pub columns: Vec<String>,
-    /// A file may have so many classes, which must be at most 256.
+    /// A file may have so many classes, which must be at most 4,096.
     pub classes: usize,
 }
 

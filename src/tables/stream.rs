@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -9,9 +10,11 @@ use super::categories::Categories;
 use super::dialect::Dialect;
 use super::header::Sought;
 use super::input::{Input, Origin};
+use super::limits::MOST_COLUMNS;
 use super::message::quoted;
 use super::names::key;
 use super::reader::{Chosen, Reader};
+use super::sparse::{Row, SparseRows};
 use crate::error::{Parsed, Refusal, Result};
 use crate::note::{Note, NoteKind};
 
@@ -22,6 +25,8 @@ pub struct Layout<'a> {
     /// For each column: its categories, and whether the policy can fill it. It is empty for a
     /// policy of plain numbers, for which a missing value makes a bad row by default.
     pub encoding: Vec<(&'a Categories, bool)>,
+    /// The columns that the policy looks at, in their order. If it is empty, all.
+    pub read: Vec<usize>,
     /// Further columns, which are read as labels.
     pub labels: &'a [String],
     /// A column of ids, which is read if the table has it.
@@ -34,7 +39,7 @@ pub struct Layout<'a> {
 #[derive(Clone, Copy)]
 pub struct Streamed<'a> {
     /// They are in the order of the layout's columns. A missing one is NaN.
-    pub values: &'a [f32],
+    pub values: Row<'a>,
     pub labels: &'a [String],
     pub id: Option<&'a str>,
 }
@@ -58,24 +63,25 @@ pub(super) fn read(
     each: &mut dyn FnMut(Option<Streamed<'_>>) -> Result<()>,
 ) -> Result<Vec<Note>> {
     let error = |refusal: Refusal| refusal.error(path);
-    let (mut reader, mut notes) = open(input, dialect, layout).map_err(error)?;
+    let (mut reader, sparse, mut notes) = open(input, dialect, layout).map_err(error)?;
     let (texts, numbers): (Vec<_>, Vec<_>) =
         (0..layout.columns.len()).partition(|&at| layout.is_text(at));
-    let unfilled = (0..layout.columns.len())
-        .filter(|&at| layout.encoding.get(at).is_none_or(|(_, fills)| !fills));
-    let unfilled = unfilled.filter(|_| reader.chosen.fills).collect_vec();
+    let unfilled = (0..layout.columns.len()).filter(|&at| {
+        layout.is_read(at) && layout.encoding.get(at).is_none_or(|(_, fills)| !fills)
+    });
+    let unfilled = unfilled.filter(|_| reader.chosen.fills && sparse.is_none()).collect_vec();
     let has_id = reader.chosen.ids.len() > usize::from(reader.chosen.marker.is_some());
     let mut values = vec![0.0; layout.columns.len()];
     // For each column, how many rows had what training never saw, and the first of those.
     let mut unseen = BTreeMap::<usize, (usize, String)>::new();
     while let Some(good) = reader.advance().map_err(error)? {
-        if good {
+        if good && sparse.is_none() {
             for (&at, &value) in numbers.iter().zip(&reader.row.values) {
                 values[at] = value as f32;
             }
             for (&at, text) in texts.iter().zip(&reader.row.texts) {
                 values[at] = layout.encoding[at].0.code(text);
-                if values[at] == Categories::UNKNOWN {
+                if values[at] == Categories::UNKNOWN && layout.is_read(at) {
                     unseen.entry(at).or_insert_with(|| (0, quoted(text))).0 += 1;
                 }
             }
@@ -84,7 +90,10 @@ pub(super) fn read(
             }
         }
         let id = reader.row.ids.first().filter(|_| has_id).map(String::as_str);
-        each(good.then_some(Streamed { values: &values, labels: &reader.row.labels, id }))?;
+        let values = sparse
+            .as_ref()
+            .map_or(Row::Dense(&values), |all| Row::Sparse(all.row(reader.rows - 1)));
+        each(good.then_some(Streamed { values, labels: &reader.row.labels, id }))?;
     }
     if let Some(marker) = reader.chosen.marker {
         let column = reader.names.describe(reader.chosen.ids[marker]);
@@ -105,15 +114,37 @@ pub(super) fn read(
 }
 
 impl Layout<'_> {
+    fn is_read(&self, column: usize) -> bool {
+        self.read.is_empty() || self.read.binary_search(&column).is_ok()
+    }
+
     fn is_text(&self, column: usize) -> bool {
         self.encoding.get(column).is_some_and(|(categories, _)| !categories.names().is_empty())
     }
 }
 
-fn open(mut input: Input, dialect: &Dialect, layout: &Layout<'_>) -> Parsed<(Reader, Vec<Note>)> {
+/// If the table is a sparse matrix, the reader has only its labels.
+fn open(
+    mut input: Input,
+    dialect: &Dialect,
+    layout: &Layout<'_>,
+) -> Parsed<(Reader, Option<Arc<SparseRows>>, Vec<Note>)> {
     let Layout { columns, labels, .. } = *layout;
-    let keys = columns.iter().chain(labels).map(|name| key(name)).collect();
-    let (names, source) = input.source(dialect, &Sought { keys, key, complete: true })?;
+    let keys = columns.iter().take(MOST_COLUMNS).chain(labels).map(|name| key(name)).collect();
+    let beside = labels.iter().map(String::as_str).chain(layout.id).map(String::from).collect_vec();
+    let (names, source) =
+        input.labelled(dialect, &Sought { keys, key, complete: true }, &beside)?;
+    let sparse = source.sparse();
+    if let Some(width) =
+        sparse.as_ref().map(|rows| rows.shape()[1]).filter(|&width| width != columns.len())
+    {
+        let problem = format!("has {width} columns, and the policy takes {}", columns.len());
+        return Err(Refusal::new(
+            problem,
+            "Make its rows as those that the policy was fitted to were made",
+        ));
+    }
+    let columns = if sparse.is_some() { &[] } else { columns };
     let index = names.index();
     let find = |wanted: &[String]| -> (Vec<_>, Vec<_>) {
         wanted.iter().map(|name| index.one(name)).partition_result()
@@ -142,5 +173,5 @@ fn open(mut input: Input, dialect: &Dialect, layout: &Layout<'_>) -> Parsed<(Rea
     for (at, place) in places.into_iter().enumerate() {
         if layout.is_text(at) { &mut chosen.texts } else { &mut chosen.features }.push(place);
     }
-    Ok((Reader::new(names, source, chosen, dialect)?, notes))
+    Ok((Reader::new(names, source, chosen, dialect)?, sparse, notes))
 }

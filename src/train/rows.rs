@@ -18,7 +18,12 @@ pub struct Rows {
 
 impl Rows {
     /// Every row of `inputs` in its order, as one group with these answers.
-    pub fn all(device: &Device, inputs: Inputs, scaling: Scaling, answers: &[u8]) -> Result<Self> {
+    pub fn all(
+        device: &Device,
+        inputs: Inputs,
+        scaling: Scaling,
+        answers: &[impl Into<u32> + Copy],
+    ) -> Result<Self> {
         let order = Vec::from_iter(0..to_u32(answers.len())?);
         Ok(Self { inputs, scaling, listed: Samples::listed(device, &order, answers)? })
     }
@@ -46,6 +51,9 @@ impl Rows {
         net: &Net,
         gradients: Option<&Buffer<f32>>,
     ) -> Result<Value> {
+        if self.inputs.are_sparse() {
+            return net.forward_sparse(tape, (&self.inputs, batch), gradients);
+        }
         let x = tape.input(&self.inputs, batch, self.scaling, net.architecture.input)?;
         net.forward(tape, x, gradients)
     }

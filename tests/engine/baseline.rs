@@ -90,8 +90,8 @@ fn on_a_gpu_the_benchmark_fails_and_gives_no_ratio_without_the_graph_rung() {
     let bench = |sandbox: &Sandbox, case: &str, status| -> Value {
         let words =
             format!("bench {case} --quick --device cuda --against libtorch --no-compiled --json");
-        serde_json::from_str(&building(sandbox, sandbox.emulated(&words)).outputs(status).0)
-            .unwrap()
+        let mut command = building(sandbox, sandbox.emulated(&words));
+        serde_json::from_str(&command.env("EMULATOR_RACES", "off").outputs(status).0).unwrap()
     };
     let (whole, broken) = (with_a_cuda_wheel(""), with_a_cuda_wheel("error: no crt/"));
     bench(&whole, "op/sgd", 0);

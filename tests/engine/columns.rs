@@ -76,7 +76,7 @@ fn a_mixed_table_gets_a_policy_that_predict_follows_and_that_defers_what_is_new(
     let about = sandbox.engine("inspect run/policy.safetensors").json();
     assert_eq!(
         (&about["policy_format"], &about["inputs"][1]["categories"]),
-        (&json!(5), &json!(["no", "Yes"]))
+        (&json!(6), &json!(["no", "Yes"]))
     );
     assert_has(
         &sandbox.engine("inspect run/policy.safetensors").outputs(0).0,

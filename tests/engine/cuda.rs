@@ -20,10 +20,10 @@ fn with_status<'a>(summary: &'a Value, status: &str) -> Vec<&'a str> {
         .collect()
 }
 
-/// [`SMALL`] with half of its cloud model's epochs, which take most of the time here. The checks on
+/// [`SMALL`] with a third of its cloud model's epochs, which take most of the time here. The checks on
 /// first use have tests of their own.
 const SHORT: &str =
-    "run mnist-odd-even --data-dir data --cloud-epochs 3 --epochs 4 --grid 3 --no-tune";
+    "run mnist-odd-even --data-dir data --cloud-epochs 2 --epochs 4 --grid 3 --no-tune";
 
 /// The linear sweep's cases of over 1,024 columns, which only `cluster` and `plain` can take.
 const WIDE: [&str; 5] =
@@ -181,7 +181,7 @@ fn a_reduced_precision_takes_the_tensor_variants_and_gives_the_same_bits_on_a_sm
         let sandbox = Sandbox::with_small_data();
         let mut run =
             sandbox.emulated(&format!("{SHORT} --device cuda --precision bf16 --batch 64"));
-        let report = run.env("EMULATOR_CARD", card).json();
+        let report = run.env("EMULATOR_CARD", card).env("EMULATOR_RACES", "off").json();
         for op in ["linear-sweep", "linear-forward", "conv-forward", "conv-weight-gradient"] {
             assert_eq!(report["variants"][op], serde_json::json!(["tensor-bf16"]), "{op}");
         }

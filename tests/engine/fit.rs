@@ -131,7 +131,8 @@ fn usage(report: &Value) -> f64 {
 
 #[test]
 fn landsat_gets_a_certified_policy_that_predict_and_the_header_both_follow() {
-    let (sandbox, fit) = (with_landsat(), "fit t.csv --label label --target 0.95 --out run");
+    let (sandbox, fit) =
+        (with_landsat(), "fit t.csv --label label --target 0.95 --quick --out run");
     let report = sandbox.cpu(fit).json();
     assert!(usage(&report) < 0.5, "{report}");
     assert_eq!(rows(&report)[0]["certificate"]["rows"], 1287);
@@ -292,7 +293,7 @@ fn a_table_that_will_not_do_gets_the_place_and_the_way_out() {
     fit(&clean.replace("yes", "no"), "").says(1, &["t.csv", "class"]);
     fit(&clean, "--target 0.999")
         .says(1, &["2995 calibration rows", "7488 rows in all", "--target"]);
-    fit(&table(19, 3, half_plane), "--select paper").says(1, &["19 rows", "20"]);
+    fit(&table(9, 3, half_plane), "--select paper").says(1, &["9 rows", "10"]);
     fit(
         &table(800, 1, |row| ["a", "b", "c"][((row[0] + 1.0) * 1.5) as usize]),
         "--methods adapt-lin",

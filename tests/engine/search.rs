@@ -31,10 +31,10 @@ fn policy(sandbox: &Sandbox, out: &str) -> Vec<u8> {
 }
 
 #[test]
-fn a_budget_starts_a_search_that_beats_the_default_and_plots_usage_against_size() {
+fn the_default_is_a_search_that_beats_the_linear_model_and_plots_usage_against_size() {
     let sandbox = rings();
-    let (text, _) = sandbox.cpu(&format!("{FIT} --quick --out linear")).outputs(0);
-    assert_has(&text, &["--model search", "trained again, on all 1920"]);
+    let (text, _) = sandbox.cpu(&format!("{FIT} --quick --model linear --out linear")).outputs(0);
+    assert_has(&text, &["trained again, on all 1920"]);
     let linear: Value = serde_json::from_str(&sandbox.read("linear/results.json")).unwrap();
     let report = sandbox.cpu(&format!("{FIT} --quick --max-bytes 700 --out run")).json();
     assert_one_policy(&sandbox, "run", &report);
@@ -93,7 +93,7 @@ fn any_number_of_threads_and_a_kill_give_the_same_policy() {
     assert!(!child.wait().unwrap().success(), "it ended before it was killed");
     let log = sandbox.engine(&again).outputs(0).1;
     assert!(log.matches("Going on from a checkpoint").count() >= 2, "{log}");
-    assert_has(&log, &["Search, round 5 of 5"]);
+    assert_has(&log, &["Search, round 4 of 4"]);
     assert!(policy(&sandbox, "alone") == policy(&sandbox, "resumed") && checkpoints() == 0);
 }
 
@@ -204,6 +204,51 @@ fn windows_get_convolutions_and_a_scaling_for_each_channel_in_either_order() {
     sandbox.cpu(&format!("{FIT} --window 25x3")).says(1, &["--window 24x3."]);
 }
 
+/// The answer follows narrow bands of a long-tailed amount, as a tax table's would. The other columns are noise.
+#[test]
+fn steps_find_odd_thresholds_and_a_small_budget_drops_columns() {
+    let (sandbox, random) = (Sandbox::new(), &mut ChaCha8Rng::seed_from_u64(0));
+    let mut text = (0..150).map(|column| format!("c{column},")).join("") + "answer\n";
+    for _ in 0..2_500 {
+        let amount = 50 * random.random_range(1..40_u32).pow(2);
+        let noise = (1..150).map(|column| column * random.random_range(0..9)).join(",");
+        let is_high = [4_000..5_200, 7_000..8_500, 18_000..20_100, 60_000..99_000]
+            .iter()
+            .any(|band| band.contains(&amount));
+        text += &format!("{amount},{noise},{}\n", if is_high { "high" } else { "low" });
+    }
+    sandbox.write("t.csv", text.as_bytes());
+    let report = sandbox
+        .cpu("fit t.csv --label answer --target 0.98 --max-bytes 200 --epochs 40 --out run")
+        .json();
+    let row = &report["results"][0];
+    assert!(number(&row["usage"]) < 0.02 && number(&row["size"]["bytes"]) <= 200.0, "{row}");
+    assert_one_policy(&sandbox, "run", &report);
+    let inputs = sandbox.engine("inspect run/policy.safetensors").json()["inputs"].take();
+    let read = inputs.as_array().unwrap().iter().filter(|input| input["read"] == true).count();
+    assert!(read < 20 && inputs[0]["steps"].as_array().unwrap().len() >= 7, "{inputs}");
+}
+
+#[test]
+fn hundreds_of_classes_get_a_policy_and_a_short_report() {
+    let (sandbox, random) = (Sandbox::new(), &mut ChaCha8Rng::seed_from_u64(0));
+    let mut text = (0..9).map(|column| format!("c{column},")).join("") + "answer\n";
+    for class in (0..300).cycle().take(3_600) {
+        let bits =
+            (0..9).map(|bit| (class >> bit & 1) as f32 + random.random_range(-0.2..0.2)).join(",");
+        text += &format!("{bits},k{class}\n");
+    }
+    sandbox.write("t.csv", text.as_bytes());
+    let text =
+        sandbox.cpu(&format!("{FIT} --model linear --quick --group none --out run")).outputs(0).0;
+    assert!(text.lines().count() < 50 && text.contains("Of 300 classes"), "{text}");
+    let report: Value = serde_json::from_str(&sandbox.read("run/results.json")).unwrap();
+    assert!(number(&report["results"][0]["usage"]) < 0.1, "{text}");
+    assert_one_policy(&sandbox, "run", &report);
+    assert_has(&sandbox.read("run/report.html"), &["k299"]);
+    sandbox.cpu(&format!("{FIT} --methods bracketing")).says(1, &["over 255 classes", "--methods"]);
+}
+
 #[test]
 fn a_split_gives_each_set_its_share() {
     let sandbox = rings();
@@ -217,7 +262,7 @@ fn a_split_gives_each_set_its_share() {
             report["fit"]["summary"].to_string(),
         )
     };
-    assert_eq!(counts("--split 70,10,15,5").0, json!([2100, 300, 450, 150, 2400]));
+    assert_eq!(counts("--split 70,10,15,5 --model linear").0, json!([2100, 300, 450, 150, 2400]));
     let (rows, summary) = counts("--split 62.5,12.5,25,0 --model search");
     assert_eq!(rows, json!([1875, 375, 750, 0, 2250]));
     assert_has(&summary, &["of 750 calibration rows"]);
@@ -230,7 +275,7 @@ fn a_split_gives_each_set_its_share() {
 fn flags_that_will_not_do_are_refused_with_the_fix() {
     let sandbox = rings();
     for (flags, status, says) in [
-        ("--max-parameters 9", 2, "The least that would do is --max-parameters 10."),
+        ("--max-parameters 5", 2, "The least that would do is --max-parameters 6."),
         ("--max-bytes 0 --model linear", 2, "The least that would do is --max-bytes "),
         ("--max-bytes 8k", 2, "such as 8192"),
         ("--hidden 8 --model linear", 2, "--hidden needs --model mlp"),
@@ -287,7 +332,7 @@ fn a_search_on_the_emulator_agrees_with_the_cpu() {
     let fit = format!("{FIT} --quick --max-parameters 80 --epochs 4");
     let emulated = sandbox.emulated(&format!("{fit} --device cuda")).json();
     let on_cpu = sandbox.cpu(&fit).json();
-    assert_eq!(emulated["variants"]["mlp-sweep"], json!(["shared"]));
+    assert_eq!(emulated["variants"]["mlp-sweep"], json!(["shared", "tensor"]));
     let [one, other] = [&emulated, &on_cpu].map(|report| &report["results"][0]);
     assert_eq!(one["models"][0]["knob"], other["models"][0]["knob"]);
     assert!((number(&one["usage"]) - number(&other["usage"])).abs() < 0.01);

@@ -1,13 +1,16 @@
 import os
 import pickle
+import re
 import signal
 import threading
 import time
 import tracemalloc
+from inspect import signature
 
 import numpy as np
 import pytest
 from bracket_engine import (
+    EXPECTED_FAILED_CHECKS,
     BudgetClassifier,
     CascadeClassifier,
     DeferringModel,
@@ -21,6 +24,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 
 def big(X):
@@ -34,7 +38,7 @@ def drawn(rows, seed=0, shift=0.0):
 
 @pytest.fixture(scope="module")
 def local():
-    return BudgetClassifier(0.97).fit(drawn(3000), big(drawn(3000)))
+    return BudgetClassifier(0.97, model="linear").fit(drawn(3000), big(drawn(3000)))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
@@ -61,10 +65,58 @@ def test_it_follows_scikit_learns_conventions(local, tmp_path, capfd):
     assert (
         Policy.load(tmp_path / "p").decide(np.asfortranarray(X, float)) == local.decide(X)
     ).all()
-    pipeline = make_pipeline(StandardScaler(), BudgetClassifier(0.9))
+    pipeline = make_pipeline(StandardScaler(), BudgetClassifier(0.9, quick=True))
     assert cross_val_score(pipeline, X, y, cv=2).min() > 0.85
     assert (DeferringModel(pipeline.fit(X, y), big).predict(X) == y).mean() > 0.9
     assert local.decide(X[:0]).shape == (0,) and capfd.readouterr() == ("", "")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_pass_but_for_the_stated_ones():
+    estimator = BudgetClassifier(0.9, select="paper", quick=True, epochs=20)
+    found = check_estimator(estimator, expected_failed_checks=EXPECTED_FAILED_CHECKS, on_fail=None)
+    assert not [(own["check_name"], own["exception"]) for own in found if own["status"] == "failed"]
+    assert {own["check_name"] for own in found if own["status"] == "xfail"} == set(
+        EXPECTED_FAILED_CHECKS
+    )
+
+
+def test_every_flag_of_fit_is_a_parameter(engine):
+    flags = {
+        flag.replace("-", "_")
+        for flag in re.findall(r"^ +--([a-z-]+)", engine.run("fit --help"), re.M)
+    }
+    renamed = {
+        "seed": "random_state",
+        "threads": "n_jobs",
+        "variant": "variants",
+        "no_fuse": "fuse",
+        "no_tune": "tune",
+        "no_guard": "guard",
+    }
+    of_files = (
+        "label label_file out force json sheet delimiter decimal encoding header_row no_header"
+    )
+    taken = {*BudgetClassifier().get_params(), *signature(BudgetClassifier.fit).parameters}
+    assert {renamed.get(flag, flag) for flag in flags} - taken == set(of_files.split())
+
+
+def test_weights_steer_training_and_threads_change_nothing():
+    X = drawn(2000)
+    # Half of the rows follow one column, and half another.
+    y = np.where(np.arange(2000) % 2, X[:, 0] > 0, X[:, 1] > 0)
+    fit = BudgetClassifier(0.6, model="linear", quick=True, n_jobs=1).fit
+    for column in (0, 1):
+        weights = np.where(np.arange(2000) % 2 == column, 0.01, 1)
+        assert fit(X, y, sample_weight=weights).score(X, X[:, column] > 0) > 0.9
+    plain = fit(X, y).predict_proba(X)
+    assert (fit(X, y, sample_weight=np.full(2000, 3)).predict_proba(X) == plain).all()
+    assert (
+        BudgetClassifier(0.6, model="linear", quick=True, n_jobs=-1).fit(X, y).predict_proba(X)
+        == plain
+    ).all()
+    with pytest.raises(ValueError, match="row 0 has the weight -1"):
+        fit(X, y, sample_weight=-np.ones(2000))
 
 
 def test_errors_are_exceptions_and_warnings_are_warnings(local, customers, tmp_path):
@@ -88,7 +140,7 @@ def test_errors_are_exceptions_and_warnings_are_warnings(local, customers, tmp_p
     with pytest.raises(ValueError, match="damaged"):
         Policy.from_bytes(local.policy_.to_bytes()[:-1])
     with pytest.warns(PolicyWarning, match="left out"):
-        mixed = BudgetClassifier(0.9).fit(customers.iloc[:, :-1], customers.answer)
+        mixed = BudgetClassifier(0.9, quick=True).fit(customers.iloc[:, :-1], customers.answer)
     as_array = customers.iloc[:, :-1].to_numpy()
     assert (mixed.decide(as_array) == mixed.decide(customers.iloc[:, ::-1])).all()
     with pytest.raises(ValueError, match='"plan"'):
@@ -125,7 +177,7 @@ def test_a_cascade_is_certified_and_buys_sensors_within_its_budget():
 
 def test_deciding_copies_no_rows():
     X = np.tile(drawn(1000), (100, 20))
-    local = BudgetClassifier(0.9).fit(X[:1000], big(X[:1000]))
+    local = BudgetClassifier(0.9, quick=True).fit(X[:1000], big(X[:1000]))
     tracemalloc.start()
     local.decide(X)
     peak = tracemalloc.get_traced_memory()[1]
@@ -139,6 +191,8 @@ def test_other_threads_run_during_a_fit_and_ctrl_c_stops_it():
 
     X, before = drawn(50_000), threads()
     estimator = BudgetClassifier(max_parameters=30_000)
+    # A shell leaves its background jobs deaf to Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer could not run if the fit held the GIL.
     threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

@@ -49,7 +49,8 @@ def assert_exports_agree(engine, path, table):
         ("landsat", f"{FIT} --max-parameters 600"),
         ("landsat", f"{FIT} --weights int8 --max-parameters 600"),
         ("landsat", f"fit-cascade t.csv {SENSORS} --quick --methods lp-confidence"),
-        ("customers", f"{FIT} --categorical shop --guard"),
+        ("customers", f"{FIT} --categorical shop --model linear"),
+        ("customers", f"{FIT} --categorical shop --max-bytes 300"),
         ("customers", f"{FIT} --model mlp --methods adapt-lin"),
         ("customers", f"{FIT} --methods selective-net"),
         (
@@ -73,11 +74,12 @@ def test_every_way_to_apply_a_fitted_policy_decides_alike(engine, request, name,
     assert list(answers) == [classes[own] for own in decisions] and (decisions >= 0).mean() > 0.2
 
 
-@pytest.mark.parametrize("name", ["1", "1-cascade", "2", "3", "4", "5"])
+@pytest.mark.parametrize("name", ["1", "1-cascade", "2", "3", "4", "5", "6"])
 def test_stored_policies_with_convolutions_and_pooling_export_too(engine, name):
     path = ROOT / f"tests/fixtures/policy-format-{name}.safetensors"
     rows = np.random.default_rng(0).uniform(-2, 2, (2000, len(Policy.load(path).columns)))
     rows[:, 1] = rows[:, 1].round()
+    rows[:, 2:] = rows[:, 2:].round() if name == "6" else rows[:, 2:]
     rows[100:200, -1] *= 2000
     rows[:30, 0] = [np.nan, np.inf, -np.inf] * 10
     assert len(set(assert_exports_agree(engine, path, rows))) > 2

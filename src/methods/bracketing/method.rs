@@ -7,7 +7,7 @@ use super::plan::{Grids, Plan};
 use super::sweep::{MethodSweep, Setup};
 use crate::certify::Scheme;
 use crate::error::Result;
-use crate::policy::{Footprint, Model, Scaling};
+use crate::policy::{Footprint, Model};
 
 /// A way to learn when to defer.
 #[derive(Clone, Copy)]
@@ -74,18 +74,18 @@ impl Method {
         self.many_classes || classes == 2
     }
 
-    /// The size of the largest policy that it can make of a body.
+    /// The size of the largest policy that it can make of a body, on such inputs.
     pub(crate) fn footprint(
         &self,
         body: &Model,
         grids: Grids,
         classes: usize,
-        scaling: &Scaling,
+        inputs: Footprint,
     ) -> Footprint {
         let plan = (self.plan)(grids, classes);
         let model = shipped(&(self.body)(body), &plan);
         let count = if plan.scheme == Scheme::Brackets { classes } else { 1 };
-        Footprint::of(scaling, std::iter::repeat_n((&model, plan.members[0].rule), count))
+        inputs.with(std::iter::repeat_n((&model, plan.members[0].rule), count))
     }
 
     pub(super) fn starts_warm(&self, setup: &Setup<'_>) -> bool {

@@ -9,7 +9,7 @@ use crate::certify::{HeldOutSearch, Scheme, ScoreTable, Shortlist, TrainedModels
 use crate::error::Result;
 use crate::methods::{Outcome, Pipeline, Training};
 use crate::ops::batch::{Inputs, Samples, Scores};
-use crate::policy::{Model, ScoreRule, Weights};
+use crate::policy::{Footprint, Model, ScoreRule, Weights};
 use crate::report::bracketing::{BracketingSettings, Entrant, Tradeoff};
 use crate::runtime::Precision;
 use crate::train::{Rows, Scorer};
@@ -89,6 +89,7 @@ impl Training for Sweeps<'_> {
             }
         };
         let calibration_rows = groups[0].calibration.rows.len();
+        let inputs = Footprint::of_inputs(&features.preprocessing, &features.scaling);
         let mut leader = None::<(f64, HeldOutSearch, usize)>;
         for (number, sweep) in sweeps.into_iter().enumerate() {
             let trained = sweep.download(device)?.remove(0);
@@ -97,8 +98,7 @@ impl Training for Sweeps<'_> {
             let search = HeldOutSearch { trained, validation };
             let usage = search.usage(goal.needed(calibration_rows));
             let body = Model { weights: weights[number], ..self.body.clone() };
-            let size =
-                self.methods[number].footprint(&body, grids, setup.classes, &features.scaling);
+            let size = self.methods[number].footprint(&body, grids, setup.classes, inputs);
             outcome.contest.push(Entrant { method: sweep.method.into(), usage });
             outcome.sizes.push(Tradeoff::new(size, usage));
             let is_gate =

@@ -17,7 +17,7 @@ const LISTED: usize = 8;
 /// alone to 1 for all of them.
 pub fn certify<'a>(
     outcome @ Outcome { training, cascades, .. }: &'a Outcome<'_>,
-    calibration: &[(Vec<f32>, u8)],
+    calibration: &[(Vec<f32>, u16)],
     budget: f64,
     delta: f64,
 ) -> Result<(&'a Swept, Certificate)> {

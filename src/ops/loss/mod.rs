@@ -54,7 +54,9 @@ impl LossOp {
         let heads = objective.loss.heads();
         assert_eq!(logits.dimensions(), (models, batch.tiles(), Shape::flat(heads)));
         assert!(objective.suits(&batch.samples));
-        let read = Vec::from_iter(objective.side.iter().chain([&logits.data]));
+        let read = Vec::from_iter(
+            objective.side.iter().chain(&objective.probabilities).chain([&logits.data]),
+        );
         assert_disjoint(&[&objective.totals], &read);
         Ok(Self {
             objective: objective.clone(),
@@ -99,12 +101,12 @@ impl Op for LossOp {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let Objective { loss, knobs, side, totals } = &self.objective;
+        let Objective { loss, knobs, side, probabilities, totals } = &self.objective;
         let args = args!(abi::loss::LossArgs {
             batch: self.batch.args(),
             logits: self.logits,
             knobs: knobs.cast(),
-            side,
+            side: side.as_ref().or(probabilities.as_ref()),
             dlogits: self.grads,
             totals,
             models: knobs.len(),
@@ -154,6 +156,17 @@ fn cases(&Shapes { batch, models, .. }: &Shapes, losses: &[Loss]) -> Vec<Case> {
             });
             cases.push(case.tuned(name == "sweep" && loss == Loss::OneSided));
         }
+    }
+    if let Some(&loss @ Loss::CrossEntropy(_)) = losses.last() {
+        cases.push(Case::new("probabilities", move |f| {
+            let op = sample(f, loss, [2, 4, 41, 37], 4.0)?;
+            LossOp::new(
+                f.device,
+                &op.objective.with_probabilities(f, 41 + 37)?,
+                &op.batch,
+                &op.logits,
+            )
+        }));
     }
     let (name, loss, models) = match losses[0] {
         Loss::CrossEntropy(_) => ("lenet", Loss::CrossEntropy(2), 1),

@@ -15,6 +15,8 @@ pub struct Objective {
     pub knobs: Buffer<Knob>,
     /// `[model][position]`, for a loss that has side data.
     pub side: Option<Buffer<f32>>,
+    /// `[position][class]`: what the softmax learns in place of each row's answer, if anything.
+    pub probabilities: Option<Buffer<f32>>,
     /// `[model]`: the sum over rows, since it was last cleared.
     pub totals: Buffer<f32>,
 }
@@ -23,7 +25,8 @@ impl Objective {
     /// Makes one for training lists of `rows` rows. The side data starts at zero.
     pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
         let side = loss.spec().side_data.then(|| device.zeros(knobs.len() * rows)).transpose()?;
-        Ok(Self { loss, knobs: device.upload(knobs)?, side, totals: device.zeros(knobs.len())? })
+        let totals = device.zeros(knobs.len())?;
+        Ok(Self { loss, knobs: device.upload(knobs)?, side, probabilities: None, totals })
     }
 
     /// Makes one with knobs across their whole range, and random side data.
@@ -34,9 +37,19 @@ impl Objective {
         Ok(objective)
     }
 
-    /// A model's own side data, if the loss has any.
+    /// The same with random probabilities for so many rows.
+    pub fn with_probabilities(self, f: &mut Fixture<'_>, rows: usize) -> Result<Self> {
+        let mut all = f.values(rows * self.loss.heads(), 0.01, 1.0);
+        for row in all.chunks_mut(self.loss.heads()) {
+            let sum: f32 = row.iter().sum();
+            row.iter_mut().for_each(|p| *p /= sum);
+        }
+        Ok(Self { probabilities: Some(f.device.upload(&all)?), ..self })
+    }
+
+    /// A model's own side data if the loss has any, or else any probabilities.
     pub(in crate::ops) fn side_of(&self, model: usize) -> Option<Buffer<f32>> {
-        let side = self.side.as_ref()?;
+        let Some(side) = &self.side else { return self.probabilities.clone() };
         let len = side.len() / self.models();
         Some(side.view(model * len, len))
     }
@@ -49,6 +62,9 @@ impl Objective {
     pub(in crate::ops) fn suits(&self, samples: &Samples) -> bool {
         self.models().is_multiple_of(samples.groups)
             && (samples.class_bound <= self.loss.classes() || self.loss.spec().any_classes)
+            && self.probabilities.as_ref().is_none_or(|all| {
+                self.loss.code().is_none() && all.len() == samples.total * self.loss.heads()
+            })
             && self.totals.len() == self.models()
             && self.side.is_some() == self.loss.spec().side_data
             && self.side.as_ref().is_none_or(|side| side.len() == self.models() * samples.total)
@@ -89,6 +105,10 @@ impl Objective {
             Loss::CrossEntropy(_) => batch.cross_entropy(knob, grads),
             loss => batch.run(loss, knob, grads),
         };
+        if let Some(probabilities) = &self.probabilities {
+            // SAFETY: passed on to the caller.
+            *total += batch.soften(unsafe { probabilities.all() }, samples, grads);
+        }
     }
 }
 
@@ -168,6 +188,24 @@ impl<S: Simd> ModelBatch<'_, S> {
             let real = sums.iter().take(self.rows.saturating_sub(row).min(S::F32_LANES));
             let logarithms = real.map(|&sum| f64::from(sum)).product::<f64>().ln();
             total += logarithms as f32 + self.unpadded(row, shortfall).sum();
+        }
+        total
+    }
+
+    /// Turns the derivatives for the answers into those for these probabilities, and returns what the summed loss gains.
+    #[inline(always)]
+    fn soften(&self, probabilities: &[f32], samples: &[Sample], grads: &mut [f32]) -> f32 {
+        let (per_row, mut total) = (1.0 / self.rows as f32, 0.0);
+        for (row, sample) in samples.iter().enumerate() {
+            let (first, answer) = (self.at(row, 0), self.at(row, sample.answer as usize));
+            let wanted = &probabilities[sample.position as usize * self.heads..][..self.heads];
+            let mut gain = 0.0;
+            for (at, q) in (first..).step_by(TILE).zip(wanted) {
+                grads[at] -= q * per_row;
+                gain += q * (self.logits[answer] - self.logits[at]);
+            }
+            grads[answer] += per_row;
+            total += gain;
         }
         total
     }

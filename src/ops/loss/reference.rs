@@ -14,14 +14,22 @@ pub struct Reference {
     loss: Loss,
     knobs: Vec<Knob>,
     side: Vec<f64>,
+    probabilities: Vec<f64>,
     pub totals: Vec<f64>,
 }
 
 impl Reference {
     pub fn read(device: &Device, of: &Objective) -> Result<Self> {
-        let side = of.side.as_ref().map_or(Ok(Vec::new()), |side| widen(device, side))?;
+        let [side, probabilities] = [&of.side, &of.probabilities]
+            .map(|all| all.as_ref().map_or(Ok(Vec::new()), |all| widen(device, all)));
         let totals = widen(device, &of.totals)?;
-        Ok(Self { loss: of.loss, knobs: device.read(&of.knobs)?, side, totals })
+        Ok(Self {
+            loss: of.loss,
+            knobs: device.read(&of.knobs)?,
+            side: side?,
+            probabilities: probabilities?,
+            totals,
+        })
     }
 
     /// One model's mean loss on a batch. `logits` is `[row][head]`.
@@ -31,7 +39,13 @@ impl Reference {
             let side = side.get(sample.position as usize).copied().unwrap_or(0.0);
             ExactRow { z, answer: sample.answer.into(), side }
         });
+        // Each class's log-probability is the answer's, less the gap between their logits.
+        let gaps = logits.chunks(self.loss.heads()).zip(samples).flat_map(|(z, sample)| {
+            let wanted = self.probabilities.iter().skip(sample.position as usize * z.len());
+            wanted.zip(z).map(|(q, other)| q * (z[sample.answer as usize] - other))
+        });
         self.loss.reference(self.knobs[model].map(f64::from), &Vec::from_iter(rows))
+            + gaps.sum::<f64>() / samples.len() as f64
     }
 
     /// Adds a batch to a model's total, and gives the derivatives of its mean loss by the logits.

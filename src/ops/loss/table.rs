@@ -42,7 +42,8 @@ macro_rules! losses {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Loss {
             /// Softmax over this many classes. With `p` the answer's probability, the loss is
-            /// `-ln p + a (1 - p)`. The knob `a` weighs a bounded cost for being unsure.
+            /// `-ln p + a (1 - p)`. The knob `a` weighs a bounded cost for being unsure. Given probabilities
+            /// `q`, the first term is `-sum q ln p` over all classes.
             CrossEntropy(usize),
             $($(#[$doc])* $Name,)*
         }

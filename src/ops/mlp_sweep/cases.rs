@@ -42,6 +42,10 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     vec![
         case("one", of(&[job(&[1], Loss::OneSided, 1)], 1, 1, Sgd)),
         case("shapes", CaseShape { classes: 5, ..of(&softmax(5), 64, 131, Adam) }),
+        case(
+            "probabilities",
+            CaseShape { classes: 5, soft: true, ..of(&softmax(5)[1..], 70, 75, Adam) },
+        ),
         case("all-losses", CaseShape { groups: 2, ..of(&Vec::from_iter(losses), 19, 41, Adam) }),
         case("many-classes", CaseShape { classes: 37, ..of(&softmax(37)[..1], 11, 13, Sgd) }),
         case("batch-over-64", of(&long, 150, 217, Adam)),

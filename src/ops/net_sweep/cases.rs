@@ -89,6 +89,8 @@ pub struct CaseShape {
     pub rate: f64,
     /// Whether the rows are bytes, which are scaled, mirrored and cropped.
     pub augmented: bool,
+    /// Whether the softmax learns probabilities, and not answers.
+    pub soft: bool,
 }
 
 /// An op's constructor.
@@ -105,6 +107,7 @@ impl CaseShape {
             rule,
             rate: 0.02,
             augmented: false,
+            soft: false,
         }
     }
 
@@ -139,6 +142,8 @@ pub fn build<T>(f: &mut Fixture<'_>, shape: &CaseShape, new: New<T>) -> Result<N
         let rates = (0..).map(|step| rule.rate(rate / (f64::from(number) + step as f64), step));
         let rates = device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
         let objective = Objective::sample(f, job.loss, job.models, total)?;
+        let objective =
+            if shape.soft { objective.with_probabilities(f, total)? } else { objective };
         let x = f.values(total * nets.input().features(), -1.0, 1.0);
         parts.push((x, nets, rates, objective, optimizer));
     }

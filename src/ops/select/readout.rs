@@ -93,7 +93,7 @@ fn read(
     for ((confidence, wrong), ((&z, &t), &cloud)) in confidence.iter_mut().zip(wrong).zip(rows) {
         let (sure, answer) = rule.read(|head| if head == 0 { z } else { t }).unwrap_or_default();
         *confidence = sure;
-        *wrong = u8::from(answer != cloud);
+        *wrong = u8::from(answer != u16::from(cloud));
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum ScoreRule {
     /// It answers this class, with confidence `z`, or `-z`.
-    Class { class: u8, negated: bool },
+    Class { class: u16, negated: bool },
     /// It answers `z > 0`, with confidence `|z|`.
     Margin,
     /// It answers `z > 0`, with the second logit as its confidence.
@@ -16,6 +16,8 @@ pub enum ScoreRule {
     GateLow,
     /// It answers the first largest logit, with the logit of its probability as its confidence.
     Softmax,
+    /// It answers the first largest logit, with its lead over the next as its confidence.
+    Gap,
 }
 
 impl ScoreRule {
@@ -29,17 +31,17 @@ impl ScoreRule {
         (0..).zip(all).find_map(|(code, rule)| (rule == self).then_some(code))
     }
 
-    /// The confidence and the answer, from each head's logit. The softmax, which needs more than two
-    /// logits, gives `None`.
+    /// The confidence and the answer, from each head's logit. The rules that need more than two
+    /// logits give `None`.
     #[inline(always)]
-    pub fn read(self, logit: impl Fn(usize) -> f32) -> Option<(f32, u8)> {
+    pub fn read(self, logit: impl Fn(usize) -> f32) -> Option<(f32, u16)> {
         let z = logit(0);
         match self {
             Self::Class { class, negated } => Some((if negated { -z } else { z }, class)),
-            Self::Margin => Some((z.abs(), u8::from(z > 0.0))),
-            Self::GateHigh => Some((logit(1), u8::from(z > 0.0))),
-            Self::GateLow => Some((-logit(1), u8::from(z > 0.0))),
-            Self::Softmax => None,
+            Self::Margin => Some((z.abs(), u16::from(z > 0.0))),
+            Self::GateHigh => Some((logit(1), u16::from(z > 0.0))),
+            Self::GateLow => Some((-logit(1), u16::from(z > 0.0))),
+            Self::Softmax | Self::Gap => None,
         }
     }
 }

@@ -31,12 +31,10 @@ static inline float policy_clipped(float value, long column) {
 }
 #endif
 
-/* The floats start with the centres and scales. Columns that are alike may share a pair. */
 static inline float policy_scaled(float value, long column) {
-    const long at = POLICY_SCALING_AT(column);
 #if POLICY_CLIPS
     value = policy_clipped(value, column);
 #endif
-    const float centred = value - policy_float(at);
-    return policy_times(centred, policy_float(at + 1));
+    const float centred = value - policy_centre(column);
+    return policy_times(centred, policy_scale(column));
 }

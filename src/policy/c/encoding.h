@@ -1,20 +1,35 @@
-/* The table has each column's first feature and its kind, and then a constant for each feature. */
-static inline long policy_first_feature(long column) {
-    return (long)policy_encoding(2 * column);
-}
+/* The bits of a column's kind. Its codes are listed unless they count from 0. */
+#define POLICY_FILLS 1
+#define POLICY_GIVES_VALUE 2
+#define POLICY_GIVES_MISSING 4
+#define POLICY_LISTS_CODES 8
+#define POLICY_GIVES_EVERY_CODE 16
+#define POLICY_GUARDED 32
 
-/* Writes a column's features. Gives 0 if its value is one that training never saw. */
-static inline int policy_encode(long column, float x, float *y) {
-    const long first = policy_first_feature(column), kind = (long)policy_encoding(2 * column + 1);
-    const long fills = kind % 2, count = policy_first_feature(column + 1) - first - fills;
+/* Writes the features of one of the columns that are read. Gives 0 if its value is one that
+ * training never saw. A column's constants are any fill, any codes, and then its steps. */
+static inline int policy_encode(long at, float x, float *y) {
+    const long kind = policy_kind(at), categories = policy_category_count(at);
     const int missing = !(x >= x);
-    int known = missing ? (int)fills : kind < 2;
-    for (long i = 0; i < count; i++) {
-        const float constant = policy_encoding(2 * POLICY_COLUMNS + 1 + first + i);
-        const int same = x >= constant && x <= constant;
-        y[i] = kind < 2 ? (missing ? constant : x) : (float)same;
+    float *end = y + (policy_first_feature(at + 1) - policy_first_feature(at));
+    long constant = policy_first_constant(at);
+    int known = missing ? (kind & POLICY_FILLS) != 0
+                        : !categories && x >= -3.40282347e38f && x <= 3.40282347e38f;
+    if (!categories && (kind & POLICY_FILLS)) {
+        if (missing) x = policy_constant(constant);
+        constant++;
+    }
+    if (kind & POLICY_GIVES_VALUE) *y++ = x;
+    if (kind & POLICY_GIVES_MISSING) *--end = (float)missing;
+    for (long i = 0; i < categories; i++) {
+        const float code = kind & POLICY_LISTS_CODES ? policy_constant(constant++) : (float)i;
+        const int same = x >= code && x <= code;
+        if (kind & POLICY_GIVES_EVERY_CODE) *y++ = (float)same;
         known |= same;
     }
-    if (fills) y[count] = (float)missing;
+    while (y < end) {
+        const float step = policy_constant(constant++);
+        *y++ = (float)(categories ? x >= step && x <= step : x > step);
+    }
     return known;
 }

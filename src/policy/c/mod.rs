@@ -7,9 +7,9 @@ mod text;
 
 use self::models::Program;
 pub use self::text::Prefix;
-use self::text::{Source, double, float};
+use self::text::{Source, double};
 use super::cascade::Cascade;
-use super::decide::{Certificate, Policy, Rule};
+use super::parts::{Certificate, Policy, Rule};
 use crate::nn::Layer;
 
 /// The stack that the header's calls take beside its arrays: more than was measured with `-Os` on an
@@ -54,8 +54,6 @@ impl Policy {
         names::write_values(c, self);
         let name_bytes = if options.without_names { 0 } else { names::write(c, self) };
         let before = std::mem::take(&mut c.sizes);
-        let held = self.scaling.repeats().held();
-        let scalings = held.flat_map(|column| self.scaling.pair(column)).collect();
         match &self.rule {
             Rule::Models(models) if models.is_empty() => {
                 c.line("/* This policy always defers. */");
@@ -65,8 +63,8 @@ impl Policy {
                 }
             }
             Rule::Models(models) => {
-                let program = Program::new(models, scalings);
-                floats(c, self, &program.floats);
+                let program = Program::new(models);
+                preprocessing::scaling(c, &self.scaling);
                 let finite = |byte: f32| {
                     let row = vec![byte; self.features()];
                     (0..row.len()).all(|column| self.scaling.one(&row, column).is_finite())
@@ -75,7 +73,7 @@ impl Policy {
                 program.write(c, &opening, finite(0.0) && finite(255.0));
             }
             Rule::Cascade(stages) => {
-                floats(c, self, &scalings);
+                preprocessing::scaling(c, &self.scaling);
                 preprocessing::for_a_cascade(c, self);
                 cascade(c, self, stages);
             }
@@ -138,18 +136,6 @@ fn preamble(c: &mut Source<'_>, policy: &Policy) {
         c.line(format!("#define POLICY_SENSORS {}\n", stages.len()));
     }
     c.line(include_str!("storage.h"));
-}
-
-fn floats(c: &mut Source<'_>, policy: &Policy, values: &[f32]) {
-    c.pair_index("SCALING", policy.scaling.repeats());
-    c.stored(["float"; 3], values.iter().map(float));
-    let clips = &policy.scaling.clips;
-    c.line(format!("#define POLICY_CLIPS {}", clips.len()));
-    if !clips.is_empty() {
-        let entries = clips.iter().flat_map(|clip| [clip.column as f32, clip.low, clip.high]);
-        c.stored(["float", "float", "clip"], entries.map(|entry| float(&entry)));
-    }
-    c.line(include_str!("arithmetic.h"));
 }
 
 fn cascade(c: &mut Source<'_>, policy: &Policy, Cascade { stages }: &Cascade) {

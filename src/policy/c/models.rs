@@ -9,19 +9,20 @@ use crate::policy::thresholded::ThresholdedModel;
 
 /// The body of `policy_decide_row`, and what it needs.
 pub(super) struct Program {
-    pub floats: Vec<f32>,
+    floats: Vec<f32>,
     int8s: Vec<i8>,
     buffers: Buffers,
     lines: Vec<String>,
+    has_gap: bool,
     has_softmax: bool,
 }
 
 impl Program {
-    /// `floats` are the table's first entries.
-    pub fn new(models: &[ThresholdedModel], floats: Vec<f32>) -> Self {
+    pub fn new(models: &[ThresholdedModel]) -> Self {
         let has_softmax = models.iter().any(|model| model.rule == ScoreRule::Softmax);
-        let (int8s, buffers, lines) = Default::default();
-        let mut program = Self { floats, int8s, buffers, lines, has_softmax };
+        let has_gap = has_softmax || models.iter().any(|model| model.rule == ScoreRule::Gap);
+        let (floats, int8s, buffers, lines) = Default::default();
+        let mut program = Self { floats, int8s, buffers, lines, has_gap, has_softmax };
         for thresholded @ ThresholdedModel { model, .. } in models {
             let channels = if model.channels_last { model.input[0] } else { 1 };
             program.line(format!("\n    row->channels = {channels};"));
@@ -101,6 +102,7 @@ impl Program {
             ScoreRule::GateHigh => (sign(), Some("heads[1]")),
             ScoreRule::GateLow => (sign(), Some("-heads[1]")),
             ScoreRule::Softmax => (format!("policy_softmax(heads, {heads}, &confidence)"), None),
+            ScoreRule::Gap => (format!("policy_gap(heads, {heads}, &confidence)"), None),
         };
         self.line(format!("    label = {label};"));
         self.line(match confidence {
@@ -117,17 +119,15 @@ impl Program {
         ));
     }
 
-    /// Everything after the table of floats. Where every byte scales to a finite value, a row of
+    /// Everything after the preprocessing. Where every byte scales to a finite value, a row of
     /// bytes needs no test.
     pub fn write(&self, c: &mut Source<'_>, opening: &[&str], bytes_are_finite: bool) {
-        if self.int8s.is_empty() {
-            c.line(
-                "static inline float policy_int8(long at) {\n    (void)at;\n    return 0.0f;\n}\n",
-            );
-        } else {
-            c.stored(["signed char", "float", "int8"], self.int8s.iter());
-        }
+        c.stored(["float"; 3], self.floats.iter().map(float));
+        c.stored(["signed char", "float", "int8"], self.int8s.iter());
         c.line(include_str!("layers.h"));
+        if self.has_gap {
+            c.line(include_str!("gap.h"));
+        }
         if self.has_softmax {
             c.line(include_str!("softmax.h"));
         }

@@ -1,7 +1,7 @@
 //! The part of a header that names the columns, the classes, the sensors and the categories.
 
 use super::text::{Source, characters, double, float};
-use crate::policy::decide::Policy;
+use crate::policy::parts::Policy;
 use crate::tables::{Categories, ClassType, MISSING};
 
 /// If the labels were numbers or Booleans: a function that gives a class as one.

@@ -26,14 +26,8 @@ static inline float policy_ln(float x) {
 
 /* The first largest head. Its confidence is the logit of its probability. */
 static inline int policy_softmax(const float *heads, int count, float *confidence) {
-    int top = 0;
-    float second = -3.40282347e38f, sum = 0.0f;
-    for (int c = 1; c < count; c++) {
-        if (heads[c] > heads[top]) top = c;
-    }
-    for (int c = 0; c < count; c++) {
-        if (c != top && heads[c] > second) second = heads[c];
-    }
+    float second, sum = 0.0f;
+    const int top = policy_top_two(heads, count, &second);
     for (int c = 0; c < count; c++) {
         if (c != top) sum += policy_exp(heads[c] - second);
     }

@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, Result};
 use crate::policy::repeats::Repeats;
+use crate::policy::tables::Integers;
 
 const LONGEST_PREFIX: usize = 32;
 /// In bytes. Even with each escaped, its line is within C99's 4,095 characters.
@@ -127,12 +128,26 @@ impl<'a> Source<'a> {
         self.prefixed(name)
     }
 
+    /// The function `policy_{name}`, which gives one of these integers.
+    pub fn integers(&mut self, name: &str, integers: &Integers) {
+        match integers {
+            Integers::Stored(values, kind, _) => self.stored([kind, "long", name], values.iter()),
+            Integers::Even(first, step) => {
+                self.line(format!("static inline long policy_{name}(long at) {{\n    return {first} + {step} * at;\n}}\n"));
+            }
+        }
+    }
+
     /// The table `policy_{name}s` of this type, where the user wants it stored, and the function
     /// `policy_{name}` that gives an entry as another type.
     pub fn stored(&mut self, [kind, given, name]: [&str; 3], items: impl Iterator<Item: ToString>) {
         let items = Vec::from_iter(items);
+        if items.is_empty() {
+            return self.line(format!("static inline {given} policy_{name}(long at) {{\n    (void)at;\n    return 0;\n}}\n"));
+        }
         let bytes = match kind {
-            "signed char" => 1,
+            "signed char" | "unsigned char" => 1,
+            "short" => 2,
             "double" => 8,
             _ => 4,
         };

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use self::graph::{DEFER, Graph, Setting, Value};
 use super::cascade::{Cascade, Linear};
-use super::decide::{Policy, Rule};
+use super::parts::{Policy, Rule};
 use crate::tables::MISSING;
 
 impl Policy {

@@ -5,17 +5,22 @@ use super::graph::Setting::{Int, Ints};
 use super::graph::{DEFER, Graph, Value};
 use crate::nn::Layer;
 use crate::ops::select::ScoreRule;
-use crate::policy::decide::Policy;
 use crate::policy::model::{Model, Step, Tensors, size};
+use crate::policy::parts::Policy;
 use crate::policy::thresholded::ThresholdedModel;
 
 pub(super) fn decision(g: &Graph, policy: &Policy, models: &[ThresholdedModel]) -> Value {
-    let [scaled, mut sound] = scaled(g, policy, &Vec::from_iter(0..policy.columns.len()));
+    let [scaled, mut sound] = scaled(g, policy, &Vec::from_iter(0..policy.inputs().len()));
     let guard = &policy.preprocessing.guard;
     if !guard.is_empty() {
-        let beyond = |test, end: usize| {
-            g.op(test, &[Value::Input, g.list(guard.iter().map(|limits| limits[end]))])
+        let read = match policy.preprocessing.selection.is_empty() {
+            true => Value::Input,
+            false => {
+                g.columns(Value::Input, &Vec::from_iter(policy.inputs().map(|input| input.column)))
+            }
         };
+        let beyond =
+            |test, end: usize| g.op(test, &[read, g.list(guard.iter().map(|limits| limits[end]))]);
         let far = g.op("Or", &[beyond("Less", 0), beyond("Greater", 1)]);
         sound = g.op("And", &[sound, g.counts(far, 0)]);
     }
@@ -115,14 +120,21 @@ fn read(g: &Graph, rule: ScoreRule, heads: Value, count: usize) -> [Value; 2] {
         ScoreRule::Margin => [g.op("Abs", &[head(0)]), sign()],
         ScoreRule::GateHigh => [head(1), sign()],
         ScoreRule::GateLow => [negative(1), sign()],
-        ScoreRule::Softmax => {
+        ScoreRule::Softmax | ScoreRule::Gap => {
             let top = g.first_largest(heads);
             let is_top = g.op("Equal", &[top, g.list(0..count as i64)]);
             let others = g.op("Where", &[is_top, g.scalar(f32::MIN), heads]);
             let second = g.largest(others);
-            let sum = g.sum(g.op("Exp", &[g.op("Sub", &[others, second])]));
             let lead = g.op("Sub", &[g.largest(heads), second]);
-            [g.op("Sub", &[lead, g.op("Log", &[sum])]), top]
+            let sum = || g.sum(g.op("Exp", &[g.op("Sub", &[others, second])]));
+            [
+                if rule == ScoreRule::Gap {
+                    lead
+                } else {
+                    g.op("Sub", &[lead, g.op("Log", &[sum()])])
+                },
+                top,
+            ]
         }
     }
 }

@@ -17,6 +17,7 @@ const CASCADE: &[u8] =
     include_bytes!("../../../tests/fixtures/policy-format-1-cascade.safetensors");
 const INT8: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-2.safetensors");
 const STRIDED: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-5.safetensors");
+const STEPS: &[u8] = include_bytes!("../../../tests/fixtures/policy-format-6.safetensors");
 
 fn load(bytes: &[u8]) -> Result<Policy> {
     let folder = tempdir().unwrap();
@@ -119,6 +120,22 @@ fn files_of_each_format_open_whole_and_decide_as_recorded() {
     );
     assert_eq!(decisions(INT8, 2), "-011----11-01-0-11-11111-0-0---0111-1---");
     assert_eq!(decisions(STRIDED, 5), "-1-0--2--0--00---2-122----0021--2-021---");
+    let steps = opened_whole(STEPS, 6);
+    let show = |r: u8| {
+        answer(
+            &steps,
+            &[
+                f32::NAN,
+                f32::from(r) / 8.0 - 2.0,
+                (r % 3).into(),
+                [-1.0, 2.0, f32::NAN][usize::from(r / 3 % 3)],
+            ],
+        )
+    };
+    assert_eq!(
+        String::from_iter((0..32).map(|r| show(r).map_or("-".into(), |class| class.to_string()))),
+        "--0---0-0--0-2-0-022222222222-22"
+    );
     let tensors = SafeTensors::deserialize(STRIDED).unwrap();
     let line = tensors.tensor("voices.1.nets.0.layers.0.weight").unwrap();
     assert_eq!(line.shape(), [4, 3, 1, 5]);
@@ -140,9 +157,9 @@ fn a_refusal_gives_the_cause_and_the_fix() {
     says(load(&MODELS[..MODELS.len() - 1]), &["within its tensors"]);
     says(load(&[MODELS, b"\n"].concat()), &["after its last tensor"]);
     says(load(b"\xff\xff\xff\xff\xff\xff\xff\xff{}"), &["claims a header of"]);
-    let newer = "newer policy format 6, and this engine reads up to format 5. Upgrade";
+    let newer = "newer policy format 7, and this engine reads up to format 6. Upgrade";
     for (file, old, new, part) in [
-        (MODELS, r#""format":"1""#, r#""format":"6""#, newer),
+        (MODELS, r#""format":"1""#, r#""format":"7""#, newer),
         (INT8, r#"top\":2"#, r#"top\":4"#, "pools outside its input"),
         (INT8, r#"window\":3"#, r#"window\":0"#, "pools outside its input"),
         (INT8, "int8", "f32", "should be F32 [9, 12], and is I8"),
@@ -157,6 +174,8 @@ fn a_refusal_gives_the_cause_and_the_fix() {
         (STRIDED, r#"window\":3"#, r#"window\":8"#, "does not fit, on an input of [3, 7, 9]"),
         (STRIDED, r#"window\":5"#, r#"window\":64"#, "does not fit, on an input of [3, 1, 63]"),
         (STRIDED, r#"window\":5"#, r#"window\":0"#, "a window that does not fit"),
+        (STEPS, r#"column\":3"#, r#"column\":4"#, "its selection is unsound"),
+        (STEPS, r#"column\":3"#, r#"column\":2"#, "its selection is unsound"),
         (CASCADE, "[4,0]", "[4,9]", "beyond the 7"),
         (CASCADE, "[4,0]", "[]", "0 columns"),
     ] {

@@ -252,6 +252,8 @@ fn a_policys_bytes_are_those_of_its_compiled_header() {
         samples.models(6, softmax),
         samples.pooled_int8(),
         samples.convolutional(),
+        samples.with_steps(),
+        samples.of_words(Weights::Int8),
     ];
     for (policy, flags) in iproduct!(&all, ["-Os", "-O2"]) {
         let sections = compiled_data(policy, flags);
@@ -261,7 +263,9 @@ fn a_policys_bytes_are_those_of_its_compiled_header() {
     }
     let placed =
         compiled_data(&all[1], "-Os -DPOLICY_STORAGE=__attribute__((section(\".own_data\")))");
-    assert!(placed.contains(&(".own_data".into(), 4 * (2 * 36 + 9 * 37 + 6 * 10))), "{placed:?}");
+    let own = placed.iter().find(|section| section.0 == ".own_data").unwrap().1;
+    // The compiler aligns each table.
+    assert!((0..64).contains(&(own - 4 * (2 * 36 + 9 * 37 + 6 * 10))), "{placed:?}");
 }
 
 #[test]
@@ -288,8 +292,8 @@ fn a_prefix_must_be_a_c_name() {
 #[test]
 fn categories_gaps_and_the_guard_are_treated_alike_in_c() {
     let mut samples = Samples::new(9);
-    let cases =
-        [false, true].map(|as_cascade| (samples.encoded(as_cascade), samples.encoded_rows()));
+    let policies = [samples.encoded(false), samples.encoded(true), samples.with_steps()];
+    let cases = policies.map(|policy| (policy, samples.encoded_rows()));
     for (policy, rows) in &cases {
         let answered = rows.iter().filter(|row| answer(policy, row).is_some()).count();
         assert!((30..570).contains(&answered), "{answered}");

@@ -6,6 +6,7 @@ use itertools::iproduct;
 
 use self::samples::{Samples, about, awkward_names, by_channel, models_of, names, stages_of};
 use super::*;
+use crate::tables::{Row, SparseRows};
 use crate::testing::says;
 
 /// One net in f64, straight from the formulas.
@@ -88,8 +89,8 @@ fn heads_are_those_of_plain_f64() {
     for policy in samples.every_kind() {
         let models = policy.rule.models();
         for ThresholdedModel { model, .. } in models.iter().cycle().take(3 * models.len()) {
-            let row = samples.values(policy.columns.len(), 2.0);
-            model.heads(&row, &mut scratch, &mut heads);
+            let row = samples.values(policy.features(), 2.0);
+            model.heads(Row::Dense(&row), &mut scratch, &mut heads);
             let exact =
                 Vec::from_iter(model.nets.iter().flat_map(|net| plain_net(model, net, &row)));
             let heads = Vec::from_iter(heads.iter().map(|&head| f64::from(head)));
@@ -145,6 +146,7 @@ fn score_rules_read_their_heads() {
         [(3.0, 0), (-3.0, 0)]
     );
     assert_eq!(ScoreRule::Softmax.of(&[-500.0, 500.0]), (1000.0, 1));
+    assert_eq!(ScoreRule::Gap.of(&[1.0, 5.0, 2.0, -1.0]), (3.0, 1));
     let (confidence, answer) = ScoreRule::Softmax.of(&[1.0, 2.0, 2.0, -1.0]);
     let exact = 2.0 - (1_f64.exp() + 2_f64.exp() + (-1_f64).exp()).ln();
     assert!(answer == 1 && (f64::from(confidence) - exact).abs() < 2e-7);
@@ -154,7 +156,7 @@ fn score_rules_read_their_heads() {
 
 /// Class `c` fires where twice column `c`, less 2, is above its threshold.
 fn one_column_each(thresholds: [f32; 2]) -> Policy {
-    let thresholded = |class: u8| {
+    let thresholded = |class: u16| {
         let nets = vec![vec![f32::from(1 - class), f32::from(class), 0.0]];
         let model = Model { nets, ..Model::flat(2).with(&[Layer::Linear { outputs: 1 }]) };
         let rule = ScoreRule::Class { class, negated: false };
@@ -213,6 +215,49 @@ fn what_training_never_saw_is_deferred_and_the_rest_is_encoded() {
 }
 
 #[test]
+fn steps_compare_numbers_and_codes_and_a_dropped_column_is_never_read() {
+    let mut policy = Samples::new(4).with_steps();
+    models_of(&mut policy)[0].threshold = f32::NEG_INFINITY;
+    let nan = f32::NAN;
+    let features = |row: [f32; 4]| policy.preprocessing.encode(&row, &mut Vec::new()).to_vec();
+    assert_eq!(features([nan, 0.5, 2.0, -1.0]), [0.5, 1.0, 1.0, 0.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0]);
+    assert_eq!(features([9.0, nan, 1.0, nan]), [0.25, 1.0, 1.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0]);
+    let rows =
+        [[nan, 0.5, 1.0, 2.0], [0.0, 0.5, 3.0, 2.0], [0.0, 0.5, 1.0, 0.0], [0.0, 2.0, 1.0, 2.0]];
+    assert_eq!(rows.map(|row| answer(&policy, &row).is_some()), [true, false, false, false]);
+}
+
+#[test]
+fn a_sparse_row_gets_the_bits_that_it_would_if_it_were_dense() {
+    let mut samples = Samples::new(3);
+    for policy in samples.every_kind() {
+        let (width, count) = (policy.columns.len(), 40);
+        let mut dense = samples.values(count * width, 2.1);
+        dense
+            .iter_mut()
+            .zip(samples.values(count * width, 1.0))
+            .for_each(|(x, luck)| *x *= f32::from(luck > 0.8));
+        let entries = dense.iter().enumerate().rev().map(|(at, &x)| (at / width, at % width, x));
+        let sparse = SparseRows::new([count, width], entries).unwrap();
+        let [one, other] = [Rows::Dense(&dense), Rows::Sparse(&sparse, 0..count)].map(|rows| {
+            let mut all = Vec::new();
+            policy
+                .decide_each(rows.clone(), |decision, score| all.push((decision, score)))
+                .unwrap();
+            (all, policy.probabilities(rows).unwrap())
+        });
+        assert!(one.0 == other.0 && one.0.iter().any(|(_, score)| score.is_some()));
+        for ((_, score), row) in one.0.iter().zip(other.1.chunks(policy.classes.len())) {
+            let Some(score) = score else { continue };
+            assert!(
+                (row.iter().sum::<f32>() - 1.0).abs() < 1e-5
+                    && row.iter().all(|&p| p <= row[score.class])
+            );
+        }
+    }
+}
+
+#[test]
 fn one_model_that_overflows_silences_the_others() {
     let mut policy = one_column_each([0.0, 0.0]);
     models_of(&mut policy)[1].model.nets[0][1] = f32::MAX;
@@ -258,7 +303,7 @@ fn an_unsound_policy_cannot_be_made() {
         spoil(&mut p);
         says(p.validated(), &[part]);
     };
-    refused(&models, "2 to 255 classes", |p| p.classes = names("c", 256));
+    refused(&models, "2 to 4096 classes", |p| p.classes = names("c", 4097));
     refused(&models, "the column \"x0\" twice", |p| p.columns[1] = "x0".into());
     refused(&models, "the scale of \"x2\"", |p| p.scaling.scale[2] = f32::INFINITY);
     refused(&models, "0 centres", |p| p.scaling.centre.clear());

@@ -257,8 +257,52 @@ impl Samples {
             let guard = vec![[-1.5, 1.75], [-1.9, 1.9], open, open];
             (self.models(3, vec![(model, ScoreRule::Softmax)]), guard)
         };
-        let preprocessing = Preprocessing { encoding, guard };
+        let preprocessing = Preprocessing { encoding, guard, selection: Vec::new() };
         Policy { columns: names("x", 4), preprocessing, ..policy }.validated().unwrap()
+    }
+
+    /// On the columns of [`Self::encoded`]: the first is not read, and the others give steps. Its scaling is coarse.
+    pub fn with_steps(&mut self) -> Policy {
+        let whole = self.encoded(false);
+        let selection = vec![
+            Selected { column: 1, value: true, steps: vec![-1.0, 0.125, 0.5, 1.5], missing: true },
+            Selected { column: 2, steps: vec![0.0, 2.0], ..Selected::default() },
+            Selected { column: 3, steps: vec![2.0], missing: true, ..Selected::default() },
+        ];
+        let model = self.mlp(10, 3, 1).stored_as(Weights::Int8);
+        let policy = self.models(3, vec![(model, ScoreRule::Gap)]);
+        let mut scaling = policy.scaling.coarse();
+        (scaling.centre[0], scaling.scale[0]) = (-64.0, 1.0 / 128.0);
+        let preprocessing = whole.preprocessing.selecting(selection);
+        let mut policy = Policy { columns: whole.columns, preprocessing, scaling, ..policy }
+            .validated()
+            .unwrap();
+        let (rows, mut margins) = (self.encoded_rows().concat(), Vec::new());
+        policy
+            .decide_rows(&rows, |_, score| margins.extend(score.map(|score| score.margin)))
+            .unwrap();
+        margins.sort_by(f32::total_cmp);
+        models_of(&mut policy)[0].threshold += margins[margins.len() / 2];
+        policy
+    }
+
+    /// It reads a third of 600 columns, and keeps their zeros.
+    pub fn of_words(&mut self, weights: Weights) -> Policy {
+        let model = self.mlp(200, 5, 1).stored_as(weights);
+        let policy = self.models(5, vec![(model, ScoreRule::Gap)]);
+        let read =
+            |at: usize| Selected { column: 3 * at + at % 2, value: true, ..Selected::default() };
+        let preprocessing = Preprocessing {
+            selection: (0..200).map(read).collect(),
+            guard: vec![[-2.0, 2.0]; 200],
+            encoding: Vec::new(),
+        };
+        let scaling = Scaling::uniform(200, 1.25, 0.0);
+        self.thresholded(
+            Policy { columns: names("", 600), preprocessing, scaling, ..policy }
+                .validated()
+                .unwrap(),
+        )
     }
 
     /// Rows for [`Self::encoded`], some of which have what training never saw.
@@ -286,7 +330,7 @@ impl Samples {
             (2, vec![(self.mlp(11, 1, 2), ScoreRule::GateLow)]),
             (2, vec![(self.linear(5, 2), ScoreRule::Softmax)]),
             (7, vec![(self.mlp(20, 7, 1), ScoreRule::Softmax)]),
-            (255, vec![(self.linear(3, 255), ScoreRule::Softmax)]),
+            (300, vec![(self.linear(3, 300), ScoreRule::Softmax)]),
             (2, vec![(self.lenet([3, 32, 32], 5, 1), ScoreRule::Margin)]),
             (2, vec![(pixels.clone(), ScoreRule::GateHigh)]),
             (2, vec![(pixels.stored_as(Weights::Int8), ScoreRule::GateHigh)]),
@@ -303,7 +347,11 @@ impl Samples {
             let window = by_channel(self.models(7, window), 6, channels_last);
             all.extend([self.models(2, image), self.thresholded(window)]);
         }
-        all.push(self.convolutional());
+        all.extend([
+            self.convolutional(),
+            self.of_words(Weights::F32),
+            self.of_words(Weights::Int8),
+        ]);
         all
     }
 }

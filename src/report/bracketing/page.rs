@@ -18,7 +18,8 @@ impl Body for Bracketing {
         };
         let mut body = vec![Block::line(self.setting()), self.main_table()];
         let fitted = self.fit.as_ref().and(self.results.first());
-        body.extend(fitted.and_then(|row| ClassFigures::table(&row.per_class)));
+        let [classes, every_class] = ClassFigures::tables(fitted.map_or(&[], |row| &row.per_class));
+        body.extend(classes);
         let tables = [self.paper_table(), self.parts_table(), self.front_table()];
         body.extend(tables.into_iter().flatten().flatten());
         body.push(Block::Text(self.remarks()));
@@ -30,7 +31,7 @@ impl Body for Bracketing {
         Document {
             title: header.title(self.settings.quick, &which),
             body,
-            details: plots.chain(self.sizes().into_iter().flatten()).collect(),
+            details: plots.chain(self.sizes().into_iter().flatten()).chain(every_class).collect(),
             summary: self.fit.as_ref().map(|fit| fit.summary.clone()),
         }
     }
@@ -187,13 +188,6 @@ impl Bracketing {
                 format!("It then trained again, on all {rows} training and validation rows.")
             };
             lines.extend(self.settings.refit_rows.map(again));
-        }
-        if fit.model == "linear" {
-            lines.push(
-                "A small net often defers far less. To search for the best one, add --model search, \
-                 or a budget such as --max-bytes 8192."
-                    .into(),
-            );
         }
         lines.extend(fit.truth.iter().zip(&self.results).map(|(truth, row)| {
             let [with, without] = [row.accuracy, self.cloud.accuracy].map(|share| 100.0 * share);

@@ -2,6 +2,8 @@
 
 use twox_hash::XxHash64;
 
+use crate::tables::sparse::Row;
+
 /// Rows that lie one after another. A missing value is NaN.
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
@@ -34,5 +36,13 @@ impl RowHasher {
         self.0.clear();
         self.0.extend(row.into_iter().map(bits));
         XxHash64::oneshot(0, bytemuck::cast_slice(&self.0))
+    }
+
+    /// A row of so many columns. With `by_entries`, only its values other than 0 are hashed, each after its column.
+    pub fn hash_row(&mut self, row: Row<'_>, width: usize, by_entries: bool) -> u64 {
+        match by_entries {
+            true => self.hash(row.entries().flat_map(|(column, value)| [column as f32, value])),
+            false => self.hash(row.dense(width, &mut Vec::new()).iter().copied()),
+        }
     }
 }

@@ -72,7 +72,7 @@ fn streamed(
     let mut rows = Vec::new();
     let layout = Layout { columns: &strings(columns), ..Layout::default() };
     let notes = stream::read(Path::new("t"), input, dialect, &layout, &mut |row| {
-        rows.push(row.map(|row| row.values.to_vec()));
+        rows.push(row.map(|row| row.values.dense(0, &mut Vec::new()).to_vec()));
         Ok(())
     });
     Ok((rows, Note::strings(&notes.map_err(|error| error.to_string())?)))

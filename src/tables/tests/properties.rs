@@ -99,7 +99,7 @@ proptest! {
         let table = load_from(&bytes, &dialect, &label("y")).unwrap();
         prop_assert_eq!(table.classes, classes);
         prop_assert_eq!(table.values, Vec::from_iter(rows.iter().flat_map(|row| row.0)));
-        prop_assert_eq!(table.answers, Vec::from_iter(rows.iter().map(|row| row.1 as u8)));
+        prop_assert_eq!(table.answers, Vec::from_iter(rows.iter().map(|row| row.1 as u16)));
         let expected = Vec::from_iter(rows.iter().map(|([a, b], _)| Some(vec![*b, *a])));
         prop_assert_eq!(streamed(&bytes, &dialect, "b a").unwrap().0, expected);
     }

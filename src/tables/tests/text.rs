@@ -20,7 +20,11 @@ fn a_table_reads_the_same_however_it_was_saved_and_each_guess_is_noted() {
     ] {
         let table = loaded(bytes).unwrap();
         assert_says(&told(bytes, "y"), note);
-        assert_eq!(Labelled { notes: Vec::new(), rows: vec![0, 1], ..table }, clean, "{note}");
+        assert_eq!(
+            Labelled { notes: Vec::new(), rows: vec![0, 1], file_rows: 2, ..table },
+            clean,
+            "{note}"
+        );
     }
 }
 
@@ -90,7 +94,7 @@ fn a_bad_table_is_refused_with_the_way_out() {
         ("a,y\n1,\"p\n2,q\n", "row 2, column 2: a quote is never closed"),
         ("\x7fELF\0\0\x15", "neither UTF-8 text"),
         ("PAR1\x15\0\0", "Parquet…cut short"),
-        (&format!("a,y\n{}", ids(300)), "row 257…over 255…a measurement or an id"),
+        (&format!("a,y\n{}", ids(5000)), "row 4098…over 4096…a continuous measurement or an id"),
         (&format!("a,y\n{}", ids(30)), "30 different values in 30 rows"),
         (&",".repeat(MOST_COLUMNS), "limit of 100000 columns"),
     ] {
@@ -167,7 +171,7 @@ fn a_row_from_a_pipe_is_given_before_the_next_is_written() {
     let input = Input::of(reader);
     let layout = Layout { columns: &strings("b"), ..Layout::default() };
     let notes = stream::read(Path::new("-"), input, &dropping(), &layout, &mut |row| {
-        seen.extend_from_slice(row.unwrap().values);
+        seen.extend_from_slice(row.unwrap().values.dense(1, &mut Vec::new()));
         match &mut writer {
             Some(writer) if seen.len() < 3 => write!(writer, "\n0,{}\r", seen.len()).unwrap(),
             _ => writer = None,

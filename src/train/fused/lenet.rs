@@ -15,6 +15,9 @@ pub(super) static OP: FusedOp = FusedOp { info: &INFO, takes, build, is_replayed
 /// A user who pins one of the autograd's ops wants to see it train.
 fn takes(&Epoch { context, config }: &Epoch<'_>, job: &Job) -> bool {
     let Loss::CrossEntropy(classes @ ..=MOST_CLASSES) = job.objective.loss else { return false };
+    if job.objective.probabilities.is_some() {
+        return false;
+    }
     job.net.models == 1
         && job.net.architecture == Architecture::lenet(classes)
         && job.rows.inputs.are_bytes()

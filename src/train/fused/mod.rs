@@ -19,10 +19,12 @@ pub static TRAINING: &[&FusedOp] = &[&lenet::OP, &linear::OP, &narrow::OP, &mlp:
 pub(super) static SCORING: &[Scoring] = &[narrow::score, resnet::score];
 
 /// Each job's op: the first that takes them all, so that they share launches, or else the first
-/// that takes that job.
+/// that takes that job. None takes sparse rows.
 pub(super) fn assign(epoch: &Epoch<'_>, jobs: &[Job]) -> Vec<Option<&'static FusedOp>> {
     let first = |jobs: &[Job]| {
-        TRAINING.iter().copied().find(|op| jobs.iter().all(|job| (op.takes)(epoch, job)))
+        TRAINING.iter().copied().find(|op| {
+            jobs.iter().all(|job| !job.rows.inputs.are_sparse() && (op.takes)(epoch, job))
+        })
     };
     let shared = first(jobs);
     jobs.chunks(1).map(|job| shared.or_else(|| first(job))).collect()

@@ -11,7 +11,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
-use crate::sandbox::{Outcomes, ROOT, Sandbox, assert_has, cells};
+use crate::sandbox::{Outcomes, ROOT, Sandbox, assert_has, cells, is_exhaustive};
 
 const STRICT: &str = "-Os -Wall -Wextra -Werror -Wconversion -Wshadow";
 const AVR: &str = "avr-gcc -mmcu=atmega328p";
@@ -137,15 +137,17 @@ fn assert_boards_agree(
 
 #[test]
 #[cfg_attr(not(microcontrollers), ignore = "NOT RUN: needs the simulators in docs/testing.md")]
-fn the_int8_mnist_policy_decides_1000_rows_of_bytes_as_predict_does() {
+fn the_int8_mnist_policy_decides_rows_of_bytes_as_predict_does() {
     let sandbox = Sandbox::new();
-    sandbox.cpu("run mnist-budget --quick --weights int8 --targets 0.99 --out run").outputs(0);
+    sandbox.cpu("run mnist-budget --quick --weights int8 --targets 0.999 --out run").outputs(0);
     let file = fs::File::open(format!("{ROOT}/data/mnist/t10k-images-idx3-ubyte.gz")).unwrap();
     let mut bytes = Vec::new();
-    flate2::read::GzDecoder::new(file).take(16 + 784_000).read_to_end(&mut bytes).unwrap();
+    // The simulated AVR takes most of a second for a row.
+    let count = if is_exhaustive() { 1_000 } else { 30 };
+    flate2::read::GzDecoder::new(file).take(16 + 784 * count).read_to_end(&mut bytes).unwrap();
     let rows = bytes[16..].chunks(784).map(Vec::from).collect_vec();
     write_table(&sandbox, "", &rows);
-    let policy = "run/policies/search-0.99.safetensors";
+    let policy = "run/policies/search-0.999.safetensors";
     assert_boards_agree(&sandbox, policy, &rows, &["even", "odd"].map(String::from), "-DBYTES");
 }
 

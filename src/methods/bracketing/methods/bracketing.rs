@@ -73,7 +73,7 @@ fn bounded_plan(grids: Grids, classes: usize) -> Plan {
 
 /// A model from below for each class and each xi. Of two classes, that of 0 is the model from above.
 fn by_class(xis: &[f32], classes: usize) -> Plan {
-    let order = if classes == 2 { vec![1, 0] } else { (0..=u8::MAX).take(classes).collect() };
+    let order = if classes == 2 { vec![1, 0] } else { (0..=u16::MAX).take(classes).collect() };
     let members = order.into_iter().flat_map(|class| {
         let name = match (classes, class) {
             (2, 1) => "from below, xi".into(),

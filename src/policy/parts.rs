@@ -1,18 +1,18 @@
-//! The policy itself: its parts, their checks, and deciding a row.
+//! The policy itself: its parts, and their checks.
 
 use std::ops::Not;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cascade::{Cascade, Stage, Stop};
-use super::check::{Checked, MOST_CLASSES, quoted, require};
+use super::cascade::{Cascade, Stage};
+use super::check::{Checked, quoted, require};
 use super::fingerprint::Fingerprint;
-use super::preprocessing::Preprocessing;
+use super::preprocessing::{Input, Preprocessing};
 use super::scaling::Scaling;
-use super::thresholded::{RowScorer, ThresholdedModel};
+use super::thresholded::ThresholdedModel;
 use crate::error::{Error, Result};
-use crate::tables::{ClassType, Layout};
+use crate::tables::{ClassType, Layout, MOST_CLASSES};
 
 const MOST_MODELS: usize = 1024;
 
@@ -28,29 +28,6 @@ pub struct Policy {
     pub(crate) about: About,
     /// The format and the SHA-256 of the file that it was loaded from.
     pub(crate) file: Option<(u64, String)>,
-}
-
-/// What a policy does with one row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Decision {
-    /// An index into [`Policy::classes`], or `None` to defer.
-    pub answer: Option<usize>,
-    /// For a cascade: how many sensors it read, from 1.
-    pub stage: Option<usize>,
-    /// For a cascade: what those sensors cost together.
-    pub cost: Option<f64>,
-}
-
-/// What a decision was made from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Score {
-    /// The local model's best class, whether or not the policy gives it.
-    pub class: usize,
-    /// How far its confidence is over the threshold. The policy answers where this is above 0.
-    /// For a cascade: how far the gate that stopped it was under 0, and infinite at the last stage.
-    pub margin: f32,
 }
 
 /// With probability `1 - delta`, the policy's true agreement is at least `target`, on inputs that
@@ -160,7 +137,8 @@ impl Policy {
             })?;
             if let Some(at) = values.iter().position(|value| !value.is_finite()) {
                 let spans = self.preprocessing.spans(self.columns.len());
-                let name = quoted(&self.columns[spans.partition_point(|span| span.end <= at)]);
+                let input = self.inputs().nth(spans.partition_point(|span| span.end <= at));
+                let name = quoted(&self.columns[input.map_or(0, |input| input.column)]);
                 return Err(format!("the {kind} of {name} is not finite"));
             }
         }
@@ -197,6 +175,9 @@ impl Policy {
                 let (preprocessing, count) = (&self.preprocessing, self.columns.len());
                 let is_whole =
                     |stage: &Stage| preprocessing.columns_of(&stage.columns, count).is_some();
+                require(preprocessing.selection.is_empty(), || {
+                    "it is a cascade with a selection".into()
+                })?;
                 require(cascade.stages.iter().all(is_whole), || {
                     "a stage reads a part of a column".into()
                 })?;
@@ -252,6 +233,11 @@ impl Policy {
         codes.into_iter().flatten().map(|&code| code.into()).collect()
     }
 
+    /// The columns that it reads.
+    pub(crate) fn inputs(&self) -> impl ExactSizeIterator<Item = Input<'_>> + Clone {
+        self.preprocessing.inputs(self.columns.len())
+    }
+
     pub(crate) fn features(&self) -> usize {
         self.preprocessing.features(self.columns.len())
     }
@@ -260,7 +246,14 @@ impl Policy {
     pub(crate) fn layout<'a>(&'a self, labels: &'a [String]) -> Layout<'a> {
         let encoding = self.preprocessing.encoding.iter();
         let encoding = encoding.map(|column| (&column.categories, column.fill.is_some()));
-        Layout { columns: &self.columns, encoding: encoding.collect(), labels, ..Layout::default() }
+        let read = self.preprocessing.selection.iter().map(|selected| selected.column).collect();
+        Layout {
+            columns: &self.columns,
+            encoding: encoding.collect(),
+            read,
+            labels,
+            ..Layout::default()
+        }
     }
 
     /// The columns that a stage's sensor gives.
@@ -268,126 +261,11 @@ impl Policy {
         self.preprocessing.columns_of(&stage.columns, self.columns.len()).unwrap_or_default()
     }
 
+    pub(crate) fn was_fitted_to_sparse_rows(&self) -> bool {
+        self.about.fingerprints.first().is_some_and(|first| first.sparse)
+    }
+
     pub(crate) fn is_cascade(&self) -> bool {
         matches!(self.rule, Rule::Cascade(_))
-    }
-
-    /// Decides one row of raw values, in the order of [`Self::columns`].
-    ///
-    /// A category is given by its [`Self::code`], and a missing value as NaN. It defers where a
-    /// value is missing and it has not learnt to fill it, and where a value or a score is infinite.
-    /// A cascade looks only at the columns of the sensors that it reads.
-    ///
-    /// # Errors
-    /// If the row does not have one value for each column.
-    pub fn decide(&self, row: &[f32]) -> Result<Decision> {
-        self.decider().decide(row)
-    }
-
-    /// Decides rows that lie one after another, as [`Self::decide`] would, and gives `each` the
-    /// decisions in turn, with what they were made from. A row that no model could score has no score.
-    ///
-    /// # Errors
-    /// If the values are not whole rows.
-    pub fn decide_rows(
-        &self,
-        rows: &[f32],
-        mut each: impl FnMut(Decision, Option<Score>),
-    ) -> Result<()> {
-        let mut decider = self.decider();
-        rows.chunks(self.columns.len()).try_for_each(|row| {
-            let decision = decider.decide(row)?;
-            each(decision, decider.score());
-            Ok(())
-        })
-    }
-
-    pub(crate) fn decider(&self) -> Decider<'_> {
-        let (scorer, features, scores, read, logits) = Default::default();
-        Decider { policy: self, scorer, features, scores, read, logits, stop: None }
-    }
-}
-
-/// Decides row after row in the same memory.
-pub(crate) struct Decider<'a> {
-    policy: &'a Policy,
-    scorer: RowScorer,
-    features: Vec<f32>,
-    /// Each model's confidence and answer on the last row.
-    pub scores: Vec<(f32, u8)>,
-    read: Vec<f64>,
-    logits: Vec<f64>,
-    /// A cascade's score on the last row.
-    stop: Option<Score>,
-}
-
-impl Decider<'_> {
-    pub fn decide(&mut self, row: &[f32]) -> Result<Decision> {
-        let Policy { columns, preprocessing, scaling, rule, .. } = self.policy;
-        if row.len() != columns.len() {
-            return Err(Error::Failed(format!(
-                "the row has {} values, and the policy takes {}. Give one for each of its columns, \
-                 in their order.",
-                row.len(),
-                columns.len()
-            )));
-        }
-        let features = preprocessing.encode(row, &mut self.features);
-        Ok(match rule {
-            Rule::Models(models) => {
-                self.scores.clear();
-                if preprocessing.is_far(row) {
-                    self.scores.resize(models.len(), (f32::NAN, 0));
-                } else {
-                    self.scorer.load(scaling, features);
-                    for ThresholdedModel { model, rule, .. } in models {
-                        self.scores.push(self.scorer.score(model, *rule));
-                    }
-                }
-                Decision { answer: self.vote(models), stage: None, cost: None }
-            }
-            Rule::Cascade(cascade) => {
-                let scaled = |feature| scaling.one(features, feature);
-                let Stop { answer, margin, stages, cost } =
-                    cascade.decide(scaled, &mut self.read, &mut self.logits);
-                self.stop = answer.map(|class| Score { class, margin: margin as f32 });
-                Decision { answer, stage: Some(stages), cost: Some(cost) }
-            }
-        })
-    }
-
-    /// The last model's outputs on the last row, if it was scored.
-    pub fn heads(&self) -> Option<&[f32]> {
-        self.scores.last().filter(|score| !score.0.is_nan()).map(|_| &self.scorer.heads[..])
-    }
-
-    fn vote(&self, models: &[ThresholdedModel]) -> Option<usize> {
-        let mut given = None;
-        for (&(confidence, answer), model) in self.scores.iter().zip(models) {
-            let fires = confidence > model.threshold;
-            if confidence.is_nan() || fires && given.replace(usize::from(answer)).is_some() {
-                return None;
-            }
-        }
-        given
-    }
-
-    /// What the last row was decided from. Of several models, the one furthest over its threshold
-    /// gives the class, and the next limits the margin, since it must stay under its own.
-    pub fn score(&self) -> Option<Score> {
-        let Rule::Models(models) = &self.policy.rule else { return self.stop };
-        let mut best = None::<((f32, f32), u8)>;
-        let mut next = f32::NEG_INFINITY;
-        for (&(confidence, answer), model) in self.scores.iter().zip(models) {
-            let rank = (confidence - model.threshold, confidence);
-            if confidence.is_nan() {
-                return None;
-            }
-            let leads = best.is_none_or(|(other, _)| rank > other);
-            let behind =
-                if leads { best.replace((rank, answer)).map(|old| old.0) } else { Some(rank) };
-            next = behind.map_or(next, |(margin, _)| next.max(margin));
-        }
-        best.map(|((margin, _), class)| Score { class: class.into(), margin: margin.min(-next) })
     }
 }
