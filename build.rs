@@ -106,6 +106,7 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     }
     // A file whose name ends in `_sm90` needs Hopper, whatever the build's architecture.
     let targets = |name: &str| match arch {
+        _ if is_exact(name) => vec![90],
         _ if name.ends_with("_sm90") => vec![arch.max(90)],
         // Machine code for sm_80 also serves sm_86 and sm_89. Other GPUs take the PTX.
         80 => vec![80, 90],
@@ -113,7 +114,8 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     };
     let mut names = Vec::from_iter(files.keys().filter_map(|file| file.strip_suffix(".cu")));
     // `st.async` came with CUDA 12.1.
-    names.retain(|name| version >= 12010 || !name.ends_with("_sm90"));
+    names.retain(|name| version >= 12010 || !name.contains("_sm90"));
+    names.retain(|name| arch <= 90 || !is_exact(name));
     fs::create_dir_all(ptx_dir).map_err(|e| format!("{}: {e}", ptx_dir.display()))?;
     in_parallel(&names, |name| {
         let mut hasher = DefaultHasher::new();
@@ -137,8 +139,9 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
         let cubin = |sm| format!("({sm}, include_bytes!({:?})),", path(&format!("{sm}.cubin")));
         let _ = write!(
             modules,
-            "internal::Module {{ name: {name:?}, arch: {}, ptx: include_str!({:?}), report: include_str!({:?}), cubins: &[{}] }},",
+            "internal::Module {{ name: {name:?}, arch: {}, is_exact: {}, ptx: include_str!({:?}), report: include_str!({:?}), cubins: &[{}] }},",
             targets[0],
+            is_exact(name),
             path("ptx"),
             path(&format!("{}.txt", targets[0])),
             String::from_iter(targets.iter().map(cubin)),
@@ -155,6 +158,11 @@ fn compile(nvcc: &Path, ptx_dir: &Path) -> Result<String, String> {
     Ok(format!(
         "internal::Kernels {{ cuda: {version}, arch: {arch}, modules: &[{modules}], nvcc: {nvcc:?}, sources: &[{sources}] }}"
     ))
+}
+
+/// Whether a file uses instructions that Hopper has, and later GPUs lack.
+fn is_exact(name: &str) -> bool {
+    name.ends_with("_sm90a")
 }
 
 /// A file of `kernels/` and all that it includes from there, each with its contents.
@@ -179,14 +187,15 @@ fn with_includes<'a>(
 /// Makes the PTX for the first target, and from it each target's machine code and report.
 fn compile_file(nvcc: &Path, name: &str, targets: &[u32], ptx_dir: &Path) -> Result<(), String> {
     let path = |kind: &str| ptx_dir.join(format!("{name}.{kind}"));
+    let suffix = if is_exact(name) { "a" } else { "" };
     run(Command::new(nvcc)
         .args(PTX_FLAGS)
-        .arg(format!("-arch=compute_{}", targets[0]))
+        .arg(format!("-arch=compute_{}{suffix}", targets[0]))
         .arg(format!("kernels/{name}.cu"))
         .arg("-o")
         .arg(path("ptx")))?;
     targets.iter().try_for_each(|sm| {
-        let flags = ["--cubin", "-Xptxas=-v", &format!("-arch=sm_{sm}")];
+        let flags = ["--cubin", "-Xptxas=-v", &format!("-arch=sm_{sm}{suffix}")];
         let cubin = path(&format!("{sm}.cubin"));
         let (out, err) = run(Command::new(nvcc).args(flags).arg(path("ptx")).arg("-o").arg(cubin))?;
         write(&path(&format!("{sm}.txt")), &(out + &err).replace('\r', ""))

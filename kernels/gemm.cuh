@@ -71,7 +71,8 @@ struct Layer {
 // ROWS_IN_K says where the batch's rows run: along k in both operands, or else along n in B and C.
 // Four elements in that direction, from a multiple of four, are one aligned float4.
 // DY_IN_A and DY_IN_B say which operand, if any, is a gradient. With SEPARABLE, an address of B
-// that is not null is at_b(0, n) + b_step(k).
+// that is not null is at_b(0, n) + b_step(k). Where rows run along n, one of C is at_c(m, 0) +
+// c_step(n).
 
 // y = bias + w * x
 template <bool CONV>
@@ -88,8 +89,9 @@ struct Forward : Layer<CONV> {
     return this->x() + this->x_window(n) + this->x_tap(k);
   }
   DEVICE float offset(u32 m) const { return this->a.bias[this->filter_index(m)]; }
+  DEVICE u32 c_step(u32 n) const { return this->y_column(n); }
   DEVICE float* at_c(u32 m, u32 n, u32) const {
-    return this->a.out + this->y_filter(m) + this->y_column(n);
+    return this->a.out + this->y_filter(m) + c_step(n);
   }
 };
 
@@ -116,10 +118,13 @@ struct InputGradient : Layer<CONV> {
     return a.dy + this->y_filter(0) + (plane + y * a.out_width.value + x) * TILE + n % TILE;
   }
   DEVICE float offset(u32) const { return 0.0f; }
-  DEVICE float* at_c(u32 m, u32 n, u32) const {
+  DEVICE u32 c_step(u32 n) const {
     const auto t = this->split(this->a.pixels, n / TILE);
-    const u64 plane = (u64(this->input) * this->a.tiles + t.high) * this->a.channels + m;
-    return this->a.out + (plane * this->pixels() + t.low) * TILE + n % TILE;
+    return (t.high * this->a.channels * this->pixels() + t.low) * TILE + n % TILE;
+  }
+  DEVICE float* at_c(u32 m, u32 n, u32) const {
+    const u64 plane = u64(this->input) * this->a.tiles * this->a.channels + m;
+    return this->a.out + plane * this->pixels() * TILE + c_step(n);
   }
 };
 

@@ -1,11 +1,10 @@
-// The top of the GEMM's ladder: cp.async stages, swizzled shared memory, ldmatrix and mma.sync.
+// The GEMM from sm_80 on: cp.async stages, swizzled shared memory, ldmatrix and mma.sync.
 // gemm.cuh has the formulas and the addressing, and docs/matmul.md walks up to here. A pass is two
 // launches:
 //
-//   gemm_round_*     copies both operands at the tensor cores' precision, since cp.async moves
-//   bytes
-//                    and cannot round. Activations keep their layout, so a convolution still finds
-//                    its taps as it loads. Weights become [m][k], in lines of whole chunks.
+//   gemm_round_*     copies both operands at the tensor cores' precision, since cp.async cannot
+//                    round. Activations keep their layout, so a convolution still finds its taps
+//                    as it loads. Weights become [m][k], in lines of whole chunks.
 //   *_pipelined_*    Four warps compute 128 x 128 of C, each 64 x 64. While they multiply one stage
 //                    of shared memory, three more are on their way.
 //

@@ -1,5 +1,5 @@
 // The PTX instructions by which the blocks of a cluster meet, and by which launches overlap. They
-// need sm_90, so only files whose names end in _sm90 may use them.
+// need sm_90, so only files whose names end in _sm90 or _sm90a may use them.
 #pragma once
 #include "mma.cuh"
 
@@ -28,16 +28,27 @@ DEVICE u32 address_in(u32 rank, const void* own) {
   return address;
 }
 
-// Counts the bytes that the cluster's blocks send to this one. A phase ends when one thread has
-// said how many to expect, and they have all landed.
+// Stores there. The cluster's barrier makes it visible.
+DEVICE void store_in(u32 rank, void* own, u32 word) {
+  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address_in(rank, own)), "r"(word) : "memory");
+}
+
+// Counts arrivals, and the bytes that are sent to this block. A phase ends when all have arrived,
+// and the bytes that they said to expect have landed.
 struct Mbarrier {
   static constexpr u64 MOST_NANOSECONDS = 2'000'000'000;
   u64 state;
 
-  DEVICE void init() {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
+  DEVICE void init(u32 arrivals = 1) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
   }
 
+  // Arrives at this mbarrier's twin in the block `rank`.
+  DEVICE void arrive_in(u32 rank) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, this)) : "memory");
+  }
+
+  // This is an arrival too.
   DEVICE void expect(u32 bytes) {
     asm volatile(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
@@ -45,15 +56,24 @@ struct Mbarrier {
         : "memory");
   }
 
+  // A thread that will read what other blocks have stored must acquire ACROSS_BLOCKS.
+  template <bool ACROSS_BLOCKS>
   DEVICE bool try_wait(u32 parity) const {
     u32 has_ended;
-    asm volatile(
-        "{\n.reg .pred ended;\n"
-        "mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 ended, [%1], %2;\n"
-        "selp.u32 %0, 1, 0, ended;\n}"
-        : "=r"(has_ended)
-        : "r"(shared_address(this)), "r"(parity)
-        : "memory");
+#define TRY_WAIT(scope) \
+    asm volatile( \
+        "{\n.reg .pred ended;\n" \
+        "mbarrier.try_wait.parity.acquire." scope ".shared::cta.b64 ended, [%1], %2;\n" \
+        "selp.u32 %0, 1, 0, ended;\n}" \
+        : "=r"(has_ended) \
+        : "r"(shared_address(this)), "r"(parity) \
+        : "memory")
+    if constexpr (ACROSS_BLOCKS) {
+      TRY_WAIT("cluster");
+    } else {
+      TRY_WAIT("cta");
+    }
+#undef TRY_WAIT
     return has_ended;
   }
 
@@ -65,10 +85,11 @@ struct Mbarrier {
 
   // A wait that goes wrong ends the launch with an error, and does not hang the GPU. It must also
   // have failed often, or another process's turn on the GPU could use up the time.
+  template <bool ACROSS_BLOCKS = true>
   DEVICE void wait(u32 parity) const {
-    if (try_wait(parity)) return;
+    if (try_wait<ACROSS_BLOCKS>(parity)) return;
     const u64 start = nanoseconds();
-    for (u32 tries = 0; !try_wait(parity); ++tries) {
+    for (u32 tries = 0; !try_wait<ACROSS_BLOCKS>(parity); ++tries) {
       if (tries > 100 && nanoseconds() - start > MOST_NANOSECONDS) __trap();
     }
   }

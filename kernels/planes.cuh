@@ -38,6 +38,18 @@ struct Fragment {
   uint4 planes[PLANES];
 };
 
+// Eight values as 16 bytes of each plane.
+template <u32 PLANES>
+DEVICE Fragment<PLANES> split_eight(const float (&values)[8]) {
+  u32 pairs[4][PLANES];
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) split_pair(values[2 * i], values[2 * i + 1], pairs[i]);
+  Fragment<PLANES> split;
+#pragma unroll
+  for (u32 p = 0; p < PLANES; ++p) split.planes[p] = {pairs[0][p], pairs[1][p], pairs[2][p], pairs[3][p]};
+  return split;
+}
+
 // `row` is this lane's address for `ldmatrix` in the first plane, and the others follow at
 // intervals of PLANE_BYTES.
 template <u32 PLANES, u32 PLANE_BYTES, bool TRANSPOSED>

@@ -4,8 +4,9 @@ It fails if any kernel spills or uses local memory; if a `pipelined` kernel's in
 or LDGSTS, or a linear layer's has under 35% HMMA; if a `tiled-8x8` or `warp-tiled` one's lacks
 128-bit loads or is under 70% FFMA; if a `vector` kernel has no 128-bit global load; if a
 `tensor` kernel has no HMMA in a loop; if an `integer` or `cluster` sweep lacks its tensor
-instruction, LDSM or LDGSTS; or if a default kernel of selection spins on a compare-and-swap.
-Nothing is run, so it needs no GPU.
+instruction, LDSM or LDGSTS; if a `wgmma` kernel has no HGMMA in a loop or no bulk copy, if its MMAs
+wait for each other, or if it starts with fewer registers than its warpgroups ask for; or if a
+default kernel of selection spins on a compare-and-swap. Nothing is run, so it needs no GPU.
 """
 
 import argparse
@@ -25,8 +26,11 @@ REGISTERS, WARPS, BLOCKS, RESERVED_SHARED_BYTES = 65536, 64, 32, 1024
 LEAST_FFMA, LEAST_HMMA = 0.7, 0.35
 
 TOP_F32, VECTOR = ("_tiled_8x8", "_warp_tiled"), "_vector"
-TENSOR, PIPELINED = "_tensor_", "_pipelined_"
-FED_BY_LDMATRIX = {"narrow_sweep_mma", "resnet_on_chip_bf16", "resnet_on_chip_f16"}
+TENSOR, PIPELINED, WGMMA = "_tensor_", "_pipelined_", "gemm_wgmma_"
+FED_BY_LDMATRIX = {
+    "narrow_sweep_mma",
+    *(f"resnet_on_chip_{name}" for name in ("bf16", "f16", "f32", "cluster_f32")),
+}
 LAYERS = [
     f"{layer}_{name}"
     for layer in ("conv", "linear")
@@ -43,6 +47,7 @@ REQUIRED = {
     *NATIVE_ATOMICS,
     f"method_loss{VECTOR}",
     *FED_BY_LDMATRIX,
+    *(WGMMA + tile + p for tile in ("", "small_") for p in ("f32", "tf32", "bf16", "f16")),
     *(layer + top for layer in LAYERS for top in TOP_F32),
     *(op + PIPELINED + p for op in [*LAYERS, *PADDED] for p in ("tf32", "bf16", "f16")),
     *(f"norm_{name}{VECTOR}" for name in ("moments", "forward", "sums", "backward")),
@@ -97,6 +102,16 @@ class Kernel:
             found += [f"has no {opcode} in its inner loop" for opcode in lacking]
             if self.name.startswith("linear") and self.share("HMMA") < LEAST_HMMA:
                 found.append(f"has {self.share('HMMA'):.1%} HMMA, under {LEAST_HMMA:.0%}")
+        if self.name.startswith(WGMMA):
+            # Where ptxas has to serialise the MMAs, it puts a wait after each.
+            if not any(count(each, "HGMMA") for each in self.loops):
+                found.append("has no HGMMA in a loop")
+            if count(self.opcodes, r"WARPGROUP\.DEPBAR") >= count(self.opcodes, "HGMMA"):
+                found.append("waits after each HGMMA")
+            if not count(self.opcodes, "UBLKCP"):
+                found.append("has no bulk copy")
+            if self.registers != {384: 168, 256: 128}[self.threads]:
+                found.append(f"starts with {self.registers} registers, so setmaxnreg would hang")
         if self.name in FED_BY_LDMATRIX:
             if not any(count(each, "HMMA") and count(each, "LDSM") for each in self.loops):
                 found.append("has no loop with HMMA and LDSM")
@@ -155,17 +170,19 @@ def parse_code(text: str) -> tuple[list[str], list[list[str]]]:
 
 
 def architectures(file: Path) -> list[int]:
-    return [90] if file.stem.endswith("_sm90") else list(SHARED_BYTES)
+    return [90] if file.stem.endswith(("_sm90", "_sm90a")) else list(SHARED_BYTES)
 
 
 def compile_file(source: Path, tools: Path, folder: Path) -> None:
     """Makes the files that build.rs makes of it."""
     ptx = folder / f"{source.stem}.ptx"
-    flags = ["--ptx", "-std=c++17", "-O3", "-lineinfo", f"-arch=compute_{architectures(source)[0]}"]
+    suffix = "a" if source.stem.endswith("_sm90a") else ""
+    virtual = f"-arch=compute_{architectures(source)[0]}{suffix}"
+    flags = ["--ptx", "-std=c++17", "-O3", "-lineinfo", virtual]
     run(tools / "nvcc", *flags, source, "-o", ptx)
     for architecture in architectures(source):
         cubin = ptx.with_suffix(f".{architecture}.cubin")
-        report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}", ptx, "-o", cubin)
+        report = run(tools / "ptxas", "-v", f"-arch=sm_{architecture}{suffix}", ptx, "-o", cubin)
         cubin.with_suffix(".txt").write_text(report)
 
 

@@ -26,6 +26,8 @@ pub struct Module {
     pub name: &'static str,
     /// The lowest compute capability that its PTX serves.
     pub arch: u32,
+    /// Whether it serves no later one.
+    pub is_exact: bool,
     pub ptx: &'static str,
     /// What `ptxas -v` said of it, for that architecture.
     pub report: &'static str,

@@ -55,14 +55,24 @@ inline Rungs linear_rungs(const std::string& op, const std::vector<int64_t>& n) 
     };
     rungs.push_back({"onednn", run});
   }
-  // Calls with an output argument are never cast to a lower precision.
+  // Calls with an output argument are never cast to a lower precision. This one casts its operands.
   if (op == "linear-forward" && at::autocast::is_autocast_enabled(device.type())) {
-    const auto low = [](const Tensor& t) {
-      return t.to(at::autocast::get_autocast_dtype(device.type()));
-    };
-    rungs.push_back({"cast", [x = low(x), w = low(weights), b = low(b)] { at::linear(x, w, b); }});
+    rungs.push_back({"cast", [=] { at::linear(x, weights, b); }});
   }
   return rungs;
+}
+
+// The same forward, on operands that have the precision already. In 16 bits so has the result.
+inline Rungs rounded_rungs(const std::vector<int64_t>& n) {
+  const bool is_low = at::autocast::is_autocast_enabled(device.type());
+  const auto low = [&](at::IntArrayRef sizes) {
+    return noise(sizes).to(is_low ? at::autocast::get_autocast_dtype(device.type()) : at::kFloat);
+  };
+  Tensor x = low({n.at(0), n.at(1)}), y = low({n.at(0), n.at(2)}), b = low({n.at(2)});
+  const auto rung = [&](const Tensor& w) -> std::function<void()> {
+    return [=]() mutable { at::addmm_out(y, b, x, w); };
+  };
+  return {{"contiguous", rung(low({n.at(2), n.at(1)}).t())}, {"transposed", rung(low({n.at(1), n.at(2)}))}};
 }
 
 // Numbers: rows, channels, height, width.
@@ -110,6 +120,7 @@ inline Rungs op_rungs(const std::string& op, const Numbers& numbers) {
   const std::vector<int64_t> n(numbers.begin(), numbers.end());
   if (op == "gram") return gram_rungs(n);
   if (op.starts_with("conv-")) return conv_rungs(op, n);
+  if (op == "linear-rounded") return rounded_rungs(n);
   if (op.starts_with("linear-")) return linear_rungs(op, n);
   if (op.starts_with("relu-pool-")) return pool_rungs(op == "relu-pool-forward", n);
 

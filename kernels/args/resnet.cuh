@@ -4,18 +4,18 @@
 
 constexpr u32 ZEROS = 64 << 10;  // where 128 bytes of them lie, after the tensors
 
-// A square tensor in shared memory.
-struct Planes {
+// A square tensor in shared memory, as [eight channels][pixel][channel].
+struct SharedTensor {
   u32 start, channels, side;
 
-  DEVICE u32 plane_bytes() const { return (side * side + 7) / 8 * 128; }
+  DEVICE u32 eight_bytes() const { return (side * side + 7) / 8 * 128; }
   DEVICE u32 at(u32 channel, u32 pixel) const {
-    return start + channel / 8 * plane_bytes() + 16 * pixel + 2 * (channel % 8);
+    return start + channel / 8 * eight_bytes() + 16 * pixel + 2 * (channel % 8);
   }
 };
 
 struct Conv {
-  Planes x, y, shortcut;  // a shortcut of no channels adds nothing
+  SharedTensor x, y, shortcut;  // a shortcut of no channels adds nothing
   u32 stride;
   u32 reciprocal;     // 2^16 / y.side, rounded up
   u32 weights, bias;  // among the parameters
@@ -30,7 +30,7 @@ struct ResnetArgs {
   const Sample* samples;
   const float* parameters;
   const Conv* convs;
-  uint4* packed;  // [square][tap][lane]
+  uint4* packed;  // [square][tap][plane][lane]
   float* scores;  // [output][total]
   u32 conv_count, total, first_row;
   u32 outputs, head_weights, head_bias;  // with no outputs, the scores are the means

@@ -44,7 +44,7 @@ fn entries(module: &Arc<CudaModule>, text: &str) -> std::result::Result<Entries,
 
 impl Modules {
     pub(super) fn new(context: Arc<CudaContext>, arch: u32) -> Result<Self> {
-        let all = built_kernels()?.modules.iter().filter(|module| module.arch <= arch);
+        let all = built_kernels()?.modules.iter().filter(|module| module.serves(arch));
         let homes = |module: &'static Module| {
             ptx::entries(module.ptx).map(move |entry| (entry.name, (module, entry.shared_bytes())))
         };

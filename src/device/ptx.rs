@@ -30,6 +30,11 @@ impl Module {
         entries(self.ptx).map(|entry| entry.name)
     }
 
+    /// Whether a GPU of this architecture can run it.
+    pub fn serves(&self, gpu_arch: u32) -> bool {
+        self.arch == gpu_arch || self.arch < gpu_arch && !self.is_exact
+    }
+
     /// Machine code runs on GPUs of its own major version, from its minor version on.
     pub fn machine_code(&self, gpu_arch: u32) -> Option<&'static [u8]> {
         let fits = |arch: u32| arch / 10 == gpu_arch / 10 && arch <= gpu_arch;

@@ -74,9 +74,10 @@ fn compile(path: &Path, gpu: &GpuInfo) -> Result<Vec<u8>> {
     let nvcc = named.map(PathBuf::from).or(known).unwrap_or("nvcc".into());
     // A copy of one of our files for Hopper must compile too.
     let arch = if gpu.arch >= 90 { build.arch.max(90) } else { build.arch };
+    let suffix = if (arch, gpu.arch) == (90, 90) { "a" } else { "" };
     let out = folder.path().join("out.ptx");
     let mut command = Command::new(&nvcc);
-    command.args(["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{arch}")]);
+    command.args(["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{arch}{suffix}")]);
     let source = Path::new(".").join(path);
     let output = command.arg("-I").arg(folder.path()).arg(source).arg("-o").arg(&out).output();
     let output = output.map_err(|error| {

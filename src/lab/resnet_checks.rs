@@ -34,14 +34,14 @@ pub(super) fn reference_logits(
     Ok(net.reference(&wide(parameters), Some(&wide(statistics)), x).concat())
 }
 
-/// Holds a single model's logits on its first rows to those.
+/// Holds a single model's logits on its first rows, layer by layer, to those.
 pub(super) fn inference(
     context: &Context,
     rows: &Rows,
     net: &Net,
     expected: &[f64],
 ) -> Result<Verdict> {
-    let found = Scorer::once(context, rows, net)?.by_row(&context.device, 0)?;
+    let found = Scorer::new(context, rows, net, false)?.into_scores()?.by_row(&context.device, 0)?;
     Ok(compare("logits", &found[..expected.len()], expected, 1e-4))
 }
 

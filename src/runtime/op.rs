@@ -37,6 +37,12 @@ pub trait Op: Any {
         Ok(false)
     }
 
+    /// For a benchmark: later runs of the variant that ran last read the rounded copies that it made
+    /// of its operands. It is false if that made none.
+    fn keep_rounded_operands(&self) -> bool {
+        false
+    }
+
     /// Runs on the CPU, where the variant is the instruction set.
     fn cpu(&self, cpu: Cpu<'_>);
 
@@ -278,6 +284,8 @@ pub struct Cost {
     pub in_libtorch: bool,
     /// Whether the op reads nothing that it writes, so that all variants can run on one copy of it.
     pub repeatable: bool,
+    /// Whether both sides start from operands that are rounded already, which takes a GPU.
+    pub is_rounded: bool,
 }
 
 impl Cost {

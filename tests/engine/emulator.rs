@@ -60,7 +60,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
                 "gemm.cuh" | "gemm_tensor.cu" => &["op/linear-forward"],
                 "common.cuh" => &["op/assign"],
                 "gemm_pipelined.cu" => &["op/linear-forward/past-one-block/pipelined-bf16"],
-                "resnet.cu" => &["op/resnet/primes"],
+                "resnet.cuh" => &["op/resnet/primes"],
                 "gram.cu" => &["op/gram/own-columns"],
                 "linear_sweep.cu" | "linear_sweep_tensor.cu" => {
                     &["op/linear-sweep/mnist", "op/linear-sweep"]

@@ -8,13 +8,14 @@ use crate::error::{Error, Result};
 use crate::lab::libtorch::Work;
 use crate::lab::op_checks::check_op;
 use crate::ops;
-use crate::runtime::{Cost, Op, Shapes};
+use crate::runtime::{Cost, Op, Precision, Shapes};
 
 /// The cases whose names hold `filter`.
-pub(super) fn matching(shapes: &Shapes, filter: &str, on_a_gpu: bool) -> Result<Vec<Case>> {
+pub(super) fn matching(shapes: &Shapes, filter: &str, on_a_gpu: bool, precision: Precision) -> Result<Vec<Case>> {
     let mut cases = step_cases::all(shapes);
     for info in ops::all().filter(|info| on_a_gpu || info.has_cpu_form) {
         for (cost, case) in info.benchmarks(shapes) {
+ if cost.is_rounded && precision == Precision::F32 { continue; }
             let name = match case.name.contains('/') {
                 true => format!("op/{}", case.name),
                 false => format!("op/{}/{}", info.name, case.name),
@@ -72,7 +73,8 @@ fn race<'a, T: 'a>(
     let context = bench.context;
     let first = Rc::new(build()?);
     let info = op_of(&first).info();
-    let baseline = cost.in_libtorch.then(|| Work::new(info.name, &cost.sizes, &[]));
+    let twin = if cost.is_rounded { "linear-rounded" } else { info.name };
+    let baseline = cost.in_libtorch.then(|| Work::new(twin, &cost.sizes, &[]));
     let mut subject = Subject { whole: false, baseline, ..Subject::new(cost) };
     let mut variants = context.allowed(info);
     if variants.len() > 1 {
@@ -80,6 +82,7 @@ fn race<'a, T: 'a>(
         variants.retain(|variant| variant.name != "scalar");
     }
     variants.retain(|&variant| context.fits(op_of(&first), variant));
+    variants.retain(|variant| !subject.cost.is_rounded || variant.precision == context.precision);
     let default = context.choose(op_of(&first)).ok().map(|variant| variant.name);
     for (number, variant) in variants.into_iter().enumerate() {
         let holder =
@@ -87,6 +90,12 @@ fn race<'a, T: 'a>(
         let mut fault = bench.fault(info, variant)?;
         if bench.checking && fault.is_none() && subject.cost.flops <= Cost::MOST_CHECKED_FLOPS {
             fault = check_op(context, op_of(&holder), variant)?.and_then(|verdict| verdict.err());
+        }
+        if subject.cost.is_rounded && fault.is_none() {
+            context.run_variant(op_of(&holder), variant)?;
+            if !op_of(&holder).keep_rounded_operands() {
+                continue;
+            }
         }
         let contender = Contender {
             precision: Some(variant.precision),
@@ -114,7 +123,7 @@ mod tests {
         for filter in
             ["op/assign", "op/sgd", "op/momentum", "op/adam", "op/linear-sweep", "op/method-loss"]
         {
-            for Case(name, build) in matching(&shapes, filter, false).unwrap() {
+            for Case(name, build) in matching(&shapes, filter, false, Precision::F32).unwrap() {
                 let subject = build(&bench).unwrap();
                 assert_eq!(subject.refused, [], "{name}");
                 let raced = |variant| subject.contenders.iter().any(|one| one.variant == variant);
@@ -126,7 +135,7 @@ mod tests {
     #[test]
     fn every_op_has_a_case_or_is_one_of_the_peaks() {
         for name in ops::all().map(|info| info.name) {
-            let has_a_case = matching(&Shapes::new(false), &format!("op/{name}/"), true).is_ok();
+            let has_a_case = matching(&Shapes::new(false), &format!("op/{name}/"), true, Precision::F32).is_ok();
             assert!(has_a_case || name == "advance" || name.starts_with("peak-"), "{name}");
         }
     }

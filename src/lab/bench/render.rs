@@ -133,7 +133,8 @@ impl Results {
         fn point(case: &Measured) -> Option<((&str, &str), f64)> {
             let (plain, suffix) = case.name.split_once('@').unwrap_or((&case.name, ""));
             let of_a_curve = suffix.split_once('=').map(|at| (plain, at));
-            let square = plain.strip_prefix("op/matmul/").map(|side| ("op/matmul", ("side", side)));
+            let square = plain.rsplit_once('/').filter(|_| plain.starts_with("op/matmul"));
+            let square = square.map(|(name, side)| (name, ("side", side)));
             let (name, (axis, size)) = square.or(of_a_curve)?;
             Some(((name, axis), size.parse().ok()?))
         }

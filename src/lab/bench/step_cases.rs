@@ -286,7 +286,9 @@ fn infer<'a>(bench: &'a Bench<'a>) -> Result<Subject<'a>> {
             fused.run()?;
             let found = fused.scores.by_row(f.device, 0)?;
             let expected = reference()?;
-            fault = compare("logits", &found[..expected.len()], &expected, 0.03).err();
+            let is_16_bits = [Precision::Bf16, Precision::F16].contains(&context.precision);
+            let tolerance = if is_16_bits { 0.03 } else { 1e-5 };
+            fault = compare("logits", &found[..expected.len()], &expected, tolerance).err();
         }
         subject.enter(Contender::new("on-chip", move || fused.run()), fault);
     }

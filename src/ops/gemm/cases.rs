@@ -27,6 +27,11 @@ fn case(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
     Case::new(name, move |f| sample(f, pass, geometry, sizes))
 }
 
+/// The same, where a persistent grid has two multiprocessors.
+fn on_few_blocks(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
+    Case::new(name, move |f| Ok(Gemm { multiprocessors: Some(2), ..sample(f, pass, geometry, sizes)? }))
+}
+
 /// Batches of about the same size share a replica. A padded layer may have a shortcut, which only the
 /// fixed cases check.
 pub(super) fn replica(op: &Gemm) -> Replica {
@@ -45,9 +50,9 @@ pub(super) fn replica(op: &Gemm) -> Replica {
     Replica { checked, timed: with(op.y.tiles.next_power_of_two()) }
 }
 
-/// A case for tuning each class of shapes but the smallest. Only a real GPU is worth the large one.
-fn of_each_class(pass: Pass, geometry: fn(usize) -> Geometry) -> [Case; 2] {
-    [("medium", 128), ("large", 2048)].map(|(name, width)| {
+/// A case for tuning each class of shapes but the smallest. Only a real GPU is worth the larger ones.
+fn of_each_class(pass: Pass, geometry: fn(usize) -> Geometry) -> [Case; 3] {
+    [("medium", 128), ("large", 896), ("huge", 2048)].map(|(name, width)| {
         let build = move |f: &mut Fixture<'_>| {
             let on_a_gpu = f.device.gpu().is_some() && !f.device.is_emulator();
             let layer = geometry(if on_a_gpu { width } else { 128 });
@@ -64,6 +69,19 @@ fn layer([channels, height, width, filters, window]: [usize; 5]) -> Geometry {
 
 /// `models` share one input of `rows` rows.
 fn benchmark(name: &str, pass: Pass, geometry: Geometry, models: usize, rows: usize) -> Case {
+    let cost = cost(geometry, models, rows);
+    case(name, pass, [1, models, rows.div_ceil(TILE)], geometry).benchmark(cost)
+}
+
+/// The product of two square matrices, from f32 and from operands that are rounded already.
+fn squares(side: usize) -> [Case; 2] {
+    let layer = Geometry::linear(side, side);
+    let from_f32 = benchmark(&format!("matmul/{side}"), Pass::Forward, layer, 1, side);
+    let rounded = benchmark(&format!("matmul-rounded/{side}"), Pass::Forward, layer, 1, side);
+    [from_f32, rounded.benchmark(Cost { is_rounded: true, repeatable: false, ..cost(layer, 1, side) })]
+}
+
+fn cost(geometry: Geometry, models: usize, rows: usize) -> Cost {
     let Shape { channels, height, width } = geometry.input;
     let filters = models * geometry.filters;
     let Geometry { window, stride, .. } = geometry;
@@ -77,8 +95,7 @@ fn benchmark(name: &str, pass: Pass, geometry: Geometry, models: usize, rows: us
     let activations = rows * (geometry.input.features() + models * geometry.output().features());
     let floats = activations + filters * geometry.taps() + models * geometry.biases();
     let cost = Cost::with_twin(sizes, rows * models * geometry.flops(), floats);
-    case(name, pass, [1, models, rows.div_ceil(TILE)], geometry)
-        .benchmark(Cost { repeatable: true, ..cost })
+    Cost { repeatable: true, ..cost }
 }
 
 /// The benchmarks of the experiments' layers and the user's, of one kind.
@@ -125,7 +142,8 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("one", pass, [1, 1, 1], Geometry::linear(1, 1)),
         case("primes", pass, [3, 1, 5], Geometry::linear(67, 23)),
         case("shared-input", pass, [2, 13, 3], Geometry::linear(131, 3)),
-        case("two-panels", pass, [1, 1, 1], Geometry::linear(1031, 521)),
+        on_few_blocks("two-panels", pass, [1, 1, 1], Geometry::linear(1031, 521)),
+ on_few_blocks("several-tiles", pass, [1, 1, 17], Geometry::linear(196, 197)),
         case("long-batch", pass, [1, 2, 37], Geometry::linear(64, 5)),
         case("past-one-block", pass, [1, 1, 9], Geometry::linear(133, 139)),
         Case::new("small-gradients", move |f| {
@@ -135,8 +153,7 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         }),
         case("lenet-3", pass, [1, 1, 4], Geometry::linear(256, 120)).tuned(true),
     ];
-    let square = |&n: &usize| benchmark(&format!("matmul/{n}"), pass, Geometry::linear(n, n), 1, n);
-    let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).map(square);
+    let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).flat_map(|&side| squares(side));
     let tuned = of_each_class(pass, |width| Geometry::linear(width, width));
     chain!(checks, tuned, unpadded_benchmarks(shapes, pass, true), squares).collect()
 }
@@ -159,19 +176,21 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("halving", pass, [1, 1, 2], layer([5, 6, 7, 11, 3]).padded(1, 2, false)),
         case("shared-input", pass, [2, 3, 1], layer([2, 8, 5, 3, 5]).padded(2, 3, true)),
         case("past-one-block", pass, [1, 1, 1], layer([17, 2, 2, 67, 3]).padded(1, 1, false)),
+ on_few_blocks("many-channels", pass, [2, 1, 1], layer([33, 3, 4, 34, 3]).padded(1, 2, true)),
         resnet.tuned(true),
     ];
     cases.extend(of_each_class(pass, |width| layer([width, 2, 4, width, 3]).padded(1, 1, false)));
-    let with_shortcut = |name: &str, stride, from| {
+    let with_shortcut = |name: &str, filters, stride, from| {
         Case::new(name, move |f| {
-            let op = sample(f, pass, layer([2, 5, 6, 5, 3]).padded(1, stride, true), [2, 2, 2])?;
+            let op = sample(f, pass, layer([2, 5, 6, filters, 3]).padded(1, stride, true), [2, 2, 2])?;
             Epilogue::sample(f, Some(from), &op.y).map(|epilogue| op.with_epilogue(epilogue))
         })
     };
     if pass == Pass::Forward {
-        cases.push(with_shortcut("shortcut", 1, Shape::image(5, 5, 6)));
-        cases.push(with_shortcut("halved-shortcut", 1, Shape::image(2, 9, 12)));
-        cases.push(with_shortcut("halving-with-shortcut", 2, Shape::image(3, 5, 6)));
+        cases.push(with_shortcut("shortcut", 5, 1, Shape::image(5, 5, 6)));
+        cases.push(with_shortcut("wide-shortcut", 33, 2, Shape::image(3, 5, 6)));
+        cases.push(with_shortcut("halved-shortcut", 5, 1, Shape::image(2, 9, 12)));
+        cases.push(with_shortcut("halving-with-shortcut", 5, 2, Shape::image(3, 5, 6)));
     }
     for (name, from, to) in [("resnet-1", 1, 1), ("resnet-2-halving", 1, 2), ("resnet-3", 3, 3)] {
         let unpadded =

@@ -4,34 +4,55 @@ use std::fmt::Debug;
 
 use super::divisor::divisor;
 use super::layer::{Gemm, Parameters, Pass};
+use super::packed::{self, Packed};
 use super::rounded;
 use crate::ops::abi;
 use crate::runtime::prelude::*;
 
-pub(super) const VARIANTS: Variants = &[
-    &CudaVariant::new("tiled", "{op}_tiled", tiles::<16, 64, 64>),
-    &CudaVariant::new("tiled-8x8", "{op}_tiled_8x8", tiles::<128, 128, 256>),
-    &CudaVariant::new("warp-tiled", "{op}_warp_tiled", tiles::<128, 128, 128>).first_for(&[LARGE]),
-    &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
-    &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
-    &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
-    &pipelined("pipelined-tf32", "{op}_pipelined_tf32").at(Precision::Tf32),
-    &pipelined("pipelined-bf16", "{op}_pipelined_bf16").at(Precision::Bf16),
-    &pipelined("pipelined-f16", "{op}_pipelined_f16").at(Precision::F16),
-    &CudaVariant::new("shared", "{op}_shared", tiles::<16, 16, 256>),
-    &CudaVariant::new("plain", "{op}_plain", elements),
-];
-pub(super) const PADDED_VARIANTS: Variants = &[
-    &CudaVariant::new("tiled", "{op}_tiled", tiles::<16, 64, 64>),
-    &CudaVariant::new("tiled-wide", "{op}_tiled_wide", tiles::<32, 128, 64>),
-    &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
-    &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
-    &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
-    &pipelined("pipelined-tf32", "{op}_pipelined_tf32").at(Precision::Tf32),
-    &pipelined("pipelined-bf16", "{op}_pipelined_bf16").at(Precision::Bf16),
-    &pipelined("pipelined-f16", "{op}_pipelined_f16").at(Precision::F16),
-    &CudaVariant::new("plain", "{op}_plain", elements),
-];
+/// A row for `wgmma`, with so many consumers.
+macro_rules! wgmma {
+    ($name:literal, $entry:literal, $precision:ident, $consumers:literal, $classes:expr) => {{
+        let plan: PlanOf<Gemm, (Grid, Packed)> = |op, info| packed::plan(op, info, Precision::$precision, $consumers);
+        CudaVariant::new($name, $entry, plan).at(Precision::$precision).first_for($classes)
+    }};
+}
+
+/// A table has its first rows, those that all three share, and its last. Small tiles of `wgmma` go
+/// first for these classes, in f32 and in reduced precision.
+macro_rules! variants {
+    ([$($first:expr,)*], $f32:expr, $reduced:expr, [$($last:expr,)*]) => {&[
+        $(&$first,)*
+        &CudaVariant::new("tensor-tf32", "{op}_tensor_tf32", TENSOR).at(Precision::Tf32),
+        &CudaVariant::new("tensor-bf16", "{op}_tensor_bf16", TENSOR).at(Precision::Bf16),
+        &CudaVariant::new("tensor-f16", "{op}_tensor_f16", TENSOR).at(Precision::F16),
+        &wgmma!("wgmma-f32", "gemm_wgmma_f32", F32, 2, &[HUGE]),
+        &wgmma!("wgmma-tf32", "gemm_wgmma_tf32", Tf32, 2, &[HUGE]),
+        &wgmma!("wgmma-bf16", "gemm_wgmma_bf16", Bf16, 2, &[HUGE]),
+        &wgmma!("wgmma-f16", "gemm_wgmma_f16", F16, 2, &[HUGE]),
+        &wgmma!("wgmma-small-f32", "gemm_wgmma_small_f32", F32, 1, $f32),
+        &wgmma!("wgmma-small-tf32", "gemm_wgmma_small_tf32", Tf32, 1, $reduced),
+        &wgmma!("wgmma-small-bf16", "gemm_wgmma_small_bf16", Bf16, 1, $reduced),
+        &wgmma!("wgmma-small-f16", "gemm_wgmma_small_f16", F16, 1, $reduced),
+        &pipelined("pipelined-tf32", "{op}_pipelined_tf32").at(Precision::Tf32),
+        &pipelined("pipelined-bf16", "{op}_pipelined_bf16").at(Precision::Bf16),
+        &pipelined("pipelined-f16", "{op}_pipelined_f16").at(Precision::F16),
+        $(&$last,)*
+        &CudaVariant::new("plain", "{op}_plain", elements),
+    ]};
+}
+
+pub(super) const LINEAR_VARIANTS: Variants =
+    variants!([TILED, TILED_8X8,], &[LARGE], &[MEDIUM, LARGE], [WARP_TILED, SHARED,]);
+// A convolution's input is unfolded for `wgmma`, which takes more filters to pay.
+pub(super) const CONV_VARIANTS: Variants = variants!([TILED, TILED_8X8,], &[LARGE], &[], [WARP_TILED, SHARED,]);
+pub(super) const PADDED_VARIANTS: Variants = variants!([TILED, TILED_WIDE,], &[LARGE], &[], []);
+
+type Row = CudaVariant<PlanOf<Gemm>>;
+const SHARED: Row = Row::new("shared", "{op}_shared", tiles::<16, 16, 256>);
+const TILED: Row = Row::new("tiled", "{op}_tiled", tiles::<16, 64, 64>);
+const TILED_WIDE: Row = Row::new("tiled-wide", "{op}_tiled_wide", tiles::<32, 128, 64>);
+const TILED_8X8: Row = Row::new("tiled-8x8", "{op}_tiled_8x8", tiles::<128, 128, 256>);
+const WARP_TILED: Row = Row::new("warp-tiled", "{op}_warp_tiled", tiles::<128, 128, 128>).first_for(&[LARGE, HUGE]);
 const TENSOR: PlanOf<Gemm> = tiles::<64, 128, 256>;
 
 /// A thread block takes `M` x `N` of the result, over one slice of k.
@@ -55,19 +76,21 @@ type SpecialPlan = PlanOf<Gemm, (Grid, Special)>;
 
 const fn pipelined(name: &'static str, entry: &'static str) -> CudaVariant<SpecialPlan> {
     let plan: SpecialPlan = |op, info| Some((tiles::<128, 128, 128>(op, info)?, Special::Copies));
-    CudaVariant::new(name, entry, plan).first_for(&[MEDIUM, LARGE])
+    CudaVariant::new(name, entry, plan).first_for(&[MEDIUM, LARGE, HUGE])
 }
 
 const MEDIUM: &str = "medium";
 const LARGE: &str = "large";
-/// The classes of shapes. A medium GEMM fills a tile of 128 x 128, and a large one fills a GPU with them.
-pub const CLASSES: [&str; 3] = ["", MEDIUM, LARGE];
+const HUGE: &str = "huge";
+/// The classes of shapes. A medium GEMM fills a tile of 128 x 128, a large one fills a GPU with tiles
+/// of about that size, and a huge one with tiles of 128 x 256.
+pub const CLASSES: [&str; 4] = ["", MEDIUM, LARGE, HUGE];
 
 /// It goes by one model's sizes, so that a model's bits do not depend on what shares its launch.
 pub(super) fn class(op: &Gemm) -> &'static str {
-    let [m, n, k] = op.sizes();
-    let m = if op.pass == Pass::InputGradient { m } else { op.geometry.filters };
+    let (m, [_, n, k]) = (op.rows_of_a_model(), op.sizes());
     match m.min(n) >= 128 && k >= 64 {
+        true if m * n * k >= 1 << 30 && m >= 512 && m * n >= 1 << 22 => HUGE,
         true if m * n * k >= 1 << 30 => LARGE,
         true => MEDIUM,
         false => "",
@@ -80,18 +103,19 @@ fn elements(op: &Gemm, _: &GpuInfo) -> Option<(Grid, Special)> {
     Some((Grid::covering(op.x.models * m * n), Special::Unsliced))
 }
 
-/// How much of k one block takes. A weight gradient is a small matrix with a
-/// long sum, so it is cut into up to 128 slices to fill the GPU. The cuts depend on one model's
-/// shapes alone, so that a model's bits do not depend on what shares its launch.
-fn slice_length(op: &Gemm) -> usize {
-    let k = op.sizes()[2];
+/// How much of k one block takes. A weight gradient is often a small matrix with a long sum, so it
+/// is cut into up to 128 slices to fill the GPU. The cuts depend on one model's shapes alone, so
+/// that a model's bits do not depend on what shares its launch.
+pub(super) fn slice_length(op: &Gemm) -> usize {
+    let [_, n, k] = op.sizes();
+    let slices = (512 / (op.geometry.filters.div_ceil(128) * n.div_ceil(128))).clamp(1, 128);
     match op.pass {
-        Pass::WeightGradient => k.div_ceil(128).next_multiple_of(TILE).max(8 * TILE),
+        Pass::WeightGradient => k.div_ceil(slices).next_multiple_of(TILE).max(8 * TILE),
         _ => k,
     }
 }
 
-fn slices(op: &Gemm) -> usize {
+pub(super) fn slices(op: &Gemm) -> usize {
     op.sizes()[2].div_ceil(slice_length(op))
 }
 
@@ -149,19 +173,19 @@ pub(super) fn run(op: &Gemm, launch: &Launch<'_>) -> Result<()> {
         out_width: divisor(y.shape.width),
         positions: divisor(y.shape.pixels()),
     });
-    if geometry.is_padded() {
-        let padded = args!(abi::gemm_padded::PaddedArgs {
-            base,
-            epilogue: op.epilogue.args(y.shape),
-            stride: divisor(geometry.stride),
-            height: x.shape.height,
-            padding: geometry.padding,
-            biased: geometry.bias,
-        });
-        queue(op, launch, padded)?;
-    } else {
-        queue(op, launch, base)?;
-    }
+    let padded = args!(abi::gemm_padded::PaddedArgs {
+        base,
+        epilogue: op.epilogue.args(y.shape),
+        stride: divisor(geometry.stride),
+        height: x.shape.height,
+        padding: geometry.padding,
+        biased: geometry.bias,
+    });
+    match launch.settings() {
+        Some(packed) => queue(op, launch, packed::copy_operands(op, launch, packed, padded)?),
+        None if geometry.is_padded() => queue(op, launch, padded),
+        None => queue(op, launch, base),
+    }?;
     if slices == 1 {
         return Ok(());
     }

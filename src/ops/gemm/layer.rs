@@ -1,7 +1,6 @@
 //! A layer's sizes and parameters, and the operands of one of its passes.
 
-use std::sync::OnceLock;
-
+use super::copies::Copies;
 use crate::ops::shortcut::Epilogue;
 use crate::runtime::prelude::*;
 
@@ -113,8 +112,9 @@ pub struct Gemm {
     pub(super) epilogue: Epilogue,
     pub(super) offsets: Offsets,
     pub(super) scratch: Buffer<f32>,
-    /// The operands, rounded. Only a pipelined variant makes room for them.
-    pub(super) copies: OnceLock<Buffer<u8>>,
+    pub(super) copies: Copies,
+    /// A check may have a persistent grid use only so many, so that each block takes several tiles.
+    pub(super) multiprocessors: Option<usize>,
 }
 
 impl Gemm {
@@ -133,6 +133,12 @@ impl Gemm {
                 [self.wide_filters(), geometry.taps() + usize::from(geometry.bias), columns]
             }
         }
+    }
+
+    /// The size m, were the model alone.
+    pub(super) fn rows_of_a_model(&self) -> usize {
+        let Geometry { input, filters, .. } = self.geometry;
+        if self.pass == Pass::InputGradient { input.channels } else { filters }
     }
 
     /// The filters of all models that read one copy of `x`.

@@ -12,10 +12,12 @@
 //! are models, consecutive models share one, and are computed as a single wide layer.
 
 mod cases;
+mod copies;
 mod cpu;
 mod cuda;
 mod divisor;
 mod layer;
+mod packed;
 pub mod reference;
 mod rounded;
 
@@ -41,8 +43,8 @@ macro_rules! passes {
 }
 
 // Each is in the order of `Pass`.
-pub static CONV: [OpInfo; 3] = passes!("conv", cuda::VARIANTS, cases::conv);
-pub static LINEAR: [OpInfo; 3] = passes!("linear", cuda::VARIANTS, cases::linear);
+pub static CONV: [OpInfo; 3] = passes!("conv", cuda::CONV_VARIANTS, cases::conv);
+pub static LINEAR: [OpInfo; 3] = passes!("linear", cuda::LINEAR_VARIANTS, cases::linear);
 pub static PADDED_CONV: [OpInfo; 3] = passes!("padded-conv", cuda::PADDED_VARIANTS, cases::padded);
 
 impl Gemm {
@@ -72,6 +74,7 @@ impl Gemm {
             offsets: Offsets::new(geometry, y),
             scratch: device.zeros(0)?,
             copies: Default::default(),
+ multiprocessors: None,
         };
         let scratch_len = if device.gpu().is_some() { cuda::scratch_len } else { cpu::scratch_len };
         op.scratch = device.zeros(scratch_len(&op))?;
@@ -107,6 +110,10 @@ impl Op for Gemm {
 
     fn replica(&self) -> Option<Replica> {
         Some(cases::replica(self))
+    }
+
+    fn keep_rounded_operands(&self) -> bool {
+        self.copies.keep()
     }
 
     fn cpu(&self, cpu: Cpu<'_>) {

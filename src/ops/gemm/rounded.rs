@@ -54,22 +54,13 @@ pub(super) fn copy_operands<S: Copy>(
     launch: &Launch<'_>,
     base: Args<S>,
 ) -> Result<Args<WithCopies<S>>> {
-    // Every precision shares the room, and tf32 needs the most.
-    let copies = match op.copies.get() {
-        Some(copies) => copies,
-        None => {
-            let chunks = 1 + operands(op, CHUNK / 4).iter().map(|operand| operand.1).sum::<usize>();
-            let made = launch.device.zeros(chunks * CHUNK)?;
-            op.copies.get_or_init(|| made)
-        }
-    };
     let elements = CHUNK / if launch.precision == Precision::Tf32 { 4 } else { 2 };
     let [(a, left), (b, right)] = operands(op, elements);
     to_u32(left)?;
-    let entry = format!("gemm_round_{}", launch.precision.name());
+    let copies = op.copies.room(launch.device, (1 + left + right) * CHUNK)?;
     let args = args!(RoundArgs { a, b, copies: copies.cast() });
     // SAFETY: `Gemm::new` held the operands to the geometry, and the copies have room for both.
-    unsafe { launch.gpu.launch(&entry, Grid::covering(left + right), &args) }?;
+    unsafe { op.copies.make(launch, "gemm_round", Grid::covering(left + right), &args) }?;
     Ok(args!(WithCopies {
         base,
         ones: copies,

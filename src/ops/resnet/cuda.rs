@@ -1,26 +1,36 @@
-//! Places each layer's tensors in shared memory, and launches `kernels/resnet.cu`.
+//! Places each layer's tensors in shared memory, and launches `kernels/resnet*.cu`.
 
 use super::layout::{Resnet, ResnetInference, Tables};
-use crate::ops::abi::resnet::{Conv as Placed, Planes, ResnetArgs, ZEROS};
+use crate::ops::abi::resnet::{Conv as Placed, SharedTensor, ResnetArgs, ZEROS};
 use crate::ops::gemm::Geometry;
 use crate::runtime::prelude::*;
 
 pub(super) const VARIANTS: Variants = &[
     &CudaVariant::new("on-chip-bf16", "resnet_on_chip_bf16", GRID).at(Precision::Bf16),
     &CudaVariant::new("on-chip-f16", "resnet_on_chip_f16", GRID).at(Precision::F16),
+    &CudaVariant::new("on-chip", "resnet_on_chip_f32", GRID),
+    &CudaVariant::new("cluster", "resnet_on_chip_cluster_f32", CLUSTER).first_for(&[FEW]),
 ];
+
+/// The class of so few images that a block for each would leave half of an H100 idle.
+const FEW: &str = "few";
+
+pub(super) fn class(op: &ResnetInference) -> &'static str {
+    if op.samples.total <= 64 { FEW } else { "" }
+}
 
 /// Each launch sets the blocks.
 const GRID: PlanOf<ResnetInference> = |_, _| Some(Grid::blocks(0, 256));
+const CLUSTER: PlanOf<ResnetInference> = |_, _| Some(Grid { cluster: 4, ..Grid::blocks(0, 128) });
 
 /// Shared memory has two halves of this many bytes, and each holds the largest tensor.
 const HALF: u32 = ZEROS as u32 / 2;
 /// A launch takes this many images, which keeps it short.
 const IMAGES: usize = 8192;
-/// The words of a square of 16 filters and 16 channels, with its nine taps.
-const SQUARE: usize = 9 * 128;
+/// The words of a square of 16 filters and 16 channels, with its nine taps, in three planes.
+const SQUARE: usize = 9 * 3 * 128;
 
-impl Planes {
+impl SharedTensor {
     /// A square tensor of at most a half, with its channels in sixteens.
     fn of(shape: Shape, start: u32) -> Option<Self> {
         let bytes = 2 * shape.channels.next_multiple_of(16) * shape.pixels().next_multiple_of(8);
@@ -39,7 +49,7 @@ impl Placed {
 /// it is smaller, behind its own input. `None` if the kernel cannot take the net.
 pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
     let mut all = Vec::<Placed>::new();
-    let mut x = Planes::of(net.convs.first()?.geometry.input, 0).filter(|x| x.channels == 3)?;
+    let mut x = SharedTensor::of(net.convs.first()?.geometry.input, 0).filter(|x| x.channels == 3)?;
     for conv in &net.convs {
         let Geometry { input, filters, window, padding, stride, bias } = conv.geometry;
         let known = (window, padding, bias) == (3, 1, true) && [16, 32, 64].contains(&filters);
@@ -50,10 +60,10 @@ pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
             None => HALF - x.start / HALF * HALF,
             Some(kept) if kept.channels as usize == filters && kept.side == x.side => kept.start,
             // Its input must end where this starts, as it does if it too fits there.
-            Some(_) => Planes::of(input, x.start + HALF / 2)?.start,
+            Some(_) => SharedTensor::of(input, x.start + HALF / 2)?.start,
         };
-        let y = Planes::of(output, start).filter(|_| known && follows && stride <= 2)?;
-        let reaches = |kept: Planes| {
+        let y = SharedTensor::of(output, start).filter(|_| known && follows && stride <= 2)?;
+        let reaches = |kept: SharedTensor| {
             let sides = stride == 1 && [kept.side, kept.side.div_ceil(2)].contains(&y.side);
             sides && kept.channels.is_multiple_of(16) && kept.channels <= y.channels
         };
@@ -63,7 +73,7 @@ pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
         all.push(Placed {
             x,
             y,
-            shortcut: shortcut.unwrap_or(Planes { start: 0, channels: 0, side: 0 }),
+            shortcut: shortcut.unwrap_or(SharedTensor { start: 0, channels: 0, side: 0 }),
             stride: stride as u32,
             reciprocal: (1_u32 << 16).div_ceil(y.side),
             weights: conv.weights.try_into().ok()?,
@@ -100,14 +110,13 @@ pub(super) fn run(op: &ResnetInference, launch: &Launch<'_>) -> Result<()> {
             shifts: op.standardising().map(|[_, shift]| shift),
         })
     };
-    let packer =
-        if launch.precision == Precision::F16 { "resnet_pack_f16" } else { "resnet_pack_bf16" };
+    let packer = format!("resnet_pack_{}", launch.precision.name());
     // SAFETY: the constructor held the parameters, the rows and the scores to their buffers, `plan`
     // the tensors to shared memory, and `tables` made room for the weights.
     unsafe {
-        launch.gpu.launch(packer, Grid::blocks(tables.squares, 9 * 32), &args(0))?;
+        launch.gpu.launch(&packer, Grid::blocks(tables.squares, 9 * 32), &args(0))?;
         (0..samples.total).step_by(IMAGES).try_for_each(|first| {
-            let blocks = IMAGES.min(samples.total - first);
+            let blocks = IMAGES.min(samples.total - first) * launch.grid.cluster as usize;
             launch.queue_on(Grid { blocks, ..launch.grid }, &args(first))
         })
     }

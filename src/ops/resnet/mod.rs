@@ -6,8 +6,8 @@
 //! scores = the mean of each channel, or a linear head on those
 //! ```
 //!
-//! The weights and every layer's outputs are rounded to 16 bits, the shortcuts' too. Only a GPU has
-//! this op; the layers' own ops do its work in f32.
+//! The weights and every layer's outputs are rounded to 16 bits, the shortcuts' too, or for f32 split
+//! into three such planes. Only a GPU has this op; elsewhere the layers' own ops do its work.
 
 mod cases;
 mod cuda;
@@ -52,6 +52,10 @@ impl ResnetInference {
 impl Op for ResnetInference {
     fn info(&self) -> &'static OpInfo {
         &INFO
+    }
+
+    fn class(&self) -> &'static str {
+        cuda::class(self)
     }
 
     fn work(&self) -> Work {
