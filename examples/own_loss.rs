@@ -1,4 +1,4 @@
-//! Sweeps a model and a loss of your own through the autograd: here a small MLP that approaches a
+//! Sweeps a model and a loss of your own in the fused kernels: here a small MLP that approaches a
 //! disc from inside, on a squared hinge loss that charges xi for a leak. Then it certifies a policy.
 //!
 //!     cargo run --release --example own_loss

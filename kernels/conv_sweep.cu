@@ -544,7 +544,7 @@ struct Trainer {
         average(layer);
         __syncthreads();
       }
-      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule, at, {notes}}.run(
+      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule, at, {notes}, a.traced_room}.run(
           terms);
       __syncthreads();
       if (!at.for_means) {

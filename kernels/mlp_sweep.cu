@@ -279,7 +279,7 @@ struct Trainer {
         __syncthreads();
       }
       const Outputs outputs = {*this, notes.answers[buffer], total};
-      Losses<Outputs, Loss<>>{training, knob, schedule, at, outputs}.run(terms);
+      Losses<Outputs, Loss<>>{training, knob, schedule, at, outputs, a.traced_room}.run(terms);
       if (!at.for_means) {
         __syncthreads();
         for (u32 l = training.layer_count - 1; l > 0; --l) {

@@ -5,6 +5,7 @@
 #include "args/net_sweep.cuh"
 #include "loss.cuh"
 #include "optimizer.cuh"
+#include "traced_loss.cuh"
 
 // One turn. A loss that needs the batch's means goes over the batch twice.
 struct Cursor {
@@ -71,6 +72,7 @@ struct Losses {
   const Schedule& schedule;
   const Cursor at;
   const Outputs& outputs;
+  const u32 traced_room;
 
   // Four threads share a row's classes. A warp runs whole, so `outputs` has room for a multiple of
   // eight rows.
@@ -110,6 +112,23 @@ struct Losses {
       outputs.set_gradient(0, r, c, gradient);
     }
     if (real && first == 0) outputs.add_loss(r, row.loss + gain);
+  }
+
+  // The threads have the same rows as for the softmax.
+  DEVICE void traced() const {
+    static_assert(ROWS == TRACED_ROWS);
+    const u32 r = threadIdx.x / 4;
+    if ((r & ~7u) >= schedule.rows) return;
+    const bool real = r < min(schedule.rows_left(at), schedule.rows);
+    const float* z = outputs.logits(0, r);
+    const float per_row = 1.0f / schedule.batch_rows(at);
+    const TracedLoss& program = training.traced;
+    float* room = traced_room ? shared_at<float>(traced_room) : program.room;
+    const float loss = Interpreter{program, room + threadIdx.x}.run(
+        outputs.answers[r], real ? training.samples[at.start + r].position : 0, outputs.classes(),
+        [&](u32 i) { return z[i]; },
+        [&](u32 i, float value) { outputs.set_gradient(0, r, i, real ? value * per_row : 0.0f); });
+    if (real && threadIdx.x % 4 == 0) outputs.add_loss(r, loss);
   }
 
   // The output that a head adds. Under `differences`, it takes off the one before.
@@ -158,5 +177,5 @@ struct Losses {
   }
 
   // `terms` are this lane's sums for the batch's means, which it keeps from turn to turn.
-  DEVICE void run(float2& terms) const { training.is_softmax ? softmax() : method_loss(terms); }
+  DEVICE void run(float2& terms) const { !training.is_softmax ? method_loss(terms) : training.traced.code ? traced() : softmax(); }
 };

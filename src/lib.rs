@@ -7,7 +7,8 @@
 //! - [`Policy::load`] and [`Policy::decide`] apply one, and need no device.
 //! - [`Policy::audit`] and [`Policy::recalibrate`] keep one honest after it ships.
 //! - [`Engine::fit_cascade`] fits a cascade of sensors to a [`Frame`].
-//! - [`Engine::sweep`] trains a model and a loss of your own: see [`sweep`].
+//! - [`Engine::train`] and [`Engine::sweep`] train nets and a loss of your own: see [`sweep`].
+//! - [`Gate::certify`] says when any other model may answer.
 //! - [`two_stage`] is the bracketing paper's learner, with its sample-size bounds.
 //!
 //! ```no_run

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from joblib import cpu_count
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -13,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from . import _native, _tables
+from ._machine import machine
 from ._policy import Policy, Scores, warn_of
 from ._preprocessing import Preprocessor, Transformer, as_table
 from ._tables import Column, Table
@@ -43,13 +43,6 @@ def named(columns: Columns | None, names: list[str]) -> list[str]:
         names[own] if isinstance(own, int | np.integer) and int(own) in places else str(own)
         for own in given
     ]
-
-
-def threads(n_jobs: int) -> int:
-    """As in scikit-learn, -1 is every core, and -2 all but one."""
-    if n_jobs == 0:
-        raise ValueError("`n_jobs` is 0. Give a number of threads, or -1 for all.")
-    return n_jobs if n_jobs > 0 else max(cpu_count() + 1 + n_jobs, 1)
 
 
 def floats(values: Table | None, name: str, dimensions: int) -> NDArray[np.float32] | None:
@@ -119,15 +112,10 @@ class Fitted(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             "merge": [list(map(_tables.spelled, pair)) for pair in (self.merge or {}).items()],
             "missing": self.missing,
             "seed": int(seed),
-            "device": self.device,
-            "verbose": bool(self.verbose),
+            "machine": machine(self.device, self.n_jobs, self.verbose)
+            | {"variants": list((self.variants or {}).items()), "tune": bool(self.tune)},
             "truth": None,
             "drop_bad_rows": bool(self.drop_bad_rows),
-            "threads": None if self.n_jobs is None else threads(self.n_jobs),
-            "precision": "f32",
-            "variants": list((self.variants or {}).items()),
-            "tune": bool(self.tune),
-            "profile": False,
             "methods": [self.methods]
             if isinstance(self.methods, str)
             else list(self.methods or ()),
@@ -223,7 +211,8 @@ class BudgetClassifier(Fitted):
     """Learns a big model's answers `y`, and certifies when it may give them in its place.
 
     The parameters are the flags of `engine fit`. After `fit`, it has `policy_`, `classes_`, the
-    test rows' `usage_` and `agreement_`, `notes_`, and all of `results.json` as `results_`.
+    test rows' `usage_`, `agreement_` and `local_agreement_`, `notes_`, and all of `results.json` as
+    `results_`.
 
     `preprocess` is a transformer, of which a clone is fitted on the training rows alone and kept as
     `preprocess_`. `policy_` then takes what that makes of a row.
@@ -233,6 +222,7 @@ class BudgetClassifier(Fitted):
         self,
         target: float = 0.99,
         *,
+        target_of: str = "all",
         delta: float = 0.05,
         model: str | None = None,
         hidden: Sequence[int] | None = None,
@@ -273,6 +263,7 @@ class BudgetClassifier(Fitted):
         profile: bool = False,
     ) -> None:
         self.target = target
+        self.target_of = target_of
         self.delta = delta
         self.model = model
         self.hidden = hidden
@@ -337,7 +328,7 @@ class BudgetClassifier(Fitted):
         table = X if self.preprocess is None else as_table(X)
         frame, names, shared = self._prepare(table, y, groups)
         shared |= {"ignore": named(self.ignore, names), "keep": named(self.keep, names)}
-        shared |= {"precision": self.precision, "profile": bool(self.profile)}
+        shared["machine"] |= {"precision": self.precision, "profile": bool(self.profile)}
         shared["truth"] = None if self.truth is None else named(self.truth, names)[0]
         shape = getattr(table, "shape", ())
         is_shaped = self.image is None and self.window is None and len(shape) > 2
@@ -366,6 +357,7 @@ class BudgetClassifier(Fitted):
         row = self.results_["results"][0]
         self.usage_: float = row["usage"]
         self.agreement_: float = row["agreement"]
+        self.local_agreement_: float | None = row["local_agreement"]
         return self
 
     def _rows(self, X: Table) -> Table:

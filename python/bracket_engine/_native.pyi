@@ -1,3 +1,4 @@
+from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any, TypeAlias
 
@@ -52,6 +53,7 @@ class Policy:
         label: str,
         group: str | None,
         options: tuple[float | None, float | None, bool | None, int],
+        target_of: str | None,
         /,
     ) -> tuple[Policy, str]: ...
 
@@ -70,3 +72,47 @@ def fit_cascade(
     delta: float | None,
     train_rows: int | None,
 ) -> tuple[Policy, str]: ...
+def devices() -> str: ...
+def unusable_gpu() -> str | None: ...
+
+Evidence: TypeAlias = tuple[NDArray[np.float64], NDArray[np.uint8], NDArray[np.uint64] | None]
+
+def certify(given: Evidence, options: tuple[float, str, float, int]) -> tuple[float, str]: ...
+def audit_gate(threshold: float, given: Evidence, options: tuple[float, str, float, int]) -> str: ...
+
+class Traced:
+    def __len__(self) -> int: ...
+
+def apply(name: str, operands: list[Traced | float]) -> Traced: ...
+def lookup(table: list[float], width: int, index: Traced | float) -> Traced: ...
+
+class Loss:
+    def __init__(self, sizes: list[int], function: Callable[..., Traced | float] | None) -> None: ...
+
+class Borrowed:
+    shape: list[int]
+    element: tuple[int, int]
+    ordinal: int
+    def __init__(self, capsule: object) -> None: ...
+
+class GpuArray:
+    shape: tuple[int, int, int]
+
+class Net:
+    def __init__(self, row: Sequence[int], layers: list[tuple[str, list[int]]], start: int | NDArray[np.float32]) -> None: ...
+    def tensors(self) -> list[tuple[str, list[int], bytearray]]: ...
+
+Data: TypeAlias = tuple[NDArray[np.float32] | Borrowed, NDArray[np.uint32] | NDArray[np.float32]]
+
+def train(
+    machine: dict[str, Any],
+    data: tuple[Data, Data | None],
+    loss: Loss,
+    members: list[tuple[Net, list[float], float, float]],
+    schedule: tuple[int, int, bool, bool, int | None],
+    /,
+) -> list[tuple[Net, list[float], list[float]]]: ...
+def logits(
+    machine: dict[str, Any], nets: list[Net], rows: NDArray[np.float32] | Borrowed, result: tuple[tuple[int, int, int], int], /
+) -> GpuArray | bytearray: ...
+def download(machine: dict[str, Any], array: Borrowed, /) -> bytes: ...

@@ -233,6 +233,7 @@ class Policy:
         *,
         target: float | None = None,
         delta: float | None = None,
+        target_of: str | None = None,
         per_class: bool | None = None,
         groups: Column | None = None,
         group: str | None = None,
@@ -241,7 +242,7 @@ class Policy:
         """A policy of these weights, with biases, thresholds and a certificate from new rows."""
         frame, label, group = self._labelled(X, y, groups, group)
         native, text = self._native.recalibrate(
-            frame, label, group, (target, delta, per_class, random_state)
+            frame, label, group, (target, delta, per_class, random_state), target_of
         )
         warn_of(json.loads(text))
         return Policy(native)

@@ -1,25 +1,19 @@
-//! Training, on a thread of its own, so that Python's other threads run and Ctrl-C is seen.
+//! Fitting policies and cascades.
 
-use std::num::NonZeroUsize;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
 use bracket_engine::{
-    CascadeOptions, Engine, EngineOptions, FitOptions, LocalModel, Missing, Prices, ReadOptions,
+    CascadeOptions, FitOptions, LocalModel, Missing, Prices, ReadOptions,
     Sensor, Table,
 };
 use clap::ValueEnum;
 use pyo3::buffer::PyBuffer;
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::frame::Frame;
 use crate::policy::Policy;
-use crate::raised;
-
-const BETWEEN_SIGNAL_CHECKS: Duration = Duration::from_millis(20);
+use crate::machine::Machine;
+use crate::{one_of, raised};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -32,15 +26,9 @@ pub struct Shared {
     merge: Vec<[String; 2]>,
     missing: String,
     seed: u64,
-    device: String,
-    verbose: bool,
+    machine: Machine,
     truth: Option<String>,
     drop_bad_rows: bool,
-    threads: Option<NonZeroUsize>,
-    precision: String,
-    variants: Vec<(String, String)>,
-    tune: bool,
-    profile: bool,
     methods: Vec<String>,
     quick: bool,
     grid: Option<usize>,
@@ -50,6 +38,7 @@ pub struct Shared {
 #[pyo3(from_item_all)]
 pub struct Settings {
     target: f64,
+    target_of: String,
     delta: f64,
     model: Option<String>,
     hidden: Option<Vec<usize>>,
@@ -67,15 +56,6 @@ pub struct Settings {
     epochs: Option<usize>,
     batch: Option<usize>,
     rate: Option<f64>,
-}
-
-/// What the command line would make of a parameter's value.
-fn one_of<T: ValueEnum>(name: &str, given: &str) -> PyResult<T> {
-    T::from_str(given, false).map_err(|_| {
-        let choices = T::value_variants().iter().filter_map(T::to_possible_value);
-        let names = Vec::from_iter(choices.map(|choice| choice.get_name().to_owned()));
-        PyValueError::new_err(format!("`{name}` is {given:?}. Give one of {names:?}."))
-    })
 }
 
 impl Shared {
@@ -96,53 +76,13 @@ impl Shared {
         self.methods.iter().map(|name| one_of("methods", name)).collect()
     }
 
-    /// After Ctrl-C it returns at once, and the thread ends at its next kernel.
-    fn run<T: Send + 'static>(
-        self,
-        py: Python<'_>,
-        work: impl FnOnce(&Engine, &str) -> bracket_engine::Result<T> + Send + 'static,
-    ) -> PyResult<T> {
-        let mut options = EngineOptions::default();
-        options.threads = self.threads;
-        options.precision = one_of("precision", &self.precision)?;
-        options.variants.clone_from(&self.variants);
-        options.no_tune = !self.tune;
-        options.profile = self.profile;
-        let interrupt = Arc::new(AtomicBool::new(false));
-        let flag = interrupt.clone();
-        let (sender, receiver) = channel();
-        std::thread::Builder::new().stack_size(8 << 20).spawn(move || {
-            bracket_engine::show_progress(self.verbose);
-            let outcome = Engine::open_with(&self.device, &options).and_then(|mut engine| {
-                engine.interrupt_on(flag);
-                work(&engine, &self.label)
-            });
-            // Nobody listens after an interrupt.
-            let _ = sender.send(outcome);
-        })?;
-        let receiver = Mutex::new(receiver);
-        loop {
-            match py
-                .detach(|| receiver.lock().map(|own| own.recv_timeout(BETWEEN_SIGNAL_CHECKS)).ok())
-            {
-                Some(Ok(outcome)) => return outcome.map_err(raised),
-                Some(Err(RecvTimeoutError::Timeout)) => {
-                    py.check_signals().inspect_err(|_| interrupt.store(true, Ordering::Relaxed))?;
-                }
-                _ => {
-                    return Err(PyRuntimeError::new_err(
-                        "the engine's thread ended with no result",
-                    ));
-                }
-            }
-        }
-    }
 }
 
 impl Settings {
     fn options(self, shared: &Shared) -> PyResult<FitOptions> {
         let mut options = FitOptions::default();
         options.target = self.target;
+        options.target_of = one_of("target_of", &self.target_of)?;
         options.delta = self.delta;
         options.seed = shared.seed;
         options.model = self.model.map_or(Ok(LocalModel::Auto), |name| one_of("model", &name))?;
@@ -214,7 +154,8 @@ pub fn fit_policy(
     let [weights, probabilities] =
         [weights, probabilities].map(|all| all.map(|all| all.to_vec(py)).transpose());
     let (weights, probabilities) = (weights?, probabilities?);
-    let fitted = shared.run(py, move |engine, label| {
+    let fitted = shared.machine.run(py, move |engine| {
+        let label = &shared.label;
         let mut table = match raw {
             Some(raw) => raw.with_features(&frame, label, &reading),
             None => Table::from_frame(&frame, label, &reading),
@@ -247,6 +188,6 @@ pub fn fit_cascade(
     options.reading = shared.reading()?;
     let frame = frame.0.clone();
     let fitted =
-        shared.run(py, move |engine, label| engine.fit_cascade(&frame, label, &options))?;
+        shared.machine.run(py, move |engine| engine.fit_cascade(&frame, &shared.label, &options))?;
     Ok((Policy(fitted.policy), fitted.json))
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::frame::{Frame, Sparse};
-use crate::raised;
+use crate::{one_of, raised};
 
 /// Signals are looked for after about so many values.
 const BETWEEN_SIGNAL_CHECKS: usize = 1 << 20;
@@ -189,9 +189,11 @@ impl Policy {
         label: &str,
         group: Option<String>,
         given: (Option<f64>, Option<f64>, Option<bool>, u64),
+        target_of: Option<String>,
     ) -> PyResult<(Self, String)> {
         let mut options = RecalibrateOptions::default();
         (options.target, options.delta, options.per_class, options.seed) = given;
+        options.target_of = target_of.map(|name| one_of("target_of", &name)).transpose()?;
         options.group = group;
         let fitted = py.detach(|| self.0.recalibrate(&frame.0, label, &options)).map_err(raised)?;
         Ok((Self(fitted.policy), fitted.json))

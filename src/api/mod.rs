@@ -1,7 +1,7 @@
 //! The public interface, which the command line and the Python package call too.
 
 mod cascade;
-mod dual;
+mod devices;
 mod engine;
 #[cfg(feature = "tables")]
 mod frame;
@@ -10,6 +10,7 @@ pub mod sweep;
 mod table;
 
 pub use cascade::FittedCascade;
+pub use devices::{DeviceEntry, Devices};
 pub use engine::{Engine, EngineOptions};
 pub use policy::Audit;
 pub use table::Table;
@@ -20,11 +21,11 @@ pub use crate::fit::{CascadeOptions, FitOptions, Fitted, LocalModel, Prices, Rea
 pub(crate) use crate::methods::Budget;
 pub use crate::methods::bracketing::Method;
 pub use crate::methods::cascade::Method as CascadeMethod;
-pub use crate::monitoring::{AuditOptions, RecalibrateOptions};
+pub use crate::monitoring::{AuditOptions, Evidence, Gate, GateAudit, GateOptions, RecalibrateOptions};
 pub use crate::note::{Note, NoteKind, Severity};
 pub use crate::papers::theory::two_stage;
 pub use crate::policy::{
-    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Rows, Score, Weights,
+    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Rows, Score, TargetOf, Weights,
 };
 pub use crate::progress::show_progress;
 pub use crate::report::Results;

@@ -1,5 +1,6 @@
 //! All of the statistics: choosing among models and thresholds, and certifying the choice.
 
+mod answered;
 pub mod betting;
 pub mod binomial;
 mod candidate;
@@ -7,6 +8,7 @@ mod choice;
 mod paper;
 mod priced;
 mod shortlist;
+pub mod threshold;
 mod thresholds;
 
 pub use candidate::{ScoreTable, Tally, accuracy};

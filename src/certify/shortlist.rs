@@ -6,7 +6,7 @@ use super::choice::{Choice, Models, Scheme, Select, front, targets_of_a_front};
 use super::paper::best;
 use super::priced::best_by_price;
 use crate::error::Result;
-use crate::policy::{Model, ScoreRule};
+use crate::policy::{Certificate, Model, ScoreRule, TargetOf};
 use crate::report::bracketing::{Curve, Figures};
 use crate::report::hull::{Point, lower_hull};
 use crate::runtime::Context;
@@ -16,6 +16,7 @@ use crate::runtime::Context;
 pub struct Goal {
     /// There is a policy for each of these agreements.
     pub targets: Vec<f64>,
+    pub target_of: TargetOf,
     pub select: Select,
     pub delta: f64,
     /// Whether a certificate is for each class too.
@@ -34,6 +35,18 @@ impl Goal {
     /// What the certificate for a target would say, if there is to be one.
     pub fn promise(&self, target: f64) -> Option<Promise> {
         self.is_certified().then_some(Promise { target, delta: self.delta })
+    }
+
+    /// The boldest of the list that keeps this promise. There are so many classes.
+    pub fn certify(&self, promise: Promise, list: &[Choice], calibration: &ScoreTable, classes: usize) -> Option<(Choice, Certificate)> {
+        if self.target_of == TargetOf::All {
+            return promise.certify(list, calibration, if self.per_class { classes } else { 0 });
+        }
+        let judged = |choice: &Choice| (1.0 - choice.validation.usage(), calibration.tally(&choice.candidate));
+        let judged = Vec::from_iter(list.iter().map(judged));
+        let last = promise.last_among_answered(&judged)?;
+        let certificate = Certificate::new(promise.target, promise.delta, calibration.rows(), judged[last].1.wrong);
+        Some((list[last].clone(), Certificate { target_of: self.target_of, ..certificate }))
     }
 
     /// The agreement that a policy must show to pass at the first target, which is more than that.

@@ -77,9 +77,8 @@ impl<'a> Thresholds<'a> {
             Scheme::Gates => search.falling_thresholds(goal, 0, &[]),
             Scheme::Brackets => search.shortlist(goal, calibration.rows()),
         };
-        let classes = if goal.per_class { self.policy.classes().len() } else { 0 };
-        let passed =
-            goal.promise(goal.targets[0])?.certify(&shortlist.choices, &calibration, classes);
+        let classes = self.policy.classes().len();
+        let passed = goal.certify(goal.promise(goal.targets[0])?, &shortlist.choices, &calibration, classes);
         passed.map(|(choice, certificate)| (choice.candidate, certificate))
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::out_dir::{Destination, Kind, OutDir};
 use super::table_flags::{LabelFlags, TableFlags};
+use crate::policy::TargetOf;
 use crate::api::{
     Budget, FitOptions, LocalModel, Method, Policy, Prices, ReadOptions, Result, Results, Select,
     Table,
@@ -70,6 +71,9 @@ pub(super) struct Args {
     /// What an answer costs that differs from the big model's, in the same unit
     #[arg(long, value_name = "PRICE", requires = "call_cost", value_parser = parse::price)]
     error_cost: Option<f64>,
+    /// The rows among which the target holds
+    #[arg(long, value_name = "ROWS", value_enum, default_value_t)]
+    target_of: TargetOf,
     /// Certify the target within each class too, and not only on average
     #[arg(long)]
     per_class: bool,
@@ -159,6 +163,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         weights: budget.weights,
         split: args.split,
         guard: args.guard || !args.no_guard,
+        target_of: args.target_of,
         per_class: args.per_class,
         prices: args.call_cost.zip(args.error_cost).map(|(call, error)| Prices { call, error }),
         select,

@@ -6,6 +6,7 @@ use super::common::Common;
 use super::fit::with_policy;
 use super::out_dir::{Destination, Kind};
 use super::table_flags::{LabelFlags, TableFlags};
+use crate::policy::TargetOf;
 use crate::api::{Policy, RecalibrateOptions, Result};
 use crate::parse;
 
@@ -23,6 +24,9 @@ pub(super) struct Args {
     /// The chance that the new certificate is false [default: the old one's, or 0.05]
     #[arg(long, value_parser = parse::delta)]
     delta: Option<f64>,
+    /// The rows among which the target holds [default: as in the old certificate]
+    #[arg(long, value_name = "ROWS", value_enum)]
+    target_of: Option<TargetOf>,
     /// Certify the target within each class too [default: as the old certificate did]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     per_class: Option<bool>,
@@ -39,13 +43,13 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
-    let Args { target, delta, per_class, seed, .. } = *args;
+    let Args { target, target_of, delta, per_class, seed, .. } = *args;
     let policy = Policy::load(&args.policy)?;
     let out = args.out.open(format!("recalibrate-seed{seed}"), Kind::Run)?;
     let out = out.sparing(
         [args.policy.as_path(), &args.table].into_iter().chain(args.label.label_file.as_deref()),
     )?;
-    let options = RecalibrateOptions { target, delta, per_class, group: args.group.clone(), seed };
+    let options = RecalibrateOptions { target, target_of, delta, per_class, group: args.group.clone(), seed };
     let new = policy.recalibrate_file(
         &args.table,
         &args.label.dialect(&args.flags),

@@ -29,10 +29,10 @@ impl DeviceId {
     }
 }
 
-/// One zeroed allocation.
+/// One zeroed allocation, or with no owner another library's memory.
 pub(super) enum Storage {
     Host { start: *mut u8, _owner: Vec<CacheLine> },
-    Cuda { address: u64, _owner: CudaSlice<u8> },
+    Cuda { address: u64, _owner: Option<CudaSlice<u8>> },
 }
 
 // SAFETY: the memory is owned, and reached only through `Device`, which stays on one thread, or

@@ -21,6 +21,7 @@ const FOR_A_CONTEXT: &[&str] = &[
     "cuDevicePrimaryCtxRetain",
 ];
 const FOR_WORK: &[&str] = &[
+    "cuCtxSynchronize",
     "cuEventCreate",
     "cuEventDestroy_v2",
     "cuEventElapsedTime",
@@ -191,6 +192,15 @@ pub(super) fn start(build: &Build) -> Result<Started> {
     });
     let gpus = gpus.map_err(failed_to_start("counting the GPUs"))?;
     require(FOR_LISTING).map(|()| Started { version, gpus })
+}
+
+/// Whether the driver shows a GPU, whatever this build could do with it.
+pub fn has_a_gpu() -> bool {
+    // SAFETY: this loads the system's libcuda, whose initialisers are safe to run.
+    let is_there = unsafe { sys::is_culib_present() };
+    is_there
+        && require(&["cuInit", "cuDeviceGetCount"]).is_ok()
+        && CudaContext::device_count().is_ok_and(|count| count > 0)
 }
 
 fn version(build: &Build) -> Result<u32> {

@@ -183,10 +183,54 @@ impl<S: Simd> Floats<S> {
     /// `exp(-|self|)`. It stops falling at `exp(-60)`, so that products stay clear of subnormals.
     #[inline(always)]
     pub fn decay(self) -> Self {
+        (-self.abs()).at_least(-60.0).moderate_exp()
+    }
+
+    /// It is 0 below -87, and infinite above 88.
+    #[inline(always)]
+    pub fn exp(self) -> Self {
+        let within = self.like(-87.0).above(self).zero(self.moderate_exp());
+        self.above(self.like(88.0)).select(self.like(f32::INFINITY), within)
+    }
+
+    /// The natural logarithm. A subnormal number counts as about the least normal one.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        // self = 2^n m, with m within a factor of sqrt(2) of 1; and ln m = 2 atanh((m - 1) / (m + 1)).
+        const ROOT_HALF: u32 = std::f32::consts::FRAC_1_SQRT_2.to_bits();
+        let (simd, zero) = (self.0, self.like(0.0));
+        let bits = simd.add_u32s(cast(self.1), simd.splat_u32s(1.0_f32.to_bits() - ROOT_HALF));
+        let n = Self::from_byte(simd, bits, 23) - 127.0;
+        let mantissa = simd.and_u32s(bits, simd.splat_u32s((1 << 23) - 1));
+        let m = Self(simd, cast(simd.add_u32s(mantissa, simd.splat_u32s(ROOT_HALF))));
+        let s = (m - 1.0) / (m + 1.0);
+        let mut series = self.like(1.0 / 9.0);
+        for odd in [7.0, 5.0, 3.0, 1.0] {
+            series = series.mul_add(s * s, self.like(1.0 / odd));
+        }
+        let finite = n.mul_add(self.like(std::f32::consts::LN_2), (s + s) * series);
+        let of_positive = self.like(f32::INFINITY).above(self).select(finite, self);
+        let otherwise = self.equals(zero).select(self.like(f32::NEG_INFINITY), self.like(f32::NAN));
+        self.above(zero).select(of_positive, otherwise)
+    }
+
+    /// A negative number has only whole powers.
+    #[inline(always)]
+    pub fn pow(self, power: Self) -> Self {
+        const ROUND: f32 = 12_582_912.0;
+        let (zero, half) = (self.like(0.0), power * 0.5);
+        let size = power.equals(zero).zero(power * self.abs().ln()).exp();
+        let of_whole = half.equals(half + ROUND - ROUND).select(size, -size);
+        let of_negative = power.equals(power + ROUND - ROUND).select(of_whole, self.like(f32::NAN));
+        zero.above(self).select(of_negative, size)
+    }
+
+    /// `exp(self)`, from -87 to 88.
+    #[inline(always)]
+    fn moderate_exp(self) -> Self {
         // Adding 1.5 * 2^23 rounds to an integer n, left in the low bits; 127 biases the exponent.
         const ROUND: f32 = 12_582_912.0 + 127.0;
-        let simd = self.0;
-        let x = (-self.abs()).at_least(-60.0);
+        let (simd, x) = (self.0, self);
         let rounded = x.mul_add(self.like(std::f32::consts::LOG2_E), self.like(ROUND));
         let n = rounded - ROUND;
         // ln 2 in two parts, of which the first times n is exact.
@@ -238,6 +282,21 @@ mod tests {
     use approx::assert_relative_eq;
 
     use super::*;
+
+    #[test]
+    fn exp_ln_and_pow_are_accurate_and_have_the_librarys_special_values() {
+        let vector = |z| Floats::splat(pulp::Scalar, z);
+        for z in (-8_600..=8_700).map(|i| i as f32 * 0.01) {
+            assert_relative_eq!(vector(z).exp().1, z.exp(), epsilon = 0.0, max_relative = 3e-7);
+            assert_relative_eq!(vector(z.exp()).ln().1, z.exp().ln(), epsilon = 1e-9, max_relative = 3e-7);
+        }
+        let special = [0.0, 1.0, -2.0, -3.0, 0.5, 2.0, 3.0];
+        let agree = |a: f32, b: f32| a.is_nan() && b.is_nan() || approx::relative_eq!(a, b, max_relative = 1e-6);
+        for x in special.into_iter().chain([f32::NAN, f32::INFINITY, -1e3, 1e3]) {
+            assert!(agree(vector(x).exp().1, x.exp()) && agree(vector(x).ln().1, x.ln()), "{x}");
+            assert!(special.iter().all(|&power| agree(vector(x).pow(vector(power)).1, x.powf(power))), "{x}");
+        }
+    }
 
     #[test]
     fn sigmoid_and_softplus_are_accurate_finite_and_keep_nan() {

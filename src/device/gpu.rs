@@ -65,9 +65,9 @@ pub const LAUNCH_SUFFIX: &str = "_launch";
 
 /// An open GPU.
 pub struct Gpu {
-    id: DeviceId,
+    pub(super) id: DeviceId,
     info: GpuInfo,
-    stream: Arc<CudaStream>,
+    pub(super) stream: Arc<CudaStream>,
     modules: Modules,
     /// While it is set, a user's own kernels take the place of those of the same name.
     use_custom: Cell<bool>,
@@ -156,7 +156,7 @@ impl Gpu {
         let slice = self.stream.alloc_zeros::<u8>(bytes);
         let slice = slice.map_err(failed(format_args!("allocating {megabytes} MB")))?;
         let address = slice.device_ptr(&self.stream).0;
-        Ok(Storage::Cuda { address, _owner: slice })
+        Ok(Storage::Cuda { address, _owner: Some(slice) })
     }
 
     pub(super) fn write<T: Pod>(&self, buffer: &Buffer<T>, values: &[T]) -> Result<()> {

@@ -16,6 +16,8 @@ pub struct Fitted {
     pub usage: f64,
     /// The share that it deferred, or answered as the big model did.
     pub agreement: f64,
+    /// The share of those that it answered on which it agreed, if it answered any.
+    pub local_agreement: Option<f64>,
     /// What was skipped, merged or left out on the way.
     pub notes: Vec<String>,
     /// The same notes, each with its kind and its severity.
@@ -29,10 +31,10 @@ pub struct Fitted {
 impl Fitted {
     pub(crate) fn new(
         policy: Policy,
-        &PolicyRow { usage, agreement, .. }: &PolicyRow,
+        &PolicyRow { usage, agreement, local_agreement, .. }: &PolicyRow,
         results: Results,
     ) -> Result<Self> {
         let (notes, note_details) = (Note::strings(results.notes()), results.notes().into());
-        Ok(Self { policy, usage, agreement, notes, note_details, json: results.json()?, results })
+        Ok(Self { policy, usage, agreement, local_agreement, notes, note_details, json: results.json()?, results })
     }
 }

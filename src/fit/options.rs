@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::methods::Budget;
 use crate::methods::bracketing::Method;
 use crate::methods::cascade::Method as CascadeMethod;
-use crate::policy::Weights;
+use crate::policy::{TargetOf, Weights};
 use crate::tables::{Dialect, Labelled};
 
 /// Bracketing and the cascades have models for each class, and take up to so many.
@@ -66,6 +66,8 @@ pub enum LocalModel {
 pub struct FitOptions {
     /// The agreement with the big model to reach: above 0, and at most 1. The default is 0.99.
     pub target: f64,
+    /// The rows among which the target holds. By default they are all.
+    pub target_of: TargetOf,
     /// The chance that the certificate is false: above 0, and at most 0.5. The default is 0.05.
     pub delta: f64,
     /// Draws the split, the first weights and the order of the batches. The default is 0.
@@ -119,6 +121,7 @@ impl Default for FitOptions {
     fn default() -> Self {
         Self {
             target: 0.99,
+            target_of: TargetOf::All,
             delta: DELTA,
             seed: 0,
             model: LocalModel::Auto,
@@ -207,7 +210,11 @@ impl FitOptions {
     }
 
     pub(crate) fn goal(&self) -> Result<Goal> {
-        let Self { target, delta, select, .. } = *self;
+        let Self { target, target_of, delta, select, .. } = *self;
+        if target_of == TargetOf::Answered && (self.per_class || self.prices.is_some() || select != Select::Certified) {
+            let [target_of, per_class, cost, select] = ["target_of", "per_class", "call_cost", "select"].map(option);
+            return Err(Error::Usage(format!("{target_of} answered cannot go with {per_class}, {cost} or {select} paper. Leave one out.")));
+        }
         if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
             let ranges =
                 "The target must be above 0 and at most 1, and delta above 0 and at most 0.5.";
@@ -215,7 +222,7 @@ impl FitOptions {
                 "the target is {target}, and delta {delta}. {ranges}"
             )));
         }
-        Ok(Goal { targets: vec![target], select, delta, per_class: self.per_class })
+        Ok(Goal { targets: vec![target], target_of, select, delta, per_class: self.per_class })
     }
 
     pub(crate) fn budget(&self) -> Budget {

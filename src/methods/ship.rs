@@ -192,10 +192,9 @@ impl Shipper<'_> {
         let (chosen, certificates): (Vec<_>, Vec<_>) = if goal.is_certified() {
             let calibration =
                 features.exact_scores(host, trained, &group.calibration, picked(choices));
-            let classes = if goal.per_class { group.classes.len() } else { 0 };
             let always_defer = || Choice::always_defer(shortlist.validation_rows, choices.len());
             let certify = |promise: Promise| {
-                let (choice, certificate) = promise.certify(choices, &calibration, classes).unzip();
+                let (choice, certificate) = goal.certify(promise, choices, &calibration, group.classes.len()).unzip();
                 (choice.unwrap_or_else(always_defer), certificate)
             };
             goal.targets.iter().filter_map(|&target| goal.promise(target)).map(certify).unzip()

@@ -117,6 +117,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
         verdict: test.verdict(),
         broken_at: test.broken.map(|(row, _)| row),
         per_class: classes.map(|(class, counts)| ClassFigures::new(class, counts)).collect(),
+        answered: test.among_answered(),
         error: is_cascade.then(|| Mean {
             mean: wrong as f64 / rows as f64,
             lower: least,
@@ -125,7 +126,7 @@ pub fn audit(policy: &Policy, log: Log<'_>, options: &AuditOptions) -> Result<Re
         }),
         cost: is_cascade.then_some(Mean { mean, lower, upper, bound }),
         timeline: timeline.finish(is_cascade),
-        summary: test.summary(policy),
+        summary: test.summary(policy.classes(), is_cascade),
     };
     Ok(Report { header: Header { notes, ..Header::on_host("audit", 1, 0, progress) }, body })
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use crate::policy::TargetOf;
 use crate::certify::betting::{Monitor, lower_bound, upper_bound};
 use crate::policy::Policy;
-use crate::report::audit::Verdict;
+use crate::report::audit::{Mean, Verdict};
 use crate::report::bracketing::ratio;
 use crate::report::five_figures;
 use crate::report::inspection::percent;
@@ -25,6 +26,8 @@ pub(super) struct Seen {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Claim {
     Disagreement,
+    /// The same, among the answered rows.
+    Answered,
     InClass(u16),
     Budget,
 }
@@ -46,6 +49,11 @@ impl Costs {
             Some(if rest > 0.0 { *sum / rest } else { 0.0 })
         });
         Self { first, rest, budgets: std::iter::once(0.0).chain(spent).collect() }
+    }
+
+    /// For a model that reads no sensors.
+    pub fn none() -> Self {
+        Self { first: 0.0, rest: 0.0, budgets: vec![0.0] }
     }
 
     pub fn cost(&self, budget: f64) -> f64 {
@@ -93,7 +101,8 @@ pub(super) struct Test<'a> {
     level: f64,
     /// The rows, deferrals and disagreements of each class, and then of any unknown ones.
     pub classes: Vec<[usize; 3]>,
-    /// What each unit gave for the disagreement, for the budget, and for each class that has a claim.
+    /// What each unit gave for the disagreement, for the budget, and for the answered rows or else
+    /// each class that has a claim.
     values: Vec<Values>,
     pub units: u64,
     /// The rows can then speak only against the policy.
@@ -102,10 +111,15 @@ pub(super) struct Test<'a> {
 }
 
 impl Claim {
+    pub fn of(rows: TargetOf) -> Self {
+        if rows == TargetOf::All { Self::Disagreement } else { Self::Answered }
+    }
+
     fn place(self) -> usize {
         match self {
             Self::Disagreement => 0,
             Self::Budget => 1,
+            Self::Answered => 2,
             Self::InClass(class) => 2 + usize::from(class),
         }
     }
@@ -144,6 +158,8 @@ impl<'a> Test<'a> {
             let value = match *claim {
                 Claim::Disagreement => wrong,
                 Claim::Budget => budget,
+                Claim::Answered if unit.iter().all(|seen| seen.deferred) => continue,
+                Claim::Answered => record(*claim, mean(&|seen| if seen.deferred { *bound } else { seen.wrong.into() })),
                 Claim::InClass(class) if unit.iter().all(|seen| seen.class != class) => continue,
                 // A row of another class speaks neither for the claim nor against it.
                 Claim::InClass(class) => record(
@@ -170,6 +186,13 @@ impl<'a> Test<'a> {
         [sum / rows as f64, lower_bound(&counts, level), upper_bound(&counts, level)]
     }
 
+    /// The agreement on the answered rows, if that is what is promised and there are any.
+    pub fn among_answered(&self) -> Option<Mean> {
+        let &(_, bound, _) = self.claims.iter().find(|claim| claim.0 == Claim::Answered)?;
+        let [mean, upper, lower] = self.mean(Claim::Answered).map(|wrong| 1.0 - wrong);
+        mean.is_finite().then_some(Mean { mean, lower, upper, bound: Some(five_figures(1.0 - bound)) })
+    }
+
     pub fn verdict(&self) -> Verdict {
         let is_shown = |&(claim, bound, _): &(Claim, f64, Monitor)| self.mean(claim)[2] <= bound;
         match self.broken {
@@ -179,14 +202,15 @@ impl<'a> Test<'a> {
         }
     }
 
-    pub fn summary(&self, policy: &Policy) -> String {
+    pub fn summary(&self, classes: &[String], is_cascade: bool) -> String {
         let in_words = |&(claim, bound, _): &(Claim, f64, Monitor)| match claim {
-            Claim::Disagreement if policy.is_cascade() => {
+            Claim::Disagreement if is_cascade => {
                 format!("an error of at most {}", percent(bound))
             }
             Claim::Disagreement => format!("an agreement of {}", percent(1.0 - bound)),
+            Claim::Answered => format!("an agreement of {} where it answers", percent(1.0 - bound)),
             Claim::InClass(class) => {
-                let name = quoted(&policy.classes()[usize::from(class)]);
+                let name = quoted(&classes[usize::from(class)]);
                 format!("an agreement of {} in the class {name}", percent(1.0 - bound))
             }
             Claim::Budget => {
@@ -199,7 +223,7 @@ impl<'a> Test<'a> {
         };
         match (self.broken, self.verdict()) {
             (Some((row, failed)), _) => {
-                let cure = if policy.is_cascade() { "Fit it again" } else { "Recalibrate it" };
+                let cure = if is_cascade { "Fit it again" } else { "Recalibrate it" };
                 let promise = those(&|claim, _| claim == failed);
                 format!(
                     "Broken: by row {row}, the policy had been shown not to keep {promise}. {cure} on fresh rows."
@@ -222,8 +246,9 @@ impl<'a> Test<'a> {
 pub(super) fn claims(policy: &Policy, target: Option<f64>, costs: &Costs) -> Vec<(Claim, f64)> {
     let per_class = policy.certificate().is_some_and(|certificate| certificate.per_class);
     let classes = if per_class { policy.classes().len() } else { 0 };
+    let main = Claim::of(policy.certificate().map(|certificate| certificate.target_of).unwrap_or_default());
     let about_agreement =
-        std::iter::once(Claim::Disagreement).chain((0..).take(classes).map(Claim::InClass));
+        std::iter::once(main).chain((0..).take(classes).map(Claim::InClass));
     let about_agreement = about_agreement.filter_map(|claim| Some((claim, 1.0 - target?)));
     about_agreement.chain(costs.promised(policy).map(|bound| (Claim::Budget, bound))).collect()
 }

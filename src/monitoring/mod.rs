@@ -4,6 +4,7 @@ mod audit;
 mod biases;
 mod claims;
 mod drift;
+mod gate;
 mod log;
 mod recalibrate;
 mod sample;
@@ -13,5 +14,6 @@ mod units;
 
 pub use audit::{AuditOptions, audit};
 pub use drift::drift_note;
+pub use gate::{Evidence, Gate, GateAudit, GateOptions};
 pub use log::Log;
 pub use recalibrate::{RecalibrateOptions, recalibrate};

@@ -2,6 +2,7 @@
 
 use super::log::Log;
 use super::sample::Sample;
+use crate::policy::TargetOf;
 use crate::certify::binomial::Promise;
 use crate::certify::{DELTA, Tally, Thresholds};
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ const MOST_FINGERPRINTS: usize = 8;
 pub struct RecalibrateOptions {
     /// The agreement to certify. By default it is the policy's own.
     pub target: Option<f64>,
+    /// The rows among which the target holds. By default they are the old certificate's.
+    pub target_of: Option<TargetOf>,
     /// The chance that the new certificate is false. By default it is the old one's, or 0.05.
     pub delta: Option<f64>,
     /// Whether to certify each class too. By default it does as the old certificate did.
@@ -76,7 +79,8 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
         .ok_or_else(|| Error::Usage("the policy has no target of its own. Give one.".into()))?;
     let delta = options.delta.or(old.map(|old| old.delta)).unwrap_or(DELTA);
     let per_class = options.per_class.or(old.map(|old| old.per_class)).unwrap_or(false);
-    let goal = &FitOptions { target, delta, per_class, ..FitOptions::default() }.goal()?;
+    let target_of = options.target_of.or(old.map(|old| old.target_of)).unwrap_or_default();
+    let goal = &FitOptions { target, target_of, delta, per_class, ..FitOptions::default() }.goal()?;
     let promise = Promise { target, delta };
 
     let mut sample = Sample::read(policy, thresholds.empty_table(), log, options.group.as_deref())?;

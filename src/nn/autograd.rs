@@ -282,7 +282,7 @@ impl<'a> Tape<'a> {
     }
 
     /// Records the whole backward pass from these derivatives of a loss.
-    pub fn backpropagate(&mut self, logits: &Value, grads: Value) -> Result<()> {
+    fn backpropagate(&mut self, logits: &Value, grads: Value) -> Result<()> {
         self.send(logits, grads, None);
         // A node's uses all come after it, so the last one with a flow has all of its flows.
         while let Some((node, flows)) = self.flows.pop_last() {

@@ -92,6 +92,12 @@ impl Samples {
         Self::upload(device, &[Self::list(rows, answers)])
     }
 
+    /// Gives it the order of another list of the same rows.
+    pub fn copy_from(&self, device: &Device, other: &Self) -> Result<()> {
+        assert!(other.row_bound <= self.row_bound && other.class_bound <= self.class_bound && other.total == self.total);
+        device.copy(&other.buffer, &self.buffer)
+    }
+
     pub fn read(&self, device: &Device) -> Result<Vec<Sample>> {
         device.read(&self.buffer)
     }
@@ -176,8 +182,8 @@ impl Inputs {
         fill: impl Fn(usize, &mut [T]),
     ) -> Result<Self> {
         const PIECE_WORDS: usize = 1 << 18;
-        let pitch = (width * size_of::<T>()).div_ceil(16) * 4;
-        let words = device.zeros(rows * pitch)?;
+        let inputs = Self::zeros::<T>(device, [rows, width])?;
+        let Self { ref words, pitch, .. } = inputs;
         let mut piece = vec![0_u32; pitch * (PIECE_WORDS / pitch).clamp(1, rows.max(1))];
         for first in (0..rows).step_by(piece.len() / pitch) {
             let len = piece.len().min((rows - first) * pitch);
@@ -186,6 +192,12 @@ impl Inputs {
             }
             device.write(&words.view(first * pitch, len), &piece[..len])?;
         }
+        Ok(inputs)
+    }
+
+    pub(super) fn zeros<T: Input>(device: &Device, [rows, width]: [usize; 2]) -> Result<Self> {
+        let pitch = (width * size_of::<T>()).div_ceil(16) * 4;
+        let words = device.zeros(rows * pitch)?;
         Ok(Self { sparse: None, words, rows, width, pitch, floats: size_of::<T>() == 4 })
     }
 

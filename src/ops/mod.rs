@@ -16,6 +16,7 @@ pub mod gather;
 pub mod gemm;
 pub mod gram;
 pub mod host;
+pub mod import;
 pub mod lenet_step;
 pub mod linear_sweep;
 pub mod logit_diff;
@@ -95,6 +96,8 @@ pub fn all() -> impl Iterator<Item = &'static OpInfo> {
         &resnet::INFO,
         &sparse_linear::FORWARD,
         &sparse_linear::WEIGHT_GRADIENT,
+        &loss::TRACED_LOSS,
+        &import::INFO,
         &collect::INFO,
         &assign::INFO,
         &assign::LP,

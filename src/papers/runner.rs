@@ -138,7 +138,7 @@ impl Experiment for BracketingExperiment {
             flags: flags.clone(),
             schedule: if flags.quick { self.quick } else { self.paper }.under(flags),
             methods,
-            goal: Goal { targets, select, delta: select.delta(flags.delta)?, per_class: false },
+            goal: Goal { targets, target_of: Default::default(), select, delta: select.delta(flags.delta)?, per_class: false },
             seeds: flags.seeds(),
             threads,
             mnist: Loading::new(flags.data_dir.clone()),

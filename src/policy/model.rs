@@ -289,6 +289,11 @@ impl Model {
         })
     }
 
+    /// Each layer, with the shape of any weights as PyTorch has it.
+    pub fn weight_shapes(&self) -> impl Iterator<Item = (Layer, Option<Vec<usize>>)> {
+        self.steps().map(|step| (step.layer, step.weight_shape()))
+    }
+
     /// The outputs of all the layers of a net, for one row.
     pub fn activations(&self) -> usize {
         self.steps().map(|step| size(step.output)).sum()

@@ -37,6 +37,9 @@ pub struct Policy {
 pub struct Certificate {
     /// The agreement that is promised.
     pub target: f64,
+    /// The rows among which it is.
+    #[serde(default, skip_serializing_if = "TargetOf::is_all")]
+    pub target_of: TargetOf,
     /// The chance that the promise is false.
     pub delta: f64,
     /// How many calibration rows there were.
@@ -55,9 +58,26 @@ pub struct Certificate {
     pub cost: Option<f64>,
 }
 
+/// The rows among which a target holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum TargetOf {
+    /// All rows, of which a deferred one agrees
+    #[default]
+    All,
+    /// The rows that the local model answers
+    Answered,
+}
+
+impl TargetOf {
+    fn is_all(&self) -> bool {
+        *self == Self::All
+    }
+}
+
 impl Certificate {
     pub(crate) fn new(target: f64, delta: f64, rows: usize, disagreements: usize) -> Self {
-        Self { target, delta, rows, disagreements, per_class: false, by_group: false, cost: None }
+        Self { target, target_of: TargetOf::All, delta, rows, disagreements, per_class: false, by_group: false, cost: None }
     }
 }
 

@@ -44,6 +44,9 @@ pub struct Audit {
     /// The row, from 1, at which it was first broken.
     pub broken_at: Option<u64>,
     pub per_class: Vec<ClassFigures>,
+    /// The local agreement, if the target is for that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered: Option<Mean>,
     /// Only a cascade has these two.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Mean>,
@@ -98,8 +101,11 @@ impl Body for Audit {
         let lines = match self.error.zip(self.cost) {
             Some((error, cost)) => vec![line("error", error), line("mean cost", cost)],
             None => vec![
-                line("agreement", Mean { mean, lower, upper, bound }),
-                cells!["local agreement", fixed(self.local_agreement, 4)],
+                line("agreement", Mean { mean, lower, upper, bound: bound.filter(|_| self.answered.is_none()) }),
+                match self.answered {
+                    Some(answered) => line("local agreement", answered),
+                    None => cells!["local agreement", fixed(self.local_agreement, 4)],
+                },
                 cells!["usage", fixed(self.usage, 4)],
             ],
         };

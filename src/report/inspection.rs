@@ -6,6 +6,7 @@ use serde::Serialize;
 use super::bracketing::Size;
 use super::document::{Block, Document, cells, five_figures, printable};
 use super::header::{FORMAT, VERSION};
+use crate::policy::TargetOf;
 use crate::policy::{About, Certificate, Policy, ScoreRule, ThresholdedModel, UNGUARDED, Weights};
 use crate::tables::{ClassType, MOST_COLUMNS, listed, quoted};
 
@@ -218,12 +219,16 @@ pub fn percent(share: f64) -> String {
 
 /// What a certificate says, as a clause.
 pub fn promise_in_words(certificate: Option<&Certificate>) -> String {
-    let Some(&Certificate { target, delta, per_class, by_group, cost, .. }) = certificate else {
+    let Some(&Certificate { target, target_of, delta, per_class, by_group, cost, .. }) = certificate else {
         return "it is not certified, so it comes with no confidence of meeting the target".into();
     };
     let rows =
         if by_group { "a random row of a new group like these" } else { "new rows like these" };
-    let classes = if per_class { ", overall and in each class" } else { "" };
+    let classes = match (target_of, per_class) {
+        (TargetOf::Answered, _) => ", where it answers",
+        (TargetOf::All, true) => ", overall and in each class",
+        (TargetOf::All, false) => "",
+    };
     let [confidence, error, target] = [1.0 - delta, 1.0 - target, target].map(percent);
     match cost.map(five_figures) {
         Some(cost) => format!(

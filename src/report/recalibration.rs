@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bracketing::{Figures, PolicyRow};
+use super::bracketing::{Figures, PolicyRow, ratio};
 use super::classes::ClassFigures;
 use super::csv;
 use super::document::{Block, Document, cells, fixed};
@@ -36,7 +36,8 @@ impl Body for Recalibration {
     fn document(&self, header: &Header) -> Document {
         let RecalibrationSettings { table, validation_rows, calibration_rows, .. } = &self.settings;
         let line = |name: &str, usage: f64, agreement: f64| {
-            cells![name, fixed(usage, 3), fixed(agreement, 4)]
+            let local = ratio(agreement - usage, 1.0 - usage);
+            cells![name, fixed(usage, 3), fixed(agreement, 4), fixed(local, 4)]
         };
         let new = self.results.iter().map(|row| line("new", row.usage, row.agreement));
         let lines =
@@ -46,7 +47,7 @@ impl Body for Recalibration {
                 "{validation_rows} rows suggested thresholds, and {calibration_rows} others certified them. \
                  The figures are on those, so the new agreement is no estimate for further rows."
             )),
-            Block::table(cells!["thresholds", "usage", "agreement"], lines, 1),
+            Block::table(cells!["thresholds", "usage", "agreement", "local agreement"], lines, 1),
         ];
         let [classes, every_class] =
             ClassFigures::tables(self.results.first().map_or(&[], |row| &row.per_class));

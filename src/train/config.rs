@@ -19,6 +19,8 @@ pub struct TrainConfig {
     pub decay: f32,
     /// Whether images are mirrored and cropped at random.
     pub augment: bool,
+    /// Whether each epoch takes the rows in a new order.
+    pub shuffle: bool,
 }
 
 impl TrainConfig {
@@ -39,6 +41,7 @@ impl TrainConfig {
             batch: 64,
             decay: 1e-5,
             augment: false,
+            shuffle: true,
         }
     }
 

@@ -2,7 +2,6 @@
 
 mod config;
 pub mod fused;
-mod host_loss;
 mod pass;
 mod resume;
 mod rows;

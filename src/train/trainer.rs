@@ -6,16 +6,13 @@ use itertools::Itertools;
 
 use super::config::TrainConfig;
 use super::fused::{self, Epoch, Job};
-use super::host_loss::{HostLoss, HostPass};
 use super::pass::Pass;
 use super::rows::Rows;
 use super::sweep::Sweep;
 use crate::device::Buffer;
 use crate::error::{Result, to_u32};
-use crate::nn::Net;
 use crate::ops::batch::Samples;
 use crate::ops::is_optional;
-use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::{Optimizer, OptimizerKind, OptimizerStep, Rate};
 use crate::ops::shuffle::Shuffle;
 use crate::progress::NvtxRange;
@@ -34,8 +31,6 @@ enum Path<'a> {
     /// A fused op whose epoch is replayed as one CUDA graph.
     Replayed(Program<'a>),
     Autograd(Pass<'a>),
-    /// One net trains on a loss that the host computes.
-    Host(HostPass<'a>),
 }
 
 /// Trains several sweeps on the same batches.
@@ -97,34 +92,6 @@ impl<'a> Trainer<'a> {
         Ok(trainer)
     }
 
-    /// Trains one net on one group of rows, with a loss that the host computes.
-    pub fn with_host_loss(
-        context: &'a Context,
-        rows: &Rows,
-        seed: u64,
-        config: TrainConfig,
-        net: &Net,
-        loss: HostLoss<'a>,
-    ) -> Result<Self> {
-        // The objective only holds the totals.
-        let objective =
-            Objective::new(&context.device, Loss::OneSided, &vec![[0.0; 2]; net.models], 0)?;
-        let mut trainer = Self::without_paths(
-            context,
-            rows,
-            &[seed],
-            config,
-            &[Sweep::new(net.clone(), objective)],
-        )?;
-        trainer.paths.push(Path::Host(HostPass::new(
-            context,
-            &trainer.jobs[0],
-            config.batch,
-            loss,
-        )?));
-        Ok(trainer)
-    }
-
     fn without_paths(
         context: &'a Context,
         rows: &Rows,
@@ -135,6 +102,9 @@ impl<'a> Trainer<'a> {
         let device = &context.device;
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
         shuffle.augment = config.augment;
+        if !config.shuffle {
+ shuffle.shuffled.copy_from(device, &rows.listed)?;
+}
         let factor = |sweep: &Sweep| {
             sweep.overrides.as_ref().map_or(1.0, |given| given.rate_factor).to_bits()
         };
@@ -212,7 +182,7 @@ impl<'a> Trainer<'a> {
         let ops = self.paths.iter().flat_map(|path| match path {
             Path::Fused(op) => vec![&**op],
             Path::Replayed(program) => program.ops().collect(),
-            _ => Vec::new(),
+            Path::Autograd(_) => Vec::new(),
         });
         ops.map(|op| op.meets_a_tie(device)).process_results(|mut all| all.contains(&true))
     }
@@ -282,14 +252,15 @@ impl<'a> Trainer<'a> {
         for (number, epoch) in epochs.enumerate() {
             let _range = NvtxRange::new(format_args!("epoch {}", epoch + 1));
             self.shuffle.epoch = to_u32(epoch)?;
-            self.context.run(&self.shuffle)?;
+            if self.config.shuffle {
+ self.context.run(&self.shuffle)?;
+}
             device.copy(&self.queued_rates.view(number * each, each), &self.rates)?;
             self.jobs.iter().try_for_each(|job| device.clear(&job.objective.totals))?;
             self.paths.iter().try_for_each(|path| match path {
                 Path::Fused(op) => self.context.run(&**op),
                 Path::Replayed(program) => program.run(),
                 Path::Autograd(pass) => pass.run(),
-                Path::Host(pass) => pass.run(),
             })?;
             for Job { objective, .. } in &self.jobs {
                 device

@@ -68,6 +68,7 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
         case("images", softmax(&images, 19, 23)),
         case("windows", softmax(&windows, 33, 50)),
         case("probabilities", CaseShape { soft: true, ..softmax(&windows[..1], 19, 23) }),
+        case("traced", CaseShape { classes: 5, ..of(&[with(Loss::Traced(6), 2)], 19, 23, Adam) }),
         case("many-channels", softmax(&wide, 5, 7)),
         case("large", CaseShape { augmented: true, ..softmax(&large, 2, 2) }),
         case("all-losses", CaseShape { groups: 2, ..of(&Vec::from_iter(losses), 19, 22, Adam) }),

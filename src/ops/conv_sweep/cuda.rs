@@ -28,10 +28,10 @@ pub(super) fn run(op: &ConvSweep, launch: &Launch<'_>) -> Result<()> {
     let (count, info) = (launch.precision.planes(), launch.gpu.info());
     let build = || planes::table(launch.device, op, count, info);
     let table = made_once(&op.on_gpu.planes[count - 1], build)?;
-    for args in op.launches(&table.models, info, LAUNCH_WORK, ROW_OVERHEAD) {
+    for (grid, args) in op.launches(&table.models, (launch.grid, info), LAUNCH_WORK, ROW_OVERHEAD) {
         // SAFETY: the constructor held each model's parameters, rates, side data and rows to their
         // buffers, which the op keeps alive. The grid and the table come from the same plans.
-        unsafe { launch.queue_on(launch.grid, &args) }?;
+        unsafe { launch.queue_on(grid, &args) }?;
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 mod objective;
 pub mod reference;
 mod table;
+pub mod traced;
 
 pub use objective::Objective;
 pub(super) use table::Sides;
@@ -25,6 +26,11 @@ pub static CROSS_ENTROPY: OpInfo = OpInfo::new(
 );
 pub static METHOD_LOSS: OpInfo =
     OpInfo::new("method-loss", VARIANTS, |shapes| cases(shapes, Loss::OF_METHODS));
+pub static TRACED_LOSS: OpInfo = OpInfo::new(
+    "traced-loss",
+    &[&CudaVariant::new("plain", "traced_loss", |op: &LossOp, _| Some(Grid::blocks(op.logits.models, 256)))],
+    |shapes| cases(shapes, &[1, 11].map(Loss::Traced)),
+);
 const VARIANTS: Variants = &[
     &CudaVariant::new("vector", "method_loss_vector", models_to_a_block::<4>),
     &CudaVariant::new("plain", "method_loss_plain", models_to_a_block::<1>),
@@ -89,7 +95,11 @@ impl TaskKernel for LossOp {
 
 impl Op for LossOp {
     fn info(&self) -> &'static OpInfo {
-        if self.objective.loss.code().is_some() { &METHOD_LOSS } else { &CROSS_ENTROPY }
+        match self.objective.loss {
+            Loss::CrossEntropy(_) => &CROSS_ENTROPY,
+            Loss::Traced(_) => &TRACED_LOSS,
+            _ => &METHOD_LOSS,
+        }
     }
 
     fn work(&self) -> Work {
@@ -101,7 +111,21 @@ impl Op for LossOp {
     }
 
     fn cuda(&self, launch: &Launch<'_>) -> Result<()> {
-        let Objective { loss, knobs, side, probabilities, totals } = &self.objective;
+        let Objective { loss, knobs, side, probabilities, traced, totals } = &self.objective;
+        if let Some(traced) = traced {
+            let args = args!(abi::traced_loss::TracedLossArgs {
+                batch: self.batch.args(),
+                traced: traced.args(0),
+                logits: self.logits,
+                dlogits: self.grads,
+                totals,
+                models: knobs.len(),
+                heads: loss.heads(),
+                knobs: traced.program.sizes[2],
+            });
+            // SAFETY: `new` held the logits and the targets to the program, which checks its own indices.
+            return unsafe { launch.queue(&args) };
+        }
         let args = args!(abi::loss::LossArgs {
             batch: self.batch.args(),
             logits: self.logits,
@@ -146,6 +170,10 @@ fn cases(&Shapes { batch, models, .. }: &Shapes, losses: &[Loss]) -> Vec<Case> {
             ("extreme", [1, 5, 19, 19]),
             ("sweep", [1, 42, 64, 64]),
         ] {
+            // The largest of equal logits has no derivative.
+            if name == "extreme" && matches!(loss, Loss::Traced(_)) {
+                continue;
+            }
             let case = Case::new(format!("{loss}-{name}"), move |f| {
                 let op = sample(f, loss, [groups, models, size, rows], 4.0)?;
                 if name == "extreme" {
@@ -170,10 +198,12 @@ fn cases(&Shapes { batch, models, .. }: &Shapes, losses: &[Loss]) -> Vec<Case> {
     }
     let (name, loss, models) = match losses[0] {
         Loss::CrossEntropy(_) => ("lenet", Loss::CrossEntropy(2), 1),
+        Loss::Traced(_) => ("every-operation", Loss::Traced(10), models),
         _ => ("one-sided", Loss::OneSided, models),
     };
     let logits = models * loss.heads();
     let cost = Cost::with_twin(&[batch, logits], 0, batch * (2 * logits + 1));
+    let cost = Cost { in_libtorch: !matches!(loss, Loss::Traced(_)), ..cost };
     cases.push(
         Case::new(name, move |f| sample(f, loss, [1, models, batch, batch], 1.0)).benchmark(cost),
     );

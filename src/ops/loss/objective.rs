@@ -1,5 +1,6 @@
 //! A sweep's loss with its knobs, and its form on the CPU, which has the batch's rows in the lanes.
 
+use super::traced::{Program, Traced, TracedBatch};
 use super::table::{Knob, Loss, MOST_HEADS, Rows};
 use crate::ops::batch::{Sample, Samples};
 use crate::runtime::prelude::*;
@@ -17,6 +18,7 @@ pub struct Objective {
     pub side: Option<Buffer<f32>>,
     /// `[position][class]`: what the softmax learns in place of each row's answer, if anything.
     pub probabilities: Option<Buffer<f32>>,
+    pub traced: Option<Traced>,
     /// `[model]`: the sum over rows, since it was last cleared.
     pub totals: Buffer<f32>,
 }
@@ -26,11 +28,27 @@ impl Objective {
     pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
         let side = loss.spec().side_data.then(|| device.zeros(knobs.len() * rows)).transpose()?;
         let totals = device.zeros(knobs.len())?;
-        Ok(Self { loss, knobs: device.upload(knobs)?, side, probabilities: None, totals })
+        Ok(Self { loss, knobs: device.upload(knobs)?, side, probabilities: None, traced: None, totals })
+    }
+
+    pub fn traced(device: &Device, traced: Traced) -> Result<Self> {
+        let loss = Loss::Traced(traced.program.sizes[0]);
+        Ok(Self { traced: Some(traced.clone()), ..Self::new(device, loss, &vec![[0.0; 2]; traced.models], 0)? })
+    }
+
+    /// Makes one of a program, with random knobs and targets.
+    pub fn sample_of(f: &mut Fixture<'_>, program: Program, models: usize, rows: usize) -> Result<Self> {
+        let knobs = Vec::from_iter((0..models).map(|_| f.values(program.sizes[2], 0.5, 3.0)));
+        let targets = f.uniform(rows * program.sizes[1], -1.0, 1.0)?;
+        let knobs = Vec::from_iter(knobs.iter().map(Vec::as_slice));
+        Self::traced(f.device, Traced::new(f.device, &program.into(), &knobs, &targets)?)
     }
 
     /// Makes one with knobs across their whole range, and random side data.
     pub fn sample(f: &mut Fixture<'_>, loss: Loss, models: usize, rows: usize) -> Result<Self> {
+        if let Loss::Traced(heads) = loss {
+            return Self::sample_of(f, Program::of_every_operation(heads), models, rows);
+        }
         let knobs: Vec<_> = loss.spec().knobs.iter().copied().cycle().take(models).collect();
         let objective = Self::new(f.device, loss, &knobs, rows)?;
         objective.side.iter().try_for_each(|side| f.fill(side, 0.0, 1.0))?;
@@ -63,8 +81,10 @@ impl Objective {
         self.models().is_multiple_of(samples.groups)
             && (samples.class_bound <= self.loss.classes() || self.loss.spec().any_classes)
             && self.probabilities.as_ref().is_none_or(|all| {
-                self.loss.code().is_none() && all.len() == samples.total * self.loss.heads()
+                matches!(self.loss, Loss::CrossEntropy(_)) && all.len() == samples.total * self.loss.heads()
             })
+            && self.traced.is_some() == matches!(self.loss, Loss::Traced(_))
+            && self.traced.as_ref().is_none_or(|traced| traced.suits(samples))
             && self.totals.len() == self.models()
             && self.side.is_some() == self.loss.spec().side_data
             && self.side.as_ref().is_none_or(|side| side.len() == self.models() * samples.total)
@@ -89,6 +109,10 @@ impl Objective {
         // SAFETY: passed on to the caller.
         let (total, knob) =
             unsafe { (&mut self.totals.part_mut(model, 1)[0], self.knobs.all()[model]) };
+        if let Some(traced) = &self.traced {
+            *total += interpret(simd, TracedBatch { traced, model, samples, logits, grads });
+            return;
+        }
         let (answers, sides) = scratch.split_at_mut(scratch.len() / 2);
         answers.iter_mut().zip(samples).for_each(|(answer, sample)| *answer = sample.answer as f32);
         if let Some(side) = &self.side {
@@ -110,6 +134,12 @@ impl Objective {
             *total += batch.soften(unsafe { probabilities.all() }, samples, grads);
         }
     }
+}
+
+/// Every kernel shares this one copy of the interpreter.
+#[inline(never)]
+fn interpret<S: Simd>(simd: S, batch: TracedBatch<'_>) -> f32 {
+    simd.vectorize(batch)
 }
 
 /// One model's batch. The logits are `[tile][head][TILE]`.

@@ -45,6 +45,8 @@ macro_rules! losses {
             /// `-ln p + a (1 - p)`. The knob `a` weighs a bounded cost for being unsure. Given probabilities
             /// `q`, the first term is `-sum q ln p` over all classes.
             CrossEntropy(usize),
+            /// A user's own, of this many heads. The objective has its program.
+            Traced(usize),
             $($(#[$doc])* $Name,)*
         }
 
@@ -58,6 +60,7 @@ macro_rules! losses {
                     Self::CrossEntropy(heads) => {
                         Spec { name: "softmax", heads, knobs: &[[0.0; 2], [3.0, 0.0]], ..BASE }
                     }
+                    Self::Traced(heads) => Spec { name: "traced", heads, any_classes: true, ..BASE },
                     $(Self::$Name => $spec,)*
                 }
             }
@@ -122,7 +125,7 @@ impl Loss {
     /// How many classes there are in a check.
     pub fn classes(self) -> usize {
         match self {
-            Self::CrossEntropy(classes) => classes,
+            Self::CrossEntropy(classes) | Self::Traced(classes) => classes,
             _ => 2 + usize::from(self.spec().any_classes),
         }
     }
@@ -136,7 +139,7 @@ impl Loss {
 impl std::fmt::Display for Loss {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::CrossEntropy(classes) => write!(out, "softmax-{classes}"),
+            Self::CrossEntropy(heads) | Self::Traced(heads) => write!(out, "{}-{heads}", self.spec().name),
             _ => out.write_str(self.spec().name),
         }
     }
@@ -176,6 +179,7 @@ impl Loss {
                 let odds = z.iter().map(|other| (other - z[answer as usize]).exp()).sum::<f64>();
                 odds.ln() + a * (1.0 - odds.recip())
             }),
+            Self::Traced(_) => unreachable!("its program has the reference"),
             Self::OneSided => mean(&|ExactRow { z, answer: g, .. }| {
                 a * g * softplus(-z[0]) + b * (1.0 - g) * softplus(z[0])
             }),
@@ -225,7 +229,7 @@ impl Loss {
         let y = answer * 2.0 + -1.0;
         let zero = y.like(0.0);
         match self {
-            Self::CrossEntropy(_) => {
+            Self::CrossEntropy(_) | Self::Traced(_) => {
                 unreachable!("it has a form of its own, for any number of heads")
             }
             Self::OneSided | Self::OneClass | Self::Bounded => {

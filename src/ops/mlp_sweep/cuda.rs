@@ -86,7 +86,7 @@ fn queue<M: Pod + Debug>(
 ) -> Result<()> {
     let grid =
         Grid { blocks: models.len(), shared_bytes: shared_bytes.unwrap_or(0), ..launch.grid };
-    for args in op.launches(models, launch.gpu.info(), LAUNCH_WORK, ROW_OVERHEAD) {
+    for (grid, args) in op.launches(models, (grid, launch.gpu.info()), LAUNCH_WORK, ROW_OVERHEAD) {
         // SAFETY: the constructor held each model's parameters, rates, side data and rows to their
         // buffers, which the op keeps alive. The table is the kernel's, and has room for each model.
         unsafe {

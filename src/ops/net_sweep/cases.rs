@@ -3,6 +3,7 @@
 use super::layout::{Job, Layer, NetSweep, Nets, Pooling};
 use crate::ops::batch::{Inputs, Samples, Scaling};
 use crate::ops::gemm::Geometry;
+use crate::ops::loss::traced::Program;
 use crate::ops::loss::{Loss, Objective};
 use crate::ops::optimizer::{Optimizer, OptimizerKind};
 use crate::runtime::prelude::*;
@@ -91,6 +92,8 @@ pub struct CaseShape {
     pub augmented: bool,
     /// Whether the softmax learns probabilities, and not answers.
     pub soft: bool,
+    /// What a traced loss of so many heads is.
+    pub program: fn(usize) -> Program,
 }
 
 /// An op's constructor.
@@ -108,6 +111,7 @@ impl CaseShape {
             rate: 0.02,
             augmented: false,
             soft: false,
+ program: Program::of_every_operation,
         }
     }
 
@@ -141,7 +145,10 @@ pub fn build<T>(f: &mut Fixture<'_>, shape: &CaseShape, new: New<T>) -> Result<N
         optimizer.moments.get(1).map(|moments| device.write(moments, &second)).transpose()?;
         let rates = (0..).map(|step| rule.rate(rate / (f64::from(number) + step as f64), step));
         let rates = device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
-        let objective = Objective::sample(f, job.loss, job.models, total)?;
+        let objective = match job.loss {
+ Loss::Traced(heads) => Objective::sample_of(f, (shape.program)(heads), job.models, total),
+ loss => Objective::sample(f, loss, job.models, total),
+}?;
         let objective =
             if shape.soft { objective.with_probabilities(f, total)? } else { objective };
         let x = f.values(total * nets.input().features(), -1.0, 1.0);

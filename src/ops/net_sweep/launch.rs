@@ -9,6 +9,9 @@ use super::layout::{Job, Model, NetSweep};
 use crate::ops::abi::net_sweep::{ROWS, SweepArgs, Training};
 use crate::runtime::prelude::*;
 
+/// More than the static shared memory of any of these kernels, and what the driver keeps for a block.
+const STATIC_BYTES: usize = 6 << 10;
+
 pub fn made_once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(made) => Ok(made),
@@ -22,6 +25,7 @@ impl<T> NetSweep<T> {
         args!(Training {
             inputs: inputs.args(),
             optimizer: optimizer.args(0),
+            traced: objective.traced.as_ref().map(|traced| traced.args(index)),
             parameters: optimizer.parameters,
             samples: self.samples.of_group(group).buffer,
             rates,
@@ -39,20 +43,27 @@ impl<T> NetSweep<T> {
 
     /// The launches that take these models through the epoch. A multiprocessor does about
     /// `launch_work` multiply-adds in each, and a row counts as `row_overhead` more than it has.
+    /// A traced loss adds its room to the grid's shared memory, unless that would cost a wave.
     pub(in crate::ops) fn launches<M: Pod + Debug>(
         &self,
         models: &Buffer<M>,
-        info: &GpuInfo,
+        (grid, info): (Grid, &GpuInfo),
         launch_work: usize,
         row_overhead: usize,
-    ) -> impl Iterator<Item = Args<SweepArgs<M>>> {
+    ) -> impl Iterator<Item = (Grid, Args<SweepArgs<M>>)> {
         let (total, batch) = (self.samples.total, self.batch);
         let largest = self.jobs.iter().map(|job| job.nets.multiply_adds()).max().unwrap_or(0);
         let waves = self.models.len().div_ceil(info.multiprocessors);
         let step_work = waves * batch.next_multiple_of(ROWS) * (largest + row_overhead);
         let rows = batch * (launch_work / step_work).max(1);
+        let rooms = self.jobs.iter().filter_map(|job| job.objective.traced.as_ref());
+        let start = grid.shared_bytes.next_multiple_of(128).max(128);
+        let half = info.shared_limit / 2 - STATIC_BYTES;
+        let limit = if start <= half && models.len() > info.multiprocessors { half } else { info.shared_limit - STATIC_BYTES };
+        let end = rooms.map(|traced| start + traced.room_bytes()).max().filter(|&end| end <= limit);
+        let (traced_room, shared_bytes) = end.map_or((0, grid.shared_bytes), |end| (start, end));
         (0..total).step_by(rows).map(move |start| {
-            args!(SweepArgs { models, start, end: total.min(start + rows), batch })
+            (Grid { shared_bytes, ..grid }, args!(SweepArgs { models, start, end: total.min(start + rows), batch, traced_room }))
         })
     }
 }

@@ -64,6 +64,7 @@ fn row_cells(row: &PolicyRow, first_of_target: bool, equal: bool) -> Vec<String>
         figure(Some(row.usage), |spread| Some(spread.usage), 3),
         figure(Some(row.agreement), |spread| Some(spread.agreement), 4)
             + if row.agreement < row.target { "*" } else { " " },
+        fixed(row.local_agreement, 3),
         figure(row.rol, |spread| spread.rol, 2),
         figure(row.gain.flatten(), |spread| spread.gain, 2),
     ];
@@ -109,7 +110,7 @@ impl Bracketing {
     /// Each method at each target, beside the paper.
     fn main_table(&self) -> Block {
         let equal = self.any(|row| row.equal_usage.is_some());
-        let mut rows = vec![cells!["target", "method", "usage", "agreement ", "ROL", "gain"]];
+        let mut rows = vec![cells!["target", "method", "usage", "agreement ", "local", "ROL", "gain"]];
         rows[0].extend(equal.then(|| "at equal".into()));
         rows[0].extend(self.any(|row| row.spread.is_some()).then(|| "of".into()));
         let rule = self.any(|row| row.published.is_some()).then_some(rows[0].len());

@@ -1,72 +1,25 @@
-//! A sweep of your own: many copies of one small model, trained side by side through the autograd,
-//! each with its own value of a knob in your loss.
-//!
-//! [`Engine::sweep`] trains them, and [`Engine::certify`] makes a policy of the best.
-//!
-//! The layers and the optimiser run on the device. The loss runs on the host, so a GPU waits for it
-//! in every step; `docs/own-kernel.md` says how to move a loss that has proved itself into a kernel.
+//! Sweeps on a table, and a certified policy from the best of their models.
 
 use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 
-pub use super::dual::Dual;
-use super::engine::Engine;
-use super::table::Table;
+use super::dual::Dual;
+use super::loss::Loss;
+use super::model::{Model, check_memory};
+use super::net::Net;
+use super::train::{Batched, Member, Outcome, floats_of};
+use crate::api::{Engine, Table};
 use crate::certify::{HeldOutSearch, Scheme, TrainedModels};
 use crate::error::{Error, Result};
 use crate::fit::{Demand, FitOptions, Fitted, adam, guard, prepare};
 use crate::methods::{Shipped, Shipper};
-use crate::nn::Net;
-use crate::ops::batch::Sample;
 use crate::ops::host::Host;
-use crate::policy::{self, Checked, Layer, Policy, Preprocessing, Scaling, ScoreRule, Scratch};
+use crate::policy::{self, Checked, Policy, Preprocessing, Scaling, ScoreRule, Scratch};
 use crate::progress::Progress;
 use crate::report::{Header, Results};
 use crate::tables::Row;
-use crate::train::Trainer;
-
-/// A chain of layers. Whether they fit together is checked when it is swept.
-#[derive(Clone, Debug)]
-pub struct Model(policy::Model);
-
-impl Model {
-    /// No layers yet, on rows of this many columns. Each column is standardised on its own.
-    pub fn flat(columns: usize) -> Self {
-        Self::image(columns, 1, 1)
-    }
-
-    /// No layers yet, on rows that are images, channel by channel. All pixels are standardised alike.
-    pub fn image(channels: usize, height: usize, width: usize) -> Self {
-        Self(policy::Model { input: [channels, height, width], ..policy::Model::default() })
-    }
-
-    fn then(mut self, layer: Layer) -> Self {
-        self.0.layers.push(layer);
-        self
-    }
-
-    /// Adds a linear layer, with a bias.
-    pub fn linear(self, outputs: usize) -> Self {
-        self.then(Layer::Linear { outputs })
-    }
-
-    /// Adds an unpadded convolution with a square window, a stride of 1 and a bias.
-    pub fn conv(self, filters: usize, window: usize) -> Self {
-        self.then(Layer::conv(filters, window))
-    }
-
-    /// Adds ReLU.
-    pub fn relu(self) -> Self {
-        self.then(Layer::Relu)
-    }
-
-    /// Adds ReLU and 2x2 max pooling.
-    pub fn relu_pool(self) -> Self {
-        self.then(Layer::ReluPool)
-    }
-}
 
 /// For Adam. Start from the default, and set what differs.
 #[derive(Clone, Copy, Debug)]
@@ -148,15 +101,15 @@ impl Trained {
 
 impl Engine {
     /// Trains one model for each knob, on all of the table's rows. `loss` is that of one row, given
-    /// the model's outputs, the row's class and the knob.
+    /// the model's outputs, the row's class and the knob. It is called once for each class and knob: see [`Dual`].
     ///
     /// # Errors
     /// If the layers do not fit the table or each other, the last is not linear, there is no knob,
-    /// the schedule is out of range, or the device fails.
+    /// the schedule is out of range, the loss cannot be traced, or the device fails.
     pub fn sweep<K>(
         &self,
         table: &Table,
-        Model(model): &Model,
+        model: &Model,
         knobs: &[K],
         loss: impl Fn(&[Dual], usize, &K) -> Dual,
         schedule: &Schedule,
@@ -164,60 +117,40 @@ impl Engine {
         let Schedule { epochs, batch, rate, decay, seed } = *schedule;
         table.check_plain()?;
         let table = &table.rows;
-        model
-            .check_layers(table.columns.len())
-            .map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
-        if !matches!(model.layers.last(), Some(Layer::Linear { .. })) {
-            return Err(Error::Usage("the model must end with a linear layer.".into()));
-        } else if knobs.is_empty() || epochs.min(batch) == 0 || !(rate > 0.0 && decay >= 0.0) {
+        let (architecture, chain) = (model.checked()?, &model.chain);
+        chain.check_layers(table.columns.len()).map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
+        if knobs.is_empty() || epochs.min(batch) == 0 || !(rate > 0.0 && decay >= 0.0) {
             return Err(Error::Usage(
                 "a sweep needs a knob; epochs, a batch and a rate above 0; and a decay from 0 up."
                     .into(),
             ));
         }
-        let device = &self.context.device;
         let all = Vec::from_iter(0..table.answers.len());
-        let architecture = model.architecture();
         let is_image = architecture.input.pixels() > 1;
         let scaling =
             prepare::standardising(table, &all, |column| if is_image { 0 } else { column });
-        // Each parameter has a gradient and moments, and each activation a gradient, in two programs.
-        let each = 5.0 * architecture.parameter_count() as f64
-            + 4.0 * model.activations() as f64 * batch.min(all.len()) as f64;
-        let bytes = 4.0 * each * knobs.len() as f64 + 4.0 * table.values.len() as f64;
-        let fix = "Give fewer knobs, or a smaller model or batch.";
-        prepare::check_memory("the sweep".as_ref(), bytes, fix)?;
+        let each = floats_of(&Net::new(model, 0)?, batch.min(all.len()));
+        check_memory(each * knobs.len() as f64 + table.values.len() as f64)?;
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let weights = Vec::from_iter(knobs.iter().map(|_| architecture.initial(&mut random)));
-        let net = Net::new(device, &architecture, &weights)?;
-        let rows = prepare::upload(device, table, &all, &scaling, model)?;
-        let config = adam(rate, epochs, batch.min(all.len()), decay);
-        // Forward-mode differentiation takes one pass for each output.
-        let host_loss = |model: usize, sample: &Sample, outputs: &[f32], grads: &mut [f32]| {
-            let mut duals = Vec::from_iter(outputs.iter().map(|&z| Dual::from(f64::from(z))));
-            let mut result = Dual::from(0.0);
-            for (output, grad) in grads.iter_mut().enumerate() {
-                duals[output].0.eps = 1.0;
-                result = loss(&duals, sample.answer as usize, &knobs[model]);
-                duals[output].0.eps = 0.0;
-                *grad = result.0.eps as f32;
-            }
-            result.value()
+        let member = |knob| {
+            let loss = Loss::by_class(architecture.output.features(), table.classes.len(), |z, class| loss(z, class, knob))?;
+            let net = Net { model: model.clone(), parameters: architecture.initial(&mut random) };
+            Ok(Member { rate: 1.0, decay, ..Member::new(net, &loss) })
         };
-        let mut trainer =
-            Trainer::with_host_loss(&self.context, &rows, seed, config, &net, &host_loss)?;
-        let losses = (0..epochs).try_fold(Vec::new(), |_, _| trainer.epoch())?.remove(0);
+        let members = knobs.iter().map(member).collect::<Result<Vec<_>>>()?;
+        let rows = prepare::upload(&self.context.device, table, &all, &scaling, chain)?;
+        let outcomes = Batched::new(&members).train(self, (&rows, &[]), None, (adam(rate, epochs, batch, decay), seed))?;
         let training = Arc::new(Provenance {
             columns: table.columns.clone(),
             classes: table.classes.clone(),
             scaling,
         });
-        let trained = |(net, loss): (_, f32)| Trained {
-            model: policy::Model { nets: vec![net], ..model.clone() },
+        let trained = |Outcome { net, losses, .. }| Trained {
+            model: policy::Model { nets: vec![net.parameters], ..chain.clone() },
             training: training.clone(),
-            loss: loss.into(),
+            loss: losses[epochs - 1].into(),
         };
-        Ok(net.read(device)?.into_iter().zip(losses).map(trained).collect())
+        Ok(outcomes.into_iter().map(trained).collect())
     }
 
     /// Picks among trained models, sets their thresholds, and certifies the policy, as [`Self::fit`]
@@ -306,9 +239,10 @@ fn candidates<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::nn::Net;
     use crate::ops::loss::{Loss, Objective};
     use crate::ops::optimizer::OptimizerKind;
-    use crate::train::{Sweep, TrainConfig};
+    use crate::train::{Sweep, TrainConfig, Trainer};
 
     #[test]
     fn a_users_loss_trains_as_the_same_loss_in_a_kernel_does() {
@@ -327,13 +261,13 @@ mod tests {
         let device = &engine.context.device;
         let all = Vec::from_iter(0..70);
         let mut random = ChaCha8Rng::seed_from_u64(0);
-        let architecture = model.0.architecture();
+        let architecture = model.chain.architecture();
         let weights = [(); 2].map(|()| architecture.initial(&mut random));
         let net = Net::new(device, &architecture, &weights).unwrap();
         let objective =
             Objective::new(device, Loss::OneSided, &[[1.0, 2.0], [1.0, 9.0]], 70).unwrap();
         let scaling = &trained[0].training.scaling;
-        let rows = prepare::upload(device, &table.rows, &all, scaling, &model.0).unwrap();
+        let rows = prepare::upload(device, &table.rows, &all, scaling, &model.chain).unwrap();
         let config = TrainConfig { batch: 32, ..TrainConfig::new(OptimizerKind::Adam, 0.01, 3, 1) };
         let sweeps = [Sweep::new(net, objective)];
         let mut trainer =
