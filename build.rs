@@ -63,6 +63,12 @@ fn find_test_tools() {
     for (tool, found) in [
         ("libtorch", is_set("LIBTORCH")),
         ("chromium", is_set("CHROMIUM") || browsers.into_iter().any(|name| which(name).is_ok())),
+        (
+            "published_resnet",
+            ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"]
+                .into_iter()
+                .all(is_set),
+        ),
         ("microcontrollers", boards.into_iter().all(|name| which(name).is_ok())),
     ] {
         println!("cargo::rustc-check-cfg=cfg({tool})");

@@ -544,8 +544,9 @@ struct Trainer {
         average(layer);
         __syncthreads();
       }
-      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule, at, {notes}, a.traced_room}.run(
-          terms);
+      Losses<Outputs, Loss<0, Approximate>>{training, *training.knob, schedule,
+                                            at,       {notes},        a.traced_room}
+          .run(terms);
       __syncthreads();
       if (!at.for_means) {
         const bool is_first_turn = at.start == at.batch_start;

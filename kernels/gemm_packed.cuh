@@ -19,15 +19,18 @@ struct Packing {
   static constexpr u32 CHUNK = 16 / sizeof(typename P::Stored), DEPTH = LINE / 16 * CHUNK;
 
   // Where a line's eight start. The lines of a tile follow each other from there.
-  DEVICE static u8* at(const WgmmaArgs& a, const PackedOperand& copy, u32 product, u32 step, u32 line) {
-    return copy.bytes + (u64(product * a.steps.value + step) * copy.lines + line / 8 * 8) * (PLANES * LINE);
+  DEVICE static u8* at(const WgmmaArgs& a, const PackedOperand& copy, u32 product, u32 step,
+                       u32 line) {
+    return copy.bytes +
+           (u64(product * a.steps.value + step) * copy.lines + line / 8 * 8) * (PLANES * LINE);
   }
 };
 using SplitF32 = Packing<Bf16, 3>;
 
 // A chunk's values, from k on, in row `line` of A or column `line` of B.
 template <u32 COUNT, class Pass>
-DEVICE void read_chunk(const Pass& pass, bool is_right, u32 line, u32 k, u32 k_end, float (&values)[COUNT]) {
+DEVICE void read_chunk(const Pass& pass, bool is_right, u32 line, u32 k, u32 k_end,
+                       float (&values)[COUNT]) {
   if (k >= k_end || line >= (is_right ? pass.size_n() : pass.size_m())) return;
   const auto read_fours = [&](const float* from) {
 #pragma unroll
@@ -69,7 +72,8 @@ DEVICE void pack_pass(const WgmmaArgs& a) {
   const PackedOperand copy = is_right ? a.right : a.left;
   const u32 own = is_right ? column - left_columns : column, product = copy.blocks.quotient(own);
   const u32 warp = threadIdx.x / WARP, chunk = warp % ACROSS * 2 + threadIdx.x / 16 % 2;
-  const u32 line = (own - product * copy.blocks.value) * DOWN + warp / ACROSS * 16 + threadIdx.x % 16;
+  const u32 line =
+      (own - product * copy.blocks.value) * DOWN + warp / ACROSS * 16 + threadIdx.x % 16;
 
   const u32 slices = Pass::ROWS_IN_K ? a.slices : 1, k_begin = product % slices * a.slice_length;
   const Pass pass{a, product / slices};
@@ -100,11 +104,14 @@ DEVICE void pack_pass(const WgmmaArgs& a) {
 template <class Work>
 DEVICE void with_pass(const WgmmaArgs& a, Work work) {
   if (a.pass == FORWARD) {
-    a.is_linear ? work(static_cast<Forward<false>*>(nullptr)) : work(static_cast<PaddedForward*>(nullptr));
+    a.is_linear ? work(static_cast<Forward<false>*>(nullptr))
+                : work(static_cast<PaddedForward*>(nullptr));
   } else if (a.pass == INPUT_GRADIENT) {
-    a.is_linear ? work(static_cast<InputGradient<false>*>(nullptr)) : work(static_cast<PaddedInputGradient*>(nullptr));
+    a.is_linear ? work(static_cast<InputGradient<false>*>(nullptr))
+                : work(static_cast<PaddedInputGradient*>(nullptr));
   } else {
-    a.is_linear ? work(static_cast<WeightGradient<false>*>(nullptr)) : work(static_cast<PaddedWeightGradient*>(nullptr));
+    a.is_linear ? work(static_cast<WeightGradient<false>*>(nullptr))
+                : work(static_cast<PaddedWeightGradient*>(nullptr));
   }
 }
 

@@ -3,8 +3,9 @@
 //
 // A block stays on its multiprocessor, and takes one tile of C after another. One thread produces:
 // it keeps a ring of stages filled by bulk copies. Each other warpgroup consumes: it multiplies 64
-// rows of the tile. A stage has two mbarriers, which say that it is full and that it is empty again.
-// In a cluster of two the tiles lie one above the other, and each block fetches half of B for both.
+// rows of the tile. A stage has two mbarriers, which say that it is full and that it is empty
+// again. In a cluster of two the tiles lie one above the other, and each block fetches half of B
+// for both.
 #include "gemm_packed.cuh"
 
 // A place in the ring of stages, and the parity of the lap.
@@ -21,8 +22,10 @@ struct Turn {
 template <class Layout, u32 CONSUMERS, u32 BN, u32 STAGES>
 struct Product {
   using P = typename Layout::Precision;
-  static constexpr u32 BM = 64 * CONSUMERS, COUNT = BN / 8, PLANES = Layout::PLANES, LINE = Layout::LINE;
-  static constexpr u32 A_BYTES = BM * PLANES * LINE, B_BYTES = BN * PLANES * LINE, STAGE = A_BYTES + B_BYTES;
+  static constexpr u32 BM = 64 * CONSUMERS, COUNT = BN / 8, PLANES = Layout::PLANES,
+                       LINE = Layout::LINE;
+  static constexpr u32 A_BYTES = BM * PLANES * LINE, B_BYTES = BN * PLANES * LINE,
+                       STAGE = A_BYTES + B_BYTES;
   // The swizzle goes by the address, so the stages start on a multiple of this.
   static constexpr u32 ALIGNMENT = 1024;
   // Tiles go down bands of so many rows, so that the blocks at work share their operands in L2.
@@ -39,8 +42,10 @@ struct Product {
 
   const WgmmaArgs& a;
   Barriers& barriers = block_shared<Barriers>();
-  const u32 ring = round_up(shared_address(dynamic_shared<u8[STAGES * STAGE + ALIGNMENT]>()), ALIGNMENT);
-  const u32 down = a.left.lines / BM, across = a.right.lines / BN, tiles = a.products * down * across;
+  const u32 ring =
+      round_up(shared_address(dynamic_shared<u8[STAGES * STAGE + ALIGNMENT]>()), ALIGNMENT);
+  const u32 down = a.left.lines / BM, across = a.right.lines / BN,
+            tiles = a.products * down * across;
 
   DEVICE Tile tile(u32 number) const {
     const u32 product = number / (down * across), within = number - product * down * across;
@@ -82,10 +87,12 @@ struct Product {
   // Waits for a stage, and starts its MMAs: one for each 32 bytes of k and each pair of planes that
   // matters, the smallest products first.
   template <bool ADDS>
-  DEVICE void multiply(Turn<STAGES> turn, u64 first_left, u64 first_right, float4 (&sums)[COUNT]) const {
+  DEVICE void multiply(Turn<STAGES> turn, u64 first_left, u64 first_right,
+                       float4 (&sums)[COUNT]) const {
     using Mma = WarpgroupMma<P, COUNT>;
     barriers.full[turn.stage].template wait<false>(turn.parity);
-    const u64 left = first_left + turn.stage * (STAGE / 16), right = first_right + turn.stage * (STAGE / 16);
+    const u64 left = first_left + turn.stage * (STAGE / 16),
+              right = first_right + turn.stage * (STAGE / 16);
     wgmma_fence();
 #pragma unroll
     for (int order = PLANES - 1; order >= 0; --order) {
@@ -93,9 +100,11 @@ struct Product {
       for (int plane = 0; plane <= order; ++plane) {
 #pragma unroll
         for (u32 k = 0; k < LINE; k += 32) {
-          const u64 from_a = left + (plane * 8 * LINE + k) / 16, from_b = right + ((order - plane) * 8 * LINE + k) / 16;
+          const u64 from_a = left + (plane * 8 * LINE + k) / 16,
+                    from_b = right + ((order - plane) * 8 * LINE + k) / 16;
           const bool is_first = order == PLANES - 1 && plane == 0 && k == 0;
-          is_first ? Mma::template start<ADDS>(sums, from_a, from_b) : Mma::template start<true>(sums, from_a, from_b);
+          is_first ? Mma::template start<ADDS>(sums, from_a, from_b)
+                   : Mma::template start<true>(sums, from_a, from_b);
         }
       }
     }
@@ -106,8 +115,9 @@ struct Product {
   // columns apart.
   DEVICE static float4 four_of(const float4 (&sums)[COUNT], u32 half, u32 i, bool is_gradient) {
     const float4 low = sums[2 * i], high = sums[2 * i + 1];
-    return scaled(half ? float4{low.z, low.w, high.z, high.w} : float4{low.x, low.y, high.x, high.y},
-                  is_gradient ? 1.0f / P::GRADIENT_SCALE : 1.0f);
+    return scaled(
+        half ? float4{low.z, low.w, high.z, high.w} : float4{low.x, low.y, high.x, high.y},
+        is_gradient ? 1.0f / P::GRADIENT_SCALE : 1.0f);
   }
 
   template <class Pass>
@@ -209,7 +219,8 @@ struct Product {
         make_way();
       }
       const Tile at = tile(number);
-      const u32 m = at.m0 + 64 * group + thread / WARP * 16 + thread % WARP / 4, n = at.n0 + thread % 4 * 4;
+      const u32 m = at.m0 + 64 * group + thread / WARP * 16 + thread % WARP / 4,
+                n = at.n0 + thread % 4 * 4;
       with_pass(a, [&](auto* pass) {
         using Pass = std::remove_pointer_t<decltype(pass)>;
         if constexpr (!Pass::ROWS_IN_K) write<Pass>(at.product, m, n, sums);
@@ -239,8 +250,8 @@ struct Product {
   }
 };
 
-// A large tile reads the least for its MMAs. Small ones fill the card sooner, and two blocks of them
-// share a multiprocessor, so that one multiplies while the other writes.
+// A large tile reads the least for its MMAs. Small ones fill the card sooner, and two blocks of
+// them share a multiprocessor, so that one multiplies while the other writes.
 template <class P>
 using Large = Product<Packing<P>, 2, 256, 4>;
 template <class P>

@@ -30,7 +30,8 @@ DEVICE u32 address_in(u32 rank, const void* own) {
 
 // Stores there. The cluster's barrier makes it visible.
 DEVICE void store_in(u32 rank, void* own, u32 word) {
-  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address_in(rank, own)), "r"(word) : "memory");
+  asm volatile("st.shared::cluster.u32 [%0], %1;" ::"r"(address_in(rank, own)), "r"(word)
+               : "memory");
 }
 
 // Counts arrivals, and the bytes that are sent to this block. A phase ends when all have arrived,
@@ -40,12 +41,15 @@ struct Mbarrier {
   u64 state;
 
   DEVICE void init(u32 arrivals = 1) {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)),
+                 "r"(arrivals)
+                 : "memory");
   }
 
   // Arrives at this mbarrier's twin in the block `rank`.
   DEVICE void arrive_in(u32 rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, this)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, this))
+                 : "memory");
   }
 
   // This is an arrival too.
@@ -60,14 +64,15 @@ struct Mbarrier {
   template <bool ACROSS_BLOCKS>
   DEVICE bool try_wait(u32 parity) const {
     u32 has_ended;
-#define TRY_WAIT(scope) \
-    asm volatile( \
-        "{\n.reg .pred ended;\n" \
-        "mbarrier.try_wait.parity.acquire." scope ".shared::cta.b64 ended, [%1], %2;\n" \
-        "selp.u32 %0, 1, 0, ended;\n}" \
-        : "=r"(has_ended) \
-        : "r"(shared_address(this)), "r"(parity) \
-        : "memory")
+#define TRY_WAIT(scope)                         \
+  asm volatile(                                 \
+      "{\n.reg .pred ended;\n"                  \
+      "mbarrier.try_wait.parity.acquire." scope \
+      ".shared::cta.b64 ended, [%1], %2;\n"     \
+      "selp.u32 %0, 1, 0, ended;\n}"            \
+      : "=r"(has_ended)                         \
+      : "r"(shared_address(this)), "r"(parity)  \
+      : "memory")
     if constexpr (ACROSS_BLOCKS) {
       TRY_WAIT("cluster");
     } else {

@@ -412,7 +412,8 @@ struct Trainer {
         if (share.row < depth) forward(m.layers[l], share);
         __syncthreads();
       }
-      Losses<Outputs, Loss<0, Approximate>>{training, knob, schedule, at, {notes}, a.traced_room}.run(terms);
+      Losses<Outputs, Loss<0, Approximate>>{training, knob, schedule, at, {notes}, a.traced_room}
+          .run(terms);
       if (threadIdx.x == 0) notes.rate = rate;
       const WeightTile tile = first_tile();
       __syncthreads();

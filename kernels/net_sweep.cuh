@@ -177,5 +177,7 @@ struct Losses {
   }
 
   // `terms` are this lane's sums for the batch's means, which it keeps from turn to turn.
-  DEVICE void run(float2& terms) const { !training.is_softmax ? method_loss(terms) : training.traced.code ? traced() : softmax(); }
+  DEVICE void run(float2& terms) const {
+    !training.is_softmax ? method_loss(terms) : training.traced.code ? traced() : softmax();
+  }
 };

@@ -46,7 +46,8 @@ DEVICE Fragment<PLANES> split_eight(const float (&values)[8]) {
   for (u32 i = 0; i < 4; ++i) split_pair(values[2 * i], values[2 * i + 1], pairs[i]);
   Fragment<PLANES> split;
 #pragma unroll
-  for (u32 p = 0; p < PLANES; ++p) split.planes[p] = {pairs[0][p], pairs[1][p], pairs[2][p], pairs[3][p]};
+  for (u32 p = 0; p < PLANES; ++p)
+    split.planes[p] = {pairs[0][p], pairs[1][p], pairs[2][p], pairs[3][p]};
   return split;
 }
 

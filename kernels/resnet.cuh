@@ -6,8 +6,8 @@
 //   resnet_on_chip_*   runs every layer. The weights stream from L2 straight into registers.
 //
 // A convolution is an implicit GEMM: m is the pixel, n the filter, and k is (16 channels, tap).
-// Eight channels of a pixel are one row of ldmatrix, so a tap only moves the address. Off the image's
-// edge the address is that of some zeros. Sums, biases, the mean and the head are in f32.
+// Eight channels of a pixel are one row of ldmatrix, so a tap only moves the address. Off the
+// image's edge the address is that of some zeros. Sums, biases, the mean and the head are in f32.
 #pragma once
 #include "args/resnet.cuh"
 #include "args/shortcut.cuh"
@@ -47,8 +47,8 @@ DEVICE float2 load_pair(const u8* at) {
   return sum;
 }
 
-// Adds the products of 16 pixels and 16 filters. The tensor cores truncate their sums, so the planes'
-// products start from zero, the smallest first, and an f32 addition brings them in.
+// Adds the products of 16 pixels and 16 filters. The tensor cores truncate their sums, so the
+// planes' products start from zero, the smallest first, and an f32 addition brings them in.
 template <class P, u32 PLANES>
 DEVICE void add_products(float4 (&sums)[2], const Fragment<PLANES>& x, const Fragment<PLANES>& w) {
   if constexpr (PLANES == 1) {
@@ -161,7 +161,8 @@ DEVICE void convolve(const ResnetArgs& a, const Conv& conv) {
         const float2 x = load_pair<P, PLANES>(room + shortcut.at(channel, source));
         z = {z.x + x.x, z.y + x.y};
       }
-      const Fragment<PLANES> y = planes_of<P, PLANES>({z.x < 0.0f ? 0.0f : z.x, z.y < 0.0f ? 0.0f : z.y});
+      const Fragment<PLANES> y =
+          planes_of<P, PLANES>({z.x < 0.0f ? 0.0f : z.x, z.y < 0.0f ? 0.0f : z.y});
 #pragma unroll
       for (u32 p = 0; p < PLANES; ++p) {
         Team::store(room + p * PLANE_BYTES + conv.y.at(filter + 8 * j, pixel), y.planes[p].x);

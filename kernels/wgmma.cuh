@@ -29,17 +29,27 @@ struct WarpgroupMma;
 #define SUM(i) "+f"(sums[i].x), "+f"(sums[i].y), "+f"(sums[i].z), "+f"(sums[i].w)
 #define FOUR_SUMS(i) SUM(i), SUM(i + 1), SUM(i + 2), SUM(i + 3)
 #define SUMS(i) FOUR_SUMS(i), FOUR_SUMS(i + 4), FOUR_SUMS(i + 8), FOUR_SUMS(i + 12)
-#define LOW_NAMES "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define HIGH_NAMES "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define LOW_NAMES                                                                              \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, " \
+  "%20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, " \
+  "%38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, " \
+  "%56, %57, %58, %59, %60, %61, %62, %63"
+#define HIGH_NAMES                                                                             \
+  "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, " \
+  "%82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, " \
+  "%100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, " \
+  "%115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 #define NARROW "{" LOW_NAMES "}, %64, %65, %66, 1, 1"
 #define WIDE "{" LOW_NAMES ", " HIGH_NAMES "}, %128, %129, %130, 1, 1"
-#define WGMMA(P, COUNT, shape, operands, ...) \
-  template <> \
-  struct WarpgroupMma<P, COUNT> { \
-    template <bool ADDS> \
-    DEVICE static void start(float4 (&sums)[COUNT], u64 a, u64 b) { \
-      asm volatile("wgmma.mma_async.sync.aligned." shape " " operands ";" : __VA_ARGS__ : "l"(a), "l"(b), "n"(u32(ADDS))); \
-    } \
+#define WGMMA(P, COUNT, shape, operands, ...)                             \
+  template <>                                                             \
+  struct WarpgroupMma<P, COUNT> {                                         \
+    template <bool ADDS>                                                  \
+    DEVICE static void start(float4 (&sums)[COUNT], u64 a, u64 b) {       \
+      asm volatile("wgmma.mma_async.sync.aligned." shape " " operands ";" \
+                   : __VA_ARGS__                                          \
+                   : "l"(a), "l"(b), "n"(u32(ADDS)));                     \
+    }                                                                     \
   };
 // The 16-bit forms also say that neither operand is transposed.
 WGMMA(F16, 16, "m64n128k16.f32.f16.f16", NARROW ", 0, 0", SUMS(0))
@@ -89,7 +99,8 @@ DEVICE void raise_registers() {
 // Starts to copy bytes from global memory, which count on the mbarrier as they land.
 DEVICE void bulk_copy(u32 to, const u8* from, u32 bytes, const Mbarrier& landed) {
   asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
       "l"(from), "r"(bytes), "r"(shared_address(&landed))
       : "memory");
 }

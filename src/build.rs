@@ -12,11 +12,6 @@ const HEADERS: &str = "../kernels/args";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={HEADERS}");
-    println!("cargo::rustc-check-cfg=cfg(published_resnet)");
-    let files = ["RESNET32_CHECKPOINT", "RESNET32_LOGITS", "CIFAR10_TEST_BATCH"];
-    if files.iter().all(|name| env::var_os(name).is_some()) {
-        println!("cargo::rustc-cfg=published_resnet");
-    }
     let mut modules = TokenStream::new();
     for file in fs::read_dir(HEADERS)? {
         let path = file?.path();

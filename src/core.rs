@@ -57,11 +57,21 @@ mod clarabel;
 #[cfg(test)]
 mod testing;
 
-/// For the binary, the benchmarks and build.rs. It may change in any release.
+/// For the binary, the benchmarks, the tests and build.rs. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::build_info::{Build, Kernels, Module};
     pub use crate::cli::main;
     pub use crate::lab::bench::{Workload, for_each_workload};
     pub use crate::lab::lp_case::LpCase;
+
+    /// A ResNet-32 checkpoint's logits, and whether they came from the kernel that stays on the chip.
+    pub fn resnet32_logits(
+        engine: &crate::api::Engine,
+        checkpoint: &std::path::Path,
+        pixels: &[u8],
+    ) -> crate::api::Result<(Vec<f32>, bool)> {
+        let logits = crate::papers::cifar_cloud::logits(&engine.context, checkpoint, pixels)?;
+        Ok((logits, engine.context.variants_used().contains_key("resnet")))
+    }
 }

@@ -72,7 +72,8 @@ inline Rungs rounded_rungs(const std::vector<int64_t>& n) {
   const auto rung = [&](const Tensor& w) -> std::function<void()> {
     return [=]() mutable { at::addmm_out(y, b, x, w); };
   };
-  return {{"contiguous", rung(low({n.at(2), n.at(1)}).t())}, {"transposed", rung(low({n.at(1), n.at(2)}))}};
+  return {{"contiguous", rung(low({n.at(2), n.at(1)}).t())},
+          {"transposed", rung(low({n.at(1), n.at(2)}))}};
 }
 
 // Numbers: rows, channels, height, width.

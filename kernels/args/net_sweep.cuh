@@ -19,7 +19,7 @@ struct Training {
   float* total;
   u32 layer_count, nets;
   u32 is_softmax, kind;  // a traced loss counts as a softmax, whose logits it has
-  u32 differences;  // whether a head is the second of two outputs less the first
+  u32 differences;       // whether a head is the second of two outputs less the first
   u32 unused;
 };
 

@@ -19,7 +19,8 @@
 //
 // An index that is out of range picks or looks up NaN.
 constexpr u32 CONSTANT = 0, OUTPUTS = 1, ANSWER = 2, TARGETS = 3, KNOBS = 4, LOOKUP = 5;
-constexpr u32 ADD = 6, SUB = 7, MUL = 8, DIV = 9, POW = 10, LESS = 11, EQUAL = 12, EXP = 13, LOG = 14;
+constexpr u32 ADD = 6, SUB = 7, MUL = 8, DIV = 9, POW = 10, LESS = 11, EQUAL = 12, EXP = 13,
+              LOG = 14;
 constexpr u32 SQRT = 15, SIGMOID = 16, SOFTPLUS = 17, CHAIN = 18, WHERE = 19;
 constexpr u32 SUM = 20, LARGEST = 21, PICK = 22, ADD_AT = 23, SHIFT = 24;
 
@@ -33,7 +34,7 @@ struct Instruction {
 };
 
 struct TracedLoss {
-  const Instruction* code;  // null if the loss is one of ours
+  const Instruction* code;                   // null if the loss is one of ours
   const float *constants, *knobs, *targets;  // the targets are [position][target]
   float* room;
   u32 instructions, room_floats;

@@ -32,7 +32,9 @@ def taken(array: Array, name: str) -> NDArray[Any] | _native.Borrowed:
             return np.from_dlpack(array)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"`{name}` cannot be read ({error}). Give an array of float32.") from error
-    raise ValueError(f"`{name}` is on a device of DLPack's type {kind}. Move it to the CPU or to CUDA.")
+    raise ValueError(
+        f"`{name}` is on a device of DLPack's type {kind}. Move it to the CPU or to CUDA."
+    )
 
 
 def on_the_host(array: Array, name: str) -> NDArray[Any]:
@@ -73,7 +75,9 @@ def answers_of(y: Array, name: str, rows: int) -> NDArray[np.uint32] | NDArray[n
     """Integers are classes. Floats are targets, of which a row may have several."""
     answers = on_the_host(y, name)
     if answers.shape[:1] != (rows,) or answers.ndim > 2 or answers.size == 0:
-        raise ValueError(f"`{name}` has the shape {answers.shape}. Give one answer for each of the {rows} rows.")
+        raise ValueError(
+            f"`{name}` has the shape {answers.shape}. Give one answer for each of the {rows} rows."
+        )
     if answers.dtype.kind == "f" or answers.size > rows:
         return floats(answers.reshape(rows, -1))
     if answers.min() < 0 or answers.max() >= 1 << 24:

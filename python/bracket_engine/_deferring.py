@@ -66,7 +66,14 @@ class DeferringModel:
     """
 
     def __init__(
-        self, local: Model, big: Model, *, gate: Gate | None = None, confidence: Callable[[Table], Any] | None = None, audit_share: float = 0.0, random_state: int | None = None
+        self,
+        local: Model,
+        big: Model,
+        *,
+        gate: Gate | None = None,
+        confidence: Callable[[Table], Any] | None = None,
+        audit_share: float = 0.0,
+        random_state: int | None = None,
     ) -> None:
         if not 0 <= audit_share <= 1:
             raise ValueError(f"`audit_share` is {audit_share}. Give a share from 0 to 1.")

@@ -25,10 +25,14 @@ def one_for_each_row(values: Array, name: str) -> NDArray[Any]:
 def evidence(confidence: Array, wrong: Array, groups: Column | None) -> "_native.Evidence":
     scores, flags = one_for_each_row(confidence, "confidence"), one_for_each_row(wrong, "wrong")
     if not ((flags == 0) | (flags == 1)).all():
-        raise ValueError("`wrong` has values other than 0 and 1. Give Booleans, such as `local != big`.")
+        raise ValueError(
+            "`wrong` has values other than 0 and 1. Give Booleans, such as `local != big`."
+        )
     numbers = None if groups is None else _tables.factorize(_tables.one_column(groups))[0]
     if numbers is not None and (numbers < 0).any():
-        raise ValueError(f"`groups` has no value for row {numbers.argmin()}. Give every row a group.")
+        raise ValueError(
+            f"`groups` has no value for row {numbers.argmin()}. Give every row a group."
+        )
     return (
         np.ascontiguousarray(scores, np.float64),
         np.ascontiguousarray(flags, np.uint8),
@@ -61,17 +65,22 @@ class Gate:
         """Whether the model may answer each row. It may not where the confidence is NaN."""
         return _arrays.on_the_host(confidence, "confidence").astype(np.float64) > self.threshold
 
-    def audit(self, confidence: Array, wrong: Array, *, groups: Column | None = None) -> dict[str, Any]:
+    def audit(
+        self, confidence: Array, wrong: Array, *, groups: Column | None = None
+    ) -> dict[str, Any]:
         """Tests the promise on a random sample of new rows, from old to new.
 
         The `verdict` is "holds", "undecided" or "broken". It may be repeated as the rows grow.
         """
         if groups is None and self.certificate and self.certificate.get("by_group"):
             raise ValueError(
-                "the certificate is by group. Give `groups`; `range(len(wrong))` says that each row is its own."
+                "the certificate is by group. Give `groups`; `range(len(wrong))` says that "
+                "each row is its own."
             )
         options = self.target, self.target_of, self.delta, 0
-        found: dict[str, Any] = json.loads(_native.audit_gate(self.threshold, evidence(confidence, wrong, groups), options))
+        found: dict[str, Any] = json.loads(
+            _native.audit_gate(self.threshold, evidence(confidence, wrong, groups), options)
+        )
         return found
 
 

@@ -36,11 +36,16 @@ def trace(loss: Callable[..., Any] | None, outputs: int, targets: int, knobs: in
             own = [f for f in frames if not any(map(Path(f.filename).is_relative_to, LIBRARIES))]
             home = getattr(getattr(loss, "__code__", None), "co_filename", None)
             frame = ([f for f in own if f.filename == home] or own or frames)[-1]
-            fix = "" if isinstance(error, ValueError) else (
-                ". Use the functions of `losses`, and losses.constant(table)[answer] to look one up."
+            fix = (
+                ""
+                if isinstance(error, ValueError)
+                else (
+                    ". Use the functions of `losses`; losses.constant(table)[answer] looks one up."
+                )
             )
             raise ValueError(
-                f"{frame.filename}, line {frame.lineno}: `{frame.line}` cannot be traced: {error}{fix}"
+                f"{frame.filename}, line {frame.lineno}: `{frame.line}` cannot be traced: "
+                f"{error}{fix}"
             ) from error
         if not isinstance(result, losses.Value | int | float):
             raise ValueError(f"the loss returns a {type(result).__name__}. Return one number.")

@@ -12,9 +12,34 @@ import numpy as np
 from . import _native
 
 __all__ = [
-    "Value", "abs", "clip", "constant", "detach", "exp", "expm1", "log", "log1p", "log_sigmoid", "log_softmax",
-    "logsumexp", "max", "maximum", "mean", "min", "minimum", "one_hot", "relu", "sigmoid", "softmax", "softplus", "sqrt",
-    "square", "stack", "sum", "tanh", "where",
+    "Value",
+    "abs",
+    "clip",
+    "constant",
+    "detach",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "log_sigmoid",
+    "log_softmax",
+    "logsumexp",
+    "max",
+    "maximum",
+    "mean",
+    "min",
+    "minimum",
+    "one_hot",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "square",
+    "stack",
+    "sum",
+    "tanh",
+    "where",
 ]
 
 Operand: TypeAlias = "Value | float | Sequence[Any] | np.ndarray[Any, Any]"
@@ -127,12 +152,14 @@ class Value:
     def __array__(self, *_: object, **__: object) -> NoReturn:
         self.__float__()
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: object) -> "Value":
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: object
+    ) -> "Value":
         """This is what `array * value` calls, and `numpy.exp(value)`."""
         function = UFUNCS.get(ufunc.__name__)
         if function is None or method != "__call__" or options:
             raise ValueError(f"numpy.{ufunc.__name__} is not among the functions of `losses`.")
-        return function(*(x if isinstance(x, Value) else constant(x) for x in inputs))
+        return function(*(x if isinstance(x, Value) else apply("add", x, 0) for x in inputs))
 
 
 class Table:
@@ -148,7 +175,7 @@ class Table:
         return Value(_native.lookup(self.array.ravel().tolist(), self.array.shape[1], row))
 
 
-def constant(values: Any) -> Any:
+def constant(values: "float | Sequence[Any] | np.ndarray[Any, Any]") -> Value | Table:
     """A number, a vector or a matrix, which a traced value such as the answer can index."""
     array = np.asarray(values, np.float64)
     return Table(array) if array.ndim == 2 else apply("add", array, 0)
@@ -160,7 +187,7 @@ def stack(numbers: Sequence[Operand]) -> Value:
 
 
 def one_hot(index: Value, classes: int) -> Value:
-    return index == np.arange(classes)
+    return apply("equal", index, np.arange(classes))
 
 
 def where(condition: Operand, yes: Operand, no: Operand) -> Value:
@@ -265,8 +292,14 @@ def logsumexp(x: Value) -> Value:
 
 
 UFUNCS: dict[str, Callable[..., Value]] = {
-    **{name: binary(name) for name in ("add", "subtract", "multiply", "divide", "power", "less", "equal")},
-    **{function.__name__: function for function in (exp, log, expm1, log1p, sqrt, square, tanh, maximum, minimum)},
+    **{
+        name: binary(name)
+        for name in ("add", "subtract", "multiply", "divide", "power", "less", "equal")
+    },
+    **{
+        function.__name__: function
+        for function in (exp, log, expm1, log1p, sqrt, square, tanh, maximum, minimum)
+    },
     "absolute": abs,
     "negative": Value.__neg__,
     "greater": Value.__gt__,

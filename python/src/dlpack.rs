@@ -77,22 +77,38 @@ impl Borrowed {
         // SAFETY: any object may be asked. A capsule of this name holds a tensor, which becomes ours by
         // the renaming, and whose shape and strides have a number for each axis.
         unsafe {
-            let tensor = NonNull::new(ffi::PyCapsule_GetPointer(capsule.as_ptr(), FRESH.as_ptr()).cast::<Managed>());
+            let tensor = NonNull::new(
+                ffi::PyCapsule_GetPointer(capsule.as_ptr(), FRESH.as_ptr()).cast::<Managed>(),
+            );
             let tensor = tensor.ok_or_else(|| PyErr::fetch(capsule.py()))?;
             ffi::PyCapsule_SetName(capsule.as_ptr(), USED.as_ptr());
             let (owner, managed) = (Arc::new(Owner(tensor)), tensor.as_ref());
-            let read = |from: *const i64| (0..managed.axes as usize).map(move |axis| *from.add(axis));
+            let read =
+                |from: *const i64| (0..managed.axes as usize).map(move |axis| *from.add(axis));
             let shape = Vec::from_iter(read(managed.shape).map(|len| len as usize));
             let strides: Vec<_> = match managed.strides.is_null() {
-                true => (1..=shape.len()).map(|next| shape[next..].iter().product::<usize>() as isize).collect(),
+                true => (1..=shape.len())
+                    .map(|next| shape[next..].iter().product::<usize>() as isize)
+                    .collect(),
                 false => read(managed.strides).map(|stride| stride as isize).collect(),
             };
-            let (ordinal, bits) = (managed.device[1] as usize, usize::from(managed.bits) * usize::from(managed.lanes));
+            let (ordinal, bits) = (
+                managed.device[1] as usize,
+                usize::from(managed.bits) * usize::from(managed.lanes),
+            );
             if !bits.is_multiple_of(8) {
-                return Err(PyValueError::new_err("an array's elements are not whole bytes. Convert it to float32."));
+                return Err(PyValueError::new_err(
+                    "an array's elements are not whole bytes. Convert it to float32.",
+                ));
             }
-            let array = sweep::GpuArray::new(ordinal, managed.data + managed.byte_offset, &shape, &strides);
-            Ok(Self { array: (array.map_err(raised)?, owner), shape, element: (managed.code, bits), ordinal })
+            let array =
+                sweep::GpuArray::new(ordinal, managed.data + managed.byte_offset, &shape, &strides);
+            Ok(Self {
+                array: (array.map_err(raised)?, owner),
+                shape,
+                element: (managed.code, bits),
+                ordinal,
+            })
         }
     }
 }
@@ -146,8 +162,11 @@ impl GpuArray {
         copy: Option<bool>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let _ = (stream, max_version);
-        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != self.__dlpack_device__()) {
-            return Err(PyBufferError::new_err("the logits are shared where they are. Take them, and then copy them."));
+        if copy == Some(true) || dl_device.is_some_and(|wanted| wanted != self.__dlpack_device__())
+        {
+            return Err(PyBufferError::new_err(
+                "the logits are shared where they are. Take them, and then copy them.",
+            ));
         }
         let (models, rows, outputs) = self.shape;
         let shape_and_strides = Box::new([models, rows, outputs, rows * outputs, 1, rows]);
@@ -164,8 +183,17 @@ impl GpuArray {
             context: std::ptr::null_mut(),
             deleter: Some(delete),
         };
-        let tensor = Box::into_raw(Box::new(Exported { managed, shape_and_strides, _logits: self.logits.clone() }));
+        let tensor = Box::into_raw(Box::new(Exported {
+            managed,
+            shape_and_strides,
+            _logits: self.logits.clone(),
+        }));
         // SAFETY: the capsule takes over the box, and the call gives a new reference or null.
-        unsafe { Bound::from_owned_ptr_or_err(py, ffi::PyCapsule_New(tensor.cast(), FRESH.as_ptr(), Some(delete_unless_taken))) }
+        unsafe {
+            Bound::from_owned_ptr_or_err(
+                py,
+                ffi::PyCapsule_New(tensor.cast(), FRESH.as_ptr(), Some(delete_unless_taken)),
+            )
+        }
     }
 }

@@ -3,16 +3,15 @@
 use std::sync::Arc;
 
 use bracket_engine::{
-    CascadeOptions, FitOptions, LocalModel, Missing, Prices, ReadOptions,
-    Sensor, Table,
+    CascadeOptions, FitOptions, LocalModel, Missing, Prices, ReadOptions, Sensor, Table,
 };
 use clap::ValueEnum;
 use pyo3::buffer::PyBuffer;
 use pyo3::prelude::*;
 
 use crate::frame::Frame;
-use crate::policy::Policy;
 use crate::machine::Machine;
+use crate::policy::Policy;
 use crate::{one_of, raised};
 
 #[derive(FromPyObject)]
@@ -75,7 +74,6 @@ impl Shared {
     fn methods<T: ValueEnum>(&self) -> PyResult<Vec<T>> {
         self.methods.iter().map(|name| one_of("methods", name)).collect()
     }
-
 }
 
 impl Settings {
@@ -187,7 +185,8 @@ pub fn fit_cascade(
     (options.quick, options.grid, options.train_rows) = (shared.quick, shared.grid, train_rows);
     options.reading = shared.reading()?;
     let frame = frame.0.clone();
-    let fitted =
-        shared.machine.run(py, move |engine| engine.fit_cascade(&frame, &shared.label, &options))?;
+    let fitted = shared
+        .machine
+        .run(py, move |engine| engine.fit_cascade(&frame, &shared.label, &options))?;
     Ok((Policy(fitted.policy), fitted.json))
 }

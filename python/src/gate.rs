@@ -23,9 +23,11 @@ impl Given {
         let mut options = GateOptions::default();
         (options.target, options.delta, options.seed) = (target, delta, seed);
         options.target_of = one_of("target_of", &target_of)?;
-        let (confidence, groups) = (&self.0.to_vec(py)?, self.2.map(|all| all.to_vec(py)).transpose()?);
+        let (confidence, groups) =
+            (&self.0.to_vec(py)?, self.2.map(|all| all.to_vec(py)).transpose()?);
         let wrong = &Vec::from_iter(self.1.to_vec(py)?.into_iter().map(|flag| flag != 0));
-        py.detach(|| work(Evidence { confidence, wrong, groups: groups.as_deref() }, &options)).map_err(raised)
+        py.detach(|| work(Evidence { confidence, wrong, groups: groups.as_deref() }, &options))
+            .map_err(raised)
     }
 }
 
@@ -37,6 +39,11 @@ pub fn certify(py: Python<'_>, given: Given, options: Options) -> PyResult<(f64,
 }
 
 #[pyfunction]
-pub fn audit_gate(py: Python<'_>, threshold: f64, given: Given, options: Options) -> PyResult<String> {
+pub fn audit_gate(
+    py: Python<'_>,
+    threshold: f64,
+    given: Given,
+    options: Options,
+) -> PyResult<String> {
     json(&given.judge(py, options, |evidence, options| Gate::audit(threshold, evidence, options))?)
 }

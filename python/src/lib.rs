@@ -41,17 +41,17 @@ mod _native {
     #[pymodule_export]
     use super::dlpack::{Borrowed, GpuArray};
     #[pymodule_export]
+    use super::fit::{Split, fit_cascade, fit_policy};
+    #[pymodule_export]
+    use super::frame::{Frame, Sparse};
+    #[pymodule_export]
     use super::gate::{audit_gate, certify};
     #[pymodule_export]
     use super::loss::{Loss, Traced, apply, lookup};
     #[pymodule_export]
     use super::machine::{devices, unusable_gpu};
     #[pymodule_export]
-    use super::sweep::{Net, download, logits, train};
-    #[pymodule_export]
-    use super::fit::{Split, fit_cascade, fit_policy};
-    #[pymodule_export]
-    use super::frame::{Frame, Sparse};
-    #[pymodule_export]
     use super::policy::Policy;
+    #[pymodule_export]
+    use super::sweep::{Net, download, logits, train};
 }

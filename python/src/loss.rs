@@ -75,15 +75,17 @@ pub struct Loss(pub sweep::Loss);
 impl Loss {
     /// With no function it is the built-in cross entropy.
     #[new]
-    fn new([outputs, targets, knobs]: [usize; 3], function: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
+    fn new(sizes: [usize; 3], function: Option<&Bound<'_, PyAny>>) -> PyResult<Self> {
         let Some(function) = function else { return Ok(Self(sweep::Loss::cross_entropy())) };
-        let mut raised_within = None;
+        let ([outputs, targets, knobs], mut raised_within) = (sizes, None);
         let loss = sweep::Loss::trace(Sizes { outputs, targets, knobs }, |z, answer, knob| {
             let result = function.call1((Traced(z), Traced(answer), Traced(knob)));
-            result.and_then(|result| Ok(result.extract::<Operand<'_>>()?.dual())).unwrap_or_else(|error| {
-                raised_within = Some(error);
-                0.0.into()
-            })
+            result.and_then(|result| Ok(result.extract::<Operand<'_>>()?.dual())).unwrap_or_else(
+                |error| {
+                    raised_within = Some(error);
+                    0.0.into()
+                },
+            )
         });
         raised_within.map_or_else(|| loss.map(Self).map_err(raised), Err)
     }

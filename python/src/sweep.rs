@@ -25,12 +25,21 @@ pub enum Start {
 #[pymethods]
 impl Net {
     #[new]
-    fn new(py: Python<'_>, row: Vec<usize>, layers: Vec<(String, Vec<usize>)>, start: Start) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        row: Vec<usize>,
+        layers: Vec<(String, Vec<usize>)>,
+        start: Start,
+    ) -> PyResult<Self> {
         let mut model = match row[..] {
             [columns] => Model::flat(columns),
             [channels, samples] => Model::image(channels, 1, samples),
             [channels, height, width] => Model::image(channels, height, width),
-            _ => return Err(PyValueError::new_err(format!("a row has the shape {row:?}. Give it one to three axes."))),
+            _ => {
+                return Err(PyValueError::new_err(format!(
+                    "a row has the shape {row:?}. Give it one to three axes."
+                )));
+            }
         };
         for (kind, sizes) in layers {
             model = match (&*kind, &sizes[..]) {
@@ -42,7 +51,9 @@ impl Net {
                 ("mean", []) => model.mean(),
                 _ => {
                     let known = r#"("linear", outputs), ("conv", filters, window), ("conv", filters, window, stride), "relu", "relu-pool" or "mean""#;
-                    return Err(PyValueError::new_err(format!("there is no layer {kind:?} of the sizes {sizes:?}. Give {known}.")));
+                    return Err(PyValueError::new_err(format!(
+                        "there is no layer {kind:?} of the sizes {sizes:?}. Give {known}."
+                    )));
                 }
             };
         }
@@ -55,7 +66,11 @@ impl Net {
 
     fn tensors<'py>(&self, py: Python<'py>) -> Vec<(String, Vec<usize>, Bound<'py, PyByteArray>)> {
         let tensors = self.0.tensors().into_iter();
-        tensors.map(|(name, shape, values)| (name, shape, PyByteArray::new(py, bytemuck::cast_slice(values)))).collect()
+        tensors
+            .map(|(name, shape, values)| {
+                (name, shape, PyByteArray::new(py, bytemuck::cast_slice(values)))
+            })
+            .collect()
     }
 }
 
@@ -75,8 +90,12 @@ impl GivenRows<'_> {
     fn kept(self, py: Python<'_>) -> PyResult<Rows> {
         match self {
             Self::Gpu(array) if array.get().is_f32() => Ok(Rows::Gpu(array.get().array.clone())),
-            Self::Gpu(_) => Err(PyValueError::new_err("the rows are on a GPU, and are not float32. Convert them, as `X.float()` does.")),
-            Self::Host(all) => Ok(Rows::Host(all.to_vec(py)?, all.shape().iter().skip(1).product())),
+            Self::Gpu(_) => Err(PyValueError::new_err(
+                "the rows are on a GPU, and are not float32. Convert them, as `X.float()` does.",
+            )),
+            Self::Host(all) => {
+                Ok(Rows::Host(all.to_vec(py)?, all.shape().iter().skip(1).product()))
+            }
         }
     }
 }
@@ -111,7 +130,8 @@ impl Data {
     }
 
     fn parts(&self) -> bracket_engine::Result<(Array<'_>, Answers<'_>)> {
-        let answers = self.1.as_ref().map_or_else(|all| Answers::Targets(all), |all| Answers::Classes(all));
+        let answers =
+            self.1.as_ref().map_or_else(|all| Answers::Targets(all), |all| Answers::Classes(all));
         Ok((self.0.array()?, answers))
     }
 }
@@ -127,7 +147,7 @@ type Outcome = (Net, Vec<f32>, Vec<f32>);
 pub fn train(
     py: Python<'_>,
     machine: Machine,
-    (data, validation): (GivenData<'_>, Option<GivenData<'_>>),
+    given: (GivenData<'_>, Option<GivenData<'_>>),
     loss: &Loss,
     members: Vec<GivenMember<'_>>,
     schedule: Schedule,
@@ -138,7 +158,8 @@ pub fn train(
         member
     };
     let members = Vec::from_iter(members.into_iter().map(member));
-    let (data, validation) = (Data::new(py, data)?, validation.map(|given| Data::new(py, given)).transpose()?);
+    let (data, validation) =
+        (Data::new(py, given.0)?, given.1.map(|given| Data::new(py, given)).transpose()?);
     let outcomes = machine.run(py, move |engine| {
         let mut training = Training::default();
         (training.epochs, training.batch, training.sgd, training.cosine, training.seed) = schedule;
@@ -156,12 +177,15 @@ pub fn logits<'py>(
     machine: Machine,
     nets: Vec<Bound<'_, Net>>,
     rows: GivenRows<'_>,
-    (shape, ordinal): ((i64, i64, i64), i32),
+    shape: (i64, i64, i64),
+    ordinal: i32,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (nets, rows) = (Vec::from_iter(nets.iter().map(|net| net.get().0.clone())), rows.kept(py)?);
     match machine.run(py, move |engine| engine.logits(&nets, rows.array()?))? {
         Logits::Host(all) => Ok(PyByteArray::new(py, bytemuck::cast_slice(&all)).into_any()),
-        Logits::Gpu(all) => Ok(Bound::new(py, GpuArray { logits: Arc::new(all), ordinal, shape })?.into_any()),
+        Logits::Gpu(all) => {
+            Ok(Bound::new(py, GpuArray { logits: Arc::new(all), ordinal, shape })?.into_any())
+        }
     }
 }
 

@@ -39,7 +39,11 @@ pub struct DeviceEntry {
 }
 
 fn entry(name: String, detail: Result<String>) -> DeviceEntry {
-    DeviceEntry { name, usable: detail.is_ok(), detail: detail.unwrap_or_else(|why| why.explained()) }
+    DeviceEntry {
+        name,
+        usable: detail.is_ok(),
+        detail: detail.unwrap_or_else(|why| why.explained()),
+    }
 }
 
 impl Devices {
@@ -48,7 +52,8 @@ impl Devices {
         let mut devices = vec![entry("cpu".into(), Ok(describe_cpu(options.threads())))];
         match GpuInfo::count() {
             Ok(count) => devices.extend((0..count).map(|ordinal| {
-                let name = GpuInfo::find(ordinal).map_or(format!("cuda:{ordinal}"), |info| info.label());
+                let name =
+                    GpuInfo::find(ordinal).map_or(format!("cuda:{ordinal}"), |info| info.label());
                 entry(name, Device::cuda(ordinal).map(|device| device.description()))
             })),
             Err(why) => devices.push(entry("cuda".into(), Err(why))),
@@ -56,7 +61,12 @@ impl Devices {
         Self {
             format: FORMAT,
             version: VERSION,
-            device: devices[1..].iter().find(|info| info.usable).unwrap_or(&devices[0]).name.clone(),
+            device: devices[1..]
+                .iter()
+                .find(|info| info.usable)
+                .unwrap_or(&devices[0])
+                .name
+                .clone(),
             threads: options.threads(),
             instruction_sets: Isa::available().into_iter().map(Isa::name).collect(),
             kernels: ptx::build().map(ToString::to_string),
@@ -66,8 +76,14 @@ impl Devices {
 
     /// The cause and the fix, if the driver shows a GPU and this build can use none.
     pub fn unusable_gpu() -> Option<String> {
-        let faults = |count| (0..count).map(|ordinal| GpuInfo::find(ordinal)?.check()).map(Result::err).collect::<Option<Vec<_>>>();
-        let why = has_a_gpu().then(GpuInfo::count)?.map_or_else(Some, |count| faults(count)?.pop())?;
+        let faults = |count| {
+            (0..count)
+                .map(|ordinal| GpuInfo::find(ordinal)?.check())
+                .map(Result::err)
+                .collect::<Option<Vec<_>>>()
+        };
+        let why =
+            has_a_gpu().then(GpuInfo::count)?.map_or_else(Some, |count| faults(count)?.pop())?;
         Some(why.explained())
     }
 }

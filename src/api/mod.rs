@@ -21,11 +21,14 @@ pub use crate::fit::{CascadeOptions, FitOptions, Fitted, LocalModel, Prices, Rea
 pub(crate) use crate::methods::Budget;
 pub use crate::methods::bracketing::Method;
 pub use crate::methods::cascade::Method as CascadeMethod;
-pub use crate::monitoring::{AuditOptions, Evidence, Gate, GateAudit, GateOptions, RecalibrateOptions};
+pub use crate::monitoring::{
+    AuditOptions, Evidence, Gate, GateAudit, GateOptions, RecalibrateOptions,
+};
 pub use crate::note::{Note, NoteKind, Severity};
 pub use crate::papers::theory::two_stage;
 pub use crate::policy::{
-    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Rows, Score, TargetOf, Weights,
+    CHeader, Certificate, Decision, Footprint, HeaderOptions, Policy, Prefix, Rows, Score,
+    TargetOf, Weights,
 };
 pub use crate::progress::show_progress;
 pub use crate::report::Results;

@@ -21,9 +21,12 @@ impl Promise {
     pub fn last_among_answered(self, list: &[(f64, Tally)]) -> Option<usize> {
         let (fewest, rows) = (self.fewest_rows()?, list.first()?.1.rows);
         let first = (AMPLE * fewest).min(fewest.midpoint(rows));
-        let counts = std::iter::successors(Some(first), |count| Some(GROWTH * count).filter(|&next| next < rows));
+        let counts = std::iter::successors(Some(first), |count| {
+            Some(GROWTH * count).filter(|&next| next < rows)
+        });
         let start = |count| list.iter().position(|(share, _)| share * rows as f64 >= count as f64);
-        let starts = counts.map(|count| start(count).unwrap_or(list.len() - 1)).dedup().collect_vec();
+        let starts =
+            counts.map(|count| start(count).unwrap_or(list.len() - 1)).dedup().collect_vec();
         let (mut delta, mut last) = (0.0, None);
         for (place, (_, tally)) in list.iter().enumerate() {
             if starts.contains(&place) {

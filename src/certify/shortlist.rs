@@ -38,14 +38,27 @@ impl Goal {
     }
 
     /// The boldest of the list that keeps this promise. There are so many classes.
-    pub fn certify(&self, promise: Promise, list: &[Choice], calibration: &ScoreTable, classes: usize) -> Option<(Choice, Certificate)> {
+    pub fn certify(
+        &self,
+        promise: Promise,
+        list: &[Choice],
+        calibration: &ScoreTable,
+        classes: usize,
+    ) -> Option<(Choice, Certificate)> {
         if self.target_of == TargetOf::All {
             return promise.certify(list, calibration, if self.per_class { classes } else { 0 });
         }
-        let judged = |choice: &Choice| (1.0 - choice.validation.usage(), calibration.tally(&choice.candidate));
+        let judged = |choice: &Choice| {
+            (1.0 - choice.validation.usage(), calibration.tally(&choice.candidate))
+        };
         let judged = Vec::from_iter(list.iter().map(judged));
         let last = promise.last_among_answered(&judged)?;
-        let certificate = Certificate::new(promise.target, promise.delta, calibration.rows(), judged[last].1.wrong);
+        let certificate = Certificate::new(
+            promise.target,
+            promise.delta,
+            calibration.rows(),
+            judged[last].1.wrong,
+        );
         Some((list[last].clone(), Certificate { target_of: self.target_of, ..certificate }))
     }
 

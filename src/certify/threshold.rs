@@ -14,12 +14,20 @@ pub type Judged = (f64, bool);
 /// A row is answered if its confidence is above the threshold, which NaN never is.
 pub fn tally(rows: &[Judged], threshold: f64) -> Tally {
     let answered = || rows.iter().filter(|row| row.0 > threshold);
-    Tally { rows: rows.len(), local: answered().count(), wrong: answered().filter(|row| row.1).count() }
+    Tally {
+        rows: rows.len(),
+        local: answered().count(),
+        wrong: answered().filter(|row| row.1).count(),
+    }
 }
 
 /// The rows from the most confident down, less those that no threshold answers.
 fn sorted(rows: &[Judged]) -> Vec<Judged> {
-    rows.iter().copied().filter(|row| row.0 > f64::NEG_INFINITY).sorted_unstable_by(|a, b| b.0.total_cmp(&a.0)).collect()
+    rows.iter()
+        .copied()
+        .filter(|row| row.0 > f64::NEG_INFINITY)
+        .sorted_unstable_by(|a, b| b.0.total_cmp(&a.0))
+        .collect()
 }
 
 /// A threshold that parts the two, away from both if it can be.
@@ -43,18 +51,23 @@ impl Promise {
     /// suggest the thresholds.
     pub fn threshold_for_answered(self, rows: &[Judged]) -> Option<(f64, Tally)> {
         let spare = rows.len().checked_sub(self.fewest_rows()?)?;
-        let (suggesting, calibration) = rows.split_at((rows.len() / 10).min(MOST_SUGGESTING).min(spare));
+        let (suggesting, calibration) =
+            rows.split_at((rows.len() / 10).min(MOST_SUGGESTING).min(spare));
         let [marks, tested] = [suggesting, calibration].map(sorted);
         let gaps = (1..).zip(marks.array_windows()).filter(|(_, [high, low])| high.0 > low.0);
-        let gaps = gaps.map(|(above, [high, low])| (f64::from(above) / suggesting.len() as f64, between(low.0, high.0)));
+        let gaps = gaps.map(|(above, [high, low])| {
+            (f64::from(above) / suggesting.len() as f64, between(low.0, high.0))
+        });
         let mut counts = Tally { rows: calibration.len(), local: 0, wrong: 0 };
         let with_tally = |(share, threshold): (f64, f64)| {
             while let Some(row) = tested.get(counts.local).filter(|row| row.0 > threshold) {
-                (counts.local, counts.wrong) = (counts.local + 1, counts.wrong + usize::from(row.1));
+                (counts.local, counts.wrong) =
+                    (counts.local + 1, counts.wrong + usize::from(row.1));
             }
             (threshold, (share, counts))
         };
-        let (thresholds, list): (Vec<_>, Vec<_>) = gaps.chain([(1.0, f64::NEG_INFINITY)]).map(with_tally).unzip();
+        let (thresholds, list): (Vec<_>, Vec<_>) =
+            gaps.chain([(1.0, f64::NEG_INFINITY)]).map(with_tally).unzip();
         self.last_among_answered(&list).map(|last| (thresholds[last], list[last].1))
     }
 }

@@ -78,7 +78,8 @@ impl<'a> Thresholds<'a> {
             Scheme::Brackets => search.shortlist(goal, calibration.rows()),
         };
         let classes = self.policy.classes().len();
-        let passed = goal.certify(goal.promise(goal.targets[0])?, &shortlist.choices, &calibration, classes);
+        let passed =
+            goal.certify(goal.promise(goal.targets[0])?, &shortlist.choices, &calibration, classes);
         passed.map(|(choice, certificate)| (choice.candidate, certificate))
     }
 

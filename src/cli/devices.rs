@@ -6,7 +6,10 @@ use crate::error::Result;
 use crate::report::plain_table;
 
 pub(super) fn run(common: &Common) -> Result<()> {
-    let listing = Devices::list(&EngineOptions { threads: common.threads().try_into().ok(), ..EngineOptions::default() });
+    let listing = Devices::list(&EngineOptions {
+        threads: common.threads().try_into().ok(),
+        ..EngineOptions::default()
+    });
     common.print(&listing, || {
         let line = |entry: &DeviceEntry| {
             let state = if entry.usable { "ready" } else { "unavailable" };

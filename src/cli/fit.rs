@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::out_dir::{Destination, Kind, OutDir};
 use super::table_flags::{LabelFlags, TableFlags};
-use crate::policy::TargetOf;
 use crate::api::{
     Budget, FitOptions, LocalModel, Method, Policy, Prices, ReadOptions, Result, Results, Select,
     Table,
 };
 use crate::parse;
+use crate::policy::TargetOf;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]

@@ -6,9 +6,9 @@ use super::common::Common;
 use super::fit::with_policy;
 use super::out_dir::{Destination, Kind};
 use super::table_flags::{LabelFlags, TableFlags};
-use crate::policy::TargetOf;
 use crate::api::{Policy, RecalibrateOptions, Result};
 use crate::parse;
+use crate::policy::TargetOf;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -49,7 +49,8 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let out = out.sparing(
         [args.policy.as_path(), &args.table].into_iter().chain(args.label.label_file.as_deref()),
     )?;
-    let options = RecalibrateOptions { target, target_of, delta, per_class, group: args.group.clone(), seed };
+    let options =
+        RecalibrateOptions { target, target_of, delta, per_class, group: args.group.clone(), seed };
     let new = policy.recalibrate_file(
         &args.table,
         &args.label.dialect(&args.flags),

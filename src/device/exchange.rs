@@ -38,7 +38,11 @@ impl Gpu {
         const LEGACY: sys::CUstream = std::ptr::without_provenance_mut(1);
         // SAFETY: that stream is always there.
         let wait = |()| unsafe { result::stream::synchronize(LEGACY) };
-        self.stream.context().bind_to_thread().and_then(wait).map_err(failed("waiting for an array"))?;
+        self.stream
+            .context()
+            .bind_to_thread()
+            .and_then(wait)
+            .map_err(failed("waiting for an array"))?;
         Ok(Buffer::new(Storage::Cuda { address, _owner: None }, self.id, len))
     }
 

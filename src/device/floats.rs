@@ -288,13 +288,23 @@ mod tests {
         let vector = |z| Floats::splat(pulp::Scalar, z);
         for z in (-8_600..=8_700).map(|i| i as f32 * 0.01) {
             assert_relative_eq!(vector(z).exp().1, z.exp(), epsilon = 0.0, max_relative = 3e-7);
-            assert_relative_eq!(vector(z.exp()).ln().1, z.exp().ln(), epsilon = 1e-9, max_relative = 3e-7);
+            assert_relative_eq!(
+                vector(z.exp()).ln().1,
+                z.exp().ln(),
+                epsilon = 1e-9,
+                max_relative = 3e-7
+            );
         }
         let special = [0.0, 1.0, -2.0, -3.0, 0.5, 2.0, 3.0];
-        let agree = |a: f32, b: f32| a.is_nan() && b.is_nan() || approx::relative_eq!(a, b, max_relative = 1e-6);
+        let agree = |a: f32, b: f32| {
+            a.is_nan() && b.is_nan() || approx::relative_eq!(a, b, max_relative = 1e-6)
+        };
         for x in special.into_iter().chain([f32::NAN, f32::INFINITY, -1e3, 1e3]) {
             assert!(agree(vector(x).exp().1, x.exp()) && agree(vector(x).ln().1, x.ln()), "{x}");
-            assert!(special.iter().all(|&power| agree(vector(x).pow(vector(power)).1, x.powf(power))), "{x}");
+            assert!(
+                special.iter().all(|&power| agree(vector(x).pow(vector(power)).1, x.powf(power))),
+                "{x}"
+            );
         }
     }
 

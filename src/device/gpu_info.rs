@@ -10,7 +10,7 @@ use super::ptx::{self, Build, version_text};
 use crate::error::{Error, Result};
 
 /// More than the static shared memory of any kernel that also takes dynamic shared memory.
-pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
+pub(super) const STATIC_SHARED_RESERVE: usize = 2 << 10;
 
 /// A GPU's facts, which need no context.
 pub struct GpuInfo {

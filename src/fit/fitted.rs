@@ -35,6 +35,15 @@ impl Fitted {
         results: Results,
     ) -> Result<Self> {
         let (notes, note_details) = (Note::strings(results.notes()), results.notes().into());
-        Ok(Self { policy, usage, agreement, local_agreement, notes, note_details, json: results.json()?, results })
+        Ok(Self {
+            policy,
+            usage,
+            agreement,
+            local_agreement,
+            notes,
+            note_details,
+            json: results.json()?,
+            results,
+        })
     }
 }

@@ -211,9 +211,14 @@ impl FitOptions {
 
     pub(crate) fn goal(&self) -> Result<Goal> {
         let Self { target, target_of, delta, select, .. } = *self;
-        if target_of == TargetOf::Answered && (self.per_class || self.prices.is_some() || select != Select::Certified) {
-            let [target_of, per_class, cost, select] = ["target_of", "per_class", "call_cost", "select"].map(option);
-            return Err(Error::Usage(format!("{target_of} answered cannot go with {per_class}, {cost} or {select} paper. Leave one out.")));
+        if target_of == TargetOf::Answered
+            && (self.per_class || self.prices.is_some() || select != Select::Certified)
+        {
+            let [target_of, per_class, cost, select] =
+                ["target_of", "per_class", "call_cost", "select"].map(option);
+            return Err(Error::Usage(format!(
+                "{target_of} answered cannot go with {per_class}, {cost} or {select} paper. Leave one out."
+            )));
         }
         if !(target > 0.0 && target <= 1.0 && (1e-100..=0.5).contains(&delta)) {
             let ranges =

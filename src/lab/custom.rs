@@ -77,7 +77,13 @@ fn compile(path: &Path, gpu: &GpuInfo) -> Result<Vec<u8>> {
     let suffix = if (arch, gpu.arch) == (90, 90) { "a" } else { "" };
     let out = folder.path().join("out.ptx");
     let mut command = Command::new(&nvcc);
-    command.args(["--ptx", "-std=c++17", "-O3", "-lineinfo", &format!("-arch=compute_{arch}{suffix}")]);
+    command.args([
+        "--ptx",
+        "-std=c++17",
+        "-O3",
+        "-lineinfo",
+        &format!("-arch=compute_{arch}{suffix}"),
+    ]);
     let source = Path::new(".").join(path);
     let output = command.arg("-I").arg(folder.path()).arg(source).arg("-o").arg(&out).output();
     let output = output.map_err(|error| {

@@ -41,7 +41,8 @@ pub(super) fn inference(
     net: &Net,
     expected: &[f64],
 ) -> Result<Verdict> {
-    let found = Scorer::new(context, rows, net, false)?.into_scores()?.by_row(&context.device, 0)?;
+    let found =
+        Scorer::new(context, rows, net, false)?.into_scores()?.by_row(&context.device, 0)?;
     Ok(compare("logits", &found[..expected.len()], expected, 1e-4))
 }
 

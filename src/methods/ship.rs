@@ -194,7 +194,8 @@ impl Shipper<'_> {
                 features.exact_scores(host, trained, &group.calibration, picked(choices));
             let always_defer = || Choice::always_defer(shortlist.validation_rows, choices.len());
             let certify = |promise: Promise| {
-                let (choice, certificate) = goal.certify(promise, choices, &calibration, group.classes.len()).unzip();
+                let (choice, certificate) =
+                    goal.certify(promise, choices, &calibration, group.classes.len()).unzip();
                 (choice.unwrap_or_else(always_defer), certificate)
             };
             goal.targets.iter().filter_map(|&target| goal.promise(target)).map(certify).unzip()

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::TargetOf;
 use crate::certify::betting::{Monitor, lower_bound, upper_bound};
 use crate::policy::Policy;
+use crate::policy::TargetOf;
 use crate::report::audit::{Mean, Verdict};
 use crate::report::bracketing::ratio;
 use crate::report::five_figures;
@@ -159,7 +159,10 @@ impl<'a> Test<'a> {
                 Claim::Disagreement => wrong,
                 Claim::Budget => budget,
                 Claim::Answered if unit.iter().all(|seen| seen.deferred) => continue,
-                Claim::Answered => record(*claim, mean(&|seen| if seen.deferred { *bound } else { seen.wrong.into() })),
+                Claim::Answered => record(
+                    *claim,
+                    mean(&|seen| if seen.deferred { *bound } else { seen.wrong.into() }),
+                ),
                 Claim::InClass(class) if unit.iter().all(|seen| seen.class != class) => continue,
                 // A row of another class speaks neither for the claim nor against it.
                 Claim::InClass(class) => record(
@@ -190,7 +193,12 @@ impl<'a> Test<'a> {
     pub fn among_answered(&self) -> Option<Mean> {
         let &(_, bound, _) = self.claims.iter().find(|claim| claim.0 == Claim::Answered)?;
         let [mean, upper, lower] = self.mean(Claim::Answered).map(|wrong| 1.0 - wrong);
-        mean.is_finite().then_some(Mean { mean, lower, upper, bound: Some(five_figures(1.0 - bound)) })
+        mean.is_finite().then_some(Mean {
+            mean,
+            lower,
+            upper,
+            bound: Some(five_figures(1.0 - bound)),
+        })
     }
 
     pub fn verdict(&self) -> Verdict {
@@ -246,9 +254,10 @@ impl<'a> Test<'a> {
 pub(super) fn claims(policy: &Policy, target: Option<f64>, costs: &Costs) -> Vec<(Claim, f64)> {
     let per_class = policy.certificate().is_some_and(|certificate| certificate.per_class);
     let classes = if per_class { policy.classes().len() } else { 0 };
-    let main = Claim::of(policy.certificate().map(|certificate| certificate.target_of).unwrap_or_default());
-    let about_agreement =
-        std::iter::once(main).chain((0..).take(classes).map(Claim::InClass));
+    let main = Claim::of(
+        policy.certificate().map(|certificate| certificate.target_of).unwrap_or_default(),
+    );
+    let about_agreement = std::iter::once(main).chain((0..).take(classes).map(Claim::InClass));
     let about_agreement = about_agreement.filter_map(|claim| Some((claim, 1.0 - target?)));
     about_agreement.chain(costs.promised(policy).map(|bound| (Claim::Budget, bound))).collect()
 }

@@ -38,8 +38,11 @@ impl Evidence<'_> {
                 Ok(self.confidence.iter().copied().zip(self.wrong.iter().copied()).collect())
             }
             groups => {
-                let groups = self.groups.map_or(String::new(), |_| format!(", and {groups} in `groups`"));
-                Err(Error::Usage(format!("there are {rows} values in `confidence` and {wrong} in `wrong`{groups}. Give one for each row, and at least one row.")))
+                let groups =
+                    self.groups.map_or(String::new(), |_| format!(", and {groups} in `groups`"));
+                Err(Error::Usage(format!(
+                    "there are {rows} values in `confidence` and {wrong} in `wrong`{groups}. Give one for each row, and at least one row."
+                )))
             }
         }
     }
@@ -72,7 +75,9 @@ impl Default for GateOptions {
 impl GateOptions {
     fn promise(&self) -> Result<Promise> {
         let Self { target, delta, .. } = *self;
-        FitOptions { target, delta, ..FitOptions::default() }.goal().map(|_| Promise { target, delta })
+        FitOptions { target, delta, ..FitOptions::default() }
+            .goal()
+            .map(|_| Promise { target, delta })
     }
 }
 
@@ -120,7 +125,11 @@ pub struct GateAudit {
 /// The usage, the agreement and the local agreement.
 fn figures(rows: &[Judged], threshold: f64) -> (f64, f64, Option<f64>) {
     let tally = tally(rows, threshold);
-    (tally.usage(), tally.agreement(), ratio((tally.local - tally.wrong) as f64, tally.local as f64))
+    (
+        tally.usage(),
+        tally.agreement(),
+        ratio((tally.local - tally.wrong) as f64, tally.local as f64),
+    )
 }
 
 impl Gate {
@@ -140,8 +149,12 @@ impl Gate {
             order.shuffle(&mut ChaCha8Rng::seed_from_u64(!options.seed));
         }
         let rows = Vec::from_iter(order.into_iter().map(|row| all[row]));
-        if let Some(why) = promise.shortfall_of(rows.len(), if by_group { "groups" } else { "rows" }) {
-            return Err(Error::Usage(format!("{why}. Give more, lower the target, or raise delta.")));
+        if let Some(why) =
+            promise.shortfall_of(rows.len(), if by_group { "groups" } else { "rows" })
+        {
+            return Err(Error::Usage(format!(
+                "{why}. Give more, lower the target, or raise delta."
+            )));
         }
         let (threshold, tested) = match options.target_of {
             TargetOf::All => promise.threshold_for_all(&rows),
@@ -178,22 +191,48 @@ impl Gate {
     ///
     /// # Errors
     /// If an option is out of range, or the lengths differ.
-    pub fn audit(threshold: f64, evidence: Evidence<'_>, options: &GateOptions) -> Result<GateAudit> {
+    pub fn audit(
+        threshold: f64,
+        evidence: Evidence<'_>,
+        options: &GateOptions,
+    ) -> Result<GateAudit> {
         let (Promise { target, delta }, rows) = (options.promise()?, evidence.rows()?);
         let (costs, claim) = (Costs::none(), Claim::of(options.target_of));
         let mut test = Test::new(&costs, &[(claim, 1.0 - target)], delta, 0);
         let seen = |at: usize| {
             let answers = rows[at].0 > threshold;
-            Seen { row: at as u64 + 1, class: 0, deferred: !answers, wrong: answers && rows[at].1, stage: 0 }
+            Seen {
+                row: at as u64 + 1,
+                class: 0,
+                deferred: !answers,
+                wrong: answers && rows[at].1,
+                stage: 0,
+            }
         };
         let ends = evidence.groups.map(|groups| HashMap::<_, _>::from_iter(groups.iter().zip(0..)));
         let end_of = |&at: &usize| ends.as_ref().map_or(at, |ends| ends[&evidence.unit_of(at)]);
-        for unit in (0..rows.len()).sorted_by_cached_key(end_of).collect_vec().chunk_by(|a, b| end_of(a) == end_of(b)) {
+        for unit in (0..rows.len())
+            .sorted_by_cached_key(end_of)
+            .collect_vec()
+            .chunk_by(|a, b| end_of(a) == end_of(b))
+        {
             test.add(&unit.iter().copied().map(seen).collect_vec());
         }
         let (usage, agreement, local_agreement) = figures(&rows, threshold);
         let [_, upper, lower] = test.mean(claim).map(|wrong| 1.0 - wrong);
-        let summary = test.summary(&[], false).replace("the policy", "the gate").replace("Recalibrate it", "Certify it again");
-        Ok(GateAudit { verdict: test.verdict(), broken_at: test.broken.map(|(row, _)| row), usage, agreement, local_agreement, lower, upper, summary })
+        let summary = test
+            .summary(&[], false)
+            .replace("the policy", "the gate")
+            .replace("Recalibrate it", "Certify it again");
+        Ok(GateAudit {
+            verdict: test.verdict(),
+            broken_at: test.broken.map(|(row, _)| row),
+            usage,
+            agreement,
+            local_agreement,
+            lower,
+            upper,
+            summary,
+        })
     }
 }

@@ -2,12 +2,12 @@
 
 use super::log::Log;
 use super::sample::Sample;
-use crate::policy::TargetOf;
 use crate::certify::binomial::Promise;
 use crate::certify::{DELTA, Tally, Thresholds};
 use crate::error::{Error, Result};
 use crate::fit::{FitOptions, Fitted};
 use crate::note::{Note, NoteKind};
+use crate::policy::TargetOf;
 use crate::policy::{Certificate, Policy, Usage};
 use crate::progress::Progress;
 use crate::report::bracketing::{Chosen, PolicyRow, ratio};
@@ -80,7 +80,8 @@ pub fn recalibrate(policy: &Policy, log: Log<'_>, options: &RecalibrateOptions) 
     let delta = options.delta.or(old.map(|old| old.delta)).unwrap_or(DELTA);
     let per_class = options.per_class.or(old.map(|old| old.per_class)).unwrap_or(false);
     let target_of = options.target_of.or(old.map(|old| old.target_of)).unwrap_or_default();
-    let goal = &FitOptions { target, target_of, delta, per_class, ..FitOptions::default() }.goal()?;
+    let goal =
+        &FitOptions { target, target_of, delta, per_class, ..FitOptions::default() }.goal()?;
     let promise = Promise { target, delta };
 
     let mut sample = Sample::read(policy, thresholds.empty_table(), log, options.group.as_deref())?;

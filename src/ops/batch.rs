@@ -94,7 +94,11 @@ impl Samples {
 
     /// Gives it the order of another list of the same rows.
     pub fn copy_from(&self, device: &Device, other: &Self) -> Result<()> {
-        assert!(other.row_bound <= self.row_bound && other.class_bound <= self.class_bound && other.total == self.total);
+        assert!(
+            other.row_bound <= self.row_bound
+                && other.class_bound <= self.class_bound
+                && other.total == self.total
+        );
         device.copy(&other.buffer, &self.buffer)
     }
 

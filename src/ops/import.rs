@@ -7,7 +7,8 @@ use crate::ops::abi;
 use crate::runtime::prelude::*;
 
 pub static INFO: OpInfo =
-    OpInfo::new("import", &[&CudaVariant::new("plain", "import_rows", GRID)], cases).only_on_a_gpu();
+    OpInfo::new("import", &[&CudaVariant::new("plain", "import_rows", GRID)], cases)
+        .only_on_a_gpu();
 const GRID: PlanOf<Import> = |op, _| Some(Grid::covering(op.inputs.words.len()));
 
 /// Where the rows, channels, lines and columns of an array lie, in elements. No axis is empty.
@@ -20,8 +21,16 @@ pub struct Strided {
 impl Strided {
     /// How many elements lie before the first, and how many it spans.
     pub fn extent(self) -> [usize; 2] {
-        let reaches = || self.shape.into_iter().zip(self.strides).map(|(len, stride)| (len as isize - 1) * stride);
-        [reaches().map(|reach| reach.min(0).unsigned_abs()).sum(), 1 + reaches().map(isize::unsigned_abs).sum::<usize>()]
+        let reaches = || {
+            self.shape
+                .into_iter()
+                .zip(self.strides)
+                .map(|(len, stride)| (len as isize - 1) * stride)
+        };
+        [
+            reaches().map(|reach| reach.min(0).unsigned_abs()).sum(),
+            1 + reaches().map(isize::unsigned_abs).sum::<usize>(),
+        ]
     }
 }
 
@@ -36,7 +45,8 @@ pub struct Import {
 impl Import {
     pub fn new(device: &Device, from: Buffer<f32>, layout: Strided) -> Result<Self> {
         assert_eq!(from.len(), layout.extent()[1]);
-        let inputs = Inputs::zeros::<f32>(device, [layout.shape[0], layout.shape[1..].iter().product()])?;
+        let inputs =
+            Inputs::zeros::<f32>(device, [layout.shape[0], layout.shape[1..].iter().product()])?;
         Ok(Self { from, layout, inputs, faults: device.zeros(1)? })
     }
 }
@@ -75,9 +85,11 @@ impl Op for Import {
     fn reference(&self, device: &Device, _: Precision) -> Result<Vec<Expected>> {
         let (from, to) = (widen(device, &self.from)?, self.inputs.words.cast::<f32>());
         let (Strided { shape, strides }, mut rows) = (self.layout, widen(device, &to)?);
-        let places = iproduct!(0..shape[0], 0..shape[1], 0..shape[2], 0..shape[3]).map(<[usize; 4]>::from);
+        let places =
+            iproduct!(0..shape[0], 0..shape[1], 0..shape[2], 0..shape[3]).map(<[usize; 4]>::from);
         for (at, place) in places.enumerate() {
-            let offset: isize = place.into_iter().zip(strides).map(|(at, stride)| at as isize * stride).sum();
+            let offset: isize =
+                place.into_iter().zip(strides).map(|(at, stride)| at as isize * stride).sum();
             let value = from[self.layout.extent()[0].wrapping_add_signed(offset)];
             rows[at / self.inputs.width * self.inputs.pitch + at % self.inputs.width] = value;
         }
@@ -88,7 +100,9 @@ impl Op for Import {
 fn cases(&Shapes { batch, .. }: &Shapes) -> Vec<Case> {
     let case = |name: &str, shape, strides| {
         let layout = Strided { shape, strides };
-        Case::new(name, move |f| Import::new(f.device, f.uniform(layout.extent()[1], -1.0, 1.0)?, layout))
+        Case::new(name, move |f| {
+            Import::new(f.device, f.uniform(layout.extent()[1], -1.0, 1.0)?, layout)
+        })
     };
     let cost = Cost::new(&[batch, Shapes::MNIST], 0, 8 * batch * Shapes::MNIST);
     vec![

@@ -39,7 +39,7 @@ pub(crate) use fingerprint::{Fingerprint, HashedRow};
 pub use model::Weights;
 pub(crate) use model::{Model, Scratch};
 pub(crate) use parts::{About, Rule, Usage};
-pub use parts::{TargetOf, Certificate, Policy};
+pub use parts::{Certificate, Policy, TargetOf};
 pub(crate) use pool::Pool;
 pub(crate) use preprocessing::{Column, Input, Preprocessing, Selected, UNGUARDED};
 pub(crate) use scaling::{Clip, Scaling};

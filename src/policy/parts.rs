@@ -77,7 +77,16 @@ impl TargetOf {
 
 impl Certificate {
     pub(crate) fn new(target: f64, delta: f64, rows: usize, disagreements: usize) -> Self {
-        Self { target, target_of: TargetOf::All, delta, rows, disagreements, per_class: false, by_group: false, cost: None }
+        Self {
+            target,
+            target_of: TargetOf::All,
+            delta,
+            rows,
+            disagreements,
+            per_class: false,
+            by_group: false,
+            cost: None,
+        }
     }
 }
 

@@ -101,7 +101,10 @@ impl Body for Audit {
         let lines = match self.error.zip(self.cost) {
             Some((error, cost)) => vec![line("error", error), line("mean cost", cost)],
             None => vec![
-                line("agreement", Mean { mean, lower, upper, bound: bound.filter(|_| self.answered.is_none()) }),
+                line(
+                    "agreement",
+                    Mean { mean, lower, upper, bound: bound.filter(|_| self.answered.is_none()) },
+                ),
                 match self.answered {
                     Some(answered) => line("local agreement", answered),
                     None => cells!["local agreement", fixed(self.local_agreement, 4)],

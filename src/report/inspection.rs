@@ -219,7 +219,9 @@ pub fn percent(share: f64) -> String {
 
 /// What a certificate says, as a clause.
 pub fn promise_in_words(certificate: Option<&Certificate>) -> String {
-    let Some(&Certificate { target, target_of, delta, per_class, by_group, cost, .. }) = certificate else {
+    let Some(&Certificate { target, target_of, delta, per_class, by_group, cost, .. }) =
+        certificate
+    else {
         return "it is not certified, so it comes with no confidence of meeting the target".into();
     };
     let rows =

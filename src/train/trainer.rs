@@ -103,8 +103,8 @@ impl<'a> Trainer<'a> {
         let mut shuffle = Shuffle::new(device, &rows.listed, seeds)?;
         shuffle.augment = config.augment;
         if !config.shuffle {
- shuffle.shuffled.copy_from(device, &rows.listed)?;
-}
+            shuffle.shuffled.copy_from(device, &rows.listed)?;
+        }
         let factor = |sweep: &Sweep| {
             sweep.overrides.as_ref().map_or(1.0, |given| given.rate_factor).to_bits()
         };
@@ -253,8 +253,8 @@ impl<'a> Trainer<'a> {
             let _range = NvtxRange::new(format_args!("epoch {}", epoch + 1));
             self.shuffle.epoch = to_u32(epoch)?;
             if self.config.shuffle {
- self.context.run(&self.shuffle)?;
-}
+                self.context.run(&self.shuffle)?;
+            }
             device.copy(&self.queued_rates.view(number * each, each), &self.rates)?;
             self.jobs.iter().try_for_each(|job| device.clear(&job.objective.totals))?;
             self.paths.iter().try_for_each(|path| match path {

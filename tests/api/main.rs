@@ -13,6 +13,7 @@ macro_rules! with {
 mod dependent_rows;
 #[cfg(feature = "tables")]
 mod monitoring;
+mod published;
 mod refusals;
 mod search;
 mod sweep;

@@ -61,6 +61,7 @@ fn the_checks_fail_without_any_one_barrier_of_the_real_kernels() {
                 "common.cuh" => &["op/assign"],
                 "gemm_pipelined.cu" => &["op/linear-forward/past-one-block/pipelined-bf16"],
                 "resnet.cuh" => &["op/resnet/primes"],
+                "sparse_linear.cu" => &["op/sparse-linear"],
                 "gram.cu" => &["op/gram/own-columns"],
                 "linear_sweep.cu" | "linear_sweep_tensor.cu" => {
                     &["op/linear-sweep/mnist", "op/linear-sweep"]

@@ -1,6 +1,7 @@
 import io
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +33,16 @@ class Engine:
 @pytest.fixture
 def engine(tmp_path):
     return Engine(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """It may come from the conda environment that has libtorch."""
+    version = "python{}.{}".format(*sys.version_info)
+    sys.path.append(f"{os.environ.get('LIBTORCH')}/lib/{version}/site-packages")
+    if os.environ.get("NEEDS_TORCH"):
+        return __import__("torch")
+    return pytest.importorskip("torch", reason="NOT RUN: needs PyTorch")
 
 
 @pytest.fixture(scope="session")

@@ -37,9 +37,16 @@ impl GpuArray {
     ///
     /// # Errors
     /// If it is empty, or has more than four axes.
-    pub unsafe fn new(ordinal: usize, address: u64, shape: &[usize], strides: &[isize]) -> Result<Self> {
+    pub unsafe fn new(
+        ordinal: usize,
+        address: u64,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<Self> {
         if !(1..=4).contains(&shape.len()) || shape.contains(&0) || strides.len() != shape.len() {
-            return Err(Error::Usage(format!("an array has the shape {shape:?}. Give one to four axes, none of them empty.")));
+            return Err(Error::Usage(format!(
+                "an array has the shape {shape:?}. Give one to four axes, none of them empty."
+            )));
         }
         let mut layout = Strided { shape: [1; 4], strides: [0; 4] };
         layout.shape[..shape.len()].copy_from_slice(shape);
@@ -64,11 +71,17 @@ impl GpuArray {
 
     /// Its elements of `size` bytes, in row-major order.
     pub(super) fn read(self, device: &Device, size: usize) -> Result<Vec<u8>> {
-        let (all, Strided { shape, strides }) = (device.read(&self.bytes(device, size)?)?, self.layout);
-        let places = shape.into_iter().zip(strides).fold(vec![self.layout.extent()[0]], |starts, (len, stride)| {
-            let along = |start: usize| (0..len).map(move |at| start.wrapping_add_signed(at as isize * stride));
-            starts.into_iter().flat_map(along).collect()
-        });
+        let (all, Strided { shape, strides }) =
+            (device.read(&self.bytes(device, size)?)?, self.layout);
+        let places = shape.into_iter().zip(strides).fold(
+            vec![self.layout.extent()[0]],
+            |starts, (len, stride)| {
+                let along = |start: usize| {
+                    (0..len).map(move |at| start.wrapping_add_signed(at as isize * stride))
+                };
+                starts.into_iter().flat_map(along).collect()
+            },
+        );
         Ok(places.into_iter().flat_map(|at| &all[at * size..][..size]).copied().collect())
     }
 }
@@ -88,7 +101,10 @@ impl<'a> Array<'a> {
     /// If there is no row, or the last is short.
     pub fn new(values: &'a [f32], width: usize) -> Result<Self> {
         if values.is_empty() || !values.len().is_multiple_of(width) {
-            return Err(Error::Usage(format!("{} values make no rows of {width}. Give at least one whole row.", values.len())));
+            return Err(Error::Usage(format!(
+                "{} values make no rows of {width}. Give at least one whole row.",
+                values.len()
+            )));
         }
         Ok(Self { rows: values.len() / width, width, place: Place::Host(values) })
     }
@@ -100,9 +116,10 @@ impl<'a> Array<'a> {
     pub(super) fn upload(self, context: &Context) -> Result<Inputs> {
         let device = &context.device;
         let (inputs, faults) = match self.place {
-            Place::Host(values) => {
-                (Inputs::upload(device, values, self.width)?, values.iter().filter(|value| !value.is_finite()).count())
-            }
+            Place::Host(values) => (
+                Inputs::upload(device, values, self.width)?,
+                values.iter().filter(|value| !value.is_finite()).count(),
+            ),
             Place::Gpu(array) => {
                 let import = Import::new(device, array.bytes(device, 4)?.cast(), array.layout)?;
                 context.run(&import)?;
@@ -111,7 +128,9 @@ impl<'a> Array<'a> {
         };
         match faults {
             0 => Ok(inputs),
-            _ => Err(Error::Usage(format!("{faults} of the rows' values are NaN or infinite in f32. Fill or drop them."))),
+            _ => Err(Error::Usage(format!(
+                "{faults} of the rows' values are NaN or infinite in f32. Fill or drop them."
+            ))),
         }
     }
 }

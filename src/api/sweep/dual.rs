@@ -3,7 +3,9 @@
 use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::tracing::{self, Place};
-use crate::ops::loss::traced::Operation::{self, Detach, Equal, Exp, Largest, Less, Log, Pow, Sigmoid, Softplus, Sqrt, Sum, Where};
+use crate::ops::loss::traced::Operation::{
+    self, Detach, Equal, Exp, Largest, Less, Log, Pow, Sigmoid, Softplus, Sqrt, Sum, Where,
+};
 use crate::ops::loss::traced::{Graph, Id};
 
 /// A number or a vector in a loss. It takes `+`, `-`, `*` and `/`, with another or with an `f64` on
@@ -22,20 +24,26 @@ impl From<f64> for Dual {
 
 impl Dual {
     #[track_caller]
-    fn record<const N: usize>(operands: [Self; N], node: impl FnOnce(&mut Graph, [Id; N]) -> Result<Id, String>) -> Self {
+    fn record<const N: usize>(
+        operands: [Self; N],
+        node: impl FnOnce(&mut Graph, [Id; N]) -> Result<Id, String>,
+    ) -> Self {
         Self(tracing::record(operands.map(|operand| operand.0), node))
     }
 
     #[track_caller]
     fn elementwise<const N: usize>(operation: Operation, operands: [Self; N]) -> Self {
-        let known = [0, 1, 2].map(|at| operands.get(at).map_or(Some(0.0), |operand| operand.0.number()));
+        let known =
+            [0, 1, 2].map(|at| operands.get(at).map_or(Some(0.0), |operand| operand.0.number()));
         if let [Some(a), Some(b), Some(c)] = known {
             return operation.of([a, b, c]).into();
         }
         Self::record(operands, |graph, ids| {
             let mut lens = ids.iter().map(|&id| graph.len(id)).filter(|&len| len > 1);
             match lens.next().and_then(|first| Some((first, lens.find(|&len| len != first)?))) {
-                Some((one, other)) => Err(format!("vectors of {one} and {other} elements meet. Give them one length")),
+                Some((one, other)) => {
+                    Err(format!("vectors of {one} and {other} elements meet. Give them one length"))
+                }
                 None => Ok(graph.apply(operation, &ids)),
             }
         })
@@ -62,9 +70,13 @@ impl Dual {
     pub fn lookup(table: &[f32], width: usize, index: impl Into<Self>) -> Self {
         Self::record([index.into()], |graph, [index]| {
             if table.is_empty() || !table.len().is_multiple_of(width) {
-                return Err(format!("a table of {} values has no rows of {width}. Give whole rows", table.len()));
+                return Err(format!(
+                    "a table of {} values has no rows of {width}. Give whole rows",
+                    table.len()
+                ));
             }
-            check_index(graph, index, table.len() / width).map(|()| graph.lookup(table, width, index))
+            check_index(graph, index, table.len() / width)
+                .map(|()| graph.lookup(table, width, index))
         })
     }
 
@@ -80,9 +92,9 @@ impl Dual {
     #[track_caller]
     pub fn slice(self, range: Range<usize>) -> Self {
         Self::record([self], |graph, [id]| match graph.len(id) {
-            len if range.is_empty() || range.end > len => {
-                Err(format!("the slice {range:?} is empty, or outside a vector of {len} elements. Take one within it"))
-            }
+            len if range.is_empty() || range.end > len => Err(format!(
+                "the slice {range:?} is empty, or outside a vector of {len} elements. Take one within it"
+            )),
             _ => Ok(graph.slice(id, range.start, range.len())),
         })
     }
@@ -90,12 +102,15 @@ impl Dual {
     /// The vector of these numbers. It costs nothing if they are all the outputs, in order.
     #[track_caller]
     pub fn stack(numbers: &[Self]) -> Self {
-        Self(tracing::record_all(&Vec::from_iter(numbers.iter().map(|number| number.0)), |graph, ids| {
-            if ids.is_empty() || ids.iter().any(|&id| graph.len(id) > 1) {
-                return Err("only numbers can be stacked, and at least one".into());
-            }
-            Ok(graph.stack(ids))
-        }))
+        Self(tracing::record_all(
+            &Vec::from_iter(numbers.iter().map(|number| number.0)),
+            |graph, ids| {
+                if ids.is_empty() || ids.iter().any(|&id| graph.len(id) > 1) {
+                    return Err("only numbers can be stacked, and at least one".into());
+                }
+                Ok(graph.stack(ids))
+            },
+        ))
     }
 
     /// The sum of the elements.

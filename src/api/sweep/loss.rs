@@ -39,14 +39,21 @@ impl Loss {
     /// # Errors
     /// If a size is out of range, an operation cannot be traced, or the result is not one number that
     /// depends on the outputs.
-    pub fn trace(Sizes { outputs, targets, knobs }: Sizes, loss: impl FnOnce(Dual, Dual, Dual) -> Dual) -> Result<Self> {
+    pub fn trace(
+        Sizes { outputs, targets, knobs }: Sizes,
+        loss: impl FnOnce(Dual, Dual, Dual) -> Dual,
+    ) -> Result<Self> {
         if outputs == 0 || outputs.max(targets).max(knobs) > MOST_CLASSES {
             return Err(Error::Usage(format!(
                 "a loss has {outputs} outputs, {targets} targets and {knobs} knobs. Give at least one output, and at most {MOST_CLASSES} of each."
             )));
         }
         let program = tracing::trace([outputs, targets, knobs], || {
-            let answer = if targets == 0 { input(Operation::Answer, 1) } else { input(Operation::Targets, targets) };
+            let answer = if targets == 0 {
+                input(Operation::Answer, 1)
+            } else {
+                input(Operation::Targets, targets)
+            };
             let knobs = if knobs == 0 { 0.0.into() } else { input(Operation::Knobs, knobs) };
             loss(input(Operation::Outputs, outputs), answer, knobs).0
         })?;
@@ -54,13 +61,19 @@ impl Loss {
     }
 
     /// The same for a loss that is called once for each class, with the outputs one by one.
-    pub(super) fn by_class(outputs: usize, classes: usize, loss: impl Fn(&[Dual], usize) -> Dual) -> Result<Self> {
+    pub(super) fn by_class(
+        outputs: usize,
+        classes: usize,
+        loss: impl Fn(&[Dual], usize) -> Dual,
+    ) -> Result<Self> {
         Self::trace(Sizes { outputs, targets: 0, knobs: 0 }, |z, _, _| {
             let z = Vec::from_iter((0..outputs).map(|at| z.at(at as f64)));
             let each = Vec::from_iter((0..classes).map(|class| loss(&z, class).0));
-            Dual(tracing::record_all(&each, |graph, ids| match ids.iter().all(|&id| graph.len(id) == 1) {
-                true => Ok(graph.by_class(ids, &mut HashMap::new())),
-                false => Err("the loss is a vector. Return one number".into()),
+            Dual(tracing::record_all(&each, |graph, ids| {
+                match ids.iter().all(|&id| graph.len(id) == 1) {
+                    true => Ok(graph.by_class(ids, &mut HashMap::new())),
+                    false => Err("the loss is a vector. Return one number".into()),
+                }
             }))
         })
     }

@@ -8,8 +8,8 @@ use crate::policy::{self, Layer};
 /// A chain of layers. Whether they fit together is checked when it is swept.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
- pub(super) chain: policy::Model,
- pub(super) is_image: bool,
+    pub(super) chain: policy::Model,
+    pub(super) is_image: bool,
 }
 
 impl Model {
@@ -22,7 +22,7 @@ impl Model {
     /// pixels alike. On an image of one line, such as a window of sensors, windows are 1-D.
     pub fn image(channels: usize, height: usize, width: usize) -> Self {
         let chain = policy::Model { input: [channels, height, width], ..policy::Model::default() };
- Self { chain, is_image: true }
+        Self { chain, is_image: true }
     }
 
     fn then(mut self, layer: Layer) -> Self {
@@ -61,8 +61,11 @@ impl Model {
     }
 
     pub(super) fn checked(&self) -> Result<Architecture> {
-        let width = self.chain.input.iter().fold(1, |width: usize, &side| width.saturating_mul(side));
-        self.chain.check_layers(width).map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
+        let width =
+            self.chain.input.iter().fold(1, |width: usize, &side| width.saturating_mul(side));
+        self.chain
+            .check_layers(width)
+            .map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
         if !matches!(self.chain.layers.last(), Some(Layer::Linear { .. })) {
             return Err(Error::Usage("the model must end with a linear layer.".into()));
         }
@@ -76,5 +79,9 @@ impl Model {
 
 /// Refuses a sweep that would take so many floats, if the host lacks them.
 pub(super) fn check_memory(floats: f64) -> Result<()> {
-    prepare::check_memory("the sweep".as_ref(), 4.0 * floats, "Give fewer or smaller models, or a smaller batch.")
+    prepare::check_memory(
+        "the sweep".as_ref(),
+        4.0 * floats,
+        "Give fewer or smaller models, or a smaller batch.",
+    )
 }

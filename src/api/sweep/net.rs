@@ -33,7 +33,10 @@ impl Net {
     pub fn with_parameters(model: &Model, parameters: Vec<f32>) -> Result<Self> {
         match model.checked()?.parameter_count() {
             count if count == parameters.len() => Ok(Self { model: model.clone(), parameters }),
-            count => Err(Error::Usage(format!("the model has {count} parameters, and {} are given.", parameters.len()))),
+            count => Err(Error::Usage(format!(
+                "the model has {count} parameters, and {} are given.",
+                parameters.len()
+            ))),
         }
     }
 
@@ -43,8 +46,11 @@ impl Net {
         let (mut tensors, mut rest, mut module) = (Vec::new(), &self.parameters[..], 0);
         let mut is_image = self.model.is_image;
         for (layer, shape) in self.model.chain.weight_shapes() {
-            module += usize::from(matches!(layer, Layer::Linear { .. }) && std::mem::take(&mut is_image));
-            for (part, shape) in shape.iter().flat_map(|shape| [("weight", &shape[..]), ("bias", &shape[..1])]) {
+            module +=
+                usize::from(matches!(layer, Layer::Linear { .. }) && std::mem::take(&mut is_image));
+            for (part, shape) in
+                shape.iter().flat_map(|shape| [("weight", &shape[..]), ("bias", &shape[..1])])
+            {
                 let values = rest.split_off(..shape.iter().product::<usize>()).unwrap_or_default();
                 tensors.push((format!("{module}.{part}"), shape.into(), values));
             }
@@ -58,8 +64,13 @@ impl Net {
     /// # Errors
     /// If that format cannot hold them.
     pub fn to_safetensors(&self) -> Result<Vec<u8>> {
-        let view = |(name, shape, values)| Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?));
-        let views = self.tensors().into_iter().map(view).collect::<std::result::Result<Vec<_>, _>>();
-        views.and_then(|views| safetensors::serialize(views, None)).map_err(|error| Error::Failed(error.to_string()))
+        let view = |(name, shape, values)| {
+            Ok((name, TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))?))
+        };
+        let views =
+            self.tensors().into_iter().map(view).collect::<std::result::Result<Vec<_>, _>>();
+        views
+            .and_then(|views| safetensors::serialize(views, None))
+            .map_err(|error| Error::Failed(error.to_string()))
     }
 }

@@ -118,7 +118,9 @@ impl Engine {
         table.check_plain()?;
         let table = &table.rows;
         let (architecture, chain) = (model.checked()?, &model.chain);
-        chain.check_layers(table.columns.len()).map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
+        chain
+            .check_layers(table.columns.len())
+            .map_err(|problem| Error::Usage(format!("the model {problem}.")))?;
         if knobs.is_empty() || epochs.min(batch) == 0 || !(rate > 0.0 && decay >= 0.0) {
             return Err(Error::Usage(
                 "a sweep needs a knob; epochs, a batch and a rate above 0; and a decay from 0 up."
@@ -133,13 +135,21 @@ impl Engine {
         check_memory(each * knobs.len() as f64 + table.values.len() as f64)?;
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let member = |knob| {
-            let loss = Loss::by_class(architecture.output.features(), table.classes.len(), |z, class| loss(z, class, knob))?;
+            let loss =
+                Loss::by_class(architecture.output.features(), table.classes.len(), |z, class| {
+                    loss(z, class, knob)
+                })?;
             let net = Net { model: model.clone(), parameters: architecture.initial(&mut random) };
             Ok(Member { rate: 1.0, decay, ..Member::new(net, &loss) })
         };
         let members = knobs.iter().map(member).collect::<Result<Vec<_>>>()?;
         let rows = prepare::upload(&self.context.device, table, &all, &scaling, chain)?;
-        let outcomes = Batched::new(&members).train(self, (&rows, &[]), None, (adam(rate, epochs, batch, decay), seed))?;
+        let outcomes = Batched::new(&members).train(
+            self,
+            (&rows, &[]),
+            None,
+            (adam(rate, epochs, batch, decay), seed),
+        )?;
         let training = Arc::new(Provenance {
             columns: table.columns.clone(),
             classes: table.classes.clone(),

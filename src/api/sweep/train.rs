@@ -50,25 +50,53 @@ impl Member {
     }
 
     /// The error is a clause about it, with the fix.
-    fn check(&self, architecture: &Architecture, (rows, answers): (Array<'_>, Answers<'_>), top: u32) -> std::result::Result<(), String> {
+    fn check(
+        &self,
+        architecture: &Architecture,
+        (rows, answers): (Array<'_>, Answers<'_>),
+        top: u32,
+    ) -> std::result::Result<(), String> {
         let (inputs, outputs) = (architecture.input.features(), architecture.output.features());
-        let ([heads, targets, knobs], classes) = self.loss.0.as_ref().map_or(([outputs, 0, 0], outputs), |own| (own.sizes, own.classes));
+        let ([heads, targets, knobs], classes) =
+            self.loss.0.as_ref().map_or(([outputs, 0, 0], outputs), |own| (own.sizes, own.classes));
         let (has_classes, given) = match answers {
             Answers::Classes(all) => (true, all.len()),
             Answers::Targets(all) => (false, all.len()),
         };
         Err(if inputs != rows.width {
-            format!("takes {inputs} values, and a row has {}. Give rows of the model's shape", rows.width)
+            format!(
+                "takes {inputs} values, and a row has {}. Give rows of the model's shape",
+                rows.width
+            )
         } else if (heads, knobs) != (outputs, self.knobs.len()) {
-            format!("has {outputs} outputs and {} knobs, and its loss takes {heads} and {knobs}. Make them agree", self.knobs.len())
+            format!(
+                "has {outputs} outputs and {} knobs, and its loss takes {heads} and {knobs}. Make them agree",
+                self.knobs.len()
+            )
         } else if has_classes != (targets == 0) {
-            format!("has a loss that takes {}. Give those as answers, or another loss", if has_classes { "targets" } else { "classes, which are integers" })
+            format!(
+                "has a loss that takes {}. Give those as answers, or another loss",
+                if has_classes { "targets" } else { "classes, which are integers" }
+            )
         } else if given != rows.rows * targets.max(1) {
-            format!("has {} rows and {given} values to answer with. Give {} for each row", rows.rows, targets.max(1))
+            format!(
+                "has {} rows and {given} values to answer with. Give {} for each row",
+                rows.rows,
+                targets.max(1)
+            )
         } else if has_classes && top as usize >= classes.min(1 << 24) {
-            format!("has a loss that takes classes below {}, and a row has the class {top}. Give more outputs, or number the classes from 0", classes.min(1 << 24))
-        } else if !(self.rate >= 0.0 && self.decay >= 0.0 && self.knobs.iter().chain([&self.rate, &self.decay]).all(|value| value.is_finite())) {
-            format!("has a rate of {}, a decay of {} and the knobs {:?}. Give finite numbers, the first two from 0 up", self.rate, self.decay, self.knobs)
+            format!(
+                "has a loss that takes classes below {}, and a row has the class {top}. Give more outputs, or number the classes from 0",
+                classes.min(1 << 24)
+            )
+        } else if !(self.rate >= 0.0
+            && self.decay >= 0.0
+            && self.knobs.iter().chain([&self.rate, &self.decay]).all(|value| value.is_finite()))
+        {
+            format!(
+                "has a rate of {}, a decay of {} and the knobs {:?}. Give finite numbers, the first two from 0 up",
+                self.rate, self.decay, self.knobs
+            )
         } else {
             return Ok(());
         })
@@ -120,7 +148,9 @@ pub(super) struct Batched<'a> {
 impl<'a> Batched<'a> {
     pub fn new(members: &'a [Member]) -> Self {
         let mut groups = Vec::<Vec<usize>>::new();
-        let facts = |member: &'a Member| (member.rate, member.decay, member.loss.0.as_ref().map(Arc::as_ptr), &member.net.model);
+        let facts = |member: &'a Member| {
+            (member.rate, member.decay, member.loss.0.as_ref().map(Arc::as_ptr), &member.net.model)
+        };
         for (number, member) in members.iter().enumerate() {
             match groups.iter_mut().rfind(|group| facts(&members[group[0]]) == facts(member)) {
                 Some(group) => group.push(number),
@@ -131,7 +161,13 @@ impl<'a> Batched<'a> {
     }
 
     /// With `learns` off, their rates are 0.
-    fn sweeps(&self, engine: &Engine, rows: &Rows, targets: &[f32], learns: bool) -> Result<Vec<Sweep>> {
+    fn sweeps(
+        &self,
+        engine: &Engine,
+        rows: &Rows,
+        targets: &[f32],
+        learns: bool,
+    ) -> Result<Vec<Sweep>> {
         let device = &engine.context.device;
         let targets = device.upload(targets)?;
         let sweep = |group: &Vec<usize>| {
@@ -149,7 +185,11 @@ impl<'a> Batched<'a> {
                     Objective::new(device, loss, &vec![[0.0; 2]; all.len()], 0)
                 }
             }?;
-            let overrides = Overrides { inputs: rows.inputs.clone(), rate_factor: if learns { *rate } else { 0.0 }, decay: *decay };
+            let overrides = Overrides {
+                inputs: rows.inputs.clone(),
+                rate_factor: if learns { *rate } else { 0.0 },
+                decay: *decay,
+            };
             Ok(Sweep { net, objective, overrides: Some(overrides) })
         };
         self.groups.iter().map(sweep).collect()
@@ -162,20 +202,42 @@ impl<'a> Batched<'a> {
     }
 
     /// Each member's rate multiplies those of `config`.
-    pub fn train(&self, engine: &Engine, (rows, targets): (&Rows, &[f32]), validation: Option<(&Rows, &[f32])>, (config, seed): (TrainConfig, u64)) -> Result<Vec<Outcome>> {
+    pub fn train(
+        &self,
+        engine: &Engine,
+        (rows, targets): (&Rows, &[f32]),
+        validation: Option<(&Rows, &[f32])>,
+        (config, seed): (TrainConfig, u64),
+    ) -> Result<Vec<Outcome>> {
         let (context, device) = (&engine.context, &engine.context.device);
         let sweeps = self.sweeps(engine, rows, targets, true)?;
         let config = TrainConfig { batch: config.batch.min(rows.listed.total), ..config };
         let mut trainer = Trainer::new(context, rows, &[seed], config, &sweeps, true)?;
         // Copies of the nets go over the validation rows at a rate of 0, so they too are one fused launch.
         let validator = validation.map(|(rows, targets)| {
-            let config = TrainConfig { batch: rows.listed.total.min(64), shuffle: false, ..TrainConfig::new(Sgd, 0.0, 1, 1) };
-            Trainer::new(context, rows, &[0], config, &self.sweeps(engine, rows, targets, false)?, true)
+            let config = TrainConfig {
+                batch: rows.listed.total.min(64),
+                shuffle: false,
+                ..TrainConfig::new(Sgd, 0.0, 1, 1)
+            };
+            Trainer::new(
+                context,
+                rows,
+                &[0],
+                config,
+                &self.sweeps(engine, rows, targets, false)?,
+                true,
+            )
         });
         let mut validator = validator.transpose()?;
         let mut curves = vec![[Vec::new(), Vec::new()]; self.members.len()];
-        let mut note = |kind: usize, losses| curves.iter_mut().zip(self.in_order(losses)).for_each(|(own, loss)| own[kind].push(loss));
-        let mut bar = Bar::new(&format!("Training {} nets", self.members.len()), config.epochs);
+        let mut note = |kind: usize, losses| {
+            curves
+                .iter_mut()
+                .zip(self.in_order(losses))
+                .for_each(|(own, loss)| own[kind].push(loss))
+        };
+        let mut bar = Bar::new("Training the sweep", config.epochs);
         while trainer.epochs_done() < config.epochs {
             let end = if validator.is_some() { trainer.epochs_done() + 1 } else { config.epochs };
             for losses in trainer.epochs_before(end)? {
@@ -190,12 +252,14 @@ impl<'a> Batched<'a> {
             }
         }
         bar.finish();
-        let parameters = self.in_order(sweeps.iter().map(|sweep| sweep.net.read(device)).try_collect()?);
-        let outcome = |(member, parameters, [losses, validation_losses]): (&Member, _, [_; 2])| Outcome {
-            net: Net { model: member.net.model.clone(), parameters },
-            losses,
-            validation_losses,
-        };
+        let parameters =
+            self.in_order(sweeps.iter().map(|sweep| sweep.net.read(device)).try_collect()?);
+        let outcome =
+            |(member, parameters, [losses, validation_losses]): (&Member, _, [_; 2])| Outcome {
+                net: Net { model: member.net.model.clone(), parameters },
+                losses,
+                validation_losses,
+            };
         Ok(itertools::izip!(self.members, parameters, curves).map(outcome).collect())
     }
 }
@@ -211,23 +275,46 @@ impl Engine {
     ///
     /// # Errors
     /// If a member does not suit the rows or the answers, a value is not finite, or the device fails.
-    pub fn train(&self, rows: Array<'_>, answers: Answers<'_>, members: &[Member], training: &Training<'_>) -> Result<Vec<Outcome>> {
+    pub fn train(
+        &self,
+        rows: Array<'_>,
+        answers: Answers<'_>,
+        members: &[Member],
+        training: &Training<'_>,
+    ) -> Result<Vec<Outcome>> {
         let &Training { epochs, batch, sgd, cosine, seed, validation } = training;
         if members.is_empty() || batch == 0 || epochs > 1_000_000 {
-            return Err(Error::Usage("a sweep needs a model, a batch above 0, and at most a million epochs.".into()));
+            return Err(Error::Usage(
+                "a sweep needs a model, a batch above 0, and at most a million epochs.".into(),
+            ));
         }
-        let of_nets: f64 = members.iter().map(|member| floats_of(&member.net, batch.min(rows.rows))).sum();
-        check_memory(of_nets + if rows.is_on_a_gpu() { 0.0 } else { (rows.rows * rows.width) as f64 })?;
+        let of_nets: f64 =
+            members.iter().map(|member| floats_of(&member.net, batch.min(rows.rows))).sum();
+        check_memory(
+            of_nets + if rows.is_on_a_gpu() { 0.0 } else { (rows.rows * rows.width) as f64 },
+        )?;
         let (on_device, targets) = self.rows_for(members, (rows, answers), "")?;
-        let validation = validation.map(|given| self.rows_for(members, given, "on the validation rows, ")).transpose()?;
+        let validation = validation
+            .map(|given| self.rows_for(members, given, "on the validation rows, "))
+            .transpose()?;
         let plain = TrainConfig::new(if sgd { Sgd } else { Adam }, 1.0, epochs, usize::MAX);
         let config = TrainConfig { batch, cosine, shuffle: seed.is_some(), ..plain };
         let validation = validation.as_ref().map(|(rows, targets)| (rows, *targets));
-        Batched::new(members).train(self, (&on_device, targets), validation, (config, seed.unwrap_or(0)))
+        Batched::new(members).train(
+            self,
+            (&on_device, targets),
+            validation,
+            (config, seed.unwrap_or(0)),
+        )
     }
 
     /// The rows on the device and their targets, if they suit every member.
-    fn rows_for<'a>(&self, members: &[Member], given @ (rows, answers): (Array<'_>, Answers<'a>), which: &str) -> Result<(Rows, &'a [f32])> {
+    fn rows_for<'a>(
+        &self,
+        members: &[Member],
+        given @ (rows, answers): (Array<'_>, Answers<'a>),
+        which: &str,
+    ) -> Result<(Rows, &'a [f32])> {
         let zeros = vec![0; rows.rows];
         let (classes, targets) = match answers {
             Answers::Classes(classes) => (classes, &[][..]),
@@ -240,9 +327,14 @@ impl Engine {
         }
         if let Some(at) = targets.iter().position(|target| !target.is_finite()) {
             let row = at / (targets.len() / rows.rows);
-            return Err(Error::Usage(format!("{which}the answer of row {row} is NaN or infinite in f32. Fill or drop it.")));
+            return Err(Error::Usage(format!(
+                "{which}the answer of row {row} is NaN or infinite in f32. Fill or drop it."
+            )));
         }
-        Ok((Rows::all(&self.context.device, rows.upload(&self.context)?, UNSCALED, classes)?, targets))
+        Ok((
+            Rows::all(&self.context.device, rows.upload(&self.context)?, UNSCALED, classes)?,
+            targets,
+        ))
     }
 
     /// Each net's outputs for each row.
@@ -259,7 +351,10 @@ impl Engine {
             Error::Usage("there is no net, or they differ in their inputs or outputs. Give nets that agree in both.".into())
         })?;
         if inputs != rows.width {
-            return Err(Error::Usage(format!("the nets take {inputs} values, and a row has {}. Give rows of their shape.", rows.width)));
+            return Err(Error::Usage(format!(
+                "the nets take {inputs} values, and a row has {}. Give rows of their shape.",
+                rows.width
+            )));
         } else if !rows.is_on_a_gpu() {
             check_memory(3.0 * (nets.len() * outputs) as f64 * rows.rows as f64)?;
         }

@@ -11,11 +11,18 @@ use crate::ops;
 use crate::runtime::{Cost, Op, Precision, Shapes};
 
 /// The cases whose names hold `filter`.
-pub(super) fn matching(shapes: &Shapes, filter: &str, on_a_gpu: bool, precision: Precision) -> Result<Vec<Case>> {
+pub(super) fn matching(
+    shapes: &Shapes,
+    filter: &str,
+    on_a_gpu: bool,
+    precision: Precision,
+) -> Result<Vec<Case>> {
     let mut cases = step_cases::all(shapes);
     for info in ops::all().filter(|info| on_a_gpu || info.has_cpu_form) {
         for (cost, case) in info.benchmarks(shapes) {
- if cost.is_rounded && precision == Precision::F32 { continue; }
+            if cost.is_rounded && precision == Precision::F32 {
+                continue;
+            }
             let name = match case.name.contains('/') {
                 true => format!("op/{}", case.name),
                 false => format!("op/{}/{}", info.name, case.name),
@@ -135,7 +142,8 @@ mod tests {
     #[test]
     fn every_op_has_a_case_or_is_one_of_the_peaks() {
         for name in ops::all().map(|info| info.name) {
-            let has_a_case = matching(&Shapes::new(false), &format!("op/{name}/"), true, Precision::F32).is_ok();
+            let has_a_case =
+                matching(&Shapes::new(false), &format!("op/{name}/"), true, Precision::F32).is_ok();
             assert!(has_a_case || name == "advance" || name.starts_with("peak-"), "{name}");
         }
     }

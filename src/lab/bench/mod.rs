@@ -28,7 +28,12 @@ use crate::runtime::{Context, Shapes};
 pub fn list(context: &Context, selection: &Selection) -> Result<Vec<String>> {
     let mut names = Vec::new();
     for (shapes, suffix) in selection.points() {
-        let cases = cases::matching(&shapes, &selection.filter, context.device.gpu().is_some(), context.precision)?;
+        let cases = cases::matching(
+            &shapes,
+            &selection.filter,
+            context.device.gpu().is_some(),
+            context.precision,
+        )?;
         names.extend(cases.into_iter().map(|case| case.0 + &suffix));
     }
     Ok(names)
@@ -48,7 +53,12 @@ fn for_each_case(
     let mut seen = HashSet::new();
     for (shapes, suffix) in selection.points() {
         let bench = Bench::new(context, &shapes, checking);
-        let cases = cases::matching(&shapes, &selection.filter, context.device.gpu().is_some(), context.precision)?;
+        let cases = cases::matching(
+            &shapes,
+            &selection.filter,
+            context.device.gpu().is_some(),
+            context.precision,
+        )?;
         for Case(plain, build) in cases {
             let name = format!("{plain}{suffix}");
             if !done.contains(&name) {
@@ -102,7 +112,9 @@ pub fn for_each_workload(
     }
     let shapes = Shapes::new(false);
     let bench = Bench::new(&context, &shapes, true);
-    for Case(name, build) in cases::matching(&shapes, filter, context.device.gpu().is_some(), context.precision)? {
+    for Case(name, build) in
+        cases::matching(&shapes, filter, context.device.gpu().is_some(), context.precision)?
+    {
         let Subject { contenders, refused, steps, cost, .. } = build(&bench)?;
         if let Some((_, reason)) = refused.first() {
             return Err(Error::Failed(reason.clone()));

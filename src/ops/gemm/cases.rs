@@ -29,7 +29,9 @@ fn case(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
 
 /// The same, where a persistent grid has two multiprocessors.
 fn on_few_blocks(name: &str, pass: Pass, sizes: [usize; 3], geometry: Geometry) -> Case {
-    Case::new(name, move |f| Ok(Gemm { multiprocessors: Some(2), ..sample(f, pass, geometry, sizes)? }))
+    Case::new(name, move |f| {
+        Ok(Gemm { multiprocessors: Some(2), ..sample(f, pass, geometry, sizes)? })
+    })
 }
 
 /// Batches of about the same size share a replica. A padded layer may have a shortcut, which only the
@@ -78,7 +80,10 @@ fn squares(side: usize) -> [Case; 2] {
     let layer = Geometry::linear(side, side);
     let from_f32 = benchmark(&format!("matmul/{side}"), Pass::Forward, layer, 1, side);
     let rounded = benchmark(&format!("matmul-rounded/{side}"), Pass::Forward, layer, 1, side);
-    [from_f32, rounded.benchmark(Cost { is_rounded: true, repeatable: false, ..cost(layer, 1, side) })]
+    [
+        from_f32,
+        rounded.benchmark(Cost { is_rounded: true, repeatable: false, ..cost(layer, 1, side) }),
+    ]
 }
 
 fn cost(geometry: Geometry, models: usize, rows: usize) -> Cost {
@@ -143,7 +148,7 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("primes", pass, [3, 1, 5], Geometry::linear(67, 23)),
         case("shared-input", pass, [2, 13, 3], Geometry::linear(131, 3)),
         on_few_blocks("two-panels", pass, [1, 1, 1], Geometry::linear(1031, 521)),
- on_few_blocks("several-tiles", pass, [1, 1, 17], Geometry::linear(196, 197)),
+        on_few_blocks("several-tiles", pass, [1, 1, 17], Geometry::linear(196, 197)),
         case("long-batch", pass, [1, 2, 37], Geometry::linear(64, 5)),
         case("past-one-block", pass, [1, 1, 9], Geometry::linear(133, 139)),
         Case::new("small-gradients", move |f| {
@@ -153,7 +158,8 @@ pub fn linear(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         }),
         case("lenet-3", pass, [1, 1, 4], Geometry::linear(256, 120)).tuned(true),
     ];
-    let squares = shapes.sizes.iter().filter(|_| pass == Pass::Forward).flat_map(|&side| squares(side));
+    let squares =
+        shapes.sizes.iter().filter(|_| pass == Pass::Forward).flat_map(|&side| squares(side));
     let tuned = of_each_class(pass, |width| Geometry::linear(width, width));
     chain!(checks, tuned, unpadded_benchmarks(shapes, pass, true), squares).collect()
 }
@@ -176,13 +182,19 @@ pub fn padded(shapes: &Shapes, pass: Pass) -> Vec<Case> {
         case("halving", pass, [1, 1, 2], layer([5, 6, 7, 11, 3]).padded(1, 2, false)),
         case("shared-input", pass, [2, 3, 1], layer([2, 8, 5, 3, 5]).padded(2, 3, true)),
         case("past-one-block", pass, [1, 1, 1], layer([17, 2, 2, 67, 3]).padded(1, 1, false)),
- on_few_blocks("many-channels", pass, [2, 1, 1], layer([33, 3, 4, 34, 3]).padded(1, 2, true)),
+        on_few_blocks(
+            "many-channels",
+            pass,
+            [2, 1, 1],
+            layer([33, 3, 4, 34, 3]).padded(1, 2, true),
+        ),
         resnet.tuned(true),
     ];
     cases.extend(of_each_class(pass, |width| layer([width, 2, 4, width, 3]).padded(1, 1, false)));
     let with_shortcut = |name: &str, filters, stride, from| {
         Case::new(name, move |f| {
-            let op = sample(f, pass, layer([2, 5, 6, filters, 3]).padded(1, stride, true), [2, 2, 2])?;
+            let op =
+                sample(f, pass, layer([2, 5, 6, filters, 3]).padded(1, stride, true), [2, 2, 2])?;
             Epilogue::sample(f, Some(from), &op.y).map(|epilogue| op.with_epilogue(epilogue))
         })
     };

@@ -32,7 +32,13 @@ impl Copies {
     ///
     /// # Safety
     /// As for [`crate::device::Gpu::launch`].
-    pub(super) unsafe fn make(&self, launch: &Launch<'_>, kernel: &str, grid: Grid, args: &Args<dyn Debug>) -> Result<()> {
+    pub(super) unsafe fn make(
+        &self,
+        launch: &Launch<'_>,
+        kernel: &str,
+        grid: Grid,
+        args: &Args<dyn Debug>,
+    ) -> Result<()> {
         if self.are_kept.load(Relaxed) {
             return Ok(());
         }

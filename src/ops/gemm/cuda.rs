@@ -12,7 +12,8 @@ use crate::runtime::prelude::*;
 /// A row for `wgmma`, with so many consumers.
 macro_rules! wgmma {
     ($name:literal, $entry:literal, $precision:ident, $consumers:literal, $classes:expr) => {{
-        let plan: PlanOf<Gemm, (Grid, Packed)> = |op, info| packed::plan(op, info, Precision::$precision, $consumers);
+        let plan: PlanOf<Gemm, (Grid, Packed)> =
+            |op, info| packed::plan(op, info, Precision::$precision, $consumers);
         CudaVariant::new($name, $entry, plan).at(Precision::$precision).first_for($classes)
     }};
 }
@@ -44,7 +45,8 @@ macro_rules! variants {
 pub(super) const LINEAR_VARIANTS: Variants =
     variants!([TILED, TILED_8X8,], &[LARGE], &[MEDIUM, LARGE], [WARP_TILED, SHARED,]);
 // A convolution's input is unfolded for `wgmma`, which takes more filters to pay.
-pub(super) const CONV_VARIANTS: Variants = variants!([TILED, TILED_8X8,], &[LARGE], &[], [WARP_TILED, SHARED,]);
+pub(super) const CONV_VARIANTS: Variants =
+    variants!([TILED, TILED_8X8,], &[LARGE], &[], [WARP_TILED, SHARED,]);
 pub(super) const PADDED_VARIANTS: Variants = variants!([TILED, TILED_WIDE,], &[LARGE], &[], []);
 
 type Row = CudaVariant<PlanOf<Gemm>>;
@@ -52,7 +54,8 @@ const SHARED: Row = Row::new("shared", "{op}_shared", tiles::<16, 16, 256>);
 const TILED: Row = Row::new("tiled", "{op}_tiled", tiles::<16, 64, 64>);
 const TILED_WIDE: Row = Row::new("tiled-wide", "{op}_tiled_wide", tiles::<32, 128, 64>);
 const TILED_8X8: Row = Row::new("tiled-8x8", "{op}_tiled_8x8", tiles::<128, 128, 256>);
-const WARP_TILED: Row = Row::new("warp-tiled", "{op}_warp_tiled", tiles::<128, 128, 128>).first_for(&[LARGE, HUGE]);
+const WARP_TILED: Row =
+    Row::new("warp-tiled", "{op}_warp_tiled", tiles::<128, 128, 128>).first_for(&[LARGE, HUGE]);
 const TENSOR: PlanOf<Gemm> = tiles::<64, 128, 256>;
 
 /// A thread block takes `M` x `N` of the result, over one slice of k.

@@ -74,7 +74,7 @@ impl Gemm {
             offsets: Offsets::new(geometry, y),
             scratch: device.zeros(0)?,
             copies: Default::default(),
- multiprocessors: None,
+            multiprocessors: None,
         };
         let scratch_len = if device.gpu().is_some() { cuda::scratch_len } else { cpu::scratch_len };
         op.scratch = device.zeros(scratch_len(&op))?;

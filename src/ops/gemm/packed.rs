@@ -4,7 +4,9 @@ use super::cuda::{slice_length, slices};
 use super::divisor::divisor;
 use super::layer::{Gemm, Pass};
 use crate::ops::abi::gemm_padded::PaddedArgs;
-use crate::ops::abi::gemm_wgmma::{FORWARD, INPUT_GRADIENT, PackedOperand, WEIGHT_GRADIENT, WgmmaArgs};
+use crate::ops::abi::gemm_wgmma::{
+    FORWARD, INPUT_GRADIENT, PackedOperand, WEIGHT_GRADIENT, WgmmaArgs,
+};
 use crate::runtime::prelude::*;
 
 /// A convolution with fewer rows in its result never earns back the unfolding of its input.
@@ -30,7 +32,12 @@ impl Packed {
 }
 
 /// A block has a warpgroup that produces, and one for each 64 rows of its tile that consumes.
-pub(super) fn plan(op: &Gemm, info: &GpuInfo, precision: Precision, consumers: usize) -> Option<(Grid, Packed)> {
+pub(super) fn plan(
+    op: &Gemm,
+    info: &GpuInfo,
+    precision: Precision,
+    consumers: usize,
+) -> Option<(Grid, Packed)> {
     let (planes, line_bytes, depth) = match precision {
         Precision::F32 => (3, 64, 32),
         Precision::Tf32 => (1, 128, 32),

@@ -28,7 +28,9 @@ pub static METHOD_LOSS: OpInfo =
     OpInfo::new("method-loss", VARIANTS, |shapes| cases(shapes, Loss::OF_METHODS));
 pub static TRACED_LOSS: OpInfo = OpInfo::new(
     "traced-loss",
-    &[&CudaVariant::new("plain", "traced_loss", |op: &LossOp, _| Some(Grid::blocks(op.logits.models, 256)))],
+    &[&CudaVariant::new("plain", "traced_loss", |op: &LossOp, _| {
+        Some(Grid::blocks(op.logits.models, 256))
+    })],
     |shapes| cases(shapes, &[1, 11].map(Loss::Traced)),
 );
 const VARIANTS: Variants = &[

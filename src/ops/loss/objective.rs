@@ -1,7 +1,7 @@
 //! A sweep's loss with its knobs, and its form on the CPU, which has the batch's rows in the lanes.
 
-use super::traced::{Program, Traced, TracedBatch};
 use super::table::{Knob, Loss, MOST_HEADS, Rows};
+use super::traced::{Program, Traced, TracedBatch};
 use crate::ops::batch::{Sample, Samples};
 use crate::runtime::prelude::*;
 
@@ -28,16 +28,31 @@ impl Objective {
     pub fn new(device: &Device, loss: Loss, knobs: &[Knob], rows: usize) -> Result<Self> {
         let side = loss.spec().side_data.then(|| device.zeros(knobs.len() * rows)).transpose()?;
         let totals = device.zeros(knobs.len())?;
-        Ok(Self { loss, knobs: device.upload(knobs)?, side, probabilities: None, traced: None, totals })
+        Ok(Self {
+            loss,
+            knobs: device.upload(knobs)?,
+            side,
+            probabilities: None,
+            traced: None,
+            totals,
+        })
     }
 
     pub fn traced(device: &Device, traced: Traced) -> Result<Self> {
         let loss = Loss::Traced(traced.program.sizes[0]);
-        Ok(Self { traced: Some(traced.clone()), ..Self::new(device, loss, &vec![[0.0; 2]; traced.models], 0)? })
+        Ok(Self {
+            traced: Some(traced.clone()),
+            ..Self::new(device, loss, &vec![[0.0; 2]; traced.models], 0)?
+        })
     }
 
     /// Makes one of a program, with random knobs and targets.
-    pub fn sample_of(f: &mut Fixture<'_>, program: Program, models: usize, rows: usize) -> Result<Self> {
+    pub fn sample_of(
+        f: &mut Fixture<'_>,
+        program: Program,
+        models: usize,
+        rows: usize,
+    ) -> Result<Self> {
         let knobs = Vec::from_iter((0..models).map(|_| f.values(program.sizes[2], 0.5, 3.0)));
         let targets = f.uniform(rows * program.sizes[1], -1.0, 1.0)?;
         let knobs = Vec::from_iter(knobs.iter().map(Vec::as_slice));
@@ -81,7 +96,8 @@ impl Objective {
         self.models().is_multiple_of(samples.groups)
             && (samples.class_bound <= self.loss.classes() || self.loss.spec().any_classes)
             && self.probabilities.as_ref().is_none_or(|all| {
-                matches!(self.loss, Loss::CrossEntropy(_)) && all.len() == samples.total * self.loss.heads()
+                matches!(self.loss, Loss::CrossEntropy(_))
+                    && all.len() == samples.total * self.loss.heads()
             })
             && self.traced.is_some() == matches!(self.loss, Loss::Traced(_))
             && self.traced.as_ref().is_none_or(|traced| traced.suits(samples))

@@ -30,7 +30,11 @@ impl Reference {
             knobs: device.read(&of.knobs)?,
             side: side?,
             probabilities: probabilities?,
-            traced: of.traced.as_ref().map(|traced| traced::Reference::read(device, traced)).transpose()?,
+            traced: of
+                .traced
+                .as_ref()
+                .map(|traced| traced::Reference::read(device, traced))
+                .transpose()?,
             totals,
         })
     }
@@ -39,7 +43,8 @@ impl Reference {
     pub fn mean(&self, model: usize, samples: &[Sample], logits: &[f64]) -> f64 {
         if let Some(traced) = &self.traced {
             let rows = samples.iter().zip(logits.chunks(self.loss.heads()));
-            return rows.map(|(sample, z)| traced.loss(model, sample, z)).sum::<f64>() / samples.len() as f64;
+            return rows.map(|(sample, z)| traced.loss(model, sample, z)).sum::<f64>()
+                / samples.len() as f64;
         }
         let side = &self.side[model * (self.side.len() / self.knobs.len())..];
         let rows = logits.chunks(self.loss.heads()).zip(samples).map(|(z, sample)| {
@@ -62,7 +67,8 @@ impl Reference {
         let together = if self.loss.spec().batch_means { samples.len() } else { 1 };
         let parts = samples.chunks(together).zip(logits.chunks(together * self.loss.heads()));
         let share = together as f64 / samples.len() as f64;
-        let of_part = |(part, logits)| differences(logits, |logits| share * self.mean(model, part, logits));
+        let of_part =
+            |(part, logits)| differences(logits, |logits| share * self.mean(model, part, logits));
         parts.flat_map(of_part).collect()
     }
 }

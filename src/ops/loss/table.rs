@@ -139,7 +139,9 @@ impl Loss {
 impl std::fmt::Display for Loss {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::CrossEntropy(heads) | Self::Traced(heads) => write!(out, "{}-{heads}", self.spec().name),
+            Self::CrossEntropy(heads) | Self::Traced(heads) => {
+                write!(out, "{}-{heads}", self.spec().name)
+            }
             _ => out.write_str(self.spec().name),
         }
     }

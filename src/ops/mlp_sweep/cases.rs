@@ -40,14 +40,19 @@ pub(super) fn all(shapes: &Shapes) -> Vec<Case> {
     let both_losses = |body| [Loss::Selective, Loss::CrossEntropy(2)].map(|l| job(body, l, 1));
     let short_turns = [&[130, 17], &[9, 200]].map(|body| both_losses(body)).concat();
     let too_large = [job(&[601, 3], Loss::Bounded, 1), job(&[1301, 2], Loss::OneSided, 1), one];
-    let traced = [job(bodies[0], Loss::Traced(5), 2), job(&[9, 200], Loss::Traced(7), 1), job(&[3], Loss::CrossEntropy(5), 1)];
+    let traced = [
+        job(bodies[0], Loss::Traced(5), 2),
+        job(&[9, 200], Loss::Traced(7), 1),
+        job(&[3], Loss::CrossEntropy(5), 1),
+    ];
     // Cross entropy as it is built in, and traced, on the nets of a table with 26 classes.
     let on_letters = |name: &str, loss| {
         let job = job(&[16, 32], loss, shapes.mlp_models());
         let (cost, shape) = (job.cost(shapes.batch), CaseShape::one_step(job, shapes.batch));
         let total = 8 * shapes.batch;
         let cost = Cost { flops: 8 * cost.flops, bytes: 8 * cost.bytes, ..cost };
-        case(name, CaseShape { classes: 26, total, program: Program::cross_entropy, ..shape }).benchmark(cost)
+        case(name, CaseShape { classes: 26, total, program: Program::cross_entropy, ..shape })
+            .benchmark(cost)
     };
     vec![
         case("traced", CaseShape { classes: 5, ..of(&traced, 70, 81, Adam) }),

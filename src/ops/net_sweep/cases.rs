@@ -111,7 +111,7 @@ impl CaseShape {
             rate: 0.02,
             augmented: false,
             soft: false,
- program: Program::of_every_operation,
+            program: Program::of_every_operation,
         }
     }
 
@@ -146,9 +146,11 @@ pub fn build<T>(f: &mut Fixture<'_>, shape: &CaseShape, new: New<T>) -> Result<N
         let rates = (0..).map(|step| rule.rate(rate / (f64::from(number) + step as f64), step));
         let rates = device.upload(&Vec::from_iter(rates.take(total.div_ceil(batch))))?;
         let objective = match job.loss {
- Loss::Traced(heads) => Objective::sample_of(f, (shape.program)(heads), job.models, total),
- loss => Objective::sample(f, loss, job.models, total),
-}?;
+            Loss::Traced(heads) => {
+                Objective::sample_of(f, (shape.program)(heads), job.models, total)
+            }
+            loss => Objective::sample(f, loss, job.models, total),
+        }?;
         let objective =
             if shape.soft { objective.with_probabilities(f, total)? } else { objective };
         let x = f.values(total * nets.input().features(), -1.0, 1.0);

@@ -9,9 +9,6 @@ use super::layout::{Job, Model, NetSweep};
 use crate::ops::abi::net_sweep::{ROWS, SweepArgs, Training};
 use crate::runtime::prelude::*;
 
-/// More than the static shared memory of any of these kernels, and what the driver keeps for a block.
-const STATIC_BYTES: usize = 6 << 10;
-
 pub fn made_once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(made) => Ok(made),
@@ -58,12 +55,23 @@ impl<T> NetSweep<T> {
         let rows = batch * (launch_work / step_work).max(1);
         let rooms = self.jobs.iter().filter_map(|job| job.objective.traced.as_ref());
         let start = grid.shared_bytes.next_multiple_of(128).max(128);
-        let half = info.shared_limit / 2 - STATIC_BYTES;
-        let limit = if start <= half && models.len() > info.multiprocessors { half } else { info.shared_limit - STATIC_BYTES };
+        // Of two blocks on a multiprocessor, each also has its static shared memory.
+        let half = info.shared_limit / 2 - (2 << 10);
+        let is_shared = start <= half && models.len() > info.multiprocessors;
+        let limit = if is_shared { half } else { info.shared_limit };
         let end = rooms.map(|traced| start + traced.room_bytes()).max().filter(|&end| end <= limit);
         let (traced_room, shared_bytes) = end.map_or((0, grid.shared_bytes), |end| (start, end));
         (0..total).step_by(rows).map(move |start| {
-            (Grid { shared_bytes, ..grid }, args!(SweepArgs { models, start, end: total.min(start + rows), batch, traced_room }))
+            (
+                Grid { shared_bytes, ..grid },
+                args!(SweepArgs {
+                    models,
+                    start,
+                    end: total.min(start + rows),
+                    batch,
+                    traced_room
+                }),
+            )
         })
     }
 }

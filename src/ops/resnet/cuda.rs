@@ -1,7 +1,7 @@
 //! Places each layer's tensors in shared memory, and launches `kernels/resnet*.cu`.
 
 use super::layout::{Resnet, ResnetInference, Tables};
-use crate::ops::abi::resnet::{Conv as Placed, SharedTensor, ResnetArgs, ZEROS};
+use crate::ops::abi::resnet::{Conv as Placed, ResnetArgs, SharedTensor, ZEROS};
 use crate::ops::gemm::Geometry;
 use crate::runtime::prelude::*;
 
@@ -49,7 +49,8 @@ impl Placed {
 /// it is smaller, behind its own input. `None` if the kernel cannot take the net.
 pub(super) fn plan(net: &Resnet) -> Option<Vec<Placed>> {
     let mut all = Vec::<Placed>::new();
-    let mut x = SharedTensor::of(net.convs.first()?.geometry.input, 0).filter(|x| x.channels == 3)?;
+    let mut x =
+        SharedTensor::of(net.convs.first()?.geometry.input, 0).filter(|x| x.channels == 3)?;
     for conv in &net.convs {
         let Geometry { input, filters, window, padding, stride, bias } = conv.geometry;
         let known = (window, padding, bias) == (3, 1, true) && [16, 32, 64].contains(&filters);

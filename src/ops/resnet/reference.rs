@@ -14,10 +14,10 @@ pub(super) fn expected(
 ) -> Result<Vec<Expected>> {
     // A sum near the middle of two 16-bit values may go to the other, and later layers see that.
     let tolerance = match precision {
- Precision::Bf16 => 8e-3,
- Precision::F32 => 3e-6,
- _ => 1e-3,
-};
+        Precision::Bf16 => 8e-3,
+        Precision::F32 => 3e-6,
+        _ => 1e-3,
+    };
     let round = |value: f64| f64::from(precision.round(value as f32));
     let parameters = widen(device, &op.net.parameters)?;
     let rounded = Vec::from_iter(parameters.iter().copied().map(round));

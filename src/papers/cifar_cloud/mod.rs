@@ -1,13 +1,14 @@
 //! The CIFAR-10 experiment's cloud: ResNet-32's features, and training it from scratch.
 
-#[cfg(test)]
-mod tests;
 mod weights;
 
 pub use weights::ResNet32;
 
+use std::path::Path;
+
 use super::cloud::{self, identity};
 use crate::cache::Entry;
+use crate::datasets::checkpoint;
 use crate::datasets::cifar::PIXELS;
 use crate::error::{Error, Result};
 use crate::nn::{Architecture, Net};
@@ -51,6 +52,20 @@ fn outputs(context: &Context, net: &Net, pixels: &[u8], mut bar: Bar<'_>) -> Res
     }
     bar.finish();
     Ok(outputs)
+}
+
+/// A checkpoint's `[image][class]`.
+pub fn logits(context: &Context, path: &Path, pixels: &[u8]) -> Result<Vec<f32>> {
+    let resnet = ResNet32::from_tensors(path, &checkpoint::read(path)?)?;
+    let (architecture, parameters) =
+        Architecture::resnet32().folded(&resnet.parameters, &resnet.statistics);
+    let net = Net::new(&context.device, &architecture, &[parameters])?;
+    outputs(
+        context,
+        &net,
+        pixels,
+        Bar::new("Running ResNet-32", pixels.len().div_ceil(CHUNK * PIXELS)),
+    )
 }
 
 /// `[image][FEATURES]` for `[image][PIXELS]`, from the cache if they are there.

@@ -110,7 +110,8 @@ impl Bracketing {
     /// Each method at each target, beside the paper.
     fn main_table(&self) -> Block {
         let equal = self.any(|row| row.equal_usage.is_some());
-        let mut rows = vec![cells!["target", "method", "usage", "agreement ", "local", "ROL", "gain"]];
+        let mut rows =
+            vec![cells!["target", "method", "usage", "agreement ", "local", "ROL", "gain"]];
         rows[0].extend(equal.then(|| "at equal".into()));
         rows[0].extend(self.any(|row| row.spread.is_some()).then(|| "of".into()));
         let rule = self.any(|row| row.published.is_some()).then_some(rows[0].len());

@@ -37,7 +37,8 @@ impl pulp::WithSimd for TracedBatch<'_> {
         let (heads, [loss, gradient]) = (program.sizes[0], program.results);
         room.resize(room.len().max(program.room_floats / TRACED_ROWS), Line([0.0; _]));
         for (first, samples) in (0..).step_by(TRACED_ROWS * heads).zip(all.chunks(TRACED_ROWS)) {
-            let mut rows = Rows { simd, traced, model, samples, logits: &logits[first..], room: &mut room };
+            let mut rows =
+                Rows { simd, traced, model, samples, logits: &logits[first..], room: &mut room };
             for &(operation, instruction) in &program.steps {
                 rows.step(operation, instruction);
             }
@@ -49,7 +50,8 @@ impl pulp::WithSimd for TracedBatch<'_> {
                 for row in (0..samples.len().next_multiple_of(TILE)).step_by(S::F32_LANES) {
                     let value = Floats::load(simd, line, row);
                     let kept = value.like(LEAST_GRADIENT).above(value.abs()).zero(value);
-                    (kept * per_row).store(grads, first + (row / TILE * heads + head) * TILE + row % TILE);
+                    (kept * per_row)
+                        .store(grads, first + (row / TILE * heads + head) * TILE + row % TILE);
                 }
             }
         }
@@ -85,7 +87,7 @@ impl<S: Simd> Rows<'_, S> {
         let (simd, len, samples) = (self.simd, length as usize, self.samples);
         let (zero, one) = (Floats::zero(simd), Floats::splat(simd, 1.0));
         macro_rules! each {
-            ($element:expr, $($name:ident),* => $value:expr) => {{
+            (at $element:expr, $($name:ident),* => $value:expr) => {{
                 let (i, j) = $element;
                 $(let $name = self.line($name, j).as_ptr();)*
                 let to = self.line(to, i).as_mut_ptr();
@@ -99,7 +101,7 @@ impl<S: Simd> Rows<'_, S> {
             }};
             ($($name:ident),* => $value:expr) => {
                 for i in 0..len {
-                    each!((i, i), $($name),* => $value);
+                    each!(at (i, i), $($name),* => $value);
                 }
             };
         }
@@ -123,22 +125,31 @@ impl<S: Simd> Rows<'_, S> {
                 let so_far = to;
                 for j in 1..b as usize {
                     if operation == Sum {
-                        each!((0, j), so_far, a => so_far + a);
+                        each!(at (0, j), so_far, a => so_far + a);
                     } else {
-                        each!((0, j), so_far, a => a.above(so_far).select(a, a.equals(a).select(so_far, a)));
+                        each!(at (0, j), so_far, a => a.above(so_far).select(a, a.equals(a).select(so_far, a)));
                     }
                 }
             }
             Constant => self.line(to, 0).fill(f32::from_bits(a)),
             Outputs => {
-                let tiles = self.logits.as_chunks::<TILE>().0.chunks(len).take(samples.len().div_ceil(TILE));
+                let tiles = self
+                    .logits
+                    .as_chunks::<TILE>()
+                    .0
+                    .chunks(len)
+                    .take(samples.len().div_ceil(TILE));
                 for (tile, heads) in tiles.enumerate() {
                     for (i, head) in heads.iter().enumerate() {
                         self.line(to, i).as_chunks_mut().0[tile] = *head;
                     }
                 }
             }
-            Answer => self.line(to, 0).iter_mut().zip(samples).for_each(|(to, sample)| *to = sample.answer as f32),
+            Answer => self
+                .line(to, 0)
+                .iter_mut()
+                .zip(samples)
+                .for_each(|(to, sample)| *to = sample.answer as f32),
             Knobs => {
                 // SAFETY: nothing writes to the knobs.
                 let knobs = unsafe { self.traced.knobs.part(self.model * len, len) };
@@ -147,7 +158,8 @@ impl<S: Simd> Rows<'_, S> {
             Shift => {
                 for i in 0..length {
                     let from = i.wrapping_add(c);
-                    *self.line(to, i as usize) = if from < b { *self.line(a, from as usize) } else { [0.0; _] };
+                    *self.line(to, i as usize) =
+                        if from < b { *self.line(a, from as usize) } else { [0.0; _] };
                 }
             }
             AddAt => {
@@ -162,7 +174,8 @@ impl<S: Simd> Rows<'_, S> {
             }
             Pick => {
                 for row in 0..samples.len() {
-                    self.line(to, 0)[row] = self.index(b, row, c).map_or(f32::NAN, |i| self.line(a, i)[row]);
+                    self.line(to, 0)[row] =
+                        self.index(b, row, c).map_or(f32::NAN, |i| self.line(a, i)[row]);
                 }
             }
             Targets | Lookup => {
@@ -170,10 +183,16 @@ impl<S: Simd> Rows<'_, S> {
                 for (row, sample) in samples.iter().enumerate() {
                     let values = match operation {
                         // SAFETY: nothing writes to the targets.
-                        Targets => Some(unsafe { traced.targets.part(sample.position as usize * len, len) }),
-                        _ => self.index(a, row, b).map(|at| &traced.program.constants[c as usize + at * len..]),
+                        Targets => Some(unsafe {
+                            traced.targets.part(sample.position as usize * len, len)
+                        }),
+                        _ => self
+                            .index(a, row, b)
+                            .map(|at| &traced.program.constants[c as usize + at * len..]),
                     };
-                    (0..len).for_each(|i| self.line(to, i)[row] = values.map_or(f32::NAN, |all| all[i]));
+                    (0..len).for_each(|i| {
+                        self.line(to, i)[row] = values.map_or(f32::NAN, |all| all[i])
+                    });
                 }
             }
             Detach => unreachable!("it takes no instruction"),

@@ -29,20 +29,25 @@ impl Graph {
         let mut parts = vec![Parts::default(); loss + 1];
         parts[loss].whole = Some(self.constant(1.0));
         for id in (0..=loss).rev().filter(|&id| varies[id]) {
-            let (node, Parts { whole, elements }) = (self.nodes[id], std::mem::take(&mut parts[id]));
+            let (node, Parts { whole, elements }) =
+                (self.nodes[id], std::mem::take(&mut parts[id]));
             if whole.is_none() && elements.is_empty() {
                 continue;
             }
             let whole = whole.unwrap_or_else(|| self.constant(0.0));
-            let add = |sum, [index, value]: [Id; 2]| self.node(AddAt, node.len, &[sum, index, value]);
+            let add =
+                |sum, [index, value]: [Id; 2]| self.node(AddAt, node.len, &[sum, index, value]);
             let gradient = elements.into_iter().fold(whole, add);
             match node.operation {
                 Outputs => return Some(gradient),
                 Pick => parts[node.fields[0]].elements.push([node.fields[1], gradient]),
                 _ => {
-                    for (at, &operand) in node.operands().iter().enumerate().filter(|(_, id)| varies[**id]) {
+                    for (at, &operand) in
+                        node.operands().iter().enumerate().filter(|(_, id)| varies[**id])
+                    {
                         let part = self.part(id, at, gradient);
-                        let sum = parts[operand].whole.map_or(part, |sum| self.apply(Add, &[sum, part]));
+                        let sum =
+                            parts[operand].whole.map_or(part, |sum| self.apply(Add, &[sum, part]));
                         parts[operand].whole = Some(sum);
                     }
                 }
@@ -88,7 +93,9 @@ impl Graph {
             (Where, 0) => zero,
             (Where, 1) => self.apply(Where, &[a, gradient, zero]),
             (Where, _) => self.apply(Where, &[a, zero, gradient]),
-            _ => factors.into_iter().fold(gradient, |part, factor| self.apply(Chain, &[part, factor])),
+            _ => factors
+                .into_iter()
+                .fold(gradient, |part, factor| self.apply(Chain, &[part, factor])),
         };
         // A number that stood for a vector takes the sum of that vector's gradient.
         match (self.len(fields[at]), self.len(part)) {

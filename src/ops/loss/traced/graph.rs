@@ -104,7 +104,11 @@ pub struct Graph {
 
 impl Graph {
     pub(super) fn node(&mut self, operation: Operation, len: usize, given: &[usize]) -> Id {
-        let node = Node { operation, len, fields: [0, 1, 2].map(|at| given.get(at).copied().unwrap_or(0)) };
+        let node = Node {
+            operation,
+            len,
+            fields: [0, 1, 2].map(|at| given.get(at).copied().unwrap_or(0)),
+        };
         *self.known.entry(node).or_insert_with(|| {
             self.nodes.push(node);
             self.nodes.len() - 1
@@ -131,13 +135,20 @@ impl Graph {
 
     /// An elementwise operation.
     pub fn apply(&mut self, operation: Operation, operands: &[Id]) -> Id {
-        let known = [0, 1, 2].map(|at| operands.get(at).map_or(Some(0.0), |&id| self.as_constant(id)));
+        let known =
+            [0, 1, 2].map(|at| operands.get(at).map_or(Some(0.0), |&id| self.as_constant(id)));
         match (operation, known) {
             (_, [Some(a), Some(b), Some(c)]) => self.constant(operation.of([a, b, c])),
-            (Add | Sub, [_, Some(0.0), _]) | (Mul | Div | Pow | Chain, [_, Some(1.0), _]) => operands[0],
+            (Add | Sub, [_, Some(0.0), _]) | (Mul | Div | Pow | Chain, [_, Some(1.0), _]) => {
+                operands[0]
+            }
             (Add, [Some(0.0), ..]) | (Mul | Chain, [Some(1.0), ..]) => operands[1],
             (Pow, [_, Some(2.0), _]) => self.apply(Mul, &[operands[0]; 2]),
-            _ => self.node(operation, operands.iter().map(|&id| self.len(id)).fold(1, usize::max), operands),
+            _ => self.node(
+                operation,
+                operands.iter().map(|&id| self.len(id)).fold(1, usize::max),
+                operands,
+            ),
         }
     }
 
@@ -179,7 +190,8 @@ impl Graph {
         let vector = self.nodes[numbers[0]].fields[0];
         let is_of_vector = |(at, &id): (usize, &Id)| {
             let Node { operation, fields: [of, index, len], .. } = self.nodes[id];
-            (operation, of, len) == (Pick, vector, numbers.len()) && self.as_constant(index) == Some(at as f64)
+            (operation, of, len) == (Pick, vector, numbers.len())
+                && self.as_constant(index) == Some(at as f64)
         };
         if let [only] = numbers {
             return *only;
@@ -232,7 +244,11 @@ impl Graph {
         let nodes = each.iter().map(|&id| self.nodes[id]).collect_vec();
         let kind = |node: &Node| {
             let rest = node.fields[node.operands().len()..].to_vec();
-            (node.operation, node.len, rest.into_iter().filter(|_| node.operation != Constant).collect_vec())
+            (
+                node.operation,
+                node.len,
+                rest.into_iter().filter(|_| node.operation != Constant).collect_vec(),
+            )
         };
         let is_like_first = nodes.iter().map(|node| kind(node) == kind(&nodes[0])).collect_vec();
         let answer = self.input(Answer, 1);
@@ -240,7 +256,9 @@ impl Graph {
             let mask = is_like_first.iter().map(|&is_like| f32::from(is_like)).collect_vec();
             let sides = [0, other].map(|stand_in| {
                 let side = each.iter().zip(&is_like_first);
-                let side = side.map(|(&id, &is_like)| if is_like == (stand_in == 0) { id } else { each[stand_in] });
+                let side = side.map(
+                    |(&id, &is_like)| if is_like == (stand_in == 0) { id } else { each[stand_in] },
+                );
                 self.by_class(&side.collect_vec(), done)
             });
             let mask = self.lookup(&mask, 1, answer);
@@ -251,7 +269,8 @@ impl Graph {
         } else {
             let mut fields = nodes[0].fields;
             for (at, field) in fields.iter_mut().enumerate().take(nodes[0].operands().len()) {
-                *field = self.by_class(&nodes.iter().map(|node| node.fields[at]).collect_vec(), done);
+                *field =
+                    self.by_class(&nodes.iter().map(|node| node.fields[at]).collect_vec(), done);
             }
             self.node(nodes[0].operation, nodes[0].len, &fields)
         };

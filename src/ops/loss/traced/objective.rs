@@ -23,7 +23,12 @@ pub struct Traced {
 
 impl Traced {
     /// Each model has a list of knobs.
-    pub fn new(device: &Device, program: &Arc<Program>, knobs: &[&[f32]], targets: &Buffer<f32>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        program: &Arc<Program>,
+        knobs: &[&[f32]],
+        targets: &Buffer<f32>,
+    ) -> Result<Self> {
         assert!(knobs.iter().all(|knobs| knobs.len() == program.sizes[2]));
         Ok(Self {
             program: program.clone(),
@@ -45,7 +50,8 @@ impl Traced {
     }
 
     pub(in crate::ops) fn args(&self, model: usize) -> Args<TracedLoss> {
-        let Program { steps, room_floats, results: [loss, gradient], sizes: [.., knobs], .. } = &*self.program;
+        let Program { steps, room_floats, results: [loss, gradient], sizes: [.., knobs], .. } =
+            &*self.program;
         args!(TracedLoss {
             code: self.code,
             constants: self.constants,
@@ -69,12 +75,17 @@ pub(in crate::ops::loss) struct Reference {
 
 impl Reference {
     pub fn read(device: &Device, of: &Traced) -> Result<Self> {
-        Ok(Self { program: of.program.clone(), knobs: widen(device, &of.knobs)?, targets: widen(device, &of.targets)? })
+        Ok(Self {
+            program: of.program.clone(),
+            knobs: widen(device, &of.knobs)?,
+            targets: widen(device, &of.targets)?,
+        })
     }
 
     pub fn loss(&self, model: usize, sample: &Sample, outputs: &[f64]) -> f64 {
         let [_, targets, knobs] = self.program.sizes;
-        let given = [&self.targets[sample.position as usize * targets..], &self.knobs[model * knobs..]];
+        let given =
+            [&self.targets[sample.position as usize * targets..], &self.knobs[model * knobs..]];
         self.program.reference(outputs, sample.answer, given)
     }
 }

@@ -28,7 +28,8 @@ pub struct Program {
 impl Program {
     /// `loss` is a number. The error is a clause about the loss.
     pub fn new(mut graph: Graph, loss: Id, sizes: [usize; 3]) -> Result<Self, String> {
-        let gradient = graph.gradient(loss).ok_or("does not depend on the outputs, so nothing would train")?;
+        let gradient =
+            graph.gradient(loss).ok_or("does not depend on the outputs, so nothing would train")?;
         let nodes = &graph.nodes;
         let source = |mut id: Id| {
             while nodes[id].operation == Detach {
@@ -41,18 +42,28 @@ impl Program {
         results.iter().for_each(|&id| last_use[id] = Some(nodes.len()));
         for (id, node) in nodes.iter().enumerate().rev() {
             for &operand in node.operands() {
-                last_use[source(operand)] = last_use[source(operand)].or(last_use[id].map(|_| id));
+                let (operand, used) = (source(operand), last_use[id].map(|_| id));
+                last_use[operand] = last_use[operand].or(used);
             }
         }
 
         let (mut places, mut steps, mut elements) = (vec![0; nodes.len()], Vec::new(), 0);
         let mut free = HashMap::<usize, Vec<u32>>::new();
-        for (id, node) in nodes.iter().enumerate().filter(|(id, _)| last_use[*id].is_some()) {
+        for (id, node) in nodes.iter().enumerate() {
+            if last_use[id].is_none() {
+                continue;
+            }
             let mut fields = node.fields.map(|field| field as u32);
             let mut dead = Vec::new();
-            for (field, operand) in fields.iter_mut().zip(node.operands().iter().map(|&id| source(id))) {
+            for (field, operand) in
+                fields.iter_mut().zip(node.operands().iter().map(|&id| source(id)))
+            {
                 *field = places[operand];
-                dead.extend(last_use[operand].take_if(|last| *last == id).map(|_| (nodes[operand].len, *field)));
+                dead.extend(
+                    last_use[operand]
+                        .take_if(|last| *last == id)
+                        .map(|_| (nodes[operand].len, *field)),
+                );
             }
             // A result may lie over an operand of its own length: each element is read before it is written.
             dead.into_iter().for_each(|(len, place)| free.entry(len).or_default().push(place));
@@ -61,7 +72,10 @@ impl Program {
                 (elements - node.len.next_multiple_of(4) + usize::from(node.len > 1)) as u32
             });
             let ([a, b, c], operation) = (fields, node.operation as u32);
-            steps.push((node.operation, Instruction { operation, length: node.len as u32, to: places[id], a, b, c }));
+            steps.push((
+                node.operation,
+                Instruction { operation, length: node.len as u32, to: places[id], a, b, c },
+            ));
         }
         if steps.len() > MOST_INSTRUCTIONS || elements > MOST_ELEMENTS {
             return Err(format!(
@@ -82,7 +96,12 @@ impl Program {
     }
 
     /// One row's loss in f64, straight from the graph.
-    pub(super) fn reference(&self, outputs: &[f64], answer: u32, [targets, knobs]: [&[f64]; 2]) -> f64 {
+    pub(super) fn reference(
+        &self,
+        outputs: &[f64],
+        answer: u32,
+        [targets, knobs]: [&[f64]; 2],
+    ) -> f64 {
         let mut values = Vec::<Vec<f64>>::new();
         for node @ &Node { operation, len, fields: [a, b, c] } in &self.nodes {
             let at = |id: Id, at: usize| values[id][if values[id].len() == 1 { 0 } else { at }];
@@ -93,13 +112,17 @@ impl Program {
                 Answer => answer.into(),
                 Targets => targets[i],
                 Knobs => knobs[i],
-                Lookup => index(a, b).map_or(f64::NAN, |row| self.constants[c + row * len + i].into()),
+                Lookup => {
+                    index(a, b).map_or(f64::NAN, |row| self.constants[c + row * len + i].into())
+                }
                 Sum => values[a].iter().sum(),
                 Largest => values[a].iter().copied().fold(f64::NEG_INFINITY, f64::max),
                 Pick => index(b, c).map_or(f64::NAN, |index| at(a, index)),
                 AddAt => at(a, i) + if index(b, len) == Some(i) { at(c, 0) } else { 0.0 },
                 Shift => at(a, i + c),
-                _ => operation.of([0, 1, 2].map(|place| node.operands().get(place).map_or(0.0, |&id| at(id, i)))),
+                _ => operation
+                    .of([0, 1, 2]
+                        .map(|place| node.operands().get(place).map_or(0.0, |&id| at(id, i)))),
             };
             let value = (0..len).map(element).collect();
             values.push(value);

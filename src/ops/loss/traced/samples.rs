@@ -1,7 +1,7 @@
 //! Programs for the checks and the benchmarks.
 
-use super::graph::Operation::*;
 use super::graph::Graph;
+use super::graph::Operation::*;
 use super::program::Program;
 
 impl Program {
@@ -19,7 +19,8 @@ impl Program {
     pub fn of_every_operation(heads: usize) -> Self {
         let mut g = Graph::default();
         let [z, answer, targets, knobs] =
-            [(Outputs, heads), (Answer, 1), (Targets, heads), (Knobs, 2)].map(|(input, len)| g.input(input, len));
+            [(Outputs, heads), (Answer, 1), (Targets, heads), (Knobs, 2)]
+                .map(|(input, len)| g.input(input, len));
         let [zero, one] = [0.0, 1.0].map(|value| g.constant(value));
         let table = Vec::from_iter((0..heads * heads).map(|at| (at % 7) as f32 / 4.0));
         let costs = g.lookup(&table, heads, answer);
