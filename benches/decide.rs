@@ -10,7 +10,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         eprintln!("NOT RUN: benches/interfaces.py gives this a policy and its rows");
         return Ok(());
     };
-    let (policy, rows) = (Policy::load(policy)?, bytemuck::pod_collect_to_vec(&std::fs::read(rows)?));
+    let (policy, rows) =
+        (Policy::load(policy)?, bytemuck::pod_collect_to_vec(&std::fs::read(rows)?));
     let started = Instant::now();
     policy.decide_rows(&rows, |decision, _| _ = black_box(decision))?;
     println!("{}", started.elapsed().as_secs_f64());

@@ -24,7 +24,14 @@ import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from bracket_engine import BudgetClassifier, CascadeClassifier, DeferringModel, Policy, certify, sweep
+from bracket_engine import (
+    BudgetClassifier,
+    CascadeClassifier,
+    DeferringModel,
+    Policy,
+    certify,
+    sweep,
+)
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
@@ -78,7 +85,9 @@ def program(*words: object, times_itself: bool = False) -> Measure:
     return measure
 
 
-def drawn(seed: int, rows: int, columns: int, classes: int) -> tuple[NDArray[np.float32], NDArray[Any]]:
+def drawn(
+    seed: int, rows: int, columns: int, classes: int
+) -> tuple[NDArray[np.float32], NDArray[Any]]:
     """Overlapping clouds, which are the same for any number of rows."""
     centres = np.random.default_rng(seed).normal(size=(classes, columns)) * 4 / columns**0.5
     random = np.random.default_rng([seed, rows])
@@ -112,24 +121,43 @@ class Bench:
         pyarrow.csv.write_csv(pa.table(table_of(X).assign(y=y)), path)
         return path
 
-    def policy(self, name: str, columns: int, classes: int, texts: int = 0, **options: object) -> Policy:
+    def policy(
+        self, name: str, columns: int, classes: int, texts: int = 0, **options: object
+    ) -> Policy:
         """It is fitted once, and saved with its C program."""
         if name not in self.policies:
             X, y = self.drawn(12_000, columns, classes)
             policy = self.classifier(**options).fit(table_of(X, texts), y).policy_
             policy.save(self.folder / name)
             (self.folder / "policy.h").write_text(policy.to_c())
-            flags = ["-O2", "-march=native", "-ffp-contract=off", "-DPOLICY_ROUNDED=", f"-I{self.folder}"]
-            subprocess.check_call(["cc", *flags, ROOT / "benches/decide.c", "-o", self.folder / f"{name}.out"])
+            flags = [
+                "-O2",
+                "-march=native",
+                "-ffp-contract=off",
+                "-DPOLICY_ROUNDED=",
+                f"-I{self.folder}",
+            ]
+            subprocess.check_call(
+                ["cc", *flags, ROOT / "benches/decide.c", "-o", self.folder / f"{name}.out"]
+            )
             self.policies[name] = policy
         return self.policies[name]
 
     def deciding(self, scale: int) -> Iterator[Case]:
         for name, rows, columns, classes, options in [
             ("linear", 500 * scale, 384, 77, {"model": "linear", "quick": True}),
-            ("net", 5000 * scale, 16, 26, {"hidden": [128, 64], "methods": ["local-threshold"], "quick": True}),
+            (
+                "net",
+                5000 * scale,
+                16,
+                26,
+                {"hidden": [128, 64], "methods": ["local-threshold"], "quick": True},
+            ),
         ]:
-            policy, (X, _) = self.policy(name, columns, classes, 0, **options), self.drawn(rows, columns, classes)
+            policy, (X, _) = (
+                self.policy(name, columns, classes, 0, **options),
+                self.drawn(rows, columns, classes),
+            )
             settings = onnxruntime.SessionOptions()
             settings.intra_op_num_threads = 1
             session = onnxruntime.InferenceSession(policy.to_onnx(), settings)
@@ -147,10 +175,24 @@ class Bench:
             policy = self.policy(name, 21, 3, texts, model="linear", quick=True)
             table = table_of(self.drawn(rows, 21, 3)[0], texts)
             peer = call(policy.decide, policy.encode(table))
-            yield Case(f"DataFrame, {name}", "Python", rows, call(policy.decide, table), "an array", peer)
-        policy, (X, y) = self.policy("classes", 64, 180, model="linear", quick=True, methods=["local-threshold"]), self.drawn(rows, 64, 180)
+            yield Case(
+                f"DataFrame, {name}", "Python", rows, call(policy.decide, table), "an array", peer
+            )
+        policy, (X, y) = (
+            self.policy(
+                "classes", 64, 180, model="linear", quick=True, methods=["local-threshold"]
+            ),
+            self.drawn(rows, 64, 180),
+        )
         big = LogisticRegression(max_iter=2).fit(*self.drawn(3000, 64, 180))
-        yield Case("DeferringModel", "Python", rows, call(DeferringModel(policy, big).predict, X), "its big model", call(big.predict, X))
+        yield Case(
+            "DeferringModel",
+            "Python",
+            rows,
+            call(DeferringModel(policy, big).predict, X),
+            "its big model",
+            call(big.predict, X),
+        )
 
     def monitoring(self, scale: int) -> Iterator[Case]:
         rows, path = 10_000 * scale, self.folder / "numbers"
@@ -158,9 +200,23 @@ class Bench:
         X, y = self.drawn(rows, 21, 3)
         table, out = self.csv(X, y), ["--out", self.folder / "out", "--force"]
         reading = call(pyarrow.csv.read_csv, table)
-        yield Case("predict", "command", rows, self.command("predict", path, table), "read_csv", reading)
-        yield Case("audit", "command", rows, self.command("audit", path, table, "--label", "y"), "read_csv", reading)
-        yield Case("recalibrate", "command", rows, self.command("recalibrate", path, table, "--label", "y", *out))
+        yield Case(
+            "predict", "command", rows, self.command("predict", path, table), "read_csv", reading
+        )
+        yield Case(
+            "audit",
+            "command",
+            rows,
+            self.command("audit", path, table, "--label", "y"),
+            "read_csv",
+            reading,
+        )
+        yield Case(
+            "recalibrate",
+            "command",
+            rows,
+            self.command("recalibrate", path, table, "--label", "y", *out),
+        )
         yield Case("audit", "Python", rows, call(policy.audit, X, y))
         yield Case("recalibrate", "Python", rows, call(policy.recalibrate, X, y))
         yield Case("certify", "Python", rows, call(certify, X[:, 0], X[:, 0] + X[:, 1] < -2))
@@ -172,14 +228,41 @@ class Bench:
         yield Case("fit", "Python", len(X), call(self.classifier().fit, X, y))
         sensors = [(list(range(first, first + 5)), 1 + first) for first in range(0, 20, 5)]
         flags = [f"--sensor={','.join(f'x{at}' for at in own)}:{cost}" for own, cost in sensors]
-        yield Case("fit-cascade", "command", len(X), self.command("fit-cascade", *given, *flags, "--budget", 0.5))
-        yield Case("fit-cascade", "Python", len(X), call(CascadeClassifier(sensors, 0.5, n_jobs=self.threads).fit, X, y))
-        swept = partial(sweep, X, y, hidden=[32], random_state=range(64), epochs=2, n_jobs=self.threads, device="cpu", verbose=False)
+        yield Case(
+            "fit-cascade",
+            "command",
+            len(X),
+            self.command("fit-cascade", *given, *flags, "--budget", 0.5),
+        )
+        yield Case(
+            "fit-cascade",
+            "Python",
+            len(X),
+            call(CascadeClassifier(sensors, 0.5, n_jobs=self.threads).fit, X, y),
+        )
+        swept = partial(
+            sweep,
+            X,
+            y,
+            hidden=[32],
+            random_state=range(64),
+            epochs=2,
+            n_jobs=self.threads,
+            device="cpu",
+            verbose=False,
+        )
         yield Case("sweep", "Python", len(X), call(swept))
         yield Case("logits", "Python", len(X), call(swept().logits, X))
         X, y = self.drawn(400 * scale, 384, 77)
         peer = call(LogisticRegression(max_iter=500).fit, X, y)
-        yield Case("fit, linear", "Python", len(X), call(self.classifier(model="linear").fit, X, y), "scikit-learn", peer)
+        yield Case(
+            "fit, linear",
+            "Python",
+            len(X),
+            call(self.classifier(model="linear").fit, X, y),
+            "scikit-learn",
+            peer,
+        )
 
 
 def least(measure: Measure) -> tuple[float, float]:
@@ -204,16 +287,32 @@ def main() -> None:
         bench = Bench(Path(folder), args)
         for part in args.only:
             small, large = (
-                [(case, least(case.ours), case.peer and least(case.peer)[0]) for case in getattr(bench, part)(scale)]
+                [
+                    (case, least(case.ours), case.peer and least(case.peer)[0])
+                    for case in getattr(bench, part)(scale)
+                ]
                 for scale in (1, 100)
             )
-            for (_, (before, _), first), (case, (seconds, megabytes), peer) in zip(small, large, strict=True):
+            for (_, (before, _), first), (case, (seconds, megabytes), peer) in zip(
+                small, large, strict=True
+            ):
                 ratios = [before / first, seconds / peer] if first and peer else []
                 beside = f"{case.peer_name}: {ratios[0]:.2f}, {ratios[1]:.2f}" if ratios else ""
-                figures = f"{case.rows:,} | {seconds:.3g} | {megabytes:.0f} | {seconds / before:.0f}"
-                lines.append((max(ratios, default=0), f"| {case.feature} | {case.interface} | {figures} | {beside} |"))
+                figures = (
+                    f"{case.rows:,} | {seconds:.3g} | {megabytes:.0f} | {seconds / before:.0f}"
+                )
+                lines.append(
+                    (
+                        max(ratios, default=0),
+                        f"| {case.feature} | {case.interface} | {figures} | {beside} |",
+                    )
+                )
     print("| Feature | Interface | Rows | Seconds | MB | Growth | Over a peer: small, large |")
-    print("|---|---|---|---|---|---|---|", *(line for _, line in sorted(lines, key=lambda own: -own[0])), sep="\n")
+    print(
+        "|---|---|---|---|---|---|---|",
+        *(line for _, line in sorted(lines, key=lambda own: -own[0])),
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

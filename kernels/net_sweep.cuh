@@ -124,7 +124,7 @@ struct Losses {
     const float per_row = 1.0f / schedule.batch_rows(at);
     const TracedLoss& program = training.traced;
     float* room = traced_room ? shared_at<float>(traced_room) : program.room;
-    const float loss = Interpreter{program, room + threadIdx.x}.run(
+    const float loss = Interpreter{program, reinterpret_cast<u8*>(room + threadIdx.x)}.run(
         outputs.answers[r], real ? training.samples[at.start + r].position : 0, outputs.classes(),
         [&](u32 i) { return z[i]; },
         [&](u32 i, float value) { outputs.set_gradient(0, r, i, real ? value * per_row : 0.0f); });

@@ -6,8 +6,9 @@ KERNEL(TRACED_THREADS) traced_loss(TracedLossArgs a) {
   const u32 model = blockIdx.x;
   TracedLoss program = a.traced;
   program.knobs += u64(model) * a.knobs;
-  const Interpreter interpreter = {program,
-                                   program.room + u64(model) * program.room_floats + threadIdx.x};
+  const Interpreter interpreter = {
+      program,
+      reinterpret_cast<u8*>(program.room + u64(model) * program.room_floats + threadIdx.x)};
   float total = 0.0f;
   for (u32 r = threadIdx.x / 4; r < a.batch.tiles() * TILE; r += TRACED_ROWS) {
     const bool is_real = r < a.batch.rows;

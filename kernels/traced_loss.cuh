@@ -9,77 +9,100 @@
 
 constexpr u32 TRACED_THREADS = 4 * TRACED_ROWS;
 
+constexpr u32 WORD_STEP = 4 * TRACED_THREADS;
+
 struct Interpreter {
   const TracedLoss& program;
   // This thread's first word, in shared or in global memory.
-  float* const room;
+  u8* const room;
   const u32 t = threadIdx.x % 4;
 
   // This thread's elements of a value, one after another.
   struct Elements {
-    float* at;
-    u32 step;
+    u8* at;
+    u64 step;
 
-    DEVICE float& next() {
-      float& element = *at;
+    DEVICE float& word(int offset = 0) const { return *reinterpret_cast<float*>(at + offset); }
+    DEVICE float next() {
+      const float element = word();
       at += step;
       return element;
     }
+    // The whole number that it is, or one that is out of any range.
+    DEVICE u32 index() const { return float(u32(word())) == word() ? u32(word()) : ~0u; }
   };
-  DEVICE Elements elements(u32 operand) const {
-    return {room + (operand & ~3) * TRACED_ROWS, operand % 2 * TRACED_THREADS};
-  }
-  DEVICE float number(u32 operand) const { return *elements(operand).at; }
+  DEVICE Elements elements(Operand operand) const { return {room + operand.start, operand.step}; }
 
-  // The whole number that an operand is, or one that is out of any range.
-  DEVICE u32 index(u32 operand) const {
-    const float value = number(operand);
-    return float(u32(value)) == value ? u32(value) : ~0u;
-  }
-
+  // A vector is padded to four elements, which only sums and indices have to leave out.
   template <class Element>
-  DEVICE void fill(const Instruction& now, Element element) const {
-    float* to = elements(now.to).at;
+  DEVICE static void fill(Elements to, const u8* end, Element element) {
 #pragma unroll 1
-    for (u32 i = now.to % 2 * t; i < now.length; i += 4, to += TRACED_THREADS) *to = element(i);
+    do {
+      to.word() = element();
+    } while ((to.at += WORD_STEP) < end);
   }
 
   template <class Combine>
-  DEVICE void reduce(const Instruction& now, float result, Combine combine) const {
-    Elements a = elements(now.a);
+  DEVICE float reduce(Elements a, u32 length, float result, Combine combine) const {
+    const u8* end = a.at + (length + 3 - t) / 4 * WORD_STEP;
 #pragma unroll 1
-    for (u32 i = t; i < now.b; i += 4) result = combine(result, a.next());
+    for (; a.at < end; a.at += WORD_STEP) result = combine(result, a.word());
     result = combine(result, __shfl_xor_sync(ALL_LANES, result, 1));
-    *elements(now.to).at = combine(result, __shfl_xor_sync(ALL_LANES, result, 2));
+    return combine(result, __shfl_xor_sync(ALL_LANES, result, 2));
   }
 
-  DEVICE void step(const Instruction& now, u32 answer, u32 position) const {
-    Elements a = elements(now.a), b = elements(now.b);
-    const auto one = [&](auto function) { fill(now, [&](u32) { return function(a.next()); }); };
-    const auto two = [&](auto function) {
-      fill(now, [&](u32) { return function(a.next(), b.next()); });
+  // It is off by a few units in the last place, and by the rounding of x itself.
+  DEVICE static float exp(float x) {
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+    return x;
+  }
+  // NaN gets through.
+  DEVICE static float larger(float x, float y) {
+#if __CUDA_ARCH__ >= 800
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+#else
+    return x > y || x != x ? x : y;
+#endif
+  }
+
+  template <class Output>
+  DEVICE void step(const uint4* instruction, u32 answer, u32 position, Output output) const {
+    const uint4 head = __ldg(instruction), operands = __ldg(instruction + 1);
+    const u32 length = head.y;
+    const Elements to = elements({head.z, WORD_STEP});
+    Elements a = elements({operands.x, operands.y}), b = elements({operands.z, operands.w});
+    const auto rest = [&] { return __ldg(instruction + 2); };
+    const auto each = [&](auto element) { fill(to, room + head.w, element); };
+    const auto one = [&](auto function) { each([&] { return function(a.next()); }); };
+    const auto two = [&](auto function) { each([&] { return function(a.next(), b.next()); }); };
+    const auto numbered = [&](auto element) {
+      each([&, i = (length > 1 ? t : 0) - 4]() mutable {
+        return (i += 4) < length ? element(i) : 0.0f;
+      });
     };
     const auto copy = [&](const float* from) {
-      fill(now, [&](u32 i) { return from ? from[i] : NAN; });
+      numbered([&](u32 i) { return from ? from[i] : NAN; });
     };
-    switch (now.operation) {
+    switch (head.x) {
       case CONSTANT:
-        *elements(now.to).at = __uint_as_float(now.a);
+        to.word() = __uint_as_float(rest().z);
+        break;
+      case OUTPUTS:
+        numbered(output);
         break;
       case ANSWER:
-        *elements(now.to).at = answer;
+        to.word() = answer;
         break;
       case TARGETS:
-        copy(program.targets + u64(position) * now.length);
+        copy(program.targets + u64(position) * length);
         break;
       case KNOBS:
         copy(program.knobs);
         break;
-      case LOOKUP: {
-        const u32 row = index(now.a);
-        copy(row < now.b ? program.constants + now.c + row * now.length : nullptr);
+      case LOOKUP:
+        copy(a.index() < rest().z ? program.constants + rest().w + a.index() * length : nullptr);
         break;
-      }
       case ADD:
         two([](float x, float y) { return x + y; });
         break;
@@ -101,11 +124,11 @@ struct Interpreter {
       case EQUAL:
         two([](float x, float y) { return float(x == y); });
         break;
+      case EXP:
+        two([](float x, float y) { return exp(x - y); });
+        break;
       case CHAIN:
         two([](float x, float y) { return x == 0.0f ? 0.0f : x * y; });
-        break;
-      case EXP:
-        one([](float x) { return expf(x); });
         break;
       case LOG:
         one([](float x) { return logf(x); });
@@ -120,7 +143,7 @@ struct Interpreter {
         one([](float x) { return softplus(x); });
         break;
       case WHERE: {
-        Elements c = elements(now.c);
+        Elements c = elements({rest().x, rest().y});
         two([&](float is_first, float first) {
           const float second = c.next();
           return is_first != 0.0f ? first : second;
@@ -128,30 +151,32 @@ struct Interpreter {
         break;
       }
       case SUM:
-        reduce(now, 0.0f, [](float x, float y) { return x + y; });
+        to.word() = reduce(a, rest().z, 0.0f, [](float x, float y) { return x + y; });
         break;
       case LARGEST:
-        reduce(now, -INFINITY, [](float x, float y) { return x > y || x != x ? x : y; });
+        to.word() = reduce(a, rest().z, -INFINITY, larger);
         break;
       case PICK: {
-        const u32 i = index(now.b);
-        const float own = i < now.c && i % 4 == t ? a.at[i / 4 * TRACED_THREADS] : NAN;
-        *elements(now.to).at = __shfl_sync(ALL_LANES, own, i % 4, 4);
+        const u32 i = b.index();
+        to.word() =
+            __shfl_sync(ALL_LANES, i < rest().z ? a.word(i / 4 * WORD_STEP) : NAN, i % 4, 4);
         break;
       }
       case ADD_AT: {
-        const u32 i = index(now.b);
-        if (now.to != now.a) one([](float x) { return x; });
-        if (i < now.length && i % 4 == t)
-          elements(now.to).at[i / 4 * TRACED_THREADS] += number(now.c);
+        const u32 i = b.index();
+        if (to.at != a.at) one([](float x) { return x; });
+        if (i < length && i % 4 == t) to.word(i / 4 * WORD_STEP) += elements({rest().x, 0}).word();
         break;
       }
       case SHIFT:
         __syncwarp();
-        fill(now, [&](u32 i) {
-          return (i += now.c) < now.b ? (a.at - t + i % 4)[i / 4 * a.step] : 0.0f;
+        numbered([&, shift = rest()](u32 i) {
+          return (i += shift.w) < shift.z ? a.word(i / 4 * a.step + 4 * (i % 4 - t)) : 0.0f;
         });
         __syncwarp();
+        break;
+      default:
+        __builtin_unreachable();
     }
   }
 
@@ -160,16 +185,15 @@ struct Interpreter {
   template <class Output, class SetGradient>
   DEVICE float run(u32 answer, u32 position, u32 outputs, Output output,
                    SetGradient set_gradient) const {
-    const uint2* code = reinterpret_cast<const uint2*>(program.code);
+    const uint4* next = reinterpret_cast<const uint4*>(program.code);
+    const uint4* const end = next + 3 * program.instructions;
 #pragma unroll 1
-    for (u32 left = program.instructions; left > 0; --left, code += 3) {
-      const uint2 first = __ldg(code), second = __ldg(code + 1), third = __ldg(code + 2);
-      const Instruction now = {first.x, first.y, second.x, second.y, third.x, third.y};
-      now.operation == OUTPUTS ? fill(now, output) : step(now, answer, position);
-    }
+    do {
+      step(next, answer, position, output);
+    } while ((next += 3) < end);
     Elements gradient = elements(program.gradient);
 #pragma unroll 1
     for (u32 i = t; i < outputs; i += 4) set_gradient(i, gradient.next());
-    return number(program.loss);
+    return elements(program.loss).word();
   }
 };

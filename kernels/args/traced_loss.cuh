@@ -5,17 +5,15 @@
 
 // Element i of the result, where an operand that is one number stands for all of its elements.
 //
-//   CONSTANT                the bits a
-//   OUTPUTS, ANSWER         the net's output i; the row's class
-//   TARGETS, KNOBS          the row's target i; the model's knob i
-//   LOOKUP                  element i of row a, in a table of b rows that starts at constant c
-//   ADD to SOFTPLUS         that function of a[i] and b[i]. A comparison gives 0 or 1
-//   CHAIN                   a[i] b[i], but 0 where a[i] is, whatever b[i] is
-//   WHERE                   b[i] where a[i] is not 0, and else c[i]
-//   SUM, LARGEST            that of a's b elements
-//   PICK                    a[b], where a has c elements
-//   ADD_AT                  a[i], plus c where i is b
-//   SHIFT                   a[i + c] if a, which has b elements, has that one; and else 0
+//   CONSTANT            the bits `first`
+//   OUTPUTS, ANSWER     the net's output i; the row's class
+//   TARGETS, KNOBS      the row's target i; the model's knob i
+//   LOOKUP              element i of row a, in a table of `first` rows from the constant `second`
+//   on ADD to SOFTPLUS     that function of a[i] and b[i]. A comparison gives 0 or 1, and EXP takes
+//   a - b CHAIN               a[i] b[i], but 0 where a[i] is, whatever b[i] is WHERE b[i] where
+//   a[i] is not 0, and else c[i] SUM, LARGEST        that of a's `first` elements PICK a[b], where
+//   a has `first` elements ADD_AT              a[i], plus c where i is b SHIFT               a[i +
+//   second] if that is among a's `first` elements, and else 0
 //
 // An index that is out of range picks or looks up NaN.
 constexpr u32 CONSTANT = 0, OUTPUTS = 1, ANSWER = 2, TARGETS = 3, KNOBS = 4, LOOKUP = 5;
@@ -28,9 +26,18 @@ constexpr u32 SUM = 20, LARGEST = 21, PICK = 22, ADD_AT = 23, SHIFT = 24;
 // element, and a value starts at a multiple of four elements.
 constexpr u32 TRACED_ROWS = 64;
 
-// `to` and the operands say where a value starts, plus 1 if it has more than one element.
+// Where a value starts in the room, and the bytes from four of its elements to the next four. Those
+// are 0 for a number.
+struct Operand {
+  u32 start, step;
+};
+
+// It is loaded in three parts, of which most operations need two.
 struct Instruction {
-  u32 operation, length, to, a, b, c;
+  u32 operation, length, to,
+      end;  // the result's elements, and the bytes of the room that they take
+  Operand a, b, c;
+  u32 first, second;
 };
 
 struct TracedLoss {
@@ -38,7 +45,7 @@ struct TracedLoss {
   const float *constants, *knobs, *targets;  // the targets are [position][target]
   float* room;
   u32 instructions, room_floats;
-  u32 loss, gradient;  // as operands
+  Operand loss, gradient;
 };
 
 struct TracedLossArgs {

@@ -59,7 +59,7 @@ def is_numeric(table: Table) -> bool:
 
 def columns_of(table: Table) -> Iterable[Column]:
     if is_pandas(table):
-        return (table.iloc[:, place] for place in range(table.shape[1]))
+        return (column for _, column in table.items())
     columns: Iterable[Column] = table.T if isinstance(table, np.ndarray) else table.columns
     return columns
 

@@ -6,11 +6,11 @@ use crate::error::Result;
 use crate::fit::Fitted;
 use crate::monitoring::{self, AuditOptions, Log, RecalibrateOptions};
 use crate::note::Note;
-use crate::policy::{Decision, Policy, Score};
+use crate::policy::{Decider, Decision, Policy, Score};
 use crate::report::audit::Verdict;
 use crate::report::inspection::Inspection;
 use crate::report::{Results, to_json};
-use crate::tables::{self, Categories, Dialect, Origin};
+use crate::tables::{self, Block, Categories, Dialect, Origin, Row};
 
 /// What labelled rows say of a policy.
 #[derive(Clone, Debug)]
@@ -42,11 +42,21 @@ impl Policy {
         mut each: impl FnMut(Option<Decision>, Option<Score>) -> Result<()>,
     ) -> Result<Vec<Note>> {
         let (mut decider, mut decided, mut deferred) = (self.decider(), 0, 0);
-        let notes = tables::stream(Origin::Path(path), dialect, &self.layout(&[]), &mut |row| {
-            let decision = row.map(|row| decider.decide_row(row.values));
-            decided += u64::from(decision.is_some());
-            deferred += u64::from(decision.is_some_and(|decision| decision.answer.is_none()));
-            each(decision, decision.filter(|_| scores).and_then(|_| decider.score()))
+        let mut outcome = Ok(());
+        let notes = tables::blocks(path, dialect, &self.layout(&[]), |block| {
+            let mut give = |decision: Decision, decider: &Decider<'_>| {
+                decided += 1;
+                deferred += u64::from(decision.answer.is_none());
+                if outcome.is_ok() {
+                    outcome = each(Some(decision), scores.then(|| decider.score()).flatten());
+                }
+            };
+            match block {
+                Block::Dense(rows) => decider.decide_all(&rows, give),
+                Block::Sparse(entries) => give(decider.decide_row(Row::Sparse(&entries)), &decider),
+                Block::Skipped => outcome = each(None, None),
+            }
+            std::mem::replace(&mut outcome, Ok(()))
         })?;
         Ok(notes.into_iter().chain(monitoring::drift_note(self, decided, deferred)).collect())
     }

@@ -187,9 +187,13 @@ pub struct Tally {
 
 impl Tally {
     pub fn of(decisions: &[Option<u16>], cloud: &[u16]) -> Self {
-        let local = || izip!(decisions, cloud).filter_map(|(&ours, &theirs)| Some(ours? != theirs));
-        let wrong = local().filter(|&wrong| wrong).count();
-        Self { rows: decisions.len(), local: local().count(), wrong }
+        // With no branch, the loop is vectorised.
+        let (mut local, mut wrong) = (0, 0);
+        for (&ours, &theirs) in izip!(decisions, cloud) {
+            local += usize::from(ours.is_some());
+            wrong += usize::from(ours.unwrap_or(theirs) != theirs);
+        }
+        Self { rows: decisions.len(), local, wrong }
     }
 
     /// The share deferred.

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::common::{Common, printed};
 use super::table_flags::TableFlags;
-use crate::api::{Decision, Error, Policy, Result, Score};
+use crate::api::{Decision, Dialect, Error, Policy, Result, Score};
 use crate::progress::note;
 use crate::report::csv::inert;
 use crate::report::{FORMAT, VERSION, headed};
@@ -119,11 +119,15 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         if live { table.flush().and(array.flush()) } else { Ok(()) }
     };
     let mut unwritten = None;
-    let notes =
-        policy.decide_file(&args.table, &args.flags.dialect(), args.scores, |decision, score| {
+    let notes = policy.decide_file(
+        &args.table,
+        &Dialect { one_thread: common.threads() == 1, ..args.flags.dialect() },
+        args.scores,
+        |decision, score| {
             print(line(decision, score))
                 .map_err(|error| Error::Failed(unwritten.insert(error).to_string()))
-        });
+        },
+    );
     if let Some(error) = unwritten {
         return printed(Err(error));
     }

@@ -95,9 +95,9 @@ impl<'a> Features<'a> {
             let mut scores = Vec::with_capacity(rows.len() * used.len());
             for &row in rows {
                 scorer.load(self.raw.row(row as usize, width, room));
-                scores.extend(
-                    used.iter().map(|(number, model)| scorer.score(model, trained.rules[*number])),
-                );
+                for (number, model) in &used {
+                    scorer.score(model, trained.rules[*number], &mut scores);
+                }
             }
             scores
         });

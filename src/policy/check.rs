@@ -8,6 +8,7 @@ pub(super) fn require(holds: bool, problem: impl FnOnce() -> String) -> Checked 
 }
 
 /// It does not stop early, so that the loop is vectorised.
+#[inline(always)]
 pub(super) fn all_finite(values: &[f32]) -> bool {
     values.iter().fold(true, |all, value| all & value.is_finite())
 }

@@ -74,9 +74,11 @@ impl Policy {
     fn visit(&self, rows: Rows<'_>, mut each: impl FnMut(Decision, &Decider<'_>)) -> Result<()> {
         let mut decider = self.decider();
         match rows {
-            Rows::Dense(values) => values
-                .chunks(self.columns.len())
-                .try_for_each(|row| decider.decide(row).map(|made| each(made, &decider))),
+            Rows::Dense(values) => {
+                let short = values.len() % self.columns.len();
+                decider.decide_all(&values[..values.len() - short], each);
+                if short == 0 { Ok(()) } else { self.check_width(short) }
+            }
             Rows::Sparse(matrix, rows) => {
                 let [count, width] = matrix.shape();
                 if rows.end > count {
@@ -116,8 +118,19 @@ impl Policy {
 
     pub(crate) fn decider(&self) -> Decider<'_> {
         let scorer = RowScorer::new(&self.preprocessing, &self.scaling, self.columns.len());
-        let (dense, features, scores, read, logits) = Default::default();
-        Decider { policy: self, scorer, dense, features, scores, read, logits, stop: None }
+        let (dense, features, scores, of_block, read, logits) = Default::default();
+        Decider {
+            policy: self,
+            scorer,
+            dense,
+            features,
+            scores,
+            of_block,
+            row: 0,
+            read,
+            logits,
+            stop: None,
+        }
     }
 }
 
@@ -138,6 +151,9 @@ pub(crate) struct Decider<'a> {
     features: Vec<f32>,
     /// Each model's confidence and answer on the last row.
     pub scores: Vec<(f32, u16)>,
+    /// The same as `[model][row]`, for the rows that were scored with it; and its place among them.
+    of_block: Vec<(f32, u16)>,
+    row: usize,
     read: Vec<f64>,
     logits: Vec<f64>,
     /// A cascade's score on the last row.
@@ -150,17 +166,33 @@ impl Decider<'_> {
         Ok(self.decide_row(Row::Dense(row)))
     }
 
+    /// Gives `each` the decision on each of these whole rows.
+    pub fn decide_all(&mut self, rows: &[f32], mut each: impl FnMut(Decision, &Self)) {
+        let width = self.policy.columns.len();
+        let Rule::Models(models) = &self.policy.rule else {
+            return rows.chunks(width).for_each(|row| each(self.decide_row(Row::Dense(row)), self));
+        };
+        for block in rows.chunks(self.scorer.block() * width) {
+            self.score_block(models, Row::Dense(block));
+            (0..block.len() / width).for_each(|row| each(self.vote(models, row), self));
+        }
+    }
+
+    fn score_block(&mut self, models: &[ThresholdedModel], rows: Row<'_>) {
+        self.scorer.load(rows);
+        self.of_block.clear();
+        models
+            .iter()
+            .for_each(|scored| self.scorer.score(&scored.model, scored.rule, &mut self.of_block));
+    }
+
     /// The row has the policy's width.
     pub fn decide_row(&mut self, row: Row<'_>) -> Decision {
         let Policy { columns, preprocessing, scaling, rule, .. } = self.policy;
         match rule {
             Rule::Models(models) => {
-                self.scorer.load(row);
-                self.scores.clear();
-                self.scores.extend(
-                    models.iter().map(|scored| self.scorer.score(&scored.model, scored.rule)),
-                );
-                Decision { answer: self.vote(models), stage: None, cost: None }
+                self.score_block(models, row);
+                self.vote(models, 0)
             }
             Rule::Cascade(cascade) => {
                 let features = preprocessing
@@ -183,14 +215,15 @@ impl Decider<'_> {
         match self.policy.rule.models() {
             [] => logits.iter_mut().zip(&self.logits).for_each(|(z, &logit)| *z = logit as f32),
             [ThresholdedModel { rule: ScoreRule::Softmax | ScoreRule::Gap, .. }] => {
-                logits[..self.scorer.heads.len()].copy_from_slice(&self.scorer.heads)
+                let heads = self.scorer.heads(self.row);
+                logits[..heads.len()].copy_from_slice(heads)
             }
             [
                 ThresholdedModel {
                     rule: ScoreRule::Margin | ScoreRule::GateHigh | ScoreRule::GateLow,
                     ..
                 },
-            ] => logits[..2].copy_from_slice(&[0.0, self.scorer.heads[0]]),
+            ] => logits[..2].copy_from_slice(&[0.0, self.scorer.heads(self.row)[0]]),
             models => {
                 for (&(confidence, class), model) in self.scores.iter().zip(models) {
                     let z = &mut logits[usize::from(class)];
@@ -206,18 +239,22 @@ impl Decider<'_> {
 
     /// The last model's outputs on the last row, if it was scored.
     pub fn heads(&self) -> Option<&[f32]> {
-        self.scores.last().filter(|score| !score.0.is_nan()).map(|_| &self.scorer.heads[..])
+        self.scores.last().filter(|score| !score.0.is_nan()).map(|_| self.scorer.heads(self.row))
     }
 
-    fn vote(&self, models: &[ThresholdedModel]) -> Option<usize> {
-        let mut given = None;
-        for (&(confidence, answer), model) in self.scores.iter().zip(models) {
+    /// Makes this row of the block the last.
+    fn vote(&mut self, models: &[ThresholdedModel], row: usize) -> Decision {
+        let rows = self.of_block.len() / models.len().max(1);
+        self.row = row;
+        self.scores.clear();
+        self.scores.extend((0..models.len()).map(|model| self.of_block[model * rows + row]));
+        let (mut answer, mut votes) = (0, 0);
+        for (&(confidence, class), model) in self.scores.iter().zip(models) {
             let fires = confidence > model.threshold;
-            if confidence.is_nan() || fires && given.replace(usize::from(answer)).is_some() {
-                return None;
-            }
+            answer = if fires { class } else { answer };
+            votes += usize::from(fires) + 2 * usize::from(confidence.is_nan());
         }
-        given
+        Decision { answer: (votes == 1).then_some(answer.into()), stage: None, cost: None }
     }
 
     /// What the last row was decided from. Of several models, the one furthest over its threshold

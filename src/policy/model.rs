@@ -1,8 +1,8 @@
-//! A local model on the host: one row at a time, in f32.
+//! A local model on the host: a few rows at a time, in f32.
 
 use serde::{Deserialize, Serialize};
 
-use super::arithmetic::{dots, sparse_dot};
+use super::arithmetic::{products, sparse_dot};
 use super::check::{Checked, all_finite, require};
 use super::conv::{Conv, Workspace};
 use super::pool::Pool;
@@ -173,27 +173,23 @@ impl Step {
             Row::Sparse(x) => {
                 y.extend(weights.chunks_exact(inputs).map(|weights| sparse_dot(weights, x)))
             }
-            Row::Dense(x) => widely(
-                #[inline(always)]
-                || {
-                    let fours = weights.chunks_exact(4 * inputs);
-                    let rest = fours.remainder();
-                    for four in fours {
-                        y.extend(dots::<4>(
-                            std::array::from_fn(|at| &four[at * inputs..][..inputs]),
-                            x,
-                        ));
-                    }
-                    for weights in rest.chunks_exact(inputs) {
-                        y.extend(dots([weights], x));
-                    }
-                },
-            ),
+            Row::Dense(x) => y.resize(x.len() / inputs * biases.len(), 0.0),
         }
-        y.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
-        y.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
+        widely(
+            #[inline(always)]
+            || {
+                if let Row::Dense(x) = x {
+                    products(x, weights, inputs, y);
+                }
+                for row in y.chunks_exact_mut(biases.len()) {
+                    row.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
+                    row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
+                }
+            },
+        );
     }
 
+    /// `x` has whole rows.
     fn run(&self, tensors: Tensors<'_>, x: &[f32], y: &mut Vec<f32>, workspace: &mut Workspace) {
         let Tensors { weights, biases, scales } = tensors;
         let [_, height, width] = self.input;
@@ -205,7 +201,9 @@ impl Step {
             Layer::Linear { .. } => self.linear(tensors, Row::Dense(x), y),
             Layer::Conv { filters, window, stride } => {
                 let geometry = geometry(self.input, filters, window, stride);
-                Conv { geometry, weights, biases, scales, x, y, workspace }.run();
+                for x in x.chunks_exact(size(self.input)) {
+                    Conv { geometry, weights, biases, scales, x, y, workspace }.run();
+                }
             }
             Layer::Relu => y.extend(x.iter().map(|&value| larger(0.0, value))),
             Layer::ReluPool => {
@@ -385,11 +383,13 @@ impl Model {
         planes: &'a mut Vec<f32>,
         pooled: &'a mut Vec<f32>,
     ) -> &'a [f32] {
-        assert_eq!(row.len(), size(self.input));
+        assert!(row.len().is_multiple_of(size(self.input)));
         let channels = self.input[0];
         if self.channels_last {
             planes.clear();
-            (0..channels).for_each(|c| planes.extend(row[c..].iter().step_by(channels)));
+            for row in row.chunks_exact(size(self.input)) {
+                (0..channels).for_each(|c| planes.extend(row[c..].iter().step_by(channels)));
+            }
             row = planes;
         }
         let Some(pool) = self.pool else { return row };
@@ -397,7 +397,8 @@ impl Model {
         pooled
     }
 
-    /// Replaces `out` with the heads of one scaled row, whose columns are in their stored order.
+    /// Replaces `out` with the heads of one sparse row, or of several dense ones. They are scaled, and their
+    /// columns are in their stored order.
     pub fn heads(&self, scaled: Row<'_>, scratch: &mut Scratch, out: &mut Vec<f32>) {
         let Scratch { dense, planes, pooled, last, next, workspace } = scratch;
         let is_flat = self.pool.is_none()
@@ -407,8 +408,8 @@ impl Model {
             Row::Sparse(_) if is_flat => scaled,
             _ => Row::Dense(self.prepared(scaled.dense(size(self.input), dense), planes, pooled)),
         };
-        out.clear();
-        for net in &self.nets {
+        let rows = if let Row::Dense(x) = input { x.len() / self.width() } else { 1 };
+        for (number, net) in self.nets.iter().enumerate() {
             for (at, (step, tensors)) in self.tensors(net).enumerate() {
                 match if at == 0 { input } else { Row::Dense(last) } {
                     Row::Dense(x) => step.run(tensors, x, next, workspace),
@@ -416,7 +417,13 @@ impl Model {
                 }
                 std::mem::swap(last, next);
             }
-            out.extend_from_slice(last);
+            let (each, nets) = (last.len() / rows, self.nets.len());
+            out.resize(nets * last.len(), 0.0);
+            for (to, from) in
+                out.chunks_exact_mut(each).skip(number).step_by(nets).zip(last.chunks_exact(each))
+            {
+                to.copy_from_slice(from);
+            }
         }
     }
 }

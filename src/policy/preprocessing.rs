@@ -134,10 +134,17 @@ impl Preprocessing {
         Self { encoding: self.encoding.clone(), selection, guard }
     }
 
+    #[inline(always)]
     pub fn is_far(&self, row: &[f32]) -> bool {
         let beyond = |far, (x, [low, high]): (&f32, &[f32; 2])| far | (x < low) | (x > high);
         match &self.selection[..] {
-            [] => row.iter().zip(&self.guard).fold(false, beyond),
+            [] => {
+                let mut is_far = 0_u32;
+                for (x, [low, high]) in row.iter().zip(&self.guard) {
+                    is_far |= u32::from((x < low) | (x > high));
+                }
+                is_far != 0
+            }
             read => read
                 .iter()
                 .map(|selected| &row[selected.column])

@@ -99,6 +99,7 @@ impl Scaling {
         self.clips.is_empty() && self.centre.iter().all(|&centre| centre == 0.0)
     }
 
+    #[inline(always)]
     pub fn apply(&self, raw: &[f32], out: &mut [f32]) {
         assert!(raw.len() == self.centre.len() && out.len() == raw.len());
         for (out, x, centre, scale) in izip!(&mut *out, raw, &self.centre, &self.scale) {

@@ -4,25 +4,28 @@ use super::check::all_finite;
 use super::model::{Model, Scratch};
 use super::preprocessing::Preprocessing;
 use super::scaling::Scaling;
+use crate::ops::host::widely;
 use crate::ops::select::ScoreRule;
 use crate::tables::{Entry, Row};
 
-/// Scores row after row in the same memory. A sparse row gets the very bits that it would if it were dense.
+/// Scores a few rows at a time in the same memory. A row gets the same bits beside any others, and whether it
+/// is sparse or dense.
 pub(crate) struct RowScorer<'a> {
     preprocessing: &'a Preprocessing,
     scaling: &'a Scaling,
     columns: usize,
     /// Whether a 0 in a row is a 0 to the models. It is worked out at the first sparse row.
     keeps_zeros: Option<bool>,
-    /// The loaded row is in `entries` if this is set, and else in `scaled`.
+    /// One row is in `entries` if this is set, and else the rows are in `scaled`.
     is_sparse: bool,
-    /// Whether the loaded row is within its limits, and its features are finite.
-    is_sound: bool,
+    /// Whether each loaded row is within its limits, and its features are finite.
+    is_sound: Vec<bool>,
     entries: Vec<Entry>,
     dense: Vec<f32>,
     features: Vec<f32>,
     scaled: Vec<f32>,
-    pub heads: Vec<f32>,
+    /// `[row][head]`, of the last model.
+    heads: Vec<f32>,
     scratch: Scratch,
 }
 
@@ -46,8 +49,15 @@ impl<'a> RowScorer<'a> {
         }
     }
 
+    /// How many dense rows to load at once: enough to share the loads of the weights, and few enough for the cache.
+    pub fn block(&self) -> usize {
+        (4_096 / self.columns).clamp(1, 16) * 2
+    }
+
+    /// Takes one sparse row, or any number of dense ones.
     pub fn load(&mut self, row: Row<'_>) {
-        let Self { preprocessing, scaling, .. } = *self;
+        let Self { preprocessing, scaling, columns, .. } = *self;
+        self.is_sound.clear();
         self.is_sparse = matches!(row, Row::Sparse(_))
             && *self
                 .keeps_zeros
@@ -55,30 +65,52 @@ impl<'a> RowScorer<'a> {
         if self.is_sparse {
             self.entries.clear();
             self.entries.extend(preprocessing.entries(row));
-            self.is_sound = self.entries.iter_mut().all(|(feature, x)| {
+            let is_sound = self.entries.iter_mut().all(|(feature, x)| {
                 let limits = preprocessing.guard.get(*feature as usize);
                 let is_near = limits.is_none_or(|&[low, high]| (low..=high).contains(x));
                 *x *= scaling.scale[*feature as usize];
                 is_near && x.is_finite()
             });
-            return;
+            return self.is_sound.push(is_sound);
         }
-        let row = row.dense(self.columns, &mut self.dense);
-        let features = preprocessing.encode(row, &mut self.features);
-        self.scaled.resize(features.len(), 0.0);
-        scaling.apply(features, &mut self.scaled);
-        self.is_sound = !preprocessing.is_far(row) && all_finite(&self.scaled);
+        let (rows, width) = (row.dense(columns, &mut self.dense), scaling.scale.len());
+        self.scaled.resize(rows.len() / columns * width, 0.0);
+        widely(
+            #[inline(always)]
+            || {
+                for (row, scaled) in
+                    rows.chunks_exact(columns).zip(self.scaled.chunks_exact_mut(width))
+                {
+                    scaling.apply(preprocessing.encode(row, &mut self.features), scaled);
+                    self.is_sound.push(!preprocessing.is_far(row) && all_finite(scaled));
+                }
+            },
+        );
     }
 
-    /// A model's confidence and answer on the loaded row.
-    pub fn score(&mut self, model: &Model, rule: ScoreRule) -> (f32, u16) {
-        // A ReLU could hide an infinity, and pooling drops an odd edge.
-        if !self.is_sound {
-            return (f32::NAN, 0);
-        }
-        let row =
+    /// Adds a model's confidence and answer on each loaded row.
+    pub fn score(&mut self, model: &Model, rule: ScoreRule, scores: &mut Vec<(f32, u16)>) {
+        let rows =
             if self.is_sparse { Row::Sparse(&self.entries) } else { Row::Dense(&self.scaled) };
-        model.heads(row, &mut self.scratch, &mut self.heads);
-        rule.of(&self.heads)
+        model.heads(rows, &mut self.scratch, &mut self.heads);
+        widely(
+            #[inline(always)]
+            || {
+                for (heads, &is_sound) in self
+                    .heads
+                    .chunks_exact(self.heads.len() / self.is_sound.len())
+                    .zip(&self.is_sound)
+                {
+                    // A ReLU could hide an infinity, and pooling drops an odd edge.
+                    scores.push(if is_sound { rule.of(heads) } else { (f32::NAN, 0) });
+                }
+            },
+        );
+    }
+
+    /// The last model's outputs on one of the rows.
+    pub fn heads(&self, row: usize) -> &[f32] {
+        let each = self.heads.len() / self.is_sound.len();
+        &self.heads[row * each..][..each]
     }
 }

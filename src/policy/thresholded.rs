@@ -1,6 +1,6 @@
 //! A model, the rule that turns its logits into an answer and a confidence, and its threshold.
 
-use super::arithmetic::{add_exps, ln, top};
+use super::arithmetic::{ln, sum_of_exps, top_and_second};
 use super::check::{Checked, all_finite, require};
 use super::model::Model;
 use crate::ops::select::ScoreRule;
@@ -8,24 +8,19 @@ use crate::ops::select::ScoreRule;
 impl ScoreRule {
     /// The confidence and the answer. The confidence is finite, or else NaN: so it is where any
     /// head is not finite.
+    #[inline(always)]
     pub fn of(self, heads: &[f32]) -> (f32, u16) {
         if !all_finite(heads) {
             return (f32::NAN, 0);
         }
-        self.read(|head| heads[head]).unwrap_or_else(|| {
-            let top = top(heads);
-            let others = || heads[..top].iter().chain(&heads[top + 1..]);
-            // Measured from the runner-up, the sum is at least 1 however far the top leads.
-            let second = others().fold(f32::MIN, |best, &z| if z > best { z } else { best });
-            let sum = || {
-                [&heads[..top], &heads[top + 1..]]
-                    .into_iter()
-                    .fold(0.0, |sum, heads| add_exps(sum, heads, second))
-            };
-            let confidence =
-                (heads[top] - second) - if self == Self::Gap { 0.0 } else { ln(sum()) };
-            (if confidence.is_finite() { confidence } else { f32::NAN }, top as u16)
-        })
+        if let Some(score) = self.read(|head| heads[head]) {
+            return score;
+        }
+        // Measured from the runner-up, the sum is at least 1 however far the top leads.
+        let (top, second) = top_and_second(heads);
+        let rivals = if self == Self::Gap { 0.0 } else { ln(sum_of_exps(heads, top, second)) };
+        let confidence = (heads[top] - second) - rivals;
+        (if confidence.is_finite() { confidence } else { f32::NAN }, top as u16)
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Dialect {
     pub label_file: Option<PathBuf>,
     /// Whether an infinity is a value, at which a policy defers, and not a bad cell.
     pub(crate) keeps_infinities: bool,
+    /// Whether the rows are read on the thread that decides them.
+    pub(crate) one_thread: bool,
 }
 
 impl Dialect {

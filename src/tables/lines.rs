@@ -107,7 +107,7 @@ impl Lines {
                 }
                 return Ok(true);
             }
-            let end = chunk.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
+            let end = memchr::memchr2(b'\n', b'\r', chunk);
             let length = end.unwrap_or(chunk.len());
             if self.bytes.len() + length > MOST_ROW_BYTES {
                 return Err(too_long(self.taken + 1));

@@ -5,6 +5,7 @@ mod arrays;
 #[cfg(feature = "tables")]
 mod arrow;
 mod beside;
+mod blocks;
 mod categories;
 #[cfg(feature = "tables")]
 mod cells;
@@ -49,6 +50,7 @@ mod text;
 #[cfg(feature = "tables")]
 mod workbook;
 
+pub use self::blocks::{Block, blocks};
 pub use self::categories::{Categories, MISSING, is_missing};
 pub use self::choose::Wanted;
 pub use self::dialect::{Decimal, Dialect, Encoding, HeaderRow, Missing};

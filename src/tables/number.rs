@@ -114,6 +114,7 @@ impl Numbers {
 
     /// Returns the cell's value, or `None` if it is no number. `column` describes the cell's
     /// column.
+    #[inline(always)]
     pub fn read(
         &mut self,
         row: u64,
@@ -121,10 +122,19 @@ impl Numbers {
         column: impl Fn() -> String,
     ) -> Parsed<Option<f64>> {
         if (self.mark == Some(Decimal::Point) || !cell.contains('.'))
-            && let Ok(value) = cell.parse()
+            && let Ok(value) = fast_float2::parse(cell)
         {
             return Ok(Some(value));
         }
+        self.read_unusual(row, cell, column)
+    }
+
+    fn read_unusual(
+        &mut self,
+        row: u64,
+        cell: &str,
+        column: impl Fn() -> String,
+    ) -> Parsed<Option<f64>> {
         if self.mark.is_none() {
             match self.observe(row, cell)? {
                 Reading::Ambiguous(_) if cell.contains(',') => {

@@ -6,6 +6,8 @@ use super::names::trimmed;
 pub struct Record {
     pub text: String,
     pub ends: Vec<usize>,
+    /// This is 1 if the text still has its delimiters.
+    pub gap: usize,
     /// For a sheet: the value of each cell that holds a number.
     pub numbers: Vec<Option<f64>>,
     pub first_line: u64,
@@ -25,8 +27,9 @@ impl Record {
     }
 
     /// Returns a cell, trimmed.
+    #[inline(always)]
     pub fn cell(&self, place: usize) -> &str {
-        let start = place.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let start = place.checked_sub(1).map_or(0, |before| self.ends[before] + self.gap);
         let cell = &self.text[start..self.ends[place]];
         if let [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~'] = cell.as_bytes() {
             return cell;

@@ -46,6 +46,21 @@ impl Splitter {
         record.open = !self.line.is_empty();
         record.is_empty_line = trimmed(&self.line).is_empty()
             && (self.delimiter == b' ' || !self.line.contains(char::from(self.delimiter)));
+        // With no quote to take out, the line is the record's text.
+        record.gap = usize::from(
+            record.open
+                && self.delimiter != b' '
+                && self.line.len() < MOST_COLUMNS
+                && !self.line.contains('"'),
+        );
+        if record.gap == 1 {
+            record.ends.clear();
+            record.ends.extend(memchr::memchr_iter(self.delimiter, self.line.as_bytes()));
+            record.ends.push(self.line.len());
+            std::mem::swap(&mut record.text, &mut self.line);
+            (record.open, record.first_line, record.last_line) = (false, first, first);
+            return Ok(true);
+        }
         while record.open {
             if self.delimiter == b' ' && self.line.contains('\t') {
                 self.line = self.line.replace('\t', " ");

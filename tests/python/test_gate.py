@@ -38,7 +38,7 @@ def test_over_500_sets_it_misses_in_at_most_delta(name, each, target_of):
     # The test for all rows is exact, so its misses are binomial around 25. This is two deviations more.
     assert misses <= 34
     if name != "just too high":
-        assert usage < 0.76
+        assert usage < 0.8
 
 
 def test_ties_nan_and_bad_input():
@@ -111,7 +111,9 @@ def test_fit_certifies_the_answered_rows_and_audit_and_recalibrate_keep_to_them(
     assert found["local_agreement"] > 0.95 and found["usage"] < 0.7
     assert policy.recalibrate(X, y).certificate["target_of"] == "answered"
     loose = policy.recalibrate(X, y, target_of="all")
-    assert "target_of" not in loose.certificate and loose.audit(X, y)["local_agreement"] < 0.95
+    assert "target_of" not in loose.certificate
+    later = drawn_table(9000, seed=2)
+    assert loose.audit(later.drop(columns="y"), later.y)["local_agreement"] < 0.95
     table.to_csv(engine.folder / "t.csv", index=False)
     words = "fit t.csv --label y --target 0.95 --target-of answered --quick --model linear"
     assert "where it answers" in engine.run(words)

@@ -230,3 +230,14 @@ def test_a_grid_search_certifies_by_group_and_recalibration_keeps_that():
     assert "ungrouped" in kinds_of_warnings(lambda: policy.audit(new, new.y))
     with pytest.raises(ValueError, match="fitted to"):
         policy.audit(X.to_numpy(), y)
+
+
+def test_a_short_dataframe_gives_the_rows_that_a_long_one_does(customers):
+    X = customers[["plan", "region", "autopay", "months", "spend", "load", "shop"]]
+    for table, categorical in [(X, ["shop"]), (X, []), (X[["spend", "load", "shop"]], [])]:
+        fitted = BudgetClassifier(0.9, model="linear", quick=True, categorical=categorical)
+        policy = fitted.fit(table, customers.answer).policy_
+        whole = policy.encode(table)
+        for given in (table, table.iloc[:, ::-1].assign(more="text")):
+            rows = [policy.encode(given.iloc[row : row + 2]) for row in range(0, 60, 2)]
+            np.testing.assert_array_equal(np.concatenate(rows), whole[:60])

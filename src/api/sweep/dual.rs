@@ -4,7 +4,7 @@ use std::ops::{Add, Div, Mul, Neg, Range, Sub};
 
 use super::tracing::{self, Place};
 use crate::ops::loss::traced::Operation::{
-    self, Detach, Equal, Exp, Largest, Less, Log, Pow, Sigmoid, Softplus, Sqrt, Sum, Where,
+    self, Detach, Equal, Largest, Less, Log, Pow, Sigmoid, Softplus, Sqrt, Sum, Where,
 };
 use crate::ops::loss::traced::{Graph, Id};
 
@@ -140,7 +140,10 @@ impl Dual {
     /// `e^x`
     #[track_caller]
     pub fn exp(self) -> Self {
-        Self::elementwise(Exp, [self])
+        match self.0.number() {
+            Some(number) => number.exp().into(),
+            None => Self::record([self], |graph, [id]| Ok(graph.exp(id))),
+        }
     }
 
     /// The natural logarithm.

@@ -71,7 +71,14 @@ static inline void policy_linear(const float *x, float *y, long w, long b, int i
     for (long o = 0; o < outputs; o++) {
         float s[8];
         for (int lane = 0; lane < 8; lane++) s[lane] = 0.0f;
-        for (long i = 0; i < inputs; i++) s[i & 7] += policy_times(policy_weight(w++, int8), x[i]);
+        long i = 0;
+        /* A compiler can make vectors of this loop. */
+        for (; i + 8 <= inputs; i += 8, w += 8) {
+            for (int lane = 0; lane < 8; lane++) {
+                s[lane] += policy_times(policy_weight(w + lane, int8), x[i + lane]);
+            }
+        }
+        for (; i < inputs; i++) s[i & 7] += policy_times(policy_weight(w++, int8), x[i]);
         y[o] = policy_output(s, b + o, int8, outputs);
     }
 }

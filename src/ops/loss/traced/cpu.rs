@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 
-use super::graph::Operation::{self, *};
+use super::graph::Operation::*;
 use super::objective::Traced;
-use crate::ops::abi::traced_loss::{Instruction, TRACED_ROWS};
+use super::program::Step;
+use crate::ops::abi::traced_loss::TRACED_ROWS;
 use crate::ops::batch::Sample;
 use crate::runtime::prelude::*;
 
@@ -39,8 +40,8 @@ impl pulp::WithSimd for TracedBatch<'_> {
         for (first, samples) in (0..).step_by(TRACED_ROWS * heads).zip(all.chunks(TRACED_ROWS)) {
             let mut rows =
                 Rows { simd, traced, model, samples, logits: &logits[first..], room: &mut room };
-            for &(operation, instruction) in &program.steps {
-                rows.step(operation, instruction);
+            for &step in &program.steps {
+                rows.step(step);
             }
             total += rows.line(loss, 0)[..samples.len()].iter().sum::<f32>();
             let per_row = 1.0 / all.len() as f32;
@@ -83,7 +84,7 @@ impl<S: Simd> Rows<'_, S> {
     }
 
     #[inline(always)]
-    fn step(&mut self, operation: Operation, Instruction { length, to, a, b, c, .. }: Instruction) {
+    fn step(&mut self, Step { operation, length, to, fields: [a, b, c] }: Step) {
         let (simd, len, samples) = (self.simd, length as usize, self.samples);
         let (zero, one) = (Floats::zero(simd), Floats::splat(simd, 1.0));
         macro_rules! each {
@@ -114,7 +115,7 @@ impl<S: Simd> Rows<'_, S> {
             Less => each!(a, b => b.above(a).select(one, zero)),
             Equal => each!(a, b => a.equals(b).select(one, zero)),
             Chain => each!(a, b => a.equals(zero).zero(a * b)),
-            Exp => each!(a => a.exp()),
+            Exp => each!(a, b => (a - b).exp()),
             Log => each!(a => a.ln()),
             Sqrt => each!(a => a.sqrt()),
             Sigmoid => each!(a => a.sigmoid()),

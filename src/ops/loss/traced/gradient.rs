@@ -75,7 +75,8 @@ impl Graph {
                 vec![b, of(Pow, &[a, lower])]
             }
             (Pow, _) => vec![y, of(Log, &[a])],
-            (Exp, _) => vec![y],
+            (Exp, 0) => vec![y],
+            (Exp, _) => vec![of(Sub, &[zero, one]), y],
             (Log, _) => vec![of(Div, &[one, a])],
             (Sqrt, _) => vec![of(Div, &[half, y])],
             (Sigmoid, _) => vec![y, of(Sub, &[one, y])],

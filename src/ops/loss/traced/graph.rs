@@ -45,11 +45,11 @@ pub enum Operation {
 use Operation::*;
 
 impl Operation {
-    fn operands(self) -> usize {
+    pub(super) fn operands(self) -> usize {
         match self {
             Constant | Outputs | Answer | Targets | Knobs => 0,
-            Lookup | Exp | Log | Sqrt | Sigmoid | Softplus | Sum | Largest | Shift | Detach => 1,
-            Add | Sub | Mul | Div | Pow | Less | Equal | Chain | Pick => 2,
+            Lookup | Log | Sqrt | Sigmoid | Softplus | Sum | Largest | Shift | Detach => 1,
+            Add | Sub | Mul | Div | Pow | Less | Equal | Exp | Chain | Pick => 2,
             Where | AddAt => 3,
         }
     }
@@ -65,7 +65,7 @@ impl Operation {
             Pow => a.powf(b),
             Less => (a < b).into(),
             Equal => (a == b).into(),
-            Exp => a.exp(),
+            Exp => (a - b).exp(),
             Log => a.ln(),
             Sqrt => a.sqrt(),
             Sigmoid => sigmoid(a),
@@ -161,6 +161,15 @@ impl Graph {
         }
     }
 
+    /// The exponential of a difference takes one pass over a vector, and not two.
+    pub fn exp(&mut self, id: Id) -> Id {
+        let operands = match self.nodes[id] {
+            Node { operation: Sub, fields: [a, b, _], .. } => [a, b],
+            _ => [id, self.constant(0.0)],
+        };
+        self.apply(Exp, &operands)
+    }
+
     /// The sum or the largest.
     pub fn reduce(&mut self, operation: Operation, id: Id) -> Id {
         if self.len(id) == 1 { id } else { self.node(operation, 1, &[id, self.len(id)]) }
@@ -221,7 +230,7 @@ impl Graph {
         let top = self.reduce(Largest, z);
         let top = self.apply(Detach, &[top]);
         let shifted = self.apply(Sub, &[z, top]);
-        let powers = self.apply(Exp, &[shifted]);
+        let powers = self.exp(shifted);
         let sum = self.reduce(Sum, powers);
         let logarithm = self.apply(Log, &[sum]);
         self.apply(Sub, &[shifted, logarithm])

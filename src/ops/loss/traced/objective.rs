@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::program::Program;
-use crate::ops::abi::traced_loss::{Instruction, TracedLoss};
+use super::program::{Program, Step, operand};
+use crate::ops::abi::traced_loss::{Instruction, Operand, TracedLoss};
 use crate::ops::batch::{Sample, Samples};
 use crate::runtime::prelude::*;
 
@@ -32,7 +32,7 @@ impl Traced {
         assert!(knobs.iter().all(|knobs| knobs.len() == program.sizes[2]));
         Ok(Self {
             program: program.clone(),
-            code: device.upload(&Vec::from_iter(program.steps.iter().map(|step| step.1)))?,
+            code: device.upload(&Vec::from_iter(program.steps.iter().map(Step::instruction)))?,
             constants: device.upload(&program.constants)?,
             knobs: device.upload(&knobs.concat())?,
             targets: targets.clone(),
@@ -50,8 +50,9 @@ impl Traced {
     }
 
     pub(in crate::ops) fn args(&self, model: usize) -> Args<TracedLoss> {
-        let Program { steps, room_floats, results: [loss, gradient], sizes: [.., knobs], .. } =
-            &*self.program;
+        let Program { steps, room_floats, results, sizes: [.., knobs], .. } = &*self.program;
+        let [loss, gradient] =
+            results.map(operand).map(|Operand { start, step }| args!(Operand { start, step }));
         args!(TracedLoss {
             code: self.code,
             constants: self.constants,

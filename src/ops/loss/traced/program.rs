@@ -4,17 +4,44 @@ use std::collections::HashMap;
 
 use super::graph::Operation::{self, *};
 use super::graph::{Graph, Id, Node};
-use crate::ops::abi::traced_loss::{Instruction, TRACED_ROWS};
+use crate::ops::abi::traced_loss::{Instruction, Operand, TRACED_ROWS};
 
 const MOST_INSTRUCTIONS: usize = 100_000;
 /// Of the values that are alive at once.
 const MOST_ELEMENTS: usize = 1 << 16;
 
+/// A node with places for its ids. A place is where a value starts among the room's elements, which is a
+/// multiple of four, plus 1 if it has more than one.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub operation: Operation,
+    pub length: u32,
+    pub to: u32,
+    pub fields: [u32; 3],
+}
+
+/// A place as the kernels take it.
+pub(super) fn operand(place: u32) -> Operand {
+    const ELEMENT_BYTES: u32 = 4 * TRACED_ROWS as u32;
+    Operand { start: (place & !3) * ELEMENT_BYTES, step: place % 2 * 4 * ELEMENT_BYTES }
+}
+
+impl Step {
+    pub fn instruction(&self) -> Instruction {
+        let Self { operation, length, to, fields } = *self;
+        let (places, numbers) = fields.split_at(operation.operands());
+        let [a, b, c] = [0, 1, 2].map(|at| operand(places.get(at).copied().unwrap_or(0)));
+        let [first, second] = [0, 1].map(|at| numbers.get(at).copied().unwrap_or(0));
+        let [to, end] = [to, to + length.next_multiple_of(4)].map(|place| operand(place).start);
+        Instruction { operation: operation as u32, length, to, end, a, b, c, first, second }
+    }
+}
+
 pub struct Program {
-    /// The nodes that the loss and its gradient need, each with its instruction.
-    pub(super) steps: Vec<(Operation, Instruction)>,
+    /// The nodes that the loss and its gradient need.
+    pub(super) steps: Vec<Step>,
     pub(super) constants: Vec<f32>,
-    /// The loss and its gradient, as operands.
+    /// The places of the loss and its gradient.
     pub(super) results: [u32; 2],
     pub(super) room_floats: usize,
     /// The graph up to the loss, which is last, for the reference.
@@ -71,11 +98,12 @@ impl Program {
                 elements += node.len.next_multiple_of(4);
                 (elements - node.len.next_multiple_of(4) + usize::from(node.len > 1)) as u32
             });
-            let ([a, b, c], operation) = (fields, node.operation as u32);
-            steps.push((
-                node.operation,
-                Instruction { operation, length: node.len as u32, to: places[id], a, b, c },
-            ));
+            steps.push(Step {
+                operation: node.operation,
+                length: node.len as u32,
+                to: places[id],
+                fields,
+            });
         }
         if steps.len() > MOST_INSTRUCTIONS || elements > MOST_ELEMENTS {
             return Err(format!(

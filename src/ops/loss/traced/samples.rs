@@ -31,6 +31,7 @@ impl Program {
         let focus = g.apply(Pow, &[gate, power]);
         let growth = g.apply(Pow, &[base, gate]);
         let ratio = g.apply(Div, &[focus, growth]);
+        let ratio = g.apply(Exp, &[ratio, gate]);
         let root = g.apply(Sqrt, &[targets]);
         let spoilt = g.apply(Mul, &[root, z]);
         let is_positive = g.apply(Less, &[zero, targets]);
