@@ -93,7 +93,7 @@ def self_described(a, b, c, m, n, k):
     sums.atomic_add([row, column], tl.dot(left.load([row, start]), right.load([start, column])))
 
 
-def launch(function, types, constants, grid, arguments, aligned=True, arch=80, **options):
+def launch(function, types, constants, grid, arguments, aligned=True, arch=80, driver=None, **options):
     """Returns the PTX. An array of the type `tensordesc` is passed as Triton's launcher does."""
     signature = dict(zip(function.arg_names, types, strict=False))
     source = ASTSource(
@@ -103,7 +103,7 @@ def launch(function, types, constants, grid, arguments, aligned=True, arch=80, *
         {(i,): [["tt.divisibility", 16]] for i, t in enumerate(types) if aligned and "<" not in t},
     )
     built = triton.compile(source, target=GPUTarget("cuda", arch, 32), options=options)
-    about, driver = built.metadata, fresh_driver()
+    about, driver = built.metadata, driver or fresh_driver()
     entry = driver.function(driver.load(built.asm["ptx"]), about.name)
     driver.allow_shared(entry, about.shared)
     maps, values, arrays = iter(about.tensordesc_meta or []), [], []
