@@ -123,9 +123,8 @@ def main() -> None:
     print(f"{'':20}  seconds  over ours  largest gap in a loss")
     for name, times in seconds.items():
         median = statistics.median(times)
-        print(
-            f"{name:20}  {median:7.3f}  {median / statistics.median(seconds['ours']):9.2f}  {gaps[name]:.0e}"
-        )
+        ratio = median / statistics.median(seconds["ours"])
+        print(f"{name:20}  {median:7.3f}  {ratio:9.2f}  {gaps[name]:.0e}")
 
 
 if __name__ == "__main__":

@@ -23,22 +23,18 @@ struct Interpreter {
     u64 step;
 
     DEVICE float& word(int offset = 0) const { return *reinterpret_cast<float*>(at + offset); }
-    DEVICE float next() {
-      const float element = word();
-      at += step;
-      return element;
-    }
     // The whole number that it is, or one that is out of any range.
     DEVICE u32 index() const { return float(u32(word())) == word() ? u32(word()) : ~0u; }
   };
   DEVICE Elements elements(Operand operand) const { return {room + operand.start, operand.step}; }
 
   // A vector is padded to four elements, which only sums and indices have to leave out.
-  template <class Element>
-  DEVICE static void fill(Elements to, const u8* end, Element element) {
+  template <class Element, class... Operands>
+  DEVICE static void fill(Elements to, const u8* end, Element element, Operands... operands) {
 #pragma unroll 1
     do {
-      to.word() = element();
+      to.word() = element(operands.word()...);
+      ((operands.at += operands.step), ...);
     } while ((to.at += WORD_STEP) < end);
   }
 
@@ -56,6 +52,7 @@ struct Interpreter {
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
     return x;
   }
+  DEVICE static float chain(float x, float y) { return x == 0.0f ? 0.0f : x * y; }
   // NaN gets through.
   DEVICE static float larger(float x, float y) {
 #if __CUDA_ARCH__ >= 800
@@ -71,11 +68,13 @@ struct Interpreter {
     const uint4 head = __ldg(instruction), operands = __ldg(instruction + 1);
     const u32 length = head.y;
     const Elements to = elements({head.z, WORD_STEP});
-    Elements a = elements({operands.x, operands.y}), b = elements({operands.z, operands.w});
+    const Elements a = elements({operands.x, operands.y}), b = elements({operands.z, operands.w});
     const auto rest = [&] { return __ldg(instruction + 2); };
-    const auto each = [&](auto element) { fill(to, room + head.w, element); };
-    const auto one = [&](auto function) { each([&] { return function(a.next()); }); };
-    const auto two = [&](auto function) { each([&] { return function(a.next(), b.next()); }); };
+    const auto each = [&](auto element, auto... from) {
+      fill(to, room + head.w, element, from...);
+    };
+    const auto one = [&](auto function) { each(function, a); };
+    const auto two = [&](auto function) { each(function, a, b); };
     const auto numbered = [&](auto element) {
       each([&, i = (length > 1 ? t : 0) - 4]() mutable {
         return (i += 4) < length ? element(i) : 0.0f;
@@ -124,11 +123,14 @@ struct Interpreter {
       case EQUAL:
         two([](float x, float y) { return float(x == y); });
         break;
+      // In a softmax and its gradient one operand is a number, which need be loaded only once.
       case EXP:
-        two([](float x, float y) { return exp(x - y); });
+        if (b.step) return two([](float x, float y) { return exp(x - y); });
+        one([y = b.word()](float x) { return exp(x - y); });
         break;
       case CHAIN:
-        two([](float x, float y) { return x == 0.0f ? 0.0f : x * y; });
+        if (a.step) return two([](float x, float y) { return chain(x, y); });
+        each([x = a.word()](float y) { return chain(x, y); }, b);
         break;
       case LOG:
         one([](float x) { return logf(x); });
@@ -142,14 +144,10 @@ struct Interpreter {
       case SOFTPLUS:
         one([](float x) { return softplus(x); });
         break;
-      case WHERE: {
-        Elements c = elements({rest().x, rest().y});
-        two([&](float is_first, float first) {
-          const float second = c.next();
-          return is_first != 0.0f ? first : second;
-        });
+      case WHERE:
+        each([](float is_first, float first, float second) { return is_first ? first : second; }, a,
+             b, elements({rest().x, rest().y}));
         break;
-      }
       case SUM:
         to.word() = reduce(a, rest().z, 0.0f, [](float x, float y) { return x + y; });
         break;
@@ -193,7 +191,9 @@ struct Interpreter {
     } while ((next += 3) < end);
     Elements gradient = elements(program.gradient);
 #pragma unroll 1
-    for (u32 i = t; i < outputs; i += 4) set_gradient(i, gradient.next());
+    for (u32 i = t; i < outputs; i += 4, gradient.at += gradient.step) {
+      set_gradient(i, gradient.word());
+    }
     return elements(program.loss).word();
   }
 };

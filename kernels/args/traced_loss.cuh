@@ -9,11 +9,14 @@
 //   OUTPUTS, ANSWER     the net's output i; the row's class
 //   TARGETS, KNOBS      the row's target i; the model's knob i
 //   LOOKUP              element i of row a, in a table of `first` rows from the constant `second`
-//   on ADD to SOFTPLUS     that function of a[i] and b[i]. A comparison gives 0 or 1, and EXP takes
-//   a - b CHAIN               a[i] b[i], but 0 where a[i] is, whatever b[i] is WHERE b[i] where
-//   a[i] is not 0, and else c[i] SUM, LARGEST        that of a's `first` elements PICK a[b], where
-//   a has `first` elements ADD_AT              a[i], plus c where i is b SHIFT               a[i +
-//   second] if that is among a's `first` elements, and else 0
+//   ADD to SOFTPLUS     that function of a[i] and b[i]; a comparison gives 0 or 1
+//   EXP                 the exponential of a[i] - b[i]
+//   CHAIN               a[i] b[i], but 0 where a[i] is, whatever b[i] is
+//   WHERE               b[i] where a[i] is not 0, and else c[i]
+//   SUM, LARGEST        that of a's `first` elements
+//   PICK                a[b], where a has `first` elements
+//   ADD_AT              a[i], plus c where i is b
+//   SHIFT               a[i + second] if that is among a's `first` elements, and else 0
 //
 // An index that is out of range picks or looks up NaN.
 constexpr u32 CONSTANT = 0, OUTPUTS = 1, ANSWER = 2, TARGETS = 3, KNOBS = 4, LOOKUP = 5;
@@ -34,8 +37,8 @@ struct Operand {
 
 // It is loaded in three parts, of which most operations need two.
 struct Instruction {
-  u32 operation, length, to,
-      end;  // the result's elements, and the bytes of the room that they take
+  u32 operation, length;
+  u32 to, end;  // the bytes of the room that the result takes
   Operand a, b, c;
   u32 first, second;
 };

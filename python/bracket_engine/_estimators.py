@@ -357,7 +357,7 @@ class BudgetClassifier(Fitted):
         row = self.results_["results"][0]
         self.usage_: float = row["usage"]
         self.agreement_: float = row["agreement"]
-        self.local_agreement_: float | None = row["local_agreement"]
+        self.local_agreement_: float | None = row.get("local_agreement")
         return self
 
     def _rows(self, X: Table) -> Table:

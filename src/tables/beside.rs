@@ -103,7 +103,10 @@ impl Labels {
             cells.drain(..usize::from(is_text && (is_name || same_name(&cells[0], &wanted[0]))));
             columns
         } else {
-            let opened = open(&headed, sought)?;
+            // pandas writes no name over its index, so a Series' header looks like a title.
+            let is_series = |(names, _): &Opened| names.columns.len() == 2 && names.is_unnamed(0);
+            let series = open(&Dialect { header: HeaderRow::At(1), ..headed.clone() }, sought);
+            let opened = series.ok().filter(is_series).map_or_else(|| open(&headed, sought), Ok)?;
             let names = &opened.0;
             match (0..names.columns.len()).filter(|&at| !names.is_unnamed(at)).collect_vec() {
                 only if only.len() == 1 => read_whole(opened, only)?,

@@ -54,11 +54,10 @@ impl Labelled {
     pub fn read_probabilities(&mut self, path: &Path, dialect: &Dialect) -> Result<()> {
         let mut read = || {
             let mut input = Input::open(Origin::Path(path))?.repeatable();
-            let sought = &Sought {
-                keys: self.classes.iter().map(|name| key(name)).collect(),
-                key,
-                complete: false,
-            };
+            // pandas numbers the columns that have no names.
+            let places = (0..self.classes.len()).map(|place| key(&place.to_string()));
+            let keys = self.classes.iter().map(|name| key(name)).chain(places).collect();
+            let sought = &Sought { keys, key, complete: false };
             let mut numbers = |header| {
                 let dialect = Dialect { header, encoding: dialect.encoding, ..Dialect::default() };
                 self.numbers(input.source(&dialect, sought)?)

@@ -65,6 +65,17 @@ fn every_kernel_runs_and_matches_its_reference_with_no_race() {
             let (case, variant) = name.rsplit_once('/').unwrap();
             !WIDE.iter().any(|wide| case.ends_with(wide)) || ["cluster", "plain"].contains(&variant)
         });
+        // `wgmma` takes only the convolutions of many filters, of which each op has a case.
+        let op_and_variant = |name: &str| {
+            let parts = name.split('/').collect_vec();
+            format!("{} {}", parts[1], parts[parts.len() - 1])
+        };
+        let passed =
+            BTreeSet::from_iter(with_status(&summary, "passed").into_iter().map(op_and_variant));
+        skipped.retain(|name| {
+            let pair = op_and_variant(name);
+            !(pair.contains("conv-") && pair.contains(" wgmma") && passed.contains(&pair))
+        });
         let (by_type, by_size): (Vec<_>, Vec<_>) = skipped.into_iter().partition(|name| {
             name.starts_with("op/linear-sweep/")
                 && (name.ends_with("/integer") || name.ends_with("/tiled"))

@@ -1,4 +1,4 @@
-"""Runs beside the emulator's libcuda. It plays another library, with arrays and a stream of its own."""
+"""Runs beside the emulator. It plays another library, with arrays and a stream of its own."""
 
 import ctypes as c
 import gc

@@ -35,7 +35,7 @@ def test_over_500_sets_it_misses_in_at_most_delta(name, each, target_of):
         misses += risk(GRID[answered]).sum() / among > 0.02
         usage += (1 - answered.mean()) / 500
     print(f"{name}, of {target_of}, groups of {each}: {misses} misses, usage {usage:.3f}")
-    # The test for all rows is exact, so its misses are binomial around 25. This is two deviations more.
+    # The test for all rows is exact, so its misses are binomial around 25, give or take 5.
     assert misses <= 34
     if name != "just too high":
         assert usage < 0.8

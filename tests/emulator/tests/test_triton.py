@@ -93,7 +93,9 @@ def self_described(a, b, c, m, n, k):
     sums.atomic_add([row, column], tl.dot(left.load([row, start]), right.load([start, column])))
 
 
-def launch(function, types, constants, grid, arguments, aligned=True, arch=80, driver=None, **options):
+def launch(
+    function, types, constants, grid, arguments, aligned=True, arch=80, driver=None, **options
+):
     """Returns the PTX. An array of the type `tensordesc` is passed as Triton's launcher does."""
     signature = dict(zip(function.arg_names, types, strict=False))
     source = ASTSource(
