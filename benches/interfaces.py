@@ -107,7 +107,9 @@ class Bench:
     def __init__(self, folder: Path, args: argparse.Namespace) -> None:
         self.folder, self.engine, self.threads = folder, args.engine, args.threads
         self.drawn = partial(drawn, args.seed)
-        self.classifier: Callable[..., BudgetClassifier] = partial(BudgetClassifier, 0.95, n_jobs=args.threads, device="cpu")
+        self.classifier: Callable[..., BudgetClassifier] = partial(
+            BudgetClassifier, 0.95, n_jobs=args.threads, device="cpu"
+        )
         self.policies: dict[str, Policy] = {}
         cargo = ["cargo", "bench", "--no-run", "--bench", "decide", "--message-format=json"]
         built = subprocess.check_output(cargo, cwd=ROOT, text=True) if not args.rust else ""

@@ -5,7 +5,7 @@
 //! The first that fails ends the list. A policy under the target is returned only if the first such
 //! policy in the list passed, which has a chance of at most `delta` however long the list is.
 
-use super::candidate::{ScoreTable, Tally};
+use super::candidate::ScoreTable;
 use super::choice::Choice;
 use crate::policy::Certificate;
 
@@ -72,16 +72,14 @@ impl Promise {
         let of_class = |class| self.allowed(calibration.rows_of(class));
         let allowed_in = (0..classes).map(of_class).collect::<Option<Vec<_>>>()?;
         let passing = list.iter().map_while(|choice| {
-            let decisions = calibration.decide(&choice.candidate);
             let mut wrong = vec![0; classes];
-            for (decision, &cloud) in
-                decisions.iter().zip(&calibration.cloud).filter(|_| classes > 0)
-            {
+            let decisions = (classes > 0).then(|| calibration.decide(&choice.candidate));
+            for (decision, &cloud) in decisions.into_iter().flatten().zip(&calibration.cloud) {
                 if let Some(count) = wrong.get_mut(usize::from(cloud)) {
                     *count += usize::from(decision.is_some_and(|ours| ours != cloud));
                 }
             }
-            let all = Tally::of(&decisions, &calibration.cloud).wrong;
+            let all = calibration.tally(&choice.candidate).wrong;
             let each_passes = wrong.iter().zip(&allowed_in).all(|(wrong, most)| wrong <= most);
             (all <= allowed && each_passes).then_some((choice, all))
         });

@@ -86,8 +86,8 @@ impl ScoreTable {
         Self::new(of(&self.cloud, rows), models.map(|(c, o)| (of(c, rows), of(o, rows))))
     }
 
-    /// The local answer for each row, or `None` where it defers.
-    pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u16>> {
+    /// For each row, 1 if it is answered locally, and that answer.
+    fn votes(&self, candidate: &Candidate) -> impl Iterator<Item = (u8, u16)> {
         let mut fired = vec![0_u8; self.rows()];
         let mut local = vec![0; self.rows()];
         for &Pick { model, threshold } in &candidate.picks {
@@ -95,16 +95,26 @@ impl ScoreTable {
                 izip!(&mut fired, &mut local, &self.confidence[model], &self.answers[model])
             {
                 // As in a policy, a score that is not a number makes the row defer.
-                let votes = u8::from(confidence > threshold) + 2 * u8::from(confidence.is_nan());
-                *fired = fired.saturating_add(votes);
-                *local = if confidence > threshold { answer } else { *local };
+                let fires = u8::from(confidence > threshold);
+                *fired = fired.saturating_add(fires + 2 * u8::from(confidence.is_nan()));
+                *local |= answer * u16::from(fires);
             }
         }
-        fired.into_iter().zip(local).map(|(fired, answer)| (fired == 1).then_some(answer)).collect()
+        fired.into_iter().zip(local)
+    }
+
+    /// The local answer for each row, or `None` where it defers.
+    pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u16>> {
+        self.votes(candidate).map(|(fired, answer)| (fired == 1).then_some(answer)).collect()
     }
 
     pub fn tally(&self, candidate: &Candidate) -> Tally {
-        Tally::of(&self.decide(candidate), &self.cloud)
+        let mut tally = Tally { rows: self.rows(), local: 0, wrong: 0 };
+        for ((fired, answer), &cloud) in self.votes(candidate).zip(&self.cloud) {
+            tally.local += usize::from(fired == 1);
+            tally.wrong += usize::from((fired == 1) & (answer != cloud));
+        }
+        tally
     }
 
     /// The least usage of one model alone, if it may disagree on 0 rows, on 1, on 2 and so on.

@@ -39,11 +39,15 @@ impl Promise {
     /// The lowest threshold that keeps the target over all rows, and its tally. Disagreements only grow
     /// as it falls, so every row can take part in the test.
     pub fn threshold_for_all(self, rows: &[Judged]) -> Option<(f64, Tally)> {
-        let (allowed, sorted) = (self.allowed(rows.len())?, sorted(rows));
-        let threshold = match sorted.iter().filter(|row| row.1).nth(allowed) {
-            Some(&(low, _)) => between(low, sorted.iter().rfind(|row| row.0 > low)?.0),
-            None => f64::NEG_INFINITY,
-        };
+        let allowed = self.allowed(rows.len())?;
+        let scored = || rows.iter().filter(|row| row.0 > f64::NEG_INFINITY);
+        let mut wrong = scored().filter(|row| row.1).map(|row| row.0).collect_vec();
+        let mut threshold = f64::NEG_INFINITY;
+        if allowed < wrong.len() {
+            let low = *wrong.select_nth_unstable_by(allowed, |a, b| b.total_cmp(a)).1;
+            let above = scored().map(|row| row.0).filter(|&confidence| confidence > low);
+            threshold = between(low, above.reduce(f64::min)?);
+        }
         Some((threshold, tally(rows, threshold))).filter(|found| found.1.local > 0)
     }
 

@@ -47,7 +47,7 @@ impl Sets {
                 .collect_vec();
             if positive.len() < 2 {
                 return Err(Error::Usage(
-                    "too few rows have a weight above zero to train and to validate on. Give more."
+                    "too few rows of each class have a weight above zero to train and to validate on. Give more."
                         .into(),
                 ));
             }

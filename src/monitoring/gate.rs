@@ -141,8 +141,10 @@ impl Gate {
     pub fn certify(evidence: Evidence<'_>, options: &GateOptions) -> Result<Self> {
         let (promise, all) = (options.promise()?, evidence.rows()?);
         let mut order = Vec::from_iter(0..all.len());
-        order.shuffle(&mut ChaCha8Rng::seed_from_u64(options.seed));
         let by_group = evidence.groups.is_some();
+        if by_group || options.target_of == TargetOf::Answered {
+            order.shuffle(&mut ChaCha8Rng::seed_from_u64(options.seed));
+        }
         if by_group {
             order = order.into_iter().unique_by(|&row| evidence.unit_of(row)).collect();
             // Large groups have come first.

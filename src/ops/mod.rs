@@ -37,6 +37,7 @@ pub mod sparse_linear;
 pub mod tensor_peak;
 #[cfg(test)]
 mod tests;
+mod winograd;
 
 use crate::runtime::OpInfo;
 

@@ -1,5 +1,6 @@
 //! Sums, exp and ln from the four basic operations, in the order that the C header keeps.
 
+use crate::runtime::prelude::{Floats, Simd};
 use crate::tables::Entry;
 
 /// Independent sums, so that a fixed order still fills a vector register.
@@ -7,127 +8,114 @@ const LANES: usize = 8;
 
 type Lanes = [f32; LANES];
 
-/// A list in whole vectors, and the rest of it among zeros. No partial sum is ever -0, so adding a 0
-/// changes none.
-#[inline(always)]
-fn padded(values: &[f32]) -> (&[Lanes], Lanes) {
-    let (whole, rest) = values.as_chunks();
-    let mut last = [0.0; LANES];
-    if !rest.is_empty() {
-        last = std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or(0.0));
-    }
-    (whole, last)
-}
-
-#[inline(always)]
-fn add_products<const ROWS: usize, const UNITS: usize>(
-    sums: &mut [[Lanes; UNITS]; ROWS],
-    x: [Lanes; ROWS],
-    weights: [Lanes; UNITS],
-) {
-    for row in 0..ROWS {
-        for unit in 0..UNITS {
-            for lane in 0..LANES {
-                sums[row][unit][lane] += weights[unit][lane] * x[row][lane];
-            }
-        }
-    }
-}
-
 /// The products of some rows with some units' weights. Their sums stay in registers.
 #[inline(always)]
-fn dots<const ROWS: usize, const UNITS: usize>(
-    x: [&[f32]; ROWS],
-    weights: &[(&[Lanes], Lanes); UNITS],
-) -> [[f32; UNITS]; ROWS] {
-    let (len, is_ragged) = (x[0].len() / LANES, !x[0].len().is_multiple_of(LANES));
-    let x = x.map(padded);
-    assert!(x.iter().chain(weights).all(|(whole, _)| whole.len() == len));
-    let mut sums = [[[0.0; LANES]; UNITS]; ROWS];
-    for at in 0..len {
-        // SAFETY: every list has that many vectors.
-        let of = |list: &(&[Lanes], Lanes)| unsafe { *list.0.get_unchecked(at) };
-        add_products(
-            &mut sums,
-            std::array::from_fn(|row| of(&x[row])),
-            std::array::from_fn(|unit| of(&weights[unit])),
-        );
+fn dots<S: Simd, const ROWS: usize, const UNITS: usize>(
+    simd: S,
+    x: &[f32],
+    weights: &[f32],
+    inputs: usize,
+) -> [[Floats<S>; UNITS]; ROWS] {
+    assert!(S::F32_LANES == LANES && x.len() >= ROWS * inputs && weights.len() >= UNITS * inputs);
+    let mut sums = [[Floats::zero(simd); UNITS]; ROWS];
+    macro_rules! add_products {
+        (|$list:ident, $line:ident| $vector:expr) => {
+            let mut rows = [Floats::zero(simd); ROWS];
+            for ($line, row) in rows.iter_mut().enumerate() {
+                let $list = x;
+                *row = $vector;
+            }
+            for $line in 0..UNITS {
+                let $list = weights;
+                let unit = $vector;
+                for (sums, &row) in sums.iter_mut().zip(&rows) {
+                    sums[$line] = sums[$line] + unit * row;
+                }
+            }
+        };
     }
-    if is_ragged {
-        add_products(
-            &mut sums,
-            std::array::from_fn(|row| x[row].1),
-            std::array::from_fn(|unit| weights[unit].1),
-        );
+    for at in (0..inputs / LANES).map(|vector| vector * LANES) {
+        // SAFETY: both lists have their lines, as is asserted above.
+        add_products!(|list, line| unsafe {
+            Floats::read(simd, list.as_ptr().add(line * inputs + at))
+        });
     }
-    // Without this, the compiler would undo the vectors above to suit the totals.
-    totals(std::hint::black_box(&sums))
+    // No partial sum is ever -0, so the zeros that fill the last vector change none.
+    if !inputs.is_multiple_of(LANES) {
+        let rest = inputs / LANES * LANES..inputs;
+        add_products!(|list, line| Floats::new(
+            simd,
+            simd.partial_load_f32s(&list[line * inputs..][rest.clone()])
+        ));
+    }
+    sums
 }
 
+/// The [`total`] of each of four vectors.
 #[inline(always)]
-fn totals<const ROWS: usize, const UNITS: usize>(
-    sums: &[[Lanes; UNITS]; ROWS],
-) -> [[f32; UNITS]; ROWS] {
-    let mut all = [[0.0; UNITS]; ROWS];
-    for (all, sums) in all.iter_mut().zip(sums) {
-        #[cfg(target_arch = "x86_64")]
-        if let (Ok(all), Ok(sums)) =
-            (<&mut [f32; 4]>::try_from(&mut all[..]), <&[Lanes; 4]>::try_from(&sums[..]))
-        {
-            use std::arch::x86_64::{
-                __m128, _mm_add_ps, _mm_movehl_ps, _mm_movelh_ps, _mm_shuffle_ps,
-            };
-            // SAFETY: SSE is part of x86-64.
-            unsafe {
-                let [a, b, c, d] = pulp::cast::<_, [[__m128; 2]; 4]>(*sums)
-                    .map(|[low, high]| _mm_add_ps(low, high));
-                let [ab, cd] = [(a, b), (c, d)]
-                    .map(|(p, q)| _mm_add_ps(_mm_movelh_ps(p, q), _mm_movehl_ps(q, p)));
-                *all = pulp::cast(_mm_add_ps(
-                    _mm_shuffle_ps::<0x88>(ab, cd),
-                    _mm_shuffle_ps::<0xdd>(ab, cd),
-                ));
-            }
-            continue;
-        }
-        all.iter_mut().zip(sums).for_each(|(all, &sums)| *all = total(sums));
+fn totals<S: Simd>([a, b, c, d]: [Floats<S>; 4]) -> [f32; 4] {
+    let sums: [Lanes; 4] = bytemuck::cast([a.1, b.1, c.1, d.1]);
+    cfg_select! {
+        // SAFETY: SSE is part of x86-64.
+        target_arch = "x86_64" => unsafe {
+            use std::arch::x86_64::{__m128, _mm_add_ps, _mm_movehl_ps, _mm_movelh_ps, _mm_shuffle_ps};
+            let [a, b, c, d] = pulp::cast::<_, [[__m128; 2]; 4]>(sums);
+            let [a, b] = [_mm_add_ps(a[0], a[1]), _mm_add_ps(b[0], b[1])];
+            let [c, d] = [_mm_add_ps(c[0], c[1]), _mm_add_ps(d[0], d[1])];
+            let ab = _mm_add_ps(_mm_movelh_ps(a, b), _mm_movehl_ps(b, a));
+            let cd = _mm_add_ps(_mm_movelh_ps(c, d), _mm_movehl_ps(d, c));
+            pulp::cast(_mm_add_ps(_mm_shuffle_ps::<0x88>(ab, cd), _mm_shuffle_ps::<0xdd>(ab, cd)))
+        },
+        _ => sums.map(total),
     }
-    all
+}
+
+struct Products<'a> {
+    x: &'a [f32],
+    weights: &'a [f32],
+    inputs: usize,
+    y: &'a mut [f32],
+}
+
+impl pulp::WithSimd for Products<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { x, weights, inputs, y } = self;
+        let (rows, units) = (x.len() / inputs, weights.len() / inputs);
+        if units < 4 {
+            for (row, unit) in itertools::iproduct!(0..rows, 0..units) {
+                let [[sum]] = dots(simd, &x[row * inputs..], &weights[unit * inputs..], inputs);
+                y[row * units + unit] = total(bytemuck::cast(sum.1));
+            }
+            return;
+        }
+        // The last four units may overlap those before them.
+        for first in (0..units).step_by(4).map(|first| first.min(units - 4)) {
+            let weights = &weights[first * inputs..];
+            for row in (0..rows / 2).map(|pair| 2 * pair) {
+                let [upper, lower] = dots(simd, &x[row * inputs..], weights, inputs);
+                y[row * units + first..][..4].copy_from_slice(&totals(upper));
+                y[(row + 1) * units + first..][..4].copy_from_slice(&totals(lower));
+            }
+            if rows % 2 == 1 {
+                let [last] = dots(simd, &x[(rows - 1) * inputs..], weights, inputs);
+                y[(rows - 1) * units + first..][..4].copy_from_slice(&totals(last));
+            }
+        }
+    }
 }
 
 /// Fills `y`, which is `[row][unit]`, with the products of `x` and `weights`, whose lines have `inputs` values.
-/// A row's bits do not depend on what others there are.
-#[inline(always)]
+/// A row's bits depend neither on what others there are, nor on the processor.
 pub(super) fn products(x: &[f32], weights: &[f32], inputs: usize, y: &mut [f32]) {
-    #[inline(always)]
-    fn of_units<const UNITS: usize>(x: &[f32], weights: &[f32], y: &mut [f32], units: usize) {
-        let inputs = weights.len() / UNITS;
-        let weights = &std::array::from_fn(|unit| padded(&weights[unit * inputs..][..inputs]));
-        let (mut pairs, mut at) = (x.chunks_exact(2 * inputs), 0);
-        for pair in &mut pairs {
-            for sums in dots::<2, UNITS>(pair.split_at(inputs).into(), weights) {
-                y[at..][..UNITS].copy_from_slice(&sums);
-                at += units;
-            }
-        }
-        if !pairs.remainder().is_empty() {
-            y[at..][..UNITS].copy_from_slice(&dots([pairs.remainder()], weights)[0]);
-        }
+    let work = Products { x, weights, inputs, y };
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx2) = pulp::x86::V3::try_new() {
+        return Simd::vectorize(avx2, work);
     }
-    let units = weights.len() / inputs;
-    for first in (0..units).step_by(4) {
-        // The last four units may overlap those before them.
-        match units.checked_sub(4).map(|last| first.min(last)) {
-            Some(first) => {
-                of_units::<4>(x, &weights[first * inputs..][..4 * inputs], &mut y[first..], units)
-            }
-            None => {
-                for (unit, weights) in weights.chunks_exact(inputs).enumerate() {
-                    of_units::<1>(x, weights, &mut y[unit..], units);
-                }
-            }
-        }
-    }
+    pulp::Scalar256b.vectorize(work);
 }
 
 /// The same bits from the values other than 0.
@@ -199,18 +187,18 @@ pub(super) fn top_and_second(values: &[f32]) -> (usize, f32) {
 /// The sum of `exp(z - most)` of each `z` but one, in their order.
 #[inline(always)]
 pub(super) fn sum_of_exps(all: &[f32], left_out: usize, most: f32) -> f32 {
-    let ((whole, last), mut sum) = (padded(all), 0.0);
-    let is_ragged = !all.len().is_multiple_of(LANES);
-    for (first, chunk) in
-        (0_u32..).step_by(LANES).zip(whole.iter().chain(is_ragged.then_some(&last)))
-    {
-        let mut terms = [0.0; LANES];
-        for (lane, term) in terms.iter_mut().enumerate() {
-            let at = first + lane as u32;
-            let power = exp_f32(chunk[lane] - most);
-            *term = if (at != left_out as u32) & (at < all.len() as u32) { power } else { 0.0 };
+    const CHUNK: usize = 8 * LANES;
+    let (mut terms, mut sum) = ([0.0; CHUNK], 0.0);
+    for (number, chunk) in all.chunks(CHUNK).enumerate() {
+        terms[..chunk.len()].copy_from_slice(chunk);
+        // The length leaves the compiler no scalar remainder.
+        for term in &mut terms[..chunk.len().next_multiple_of(LANES)] {
+            *term = exp_f32(*term - most);
         }
-        std::hint::black_box(&terms).iter().for_each(|term| sum += term);
+        if left_out / CHUNK == number {
+            terms[left_out % CHUNK] = 0.0;
+        }
+        terms[..chunk.len()].iter().for_each(|term| sum += term);
     }
     sum
 }
@@ -238,6 +226,14 @@ mod tests {
                 .map(|all| Vec::from_iter(all.map(value)));
             let mut y = vec![f32::NAN; rows * units];
             products(&x, &weights, inputs, &mut y);
+            let mut portable = vec![f32::NAN; rows * units];
+            pulp::Scalar256b.vectorize(Products {
+                x: &x,
+                weights: &weights,
+                inputs,
+                y: &mut portable,
+            });
+            assert_eq!(y, portable);
             let plain = x.chunks(inputs).flat_map(|row| {
                 let entries = Vec::from_iter((0..).zip(row.iter().copied()));
                 weights.chunks(inputs).map(move |weights| sparse_dot(weights, &entries))

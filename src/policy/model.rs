@@ -173,14 +173,14 @@ impl Step {
             Row::Sparse(x) => {
                 y.extend(weights.chunks_exact(inputs).map(|weights| sparse_dot(weights, x)))
             }
-            Row::Dense(x) => y.resize(x.len() / inputs * biases.len(), 0.0),
+            Row::Dense(x) => {
+                y.resize(x.len() / inputs * biases.len(), 0.0);
+                products(x, weights, inputs, y);
+            }
         }
         widely(
             #[inline(always)]
             || {
-                if let Row::Dense(x) = x {
-                    products(x, weights, inputs, y);
-                }
                 for row in y.chunks_exact_mut(biases.len()) {
                     row.iter_mut().zip(scales).for_each(|(sum, scale)| *sum *= scale);
                     row.iter_mut().zip(biases).for_each(|(sum, bias)| *sum += bias);
@@ -205,7 +205,13 @@ impl Step {
                     Conv { geometry, weights, biases, scales, x, y, workspace }.run();
                 }
             }
-            Layer::Relu => y.extend(x.iter().map(|&value| larger(0.0, value))),
+            Layer::Relu => {
+                y.resize(x.len(), 0.0);
+                widely(
+                    #[inline(always)]
+                    || y.iter_mut().zip(x).for_each(|(y, &x)| *y = if x <= 0.0 { 0.0 } else { x }),
+                );
+            }
             Layer::ReluPool => {
                 let [rows, _] = self.window();
                 for plane in x.chunks_exact(height * width) {

@@ -84,12 +84,13 @@ impl Labels {
             &Sought { keys: wanted.iter().map(|name| key(name)).collect(), key, complete: false };
         let headed = Dialect { encoding: dialect.encoding, ..Dialect::default() };
         // A label may have spaces, so only a comma, a semicolon or a tab makes a second column.
+        const MARKS: &[u8] = b",;\t";
         let bare = |delimiter| Dialect {
             header: HeaderRow::Absent,
             delimiter: Some(delimiter),
             ..headed.clone()
         };
-        let widths: Vec<usize> = b",;\t"
+        let widths: Vec<usize> = MARKS
             .iter()
             .map(|&mark| open(&bare(mark), sought).map(|(names, _)| names.columns.len()))
             .try_collect()?;
@@ -105,7 +106,8 @@ impl Labels {
         } else {
             // pandas writes no name over its index, so a Series' header looks like a title.
             let is_series = |(names, _): &Opened| names.columns.len() == 2 && names.is_unnamed(0);
-            let series = open(&Dialect { header: HeaderRow::At(1), ..headed.clone() }, sought);
+            let mark = MARKS[widths.iter().position_max().unwrap_or(0)];
+            let series = open(&Dialect { header: HeaderRow::At(1), ..bare(mark) }, sought);
             let opened = series.ok().filter(is_series).map_or_else(|| open(&headed, sought), Ok)?;
             let names = &opened.0;
             match (0..names.columns.len()).filter(|&at| !names.is_unnamed(at)).collect_vec() {

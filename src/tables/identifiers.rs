@@ -24,6 +24,8 @@ pub enum Finding {
     Times,
     /// Ids that are few enough to be categories.
     Codes,
+    /// A measurement that the rows of one id may share. It stays a feature, and may be the group.
+    Shared,
 }
 
 /// Whether these are all Unix times from 1995 to 2050, in seconds or a thousandth of a larger unit.
@@ -48,6 +50,16 @@ fn is_even(sorted: &[f64]) -> bool {
     let off =
         |(at, value): (usize, &f64)| (value - low) / (sorted[last] - low) - at as f64 / last as f64;
     sorted.iter().enumerate().all(|place| off(place).abs() < 0.15)
+}
+
+/// Whether sorted values thin out toward the largest, as measurements do. Ids end at the latest one, or
+/// come in ranges with gaps between them.
+fn thins_out(different: &[f64]) -> bool {
+    let marks = (1..100).map(|hundredth| different[different.len() * hundredth / 100]);
+    let gaps = marks.tuple_windows().map(|(low, high)| high - low).collect_vec();
+    let middle = gaps[9..89].iter().copied().sorted_by(f64::total_cmp).collect_vec();
+    let [usual, widest] = [middle[40], middle[79]];
+    widest < 10.0 * usual && gaps[93..].iter().all(|&gap| gap > 3.0 * usual)
 }
 
 /// A column's values in some rows, without the missing ones.
@@ -131,7 +143,10 @@ fn examine(table: &Labelled, column: usize, all: &[f64]) -> Option<(Finding, boo
         if likeness > least && count <= FEW_IDS && 10 * count <= all.len() {
             return counts_up.then_some((Finding::Codes, false));
         } else if likeness > least && (counts_up || !has_bearing(table, &one_of_each)) {
-            return Some((Finding::Ids, false));
+            return Some((
+                if thins_out(different) { Finding::Shared } else { Finding::Ids },
+                false,
+            ));
         }
     }
     let is_offset = low > 10.0 * span;

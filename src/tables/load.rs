@@ -165,12 +165,15 @@ fn finish(
         let example = values.iter().find(|value| !value.is_nan()).copied().unwrap_or_default();
         let name = loaded.table.columns[column].clone();
         let (holds, least_likeness) = match finding {
-            Finding::Times => ("times", Keys::MUCH_ALIKE),
-            Finding::Ids | Finding::Codes => ("ids or times", Keys::ALIKE),
+            Finding::Times => (Some("times"), Keys::MUCH_ALIKE),
+            Finding::Ids | Finding::Codes => (Some("ids or times"), Keys::ALIKE),
+            Finding::Shared => (None, Keys::ALIKE),
         };
-        dropped[column] =
-            Some((format!("numbers that look like {holds}, such as {example}"), true));
-        loaded.table.identifiers.push(name.clone());
+        if let Some(holds) = holds {
+            dropped[column] =
+                Some((format!("numbers that look like {holds}, such as {example}"), true));
+            loaded.table.identifiers.push(name.clone());
+        }
         candidates.push(Candidate { name, keys: Keys::of_numbers(&values), least_likeness });
     }
     let Loaded { mut table, mut columns, names, .. } = loaded;

@@ -242,6 +242,12 @@ fn ids_and_times_are_left_out_whatever_their_steps_and_measurements_are_kept() {
     let random = &mut ChaCha8Rng::seed_from_u64(0);
     let uneven = Rows::draw(random, 4_000, 8, 0.15).with("c", |at| ((at / 8) as f64).powi(3));
     assert_eq!(uneven.shuffled(random).table().columns().len(), 6);
+    // Each user has a measurement of their own, which is a feature and also tells their rows apart.
+    let sizes = Vec::from_iter((0..2_000).map(|_| (12.0 + normal(random)).exp().round()));
+    let users = Rows::draw(random, 8_000, 4, 0.15).with("c", |at| sizes[at / 4]).shuffled(random);
+    let policy = users.fit(LocalModel::Linear).policy;
+    assert_eq!(policy.columns().len(), 7);
+    assert!(policy.certificate().unwrap().by_group);
     // The answers depend on this one, which would otherwise pass for a random id.
     let random = &mut ChaCha8Rng::seed_from_u64(0);
     let mut rows =

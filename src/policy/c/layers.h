@@ -59,26 +59,35 @@ static inline float policy_weight(long w, int int8) {
 }
 
 /* An output, from its eight partial sums. */
-static inline float policy_output(float *s, long b, int int8, long outputs) {
-    for (int half = 4; half > 0; half /= 2) {
-        for (int lane = 0; lane < half; lane++) s[lane] += s[lane + half];
-    }
-    return (int8 ? policy_times(s[0], policy_float(b + outputs)) : s[0]) + policy_float(b);
+static inline float policy_output(const float *s, long b, int int8, long outputs) {
+    const float sum = ((s[0] + s[4]) + (s[2] + s[6])) + ((s[1] + s[5]) + (s[3] + s[7]));
+    return (int8 ? policy_times(sum, policy_float(b + outputs)) : sum) + policy_float(b);
 }
+
+/* Unless these loops are unrolled, GCC keeps the eight sums in memory and not in one vector. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__OPTIMIZE_SIZE__)
+#define POLICY_UNROLL _Pragma("GCC unroll 8")
+#else
+#define POLICY_UNROLL
+#endif
 
 static inline void policy_linear(const float *x, float *y, long w, long b, int int8, long inputs,
                                  long outputs) {
     for (long o = 0; o < outputs; o++) {
         float s[8];
+        POLICY_UNROLL
         for (int lane = 0; lane < 8; lane++) s[lane] = 0.0f;
-        long i = 0;
-        /* A compiler can make vectors of this loop. */
-        for (; i + 8 <= inputs; i += 8, w += 8) {
+        for (long i = 0; i < inputs / 8; i++, w += 8) {
+            POLICY_UNROLL
             for (int lane = 0; lane < 8; lane++) {
-                s[lane] += policy_times(policy_weight(w + lane, int8), x[i + lane]);
+                s[lane] += policy_times(policy_weight(w + lane, int8), x[8 * i + lane]);
             }
         }
-        for (; i < inputs; i++) s[i & 7] += policy_times(policy_weight(w++, int8), x[i]);
+        POLICY_UNROLL
+        for (int lane = 0; lane < 8; lane++) {
+            const long i = inputs / 8 * 8 + lane;
+            if (i < inputs) s[lane] += policy_times(policy_weight(w++, int8), x[i]);
+        }
         y[o] = policy_output(s, b + o, int8, outputs);
     }
 }

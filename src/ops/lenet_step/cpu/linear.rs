@@ -67,8 +67,9 @@ pub(super) fn cross_entropy(record: &mut Record, classes: usize, answer: usize, 
     let z = &mut record[DZ[2]..][..classes];
     let top = z.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     let shortfall = top - z[answer];
-    // Below exp(-40) a gradient would only breed subnormal numbers in the backward pass.
-    z.iter_mut().for_each(|z| *z = if *z - top < -40.0 { 0.0 } else { (*z - top).exp() });
+    // A term under 2^-24 cannot move the sum, so the answer's own gradient has lost it already.
+    const LEAST: f32 = -24.0 * std::f32::consts::LN_2;
+    z.iter_mut().for_each(|z| *z = if *z - top < LEAST { 0.0 } else { (*z - top).exp() });
     let sum: f32 = z.iter().sum();
     for (class, z) in z.iter_mut().enumerate() {
         *z = (*z / sum - f32::from(class == answer)) / rows as f32;

@@ -110,7 +110,7 @@ impl Kernel for Passes<'_> {
                 bytemuck::cast_slice::<u32, u8>(&words[sample.row as usize * op.inputs.pitch..]);
             row.first_chunk::<{ IMAGE.features() }>().expect("a row is an image")
         };
-        filters.load(parameters, layers, op.scaling);
+        outlined!(simd, filters.load(simd, parameters, layers, op.scaling));
         for tile in share(step.tiles(), &tasks, step.tasks()) {
             let first = tile * TILE_ROWS;
             let samples = &step.samples[first..step.samples.len().min(first + TILE_ROWS)];
@@ -149,7 +149,10 @@ impl Kernel for Passes<'_> {
             }
             bytemuck::write_zeroes(gradients);
             for (image, dx0) in images.iter().zip(dx.iter()).take(samples.len()) {
-                image.backward(simd, dx0, filters, temporary, gradients);
+                // Late in training, many images have no gradient left.
+                if dx0.iter().fold(0, |any, grad| any | grad.to_bits() << 1) != 0 {
+                    image.backward(simd, dx0, filters, temporary, gradients);
+                }
             }
             gradients.store(partial, layers, op.scaling);
         }

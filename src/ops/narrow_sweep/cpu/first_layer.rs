@@ -1,7 +1,6 @@
 //! The first convolution, which is 88% of the plain algorithm's forward pass.
 //!
-//! Forward, it is Winograd's F(4, 5) down the columns: eight multiplies give four outputs, where
-//! the plain sum takes twenty. The images' side of that transform is shared by all nets.
+//! Forward, it is [`winograd`] down the columns. The images' side of that transform is shared by all nets.
 //!
 //! Backward, pooling leaves one pixel of each square with a gradient. Nets differ in which, so here
 //! they go one at a time, with the window's 75 inputs in the lanes.
@@ -9,6 +8,7 @@
 use super::tile::largest;
 use crate::ops::batch::{CropFlip, Row, Sample, Scaling};
 use crate::ops::narrow_sweep::layout::{IMAGE, NarrowSweep, TAPS, UNIT};
+use crate::ops::winograd;
 use crate::runtime::prelude::*;
 
 const SIDE: usize = IMAGE.width;
@@ -16,12 +16,6 @@ const SIDE: usize = IMAGE.width;
 const WIDE: usize = SIDE - 4;
 pub(super) const POOLED: usize = WIDE / 2;
 pub(super) const OUTPUTS: usize = 3 * POOLED * POOLED;
-
-/// The transform evaluates polynomials at these points, and at infinity.
-const POINTS: [f32; 7] = [0.0, 1.0, -1.0, 2.0, -2.0, 0.5, -0.5];
-/// Each point's scale is one over the product of its distances from the others, up to sign.
-const SCALES: [f32; 7] =
-    [1.0, -2.0 / 9.0, -2.0 / 9.0, 1.0 / 90.0, 1.0 / 90.0, 32.0 / 45.0, 32.0 / 45.0];
 
 /// The columns that are summed at once.
 const RUN: usize = 7;
@@ -128,23 +122,10 @@ fn look<T: Copy + Into<f32>>(
 fn transform_image<S: Simd>(simd: S, planes: &Planes, transformed: &mut Transformed) {
     for at in (0..WIDE / 4 * 3 * SIDE).step_by(S::F32_LANES) {
         let (band, c, x) = (at / (3 * SIDE), at / SIDE % 3, at % SIDE);
-        let mut d = [Floats::zero(simd); 8];
-        let out = &mut transformed[band];
-        for y in 0..8 {
-            d[y] = Floats::load(simd, &planes[c][4 * band + y], x);
+        let points = winograd::inputs(simd, planes[c].as_flattened(), 4 * band * SIDE + x, SIDE);
+        for (point, out) in points.into_iter().zip(&mut transformed[band]) {
+            point.store(&mut out[c], x);
         }
-        // A point and its negative share an even and an odd part.
-        let parts = [
-            (d[2] + d[6] - d[4] * 4.25, d[1] + d[5] - d[3] * 4.25),
-            (d[2] * 0.25 - d[4] * 1.25 + d[6], d[1] * 0.5 - d[3] * 2.5 + d[5] * 2.0),
-            (d[2] * 4.0 - d[4] * 5.0 + d[6], d[1] * 2.0 - d[3] * 2.5 + d[5] * 0.5),
-        ];
-        (d[0] - d[6] + (d[4] - d[2]) * 5.25).store(&mut out[0][c], x);
-        for (pair, (even, odd)) in parts.into_iter().enumerate() {
-            (even + odd).store(&mut out[1 + 2 * pair][c], x);
-            (even - odd).store(&mut out[2 + 2 * pair][c], x);
-        }
-        (d[7] - d[1] + (d[3] - d[5]) * 5.25).store(&mut out[7][c], x);
     }
 }
 
@@ -177,14 +158,10 @@ impl<S: Simd> FirstLayer<S> {
     fn transform_weights(&mut self, parameters: &[S::f32s]) {
         for at in 0..45 {
             let column = &parameters[at / 15 * UNIT + at / 5 % 3 * 25 + at % 5..];
-            for (point, (x, scale)) in POINTS.into_iter().zip(SCALES).enumerate() {
-                let mut value = Floats::new(self.simd, column[20]);
-                for line in [15, 10, 5, 0] {
-                    value = value.mul_add(value.like(x), Floats::new(self.simd, column[line]));
-                }
-                self.weights[point * 45 + at] = (value * scale).1;
+            let window = [0, 5, 10, 15, 20].map(|line| Floats::new(self.simd, column[line]));
+            for (point, value) in winograd::weights(window).into_iter().enumerate() {
+                self.weights[point * 45 + at] = value.1;
             }
-            self.weights[7 * 45 + at] = column[20];
         }
     }
 
@@ -218,21 +195,11 @@ impl<S: Simd> FirstLayer<S> {
     /// Four lines' outputs at one column, from its eight products.
     #[inline(always)]
     fn lines(&self, m: &[S::f32s]) -> [Floats<S>; 4] {
-        let simd = self.simd;
-        let mut sums = [Floats::new(self.simd, m[0]); 3];
-        let mut gaps = [Floats::new(self.simd, m[7]); 3];
-        for pair in 0..3 {
-            let (plus, minus) =
-                (Floats::new(simd, m[1 + 2 * pair]), Floats::new(simd, m[2 + 2 * pair]));
-            (sums[pair], gaps[pair]) = (plus + minus, plus - minus);
+        let mut products = [Floats::zero(self.simd); 8];
+        for (product, &lanes) in products.iter_mut().zip(&m[..8]) {
+            product.1 = lanes;
         }
-        let ([s1, s2, s3], [d1, d2, d3]) = (sums, gaps);
-        [
-            (Floats::new(simd, m[0]) + s1) + (s2 + s3),
-            d3.mul_add(d1.like(0.5), d1 + (d2 + d2)),
-            s3.mul_add(s1.like(0.25), s2.mul_add(s1.like(4.0), s1)),
-            d3.mul_add(d1.like(0.125), d2.mul_add(d1.like(8.0), d1 + Floats::new(simd, m[7]))),
-        ]
+        winograd::outputs(products)
     }
 
     /// For each image, writes the pooled outputs, and which pixel of its square each one is.
