@@ -88,14 +88,17 @@ unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
             for (net, outputs) in nets.iter().zip(&mut *outputs) {
                 net.forward(simd, x, outputs, tiles);
             }
-            each_head(job, tiles, outputs, |last, at, head| {
-                let z = &last.by_feature[at..];
-                let logits = &mut loss.logits[head..][..TILE];
-                if job.nets.differences {
-                    let pairs = z[..TILE].iter().zip(&z[TILE..2 * TILE]);
-                    logits.iter_mut().zip(pairs).for_each(|(z, (zero, one))| *z = one - zero);
-                } else {
-                    logits.copy_from_slice(&z[..TILE]);
+            let differences = job.nets.differences;
+            each_tile(job, tiles, outputs, |last, at, heads| {
+                let (z, logits) =
+                    (last.by_feature[at..].as_chunks::<TILE>().0, &mut loss.logits[heads]);
+                if !differences {
+                    return logits.copy_from_slice(&z.as_flattened()[..logits.len()]);
+                }
+                for (logits, [zero, one]) in
+                    logits.as_chunks_mut::<TILE>().0.iter_mut().zip(z.as_chunks().0)
+                {
+                    *logits = std::array::from_fn(|row| one[row] - zero[row]);
                 }
             });
             // SAFETY: passed on to the caller.
@@ -103,11 +106,15 @@ unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
                 loss.run(simd, &job.objective, model.index, samples);
                 job.rates.all()[step]
             };
-            each_head(job, tiles, outputs, |last, at, head| {
-                let grads = &loss.grads[head..][..TILE];
-                let added = at + TILE * usize::from(job.nets.differences);
-                last.grads[at..][..TILE].iter_mut().zip(grads).for_each(|(to, grad)| *to = -grad);
-                last.grads[added..][..TILE].copy_from_slice(grads);
+            each_tile(job, tiles, outputs, |last, at, heads| {
+                let (to, grads) = (last.grads[at..].as_chunks_mut::<TILE>().0, &loss.grads[heads]);
+                if !differences {
+                    return to.as_flattened_mut()[..grads.len()].copy_from_slice(grads);
+                }
+                for (to, &grads) in to.as_chunks_mut().0.iter_mut().zip(grads.as_chunks::<TILE>().0)
+                {
+                    *to = [std::array::from_fn(|row| -grads[row]), grads];
+                }
             });
             for (net, outputs) in nets.iter_mut().zip(outputs) {
                 net.backward(simd, x, outputs, tiles, gradients);
@@ -118,23 +125,24 @@ unsafe fn epoch<S: Simd>(simd: S, op: &MlpSweep, pack: &[Model]) {
     transfer(&mut nets, |copy, shared| shared.copy_from_slice(copy));
 }
 
-/// For each head and tile of rows: its net's last layer, where its first output lies there, and
-/// where the loss has it.
+/// For each net and tile of rows: the net's last layer, where the tile starts there, and where the
+/// loss has its heads.
 #[inline(always)]
-fn each_head(
+fn each_tile(
     Job { nets, .. }: &Job,
     tiles: usize,
     outputs: &mut [Vec<Activations>],
-    mut visit: impl FnMut(&mut Activations, usize, usize),
+    mut visit: impl FnMut(&mut Activations, usize, Range<usize>),
 ) {
-    let (last, heads) = (nets.layers.len() - 1, nets.heads());
-    let stride = TILE << usize::from(nets.differences);
+    let (last, floats) = (nets.layers.len() - 1, nets.heads() * TILE);
     for (net, layers) in outputs[..nets.nets].iter_mut().enumerate() {
         for tile in 0..tiles {
-            for head in 0..heads {
-                let at = tile * panel(nets.layers[last].outputs) + head * stride;
-                visit(&mut layers[last], at, ((tile * nets.nets + net) * heads + head) * TILE);
-            }
+            let first = (tile * nets.nets + net) * floats;
+            visit(
+                &mut layers[last],
+                tile * panel(nets.layers[last].outputs),
+                first..first + floats,
+            );
         }
     }
 }
