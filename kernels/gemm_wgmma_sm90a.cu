@@ -123,18 +123,23 @@ struct Product {
   template <class Pass>
   DEVICE void write(u32 product, u32 m, u32 n, const float4 (&sums)[COUNT]) const {
     const Pass pass{a, product};
+    if (m >= pass.size_m()) return;
+    const bool has_both = m + 8 < pass.size_m();
+    const u32 lower = has_both ? m + 8 : m;
+    const float offsets[] = {pass.offset(m), pass.offset(lower)};
+    float* const rows[] = {pass.at_c(m, 0, 0), pass.at_c(lower, 0, 0)};
 #pragma unroll
-    for (u32 half = 0; half < 2; ++half, m += 8) {
-      if (m >= pass.size_m()) return;
-      const float offset = pass.offset(m);
-      float* row = pass.at_c(m, 0, 0);
+    for (u32 i = 0; i < COUNT / 2; ++i) {
+      const u32 column = n + 16 * i;
+      if (column >= pass.size_n()) break;
+      const u32 step = pass.c_step(column);
 #pragma unroll
-      for (u32 i = 0; i < COUNT / 2; ++i) {
-        const u32 column = n + 16 * i;
-        if (column >= pass.size_n()) break;
+      for (u32 half = 0; half < 2; ++half) {
+        if (half && !has_both) break;
+        const float offset = offsets[half];
         float4 four = four_of(sums, half, i, Pass::DY_IN_B);
         if (!Pass::DY_IN_B) four = plus(four, {offset, offset, offset, offset});
-        store4(row + pass.c_step(column), pass.epilogue(m, column, four));
+        store4(rows[half] + step, pass.epilogue(m + 8 * half, column, four));
       }
     }
   }

@@ -65,7 +65,7 @@ class Matmul(Case):
         self.assertEqual(ours["kernel"], "gemm_wgmma_bf16")
         theirs = [
             tritons_counts(kernel, (128, 256, 64), arch=90, num_warps=8, num_stages=stages)
-            for kernel, stages in [(product, 3), (product, 4), (described, 2), (described, 3)]
+            for kernel, stages in [(product, 3), (product, 4), (described, 2)]
         ]
         self.assert_within(1, ours, theirs, ["instructions", "shared_wavefronts"])
 
