@@ -7,10 +7,9 @@ use super::out_dir::{Destination, Kind, OutDir};
 use super::table_flags::{LabelFlags, TableFlags};
 use crate::api::{
     Budget, FitOptions, LocalModel, Method, Policy, Prices, ReadOptions, Result, Results, Select,
-    Table,
+    Table, TargetOf,
 };
 use crate::parse;
-use crate::policy::TargetOf;
 
 /// What `fit` and `fit-cascade` both take.
 #[derive(clap::Args)]

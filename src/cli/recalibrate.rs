@@ -6,9 +6,8 @@ use super::common::Common;
 use super::fit::with_policy;
 use super::out_dir::{Destination, Kind};
 use super::table_flags::{LabelFlags, TableFlags};
-use crate::api::{Policy, RecalibrateOptions, Result};
+use crate::api::{Policy, RecalibrateOptions, Result, TargetOf};
 use crate::parse;
-use crate::policy::TargetOf;
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -20,6 +20,7 @@ mod layer;
 mod packed;
 pub mod reference;
 mod rounded;
+mod slices;
 
 pub use cuda::CLASSES;
 pub use layer::{Gemm, Geometry, Parameters, Pass};

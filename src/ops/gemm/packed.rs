@@ -1,8 +1,8 @@
 //! Plans and launches the `wgmma` variants, which read packed copies of a pass's operands.
 
-use super::cuda::{slice_length, slices};
 use super::divisor::divisor;
 use super::layer::{Gemm, Pass};
+use super::slices::{slice_length, slices};
 use crate::ops::abi::gemm_padded::PaddedArgs;
 use crate::ops::abi::gemm_wgmma::{
     FORWARD, INPUT_GRADIENT, PackedOperand, WEIGHT_GRADIENT, WgmmaArgs,
