@@ -8,7 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let table =
         Table::read(concat!(env!("CARGO_MANIFEST_DIR"), "/data/uci/landsat.csv.gz"), "label", &[])?;
     let mut options = FitOptions::default();
-    options.target = 0.95;
+    (options.target, options.quick) = (0.95, true);
     let fitted = Engine::open("auto")?.fit(&table, &options)?;
     println!(
         "usage {:.3}, agreement {:.4}, {:?}",

@@ -69,6 +69,8 @@ class Kernel:
     local_bytes: int
     opcodes: list[str]
     loops: list[list[str]]
+    repeated: list[str]
+    """The opcodes in any loop, whether or not it has another inside."""
 
     def inner_loop(self) -> list[str]:
         """Of the loops with no loop inside them, the one with the most multiply-adds."""
@@ -104,7 +106,7 @@ class Kernel:
                 found.append(f"has {self.share('HMMA'):.1%} HMMA, under {LEAST_HMMA:.0%}")
         if self.name.startswith(WGMMA):
             # Where ptxas has to serialise the MMAs, it puts a wait after each.
-            if not any(count(each, "HGMMA") for each in self.loops):
+            if not count(self.repeated, "HGMMA"):
                 found.append("has no HGMMA in a loop")
             if count(self.opcodes, r"WARPGROUP\.DEPBAR") >= count(self.opcodes, "HGMMA"):
                 found.append("waits after each HGMMA")
@@ -148,8 +150,8 @@ def number(pattern: str, text: str) -> int:
     return int(found[1])
 
 
-def parse_code(text: str) -> tuple[list[str], list[list[str]]]:
-    """A function's opcodes, and those of each innermost loop: a branch back to a label."""
+def parse_code(text: str) -> tuple[list[str], list[list[str]], list[str]]:
+    """A function's opcodes, those of each innermost loop, and those in any loop."""
     opcodes: list[str] = []
     labels: dict[str, int] = {}
     spans = []
@@ -166,7 +168,8 @@ def parse_code(text: str) -> tuple[list[str], list[list[str]]]:
         for start, end in spans
         if not any(start <= s and e <= end and (s, e) != (start, end) for s, e in spans)
     ]
-    return opcodes, [opcodes[start:end] for start, end in innermost]
+    repeated = [opcode for start, end in spans for opcode in opcodes[start:end]]
+    return opcodes, [opcodes[start:end] for start, end in innermost], repeated
 
 
 def architectures(file: Path) -> list[int]:
@@ -195,7 +198,8 @@ def inspect(ptx: Path, tools: Path) -> list[Kernel]:
         code = run(tools / "nvdisasm", "--print-code", "--no-dataflow", cubin)
         for name, header in entries:
             usage = report.split(f"Function properties for {name}\n")[1].split("Compiling entry")[0]
-            opcodes, loops = parse_code(code.split(f"\n.text.{name}:\n")[1].split(".section")[0])
+            body = code.split(f"\n.text.{name}:\n")[1].split(".section")[0]
+            opcodes, loops, repeated = parse_code(body)
             kernel = Kernel(
                 name,
                 architecture,
@@ -208,6 +212,7 @@ def inspect(ptx: Path, tools: Path) -> list[Kernel]:
                 ),
                 opcodes=opcodes,
                 loops=loops,
+                repeated=repeated,
             )
             kernels.append(kernel)
     return kernels

@@ -9,8 +9,9 @@ use super::driver::{self, failed_to_start};
 use super::ptx::{self, Build, version_text};
 use crate::error::{Error, Result};
 
-/// More than the static shared memory of any kernel that also takes dynamic shared memory.
-pub(super) const STATIC_SHARED_RESERVE: usize = 2 << 10;
+/// The most static shared memory of any kernel that also takes dynamic shared memory. With much more
+/// than this, `lenet_step` would no longer fit an sm_86.
+pub(super) const STATIC_SHARED_RESERVE: usize = 1_152;
 
 /// A GPU's facts, which need no context.
 pub struct GpuInfo {

@@ -59,7 +59,7 @@ fn thins_out(different: &[f64]) -> bool {
     let gaps = marks.tuple_windows().map(|(low, high)| high - low).collect_vec();
     let middle = gaps[9..89].iter().copied().sorted_by(f64::total_cmp).collect_vec();
     let [usual, widest] = [middle[40], middle[79]];
-    widest < 10.0 * usual && gaps[93..].iter().all(|&gap| gap > 3.0 * usual)
+    widest < 10.0 * usual && gaps[93] > 3.0 * usual && gaps[97] > 1.5 * gaps[93]
 }
 
 /// A column's values in some rows, without the missing ones.

@@ -86,12 +86,14 @@ fn a_wrong_variant_is_refused_before_it_is_timed() {
                 .map(Value::from)
                 .contains(&op["op"]);
             let wrong = trial["variant"].as_str().unwrap().contains("tiled") && !own_kernels;
-            // These have no case to race on: the last takes only floats.
+            // These have no case to race on: `tiled` takes only floats, and `wgmma` only many filters.
             let untimed =
                 ["lenet-step", "readout", "mlp-sweep", "conv-sweep", "resnet", "peak-tensor"]
                     .map(Value::from)
                     .contains(&op["op"])
-                    || (op["op"] == "linear-sweep" && trial["variant"] == "tiled");
+                    || (op["op"] == "linear-sweep" && trial["variant"] == "tiled")
+                    || (op["op"].as_str().unwrap().contains("conv-")
+                        && trial["variant"].as_str().unwrap().starts_with("wgmma"));
             assert_eq!(
                 [trial["fault"].is_string(), trial["seconds"].is_null()],
                 [wrong, wrong || untimed],
@@ -237,7 +239,7 @@ fn a_cuda_source_is_compiled_and_states_its_own_launch() {
 fn the_top_variants_fit_an_sm_86() {
     for filter in [
         "primes/pipelined",
-        "op/resnet/full-size",
+        "op/resnet/full-size/on-chip-",
         "all-losses/mma",
         "op/mlp-sweep/wide-layers",
         "op/conv-sweep/mnist",

@@ -179,7 +179,9 @@ fn a_libcuda_that_lacks_any_function_we_call_is_a_stub_and_no_panic() {
         command.env("EMULATOR_CALLS", sandbox.path("calls")).outputs(0);
     }
     let calls = sandbox.read("calls");
-    let called = BTreeSet::from_iter(calls.lines().filter(|line| line.starts_with("cu")));
+    let mut called = BTreeSet::from_iter(calls.lines().filter(|line| line.starts_with("cu")));
+    // Only Python calls this one, when it frees an array that it has lent.
+    called.insert("cuCtxSynchronize");
     assert!(
         ["cuFuncSetAttribute", "cuGraphLaunch", "cuEventRecord"]
             .iter()

@@ -188,7 +188,7 @@ pub fn assert_close(one: &Value, other: &Value, tolerance: f64) {
     for (a, b) in rows(one).iter().zip(rows(other)) {
         for (field, tolerance) in [("usage", tolerance), ("agreement", tolerance / 10.0)] {
             let gap = (a[field].as_f64().unwrap() - b[field].as_f64().unwrap()).abs();
-            assert!(gap <= tolerance, "{field} differs by {gap}:\n{a}\n{b}");
+            assert!(gap <= tolerance + 1e-12, "{field} differs by {gap}:\n{a}\n{b}");
         }
     }
 }

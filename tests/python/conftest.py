@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from bracket_engine import BudgetClassifier
 
 ROOT = Path(__file__).parents[2]
 
@@ -83,3 +84,9 @@ def drawn_table(rows, each=1, jitter=0.0, seed=0):
     seen = x.repeat(each, 0) + jitter * random.normal(size=(rows, 6))
     answers = np.where(score > 0, "a", "b").repeat(each)
     return pd.DataFrame(seen.round(4)).add_prefix("x").assign(y=answers)
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    """For code that leaves the search at its default, which is slow in the tests' build."""
+    monkeypatch.setitem(BudgetClassifier.__init__.__kwdefaults__, "quick", True)

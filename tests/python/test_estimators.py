@@ -42,6 +42,7 @@ def local():
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.usefixtures("quick")
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = (ROOT / page).read_text().split("```python\n")[1:]

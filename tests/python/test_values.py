@@ -141,6 +141,7 @@ def test_a_dataframe_may_have_integer_categories_an_infinity_and_lists_or_be_arr
     assert (local.decide(X) == decisions).all()
 
 
+@pytest.mark.usefixtures("quick")
 def test_every_note_that_limits_the_certificate_is_a_warning():
     table = drawn_table(600, 3, 0.15)
     X, users = table.drop(columns="y"), np.arange(600) // 3
@@ -159,6 +160,7 @@ def test_every_note_that_limits_the_certificate_is_a_warning():
     assert list(merging.classes_) == ["a", "b"]
 
 
+@pytest.mark.usefixtures("quick")
 def test_preprocessing_learns_from_the_training_rows_alone():
     def draw(rows):
         X = random.normal(size=(rows, 300))
@@ -216,6 +218,7 @@ def test_a_pipeline_whose_steps_have_seen_the_answers_is_refused():
     assert len(DeferringModel(pipeline, lambda rows: y[rows.index]).predict(X)) == 300
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_grid_search_certifies_by_group_and_recalibration_keeps_that():
     table, groups = drawn_table(600), np.arange(600) // 3
     X, y = table.drop(columns="y"), table.y
