@@ -33,9 +33,11 @@ constexpr u32 PREFETCHED = 4;
 struct alignas(16) Notes {
   TensorModel model;
   Rate rate;  // of this turn's batch
-  u32 answers[ROWS];
+  u16 answers[ROWS];
   float totals[ROWS];  // the losses so far, by the row of a turn
 };
+
+static_assert(sizeof(Notes) <= 1024, "the host reserves no more static shared memory");
 
 // Where a value lies in a plane of a tile.
 DEVICE u32 offset_in_tile(u32 row, u32 column) { return (32 * row + 2 * column) ^ (row & 4) * 4; }
@@ -184,7 +186,7 @@ struct Trainer {
   // The last layers, as `Losses` sees them.
   struct Outputs {
     Notes& notes;
-    const u32* answers = notes.answers;
+    const u16* answers = notes.answers;
 
     DEVICE const TensorLayer& layer(u32 net) const {
       return notes.model.layers[last_layer(notes.model.training, net)];

@@ -9,9 +9,9 @@ use super::driver::{self, failed_to_start};
 use super::ptx::{self, Build, version_text};
 use crate::error::{Error, Result};
 
-/// The most static shared memory of any kernel that also takes dynamic shared memory. With much more
+/// The most static shared memory of any kernel that also takes dynamic shared memory. With any more
 /// than this, `lenet_step` would no longer fit an sm_86.
-pub(super) const STATIC_SHARED_RESERVE: usize = 1_152;
+pub(super) const STATIC_SHARED_RESERVE: usize = 1 << 10;
 
 /// A GPU's facts, which need no context.
 pub struct GpuInfo {

@@ -23,12 +23,14 @@ def test_one_table_gives_the_same_decisions_in_every_form(engine, customers):
     table.to_csv(engine.folder / "t.csv")
     table.to_parquet(engine.folder / "t.parquet", row_group_size=400)
     table.to_excel(engine.folder / "t.xlsx")
-    local = BudgetClassifier(0.9, categorical=["shop"]).fit(table.iloc[:, :-1], table.answer)
+    local = BudgetClassifier(0.9, categorical=["shop"], quick=True).fit(
+        table.iloc[:, :-1], table.answer
+    )
     decisions = local.decide(table)
     assert local.policy_.columns == list(table.columns[2:-1]) and 0 < (decisions < 0).mean() < 0.3
     expected = [local.classes_[own] if own >= 0 else "" for own in decisions]
     for form in ["csv", "parquet", "xlsx"]:
-        engine.run(f"fit t.{form} {FIT} --out {form}")
+        engine.run(f"fit t.{form} {FIT} --quick --out {form}")
         policy = Policy.load(engine.folder / form / "policy.safetensors")
         assert (policy.scores(table).margin == local.scores(table).margin)[decisions >= 0].all()
         answers = engine.predict(f"{form}/policy.safetensors t.{form}").answer
