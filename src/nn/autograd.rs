@@ -3,6 +3,9 @@
 //! Nothing runs here: the result is a list of ops on fixed buffers, which is compiled once and
 //! replayed for every step. A [`Value`] that is cloned has several uses, and their gradients are
 //! added.
+//!
+//! A GPU replays the list as a CUDA graph. That freezes its arguments, so the step's number and the
+//! rates live in device memory, and a short last batch has a graph of its own.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;

@@ -62,7 +62,20 @@ pub struct Replica {
     pub timed: Case,
 }
 
-/// The sizes of one run of an op. docs/usage.md says what each op's are.
+/// The sizes of one run of an op, as `--profile` shows them.
+///
+/// | Op | Shape |
+/// |---|---|
+/// | linear and convolution layers | copies of the input × m × n × k |
+/// | `linear-sweep` | heads × rows × columns |
+/// | `mlp-sweep`, `conv-sweep` | nets × rows × batch |
+/// | `narrow-sweep`, `narrow-score` | nets × rows |
+/// | `lenet-step` | rows × batch |
+/// | `resnet` | rows × convolutions |
+/// | selection, `assign`, `shuffle` | models, pairs or groups × rows |
+/// | `gram` | weights × the matrix's side |
+/// | optimisers | parameters |
+/// | the others | models × rows × features |
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Work {
     pub sizes: Vec<usize>,

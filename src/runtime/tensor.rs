@@ -1,4 +1,7 @@
-//! Activations, in the layout that both back ends use.
+//! Activations, in the layout that both back ends use: `[model][tile][feature][TILE]`.
+//!
+//! The rows then fill a CPU vector and a GPU's `float4` loads however few channels a layer has, and a
+//! convolution needs no unfolded copy. Models that read the same input are computed as one wide layer.
 
 use crate::device::{Arg, Buffer, Checks, Device, Pointer};
 use crate::error::{Result, to_u32};

@@ -1,4 +1,4 @@
-//! The cycles that an instruction takes, by its opcode. docs/counts.md has the table.
+//! The cycles that an instruction takes, by its opcode.
 
 use crate::machine::timing::latency::{ARITHMETIC, DIVISION, MMA, SHUFFLE, SPECIAL};
 use crate::ptx::syntax::Type;
