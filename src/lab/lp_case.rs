@@ -14,7 +14,7 @@ pub(super) const WIDTHS: [usize; 2] = [19, 38];
 pub(super) fn solve(context: &Context, sample: &Sample) -> Result<(f64, usize)> {
     let host = &Host::new(context, 1)?;
     let basis = Basis::new(host, sample.features(host))?;
-    let solution = lp::solve(host, &basis, &sample.savings, MOST_ITERATIONS, None)?;
+    let solution = lp::solve(host, &basis, &sample.savings, MOST_ITERATIONS)?;
     let optimum = solution.optimum.ok_or_else(|| Error::Failed("no convergence".into()))?;
     Ok((optimum.objective, solution.iterations))
 }

@@ -1,10 +1,8 @@
 //! The host's threads beside either back end, for the f64 work between one op and the next.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::device::simd::prefetch;
 use crate::device::{Backend, Pool};
 use crate::error::Result;
 use crate::runtime::Context;
@@ -30,68 +28,62 @@ impl<'a> Host<'a> {
         task_work: usize,
         task: impl Fn(T) -> R + Sync,
     ) -> Vec<R> {
-        const SOUND: &str = "the pool runs each task once, and passes a panic on";
-        let slots = Vec::from_iter(items.into_iter().map(|item| Mutex::new((Some(item), None))));
-        self.each(slots.len(), task_work, &|index| {
-            let mut slot = slots[index].lock().expect(SOUND);
-            slot.1 = slot.0.take().map(&task);
-        });
-        slots.into_iter().map(|slot| slot.into_inner().expect(SOUND).1.expect(SOUND)).collect()
+        in_order(items, task, |tasks, task| self.each(tasks, task_work, task))
     }
 
-    /// [`Self::map`] of numbered items that are too large together for the caches. `memory` has the
-    /// [`lines`] that each reads, which [`fetch_ahead`] asks for during the turn before.
-    pub fn map_ahead<T: Send, R: Send>(
+    /// The same for long tasks of uneven length. On the CPU each has one thread and a host of its own, and so waits
+    /// for no other. The last start first.
+    pub fn deal<T: Send, R: Send>(
         &self,
-        (items, memory): (impl IntoIterator<Item = T>, &[[Range<usize>; 2]]),
-        task_work: usize,
-        task: impl Fn(usize, T) -> R + Sync,
-    ) -> Vec<R> {
-        let step = if self.downward.get() { -1 } else { 1 };
-        self.map(items.into_iter().enumerate(), task_work, |(number, item)| {
-            AHEAD.set(memory.get(number.wrapping_add_signed(step)).cloned().unwrap_or_default());
-            let result = task(number, item);
-            AHEAD.take();
-            result
-        })
+        items: Vec<T>,
+        task: impl Fn(&Host<'_>, T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let Some(open) = self.context.for_a_thread().filter(|_| items.len() > 1) else {
+            return items.into_iter().map(|item| task(self, item)).collect();
+        };
+        let alone = |item| task(&Host::new(&open()?, 1)?, item);
+        let results = in_order(items, alone, |tasks, task| {
+            let left = Mutex::new((0..tasks).rev());
+            let next = || left.lock().expect(SOUND).next();
+            self.pool().split(tasks, usize::MAX, |_| std::iter::from_fn(next).for_each(task));
+        });
+        results.into_iter().collect()
+    }
+
+    fn pool(&self) -> &Pool {
+        match self.context.device.backend() {
+            Backend::Cpu(pool) => pool,
+            Backend::Cuda(_) => &self.pool,
+        }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.pool().threads()
     }
 
     fn each(&self, tasks: usize, task_work: usize, task: &(dyn Fn(usize) + Sync)) {
-        let pool = match self.context.device.backend() {
-            Backend::Cpu(pool) => pool,
-            Backend::Cuda(_) => &self.pool,
-        };
         let downward = self.downward.replace(!self.downward.get());
-        pool.split(tasks, task_work, |range| match downward {
+        self.pool().split(tasks, task_work, |range| match downward {
             true => range.rev().for_each(task),
             false => range.for_each(task),
         });
     }
 }
 
-const LINE: usize = 64;
+const SOUND: &str = "the pool runs each task once, and passes a panic on";
 
-thread_local! {
-    /// What this thread's next task will read, and has not been asked for yet.
-    static AHEAD: Cell<[Range<usize>; 2]> = const { Cell::new([0..0, 0..0]) };
-}
-
-/// The numbers of the cache lines that hold these values.
-pub fn lines<T>(values: &[T]) -> Range<usize> {
-    let ends = values.as_ptr_range();
-    ends.start.addr() / LINE..ends.end.addr() / LINE
-}
-
-/// Under [`Host::map_ahead`], asks for this many more cache lines. Call it little and often: a
-/// core waits once some twenty are under way, and the arithmetic is meant to hide them.
-#[inline(always)]
-pub fn fetch_ahead(count: usize) {
-    let mut ahead = AHEAD.take();
-    let rest = &mut ahead[usize::from(ahead[0].is_empty())];
-    let end = rest.end.min(rest.start + count);
-    (rest.start..end).for_each(|line| prefetch(std::ptr::without_provenance::<u8>(line * LINE)));
-    rest.start = end;
-    AHEAD.set(ahead);
+/// `task` of each item. `run` gets their count, and must call its function once with each number under that.
+fn in_order<T: Send, R: Send>(
+    items: impl IntoIterator<Item = T>,
+    task: impl Fn(T) -> R + Sync,
+    run: impl FnOnce(usize, &(dyn Fn(usize) + Sync)),
+) -> Vec<R> {
+    let slots = Vec::from_iter(items.into_iter().map(|item| Mutex::new((Some(item), None))));
+    run(slots.len(), &|index| {
+        let mut slot = slots[index].lock().expect(SOUND);
+        slot.1 = slot.0.take().map(&task);
+    });
+    slots.into_iter().map(|slot| slot.into_inner().expect(SOUND).1.expect(SOUND)).collect()
 }
 
 /// Runs `work`, which must be `#[inline(always)]`, with its plain loops compiled for AVX2 if the

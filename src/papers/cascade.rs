@@ -11,7 +11,7 @@ use super::stored::Stored;
 use crate::datasets::sensors::{self, SensorData};
 use crate::error::{Error, Result};
 use crate::methods::cascade::lp::MOST_ITERATIONS;
-use crate::methods::cascade::{self, Method, Outcome, Pipeline, Resume, Sensor};
+use crate::methods::cascade::{self, Classified, Method, Outcome, Pipeline, Resume, Sensor};
 use crate::note::Note;
 use crate::ops::host::Host;
 use crate::policy::{About, Policy};
@@ -158,10 +158,11 @@ impl CascadeExperiment {
             converged: outcome.training.convergence[k].converged,
         };
         let mut files = Files::new();
+        let trained_on = &Classified::new(host, &outcome.training, &data.train)?;
         let mut row = |method: Method, seed: u64| -> Result<MethodRow> {
             let of_method = outcome.cascades.iter().filter(|swept| swept.method == Some(method));
             let sweep = of_method.filter(|swept| swept.seed.is_none_or(|other| other == seed));
-            let saved = self.cheapest(host, &outcome, sweep.clone()).map(|swept| {
+            let saved = self.cheapest(host, trained_on, sweep.clone()).map(|swept| {
                 let is_seeded = swept.seed.is_some() && seeds.len() > 1;
                 let prefix = if is_seeded { format!("seed{seed}-") } else { String::new() };
                 let file =
@@ -245,10 +246,10 @@ impl CascadeExperiment {
     fn cheapest<'a>(
         &self,
         host: &Host<'_>,
-        outcome: &Outcome<'_>,
+        rows: &Classified<'_>,
         all: impl Iterator<Item = &'a cascade::Swept>,
     ) -> Option<&'a cascade::Swept> {
-        let measured = all.map(|swept| (outcome.training.measure_own(host, &swept.gates), swept));
+        let measured = all.map(|swept| (rows.measure(host, &swept.gates), swept));
         let excess = |at: &Point| at.error.max(self.target_error);
         let best = measured.min_by(|(a, _), (b, _)| {
             excess(a).total_cmp(&excess(b)).then(a.budget.total_cmp(&b.budget))

@@ -46,6 +46,11 @@ impl Gate {
     pub fn blind(bias: f64, confidence: f64) -> Self {
         Self { linear: Linear { weights: Vec::new(), bias }, confidence }
     }
+
+    /// A row goes on where this is above 0.
+    pub fn score(&self, read: &[f64], probability: f64) -> f64 {
+        self.linear.score(read) + self.confidence * probability
+    }
 }
 
 /// Where a row leaves a cascade.
@@ -73,7 +78,7 @@ impl Stage {
     }
 
     /// The likeliest class and its probability, unless a logit is not finite.
-    fn classify(&self, read: &[f64], logits: &mut Vec<f64>) -> Option<(usize, f64)> {
+    pub fn classify(&self, read: &[f64], logits: &mut Vec<f64>) -> Option<(usize, f64)> {
         logits.clear();
         logits.extend(self.classifier.iter().map(|class| class.score(read)));
         logits.iter().all(|logit| logit.is_finite()).then(|| {
@@ -143,7 +148,7 @@ impl Cascade {
             read.extend(stage.columns.iter().map(|&column| f64::from(scaled(column))));
             let Some((top, probability)) = stage.classify(read, logits) else { break None };
             let Some(gate) = &stage.gate else { break Some(top) };
-            let score = gate.linear.score(read) + gate.confidence * probability;
+            let score = gate.score(read, probability);
             if !score.is_finite() {
                 break None;
             } else if score <= 0.0 {

@@ -114,7 +114,7 @@ impl Scaling {
         self.clips.binary_search_by_key(&column, |clip| clip.column).ok().map(|at| self.clips[at])
     }
 
-    pub(super) fn one(&self, raw: &[f32], column: usize) -> f32 {
+    pub fn one(&self, raw: &[f32], column: usize) -> f32 {
         let x = self.clip_of(column).map_or(raw[column], |clip| clip.of(raw[column]));
         (x - self.centre[column]) * self.scale[column]
     }

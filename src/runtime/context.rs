@@ -124,6 +124,22 @@ impl Context {
         Ok(context)
     }
 
+    /// What opens a context like this one on another thread, with no threads of its own. There is none
+    /// on a GPU, or while the ops are timed.
+    pub fn for_a_thread(&self) -> Option<impl Fn() -> Result<Self> + Sync + use<>> {
+        let (pinned, interrupt) = (self.pinned.clone(), self.interrupt.clone());
+        let ranking = self.ranking.borrow().clone();
+        (self.device.gpu().is_none() && self.profile.is_none()).then_some(move || {
+            let (pinned, ranking) = (pinned.clone(), ranking.clone().into());
+            Ok(Self {
+                pinned,
+                ranking,
+                interrupt: interrupt.clone(),
+                ..Self::new(Device::cpu(1)?, &[])?
+            })
+        })
+    }
+
     /// Ops that have variants of this precision then prefer them. The rest stay in f32.
     pub fn at_precision(self, precision: Precision) -> Result<Self> {
         if precision != Precision::F32 && self.device.gpu().is_none() {

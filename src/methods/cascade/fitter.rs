@@ -12,7 +12,6 @@ use crate::ops::host::Host;
 use crate::policy::Gate;
 
 pub struct Fitter<'a> {
-    host: &'a Host<'a>,
     training: &'a Training<'a>,
     method: Method,
     /// One for all the gates. But `lp-stagewise` has one for each, and `myopic` needs none.
@@ -37,7 +36,7 @@ pub struct Fit {
 
 impl<'a> Fitter<'a> {
     pub fn new(
-        host: &'a Host<'a>,
+        host: &Host<'_>,
         training: &'a Training<'a>,
         method: Method,
         most_iterations: usize,
@@ -52,13 +51,12 @@ impl<'a> Fitter<'a> {
             }
             _ => vec![basis(0..gates)?],
         };
-        Ok(Self { host, training, method, bases, most_iterations })
+        Ok(Self { training, method, bases, most_iterations })
     }
 
-    /// `near` are the gates of a neighbouring knob, from which a large program may start.
     /// The seed draws the starts of `alternating`.
-    pub fn fit(&self, knob: f64, seed: u64, near: Option<&[Gate]>) -> Result<Fit> {
-        let &Self { host, training, .. } = self;
+    pub fn fit(&self, host: &Host<'_>, knob: f64, seed: u64) -> Result<Fit> {
+        let training = self.training;
         let stages = training.stages.len();
         let risks = &training.risks(knob);
         let unsolved = |gates| Ok(Fit { gates: Some(gates), programs: Vec::new() });
@@ -68,42 +66,29 @@ impl<'a> Fitter<'a> {
                 let weights = alternating::fit(host, &self.bases[0], risks, seed)?;
                 return unsolved(training.weighted(&weights));
             }
-            Method::LpStagewise => return self.stagewise(risks, near),
+            Method::LpStagewise => return self.stagewise(host, risks),
             Method::Lp => {
                 let costs: f64 = training.stages.iter().map(|stage| stage.cost).sum();
                 Savings::paper(risks, stages, knob * costs)
             }
             Method::LpShifted | Method::LpConfidence => Savings::shifted(risks, stages),
         };
-        let solved = self.solve(None, savings, near)?;
+        let solved = self.solve(host, None, savings)?;
         let gates =
             solved.solution.optimum.as_ref().map(|optimum| training.weighted(&optimum.weights));
         Ok(Fit { gates, programs: vec![solved] })
     }
 
-    fn solve(
-        &self,
-        gate: Option<usize>,
-        savings: Savings,
-        near: Option<&[Gate]>,
-    ) -> Result<Solved> {
+    fn solve(&self, host: &Host<'_>, gate: Option<usize>, savings: Savings) -> Result<Solved> {
         let started = Instant::now();
-        let basis = &self.bases[gate.unwrap_or(0)];
-        let weights = |(Gate { linear, confidence }, features): (&Gate, &Vec<usize>)| {
-            let all = [&[linear.bias], &linear.weights[..], &[*confidence]].concat();
-            all[..features.len()].to_vec()
-        };
-        let start = near.map(|all| {
-            Vec::from_iter(all[gate.unwrap_or(0)..].iter().zip(&basis.features.gates).map(weights))
-        });
         let solution =
-            lp::solve(self.host, basis, &savings, self.most_iterations, start.as_deref())?;
+            lp::solve(host, &self.bases[gate.unwrap_or(0)], &savings, self.most_iterations)?;
         Ok(Solved { gate, savings, solution, seconds: started.elapsed().as_secs_f64() })
     }
 
     /// From the last gate back, each is the shifted program of two stages: stopping there, against
     /// what the later gates will make of the row. That program is consistent; the joint one may not be.
-    fn stagewise(&self, risks: &[f64], near: Option<&[Gate]>) -> Result<Fit> {
+    fn stagewise(&self, host: &Host<'_>, risks: &[f64]) -> Result<Fit> {
         let stages = self.training.stages.len();
         let mut ahead = Vec::from_iter(risks.chunks(stages).map(|risks| risks[stages - 1]));
         let mut programs = Vec::new();
@@ -112,11 +97,11 @@ impl<'a> Fitter<'a> {
             let choices =
                 risks.chunks(stages).zip(&ahead).flat_map(|(risks, &ahead)| [risks[gate], ahead]);
             let solved =
-                self.solve(Some(gate), Savings::shifted(&Vec::from_iter(choices), 2), near)?;
+                self.solve(host, Some(gate), Savings::shifted(&Vec::from_iter(choices), 2))?;
             let found = solved.solution.optimum.as_ref().map(|optimum| optimum.weights[0].clone());
             programs.push(solved);
             let Some(found) = found else { return Ok(Fit { gates: None, programs }) };
-            let scores = features.scores(self.host, 0, &found);
+            let scores = features.scores(host, 0, &found);
             for (row, (ahead, score)) in ahead.iter_mut().zip(scores).enumerate() {
                 if score <= 0.0 {
                     *ahead = risks[row * stages + gate];

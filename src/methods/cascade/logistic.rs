@@ -2,6 +2,7 @@
 
 use super::curvature::DECAY;
 use super::lp::{Basis, Factor, dot};
+use crate::device::simd::{Floats, Isa, Simd};
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Columns, Gram, Run, add_up, nested};
 use crate::ops::host::Host;
@@ -10,9 +11,6 @@ use crate::ops::host::Host;
 const TOLERANCE: f64 = 1e-7;
 const MOST_STEPS: usize = 50;
 
-/// A row, and what going on gains there. The sign is the label, and the size the weight.
-pub(super) type Example = (usize, f64);
-
 struct Point {
     weights: Vec<f64>,
     loss: f64,
@@ -20,49 +18,100 @@ struct Point {
     curvatures: Vec<Run>,
 }
 
-/// The weights on a gate's block of the basis, whose first column is the constant.
+/// What each row of a chunk adds, before its weight. Rounding in f32 is far below the tolerance once it is averaged.
+struct Terms {
+    /// The score, with the sign at which the row is wrong.
+    wrong: [f32; CHUNK],
+    loss: [f32; CHUNK],
+    /// The probability of the other label.
+    miss: [f32; CHUNK],
+    curvature: [f32; CHUNK],
+}
+
+impl Terms {
+    fn new(scores: &Run, gains: &Run) -> Self {
+        let wrong =
+            std::array::from_fn(|i| (if gains[i] > 0.0 { -scores[i] } else { scores[i] }) as f32);
+        Self { wrong, loss: [0.0; CHUNK], miss: [0.0; CHUNK], curvature: [0.0; CHUNK] }
+    }
+}
+
+impl pulp::WithSimd for &mut Terms {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        for at in (0..CHUNK).step_by(S::F32_LANES) {
+            Floats::load(simd, &self.wrong, at).decay().store(&mut self.curvature, at);
+        }
+        for at in (0..CHUNK).step_by(S::F32_LANES) {
+            let (z, odds) =
+                (Floats::load(simd, &self.wrong, at), Floats::load(simd, &self.curvature, at));
+            z.softplus_from(odds).store(&mut self.loss, at);
+            z.sigmoid_from(odds).store(&mut self.miss, at);
+            (odds / ((odds + 1.0) * (odds + 1.0))).store(&mut self.curvature, at);
+        }
+    }
+}
+
+/// The weights on a gate's block of the basis, whose first column is the constant. `gains` has what going on
+/// gains on each row: the sign is the label, and the size the weight. Some are not 0.
 pub(super) fn fit(
     host: &Host<'_>,
     basis: &Basis,
     gate: usize,
-    examples: &[Example],
+    gains: &[f64],
     mut start: Vec<f64>,
 ) -> Result<Vec<f64>> {
     let (Basis { columns, blocks, .. }, order) = (basis, start.len());
+    // A branch on each row would often be mispredicted.
+    let (mut rows, mut count) = (vec![0; gains.len()], 0);
+    for (row, &gain) in gains.iter().enumerate() {
+        rows[count] = row;
+        count += usize::from(gain != 0.0);
+    }
+    rows.truncate(count);
     if let Some(sign) =
-        [1.0, -1.0].into_iter().find(|sign| examples.iter().all(|e| sign * e.1 > 0.0))
+        [1.0, -1.0].into_iter().find(|sign| gains.iter().all(|gain| sign * gain >= 0.0))
     {
         start.fill(0.0);
         start[0] = sign;
         return Ok(start);
     }
-    let x = Columns::new(host, examples.len().div_ceil(CHUNK), order, |chunk, runs| {
-        let part = examples[chunk * CHUNK..].iter().take(CHUNK);
-        let rows = Vec::from_iter(part.map(|&(row, _)| (columns.chunk(row / CHUNK), row % CHUNK)));
-        for (run, &column) in runs.iter_mut().zip(&blocks[gate]) {
-            run.iter_mut().zip(&rows).for_each(|(x, &(from, i))| *x = from[column][i]);
+    let parts = Vec::from_iter(rows.chunks(CHUNK));
+    let x = Columns::new(host, parts.len(), order, |chunk, runs| {
+        let mut first = 0;
+        for rows in parts[chunk].chunk_by(|a, b| a / CHUNK == b / CHUNK) {
+            let from = columns.chunk(rows[0] / CHUNK);
+            for (run, &column) in runs.iter_mut().zip(&blocks[gate]) {
+                let from = &from[column];
+                run[first..].iter_mut().zip(rows).for_each(|(x, row)| *x = from[row % CHUNK]);
+            }
+            first += rows.len();
         }
     })?;
     let all = nested(&[order]);
-    let total = examples.iter().map(|e| e.1.abs()).sum::<f64>();
+    let scale = rows.iter().map(|&row| gains[row].abs()).sum::<f64>().recip();
+    let mut shares = vec![Run::ZERO; parts.len()];
+    for (run, rows) in shares.iter_mut().zip(parts) {
+        run.iter_mut().zip(rows).for_each(|(share, &row)| *share = gains[row] * scale);
+    }
+    let isa = Isa::available()[0];
     let at = |weights: Vec<f64>| {
-        let chunks = examples.chunks(CHUNK).enumerate();
-        let parts = host.map(chunks, CHUNK * (order + 100), |(chunk, examples)| {
-            let x = x.chunk(chunk);
-            let mut loss = 0.0;
-            let scores = Run::combine(x, &all[0], &weights);
-            let mut slopes = Run::ZERO;
-            let mut curvatures = Run::ZERO;
-            for (i, &(_, gain)) in examples.iter().enumerate() {
-                let margin = gain.signum() * scores[i];
-                let weight = gain.abs() / total;
-                let odds = (-margin.abs()).max(-60.0).exp();
-                loss += weight * (odds.ln_1p() - margin.min(0.0));
-                slopes[i] = -gain / total * if margin > 0.0 { odds } else { 1.0 } / (1.0 + odds);
-                curvatures[i] = weight * odds / (1.0 + odds).powi(2);
-            }
-            (loss, curvatures, slopes.project(x, &all[0]))
-        });
+        let parts =
+            host.map(shares.iter().enumerate(), CHUNK * (2 * order + 30), |(chunk, gains)| {
+                let x = x.chunk(chunk);
+                let mut terms = Terms::new(&Run::combine(x, &all[0], &weights), gains);
+                isa.dispatch(&mut terms);
+                let mut slopes = Run::ZERO;
+                let mut curvatures = Run::ZERO;
+                for i in 0..CHUNK {
+                    slopes[i] = -gains[i] * f64::from(terms.miss[i]);
+                    curvatures[i] = gains[i].abs() * f64::from(terms.curvature[i]);
+                }
+                let loss = Run::sum(|i| gains[i].abs() * f64::from(terms.loss[i]));
+                (loss, curvatures, slopes.project(x, &all[0]))
+            });
         let loss =
             parts.iter().map(|part| part.0).sum::<f64>() + 0.5 * DECAY * dot(&weights, &weights);
         let curvatures = parts.iter().map(|part| part.1).collect();

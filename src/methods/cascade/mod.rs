@@ -3,6 +3,7 @@
 
 mod alternating;
 mod certify;
+mod classified;
 mod classifier;
 mod curvature;
 mod feature;
@@ -18,6 +19,7 @@ mod tests;
 mod training;
 
 pub use certify::certify;
+pub use classified::Classified;
 pub use feature::Sensor;
 pub use method::Method;
 pub use pipeline::{Outcome, Pipeline, Swept};

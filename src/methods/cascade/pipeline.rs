@@ -1,10 +1,12 @@
 //! The pipeline of `engine run cascade-*` and `engine fit-cascade`. It trains the classifiers, sweeps
 //! each method's knob, and measures every cascade on held-out rows as the policy that would ship.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use itertools::Itertools;
 
+use super::classified::Classified;
 use super::feature::Sensor;
 use super::fitter::{Fitter, Solved};
 use super::lp::general::write_mps;
@@ -20,6 +22,8 @@ use crate::report::hull::Point;
 use crate::store::{check_writable, stream_atomically};
 use crate::tables::Table;
 
+/// Up to so many numbers, a fit is too fine for threads to share well, so each takes knobs of its own.
+const SMALL: usize = 1 << 24;
 const EXPORT_FIX: &str = "Give --export-lp a folder that can be written, on a disk with room.";
 
 pub struct Pipeline<'a> {
@@ -83,13 +87,18 @@ impl Pipeline<'_> {
         }
         let training = Training::new(host, progress, train, sensors, self.resume)?;
         let mut cascades = Vec::new();
-        let mut add = |method, knob, seed, gates: Vec<Gate>| -> Result<()> {
-            let held_out = training.measure(host, &gates, held_out)?;
+        let held_out = Classified::new(host, &training, held_out)?;
+        let mut add = |method, knob, seed, gates: Vec<Gate>| {
+            let held_out = held_out.measure(host, &gates);
             cascades.push(Swept { method, knob, seed, gates, held_out });
-            Ok(())
         };
-        (0..sensors.len()).try_for_each(|stage| add(None, None, None, training.fixed(stage)))?;
+        (0..sensors.len()).for_each(|stage| add(None, None, None, training.fixed(stage)));
         let mut solves = Vec::new();
+        // A row's variables take about so many numbers for each gate.
+        let numbers = train.rows() * (training.features.len() + 20) * (sensors.len() - 1);
+        let is_small = numbers <= SMALL && numbers * host.threads() <= 8 * SMALL;
+        let together =
+            if is_small && host.context.for_a_thread().is_some() { 8 * host.threads() } else { 1 };
         for &method in self.methods {
             let count =
                 if method == Method::Myopic { self.share_values } else { self.alpha_values };
@@ -101,22 +110,29 @@ impl Pipeline<'_> {
             let mut fitter = None;
             let new_fitter = || Fitter::new(host, &training, method, self.most_iterations);
             for &seed in seeds {
-                let mut near = None::<Vec<Gate>>;
-                for (index, knob) in method.grid(count, sensors).into_iter().enumerate() {
+                let grid = method.grid(count, sensors);
+                // The knobs that have been fitted ahead of their turn.
+                let mut ready = HashMap::new();
+                for (index, &knob) in grid.iter().enumerate() {
                     let step = format!("{method:?} {seed} {index} of {count}");
                     let (gates, records): (_, Vec<_>) = self.resume.or(&step, || {
-                        let fitter = match &fitter {
+                        let fitter: &Fitter<'_> = match &fitter {
                             Some(fitter) => fitter,
                             None => fitter.insert(new_fitter()?),
                         };
-                        let fit = fitter.fit(knob, seed, near.as_deref())?;
+                        if !ready.contains_key(&index) {
+                            let knobs = grid[index..].iter().take(together).collect();
+                            let fits =
+                                host.deal(knobs, |host, &knob| fitter.fit(host, knob, seed))?;
+                            ready.extend((index..).zip(fits));
+                        }
+                        let fit = ready.remove(&index).expect("it was fitted above");
                         let record = |solved| self.record(fitter, solved, (method, index, knob));
                         Ok((fit.gates, fit.programs.iter().map(record).try_collect()?))
                     })?;
                     solves.extend(records);
                     if let Some(gates) = gates {
-                        near = Some(gates.clone());
-                        add(Some(method), Some(knob), is_seeded.then_some(seed), gates)?;
+                        add(Some(method), Some(knob), is_seeded.then_some(seed), gates);
                     }
                     bar.advance(1);
                 }

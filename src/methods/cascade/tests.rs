@@ -99,7 +99,7 @@ fn each_program_on_landsat_has_clarabels_objective() {
             (Method::LpStagewise, 0.05),
         ] {
             let fitter = Fitter::new(host, training, method, MOST_ITERATIONS).unwrap();
-            let fit = fitter.fit(alpha, 0, None).unwrap();
+            let fit = fitter.fit(host, alpha, 0).unwrap();
             assert_eq!(fit.programs.len(), if method == Method::LpStagewise { 3 } else { 1 });
             for solved in &fit.programs {
                 // Where stopping is better for every row, the optimum is 0. clarabel ends near 1e-7.
@@ -138,7 +138,8 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
     let alpha = 0.02;
     on_landsat(900, &costs, |host, table, training| {
         let risk = |gates: &[Gate]| {
-            let Point { budget, error } = training.measure(host, gates, table).unwrap();
+            let Point { budget, error } =
+                Classified::new(host, training, table).unwrap().measure(host, gates);
             error + alpha * (2.0 + 7.5 * budget)
         };
         for method in
@@ -148,13 +149,18 @@ fn with_uneven_costs_a_cascade_pays_for_what_it_reads_and_lowers_the_risk() {
             let rivals = if method.is_program() { 0..1 } else { 0..3 };
             let fixed = rivals.map(|stage| risk(&training.fixed(stage))).fold(1.0, f64::min);
             let fitter = Fitter::new(host, training, method, MOST_ITERATIONS).unwrap();
-            let gates = fitter.fit(alpha, 0, None).unwrap().gates.unwrap();
+            let gates = fitter.fit(host, alpha, 0).unwrap().gates.unwrap();
             assert!(risk(&gates) < fixed, "{method:?}: {} against {fixed}", risk(&gates));
             let all = decisions(training, &gates, table, |_| 4);
             assert!(
                 all.iter().all(|row| row.cost == Some(costs[..row.stage.unwrap()].iter().sum()))
             );
             assert_eq!(decisions(training, &gates, table, |row| all[row].stage.unwrap()), all);
+            let of_row = |(row, &label): (&Decision, &u16)| {
+                f64::from(row.answer != Some(label.into())) + alpha * row.cost.unwrap()
+            };
+            let shipped = all.iter().zip(&table.labels).map(of_row).sum::<f64>() / all.len() as f64;
+            assert_relative_eq!(risk(&gates), shipped, max_relative = 1e-12);
         }
     });
 }

@@ -10,7 +10,6 @@ use crate::error::Result;
 use crate::ops::host::Host;
 use crate::policy::{Cascade, Gate, Linear, Policy, Rule, Scaling, Stage};
 use crate::progress::Progress;
-use crate::report::hull::Point;
 use crate::tables::Table;
 
 pub struct Training<'a> {
@@ -39,12 +38,6 @@ fn classify(classifier: &[Linear], features: &[f64]) -> (usize, f64) {
         Vec::from_iter(classifier.iter().map(|class| dot(&class.weights, features) + class.bias));
     let top = (0..logits.len()).fold(0, |top, c| if logits[c] > logits[top] { c } else { top });
     (top, logits.iter().map(|logit| (logit - logits[top]).exp()).sum::<f64>().recip())
-}
-
-/// The rows have spent so much beyond the first sensor, and each could have spent `most`.
-fn mean_point(spent: f64, most: f64, wrong: usize, rows: usize) -> Point {
-    let rows = rows as f64;
-    Point { budget: if most > 0.0 { spent / rows / most } else { 0.0 }, error: wrong as f64 / rows }
 }
 
 impl<'a> Training<'a> {
@@ -102,52 +95,6 @@ impl<'a> Training<'a> {
         Policy { columns, classes, preprocessing, scaling, rule, about, file: None }.validated()
     }
 
-    /// The budget and the error of the policy with these gates.
-    pub fn measure(&self, host: &Host<'_>, gates: &[Gate], table: &Table) -> Result<Point> {
-        const CHUNK: usize = 64;
-        let policy = self.policy(gates)?;
-        let chunks = table.values.chunks(CHUNK * table.width);
-        let decisions = host.map(chunks, 10 * CHUNK * table.width, |values| {
-            let mut decider = policy.decider();
-            let values = Vec::from_iter(values.iter().map(|&value| value as f32));
-            Vec::from_iter(values.chunks(table.width).map(|row| decider.decide(row)))
-        });
-        let first = self.stages[0].cost;
-        let mut spent = 0.0;
-        let mut wrong = 0;
-        for (decision, &label) in decisions.into_iter().flatten().zip(&table.labels) {
-            let decision = decision?;
-            spent += decision.cost.unwrap_or(first) - first;
-            wrong += usize::from(decision.answer != Some(label.into()));
-        }
-        let most = self.stages.iter().map(|stage| stage.cost).sum::<f64>() - first;
-        Ok(mean_point(spent, most, wrong, table.rows()))
-    }
-
-    /// The budget and the error of these gates on the training rows, from the answers that are known.
-    pub fn measure_own(&self, host: &Host<'_>, gates: &[Gate]) -> Point {
-        const CHUNK: usize = 256;
-        let cost = |last: usize| self.stages[1..=last].iter().map(|stage| stage.cost).sum::<f64>();
-        let stop = |(row, answers): (usize, &Vec<Answer>)| {
-            let goes_on = |(Gate { linear, confidence }, answer): &(&Gate, &Answer)| {
-                let terms = linear.weights.iter().zip(&self.features);
-                let sum: f64 =
-                    terms.map(|(weight, feature)| weight * feature.of(self.table.row(row))).sum();
-                sum + linear.bias + confidence * answer.confidence > 0.0
-            };
-            let stage = gates.iter().zip(answers).take_while(goes_on).count();
-            (cost(stage), answers[stage].wrong)
-        };
-        let chunks = self.answers.chunks(CHUNK).zip((0..).step_by(CHUNK));
-        let stops = host.map(chunks, CHUNK * self.features.len(), |(rows, first)| {
-            Vec::from_iter((first..).zip(rows).map(stop))
-        });
-        let stops = stops.concat();
-        let spent = stops.iter().map(|&(cost, _)| cost).sum();
-        let wrong = stops.iter().filter(|&&(_, is_wrong)| is_wrong).count();
-        mean_point(spent, cost(self.stages.len() - 1), wrong, stops.len())
-    }
-
     /// The gates that stop every row at this stage.
     pub fn fixed(&self, stage: usize) -> Vec<Gate> {
         let gate = |k| Gate::blind(if k < stage { 1.0 } else { -1.0 }, 0.0);
@@ -156,13 +103,15 @@ impl<'a> Training<'a> {
 
     /// `[row][stage]`: what stopping there costs, which is any error and alpha times the sensors.
     pub(super) fn risks(&self, alpha: f64) -> Vec<f64> {
-        let of_row = |row: &'_ Vec<Answer>| {
-            Vec::from_iter(row.iter().zip(&self.stages).scan(0.0, |paid, (answer, stage)| {
-                *paid += stage.cost;
-                Some(f64::from(answer.wrong) + alpha * *paid)
-            }))
-        };
-        self.answers.iter().flat_map(of_row).collect()
+        let mut risks = Vec::with_capacity(self.answers.len() * self.stages.len());
+        for row in &self.answers {
+            let mut paid = 0.0;
+            risks.extend(row.iter().zip(&self.stages).map(|(answer, stage)| {
+                paid += stage.cost;
+                f64::from(answer.wrong) + alpha * paid
+            }));
+        }
+        risks
     }
 
     /// For each of these gates: a constant, the sensors read so far and, if wanted, the top probability.

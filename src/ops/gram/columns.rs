@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use crate::device::Buffer;
 use crate::error::Result;
-use crate::ops::host::{Host, fetch_ahead, widely};
+use crate::ops::host::{Host, widely};
 
 /// Rows that lie side by side. Sums over rows go chunk by chunk, whatever the threads.
 pub const CHUNK: usize = crate::ops::abi::gram::CHUNK;
@@ -36,26 +36,21 @@ impl Run {
         Self([value; CHUNK])
     }
 
-    /// Joins `term` of each row, in an order that suits vectors.
+    /// Adds up `term` of each row, in an order that suits vectors.
     #[inline(always)]
-    pub fn fold(term: impl Fn(usize) -> f64, join: impl Fn(f64, f64) -> f64) -> f64 {
+    pub fn sum(term: impl Fn(usize) -> f64) -> f64 {
         let mut lanes = [0.0; 16];
         for first in 0..CHUNK / 16 {
             for (lane, total) in lanes.iter_mut().enumerate() {
-                *total = join(*total, term(16 * first + lane));
+                *total += term(16 * first + lane);
             }
         }
         for half in [8, 4, 2, 1] {
             for lane in 0..half {
-                lanes[lane] = join(lanes[lane], lanes[lane + half]);
+                lanes[lane] += lanes[lane + half];
             }
         }
         lanes[0]
-    }
-
-    #[inline(always)]
-    pub fn sum(term: impl Fn(usize) -> f64) -> f64 {
-        Self::fold(term, |a, b| a + b)
     }
 
     /// The listed columns of a chunk, each times its weight, added up.
@@ -68,7 +63,6 @@ impl Run {
                 let (fours, rest) = list.as_chunks::<4>();
                 for (&[a, b, c, d], &[p, q, r, s]) in fours.iter().zip(weights.as_chunks::<4>().0) {
                     let (a, b, c, d) = (&chunk[a], &chunk[b], &chunk[c], &chunk[d]);
-                    fetch_ahead(48);
                     for i in 0..CHUNK {
                         out[i] += (a[i] * p + b[i] * q) + (c[i] * r + d[i] * s);
                     }
@@ -91,7 +85,6 @@ impl Run {
             || {
                 for (out, &column) in out.iter_mut().zip(list) {
                     let column = &chunk[column];
-                    fetch_ahead(16);
                     *out = Self::sum(|i| column[i] * self[i]);
                 }
             },

@@ -17,51 +17,82 @@
 //! series and in parallel, from the last gate back, takes no subtraction. So the elimination stays
 //! exact where stiffnesses differ by twenty powers of ten, as they do near the optimum.
 
-use bytemuck::{Pod, Zeroable};
-
+use super::lanes::{LANES, Lanes};
+use crate::device::simd::prefetch;
 use crate::ops::gram::{CHUNK, Run, pair};
-use crate::ops::host::{fetch_ahead, lines, widely};
+use crate::ops::host::widely;
 
 const STOP: usize = 0;
 const GO: usize = 1;
 const FREE: usize = 2;
 /// A product of slack and dual counts as centred within this factor of its target.
 const BAND: f64 = 10.0;
-/// Each loop over a chunk prefetches so many cache lines of the next chunk.
-const AHEAD: usize = 64;
+/// A pass prefetches this many links ahead.
+const AHEAD: usize = 6;
 
 /// One gate's variables, or a step in them.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Point {
-    g: Run,
-    slack: [Run; 3],
-    dual: [Run; 3],
+    g: Lanes,
+    slack: [Lanes; 3],
+    dual: [Lanes; 3],
 }
 
-const ORIGIN: Point = Point { g: Run::ZERO, slack: [Run::ZERO; 3], dual: [Run::ZERO; 3] };
-
-#[derive(Clone)]
+/// One gate, for the rows in the lanes.
+#[derive(Clone, Default)]
 struct Link {
-    pi: Run,
-    later: Run,
+    pi: Lanes,
+    later: Lanes,
     now: Point,
     step: Point,
 }
 
 /// A link's springs, joined. Working them out anew costs less than fetching them from memory.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Default)]
 struct Springs {
     /// The shares of `stop` and of the rest of the chain in the stiffness that holds `t[k]`.
-    stop_share: Run,
-    rest_share: Run,
+    stop_share: Lanes,
+    rest_share: Lanes,
     /// The shares of `go` and `free` in their joint stiffness.
-    go_share: Run,
-    free_share: Run,
+    go_share: Lanes,
+    free_share: Lanes,
     /// These are the stiffnesses in series: of `stop` with the rest of the chain, and of `go` with
     /// `free`.
-    outer: Run,
-    inner: Run,
+    outer: Lanes,
+    inner: Lanes,
+}
+
+impl Springs {
+    /// `yields` is how far the chain behind a gate yields to a unit force, and then takes this gate in.
+    #[inline(always)]
+    fn new(Point { slack: s, dual: z, .. }: &Point, yields: &mut Lanes) -> Self {
+        let (go, free) = (z[GO] * s[FREE], z[FREE] * s[GO]);
+        let per_joint = Lanes::ONE / (go + free);
+        let rest = s[GO] * s[FREE] * per_joint + *yields;
+        let per_whole = Lanes::ONE / (z[STOP] * rest + s[STOP]);
+        let (outer, rest_share) = (z[STOP] * per_whole, s[STOP] * per_whole);
+        *yields = rest * rest_share;
+        Self {
+            stop_share: outer * rest,
+            rest_share,
+            go_share: go * per_joint,
+            free_share: free * per_joint,
+            outer,
+            inner: z[GO] * z[FREE] * per_joint,
+        }
+    }
+}
+
+/// What a solve keeps of a link, between its walk back along the chain and its walk forward.
+#[derive(Clone, Copy, Default)]
+struct Held {
+    springs: Springs,
+    per_dual: [Lanes; 3],
+    /// The forces in the outer and the inner spring.
+    outer: Lanes,
+    inner: Lanes,
+    /// How the gate's score moves the end of the chain behind an earlier gate.
+    moves: Lanes,
 }
 
 /// What a solve adds to the step. Each changes the products of slack and dual.
@@ -87,9 +118,8 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    #[inline(always)]
     pub fn join(mut self, other: Self) -> Self {
-        self.falls.iter_mut().zip(other.falls).for_each(|(a, b)| *a = larger(*a, b));
+        self.falls.iter_mut().zip(other.falls).for_each(|(a, b)| *a = a.max(b));
         self.terms.iter_mut().zip(other.terms).for_each(|(a, b)| *a += b);
         self
     }
@@ -97,7 +127,7 @@ impl Reach {
     /// Returns the primal and dual lengths that go this share of the way to the boundary, or else
     /// 1.
     pub fn lengths(self, share: f64) -> [f64; 2] {
-        self.falls.map(|fall| share / larger(fall, share))
+        self.falls.map(|fall| share / fall.max(share))
     }
 }
 
@@ -109,266 +139,262 @@ pub(super) struct Totals {
     pub products: f64,
 }
 
-/// Unlike `f64::max`, it is one vector instruction.
-#[inline(always)]
-fn larger(a: f64, b: f64) -> f64 {
-    if a > b { a } else { b }
+impl Link {
+    /// The rows' pull on the gate's score, from these duals. At the optimum it is orthogonal to the
+    /// gate's features.
+    #[inline(always)]
+    fn force(&self, stop: Lanes, go: Lanes) -> Lanes {
+        self.later * stop - self.pi * go
+    }
+
+    /// Adds to the slacks' step what the aim asks for, and returns that.
+    #[inline(always)]
+    fn aim(&mut self, aim: Aim, per_dual: &[Lanes; 3]) -> [Lanes; 3] {
+        let Self { now, step, .. } = self;
+        if let Aim::Predict = aim {
+            *step = Point::default();
+        }
+        let mut stretches = [Lanes::ZERO; 3];
+        for (c, stretch) in stretches.iter_mut().enumerate() {
+            let (s, z, ds, dz) = (now.slack[c], now.dual[c], step.slack[c], step.dual[c]);
+            *stretch = match aim {
+                Aim::Predict => Lanes::ZERO - s,
+                Aim::Correct { mu } => (Lanes::all(mu) - ds * dz) * per_dual[c],
+                Aim::Centre { mu, primal, dual } => {
+                    let product = (s + Lanes::all(primal) * ds) * (z + Lanes::all(dual) * dz);
+                    let raise = (Lanes::all(mu / BAND) - product).max(Lanes::ZERO);
+                    let lower = (product - Lanes::all(mu * BAND)).max(Lanes::ZERO);
+                    (raise + (Lanes::ZERO - lower).max(Lanes::all(-mu * BAND))) * per_dual[c]
+                }
+            };
+            step.slack[c] = ds + *stretch;
+        }
+        stretches
+    }
 }
 
-/// One chunk of examples: a link for each gate.
-pub(super) struct Chain(Vec<Link>);
+/// Lets a chain settle after each link's springs are stretched, and adds that to the step. Both
+/// closures take a gate's number and its link, and must be `#[inline(always)]`.
+#[inline(always)]
+fn settle(
+    links: &mut [Link],
+    held: &mut [Held],
+    mut stretch: impl FnMut(usize, &mut Link, &[Lanes; 3]) -> [Lanes; 3],
+    mut settled: impl FnMut(usize, &Link, &[Lanes; 3]),
+) {
+    let [mut yields, mut end, mut flow] = [Lanes::ZERO; 3];
+    for (k, (link, held)) in links.iter_mut().zip(&mut *held).enumerate().rev() {
+        let at = Springs::new(&link.now, &mut yields);
+        held.per_dual = Lanes::reciprocals(link.now.dual);
+        let [stop, go, free] = stretch(k, link, &held.per_dual);
+        let rest = at.go_share * go + at.free_share * free + end;
+        end = at.stop_share * stop + at.rest_share * rest;
+        (held.springs, held.outer, held.inner) =
+            (at, at.outer * (stop - rest), at.inner * (go - free));
+    }
+    for (k, (link, Held { springs: at, per_dual, outer, inner, .. })) in
+        links.iter_mut().zip(&*held).enumerate()
+    {
+        let stop = at.stop_share * flow + *outer;
+        flow = at.rest_share * flow - *outer;
+        let changes = [stop, at.go_share * flow + *inner, at.free_share * flow - *inner];
+        for (c, &dz) in changes.iter().enumerate() {
+            link.step.dual[c] += dz;
+            link.step.slack[c] = link.step.slack[c] - dz * link.now.slack[c] * per_dual[c];
+        }
+        settled(k, link, per_dual);
+    }
+}
+
+/// Does the first half of a solve for the rows at this place in the runs, and writes their forces
+/// after the whole step.
+#[inline(always)]
+fn take_aim(links: &mut [Link], held: &mut [Held], aim: Aim, forces: &mut [Run], place: usize) {
+    settle(
+        links,
+        held,
+        #[inline(always)]
+        |_, link, per_dual| link.aim(aim, per_dual),
+        #[inline(always)]
+        |k, link @ Link { now, step, .. }, _| {
+            Lanes::of_mut(&mut forces[k])[place] =
+                link.force(now.dual[STOP] + step.dual[STOP], now.dual[GO] + step.dual[GO]);
+        },
+    );
+}
+
+/// Writes the stiffness that is left between each pair of gates' scores, for links that have just
+/// settled.
+#[inline(always)]
+fn eliminate(links: &[Link], held: &mut [Held], weights: &mut [Run], place: usize) {
+    for (k, &Link { pi, later, .. }) in links.iter().enumerate().rev() {
+        let at = held[k].springs;
+        let moved = later + at.go_share * pi;
+        Lanes::of_mut(&mut weights[pair(k, k)])[place] =
+            at.inner * pi * pi + at.outer * moved * moved;
+        for far in (k + 1..links.len()).rev() {
+            let pull = at.outer * held[far].moves;
+            Lanes::of_mut(&mut weights[pair(k, far)])[place] = pull * moved;
+            for near in k + 1..=far {
+                Lanes::of_mut(&mut weights[pair(near, far)])[place] += pull * held[near].moves;
+            }
+            held[far].moves = held[far].moves * at.rest_share;
+        }
+        held[k].moves = at.rest_share * at.go_share * pi - at.stop_share * later;
+    }
+}
+
+/// One chunk of examples.
+pub(super) struct Chain {
+    /// `[rows in the lanes][gate]`, so that a pass reads them in their order.
+    links: Vec<Link>,
+    held: Vec<Held>,
+}
 
 impl Chain {
     /// Starts at `g = 0`, near the central path's point for `mu`. `savings` is `[row][stage]`. The
     /// rows that it lacks save nothing, and so change nothing.
     pub fn new(savings: &[f64], stages: usize, mu: f64) -> Self {
-        let blank = Link { pi: Run::ZERO, later: Run::ZERO, now: ORIGIN, step: ORIGIN };
-        let mut links = vec![blank; stages - 1];
         let mut flow = 1.0;
-        for (k, link) in links.iter_mut().enumerate() {
+        let link = |k: usize| {
             let stopped = flow / (3 * (stages - 1 - k)) as f64;
             flow -= stopped;
-            link.now.dual = [stopped, flow / 2.0, flow / 2.0].map(Run::all);
-        }
-        for i in 0..CHUNK {
-            let row = savings.get(i * stages..(i + 1) * stages);
-            let mut t = 0.0;
-            let mut later = 0.0;
-            for (k, link) in links.iter_mut().enumerate().rev() {
-                let (pi, next) = row.map_or((0.0, 0.0), |row| (row[k], row[k + 1]));
-                later += next;
-                let rise = larger(pi, later - t) + mu / link.now.dual[GO][i];
+            let dual = [stopped, flow / 2.0, flow / 2.0].map(Lanes::all);
+            Link { now: Point { dual, ..Point::default() }, ..Link::default() }
+        };
+        let blank = Vec::from_iter((0..stages - 1).map(link));
+        let mut links = Vec::with_capacity(CHUNK / LANES * blank.len());
+        for first in (0..CHUNK).step_by(LANES) {
+            links.extend_from_slice(&blank);
+            let [mut t, mut later] = [Lanes::ZERO; 2];
+            for (k, link) in (0..stages - 1).rev().zip(links.iter_mut().rev()) {
+                let saving = |k: usize| {
+                    let of_lane = |lane| savings.get((first + lane) * stages + k).copied();
+                    Lanes(std::array::from_fn(|lane| of_lane(lane).unwrap_or(0.0)))
+                };
+                let pi = saving(k);
+                later += saving(k + 1);
+                let rise = pi.max(later - t) + Lanes::all(mu) / link.now.dual[GO];
                 t += rise;
-                (link.pi[i], link.later[i]) = (pi, later);
-                for (slack, value) in link.now.slack.iter_mut().zip([t - later, rise - pi, rise]) {
-                    slack[i] = value;
-                }
+                (link.pi, link.later, link.now.slack) = (pi, later, [t - later, rise - pi, rise]);
             }
         }
-        Self(links)
+        Self { links, held: vec![Held::default(); stages - 1] }
     }
 
-    pub fn lines(&self) -> std::ops::Range<usize> {
-        lines(&self.0)
+    /// Gives `visit`, which must be `#[inline(always)]`, each vector of rows with its place in a run.
+    #[inline(always)]
+    fn each(&mut self, mut visit: impl FnMut(usize, &mut [Link], &mut [Held])) {
+        for (place, links) in self.links.chunks_exact_mut(self.held.len()).enumerate() {
+            // The walk back along a chain hides from the processor what comes next.
+            let ahead = links.as_ptr().wrapping_add(AHEAD).cast::<u8>();
+            (0..size_of_val(links)).step_by(64).for_each(|at| prefetch(ahead.wrapping_add(at)));
+            visit(place, links, &mut self.held);
+        }
     }
 
-    /// Takes the step, with these primal and dual lengths.
-    pub fn advance(&mut self, primal: f64, dual: f64) -> Totals {
-        let mut t = Run::ZERO;
-        let mut bound = 0.0;
-        let mut products = 0.0;
-        widely(
+    /// Takes the step with these primal and dual lengths, and starts on the next: it writes the
+    /// stiffness between the gates' scores, and the predictor's forces on them.
+    pub fn advance(
+        &mut self,
+        lengths: [f64; 2],
+        stiffness: &mut [Run],
+        forces: &mut [Run],
+    ) -> Totals {
+        let [primal, dual] = lengths.map(Lanes::all);
+        let [objective, dual_objective, products] = widely(
             #[inline(always)]
             || {
-                for Link { pi, later, now, step } in self.0.iter_mut().rev() {
-                    for c in 0..3 {
-                        fetch_ahead(AHEAD);
-                        for i in 0..CHUNK {
-                            now.slack[c][i] += primal * step.slack[c][i];
-                            now.dual[c][i] += dual * step.dual[c][i];
+                let [mut objective, mut bound, mut products] = [Lanes::ZERO; 3];
+                self.each(
+                    #[inline(always)]
+                    |place, links, held| {
+                        let mut t = Lanes::ZERO;
+                        for Link { pi, later, now, step } in links.iter_mut().rev() {
+                            for c in 0..3 {
+                                now.slack[c] += primal * step.slack[c];
+                                now.dual[c] += dual * step.dual[c];
+                                products += now.slack[c] * now.dual[c];
+                            }
+                            now.g += primal * step.g;
+                            let going = t + Lanes::ZERO.max(*pi * (Lanes::ONE + now.g));
+                            t = (*later * (Lanes::ONE - now.g)).max(going);
+                            bound += *later * now.dual[STOP] + *pi * now.dual[GO];
                         }
-                        products += Run::sum(|i| now.slack[c][i] * now.dual[c][i]);
-                    }
-                    fetch_ahead(AHEAD);
-                    for i in 0..CHUNK {
-                        now.g[i] += primal * step.g[i];
-                        let going = t[i] + larger(0.0, pi[i] * (1.0 + now.g[i]));
-                        t[i] = larger(later[i] * (1.0 - now.g[i]), going);
-                    }
-                    bound += Run::sum(|i| later[i] * now.dual[STOP][i] + pi[i] * now.dual[GO][i]);
-                }
+                        objective += t;
+                        take_aim(links, held, Aim::Predict, forces, place);
+                        eliminate(links, held, stiffness, place);
+                    },
+                );
+                [objective, bound, products]
             },
-        );
-        Totals { objective: Run::sum(|i| t[i]), dual_objective: bound, products }
+        )
+        .map(Lanes::sum);
+        Totals { objective, dual_objective, products }
     }
 
-    /// Returns each row's pull on each gate's score, now or after the whole step. At the optimum
-    /// these are orthogonal to the gate's features.
-    pub fn forces(&self, stepped: bool) -> Vec<Run> {
-        let mut forces = vec![Run::ZERO; self.0.len()];
-        for (force, Link { pi, later, now, step }) in forces.iter_mut().zip(&self.0) {
-            fetch_ahead(AHEAD);
-            for i in 0..CHUNK {
-                let dual = |c: usize| now.dual[c][i] + if stepped { step.dual[c][i] } else { 0.0 };
-                force[i] = later[i] * dual(STOP) - pi[i] * dual(GO);
+    /// Writes the forces on each gate's scores as they are now.
+    pub fn forces(&mut self, forces: &mut [Run]) {
+        self.each(|place, links, _| {
+            for (force, link) in forces.iter_mut().zip(links) {
+                Lanes::of_mut(force)[place] = link.force(link.now.dual[STOP], link.now.dual[GO]);
             }
-        }
-        forces
-    }
-
-    fn springs(&self) -> Vec<Springs> {
-        // `yields` is how far the chain behind a gate yields to a unit force.
-        let mut all = vec![Springs::zeroed(); self.0.len()];
-        let mut yields = Run::ZERO;
-        widely(
-            #[inline(always)]
-            || {
-                for (out, Link { now, .. }) in all.iter_mut().zip(&self.0).rev() {
-                    fetch_ahead(AHEAD);
-                    for i in 0..CHUNK {
-                        let stiffness = |c: usize| now.dual[c][i] / now.slack[c][i];
-                        let (stop, go, free) = (stiffness(STOP), stiffness(GO), stiffness(FREE));
-                        let joint = 1.0 / (go + free);
-                        let rest = 1.0 / (joint + yields[i]);
-                        yields[i] = 1.0 / (stop + rest);
-                        out.stop_share[i] = stop * yields[i];
-                        out.rest_share[i] = rest * yields[i];
-                        (out.go_share[i], out.free_share[i]) = (go * joint, free * joint);
-                        out.outer[i] = stop * out.rest_share[i];
-                        out.inner[i] = go * out.free_share[i];
-                    }
-                }
-            },
-        );
-        all
-    }
-
-    /// Writes the stiffness that is left between each pair of gates' scores.
-    pub fn eliminate(&self, weights: &mut [Run]) {
-        weights.fill(Run::ZERO);
-        // `moves` is how each score moves the end of the chain behind a gate.
-        let mut moves = vec![Run::ZERO; self.0.len()];
-        for (k, (Link { pi, later, .. }, at)) in
-            self.0.iter().zip(&self.springs()).enumerate().rev()
-        {
-            let moved = &mut moves[k];
-            let diagonal = &mut weights[pair(k, k)];
-            fetch_ahead(AHEAD);
-            for i in 0..CHUNK {
-                moved[i] = later[i] + at.go_share[i] * pi[i];
-                diagonal[i] += at.inner[i] * pi[i] * pi[i];
-            }
-            for (far, b) in moves.iter().enumerate().skip(k) {
-                for (near, a) in moves[..=far].iter().enumerate().skip(k) {
-                    let out = &mut weights[pair(near, far)];
-                    fetch_ahead(AHEAD);
-                    for i in 0..CHUNK {
-                        out[i] += at.outer[i] * a[i] * b[i];
-                    }
-                }
-            }
-            let moved = &mut moves[k];
-            fetch_ahead(AHEAD);
-            for i in 0..CHUNK {
-                moved[i] = at.rest_share[i] * at.go_share[i] * pi[i] - at.stop_share[i] * later[i];
-            }
-            for moved in &mut moves[k + 1..] {
-                moved.iter_mut().zip(at.rest_share.iter()).for_each(|(moved, by)| *moved *= by);
-            }
-        }
+        });
     }
 
     /// Does the first half of a solve: adds to the step what the aim asks for while the scores
-    /// stay.
-    pub fn aim(&mut self, aim: Aim) {
-        let mut stretches = vec![[Run::ZERO; 3]; self.0.len()];
+    /// stay, and writes the forces on them.
+    pub fn aim(&mut self, aim: Aim, forces: &mut [Run]) {
         widely(
             #[inline(always)]
             || {
-                for (Link { now, step, .. }, stretch) in self.0.iter_mut().zip(&mut stretches) {
-                    if let Aim::Predict = aim {
-                        *step = ORIGIN;
-                    }
-                    for (c, out) in stretch.iter_mut().enumerate() {
-                        let (s, z) = (&now.slack[c], &now.dual[c]);
-                        let (ds, dz) = (&mut step.slack[c], &step.dual[c]);
-                        fetch_ahead(AHEAD);
-                        for i in 0..CHUNK {
-                            out[i] = match aim {
-                                Aim::Predict => -s[i],
-                                Aim::Correct { mu } => (mu - ds[i] * dz[i]) / z[i],
-                                Aim::Centre { mu, primal, dual } => {
-                                    let product = (s[i] + primal * ds[i]) * (z[i] + dual * dz[i]);
-                                    let raise = larger(mu / BAND - product, 0.0);
-                                    let lower = larger(product - mu * BAND, 0.0);
-                                    (raise + larger(-lower, -mu * BAND)) / z[i]
-                                }
-                            };
-                            ds[i] += out[i];
-                        }
-                    }
-                }
+                self.each(
+                    #[inline(always)]
+                    |place, links, held| take_aim(links, held, aim, forces, place),
+                );
             },
         );
-        self.settle(&mut stretches);
     }
 
     /// Does the second half of a solve: adds what this change in each gate's scores brings.
     pub fn follow(&mut self, scores: &[Run]) -> Reach {
-        let mut stretches = vec![[Run::ZERO; 3]; self.0.len()];
-        for ((link, [stop, go, _]), dg) in self.0.iter_mut().zip(&mut stretches).zip(scores) {
-            fetch_ahead(AHEAD);
-            for i in 0..CHUNK {
-                link.step.g[i] += dg[i];
-                (stop[i], go[i]) = (-link.later[i] * dg[i], link.pi[i] * dg[i]);
-            }
+        let (falls, terms) = widely(
+            #[inline(always)]
+            || {
+                let (mut falls, mut terms) = ([Lanes::ZERO; 2], [Lanes::ZERO; 3]);
+                self.each(
+                    #[inline(always)]
+                    |place, links, held| {
+                        settle(
+                            links,
+                            held,
+                            #[inline(always)]
+                            |k, link, _| {
+                                let dg = Lanes::of(&scores[k])[place];
+                                link.step.g += dg;
+                                [Lanes::ZERO - link.later * dg, link.pi * dg, Lanes::ZERO]
+                            },
+                            #[inline(always)]
+                            |_, Link { now, step, .. }, per_dual| {
+                                let per_slack = Lanes::reciprocals(now.slack);
+                                for c in 0..3 {
+                                    let (ds, dz) = (step.slack[c], step.dual[c]);
+                                    falls[0] = (Lanes::ZERO - ds * per_slack[c]).max(falls[0]);
+                                    falls[1] = (Lanes::ZERO - dz * per_dual[c]).max(falls[1]);
+                                    terms[0] += ds * now.dual[c];
+                                    terms[1] += now.slack[c] * dz;
+                                    terms[2] += ds * dz;
+                                }
+                            },
+                        );
+                    },
+                );
+                (falls, terms)
+            },
+        );
+        Reach {
+            falls: falls.map(|lanes| lanes.0.into_iter().fold(0.0, f64::max)),
+            terms: terms.map(Lanes::sum),
         }
-        self.settle(&mut stretches);
-        let mut reach = Reach::default();
-        widely(
-            #[inline(always)]
-            || {
-                for Link { now, step, .. } in &self.0 {
-                    for c in 0..3 {
-                        let (s, z) = (&now.slack[c], &now.dual[c]);
-                        let (ds, dz) = (&step.slack[c], &step.dual[c]);
-                        fetch_ahead(AHEAD);
-                        reach = reach.join(Reach {
-                            falls: [
-                                Run::fold(|i| -ds[i] / s[i], larger),
-                                Run::fold(|i| -dz[i] / z[i], larger),
-                            ],
-                            terms: [
-                                Run::sum(|i| ds[i] * z[i]),
-                                Run::sum(|i| s[i] * dz[i]),
-                                Run::sum(|i| ds[i] * dz[i]),
-                            ],
-                        });
-                    }
-                }
-            },
-        );
-        reach
-    }
-
-    /// Lets the chain settle after each spring is stretched so much, and adds that to the step.
-    /// The stretches serve as scratch, and end as the changes in the duals.
-    fn settle(&mut self, stretches: &mut [[Run; 3]]) {
-        let springs = self.springs();
-        let mut end = Run::ZERO;
-        let mut flow = Run::ZERO;
-        widely(
-            #[inline(always)]
-            || {
-                for (at, [stop, go, free]) in springs.iter().zip(&mut *stretches).rev() {
-                    fetch_ahead(AHEAD);
-                    for i in 0..CHUNK {
-                        let rest = at.go_share[i] * go[i] + at.free_share[i] * free[i] + end[i];
-                        end[i] = at.stop_share[i] * stop[i] + at.rest_share[i] * rest;
-                        stop[i] = at.outer[i] * (stop[i] - rest);
-                        go[i] = at.inner[i] * (go[i] - free[i]);
-                    }
-                }
-                for ((link, at), changes) in self.0.iter_mut().zip(&springs).zip(stretches) {
-                    let [stop, go, free] = changes;
-                    fetch_ahead(AHEAD);
-                    for i in 0..CHUNK {
-                        let (outer, inner) = (stop[i], go[i]);
-                        stop[i] = at.stop_share[i] * flow[i] + outer;
-                        flow[i] = at.rest_share[i] * flow[i] - outer;
-                        go[i] = at.go_share[i] * flow[i] + inner;
-                        free[i] = at.free_share[i] * flow[i] - inner;
-                    }
-                    for (c, dz) in changes.iter().enumerate() {
-                        fetch_ahead(AHEAD);
-                        for i in 0..CHUNK {
-                            link.step.dual[c][i] += dz[i];
-                            link.step.slack[c][i] -=
-                                dz[i] * link.now.slack[c][i] / link.now.dual[c][i];
-                        }
-                    }
-                }
-            },
-        );
     }
 }

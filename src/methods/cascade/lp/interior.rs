@@ -9,7 +9,7 @@ use super::factor::{Factor, dot};
 use super::savings::Savings;
 use crate::error::Result;
 use crate::ops::gram::{CHUNK, Gram, Run, add_up, pair};
-use crate::ops::host::{Host, lines};
+use crate::ops::host::Host;
 
 pub const MOST_ITERATIONS: usize = 300;
 /// The relative duality gap of an optimal solve.
@@ -21,6 +21,8 @@ const START: f64 = 0.05;
 /// A step aims at no more than this share of the current products.
 const MOST_CENTRING: f64 = 0.1;
 const CORRECTORS: usize = 2;
+/// With fewer weights the matrix is cheap, and a corrector costs more than the iterations that it saves.
+const WORTH_CORRECTING: usize = 64;
 /// A step of this length gets no further corrector.
 const LONG_ENOUGH: f64 = 0.8;
 const TO_BOUNDARY: f64 = 0.98;
@@ -64,8 +66,6 @@ struct Solver<'a> {
     host: &'a Host<'a>,
     basis: &'a Basis,
     chains: Vec<Chain>,
-    /// A pass reads these cache lines of each chunk, and prefetches them.
-    memory: Vec<[std::ops::Range<usize>; 2]>,
     /// One pass over one chunk takes about so many operations.
     work: usize,
 }
@@ -97,16 +97,14 @@ pub fn solve(
     });
     let constraints = (3 * gates * CHUNK * chains.len()) as f64;
     let mut stiffness = vec![Run::ZERO; chains.len() * pair(0, gates)];
-    let of_chunk =
-        |(chunk, chain): (usize, &Chain)| [chain.lines(), lines(basis.columns.chunk(chunk))];
-    let memory = chains.iter().enumerate().map(of_chunk).collect();
-    let mut solver = Solver { host, basis, chains, memory, work };
+    let mut solver = Solver { host, basis, chains, work };
 
     let mut weights = vec![0.0; order];
     let mut iterations = 0;
     let (mut totals, mut force) = solver.advance([0.0; 2], &mut stiffness);
     let floor = NEAR_ZERO * totals.objective;
     let mut gram = None;
+    let correctors = if order < WORTH_CORRECTING { 0 } else { CORRECTORS };
     loop {
         let Totals { objective, dual_objective: dual, products } = totals;
         let gap = |objective: f64, bound: f64| match objective {
@@ -136,7 +134,7 @@ pub fn solve(
             None => gram.insert(Gram::new(&host.context.device, &basis.columns, &basis.blocks)?),
         };
         let factor = Factor::new(gram.under(host.context, &stiffness)?, 0.0);
-        let step = solver.step(&factor, force, products, constraints, CORRECTORS);
+        let step = solver.step(&factor, force, products, constraints, correctors);
         let lengths = step.reach.lengths(TO_BOUNDARY);
         weights.iter_mut().zip(&step.weights).for_each(|(w, dw)| *w += lengths[0] * dw);
         (totals, force) = solver.advance(lengths, &mut stiffness);
@@ -144,30 +142,23 @@ pub fn solve(
     }
 }
 
-/// Returns one chunk's force on each weight, given that on each gate's scores.
-fn project(basis: &Basis, chunk: usize, forces: &[Run]) -> Vec<f64> {
+/// Returns one chunk's force on each weight, given what writes that on each gate's scores.
+fn project<T>(basis: &Basis, chunk: usize, write: impl FnOnce(&mut [Run]) -> T) -> (T, Vec<f64>) {
     let x = basis.columns.chunk(chunk);
-    forces.iter().zip(&basis.blocks).flat_map(|(force, block)| force.project(x, block)).collect()
+    let mut forces = vec![Run::ZERO; basis.blocks.len()];
+    let result = write(&mut forces);
+    let parts = forces.iter().zip(&basis.blocks).map(|(force, block)| force.project(x, block));
+    (result, Vec::from_iter(parts).concat())
 }
 
 impl Solver<'_> {
-    /// Takes the step, and starts on the next: the elimination, and the predictor's first half. A
-    /// large program's chunks come from main memory, so one visit does all three. Returns the
-    /// totals, and the predictor's net force.
-    fn advance(&mut self, [primal, dual]: [f64; 2], stiffness: &mut [Run]) -> (Totals, Vec<f64>) {
+    /// Takes the step, and starts on the next. Returns the totals, and the predictor's net force.
+    fn advance(&mut self, lengths: [f64; 2], stiffness: &mut [Run]) -> (Totals, Vec<f64>) {
         let basis = self.basis;
-        let pairs = pair(0, self.basis.blocks.len());
-        let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pairs));
-        let all = self.host.map_ahead(
-            (parts, &self.memory),
-            3 * self.work,
-            |chunk, (chain, stiffness)| {
-                let totals = chain.advance(primal, dual);
-                chain.eliminate(stiffness);
-                chain.aim(Aim::Predict);
-                (totals, project(basis, chunk, &chain.forces(true)))
-            },
-        );
+        let parts = self.chains.iter_mut().zip(stiffness.chunks_mut(pair(0, basis.blocks.len())));
+        let all = self.host.map(parts.enumerate(), 3 * self.work, |(chunk, (chain, stiffness))| {
+            project(basis, chunk, |forces| chain.advance(lengths, stiffness, forces))
+        });
         let sum = |part: fn(&Totals) -> f64| all.iter().map(|(totals, _)| part(totals)).sum();
         let totals = Totals {
             objective: sum(|it| it.objective),
@@ -178,15 +169,15 @@ impl Solver<'_> {
     }
 
     /// Returns the net force on each weight, given that on each gate's scores in each chunk.
-    fn net(&mut self, forces: impl Fn(&mut Chain) -> Vec<Run> + Sync) -> Vec<f64> {
+    fn net(&mut self, write: impl Fn(&mut Chain, &mut [Run]) + Sync) -> Vec<f64> {
         let basis = self.basis;
-        add_up(self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
-            project(basis, chunk, &forces(chain))
+        add_up(self.host.map(self.chains.iter_mut().enumerate(), self.work, |(chunk, chain)| {
+            project(basis, chunk, |forces| write(chain, forces)).1
         }))
     }
 
     fn imbalance(&mut self) -> f64 {
-        let net = self.net(|chain| chain.forces(false));
+        let net = self.net(Chain::forces);
         dot(&net, &net).sqrt()
     }
 
@@ -201,10 +192,7 @@ impl Solver<'_> {
 
     /// Does the first half of a solve, and returns the net force that it leaves.
     fn aim(&mut self, aim: Aim) -> Vec<f64> {
-        self.net(|chain| {
-            chain.aim(aim);
-            chain.forces(true)
-        })
+        self.net(|chain, forces| chain.aim(aim, forces))
     }
 
     /// Returns `step` with one more solve added. That also makes up for the rounding of the earlier
@@ -214,7 +202,7 @@ impl Solver<'_> {
         let Basis { columns, blocks, .. } = self.basis;
         let parts = self.basis.split(&weights);
         let reaches =
-            self.host.map_ahead((&mut self.chains, &self.memory), self.work, |chunk, chain| {
+            self.host.map(self.chains.iter_mut().enumerate(), self.work, |(chunk, chain)| {
                 let scores = blocks.iter().zip(&parts);
                 let scores =
                     scores.map(|(block, dw)| Run::combine(columns.chunk(chunk), block, dw));

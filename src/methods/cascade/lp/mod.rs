@@ -15,6 +15,7 @@ mod chain;
 mod factor;
 pub mod general;
 mod interior;
+mod lanes;
 pub mod sample;
 mod savings;
 #[cfg(test)]

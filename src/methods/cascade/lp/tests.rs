@@ -19,7 +19,7 @@ fn on_threads<T>(threads: usize, work: impl FnOnce(&Host<'_>) -> T) -> T {
 fn solved(sample: &Sample, threads: usize, most_iterations: usize) -> Solution {
     on_threads(threads, |host| {
         let basis = Basis::new(host, sample.features(host)).unwrap();
-        solve(host, &basis, &sample.savings, most_iterations, None).unwrap()
+        solve(host, &basis, &sample.savings, most_iterations).unwrap()
     })
 }
 
@@ -157,20 +157,18 @@ fn many_rows_are_merged_and_reach_the_optimum_of_the_whole() {
             let whole =
                 interior::solve(host, &basis, &sample.savings, MOST_ITERATIONS, 1e-7).unwrap();
             let optimum = whole.optimum.unwrap();
-            let wild = Vec::from_iter(widths.iter().map(|&width| vec![1e6; width]));
-            for start in [None, Some(&optimum.weights[..]), Some(&wild)] {
-                let solution =
-                    solve(host, &basis, &sample.savings, MOST_ITERATIONS, start).unwrap();
-                let found = solution.optimum.unwrap();
-                assert!(solution.gap <= 1e-7);
-                assert_same(found.objective, optimum.objective);
-                let afresh = basis.features.objective(host, &sample.savings, &found.weights);
-                assert_same(afresh, found.objective);
-                merged += usize::from(found.weights != optimum.weights);
-            }
+            let solution = solve(host, &basis, &sample.savings, MOST_ITERATIONS).unwrap();
+            let found = solution.optimum.unwrap();
+            assert!(solution.gap <= 1e-7);
+            assert_same(found.objective, optimum.objective);
+            assert_same(
+                basis.features.objective(host, &sample.savings, &found.weights),
+                found.objective,
+            );
+            merged += usize::from(found.weights != optimum.weights);
         });
     }
-    assert!(merged >= 15, "only {merged} of 18 were solved by merging");
+    assert!(merged >= 5, "only {merged} of 6 were solved by merging");
     let sample = Sample::new(3_000, &[2, 3], true, 0);
     assert_same(ours(&sample), theirs(&sample));
 }

@@ -82,19 +82,27 @@ impl Program<'_> {
     }
 
     /// Solves the program in which each row has this place, or is left out. Places first appear in
-    /// their order. An optimum has its weights on the features.
-    fn solve_merged(&mut self, homes: &[Option<u32>], tolerance: f64) -> Result<Solution> {
+    /// their order, and a row counts as `times` says. An optimum has its weights on the features.
+    fn solve_merged(
+        &mut self,
+        homes: &[Option<u32>],
+        times: impl Fn(usize) -> f64,
+        tolerance: f64,
+    ) -> Result<Solution> {
         let Self { host, basis, savings, most_iterations, .. } = *self;
         let stages = savings.stages;
         let (mut sizes, mut values) = (Vec::new(), Vec::new());
-        for (home, pi) in homes.iter().zip(savings.rows()) {
+        for (row, (home, pi)) in homes.iter().zip(savings.rows()).enumerate() {
             let Some(home) = home.map(|home| home as usize) else { continue };
             if home == sizes.len() {
                 sizes.push(0.0);
                 values.resize(values.len() + stages, 0.0);
             }
             sizes[home] += 1.0;
-            values[home * stages..].iter_mut().zip(pi).for_each(|(sum, saving)| *sum += saving);
+            values[home * stages..]
+                .iter_mut()
+                .zip(pi)
+                .for_each(|(sum, saving)| *sum += times(row) * saving);
         }
         let merged = basis.merged(host, homes, &sizes)?;
         let savings = Savings { stages, values };
@@ -105,6 +113,24 @@ impl Program<'_> {
             *weights = basis.weights(gate, weights);
         }
         Ok(solution)
+    }
+
+    /// Roughly solves about so many rows, which are drawn in proportion to their savings. Where sensors are cheap, the
+    /// few rows that they put right decide the optimum, and an even sample would miss most of them.
+    fn solve_sample(&mut self, size: usize) -> Result<Solution> {
+        let mut chances =
+            Vec::from_iter(self.savings.rows().map(|pi| pi.iter().sum::<f64>() + f64::EPSILON));
+        for _ in 0..4 {
+            let factor = size as f64 / chances.iter().sum::<f64>();
+            chances.iter_mut().for_each(|chance| *chance = (*chance * factor).min(1.0));
+        }
+        let mut sum = 0.0_f64;
+        let homes = Vec::from_iter(chances.iter().map(|chance| {
+            let drawn = sum as u32;
+            sum += chance;
+            (sum as u32 > drawn).then_some(drawn)
+        }));
+        self.solve_merged(&homes, |row| chances[row].recip(), ROUGHLY)
     }
 
     /// Each row's place, and how many places there are.
@@ -126,7 +152,7 @@ impl Program<'_> {
     }
 
     /// `None` if that would be no quicker than solving the whole.
-    fn by_merging(&mut self, start: Option<&[Vec<f64>]>) -> Result<Option<Solution>> {
+    fn by_merging(&mut self) -> Result<Option<Solution>> {
         let rows = self.basis.features.rows;
         let order: usize = self.basis.blocks.iter().map(Vec::len).sum();
         // A sample of this size leaves about as many rows in doubt.
@@ -134,18 +160,10 @@ impl Program<'_> {
         if order == 0 || rows < (4 * sample).max(8 * CHUNK) || self.basis.blocks.len() > 32 {
             return Ok(None);
         }
-        let step = rows / sample;
-        let sampled = Vec::from_iter(
-            (0..rows).map(|row| row.is_multiple_of(step).then_some((row / step) as u32)),
-        );
-        let rough = self.solve_merged(&sampled, ROUGHLY)?.optimum;
-        let starts = rough.iter().map(|optimum| &optimum.weights[..]).chain(start);
-        let starts = starts.map(|weights| self.pieces(weights));
-        let Some(mut best) = starts.min_by(|a, b| a.objective.total_cmp(&b.objective)) else {
-            return Ok(None);
-        };
+        let Some(rough) = self.solve_sample(sample)?.optimum else { return Ok(None) };
+        let mut best = self.pieces(&rough.weights);
         let mut apart = vec![false; rows];
-        let mut wanted = 3 * sample / 2;
+        let mut wanted = 2 * sample;
         for _ in 0..ROUNDS {
             let mut nearest = Vec::from_iter(best.margins.iter().copied().zip(0_usize..));
             nearest.select_nth_unstable_by(wanted.min(rows - 1), |a, b| {
@@ -157,7 +175,7 @@ impl Program<'_> {
                 break;
             }
             let Solution { status, gap, optimum, .. } =
-                self.solve_merged(&homes, TOLERANCE / 10.0)?;
+                self.solve_merged(&homes, |_| 1.0, TOLERANCE / 10.0)?;
             let Some(Optimum { objective: bound, scale, weights }) = optimum else { break };
             let found = self.pieces(&weights);
             let objective = found.objective;
@@ -183,16 +201,13 @@ impl Program<'_> {
     }
 }
 
-/// `start` has each gate's weights from a program like this one. They are used if they do better
-/// here than a sample's.
 pub fn solve(
     host: &Host<'_>,
     basis: &Basis,
     savings: &Savings,
     most_iterations: usize,
-    start: Option<&[Vec<f64>]>,
 ) -> Result<Solution> {
     let mut program = Program { host, basis, savings, most_iterations, iterations: 0 };
-    let merged = program.by_merging(start)?;
+    let merged = program.by_merging()?;
     merged.map_or_else(|| interior::solve(host, basis, savings, most_iterations, TOLERANCE), Ok)
 }
