@@ -20,6 +20,8 @@ use crate::ops::optimizer::OptimizerKind;
 use crate::policy::{Footprint, Model, Scaling, Weights};
 use crate::train::TrainConfig;
 
+/// With more classes, linear brackets take most of the time and lose to one softmax, so they run only if they are named.
+const MOST_BRACKETED_CLASSES: usize = 32;
 const HIDDEN: usize = 32;
 const WIDEST_LAYER: usize = 4_096;
 
@@ -140,7 +142,13 @@ impl FitOptions {
         {
             return Err(Error::Usage(format!("{name} is only for cifar-pair. Leave it out.")));
         }
-        let methods = methods::chosen(&self.methods, classes)?;
+        let mut methods = methods::chosen(&self.methods, classes)?;
+        if self.methods.is_empty()
+            && self.model == LocalModel::Linear
+            && classes > MOST_BRACKETED_CLASSES
+        {
+            methods = vec![methods::PLAIN];
+        }
         // Each has its rate, and the values of a knob.
         let (bodies, rate, grid) = match self.model {
             LocalModel::NarrowLenet => (vec![narrow_lenet::body(&self.image(source)?)], 3e-3, 4),

@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 use itertools::Itertools;
-pub(super) use local_threshold::PLAIN;
+pub use local_threshold::PLAIN;
 
 use super::method::{Method, Offered};
 use crate::error::{Error, Result};
