@@ -64,31 +64,80 @@ static inline float policy_output(const float *s, long b, int int8, long outputs
     return (int8 ? policy_times(sum, policy_float(b + outputs)) : sum) + policy_float(b);
 }
 
-/* Unless these loops are unrolled, GCC keeps the eight sums in memory and not in one vector. */
-#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__OPTIMIZE_SIZE__)
-#define POLICY_UNROLL _Pragma("GCC unroll 8")
+/* Where GCC or Clang has vectors, they hold the eight sums, and several outputs share each load of
+ * the inputs. An empty asm then keeps a product from being fused. */
+#if defined(__GNUC__) && !defined(__OPTIMIZE_SIZE__) && \
+    (defined(__x86_64__) && defined(__SSE2__) || defined(__aarch64__) && defined(__ARM_NEON))
+#if defined(__AVX__)
+#define POLICY_LANES 8
 #else
-#define POLICY_UNROLL
+#define POLICY_LANES 4
 #endif
+#define POLICY_UNITS 4
+#define POLICY_UNROLL _Pragma("GCC unroll 8")
+typedef float policy_lanes __attribute__((vector_size(4 * POLICY_LANES)));
+
+static inline policy_lanes policy_products(policy_lanes a, policy_lanes b) {
+    policy_lanes products = a * b;
+#if defined(__aarch64__)
+    __asm__("" : "+w"(products));
+#else
+    __asm__("" : "+x"(products));
+#endif
+    return products;
+}
+#else
+#define POLICY_LANES 1
+#define POLICY_UNITS 1
+#define POLICY_UNROLL
+#define policy_products policy_times
+typedef float policy_lanes;
+#endif
+
+typedef union {
+    policy_lanes whole;
+    float lanes[POLICY_LANES];
+} policy_vector;
 
 static inline void policy_linear(const float *x, float *y, long w, long b, int int8, long inputs,
                                  long outputs) {
-    for (long o = 0; o < outputs; o++) {
-        float s[8];
+    const int units = outputs < POLICY_UNITS ? (int)outputs : POLICY_UNITS;
+    for (long first = 0; first < outputs; first += units) {
+        /* The last outputs may overlap those before them. */
+        const long o = first + units > outputs ? outputs - units : first;
+        policy_vector sums[POLICY_UNITS][8 / POLICY_LANES], weights, values;
         POLICY_UNROLL
-        for (int lane = 0; lane < 8; lane++) s[lane] = 0.0f;
-        for (long i = 0; i < inputs / 8; i++, w += 8) {
+        for (int lane = 0; lane < POLICY_LANES; lane++) values.lanes[lane] = 0.0f;
+        POLICY_UNROLL
+        for (int at = 0; at < POLICY_UNITS * 8 / POLICY_LANES; at++)
+            sums[at % POLICY_UNITS][at / POLICY_UNITS].whole = values.whole;
+        for (long eight = 0; eight < inputs / 8 * 8; eight += 8) {
             POLICY_UNROLL
-            for (int lane = 0; lane < 8; lane++) {
-                s[lane] += policy_times(policy_weight(w + lane, int8), x[8 * i + lane]);
+            for (int part = 0; part < 8 / POLICY_LANES; part++) {
+                const long i = eight + part * POLICY_LANES;
+                POLICY_UNROLL
+                for (int lane = 0; lane < POLICY_LANES; lane++) values.lanes[lane] = x[i + lane];
+                POLICY_UNROLL
+                for (int u = 0; u < units; u++) {
+                    POLICY_UNROLL
+                    for (int lane = 0; lane < POLICY_LANES; lane++)
+                        weights.lanes[lane] = policy_weight(w + (o + u) * inputs + i + lane, int8);
+                    sums[u][part].whole += policy_products(weights.whole, values.whole);
+                }
             }
         }
         POLICY_UNROLL
-        for (int lane = 0; lane < 8; lane++) {
-            const long i = inputs / 8 * 8 + lane;
-            if (i < inputs) s[lane] += policy_times(policy_weight(w++, int8), x[i]);
+        for (int u = 0; u < units; u++) {
+            float s[8];
+            POLICY_UNROLL
+            for (int lane = 0; lane < 8; lane++) {
+                const long i = inputs / 8 * 8 + lane;
+                s[lane] = sums[u][lane / POLICY_LANES].lanes[lane % POLICY_LANES];
+                if (i < inputs)
+                    s[lane] += policy_times(policy_weight(w + (o + u) * inputs + i, int8), x[i]);
+            }
+            y[o + u] = policy_output(s, b + o + u, int8, outputs);
         }
-        y[o] = policy_output(s, b + o, int8, outputs);
     }
 }
 

@@ -119,7 +119,12 @@ fn compare(cases: &[(Policy, Vec<Vec<f32>>)]) {
         calls +=
             &format!("rows = fopen(\"{p}.rows\", \"rb\");\n{kind}(p{p}, P{p})\nfclose(rows);\n");
     }
-    let output = project.output_of(&format!("{includes}{DRIVER}{calls}}}\n"), fusing());
+    let main = format!("{includes}{DRIVER}{calls}}}\n");
+    let output = project.output_of(&main, fusing());
+    // These take narrower vectors, and none.
+    for flags in ["-O1".into(), format!("{} -Os", fusing())] {
+        assert_eq!(project.output_of(&main, &flags), output, "{flags}");
+    }
     project.run("cc", &format!("-x c++ -std=c++11 {STRICT} -fsyntax-only main.c"));
     let mut lines = output.lines();
     for (p, (policy, rows)) in cases.iter().enumerate() {
@@ -157,10 +162,10 @@ fn c_decides_every_kind_of_policy_as_rust_does() {
 fn c_agrees_to_the_last_bit_of_a_score() {
     let mut samples = Samples::new(6);
     let mut cases = Vec::new();
-    for _ in 0..4 {
-        let model = samples.mlp(13, 6, 1);
-        let mut policy = samples.models(6, vec![(model, ScoreRule::Softmax)]);
-        let row = samples.values(13, 2.0);
+    for (classes, spread) in [(3, 2.0), (6, 2.0), (11, 20.0), (19, 200.0)] {
+        let model = samples.mlp(13, classes, 1);
+        let mut policy = samples.models(classes, vec![(model, ScoreRule::Softmax)]);
+        let row = samples.values(13, spread);
         let score = confidence(&policy, 0, &row);
         for (threshold, fires) in [(score, false), (score.next_down(), true)] {
             models_of(&mut policy)[0].threshold = threshold;
