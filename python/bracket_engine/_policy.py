@@ -13,8 +13,6 @@ from scipy.sparse import issparse
 from . import _native, _tables
 from ._tables import Column, Table
 
-FEW_ROWS = 200
-
 
 class PolicyWarning(UserWarning):
     """Something that the owner of a policy should know, such as a class that it gets wrong."""
@@ -71,7 +69,7 @@ class Policy:
             for place, own in enumerate(about["inputs"])
             if own["categories"]
         }
-        self._places: tuple[object, list[int] | slice | None] = None, None
+        self._places: tuple[object, list[tuple[int, bool] | None] | None] = None, None
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> "Policy":
@@ -122,40 +120,21 @@ class Policy:
         return self.columns if is_unnamed and set(names) != set(self.columns) else names
 
     def _plain_rows(self, table: Table) -> NDArray[np.float32] | None:
-        """A short DataFrame whose names, numbers and categories need no reading.
-
-        pandas takes far longer to hand over each column than the policy takes to decide.
-        """
-        if not 0 < len(table.index) <= FEW_ROWS:
-            return None
+        """A DataFrame whose names, numbers and categories need no reading."""
         known, places = self._places
         if table.columns is not known:
-            names = table.columns.tolist()
-            found = {name: place for place, name in enumerate(names)}
-            is_clear = len({str(name).strip().lower() for name in names}) == len(names)
-            places = None
-            if is_clear and found.keys() >= set(self.columns):
-                places = (
-                    slice(None) if names == self.columns else [found[name] for name in self.columns]
-                )
+            names, places = self._names(table), None
+            own = {name: (place, place in self._codes) for place, name in enumerate(self.columns)}
+            is_clear = len({name.strip().lower() for name in names}) == len(names)
+            if is_clear and own.keys() <= set(names):
+                places = [own.get(name) for name in names]
             self._places = table.columns, places
-        if places is None:
+        # The blocks are no public part of pandas, so the reader serves wherever they are not there.
+        blocks = getattr(getattr(table, "_mgr", None), "blocks", None)
+        rows = np.empty((len(table.index), len(self.columns)), np.float32)
+        if places is None or blocks is None or not rows.size:
             return None
-        cells = table.values[:, places]
-        if cells.dtype == object:
-            cells = cells.copy()
-            for place, codes in self._codes.items():
-                cells[:, place] = [
-                    codes.get(cell) if type(cell) is str else None for cell in cells[:, place]
-                ]
-            if not set(map(type, cells.flat)) <= {float, int, bool}:
-                return None
-        elif self._codes or cells.dtype.kind not in _tables.NUMERIC_KINDS:
-            return None
-        if cells.dtype == np.float32:
-            return np.ascontiguousarray(cells)
-        with np.errstate(over="ignore"):
-            return np.ascontiguousarray(cells, np.float32)
+        return rows if self._native.take_blocks(blocks, places, rows) else None
 
     def encode(self, X: Table) -> NDArray[np.float32]:
         """The rows as float32 in C order, with categories as codes. Such an array is not copied."""

@@ -1,6 +1,7 @@
 //! The native part of the Python package, over the engine's public interface.
 //! `bracket_engine/_native.pyi` has its types.
 
+mod blocks;
 mod dlpack;
 mod fit;
 mod frame;

@@ -1,5 +1,6 @@
 //! A policy, which decides rows where they lie in a NumPy array.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 
 use bracket_engine::{AuditOptions, Decision, RecalibrateOptions, Rows, Score};
@@ -8,6 +9,7 @@ use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
+use crate::blocks;
 use crate::frame::{Frame, Sparse};
 use crate::{one_of, raised};
 
@@ -143,6 +145,27 @@ impl Policy {
                 .for_each(|(own, value)| *own = value.to_ne_bytes());
             Ok(())
         })
+    }
+
+    /// Fills `out` from a DataFrame's blocks, and says whether it could.
+    fn take_blocks(
+        &self,
+        all: Vec<Bound<'_, PyAny>>,
+        places: Vec<Option<blocks::Place>>,
+        out: PyBuffer<f32>,
+    ) -> PyResult<bool> {
+        let Some(mut values) = out.as_slice_ptr().filter(|_| !out.readonly()) else {
+            return Ok(false);
+        };
+        // SAFETY: `out` stays exported until this returns, and is a new array that only the package's own code holds.
+        let values = Cell::from_mut(unsafe { values.as_mut() }).as_slice_of_cells();
+        let rows = blocks::Rows { policy: &self.0, values };
+        for block in all {
+            if rows.take(&block, &places)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn decide(&self, py: Python<'_>, rows: Given<'_>, out: PyBuffer<i64>) -> PyResult<()> {
