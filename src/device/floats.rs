@@ -269,10 +269,14 @@ impl<S: Simd> Floats<S> {
         let s = e / (e + 2.0);
         let floored = s.at_least(1e-9);
         let square = floored * floored;
-        let mut series = self.like(1.0 / 15.0);
-        for odd in [13.0, 11.0, 9.0, 7.0, 5.0, 3.0, 1.0] {
-            series = series.mul_add(square, self.like(1.0 / odd));
+        // Estrin's scheme has a shorter chain than Horner's.
+        let fourth = square * square;
+        let mut pairs = [square; 4];
+        for (pair, odd) in pairs.iter_mut().zip([1.0, 5.0, 9.0, 13.0]) {
+            *pair = square.mul_add(self.like(1.0 / (odd + 2.0)), self.like(1.0 / odd));
         }
+        let [low, high] = [pairs[1].mul_add(fourth, pairs[0]), pairs[3].mul_add(fourth, pairs[2])];
+        let series = high.mul_add(fourth * fourth, low);
         (s + s).mul_add(series, self.at_least(0.0))
     }
 }

@@ -86,31 +86,9 @@ impl Optimizer {
         gradients: &[f32],
         rate: Rate,
     ) {
-        let decay = self.decay;
         // SAFETY: passed on to the caller.
         let parts = self.state().map(|buffer| unsafe { buffer.part_mut(start, gradients.len()) });
-        let mut state = parts.map(|part| S::as_mut_simd_f32s(part).0);
-        let steps = state.next().unwrap_or_default().iter_mut().zip(S::as_simd_f32s(gradients).0);
-        match (state.next(), state.next()) {
-            (Some(m), Some(v)) => {
-                for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
-                    adam([w, m, v], Floats::new(simd, gradient), decay, rate);
-                }
-            }
-            (Some(u), None) => {
-                for ((w, &gradient), u) in steps.zip(u) {
-                    let old = Floats::new(simd, *w);
-                    let g = old.mul_add(old.like(decay), old.with(gradient));
-                    *u = old.with(*u).mul_add(old.like(0.9), g).1;
-                    *w = old.with(*u).mul_add(old.like(-rate.step), old).1;
-                }
-            }
-            _ => {
-                for (w, &gradient) in steps {
-                    *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
-                }
-            }
-        }
+        step_all(simd, parts, gradients, self.decay, rate);
     }
 
     /// Only a kernel that reads the step from memory looks at `last_step`.
@@ -129,46 +107,93 @@ pub(super) fn sgd<S: Simd>(w: Floats<S>, gradient: Floats<S>, decay: f32, rate: 
     w.mul_add(w.like(decay), gradient).mul_add(w.like(-rate.step), w)
 }
 
-/// Steps the parameters that start `state`: by Adam if its moments follow them, and else by SGD.
+/// Steps the parameters that start `state`. The moments that follow them tell the optimiser.
 #[inline(always)]
-pub(super) fn step_all<S: Simd>(
+pub(super) fn step_all<'a, S: Simd>(
     simd: S,
-    state: &mut [Aligned<pulp::Scalar>],
+    state: impl Iterator<Item = &'a mut [f32]>,
     gradients: &[f32],
     decay: f32,
     rate: Rate,
 ) {
-    let gradients = S::as_simd_f32s(gradients).0;
-    let mut state = state.iter_mut().map(|line| S::as_mut_simd_f32s(line).0);
-    let steps = state.next().unwrap_or_default().iter_mut().zip(gradients);
-    if let (Some(m), Some(v)) = (state.next(), state.next()) {
-        for ((w, &gradient), (m, v)) in steps.zip(m.iter_mut().zip(v)) {
-            adam([w, m, v], Floats::new(simd, gradient), decay, rate);
+    /// Adam's two halves are so many vectors apart. As one chain, too few would be under way to keep the divider busy.
+    const LAG: usize = 8;
+    let mut state = state.map(|line| S::as_mut_simd_f32s(line).0);
+    let w = state.next().unwrap_or_default();
+    let len = w.len();
+    let gradients = &S::as_simd_f32s(gradients).0[..len];
+    match (state.next(), state.next()) {
+        (Some(m), Some(v)) => {
+            let (m, v) = (&mut m[..len], &mut v[..len]);
+            for at in 0..len + LAG {
+                if at < len {
+                    adam_moments(
+                        [&mut w[at], &mut m[at], &mut v[at]],
+                        Floats::new(simd, gradients[at]),
+                        decay,
+                    );
+                }
+                let behind = at.wrapping_sub(LAG);
+                if behind < len {
+                    adam_descent(
+                        [&mut w[behind], &mut m[behind], &mut v[behind]],
+                        Floats::zero(simd),
+                        rate,
+                    );
+                }
+            }
         }
-    } else {
-        for (w, &gradient) in steps {
-            *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
+        (Some(u), None) => {
+            for ((w, &gradient), u) in w.iter_mut().zip(gradients).zip(u) {
+                let old = Floats::new(simd, *w);
+                let g = old.mul_add(old.like(decay), old.with(gradient));
+                *u = old.with(*u).mul_add(old.like(0.9), g).1;
+                *w = old.with(*u).mul_add(old.like(-rate.step), old).1;
+            }
+        }
+        _ => {
+            for (w, &gradient) in w.iter_mut().zip(gradients) {
+                *w = sgd(Floats::new(simd, *w), Floats::new(simd, gradient), decay, rate).1;
+            }
         }
     }
 }
 
-/// Adam on one vector, whose `[w, m, v]` it replaces.
+/// The L2 term drives a dead unit's state toward subnormal numbers, which cost some processors
+/// a hundred cycles each. So what is too small to matter becomes zero.
 #[inline(always)]
-pub(super) fn adam<S: Simd>(state: [&mut S::f32s; 3], gradient: Floats<S>, decay: f32, rate: Rate) {
-    // The L2 term drives a dead unit's state toward subnormal numbers, which cost some processors
-    // a hundred cycles each. So what is too small to matter becomes zero.
-    #[inline(always)]
-    fn flush<S: Simd>(value: Floats<S>, under: f32) -> Floats<S> {
-        value.like(under).above(value.abs()).zero(value)
-    }
+fn flush<S: Simd>(value: Floats<S>, under: f32) -> Floats<S> {
+    value.like(under).above(value.abs()).zero(value)
+}
+
+#[inline(always)]
+fn adam_moments<S: Simd>(state: [&mut S::f32s; 3], gradient: Floats<S>, decay: f32) {
     let [w, m, v] = [gradient.with(*state[0]), gradient.with(*state[1]), gradient.with(*state[2])];
     let g = flush(w.mul_add(w.like(decay), gradient), 1e-17);
-    let m = (g - m).mul_add(w.like(0.1), m);
-    let v = (g * g - v).mul_add(w.like(0.001), v);
+    *state[1] = (g - m).mul_add(w.like(0.1), m).1;
+    *state[2] = (g * g - v).mul_add(w.like(0.001), v).1;
+}
+
+/// `any` gives only the instruction set.
+#[inline(always)]
+fn adam_descent<S: Simd>(state: [&mut S::f32s; 3], any: Floats<S>, rate: Rate) {
+    let [w, m, v] = [any.with(*state[0]), any.with(*state[1]), any.with(*state[2])];
     let w = w - m * rate.step / v.sqrt().mul_add(w.like(rate.spread), w.like(1e-8));
     *state[0] = flush(w, 1e-12).1;
     *state[1] = flush(m, 1e-25).1;
     *state[2] = v.like(1e-34).above(v).zero(v).1;
+}
+
+/// Adam on one vector, whose `[w, m, v]` it replaces.
+#[inline(always)]
+pub(super) fn adam<S: Simd>(
+    [w, m, v]: [&mut S::f32s; 3],
+    gradient: Floats<S>,
+    decay: f32,
+    rate: Rate,
+) {
+    adam_moments([w, m, v], gradient, decay);
+    adam_descent([w, m, v], gradient, rate);
 }
 
 /// An [`Optimizer`] in f64.

@@ -203,7 +203,13 @@ unsafe fn epoch<S: Simd>(simd: S, op: &ConvSweep, pack: &[Model], rows: usize) {
             // SAFETY: passed on to the caller.
             let rate = unsafe { job.rates.all()[step] };
             for Net { state, gradients, .. } in nets {
-                step_all(simd, state, gradients, job.optimizer.decay, rate);
+                step_all(
+                    simd,
+                    state.iter_mut().map(|line| &mut **line),
+                    gradients,
+                    job.optimizer.decay,
+                    rate,
+                );
                 gradients.fill(0.0);
             }
         }

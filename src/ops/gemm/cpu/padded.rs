@@ -6,6 +6,8 @@
 //! Work goes a pair of vectors at a time: with AVX2 the two halves of a column, with AVX-512 two
 //! columns.
 
+use itertools::Itertools;
+
 use super::mapping::{Inputs, Mapping, multiply, pairs};
 use super::winograd;
 use super::workspace::Workspace;
@@ -78,6 +80,15 @@ impl TaskKernel for Stack<'_> {
 /// would all fall in one set of the L1 cache.
 struct Direct<'a>(Mapping<'a>);
 
+/// Neighbouring places in a row of the window, from `v` on. Their pixels lie side by side from these columns, and so
+/// make one longer product.
+#[derive(Clone, Copy)]
+struct Span {
+    v: usize,
+    places: usize,
+    columns: [Option<usize>; 2],
+}
+
 impl Direct<'_> {
     /// Along one axis, the pixel read that a place in the window joins to a pixel written.
     #[inline(always)]
@@ -88,6 +99,23 @@ impl Direct<'_> {
             _ => (pixel + padding).checked_sub(place).filter(|at| at % stride == 0)? / stride,
         };
         (source < side).then_some(source)
+    }
+
+    /// The places in a row of the window at which either of two columns reads anything.
+    fn spans(&self, written: [usize; 2]) -> Vec<Span> {
+        let span = |v: usize| Span {
+            v,
+            places: 1,
+            columns: written.map(|j| self.source(j, v, self.0.from.shape.width)),
+        };
+        let all = (0..self.0.op.geometry.window).map(span).filter(|span| span.columns != [None; 2]);
+        let join = |a: Span, b: Span| {
+            let follows =
+                |n: usize| a.columns[n].is_some_and(|j| b.columns[n] == Some(j + a.places));
+            let are_one = b.v == a.v + a.places && follows(0) && follows(1);
+            if are_one { Ok(Span { places: a.places + 1, ..a }) } else { Err((a, b)) }
+        };
+        all.coalesce(join).collect()
     }
 }
 
@@ -108,6 +136,9 @@ impl Kernel for Direct<'_> {
         // Columns of the input gradient use the same taps if they are a stride apart, so those pair up.
         let apart = if map.op.pass == Pass::Forward { 1 } else { map.op.geometry.stride };
         let order = Vec::from_iter((0..apart).flat_map(|first| (first..to.width).step_by(apart)));
+        let plan = pairs::<S>(to.width).map(|vectors| vectors.map(|(at, lane)| (order[at], lane)));
+        let plan =
+            Vec::from_iter(plan.map(|vectors| (vectors, self.spans(vectors.map(|(j, _)| j)))));
         let mut first_new = 0;
         for task in tasks {
             // SAFETY: no task writes what is read.
@@ -125,25 +156,25 @@ impl Kernel for Direct<'_> {
                     }
                 }
             }
-            for vectors in pairs::<S>(to.width) {
-                let vectors = vectors.map(|(at, lane)| (order[at], lane));
+            let under = Vec::from_iter(under.map(|(u, row)| (u, row % window * row_len)));
+            for (vectors, spans) in &plan {
                 sums.fill(0.0);
-                for v in 0..window {
-                    let columns = vectors.map(|(j, _)| self.source(j, v, from.width));
-                    for (u, row) in under.clone().filter(|_| columns != [None; 2]) {
+                for &Span { v, places, columns } in spans {
+                    for &(u, row) in &under {
                         let start = |n: usize| match columns[n] {
-                            Some(j) => row % window * row_len + j * pixel_len + vectors[n].1,
+                            Some(j) => row + j * pixel_len + vectors[n].1,
                             None => window * row_len,
                         };
                         let inputs = [&rows[start(0)..], &rows[start(1)..]];
                         let matrix = &tile.matrices[(u * window + v) * map.matrix_len()..];
-                        let matrix = &matrix[..map.matrix_len()];
-                        let inputs = Inputs { pair: inputs, ins: from.channels, step: TILE };
+                        let matrix = &matrix[..places * map.matrix_len()];
+                        let inputs =
+                            Inputs { pair: inputs, ins: places * from.channels, step: TILE };
                         multiply::<S, true>(simd, matrix, inputs, sums);
                     }
                 }
                 for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {
-                    for (n, (j, lane)) in vectors.into_iter().enumerate() {
+                    for (n, &(j, lane)) in vectors.iter().enumerate() {
                         let z = Floats::load(simd, sums, n * S::F32_LANES) + tile.bias(channel);
                         prefetch(tile.to.at(channel, i, j + 2));
                         // SAFETY: this row of each plane belongs to this task.

@@ -43,8 +43,10 @@ fn frame(geometry @ Geometry { input, padding, .. }: Geometry, x: &[f32], framed
 /// The taps whose sums stay in registers together.
 const TAPS: usize = 5;
 
-/// The gradients of `M` filters at some taps. Their sums stay in registers over all positions, and
-/// the lanes are added at the end. Filter `m` has its results at `out[m * line..]`, if that exists.
+/// A few filters take the positions over so many pixels in turn, while those are in the L1 cache.
+const PIXELS: usize = 256;
+
+/// Adds some positions to the sums of `M` filters at some taps, which stay in registers meanwhile.
 ///
 /// # Safety
 /// Each of `dy` has a column for each corner, and each of `under` has one at each corner.
@@ -52,12 +54,13 @@ const TAPS: usize = 5;
 unsafe fn over_positions<S: Simd, const M: usize>(
     simd: S,
     dy: [*const f32; M],
-    (under, taps): ([*const f32; TAPS], usize),
+    under: [*const f32; TAPS],
     corners: &[usize],
-    (out, line): (&mut [f32], usize),
+    kept: &mut [[Floats<S>; TAPS]],
 ) {
     let zero = Floats::zero(simd);
     let mut sums = [[zero; TAPS]; M];
+    sums.copy_from_slice(&kept[..M]);
     for (position, corner) in corners.iter().enumerate() {
         for lane in (0..TILE).step_by(S::F32_LANES) {
             let mut grads = [zero; M];
@@ -75,13 +78,7 @@ unsafe fn over_positions<S: Simd, const M: usize>(
             }
         }
     }
-    for (m, sums) in sums.into_iter().enumerate() {
-        for (n, sum) in sums.into_iter().enumerate() {
-            if m * line < out.len() && n < taps {
-                out[m * line + n] = sum.sum();
-            }
-        }
-    }
+    kept[..M].copy_from_slice(&sums);
 }
 
 /// A task is two filters on one tile. The scratch is `[input][tile][filter][tap, bias]`.
@@ -98,6 +95,7 @@ impl Kernel for ConvWeightGradient<'_> {
         let mut framed_tile = None;
         let pairs = filters.div_ceil(2);
         let line = taps.len() + 1;
+        let positions = PIXELS.div_ceil(op.geometry.stride.pow(2));
         let mut next = tasks.start;
         while next < tasks.end {
             // A few pairs take each block of taps in turn, while its inputs are in the L2 cache.
@@ -117,6 +115,8 @@ impl Kernel for ConvWeightGradient<'_> {
                 &all_dy[planes[input * filters + filter] + tile * op.y_tile()..]
                     [..corners.len() * TILE]
             };
+            let dys: [_; 2 * TOGETHER] =
+                std::array::from_fn(|m| dy_of((run.start + m).min(filters - 1)));
             if op.geometry.padding > 0 {
                 let framed = workspace.floats(op.geometry.framed().features() * TILE);
                 if framed_tile.is_none() {
@@ -131,22 +131,29 @@ impl Kernel for ConvWeightGradient<'_> {
                 // Past the last filter or tap, the last one is computed again and not stored.
                 let under: [_; TAPS] =
                     std::array::from_fn(|n| x[taps[n.min(taps.len() - 1)]..].as_ptr());
-                let under = (under, taps.len());
-                let mut first = run.start;
-                while first < run.end {
-                    let dy = |m: usize| dy_of((first + m).min(filters - 1)).as_ptr();
-                    let out = (&mut out[(first - run.start) * line + block * TAPS..], line);
-                    // Two filters wait on the L2 cache, so four go together where they fit.
-                    // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
-                    first += unsafe {
-                        if has_32_registers::<S>() && first + 3 <= run.end {
-                            over_positions(simd, [0, 1, 2, 3].map(dy), under, corners, out);
-                            4
-                        } else {
-                            over_positions(simd, [0, 1].map(dy), under, corners, out);
-                            2
-                        }
-                    };
+                let mut sums = [[Floats::zero(simd); TAPS]; 2 * TOGETHER];
+                for (part, corners) in corners.chunks(positions).enumerate() {
+                    let mut first = 0;
+                    while first < run.len() {
+                        let dy = |m: usize| dys[first + m][part * positions * TILE..].as_ptr();
+                        let sums = &mut sums[first..];
+                        // Four filters go together where they fit.
+                        // SAFETY: a position lies within a plane, and a corner plus a tap in `x`.
+                        first += unsafe {
+                            if has_32_registers::<S>() && first + 3 <= run.len() {
+                                over_positions(simd, [0, 1, 2, 3].map(dy), under, corners, sums);
+                                4
+                            } else {
+                                over_positions(simd, [0, 1].map(dy), under, corners, sums);
+                                2
+                            }
+                        };
+                    }
+                }
+                for (out, sums) in out.chunks_mut(line).zip(&sums) {
+                    for (out, sum) in out[block * TAPS..][..taps.len()].iter_mut().zip(sums) {
+                        *out = sum.sum();
+                    }
                 }
             }
             for (out, filter) in out.chunks_mut(line).zip(run) {

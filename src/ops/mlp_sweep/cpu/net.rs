@@ -1,9 +1,12 @@
 //! One net's two passes over a batch, on a padded copy of its parameters.
 
-use super::product::{Ends, Product, transpose};
+use super::product::{Ends, Product, dots, transpose};
 use crate::ops::net_sweep::{Job, Layer};
 use crate::ops::optimizer::{Rate, step_all};
 use crate::runtime::prelude::*;
+
+/// For a layer of so few outputs, dot products give the weights' gradients sooner than a transposition would.
+const FEW_OUTPUTS: usize = 2;
 
 /// Floats that start on a cache line.
 pub(super) type Line = Aligned<pulp::Scalar>;
@@ -167,6 +170,16 @@ impl Net {
                 };
                 // SAFETY: as in `forward`.
                 unsafe { product.run(simd) };
+                if layer.outputs <= FEW_OUTPUTS {
+                    let units = gradients[weights..].chunks_mut(pitch).take(layer.outputs);
+                    for (unit, gradients) in units.enumerate() {
+                        let dy = dy
+                            .chunks(panel(layer.outputs))
+                            .map(|tile| &tile[unit * TILE..][..TILE]);
+                        dots(simd, dy, &below.by_feature, panel(layer.inputs), gradients);
+                    }
+                    continue;
+                }
                 let sizes = [tiles, layer.inputs.next_multiple_of(TILE), pitch];
                 transpose(&below.by_feature, &mut below.by_row, sizes);
             }
@@ -194,6 +207,6 @@ impl Net {
     /// The padding takes steps too, on what other nets have left in the activations. Nothing reads it.
     #[inline(always)]
     pub fn update<S: Simd>(&mut self, simd: S, gradients: &[f32], decay: f32, rate: Rate) {
-        step_all(simd, &mut self.state, gradients, decay, rate);
+        step_all(simd, self.state.iter_mut().map(|line| &mut **line), gradients, decay, rate);
     }
 }

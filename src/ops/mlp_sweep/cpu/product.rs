@@ -143,6 +143,34 @@ impl Product {
     }
 }
 
+/// Fills `out` with the dot products of a line and of the first features of `x`. Both come a tile of rows at a time, and
+/// those of `x` are `panel` floats apart.
+#[inline(always)]
+pub(super) fn dots<'a, S: Simd>(
+    simd: S,
+    line: impl Iterator<Item = &'a [f32]> + Clone,
+    x: &[f32],
+    panel: usize,
+    out: &mut [f32],
+) {
+    const TOGETHER: usize = 8;
+    for (block, out) in out.chunks_mut(TOGETHER).enumerate() {
+        let mut sums = [Floats::zero(simd); TOGETHER];
+        for (tile, line) in line.clone().enumerate() {
+            let x = &x[tile * panel + block * TOGETHER * TILE..][..TOGETHER * TILE];
+            for lane in (0..TILE).step_by(S::F32_LANES) {
+                let factor = Floats::load(simd, line, lane);
+                for (feature, sum) in sums.iter_mut().enumerate() {
+                    *sum = factor.mul_add(Floats::load(simd, x, feature * TILE + lane), *sum);
+                }
+            }
+        }
+        for (out, sum) in out.iter_mut().zip(sums) {
+            *out = sum.sum();
+        }
+    }
+}
+
 /// Transposes squares of `TILE` x `TILE`, from `[down][across]` to `[across][down]`. Of each
 /// matrix of `from` it takes the first `lines`, rounded up to 4; those have `pitch` in all.
 #[inline(always)]
