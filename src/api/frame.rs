@@ -71,9 +71,12 @@ impl Policy {
     /// If a column is absent, or a cell is text where a number should be.
     pub fn rows_of(&self, frame: &Frame) -> Result<Vec<f32>> {
         let mut rows = Vec::new();
-        tables::stream(Origin::Frame(frame), &dialect(), &self.layout(&[]), &mut |row| {
-            row.iter()
-                .for_each(|row| rows.extend(row.values.dense(self.columns.len(), &mut Vec::new())));
+        let dialect = Dialect { one_thread: true, ..dialect() };
+        tables::blocks(Origin::Frame(frame), &dialect, &self.layout(&[]), |block| {
+            block
+                .rows()
+                .iter()
+                .for_each(|own| rows.extend(own.dense(self.columns.len(), &mut Vec::new())));
             Ok(())
         })?;
         Ok(rows)

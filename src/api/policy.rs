@@ -10,7 +10,7 @@ use crate::policy::{Decider, Decision, Policy, Score};
 use crate::report::audit::Verdict;
 use crate::report::inspection::Inspection;
 use crate::report::{Results, to_json};
-use crate::tables::{self, Block, Categories, Dialect, Origin, Row};
+use crate::tables::{self, Categories, Dialect, Origin};
 
 /// What labelled rows say of a policy.
 #[derive(Clone, Debug)]
@@ -43,18 +43,17 @@ impl Policy {
     ) -> Result<Vec<Note>> {
         let (mut decider, mut decided, mut deferred) = (self.decider(), 0, 0);
         let mut outcome = Ok(());
-        let notes = tables::blocks(path, dialect, &self.layout(&[]), |block| {
-            let mut give = |decision: Decision, decider: &Decider<'_>| {
+        let notes = tables::blocks(Origin::Path(path), dialect, &self.layout(&[]), |block| {
+            let give = |decision: Decision, decider: &Decider<'_>| {
                 decided += 1;
                 deferred += u64::from(decision.answer.is_none());
                 if outcome.is_ok() {
                     outcome = each(Some(decision), scores.then(|| decider.score()).flatten());
                 }
             };
-            match block {
-                Block::Dense(rows) => decider.decide_all(&rows, give),
-                Block::Sparse(entries) => give(decider.decide_row(Row::Sparse(&entries)), &decider),
-                Block::Skipped => outcome = each(None, None),
+            match block.rows() {
+                Some(rows) => decider.decide_all(rows, give),
+                None => outcome = each(None, None),
             }
             std::mem::replace(&mut outcome, Ok(()))
         })?;

@@ -13,12 +13,12 @@ pub type Judged = (f64, bool);
 
 /// A row is answered if its confidence is above the threshold, which NaN never is.
 pub fn tally(rows: &[Judged], threshold: f64) -> Tally {
-    let answered = || rows.iter().filter(|row| row.0 > threshold);
-    Tally {
-        rows: rows.len(),
-        local: answered().count(),
-        wrong: answered().filter(|row| row.1).count(),
+    let mut tally = Tally { rows: rows.len(), local: 0, wrong: 0 };
+    for &(confidence, wrong) in rows {
+        tally.local += usize::from(confidence > threshold);
+        tally.wrong += usize::from((confidence > threshold) & wrong);
     }
+    tally
 }
 
 /// The rows from the most confident down, less those that no threshold answers.

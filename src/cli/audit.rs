@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::common::Common;
 use super::out_dir::{Kind, OutDir};
 use super::table_flags::{LabelFlags, TableFlags};
-use crate::api::{AuditOptions, Error, Policy, Result, Verdict};
+use crate::api::{AuditOptions, Dialect, Error, Policy, Result, Verdict};
 use crate::parse;
 
 #[derive(clap::Args)]
@@ -46,7 +46,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
     let options = AuditOptions { target, delta, window, group: args.group.clone() };
     let mut audit = policy.audit_file(
         &args.table,
-        &args.label.dialect(&args.flags),
+        &Dialect { one_thread: common.threads() == 1, ..args.label.dialect(&args.flags) },
         args.label.name(),
         &options,
     )?;

@@ -6,7 +6,7 @@ use super::common::Common;
 use super::fit::with_policy;
 use super::out_dir::{Destination, Kind};
 use super::table_flags::{LabelFlags, TableFlags};
-use crate::api::{Policy, RecalibrateOptions, Result, TargetOf};
+use crate::api::{Dialect, Policy, RecalibrateOptions, Result, TargetOf};
 use crate::parse;
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub(super) fn run(args: &Args, common: &Common) -> Result<()> {
         RecalibrateOptions { target, target_of, delta, per_class, group: args.group.clone(), seed };
     let new = policy.recalibrate_file(
         &args.table,
-        &args.label.dialect(&args.flags),
+        &Dialect { one_thread: common.threads() == 1, ..args.label.dialect(&args.flags) },
         args.label.name(),
         &options,
     )?;

@@ -73,7 +73,9 @@ impl Learnt {
     /// Adds such a value's features, and says whether training saw its like.
     fn encode(&self, value: f32, features: &mut Vec<f32>) -> bool {
         let start = features.len();
-        self.column.whole(0).encode(value, features);
+        let input = self.column.whole(0);
+        features.resize(start + input.width(), 0.0);
+        input.encode(value, &mut features[start..]);
         let is_known = !features[start].is_nan();
         features[start..].iter_mut().filter(|x| x.is_nan()).for_each(|x| *x = self.filler);
         is_known

@@ -1,5 +1,6 @@
 //! A certified threshold on the confidence of any model, and its audit.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use itertools::Itertools;
@@ -140,17 +141,18 @@ impl Gate {
     /// If an option is out of range, the lengths differ, or the rows are too few to certify anything.
     pub fn certify(evidence: Evidence<'_>, options: &GateOptions) -> Result<Self> {
         let (promise, all) = (options.promise()?, evidence.rows()?);
-        let mut order = Vec::from_iter(0..all.len());
         let by_group = evidence.groups.is_some();
+        let mut rows = Cow::from(&all);
         if by_group || options.target_of == TargetOf::Answered {
+            let mut order = Vec::from_iter(0..all.len());
             order.shuffle(&mut ChaCha8Rng::seed_from_u64(options.seed));
+            if by_group {
+                order = order.into_iter().unique_by(|&row| evidence.unit_of(row)).collect();
+                // Large groups have come first.
+                order.shuffle(&mut ChaCha8Rng::seed_from_u64(!options.seed));
+            }
+            rows = order.into_iter().map(|row| all[row]).collect();
         }
-        if by_group {
-            order = order.into_iter().unique_by(|&row| evidence.unit_of(row)).collect();
-            // Large groups have come first.
-            order.shuffle(&mut ChaCha8Rng::seed_from_u64(!options.seed));
-        }
-        let rows = Vec::from_iter(order.into_iter().map(|row| all[row]));
         if let Some(why) =
             promise.shortfall_of(rows.len(), if by_group { "groups" } else { "rows" })
         {

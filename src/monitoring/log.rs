@@ -84,26 +84,41 @@ impl Log<'_> {
         let mut matchers = policy.about.fingerprints.iter().map(Fingerprint::matcher).collect_vec();
         let is_sparse = policy.was_fitted_to_sparse_rows();
         let mut selection = Selection::default();
-        let mut notes = tables::stream(self.origin, self.dialect, &layout, &mut |row| {
-            let Some(row) = row else { return Ok(()) };
-            let label = &row.labels[0];
-            let class = spellings.get(label).copied().unwrap_or_else(|| {
-                let class = classes.find_class(label).map_or(UNKNOWN, |class| class as u16);
-                spellings
-                    .extend((spellings.len() < MOST_SPELLINGS).then(|| (label.clone(), class)));
-                class
-            });
-            rows += 1;
-            unknown += u64::from(class == UNKNOWN);
-            let hash = hasher.hash_row(row.values, policy.columns().len(), is_sparse);
-            matchers.iter_mut().for_each(|matcher| matcher.add(hash));
-            let decision = decider.decide_row(row.values);
-            selection.add(decision, decider.score());
-            let group = match (row.labels.get(1), row.id) {
-                (Some(id), _) => Some(id_key(id)),
-                (None, id) => id.map(|id| if is_missing(id) { rows } else { id_key(id) }),
+        let width = policy.columns().len();
+        let mut add =
+            |values: Row<'_>, [label, id]: [Option<&str>; 2], decision, decider: &Decider<'_>| {
+                let label = label.unwrap_or_default();
+                let class = spellings.get(label).copied().unwrap_or_else(|| {
+                    let class = classes.find_class(label).map_or(UNKNOWN, |class| class as u16);
+                    spellings
+                        .extend((spellings.len() < MOST_SPELLINGS).then(|| (label.into(), class)));
+                    class
+                });
+                rows += 1;
+                unknown += u64::from(class == UNKNOWN);
+                let hash = hasher.hash_row(values, width, is_sparse);
+                matchers.iter_mut().for_each(|matcher| matcher.add(hash));
+                selection.add(decision, decider.score());
+                let group =
+                    id.map(|id| if is_missing(id) && named.is_none() { rows } else { id_key(id) });
+                each(Logged { values, hash, class, group, decision, decider })
             };
-            each(Logged { values: row.values, hash, class, group, decision, decider: &decider })
+        let mut notes = tables::blocks(self.origin, self.dialect, &layout, |block| {
+            let Some(all) = block.rows() else { return Ok(()) };
+            let (mut at, mut outcome) = (0, Ok(()));
+            decider.decide_all(all, |decision, decider| {
+                let values = if let Row::Dense(all) = all {
+                    Row::Dense(&all[at * width..][..width])
+                } else {
+                    all
+                };
+                let mut strings = block.strings(at);
+                if outcome.is_ok() {
+                    outcome = add(values, [strings.next(), strings.next()], decision, decider);
+                }
+                at += 1;
+            });
+            outcome
         })?;
         let strangers = spellings.iter().filter(|&(_, &class)| class == UNKNOWN);
         let strangers = listed(strangers.map(|(label, _)| quoted(label)).sorted());

@@ -76,7 +76,7 @@ impl Policy {
         match rows {
             Rows::Dense(values) => {
                 let short = values.len() % self.columns.len();
-                decider.decide_all(&values[..values.len() - short], each);
+                decider.decide_all(Row::Dense(&values[..values.len() - short]), each);
                 if short == 0 { Ok(()) } else { self.check_width(short) }
             }
             Rows::Sparse(matrix, rows) => {
@@ -166,8 +166,9 @@ impl Decider<'_> {
         Ok(self.decide_row(Row::Dense(row)))
     }
 
-    /// Gives `each` the decision on each of these whole rows.
-    pub fn decide_all(&mut self, rows: &[f32], mut each: impl FnMut(Decision, &Self)) {
+    /// Gives `each` the decision on one sparse row, or on each of some whole dense ones.
+    pub fn decide_all(&mut self, rows: Row<'_>, mut each: impl FnMut(Decision, &Self)) {
+        let Row::Dense(rows) = rows else { return each(self.decide_row(rows), self) };
         let width = self.policy.columns.len();
         let Rule::Models(models) = &self.policy.rule else {
             return rows.chunks(width).for_each(|row| each(self.decide_row(Row::Dense(row)), self));

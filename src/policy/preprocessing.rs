@@ -65,19 +65,27 @@ impl Input<'_> {
         usize::from(self.value) + self.steps.len() + usize::from(self.missing)
     }
 
-    /// Adds its features, which are NaN for what training never saw.
-    pub fn encode(self, raw: f32, features: &mut Vec<f32>) {
+    /// Writes its features, which are NaN for what training never saw.
+    #[inline(always)]
+    pub fn encode(self, raw: f32, features: &mut [f32]) {
         let Column { categories, fill } = self.holds;
-        let (is_number, start) = (self.holds.is_number(), features.len());
+        let is_number = self.holds.is_number();
         let x = fill.filter(|_| is_number && raw.is_nan()).unwrap_or(raw);
-        features.extend(self.value.then_some(x));
-        features.extend(
-            self.steps.iter().map(|&step| f32::from(if is_number { x > step } else { x == step })),
-        );
-        features.extend(self.missing.then(|| f32::from(raw.is_nan())));
+        if self.value {
+            features[0] = x;
+        }
+        for (feature, &step) in features[usize::from(self.value)..].iter_mut().zip(self.steps) {
+            *feature = f32::from(if is_number { x > step } else { x == step });
+        }
+        if self.missing {
+            features[self.width() - 1] = f32::from(raw.is_nan());
+        }
         let is_filled = raw.is_nan() && fill.is_some();
-        if !(is_filled || if is_number { x.is_finite() } else { categories.codes().contains(&x) }) {
-            features[start..].fill(f32::NAN);
+        // Leaving the search early would cost a mispredicted branch.
+        let is_category =
+            || categories.codes().iter().fold(false, |found, &code| found | (code == x));
+        if !(is_filled || if is_number { x.is_finite() } else { is_category() }) {
+            features.fill(f32::NAN);
         }
     }
 }
@@ -155,11 +163,27 @@ impl Preprocessing {
 
     /// A row's features, which may be in `room`.
     pub fn encode<'a>(&self, row: &'a [f32], room: &'a mut Vec<f32>) -> &'a [f32] {
+        self.encode_all(row, row.len(), room)
+    }
+
+    /// The same for rows of so many columns, one after another.
+    pub fn encode_all<'a>(
+        &self,
+        rows: &'a [f32],
+        columns: usize,
+        room: &'a mut Vec<f32>,
+    ) -> &'a [f32] {
         if self.is_plain() {
-            return row;
+            return rows;
         }
-        room.clear();
-        self.inputs(row.len()).for_each(|input| input.encode(row[input.column], room));
+        let (width, mut first) = (self.features(columns), 0);
+        room.resize(rows.len() / columns * width, 0.0);
+        for input in self.inputs(columns) {
+            for (row, features) in rows.chunks_exact(columns).zip(room.chunks_exact_mut(width)) {
+                input.encode(row[input.column], &mut features[first..first + input.width()]);
+            }
+            first += input.width();
+        }
         room
     }
 

@@ -75,13 +75,13 @@ impl<'a> RowScorer<'a> {
         }
         let (rows, width) = (row.dense(columns, &mut self.dense), scaling.scale.len());
         self.scaled.resize(rows.len() / columns * width, 0.0);
+        let features = preprocessing.encode_all(rows, columns, &mut self.features);
         widely(
             #[inline(always)]
             || {
-                for (row, scaled) in
-                    rows.chunks_exact(columns).zip(self.scaled.chunks_exact_mut(width))
-                {
-                    scaling.apply(preprocessing.encode(row, &mut self.features), scaled);
+                let all = rows.chunks_exact(columns).zip(features.chunks_exact(width));
+                for ((row, features), scaled) in all.zip(self.scaled.chunks_exact_mut(width)) {
+                    scaling.apply(features, scaled);
                     self.is_sound.push(!preprocessing.is_far(row) && all_finite(scaled));
                 }
             },

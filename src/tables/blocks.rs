@@ -1,5 +1,6 @@
 //! A table's rows in blocks, which a second thread reads while the first decides them.
 
+use std::mem::take;
 use std::path::Path;
 use std::sync::mpsc::sync_channel;
 
@@ -12,40 +13,68 @@ use crate::error::{Error, Result};
 use crate::note::Note;
 
 const BLOCK_VALUES: usize = 1 << 15;
+const BLOCK_TEXT_BYTES: usize = 1 << 17;
 
-pub enum Block {
-    Dense(Vec<f32>),
-    Sparse(Vec<Entry>),
-    /// One row that is dropped or blank.
-    Skipped,
+/// Some dense rows, one sparse row, or else one that is dropped, blank or unmarked.
+#[derive(Default)]
+pub struct Block {
+    dense: Vec<f32>,
+    sparse: Option<Vec<Entry>>,
+    /// The rows' labels and any ids, end to end; where each ends; and how many a row has.
+    text: String,
+    ends: Vec<usize>,
+    each: usize,
+}
+
+impl Block {
+    /// `None` for a row that has no values.
+    pub fn rows(&self) -> Option<Row<'_>> {
+        let dense = (!self.dense.is_empty()).then_some(Row::Dense(&self.dense));
+        self.sparse.as_deref().map(Row::Sparse).or(dense)
+    }
+
+    /// A row's labels, and then its id if the table has that column.
+    pub fn strings(&self, row: usize) -> impl Iterator<Item = &str> {
+        let start = |at: usize| at.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (row * self.each..(row + 1) * self.each).map(move |at| &self.text[start(at)..self.ends[at]])
+    }
 }
 
 /// Gives `each` every row in order, also those before a fault, and returns the notes. A pipe's rows come
 /// one by one, since whoever feeds it may be waiting for each answer.
 pub fn blocks(
-    path: &Path,
+    origin: Origin<'_>,
     dialect: &Dialect,
     layout: &Layout<'_>,
     mut each: impl FnMut(Block) -> Result<()>,
 ) -> Result<Vec<Note>> {
-    let is_live = path == Path::new("-") || !(path.is_file() || path.is_dir());
+    let is_live = matches!(origin, Origin::Path(path) if path == Path::new("-") || !(path.is_file() || path.is_dir()));
     let read = |each: &mut dyn FnMut(Block) -> Result<()>| {
-        let mut values = Vec::new();
-        let notes = stream(Origin::Path(path), dialect, layout, &mut |row| {
-            let other = match row.map(|row| row.values) {
-                Some(Row::Dense(row)) => {
-                    values.extend_from_slice(row);
-                    None
+        let mut block = Block::default();
+        let notes = stream(origin, dialect, layout, &mut |row| {
+            let Some(row) = row else {
+                if block.rows().is_some() {
+                    each(take(&mut block))?;
                 }
-                Some(Row::Sparse(entries)) => Some(Block::Sparse(entries.into())),
-                None => Some(Block::Skipped),
+                return each(Block::default());
             };
-            if !values.is_empty() && (is_live || other.is_some() || values.len() >= BLOCK_VALUES) {
-                each(Block::Dense(values.split_off(0)))?;
+            match row.values {
+                Row::Dense(values) => block.dense.extend_from_slice(values),
+                Row::Sparse(entries) => block.sparse = Some(entries.into()),
             }
-            other.map_or(Ok(()), &mut *each)
+            block.each = row.labels.len() + usize::from(row.id.is_some());
+            for string in row.labels.iter().map(String::as_str).chain(row.id) {
+                block.text.push_str(string);
+                block.ends.push(block.text.len());
+            }
+            let is_full = block.dense.len() >= BLOCK_VALUES || block.text.len() >= BLOCK_TEXT_BYTES;
+            if is_live || is_full || block.sparse.is_some() {
+                each(take(&mut block))
+            } else {
+                Ok(())
+            }
         });
-        each(Block::Dense(values)).and(notes)
+        if block.rows().is_some() { each(block).and(notes) } else { notes }
     };
     if is_live || dialect.one_thread {
         return read(&mut each);

@@ -50,7 +50,7 @@ mod text;
 #[cfg(feature = "tables")]
 mod workbook;
 
-pub use self::blocks::{Block, blocks};
+pub use self::blocks::blocks;
 pub use self::categories::{Categories, MISSING, is_missing};
 pub use self::choose::Wanted;
 pub use self::dialect::{Decimal, Dialect, Encoding, HeaderRow, Missing};
@@ -66,4 +66,4 @@ pub use self::rows::{Table, class_bytes};
 pub use self::schema::{Described, Schema};
 pub use self::sparse::{Entry, Row, SparseRows};
 pub use self::spelling::{ClassType, identity};
-pub use self::stream::{Layout, stream};
+pub use self::stream::Layout;

@@ -6,6 +6,7 @@ use super::limits::{MOST_COLUMNS, MOST_ROW_BYTES, too_large};
 use super::lines::{Lines, too_long};
 use super::names::trimmed;
 use super::record::Record;
+use crate::device::simd::{ones, pack_flags};
 use crate::error::Parsed;
 
 #[derive(Default)]
@@ -17,6 +18,17 @@ pub struct Splitter {
     line: String,
     output: Vec<u8>,
     ends: Vec<usize>,
+}
+
+/// Adds each place of a byte. Cells are too short to pay for a search each.
+fn find_all(wanted: u8, line: &[u8], places: &mut Vec<usize>) {
+    let (whole, rest) = line.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    for (first, bytes) in (0..).step_by(64).zip(whole.iter().chain([&last])) {
+        let flags = std::array::from_fn(|at| u8::from(bytes[at] == wanted));
+        places.extend(ones(pack_flags(&flags)).map(|at| first + at).filter(|&at| at < line.len()));
+    }
 }
 
 impl Splitter {
@@ -51,11 +63,11 @@ impl Splitter {
             record.open
                 && self.delimiter != b' '
                 && self.line.len() < MOST_COLUMNS
-                && !self.line.contains('"'),
+                && memchr::memchr(b'"', self.line.as_bytes()).is_none(),
         );
         if record.gap == 1 {
             record.ends.clear();
-            record.ends.extend(memchr::memchr_iter(self.delimiter, self.line.as_bytes()));
+            find_all(self.delimiter, self.line.as_bytes(), &mut record.ends);
             record.ends.push(self.line.len());
             std::mem::swap(&mut record.text, &mut self.line);
             (record.open, record.first_line, record.last_line) = (false, first, first);
