@@ -99,18 +99,25 @@ typedef union {
     float lanes[POLICY_LANES];
 } policy_vector;
 
+typedef union {
+    policy_lanes parts[8 / POLICY_LANES];
+    float lanes[8];
+} policy_sums;
+
 static inline void policy_linear(const float *x, float *y, long w, long b, int int8, long inputs,
                                  long outputs) {
     const int units = outputs < POLICY_UNITS ? (int)outputs : POLICY_UNITS;
     for (long first = 0; first < outputs; first += units) {
         /* The last outputs may overlap those before them. */
         const long o = first + units > outputs ? outputs - units : first;
-        policy_vector sums[POLICY_UNITS][8 / POLICY_LANES], weights, values;
+        policy_sums sums[POLICY_UNITS];
+        policy_vector weights, values;
         POLICY_UNROLL
         for (int lane = 0; lane < POLICY_LANES; lane++) values.lanes[lane] = 0.0f;
         POLICY_UNROLL
-        for (int at = 0; at < POLICY_UNITS * 8 / POLICY_LANES; at++)
-            sums[at % POLICY_UNITS][at / POLICY_UNITS].whole = values.whole;
+        for (int at = 0; at < POLICY_UNITS * 8 / POLICY_LANES; at++) {
+            sums[at % POLICY_UNITS].parts[at / POLICY_UNITS] = values.whole;
+        }
         for (long eight = 0; eight < inputs / 8 * 8; eight += 8) {
             POLICY_UNROLL
             for (int part = 0; part < 8 / POLICY_LANES; part++) {
@@ -120,23 +127,22 @@ static inline void policy_linear(const float *x, float *y, long w, long b, int i
                 POLICY_UNROLL
                 for (int u = 0; u < units; u++) {
                     POLICY_UNROLL
-                    for (int lane = 0; lane < POLICY_LANES; lane++)
+                    for (int lane = 0; lane < POLICY_LANES; lane++) {
                         weights.lanes[lane] = policy_weight(w + (o + u) * inputs + i + lane, int8);
-                    sums[u][part].whole += policy_products(weights.whole, values.whole);
+                    }
+                    sums[u].parts[part] += policy_products(weights.whole, values.whole);
                 }
             }
         }
         POLICY_UNROLL
         for (int u = 0; u < units; u++) {
-            float s[8];
             POLICY_UNROLL
-            for (int lane = 0; lane < 8; lane++) {
+            for (int lane = 0; lane < (int)(inputs % 8); lane++) {
                 const long i = inputs / 8 * 8 + lane;
-                s[lane] = sums[u][lane / POLICY_LANES].lanes[lane % POLICY_LANES];
-                if (i < inputs)
-                    s[lane] += policy_times(policy_weight(w + (o + u) * inputs + i, int8), x[i]);
+                sums[u].lanes[lane] +=
+                    policy_times(policy_weight(w + (o + u) * inputs + i, int8), x[i]);
             }
-            y[o + u] = policy_output(s, b + o + u, int8, outputs);
+            y[o + u] = policy_output(sums[u].lanes, b + o + u, int8, outputs);
         }
     }
 }
