@@ -98,7 +98,21 @@ impl Labels {
             let opened = open(&bare(b'\t'), sought)?;
             let is_text = opened.1.stored(0) == Stored::Unknown;
             let mut columns = read_whole(opened, vec![0])?;
+            // A spreadsheet may end every line with its delimiter.
+            let filled = || columns[0].cells.iter().filter(|cell| !cell.is_empty());
+            if let Some(&mark) = MARKS
+                .iter()
+                .find(|&&mark| is_text && filled().all(|cell| cell.ends_with(char::from(mark))))
+            {
+                columns = read_whole(open(&bare(mark), sought)?, vec![0])?;
+            }
             let cells = &mut columns[0].cells;
+            // If a name and every label are there, a blank line stands for no row.
+            if rows.is_some_and(|rows| {
+                cells.iter().filter(|cell| !cell.is_empty()).count() == rows + 1
+            }) {
+                cells.retain(|cell| !cell.is_empty());
+            }
             let is_name = rows
                 .map_or_else(|| !cells[1..].contains(&cells[0]), |rows| cells.len() == rows + 1);
             cells.drain(..usize::from(is_text && (is_name || same_name(&cells[0], &wanted[0]))));
@@ -161,7 +175,10 @@ impl Beside {
 
     fn mismatch(&self, rows: impl std::fmt::Display) -> Refusal {
         let problem = format!("has {rows} rows, and {} {}", self.labels.origin, self.count());
-        Refusal::new(problem, "Give one label for each row, in the same order")
+        Refusal::new(
+            problem,
+            "Give one label for each row, in the same order, under at most one line of names",
+        )
     }
 }
 

@@ -62,9 +62,12 @@ def test_every_way_to_save_the_rows_and_the_labels_gives_the_same_figures(engine
     labels.rename(0).to_csv(engine.folder / "zero.csv", index=False)
     (engine.folder / "bare.txt").write_text("\ufeff" + "\r\n".join(y))
     labels.to_frame().assign(other=1).to_parquet(engine.folder / "two.parquet")
+    (engine.folder / "ended.csv").write_text("".join(f"{own};\n" for own in ["answer", *y]))
+    (engine.folder / "gaps.csv").write_text("\n".join(["answer", *y[:9], " ", "", *y[9:]]))
     cases = ["named.csv", "indexed.csv", "zero.csv", "bare.txt", "two.parquet --label answer"]
+    cases += ["ended.csv", "gaps.csv"]
     found = []
-    for form, labels in zip(["csr", "csc", "coo", "csr", "csr"], cases, strict=True):
+    for form, labels in zip(["csc", "coo", *["csr"] * 5], cases, strict=True):
         sparse.save_npz(engine.folder / "t.npz", X.asformat(form), compressed=form != "coo")
         found.append(
             json.loads(engine.run(f"fit t.npz --label-file {labels} --model linear {FIT}"))
