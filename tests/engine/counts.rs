@@ -19,7 +19,8 @@ const HELD: [&str; 7] = [
 const MOST_RISE: f64 = 1.02;
 
 fn count(words: &str) -> Value {
-    script("count").args(words.split(' ')).json()
+    // The checks look for races in the same kernels.
+    script("count").env("EMULATOR_RACES", "off").args(words.split(' ')).json()
 }
 
 /// What has risen too far, and any case that only one side has.

@@ -6,10 +6,9 @@ use crate::runtime::prelude::*;
 /// Calls `term(output, weight, input)` with the indices of every term of one row's formula.
 pub fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usize)) {
     let (Geometry { input, window, padding, stride, .. }, output) = (geometry, geometry.output());
-    for out in 0..output.features() {
-        let (f, i, j) =
-            (out / output.pixels(), out / output.width % output.height, out % output.width);
-        let (top, left) = (i * stride, j * stride);
+    let (pixels, taps, area) = (output.pixels(), geometry.taps(), geometry.window_area());
+    for pixel in 0..pixels {
+        let (top, left) = (pixel / output.width * stride, pixel % output.width * stride);
         // The places in the window that lie over the input, along one axis.
         let inside = |start: usize, side: usize| {
             padding.saturating_sub(start)..window.min(side + padding - start)
@@ -18,9 +17,12 @@ pub fn for_each_term(geometry: Geometry, mut term: impl FnMut(usize, usize, usiz
         for c in 0..input.channels {
             for u in rows.clone() {
                 for v in columns.clone() {
-                    let weight = (f * input.channels + c) * geometry.window_area() + u * window + v;
+                    let tap = c * area + u * window + v;
                     let row = c * input.height + top + u - padding;
-                    term(out, weight, row * input.width + left + v - padding);
+                    let under = row * input.width + left + v - padding;
+                    for filter in 0..geometry.filters {
+                        term(filter * pixels + pixel, filter * taps + tap, under);
+                    }
                 }
             }
         }

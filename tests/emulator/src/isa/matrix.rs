@@ -1,6 +1,9 @@
 //! The tensor cores: `mma.sync`, and the instructions that move its fragments.
 
+use std::cell::Cell;
+
 use half::f16;
+use wide::f64x4;
 
 use super::integer::saturate;
 use super::rounding::{Format, Rounding, truncate};
@@ -16,6 +19,9 @@ const B32: Type = Type::B(32);
 
 /// The most elements that A, B and C have together, which is in m16n8k64.
 const MOST_ELEMENTS: usize = 16 * 64 + 64 * 8 + 16 * 8;
+
+// Clearing it for each instruction would take as long as the products.
+thread_local!(static STORAGE: Cell<Vec<f64>> = const { Cell::new(Vec::new()) });
 
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -50,6 +56,7 @@ pub struct Fragment {
 
 impl Fragment {
     fn new(element: Type, rows: usize, columns: usize, run: usize) -> Self {
+        assert!(rows.is_power_of_two() && run.is_power_of_two());
         let mut fragment = Self { element, rows, columns, run, registers: 0 };
         fragment.registers = rows * columns / WARP / fragment.per_register();
         fragment
@@ -64,7 +71,7 @@ impl Fragment {
     }
 
     pub fn per_register(self) -> usize {
-        (32 / self.element.bits() as usize).max(1)
+        (32 >> self.element.bits().trailing_zeros()).max(1)
     }
 
     pub fn register_type(self) -> Type {
@@ -74,10 +81,18 @@ impl Fragment {
     /// Where each lane's element at `index` lies, given the strides of rows and of columns.
     #[inline(always)]
     pub fn places(self, index: usize, [down, across]: [usize; 2]) -> [usize; WARP] {
-        let (tile, tiles_down) = (index / self.run, self.rows / 8);
-        let row = tile % tiles_down * 8;
-        let column = (tile / tiles_down * 4 * self.run + index % self.run) % self.columns;
-        each_lane(|lane| (row + lane / 4) * down + (column + lane % 4 * self.run) * across)
+        // Both divisors are powers of 2, and a division would take longer than the rest.
+        let split = |number: usize, by: usize| (number >> by.trailing_zeros(), number & (by - 1));
+        let (tile, within) = split(index, self.run);
+        let (tiles_across, tiles_down) = split(tile, self.rows / 8);
+        let column = tiles_across * 4 * self.run + within;
+        let column = if column < self.columns { column } else { column % self.columns };
+        let first = 8 * tiles_down * down + column * across;
+        let mut places = [0; WARP];
+        for (row, four) in places.as_chunks_mut().0.iter_mut().enumerate() {
+            *four = [0, 1, 2, 3].map(|lane| first + row * down + lane * self.run * across);
+        }
+        places
     }
 
     /// Each lane's element that starts at this bit of a register.
@@ -95,12 +110,14 @@ impl Fragment {
         strides: [usize; 2],
         matrix: &mut [f64],
     ) {
-        let needed = self.rows * self.columns / WARP / self.per_register();
+        let needed = (self.rows * self.columns / WARP) >> self.per_register().trailing_zeros();
         for (register, &slot) in slots[..needed].iter().enumerate() {
             for part in 0..self.per_register() {
                 let values = self.values(&warp.registers, slot, self.element.bits() * part as u32);
                 let places = self.places(register * self.per_register() + part, strides);
-                places.into_iter().zip(values).for_each(|(place, value)| matrix[place] = value);
+                for lane in 0..WARP {
+                    matrix[places[lane]] = values[lane];
+                }
             }
         }
     }
@@ -178,16 +195,28 @@ pub fn accumulate(
     saturates: bool,
 ) {
     let (n, k) = (result.columns, left.len() / result.rows);
-    for (left, sums) in left.chunks(k).zip(sums.chunks_mut(n)) {
-        for (first, sums) in (0..).step_by(8).zip(sums.as_chunks_mut::<8>().0) {
-            let mut eight = *sums;
-            for (&factor, right) in left.iter().zip(right.chunks(n)) {
-                eight
-                    .iter_mut()
-                    .zip(&right[first..first + 8])
-                    .for_each(|(sum, &other)| *sum = factor.mul_add(other, *sum));
+    // Four rows have enough sums under way to hide the latency of a multiply-add.
+    for (left, sums) in left.chunks(4 * k).zip(sums.chunks_mut(4 * n)) {
+        for first in (0..n).step_by(8) {
+            let load = |from: &[f64], at: usize| {
+                bytemuck::pod_read_unaligned::<[f64x4; 2]>(bytemuck::cast_slice(&from[at..at + 8]))
+            };
+            let mut tile = [0, 1, 2, 3].map(|row| load(sums, row * n + first));
+            for term in 0..k {
+                let others = load(right, term * n + first);
+                for (row, eight) in tile.iter_mut().enumerate() {
+                    for (sum, other) in eight.iter_mut().zip(others) {
+                        let (factor, old, other) =
+                            (left[row * k + term], sum.to_array(), other.to_array());
+                        *sum = f64x4::from_array(std::array::from_fn(|lane| {
+                            factor.mul_add(other[lane], old[lane])
+                        }));
+                    }
+                }
             }
-            *sums = eight;
+            for (row, eight) in tile.iter().enumerate() {
+                sums[row * n + first..][..8].copy_from_slice(bytemuck::cast_slice(eight));
+            }
         }
     }
     match (result.element, Format::of(result.element)) {
@@ -226,7 +255,8 @@ pub fn multiply(d: &mut Decoder<'_, '_>, fragments: [Fragment; 4]) -> Result {
     whole_warp(d, &written, &read, move |warp, slots| {
         let (n, k) = (b.rows, a.columns);
         let (written, rest) = slots.split_at(result.registers);
-        let mut storage = [0.0; MOST_ELEMENTS];
+        let mut storage = STORAGE.take();
+        storage.resize(MOST_ELEMENTS, 0.0);
         let (left, rest_of_storage) = storage.split_at_mut(a.rows * k);
         let (right, sums) = rest_of_storage.split_at_mut(k * n);
         a.read(warp, rest, [k, 1], left);
@@ -235,7 +265,8 @@ pub fn multiply(d: &mut Decoder<'_, '_>, fragments: [Fragment; 4]) -> Result {
         // A multiply-add of f64 takes as long as 16 of 16 bits.
         let bits = if a.element == Type::F64 { 256 } else { a.element.bits() as usize };
         warp.counts.tensor_bits += (a.rows * n * k * bits) as u64;
-        accumulate(warp, (result, written), [left, right], sums, saturates);
+        accumulate(warp, (result, written), [left, right], &mut sums[..a.rows * n], saturates);
+        STORAGE.set(storage);
         Ok(())
     })
 }

@@ -45,10 +45,19 @@ impl Counts {
         let unit = bytes.max(4);
         let phase = (4 * BANKS / unit as usize).min(WARP);
         for first in (0..WARP).step_by(phase) {
+            // Most phases have no two words in one bank, which one word for each bank can show.
+            let active = mask & Mask::MAX >> (WARP - phase) << first;
+            let index = |lane: usize| offsets[lane] >> unit.trailing_zeros();
+            let mut last = [0; BANKS];
+            lanes(active).for_each(|lane| last[index(lane) as usize & (phase - 1)] = index(lane));
+            if lanes(active).all(|lane| last[index(lane) as usize & (phase - 1)] == index(lane)) {
+                self.shared_wavefronts += u64::from(active != 0);
+                continue;
+            }
             let mut depths = [0_u8; BANKS];
             let mut seen = [[0_u16; WARP]; BANKS];
-            for lane in lanes(mask & Mask::MAX >> (WARP - phase) << first) {
-                let index = offsets[lane] >> unit.trailing_zeros();
+            for lane in lanes(active) {
+                let index = index(lane);
                 let bank = index as usize & (phase - 1);
                 let depth = usize::from(depths[bank]);
                 if !seen[bank][..depth].contains(&(index as u16)) {

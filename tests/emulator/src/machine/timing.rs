@@ -95,15 +95,25 @@ impl Timing {
     /// `ready` is that of the memory which the step accesses.
     pub fn access(&mut self, ready: &mut [u64], access: &Access, writes: bool, latency: u16) {
         self.takes(latency);
+        match access.bytes {
+            ..=4 => self.words::<1>(ready, access, writes),
+            8 => self.words::<2>(ready, access, writes),
+            16 => self.words::<4>(ready, access, writes),
+            _ => self.words::<8>(ready, access, writes),
+        }
+    }
+
+    /// Each lane's access is aligned, and lies in `N` words.
+    #[inline(always)]
+    fn words<const N: usize>(&mut self, ready: &mut [u64], access: &Access, writes: bool) {
+        let (done, mut latest) = (self.start + self.latency, [self.start; N]);
         for lane in lanes(access.mask) {
-            let range = access.range(lane);
-            for word in &mut ready[range.start as usize / 4..range.end.div_ceil(4) as usize] {
-                match writes {
-                    true => *word = (self.start + self.latency).max(*word),
-                    false => self.start = self.start.max(*word),
-                }
+            let words = &mut ready[access.offsets[lane] as usize / 4..][..N];
+            for (word, latest) in words.iter_mut().zip(&mut latest) {
+                if writes { *word = done.max(*word) } else { *latest = (*latest).max(*word) }
             }
         }
+        self.start = latest.into_iter().fold(self.start, u64::max);
     }
 
     /// A register has one cycle for all lanes, so a write by some of them can only make it later.
