@@ -132,13 +132,7 @@ class Bench:
             policy = self.classifier(**options).fit(table_of(X, texts), y).policy_
             policy.save(self.folder / name)
             (self.folder / "policy.h").write_text(policy.to_c())
-            flags = [
-                "-O2",
-                "-march=native",
-                "-ffp-contract=off",
-                "-DPOLICY_ROUNDED=",
-                f"-I{self.folder}",
-            ]
+            flags = ["-O2", "-march=native", f"-I{self.folder}"]
             subprocess.check_call(
                 ["cc", *flags, ROOT / "benches/decide.c", "-o", self.folder / f"{name}.out"]
             )

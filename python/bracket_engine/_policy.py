@@ -13,6 +13,9 @@ from scipy.sparse import issparse
 from . import _native, _tables
 from ._tables import Column, Table
 
+ROWS_AT_ONCE = 8192
+"""Their text is made into Python's strings together, with the GIL held."""
+
 
 class PolicyWarning(UserWarning):
     """Something that the owner of a policy should know, such as a class that it gets wrong."""
@@ -129,12 +132,17 @@ class Policy:
             if is_clear and own.keys() <= set(names):
                 places = [own.get(name) for name in names]
             self._places = table.columns, places
-        # The blocks are no public part of pandas, so the reader serves wherever they are not there.
-        blocks = getattr(getattr(table, "_mgr", None), "blocks", None)
         rows = np.empty((len(table.index), len(self.columns)), np.float32)
-        if places is None or blocks is None or not rows.size:
+        if places is None or not rows.size:
             return None
-        return rows if self._native.take_blocks(blocks, places, rows) else None
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            some = slice(first, first + ROWS_AT_ONCE)
+            part = table.iloc[some] if len(rows) > ROWS_AT_ONCE else table
+            # The blocks are no public part of pandas, so the reader serves if they are not there.
+            blocks = getattr(getattr(part, "_mgr", None), "blocks", None)
+            if blocks is None or not self._native.take_blocks(blocks, places, rows[some]):
+                return None
+        return rows
 
     def encode(self, X: Table) -> NDArray[np.float32]:
         """The rows as float32 in C order, with categories as codes. Such an array is not copied."""

@@ -118,11 +118,10 @@ impl Rows<'_> {
 
     fn categorical(&self, place: Place, values: &Bound<'_, PyAny>) -> PyResult<Option<()>> {
         let py = values.py();
-        let categories =
-            values.getattr(intern!(py, "categories"))?.getattr(intern!(py, "array"))?;
-        let categories = match arrow_cells(&categories)? {
+        let index = values.getattr(intern!(py, "categories"))?;
+        let categories = match arrow_cells(&index.getattr(intern!(py, "array"))?)? {
             Some(cells) => cells,
-            None => categories.call_method0(intern!(py, "tolist"))?,
+            None => index.call_method0(intern!(py, "tolist"))?,
         };
         let known = categories.cast::<PyList>()?.iter().map(|cell| self.object(place, &cell));
         let Some(known) = known.collect::<Option<Vec<_>>>() else { return Ok(None) };

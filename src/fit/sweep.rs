@@ -143,7 +143,7 @@ impl FitOptions {
             return Err(Error::Usage(format!("{name} is only for cifar-pair. Leave it out.")));
         }
         let mut methods = methods::chosen(&self.methods, classes)?;
-        if self.methods.is_empty()
+        if !self.names_methods()
             && self.model == LocalModel::Linear
             && classes > MOST_BRACKETED_CLASSES
         {

@@ -169,8 +169,10 @@ pub(super) fn images(runner: &Runner<'_>) -> Result<Dataset> {
 fn run(runner: &mut Runner<'_>, classes: Vec<String>) -> Result<()> {
     let &mut Runner { experiment, context, options, progress, .. } = runner;
     let schedule = &options.schedule;
-    let data = images(runner)?;
+    let mut data = images(runner)?;
     let setting = Setting::new(runner, &data, experiment.name, classes)?;
+    // The device has them now.
+    data.train.pixels = Vec::new();
     let Setting { train, test, group, .. } = &setting;
 
     let bar = progress.stage("answers", "Asking the cloud", 1);

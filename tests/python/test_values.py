@@ -244,3 +244,19 @@ def test_a_short_dataframe_gives_the_rows_that_a_long_one_does(customers):
         for given in (table, table.iloc[:, ::-1].assign(more="text")):
             rows = [policy.encode(given.iloc[row : row + 2]) for row in range(0, 60, 2)]
             np.testing.assert_array_equal(np.concatenate(rows), whole[:60])
+
+
+def test_a_linear_model_of_many_classes_is_bracketed_only_on_request(engine):
+    random = np.random.default_rng(0)
+    y = np.arange(1320) % 33
+    X = 9 * random.normal(size=(33, 8))[y] + random.normal(size=(1320, 8))
+    pd.DataFrame(X).add_prefix("x").assign(y=y).sample(frac=1, random_state=0).to_csv(
+        engine.folder / "t.csv", index=False
+    )
+
+    def methods(flags):
+        fit = f"fit t.csv --label y --target 0.9 --model linear --quick --json {flags}"
+        return [own["method"] for own in json.loads(engine.run(fit))["fit"]["contest"]]
+
+    assert methods("") == ["local-threshold"]
+    assert "bracketing" in methods("--grid 2")

@@ -260,12 +260,14 @@ fn a_policys_bytes_are_those_of_its_compiled_header() {
         samples.with_steps(),
         samples.of_words(Weights::Int8),
     ];
-    // With vectors, each of the code's own constants takes four times the room.
-    for (policy, (flags, slack)) in iproduct!(&all, [("-Os", 128), ("-O2", 512)]) {
+    // The figure is for a microcontroller. With vectors, a compiler keeps copies of some constants.
+    for (policy, flags) in
+        iproduct!(&all, ["-Os", "-O2 -U__SSE2__ -U__ARM_NEON -fno-tree-vectorize"])
+    {
         let sections = compiled_data(policy, flags);
         let found: usize = sections.iter().map(|section| section.1).sum();
         let said = policy.footprint().bytes;
-        assert!(found.abs_diff(said) <= slack, "{said} bytes, but with {flags}: {sections:?}");
+        assert!(found.abs_diff(said) <= 128, "{said} bytes, but with {flags}: {sections:?}");
     }
     let placed =
         compiled_data(&all[1], "-Os -DPOLICY_STORAGE=__attribute__((section(\".own_data\")))");
