@@ -75,6 +75,9 @@ impl TaskKernel for Stack<'_> {
     }
 }
 
+/// So many pairs are stored together, so that each plane gets a run of cache lines.
+const TOGETHER: usize = 8;
+
 /// Any window and stride. A task is one row of pixels of one tile. It keeps the rows under its
 /// window as `[column][channel]`: planes are often a multiple of 4 KB apart, and a pixel's channels
 /// would all fall in one set of the L1 cache.
@@ -129,7 +132,7 @@ impl Kernel for Direct<'_> {
         let to = map.to.shape;
         let window = map.op.geometry.window;
         let (pixel_len, row_len) = (from.channels * TILE, from.width * from.channels * TILE);
-        let floats = workspace.floats(window * row_len + pixel_len + map.outs * pair);
+        let floats = workspace.floats(window * row_len + pixel_len + TOGETHER * map.outs * pair);
         let (rows, sums) = floats.split_at_mut(window * row_len + pixel_len);
         // After the rows comes a pixel of zeros, which stands for any that is missing.
         rows[window * row_len..].fill(0.0);
@@ -157,28 +160,34 @@ impl Kernel for Direct<'_> {
                 }
             }
             let under = Vec::from_iter(under.map(|(u, row)| (u, row % window * row_len)));
-            for (vectors, spans) in &plan {
+            for plan in plan.chunks(TOGETHER) {
                 sums.fill(0.0);
-                for &Span { v, places, columns } in spans {
-                    for &(u, row) in &under {
-                        let start = |n: usize| match columns[n] {
-                            Some(j) => row + j * pixel_len + vectors[n].1,
-                            None => window * row_len,
-                        };
-                        let inputs = [&rows[start(0)..], &rows[start(1)..]];
-                        let matrix = &tile.matrices[(u * window + v) * map.matrix_len()..];
-                        let matrix = &matrix[..places * map.matrix_len()];
-                        let inputs =
-                            Inputs { pair: inputs, ins: places * from.channels, step: TILE };
-                        multiply::<S, true>(simd, matrix, inputs, sums);
+                for ((vectors, spans), sums) in plan.iter().zip(sums.chunks_mut(map.outs * pair)) {
+                    for &Span { v, places, columns } in spans {
+                        for &(u, row) in &under {
+                            let start = |n: usize| match columns[n] {
+                                Some(j) => row + j * pixel_len + vectors[n].1,
+                                None => window * row_len,
+                            };
+                            let inputs = [&rows[start(0)..], &rows[start(1)..]];
+                            let matrix = &tile.matrices[(u * window + v) * map.matrix_len()..];
+                            let matrix = &matrix[..places * map.matrix_len()];
+                            let inputs =
+                                Inputs { pair: inputs, ins: places * from.channels, step: TILE };
+                            multiply::<S, true>(simd, matrix, inputs, sums);
+                        }
                     }
                 }
-                for (channel, sums) in sums.chunks(pair).take(to.channels).enumerate() {
-                    for (n, &(j, lane)) in vectors.iter().enumerate() {
-                        let z = Floats::load(simd, sums, n * S::F32_LANES) + tile.bias(channel);
-                        prefetch(tile.to.at(channel, i, j + 2));
-                        // SAFETY: this row of each plane belongs to this task.
-                        unsafe { tile.store(simd, z, [channel, i, j, lane]) };
+                for channel in 0..to.channels {
+                    let bias = tile.bias(channel);
+                    for (at, (vectors, _)) in plan.iter().enumerate() {
+                        let sums = &sums[(at * map.outs + channel) * pair..][..pair];
+                        for (n, &(j, lane)) in vectors.iter().enumerate() {
+                            prefetch(tile.to.at(channel + 2, i, j));
+                            let z = Floats::load(simd, sums, n * S::F32_LANES) + bias;
+                            // SAFETY: this row of each plane belongs to this task.
+                            unsafe { tile.store(simd, z, [channel, i, j, lane]) };
+                        }
                     }
                 }
             }
