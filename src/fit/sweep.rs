@@ -142,13 +142,11 @@ impl FitOptions {
         {
             return Err(Error::Usage(format!("{name} is only for cifar-pair. Leave it out.")));
         }
-        let mut methods = methods::chosen(&self.methods, classes)?;
-        if !self.names_methods()
+        let is_plain = !self.names_methods()
             && self.model == LocalModel::Linear
-            && classes > MOST_BRACKETED_CLASSES
-        {
-            methods = vec![methods::PLAIN];
-        }
+            && classes > MOST_BRACKETED_CLASSES;
+        let methods =
+            if is_plain { vec![methods::PLAIN] } else { methods::chosen(&self.methods, classes)? };
         // Each has its rate, and the values of a knob.
         let (bodies, rate, grid) = match self.model {
             LocalModel::NarrowLenet => (vec![narrow_lenet::body(&self.image(source)?)], 3e-3, 4),
@@ -158,7 +156,14 @@ impl FitOptions {
         // Each class has a sweep of its own.
         let grid = self.grid.unwrap_or(if self.quick { 3 } else { (60 / classes).clamp(3, grid) });
         let batch = self.batch.unwrap_or(if rows < 50_000 { 64 } else { 256 });
-        let steps: usize = if self.quick { 600 } else { 6_000 };
+        // A softmax alone has settled in half the steps that brackets need.
+        let steps: usize = if self.quick {
+            600
+        } else if is_plain {
+            3_000
+        } else {
+            6_000
+        };
         let fewest = if self.quick { 1 } else { 3 };
         let epochs = self.epochs.unwrap_or(steps.div_ceil(rows.div_ceil(batch)).clamp(fewest, 300));
         // The decay keeps a model that could memorise a few rows from growing without end.
