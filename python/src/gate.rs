@@ -2,6 +2,7 @@
 
 use bracket_engine::{Evidence, Gate, GateOptions};
 use pyo3::buffer::PyBuffer;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::{json, one_of, raised};
@@ -23,8 +24,13 @@ impl Given {
         let mut options = GateOptions::default();
         (options.target, options.delta, options.seed) = (target, delta, seed);
         options.target_of = one_of("target_of", &target_of)?;
-        let (confidence, groups) =
-            (&self.0.to_vec(py)?, self.2.map(|all| all.to_vec(py)).transpose()?);
+        let groups = self.2.map(|all| all.to_vec(py)).transpose()?;
+        let confidence = self
+            .0
+            .as_slice_ptr()
+            .ok_or_else(|| PyValueError::new_err("`confidence` must be in C order"))?;
+        // SAFETY: the buffer stays exported until this returns. As with NumPy's functions, no thread may write to it meanwhile.
+        let confidence = unsafe { confidence.as_ref() };
         let wrong = &Vec::from_iter(self.1.to_vec(py)?.into_iter().map(|flag| flag != 0));
         py.detach(|| work(Evidence { confidence, wrong, groups: groups.as_deref() }, &options))
             .map_err(raised)

@@ -5,8 +5,12 @@ use itertools::izip;
 use crate::device::Device;
 use crate::error::Result;
 use crate::ops::batch::{Samples, Scores};
+use crate::ops::host::widely;
 use crate::policy::ScoreRule;
 use crate::report::bracketing::Figures;
+
+/// The rows that are voted on together, in the L1 cache and with counts of 16 bits.
+const STRETCH: usize = 1_024;
 
 /// A sweep's scores on a list of rows.
 pub type Scored<'a> = (&'a Scores, &'a Samples);
@@ -86,34 +90,65 @@ impl ScoreTable {
         Self::new(of(&self.cloud, rows), models.map(|(c, o)| (of(c, rows), of(o, rows))))
     }
 
-    /// For each row, 1 if it is answered locally, and that answer.
-    fn votes(&self, candidate: &Candidate) -> impl Iterator<Item = (u8, u16)> {
-        let mut fired = vec![0_u8; self.rows()];
-        let mut local = vec![0; self.rows()];
-        for &Pick { model, threshold } in &candidate.picks {
-            for (fired, local, &confidence, &answer) in
-                izip!(&mut fired, &mut local, &self.confidence[model], &self.answers[model])
-            {
-                // As in a policy, a score that is not a number makes the row defer.
-                let fires = u8::from(confidence > threshold);
-                *fired = fired.saturating_add(fires + 2 * u8::from(confidence.is_nan()));
-                *local |= answer * u16::from(fires);
-            }
-        }
-        fired.into_iter().zip(local)
+    /// Gives `each` one stretch of rows after another: for each row 1 if it is answered locally, that answer, and
+    /// the cloud's. It must be `#[inline(always)]`.
+    fn votes(&self, candidate: &Candidate, mut each: impl FnMut(&[u16], &[u16], &[u16])) {
+        widely(
+            #[inline(always)]
+            || {
+                for (first, cloud) in (0..).step_by(STRETCH).zip(self.cloud.chunks(STRETCH)) {
+                    let [mut fired, mut local] = [[0_u16; STRETCH]; 2];
+                    for &Pick { model, threshold } in &candidate.picks {
+                        let (confidence, answers) =
+                            (&self.confidence[model][first..], &self.answers[model][first..]);
+                        for (fired, local, &confidence, &answer) in
+                            izip!(&mut fired, &mut local, confidence, answers)
+                        {
+                            // As in a policy, a score that is not a number makes the row defer.
+                            let fires = confidence > threshold;
+                            *fired = fired.saturating_add(
+                                u16::from(fires) | u16::from(confidence.is_nan()) << 1,
+                            );
+                            *local |= if fires { answer } else { 0 };
+                        }
+                    }
+                    each(&fired, &local, cloud);
+                }
+            },
+        );
     }
 
     /// The local answer for each row, or `None` where it defers.
     pub fn decide(&self, candidate: &Candidate) -> Vec<Option<u16>> {
-        self.votes(candidate).map(|(fired, answer)| (fired == 1).then_some(answer)).collect()
+        let mut all = Vec::with_capacity(self.rows());
+        self.votes(
+            candidate,
+            #[inline(always)]
+            |fired, local, cloud| {
+                all.extend(
+                    izip!(fired, local, cloud)
+                        .map(|(&fired, &answer, _)| (fired == 1).then_some(answer)),
+                )
+            },
+        );
+        all
     }
 
     pub fn tally(&self, candidate: &Candidate) -> Tally {
         let mut tally = Tally { rows: self.rows(), local: 0, wrong: 0 };
-        for ((fired, answer), &cloud) in self.votes(candidate).zip(&self.cloud) {
-            tally.local += usize::from(fired == 1);
-            tally.wrong += usize::from((fired == 1) & (answer != cloud));
-        }
+        self.votes(
+            candidate,
+            #[inline(always)]
+            |fired, answers, cloud| {
+                let [mut local, mut wrong] = [0_u16; 2];
+                for (&fired, answer, cloud) in izip!(fired, answers, cloud) {
+                    local = local.wrapping_add((fired == 1).into());
+                    wrong = wrong.wrapping_add(((fired == 1) & (answer != cloud)).into());
+                }
+                tally.local += usize::from(local);
+                tally.wrong += usize::from(wrong);
+            },
+        );
         tally
     }
 

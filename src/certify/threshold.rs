@@ -12,9 +12,9 @@ const MOST_SUGGESTING: usize = 500;
 pub type Judged = (f64, bool);
 
 /// A row is answered if its confidence is above the threshold, which NaN never is.
-pub fn tally(rows: &[Judged], threshold: f64) -> Tally {
+pub fn tally(rows: impl ExactSizeIterator<Item = Judged>, threshold: f64) -> Tally {
     let mut tally = Tally { rows: rows.len(), local: 0, wrong: 0 };
-    for &(confidence, wrong) in rows {
+    for (confidence, wrong) in rows {
         tally.local += usize::from(confidence > threshold);
         tally.wrong += usize::from((confidence > threshold) & wrong);
     }
@@ -38,9 +38,12 @@ fn between(low: f64, high: f64) -> f64 {
 impl Promise {
     /// The lowest threshold that keeps the target over all rows, and its tally. Disagreements only grow
     /// as it falls, so every row can take part in the test.
-    pub fn threshold_for_all(self, rows: &[Judged]) -> Option<(f64, Tally)> {
+    pub fn threshold_for_all(
+        self,
+        rows: impl ExactSizeIterator<Item = Judged> + Clone,
+    ) -> Option<(f64, Tally)> {
         let allowed = self.allowed(rows.len())?;
-        let scored = || rows.iter().filter(|row| row.0 > f64::NEG_INFINITY);
+        let scored = || rows.clone().filter(|row| row.0 > f64::NEG_INFINITY);
         let mut wrong = scored().filter(|row| row.1).map(|row| row.0).collect_vec();
         let mut threshold = f64::NEG_INFINITY;
         if allowed < wrong.len() {

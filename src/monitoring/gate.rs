@@ -1,6 +1,5 @@
 //! A certified threshold on the confidence of any model, and its audit.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use itertools::Itertools;
@@ -32,11 +31,11 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    fn rows(&self) -> Result<Vec<Judged>> {
+    fn rows(&self) -> Result<impl ExactSizeIterator<Item = Judged> + Clone> {
         let [rows, wrong] = [self.confidence.len(), self.wrong.len()];
         match self.groups.map_or(rows, <[u64]>::len) {
             groups if rows > 0 && [wrong, groups] == [rows; 2] => {
-                Ok(self.confidence.iter().copied().zip(self.wrong.iter().copied()).collect())
+                Ok(self.confidence.iter().copied().zip(self.wrong.iter().copied()))
             }
             groups => {
                 let groups =
@@ -124,7 +123,7 @@ pub struct GateAudit {
 }
 
 /// The usage, the agreement and the local agreement.
-fn figures(rows: &[Judged], threshold: f64) -> (f64, f64, Option<f64>) {
+fn figures(rows: impl ExactSizeIterator<Item = Judged>, threshold: f64) -> (f64, f64, Option<f64>) {
     let tally = tally(rows, threshold);
     (
         tally.usage(),
@@ -142,7 +141,7 @@ impl Gate {
     pub fn certify(evidence: Evidence<'_>, options: &GateOptions) -> Result<Self> {
         let (promise, all) = (options.promise()?, evidence.rows()?);
         let by_group = evidence.groups.is_some();
-        let mut rows = Cow::from(&all);
+        let mut drawn = None;
         if by_group || options.target_of == TargetOf::Answered {
             let mut order = Vec::from_iter(0..all.len());
             order.shuffle(&mut ChaCha8Rng::seed_from_u64(options.seed));
@@ -151,18 +150,20 @@ impl Gate {
                 // Large groups have come first.
                 order.shuffle(&mut ChaCha8Rng::seed_from_u64(!options.seed));
             }
-            rows = order.into_iter().map(|row| all[row]).collect();
+            drawn = Some(Vec::from_iter(
+                order.into_iter().map(|row| (evidence.confidence[row], evidence.wrong[row])),
+            ));
         }
-        if let Some(why) =
-            promise.shortfall_of(rows.len(), if by_group { "groups" } else { "rows" })
-        {
+        let count = drawn.as_ref().map_or(all.len(), Vec::len);
+        if let Some(why) = promise.shortfall_of(count, if by_group { "groups" } else { "rows" }) {
             return Err(Error::Usage(format!(
                 "{why}. Give more, lower the target, or raise delta."
             )));
         }
-        let (threshold, tested) = match options.target_of {
-            TargetOf::All => promise.threshold_for_all(&rows),
-            TargetOf::Answered => promise.threshold_for_answered(&rows),
+        let (threshold, tested) = match (drawn, options.target_of) {
+            (None, _) => promise.threshold_for_all(all.clone()),
+            (Some(rows), TargetOf::All) => promise.threshold_for_all(rows.iter().copied()),
+            (Some(rows), TargetOf::Answered) => promise.threshold_for_answered(&rows),
         }
         .unzip();
         let certificate = tested.map(|tally| Certificate {
@@ -171,7 +172,7 @@ impl Gate {
             ..Certificate::new(promise.target, promise.delta, tally.rows, tally.wrong)
         });
         let threshold = threshold.unwrap_or(f64::INFINITY);
-        let (usage, agreement, local_agreement) = figures(&all, threshold);
+        let (usage, agreement, local_agreement) = figures(all, threshold);
         let summary = match local_agreement {
             Some(local) => {
                 let [answered, all, local] = [1.0 - usage, agreement, local].map(|share| 100.0 * share);
@@ -204,12 +205,12 @@ impl Gate {
         let (costs, claim) = (Costs::none(), Claim::of(options.target_of));
         let mut test = Test::new(&costs, &[(claim, 1.0 - target)], delta, 0);
         let seen = |at: usize| {
-            let answers = rows[at].0 > threshold;
+            let answers = evidence.confidence[at] > threshold;
             Seen {
                 row: at as u64 + 1,
                 class: 0,
                 deferred: !answers,
-                wrong: answers && rows[at].1,
+                wrong: answers && evidence.wrong[at],
                 stage: 0,
             }
         };
@@ -222,7 +223,7 @@ impl Gate {
         {
             test.add(&unit.iter().copied().map(seen).collect_vec());
         }
-        let (usage, agreement, local_agreement) = figures(&rows, threshold);
+        let (usage, agreement, local_agreement) = figures(rows, threshold);
         let [_, upper, lower] = test.mean(claim).map(|wrong| 1.0 - wrong);
         let summary = test
             .summary(&[], false)
