@@ -215,7 +215,7 @@ class Bench:
         )
         yield Case("audit", "Python", rows, call(policy.audit, X, y))
         yield Case("recalibrate", "Python", rows, call(policy.recalibrate, X, y))
-        yield Case("certify", "Python", rows, call(certify, X[:, 0], X[:, 0] + X[:, 1] < -2))
+        yield Case("certify", "Python", rows, call(certify, X[:, 0].copy(), X[:, 0] + X[:, 1] < -2))
 
     def fitting(self, scale: int) -> Iterator[Case]:
         X, y = self.drawn(1000 * scale, 20, 4)
