@@ -124,11 +124,12 @@ impl Program<'_> {
             let factor = size as f64 / chances.iter().sum::<f64>();
             chances.iter_mut().for_each(|chance| *chance = (*chance * factor).min(1.0));
         }
-        let mut sum = 0.0_f64;
+        let (mut due, mut places) = (0.0, 0..);
         let homes = Vec::from_iter(chances.iter().map(|chance| {
-            let drawn = sum as u32;
-            sum += chance;
-            (sum as u32 > drawn).then_some(drawn)
+            due += chance;
+            let is_drawn = due >= 1.0;
+            due -= f64::from(is_drawn);
+            is_drawn.then(|| places.next()).flatten()
         }));
         self.solve_merged(&homes, |row| chances[row].recip(), ROUGHLY)
     }
