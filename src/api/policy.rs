@@ -44,6 +44,7 @@ impl Policy {
         let (mut decider, mut decided, mut deferred) = (self.decider(), 0, 0);
         let mut outcome = Ok(());
         let notes = tables::blocks(Origin::Path(path), dialect, &self.layout(&[]), |block| {
+            (0..block.skipped).try_for_each(|_| each(None, None))?;
             let give = |decision: Decision, decider: &Decider<'_>| {
                 decided += 1;
                 deferred += u64::from(decision.answer.is_none());
@@ -51,9 +52,8 @@ impl Policy {
                     outcome = each(Some(decision), scores.then(|| decider.score()).flatten());
                 }
             };
-            match block.rows() {
-                Some(rows) => decider.decide_all(rows, give),
-                None => outcome = each(None, None),
+            if let Some(rows) = block.rows() {
+                decider.decide_all(rows, give);
             }
             std::mem::replace(&mut outcome, Ok(()))
         })?;

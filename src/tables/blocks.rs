@@ -15,9 +15,11 @@ use crate::note::Note;
 const BLOCK_VALUES: usize = 1 << 15;
 const BLOCK_TEXT_BYTES: usize = 1 << 17;
 
-/// Some dense rows, one sparse row, or else one that is dropped, blank or unmarked.
+/// Some dense rows or one sparse row, or none.
 #[derive(Default)]
 pub struct Block {
+    /// So many rows before them are dropped, blank or unmarked.
+    pub skipped: usize,
     dense: Vec<f32>,
     sparse: Option<Vec<Entry>>,
     /// The rows' labels and any ids, end to end; where each ends; and how many a row has.
@@ -27,7 +29,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `None` for a row that has no values.
+    /// `None` if it has only skipped rows.
     pub fn rows(&self) -> Option<Row<'_>> {
         let dense = (!self.dense.is_empty()).then_some(Row::Dense(&self.dense));
         self.sparse.as_deref().map(Row::Sparse).or(dense)
@@ -56,7 +58,8 @@ pub fn blocks(
                 if block.rows().is_some() {
                     each(take(&mut block))?;
                 }
-                return each(Block::default());
+                block.skipped += 1;
+                return if is_live { each(take(&mut block)) } else { Ok(()) };
             };
             match row.values {
                 Row::Dense(values) => block.dense.extend_from_slice(values),
@@ -74,7 +77,7 @@ pub fn blocks(
                 Ok(())
             }
         });
-        if block.rows().is_some() { each(block).and(notes) } else { notes }
+        each(block).and(notes)
     };
     if is_live || dialect.one_thread {
         return read(&mut each);
