@@ -172,3 +172,12 @@ fn many_rows_are_merged_and_reach_the_optimum_of_the_whole() {
     let sample = Sample::new(3_000, &[2, 3], true, 0);
     assert_same(ours(&sample), theirs(&sample));
 }
+
+/// Smaller programs take no centring correctors.
+#[test]
+fn programs_of_many_weights_have_clarabels_objective() {
+    for shifted in [false, true] {
+        let sample = Sample::new(500, &[25, 45], shifted, 0);
+        assert_same(ours(&sample), theirs(&sample));
+    }
+}
