@@ -149,7 +149,7 @@ macro_rules! exp {
             for n in 0..$terms {
                 power = 1.0 + r / ($terms - n) as $real * power;
             }
-            // Beside 1 / EPSILON a whole number lies in the low bits. The header halves one by one, which is as exact.
+            // Beside 1 / EPSILON a whole number lies in the low bits. The header scales by the same power of 2, as exactly.
             let exponent =
                 ($real::EPSILON.recip() + halvings).to_bits() << ($real::MANTISSA_DIGITS - 1);
             let factor = $real::from_bits($real::to_bits(1.0).wrapping_sub(exponent));
